@@ -1,0 +1,141 @@
+// Package catalog declares every role's options, defaults, actions and
+// endpoints. It is the one place where a default is written down.
+package catalog
+
+import (
+	"slices"
+)
+
+// Role is the job that an agent does.
+type Role string
+
+// The roles.
+const (
+	Master Role = "master"
+	Worker Role = "worker"
+	E2E    Role = "e2e"
+)
+
+// IsNode reports whether units of the role are Kubernetes nodes.
+func (r Role) IsNode() bool { return r == Master || r == Worker }
+
+// Agent is the name of the program that plays the role.
+func (r Role) Agent() string { return string(r) + "-agent" }
+
+// Service is the name of the agent's systemd unit.
+func (r Role) Service() string { return "coven-" + string(r) + ".service" }
+
+// Charm describes a role to the people who deploy it.
+type Charm struct {
+	Name      string
+	Role      Role
+	Summary   string
+	Ports     Ports
+	Endpoints []Endpoint
+	Options   []Option
+	Actions   []Action
+}
+
+// Ports are where a role's agent listens. They differ between roles, so that
+// units can share a machine.
+type Ports struct {
+	Gossip  uint16 // TCP and UDP
+	API     uint16
+	Metrics uint16
+}
+
+// Side tells which end of a relation an endpoint is.
+type Side string
+
+// The sides. Peer relations are implicit: no bundle names them.
+const (
+	Provides Side = "provides"
+	Requires Side = "requires"
+	Peer     Side = "peers"
+)
+
+// The endpoints' names.
+const (
+	KubeControl = "kube-control"
+	Peers       = "peers"
+	CNI         = "cni"
+)
+
+// Endpoint is one end of a relation.
+type Endpoint struct {
+	Name      string
+	Interface string
+	Side      Side
+}
+
+// Option is a setting of an application. Values are text.
+type Option struct {
+	Name        string
+	Description string
+	Default     string
+	// Check refuses a bad value, with the cause and the fix. It may be nil.
+	Check func(value string) error
+}
+
+// Action is a task that an operator can run on a unit.
+type Action struct {
+	Name        string
+	Description string
+	Params      []Param
+}
+
+// Param is a parameter of an action.
+type Param struct {
+	Name        string
+	Type        ParamType
+	Description string
+	// Default is the value as an operator would type it.
+	Default  string
+	Required bool
+}
+
+// ParamType is the JSON Schema type of a parameter.
+type ParamType string
+
+// The parameter types.
+const (
+	String  ParamType = "string"
+	Integer ParamType = "integer"
+	Boolean ParamType = "boolean"
+)
+
+// Charms lists every charm, masters first.
+func Charms() []Charm { return []Charm{master, worker, e2e} }
+
+// ForRole returns the role's charm, or the zero Charm for an unknown role.
+func ForRole(role Role) Charm {
+	c, _ := find(Charms(), func(c Charm) bool { return c.Role == role })
+	return c
+}
+
+// ByName returns the charm of that name.
+func ByName(name string) (Charm, bool) {
+	return find(Charms(), func(c Charm) bool { return c.Name == name })
+}
+
+// Option returns the charm's option of that name.
+func (c Charm) Option(name string) (Option, bool) {
+	return find(c.Options, func(o Option) bool { return o.Name == name })
+}
+
+// Action returns the charm's action of that name.
+func (c Charm) Action(name string) (Action, bool) {
+	return find(c.Actions, func(a Action) bool { return a.Name == name })
+}
+
+// Endpoint returns the charm's endpoint of that name.
+func (c Charm) Endpoint(name string) (Endpoint, bool) {
+	return find(c.Endpoints, func(e Endpoint) bool { return e.Name == name })
+}
+
+func find[T any](list []T, match func(T) bool) (found T, ok bool) {
+	if i := slices.IndexFunc(list, match); i >= 0 {
+		return list[i], true
+	}
+	return found, false
+}

@@ -1,0 +1,136 @@
+package catalog
+
+// The options' names.
+const (
+	OptPodCIDR     = "pod-cidr"
+	OptServiceCIDR = "service-cidr"
+	OptDNSDomain   = "dns_domain"
+	OptCNIBackend  = "cni-backend"
+	OptAPIEndpoint = "api-endpoint"
+	OptExtraSANs   = "extra-sans"
+	OptLabels      = "labels"
+	OptTaints      = "register-with-taints"
+)
+
+// Backend is the way pod traffic crosses between nodes.
+type Backend string
+
+// The values of the cni-backend option.
+const (
+	VXLAN       Backend = "vxlan"
+	HostGateway Backend = "host-gw"
+	NoBackend   Backend = "none"
+)
+
+const kubeControlInterface = "coven-kube-control"
+
+var cniEndpoint = Endpoint{Name: CNI, Interface: "coven-cni", Side: Peer}
+
+var master = Charm{
+	Name:    "coven-master",
+	Role:    Master,
+	Summary: "The Kubernetes control plane, with etcd",
+	Ports:   Ports{Gossip: 7710, API: 7711, Metrics: 7712},
+	Endpoints: []Endpoint{
+		{Name: KubeControl, Interface: kubeControlInterface, Side: Provides},
+		{Name: Peers, Interface: "coven-peers", Side: Peer},
+		cniEndpoint,
+	},
+	Options: []Option{
+		{
+			Name:        OptPodCIDR,
+			Description: "IPv4 range for pods. Each node gets a /24 of it.",
+			Default:     "10.1.0.0/16",
+			Check:       checker(ParsePodRange),
+		},
+		{
+			Name:        OptServiceCIDR,
+			Description: "IPv4 range for Services. Cluster DNS takes its tenth address.",
+			Default:     "10.152.183.0/24",
+			Check:       checker(ParseServiceRange),
+		},
+		{
+			Name:        OptDNSDomain,
+			Description: "Domain of the cluster's DNS names.",
+			Default:     "cluster.local",
+			Check:       checkDomain,
+		},
+		{
+			Name: OptCNIBackend,
+			Description: "How pod traffic crosses nodes: vxlan (an overlay), host-gw (plain routes; " +
+				"all nodes on one link) or none (install your own network).",
+			Default: string(VXLAN),
+			Check:   checkBackend,
+		},
+		{
+			Name: OptAPIEndpoint,
+			Description: "HOST or HOST:PORT of your own DNS name or balancer in front of the masters. " +
+				"It goes into kubeconfigs and the API server's certificate; nodes do not use it.",
+			Check: checker(ParseEndpoint),
+		},
+		{
+			Name:        OptExtraSANs,
+			Description: "More names and addresses for the API server's certificate, separated by spaces.",
+			Check:       checker(ParseSANs),
+		},
+		labels("node-role.kubernetes.io/control-plane="),
+		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
+	},
+}
+
+var worker = Charm{
+	Name:    "coven-worker",
+	Role:    Worker,
+	Summary: "A Kubernetes node that runs workloads",
+	Ports:   Ports{Gossip: 7720, API: 7721, Metrics: 7722},
+	Endpoints: []Endpoint{
+		{Name: KubeControl, Interface: kubeControlInterface, Side: Requires},
+		cniEndpoint,
+	},
+	Options: []Option{labels(""), taints("")},
+}
+
+var e2e = Charm{
+	Name:    "coven-e2e",
+	Role:    E2E,
+	Summary: "Validates a cluster with real pods",
+	Ports:   Ports{Gossip: 7730, API: 7731, Metrics: 7732},
+	Endpoints: []Endpoint{
+		{Name: KubeControl, Interface: kubeControlInterface, Side: Requires},
+	},
+	Actions: []Action{{
+		Name:        "test",
+		Description: "Check nodes, control plane, rollouts, pod network, Services, DNS, logs, exec and port-forward.",
+		Params: []Param{{
+			Name:        "check-timeout",
+			Type:        Integer,
+			Description: "Seconds that each check may take.",
+			Default:     "90",
+		}},
+	}},
+}
+
+func labels(byDefault string) Option {
+	return Option{
+		Name:        OptLabels,
+		Description: "Node labels, as KEY=VALUE separated by spaces.",
+		Default:     byDefault,
+		Check:       checker(ParseLabels),
+	}
+}
+
+func taints(byDefault string) Option {
+	return Option{
+		Name:        OptTaints,
+		Description: "Node taints, as KEY[=VALUE]:EFFECT separated by spaces.",
+		Default:     byDefault,
+		Check:       checker(ParseTaints),
+	}
+}
+
+func checker[T any](parse func(string) (T, error)) func(string) error {
+	return func(value string) error {
+		_, err := parse(value)
+		return err
+	}
+}

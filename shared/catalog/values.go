@@ -1,0 +1,151 @@
+package catalog
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+)
+
+const (
+	// NodeSubnetBits is the prefix length of each node's share of the pod range.
+	NodeSubnetBits = 24
+	// APIServerPort is where every master serves the Kubernetes API.
+	APIServerPort = 6443
+)
+
+// ParsePodRange reads the pod-cidr option.
+func ParsePodRange(s string) (netip.Prefix, error) { return parseRange(s, 8, NodeSubnetBits) }
+
+// ParseServiceRange reads the service-cidr option. It must have room for the
+// DNS address.
+func ParseServiceRange(s string) (netip.Prefix, error) { return parseRange(s, 12, 28) }
+
+func parseRange(s string, widest, narrowest int) (netip.Prefix, error) {
+	p, err := netip.ParsePrefix(s)
+	switch {
+	case err != nil || !p.Addr().Is4():
+		return p, fmt.Errorf("%q is not an IPv4 range; write one like 10.1.0.0/16", s)
+	case p != p.Masked():
+		return p, fmt.Errorf("%q does not start its range; write %s", s, p.Masked())
+	case p.Bits() < widest || p.Bits() > narrowest:
+		return p, fmt.Errorf("%q has the wrong size; use a prefix from /%d to /%d", s, widest, narrowest)
+	case !p.Addr().IsGlobalUnicast():
+		return p, fmt.Errorf("%q is a reserved range; use a private one like 10.1.0.0/16", s)
+	}
+	return p, nil
+}
+
+func checkDomain(s string) error {
+	if len(content.IsDNS1123Subdomain(s)) > 0 {
+		return fmt.Errorf("%q is not a DNS name; use lower-case letters, digits, '-' and '.'", s)
+	}
+	return nil
+}
+
+func checkBackend(s string) error {
+	if !slices.Contains([]Backend{VXLAN, HostGateway, NoBackend}, Backend(s)) {
+		return fmt.Errorf("%q is not a backend; use %s, %s or %s", s, VXLAN, HostGateway, NoBackend)
+	}
+	return nil
+}
+
+func checkHost(s string) error {
+	if a, err := netip.ParseAddr(s); err == nil && a.Zone() == "" {
+		return nil
+	}
+	return checkDomain(s)
+}
+
+// HostPort is where a server is reached. The zero value means none.
+type HostPort struct {
+	Host string
+	Port uint16
+}
+
+func (h HostPort) String() string { return net.JoinHostPort(h.Host, strconv.Itoa(int(h.Port))) }
+
+// ParseEndpoint reads the api-endpoint option.
+func ParseEndpoint(s string) (HostPort, error) {
+	if s == "" {
+		return HostPort{}, nil
+	}
+	host, port, err := net.SplitHostPort(s)
+	if err != nil {
+		host, port = s, strconv.Itoa(APIServerPort)
+	}
+	n, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || n == 0 || checkHost(host) != nil {
+		return HostPort{}, fmt.Errorf("%q is not an endpoint; write HOST or HOST:PORT, like k8s.example.com:6443", s)
+	}
+	return HostPort{Host: host, Port: uint16(n)}, nil
+}
+
+// ParseSANs reads the extra-sans option.
+func ParseSANs(s string) ([]string, error) {
+	names := strings.Fields(s)
+	for _, name := range names {
+		if checkHost(strings.TrimPrefix(name, "*.")) != nil {
+			return nil, fmt.Errorf("%q is neither a lower-case DNS name nor an address; separate names with spaces", name)
+		}
+	}
+	return names, nil
+}
+
+// ParseLabels reads the labels option.
+func ParseLabels(s string) (map[string]string, error) {
+	labels := map[string]string{}
+	for _, field := range strings.Fields(s) {
+		key, value, ok := strings.Cut(field, "=")
+		if !ok {
+			return nil, fmt.Errorf("label %q has no '='; write KEY=VALUE, separated by spaces", field)
+		}
+		if err := checkLabel(key, value); err != nil {
+			return nil, fmt.Errorf("label %q: %w", field, err)
+		}
+		if _, twice := labels[key]; twice {
+			return nil, fmt.Errorf("label %q is given twice; keep one", key)
+		}
+		labels[key] = value
+	}
+	return labels, nil
+}
+
+func checkLabel(key, value string) error {
+	if problems := append(content.IsLabelKey(key), content.IsLabelValue(value)...); len(problems) > 0 {
+		cause, _, _ := strings.Cut(problems[0], " (e.g.")
+		return fmt.Errorf("%s", cause)
+	}
+	return nil
+}
+
+// Taint keeps pods that do not tolerate it off a node.
+type Taint struct {
+	Key    string `json:"key"`
+	Value  string `json:"value,omitempty"`
+	Effect string `json:"effect"`
+}
+
+// ParseTaints reads the register-with-taints option.
+func ParseTaints(s string) ([]Taint, error) {
+	var taints []Taint
+	for _, field := range strings.Fields(s) {
+		label, effect, _ := strings.Cut(field, ":")
+		if !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, effect) {
+			return nil, fmt.Errorf("taint %q has no valid effect; end it with :NoSchedule, :PreferNoSchedule or :NoExecute", field)
+		}
+		key, value, _ := strings.Cut(label, "=")
+		if err := checkLabel(key, value); err != nil {
+			return nil, fmt.Errorf("taint %q: %w", field, err)
+		}
+		if slices.ContainsFunc(taints, func(t Taint) bool { return t.Key == key && t.Effect == effect }) {
+			return nil, fmt.Errorf("taint %s:%s is given twice; keep one", key, effect)
+		}
+		taints = append(taints, Taint{Key: key, Value: value, Effect: effect})
+	}
+	return taints, nil
+}

@@ -1,0 +1,139 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"regexp"
+	"slices"
+
+	"coven/shared/catalog"
+)
+
+// MaxUnits is the most units that a model holds.
+const MaxUnits = 5000
+
+// maxAppName leaves room for "-NUMBER" in a host name of 63 characters.
+const maxAppName = 52
+
+var (
+	appName   = regexp.MustCompile(`^[a-z][a-z0-9]*(-[a-z0-9]*[a-z][a-z0-9]*)*$`)
+	sha256Hex = regexp.MustCompile(`^[0-9a-f]{64}$`)
+)
+
+// FieldError is a fault in a spec. App and Option say where, if it has a place.
+type FieldError struct {
+	App    string
+	Option string
+	Err    error
+}
+
+func (e *FieldError) Error() string {
+	switch {
+	case e.Option != "":
+		return fmt.Sprintf("option %s of %s: %v", e.Option, e.App, e.Err)
+	case e.App != "":
+		return fmt.Sprintf("application %s: %v", e.App, e.Err)
+	}
+	return e.Err.Error()
+}
+
+func (e *FieldError) Unwrap() error { return e.Err }
+
+// Validate returns the faults of Check as one error.
+func (s Spec) Validate() error {
+	var errs []error
+	for _, e := range s.Check() {
+		errs = append(errs, e)
+	}
+	return errors.Join(errs...)
+}
+
+// Check lists all that is wrong with a completed spec.
+func (s Spec) Check() []*FieldError {
+	var faults []*FieldError
+	fault := func(app, option, format string, args ...any) {
+		faults = append(faults, &FieldError{App: app, Option: option, Err: fmt.Errorf(format, args...)})
+	}
+	if s.APIVersion != APIVersion {
+		fault("", "", "the spec has apiVersion %q and this Coven reads %s; use a newer Coven", s.APIVersion, APIVersion)
+		return faults
+	}
+	master := s.MasterApp()
+	if master == "" {
+		fault("", "", "no application runs the control plane; add one with charm %s", catalog.ForRole(catalog.Master).Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Applications)) {
+		app := s.Applications[name]
+		charm := catalog.ForRole(app.Role)
+		switch {
+		case !appName.MatchString(name) || len(name) > maxAppName:
+			fault(name, "", "the name is not valid; use at most %d lower-case letters, digits and '-', with a letter first and in each part", maxAppName)
+		case charm.Name == "":
+			fault(name, "", "there is no role %q", app.Role)
+		case app.Role == catalog.Master && name != master:
+			fault(name, "", "%s already runs the control plane; raise its num_units instead", master)
+		}
+		for _, key := range slices.Sorted(maps.Keys(app.Options)) {
+			option, ok := charm.Option(key)
+			if !ok {
+				fault(name, key, "%s has no such option", charm.Name)
+			} else if option.Check != nil {
+				if err := option.Check(app.Options[key]); err != nil {
+					fault(name, key, "%w", err)
+				}
+			}
+		}
+	}
+	for _, r := range s.Relations {
+		if !s.hasEndpoint(r.Provider, r.Endpoint, catalog.Provides) || !s.hasEndpoint(r.Requirer, r.Endpoint, catalog.Requires) {
+			fault("", "", "relation %s does not join a provider to a requirer", r)
+		}
+	}
+	for _, image := range s.Images {
+		if !sha256Hex.MatchString(image.SHA256) {
+			fault("", "", "image archive %q is not named by its SHA-256", image.SHA256)
+		}
+	}
+	if c := s.Cluster(); len(faults) == 0 && c.PodRange.Overlaps(c.ServiceRange) {
+		fault(master, catalog.OptServiceCIDR, "%s overlaps %s %s; choose ranges apart", c.ServiceRange, catalog.OptPodCIDR, c.PodRange)
+	}
+	return faults
+}
+
+func (s Spec) hasEndpoint(app, name string, side catalog.Side) bool {
+	e, ok := catalog.ForRole(s.Applications[app].Role).Endpoint(name)
+	return ok && e.Side == side
+}
+
+// MaxNodes is the number of node subnets in the pod range.
+func (c Cluster) MaxNodes() int { return 1 << (catalog.NodeSubnetBits - c.PodRange.Bits()) }
+
+// Network is an address or a route that a machine has apart from Coven.
+type Network struct {
+	Prefix netip.Prefix `json:"prefix"`
+	// OnLink is set when the whole prefix is reached without a gateway.
+	OnLink bool `json:"onLink,omitempty"`
+	// What describes it, as in "route 10.1.0.0/20 on eth1".
+	What string `json:"what"`
+}
+
+// CheckRanges refuses a pod or service range that would cut a machine off from
+// one of its networks. A wider route through a gateway is no conflict: it is how
+// a machine reaches everything else.
+func (c Cluster) CheckRanges(networks []Network) error {
+	var errs []error
+	for _, r := range []struct {
+		option string
+		prefix netip.Prefix
+	}{{catalog.OptPodCIDR, c.PodRange}, {catalog.OptServiceCIDR, c.ServiceRange}} {
+		for _, n := range networks {
+			if r.prefix.Overlaps(n.Prefix) && (n.OnLink || n.Prefix.Bits() >= r.prefix.Bits()) {
+				errs = append(errs, fmt.Errorf("%s %s overlaps the machine's %s; set %s to a range that no machine uses", r.option, r.prefix, n.What, r.option))
+				break
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
