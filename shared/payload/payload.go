@@ -1,0 +1,90 @@
+// Package payload reads and verifies a payload: the checksummed programs,
+// images and templates of one Kubernetes version and architecture.
+//
+// A payload is a folder that holds manifest.json, bin/NAME, cni/NAME,
+// images/NAME.tar and templates/NAME.yaml. A machine's copy has the whole
+// manifest but only the files of its uses.
+package payload
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// ManifestName is the manifest's file name in a payload's folder.
+const ManifestName = "manifest.json"
+
+// Payload is an opened payload.
+type Payload struct {
+	// Dir is the absolute path of the folder.
+	Dir string
+	// ID is the hex SHA-256 of manifest.json, so it covers every file.
+	ID string
+	Manifest
+}
+
+// Open reads the manifest in dir. It reads no other file: see Verify.
+func Open(dir string) (*Payload, error) {
+	abs, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, fmt.Errorf("cannot open payload %s: %w", dir, err)
+	}
+	data, err := os.ReadFile(filepath.Join(abs, ManifestName))
+	if err != nil {
+		return nil, fmt.Errorf("cannot open payload %s: %w", dir, err)
+	}
+	sum := sha256.Sum256(data)
+	p := &Payload{Dir: abs, ID: hex.EncodeToString(sum[:])}
+	if err := json.Unmarshal(data, &p.Manifest); err != nil {
+		return nil, fmt.Errorf("cannot open payload %s: %s is damaged: %w", dir, ManifestName, err)
+	}
+	if err := p.validate(); err != nil {
+		return nil, fmt.Errorf("cannot open payload %s: %w", dir, err)
+	}
+	return p, nil
+}
+
+// Path returns the absolute path of rel, such as "bin/kubelet".
+func (p *Payload) Path(rel string) string {
+	return filepath.Join(p.Dir, filepath.FromSlash(rel))
+}
+
+// Verify checks that f is on disk with the size and checksum in the manifest.
+func (p *Payload) Verify(f File) error {
+	if err := verify(p.Path(f.Path), f); err != nil {
+		return fmt.Errorf("cannot verify %s of payload %s: %w; copy or build the payload again", f.Path, p.Dir, err)
+	}
+	return nil
+}
+
+func verify(path string, want File) error {
+	sum, size, err := Checksum(path)
+	switch {
+	case err != nil:
+		return err
+	case size != want.Size:
+		return fmt.Errorf("it has %d bytes, not %d", size, want.Size)
+	case sum != want.SHA256:
+		return fmt.Errorf("its checksum is %s, not %s", sum, want.SHA256)
+	}
+	return nil
+}
+
+// Checksum returns the hex SHA-256 and the size of the file at path.
+func Checksum(path string) (sum string, size int64, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", 0, err
+	}
+	defer func() { _ = file.Close() }()
+	hash := sha256.New()
+	if size, err = io.Copy(hash, file); err != nil {
+		return "", 0, err
+	}
+	return hex.EncodeToString(hash.Sum(nil)), size, nil
+}
