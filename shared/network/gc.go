@@ -1,0 +1,141 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/containernetworking/cni/libcni"
+	"golang.org/x/sys/unix"
+)
+
+// setupTime is how long a sandbox may hold an address before it runs. The kubelet
+// gives up on a sandbox after four minutes.
+const setupTime = 5 * time.Minute
+
+// PlanGC returns the changes that free pod addresses whose sandbox is gone. live
+// lists the IDs of the running sandboxes; it is called only if addresses are in use.
+//
+// Each leak gets a DEL of its own. The CNI's GC verb is of no use: it frees all
+// that is not on a list, and so also the address of a sandbox that starts meanwhile.
+func PlanGC(ctx context.Context, conflist []byte, live func(context.Context) ([]string, error)) ([]Change, error) {
+	return system.planGC(ctx, conflist, live)
+}
+
+func (p paths) planGC(ctx context.Context, conflist []byte, live func(context.Context) ([]string, error)) ([]Change, error) {
+	// Reservations are read first, so that none is newer than the list of sandboxes.
+	reservations, err := p.reservations()
+	if err != nil || len(reservations) == 0 {
+		return nil, err
+	}
+	running, err := live(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the running pod sandboxes: %w", err)
+	}
+	suspects := slices.DeleteFunc(reservations, func(r reservation) bool { return r.sandbox != "" && slices.Contains(running, r.sandbox) })
+	if len(suspects) == 0 {
+		return nil, nil
+	}
+
+	list, err := parseConflist(conflist)
+	if err != nil {
+		return nil, err
+	}
+	attachments, err := p.attachments()
+	if err != nil {
+		return nil, err
+	}
+	uptime, err := machineUptime()
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell when the machine started: %w", err)
+	}
+	var changes []Change
+	for _, r := range suspects {
+		call := libcni.RuntimeConf{ContainerID: r.sandbox, IfName: r.ifName}
+		e := evidence{age: time.Since(r.written), uptime: uptime}
+		for _, a := range attachments {
+			if a.ContainerID != r.sandbox || a.IfName != r.ifName {
+				continue
+			}
+			// portmap removes its rules only if it is told the ports again.
+			call.Args, call.CapabilityArgs = a.CniArgs, a.CapabilityArgs
+			_, err := os.Stat(a.NetNS)
+			e.namespaceGone = errors.Is(err, fs.ErrNotExist)
+			if isNamespace(a.NetNS) {
+				call.NetNS = a.NetNS
+			}
+		}
+		if e.leaked() {
+			changes = append(changes, p.release(r, list, call))
+		}
+	}
+	return changes, nil
+}
+
+// evidence is what is known of a reservation whose sandbox is not running.
+type evidence struct {
+	age, uptime   time.Duration
+	namespaceGone bool
+}
+
+// leaked reports whether the sandbox cannot be one that is being set up. The
+// runtime makes a sandbox's namespace before it asks for an address.
+func (e evidence) leaked() bool {
+	// A file from the future means that the clock has been set back.
+	return e.namespaceGone || e.age > e.uptime || e.age.Abs() > setupTime
+}
+
+func (p paths) release(r reservation, list *libcni.NetworkConfigList, call libcni.RuntimeConf) Change {
+	if r.sandbox == "" {
+		// No DEL matches a reservation without an owner.
+		return quick(fmt.Sprintf("free pod address %s, which has no owner", r.address), func() error {
+			now, err := readReservation(r.address, r.path)
+			if err == nil && now.written.Equal(r.written) {
+				err = os.Remove(r.path)
+			}
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil
+			}
+			return err
+		})
+	}
+	return change(fmt.Sprintf("free pod address %s of the lost sandbox %.12s", r.address, r.sandbox), func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+		defer cancel()
+		return p.cni().DelNetworkList(ctx, list, &call)
+	})
+}
+
+// machineUptime is the age of the init process. The kernel's own uptime would miss
+// the reboot of a machine that is a container.
+func machineUptime() (time.Duration, error) {
+	const (
+		tick = 10 * time.Millisecond
+		// startField is the place of the start time among the fields after the name.
+		startField = 19
+	)
+	data, err := os.ReadFile("/proc/1/stat")
+	if err != nil {
+		return 0, err
+	}
+	stat := string(data)
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	if len(fields) <= startField {
+		return 0, fmt.Errorf("/proc/1/stat has only %d fields", len(fields))
+	}
+	started, err := strconv.ParseInt(fields[startField], 10, 64)
+	if err != nil {
+		return 0, err
+	}
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
+		return 0, err
+	}
+	return time.Duration(now.Nano()) - time.Duration(started)*tick, nil
+}

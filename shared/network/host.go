@@ -1,0 +1,77 @@
+package network
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+
+	"coven/shared/spec"
+)
+
+// HostNetworks lists the machine's IPv4 addresses and routes, apart from default
+// routes, loopback, and those of Coven's pod network.
+func HostNetworks(ctx context.Context) ([]spec.Network, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	all, err := listLinks()
+	if err != nil {
+		return nil, err
+	}
+	addresses, err := listAddresses(nil)
+	if err != nil {
+		return nil, err
+	}
+	_, routes, err := observeRoutes(all)
+	if err != nil {
+		return nil, err
+	}
+	var networks []spec.Network
+	for _, a := range addresses {
+		prefix, name := toPrefix(a.IPNet), all.name(a.LinkIndex)
+		if !prefix.Addr().IsLoopback() && name != bridgeName && name != tunnelName {
+			networks = append(networks, spec.Network{Prefix: prefix.Masked(), OnLink: true, What: fmt.Sprintf("address %s on %s", prefix, name)})
+		}
+	}
+	for _, r := range routes {
+		// VPNs write their default route as two halves.
+		if r.to.Bits() > 1 && !r.to.Addr().IsLoopback() && r.link != bridgeName && r.link != tunnelName {
+			networks = append(networks, spec.Network{Prefix: r.to, OnLink: r.link != "" && !r.via.IsValid(), What: r.String()})
+		}
+	}
+	return networks, nil
+}
+
+// HasAddress reports whether a link of this machine holds an IPv4 address.
+func HasAddress(address netip.Addr) (bool, error) {
+	index, err := holder(address)
+	return index != 0, err
+}
+
+// holder is the index of the link that holds an address, or zero.
+func holder(address netip.Addr) (int, error) {
+	addresses, err := listAddresses(nil)
+	for _, a := range addresses {
+		if toAddr(a.IP) == address.Unmap() {
+			return a.LinkIndex, nil
+		}
+	}
+	return 0, err
+}
+
+func findUplink(address netip.Addr) (link, error) {
+	index, err := holder(address)
+	if err != nil {
+		return link{}, err
+	}
+	if index == 0 {
+		return link{}, fmt.Errorf("cannot find the cluster network: no link has the address %s; give the machine that address again", address)
+	}
+	l, err := netlink.LinkByIndex(index)
+	if err != nil {
+		return link{}, fmt.Errorf("cannot read the link that has %s: %w", address, err)
+	}
+	return link{l.Attrs().Name, l.Attrs().MTU}, nil
+}

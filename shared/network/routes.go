@@ -1,0 +1,111 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const mainTable = unix.RT_TABLE_MAIN
+
+type route struct {
+	protocol, table, metric int
+	to                      netip.Prefix
+	via, source             netip.Addr
+	link                    string
+}
+
+func (r route) String() string {
+	s := "route " + r.to.String()
+	if r.via.IsValid() {
+		s += " via " + r.via.String()
+	}
+	if r.link != "" {
+		s += " on " + r.link
+	}
+	if r.table != mainTable {
+		s += fmt.Sprintf(" in table %d", r.table)
+	}
+	return s
+}
+
+// displaces reports whether writing one route overwrites the other.
+func (r route) displaces(other route) bool {
+	return r.to == other.to && r.table == other.table && r.metric == other.metric
+}
+
+// observeRoutes takes a route for Coven's if it has Coven's protocol number or
+// leads through Coven's tunnel.
+func observeRoutes(all links) (ours, foreign []route, err error) {
+	list, err := dump("routes", func() ([]netlink.Route, error) {
+		return netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	})
+	for _, n := range list {
+		r := route{
+			protocol: int(n.Protocol), table: n.Table, metric: n.Priority,
+			to: toPrefix(n.Dst), via: toAddr(n.Gw), source: toAddr(n.Src), link: all.name(n.LinkIndex),
+		}
+		if via, ok := n.Via.(*netlink.Via); ok {
+			r.via = toAddr(via.Addr)
+		}
+		switch {
+		case r.table == unix.RT_TABLE_LOCAL:
+		case r.protocol == protocol || r.link == tunnelName && r.protocol != unix.RTPROT_KERNEL:
+			ours = append(ours, r)
+		default:
+			foreign = append(foreign, r)
+		}
+	}
+	return ours, foreign, err
+}
+
+func decideRoutes(want, have []route) []Change {
+	var changes []Change
+	missing, unwanted := without(want, have), without(have, want)
+	for _, r := range missing {
+		verb := "add "
+		// A replacement leaves no moment without a route.
+		if i := slices.IndexFunc(unwanted, r.displaces); i >= 0 {
+			verb, unwanted = "replace ", slices.Delete(unwanted, i, i+1)
+		}
+		changes = append(changes, quick(verb+r.String(), r.write))
+	}
+	for _, r := range unwanted {
+		changes = append(changes, quick("remove "+r.String(), r.remove))
+	}
+	return changes
+}
+
+func (r route) write() error {
+	return withLink(r.link, func(l netlink.Link) error {
+		n := r.message()
+		n.LinkIndex = l.Attrs().Index
+		switch {
+		case !r.via.IsValid():
+			n.Scope = netlink.SCOPE_LINK
+		case r.link == tunnelName:
+			n.SetFlag(netlink.FLAG_ONLINK)
+		}
+		return netlink.RouteReplace(n)
+	})
+}
+
+func (r route) remove() error {
+	n := r.message()
+	n.Scope = netlink.SCOPE_NOWHERE
+	if err := netlink.RouteDel(n); !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return nil
+}
+
+func (r route) message() *netlink.Route {
+	return &netlink.Route{
+		Protocol: netlink.RouteProtocol(r.protocol), Table: r.table, Priority: r.metric,
+		Dst: toIPNet(r.to), Gw: r.via.AsSlice(), Src: r.source.AsSlice(),
+	}
+}

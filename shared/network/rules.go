@@ -1,0 +1,67 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// rule is a policy-routing rule.
+type rule struct {
+	from            netip.Prefix
+	mark            uint32
+	table, priority int
+}
+
+// podRule sends the connections that pods open to other nodes through the tunnel.
+// On the bare cluster network, a packet with a pod's source address falls to
+// reverse-path filters and to a cloud's checks against spoofing. The mark leaves
+// out replies, which must go back the way that their request came.
+func podRule(subnet netip.Prefix) rule {
+	return rule{from: subnet, mark: podMark, table: nodeTable, priority: rulePriority}
+}
+
+func (r rule) String() string {
+	return fmt.Sprintf("routing rule from %s to table %d", r.from, r.table)
+}
+
+func observeRules() ([]rule, error) {
+	list, err := dump("routing rules", func() ([]netlink.Rule, error) { return netlink.RuleList(netlink.FAMILY_V4) })
+	var rules []rule
+	for _, n := range list {
+		if n.Protocol == protocol {
+			rules = append(rules, rule{from: toPrefix(n.Src), mark: n.Mark, table: n.Table, priority: n.Priority})
+		}
+	}
+	return rules, err
+}
+
+func decideRules(want, have []rule) []Change {
+	var changes []Change
+	for _, r := range without(have, want) {
+		changes = append(changes, quick("remove "+r.String(), func() error {
+			if err := netlink.RuleDel(r.message()); !errors.Is(err, unix.ENOENT) {
+				return err
+			}
+			return nil
+		}))
+	}
+	for _, r := range without(want, have) {
+		changes = append(changes, quick("add "+r.String(), func() error {
+			n := r.message()
+			n.Mask = &r.mark
+			return netlink.RuleAdd(n)
+		}))
+	}
+	return changes
+}
+
+func (r rule) message() *netlink.Rule {
+	n := netlink.NewRule()
+	n.Family, n.Protocol = netlink.FAMILY_V4, protocol
+	n.Src, n.Mark, n.Table, n.Priority = toIPNet(r.from), r.mark, r.table, r.priority
+	return n
+}

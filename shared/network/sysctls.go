@@ -1,0 +1,62 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"coven/shared/catalog"
+)
+
+// sysctl is a kernel setting. All of them belong to the network namespace, so a
+// machine that shares its kernel changes nothing for its host.
+type sysctl struct{ name, value string }
+
+var (
+	ipForward = sysctl{"net.ipv4.ip_forward", "1"}
+	// Replies from a Service's pod on the same bridge must pass kube-proxy's rules.
+	bridgeFilter = sysctl{"net.bridge.bridge-nf-call-iptables", "1"}
+	// A node answers pods through the tunnel from its own address, which strict
+	// reverse-path filtering expects on the uplink.
+	looseTunnel = sysctl{"net.ipv4.conf." + tunnelName + ".rp_filter", "2"}
+)
+
+func planSysctls(backend catalog.Backend) ([]Change, error) {
+	var changes []Change
+	for _, s := range []sysctl{ipForward, bridgeFilter} {
+		holds, err := s.holds()
+		switch {
+		case s == bridgeFilter && errors.Is(err, fs.ErrNotExist):
+			// The operator's own network may have no bridge.
+			if backend != catalog.NoBackend {
+				return nil, fmt.Errorf("cannot set %s: the kernel module br_netfilter is not loaded; run modprobe br_netfilter and list it in /etc/modules-load.d", s.name)
+			}
+		case err != nil:
+			return nil, err
+		case !holds:
+			changes = append(changes, s.set())
+		}
+	}
+	return changes, nil
+}
+
+func (s sysctl) path() string {
+	return filepath.Join("/proc/sys", strings.ReplaceAll(s.name, ".", "/"))
+}
+
+func (s sysctl) holds() (bool, error) {
+	data, err := os.ReadFile(s.path())
+	if err != nil {
+		return false, fmt.Errorf("cannot read %s: %w", s.name, err)
+	}
+	return strings.TrimSpace(string(data)) == s.value, nil
+}
+
+func (s sysctl) set() Change {
+	return quick(fmt.Sprintf("set %s to %s", s.name, s.value), func() error {
+		return os.WriteFile(s.path(), []byte(s.value), 0o600)
+	})
+}

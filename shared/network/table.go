@@ -1,0 +1,183 @@
+package network
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+
+	"sigs.k8s.io/knftables"
+)
+
+const nodeSet = "nodes"
+
+// chain is a base chain of the masquerade table.
+type chain struct {
+	name     string
+	kind     knftables.BaseChainType
+	hook     knftables.BaseChainHook
+	priority knftables.BaseChainPriority
+	rules    []string
+}
+
+func chains(c Config) []chain {
+	return []chain{
+		{"mark-pods", knftables.FilterType, knftables.PreroutingHook, knftables.ManglePriority, []string{
+			fmt.Sprintf("iifname %q ct direction original ip daddr != %s meta mark set meta mark or %#x", bridgeName, c.PodRange, podMark),
+		}},
+		// This chain follows kube-proxy's and portmap's, whose decisions stand.
+		{"masquerade-pods", knftables.NATType, knftables.PostroutingHook, knftables.SNATPriority + "+10", []string{
+			fmt.Sprintf("ip daddr %s return", c.PodRange),
+			fmt.Sprintf("ip daddr %s return", c.ServiceRange),
+			fmt.Sprintf("ip daddr @%s return", nodeSet),
+			"ip daddr { 224.0.0.0/4, 255.255.255.255 } return",
+			fmt.Sprintf("ip saddr %s masquerade fully-random", c.Subnet),
+		}},
+	}
+}
+
+// tableState is the masquerade table as nft lists it.
+//
+// How nft prints a rule varies by version, so the listing cannot be compared with
+// the rules that were asked for. Instead the table is read back after each write
+// and sealed: it gets an empty chain named for a digest of both. An edit on either
+// side breaks the seal, and a restarted agent needs no memory to see that.
+type tableState struct {
+	// body is the listing without the seal and the set's elements.
+	body  string
+	seal  string
+	nodes []netip.Addr
+}
+
+var (
+	sealPattern     = regexp.MustCompile(`chain (seal-[0-9a-f]+) \{\s*\}`)
+	elementsPattern = regexp.MustCompile(`elements = \{([^}]*)\}`)
+)
+
+func sealOf(want []chain, body string) string {
+	digest := sha256.Sum256(fmt.Append(nil, want, body))
+	return fmt.Sprintf("seal-%x", digest[:8])
+}
+
+func parseTable(listing string) *tableState {
+	t := &tableState{}
+	if match := sealPattern.FindStringSubmatch(listing); match != nil {
+		t.seal, listing = match[1], strings.Replace(listing, match[0], "", 1)
+	}
+	if match := elementsPattern.FindStringSubmatch(listing); match != nil {
+		listing = strings.Replace(listing, match[0], "", 1)
+		for element := range strings.SplitSeq(match[1], ",") {
+			address, err := netip.ParseAddr(strings.TrimSpace(element))
+			if err != nil {
+				t.seal = ""
+				continue
+			}
+			t.nodes = append(t.nodes, address)
+		}
+	}
+	t.body = strings.Join(strings.Fields(listing), " ")
+	return t
+}
+
+// observeTable returns nil when there is no table.
+func observeTable(ctx context.Context) (*tableState, error) {
+	listing, err := listTable(ctx, tableName)
+	if listing == "" {
+		return nil, err
+	}
+	return parseTable(listing), nil
+}
+
+// listTable runs nft itself, because knftables does not return the text of rules.
+// The listing is empty when there is no such table.
+func listTable(ctx context.Context, name string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	command := exec.CommandContext(ctx, "nft", "list", "table", string(knftables.IPv4Family), name)
+	command.Env = append(os.Environ(), "LC_ALL=C")
+	out, err := command.Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		if strings.Contains(string(exit.Stderr), "No such file or directory") {
+			return "", nil
+		}
+		return "", fmt.Errorf("cannot list nftables table %s: %w: %s", name, err, strings.TrimSpace(string(exit.Stderr)))
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot list nftables table %s: %w; install the nftables package", name, err)
+	}
+	return string(out), nil
+}
+
+func decideTable(c Config, nodes []netip.Addr, have *tableState) []Change {
+	want := chains(c)
+	if have == nil || have.seal != sealOf(want, have.body) {
+		return []Change{change("write nftables table "+tableName, func(ctx context.Context) error { return writeTable(ctx, want, nodes) })}
+	}
+	var changes []Change
+	for _, node := range without(nodes, have.nodes) {
+		changes = append(changes, change(fmt.Sprintf("add %s to the nftables set %s", node, nodeSet), func(ctx context.Context) error {
+			return transact(ctx, tableName, func(tx *knftables.Transaction) { tx.Add(element(node)) })
+		}))
+	}
+	for _, node := range without(have.nodes, nodes) {
+		changes = append(changes, change(fmt.Sprintf("remove %s from the nftables set %s", node, nodeSet), func(ctx context.Context) error {
+			return transact(ctx, tableName, func(tx *knftables.Transaction) { tx.Delete(element(node)) })
+		}))
+	}
+	return changes
+}
+
+func element(node netip.Addr) *knftables.Element {
+	return &knftables.Element{Set: nodeSet, Key: []string{node.String()}}
+}
+
+func writeTable(ctx context.Context, want []chain, nodes []netip.Addr) error {
+	err := transact(ctx, tableName, func(tx *knftables.Transaction) {
+		dropTable(tx)
+		tx.Add(&knftables.Table{})
+		tx.Add(&knftables.Set{Name: nodeSet, Type: "ipv4_addr"})
+		for _, node := range nodes {
+			tx.Add(element(node))
+		}
+		for _, c := range want {
+			tx.Add(&knftables.Chain{Name: c.name, Type: &c.kind, Hook: &c.hook, Priority: &c.priority})
+			for _, r := range c.rules {
+				tx.Add(&knftables.Rule{Chain: c.name, Rule: r})
+			}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	written, err := observeTable(ctx)
+	if err != nil {
+		return err
+	}
+	if written == nil {
+		return errors.New("it was deleted at once; stop the program that flushes the ruleset")
+	}
+	return transact(ctx, tableName, func(tx *knftables.Transaction) { tx.Add(&knftables.Chain{Name: sealOf(want, written.body)}) })
+}
+
+// dropTable deletes a table that may not exist.
+func dropTable(tx *knftables.Transaction) {
+	tx.Add(&knftables.Table{})
+	tx.Delete(&knftables.Table{})
+}
+
+func transact(ctx context.Context, table string, fill func(*knftables.Transaction)) error {
+	nft, err := knftables.New(knftables.IPv4Family, table)
+	if err != nil {
+		return err
+	}
+	tx := nft.NewTransaction()
+	fill(tx)
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	return nft.Run(ctx, tx)
+}

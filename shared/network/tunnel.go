@@ -1,0 +1,141 @@
+package network
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+
+	"coven/shared/catalog"
+)
+
+// vxlanOverhead is the outer IPv4, UDP and VXLAN headers and the inner Ethernet header.
+const vxlanOverhead = 50
+
+type mac [6]byte
+
+func (m mac) String() string { return net.HardwareAddr(m[:]).String() }
+
+func toMAC(address net.HardwareAddr) (m mac) {
+	copy(m[:], address)
+	return m
+}
+
+// tunnelAddress is the address of a node's VXLAN device: the first of its subnet,
+// which host-local gives to no pod.
+func tunnelAddress(subnet netip.Prefix) netip.Addr { return subnet.Addr() }
+
+// tunnelMAC follows from the subnet, so nodes need not publish it, and it is the
+// same after a reboot.
+func tunnelMAC(subnet netip.Prefix) mac {
+	a := subnet.Addr().As4()
+	return mac{0x02, 0xc0, a[0], a[1], a[2], a[3]}
+}
+
+// tunnel holds the settings that the VXLAN device is made with.
+type tunnel struct {
+	uplink    string
+	source    netip.Addr
+	mac       mac
+	vni, port int
+	learning  bool
+}
+
+type tunnelState struct {
+	tunnel
+	mtu       int
+	up, loose bool
+	addresses []netip.Prefix
+}
+
+func observeTunnel(l netlink.Link, all links) (*tunnelState, error) {
+	device, ok := l.(*netlink.Vxlan)
+	if !ok {
+		return nil, errNameTaken(l)
+	}
+	s := &tunnelState{
+		tunnel: tunnel{
+			uplink:   all.name(device.VtepDevIndex),
+			source:   toAddr(device.SrcAddr),
+			mac:      toMAC(device.HardwareAddr),
+			vni:      device.VxlanId,
+			port:     device.Port,
+			learning: device.Learning,
+		},
+		mtu: device.MTU,
+		up:  device.Flags&net.FlagUp != 0,
+	}
+	addresses, err := listAddresses(l)
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range addresses {
+		s.addresses = append(s.addresses, toPrefix(a.IPNet))
+	}
+	s.loose, err = looseTunnel.holds()
+	return s, err
+}
+
+// decideTunnel also returns the state that its changes leave, since a deleted
+// device takes its routes and entries with it.
+func decideTunnel(c Config, have state) ([]Change, state) {
+	var changes []Change
+	want := tunnel{uplink: have.uplink.name, source: c.Address, mac: tunnelMAC(c.Subnet), vni: vni, port: VXLANPort}
+	if have.tunnel != nil && (c.Backend != catalog.VXLAN || have.tunnel.tunnel != want) {
+		changes = append(changes, deleteLink(tunnelName))
+		have.tunnel, have.entries = nil, nil
+		have.routes = slices.DeleteFunc(slices.Clone(have.routes), func(r route) bool { return r.link == tunnelName })
+	}
+	if c.Backend != catalog.VXLAN {
+		return changes, have
+	}
+	if have.tunnel == nil {
+		changes = append(changes, want.create(c.MTU))
+		have.tunnel = &tunnelState{tunnel: want, mtu: c.MTU}
+	}
+	if !have.tunnel.loose {
+		changes = append(changes, looseTunnel.set())
+	}
+	// The kernel drops a link's routes with its last address, so the new one comes first.
+	addresses := []netip.Prefix{single(tunnelAddress(c.Subnet))}
+	for _, a := range without(addresses, have.tunnel.addresses) {
+		changes = append(changes, changeAddress(fmt.Sprintf("add address %s to %s", a, tunnelName), a, netlink.AddrReplace))
+	}
+	for _, a := range without(have.tunnel.addresses, addresses) {
+		changes = append(changes, changeAddress(fmt.Sprintf("remove address %s from %s", a, tunnelName), a, netlink.AddrDel))
+	}
+	if !have.tunnel.up {
+		changes = append(changes, quick("bring up "+tunnelName, func() error { return withLink(tunnelName, netlink.LinkSetUp) }))
+	}
+	return changes, have
+}
+
+func (t tunnel) create(mtu int) Change {
+	what := fmt.Sprintf("create %s on %s from %s, UDP port %d", tunnelName, t.uplink, t.source, t.port)
+	return quick(what, func() error {
+		return withLink(t.uplink, func(uplink netlink.Link) error {
+			attrs := netlink.NewLinkAttrs()
+			attrs.Name, attrs.MTU, attrs.HardwareAddr = tunnelName, mtu, t.mac[:]
+			err := netlink.LinkAdd(&netlink.Vxlan{
+				LinkAttrs:    attrs,
+				VxlanId:      t.vni,
+				VtepDevIndex: uplink.Attrs().Index,
+				SrcAddr:      t.source.AsSlice(),
+				Port:         t.port,
+				Learning:     t.learning,
+			})
+			if err != nil {
+				return fmt.Errorf("%w; the kernel needs VXLAN, and no other link may use ID %d on that port", err, t.vni)
+			}
+			return nil
+		})
+	})
+}
+
+func changeAddress(what string, address netip.Prefix, do func(netlink.Link, *netlink.Addr) error) Change {
+	return quick(what, func() error {
+		return withLink(tunnelName, func(l netlink.Link) error { return do(l, &netlink.Addr{IPNet: toIPNet(address)}) })
+	})
+}
