@@ -1,0 +1,125 @@
+// Package api is the direct call to an agent: its messages, its TLS identity
+// and its client. Secrets pass this way and no other.
+package api
+
+import (
+	"encoding/json"
+	"net/netip"
+	"time"
+
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// The routes. Those from Proposals on are served by masters alone.
+const (
+	ViewPath         = "/v1/view"
+	LedgerPath       = "/v1/ledger"
+	ActionsPath      = "/v1/actions/"
+	ImagesPath       = "/v1/images/"
+	ProposalsPath    = "/v1/proposals"
+	CertificatesPath = "/v1/certificates"
+	SecretsPath      = "/v1/secrets"
+	CordonPath       = "/v1/cordon"
+)
+
+// Limits on calls.
+const (
+	MaxRequestBytes = 1 << 20
+	MaxImageBytes   = 16 << 30
+	// RequestsPerSecond holds for each caller, with a burst of RequestBurst.
+	RequestsPerSecond = 50
+	RequestBurst      = 200
+)
+
+// Snapshot is all that a unit knows of its model.
+type Snapshot struct {
+	relation.Batch
+	// Alive lists the units that answer its gossip.
+	Alive []relation.Unit `json:"alive"`
+}
+
+// Params are an action's parameters, each as the JSON of its declared type.
+type Params map[string]json.RawMessage
+
+// Results are what an action yields, by key, as in Juju.
+type Results map[string]string
+
+// Event is one line of a task's stream. The last has the outcome.
+type Event struct {
+	Time    time.Time `json:"time"`
+	Log     string    `json:"log,omitempty"`
+	Outcome *Outcome  `json:"outcome,omitempty"`
+}
+
+// Outcome is how a task ended.
+type Outcome struct {
+	Results Results `json:"results,omitempty"`
+	// Failure is empty if the task succeeded.
+	Failure string `json:"failure,omitempty"`
+}
+
+// Purpose is what a certificate is for. The master decides the names in it.
+type Purpose string
+
+// The purposes.
+const (
+	KubeletClient  Purpose = "kubelet-client"
+	KubeletServing Purpose = "kubelet-serving"
+	Admin          Purpose = "admin"
+)
+
+// CertificateRequest asks a master to sign a key.
+type CertificateRequest struct {
+	Purpose Purpose `json:"purpose"`
+	// PublicKey is in PKIX DER.
+	PublicKey []byte `json:"publicKey"`
+}
+
+// Certificate is a master's answer, in PEM.
+type Certificate struct {
+	Certificate string `json:"certificate"`
+	CA          string `json:"ca"`
+}
+
+// Secrets are what every master holds.
+type Secrets struct {
+	// ModelSeed is the private half of the model's key.
+	ModelSeed []byte `json:"modelSeed"`
+	// PKI holds the authorities and the service-account key, by their paths
+	// under kubeadm's certificate folder.
+	PKI map[string][]byte `json:"pki,omitempty"`
+}
+
+// Cordon asks a master to drain the caller's own node, or to open it again.
+type Cordon struct {
+	Drain   bool          `json:"drain"`
+	Timeout time.Duration `json:"timeout,omitempty"`
+}
+
+// Identity is what an agent's "identify" command prints.
+type Identity struct {
+	Key      relation.Key   `json:"key"`
+	Hostname string         `json:"hostname"`
+	Networks []spec.Network `json:"networks"`
+}
+
+// Installation is what an agent's "install" command reads.
+type Installation struct {
+	Unit      relation.Unit   `json:"unit"`
+	ModelKey  relation.Key    `json:"modelKey"`
+	GossipKey []byte          `json:"gossipKey"`
+	Ledger    relation.Signed `json:"ledger"`
+	// ModelSeed goes to the founder alone.
+	ModelSeed []byte `json:"modelSeed,omitempty"`
+}
+
+// Peer is an agent to call: where it is, and the key that it must prove.
+type Peer struct {
+	Unit    relation.Unit
+	Address netip.AddrPort
+	Key     relation.Key
+}
+
+// PeerOf locates the holder of a grant.
+func PeerOf(g relation.Grant) Peer { return Peer{Unit: g.Unit, Address: g.API(), Key: g.Key} }

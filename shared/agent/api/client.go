@@ -1,0 +1,225 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"coven/shared/relation"
+)
+
+const (
+	dialTimeout = 2 * time.Second
+	callTimeout = 15 * time.Second
+	// maxAnswerBytes holds a ledger and the records of the largest model.
+	maxAnswerBytes = 128 << 20
+)
+
+// Error is an agent's refusal of a call.
+type Error struct {
+	Status  int
+	Message string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf makes a refusal with an HTTP status.
+func Errorf(status int, format string, args ...any) error {
+	return &Error{Status: status, Message: fmt.Sprintf(format, args...)}
+}
+
+// IsFinal reports whether err is a refusal that no retry and no other master
+// would change.
+func IsFinal(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Status < http.StatusInternalServerError && e.Status != http.StatusTooManyRequests
+}
+
+// Client calls agents under one identity.
+type Client struct {
+	cert   tls.Certificate
+	dialer net.Dialer
+
+	mu    sync.Mutex
+	peers map[Peer]*http.Client
+}
+
+// NewClient makes a client that proves key. A unit calls from its granted
+// address; a front end passes the zero address.
+func NewClient(key ed25519.PrivateKey, from netip.Addr) (*Client, error) {
+	cert, err := wrap(key)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{cert: cert, peers: map[Peer]*http.Client{}}
+	c.dialer = net.Dialer{
+		Timeout:         dialTimeout,
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 5},
+	}
+	if from.IsValid() {
+		c.dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(from, 0))
+	}
+	return c, nil
+}
+
+func (c *Client) to(peer Peer) *http.Client {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.peers[peer] == nil {
+		c.peers[peer] = &http.Client{Transport: &http.Transport{
+			DialContext:         c.dialer.DialContext,
+			TLSHandshakeTimeout: 2 * dialTimeout,
+			IdleConnTimeout:     2 * time.Second,
+			TLSClientConfig: tlsConfig(c.cert, func(key relation.Key) error {
+				if key != peer.Key {
+					return fmt.Errorf("the agent at %s does not hold the key of %s", peer.Address, peer.Unit)
+				}
+				return nil
+			}),
+		}}
+	}
+	return c.peers[peer]
+}
+
+// Open makes a call and returns the answer's body.
+func (c *Client) Open(ctx context.Context, peer Peer, method, path string, body io.Reader) (io.ReadCloser, error) {
+	req, err := http.NewRequestWithContext(ctx, method, "https://"+peer.Address.String()+path, body)
+	if err != nil {
+		return nil, err
+	}
+	resp, err := c.to(peer).Do(req)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach %s: %w", peer.Unit, Cause(err))
+	}
+	if resp.StatusCode == http.StatusOK {
+		return resp.Body, nil
+	}
+	defer resp.Body.Close()
+	// What could be read of the refusal is all there is to report.
+	message, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<10))
+	return nil, &Error{Status: resp.StatusCode, Message: strings.TrimSpace(string(message))}
+}
+
+// Cause strips an HTTP client's error of URLs and port numbers, which add
+// nothing to a status message and would change it on every try.
+func Cause(err error) error {
+	if e, ok := errors.AsType[*net.OpError](err); ok {
+		return e.Err
+	}
+	if e, ok := errors.AsType[*url.Error](err); ok {
+		return e.Err
+	}
+	return err
+}
+
+func call[Out any](ctx context.Context, c *Client, peer Peer, method, path string, body io.Reader) (out Out, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	answer, err := c.Open(ctx, peer, method, path, body)
+	if err != nil {
+		return out, err
+	}
+	defer answer.Close()
+	if err := json.NewDecoder(io.LimitReader(answer, maxAnswerBytes)).Decode(&out); err != nil {
+		return out, fmt.Errorf("cannot read the answer of %s: %w", peer.Unit, err)
+	}
+	return out, nil
+}
+
+func post[Out, In any](ctx context.Context, c *Client, peer Peer, path string, in In) (out Out, err error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return out, err
+	}
+	return call[Out](ctx, c, peer, http.MethodPost, path, bytes.NewReader(body))
+}
+
+// View asks a unit for all that it knows.
+func (c *Client) View(ctx context.Context, peer Peer) (Snapshot, error) {
+	return call[Snapshot](ctx, c, peer, http.MethodGet, ViewPath, nil)
+}
+
+// Ledger asks a unit for its newest ledger.
+func (c *Client) Ledger(ctx context.Context, peer Peer) (relation.Signed, error) {
+	return call[relation.Signed](ctx, c, peer, http.MethodGet, LedgerPath, nil)
+}
+
+// Propose asks a master to commit a change, and returns the resulting ledger.
+func (c *Client) Propose(ctx context.Context, master Peer, p relation.Proposal) (relation.Signed, error) {
+	return post[relation.Signed](ctx, c, master, ProposalsPath, p)
+}
+
+// Certificate asks a master to sign a key.
+func (c *Client) Certificate(ctx context.Context, master Peer, r CertificateRequest) (Certificate, error) {
+	return post[Certificate](ctx, c, master, CertificatesPath, r)
+}
+
+// Secrets asks a master for what a master needs.
+func (c *Client) Secrets(ctx context.Context, master Peer) (Secrets, error) {
+	return call[Secrets](ctx, c, master, http.MethodGet, SecretsPath, nil)
+}
+
+// Action runs an action on a unit. Ending ctx cancels it.
+func (c *Client) Action(ctx context.Context, peer Peer, name string, params Params, log func(Event)) (Outcome, error) {
+	return task(ctx, c, peer, ActionsPath+url.PathEscape(name), params, log)
+}
+
+// Cordon has a master drain or open the caller's node.
+func (c *Client) Cordon(ctx context.Context, master Peer, r Cordon, log func(Event)) (Outcome, error) {
+	return task(ctx, c, master, CordonPath, r, log)
+}
+
+func task[In any](ctx context.Context, c *Client, peer Peer, path string, in In, log func(Event)) (Outcome, error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return Outcome{}, err
+	}
+	stream, err := c.Open(ctx, peer, http.MethodPost, path, bytes.NewReader(body))
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer stream.Close()
+	for events := json.NewDecoder(stream); ; {
+		var e Event
+		if err := events.Decode(&e); err != nil {
+			return Outcome{}, fmt.Errorf("lost %s before the task ended: %w", peer.Unit, Cause(err))
+		}
+		if e.Outcome != nil {
+			return *e.Outcome, nil
+		}
+		log(e)
+	}
+}
+
+// AskMasters puts a call to one master after another, the leader first, until
+// one answers or refuses for good.
+func AskMasters[T any](v relation.View, ask func(Peer) (T, error)) (answer T, err error) {
+	masters := v.Masters()
+	if leader, ok := v.Leader(); ok {
+		for i, g := range masters {
+			if g.Unit == leader.Unit {
+				masters[0], masters[i] = masters[i], masters[0]
+			}
+		}
+	}
+	var causes []string
+	for _, g := range masters {
+		if answer, err = ask(PeerOf(g)); err == nil || IsFinal(err) {
+			return answer, err
+		}
+		causes = append(causes, err.Error())
+	}
+	return answer, errors.New(strings.Join(causes, "; "))
+}

@@ -1,0 +1,118 @@
+package phase
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"coven/shared/host"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// Pass is one run through a list of phases, over one reading of the inputs.
+type Pass struct {
+	View    relation.View
+	Self    relation.Grant
+	Cluster spec.Cluster
+	// Record is what the unit will publish. It starts as what it last did.
+	Record relation.Record
+	// Message is the status message, should every phase pass.
+	Message string
+	// DryRun makes Change say what it would do, and not do it.
+	DryRun bool
+	// ByHand is set when an operator runs phases, and not the daemon.
+	ByHand bool
+	// Announce is told of each change before it is made.
+	Announce func(phase, what string)
+	// Finished is told how each phase ended. It may be nil.
+	Finished func(phase string, took time.Duration, err error)
+
+	phase string
+}
+
+// Run runs steps in order, up to the first that does not pass.
+func (p *Pass) Run(ctx context.Context, steps []Phase) relation.Status {
+	for _, step := range steps {
+		p.phase = step.Name
+		start := time.Now()
+		err := step.Run(ctx, p)
+		if p.Finished != nil {
+			p.Finished(step.Name, time.Since(start), err)
+		}
+		if err != nil {
+			return relation.Status{State: StateOf(err), Phase: step.Name, Message: err.Error()}
+		}
+	}
+	return relation.Status{State: relation.Active, Message: p.Message}
+}
+
+// Change makes one change to the machine or the cluster. what is an order,
+// such as "write /etc/hosts".
+func (p *Pass) Change(what string, do func() error) error {
+	p.Announce(p.phase, what)
+	if p.DryRun {
+		return nil
+	}
+	return do()
+}
+
+// Write installs each file that differs from what is there.
+func (p *Pass) Write(files ...host.File) error {
+	for _, f := range files {
+		if !f.Matches() {
+			if err := p.Change("write "+f.Path, f.Write); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Remove deletes each path that exists, with all that is under it.
+func (p *Pass) Remove(paths ...string) error {
+	for _, path := range paths {
+		if host.Exists(path) {
+			if err := p.Change("remove "+path, func() error { return os.RemoveAll(path) }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Warn adds a line to what status shows for the unit.
+func (p *Pass) Warn(format string, args ...any) {
+	p.Record.Warnings = append(p.Record.Warnings, fmt.Sprintf(format, args...))
+}
+
+type halt struct {
+	state   relation.State
+	message string
+}
+
+func (h *halt) Error() string { return h.message }
+
+// Waiting ends a pass for lack of something that comes by itself.
+func Waiting(format string, args ...any) error {
+	return &halt{relation.Waiting, strings.TrimSpace(fmt.Sprintf(format, args...))}
+}
+
+// Blocked ends a pass on a fault that needs a person. Name the cause and the fix.
+func Blocked(format string, args ...any) error {
+	return &halt{relation.Blocked, fmt.Sprintf(format, args...)}
+}
+
+// StateOf is the state that a phase's result puts its unit in.
+func StateOf(err error) relation.State {
+	if h, ok := errors.AsType[*halt](err); ok {
+		return h.state
+	}
+	if err != nil {
+		return relation.Error
+	}
+	return relation.Active
+}

@@ -1,0 +1,62 @@
+// Package phase describes a role as a list of named steps, and runs them.
+//
+// A phase observes, says what it would change, and changes it. It is safe to
+// repeat and safe to kill at any point. It does not wait: when something is not
+// there yet it returns Waiting, and the whole list runs again.
+package phase
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"coven/shared/suggest"
+)
+
+// Phase is a step, or a group of steps.
+type Phase struct {
+	Name    string
+	Summary string
+	// Run is nil for a group.
+	Run    func(ctx context.Context, p *Pass) error
+	Phases []Phase
+	// Flags names the settings that the step reads.
+	Flags []string
+}
+
+// Flatten lists every phase with its path as its name, groups before their steps.
+func Flatten(phases []Phase) []Phase {
+	var all []Phase
+	for _, p := range phases {
+		all = append(all, p)
+		for _, sub := range Flatten(p.Phases) {
+			sub.Name = p.Name + "/" + sub.Name
+			all = append(all, sub)
+		}
+	}
+	return all
+}
+
+// Select returns the steps under only (all of them if it is empty), without
+// those under skip. An unknown name is an error.
+func Select(phases []Phase, only string, skip []string) ([]Phase, error) {
+	all := Flatten(phases)
+	var names []string
+	for _, p := range all {
+		names = append(names, p.Name)
+	}
+	wanted := skip
+	if only != "" {
+		wanted = append([]string{only}, skip...)
+	}
+	for _, name := range wanted {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("there is no phase %q; %s", name, suggest.Hint(name, names))
+		}
+	}
+	return slices.DeleteFunc(all, func(p Phase) bool {
+		under := func(group string) bool { return p.Name == group || strings.HasPrefix(p.Name, group+"/") }
+		return p.Run == nil || only != "" && !under(only) || slices.ContainsFunc(skip, under)
+	}), nil
+}

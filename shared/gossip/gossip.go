@@ -1,0 +1,214 @@
+// Package gossip carries a relation.Store's ledger and records between units,
+// on memberlist.
+//
+// A small record is gossiped whole. For a large one, or a ledger, a notice is
+// gossiped, and those who lack it fetch it over TCP. Both are only shortcuts:
+// the periodic exchange of digests is enough to make all stores agree.
+package gossip
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+	"golang.org/x/time/rate"
+
+	"coven/shared/relation"
+)
+
+// KeyBytes is the length of a gossip key.
+const KeyBytes = 32
+
+// Config describes one member of a model's gossip pool.
+type Config struct {
+	Unit  relation.Unit
+	Bind  netip.AddrPort
+	Key   []byte
+	Store *relation.Store
+	Log   *slog.Logger
+	// Locate returns where the holder of a grant gossips.
+	Locate func(relation.Grant) netip.AddrPort
+	Timing Timing
+}
+
+// Timing holds the protocol's intervals and limits.
+type Timing struct {
+	Gossip time.Duration // between rounds of broadcasts
+	Probe  time.Duration // between liveness probes
+	Sync   time.Duration // between exchanges of digests, in a small pool
+	Rejoin time.Duration // between calls on granted units that are missing
+	TCP    time.Duration // for one exchange
+	// Messages is how many messages a second a unit examines, with a burst of
+	// ten seconds' worth. What is dropped comes again with the next exchange.
+	Messages rate.Limit
+}
+
+// DefaultTiming suits one local network.
+func DefaultTiming() Timing {
+	return Timing{
+		Gossip:   100 * time.Millisecond,
+		Probe:    time.Second,
+		Sync:     5 * time.Second,
+		Rejoin:   2 * time.Second,
+		TCP:      3 * time.Second,
+		Messages: 1000,
+	}
+}
+
+const (
+	// packetBytes fits a link with an MTU of 1280 or more.
+	packetBytes = 1240
+	// inlineBytes leaves room for memberlist's label, framing and encryption.
+	inlineBytes = 1000
+	queueLength = 1024
+	senders     = 8
+	// rejoinFanOut bounds the calls of one round, however many units are missing.
+	rejoinFanOut = 4
+)
+
+// Pool is a unit's membership of the gossip pool.
+type Pool struct {
+	cfg        Config
+	list       *memberlist.Memberlist
+	broadcasts *memberlist.TransmitLimitedQueue
+	inbox      chan []byte
+	outbox     chan letter
+	limiter    *rate.Limiter
+	complain   rate.Sometimes
+
+	mu      sync.Mutex
+	members map[relation.Unit]netip.AddrPort
+	asked   time.Time // when a notice last made this unit ask for more
+	askedOf string    // which notice that was
+}
+
+type letter struct {
+	to      relation.Unit
+	message []byte
+}
+
+// Listen opens the unit's ports. Run must follow.
+func Listen(cfg Config) (*Pool, error) {
+	p := &Pool{
+		cfg:      cfg,
+		inbox:    make(chan []byte, queueLength),
+		outbox:   make(chan letter, queueLength),
+		limiter:  rate.NewLimiter(cfg.Timing.Messages, 10*int(cfg.Timing.Messages)),
+		complain: rate.Sometimes{Interval: 10 * time.Second},
+		members:  map[relation.Unit]netip.AddrPort{},
+	}
+	c := memberlist.DefaultLANConfig()
+	p.broadcasts = &memberlist.TransmitLimitedQueue{NumNodes: p.size, RetransmitMult: c.RetransmitMult}
+	c.Name = string(cfg.Unit)
+	c.BindAddr, c.BindPort = cfg.Bind.Addr().String(), int(cfg.Bind.Port())
+	c.AdvertiseAddr, c.AdvertisePort = c.BindAddr, c.BindPort
+	c.Label = cfg.Store.Model().String()[:16]
+	c.SecretKey = cfg.Key
+	c.GossipInterval, c.ProbeInterval, c.ProbeTimeout = cfg.Timing.Gossip, cfg.Timing.Probe, cfg.Timing.Probe/2
+	c.PushPullInterval, c.TCPTimeout = cfg.Timing.Sync, cfg.Timing.TCP
+	c.SuspicionMaxTimeoutMult = 3
+	// A unit whose grant was moved comes back under its name at a new address.
+	c.DeadNodeReclaimTime = cfg.Timing.Probe
+	c.UDPBufferSize = packetBytes
+	c.Delegate, c.Events, c.Alive = delegate{p}, delegate{p}, delegate{p}
+	c.Logger = slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug)
+	list, err := memberlist.Create(c)
+	if err != nil {
+		return nil, fmt.Errorf("cannot gossip on %s: %w", cfg.Bind, err)
+	}
+	p.list = list
+	cfg.Store.Listen(p.announce)
+	return p, nil
+}
+
+// Run gossips until ctx ends, then closes the ports. The unit does not say
+// goodbye: an agent that restarts within seconds is never missed.
+func (p *Pool) Run(ctx context.Context) error {
+	var wg sync.WaitGroup
+	wg.Go(func() { consume(ctx, p.inbox, p.receive) })
+	for range senders {
+		wg.Go(func() { consume(ctx, p.outbox, p.deliver) })
+	}
+	// Peers that start at the same moment are not listening yet, so the first
+	// rounds come quickly.
+	for pause := p.cfg.Timing.Gossip; ctx.Err() == nil; pause = min(2*pause, p.cfg.Timing.Rejoin) {
+		for _, g := range p.missing() {
+			wg.Go(func() { p.join(g) })
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+	err := p.list.Shutdown()
+	wg.Wait()
+	return err
+}
+
+func consume[T any](ctx context.Context, queue <-chan T, handle func(T)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case item := <-queue:
+			handle(item)
+		}
+	}
+}
+
+// missing picks granted units that are not members. memberlist forgets the
+// dead, so calling on them is what ends a long partition.
+func (p *Pool) missing() []relation.Grant {
+	alive := p.snapshot()
+	grants := p.cfg.Store.Ledger().Select(func(g relation.Grant) bool { return !alive[g.Unit].IsValid() })
+	rand.Shuffle(len(grants), func(i, j int) { grants[i], grants[j] = grants[j], grants[i] })
+	return grants[:min(len(grants), rejoinFanOut)]
+}
+
+func (p *Pool) join(g relation.Grant) {
+	if _, err := p.list.Join([]string{p.cfg.Locate(g).String()}); err != nil {
+		p.cfg.Log.Debug("cannot reach a peer", "unit", g.Unit, "error", err)
+	}
+}
+
+// Alive lists the units that answer, this one included.
+func (p *Pool) Alive() []relation.Unit {
+	return slices.SortedFunc(maps.Keys(p.snapshot()), relation.Unit.Compare)
+}
+
+func (p *Pool) snapshot() map[relation.Unit]netip.AddrPort {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return maps.Clone(p.members)
+}
+
+func (p *Pool) size() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.members)
+}
+
+// deliver sends over TCP, to the granted address where there is one.
+func (p *Pool) deliver(l letter) {
+	p.mu.Lock()
+	addr := p.members[l.to]
+	p.mu.Unlock()
+	if g, ok := p.cfg.Store.Ledger().Grant(l.to); ok {
+		addr = p.cfg.Locate(g)
+	}
+	if !addr.IsValid() {
+		return
+	}
+	node := &memberlist.Node{Name: string(l.to), Addr: net.IP(addr.Addr().AsSlice()), Port: addr.Port()}
+	if err := p.list.SendReliable(node, l.message); err != nil {
+		p.cfg.Log.Debug("cannot send to a peer", "unit", l.to, "error", err)
+	}
+}

@@ -1,0 +1,100 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"coven/shared/host"
+)
+
+// Memory wants at least that many MiB.
+func Memory(mib uint64) Check {
+	return Check{"memory", func(context.Context) error {
+		var info unix.Sysinfo_t
+		if err := unix.Sysinfo(&info); err != nil {
+			return fmt.Errorf("cannot read the size of memory: %w", err)
+		}
+		if have := info.Totalram * uint64(info.Unit) >> 20; have < mib {
+			return fmt.Errorf("the machine has %d MiB; give it at least %d", have, mib)
+		}
+		return nil
+	}}
+}
+
+// Disk wants that many MiB free under dir.
+func Disk(dir string, mib uint64) Check {
+	return Check{"disk", func(context.Context) error {
+		var fs unix.Statfs_t
+		if err := unix.Statfs(dir, &fs); err != nil {
+			return fmt.Errorf("cannot read the free space of %s: %w", dir, err)
+		}
+		if have := fs.Bavail * uint64(fs.Bsize) >> 20; have < mib {
+			return fmt.Errorf("%s has %d MiB free; make room for at least %d", dir, have, mib)
+		}
+		return nil
+	}}
+}
+
+// Program wants a program of the distribution's.
+func Program(name, debianPackage string) Check {
+	return Check{"program-" + name, func(context.Context) error {
+		if _, err := exec.LookPath(name); err != nil {
+			return fmt.Errorf("%s is missing; run apt-get install %s", name, debianPackage)
+		}
+		return nil
+	}}
+}
+
+// Port wants a TCP port to be free. ours tells when Coven's own user of the
+// port is installed, and so may hold it.
+func Port(port uint16, user string, ours func() bool) Check {
+	return Check{fmt.Sprint("port-", port), func(ctx context.Context) error {
+		if ours() {
+			return nil
+		}
+		l, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint(":", port))
+		if err != nil {
+			return fmt.Errorf("%s needs the port, and it is in use; stop what \"ss -ltnp sport = %d\" shows", user, port)
+		}
+		return l.Close()
+	}}
+}
+
+// NoForeignUnit wants no service of that name but Coven's.
+func NoForeignUnit(name string) Check {
+	return Check{"foreign-" + strings.TrimSuffix(name, ".service"), func(context.Context) error {
+		if host.OwnsUnit(name) {
+			return nil
+		}
+		for _, dir := range []string{"/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"} {
+			if path := filepath.Join(dir, name); host.Exists(path) {
+				return fmt.Errorf("%s is not Coven's, and Coven runs its own; uninstall it", path)
+			}
+		}
+		return nil
+	}}
+}
+
+// Cgroups wants the controllers that the kubelet uses.
+func Cgroups() Check {
+	return Check{"cgroups", func(context.Context) error {
+		// On cgroup v1 there is no such list, and each controller has a folder.
+		list, _ := os.ReadFile("/sys/fs/cgroup/cgroup.controllers")
+		var errs []error
+		for _, c := range []string{"cpu", "cpuset", "memory", "pids"} {
+			if !slices.Contains(strings.Fields(string(list)), c) && !host.Exists("/sys/fs/cgroup/"+c) {
+				errs = append(errs, fmt.Errorf("the %s controller is off; boot with cgroup_enable=%[1]s", c))
+			}
+		}
+		return errors.Join(errs...)
+	}}
+}

@@ -1,0 +1,304 @@
+package relation
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"coven/shared/catalog"
+	"coven/shared/spec"
+)
+
+// Proposal is a change that a front end asks of the masters.
+type Proposal struct {
+	Reserve  *Reservation   `json:"reserve,omitempty"`
+	Admit    []Enrolment    `json:"admit,omitempty"`
+	Depart   *Departure     `json:"depart,omitempty"`
+	Move     *Move          `json:"move,omitempty"`
+	Relate   *spec.Relation `json:"relate,omitempty"`
+	Unrelate *spec.Relation `json:"unrelate,omitempty"`
+	Load     *spec.Image    `json:"load,omitempty"`
+}
+
+// Reservation takes unit and machine numbers, which are then never given again.
+type Reservation struct {
+	App      string `json:"app"`
+	Units    int    `json:"units"`
+	Machines int    `json:"machines"`
+}
+
+// Departure starts the removal of units.
+type Departure struct {
+	Units []Unit `json:"units"`
+	Force bool   `json:"force,omitempty"`
+}
+
+// Move gives a unit's grant a new address.
+type Move struct {
+	Unit    Unit       `json:"unit"`
+	Address netip.Addr `json:"address"`
+}
+
+// NewLedger makes a model's first ledger. The first master among the units is
+// the founder.
+func NewLedger(model string, s spec.Spec, operator Key, units []Enrolment, machines int) (Ledger, error) {
+	s.Revision = 1
+	l := Ledger{
+		APIVersion: APIVersion, Model: model, Version: Version{Epoch: 1, Revision: 1}, Spec: s,
+		Operators: []Key{operator}, NextUnit: map[string]int{}, NextMachine: machines,
+	}
+	if err := s.Validate(); err != nil {
+		return Ledger{}, err
+	}
+	for _, e := range units {
+		l.NextUnit[e.Unit.App()] = max(l.NextUnit[e.Unit.App()], e.Unit.Number()+1)
+		if err := l.admit(e); err != nil {
+			return Ledger{}, err
+		}
+	}
+	masters := l.Masters()
+	if len(masters) == 0 {
+		return Ledger{}, errors.New("a model needs a master")
+	}
+	l.Founder = masters[0].Key
+	return l, nil
+}
+
+// next returns the ledger after edit, at the next revision. If edit changes
+// nothing the revision stays, so a proposal is safe to repeat.
+func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
+	n := l
+	n.Version.Revision++
+	n.Grants, n.Revoked, n.NextUnit = slices.Clone(l.Grants), slices.Clone(l.Revoked), maps.Clone(l.NextUnit)
+	n.Spec.Relations, n.Spec.Images = slices.Clone(l.Spec.Relations), slices.Clone(l.Spec.Images)
+	if err := edit(&n); err != nil {
+		return l, err
+	}
+	if !reflect.DeepEqual(n.Spec, l.Spec) {
+		n.Spec = n.Spec.Complete()
+		n.Spec.Revision++
+		return n, n.Spec.Validate()
+	}
+	same := n
+	same.Version = l.Version
+	if reflect.DeepEqual(same, l) {
+		return l, nil
+	}
+	return n, nil
+}
+
+// Found returns the ledger that records the cluster's founding.
+func (l Ledger) Found(cluster Identity) (Ledger, error) {
+	return l.next(func(n *Ledger) error {
+		if n.Founded() {
+			return errors.New("the cluster is already founded")
+		}
+		n.Cluster = cluster
+		return nil
+	})
+}
+
+// Revoke returns the ledger without a unit's grant.
+func (l Ledger) Revoke(unit Unit) (Ledger, error) {
+	return l.next(func(n *Ledger) error {
+		if i, ok := n.index(unit); ok {
+			g := n.Grants[i]
+			n.Revoked = append(n.Revoked, Revocation{Unit: unit, Machine: g.Machine, Node: g.Node})
+			n.Grants = slices.Delete(n.Grants, i, i+1)
+		}
+		return nil
+	})
+}
+
+// Apply returns the ledger with the proposal carried out, or why it is refused.
+func (l Ledger) Apply(p Proposal) (Ledger, error) {
+	return l.next(func(n *Ledger) error {
+		var errs []error
+		if p.Reserve != nil {
+			errs = append(errs, n.reserve(*p.Reserve))
+		}
+		for _, e := range p.Admit {
+			errs = append(errs, n.admit(e))
+		}
+		if p.Depart != nil {
+			errs = append(errs, n.depart(*p.Depart))
+		}
+		if p.Move != nil {
+			errs = append(errs, n.move(*p.Move))
+		}
+		if p.Relate != nil && !slices.Contains(n.Spec.Relations, *p.Relate) {
+			n.Spec.Relations = append(n.Spec.Relations, *p.Relate)
+		}
+		if p.Unrelate != nil {
+			n.Spec.Relations = slices.DeleteFunc(n.Spec.Relations, func(r spec.Relation) bool { return r == *p.Unrelate })
+		}
+		if p.Load != nil {
+			n.load(*p.Load)
+		}
+		return errors.Join(errs...)
+	})
+}
+
+func (l *Ledger) reserve(r Reservation) error {
+	app, err := l.Application(r.App)
+	if err != nil {
+		return err
+	}
+	if r.Units < 1 || r.Machines < 0 || r.Machines > r.Units || r.Units > spec.MaxUnits-len(l.Grants) {
+		return fmt.Errorf("cannot add %d units to %d: a model holds at most %d", r.Units, len(l.Grants), spec.MaxUnits)
+	}
+	if c := l.Spec.Cluster(); app.Role.IsNode() && len(l.Nodes())+r.Units > c.MaxNodes() {
+		return fmt.Errorf("cannot add %d nodes to %d: %s %s has room for %d", r.Units, len(l.Nodes()), catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
+	}
+	l.NextUnit[r.App] += r.Units
+	l.NextMachine += r.Machines
+	return nil
+}
+
+func (l *Ledger) admit(e Enrolment) error {
+	app, err := l.Application(e.Unit.App())
+	if err != nil {
+		return err
+	}
+	g := Grant{Enrolment: e, Role: app.Role, Since: l.Version}
+	// Kubernetes takes only lower-case node names, and host names may be mixed.
+	g.Node = strings.ToLower(g.Node)
+	if !g.Role.IsNode() {
+		g.Node = ""
+	}
+	at, exists := l.index(e.Unit)
+	if exists && l.Grants[at].Enrolment == g.Enrolment {
+		return nil
+	}
+	if err := l.checkNewcomer(g, exists); err != nil {
+		return fmt.Errorf("cannot admit %s: %w", e.Unit, err)
+	}
+	if g.Role.IsNode() {
+		if g.Subnet, err = l.freeSubnet(); err != nil {
+			return fmt.Errorf("cannot admit %s: %w", e.Unit, err)
+		}
+	}
+	l.Grants = slices.Insert(l.Grants, at, g)
+	return nil
+}
+
+func (l *Ledger) checkNewcomer(g Grant, exists bool) error {
+	if _, err := ParseUnit(string(g.Unit)); err != nil {
+		return err
+	}
+	holder, held := l.Holder(g.Key)
+	switch {
+	case exists || l.IsRevoked(g.Unit):
+		return errors.New("the name was given to another key, and is never reused; add a new unit")
+	case g.Unit.Number() >= l.NextUnit[g.Unit.App()]:
+		return errors.New("its number was not reserved")
+	case len(l.Grants) >= spec.MaxUnits:
+		return fmt.Errorf("a model holds at most %d units", spec.MaxUnits)
+	case held:
+		return fmt.Errorf("it has the key of %s, so its machine is a copy; use a machine that holds nothing of Coven's", holder.Unit)
+	case g.Key == Key{} || slices.Contains(l.Operators, g.Key):
+		return errors.New("it has no key of its own")
+	case g.Role.IsNode() && len(content.IsDNS1123Subdomain(g.Node)) > 0:
+		return fmt.Errorf("host name %q cannot name a node; use letters, digits, '-' and '.'", g.Node)
+	}
+	return l.CheckPlace(g)
+}
+
+// CheckPlace refuses a grant whose address or node name clashes with another's.
+func (l Ledger) CheckPlace(g Grant) error {
+	if !g.Address.Is4() || g.Address.IsUnspecified() || g.Address.IsMulticast() {
+		return fmt.Errorf("%s is not a machine's IPv4 address", g.Address)
+	}
+	for _, other := range l.Grants {
+		switch {
+		case other.Unit == g.Unit:
+		case other.Address == g.Address && (other.Role == g.Role || other.Role.IsNode() && g.Role.IsNode()):
+			return fmt.Errorf("%s is at %s already, and a machine holds one node and one e2e unit at most; use another machine", other.Unit, g.Address)
+		case g.Node != "" && other.Node == g.Node:
+			return fmt.Errorf("%s has the node name %s already; give the machine another host name", other.Unit, g.Node)
+		}
+	}
+	return nil
+}
+
+func (l *Ledger) freeSubnet() (netip.Prefix, error) {
+	used := map[netip.Prefix]bool{}
+	for _, g := range l.Grants {
+		used[g.Subnet] = true
+	}
+	c := l.Spec.Cluster()
+	// The search starts after the subnets of removed nodes, so that a subnet
+	// rests for as long as it can before another node gets it.
+	start := len(l.Nodes())
+	for _, r := range l.Revoked {
+		if r.Node != "" {
+			start++
+		}
+	}
+	base := c.PodRange.Addr().As4()
+	for i := range c.MaxNodes() {
+		n := (start + i) % c.MaxNodes()
+		addr := netip.AddrFrom4([4]byte{base[0], base[1] + byte(n>>8), base[2] + byte(n), 0})
+		if subnet := netip.PrefixFrom(addr, catalog.NodeSubnetBits); !used[subnet] {
+			return subnet, nil
+		}
+	}
+	return netip.Prefix{}, fmt.Errorf("%s %s has room for %d nodes, and is full", catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
+}
+
+func (l *Ledger) depart(d Departure) error {
+	for _, unit := range d.Units {
+		if l.IsRevoked(unit) {
+			continue
+		}
+		if _, err := l.Find(unit); err != nil {
+			return err
+		}
+		i, _ := l.index(unit)
+		if d.Force {
+			l.Grants[i].Life = Evicted
+		} else if l.Grants[i].Life == Alive {
+			l.Grants[i].Life = Leaving
+		}
+	}
+	if !slices.ContainsFunc(l.Masters(), func(g Grant) bool { return g.Life == Alive }) {
+		return errors.New("cannot remove the last master: it holds the cluster's data; add another master first, or destroy the model")
+	}
+	return nil
+}
+
+func (l *Ledger) move(m Move) error {
+	g, err := l.Find(m.Unit)
+	if err != nil {
+		return err
+	}
+	if g.Role == catalog.Master {
+		return fmt.Errorf("cannot move %s: a master's address is its name in etcd; add a new master and remove this one", m.Unit)
+	}
+	g.Address = m.Address
+	if err := l.CheckPlace(g); err != nil {
+		return fmt.Errorf("cannot move %s: %w", m.Unit, err)
+	}
+	i, _ := l.index(m.Unit)
+	l.Grants[i] = g
+	return nil
+}
+
+// load puts the archive last, where its names win, and forgets archives that
+// have no name left.
+func (l *Ledger) load(image spec.Image) {
+	var images []spec.Image
+	for _, old := range l.Spec.Images {
+		old.Names = slices.DeleteFunc(slices.Clone(old.Names), func(name string) bool { return slices.Contains(image.Names, name) })
+		if len(old.Names) > 0 {
+			images = append(images, old)
+		}
+	}
+	l.Spec.Images = append(images, image)
+}

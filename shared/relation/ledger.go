@@ -1,0 +1,180 @@
+package relation
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"coven/shared/catalog"
+	"coven/shared/spec"
+	"coven/shared/suggest"
+)
+
+// Version orders ledgers.
+type Version struct {
+	Epoch    uint64 `json:"epoch"`
+	Revision uint64 `json:"revision"`
+}
+
+// Compare is negative when v is older than other, and positive when newer.
+func (v Version) Compare(other Version) int {
+	return cmp.Or(cmp.Compare(v.Epoch, other.Epoch), cmp.Compare(v.Revision, other.Revision))
+}
+
+// Ledger is all that was decided about a model: its spec, who belongs to it,
+// and who no longer does. It is one document, so that one compare-and-swap
+// commits a change and no reader sees half of it.
+type Ledger struct {
+	APIVersion string    `json:"apiVersion"`
+	Model      string    `json:"model"`
+	Version    Version   `json:"version"`
+	Spec       spec.Spec `json:"spec"`
+	// Founder is the key of the one unit that may found the cluster.
+	Founder Key `json:"founder"`
+	// Cluster is set by the founding, and never changes.
+	Cluster Identity `json:"cluster,omitzero"`
+	// Operators are the keys of the front ends that may see and change the model.
+	Operators []Key        `json:"operators"`
+	Grants    []Grant      `json:"grants"`
+	Revoked   []Revocation `json:"revoked,omitempty"`
+	// NextUnit holds each application's lowest number that was never given out.
+	NextUnit    map[string]int `json:"nextUnit"`
+	NextMachine int            `json:"nextMachine"`
+}
+
+// Identity tells a cluster from every other.
+type Identity struct {
+	// CAHash is the SHA-256 of the Kubernetes CA certificate, as PEM.
+	CAHash string `json:"caHash"`
+	EtcdID uint64 `json:"etcdID,string"`
+}
+
+// Founded reports whether the cluster exists.
+func (l Ledger) Founded() bool { return l.Cluster != Identity{} }
+
+// Enrolment is what a front end learnt from a unit that is to join.
+type Enrolment struct {
+	Unit    Unit       `json:"unit"`
+	Key     Key        `json:"key"`
+	Machine string     `json:"machine"`
+	Address netip.Addr `json:"address"`
+	// Node is the Kubernetes node's name, for roles that are nodes.
+	Node string `json:"node,omitempty"`
+}
+
+// Life tells whether a unit stays.
+type Life string
+
+// A departing unit keeps its grant until the cluster has let go of it.
+const (
+	Alive   Life = ""
+	Leaving Life = "leaving"
+	// Evicted is Leaving without a drain, for a machine that is dead.
+	Evicted Life = "evicted"
+)
+
+// Grant binds a key to a place in the cluster.
+type Grant struct {
+	Enrolment
+	Role   catalog.Role `json:"role"`
+	Subnet netip.Prefix `json:"subnet,omitzero"`
+	// Since is the ledger that first held the grant.
+	Since Version `json:"since"`
+	Life  Life    `json:"life,omitempty"`
+}
+
+// Gossip is where the unit's agent gossips.
+func (g Grant) Gossip() netip.AddrPort {
+	return netip.AddrPortFrom(g.Address, catalog.ForRole(g.Role).Ports.Gossip)
+}
+
+// API is where the unit's agent takes direct calls.
+func (g Grant) API() netip.AddrPort {
+	return netip.AddrPortFrom(g.Address, catalog.ForRole(g.Role).Ports.API)
+}
+
+// APIServer is where a master serves the Kubernetes API.
+func (g Grant) APIServer() netip.AddrPort {
+	return netip.AddrPortFrom(g.Address, catalog.APIServerPort)
+}
+
+// Revocation remembers a unit that was removed.
+type Revocation struct {
+	Unit    Unit   `json:"unit"`
+	Machine string `json:"machine"`
+	Node    string `json:"node,omitempty"`
+}
+
+// Grant returns the unit's grant.
+func (l Ledger) Grant(unit Unit) (Grant, bool) {
+	i, ok := l.index(unit)
+	if !ok {
+		return Grant{}, false
+	}
+	return l.Grants[i], true
+}
+
+func (l Ledger) index(unit Unit) (int, bool) {
+	i, ok := slices.BinarySearchFunc(l.Grants, unit, func(g Grant, u Unit) int { return g.Unit.Compare(u) })
+	return i, ok && l.Grants[i].Unit == unit
+}
+
+// Find is Grant for a name that an operator gave, with an error that helps.
+func (l Ledger) Find(unit Unit) (Grant, error) {
+	if g, ok := l.Grant(unit); ok {
+		return g, nil
+	}
+	if l.IsRevoked(unit) {
+		return Grant{}, fmt.Errorf("unit %s was removed", unit)
+	}
+	var names []string
+	for _, g := range l.Grants {
+		names = append(names, string(g.Unit))
+	}
+	return Grant{}, fmt.Errorf("model %s has no unit %s; %s", l.Model, unit, suggest.Hint(string(unit), names))
+}
+
+// Application returns the application of a name that an operator gave.
+func (l Ledger) Application(name string) (spec.Application, error) {
+	app, ok := l.Spec.Applications[name]
+	if !ok {
+		names := slices.Sorted(maps.Keys(l.Spec.Applications))
+		return app, fmt.Errorf("model %s has no application %q; %s", l.Model, name, suggest.Hint(name, names))
+	}
+	return app, nil
+}
+
+// IsRevoked reports whether the unit was removed.
+func (l Ledger) IsRevoked(unit Unit) bool {
+	return slices.ContainsFunc(l.Revoked, func(r Revocation) bool { return r.Unit == unit })
+}
+
+// Holder returns the grant that names the key.
+func (l Ledger) Holder(key Key) (Grant, bool) {
+	i := slices.IndexFunc(l.Grants, func(g Grant) bool { return g.Key == key })
+	if i < 0 {
+		return Grant{}, false
+	}
+	return l.Grants[i], true
+}
+
+// Masters lists the masters' grants, departing ones included.
+func (l Ledger) Masters() []Grant {
+	return l.Select(func(g Grant) bool { return g.Role == catalog.Master })
+}
+
+// Nodes lists the grants of masters and workers.
+func (l Ledger) Nodes() []Grant { return l.Select(func(g Grant) bool { return g.Role.IsNode() }) }
+
+// Select lists the grants that match, in the order of their units.
+func (l Ledger) Select(match func(Grant) bool) []Grant {
+	var grants []Grant
+	for _, g := range l.Grants {
+		if match(g) {
+			grants = append(grants, g)
+		}
+	}
+	return grants
+}

@@ -1,0 +1,135 @@
+package relation
+
+import (
+	"net/netip"
+	"time"
+
+	"coven/shared/catalog"
+)
+
+// State is one of Juju's words for how a unit is doing.
+type State string
+
+// The states.
+const (
+	Error       State = "error"       // a step failed, and is being retried
+	Blocked     State = "blocked"     // needs a person
+	Maintenance State = "maintenance" // busy itself
+	Waiting     State = "waiting"     // on something else
+	Active      State = "active"
+	Terminated  State = "terminated"
+	Unknown     State = "unknown"
+)
+
+// BySeverity lists the states, the most severe first.
+func BySeverity() []State {
+	return []State{Error, Blocked, Maintenance, Waiting, Active, Terminated, Unknown}
+}
+
+// Status is a unit's word on itself.
+type Status struct {
+	State State `json:"state"`
+	// Phase is where the unit stands, unless it is active.
+	Phase   string    `json:"phase,omitempty"`
+	Message string    `json:"message,omitempty"`
+	Since   time.Time `json:"since"`
+}
+
+// Record is all that one unit publishes: its status and its side of each relation.
+type Record struct {
+	APIVersion string `json:"apiVersion"`
+	Unit       Unit   `json:"unit"`
+	Key        Key    `json:"key"`
+	// Granted is the Since of the unit's grant. It tells a record that is ahead
+	// of the reader's ledger from that of a removed unit.
+	Granted Version `json:"granted"`
+	// Counter orders the unit's records.
+	Counter  uint64   `json:"counter"`
+	Status   Status   `json:"status"`
+	Warnings []string `json:"warnings,omitempty"`
+	// Applied is what workers and e2e units send back on kube-control, and what
+	// masters tell their peers.
+	Applied Applied     `json:"applied"`
+	Peers   *PeersBag   `json:"peers,omitempty"`
+	Control *ControlBag `json:"kube-control,omitempty"`
+	CNI     *CNIBag     `json:"cni,omitempty"`
+}
+
+// Applied is what a unit runs.
+type Applied struct {
+	// Revision is the last spec that the unit carried out in full.
+	Revision   uint64 `json:"revision"`
+	Agent      string `json:"agent-version"`
+	Kubernetes string `json:"kubernetes-version,omitempty"`
+}
+
+// Membership is a master's standing in etcd.
+type Membership string
+
+// The standings.
+const (
+	NoMember Membership = "none"
+	Learner  Membership = "learner"
+	Voter    Membership = "voter"
+)
+
+// PeersBag is a master's side of the peers relation.
+type PeersBag struct {
+	Cluster Identity   `json:"cluster"`
+	Address netip.Addr `json:"address"`
+	Etcd    Membership `json:"etcd-member"`
+	// Term is not zero on the leader. It grows with each election, so a master
+	// that died leading does not outrank its successor.
+	Term int64 `json:"leader-term,omitempty"`
+	// Departures is the leader's word on the removals under way.
+	Departures []Progress `json:"departures,omitempty"`
+}
+
+// Progress tells how far a unit's removal has come.
+type Progress struct {
+	Unit    Unit   `json:"unit"`
+	Message string `json:"message"`
+}
+
+// ControlBag is a master's side of the kube-control relation.
+type ControlBag struct {
+	APIEndpoint netip.AddrPort `json:"api-endpoint"`
+	CA          string         `json:"ca-certificate"`
+	DNSAddress  netip.Addr     `json:"dns-address"`
+	DNSDomain   string         `json:"dns-domain"`
+}
+
+// CNIBag is a node's side of the cni relation.
+type CNIBag struct {
+	Subnet  netip.Prefix `json:"pod-subnet"`
+	Address netip.Addr   `json:"tunnel-address"`
+	MTU     int          `json:"mtu"`
+}
+
+// within drops what the record claims beyond its grant.
+func (r Record) within(g Grant) Record {
+	if g.Role != catalog.Master {
+		r.Peers, r.Control = nil, nil
+	}
+	if r.CNI != nil && (!g.Role.IsNode() || r.CNI.Subnet != g.Subnet || r.CNI.Address != g.Address) {
+		r.CNI = nil
+	}
+	return r
+}
+
+// View is a moment's ledger with the records of its units. It is read-only.
+type View struct {
+	Ledger
+	Records map[Unit]Record
+}
+
+// Leader returns the record of the master that leads, as far as is known.
+func (v View) Leader() (leader Record, ok bool) {
+	for _, g := range v.Masters() {
+		r := v.Records[g.Unit]
+		if r.Peers != nil && r.Peers.Term > 0 && (!ok || r.Peers.Term > leader.Peers.Term) {
+			leader, ok = r, true
+		}
+	}
+	return leader, ok
+}

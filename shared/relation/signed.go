@@ -1,0 +1,145 @@
+// Package relation holds what units tell each other: the model's ledger, one
+// record for each unit, their signatures and their merge. It does no I/O.
+package relation
+
+import (
+	"crypto/ed25519"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Limits on what a unit accepts from others.
+const (
+	MaxRecordBytes = 16 << 10
+	// MaxLedgerBytes stays under the 1.5 MiB that etcd takes in one request.
+	MaxLedgerBytes = 1400 << 10
+	// MaxEarlyRecords bounds the records kept for grants that have yet to arrive.
+	MaxEarlyRecords = 256
+)
+
+// APIVersion names the format of ledgers and records.
+const APIVersion = "coven/v1"
+
+// ErrSignature reports data that its claimed writer did not sign.
+var ErrSignature = errors.New("the signature is not the writer's")
+
+// Key is the public half of an Ed25519 key pair.
+type Key [ed25519.PublicKeySize]byte
+
+// KeyOf returns the public half of private.
+func KeyOf(private ed25519.PrivateKey) Key { return Key(private[ed25519.SeedSize:]) }
+
+func (k Key) String() string { return base64.RawURLEncoding.EncodeToString(k[:]) }
+
+// MarshalText writes the key in base64.
+func (k Key) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote.
+func (k *Key) UnmarshalText(text []byte) error {
+	raw, err := base64.RawURLEncoding.DecodeString(string(text))
+	if err != nil || len(raw) != len(k) {
+		return fmt.Errorf("%.60q is not a public key", text)
+	}
+	*k = Key(raw)
+	return nil
+}
+
+// Signed is a signature followed by the JSON that it covers. It is stored and
+// passed on byte for byte, so fields that a newer writer added survive.
+type Signed []byte
+
+// A kind is part of what is signed, so one kind never passes for another.
+type kind struct {
+	name  string
+	limit int
+}
+
+var (
+	ledgerKind = kind{"ledger", MaxLedgerBytes}
+	recordKind = kind{"record", MaxRecordBytes}
+)
+
+func (k kind) message(model Key, body []byte) []byte {
+	return slices.Concat([]byte("coven "+k.name+"\x00"), model[:], body)
+}
+
+func (k kind) checkSize(n int) error {
+	if n > k.limit {
+		return fmt.Errorf("a %s of %d bytes is over the limit of %d", k.name, n, k.limit)
+	}
+	return nil
+}
+
+func sign[T Ledger | Record](k kind, model Key, private ed25519.PrivateKey, v T) (Signed, error) {
+	body, err := json.Marshal(v)
+	if err != nil {
+		return nil, fmt.Errorf("cannot encode the %s: %w", k.name, err)
+	}
+	s := append(ed25519.Sign(private, k.message(model, body)), body...)
+	if err := k.checkSize(len(s)); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// split checks the size and parts s into signature and body.
+func (k kind) split(s Signed) (signature, body []byte, err error) {
+	if len(s) < ed25519.SignatureSize {
+		return nil, nil, ErrSignature
+	}
+	return s[:ed25519.SignatureSize], s[ed25519.SignatureSize:], k.checkSize(len(s))
+}
+
+func (k kind) checkFormat(apiVersion string) error {
+	if apiVersion != APIVersion {
+		return fmt.Errorf("the %s has apiVersion %.40q and this Coven reads %s; use a newer Coven", k.name, apiVersion, APIVersion)
+	}
+	return nil
+}
+
+// Sign signs the ledger with the model's key.
+func (l Ledger) Sign(model ed25519.PrivateKey) (Signed, error) {
+	return sign(ledgerKind, KeyOf(model), model, l)
+}
+
+// OpenLedger returns the ledger in s, if the model's key signed it.
+func OpenLedger(model Key, s Signed) (Ledger, error) {
+	signature, body, err := ledgerKind.split(s)
+	if err != nil {
+		return Ledger{}, err
+	}
+	if !ed25519.Verify(model[:], ledgerKind.message(model, body), signature) {
+		return Ledger{}, ErrSignature
+	}
+	var l Ledger
+	if err := json.Unmarshal(body, &l); err != nil {
+		return Ledger{}, fmt.Errorf("cannot decode the ledger: %w", err)
+	}
+	return l, errors.Join(ledgerKind.checkFormat(l.APIVersion), ledgerKind.checkFormat(l.Spec.APIVersion))
+}
+
+// Sign signs the record with its unit's key, for use in one model.
+func (r Record) Sign(model Key, unit ed25519.PrivateKey) (Signed, error) {
+	r.APIVersion = APIVersion
+	return sign(recordKind, model, unit, r)
+}
+
+// OpenRecord returns the record in s, if the key that it names signed it.
+// Whether that key may speak for the unit is the ledger's to say.
+func OpenRecord(model Key, s Signed) (Record, error) {
+	signature, body, err := recordKind.split(s)
+	if err != nil {
+		return Record{}, err
+	}
+	var r Record
+	if err := json.Unmarshal(body, &r); err != nil {
+		return Record{}, fmt.Errorf("cannot decode a record: %w", err)
+	}
+	if !ed25519.Verify(r.Key[:], recordKind.message(model, body), signature) {
+		return Record{}, ErrSignature
+	}
+	return r, recordKind.checkFormat(r.APIVersion)
+}

@@ -1,0 +1,230 @@
+package relation
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+)
+
+// ErrNoGrant reports a record whose key may not speak for its unit.
+var ErrNoGrant = errors.New("the key has no grant for that unit")
+
+// Store merges ledgers and records. The newest of each wins, so stores that
+// got the same ones agree, whatever the order or repetition.
+type Store struct {
+	model Key
+
+	mu        sync.Mutex
+	ledger    Ledger
+	signed    Signed
+	records   map[Unit]entry
+	early     map[Key]entry // ahead of the ledger that grants their key
+	listeners []func(Update)
+}
+
+type entry struct {
+	record Record
+	signed Signed
+}
+
+// newerThan breaks a tie by the bytes, so that all stores pick the same.
+func (e entry) newerThan(old entry) bool {
+	return cmp.Or(cmp.Compare(e.record.Counter, old.record.Counter), bytes.Compare(e.signed, old.signed)) > 0
+}
+
+// Update is a ledger or a record that a store took as its newest.
+type Update struct {
+	// Unit is empty for a ledger.
+	Unit   Unit
+	Signed Signed
+	// Digest holds the version of this update alone.
+	Digest Digest
+}
+
+// Batch is a ledger, records, or both, as they travel and are stored.
+type Batch struct {
+	Ledger  Signed   `json:"ledger,omitempty"`
+	Records []Signed `json:"records,omitempty"`
+}
+
+// Digest tells what a store holds, without the content.
+type Digest struct {
+	Ledger  Version         `json:"ledger"`
+	Records map[Unit]uint64 `json:"records,omitempty"`
+}
+
+// NewStore starts a store from a ledger that the model's key signed.
+func NewStore(model Key, ledger Signed) (*Store, error) {
+	s := &Store{model: model, records: map[Unit]entry{}, early: map[Key]entry{}}
+	if err := s.MergeLedger(ledger); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Model is the key that the store trusts.
+func (s *Store) Model() Key { return s.model }
+
+// Listen has f called after each update. f must not block.
+func (s *Store) Listen(f func(Update)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listeners = append(s.listeners, f)
+}
+
+// update runs a merge under the lock, and tells the listeners outside it.
+func (s *Store) update(merge func() ([]Update, error)) error {
+	s.mu.Lock()
+	updates, err := merge()
+	listeners := s.listeners
+	s.mu.Unlock()
+	for _, u := range updates {
+		for _, f := range listeners {
+			f(u)
+		}
+	}
+	return err
+}
+
+// Merge takes all that is new and valid in b, and reports what was refused.
+func (s *Store) Merge(b Batch) error {
+	var first error
+	if b.Ledger != nil {
+		first = s.MergeLedger(b.Ledger)
+	}
+	for _, r := range b.Records {
+		if err := s.MergeRecord(r); first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// MergeLedger takes the ledger if it is newer than the store's.
+func (s *Store) MergeLedger(signed Signed) error {
+	l, err := OpenLedger(s.model, signed)
+	if err != nil {
+		return fmt.Errorf("ledger refused: %w", err)
+	}
+	return s.update(func() ([]Update, error) {
+		if cmp.Or(l.Version.Compare(s.ledger.Version), bytes.Compare(signed, s.signed)) <= 0 {
+			return nil, nil
+		}
+		s.ledger, s.signed = l, signed
+		updates := []Update{{Signed: signed, Digest: Digest{Ledger: l.Version}}}
+		maps.DeleteFunc(s.records, func(_ Unit, e entry) bool { return !s.granted(e.record) })
+		early := s.early
+		s.early = map[Key]entry{}
+		for _, e := range early {
+			// One that the new ledger refuses is dropped, as it would be on arrival.
+			taken, _ := s.take(e)
+			updates = append(updates, taken...)
+		}
+		return updates, nil
+	})
+}
+
+// MergeRecord takes the record if it is its unit's newest.
+func (s *Store) MergeRecord(signed Signed) error {
+	r, err := OpenRecord(s.model, signed)
+	if err != nil {
+		return fmt.Errorf("record refused: %w", err)
+	}
+	return s.update(func() ([]Update, error) { return s.take(entry{r, signed}) })
+}
+
+func (s *Store) granted(r Record) bool {
+	g, ok := s.ledger.Grant(r.Unit)
+	return ok && g.Key == r.Key
+}
+
+func (s *Store) take(e entry) ([]Update, error) {
+	r := e.record
+	if s.granted(r) {
+		if !e.newerThan(s.records[r.Unit]) {
+			return nil, nil
+		}
+		s.records[r.Unit] = e
+		return []Update{{Unit: r.Unit, Signed: e.signed, Digest: Digest{Records: map[Unit]uint64{r.Unit: r.Counter}}}}, nil
+	}
+	if _, taken := s.ledger.Grant(r.Unit); taken || r.Granted.Compare(s.ledger.Version) <= 0 {
+		return nil, fmt.Errorf("record of %.80q refused: %w", r.Unit, ErrNoGrant)
+	}
+	old, held := s.early[r.Key]
+	if !held && len(s.early) >= MaxEarlyRecords {
+		return nil, fmt.Errorf("record of %.80q refused: the limit of %d records that wait for a grant is reached", r.Unit, MaxEarlyRecords)
+	}
+	if e.newerThan(old) {
+		s.early[r.Key] = e
+	}
+	return nil, nil
+}
+
+// Ledger returns the newest ledger. It is read-only.
+func (s *Store) Ledger() Ledger {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger
+}
+
+// SignedLedger returns the newest ledger as it was signed.
+func (s *Store) SignedLedger() Signed {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.signed
+}
+
+// View returns the present state. Each record is cut down to what its grant allows.
+func (s *Store) View() View {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	v := View{Ledger: s.ledger, Records: make(map[Unit]Record, len(s.records))}
+	for _, g := range s.ledger.Grants {
+		if e, ok := s.records[g.Unit]; ok {
+			v.Records[g.Unit] = e.record.within(g)
+		}
+	}
+	return v
+}
+
+// Digest returns the versions of all that the store holds.
+func (s *Store) Digest() Digest {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d := Digest{Ledger: s.ledger.Version, Records: make(map[Unit]uint64, len(s.records))}
+	for unit, e := range s.records {
+		d.Records[unit] = e.record.Counter
+	}
+	return d
+}
+
+// Behind reports whether d names something newer than the store holds.
+func (s *Store) Behind(d Digest) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for unit, counter := range d.Records {
+		if counter > s.records[unit].record.Counter && !s.ledger.IsRevoked(unit) {
+			return true
+		}
+	}
+	return d.Ledger.Compare(s.ledger.Version) > 0
+}
+
+// Since returns what a store with digest d lacks. The zero Digest yields all.
+func (s *Store) Since(d Digest) Batch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var b Batch
+	if s.ledger.Version.Compare(d.Ledger) > 0 {
+		b.Ledger = s.signed
+	}
+	for _, g := range s.ledger.Grants {
+		if e := s.records[g.Unit]; e.record.Counter > d.Records[g.Unit] {
+			b.Records = append(b.Records, e.signed)
+		}
+	}
+	return b
+}
