@@ -1,9 +1,12 @@
 // Package bundle reads Juju bundles into a spec and a list of machines.
+//
+// A first pass turns each YAML document into Juju's own types and notes the
+// line of every value. Juju's library merges the documents and verifies the
+// result. Each step reports what it finds and carries on with what is sound, so
+// that one run shows every fault and none that only follows from another.
 package bundle
 
 import (
-	"errors"
-
 	"coven/shared/spec"
 )
 
@@ -11,7 +14,8 @@ import (
 type Bundle struct {
 	// Spec is complete and valid. Its Payload and Revision are unset.
 	Spec spec.Spec
-	// Machines lists those with masters first.
+	// Machines lists those with masters first, and each application's nodes in
+	// the order of their units.
 	Machines []Machine
 	// Warnings each start with FILE:LINE.
 	Warnings []string
@@ -23,7 +27,47 @@ type Machine struct {
 	Units []string
 }
 
-// Read reads the bundle at path and applies the overlays in order.
+// reader holds the state of one call of Read.
+type reader struct {
+	report
+	budget    budget
+	origins   origins
+	documents documents
+	// placementInDoubt is set when a fault hides where some unit goes.
+	placementInDoubt bool
+}
+
+// Read reads the bundle at path, a file or a folder with a bundle.yaml, and
+// applies the overlays in order. The error has one line for each fault, as
+// FILE:LINE: CAUSE; FIX.
 func Read(path string, overlays ...string) (*Bundle, error) {
-	return nil, errors.New("cannot read bundles yet")
+	r := &reader{origins: newOrigins()}
+	readable := r.readFile(0, path)
+	for i, overlay := range overlays {
+		readable = r.readFile(i+1, overlay) && readable
+	}
+	if !readable {
+		return nil, r.err()
+	}
+	data, ok := r.merge()
+	if !ok {
+		return nil, r.err()
+	}
+
+	s := spec.Spec{Applications: r.applications(data)}
+	s.Relations = r.relations(data, s.Applications)
+	s = s.Complete()
+	r.checkSpec(data, s)
+	r.checkCounts(data, s)
+	r.checkPlacements(data)
+	r.verify(data)
+	var machines []Machine
+	if !r.placementInDoubt {
+		machines = r.place(data, s)
+	}
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	r.warnUnrelated(s)
+	return &Bundle{Spec: s, Machines: machines, Warnings: r.warningLines()}, nil
 }

@@ -1,0 +1,107 @@
+package bundle
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/juju/charm/v12"
+
+	"coven/shared/catalog"
+	"coven/shared/spec"
+	"coven/shared/suggest"
+)
+
+// end is one side of a relation. An empty endpoint is to be inferred.
+type end struct {
+	app      string
+	endpoint string
+	charm    catalog.Charm
+}
+
+// relations resolves the merged relations, and leaves each sound one in data once.
+func (r *reader) relations(data *charm.BundleData, apps map[string]spec.Application) []spec.Relation {
+	var relations []spec.Relation
+	var sound [][]string
+	seen := map[spec.Relation]position{}
+	for _, pair := range data.Relations {
+		if len(r.faults) > maxFaultsSought {
+			break
+		}
+		a, okA := r.end(&pair[0], data, apps)
+		b, okB := r.end(&pair[1], data, apps)
+		if !okA || !okB {
+			continue
+		}
+		at := r.origins.entries[&pair[0]]
+		candidates := append(provided(a, b), provided(b, a)...)
+		if len(candidates) != 1 {
+			r.fault(at, "cannot relate %s to %s: %s", pair[0], pair[1], whyUnrelated(a, b, len(candidates)))
+		} else if first, twice := seen[candidates[0]]; twice {
+			r.warn(at, "this relation is already at %s; keep one", first)
+		} else {
+			seen[candidates[0]] = at
+			relations, sound = append(relations, candidates[0]), append(sound, pair)
+		}
+	}
+	data.Relations = sound
+	return relations
+}
+
+func (r *reader) end(entry *string, data *charm.BundleData, apps map[string]spec.Application) (end, bool) {
+	at := r.origins.entries[entry]
+	name, endpoint, explicit := strings.Cut(*entry, ":")
+	app, known := apps[name]
+	if !known {
+		// A saas entry and an unknown charm are reported where they stand.
+		if _, remote := data.Saas[name]; !remote && data.Applications[name] == nil {
+			r.fault(at, "there is no application %q; %s", name, suggest.Hint(name, slices.Collect(maps.Keys(data.Applications))))
+		}
+		return end{}, false
+	}
+	c := catalog.ForRole(app.Role)
+	return end{app: name, endpoint: endpoint, charm: c}, !explicit || r.checkEndpoint(at, c, endpoint)
+}
+
+// provided lists the relations in which provider can serve requirer.
+func provided(provider, requirer end) []spec.Relation {
+	var relations []spec.Relation
+	for _, p := range provider.charm.Endpoints {
+		q, ok := requirer.charm.Endpoint(p.Name)
+		if ok && p.Side == catalog.Provides && q.Side == catalog.Requires && provider.allows(p) && requirer.allows(q) {
+			relations = append(relations, spec.Relation{Endpoint: p.Name, Provider: provider.app, Requirer: requirer.app})
+		}
+	}
+	return relations
+}
+
+func (e end) allows(endpoint catalog.Endpoint) bool {
+	return e.endpoint == "" || e.endpoint == endpoint.Name
+}
+
+func (e end) isPeer() bool {
+	endpoint, _ := e.charm.Endpoint(e.endpoint)
+	return endpoint.Side == catalog.Peer
+}
+
+func whyUnrelated(a, b end, candidates int) string {
+	switch {
+	case candidates > 1:
+		return "more than one endpoint fits; write APPLICATION:ENDPOINT"
+	case a.isPeer() || b.isPeer():
+		return "units join their peer relations by themselves; remove this one"
+	case a.app == b.app:
+		return "they are the same application; name another on one side"
+	}
+	return "neither provides what the other requires; relate each to the control plane's " + catalog.KubeControl
+}
+
+func (r *reader) warnUnrelated(s spec.Spec) {
+	for name := range s.Applications {
+		if !s.Controlled(name) {
+			r.warn(r.origins.applications[name].at,
+				`application %[1]s will be blocked without a %[3]s relation; add ["%[2]s:%[3]s", "%[1]s:%[3]s"] to relations`,
+				name, s.MasterApp(), catalog.KubeControl)
+		}
+	}
+}

@@ -1,0 +1,103 @@
+package bundle
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const (
+	// maxNotes is the most faults, or warnings, that are listed.
+	maxNotes = 100
+	// maxFaultsSought ends the search for near names in a hopeless bundle.
+	maxFaultsSought = 10 * maxNotes
+	// maxNoteBytes keeps a huge value from flooding the terminal.
+	maxNoteBytes = 600
+)
+
+// position is a line of an input file. Line 0 stands for the whole file.
+type position struct {
+	// order is 0 for the bundle and counts the overlays from 1.
+	order int
+	file  string
+	line  int
+}
+
+func (p position) String() string {
+	if p.line == 0 {
+		return p.file
+	}
+	return fmt.Sprintf("%s:%d", p.file, p.line)
+}
+
+func (p position) onLine(line int) position {
+	p.line = line
+	return p
+}
+
+func (p position) compare(q position) int {
+	return cmp.Or(cmp.Compare(p.order, q.order), cmp.Compare(p.line, q.line))
+}
+
+// later picks the place to blame for two values that do not fit together.
+func later(p, q position) position {
+	if p.compare(q) < 0 {
+		return q
+	}
+	return p
+}
+
+// note is a fault or a warning.
+type note struct {
+	at   position
+	text string
+}
+
+func newNote(at position, format string, args ...any) note {
+	text := strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", `\n`)
+	if len(text) > maxNoteBytes {
+		// The cause is at the start and the fix at the end.
+		text = strings.ToValidUTF8(text[:maxNoteBytes/2]+"…"+text[len(text)-maxNoteBytes/2:], "")
+	}
+	return note{at: at, text: text}
+}
+
+// report collects what the user is told.
+type report struct {
+	faults   []note
+	warnings []note
+}
+
+func (r *report) fault(at position, format string, args ...any) {
+	r.faults = append(r.faults, newNote(at, format, args...))
+}
+
+func (r *report) warn(at position, format string, args ...any) {
+	r.warnings = append(r.warnings, newNote(at, format, args...))
+}
+
+func (r *report) err() error {
+	if len(r.faults) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(lines(r.faults, "faults"), "\n"))
+}
+
+func (r *report) warningLines() []string { return lines(r.warnings, "warnings") }
+
+// lines lists notes in reading order, each once however often an alias repeats it.
+func lines(notes []note, kind string) []string {
+	notes = slices.Compact(slices.SortedFunc(slices.Values(notes), func(a, b note) int {
+		return cmp.Or(a.at.compare(b.at), strings.Compare(a.text, b.text))
+	}))
+	var lines []string
+	for i, n := range notes {
+		if i == maxNotes {
+			return append(lines, fmt.Sprintf("%s: %d more %s from here on", n.at, len(notes)-i, kind))
+		}
+		lines = append(lines, fmt.Sprintf("%s: %s", n.at, n.text))
+	}
+	return lines
+}

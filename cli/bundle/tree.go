@@ -1,0 +1,151 @@
+package bundle
+
+import (
+	"slices"
+
+	"gopkg.in/yaml.v3"
+)
+
+type kind string
+
+// The kinds of node, as errors name them.
+const (
+	null    kind = "nothing"
+	scalar  kind = "a single value"
+	list    kind = "a list"
+	mapping kind = "a map of KEY: VALUE"
+)
+
+// node is a YAML value with its aliases and merge keys expanded. A scalar is
+// the text that was written, whatever type YAML would give it.
+type node struct {
+	kind   kind
+	at     position
+	text   string
+	items  []*node
+	fields []field
+	// anchored is set when the value has an anchor, and holdsAnchor when it or
+	// anything in it has one.
+	anchored, holdsAnchor bool
+}
+
+// field is an entry of a mapping, at the line of its key.
+type field struct {
+	key   string
+	at    position
+	value *node
+}
+
+func (n *node) has(key string) bool {
+	return slices.ContainsFunc(n.fields, func(f field) bool { return f.key == key })
+}
+
+// expander turns one document into nodes, within the limits.
+type expander struct {
+	*reader
+	file position
+	// aliasLine is the line of the outermost alias being expanded, or 0.
+	aliasLine int
+	stopped   bool
+}
+
+func (e *expander) expand(y *yaml.Node, depth int) *node {
+	n := &node{kind: null, at: e.file.onLine(y.Line), anchored: y.Anchor != "", holdsAnchor: y.Anchor != ""}
+	if !e.withinLimits(y, depth) {
+		return n
+	}
+	switch y.Kind {
+	case yaml.AliasNode:
+		if e.aliasLine == 0 {
+			e.aliasLine = y.Line
+			defer func() { e.aliasLine = 0 }()
+		}
+		target := e.expand(y.Alias, depth+1)
+		target.at, target.anchored, target.holdsAnchor = n.at, false, false
+		return target
+	case yaml.SequenceNode:
+		n.kind = list
+		for _, child := range y.Content {
+			item := e.expand(child, depth+1)
+			n.items = append(n.items, item)
+			n.holdsAnchor = n.holdsAnchor || item.holdsAnchor
+		}
+	case yaml.MappingNode:
+		n.kind = mapping
+		e.expandFields(n, y.Content, depth+1)
+	default:
+		switch y.ShortTag() {
+		case "!!null":
+		case "!!str", "!!int", "!!float", "!!bool", "!!timestamp", "!!merge":
+			n.kind, n.text = scalar, y.Value
+		default:
+			e.fault(n.at, "the tag %s is not supported; write the value itself, or %sPATH", y.Tag, includeFile)
+		}
+	}
+	return n
+}
+
+func (e *expander) withinLimits(y *yaml.Node, depth int) bool {
+	if e.stopped {
+		return false
+	}
+	at := e.file.onLine(y.Line)
+	if e.aliasLine != 0 {
+		at.line = e.aliasLine
+	}
+	if err := e.budget.spend(y.Value); err != nil {
+		e.fault(at, "%v", err)
+		e.stopped = true
+	} else if depth > maxDepth {
+		e.fault(at, "values are nested more than %d deep; look for an alias inside its own anchor", maxDepth)
+		e.stopped = true
+	}
+	return !e.stopped
+}
+
+// expandFields follows YAML's merge rule: a mapping's own keys win, and then
+// those of the earliest mapping merged.
+func (e *expander) expandFields(n *node, pairs []*yaml.Node, depth int) {
+	var merged []field
+	seen := map[string]position{}
+	for pair := range slices.Chunk(pairs, 2) {
+		key, value := e.expand(pair[0], depth), e.expand(pair[1], depth)
+		if e.stopped {
+			return
+		}
+		n.holdsAnchor = n.holdsAnchor || value.holdsAnchor
+		first, twice := seen[key.text]
+		switch {
+		case key.kind != scalar:
+			e.fault(key.at, "a key must be a name, not %s; quote it, or fill in a {{ template }} first", key.kind)
+		case pair[0].ShortTag() == "!!merge":
+			merged = append(merged, e.mergedFields(value)...)
+		case twice:
+			e.fault(key.at, "key %q is already set on line %d; keep one", key.text, first.line)
+		default:
+			seen[key.text] = key.at
+			n.fields = append(n.fields, field{key: key.text, at: key.at, value: value})
+		}
+	}
+	for _, f := range merged {
+		if _, set := seen[f.key]; !set {
+			seen[f.key] = f.at
+			n.fields = append(n.fields, f)
+		}
+	}
+}
+
+func (e *expander) mergedFields(value *node) []field {
+	sources := []*node{value}
+	if value.kind == list {
+		sources = value.items
+	}
+	var fields []field
+	for _, source := range sources {
+		if source.kind != mapping {
+			e.fault(source.at, "<< merges maps, not %s; point it at the anchor of a map", source.kind)
+		}
+		fields = append(fields, source.fields...)
+	}
+	return fields
+}

@@ -1,0 +1,127 @@
+package bundle
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"coven/shared/spec"
+	"coven/shared/suggest"
+)
+
+// expect reports a field of the wrong kind. An empty one suits every kind.
+func (r *reader) expect(f field, want kind) bool {
+	got := f.value.kind
+	if got == want || got == null {
+		return true
+	}
+	fix := "check the indentation, the dashes and the space after each ':'"
+	if want == scalar {
+		fix = "write it on one line, with spaces between its parts"
+	}
+	r.fault(f.at, "%s must be %s, not %s; %s", f.key, want, got, fix)
+	return false
+}
+
+func (r *reader) fields(f field) []field {
+	r.expect(f, mapping)
+	return f.value.fields
+}
+
+func (r *reader) text(f field) (string, bool) {
+	return f.value.text, r.expect(f, scalar)
+}
+
+func (r *reader) word(f field) string {
+	text, _ := r.text(f)
+	return strings.TrimSpace(text)
+}
+
+func (r *reader) checkBoolean(f field) {
+	booleans := []string{"", "true", "false", "yes", "no", "on", "off", "y", "n"}
+	if word := r.word(f); !slices.Contains(booleans, strings.ToLower(word)) {
+		r.fault(f.at, "%s is %q; write true or false", f.key, word)
+	}
+}
+
+func (r *reader) unitCount(f field) (int, bool) {
+	if !r.expect(f, scalar) {
+		return 0, false
+	}
+	if f.value.kind == null {
+		return 0, true
+	}
+	text := strings.TrimSpace(f.value.text)
+	digits := strings.TrimSuffix(text, ".0")
+	// Base 0 reads what YAML does, where 010 is eight; few people mean that.
+	count, err := strconv.ParseInt(digits, 0, 32)
+	decimal, decimalErr := strconv.ParseInt(digits, 10, 32)
+	switch {
+	case count < 0 || err != nil && !errors.Is(err, strconv.ErrRange):
+		r.fault(f.at, "%s is %q; write a whole number from 0 to %d", f.key, text, spec.MaxUnits)
+	case count > spec.MaxUnits:
+		r.fault(f.at, "%s is %s and a model holds at most %d units; lower it", f.key, text, spec.MaxUnits)
+	case decimalErr == nil && decimal != count:
+		r.fault(f.at, "%s is %s, which YAML reads as %d; drop the leading zero", f.key, text, count)
+	default:
+		return int(count), true
+	}
+	return 0, false
+}
+
+// known returns the fields of n that have one of the keys. A misspelt key is
+// reported and then read as the right one, whose absence is no second fault.
+func (r *reader) known(n *node, keys []string, where string) []field {
+	var fields []field
+	for _, f := range n.fields {
+		if !slices.Contains(keys, f.key) {
+			r.fault(f.at, "there is no key %q %s; %s", f.key, where, suggest.Hint(f.key, keys))
+			nearest, ok := suggest.Nearest(f.key, keys)
+			if !ok || n.has(nearest) {
+				continue
+			}
+			f.key = nearest
+		}
+		fields = append(fields, f)
+	}
+	return fields
+}
+
+// noEffect warns of a Juju key that Coven has no use for.
+func (r *reader) noEffect(f field) {
+	if f.value.kind == null {
+		return
+	}
+	reason := ""
+	switch f.key {
+	case keySeries, keyBase, keyDefaultBase:
+		reason = ": the provider chooses the operating system"
+	case keyConstraints:
+		reason = ": the provider chooses the size of machines"
+	case "channel", "revision":
+		reason = ": the agents come with the coven command"
+	case "resources":
+		reason = ": choose a payload with --payload"
+	case "expose", keyExposedEndpoints:
+		reason = ": Coven manages no firewall in front of machines"
+	}
+	r.warn(f.at, "%s has no effect here%s", f.key, reason)
+}
+
+func checkConstraints(text string) error {
+	names := []string{
+		"allocate-public-ip", "arch", "container", "cores", "cpu-cores", "cpu-power", "image-id", "instance-role",
+		"instance-type", "mem", "root-disk", "root-disk-source", "spaces", "tags", "virt-type", "zones",
+	}
+	for _, constraint := range strings.Fields(strings.ReplaceAll(text, `\ `, "_")) {
+		name, _, ok := strings.Cut(constraint, "=")
+		if !ok {
+			return errors.New("write NAME=VALUE, separated by spaces")
+		}
+		if !slices.Contains(names, name) {
+			return errors.New("there is no constraint " + strconv.Quote(name) + "; " + suggest.Hint(name, names))
+		}
+	}
+	return nil
+}
