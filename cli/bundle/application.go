@@ -20,6 +20,10 @@ var applicationKeys = []string{
 func (r *reader) readApplications(section field) (map[string]*charm.ApplicationSpec, charm.FieldPresenceMap, bool) {
 	apps, present, ok := map[string]*charm.ApplicationSpec{}, charm.FieldPresenceMap{}, r.expect(section, mapping)
 	for _, entry := range section.value.fields {
+		if len(apps) == maxApplications {
+			r.tooManyApplications(entry.at)
+			return nil, nil, false
+		}
 		if entry.value.kind == null && len(r.documents) > 0 {
 			r.noteRemoval(entry)
 			apps[entry.key] = nil
@@ -29,7 +33,7 @@ func (r *reader) readApplications(section field) (map[string]*charm.ApplicationS
 		if defined {
 			r.warnEmptyMap(entry)
 		} else if len(r.origins.applications) == maxApplications {
-			r.fault(entry.at, "there are more than %d applications; give fewer of them more units", maxApplications)
+			r.tooManyApplications(entry.at)
 			return nil, nil, false
 		} else {
 			origin = &applicationOrigin{origin: newOrigin(entry.at), options: map[string]position{}, overlaid: len(r.documents) > 0}
@@ -41,6 +45,10 @@ func (r *reader) readApplications(section field) (map[string]*charm.ApplicationS
 		apps[entry.key], present[entry.key] = r.readApplication(entry.value, origin)
 	}
 	return apps, present, ok
+}
+
+func (r *reader) tooManyApplications(at position) {
+	r.fault(at, "there are more than %d applications; give fewer of them more units", maxApplications)
 }
 
 func (r *reader) noteRemoval(entry field) {

@@ -20,7 +20,7 @@ func (r *reader) checkPlacements(data *charm.BundleData) {
 	for _, name := range slices.Sorted(maps.Keys(data.Applications)) {
 		to := data.Applications[name].To
 		for i := range to {
-			if len(r.faults) > maxFaultsSought || !r.checkPlacement(to[i], r.origins.entries[&to[i]], data) {
+			if r.flooded() || !r.checkPlacement(to[i], r.origins.entries[&to[i]], data) {
 				to[i], r.placementInDoubt = newMachine, true
 			}
 		}

@@ -25,7 +25,7 @@ func (r *reader) relations(data *charm.BundleData, apps map[string]spec.Applicat
 	var sound [][]string
 	seen := map[spec.Relation]position{}
 	for _, pair := range data.Relations {
-		if len(r.faults) > maxFaultsSought {
+		if r.flooded() {
 			break
 		}
 		a, okA := r.end(&pair[0], data, apps)

@@ -11,8 +11,6 @@ import (
 const (
 	// maxNotes is the most faults, or warnings, that are listed.
 	maxNotes = 100
-	// maxFaultsSought ends the search for near names in a hopeless bundle.
-	maxFaultsSought = 10 * maxNotes
 	// maxNoteBytes keeps a huge value from flooding the terminal.
 	maxNoteBytes = 600
 )
@@ -77,6 +75,10 @@ func (r *report) fault(at position, format string, args ...any) {
 func (r *report) warn(at position, format string, args ...any) {
 	r.warnings = append(r.warnings, newNote(at, format, args...))
 }
+
+// flooded reports that there is far more to tell than is listed. Steps that
+// search for near names stop then, since that is slow.
+func (r *report) flooded() bool { return len(r.faults) > 10*maxNotes }
 
 func (r *report) err() error {
 	if len(r.faults) == 0 {

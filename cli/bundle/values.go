@@ -76,6 +76,9 @@ func (r *reader) known(n *node, keys []string, where string) []field {
 	var fields []field
 	for _, f := range n.fields {
 		if !slices.Contains(keys, f.key) {
+			if r.flooded() {
+				continue
+			}
 			r.fault(f.at, "there is no key %q %s; %s", f.key, where, suggest.Hint(f.key, keys))
 			nearest, ok := suggest.Nearest(f.key, keys)
 			if !ok || n.has(nearest) {

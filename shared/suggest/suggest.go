@@ -13,7 +13,7 @@ const (
 	// maxListed keeps a hint short enough to read.
 	maxListed = 24
 	// maxWord bounds the work on input that is no name at all.
-	maxWord = 256
+	maxWord = 64
 	// minPart is the shortest word that counts as a part of a longer name.
 	minPart = 3
 )
@@ -29,6 +29,9 @@ func Nearest(word string, names []string) (string, bool) {
 	nearest, least := "", max(1, len(word)/3)+1
 	var containing []string
 	for _, name := range sorted(names) {
+		if len(name) > 2*maxWord {
+			continue
+		}
 		folded := fold(name)
 		if d := distance(word, folded); d < least {
 			nearest, least = name, d
