@@ -22,6 +22,8 @@ var badBundles = map[string][2]string{
 	"no applications":   {"description: x\napplications:\n", "b.yaml:2: no applications"},
 	"Latin-1":           {core + "# caf\xe9\n", "b.yaml:8: save the file as UTF-8"},
 	"tab":               {edit("  worker", "\tworker"), "b.yaml:3: not tabs"},
+	"no-break space":    {"description:\u00a0pasted\n" + core, "b.yaml:1: no-break space"},
+	"fence":             {"```yaml\n" + core + "```\n", "b.yaml:1: Markdown fences"},
 	"indentation":       {edit("  e2e", " e2e"), "b.yaml:4: check the indentation"},
 	"open brace":        {edit("2}", "2"), "b.yaml:3: close the bracket"},
 	"open quote":        {edit("coven-worker", `"coven-worker`), "b.yaml:3: close the quote"},
@@ -148,7 +150,7 @@ func TestTooManyApplications(t *testing.T) {
 
 func TestFloodOfFaultsIsCut(t *testing.T) {
 	_, err := read(t, core+strings.Repeat("  - [x]\n", maxNotes+7))
-	if got := fmt.Sprint(err); !strings.HasSuffix(got, "b.yaml:108: 7 more faults from here on") {
+	if got := fmt.Sprint(err); !strings.HasSuffix(got, "b.yaml:108: at least 7 more faults from here on") {
 		t.Errorf("got %s", got)
 	}
 }

@@ -97,7 +97,7 @@ func lines(notes []note, kind string) []string {
 	var lines []string
 	for i, n := range notes {
 		if i == maxNotes {
-			return append(lines, fmt.Sprintf("%s: %d more %s from here on", n.at, len(notes)-i, kind))
+			return append(lines, fmt.Sprintf("%s: at least %d more %s from here on", n.at, len(notes)-i, kind))
 		}
 		lines = append(lines, fmt.Sprintf("%s: %s", n.at, n.text))
 	}

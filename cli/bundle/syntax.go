@@ -14,6 +14,8 @@ var (
 	yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 	// The parser reads YAML 1.2 but refuses a directive that says so.
 	yaml12Directive = regexp.MustCompile(`(?m)^%YAML 1\.2\b`)
+	// Text pasted from a web page has no-break spaces where YAML needs plain ones.
+	noBreakSpace = regexp.MustCompile(`(?m)^[ -]*([\w"-]+:)?\x{a0}`)
 )
 
 // parse returns a file's documents, leaving out the empty ones.
@@ -21,9 +23,7 @@ func (r *reader) parse(file position, text string) ([]*node, bool) {
 	text = yaml12Directive.ReplaceAllString(text, "%YAML 1.1")
 	documents, err := decodeYAML(text)
 	if err != nil {
-		number, line := faultyLine(text)
-		cause := yamlPrefix.ReplaceAllString(err.Error(), "")
-		r.fault(file.onLine(number), "this is not valid YAML: %s; %s", cause, syntaxFix(cause, line))
+		r.reportSyntax(file, text, err)
 		return nil, false
 	}
 	var roots []*node
@@ -38,6 +38,19 @@ func (r *reader) parse(file position, text string) ([]*node, bool) {
 		}
 	}
 	return roots, true
+}
+
+func (r *reader) reportSyntax(file position, text string, err error) {
+	number, line := faultyLine(text)
+	// The parser takes a no-break space for text, and stumbles only later.
+	if match := noBreakSpace.FindStringIndex(text); match != nil {
+		if first := 1 + strings.Count(text[:match[0]], "\n"); first <= number {
+			r.fault(file.onLine(first), "this line has a no-break space (U+00A0); replace it with a plain space")
+			return
+		}
+	}
+	cause := yamlPrefix.ReplaceAllString(err.Error(), "")
+	r.fault(file.onLine(number), "this is not valid YAML: %s; %s", cause, syntaxFix(cause, line))
 }
 
 func decodeYAML(text string) ([]*yaml.Node, error) {
@@ -71,10 +84,11 @@ func faultyLine(text string) (int, string) {
 }
 
 func syntaxFix(cause, line string) string {
-	indent := line[:len(line)-len(strings.TrimLeft(line, " \t\u00a0"))]
-	switch {
-	case strings.Trim(indent, " ") != "":
-		return "indent with plain spaces, not tabs or no-break spaces"
+	switch line = strings.TrimLeft(line, " "); {
+	case strings.HasPrefix(line, "\t"):
+		return "indent with spaces, not tabs"
+	case strings.HasPrefix(line, "```"):
+		return "delete the Markdown fences (```) around the bundle"
 	case strings.Contains(cause, "unknown anchor"):
 		return "define the anchor above its alias, or quote a value that starts with '*'"
 	case strings.Contains(cause, "expected ','"):
