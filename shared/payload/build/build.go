@@ -1,0 +1,114 @@
+// Package build compiles the payload from pinned Go modules and caches it.
+//
+// A recipe lists the payload's files. Each program, image and template is cached
+// under a digest of its own inputs, so a build redoes only what changed or was
+// damaged, and resumes where it was interrupted.
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"coven/shared/payload"
+)
+
+// Options configures a build.
+type Options struct {
+	// Cache is the COVEN_CACHE folder; see DefaultCache.
+	Cache string
+	// Progress, if set, is called about once a second and at each new step, never
+	// concurrently. It is not called if the payload is already built.
+	Progress func(Progress)
+}
+
+// Build returns the payload of this Coven's pins with every checksum verified,
+// after building whatever the cache lacks.
+func Build(ctx context.Context, opts Options) (*payload.Payload, error) {
+	r, err := pinnedRecipe()
+	if err != nil {
+		return nil, fmt.Errorf("cannot build the payload: %w", err)
+	}
+	p, err := r.build(ctx, opts)
+	if err != nil {
+		return nil, fmt.Errorf("cannot build the payload: %w", err)
+	}
+	return p, nil
+}
+
+// Cached returns the payload that Build would return, if it is built. It checks
+// the sizes and times of the files, not their checksums.
+func Cached(cache string) (*payload.Payload, bool) {
+	r, err := pinnedRecipe()
+	if err != nil {
+		return nil, false
+	}
+	return r.cached(context.Background(), cache)
+}
+
+func (r recipe) cached(ctx context.Context, root string) (*payload.Payload, bool) {
+	c, err := openCache(root)
+	if err != nil {
+		return nil, false
+	}
+	h, err := inspectHost(ctx, r)
+	if err == nil {
+		return openUntouched(c.payloadDir(r, h), r)
+	}
+	// Using a payload needs no tools, and sudo often hides go.
+	if dir, ok := c.newest(r); ok {
+		return openUntouched(dir, r)
+	}
+	return nil, false
+}
+
+func (r recipe) build(ctx context.Context, opts Options) (*payload.Payload, error) {
+	report := opts.Progress
+	if report == nil {
+		report = func(Progress) {}
+	}
+	c, err := openCache(opts.Cache)
+	if err != nil {
+		return nil, err
+	}
+	h, err := inspectHost(ctx, r)
+	if err != nil {
+		return r.withoutTools(ctx, c, err)
+	}
+	dir := c.payloadDir(r, h)
+	if p, ok := openVerified(dir, r); ok {
+		return p, nil
+	}
+	unlock, err := c.lock(ctx, func() { report(Progress{Step: StepWaiting}) })
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	// The build that held the lock may have made it.
+	if p, ok := openVerified(dir, r); ok {
+		return p, nil
+	}
+	b := builder{recipe: r, host: h, cache: c, report: report}
+	if err := b.run(ctx, dir); err != nil {
+		return nil, err
+	}
+	return payload.Open(dir)
+}
+
+// withoutTools falls back on an earlier build, or names everything that the host
+// lacks, so that one round of installing is enough.
+func (r recipe) withoutTools(ctx context.Context, c cache, lacking error) (*payload.Payload, error) {
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
+	}
+	if dir, ok := c.newest(r); ok {
+		if p, ok := openVerified(dir, r); ok {
+			return p, nil
+		}
+	}
+	if slices.ContainsFunc(r.outputs, func(o output) bool { return o.Program.Module.Cgo }) {
+		lacking = errors.Join(lacking, checkCTools(ctx))
+	}
+	return nil, lacking
+}

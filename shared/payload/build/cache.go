@@ -1,0 +1,228 @@
+package build
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+	"golang.org/x/sync/errgroup"
+
+	"coven/shared/payload"
+)
+
+const lockRetry = 200 * time.Millisecond
+
+// DefaultCache returns $COVEN_CACHE, or else "coven" in the XDG cache folder.
+func DefaultCache() (string, error) {
+	if dir := os.Getenv("COVEN_CACHE"); dir != "" {
+		return filepath.Abs(dir)
+	}
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("cannot find the cache folder: %w; set COVEN_CACHE", err)
+	}
+	return filepath.Join(dir, "coven"), nil
+}
+
+// cache is the absolute path of the payloads' folder in COVEN_CACHE. It holds:
+//
+//	RECIPE-HOST/      a payload, whose files are hard links to parts
+//	parts/KEY         a program, image or template, named by its inputs
+//	parts/KEY.json    its checksum, written after it
+//	work/             scratch space of the build that holds the lock
+//	lock
+type cache string
+
+func openCache(root string) (cache, error) {
+	if root == "" {
+		return "", errors.New("no cache folder is given")
+	}
+	dir, err := filepath.Abs(filepath.Join(root, "payloads"))
+	return cache(dir), err
+}
+
+func (c cache) path(elem ...string) string {
+	return filepath.Join(string(c), filepath.Join(elem...))
+}
+
+// lock waits until no other build uses the cache. The kernel releases the lock
+// of a build that dies.
+func (c cache) lock(ctx context.Context, waiting func()) (unlock func(), err error) {
+	if err := os.MkdirAll(c.path("parts"), 0o755); err != nil {
+		return nil, fmt.Errorf("%w; set COVEN_CACHE to a folder that you can write", err)
+	}
+	lock := flock.New(c.path("lock"), flock.SetPermissions(0o644))
+	locked, err := lock.TryLock()
+	if err == nil && !locked {
+		waiting()
+		_, err = lock.TryLockContext(ctx, lockRetry)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot lock %s: %w", lock.Path(), err)
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
+
+// part is the record of a cached file.
+type part struct {
+	SHA256 string `json:"sha256"`
+	Size   int64  `json:"size"`
+}
+
+func (c cache) partPath(key string) string { return c.path("parts", key) }
+
+func (c cache) part(key string) (part, error) {
+	var p part
+	data, err := os.ReadFile(c.partPath(key) + ".json")
+	if err != nil {
+		return p, err
+	}
+	return p, json.Unmarshal(data, &p)
+}
+
+// has reports whether the part is there and undamaged.
+func (c cache) has(key string) bool {
+	want, err := c.part(key)
+	if err != nil {
+		return false
+	}
+	sum, size, err := payload.Checksum(c.partPath(key))
+	return err == nil && want == part{sum, size}
+}
+
+// put moves the file at path into the cache.
+func (c cache) put(key, path string) error {
+	sum, size, err := payload.Checksum(path)
+	if err != nil {
+		return err
+	}
+	record, err := json.Marshal(part{sum, size})
+	if err != nil {
+		return err
+	}
+	if err := flush(path); err != nil {
+		return err
+	}
+	if err := os.Rename(path, c.partPath(key)); err != nil {
+		return err
+	}
+	return os.WriteFile(c.partPath(key)+".json", record, 0o644)
+}
+
+// export gives the part a second name, or a copy where there are no hard links.
+func (c cache) export(key, dst string, mode os.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(dst), 0o755); err != nil {
+		return err
+	}
+	if os.Link(c.partPath(key), dst) != nil {
+		if err := copyFile(c.partPath(key), dst); err != nil {
+			return err
+		}
+	}
+	return os.Chmod(dst, mode)
+}
+
+// payloadDir is where the payload of r on h belongs.
+func (c cache) payloadDir(r recipe, h host) string {
+	return c.path(r.key(host{}) + "-" + r.key(h))
+}
+
+// newest returns the folder of the last payload that any host tools built from r.
+func (c cache) newest(r recipe) (dir string, found bool) {
+	entries, err := os.ReadDir(string(c))
+	if err != nil {
+		return "", false
+	}
+	prefix := r.key(host{}) + "-"
+	var latest time.Time
+	for _, entry := range entries {
+		info, err := os.Stat(c.path(entry.Name(), payload.ManifestName))
+		if err == nil && strings.HasPrefix(entry.Name(), prefix) && info.ModTime().After(latest) {
+			dir, latest = c.path(entry.Name()), info.ModTime()
+		}
+	}
+	return dir, dir != ""
+}
+
+// openUntouched opens the payload in dir if it lists the recipe's files and none
+// was resized or written after the manifest. It reads only the manifest.
+func openUntouched(dir string, r recipe) (*payload.Payload, bool) {
+	p, ok := openComplete(dir, r)
+	if !ok {
+		return nil, false
+	}
+	manifest, err := os.Stat(p.Path(payload.ManifestName))
+	if err != nil {
+		return nil, false
+	}
+	for _, f := range p.Files {
+		if info, err := os.Stat(p.Path(f.Path)); err != nil || info.ModTime().After(manifest.ModTime()) {
+			return nil, false
+		}
+	}
+	return p, true
+}
+
+// openVerified opens the payload in dir if every file has its checksum.
+func openVerified(dir string, r recipe) (*payload.Payload, bool) {
+	p, ok := openComplete(dir, r)
+	if !ok {
+		return nil, false
+	}
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, f := range p.Files {
+		group.Go(func() error { return p.Verify(f) })
+	}
+	if group.Wait() != nil {
+		return nil, false
+	}
+	// This lets openUntouched accept a copied cache, whose times are new. In a
+	// read-only cache it fails, which costs only the next verification.
+	_ = os.Chtimes(p.Path(payload.ManifestName), time.Time{}, time.Now())
+	return p, true
+}
+
+func openComplete(dir string, r recipe) (*payload.Payload, bool) {
+	p, err := payload.Open(dir)
+	if err != nil || len(p.Files) != len(r.outputs) {
+		return nil, false
+	}
+	for _, f := range p.Files {
+		info, err := os.Stat(p.Path(f.Path))
+		if err != nil || info.Size() != f.Size || f.Executable && info.Mode()&0o100 == 0 {
+			return nil, false
+		}
+	}
+	return p, true
+}
+
+func flush(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+func copyFile(src, dst string) error {
+	in, err := os.Open(src)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = in.Close() }()
+	out, err := os.Create(dst)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(out, in)
+	return errors.Join(err, out.Sync(), out.Close())
+}

@@ -1,0 +1,222 @@
+package build
+
+import (
+	"bytes"
+	"context"
+	"debug/elf"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/mod/semver"
+	"golang.org/x/sync/errgroup"
+)
+
+// collectInterval is how often finished programs are looked for: the go command
+// does not announce them.
+const collectInterval = 250 * time.Millisecond
+
+// compilation builds some programs of one module with a single go command,
+// which keeps every core busy and compiles each shared package once.
+type compilation struct {
+	goTool   goTool
+	module   *module
+	programs []*program
+	// dir is scratch space on the cache's file system.
+	dir   string
+	meter *meter
+	// finished takes each program's binary as soon as it is linked.
+	finished func(p *program, binary string) error
+}
+
+// listedPackage is the part of "go list -json" that the time estimate needs.
+type listedPackage struct {
+	ImportPath  string
+	Name        string
+	Dir         string
+	GoFiles     []string
+	Deps        []string
+	Stale       bool
+	StaleReason string
+}
+
+func (c *compilation) call(verb string, flags ...string) goCall {
+	args := slices.Concat([]string{verb}, flags, c.module.Flags)
+	for _, p := range c.programs {
+		args = append(args, p.Package)
+	}
+	cgo := "CGO_ENABLED=0"
+	if c.module.Cgo {
+		cgo = "CGO_ENABLED=1"
+	}
+	// Compilers are short-lived, so collecting less often saves much of their
+	// time; the limit keeps the large links from taking the memory that frees.
+	env := []string{cgo, "GOGC=400", "GOMEMLIMIT=2GiB", "GOTMPDIR=" + filepath.Join(c.dir, "tmp")}
+	return goCall{dir: filepath.Join(c.dir, "src"), args: args, env: env}
+}
+
+// prepare downloads the modules and tells the meter how much there is to do.
+func (c *compilation) prepare(ctx context.Context) error {
+	sources := slices.Clone(c.module.Files)
+	for _, p := range c.programs {
+		sources = append(sources, p.Sources...)
+	}
+	if err := writeSources(filepath.Join(c.dir, "src"), sources); err != nil {
+		return err
+	}
+	if err := os.Mkdir(filepath.Join(c.dir, "tmp"), 0o755); err != nil {
+		return err
+	}
+	var listing bytes.Buffer
+	call := c.call("list", "-deps", "-json=ImportPath,Name,Dir,GoFiles,Deps,Stale,StaleReason")
+	// The go command downloads as many modules at once as it has processors.
+	call.env = append(call.env, "GOMAXPROCS=16")
+	call.stdout = &listing
+	call.progress = func(line string) bool {
+		downloading := strings.HasPrefix(line, "go: downloading ")
+		if downloading {
+			c.meter.downloading()
+		}
+		return downloading
+	}
+	if err := c.goTool.run(ctx, call); err != nil {
+		return fmt.Errorf("cannot fetch the modules of %s: %w\ncheck the network and GOPROXY, then try again: what is done is kept", c.names(), err)
+	}
+	var packages []listedPackage
+	for decoder := json.NewDecoder(&listing); decoder.More(); {
+		var p listedPackage
+		if err := decoder.Decode(&p); err != nil {
+			return fmt.Errorf("cannot read the output of go list: %w", err)
+		}
+		packages = append(packages, p)
+	}
+	c.meter.expect(c.tasks(packages))
+	return nil
+}
+
+// tasks lists the packages that Go's cache lacks, and the links.
+func (c *compilation) tasks(packages []listedPackage) map[task]time.Duration {
+	tasks := make(map[task]time.Duration)
+	for _, p := range packages {
+		switch {
+		case p.Name == "main":
+			tasks[c.linkTask(p.ImportPath)] = linkCost(len(p.Deps))
+		case p.Stale && !strings.Contains(p.StaleReason, "available in build cache"):
+			tasks[task{module: c.module.Name, name: p.ImportPath}] = compileCost(sourceBytes(p))
+		}
+	}
+	return tasks
+}
+
+func (c *compilation) linkTask(pkg string) task {
+	return task{module: c.module.Name, name: binaryName(pkg), link: true}
+}
+
+func sourceBytes(p listedPackage) (total int64) {
+	for _, name := range p.GoFiles {
+		// A file that cannot be read only skews the estimate; the compiler reports it.
+		if info, err := os.Stat(filepath.Join(p.Dir, name)); err == nil {
+			total += info.Size()
+		}
+	}
+	return total
+}
+
+// run compiles and links. Programs are handed over while the rest still compile,
+// so their images are made meanwhile and an interruption loses none of them.
+func (c *compilation) run(ctx context.Context) error {
+	call := c.call("build", "-v", "-o", filepath.Join(c.dir, "out")+"/")
+	call.progress = func(line string) bool {
+		c.meter.finish(task{module: c.module.Name, name: line})
+		// Import paths have no spaces, and complaints do.
+		return !strings.Contains(line, " ")
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	built := make(chan struct{})
+	group.Go(func() error {
+		if err := c.goTool.run(ctx, call); err != nil {
+			return fmt.Errorf("cannot compile %s: %w", c.names(), err)
+		}
+		close(built)
+		return nil
+	})
+	group.Go(func() error { return c.collect(ctx, built) })
+	err := group.Wait()
+	c.meter.forget(c.module.Name)
+	return err
+}
+
+func (c *compilation) collect(ctx context.Context, built <-chan struct{}) error {
+	ticker := time.NewTicker(collectInterval)
+	defer ticker.Stop()
+	waiting := c.programs
+	for last := false; len(waiting) > 0; {
+		if last {
+			return fmt.Errorf("cannot find %s after compiling it", waiting[0].Name)
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-built:
+			last = true
+		case <-ticker.C:
+		}
+		var rest []*program
+		for _, p := range waiting {
+			binary := filepath.Join(c.dir, "out", binaryName(p.Package))
+			if !isWhole(binary) {
+				rest = append(rest, p)
+				continue
+			}
+			if err := c.finished(p, binary); err != nil {
+				return err
+			}
+			c.meter.finish(c.linkTask(p.Package))
+		}
+		waiting = rest
+		c.meter.tick()
+	}
+	return nil
+}
+
+// isWhole reports whether path is a program with all its sections. The go
+// command normally renames a program into place, but may fall back to copying.
+func isWhole(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil {
+		return false
+	}
+	file, err := elf.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	return !slices.ContainsFunc(file.Sections, func(s *elf.Section) bool {
+		return s.Type != elf.SHT_NOBITS && s.Offset+s.FileSize > uint64(info.Size())
+	})
+}
+
+// binaryName is the go command's name for a package's program: the last element
+// of its path that is not a major version.
+func binaryName(pkg string) string {
+	if base := path.Base(pkg); semver.Major(base) != base {
+		return base
+	}
+	return path.Base(path.Dir(pkg))
+}
+
+func (c *compilation) names() string {
+	if len(c.programs) > 2 {
+		return fmt.Sprintf("%s and %d other programs", c.programs[0].Name, len(c.programs)-1)
+	}
+	var names []string
+	for _, p := range c.programs {
+		names = append(names, p.Name)
+	}
+	return strings.Join(names, " and ")
+}

@@ -1,0 +1,70 @@
+package build
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const askTimeout = time.Minute
+
+// host holds the inputs that come from the build host.
+type host struct {
+	goTool goTool
+	nft    nft
+}
+
+// inspectHost finds the tools that the recipe's cache keys depend on, and
+// reports all that are missing at once.
+func inspectHost(ctx context.Context, r recipe) (host, error) {
+	var h host
+	var goErr, nftErr error
+	h.goTool, goErr = findGo(ctx, r.goVersion)
+	if slices.ContainsFunc(r.outputs, func(o output) bool { return o.Image != nil && o.Image.NeedsNft }) {
+		h.nft, nftErr = findNft(ctx)
+	}
+	return h, errors.Join(goErr, nftErr)
+}
+
+// checkCTools checks for what runc's static build needs.
+func checkCTools(ctx context.Context) error {
+	var missing []string
+	if _, err := exec.LookPath("gcc"); err != nil {
+		missing = append(missing, "gcc")
+	}
+	if _, err := exec.LookPath("pkg-config"); err != nil {
+		missing = append(missing, "pkg-config")
+	}
+	for _, library := range []struct{ file, pkg string }{{"libc.a", "libc6-dev"}, {"libseccomp.a", "libseccomp-dev"}} {
+		// gcc echoes the bare name of a library that it cannot find.
+		if path, err := ask(ctx, nil, "gcc", "-print-file-name="+library.file); err != nil || !filepath.IsAbs(path) {
+			missing = append(missing, library.pkg)
+		}
+	}
+	if len(missing) > 0 {
+		return fmt.Errorf("runc needs a C compiler and a static libseccomp; run: sudo apt-get install %s", strings.Join(missing, " "))
+	}
+	return nil
+}
+
+// ask runs a quick command and returns what it prints. A nil env is the caller's.
+func ask(ctx context.Context, env []string, name string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, name, args...)
+	// The root folder keeps a go.mod around the caller out of the answer.
+	cmd.Env, cmd.Dir = env, "/"
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s %s failed: %w: %s", name, args[0], err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return strings.TrimSpace(string(out)), nil
+}

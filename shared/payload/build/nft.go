@@ -1,0 +1,131 @@
+package build
+
+import (
+	"context"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/semver"
+
+	"coven/shared/payload"
+)
+
+// oldestNft is the oldest release that kube-proxy accepts.
+const oldestNft = "v1.0.1"
+
+// protocols lets nft resolve the protocol names in kube-proxy's rules.
+const protocols = "ip 0\nicmp 1\ntcp 6\nudp 17\nipv6-icmp 58\nsctp 132\n"
+
+// nft is the build host's nft with all that it needs to run in an image.
+type nft struct {
+	files       []layerFile
+	libraryDirs []string
+	digest      string
+}
+
+func findNft(ctx context.Context) (nft, error) {
+	// The fixed folders come first so that the key is the same with and without
+	// sudo: a user's PATH often lacks them.
+	for _, name := range []string{"/usr/sbin/nft", "/sbin/nft", "nft"} {
+		if path, err := exec.LookPath(name); err == nil {
+			n, err := packNft(ctx, path)
+			if err != nil {
+				return nft{}, fmt.Errorf("%s cannot go into kube-proxy's image: %w", path, err)
+			}
+			return n, nil
+		}
+	}
+	return nft{}, errors.New("nft is not installed, and kube-proxy's image needs it; run: sudo apt-get install nftables")
+}
+
+func packNft(ctx context.Context, path string) (nft, error) {
+	banner, err := ask(ctx, []string{}, path, "--version")
+	if err != nil {
+		return nft{}, err
+	}
+	if words := strings.Fields(banner); len(words) > 1 && semver.IsValid(words[1]) && semver.Compare(words[1], oldestNft) < 0 {
+		return nft{}, fmt.Errorf("it is %s and kube-proxy needs %s; build on Debian 12, Ubuntu 22.04 or newer", words[1], oldestNft)
+	}
+	libraries, err := sharedLibraries(ctx, path)
+	if err != nil {
+		return nft{}, err
+	}
+	n := nft{files: []layerFile{
+		{path: "/usr/sbin/nft", mode: 0o755, source: path},
+		{path: "/etc/protocols", mode: 0o644, text: protocols},
+	}}
+	for _, library := range libraries {
+		n.files = append(n.files, layerFile{path: library, mode: 0o755, source: library})
+		if dir := filepath.Dir(library); !slices.Contains(n.libraryDirs, dir) {
+			n.libraryDirs = append(n.libraryDirs, dir)
+		}
+	}
+	var contents []string
+	for _, f := range n.files {
+		content := f.text
+		if f.source != "" {
+			if content, _, err = payload.Checksum(f.source); err != nil {
+				return nft{}, err
+			}
+		}
+		contents = append(contents, f.path, content)
+	}
+	n.digest = digest(contents)
+	return n, nil
+}
+
+// sharedLibraries returns the program's loader and all that it loads, sorted.
+func sharedLibraries(ctx context.Context, program string) ([]string, error) {
+	loader, err := loaderOf(program)
+	if err != nil || loader == "" {
+		return nil, err
+	}
+	listing, err := ask(ctx, []string{}, loader, "--list", program)
+	if err != nil {
+		return nil, err
+	}
+	libraries := append(parseLoaderListing(listing), loader)
+	for _, library := range libraries {
+		// Before glibc 2.34, reading /etc/protocols takes a plug-in that no listing shows.
+		plugin := filepath.Join(filepath.Dir(library), "libnss_files.so.2")
+		if _, err := os.Stat(plugin); err == nil && filepath.Base(library) == "libc.so.6" {
+			libraries = append(libraries, plugin)
+		}
+	}
+	slices.Sort(libraries)
+	return slices.Compact(libraries), nil
+}
+
+// parseLoaderListing picks the paths from lines like "NAME => PATH (ADDRESS)".
+func parseLoaderListing(listing string) []string {
+	var paths []string
+	for word := range strings.FieldsSeq(listing) {
+		if filepath.IsAbs(word) {
+			paths = append(paths, filepath.Clean(word))
+		}
+	}
+	return paths
+}
+
+// loaderOf returns the program's dynamic loader, or "" if it is static.
+func loaderOf(program string) (string, error) {
+	file, err := elf.Open(program)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	for _, segment := range file.Progs {
+		if segment.Type == elf.PT_INTERP {
+			name, err := io.ReadAll(segment.Open())
+			return strings.TrimRight(string(name), "\x00"), err
+		}
+	}
+	return "", nil
+}

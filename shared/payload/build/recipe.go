@@ -1,0 +1,110 @@
+package build
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+
+	"coven/shared/payload"
+)
+
+// format is part of every cache key. Raise it when a change to this package's
+// code gives other bytes for the same recipe.
+const format = 1
+
+// module is a Go module whose programs one go command builds.
+type module struct {
+	Name string
+	// Files are go.mod and go.sum.
+	Files []source
+	Flags []string
+	Cgo   bool
+}
+
+// standalone reports whether the module depends on no other, and so has no go.sum.
+func (m *module) standalone() bool { return len(m.Files) == 1 }
+
+// program is a main package of a module.
+type program struct {
+	Name    string
+	Module  *module
+	Package string
+	// Sources are the program's files, if no pinned module supplies them.
+	Sources []source
+}
+
+// output is one file of the payload. It is its program as it is, unless it is
+// an image of the program or an add-on that the program prints.
+type output struct {
+	// File lacks the checksum and the size.
+	File    payload.File
+	Program *program
+	Image   *image
+	Addon   *addon
+}
+
+// recipe is everything about a payload that is fixed when Coven is compiled.
+type recipe struct {
+	// goVersion is the oldest Go that can build it.
+	goVersion string
+	// manifest lacks the files.
+	manifest payload.Manifest
+	outputs  []output
+}
+
+// digest names a list of inputs. The values must hold no pointers, which print
+// as addresses.
+func digest(inputs ...any) string {
+	hash := sha256.New()
+	for _, input := range inputs {
+		// Raw sources skip the formatter, which is slow on long byte slices.
+		if sources, ok := input.([]source); ok {
+			for _, s := range sources {
+				_, _ = fmt.Fprintf(hash, "%q %d\n%s", s.Path, len(s.Data), s.Data)
+			}
+			continue
+		}
+		_, _ = fmt.Fprintf(hash, "%#v\n", input)
+	}
+	return hex.EncodeToString(hash.Sum(nil))[:16]
+}
+
+func (p *program) key(h host) string {
+	m := p.Module
+	return p.Name + "-" + digest(format, arch, h.goTool.version, m.Files, m.Flags, m.Cgo, p.Package, p.Sources)
+}
+
+func (o output) key(h host) string {
+	program := o.Program.key(h)
+	switch {
+	case o.Image != nil && o.Image.NeedsNft:
+		return o.Program.Name + "-image-" + digest(program, *o.Image, h.nft.digest)
+	case o.Image != nil:
+		return o.Program.Name + "-image-" + digest(program, *o.Image)
+	case o.Addon != nil:
+		return o.Addon.Name + "-template-" + digest(program, *o.Addon)
+	}
+	return program
+}
+
+// key names the payload that the recipe gives on h. With the zero host it names
+// the recipe alone.
+func (r recipe) key(h host) string {
+	inputs := []any{r.manifest}
+	for _, o := range r.outputs {
+		inputs = append(inputs, o.File, o.key(h))
+	}
+	return digest(inputs...)
+}
+
+// derived reports whether the output is made from its program by write.
+func (o output) derived() bool { return o.Image != nil || o.Addon != nil }
+
+// write makes a derived output at dst, from its program's binary.
+func (o output) write(ctx context.Context, h host, binary, dst string) error {
+	if o.Addon != nil {
+		return o.Addon.write(ctx, binary, dst)
+	}
+	return o.Image.write(ctx, binary, h.nft, dst)
+}

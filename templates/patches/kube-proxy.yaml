@@ -1,0 +1,41 @@
+# The image holds nft and no iptables.
+kind: ConfigMap
+name: kube-proxy
+document: config.conf
+merge:
+  mode: nftables
+  nodePortAddresses: [primary]
+---
+# The size of the conntrack table belongs to the whole kernel; 0 leaves it alone.
+kind: ConfigMap
+name: kube-proxy
+document: config.conf
+when: shared-kernel
+merge:
+  conntrack:
+    maxPerCore: 0
+---
+# kube-proxy reads its configuration only when it starts.
+kind: DaemonSet
+name: kube-proxy
+rollsWith: kube-proxy
+merge:
+  spec:
+    template:
+      spec:
+        containers:
+          - name: kube-proxy
+            # Without a request it is the first to starve on a busy node.
+            resources:
+              requests:
+                cpu: 50m
+                memory: 32Mi
+---
+# These two serve bootstrap tokens, which Coven does not use.
+kind: Role
+name: kube-proxy
+drop: true
+---
+kind: RoleBinding
+name: kube-proxy
+drop: true

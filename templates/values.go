@@ -1,0 +1,115 @@
+package templates
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
+
+	"coven/shared/payload"
+)
+
+// Values is what the add-ons need to know about a cluster.
+type Values struct {
+	DNSAddress netip.Addr
+	DNSDomain  string
+	PodRange   netip.Prefix
+	// APIServer is the URL at which kube-proxy reaches the API on every node.
+	APIServer string
+	// SharedKernel says that machines are containers, whose kube-proxy must leave
+	// the host's conntrack table alone.
+	SharedKernel bool
+}
+
+func (v Values) validate() error {
+	if !v.DNSAddress.IsValid() {
+		return errors.New("the DNS address is not set")
+	}
+	if !v.PodRange.IsValid() {
+		return errors.New("the pod range is not set")
+	}
+	// The domain goes into the Corefile, which has no quoting to rely on.
+	if len(validation.IsDNS1123Subdomain(v.DNSDomain)) > 0 {
+		return fmt.Errorf("%q is not a DNS domain such as cluster.local", v.DNSDomain)
+	}
+	if u, err := url.Parse(v.APIServer); err != nil || u.Scheme != "https" || u.Host == "" {
+		return fmt.Errorf("the API server %q is not an https URL", v.APIServer)
+	}
+	return nil
+}
+
+var placeholderPattern = regexp.MustCompile(`__[A-Z]+(_[A-Z]+)*__`)
+
+// filler maps placeholders to values. It fills strings after parsing, so that no
+// value can change a document's structure or turn into a number.
+type filler map[string]string
+
+func newFiller(m payload.Manifest, v Values) (filler, error) {
+	return filler{
+		payload.PlaceholderDNSAddress:     v.DNSAddress.String(),
+		payload.PlaceholderDNSDomain:      v.DNSDomain,
+		payload.PlaceholderPodRange:       v.PodRange.Masked().String(),
+		payload.PlaceholderAPIServer:      v.APIServer,
+		payload.PlaceholderCoreDNSImage:   m.Image("coredns"),
+		payload.PlaceholderKubeProxyImage: m.Image("kube-proxy"),
+	}, v.validate()
+}
+
+func (f filler) fillObject(object *unstructured.Unstructured) error {
+	if _, err := f.fill(object.Object); err != nil {
+		return fmt.Errorf("%s %s: %w", object.GetKind(), object.GetName(), err)
+	}
+	return nil
+}
+
+// fill changes mappings and lists in place, and returns the node's new value.
+func (f filler) fill(node any) (filled any, err error) {
+	switch node := node.(type) {
+	case string:
+		return f.fillText(node)
+	case tree:
+		for key, value := range node {
+			if filled, err = f.fill(value); err != nil {
+				return nil, err
+			}
+			node[key] = filled
+		}
+	case []any:
+		for i, item := range node {
+			if node[i], err = f.fill(item); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return node, nil
+}
+
+func (f filler) fillText(text string) (string, error) {
+	if !placeholderPattern.MatchString(text) {
+		return text, nil
+	}
+	if doc, ok := embedded(text); ok {
+		if _, err := f.fill(doc); err != nil {
+			return "", err
+		}
+		data, err := yaml.Marshal(doc)
+		return string(data), err
+	}
+	var unknown []string
+	text = placeholderPattern.ReplaceAllStringFunc(text, func(placeholder string) string {
+		if f[placeholder] == "" {
+			unknown = append(unknown, placeholder)
+		}
+		return f[placeholder]
+	})
+	if len(unknown) > 0 {
+		return "", fmt.Errorf("there is no value for %s; use the Coven that built the payload", strings.Join(unknown, ", "))
+	}
+	return text, nil
+}
