@@ -1,0 +1,167 @@
+// Package checks validates a cluster with real pods, in a namespace of the run's own.
+package checks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+)
+
+// Config says which cluster to check, and how.
+type Config struct {
+	REST *rest.Config
+	// Image is the toolbox image.
+	Image     string
+	DNSDomain string
+	// Nodes are the names of nodes that must exist. Any others are checked too.
+	Nodes []string
+	// CheckTimeout is how long each check may take to pass. Zero means two minutes.
+	CheckTimeout time.Duration
+	// Log, if set, gets the progress. It is never called concurrently.
+	Log func(line string)
+}
+
+// check is one thing that must hold. It starts when those that it needs have passed.
+type check struct {
+	name  string
+	needs []string
+	// try is repeated until it returns nil or the time is up.
+	try func(context.Context) error
+}
+
+func (r *run) checks() []check {
+	return []check{
+		{"nodes", nil, r.nodesReady},
+		{"control-plane", nil, r.controlPlaneHealthy},
+		{"namespace", nil, r.makeNamespace},
+		{"pods", []string{"nodes", "namespace"}, r.startPods},
+		{"deployment", []string{"nodes", "namespace"}, r.rollOut},
+		{"logs", []string{"pods"}, r.onEveryNode(r.readLogs)},
+		{"exec", []string{"pods"}, r.onEveryNode(r.echo)},
+		{"port-forward", []string{"pods"}, r.onEveryNode(r.forwardPort)},
+		{"pod-to-pod", []string{"exec"}, r.podToPod()},
+		{"cluster-ip", []string{"exec"}, r.onEveryNode(r.callClusterIP)},
+		{"node-port", []string{"exec"}, r.onEveryNode(r.callNodePort)},
+		{"dns", []string{"exec"}, r.onEveryNode(r.resolve)},
+	}
+}
+
+// run is one validation of a cluster.
+type run struct {
+	Config
+	client    kubernetes.Interface
+	remote    remote
+	namespace string
+	logLock   sync.Mutex
+
+	// Each of these is set by one check, and read only by those that need it.
+	nodes            []node
+	pods             []pod
+	service          service
+	namespaceStarted bool
+}
+
+// Run makes all checks, and cleans up after them even if ctx is cancelled.
+func Run(ctx context.Context, c Config) Report {
+	client, remote, err := connect(c)
+	if err != nil {
+		return Report{Results: []Result{{Name: "connect", Err: err}}}
+	}
+	return newRun(c, client, remote).all(ctx)
+}
+
+func connect(c Config) (kubernetes.Interface, remote, error) {
+	if c.REST == nil || c.Image == "" || c.DNSDomain == "" {
+		return nil, nil, errors.New("cannot check a cluster without its credentials, its DNS domain and the toolbox image")
+	}
+	config := rest.CopyConfig(c.REST)
+	config.QPS, config.Burst, config.Timeout = 100, 200, callTimeout
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot make an API client: %w", err)
+	}
+	return client, live{config, client}, nil
+}
+
+func newRun(c Config, client kubernetes.Interface, remote remote) *run {
+	c.CheckTimeout = cmp.Or(max(c.CheckTimeout, 0), 2*time.Minute)
+	return &run{Config: c, client: client, remote: remote, namespace: owner + "-" + rand.String(5)}
+}
+
+func (r *run) all(ctx context.Context) Report {
+	type outcome struct {
+		done chan struct{}
+		*Result
+	}
+	list := r.checks()
+	results := make([]Result, len(list))
+	outcomes := map[string]outcome{}
+	for i, c := range list {
+		outcomes[c.name] = outcome{make(chan struct{}), &results[i]}
+	}
+	var group sync.WaitGroup
+	for _, c := range list {
+		group.Go(func() {
+			own := outcomes[c.name]
+			defer close(own.done)
+			var skipped string
+			for _, name := range c.needs {
+				needed := outcomes[name]
+				<-needed.done
+				if needed.Err != nil {
+					skipped = cmp.Or(skipped, "check "+name+" failed")
+				}
+				skipped = cmp.Or(skipped, needed.Skipped)
+			}
+			if skipped != "" {
+				*own.Result = Result{Name: c.name, Skipped: skipped}
+				r.logf("%s: skipped because %s", c.name, skipped)
+				return
+			}
+			*own.Result = r.perform(ctx, c, r.CheckTimeout)
+		})
+	}
+	group.Wait()
+	if r.namespaceStarted {
+		results = append(results, r.perform(context.WithoutCancel(ctx), check{name: "clean-up", try: r.cleanUp()}, cleanUpTimeout))
+	}
+	return Report{Results: results}
+}
+
+func (r *run) perform(ctx context.Context, c check, timeout time.Duration) Result {
+	start := time.Now()
+	err := retry(ctx, timeout, c.try, func(cause error) { r.logf("%s: waiting: %s", c.name, summary(cause)) })
+	result := Result{Name: c.name, Duration: time.Since(start), Err: err}
+	if err != nil {
+		r.logf("%s: failed: %s", c.name, summary(err))
+	} else {
+		r.logf("%s: passed in %.1fs", c.name, result.Duration.Seconds())
+	}
+	return result
+}
+
+func (r *run) logf(format string, args ...any) {
+	if r.Log == nil {
+		return
+	}
+	r.logLock.Lock()
+	defer r.logLock.Unlock()
+	r.Log(fmt.Sprintf(format, args...))
+}
+
+// summary fits an error that has a line for each cause on one line.
+func summary(err error) string {
+	first, rest, more := strings.Cut(err.Error(), "\n")
+	if !more {
+		return first
+	}
+	return fmt.Sprintf("%s (and %d more)", first, strings.Count(rest, "\n")+1)
+}

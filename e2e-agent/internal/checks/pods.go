@@ -1,0 +1,103 @@
+package checks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	appLabel    = "app"
+	probeApp    = "probe"
+	toolbox     = "/toolbox"
+	toolboxPort = 8080
+)
+
+// pod is a running toolbox.
+type pod struct {
+	namespace, name, address string
+	node                     node
+}
+
+// startPods binds a pod to each node, in the order of r.nodes. A lone node gets a
+// second one, so that there is still a pair to test.
+func (r *run) startPods(ctx context.Context) error {
+	api := r.client.CoreV1().Pods(r.namespace)
+	list, err := api.List(ctx, metav1.ListOptions{LabelSelector: appLabel + "=" + probeApp})
+	if err != nil {
+		return fmt.Errorf("cannot list the pods: %w", err)
+	}
+	var pods []pod
+	var waiting []corev1.Pod
+	for i := range max(len(r.nodes), 2) {
+		want := pod{namespace: r.namespace, name: fmt.Sprintf("%s-%d", probeApp, i), node: r.nodes[i%len(r.nodes)]}
+		at := slices.IndexFunc(list.Items, func(p corev1.Pod) bool { return p.Name == want.name })
+		switch {
+		case at < 0:
+			template := r.template(probeApp)
+			p := corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+			p.Name, p.Spec.NodeName = want.name, want.node.name
+			if _, err := api.Create(ctx, &p, metav1.CreateOptions{}); unlessExists(err) != nil {
+				return fmt.Errorf("cannot create a pod on node %s: %w", want.node.name, err)
+			}
+			waiting = append(waiting, p)
+		case !podReady(list.Items[at]) || list.Items[at].Status.PodIP == "":
+			waiting = append(waiting, list.Items[at])
+		default:
+			want.address = list.Items[at].Status.PodIP
+			pods = append(pods, want)
+		}
+	}
+	if len(waiting) > 0 {
+		return r.troubles(ctx, waiting)
+	}
+	r.pods = pods
+	return nil
+}
+
+func (r *run) troubles(ctx context.Context, pods []corev1.Pod) error {
+	warnings := r.warnings(ctx, r.namespace)
+	var errs []error
+	for _, p := range pods {
+		errs = append(errs, podTrouble(p, warnings))
+	}
+	return errors.Join(errs...)
+}
+
+// template is a toolbox pod that runs on any node, tainted or cordoned, and under
+// the strictest pod security level.
+func (r *run) template(app string) corev1.PodTemplateSpec {
+	// No registry serves the payload's images, so a pull would only hide that one is missing.
+	pull := corev1.PullIfNotPresent
+	if strings.HasPrefix(r.Image, "localhost/") {
+		pull = corev1.PullNever
+	}
+	return corev1.PodTemplateSpec{
+		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{appLabel: app}},
+		Spec: corev1.PodSpec{
+			Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+			AutomountServiceAccountToken:  new(false),
+			TerminationGracePeriodSeconds: new(int64(1)),
+			SecurityContext: &corev1.PodSecurityContext{
+				RunAsNonRoot:   new(true),
+				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			},
+			Containers: []corev1.Container{{
+				Name:                     "toolbox",
+				Image:                    r.Image,
+				ImagePullPolicy:          pull,
+				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+				SecurityContext: &corev1.SecurityContext{
+					AllowPrivilegeEscalation: new(false),
+					ReadOnlyRootFilesystem:   new(true),
+					Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+				},
+			}},
+		},
+	}
+}

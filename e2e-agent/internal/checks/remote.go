@@ -1,0 +1,158 @@
+package checks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/remotecommand"
+	utilexec "k8s.io/client-go/util/exec"
+	"k8s.io/streaming/pkg/httpstream"
+)
+
+// maxAnswer bounds what is read of a log or a reply.
+const maxAnswer = 64 << 10
+
+// remote is all that the checks do beyond reading and writing objects.
+type remote interface {
+	// ready asks the API server whether it is ready.
+	ready(ctx context.Context) error
+	logs(ctx context.Context, p pod) (string, error)
+	// exec runs the toolbox in a pod, and returns its output.
+	exec(ctx context.Context, p pod, input string, args ...string) (string, error)
+	// forward gets a pod's greeting through a forwarded port.
+	forward(ctx context.Context, p pod) (string, error)
+	// get fetches a URL from this machine.
+	get(ctx context.Context, url string) (string, error)
+}
+
+// live is a real cluster.
+type live struct {
+	config *rest.Config
+	client kubernetes.Interface
+}
+
+func (l live) ready(ctx context.Context) error {
+	body, err := l.client.Discovery().RESTClient().Get().AbsPath("/readyz").DoRaw(ctx)
+	if err == nil {
+		return nil
+	}
+	var failed []string
+	for line := range strings.Lines(string(body)) {
+		if name, ok := strings.CutPrefix(line, "[-]"); ok {
+			failed = append(failed, strings.TrimSpace(name))
+		}
+	}
+	if len(failed) == 0 {
+		return err
+	}
+	return errors.New(strings.Join(failed, ", "))
+}
+
+func (l live) logs(ctx context.Context, p pod) (string, error) {
+	result := l.client.CoreV1().Pods(p.namespace).GetLogs(p.name, &corev1.PodLogOptions{LimitBytes: new(int64(maxAnswer))}).Do(ctx)
+	// Error, unlike Raw, gives the server's own message.
+	if err := result.Error(); err != nil {
+		return "", err
+	}
+	body, err := result.Raw()
+	return string(body), err
+}
+
+func (l live) subresource(p pod, name string) *rest.Request {
+	return l.client.CoreV1().RESTClient().Post().Namespace(p.namespace).Resource("pods").Name(p.name).SubResource(name)
+}
+
+// exec tries WebSockets and then SPDY, as kubectl does.
+func (l live) exec(ctx context.Context, p pod, input string, args ...string) (string, error) {
+	options := &corev1.PodExecOptions{Command: append([]string{toolbox}, args...), Stdin: input != "", Stdout: true, Stderr: true}
+	url := l.subresource(p, "exec").VersionedParams(options, scheme.ParameterCodec).URL()
+	websocket, err := remotecommand.NewWebSocketExecutor(l.config, http.MethodGet, url.String())
+	if err != nil {
+		return "", err
+	}
+	spdy, err := remotecommand.NewSPDYExecutor(l.config, http.MethodPost, url)
+	if err != nil {
+		return "", err
+	}
+	executor, err := remotecommand.NewFallbackExecutor(websocket, spdy, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	})
+	if err != nil {
+		return "", err
+	}
+	return stream(ctx, func(ctx context.Context) (string, error) {
+		var stdout, stderr strings.Builder
+		streams := remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr}
+		if options.Stdin {
+			streams.Stdin = strings.NewReader(input)
+		}
+		err := executor.StreamWithContext(ctx, streams)
+		if err == nil {
+			return stdout.String(), nil
+		}
+		// After any other error the buffers may still be written to.
+		if _, exited := errors.AsType[utilexec.CodeExitError](err); exited && stderr.Len() > 0 {
+			return "", errors.New(oneLine(stderr.String()))
+		}
+		return "", err
+	})
+}
+
+// stream bounds a call that upgrades its connection. client-go does not watch the
+// context during the upgrade, so a call that hangs there is left to end by itself,
+// when the API server gives up on the kubelet.
+func stream(ctx context.Context, call func(context.Context) (string, error)) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	type answer struct {
+		text string
+		err  error
+	}
+	start, done := time.Now(), make(chan answer, 1)
+	go func() {
+		text, err := call(ctx)
+		done <- answer{text, err}
+	}()
+	select {
+	case a := <-done:
+		if a.err == nil || !expired(ctx) {
+			return a.text, a.err
+		}
+	case <-ctx.Done():
+	}
+	return "", fmt.Errorf("no answer from the kubelet, by way of the API server, in %s", time.Since(start).Round(time.Second))
+}
+
+func (live) get(ctx context.Context, url string) (string, error) {
+	const timeout = 2 * time.Second
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %s", timeout))
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return "", err
+	}
+	// This transport ignores the machine's proxy settings, which would hide the node.
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return "", fmt.Errorf("cannot get %s: %w", url, err)
+	}
+	return readBody(response)
+}
+
+func readBody(response *http.Response) (string, error) {
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	if err != nil {
+		return "", fmt.Errorf("cannot read the reply: %w", err)
+	}
+	return string(body), nil
+}

@@ -1,0 +1,96 @@
+package checks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// callTimeout bounds one API call or stream, so that a hung one is tried again.
+	callTimeout = 15 * time.Second
+	firstPause  = 100 * time.Millisecond
+	longPause   = 500 * time.Millisecond
+	// noticeEvery is how often a check that has not passed says why.
+	noticeEvery = 10 * time.Second
+	// parallelism is how many nodes one check works on at a time.
+	parallelism = 5
+)
+
+// retry repeats try until it succeeds. When the time is up it returns the error of
+// the last try that ran to its end: one that was cut short knows only that.
+func retry(ctx context.Context, timeout time.Duration, try func(context.Context) error, notice func(error)) error {
+	bounded, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var cause error
+	noticed := time.Now()
+	for pause := firstPause; !expired(bounded); pause = min(pause+firstPause, longPause) {
+		err := try(bounded)
+		if err == nil {
+			return nil
+		}
+		if cause == nil || !expired(bounded) {
+			cause = err
+		}
+		if time.Since(noticed) >= noticeEvery {
+			notice(cause)
+			noticed = time.Now()
+		}
+		select {
+		case <-bounded.Done():
+		case <-time.After(pause):
+		}
+	}
+	switch {
+	case cause == nil:
+		return fmt.Errorf("interrupted: %w", context.Cause(bounded))
+	case ctx.Err() != nil:
+		return fmt.Errorf("interrupted (%w) while waiting: %w", context.Cause(ctx), cause)
+	}
+	return fmt.Errorf("after %s: %w", timeout, cause)
+}
+
+// expired also looks at the clock, because a connection's deadline can fire just
+// before that of its context.
+func expired(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
+}
+
+// onEveryNode makes a try that tests the pod of each node, and next time only
+// those that failed.
+func (r *run) onEveryNode(test func(context.Context, pod) error) func(context.Context) error {
+	return untilEach(func() []pod { return r.pods[:len(r.nodes)] }, func(ctx context.Context, p pod) error {
+		if err := test(ctx, p); err != nil {
+			return fmt.Errorf("node %s: %w", p.node.name, err)
+		}
+		return nil
+	})
+}
+
+// untilEach takes its pods from a function, since a check is made before they exist.
+func untilEach(pods func() []pod, test func(context.Context, pod) error) func(context.Context) error {
+	passed := map[pod]bool{}
+	return func(ctx context.Context) error {
+		list := pods()
+		errs := make([]error, len(list))
+		var group errgroup.Group
+		group.SetLimit(parallelism)
+		for i, p := range list {
+			if !passed[p] {
+				group.Go(func() error {
+					errs[i] = test(ctx, p)
+					return nil
+				})
+			}
+		}
+		_ = group.Wait() // The errors are in errs.
+		for i, p := range list {
+			passed[p] = errs[i] == nil
+		}
+		return errors.Join(errs...)
+	}
+}

@@ -1,0 +1,88 @@
+package checks
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func podReady(p corev1.Pod) bool {
+	return p.DeletionTimestamp == nil && slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// warnings lists the warning events of a namespace, oldest first. They only add
+// detail to a failure, so a failure to read them is not reported.
+func (r *run) warnings(ctx context.Context, namespace string) []corev1.Event {
+	list, err := r.client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=" + corev1.EventTypeWarning})
+	if err != nil {
+		return nil
+	}
+	when := func(e corev1.Event) time.Time {
+		if e.LastTimestamp.IsZero() {
+			return e.EventTime.Time
+		}
+		return e.LastTimestamp.Time
+	}
+	slices.SortStableFunc(list.Items, func(a, b corev1.Event) int { return when(a).Compare(when(b)) })
+	return list.Items
+}
+
+// podTrouble says why a pod is not ready. A sandbox that cannot start shows only in
+// the events.
+func podTrouble(p corev1.Pod, warnings []corev1.Event) error {
+	name, cause := p.Name, podState(p)
+	if p.Spec.NodeName != "" {
+		name += " on node " + p.Spec.NodeName
+	}
+	for _, e := range slices.Backward(warnings) {
+		if e.InvolvedObject.Kind == "Pod" && e.InvolvedObject.Name == p.Name {
+			if warning := explain(e.Reason, e.Message); !strings.Contains(cause, strings.TrimSpace(e.Message)) {
+				cause += "; " + warning
+			}
+			break
+		}
+	}
+	return fmt.Errorf("pod %s is not ready: %s", name, cause)
+}
+
+func podState(p corev1.Pod) string {
+	if p.DeletionTimestamp != nil {
+		return "it is being deleted"
+	}
+	if p.Status.Reason != "" {
+		return explain(p.Status.Reason, p.Status.Message)
+	}
+	for _, c := range p.Status.ContainerStatuses {
+		switch s := c.State; {
+		case s.Waiting != nil:
+			return explain(s.Waiting.Reason, s.Waiting.Message)
+		case s.Terminated != nil:
+			return explain(fmt.Sprintf("container %s exited with status %d", c.Name, s.Terminated.ExitCode), s.Terminated.Message)
+		}
+	}
+	for _, c := range p.Status.Conditions {
+		if c.Status != corev1.ConditionTrue && c.Reason != "" {
+			return explain(c.Reason, c.Message)
+		}
+	}
+	if p.Spec.NodeName == "" {
+		return "the scheduler has not placed it"
+	}
+	return "the kubelet has not started it"
+}
+
+func explain(reason, message string) string {
+	if message == "" {
+		return reason
+	}
+	return reason + ": " + oneLine(message)
+}
+
+func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
