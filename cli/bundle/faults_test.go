@@ -64,6 +64,7 @@ var badOverlays = map[string][2]string{
 	"no master":         {"\n" + set("master:"), "o1.yaml:2: no application runs the control plane"},
 	"no master unit":    {set("master:", "  num_units: 0"), "o1.yaml:3: control plane needs one"},
 	"two masters":       {set("other: {charm: coven-master, num_units: 1}"), "o1.yaml:2: master already runs"},
+	"earlier master":    {set("a: {charm: coven-master, num_units: 1}"), "o1.yaml:2: already runs"},
 	"word count":        {set("master: {num_units: two}", "e2e: {to: [master/1]}"), "o1.yaml:2: whole number"},
 	"negative":          {set("worker: {num_units: -1}"), "o1.yaml:2: whole number"},
 	"octal":             {set("worker: {num_units: 010}"), "o1.yaml:2: reads as 8"},

@@ -106,6 +106,9 @@ func (r *reader) checkSpec(data *charm.BundleData, s spec.Spec) {
 			// The control plane may be the application whose charm is unknown.
 		case !ok:
 			r.fault(r.origins.bundle.of(keyApplications), "%v", e)
+		case e.Option == "" && s.Applications[e.App].Role == catalog.Master && e.App != s.MasterApp():
+			// The spec picks its control plane by name; the newcomer is at fault.
+			r.fault(later(origin.at, r.origins.applications[s.MasterApp()].at), "%v", e)
 		default:
 			r.fault(optionPosition(origin, e.Option, s.Applications[e.App].Options), "%v", e)
 		}
