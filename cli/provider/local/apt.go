@@ -1,0 +1,120 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// distribution is the Debian or Ubuntu release that the host is or derives from.
+type distribution struct{ ID, Codename string }
+
+func parseDistribution(osRelease string) (distribution, error) {
+	field := func(key string) string {
+		for line := range strings.Lines(osRelease) {
+			if value, ok := strings.CutPrefix(line, key+"="); ok {
+				return strings.Trim(value, "\"' \n")
+			}
+		}
+		return ""
+	}
+	for _, d := range []distribution{
+		{"ubuntu", field("UBUNTU_CODENAME")},
+		{"debian", field("DEBIAN_CODENAME")},
+		{field("ID"), field("VERSION_CODENAME")},
+	} {
+		if d.Codename != "" && (d.ID == "debian" || d.ID == "ubuntu") {
+			return d, nil
+		}
+	}
+	return distribution{}, fmt.Errorf("local machines need a Debian or Ubuntu release, and this host runs %q", field("PRETTY_NAME"))
+}
+
+func (d distribution) origin() string { return strings.ToUpper(d.ID[:1]) + d.ID[1:] }
+
+const targetFormat = "$(ORIGIN)|$(SOURCESENTRY)|$(REPO_URI)|$(RELEASE)|$(COMPONENT)"
+
+// sources returns a sources.list with the distribution's own entries.
+func (d distribution) sources(ctx context.Context) (string, error) {
+	// Until "apt-get update" has run, apt lists only sources without their origin.
+	for _, flags := range [][]string{nil, {"--no-release-info"}} {
+		args := append([]string{"indextargets", "--format", targetFormat}, flags...)
+		targets, err := output(command(ctx, "apt-get", append(args, "Identifier: Packages")...))
+		if err != nil {
+			return "", err
+		}
+		if list := d.ownSources(targets); list != "" {
+			return list, nil
+		}
+	}
+	return "", errors.New("apt has no source for " + d.origin() + " " + d.Codename + "; add one and run \"sudo apt-get update\"")
+}
+
+// ownSources picks from lines in targetFormat. It returns nothing unless the
+// release itself is among them.
+func (d distribution) ownSources(targets string) string {
+	suites := []string{d.Codename, d.Codename + "-updates", d.Codename + "-security"}
+	var lines []string
+	complete := false
+	for line := range strings.Lines(targets) {
+		fields := strings.Split(strings.TrimSpace(line), "|")
+		if len(fields) != 5 {
+			continue
+		}
+		origin, entry, uri, suite, component := fields[0], fields[1], firstMirror(fields[2]), fields[3], fields[4]
+		file, _, _ := strings.Cut(filepath.Base(entry), ":")
+		unknown := origin == "" || origin == "$(ORIGIN)"
+		own := origin == d.origin() || unknown && (file == "sources.list" || file == d.ID+".sources")
+		if !own || !strings.HasPrefix(uri, "http") || !slices.Contains(suites, suite) || component != "main" && component != "universe" {
+			continue
+		}
+		complete = complete || suite == d.Codename && component == "main"
+		source := fmt.Sprintf("deb [signed-by=/usr/share/keyrings/%s-archive-keyring.gpg] %s %s %s\n", d.ID, uri, suite, component)
+		if !slices.Contains(lines, source) {
+			lines = append(lines, source)
+		}
+	}
+	if !complete {
+		return ""
+	}
+	return strings.Join(lines, "")
+}
+
+// firstMirror resolves the lists that cloud images use, which a machine lacks.
+func firstMirror(uri string) string {
+	path, ok := strings.CutPrefix(uri, "mirror+file:")
+	if !ok {
+		return uri
+	}
+	list, _ := os.ReadFile(filepath.Clean(path)) // The caller leaves out what stays unresolved.
+	for line := range strings.Lines(string(list)) {
+		if strings.HasPrefix(line, "http") {
+			return strings.Fields(line)[0]
+		}
+	}
+	return uri
+}
+
+// aptProxies returns the proxy variables that match the host's apt. Neither
+// sudo nor mmdebstrap passes on the host's settings.
+func aptProxies(ctx context.Context) []string {
+	var env []string
+	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
+		value := os.Getenv(name)
+		if scheme := strings.TrimSuffix(name, "_proxy"); scheme != "no" {
+			// If apt-config fails, so does the listing of sources, which says why.
+			set, _ := output(command(ctx, "apt-config", "dump", "--format", "%v%n", "Acquire::"+scheme+"::Proxy"))
+			if first, _, _ := strings.Cut(set, "\n"); strings.Contains(first, "://") {
+				value = first
+			}
+		}
+		if value != "" {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}

@@ -1,0 +1,180 @@
+package local
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	imageTimeout = 45 * time.Minute
+	// imageWorkRoot holds root's files while an image is built, which keeps
+	// them out of the user's cache.
+	imageWorkRoot = "/var/cache"
+)
+
+// imageRecipe is mmdebstrap's options. What fits the result to a container is
+// in adaptBase, where a change costs no new image.
+var imageRecipe = []string{
+	"--mode=root", "--variant=minbase", "--format=tar",
+	"--include=systemd,systemd-sysv,dbus,iproute2,nftables,iptables,procps,kmod,ca-certificates,tar,mount,curl",
+	// Every model unpacks the image, so it pays to leave these out.
+	"--dpkgopt=path-exclude=/usr/share/man/*",
+	"--dpkgopt=path-include=/usr/share/man/man[1-9]",
+	"--dpkgopt=path-exclude=/usr/share/info/*",
+	"--dpkgopt=path-exclude=/usr/share/locale/*",
+	"--dpkgopt=path-exclude=/usr/share/doc/*",
+	"--dpkgopt=path-include=/usr/share/doc/*/copyright",
+	`--aptopt=Acquire::Retries "3"`,
+	// Downloads are kept outside the root, where a later attempt finds them.
+	"--skip=download/empty", "--skip=essential/unlink",
+	`--setup-hook=mkdir -p "$1/var/cache/apt/archives" && mount --bind "$DOWNLOADS" "$1/var/cache/apt/archives"`,
+	`--customize-hook=umount "$1/var/cache/apt/archives"`,
+	// mmdebstrap copies these from the host.
+	`--customize-hook=rm -f "$1/etc/hostname" "$1/etc/resolv.conf"`,
+}
+
+// BuildImage returns the path of the machine image, a tar archive in cache, and
+// first builds it from the host's distribution if it is not there. Building
+// needs root or Elevate. progress may be nil.
+func BuildImage(ctx context.Context, cache string, progress func(string)) (string, error) {
+	path, err := buildImage(ctx, cache, progress)
+	return path, wrap("build the machine image", err)
+}
+
+// CachedImage returns the path of the machine image, or an error if BuildImage
+// has not made it yet.
+func CachedImage(cache string) (string, error) {
+	_, path, err := imagePath(cache)
+	if err == nil && !exists(path) {
+		err = fmt.Errorf("%s is missing; \"make up\" or \"coven deploy\" builds it", path)
+	}
+	return path, wrap("find the machine image", err)
+}
+
+// imagePath names the image after its inputs. Mirrors are not among them, since
+// they change where packages come from and not what they are.
+func imagePath(cache string) (distribution, string, error) {
+	release, err := os.ReadFile("/etc/os-release")
+	if err != nil {
+		return distribution{}, "", err
+	}
+	d, err := parseDistribution(string(release))
+	if err != nil {
+		return d, "", err
+	}
+	sum := sha256.Sum256([]byte(strings.Join(imageRecipe, "\n")))
+	path, err := filepath.Abs(filepath.Join(cache, "machine-images", fmt.Sprintf("%s-%s-%s-%x.tar", d.ID, d.Codename, runtime.GOARCH, sum[:6])))
+	return d, path, err
+}
+
+func buildImage(ctx context.Context, cache string, progress func(string)) (string, error) {
+	d, path, err := imagePath(cache)
+	if err != nil || exists(path) {
+		return path, err
+	}
+	if progress == nil {
+		progress = func(string) {}
+	}
+	ctx, cancel := context.WithTimeout(ctx, imageTimeout)
+	defer cancel()
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return "", err
+	}
+	unlock, err := lock(ctx, filepath.Dir(path), unix.LOCK_EX)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	if exists(path) {
+		return path, nil
+	}
+
+	sum := sha256.Sum256([]byte(path))
+	job := imageJob{Name: fmt.Sprintf("%x", sum[:6]), Suite: d.Codename, Env: aptProxies(ctx)}
+	if job.Sources, err = d.sources(ctx); err != nil {
+		return "", err
+	}
+	progress(fmt.Sprintf("making a %s %s root from the host's package sources", d.origin(), d.Codename))
+	partial, err := os.Create(path + unfinished)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.Remove(partial.Name()) }() // After the rename there is none.
+	log := &buildLog{progress: progress}
+	err = asRoot(ctx, nil, request{Op: opBuildImage, Image: job}, streams{out: partial, err: log})
+	if err := errors.Join(err, partial.Sync(), partial.Close()); err != nil {
+		return "", err
+	}
+	return path, os.Rename(partial.Name(), path)
+}
+
+// buildLog reports mmdebstrap's steps, which it prints as "I: doing this...".
+type buildLog struct {
+	progress func(string)
+	pending  []byte
+}
+
+func (l *buildLog) Write(p []byte) (int, error) {
+	l.pending = append(l.pending, p...)
+	for {
+		line, rest, whole := bytes.Cut(l.pending, []byte("\n"))
+		if !whole {
+			return len(p), nil
+		}
+		l.pending = rest
+		if step, ok := strings.CutPrefix(string(line), "I: "); ok && strings.HasSuffix(step, "...") {
+			l.progress(strings.TrimSuffix(step, "..."))
+		}
+	}
+}
+
+// imageJob is the privileged part of a build.
+type imageJob struct {
+	// Name is the same for each attempt at one image in one cache.
+	Name    string   `json:"name"`
+	Suite   string   `json:"suite"`
+	Sources string   `json:"sources"`
+	Env     []string `json:"env"`
+}
+
+// run writes the archive to s.out. After a failure it keeps only the downloads.
+func (j imageJob) run(ctx context.Context, s streams) error {
+	work := filepath.Join(imageWorkRoot, "coven-image-"+filepath.Base(j.Name))
+	scratch, downloads, sources := filepath.Join(work, "scratch"), filepath.Join(work, "downloads"), filepath.Join(work, "sources.list")
+	if err := makeDir(work); err != nil {
+		return err
+	}
+	// The helper of a killed command may still be clearing up.
+	unlock, err := lock(ctx, work, unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	err = errors.Join(os.RemoveAll(scratch), makeDir(scratch), makeDir(downloads), makeDir(filepath.Join(downloads, "partial")),
+		os.WriteFile(sources, []byte(j.Sources), 0o600))
+	if err != nil {
+		return err
+	}
+	// In namespaces of their own, mmdebstrap's mounts and children end with it.
+	args := append([]string{"--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "mmdebstrap"}, imageRecipe...)
+	cmd := command(ctx, "unshare", append(args, j.Suite, "-", sources)...)
+	cmd.Env = append(append(cmd.Env, j.Env...), "TMPDIR="+scratch, "DOWNLOADS="+downloads)
+	var printed bytes.Buffer
+	cmd.Dir, cmd.Stdout, cmd.Stderr = work, s.out, io.MultiWriter(&printed, s.err)
+	cmd.WaitDelay = time.Minute
+	if err := run(cmd); err != nil {
+		return errors.Join(failure("mmdebstrap", err, printed.String()), os.RemoveAll(scratch))
+	}
+	return os.RemoveAll(work)
+}

@@ -1,0 +1,202 @@
+// Package local makes machines on this host: system containers, run by runc,
+// with systemd as PID 1.
+//
+// The caller runs as the user. Each privileged step is a request, served in
+// process for root and by a helper under sudo for anyone else. A step records
+// what it is about to make before making it, so Destroy can follow any failure.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+
+	"coven/cli/provider"
+)
+
+// Config says which model a Provider serves.
+type Config struct {
+	// Model is the model's name, for messages.
+	Model string
+	// Dir holds the provider's state and the machines' disks.
+	Dir string
+	// Offline gives machines no way out of the host. Prepare records it, and it
+	// then holds for the life of the model.
+	Offline bool
+	// Helper is the command that reaches HelperMain. Nil means this executable
+	// followed by HelperCommand.
+	Helper []string
+}
+
+// Setup is what a model needs before its first machine.
+type Setup struct {
+	// Image is an archive from BuildImage.
+	Image string `json:"image"`
+	// Runc is a static runc. The model keeps a copy.
+	Runc string `json:"runc"`
+	// Avoid lists ranges that the machines' subnet must not overlap.
+	Avoid []netip.Prefix `json:"avoid"`
+}
+
+// Provider runs the machines of one model.
+type Provider struct{ cfg Config }
+
+var _ provider.Provider = (*Provider)(nil)
+
+// Open returns the provider for a model. It touches nothing.
+func Open(cfg Config) *Provider { return &Provider{cfg: cfg} }
+
+// Prepare unpacks the image and sets up the model's network. It comes before
+// Create, and is safe to repeat.
+func (p *Provider) Prepare(ctx context.Context, setup Setup) error {
+	return wrap("prepare the machines of model "+p.cfg.Model, p.prepare(ctx, setup))
+}
+
+func (p *Provider) prepare(ctx context.Context, setup Setup) (err error) {
+	if setup.Image == "" || setup.Runc == "" {
+		return errors.New("both a machine image and runc are needed")
+	}
+	if setup.Image, err = filepath.Abs(setup.Image); err != nil {
+		return err
+	}
+	if err := p.store().create(setup.Runc); err != nil {
+		return err
+	}
+	return p.call(ctx, request{Op: opPrepare, Offline: p.cfg.Offline, Setup: setup}, streams{})
+}
+
+// Gateway returns the host's address on the model's network.
+func (p *Provider) Gateway() (netip.Addr, error) {
+	m, err := p.store().model()
+	if err != nil {
+		return netip.Addr{}, wrap("find the gateway of model "+p.cfg.Model, err)
+	}
+	return m.gateway(), nil
+}
+
+// Tag returns the random text that is part of the name of every link, firewall
+// table, cgroup and runtime folder of the model.
+func (p *Provider) Tag() (string, error) {
+	m, err := p.store().model()
+	if err != nil {
+		return "", wrap("find the tag of model "+p.cfg.Model, err)
+	}
+	return m.Tag, nil
+}
+
+// Create starts a new machine and returns once its systemd takes commands.
+func (p *Provider) Create(ctx context.Context, req provider.Request) (provider.Machine, error) {
+	made, err := p.create(ctx, req)
+	return made, wrap("create machine "+req.ID, err)
+}
+
+func (p *Provider) create(ctx context.Context, req provider.Request) (provider.Machine, error) {
+	if err := errors.Join(checkID(req.ID), checkHostname(req.Hostname)); err != nil {
+		return provider.Machine{}, err
+	}
+	if _, err := p.store().model(); err != nil {
+		return provider.Machine{}, err
+	}
+	if err := p.call(ctx, request{Op: opCreate, ID: req.ID, Hostname: req.Hostname}, streams{}); err != nil {
+		return provider.Machine{}, err
+	}
+	mc, err := p.store().machine(req.ID)
+	if err != nil {
+		return provider.Machine{}, err
+	}
+	return mc.public(), nil
+}
+
+// Machines lists the model's machines in the order of their numbers. It needs
+// no privileges.
+func (p *Provider) Machines(context.Context) ([]provider.Machine, error) {
+	records, err := p.store().machines()
+	if err != nil {
+		return nil, wrap("list the machines of model "+p.cfg.Model, err)
+	}
+	list := make([]provider.Machine, len(records))
+	for i, mc := range records {
+		list[i] = mc.public()
+	}
+	return list, nil
+}
+
+// Exec runs cmd on a machine. When ctx ends, so does the command's process
+// group. A Read of cmd.Stdin that blocks may outlast the call.
+func (p *Provider) Exec(ctx context.Context, id string, cmd provider.Command) error {
+	if len(cmd.Args) == 0 {
+		return fmt.Errorf("cannot run a command on machine %s: the command is empty", id)
+	}
+	err := p.onMachine(ctx, request{Op: opExec, ID: id, Args: cmd.Args}, streams{cmd.Stdin, cmd.Stdout, cmd.Stderr})
+	if exit, ok := errors.AsType[*provider.ExitError](err); ok {
+		return exit
+	}
+	return wrap(fmt.Sprintf("run %s on machine %s", cmd.Args[0], id), err)
+}
+
+// Start boots a stopped machine with the address and disk it had, also after
+// the host has rebooted. A running machine is left as it is.
+func (p *Provider) Start(ctx context.Context, id string) error { return p.act(ctx, opStart, id) }
+
+// Stop shuts a machine down cleanly.
+func (p *Provider) Stop(ctx context.Context, id string) error { return p.act(ctx, opStop, id) }
+
+// Kill cuts a machine's power.
+func (p *Provider) Kill(ctx context.Context, id string) error { return p.act(ctx, opKill, id) }
+
+// Isolate cuts a machine off from all others and from the host, until Heal and
+// across restarts. Its link stays up and Exec still works.
+func (p *Provider) Isolate(ctx context.Context, id string) error { return p.act(ctx, opIsolate, id) }
+
+// Heal undoes Isolate.
+func (p *Provider) Heal(ctx context.Context, id string) error { return p.act(ctx, opHeal, id) }
+
+// Remove deletes a machine with its disk. A missing machine is no error.
+func (p *Provider) Remove(ctx context.Context, id string) error {
+	if err := p.act(ctx, opRemove, id); !errors.Is(err, errNoMachine) {
+		return err
+	}
+	return nil
+}
+
+// Destroy removes all that the provider made for the model, and Dir itself if
+// nothing else is in it.
+func (p *Provider) Destroy(ctx context.Context) error {
+	var err error
+	if p.store().untouchedByRoot() {
+		err = p.store().erase()
+	} else {
+		err = p.call(ctx, request{Op: opDestroy}, streams{})
+	}
+	return wrap("destroy the machines of model "+p.cfg.Model, err)
+}
+
+func (p *Provider) store() store { return store(p.cfg.Dir) }
+
+func (p *Provider) act(ctx context.Context, op operation, id string) error {
+	return wrap(fmt.Sprintf("%s machine %s", op, id), p.onMachine(ctx, request{Op: op, ID: id}, streams{}))
+}
+
+// onMachine refuses an unknown machine before sudo is troubled.
+func (p *Provider) onMachine(ctx context.Context, req request, s streams) error {
+	if _, err := p.store().machine(req.ID); err != nil {
+		return err
+	}
+	return p.call(ctx, req, s)
+}
+
+func (p *Provider) call(ctx context.Context, req request, s streams) (err error) {
+	if req.Dir, err = filepath.Abs(p.cfg.Dir); err != nil {
+		return err
+	}
+	return asRoot(ctx, p.cfg.Helper, req, s)
+}
+
+func wrap(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot %s: %w", doing, err)
+}

@@ -1,0 +1,134 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type operation string
+
+const (
+	opBuildImage operation = "build-image"
+	opPrepare    operation = "prepare"
+	opCreate     operation = "create"
+	opExec       operation = "exec"
+	opStart      operation = "start"
+	opStop       operation = "stop"
+	opKill       operation = "kill"
+	opIsolate    operation = "isolate"
+	opHeal       operation = "heal"
+	opRemove     operation = "remove"
+	opDestroy    operation = "destroy"
+)
+
+// stepTimeout bounds every step but a command and the image's build.
+const stepTimeout = 5 * time.Minute
+
+// request is one privileged step.
+type request struct {
+	Op       operation `json:"op"`
+	Dir      string    `json:"dir,omitzero"`
+	Offline  bool      `json:"offline,omitzero"`
+	Setup    Setup     `json:"setup,omitzero"`
+	ID       string    `json:"id,omitzero"`
+	Hostname string    `json:"hostname,omitzero"`
+	Args     []string  `json:"args,omitzero"`
+	Image    imageJob  `json:"image,omitzero"`
+}
+
+type streams struct {
+	in       io.Reader
+	out, err io.Writer
+}
+
+// asRoot has req served with root's privileges.
+func asRoot(ctx context.Context, helper []string, req request, s streams) error {
+	err := ctx.Err()
+	switch {
+	case err != nil:
+	case os.Geteuid() == 0:
+		err = serve(ctx, req, s)
+	default:
+		err = callThroughSudo(ctx, helper, req, s)
+	}
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+// serve carries out a request. It runs as root.
+func serve(ctx context.Context, req request, s streams) error {
+	st := store(req.Dir)
+	switch req.Op {
+	case opBuildImage:
+		return req.Image.run(ctx, s)
+	case opExec:
+		return execute(ctx, st, req.ID, req.Args, s)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	how := unix.LOCK_SH
+	if req.Op == opPrepare || req.Op == opDestroy {
+		how = unix.LOCK_EX
+	}
+	unlock, err := lock(ctx, req.Dir, how)
+	if req.Op == opDestroy && errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	switch req.Op {
+	case opPrepare:
+		return prepare(ctx, st, req.Setup, req.Offline)
+	case opDestroy:
+		return destroy(ctx, st)
+	}
+	return serveMachine(ctx, st, req)
+}
+
+func serveMachine(ctx context.Context, st store, req request) error {
+	m, err := st.model()
+	if err != nil {
+		return err
+	}
+	h := host{store: st, m: m}
+	unlock, err := h.lockMachine(ctx, req.ID)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if req.Op == opCreate {
+		return h.create(ctx, req.ID, req.Hostname)
+	}
+	mc, err := st.machine(req.ID)
+	if req.Op == opRemove && errors.Is(err, errNoMachine) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	switch req.Op {
+	case opStart:
+		return h.start(ctx, mc)
+	case opStop:
+		return h.stop(ctx, mc)
+	case opKill:
+		return h.halt(ctx, mc)
+	case opIsolate, opHeal:
+		return h.isolate(mc, req.Op == opIsolate)
+	case opRemove:
+		return h.remove(ctx, mc)
+	}
+	return fmt.Errorf("unknown operation %q", req.Op)
+}
