@@ -15,7 +15,7 @@ import (
 )
 
 // portmapTable is shared with any other runtime on the machine that uses portmap.
-const portmapTable = "cni_hostports"
+const portmapTable = "cni_hostport"
 
 // PlanRemoval returns the changes that undo all that this package and its CNI
 // plugins have made, ConfPath included. Stop the pods first. It needs neither the

@@ -12,7 +12,7 @@ import (
 // rule is a policy-routing rule.
 type rule struct {
 	from            netip.Prefix
-	mark            uint32
+	mark, mask      uint32
 	table, priority int
 }
 
@@ -21,7 +21,7 @@ type rule struct {
 // reverse-path filters and to a cloud's checks against spoofing. The mark leaves
 // out replies, which must go back the way that their request came.
 func podRule(subnet netip.Prefix) rule {
-	return rule{from: subnet, mark: podMark, table: nodeTable, priority: rulePriority}
+	return rule{from: subnet, mark: podMark, mask: podMark, table: nodeTable, priority: rulePriority}
 }
 
 func (r rule) String() string {
@@ -32,9 +32,14 @@ func observeRules() ([]rule, error) {
 	list, err := dump("routing rules", func() ([]netlink.Rule, error) { return netlink.RuleList(netlink.FAMILY_V4) })
 	var rules []rule
 	for _, n := range list {
-		if n.Protocol == protocol {
-			rules = append(rules, rule{from: toPrefix(n.Src), mark: n.Mark, table: n.Table, priority: n.Priority})
+		if n.Protocol != protocol {
+			continue
 		}
+		r := rule{from: toPrefix(n.Src), mark: n.Mark, table: n.Table, priority: n.Priority}
+		if n.Mask != nil {
+			r.mask = *n.Mask
+		}
+		rules = append(rules, r)
 	}
 	return rules, err
 }
@@ -50,11 +55,7 @@ func decideRules(want, have []rule) []Change {
 		}))
 	}
 	for _, r := range without(want, have) {
-		changes = append(changes, quick("add "+r.String(), func() error {
-			n := r.message()
-			n.Mask = &r.mark
-			return netlink.RuleAdd(n)
-		}))
+		changes = append(changes, quick("add "+r.String(), func() error { return netlink.RuleAdd(r.message()) }))
 	}
 	return changes
 }
@@ -62,6 +63,6 @@ func decideRules(want, have []rule) []Change {
 func (r rule) message() *netlink.Rule {
 	n := netlink.NewRule()
 	n.Family, n.Protocol = netlink.FAMILY_V4, protocol
-	n.Src, n.Mark, n.Table, n.Priority = toIPNet(r.from), r.mark, r.table, r.priority
+	n.Src, n.Mark, n.Mask, n.Table, n.Priority = toIPNet(r.from), r.mark, &r.mask, r.table, r.priority
 	return n
 }

@@ -27,7 +27,9 @@ type chain struct {
 
 func chains(c Config) []chain {
 	return []chain{
-		{"mark-pods", knftables.FilterType, knftables.PreroutingHook, knftables.ManglePriority, []string{
+		{"from-pods", knftables.FilterType, knftables.PreroutingHook, knftables.ManglePriority, []string{
+			// portmap lets the bridge route loopback addresses, which would open the node's local ports to pods.
+			fmt.Sprintf("iifname %q ip daddr 127.0.0.0/8 drop", bridgeName),
 			fmt.Sprintf("iifname %q ct direction original ip daddr != %s meta mark set meta mark or %#x", bridgeName, c.PodRange, podMark),
 		}},
 		// This chain follows kube-proxy's and portmap's, whose decisions stand.

@@ -1,0 +1,173 @@
+package network
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"coven/shared/catalog"
+)
+
+var (
+	addr   = netip.MustParseAddr
+	prefix = netip.MustParsePrefix
+)
+
+func testConfig(backend catalog.Backend) Config {
+	return Config{
+		Backend: backend, PodRange: prefix("10.1.0.0/16"), ServiceRange: prefix("10.152.183.0/24"),
+		Subnet: prefix("10.1.1.0/24"), Address: addr("10.77.0.11"), MTU: 1450,
+		Peers: []Peer{{prefix("10.1.2.0/24"), addr("10.77.0.12")}},
+	}
+}
+
+func freshMachine() state {
+	return state{
+		uplink:  link{"eth0", 1500},
+		foreign: []route{{table: mainTable, to: prefix("10.77.0.0/24"), link: "eth0"}},
+	}
+}
+
+// settled is a machine that matches c.
+func settled(c Config) state {
+	s := freshMachine()
+	want, _ := desire(c, s)
+	s.routes, s.entries, s.rules = want.routes, want.entries, want.rules
+	s.table = &tableState{body: "rules", seal: sealOf(chains(c), "rules"), nodes: want.nodes}
+	s.bridge, s.podLinks = &link{bridgeName, c.MTU}, []link{{"veth1", c.MTU}}
+	if c.Backend == catalog.VXLAN {
+		s.tunnel = &tunnelState{
+			tunnel: tunnel{uplink: "eth0", source: c.Address, mac: tunnelMAC(c.Subnet), vni: vni, port: VXLANPort},
+			mtu:    c.MTU, up: true, loose: true, addresses: []netip.Prefix{single(c.Subnet.Addr())},
+		}
+	}
+	return s
+}
+
+func whats(changes []Change) []string {
+	var lines []string
+	for _, c := range changes {
+		lines = append(lines, c.What)
+	}
+	return lines
+}
+
+func TestDecide(t *testing.T) {
+	third := Peer{prefix("10.1.3.0/24"), addr("10.77.0.13")}
+	silence := func(c *Config, _ *state) { c.Keep, c.Peers = []netip.Prefix{c.Peers[0].Subnet}, nil }
+	build := []string{
+		"create coven-vxlan on eth0 from 10.77.0.11, UDP port 4789",
+		"set net.ipv4.conf.coven-vxlan.rp_filter to 2",
+		"add address 10.1.1.0/32 to coven-vxlan",
+		"bring up coven-vxlan",
+		"add forwarding entry 02:c0:0a:01:02:00 to 10.77.0.12",
+		"add neighbour 10.1.2.0 at 02:c0:0a:01:02:00",
+		"add route 10.152.183.0/24 on coven-vxlan",
+		"add route 10.1.2.0/24 via 10.1.2.0 on coven-vxlan",
+		"add route 10.77.0.12/32 via 10.1.2.0 on coven-vxlan in table 1670",
+	}
+	for _, test := range []struct {
+		name    string
+		backend catalog.Backend
+		edit    func(*Config, *state)
+		want    []string
+	}{
+		{"settled", catalog.VXLAN, func(*Config, *state) {}, nil},
+		{"settled", catalog.HostGateway, func(*Config, *state) {}, nil},
+		{"silent peer", catalog.VXLAN, silence, nil},
+		{"silent peer", catalog.HostGateway, silence, nil},
+		{"own record among the peers", catalog.VXLAN, func(c *Config, _ *state) { c.Peers = append(c.Peers, Peer{c.Subnet, c.Address}) }, nil},
+		{"fresh", catalog.VXLAN, func(_ *Config, s *state) { *s = freshMachine() },
+			append(slices.Clone(build), "add routing rule from 10.1.1.0/24 to table 1670", "write nftables table coven-pods")},
+		{"fresh", catalog.HostGateway, func(_ *Config, s *state) { *s = freshMachine() }, []string{
+			"add route 10.152.183.0/24 on eth0",
+			"add route 10.1.2.0/24 via 10.77.0.12 on eth0",
+			"write nftables table coven-pods",
+		}},
+		{"tunnel on another link", catalog.VXLAN, func(_ *Config, s *state) { s.tunnel.uplink = "eth1" },
+			append([]string{"delete link coven-vxlan"}, build...)},
+		{"new peer", catalog.VXLAN, func(c *Config, _ *state) { c.Peers = append(c.Peers, third) }, []string{
+			"add forwarding entry 02:c0:0a:01:03:00 to 10.77.0.13",
+			"add neighbour 10.1.3.0 at 02:c0:0a:01:03:00",
+			"add route 10.1.3.0/24 via 10.1.3.0 on coven-vxlan",
+			"add route 10.77.0.13/32 via 10.1.3.0 on coven-vxlan in table 1670",
+			"add 10.77.0.13 to the nftables set nodes",
+		}},
+		{"removed peer", catalog.HostGateway, func(c *Config, _ *state) { c.Peers = nil }, []string{
+			"remove route 10.1.2.0/24 via 10.77.0.12 on eth0",
+			"remove 10.77.0.12 from the nftables set nodes",
+		}},
+		{"moved peer that is also kept", catalog.HostGateway, func(c *Config, _ *state) {
+			c.Peers[0].Address, c.Keep = third.Address, []netip.Prefix{c.Peers[0].Subnet}
+		}, []string{
+			"replace route 10.1.2.0/24 via 10.77.0.13 on eth0",
+			"add 10.77.0.13 to the nftables set nodes",
+			"remove 10.77.0.12 from the nftables set nodes",
+		}},
+		{"silent peer's address reused", catalog.VXLAN, func(c *Config, _ *state) {
+			c.Keep, c.Peers[0].Subnet = []netip.Prefix{c.Peers[0].Subnet}, third.Subnet
+		}, []string{
+			"add forwarding entry 02:c0:0a:01:03:00 to 10.77.0.12",
+			"add neighbour 10.1.3.0 at 02:c0:0a:01:03:00",
+			"add route 10.1.3.0/24 via 10.1.3.0 on coven-vxlan",
+			"replace route 10.77.0.12/32 via 10.1.3.0 on coven-vxlan in table 1670",
+		}},
+		{"new MTU", catalog.VXLAN, func(c *Config, _ *state) { c.MTU = 1350 }, []string{
+			"set the MTU of coven-vxlan to 1350",
+			"set the MTU of running pods to 1350",
+			"set the MTU of coven-pods to 1350",
+		}},
+		{"edited table", catalog.VXLAN, func(_ *Config, s *state) { s.table.body = "other rules" }, []string{"write nftables table coven-pods"}},
+		{"wider pod range", catalog.VXLAN, func(c *Config, _ *state) { c.PodRange = prefix("10.0.0.0/14") }, []string{"write nftables table coven-pods"}},
+	} {
+		t.Run(test.name+" "+string(test.backend), func(t *testing.T) {
+			c := testConfig(test.backend)
+			have := settled(c)
+			test.edit(&c, &have)
+			if diff := cmp.Diff(test.want, whats(system.decide(c, have))); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
+func TestBadPeerFailsLastAndAlone(t *testing.T) {
+	for want, peer := range map[string]Peer{
+		"is not on the link of eth0":    {prefix("10.1.0.0/24"), addr("10.88.0.5")},
+		"not part of the pod range":     {prefix("0.0.0.0/0"), addr("10.77.0.14")},
+		"address of another node":       {prefix("10.1.0.0/24"), addr("10.77.0.11")},
+		"has its own route 10.1.9.0/24": {prefix("10.1.9.0/24"), addr("10.77.0.19")},
+	} {
+		c, have := testConfig(catalog.HostGateway), freshMachine()
+		c.Peers = append(c.Peers, peer)
+		have.foreign = append(have.foreign, route{table: mainTable, to: prefix("10.1.9.0/24"), link: "eth1"})
+		changes := system.decide(c, have)
+		good := []string{"add route 10.152.183.0/24 on eth0", "add route 10.1.2.0/24 via 10.77.0.12 on eth0", "write nftables table coven-pods"}
+		if len(changes) != len(good)+1 || !slices.Equal(whats(changes[:len(good)]), good) {
+			t.Fatalf("with peer %v the plan is %q", peer, whats(changes))
+		}
+		if err := changes[len(good)].Do(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestBadConfig(t *testing.T) {
+	for want, edit := range map[string]func(*Config){
+		"has no pod network":     func(c *Config) { c.Backend = "" },
+		"not an IPv4 network":    func(c *Config) { c.Subnet = prefix("10.1.1.1/24") },
+		"pod MTU 0":              func(c *Config) { c.MTU = 0 },
+		"must be IPv4 networks":  func(c *Config) { c.ServiceRange = netip.Prefix{} },
+		"outside the pod range":  func(c *Config) { c.Subnet = prefix("10.2.0.0/24") },
+		"is not an IPv4 address": func(c *Config) { c.Address = addr("fd00::1") },
+	} {
+		c := testConfig(catalog.VXLAN)
+		edit(&c)
+		if err := c.check(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
