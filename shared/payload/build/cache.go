@@ -85,7 +85,8 @@ func (c cache) part(key string) (part, error) {
 	if err != nil {
 		return p, err
 	}
-	return p, json.Unmarshal(data, &p)
+	err = json.Unmarshal(data, &p)
+	return p, err
 }
 
 // has reports whether the part is there and undamaged.

@@ -36,13 +36,12 @@ type compilation struct {
 
 // listedPackage is the part of "go list -json" that the time estimate needs.
 type listedPackage struct {
-	ImportPath  string
-	Name        string
-	Dir         string
-	GoFiles     []string
-	Deps        []string
-	Stale       bool
-	StaleReason string
+	ImportPath string
+	Name       string
+	Dir        string
+	GoFiles    []string
+	Deps       []string
+	Stale      bool
 }
 
 func (c *compilation) call(verb string, flags ...string) goCall {
@@ -73,7 +72,9 @@ func (c *compilation) prepare(ctx context.Context) error {
 		return err
 	}
 	var listing bytes.Buffer
-	call := c.call("list", "-deps", "-json=ImportPath,Name,Dir,GoFiles,Deps,Stale,StaleReason")
+	// Unless asked for EmbedFiles, go list skips them and takes every package that
+	// embeds a file, and all that import one, for stale.
+	call := c.call("list", "-deps", "-json=ImportPath,Name,Dir,GoFiles,EmbedFiles,Deps,Stale")
 	// The go command downloads as many modules at once as it has processors.
 	call.env = append(call.env, "GOMAXPROCS=16")
 	call.stdout = &listing
@@ -106,7 +107,7 @@ func (c *compilation) tasks(packages []listedPackage) map[task]time.Duration {
 		switch {
 		case p.Name == "main":
 			tasks[c.linkTask(p.ImportPath)] = linkCost(len(p.Deps))
-		case p.Stale && !strings.Contains(p.StaleReason, "available in build cache"):
+		case p.Stale:
 			tasks[task{module: c.module.Name, name: p.ImportPath}] = compileCost(sourceBytes(p))
 		}
 	}

@@ -45,7 +45,7 @@ func (p Progress) String() string {
 
 const (
 	// coldCost is the processor time of a build with empty caches.
-	coldCost = 1100 * time.Second
+	coldCost = 1700 * time.Second
 	// serialCost is the part of it that more cores do not shorten.
 	serialCost = 45 * time.Second
 	// trustedCost is how much work must be seen before the observed speed weighs
@@ -63,7 +63,7 @@ func Estimate() time.Duration {
 // compileCost and linkCost guess processor time. The meter corrects their scale
 // by the speed it observes, so only their proportions matter.
 func compileCost(sourceBytes int64) time.Duration {
-	return 100*time.Millisecond + time.Duration(sourceBytes)*10*time.Microsecond
+	return 170*time.Millisecond + time.Duration(sourceBytes)*8*time.Microsecond
 }
 
 func linkCost(packages int) time.Duration {

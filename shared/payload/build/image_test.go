@@ -1,0 +1,62 @@
+package build
+
+import (
+	"archive/tar"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+)
+
+func TestImageArchive(t *testing.T) {
+	dir := t.TempDir()
+	binary, dst := filepath.Join(dir, "program"), filepath.Join(dir, "image.tar")
+	must(t, os.WriteFile(binary, []byte("code"), 0o600))
+	img := image{Name: "example.invalid/dns:v1", Path: "/dns", Args: []string{"serve"}, User: nonRoot, BindsLowPorts: true, NeedsNft: true}
+	tool := nft{files: []layerFile{{path: "/usr/sbin/nft", mode: 0o755, text: "nft"}}}
+	must(t, img.write(t.Context(), binary, tool, dst))
+
+	tag, err := name.NewTag(img.Name)
+	must(t, err)
+	read, err := tarball.ImageFromPath(dst, &tag)
+	must(t, err)
+	file, err := read.ConfigFile()
+	must(t, err)
+	if c := file.Config; c.User != nonRoot || !slices.Equal(slices.Concat(c.Entrypoint, c.Cmd), []string{"/dns", "serve"}) {
+		t.Errorf("the configuration is %+v", c)
+	}
+	layer, err := read.LayerByDiffID(file.RootFS.DiffIDs[0])
+	must(t, err)
+	stream, err := layer.Uncompressed()
+	must(t, err)
+	defer func() { _ = stream.Close() }()
+	headers := make(map[string]tar.Header)
+	for entries := tar.NewReader(stream); ; {
+		header, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		must(t, err)
+		headers[header.Name] = *header
+	}
+	for path, mode := range map[string]int64{"dns": 0o755, "tmp/": 0o1777, "usr/": 0o755, "usr/sbin/nft": 0o755, "etc/passwd": 0o644} {
+		if headers[path].Mode != mode {
+			t.Errorf("%s has mode %o, want %o", path, headers[path].Mode, mode)
+		}
+	}
+	if headers["dns"].PAXRecords["SCHILY.xattr.security.capability"] != bindCapability {
+		t.Error("the program cannot bind low ports")
+	}
+}
+
+func TestParseLoaderListing(t *testing.T) {
+	got := parseLoaderListing("\tlinux-vdso.so.1 (0x7f)\n\tlibc.so.6 => /lib/libc.so.6 (0x7e)\n\t/lib64/ld.so (0x7d)\n")
+	if want := []string{"/lib/libc.so.6", "/lib64/ld.so"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
