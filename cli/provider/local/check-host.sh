@@ -7,7 +7,7 @@ usage() {
 	cat >&2 <<'END'
 usage: check-host.sh [OPTION]...
   --go GO_MOD      also check Go against this go.mod
-  --build          also check for what compiling the payload needs
+  --build          also check for what the payload's build and the tests need
   --cache DIR      the cache folder (default: COVEN_CACHE, or the XDG folder)
   --home DIR       the models' folder (default: COVEN_HOME, or the XDG folder)
   --list-packages  print missing packages to standard output; do not fail on them
@@ -231,7 +231,7 @@ have_header() {
 check_packages() {
 	needed='mmdebstrap:mmdebstrap nft:nftables ip:iproute2 tar:tar unshare:util-linux mount:mount curl:curl'
 	[ ! -e "$root/proc/modules" ] || needed="$needed modprobe:kmod"
-	[ -z "$build" ] || needed="$needed gcc:gcc pkg-config:pkg-config"
+	[ -z "$build" ] || needed="$needed gcc:gcc pkg-config:pkg-config sudo:sudo"
 	missing=''
 	for pair in $needed; do
 		have "${pair%:*}" || missing="$missing ${pair#*:}"
