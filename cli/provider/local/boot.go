@@ -90,7 +90,7 @@ func (h host) createContainer(ctx context.Context, mc *machine) (process, error)
 			return err
 		}
 		if err := mount(h.m.container(*mc), rootfs, "overlay", 0, "lowerdir=../base,upperdir=root,workdir=work,index=off"); err != nil {
-			return fmt.Errorf("%w; COVEN_HOME must be on a local file system such as ext4, XFS or Btrfs", err)
+			return fmt.Errorf("%w; COVEN_HOME must be on a local file system such as ext4 or XFS", err)
 		}
 		var root unix.Stat_t
 		if err := unix.Stat(rootfs, &root); err != nil {

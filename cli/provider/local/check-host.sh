@@ -162,7 +162,7 @@ check_disks() {
 	overlay* | ecryptfs | nfs* | cifs | smb* | fuse* | v9fs | msdos | exfat | ntfs*)
 		fail "COVEN_HOME ($home) is on $kind, which cannot hold the machines' overlay disks." \
 			"${sudo}install -d -o $(id -un) /var/lib/coven-$(id -un) && export COVEN_HOME=/var/lib/coven-$(id -un)" \
-			'# Any folder on ext4, XFS or Btrfs will do.'
+			'# Any folder on ext4 or XFS will do.'
 		;;
 	esac
 }
