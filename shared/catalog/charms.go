@@ -12,6 +12,21 @@ const (
 	OptTaints      = "register-with-taints"
 )
 
+// The names of the actions and their parameters.
+const (
+	ActTest          = "test"
+	ActPause         = "pause"
+	ActResume        = "resume"
+	ActRestart       = "restart"
+	ActGetKubeconfig = "get-kubeconfig"
+	ActMoveUnit      = "move-unit"
+
+	ParamCheckTimeout = "check-timeout"
+	ParamTimeout      = "timeout"
+	ParamUnit         = "unit"
+	ParamAddress      = "address"
+)
+
 // Backend is the way pod traffic crosses between nodes.
 type Backend string
 
@@ -76,6 +91,20 @@ var master = Charm{
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
 	},
+	Actions: []Action{
+		{Name: ActGetKubeconfig, Description: "Write an administrator's kubeconfig to a root-only file, and return its path."},
+		{
+			Name:        ActMoveUnit,
+			Description: "Move the grant of a worker or e2e unit whose machine has a new address.",
+			Params: []Param{
+				{Name: ParamUnit, Type: String, Description: "The unit, such as worker/1.", Required: true},
+				{Name: ParamAddress, Type: String, Description: "Its new IPv4 address.", Required: true},
+			},
+		},
+		pause,
+		{Name: ActRestart, Description: "Restart containerd, the kubelet, the API server, the controller manager and the scheduler. Pods and etcd keep running."},
+		resume,
+	},
 }
 
 var worker = Charm{
@@ -88,7 +117,21 @@ var worker = Charm{
 		cniEndpoint,
 	},
 	Options: []Option{labels(""), taints("")},
+	Actions: []Action{
+		pause,
+		{Name: ActRestart, Description: "Restart containerd and the kubelet. Pods keep running."},
+		resume,
+	},
 }
+
+var (
+	pause = Action{
+		Name:        ActPause,
+		Description: "Cordon the node and drain it, within disruption budgets.",
+		Params:      []Param{{Name: ParamTimeout, Type: Integer, Description: "Seconds that the drain may take.", Default: "300"}},
+	}
+	resume = Action{Name: ActResume, Description: "Let the node take pods again."}
+)
 
 var e2e = Charm{
 	Name:    "coven-e2e",
@@ -99,10 +142,10 @@ var e2e = Charm{
 		{Name: KubeControl, Interface: kubeControlInterface, Side: Requires},
 	},
 	Actions: []Action{{
-		Name:        "test",
+		Name:        ActTest,
 		Description: "Check nodes, control plane, rollouts, pod network, Services, DNS, logs, exec and port-forward.",
 		Params: []Param{{
-			Name:        "check-timeout",
+			Name:        ParamCheckTimeout,
 			Type:        Integer,
 			Description: "Seconds that each check may take.",
 			Default:     "90",

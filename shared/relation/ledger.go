@@ -165,6 +165,22 @@ func (l Ledger) Masters() []Grant {
 	return l.Select(func(g Grant) bool { return g.Role == catalog.Master })
 }
 
+// APIServers lists where the masters serve the Kubernetes API. A departing
+// master is left out, unless it is still needed because no other has joined.
+func (v View) APIServers() []netip.AddrPort {
+	joined := slices.ContainsFunc(v.Masters(), func(g Grant) bool {
+		peers := v.Records[g.Unit].Peers
+		return g.Life == Alive && peers != nil && peers.Etcd == Voter
+	})
+	var servers []netip.AddrPort
+	for _, g := range v.Masters() {
+		if g.Life == Alive || !joined {
+			servers = append(servers, g.APIServer())
+		}
+	}
+	return servers
+}
+
 // Nodes lists the grants of masters and workers.
 func (l Ledger) Nodes() []Grant { return l.Select(func(g Grant) bool { return g.Role.IsNode() }) }
 

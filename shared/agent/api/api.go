@@ -3,7 +3,6 @@
 package api
 
 import (
-	"encoding/json"
 	"net/netip"
 	"time"
 
@@ -38,9 +37,6 @@ type Snapshot struct {
 	// Alive lists the units that answer its gossip.
 	Alive []relation.Unit `json:"alive"`
 }
-
-// Params are an action's parameters, each as the JSON of its declared type.
-type Params map[string]json.RawMessage
 
 // Results are what an action yields, by key, as in Juju.
 type Results map[string]string

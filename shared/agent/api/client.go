@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"coven/shared/catalog"
 	"coven/shared/relation"
 )
 
@@ -172,8 +173,8 @@ func (c *Client) Secrets(ctx context.Context, master Peer) (Secrets, error) {
 }
 
 // Action runs an action on a unit. Ending ctx cancels it.
-func (c *Client) Action(ctx context.Context, peer Peer, name string, params Params, log func(Event)) (Outcome, error) {
-	return task(ctx, c, peer, ActionsPath+url.PathEscape(name), params, log)
+func (c *Client) Action(ctx context.Context, peer Peer, name string, args catalog.Args, log func(Event)) (Outcome, error) {
+	return task(ctx, c, peer, ActionsPath+url.PathEscape(name), args, log)
 }
 
 // Cordon has a master drain or open the caller's node.

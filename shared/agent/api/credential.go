@@ -1,0 +1,37 @@
+package api
+
+import (
+	"context"
+	"errors"
+
+	"coven/shared/host"
+	"coven/shared/pki"
+	"coven/shared/relation"
+)
+
+// Signer has a key signed by the cluster's authority.
+type Signer func(context.Context, CertificateRequest) (Certificate, error)
+
+// Signer asks the masters of v.
+func (c *Client) Signer(v relation.View) Signer {
+	return func(ctx context.Context, r CertificateRequest) (Certificate, error) {
+		cert, err := AskMasters(v, func(master Peer) (Certificate, error) { return c.Certificate(ctx, master, r) })
+		if err == nil && v.Founded() && host.Digest([]byte(cert.CA)) != v.Cluster.CAHash {
+			err = errors.New("a master signed with another CA than the one the cluster was founded with")
+		}
+		return cert, err
+	}
+}
+
+// NewCredential makes a key, which never leaves the caller, and has it signed.
+func (sign Signer) NewCredential(ctx context.Context, purpose Purpose) (pki.Credential, error) {
+	private, public, err := pki.NewKey()
+	if err != nil {
+		return pki.Credential{}, err
+	}
+	cert, err := sign(ctx, CertificateRequest{Purpose: purpose, PublicKey: public})
+	if err != nil {
+		return pki.Credential{}, err
+	}
+	return pki.Credential{Key: private, Certificate: cert.Certificate, CA: cert.CA}, nil
+}

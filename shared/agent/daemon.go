@@ -1,0 +1,122 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sync/errgroup"
+
+	"coven/shared/gossip"
+	"coven/shared/relation"
+)
+
+// errPlaceChanged ends the daemon's work at one address.
+var errPlaceChanged = errors.New("the unit's grant was moved or revoked")
+
+// notify tells systemd. Outside systemd there is nobody to tell.
+func notify(state string) { _, _ = daemon.SdNotify(false, state) }
+
+// pulse is the last time that the agent showed it is not stuck.
+type pulse struct{ last atomic.Pointer[time.Time] }
+
+func (p *pulse) beat() { p.last.Store(new(time.Now())) }
+
+// feedWatchdog lets systemd restart the agent if a pass overruns its deadline.
+func (p *pulse) feedWatchdog(ctx context.Context, idle time.Duration) {
+	interval, err := daemon.SdWatchdogEnabled(false)
+	if err != nil || interval == 0 {
+		return
+	}
+	for Sleep(ctx, interval/3) {
+		if time.Since(*p.last.Load()) < idle+passTimeout+interval {
+			notify(daemon.SdNotifyWatchdog)
+		}
+	}
+}
+
+// Sleep waits for d, and reports false if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func (p *program) daemon(ctx context.Context) error {
+	u := p.unit
+	if err := u.load(); err != nil {
+		return err
+	}
+	var alive pulse
+	alive.beat()
+	work, stop := context.WithCancel(ctx)
+	var g errgroup.Group
+	g.Go(func() error { alive.feedWatchdog(work, u.Settings.Interval); return nil })
+	g.Go(func() error {
+		defer stop()
+		err := u.awaitPlace(work, &alive)
+		if err == nil {
+			err = p.serve(work, &alive)
+		}
+		if ctx.Err() == nil && u.Store.Ledger().IsRevoked(u.Name) {
+			return p.retire(work)
+		}
+		return err
+	})
+	if err := g.Wait(); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// serve is the daemon's life as a member of its model.
+func (p *program) serve(ctx context.Context, alive *pulse) error {
+	u := p.unit
+	self := u.Grant()
+	pool, err := gossip.Listen(gossip.Config{
+		Unit: u.Name, Bind: self.Gossip(), Key: u.gossipKey, Store: u.Store, Log: u.Log,
+		Locate: relation.Grant.Gossip, Timing: gossip.DefaultTiming(),
+	})
+	if err != nil {
+		return err
+	}
+	l, err := newLoop(u, p.role.Phases, alive)
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return pool.Run(ctx) })
+	g.Go(func() error {
+		if err != nil {
+			return err
+		}
+		g.Go(func() error { return newServer(u, p.role, pool).serve(ctx, self.API()) })
+		g.Go(func() error { return u.serveMetrics(ctx, self, pool) })
+		if p.role.Background != nil {
+			g.Go(func() error { p.role.Background(ctx); return nil })
+		}
+		notify(daemon.SdNotifyReady)
+		return l.run(ctx, self)
+	})
+	return g.Wait()
+}
+
+// retire is the end of a removed unit, which may learn of its removal long after.
+func (p *program) retire(ctx context.Context) error {
+	u := p.unit
+	notify(daemon.SdNotifyReady)
+	notify(fmt.Sprintf("STATUS=%s: the unit was removed; cleaning the machine", relation.Terminated))
+	u.Log.Warn("this unit was removed from its model; cleaning the machine", "unit", u.Name)
+	if err := u.saveLedger(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
+	if err := p.leave(ctx, func(phase, what string) { u.Log.Info(what, "phase", phase) }); err != nil {
+		return err
+	}
+	return u.Systemd.Stop(ctx, u.Role.Service())
+}

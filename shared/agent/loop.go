@@ -1,0 +1,213 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"coven/shared/agent/phase"
+	"coven/shared/host"
+	"coven/shared/relation"
+	"coven/shared/version"
+)
+
+const (
+	passTimeout = 5 * time.Minute
+	// A pass that stops short is retried after retryFirst, then ever more slowly.
+	retryFirst = 150 * time.Millisecond
+	// These keep a record well under relation.MaxRecordBytes.
+	maxMessage  = 1200
+	maxWarnings = 5
+)
+
+// loop runs the phases, and publishes the outcome.
+type loop struct {
+	*Unit
+	steps []phase.Phase
+	alive *pulse
+	// unsaved is set when the store holds something that the disk lacks.
+	unsaved atomic.Bool
+}
+
+func newLoop(u *Unit, phases []phase.Phase, alive *pulse) (*loop, error) {
+	steps, err := phase.Select(phases, "", u.Settings.SkipPhases)
+	if err != nil {
+		return nil, err
+	}
+	l := &loop{Unit: u, steps: steps, alive: alive}
+	u.Store.Listen(func(update relation.Update) {
+		if update.Unit != u.Name {
+			l.unsaved.Store(true)
+			u.Wake()
+		}
+	})
+	l.unsaved.Store(true)
+	// The stored record tells of the last run, and may say "active".
+	return l, l.publish(u.newPass().Record, relation.Status{State: relation.Maintenance, Message: "starting"})
+}
+
+func (u *Unit) newPass() *phase.Pass {
+	v := u.Store.View()
+	self, _ := v.Grant(u.Name)
+	p := &phase.Pass{View: v, Self: self, Cluster: v.Spec.Cluster(), Record: v.Records[u.Name]}
+	p.Record.Unit, p.Record.Key, p.Record.Granted = u.Name, self.Key, self.Since
+	p.Record.Applied.Agent = version.Version
+	p.Record.Warnings = u.copies.warnings(v.Ledger)
+	return p
+}
+
+func (l *loop) run(ctx context.Context, self relation.Grant) error {
+	var last relation.Status
+	var pause time.Duration
+	for {
+		l.alive.beat()
+		if l.Grant().Address != self.Address {
+			if err := l.saveLedger(); err != nil {
+				return err
+			}
+			return errPlaceChanged
+		}
+		status := l.pass(ctx)
+		switch {
+		case status.State == relation.Active:
+			pause = l.Settings.Interval
+		case status.Phase != last.Phase || status.State != last.State:
+			pause = retryFirst
+		case status.State == relation.Waiting:
+			pause = min(pause+pause/16, l.Settings.Interval)
+		default:
+			pause = min(2*pause, l.Settings.Interval)
+		}
+		last = status
+		// The short gap gathers a burst of records into one pass.
+		if !Sleep(ctx, retryFirst/3) {
+			return ctx.Err()
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-l.wake:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (l *loop) pass(daemon context.Context) relation.Status {
+	ctx, cancel := context.WithTimeout(daemon, passTimeout)
+	defer cancel()
+	unlock, err := l.Lock(ctx)
+	if err != nil {
+		return relation.Status{State: relation.Error, Message: err.Error()}
+	}
+	defer unlock()
+	p := l.newPass()
+	if p.Self.Unit == "" {
+		l.Wake()
+		return relation.Status{State: relation.Terminated}
+	}
+	before, warnings := p.Record.Status, l.Store.View().Records[l.Name].Warnings
+	p.Finished = l.Metrics.observe
+	p.Announce = func(phase, what string) {
+		l.Log.Info(what, "phase", phase)
+		l.Metrics.changes.WithLabelValues(phase).Inc()
+		// Retrying a failed step does not hide the failure.
+		if before.Phase != phase || before.State != relation.Error && before.State != relation.Blocked {
+			record := p.Record
+			record.Warnings = warnings
+			l.report(record, relation.Status{State: relation.Maintenance, Phase: phase, Message: what})
+		}
+	}
+	status := p.Run(ctx, append([]phase.Phase{{Name: "store", Run: l.store}}, l.steps...))
+	if daemon.Err() != nil {
+		return status
+	}
+	if status.State == relation.Active {
+		p.Record.Applied.Revision = p.View.Spec.Revision
+	}
+	if skipped := l.Settings.SkipPhases; len(skipped) > 0 {
+		p.Warn("skips phase %s; see %s", strings.Join(skipped, ", "), settingsPath(l.Role))
+	}
+	l.logStatus(before, status)
+	l.report(p.Record, status)
+	return status
+}
+
+// store puts what the pass acts on on disk, so that a restart acts on no less,
+// and keeps the agent's own unit in place.
+func (l *loop) store(ctx context.Context, p *phase.Pass) error {
+	if l.unsaved.Swap(false) {
+		err := l.saveLedger()
+		if err == nil {
+			err = l.savePeers()
+		}
+		if err != nil {
+			l.unsaved.Store(true)
+			return err
+		}
+	}
+	_, err := l.Install(ctx, p, l.service())
+	return err
+}
+
+// logStatus logs a status that is news. Coming back to the same one after a
+// repair is not: the repair has had its line.
+func (l *loop) logStatus(before, now relation.Status) {
+	if before.State == now.State && before.Phase == now.Phase && before.Message == clip(now.Message) {
+		return
+	}
+	level := slog.LevelInfo
+	if now.State == relation.Error || now.State == relation.Blocked {
+		level = slog.LevelError
+	}
+	l.Log.Log(context.Background(), level, now.Message, "status", now.State, "phase", now.Phase)
+}
+
+func (l *loop) report(r relation.Record, s relation.Status) {
+	if err := l.publish(r, s); err != nil {
+		l.Log.Error("cannot publish the unit's record", "error", err)
+	}
+}
+
+func clip(message string) string {
+	message = strings.ReplaceAll(message, "\n", "; ")
+	if len(message) > maxMessage {
+		message = message[:maxMessage] + "..."
+	}
+	return strings.ToValidUTF8(message, "")
+}
+
+// publish signs and gossips the record, if it differs from the last.
+func (l *loop) publish(r relation.Record, s relation.Status) error {
+	// The store's copy has the highest counter known, also one that peers
+	// remember and a restored disk does not.
+	last := l.Store.View().Records[l.Name]
+	s.Message, s.Since = clip(s.Message), last.Status.Since
+	r.APIVersion, r.Status, r.Counter = last.APIVersion, s, last.Counter
+	var warnings []string
+	for _, w := range r.Warnings[:min(len(r.Warnings), maxWarnings)] {
+		warnings = append(warnings, clip(w))
+	}
+	r.Warnings = warnings
+	if reflect.DeepEqual(r, last) {
+		return nil
+	}
+	if s.State != last.Status.State || s.Phase != last.Status.Phase {
+		r.Status.Since = time.Now().UTC().Truncate(time.Second)
+	}
+	r.Counter++
+	signed, err := r.Sign(l.Store.Model(), l.key)
+	if err != nil {
+		return err
+	}
+	// A full disk must not keep the unit from saying so. If the counter is lost
+	// with the write, gossip brings it back.
+	if err := host.Save(l.Path(recordFile), []relation.Signed{signed}); err != nil {
+		l.Log.Error("cannot store the unit's record", "error", err)
+	}
+	notify(fmt.Sprintf("STATUS=%s: %s", s.State, s.Message))
+	return l.Store.MergeRecord(signed)
+}

@@ -1,0 +1,105 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"coven/shared/agent/api"
+	"coven/shared/network"
+	"coven/shared/relation"
+)
+
+// checkPlace refuses to act on a machine that lacks the granted address: it is
+// a copy of the unit's, or it was renumbered.
+func (u *Unit) checkPlace() error {
+	g, ok := u.Store.Ledger().Grant(u.Name)
+	if !ok {
+		return fmt.Errorf("%s was removed from its model", u.Name)
+	}
+	if here, err := network.HasAddress(g.Address); here || err != nil {
+		return err
+	}
+	return fmt.Errorf("%s is granted at %s, which this machine lacks; if the machine is a copy, run \"%s uninstall --force\"; "+
+		"if its address changed, run the move-unit action on a master", u.Name, g.Address, u.Role.Agent())
+}
+
+// awaitPlace returns once the machine has the granted address. Until then the
+// agent neither gossips nor changes anything. It only asks the masters for a
+// newer ledger, which also lets them report it.
+func (u *Unit) awaitPlace(ctx context.Context, alive *pulse) error {
+	stray, err := api.NewClient(u.key, netip.Addr{})
+	if err != nil {
+		return err
+	}
+	for said := ""; !u.Store.Ledger().IsRevoked(u.Name); {
+		fault := u.checkPlace()
+		if fault == nil {
+			u.Client, err = api.NewClient(u.key, u.Grant().Address)
+			return err
+		}
+		if said != fault.Error() {
+			said = fault.Error()
+			u.Log.Error(said, "status", relation.Blocked)
+			notify(fmt.Sprintf("%s\nSTATUS=%s: %s", daemon.SdNotifyReady, relation.Blocked, said))
+		}
+		ledger, err := api.AskMasters(u.Store.View(), func(master api.Peer) (relation.Signed, error) { return stray.Ledger(ctx, master) })
+		if err == nil {
+			err = u.Accept(ledger)
+		}
+		if err != nil {
+			u.Log.Debug("cannot fetch the ledger", "error", err)
+		}
+		alive.beat()
+		if !Sleep(ctx, 2*time.Second) {
+			return ctx.Err()
+		}
+	}
+	return errPlaceChanged
+}
+
+// sightingLife is how long a stray unit is reported after its last call.
+const sightingLife = 20 * time.Second
+
+// sightings are the units whose keys called from other addresses than granted.
+type sightings struct {
+	mu   sync.Mutex
+	last map[relation.Unit]sighting
+}
+
+type sighting struct {
+	from netip.Addr
+	at   time.Time
+}
+
+func (s *sightings) note(unit relation.Unit, from netip.Addr) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.last == nil {
+		s.last = map[relation.Unit]sighting{}
+	}
+	s.last[unit] = sighting{from, time.Now()}
+}
+
+func (s *sightings) warnings(l relation.Ledger) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var lines []string
+	for _, unit := range slices.Sorted(maps.Keys(s.last)) {
+		seen := s.last[unit]
+		g, ok := l.Grant(unit)
+		if !ok || g.Address == seen.from || time.Since(seen.at) > sightingLife {
+			delete(s.last, unit)
+			continue
+		}
+		lines = append(lines, fmt.Sprintf("%s is granted at %s, but a machine at %s has its key and is blocked; "+
+			"uninstall a copy, or run the move-unit action if the address changed", unit, g.Address, seen.from))
+	}
+	return lines
+}

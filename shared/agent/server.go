@@ -1,0 +1,213 @@
+package agent
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"coven/shared/agent/api"
+	"coven/shared/relation"
+)
+
+// Caller is who proved their key on a call: an operator, or a granted unit.
+type Caller struct {
+	Operator bool
+	relation.Grant
+}
+
+// Handler answers a call. Its error goes to the caller, as a refusal if it is
+// an *api.Error.
+type Handler func(w http.ResponseWriter, r *http.Request, c Caller) error
+
+// Route is a call that an agent answers.
+type Route struct {
+	Pattern string
+	// Allow says who is entitled to the call.
+	Allow  func(Caller) bool
+	Handle Handler
+}
+
+// Operators allows no unit.
+func Operators(c Caller) bool { return c.Operator }
+
+// Anyone allows operators and all granted units.
+func Anyone(Caller) bool { return true }
+
+// JSON makes a handler of a function of the request's body.
+func JSON[In, Out any](f func(context.Context, Caller, In) (Out, error)) Handler {
+	return func(w http.ResponseWriter, r *http.Request, c Caller) error {
+		in, err := decode[In](w, r)
+		if err != nil {
+			return err
+		}
+		out, err := f(r.Context(), c, in)
+		if err != nil {
+			return err
+		}
+		return json.NewEncoder(w).Encode(out)
+	}
+}
+
+func decode[In any](w http.ResponseWriter, r *http.Request) (in In, err error) {
+	if r.Method == http.MethodGet {
+		return in, nil
+	}
+	// A field that this agent does not know would be dropped in silence.
+	d := json.NewDecoder(http.MaxBytesReader(w, r.Body, api.MaxRequestBytes))
+	d.DisallowUnknownFields()
+	err = d.Decode(&in)
+	if _, big := errors.AsType[*http.MaxBytesError](err); big {
+		return in, api.Errorf(http.StatusRequestEntityTooLarge, "the request is over the limit of %d bytes", api.MaxRequestBytes)
+	}
+	if err != nil {
+		return in, api.Errorf(http.StatusBadRequest, "cannot decode the request: %v", err)
+	}
+	return in, nil
+}
+
+type membership interface{ Alive() []relation.Unit }
+
+type server struct {
+	*Unit
+	mux *http.ServeMux
+
+	mu       sync.Mutex
+	limiters map[relation.Key]*rate.Limiter
+}
+
+func newServer(u *Unit, role Role, pool membership) *server {
+	s := &server{Unit: u, mux: http.NewServeMux(), limiters: map[relation.Key]*rate.Limiter{}}
+	common := []Route{
+		{"GET " + api.ViewPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Snapshot, error) {
+			return api.Snapshot{Batch: u.Store.Since(relation.Digest{}), Alive: pool.Alive()}, nil
+		})},
+		{"GET " + api.LedgerPath, Anyone, JSON(func(context.Context, Caller, struct{}) (relation.Signed, error) {
+			return u.Store.SignedLedger(), nil
+		})},
+		{"POST " + api.ActionsPath + "{name}", Operators, u.actionHandler(role.Actions)},
+	}
+	for _, route := range append(common, role.Routes...) {
+		s.mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
+			c, err := s.admit(r, route)
+			if err == nil {
+				err = route.Handle(w, r, c)
+			}
+			if err == nil {
+				return
+			}
+			status := http.StatusServiceUnavailable
+			if refusal, ok := errors.AsType[*api.Error](err); ok {
+				status = refusal.Status
+			}
+			u.Metrics.refusals.WithLabelValues(fmt.Sprint(status)).Inc()
+			http.Error(w, err.Error(), status)
+		})
+	}
+	return s
+}
+
+func (s *server) identify(key relation.Key) (Caller, error) {
+	l := s.Store.Ledger()
+	if slices.Contains(l.Operators, key) {
+		return Caller{Operator: true}, nil
+	}
+	if g, ok := l.Holder(key); ok {
+		return Caller{Grant: g}, nil
+	}
+	return Caller{}, api.Errorf(http.StatusForbidden, "the caller's key has no grant in model %s", l.Model)
+}
+
+// admit checks each request anew: a connection may outlive its caller's grant.
+func (s *server) admit(r *http.Request, route Route) (Caller, error) {
+	key, err := api.PeerKey(*r.TLS)
+	if err != nil {
+		return Caller{}, api.Errorf(http.StatusForbidden, "%v", err)
+	}
+	c, err := s.identify(key)
+	if err != nil {
+		return c, err
+	}
+	if !s.limiter(key).Allow() {
+		return c, api.Errorf(http.StatusTooManyRequests, "the limit of %d requests a second is reached; slow down", api.RequestsPerSecond)
+	}
+	if from, _ := netip.ParseAddrPort(r.RemoteAddr); !c.Operator && from.Addr().Unmap() != c.Address {
+		s.copies.note(c.Unit, from.Addr().Unmap())
+		// The ledger is how a unit at a new address learns that its grant has moved.
+		if r.URL.Path != api.LedgerPath {
+			return c, api.Errorf(http.StatusForbidden, "%s is granted at %s, and calls from %s", c.Unit, c.Address, from.Addr())
+		}
+	}
+	if !route.Allow(c) {
+		return c, api.Errorf(http.StatusForbidden, "the caller is not entitled to %s", route.Pattern)
+	}
+	return c, nil
+}
+
+func (s *server) limiter(key relation.Key) *rate.Limiter {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.limiters[key] == nil {
+		s.limiters[key] = rate.NewLimiter(api.RequestsPerSecond, api.RequestBurst)
+	}
+	return s.limiters[key]
+}
+
+func (s *server) tls() (*tls.Config, error) {
+	return api.ServerTLS(s.key, func(key relation.Key) error {
+		_, err := s.identify(key)
+		return err
+	})
+}
+
+func (s *server) serve(ctx context.Context, addr netip.AddrPort) error {
+	config, err := s.tls()
+	if err != nil {
+		return err
+	}
+	return s.serveHTTP(ctx, addr, config, s.mux)
+}
+
+// serveHTTP serves until ctx ends, and then gives handlers, whose contexts end
+// with it, a moment to clean up.
+func (u *Unit) serveHTTP(ctx context.Context, addr netip.AddrPort, config *tls.Config, handler http.Handler) error {
+	l, err := new(net.ListenConfig).Listen(ctx, "tcp", addr.String())
+	if err != nil {
+		return fmt.Errorf("cannot listen on %s: %w", addr, err)
+	}
+	if config != nil {
+		l = tls.NewListener(l, config)
+	}
+	srv := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       time.Minute,
+		MaxHeaderBytes:    16 << 10,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ErrorLog:          slog.NewLogLogger(u.Log.Handler(), slog.LevelDebug),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- srv.Serve(l) }()
+	select {
+	case err := <-failed:
+		return fmt.Errorf("cannot serve on %s: %w", addr, err)
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+	defer cancel()
+	if srv.Shutdown(grace) != nil {
+		err = srv.Close()
+	}
+	<-failed
+	return err
+}

@@ -1,0 +1,160 @@
+package agent
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/relation"
+)
+
+// The files of a unit's state folder.
+const (
+	keyFile       = "key.json"
+	enrolmentFile = "enrolment.json"
+	ledgerFile    = "ledger.json"
+	recordFile    = "record.json"
+	peersFile     = "peers.json"
+	// SecretsFile holds a master's api.Secrets.
+	SecretsFile = "secrets.json"
+)
+
+// Unit is an agent's identity and all that it knows.
+type Unit struct {
+	Role     catalog.Role
+	Settings Settings
+	Log      *slog.Logger
+	Systemd  host.Systemd
+	Metrics  *Metrics
+
+	// These are set once the state is loaded.
+	Name   relation.Unit
+	Store  *relation.Store
+	Client *api.Client
+
+	key       ed25519.PrivateKey
+	gossipKey []byte
+	level     slog.LevelVar
+	wake      chan struct{}
+	copies    sightings
+}
+
+type enrolment struct {
+	Unit      relation.Unit `json:"unit"`
+	ModelKey  relation.Key  `json:"modelKey"`
+	GossipKey []byte        `json:"gossipKey"`
+}
+
+func newUnit(role catalog.Role) *Unit {
+	u := &Unit{Role: role, Metrics: newMetrics(), wake: make(chan struct{}, 1)}
+	u.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{
+		Level: &u.level,
+		// The journal has the time.
+		ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+			if a.Key == slog.TimeKey {
+				return slog.Attr{}
+			}
+			return a
+		},
+	}))
+	return u
+}
+
+// Path is the place of a file in the unit's state folder.
+func (u *Unit) Path(name ...string) string {
+	return filepath.Join(append([]string{host.StateRoot, string(u.Role)}, name...)...)
+}
+
+// Wake has the phases run again soon.
+func (u *Unit) Wake() {
+	select {
+	case u.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Grant is the unit's own grant; it is zero once the unit is removed.
+func (u *Unit) Grant() relation.Grant {
+	g, _ := u.Store.Ledger().Grant(u.Name)
+	return g
+}
+
+// Lock keeps other passes, of any process, off the machine until unlock.
+func (u *Unit) Lock(ctx context.Context) (unlock func(), err error) {
+	if err := os.MkdirAll(host.RunDir, 0o755); err != nil {
+		return nil, fmt.Errorf("cannot lock the machine: %w", err)
+	}
+	lock := flock.New(filepath.Join(host.RunDir, string(u.Role)+".lock"))
+	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {
+		return nil, fmt.Errorf("cannot lock the machine: %w", err)
+	}
+	// Closing the file frees the lock, whatever Unlock reports.
+	return func() { _ = lock.Unlock() }, nil
+}
+
+func (u *Unit) loadKey() error {
+	seed, err := host.Load[[]byte](u.Path(keyFile))
+	if err == nil && len(seed) != ed25519.SeedSize {
+		err = fmt.Errorf("cannot read %s: it is damaged", u.Path(keyFile))
+	}
+	if err != nil {
+		return err
+	}
+	u.key = ed25519.NewKeyFromSeed(seed)
+	return nil
+}
+
+// load reads the unit's state. It needs no peer.
+func (u *Unit) load() error {
+	e, err := host.Load[enrolment](u.Path(enrolmentFile))
+	ledger, ledgerErr := host.Load[relation.Signed](u.Path(ledgerFile))
+	if err = errors.Join(err, ledgerErr, u.loadKey()); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("this machine holds no whole %s unit in %s; if it was wiped, remove its unit with --force and add a new one", u.Role, u.Path())
+	} else if err != nil {
+		return err
+	}
+	u.Name, u.gossipKey = e.Unit, e.GossipKey
+	if u.Store, err = relation.NewStore(e.ModelKey, ledger); err != nil {
+		return fmt.Errorf("cannot read %s: %w", u.Path(ledgerFile), err)
+	}
+	if g, ok := u.Store.Ledger().Grant(u.Name); ok && g.Key != relation.KeyOf(u.key) {
+		return fmt.Errorf("%s was granted to another key; remove it with --force and add a new unit", u.Name)
+	}
+	for _, name := range []string{recordFile, peersFile} {
+		records, err := host.LoadOptional[[]relation.Signed](u.Path(name))
+		if err == nil {
+			err = u.Store.Merge(relation.Batch{Records: records})
+		}
+		// Records come back by gossip, so their loss is no reason to stop.
+		if err != nil && !errors.Is(err, relation.ErrNoGrant) {
+			u.Log.Warn("stored records are lost", "error", err)
+		}
+	}
+	u.Client, err = api.NewClient(u.key, u.Grant().Address)
+	return err
+}
+
+// Accept takes a ledger, and has it on disk before it returns.
+func (u *Unit) Accept(ledger relation.Signed) error {
+	if err := u.Store.MergeLedger(ledger); err != nil {
+		return err
+	}
+	return u.saveLedger()
+}
+
+func (u *Unit) saveLedger() error { return host.Save(u.Path(ledgerFile), u.Store.SignedLedger()) }
+
+func (u *Unit) savePeers() error {
+	return host.Save(u.Path(peersFile), u.Store.Since(relation.Digest{}).Records)
+}

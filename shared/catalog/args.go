@@ -1,0 +1,65 @@
+package catalog
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"coven/shared/suggest"
+)
+
+// Args are an action's parameters as the operator typed them.
+type Args map[string]string
+
+// maxSeconds keeps a duration far from overflow.
+const maxSeconds = 7 * 24 * 3600
+
+// FindAction returns the action of a name that an operator gave.
+func (c Charm) FindAction(name string) (Action, error) {
+	if a, ok := c.Action(name); ok {
+		return a, nil
+	}
+	var names []string
+	for _, a := range c.Actions {
+		names = append(names, a.Name)
+	}
+	return Action{}, fmt.Errorf("%s has no action %q; %s", c.Name, name, suggest.Hint(name, names))
+}
+
+// Complete checks args against the action's parameters and fills in defaults.
+func (a Action) Complete(args Args) (Args, error) {
+	complete := Args{}
+	var names []string
+	for _, p := range a.Params {
+		names = append(names, p.Name)
+		value, given := args[p.Name]
+		if !given && p.Required {
+			return nil, fmt.Errorf("action %s needs %s=VALUE", a.Name, p.Name)
+		}
+		if !given {
+			value = p.Default
+		}
+		if n, err := strconv.Atoi(value); p.Type == Integer && (err != nil || n < 1 || n > maxSeconds) {
+			return nil, fmt.Errorf("%s=%q is not valid; give a whole number from 1 to %d", p.Name, value, maxSeconds)
+		}
+		complete[p.Name] = value
+	}
+	for _, name := range slices.Sorted(maps.Keys(args)) {
+		if len(names) == 0 {
+			return nil, fmt.Errorf("action %s takes no parameters; leave out %q", a.Name, name)
+		}
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("action %s has no parameter %q; %s", a.Name, name, suggest.Hint(name, names))
+		}
+	}
+	return complete, nil
+}
+
+// Seconds reads an integer parameter of completed args as a duration.
+func (a Args) Seconds(name string) time.Duration {
+	// Complete has checked the number.
+	n, _ := strconv.Atoi(a[name])
+	return time.Duration(n) * time.Second
+}

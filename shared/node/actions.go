@@ -1,0 +1,86 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+)
+
+const restartTimeout = 3 * time.Minute
+
+// Actions are those that masters and workers share.
+func (n *Node) Actions() map[string]agent.Action {
+	return map[string]agent.Action{
+		catalog.ActPause: func(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
+			return n.cordon(ctx, api.Cordon{Drain: true, Timeout: args.Seconds(catalog.ParamTimeout)}, "paused", log)
+		},
+		catalog.ActResume: func(ctx context.Context, _ catalog.Args, log func(string)) (api.Results, error) {
+			return n.cordon(ctx, api.Cordon{}, "resumed", log)
+		},
+		catalog.ActRestart: func(ctx context.Context, _ catalog.Args, log func(string)) (api.Results, error) {
+			return n.Restart(ctx, log)
+		},
+	}
+}
+
+// cordon goes through a master, since a node's own credentials do not allow a drain.
+func (n *Node) cordon(ctx context.Context, r api.Cordon, done string, log func(string)) (api.Results, error) {
+	defer n.touched.Store(true)
+	outcome, err := api.AskMasters(n.Store.View(), func(master api.Peer) (api.Outcome, error) {
+		return n.Client.Cordon(ctx, master, r, func(e api.Event) { log(e.Log) })
+	})
+	if err != nil {
+		return nil, err
+	}
+	if outcome.Failure != "" {
+		return nil, errors.New(outcome.Failure)
+	}
+	return api.Results{"node": n.Grant().Node, "status": done}, nil
+}
+
+// Restart restarts containerd and the kubelet, which leaves pods running.
+func (n *Node) Restart(ctx context.Context, log func(string)) (api.Results, error) {
+	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
+	defer cancel()
+	unlock, err := n.Lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	defer n.touched.Store(true)
+	results := api.Results{}
+	for _, name := range []string{"containerd", "kubelet"} {
+		log("restarting " + name)
+		if err := n.Systemd.Restart(ctx, name+".service"); err != nil {
+			return results, err
+		}
+		results[name] = "restarted"
+	}
+	return results, AwaitHealthy(ctx, "kubelet", http.DefaultClient, "http://127.0.0.1:10248/healthz")
+}
+
+// AwaitHealthy polls a component's health endpoint until it answers 200.
+func AwaitHealthy(ctx context.Context, name string, client *http.Client, url string) error {
+	for {
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+		if err != nil {
+			return err
+		}
+		resp, err := client.Do(req)
+		if err == nil {
+			if err = resp.Body.Close(); resp.StatusCode == http.StatusOK {
+				return err
+			}
+			err = errors.New(resp.Status)
+		}
+		if !agent.Sleep(ctx, 200*time.Millisecond) {
+			return fmt.Errorf("%s did not come back: %w", name, err)
+		}
+	}
+}

@@ -1,0 +1,142 @@
+// Package apiproxy passes TCP connections on to whichever API servers are
+// ready. It does not open TLS, so it holds no credentials.
+package apiproxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"coven/shared/host"
+)
+
+const (
+	reloadEvery = 500 * time.Millisecond
+	dialTimeout = time.Second
+)
+
+// Config is the content of a proxy's file, which it rereads as it runs.
+type Config struct {
+	Backends []netip.AddrPort `json:"backends"`
+	// CA verifies the backends when they are probed.
+	CA string `json:"ca"`
+}
+
+type proxy struct {
+	log *slog.Logger
+	wg  sync.WaitGroup
+
+	mu       sync.Mutex
+	ca       string
+	backends []*backend
+}
+
+// Serve forwards connections from l until ctx ends. If the file at configPath
+// goes missing or bad, the last good content stays in force.
+func Serve(ctx context.Context, l net.Listener, configPath string, log *slog.Logger) error {
+	ctx, cancel := context.WithCancel(ctx)
+	p := &proxy{log: log}
+	defer p.wg.Wait()
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
+	config, err := host.Load[Config](configPath)
+	if err != nil {
+		return errors.Join(err, l.Close())
+	}
+	p.configure(ctx, config)
+	p.wg.Go(func() {
+		for sleep(ctx, reloadEvery) {
+			if config, err := host.Load[Config](configPath); err == nil {
+				p.configure(ctx, config)
+			}
+		}
+	})
+	for {
+		conn, err := l.Accept()
+		switch {
+		case err == nil:
+			p.wg.Go(func() { p.forward(ctx, conn) })
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return fmt.Errorf("cannot accept connections: %w", err)
+		default:
+			// Out of file descriptors, say: the open connections must live on.
+			log.Warn("cannot accept a connection", "error", err)
+			sleep(ctx, reloadEvery)
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func (p *proxy) configure(ctx context.Context, config Config) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.backends = slices.DeleteFunc(p.backends, func(b *backend) bool {
+		gone := config.CA != p.ca || !slices.Contains(config.Backends, b.addr)
+		if gone {
+			p.log.Info("drop backend", "address", b.addr)
+			b.retire()
+		}
+		return gone
+	})
+	p.ca = config.CA
+	for _, addr := range config.Backends {
+		if !slices.ContainsFunc(p.backends, func(b *backend) bool { return b.addr == addr }) {
+			b := newBackend(ctx, addr)
+			p.backends = append(p.backends, b)
+			p.wg.Go(func() { p.watch(b, config.CA) })
+		}
+	}
+}
+
+// candidates lists the ready backends in random order, then the rest: a probe
+// can be wrong, and a server that is not ready can still say why.
+func (p *proxy) candidates() (all []*backend, anyReady bool) {
+	p.mu.Lock()
+	all = slices.Clone(p.backends)
+	p.mu.Unlock()
+	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	ready := 0
+	for i, b := range all {
+		if b.ready.Load() {
+			all[ready], all[i] = all[i], all[ready]
+			ready++
+		}
+	}
+	return all, ready > 0
+}
+
+func (p *proxy) forward(ctx context.Context, client net.Conn) {
+	defer client.Close()
+	candidates, _ := p.candidates()
+	for _, b := range candidates {
+		server, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", b.addr.String())
+		if err != nil {
+			continue
+		}
+		hangUp := func() { _, _ = client.Close(), server.Close() }
+		defer context.AfterFunc(b.connections(), hangUp)()
+		// TLS has no use for a half-closed connection, so either end closes both.
+		p.wg.Go(func() { _, _ = io.Copy(server, client); hangUp() })
+		_, _ = io.Copy(client, server)
+		hangUp()
+		return
+	}
+}

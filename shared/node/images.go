@@ -1,0 +1,240 @@
+package node
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sync/errgroup"
+
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/host"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+const (
+	// sourceLabel holds the checksum of the archive that an image came from.
+	sourceLabel = "coven.archive"
+	// pinLabel keeps the kubelet's garbage collection off an image.
+	pinLabel = "io.cri-containerd.pinned=pinned"
+
+	imageRecheck = time.Minute
+	// unlistedLife is how long an uploaded archive waits for its proposal.
+	unlistedLife = time.Hour
+)
+
+type archive struct {
+	path string
+	spec.Image
+}
+
+// missing picks the archives that have a name which containerd lacks, or has
+// from elsewhere, or has unpinned.
+func missing(ctx context.Context, archives []archive) ([]archive, error) {
+	out, err := ctr(ctx, "images", "list")
+	if err != nil {
+		return nil, fmt.Errorf("cannot list images: %w", err)
+	}
+	rows := map[string]string{}
+	for row := range strings.Lines(out) {
+		name, _, _ := strings.Cut(row, " ")
+		rows[name] = row
+	}
+	return slices.DeleteFunc(slices.Clone(archives), func(a archive) bool {
+		return !slices.ContainsFunc(a.Names, func(name string) bool {
+			return !strings.Contains(rows[name], sourceLabel+"="+a.SHA256) || !strings.Contains(rows[name], pinLabel)
+		})
+	}), nil
+}
+
+func (a archive) load(ctx context.Context) error {
+	if _, err := ctr(ctx, "images", "import", "--local", "--label", sourceLabel+"="+a.SHA256, "--label", pinLabel, a.path); err != nil {
+		return fmt.Errorf("cannot import %s: %w", strings.Join(a.Names, ", "), err)
+	}
+	return nil
+}
+
+func (n *Node) payloadImages(ctx context.Context, p *phase.Pass) error {
+	pl, err := Payload(p)
+	if err != nil {
+		return err
+	}
+	var archives []archive
+	for _, f := range pl.ForRole(n.Role) {
+		if f.Image != "" {
+			archives = append(archives, archive{pl.Path(f.Path), spec.Image{SHA256: f.SHA256, Names: []string{f.Image}}})
+		}
+	}
+	return n.images.every(imageRecheck, pl.ID, func() error {
+		archives, err := missing(ctx, archives)
+		if err != nil && p.DryRun {
+			return phase.Waiting("%v", err)
+		}
+		if err != nil || len(archives) == 0 {
+			return err
+		}
+		var names []string
+		for _, a := range archives {
+			names = append(names, filepath.Base(a.Names[0]))
+		}
+		return p.Change("import "+strings.Join(names, ", "), func() error {
+			g, ctx := errgroup.WithContext(ctx)
+			g.SetLimit(4)
+			for _, a := range archives {
+				g.Go(func() error { return a.load(ctx) })
+			}
+			return g.Wait()
+		})
+	})
+}
+
+// LoadImages is the phase that imports the archives of "coven load-image".
+func (n *Node) LoadImages() phase.Phase {
+	var loaded recheck
+	return phase.Phase{
+		Name: "load-images", Summary: "Fetch, import and pin the images that the operator loaded",
+		Run: func(ctx context.Context, p *phase.Pass) error {
+			return loaded.every(imageRecheck, fmt.Sprint(p.View.Spec.Images), func() error { return n.loadImages(ctx, p) })
+		},
+	}
+}
+
+func (n *Node) archivePath(sha256 string) string { return n.Path("images", sha256+".tar") }
+
+func (n *Node) loadImages(ctx context.Context, p *phase.Pass) error {
+	var archives []archive
+	for _, image := range p.View.Spec.Images {
+		a := archive{n.archivePath(image.SHA256), image}
+		archives = append(archives, a)
+		// Every node keeps the archive, so that it can mend itself and serve the next.
+		if !host.Exists(a.path) {
+			if err := p.Change("fetch "+strings.Join(a.Names, ", "), func() error { return n.fetch(ctx, p.View, a) }); err != nil {
+				return err
+			}
+		}
+	}
+	// An older archive may also hold a name that a newer one took over, so each
+	// is judged after the ones before it are in.
+	for _, a := range archives {
+		lacking, err := missing(ctx, []archive{a})
+		if err == nil && len(lacking) > 0 {
+			err = p.Change("import "+strings.Join(a.Names, ", "), func() error { return a.load(ctx) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// The pattern is well formed, which is all that Glob can object to.
+	stored, _ := filepath.Glob(n.Path("images", "*"))
+	return p.Remove(slices.DeleteFunc(stored, func(path string) bool {
+		info, err := os.Stat(path)
+		return err != nil || time.Since(info.ModTime()) < unlistedLife ||
+			slices.ContainsFunc(archives, func(a archive) bool { return a.path == path })
+	})...)
+}
+
+// fetch gets an archive from a master, or failing that from a few other nodes.
+func (n *Node) fetch(ctx context.Context, v relation.View, a archive) error {
+	others := v.Nodes()
+	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
+	cause := errors.New("there is no other node")
+	for _, g := range append(v.Masters(), others[:min(len(others), 5)]...) {
+		if g.Unit == n.Name {
+			continue
+		}
+		body, err := n.Client.Open(ctx, api.PeerOf(g), http.MethodGet, api.ImagesPath+a.SHA256, nil)
+		if err == nil {
+			err = errors.Join(n.store(a.SHA256, body), body.Close())
+		}
+		if cause = err; err == nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("no node supplies the archive of %s: %w; run coven load-image again", strings.Join(a.Names, ", "), cause)
+}
+
+// store keeps an archive if it has the checksum that names it.
+func (n *Node) store(want string, r io.Reader) error {
+	if err := os.MkdirAll(n.Path("images"), 0o700); err != nil {
+		return err
+	}
+	f, err := renameio.NewPendingFile(n.archivePath(want), renameio.WithTempDir(n.Path("images")))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Cleanup() }()
+	sum := sha256.New()
+	size, err := io.Copy(io.MultiWriter(f, sum), io.LimitReader(r, api.MaxImageBytes+1))
+	switch {
+	case err != nil:
+		return fmt.Errorf("cannot store the archive: %w", err)
+	case size > api.MaxImageBytes:
+		return api.Errorf(http.StatusRequestEntityTooLarge, "the archive is over the limit of %d GiB", api.MaxImageBytes>>30)
+	case hex.EncodeToString(sum.Sum(nil)) != want:
+		return api.Errorf(http.StatusBadRequest, "the archive does not match its checksum")
+	}
+	return f.CloseAtomicallyReplace()
+}
+
+// Routes are the calls that every node answers.
+func (n *Node) Routes() []agent.Route {
+	withSum := func(handle func(http.ResponseWriter, *http.Request, string) error) agent.Handler {
+		return func(w http.ResponseWriter, r *http.Request, _ agent.Caller) error {
+			if raw, err := hex.DecodeString(r.PathValue("sha256")); err != nil || len(raw) != sha256.Size {
+				return api.Errorf(http.StatusBadRequest, "an archive is named by its SHA-256")
+			}
+			return handle(w, r, r.PathValue("sha256"))
+		}
+	}
+	return []agent.Route{
+		{
+			Pattern: "PUT " + api.ImagesPath + "{sha256}", Allow: agent.Operators,
+			Handle: withSum(func(_ http.ResponseWriter, r *http.Request, sum string) error {
+				return n.receive(r.Context(), sum, r.Body)
+			}),
+		},
+		{
+			Pattern: "GET " + api.ImagesPath + "{sha256}", Allow: func(c agent.Caller) bool { return c.Role.IsNode() },
+			Handle: withSum(func(w http.ResponseWriter, r *http.Request, sum string) error {
+				http.ServeFile(w, r, n.archivePath(sum))
+				return nil
+			}),
+		},
+	}
+}
+
+// receive takes an operator's archive and tries it, so that one which
+// containerd cannot use is refused before it is in the spec of every node.
+func (n *Node) receive(ctx context.Context, sum string, r io.Reader) error {
+	if err := n.store(sum, r); err != nil {
+		return err
+	}
+	const trial = "coven-trial"
+	try := func(args ...string) (string, error) { return ctrIn(ctx, trial, args...) }
+	if _, err := ctr(ctx, "version"); err != nil {
+		return fmt.Errorf("containerd on %s is not ready: %w", n.Name, err)
+	}
+	_, refused := try("images", "import", "--local", n.archivePath(sum))
+	names, err := try("images", "list", "--quiet")
+	if err == nil && names != "" {
+		_, err = try(append([]string{"images", "remove"}, strings.Fields(names)...)...)
+	}
+	if refused != nil {
+		return errors.Join(api.Errorf(http.StatusBadRequest, "containerd cannot import the archive: %v", refused), os.Remove(n.archivePath(sum)))
+	}
+	return err
+}

@@ -1,0 +1,169 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/network"
+	"coven/shared/node/kubeadm"
+	"coven/shared/payload"
+)
+
+// Leave lists the phases that hand the machine back as it was.
+func (n *Node) Leave() []phase.Phase {
+	steps := []phase.Phase{
+		{Name: "services", Run: n.stopServices},
+		{Name: "mounts", Run: unmountAll},
+		{Name: "network", Run: removeNetwork},
+		{Name: "files", Run: n.removeFiles},
+	}
+	// A unit that never passed preflight installed nothing, and what the machine
+	// has in these places is somebody else's.
+	for i, step := range steps {
+		steps[i].Run = func(ctx context.Context, p *phase.Pass) error {
+			if !host.Exists(host.Bin("kubelet")) {
+				return nil
+			}
+			return step.Run(ctx, p)
+		}
+	}
+	return append(steps, phase.Phase{Name: "payload", Run: removePayload})
+}
+
+func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
+	// Stopping the slice ends every pod, and needs no runtime that still works.
+	for _, name := range []string{kubeletUnit, "kubepods.slice", containerdUnit, proxyUnit} {
+		state, err := n.Systemd.State(ctx, name)
+		if err != nil {
+			return err
+		}
+		if err := p.Remove(host.WantsPath(name)); err != nil {
+			return err
+		}
+		if state.Active != "inactive" {
+			err = p.Change("stop "+name, func() error {
+				// A pod's first process need not heed SIGTERM. There may be none to kill.
+				if name == "kubepods.slice" {
+					_ = n.Systemd.Kill(ctx, name)
+				}
+				return n.Systemd.Stop(ctx, name)
+			})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// containerd's shims outlive it by design. Having none left is no fault.
+	_ = n.Systemd.Kill(ctx, containerdUnit)
+	return p.Remove(host.UnitPath(kubeletUnit), host.UnitPath(containerdUnit), host.UnitPath(proxyUnit))
+}
+
+// unmountAll must succeed before any folder is removed: a volume that is still
+// mounted would be emptied with it.
+func unmountAll(_ context.Context, p *phase.Pass) error {
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return !slices.ContainsFunc([]string{kubeletDir + "/", containerdState + "/", containerdRoot + "/", "/run/netns/cni-"},
+			func(prefix string) bool { return strings.HasPrefix(m.Mountpoint, prefix) }), false
+	})
+	if err != nil {
+		return fmt.Errorf("cannot list mounts: %w", err)
+	}
+	if len(mounts) > 0 {
+		err = p.Change(fmt.Sprintf("unmount %d mounts of pods", len(mounts)), func() error {
+			for _, m := range slices.Backward(mounts) {
+				// A shared mount goes with its twin, and is then no mount point any more.
+				err := unix.Unmount(m.Mountpoint, unix.MNT_DETACH)
+				if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+					return fmt.Errorf("cannot unmount %s: %w", m.Mountpoint, err)
+				}
+			}
+			return nil
+		})
+	}
+	// The pattern is well formed, which is all that Glob can object to.
+	namespaces, _ := filepath.Glob("/run/netns/cni-*")
+	return errors.Join(err, p.Remove(namespaces...))
+}
+
+func removeNetwork(ctx context.Context, p *phase.Pass) error {
+	changes, err := network.PlanRemoval(ctx)
+	errs := []error{apply(ctx, p, changes, err)}
+	run := func(args ...string) error {
+		_, err := host.Output(host.Command(ctx, args[0], args[1:]...))
+		return err
+	}
+	for _, family := range []struct{ nft, iptables string }{{"ip", "iptables"}, {"ip6", "ip6tables"}} {
+		if run("nft", "list", "table", family.nft, "kube-proxy") == nil {
+			errs = append(errs, p.Change("delete table "+family.nft+" kube-proxy", func() error { return run("nft", "delete", "table", family.nft, "kube-proxy") }))
+		}
+		// The kubelet makes these chains, and jumps to the first.
+		for _, c := range [][2]string{
+			{"filter", "KUBE-FIREWALL"}, {"filter", "KUBE-KUBELET-CANARY"}, {"nat", "KUBE-KUBELET-CANARY"},
+			{"mangle", "KUBE-KUBELET-CANARY"}, {"mangle", "KUBE-IPTABLES-HINT"},
+		} {
+			iptables := func(args ...string) error {
+				return run(append([]string{family.iptables, "-w", "-t", c[0]}, args...)...)
+			}
+			if iptables("-S", c[1]) != nil {
+				continue
+			}
+			errs = append(errs, p.Change(fmt.Sprintf("delete %s chain %s %s", family.iptables, c[0], c[1]), func() error {
+				// Where there is no such jump this fails, and where one stays -X does.
+				_, _ = iptables("-D", "INPUT", "-j", c[1]), iptables("-D", "OUTPUT", "-j", c[1])
+				return errors.Join(iptables("-F", c[1]), iptables("-X", c[1]))
+			}))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
+	paths := []string{network.ConfPath, containerdConfig, proxyConfig, kubeadm.Dir, containerdState, "/var/log/pods", "/var/log/containers"}
+	// These are often disks of their own, which can be emptied but not removed.
+	folders := []string{kubeletDir, containerdRoot}
+	if n.Role == catalog.Master {
+		folders = append(folders, kubeadm.EtcdDataDir)
+	}
+	for _, dir := range folders {
+		if mounted, _ := mountinfo.Mounted(dir); mounted {
+			entries, _ := filepath.Glob(dir + "/*")
+			paths = append(paths, entries...)
+		} else {
+			paths = append(paths, dir)
+		}
+	}
+	// Without a manifest there is no telling which plugins are Coven's.
+	if pl, err := payload.Open(host.PayloadDir); err == nil {
+		for _, f := range pl.Files {
+			if strings.HasPrefix(f.Path, "cni/") {
+				paths = append(paths, installedAt(f))
+			}
+		}
+	}
+	return p.Remove(paths...)
+}
+
+func removePayload(_ context.Context, p *phase.Pass) error {
+	entries, err := os.ReadDir(host.BinDir)
+	if err != nil {
+		return fmt.Errorf("cannot list %s: %w", host.BinDir, err)
+	}
+	var paths []string
+	for _, e := range entries {
+		if !strings.HasSuffix(e.Name(), "-agent") {
+			paths = append(paths, host.Bin(e.Name()))
+		}
+	}
+	return p.Remove(append(paths, host.PayloadDir)...)
+}

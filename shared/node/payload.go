@@ -1,0 +1,139 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/shared/agent/phase"
+	"coven/shared/host"
+	"coven/shared/network"
+	"coven/shared/payload"
+)
+
+// Payload opens the machine's copy of the payload that the spec names.
+func Payload(p *phase.Pass) (*payload.Payload, error) {
+	pl, err := payload.Open(host.PayloadDir)
+	if err == nil && pl.ID != p.View.Spec.Payload {
+		err = fmt.Errorf("%s holds payload %.12s, and the spec names %.12s", pl.Dir, pl.ID, p.View.Spec.Payload)
+	}
+	if err != nil {
+		return nil, phase.Blocked("%v; copy the model's payload there, or replace the unit", err)
+	}
+	return pl, nil
+}
+
+// fileStamp changes whenever a file's content may have. A new hard link moves
+// the change time, so that is left out.
+type fileStamp struct {
+	inode, size, modified int64
+	mode                  os.FileMode
+	sha256                string
+}
+
+func stampFile(name string, f payload.File) fileStamp {
+	info, err := os.Lstat(name)
+	if err != nil {
+		return fileStamp{}
+	}
+	return fileStamp{int64(info.Sys().(*syscall.Stat_t).Ino), info.Size(), info.ModTime().UnixNano(), info.Mode(), f.SHA256}
+}
+
+// installedAt is where a program of the payload runs from; "" for other files.
+func installedAt(f payload.File) string {
+	switch dir, name := path.Split(f.Path); dir {
+	case "bin/":
+		return host.Bin(name)
+	case "cni/":
+		return filepath.Join(network.BinDir, name)
+	}
+	return ""
+}
+
+// InstallPayload is the phase that verifies the payload and installs its programs.
+func (n *Node) InstallPayload() phase.Phase {
+	return phase.Phase{Name: "payload", Summary: "Verify the payload by checksum and install its programs", Run: n.installPayload}
+}
+
+func (n *Node) installPayload(_ context.Context, p *phase.Pass) error {
+	pl, err := Payload(p)
+	if err != nil {
+		return err
+	}
+	files := pl.ForRole(n.Role)
+	if err := n.verify(pl, files); err != nil {
+		return phase.Blocked("%v; copy the file again from the model's payload, or replace the unit", err)
+	}
+	for _, f := range files {
+		source, target := pl.Path(f.Path), installedAt(f)
+		if target == "" || n.isInstalled(f, source, target) {
+			continue
+		}
+		if err := p.Change("install "+target, func() error { return install(source, target) }); err != nil {
+			return err
+		}
+	}
+	p.Record.Applied.Kubernetes = pl.Kubernetes
+	return nil
+}
+
+// verify hashes the files that changed since this process last did.
+func (n *Node) verify(pl *payload.Payload, files []payload.File) error {
+	var g errgroup.Group
+	g.SetLimit(runtime.NumCPU())
+	stamps := make([]fileStamp, len(files))
+	for i, f := range files {
+		if stamps[i] = stampFile(pl.Path(f.Path), f); stamps[i] == (fileStamp{}) || stamps[i] != n.verified[f.Path] {
+			g.Go(func() error { return pl.Verify(f) })
+		}
+	}
+	if err := g.Wait(); err != nil {
+		return err
+	}
+	for i, f := range files {
+		n.verified[f.Path] = stamps[i]
+	}
+	return nil
+}
+
+const programMode = 0o755
+
+func (n *Node) isInstalled(f payload.File, source, target string) bool {
+	stamp := stampFile(target, f)
+	if stamp.mode != programMode {
+		return false
+	}
+	if stamp == stampFile(source, f) || stamp == n.verified[target] {
+		return true
+	}
+	f.Path = filepath.Base(target)
+	if (&payload.Payload{Dir: filepath.Dir(target)}).Verify(f) != nil {
+		return false
+	}
+	n.verified[target] = stamp
+	return true
+}
+
+// install links a program into Coven's own folder, which saves the disk and the
+// time of a copy. The plugins' folder is shared with other installers, which
+// write over files in place, so there the payload's own must stay out of reach.
+func install(source, target string) error {
+	if filepath.Dir(target) == host.BinDir {
+		temp := filepath.Join(host.BinDir, "."+filepath.Base(target))
+		if errors.Join(os.RemoveAll(temp), os.Chmod(source, programMode), os.Link(source, temp)) == nil {
+			return errors.Join(os.Rename(temp, target), os.RemoveAll(temp))
+		}
+	}
+	data, err := os.ReadFile(source)
+	if err != nil {
+		return fmt.Errorf("cannot install %s: %w", target, err)
+	}
+	return host.File{Path: target, Data: data, Mode: programMode}.Write()
+}

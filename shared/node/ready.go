@@ -1,0 +1,157 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/node/apiproxy"
+	"coven/shared/node/kubeadm"
+	"coven/shared/pki"
+	"coven/shared/relation"
+)
+
+const (
+	readyRecheck = 10 * time.Second
+	apiTimeout   = 2 * time.Second
+)
+
+// apiClient reads the API through the node's proxy. One GET is all that a
+// worker needs, so it does without client-go and the memory that takes.
+type apiClient struct {
+	credential pki.Credential
+	http       *http.Client
+}
+
+func (c *apiClient) as(credential pki.Credential) (*http.Client, error) {
+	if c.http == nil || credential != c.credential {
+		config, err := credential.TLS()
+		if err != nil {
+			return nil, err
+		}
+		*c = apiClient{credential, &http.Client{Timeout: apiTimeout, Transport: &http.Transport{TLSClientConfig: config, IdleConnTimeout: time.Minute}}}
+	}
+	return c.http, nil
+}
+
+type nodeObject struct {
+	Metadata struct{ Labels map[string]string }
+	Spec     struct{ Unschedulable bool }
+	Status   struct {
+		Conditions []struct{ Type, Status, Message string }
+	}
+}
+
+func (n *Node) getNode(ctx context.Context, name string) (node nodeObject, err error) {
+	client, err := n.api.as(n.Credential(api.KubeletClient))
+	if err != nil {
+		return node, phase.Waiting("waiting for the kubelet's credentials: %v", err)
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+kubeadm.ProxyAddress()+"/api/v1/nodes/"+name, nil)
+	if err != nil {
+		return node, err
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return node, phase.Waiting("waiting for the Kubernetes API: no master answers")
+	}
+	defer resp.Body.Close()
+	switch resp.StatusCode {
+	case http.StatusOK:
+		return node, json.NewDecoder(resp.Body).Decode(&node)
+	case http.StatusNotFound:
+		return node, errUnregistered
+	}
+	return node, phase.Waiting("waiting for the Kubernetes API: it answers %s", resp.Status)
+}
+
+var errUnregistered = phase.Waiting("waiting for the kubelet to register its node")
+
+// CheckAPI is the phase that holds back a kubelet's first start until the API
+// is there. A kubelet that starts sooner backs off, and joins later.
+func (n *Node) CheckAPI() phase.Phase {
+	return phase.Phase{
+		Name: "check-api", Summary: "Wait for the API before the kubelet's first start",
+		Run: func(ctx context.Context, p *phase.Pass) error {
+			if n.hasRun() {
+				return nil
+			}
+			control, err := agent.Control(p)
+			if err != nil {
+				return err
+			}
+			config, err := pki.Trust(control.CA)
+			if err != nil {
+				return err
+			}
+			client := &http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
+			if apiproxy.Probe(ctx, client, kubeadm.ProxyAddress()) != nil {
+				return phase.Waiting("waiting for the Kubernetes API on %v", p.View.APIServers())
+			}
+			return nil
+		},
+	}
+}
+
+// Ready is the phase that waits for Kubernetes' own word on the node.
+func (n *Node) Ready() phase.Phase {
+	return phase.Phase{
+		Name: "node-ready", Summary: "Wait for the node to be Ready",
+		Run: func(ctx context.Context, p *phase.Pass) error {
+			if err := agent.Related(p); err != nil {
+				return err
+			}
+			// Whatever unsettled the unit may have unsettled its node.
+			if p.Record.Status.State != relation.Active || n.touched.Swap(false) {
+				n.readiness = recheck{}
+			}
+			err := n.readiness.every(readyRecheck, fmt.Sprint(p.View.Spec.Revision), func() (err error) {
+				n.message, err = n.checkNode(ctx, p)
+				return err
+			})
+			p.Message = n.message
+			return err
+		},
+	}
+}
+
+func (n *Node) checkNode(ctx context.Context, p *phase.Pass) (message string, err error) {
+	node, err := n.getNode(ctx, p.Self.Node)
+	if errors.Is(err, errUnregistered) && p.Record.Applied.Revision > 0 && p.Self.Life == relation.Alive && time.Since(n.reregistered) > time.Minute {
+		// A kubelet registers only as it starts.
+		n.reregistered = time.Now()
+		err = cmp.Or(p.Change("restart "+kubeletUnit+", since its Node was deleted", func() error { return n.Systemd.Restart(ctx, kubeletUnit) }), err)
+	}
+	if err != nil {
+		return "", err
+	}
+	for key, value := range p.View.Spec.Pool(p.Self.Unit.App()).Labels {
+		if have, ok := node.Metadata.Labels[key]; !ok || have != value {
+			return "", phase.Waiting("waiting for the leading master to label node %s", p.Self.Node)
+		}
+	}
+	cause := "the kubelet has not reported"
+	for _, c := range node.Status.Conditions {
+		switch {
+		case c.Type != "Ready":
+		case c.Status == "True" && node.Spec.Unschedulable:
+			return "Paused: the node takes no new pods", nil
+		case c.Status == "True":
+			return "Ready", nil
+		case p.Cluster.Backend == catalog.NoBackend && strings.Contains(c.Message, "NetworkPluginNotReady"):
+			return "Joined; install a pod network, since " + catalog.OptCNIBackend + " is none", nil
+		default:
+			cause = c.Message
+		}
+	}
+	return "", phase.Waiting("node %s is not Ready: %s", p.Self.Node, cause)
+}

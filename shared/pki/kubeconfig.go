@@ -1,0 +1,55 @@
+package pki
+
+import (
+	"fmt"
+
+	"sigs.k8s.io/yaml"
+)
+
+// These few fields stand in for client-go's types, which workers and the
+// command line would otherwise link for this alone.
+type (
+	kubeconfig struct {
+		APIVersion     string       `json:"apiVersion"`
+		Kind           string       `json:"kind"`
+		Clusters       []namedEntry `json:"clusters"`
+		Users          []namedEntry `json:"users"`
+		Contexts       []namedEntry `json:"contexts"`
+		CurrentContext string       `json:"current-context"`
+	}
+	namedEntry struct {
+		Name    string        `json:"name"`
+		Cluster *clusterEntry `json:"cluster,omitempty"`
+		User    *userEntry    `json:"user,omitempty"`
+		Context *contextEntry `json:"context,omitempty"`
+	}
+	clusterEntry struct {
+		Server string `json:"server"`
+		CA     []byte `json:"certificate-authority-data"`
+	}
+	userEntry struct {
+		Certificate []byte `json:"client-certificate-data"`
+		Key         []byte `json:"client-key-data"`
+	}
+	contextEntry struct {
+		Cluster string `json:"cluster"`
+		User    string `json:"user"`
+	}
+)
+
+// Kubeconfig renders a kubeconfig whose cluster, user and context are all
+// called name. server is HOST:PORT.
+func (c Credential) Kubeconfig(name, server string) ([]byte, error) {
+	data, err := yaml.Marshal(kubeconfig{
+		APIVersion:     "v1",
+		Kind:           "Config",
+		Clusters:       []namedEntry{{Name: name, Cluster: &clusterEntry{"https://" + server, []byte(c.CA)}}},
+		Users:          []namedEntry{{Name: name, User: &userEntry{[]byte(c.Certificate), []byte(c.Key)}}},
+		Contexts:       []namedEntry{{Name: name, Context: &contextEntry{name, name}}},
+		CurrentContext: name,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot render a kubeconfig: %w", err)
+	}
+	return data, nil
+}

@@ -1,0 +1,77 @@
+// Package pki handles Kubernetes credentials: keys, certificates and kubeconfigs.
+package pki
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// ServerName is a name in every API server's certificate, whatever its address.
+const ServerName = "kubernetes"
+
+// Credential is a key, its certificate and their authority, in PEM.
+type Credential struct {
+	Key         string `json:"key"`
+	Certificate string `json:"certificate"`
+	CA          string `json:"ca"`
+}
+
+// NewKey makes a key pair: the private half in PEM, the public in PKIX DER.
+func NewKey() (private string, public []byte, err error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return "", nil, fmt.Errorf("cannot make a key: %w", err)
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err == nil {
+		public, err = x509.MarshalPKIXPublicKey(key.Public())
+	}
+	if err != nil {
+		return "", nil, fmt.Errorf("cannot encode a key: %w", err)
+	}
+	return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})), public, nil
+}
+
+// Parse reads the first certificate of PEM text.
+func Parse(text string) (*x509.Certificate, error) {
+	block, _ := pem.Decode([]byte(text))
+	if block == nil {
+		return nil, errors.New("there is no certificate in PEM")
+	}
+	return x509.ParseCertificate(block.Bytes)
+}
+
+// Due reports whether two thirds of a certificate's life have passed.
+func Due(cert *x509.Certificate, now time.Time) bool {
+	return now.After(cert.NotBefore.Add(cert.NotAfter.Sub(cert.NotBefore) / 3 * 2))
+}
+
+// Trust is the TLS configuration of an anonymous client of the API servers.
+func Trust(ca string) (*tls.Config, error) {
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM([]byte(ca)) {
+		return nil, errors.New("cannot read the CA certificate")
+	}
+	return &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots, ServerName: ServerName}, nil
+}
+
+// TLS is the configuration of a client of the API servers that presents c.
+func (c Credential) TLS() (*tls.Config, error) {
+	config, err := Trust(c.CA)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair([]byte(c.Certificate), []byte(c.Key))
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the client certificate: %w", err)
+	}
+	config.Certificates = []tls.Certificate{pair}
+	return config, nil
+}
