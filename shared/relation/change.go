@@ -83,7 +83,10 @@ func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
 	if !reflect.DeepEqual(n.Spec, l.Spec) {
 		n.Spec = n.Spec.Complete()
 		n.Spec.Revision++
-		return n, n.Spec.Validate()
+		if err := n.Spec.Validate(); err != nil {
+			return l, err
+		}
+		return n, nil
 	}
 	same := n
 	same.Version = l.Version

@@ -1,0 +1,156 @@
+package relation
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+// history is a model's life: all that was ever signed, and the state it ends in.
+type history struct {
+	first    Ledger
+	messages []Batch
+	final    Batch
+}
+
+func drawHistory(t *rapid.T) history {
+	l := ledgerOf(t, "10.1.0.0/16", "master/0", "worker/0")
+	h := history{first: l}
+	counters, newest := map[Unit]uint64{}, map[Unit]Signed{}
+	steps := rapid.SampledFrom([]string{"publish", "publish", "publish", "add", "remove", "restore"})
+	for _, step := range rapid.SliceOfN(steps, 4, 20).Draw(t, "steps") {
+		g := rapid.SampledFrom(l.Grants).Draw(t, "unit")
+		switch {
+		case step == "add":
+			l, _ = grow(t, l, "worker")
+		case step == "remove" && g.Unit != "master/0":
+			l = revoke(t, l, g.Unit)
+		case step == "restore":
+			l.Version = Version{Epoch: l.Version.Epoch + 1, Revision: 1}
+		default:
+			counters[g.Unit]++
+			newest[g.Unit] = signRecord(t, recordOf(g, counters[g.Unit]))
+			h.messages = append(h.messages, Batch{Records: []Signed{newest[g.Unit]}})
+			continue
+		}
+		h.messages = append(h.messages, Batch{Ledger: signLedger(t, l)})
+	}
+	h.final.Ledger = signLedger(t, l)
+	for _, g := range l.Grants {
+		if r, ok := newest[g.Unit]; ok {
+			h.final.Records = append(h.final.Records, r)
+		}
+	}
+	return h
+}
+
+func wantHeld(t tester, s *Store, want Batch) {
+	t.Helper()
+	if got := held(s); !reflect.DeepEqual(got, want) {
+		t.Fatalf("the store holds %q; want %q", got, want)
+	}
+}
+
+func TestAnyOrderOrRepetitionGivesTheSameState(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		h := drawHistory(t)
+		repeats := rapid.SliceOfN(rapid.SampledFrom(h.messages), 0, 10).Draw(t, "repeats")
+		s := storeOf(t, h.first)
+		for _, b := range rapid.Permutation(slices.Concat(h.messages, repeats)).Draw(t, "order") {
+			// A removed unit's record is refused, which is part of the merge.
+			_ = s.Merge(b)
+		}
+		wantHeld(t, s, h.final)
+	})
+}
+
+func TestDigestsRepairAnyLoss(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		h := drawHistory(t)
+		stores := []*Store{storeOf(t, h.first), storeOf(t, h.first), storeOf(t, h.first)}
+		pick := func() *Store { return stores[rapid.IntRange(0, len(stores)-1).Draw(t, "store")] }
+		var delayed []func()
+		for _, b := range rapid.Permutation(h.messages).Draw(t, "order") {
+			_ = pick().Merge(b)
+			if from, to := pick(), pick(); rapid.Bool().Draw(t, "exchange") {
+				answer := from.Since(to.Digest())
+				delayed = append(delayed, func() { _ = to.Merge(answer) })
+			}
+		}
+		// One round spreads the ledger, which frees the records that wait for it,
+		// and the next spreads those.
+		for range 2 {
+			for _, to := range stores {
+				for _, from := range stores {
+					_ = to.Merge(from.Since(to.Digest()))
+				}
+			}
+		}
+		for _, deliver := range delayed {
+			deliver()
+		}
+		for _, s := range stores {
+			wantHeld(t, s, h.final)
+			if d := stores[0].Digest(); s.Behind(d) || !reflect.DeepEqual(s.Since(d), Batch{}) {
+				t.Fatal("stores that agree still have something to exchange")
+			}
+		}
+	})
+}
+
+func TestATieEndsTheSameInEitherOrder(t *testing.T) {
+	l := sample(t)
+	var rivals []Batch
+	for _, name := range []string{"a", "b"} {
+		r := recordOf(grant(t, l, "worker/0"), 1)
+		r.Status.Message = name
+		rivals = append(rivals, Batch{Ledger: signLedger(t, apply(t, l, load(name, name))), Records: []Signed{signRecord(t, r)}})
+	}
+	one, other := storeOf(t, l), storeOf(t, l)
+	for i := range rivals {
+		check(t, one.Merge(rivals[i]))
+		check(t, other.Merge(rivals[1-i]))
+	}
+	wantHeld(t, one, held(other))
+}
+
+func TestListenersHearOnlyNews(t *testing.T) {
+	l := sample(t)
+	s := storeOf(t, l)
+	var heard []string
+	// Reading the store shows that listeners run outside its lock.
+	s.Listen(func(u Update) { heard = append(heard, fmt.Sprint(u.Unit, u.Digest, s.Behind(u.Digest))) })
+	next, g := grow(t, l, "worker")
+	for range 2 {
+		check(t, s.MergeRecord(signRecord(t, recordOf(g, 4))))
+		check(t, s.MergeLedger(signLedger(t, next)))
+	}
+	if want := []string{"{{1 3} map[]} false", "worker/2{{0 0} map[worker/2:4]} false"}; !slices.Equal(heard, want) {
+		t.Errorf("got %q", heard)
+	}
+}
+
+func TestBehind(t *testing.T) {
+	l := revoke(t, sample(t), "worker/1")
+	s := storeOf(t, l)
+	check(t, s.MergeRecord(signRecord(t, recordOf(grant(t, l, "worker/0"), 2))))
+	for name, c := range map[string]struct {
+		digest Digest
+		want   bool
+	}{
+		"nothing":        {Digest{}, false},
+		"the same":       {s.Digest(), false},
+		"newer revision": {Digest{Ledger: Version{1, 3}}, true},
+		"newer epoch":    {Digest{Ledger: Version{2, 1}}, true},
+		"newer record":   {Digest{Records: map[Unit]uint64{"worker/0": 3}}, true},
+		"unknown unit":   {Digest{Records: map[Unit]uint64{"worker/9": 1}}, true},
+		"removed unit":   {Digest{Records: map[Unit]uint64{"worker/1": 9}}, false},
+	} {
+		if got := s.Behind(c.digest); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

@@ -1,0 +1,32 @@
+package relation
+
+import (
+	"fmt"
+	"testing"
+)
+
+func TestLeaderHasTheHighestTerm(t *testing.T) {
+	for terms, want := range map[[2]int64]Unit{{0, 0}: "", {3, 0}: "master/0", {3, 4}: "master/1", {5, 4}: "master/0"} {
+		v := View{Ledger: sample(t), Records: map[Unit]Record{}}
+		for i, term := range terms {
+			u := NewUnit("master", i)
+			v.Records[u] = Record{Unit: u, Peers: &PeersBag{Term: term}}
+		}
+		if got, ok := v.Leader(); got.Unit != want || ok != (want != "") {
+			t.Errorf("terms %v: got %q, %v", terms, got.Unit, ok)
+		}
+	}
+}
+
+func TestADepartingMasterServesUntilAnotherVotes(t *testing.T) {
+	l := apply(t, sample(t), depart(false, "master/0"))
+	for standing, want := range map[Membership]string{Learner: "[172.17.0.0:6443 172.17.0.1:6443]", Voter: "[172.17.0.1:6443]"} {
+		v := View{Ledger: l, Records: map[Unit]Record{
+			"master/0": {Peers: &PeersBag{Etcd: Voter}},
+			"master/1": {Peers: &PeersBag{Etcd: standing}},
+		}}
+		if got := fmt.Sprint(v.APIServers()); got != want {
+			t.Errorf("%s: got %s", standing, got)
+		}
+	}
+}
