@@ -25,17 +25,27 @@ func ParsePodRange(s string) (netip.Prefix, error) { return parseRange(s, 8, Nod
 // DNS address.
 func ParseServiceRange(s string) (netip.Prefix, error) { return parseRange(s, 12, 28) }
 
+// reservedRanges hold addresses that are not for a network's hosts: "this
+// network", loopback, link-local, and multicast with all that lies above it.
+var reservedRanges = []netip.Prefix{
+	netip.MustParsePrefix("0.0.0.0/8"),
+	netip.MustParsePrefix("127.0.0.0/8"),
+	netip.MustParsePrefix("169.254.0.0/16"),
+	netip.MustParsePrefix("224.0.0.0/3"),
+}
+
+// parseRange returns the zero Prefix, which overlaps nothing, with an error.
 func parseRange(s string, widest, narrowest int) (netip.Prefix, error) {
 	p, err := netip.ParsePrefix(s)
 	switch {
 	case err != nil || !p.Addr().Is4():
-		return p, fmt.Errorf("%q is not an IPv4 range; write one like 10.1.0.0/16", s)
+		return netip.Prefix{}, fmt.Errorf("%q is not an IPv4 range; write one like 10.1.0.0/16", s)
 	case p != p.Masked():
-		return p, fmt.Errorf("%q does not start its range; write %s", s, p.Masked())
+		return netip.Prefix{}, fmt.Errorf("%q does not start its range; write %s", s, p.Masked())
 	case p.Bits() < widest || p.Bits() > narrowest:
-		return p, fmt.Errorf("%q has the wrong size; use a prefix from /%d to /%d", s, widest, narrowest)
-	case !p.Addr().IsGlobalUnicast():
-		return p, fmt.Errorf("%q is a reserved range; use a private one like 10.1.0.0/16", s)
+		return netip.Prefix{}, fmt.Errorf("%q has the wrong size; use a prefix from /%d to /%d", s, widest, narrowest)
+	case slices.ContainsFunc(reservedRanges, p.Overlaps):
+		return netip.Prefix{}, fmt.Errorf("%q is a reserved range; use a private one like 10.1.0.0/16", s)
 	}
 	return p, nil
 }
@@ -54,11 +64,15 @@ func checkBackend(s string) error {
 	return nil
 }
 
-func checkHost(s string) error {
-	if a, err := netip.ParseAddr(s); err == nil && a.Zone() == "" {
-		return nil
-	}
-	return checkDomain(s)
+func isAddress(s string) bool {
+	a, err := netip.ParseAddr(s)
+	return err == nil && a.Zone() == ""
+}
+
+// isHostName refuses a last label of digits alone, which is a mistyped address.
+func isHostName(s string) bool {
+	last := s[strings.LastIndexByte(s, '.')+1:]
+	return checkDomain(s) == nil && strings.Trim(last, "0123456789") != ""
 }
 
 // HostPort is where a server is reached. The zero value means none.
@@ -77,9 +91,12 @@ func ParseEndpoint(s string) (HostPort, error) {
 	host, port, err := net.SplitHostPort(s)
 	if err != nil {
 		host, port = s, strconv.Itoa(APIServerPort)
+		if strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]") && strings.Contains(s, ":") {
+			host = s[1 : len(s)-1]
+		}
 	}
 	n, err := strconv.ParseUint(port, 10, 16)
-	if err != nil || n == 0 || checkHost(host) != nil {
+	if err != nil || n == 0 || !isAddress(host) && !isHostName(host) {
 		return HostPort{}, fmt.Errorf("%q is not an endpoint; write HOST or HOST:PORT, like k8s.example.com:6443", s)
 	}
 	return HostPort{Host: host, Port: uint16(n)}, nil
@@ -89,7 +106,7 @@ func ParseEndpoint(s string) (HostPort, error) {
 func ParseSANs(s string) ([]string, error) {
 	names := strings.Fields(s)
 	for _, name := range names {
-		if checkHost(strings.TrimPrefix(name, "*.")) != nil {
+		if !isAddress(name) && !isHostName(strings.TrimPrefix(name, "*.")) {
 			return nil, fmt.Errorf("%q is neither a lower-case DNS name nor an address; separate names with spaces", name)
 		}
 	}

@@ -96,7 +96,7 @@ func (s Spec) Check() []*FieldError {
 			fault("", "", "image archive %q is not named by its SHA-256", image.SHA256)
 		}
 	}
-	if c := s.Cluster(); len(faults) == 0 && c.PodRange.Overlaps(c.ServiceRange) {
+	if c := s.Cluster(); c.PodRange.Overlaps(c.ServiceRange) {
 		fault(master, catalog.OptServiceCIDR, "%s overlaps %s %s; choose ranges apart", c.ServiceRange, catalog.OptPodCIDR, c.PodRange)
 	}
 	return faults

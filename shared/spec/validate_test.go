@@ -50,6 +50,17 @@ func TestCheck(t *testing.T) {
 	}
 }
 
+func TestCheckFindsOverlapWheneverBothRangesParse(t *testing.T) {
+	for pods, want := range map[string]bool{"10.0.0.0/8": true, "10.0.0.1/8": false, "10.0.0.0/7": false} {
+		s := sample().Complete()
+		s.Applications["master"].Options[catalog.OptPodCIDR] = pods
+		s.Applications["worker"].Options[catalog.OptLabels] = "b"
+		if faults := s.Check(); len(faults) != 2 || strings.Contains(s.Validate().Error(), "overlaps") != want {
+			t.Errorf("%s: got %v", pods, faults)
+		}
+	}
+}
+
 func TestValidate(t *testing.T) {
 	s := sample().Complete()
 	s.Applications[strings.Repeat("a", maxAppName)] = Application{Role: catalog.Worker}
