@@ -68,6 +68,9 @@ const (
 	packetBytes = 1240
 	// inlineBytes leaves room for memberlist's label, framing and encryption.
 	inlineBytes = 1000
+	// answerBytes bounds the records in one answer. With a ledger, in base64 and
+	// compressed in vain, they stay under the 20 MiB that memberlist takes.
+	answerBytes = 8 << 20
 	queueLength = 1024
 	senders     = 8
 	// rejoinFanOut bounds the calls of one round, however many units are missing.
@@ -97,6 +100,10 @@ type letter struct {
 
 // Listen opens the unit's ports. Run must follow.
 func Listen(cfg Config) (*Pool, error) {
+	// Given no key, memberlist would gossip in the clear, with anyone.
+	if len(cfg.Key) != KeyBytes {
+		return nil, fmt.Errorf("cannot gossip on %s: the gossip key has %d bytes, not %d", cfg.Bind, len(cfg.Key), KeyBytes)
+	}
 	p := &Pool{
 		cfg:      cfg,
 		inbox:    make(chan []byte, queueLength),

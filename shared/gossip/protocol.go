@@ -89,6 +89,14 @@ func (p *Pool) answer(o offer) {
 	if p.cfg.Store.Ledger().IsRevoked(o.From) {
 		b.Records = nil
 	}
+	size := 0
+	for i, r := range b.Records {
+		if size += len(r); size > answerBytes {
+			// The rest comes with the next exchange.
+			b.Records = b.Records[:i]
+			break
+		}
+	}
 	if b.Ledger != nil || len(b.Records) > 0 {
 		p.send(o.From, encode(batchMessage, b))
 	}
