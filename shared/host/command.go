@@ -30,7 +30,10 @@ func Output(cmd *exec.Cmd) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); err != nil {
-		return "", fmt.Errorf("%s: %w: %s", filepath.Base(cmd.Path), err, LastLines(stderr.String(), 3))
+		if words := LastLines(stderr.String(), 3); words != "" {
+			err = fmt.Errorf("%w: %s", err, words)
+		}
+		return "", fmt.Errorf("%s: %w", filepath.Base(cmd.Path), err)
 	}
 	return stdout.String(), nil
 }

@@ -32,6 +32,10 @@ func Stamp(service string, inputs []string) error {
 func ChangedInputs(service string, inputs []string) []string {
 	// Without a stamp nothing is known of the start, and all inputs count as changed.
 	started, _ := os.ReadFile(stampPath(service))
+	return changedSince(started, inputs)
+}
+
+func changedSince(started []byte, inputs []string) []string {
 	var changed []string
 	for _, path := range inputs {
 		if !strings.Contains(string(started), string(stampOf([]string{path}))) {

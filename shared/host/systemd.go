@@ -50,7 +50,10 @@ func (s *Systemd) State(ctx context.Context, name string) (UnitState, error) {
 		return UnitState{}, err
 	}
 	units, err := conn.ListUnitsByNamesContext(ctx, []string{name})
-	if err != nil || len(units) != 1 {
+	if err == nil && len(units) != 1 {
+		err = fmt.Errorf("systemd lists %d units of that name", len(units))
+	}
+	if err != nil {
 		return UnitState{}, fmt.Errorf("cannot observe %s: %w", name, err)
 	}
 	stale, err := conn.GetUnitPropertyContext(ctx, name, "NeedDaemonReload")
