@@ -28,10 +28,12 @@ func Run(ctx context.Context, checks []Check, ignored []string) (warnings []stri
 			continue
 		}
 		line := fmt.Sprintf("%s: %s", c.Name, strings.ReplaceAll(fault.Error(), "\n", "; "))
+		// The advice names the ignored failures too, since it replaces the setting.
+		names = append(names, c.Name)
 		if slices.Contains(ignored, c.Name) {
 			warnings = append(warnings, "ignored check "+line)
 		} else {
-			failures, names = append(failures, line), append(names, c.Name)
+			failures = append(failures, line)
 		}
 	}
 	if failures == nil {
