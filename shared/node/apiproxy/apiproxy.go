@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"coven/shared/host"
+	"coven/shared/pki"
 )
 
 const (
@@ -54,7 +55,12 @@ func Serve(ctx context.Context, l net.Listener, configPath string, log *slog.Log
 	p.configure(ctx, config)
 	p.wg.Go(func() {
 		for sleep(ctx, reloadEvery) {
-			if config, err := host.Load[Config](configPath); err == nil {
+			config, err := host.Load[Config](configPath)
+			if err != nil {
+				continue
+			}
+			// Taking a damaged CA would cut every connection and end the probes.
+			if _, err := pki.Trust(config.CA); err == nil {
 				p.configure(ctx, config)
 			}
 		}
