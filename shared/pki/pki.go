@@ -41,11 +41,12 @@ func NewKey() (private string, public []byte, err error) {
 
 // Parse reads the first certificate of PEM text.
 func Parse(text string) (*x509.Certificate, error) {
-	block, _ := pem.Decode([]byte(text))
-	if block == nil {
-		return nil, errors.New("there is no certificate in PEM")
+	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			return x509.ParseCertificate(block.Bytes)
+		}
 	}
-	return x509.ParseCertificate(block.Bytes)
+	return nil, errors.New("there is no certificate in PEM")
 }
 
 // Due reports whether two thirds of a certificate's life have passed.
