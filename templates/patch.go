@@ -17,7 +17,11 @@ import (
 // that its pods read, so that a change to the ConfigMap replaces them.
 const ConfigDigestAnnotation = "coven/config-digest"
 
-const whenSharedKernel = "shared-kernel"
+// The conditions of a patch.
+const (
+	whenSharedKernel = "shared-kernel"
+	whenOneNode      = "one-node"
+)
 
 // patch is one change to one object. docs/payload.md describes the format.
 type patch struct {
@@ -60,8 +64,8 @@ func (p patch) validate() error {
 	switch {
 	case p.Kind == "" || p.Name == "":
 		return errors.New("kind or name is missing")
-	case p.When != "" && p.When != whenSharedKernel:
-		return fmt.Errorf("when is %q, but the only condition is %s", p.When, whenSharedKernel)
+	case p.When != "" && p.When != whenSharedKernel && p.When != whenOneNode:
+		return fmt.Errorf("when is %q, but the conditions are %s and %s", p.When, whenSharedKernel, whenOneNode)
 	case changes == p.Drop:
 		return errors.New("it needs either drop, or merge or rollsWith")
 	}

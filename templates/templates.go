@@ -58,7 +58,9 @@ func render(p *payload.Payload, v Values, own fs.FS) ([]*unstructured.Unstructur
 	if err != nil {
 		return nil, err
 	}
-	patches = slices.DeleteFunc(patches, func(p patch) bool { return p.When == whenSharedKernel && !v.SharedKernel })
+	patches = slices.DeleteFunc(patches, func(p patch) bool {
+		return p.When == whenSharedKernel && !v.SharedKernel || p.When == whenOneNode && !v.OneNode
+	})
 	for _, patch := range patches {
 		if objects, err = patch.apply(objects); err != nil {
 			return nil, err

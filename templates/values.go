@@ -25,6 +25,8 @@ type Values struct {
 	// SharedKernel says that machines are containers, whose kube-proxy must leave
 	// the host's conntrack table alone.
 	SharedKernel bool
+	// OneNode says that at most one node can run an add-on's replicas.
+	OneNode bool
 }
 
 func (v Values) validate() error {

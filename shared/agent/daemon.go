@@ -86,6 +86,7 @@ func (p *program) serve(ctx context.Context, alive *pulse) error {
 	if err != nil {
 		return err
 	}
+	u.Alive = pool.Alive
 	l, err := newLoop(u, p.role.Phases, alive)
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return pool.Run(ctx) })

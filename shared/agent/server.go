@@ -92,6 +92,9 @@ func newServer(u *Unit, role Role, pool membership) *server {
 		{"GET " + api.ViewPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Snapshot, error) {
 			return api.Snapshot{Batch: u.Store.Since(relation.Digest{}), Alive: pool.Alive()}, nil
 		})},
+		{"GET " + api.RecordPath, Operators, JSON(func(context.Context, Caller, struct{}) (relation.Record, error) {
+			return u.Store.View().Records[u.Name], nil
+		})},
 		{"GET " + api.LedgerPath, Anyone, JSON(func(context.Context, Caller, struct{}) (relation.Signed, error) {
 			return u.Store.SignedLedger(), nil
 		})},

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -42,12 +43,15 @@ type Unit struct {
 	Name   relation.Unit
 	Store  *relation.Store
 	Client *api.Client
+	// Alive lists the units that answer gossip. Only the daemon sets it.
+	Alive func() []relation.Unit
 
 	key       ed25519.PrivateKey
 	gossipKey []byte
 	level     slog.LevelVar
 	wake      chan struct{}
 	copies    sightings
+	saving    sync.Mutex
 }
 
 type enrolment struct {
@@ -153,7 +157,13 @@ func (u *Unit) Accept(ledger relation.Signed) error {
 	return u.saveLedger()
 }
 
-func (u *Unit) saveLedger() error { return host.Save(u.Path(ledgerFile), u.Store.SignedLedger()) }
+// saveLedger reads and writes under one lock, so that an older ledger never
+// lands on a newer.
+func (u *Unit) saveLedger() error {
+	u.saving.Lock()
+	defer u.saving.Unlock()
+	return host.Save(u.Path(ledgerFile), u.Store.SignedLedger())
+}
 
 func (u *Unit) savePeers() error {
 	return host.Save(u.Path(peersFile), u.Store.Since(relation.Digest{}).Records)

@@ -44,6 +44,9 @@ func (a Action) Complete(args Args) (Args, error) {
 		if n, err := strconv.Atoi(value); p.Type == Integer && (err != nil || n < 1 || n > maxSeconds) {
 			return nil, fmt.Errorf("%s=%q is not valid; give a whole number from 1 to %d", p.Name, value, maxSeconds)
 		}
+		if p.Type == Boolean && value != "true" && value != "false" {
+			return nil, fmt.Errorf("%s=%q is not valid; give true or false", p.Name, value)
+		}
 		complete[p.Name] = value
 	}
 	for _, name := range slices.Sorted(maps.Keys(args)) {
@@ -63,3 +66,6 @@ func (a Args) Seconds(name string) time.Duration {
 	n, _ := strconv.Atoi(a[name])
 	return time.Duration(n) * time.Second
 }
+
+// Bool reads a boolean parameter of completed args.
+func (a Args) Bool(name string) bool { return a[name] == "true" }

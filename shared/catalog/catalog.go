@@ -101,6 +101,7 @@ type ParamType string
 const (
 	String  ParamType = "string"
 	Integer ParamType = "integer"
+	Boolean ParamType = "boolean"
 )
 
 // Charms lists every charm, masters first.

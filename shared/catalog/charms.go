@@ -23,6 +23,7 @@ const (
 
 	ParamCheckTimeout = "check-timeout"
 	ParamTimeout      = "timeout"
+	ParamForce        = "force"
 	ParamUnit         = "unit"
 	ParamAddress      = "address"
 )
@@ -128,7 +129,10 @@ var (
 	pause = Action{
 		Name:        ActPause,
 		Description: "Cordon the node and drain it, within disruption budgets.",
-		Params:      []Param{{Name: ParamTimeout, Type: Integer, Description: "Seconds that the drain may take.", Default: "300"}},
+		Params: []Param{
+			{Name: ParamTimeout, Type: Integer, Description: "Seconds that the drain may take.", Default: "300"},
+			{Name: ParamForce, Type: Boolean, Description: "Also evict pods that have emptyDir data or no controller, and lose that.", Default: "false"},
+		},
 	}
 	resume = Action{Name: ActResume, Description: "Let the node take pods again."}
 )

@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
@@ -18,7 +17,7 @@ const restartTimeout = 3 * time.Minute
 func (n *Node) Actions() map[string]agent.Action {
 	return map[string]agent.Action{
 		catalog.ActPause: func(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
-			return n.cordon(ctx, api.Cordon{Drain: true, Timeout: args.Seconds(catalog.ParamTimeout)}, "paused", log)
+			return n.cordon(ctx, api.Cordon{Drain: true, Force: args.Bool(catalog.ParamForce), Timeout: args.Seconds(catalog.ParamTimeout)}, "paused", log)
 		},
 		catalog.ActResume: func(ctx context.Context, _ catalog.Args, log func(string)) (api.Results, error) {
 			return n.cordon(ctx, api.Cordon{}, "resumed", log)
@@ -62,25 +61,5 @@ func (n *Node) Restart(ctx context.Context, log func(string)) (api.Results, erro
 		}
 		results[name] = "restarted"
 	}
-	return results, AwaitHealthy(ctx, "kubelet", http.DefaultClient, "http://127.0.0.1:10248/healthz")
-}
-
-// AwaitHealthy polls a component's health endpoint until it answers 200.
-func AwaitHealthy(ctx context.Context, name string, client *http.Client, url string) error {
-	for {
-		req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-		if err != nil {
-			return err
-		}
-		resp, err := client.Do(req)
-		if err == nil {
-			if err = resp.Body.Close(); resp.StatusCode == http.StatusOK {
-				return err
-			}
-			err = errors.New(resp.Status)
-		}
-		if !agent.Sleep(ctx, 200*time.Millisecond) {
-			return fmt.Errorf("%s did not come back: %w", name, err)
-		}
-	}
+	return results, AwaitHealthy(ctx, "kubelet", http.DefaultClient, kubeletHealth)
 }

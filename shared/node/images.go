@@ -2,11 +2,8 @@ package node
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -15,10 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
 
-	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
@@ -165,76 +160,4 @@ func (n *Node) fetch(ctx context.Context, v relation.View, a archive) error {
 		}
 	}
 	return fmt.Errorf("no node supplies the archive of %s: %w; run coven load-image again", strings.Join(a.Names, ", "), cause)
-}
-
-// store keeps an archive if it has the checksum that names it.
-func (n *Node) store(want string, r io.Reader) error {
-	if err := os.MkdirAll(n.Path("images"), 0o700); err != nil {
-		return err
-	}
-	f, err := renameio.NewPendingFile(n.archivePath(want), renameio.WithTempDir(n.Path("images")))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Cleanup() }()
-	sum := sha256.New()
-	size, err := io.Copy(io.MultiWriter(f, sum), io.LimitReader(r, api.MaxImageBytes+1))
-	switch {
-	case err != nil:
-		return fmt.Errorf("cannot store the archive: %w", err)
-	case size > api.MaxImageBytes:
-		return api.Errorf(http.StatusRequestEntityTooLarge, "the archive is over the limit of %d GiB", api.MaxImageBytes>>30)
-	case hex.EncodeToString(sum.Sum(nil)) != want:
-		return api.Errorf(http.StatusBadRequest, "the archive does not match its checksum")
-	}
-	return f.CloseAtomicallyReplace()
-}
-
-// Routes are the calls that every node answers.
-func (n *Node) Routes() []agent.Route {
-	withSum := func(handle func(http.ResponseWriter, *http.Request, string) error) agent.Handler {
-		return func(w http.ResponseWriter, r *http.Request, _ agent.Caller) error {
-			if raw, err := hex.DecodeString(r.PathValue("sha256")); err != nil || len(raw) != sha256.Size {
-				return api.Errorf(http.StatusBadRequest, "an archive is named by its SHA-256")
-			}
-			return handle(w, r, r.PathValue("sha256"))
-		}
-	}
-	return []agent.Route{
-		{
-			Pattern: "PUT " + api.ImagesPath + "{sha256}", Allow: agent.Operators,
-			Handle: withSum(func(_ http.ResponseWriter, r *http.Request, sum string) error {
-				return n.receive(r.Context(), sum, r.Body)
-			}),
-		},
-		{
-			Pattern: "GET " + api.ImagesPath + "{sha256}", Allow: func(c agent.Caller) bool { return c.Role.IsNode() },
-			Handle: withSum(func(w http.ResponseWriter, r *http.Request, sum string) error {
-				http.ServeFile(w, r, n.archivePath(sum))
-				return nil
-			}),
-		},
-	}
-}
-
-// receive takes an operator's archive and tries it, so that one which
-// containerd cannot use is refused before it is in the spec of every node.
-func (n *Node) receive(ctx context.Context, sum string, r io.Reader) error {
-	if err := n.store(sum, r); err != nil {
-		return err
-	}
-	const trial = "coven-trial"
-	try := func(args ...string) (string, error) { return ctrIn(ctx, trial, args...) }
-	if _, err := ctr(ctx, "version"); err != nil {
-		return fmt.Errorf("containerd on %s is not ready: %w", n.Name, err)
-	}
-	_, refused := try("images", "import", "--local", n.archivePath(sum))
-	names, err := try("images", "list", "--quiet")
-	if err == nil && names != "" {
-		_, err = try(append([]string{"images", "remove"}, strings.Fields(names)...)...)
-	}
-	if refused != nil {
-		return errors.Join(api.Errorf(http.StatusBadRequest, "containerd cannot import the archive: %v", refused), os.Remove(n.archivePath(sum)))
-	}
-	return err
 }

@@ -125,6 +125,10 @@ func (n *Node) Ready() phase.Phase {
 }
 
 func (n *Node) checkNode(ctx context.Context, p *phase.Pass) (message string, err error) {
+	// For a while after a reboot, the API still has the last boot's word.
+	if err := Healthy(ctx, http.DefaultClient, kubeletHealth); err != nil {
+		return "", phase.Waiting("waiting for the kubelet: %v", err)
+	}
 	node, err := n.getNode(ctx, p.Self.Node)
 	if errors.Is(err, errUnregistered) && p.Record.Applied.Revision > 0 && p.Self.Life == relation.Alive && time.Since(n.reregistered) > time.Minute {
 		// A kubelet registers only as it starts.

@@ -24,8 +24,9 @@ type (
 		Context *contextEntry `json:"context,omitempty"`
 	}
 	clusterEntry struct {
-		Server string `json:"server"`
-		CA     []byte `json:"certificate-authority-data"`
+		Server     string `json:"server"`
+		ServerName string `json:"tls-server-name,omitempty"`
+		CA         []byte `json:"certificate-authority-data"`
 	}
 	userEntry struct {
 		Certificate []byte `json:"client-certificate-data"`
@@ -40,10 +41,20 @@ type (
 // Kubeconfig renders a kubeconfig whose cluster, user and context are all
 // called name. server is HOST:PORT.
 func (c Credential) Kubeconfig(name, server string) ([]byte, error) {
+	return c.kubeconfig(name, clusterEntry{Server: "https://" + server, CA: []byte(c.CA)})
+}
+
+// KubeconfigVia is Kubeconfig for a balancer that the API servers'
+// certificates do not name.
+func (c Credential) KubeconfigVia(name, balancer string) ([]byte, error) {
+	return c.kubeconfig(name, clusterEntry{Server: "https://" + balancer, ServerName: ServerName, CA: []byte(c.CA)})
+}
+
+func (c Credential) kubeconfig(name string, cluster clusterEntry) ([]byte, error) {
 	data, err := yaml.Marshal(kubeconfig{
 		APIVersion:     "v1",
 		Kind:           "Config",
-		Clusters:       []namedEntry{{Name: name, Cluster: &clusterEntry{"https://" + server, []byte(c.CA)}}},
+		Clusters:       []namedEntry{{Name: name, Cluster: &cluster}},
 		Users:          []namedEntry{{Name: name, User: &userEntry{[]byte(c.Certificate), []byte(c.Key)}}},
 		Contexts:       []namedEntry{{Name: name, Context: &contextEntry{name, name}}},
 		CurrentContext: name,

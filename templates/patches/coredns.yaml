@@ -4,6 +4,15 @@ merge:
   spec:
     template:
       spec:
+        # Upstream only prefers this, which puts both replicas on the first node
+        # that is Ready, and DNS is lost with that node.
+        affinity:
+          podAntiAffinity:
+            requiredDuringSchedulingIgnoredDuringExecution:
+              - topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    k8s-app: kube-dns
         securityContext:
           runAsNonRoot: true
           seccompProfile:
@@ -15,3 +24,10 @@ merge:
             readinessProbe:
               periodSeconds: 2
               timeoutSeconds: 2
+---
+kind: Deployment
+name: coredns
+when: one-node
+merge:
+  spec:
+    replicas: 1

@@ -14,12 +14,14 @@ import (
 const (
 	ViewPath         = "/v1/view"
 	LedgerPath       = "/v1/ledger"
+	RecordPath       = "/v1/record"
 	ActionsPath      = "/v1/actions/"
 	ImagesPath       = "/v1/images/"
 	ProposalsPath    = "/v1/proposals"
 	CertificatesPath = "/v1/certificates"
 	SecretsPath      = "/v1/secrets"
 	CordonPath       = "/v1/cordon"
+	PromotionPath    = "/v1/promotion"
 )
 
 // Limits on calls.
@@ -90,6 +92,7 @@ type Secrets struct {
 // Cordon asks a master to drain the caller's own node, or to open it again.
 type Cordon struct {
 	Drain   bool          `json:"drain"`
+	Force   bool          `json:"force,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`
 }
 

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -157,6 +158,29 @@ func (c *Client) Ledger(ctx context.Context, peer Peer) (relation.Signed, error)
 	return call[relation.Signed](ctx, c, peer, http.MethodGet, LedgerPath, nil)
 }
 
+// Record asks a unit for its own newest record.
+func (c *Client) Record(ctx context.Context, peer Peer) (relation.Record, error) {
+	return call[relation.Record](ctx, c, peer, http.MethodGet, RecordPath, nil)
+}
+
+// Upload gives a node an image archive, and returns the names in it.
+func (c *Client) Upload(ctx context.Context, node Peer, sha256 string, archive io.Reader) (names []string, err error) {
+	answer, err := c.Open(ctx, node, http.MethodPut, ImagesPath+sha256, archive)
+	if err != nil {
+		return nil, err
+	}
+	defer answer.Close()
+	if err := json.NewDecoder(io.LimitReader(answer, MaxRequestBytes)).Decode(&names); err != nil {
+		return nil, fmt.Errorf("cannot read the answer of %s: %w", node.Unit, err)
+	}
+	return names, nil
+}
+
+// Promote asks a master to give the caller's etcd learner a vote.
+func (c *Client) Promote(ctx context.Context, master Peer) (struct{}, error) {
+	return post[struct{}](ctx, c, master, PromotionPath, struct{}{})
+}
+
 // Propose asks a master to commit a change, and returns the resulting ledger.
 func (c *Client) Propose(ctx context.Context, master Peer, p relation.Proposal) (relation.Signed, error) {
 	return post[relation.Signed](ctx, c, master, ProposalsPath, p)
@@ -205,9 +229,12 @@ func task[In any](ctx context.Context, c *Client, peer Peer, path string, in In,
 }
 
 // AskMasters puts a call to one master after another, the leader first, until
-// one answers or refuses for good.
-func AskMasters[T any](v relation.View, ask func(Peer) (T, error)) (answer T, err error) {
-	masters := v.Masters()
+// one answers or refuses for good. It leaves out the units named in except.
+func AskMasters[T any](v relation.View, ask func(Peer) (T, error), except ...relation.Unit) (answer T, err error) {
+	masters := slices.DeleteFunc(v.Masters(), func(g relation.Grant) bool { return slices.Contains(except, g.Unit) })
+	if len(masters) == 0 {
+		return answer, errors.New("there is no other master")
+	}
 	if leader, ok := v.Leader(); ok {
 		for i, g := range masters {
 			if g.Unit == leader.Unit {

@@ -143,3 +143,9 @@ func (s *Stage) Files(ctx context.Context, j Job, dryRun bool) (Files, error) {
 	}
 	return s.last.Files, host.Save(s.Path, s.last)
 }
+
+// Discard has the next call of Files run the job again, which makes new keys.
+func (s *Stage) Discard() error {
+	s.last = staged{}
+	return os.RemoveAll(s.Path)
+}

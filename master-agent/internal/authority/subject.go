@@ -1,0 +1,48 @@
+package authority
+
+import (
+	"fmt"
+	"net/netip"
+
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+)
+
+// AdminGroup is bound to cluster-admin, as on any kubeadm cluster.
+const AdminGroup = "kubeadm:cluster-admins"
+
+// Subject is the names in a certificate.
+type Subject struct {
+	User   string
+	Groups []string
+	// Host and Address make it a server's certificate.
+	Host    string
+	Address netip.Addr
+}
+
+// Operator is the subject of an administrator's kubeconfig.
+func Operator() Subject { return Subject{User: "coven:operator", Groups: []string{AdminGroup}} }
+
+// UnitName stands for a unit in Kubernetes. Unit names are never reused, so
+// rights can be given and refused by it, although certificates cannot be recalled.
+func UnitName(unit relation.Unit) string { return "coven:unit:" + string(unit) }
+
+// For returns the names that a grant entitles its holder to. The caller has no
+// say in them.
+func For(l relation.Ledger, g relation.Grant, purpose api.Purpose) (Subject, error) {
+	node := "system:node:" + g.Node
+	switch {
+	case g.Life == relation.Evicted:
+		return Subject{}, fmt.Errorf("%s is being removed", g.Unit)
+	case !l.Spec.Controlled(g.Unit.App()):
+		return Subject{}, fmt.Errorf("%s has no %s relation", g.Unit.App(), catalog.KubeControl)
+	case purpose == api.KubeletClient && g.Role.IsNode():
+		return Subject{User: node, Groups: []string{"system:nodes", UnitName(g.Unit)}}, nil
+	case purpose == api.KubeletServing && g.Role.IsNode():
+		return Subject{User: node, Groups: []string{"system:nodes"}, Host: g.Node, Address: g.Address}, nil
+	case purpose == api.Admin && g.Role == catalog.E2E:
+		return Subject{User: UnitName(g.Unit)}, nil
+	}
+	return Subject{}, fmt.Errorf("a %s unit is not entitled to a certificate for %.40q", g.Role, purpose)
+}

@@ -1,0 +1,225 @@
+// Package etcd manages a cluster's etcd: its members, their data folders, and
+// the ledger that is committed in it.
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+
+	"coven/shared/node"
+	"coven/shared/pki"
+)
+
+const callTimeout = 3 * time.Second
+
+// ErrNoAnswer stands for a call that timed out, as all do without a quorum.
+var ErrNoAnswer = errors.New("etcd does not answer")
+
+func httpsURL(addr netip.Addr, port uint16) string {
+	return "https://" + netip.AddrPortFrom(addr, port).String()
+}
+
+func clientURL(addr netip.Addr) string { return httpsURL(addr, node.EtcdClientPort) }
+
+func peerURL(addr netip.Addr) string { return httpsURL(addr, node.EtcdPeerPort) }
+
+// Pool holds a client for each member that was called.
+type Pool struct {
+	tls *tls.Config
+
+	mu      sync.Mutex
+	clients map[netip.Addr]*Client
+}
+
+// NewPool makes clients that present a credential of etcd's authority.
+func NewPool(c pki.Credential) (*Pool, error) {
+	config, err := c.TLS()
+	if err != nil {
+		return nil, err
+	}
+	// A member is verified by its address.
+	config.ServerName = ""
+	return &Pool{tls: config, clients: map[netip.Addr]*Client{}}, nil
+}
+
+// At returns the client of the member at an address. It does not wait to connect.
+func (p *Pool) At(addr netip.Addr) (*Client, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.clients[addr] == nil {
+		c, err := dial(clientURL(addr), p.tls)
+		if err != nil {
+			return nil, err
+		}
+		p.clients[addr] = c
+	}
+	return p.clients[addr], nil
+}
+
+// Keep closes the clients of all other addresses.
+func (p *Pool) Keep(addrs []netip.Addr) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for addr, c := range p.clients {
+		if !slices.Contains(addrs, addr) {
+			c.close()
+			delete(p.clients, addr)
+		}
+	}
+}
+
+// Status asks the member at an address about itself. It needs no quorum.
+func (p *Pool) Status(ctx context.Context, addr netip.Addr) (Status, error) {
+	c, err := p.At(addr)
+	if err != nil {
+		return Status{}, err
+	}
+	return c.Status(ctx)
+}
+
+// Client calls one member.
+type Client struct{ v3 *clientv3.Client }
+
+func dial(endpoint string, config *tls.Config) (*Client, error) {
+	v3, err := clientv3.New(clientv3.Config{
+		Endpoints: []string{endpoint}, TLS: config, Logger: zap.NewNop(),
+		DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: callTimeout,
+		// gRPC would wait up to two minutes before it tries a member that was down.
+		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.2, MaxDelay: time.Second},
+			MinConnectTimeout: callTimeout,
+		})},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot make a client of etcd: %w", err)
+	}
+	return &Client{v3}, nil
+}
+
+// close has nothing to report: the client holds only a connection.
+func (c *Client) close() { _ = c.v3.Close() }
+
+// call bounds a request, and words its error the same way each time.
+func call[T any](ctx context.Context, f func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	answer, err := f(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = ErrNoAnswer
+	}
+	return answer, err
+}
+
+// Status is a member's word on itself.
+type Status struct {
+	Cluster, ID, Leader uint64
+	Learner             bool
+	// Committed and Applied are positions in the log.
+	Committed, Applied uint64
+}
+
+// Status asks the member about itself. It needs no quorum.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	s, err := call(ctx, func(ctx context.Context) (*clientv3.StatusResponse, error) {
+		// This form uses the open connection, where c.v3.Status would dial another.
+		return clientv3.NewMaintenanceFromMaintenanceClient(clientv3.RetryMaintenanceClient(c.v3, c.v3.ActiveConnection()), c.v3).Status(ctx, "")
+	})
+	if err != nil {
+		return Status{}, err
+	}
+	return Status{
+		Cluster: s.Header.ClusterId, ID: s.Header.MemberId, Leader: s.Leader, Learner: s.IsLearner,
+		Committed: s.RaftIndex, Applied: s.RaftAppliedIndex,
+	}, nil
+}
+
+// Member is an entry of etcd's member list.
+type Member struct {
+	ID      uint64
+	Name    string
+	Address netip.Addr
+	Learner bool
+}
+
+// Members is etcd's member list.
+type Members []Member
+
+// At returns the member at an address.
+func (ms Members) At(addr netip.Addr) (Member, bool) {
+	if i := slices.IndexFunc(ms, func(m Member) bool { return m.Address == addr }); i >= 0 {
+		return ms[i], true
+	}
+	return Member{}, false
+}
+
+// Members lists the members as a quorum knows them.
+func (c *Client) Members(ctx context.Context) (Members, error) {
+	list, err := call(ctx, func(ctx context.Context) (*clientv3.MemberListResponse, error) { return c.v3.MemberList(ctx) })
+	if err != nil {
+		return nil, err
+	}
+	members := make(Members, len(list.Members))
+	for i, m := range list.Members {
+		members[i] = Member{ID: m.ID, Name: m.Name, Learner: m.IsLearner}
+		// A member that Coven did not add may have no address, and matches no grant.
+		if u, err := url.Parse(m.PeerURLs[0]); err == nil {
+			members[i].Address, _ = netip.ParseAddr(u.Hostname())
+		}
+	}
+	return members, nil
+}
+
+// AddLearner adds a member that has no vote, and so cannot cost the quorum.
+func (c *Client) AddLearner(ctx context.Context, addr netip.Addr) (Member, error) {
+	added, err := call(ctx, func(ctx context.Context) (*clientv3.MemberAddResponse, error) {
+		return c.v3.MemberAddAsLearner(ctx, []string{peerURL(addr)})
+	})
+	if err != nil {
+		return Member{}, err
+	}
+	return Member{ID: added.Member.ID, Address: addr, Learner: true}, nil
+}
+
+// Remove drops a member.
+func (c *Client) Remove(ctx context.Context, m Member) error {
+	_, err := call(ctx, func(ctx context.Context) (*clientv3.MemberRemoveResponse, error) { return c.v3.MemberRemove(ctx, m.ID) })
+	return err
+}
+
+// Promote gives a learner its vote, once this side can reach it. etcd itself
+// only checks that the learner was in step at some time.
+func (p *Pool) Promote(ctx context.Context, via *Client, m Member) error {
+	peer := netip.AddrPortFrom(m.Address, node.EtcdPeerPort).String()
+	conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: time.Second}, Config: p.tls}).DialContext(ctx, "tcp", peer)
+	if err != nil {
+		return fmt.Errorf("cannot reach its etcd at %s; open TCP ports %d and %d between the masters", peer, node.EtcdClientPort, node.EtcdPeerPort)
+	}
+	// The connection has shown what it was for.
+	_ = conn.Close()
+	if s, err := p.Status(ctx, m.Address); err != nil || s.ID != m.ID || s.Leader == 0 {
+		return fmt.Errorf("its etcd at %s does not follow the leader yet", clientURL(m.Address))
+	}
+	_, err = call(ctx, func(ctx context.Context) (*clientv3.MemberPromoteResponse, error) {
+		return via.v3.MemberPromote(ctx, m.ID)
+	})
+	return err
+}
+
+// HandOver has the member pass the lead to another, which spares an election.
+func (c *Client) HandOver(ctx context.Context, to Member) error {
+	_, err := call(ctx, func(ctx context.Context) (*clientv3.MoveLeaderResponse, error) { return c.v3.MoveLeader(ctx, to.ID) })
+	return err
+}

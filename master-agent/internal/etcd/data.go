@@ -1,0 +1,60 @@
+package etcd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"coven/shared/host"
+	"coven/shared/node/kubeadm"
+	"coven/shared/relation"
+)
+
+const (
+	memberDir = kubeadm.EtcdDataDir + "/member"
+	// stagingDir is inside the data folder, which may be a disk of its own.
+	stagingDir = kubeadm.EtcdDataDir + "/staging"
+	// DroppedDir keeps the data of a member that etcd dropped.
+	DroppedDir = kubeadm.EtcdDataDir + "/dropped"
+	// foundingFile carries the founding ledger along with the data, so that one
+	// rename founds the cluster and leaves the proof.
+	foundingFile = "coven-founding.json"
+)
+
+// HasData reports whether the machine holds a member's log.
+func HasData() bool {
+	// The pattern is well formed, which is all that Glob can object to.
+	logs, _ := filepath.Glob(memberDir + "/wal/*.wal")
+	return len(logs) > 0
+}
+
+// FoundingLedger returns the ledger that Found left with the data.
+func FoundingLedger() (relation.Signed, error) {
+	return host.Load[relation.Signed](filepath.Join(memberDir, foundingFile))
+}
+
+// SetAside moves the member's data to DroppedDir.
+func SetAside() error { return move(memberDir, DroppedDir) }
+
+// adopt makes the staged data the member's.
+func adopt() error {
+	if HasData() {
+		return fmt.Errorf("%s holds a member's data already", memberDir)
+	}
+	return errors.Join(move(stagingDir+"/member", memberDir), os.RemoveAll(stagingDir))
+}
+
+func move(from, to string) error {
+	err := os.RemoveAll(to)
+	if err == nil {
+		err = os.Rename(from, to)
+	}
+	if err == nil {
+		err = host.SyncDir(filepath.Dir(to))
+	}
+	if err != nil {
+		return fmt.Errorf("cannot move etcd's data: %w", err)
+	}
+	return nil
+}

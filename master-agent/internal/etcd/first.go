@@ -1,0 +1,169 @@
+package etcd
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"coven/shared/agent"
+	"coven/shared/host"
+	"coven/shared/node/kubeadm"
+	"coven/shared/relation"
+)
+
+// A member's first start is the only one from an empty folder, and it happens
+// here: under the agent's hand, in a staging folder. The static pod is told
+// that it joins an existing cluster with no other member, so without data it
+// can neither found a cluster nor come back to one having forgotten its votes.
+
+const (
+	pollEvery = 50 * time.Millisecond
+	// startPatience is how long a first start may go without answering or advancing.
+	startPatience = 30 * time.Second
+)
+
+// Found makes the data of a new cluster, with the ledger that seal returns in it.
+func (p *Pool) Found(ctx context.Context, self Member, seal func(cluster uint64) (relation.Signed, error)) error {
+	// A lone member wins its election as soon as its timer lets it stand.
+	flags := []string{"--initial-cluster-state=new", "--heartbeat-interval=10", "--election-timeout=100"}
+	return p.firstStart(ctx, self, Members{self}, flags, func(ctx context.Context, c *Client) error {
+		s, err := await(ctx, c, func(s Status) bool { return s.Leader != 0 })
+		if err != nil {
+			return err
+		}
+		signed, err := seal(s.Cluster)
+		if err != nil {
+			return err
+		}
+		if swapped, err := c.swapLedger(ctx, 0, signed); !swapped {
+			return errors.Join(errors.New("cannot write the first ledger"), err)
+		}
+		return host.Save(filepath.Join(stagingDir, "member", foundingFile), signed)
+	})
+}
+
+// CatchUp makes the data of a learner that was just added: it runs the learner
+// until it has all that via had committed.
+func (p *Pool) CatchUp(ctx context.Context, self Member, via *Client) error {
+	members, err := via.Members(ctx)
+	if err != nil {
+		return err
+	}
+	target, err := via.Status(ctx)
+	if err != nil {
+		return err
+	}
+	return p.firstStart(ctx, self, members, []string{"--initial-cluster-state=existing"}, func(ctx context.Context, c *Client) error {
+		_, err := await(ctx, c, func(s Status) bool { return s.Applied >= target.Committed })
+		return err
+	})
+}
+
+// await polls until done. A large database takes long to arrive, so it gives up
+// only when the staging folder has stopped growing too.
+func await(ctx context.Context, c *Client, done func(Status) bool) (Status, error) {
+	var size int64
+	for advanced := time.Now(); time.Since(advanced) < startPatience; {
+		if s, err := c.Status(ctx); err == nil && done(s) {
+			return s, nil
+		}
+		if now := stagedBytes(); now > size {
+			size, advanced = now, time.Now()
+		}
+		if !agent.Sleep(ctx, pollEvery) {
+			return Status{}, context.Cause(ctx)
+		}
+	}
+	return Status{}, fmt.Errorf("it made no progress in %s", startPatience)
+}
+
+func stagedBytes() (size int64) {
+	// The pattern is well formed, which is all that Glob can object to.
+	files, _ := filepath.Glob(stagingDir + "/member/*/*")
+	for _, name := range files {
+		if info, err := os.Stat(name); err == nil {
+			size += info.Size()
+		}
+	}
+	return size
+}
+
+func firstFlags(self Member, members Members) []string {
+	var cluster []string
+	for _, m := range members {
+		if m.Address == self.Address {
+			m.Name = self.Name
+		}
+		cluster = append(cluster, m.Name+"="+peerURL(m.Address))
+	}
+	const certs = kubeadm.PKIDir + "/etcd/"
+	return []string{
+		"--name=" + self.Name, "--data-dir=" + stagingDir, "--initial-cluster=" + strings.Join(cluster, ","),
+		"--listen-peer-urls=" + peerURL(self.Address), "--initial-advertise-peer-urls=" + peerURL(self.Address),
+		"--listen-client-urls=" + httpsURL(loopback, firstPort), "--advertise-client-urls=" + clientURL(self.Address),
+		"--cert-file=" + certs + "server.crt", "--key-file=" + certs + "server.key",
+		"--trusted-ca-file=" + certs + "ca.crt", "--client-cert-auth=true",
+		"--peer-cert-file=" + certs + "peer.crt", "--peer-key-file=" + certs + "peer.key",
+		"--peer-trusted-ca-file=" + certs + "ca.crt", "--peer-client-cert-auth=true",
+		"--log-level=warn",
+	}
+}
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// firstPort keeps the API server off a member that is about to stop. It is the
+// static pod's port for metrics, and so free whenever that does not run.
+const firstPort = 2381
+
+func (p *Pool) firstStart(ctx context.Context, self Member, members Members, flags []string, use func(context.Context, *Client) error) error {
+	if err := errors.Join(os.RemoveAll(stagingDir), os.MkdirAll(stagingDir, 0o700)); err != nil {
+		return fmt.Errorf("cannot make etcd's staging folder: %w", err)
+	}
+	c, err := dial(httpsURL(loopback, firstPort), p.tls)
+	if err != nil {
+		return err
+	}
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var log bytes.Buffer
+	cmd := host.Command(running, host.Bin("etcd"), append(firstFlags(self, members), flags...)...)
+	cmd.Stderr, cmd.WaitDelay = &log, 10*time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		// The parent-death signal follows the thread that starts the child.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		stop(fmt.Errorf("it ended early (%w)", cmd.Run()))
+	}()
+	err = use(running, c)
+	c.close()
+	stop(nil)
+	<-exited
+	if err != nil {
+		return errors.Join(fmt.Errorf("cannot start etcd: %w%s", err, lastWords(log.String())), os.RemoveAll(stagingDir))
+	}
+	return adopt()
+}
+
+// lastWords picks the cause out of etcd's log.
+func lastWords(log string) (words string) {
+	for line := range strings.Lines(log) {
+		var entry struct{ Msg, Error string }
+		if json.Unmarshal([]byte(line), &entry) == nil && entry.Error != "" {
+			words = ": " + entry.Msg + ": " + entry.Error
+		}
+	}
+	return words
+}

@@ -1,0 +1,140 @@
+package etcd
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+
+	"coven/shared/relation"
+)
+
+const (
+	ledgerKey    = "/coven/ledger"
+	leaderPrefix = "/coven/leader"
+	// leaderLease is how many seconds a silent leader keeps the lead.
+	leaderLease = 8
+)
+
+func (c *Client) readLedger(ctx context.Context) (signed relation.Signed, revision int64, err error) {
+	got, err := call(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return c.v3.Get(ctx, ledgerKey) })
+	if err != nil {
+		return nil, 0, err
+	}
+	if len(got.Kvs) == 0 {
+		return nil, 0, errors.New("etcd holds no ledger at " + ledgerKey)
+	}
+	return got.Kvs[0].Value, got.Kvs[0].ModRevision, nil
+}
+
+// Ledger returns the ledger that a quorum last committed.
+func (c *Client) Ledger(ctx context.Context) (relation.Signed, error) {
+	signed, _, err := c.readLedger(ctx)
+	return signed, err
+}
+
+// swapLedger writes the ledger if the stored one is still at revision.
+func (c *Client) swapLedger(ctx context.Context, revision int64, signed relation.Signed) (bool, error) {
+	txn, err := call(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+		return c.v3.Txn(ctx).
+			If(clientv3.Compare(clientv3.ModRevision(ledgerKey), "=", revision)).
+			Then(clientv3.OpPut(ledgerKey, string(signed))).Commit()
+	})
+	return err == nil && txn.Succeeded, err
+}
+
+// Commit changes the ledger by compare-and-swap. edit runs again whenever
+// another change came first. The signed result is seen by no one until it is
+// committed, so there is never more than one ledger of a version.
+func (c *Client) Commit(ctx context.Context, key ed25519.PrivateKey, edit func(relation.Ledger) (relation.Ledger, error)) (relation.Signed, error) {
+	for {
+		signed, revision, err := c.readLedger(ctx)
+		if err != nil {
+			return nil, err
+		}
+		old, err := relation.OpenLedger(relation.KeyOf(key), signed)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the ledger in etcd: %w", err)
+		}
+		next, err := edit(old)
+		if err != nil || next.Version == old.Version {
+			return signed, err
+		}
+		if signed, err = next.Sign(key); err != nil {
+			return nil, err
+		}
+		if swapped, err := c.swapLedger(ctx, revision, signed); err != nil {
+			return nil, err
+		} else if swapped {
+			return signed, nil
+		}
+	}
+}
+
+// WatchLedger passes on the committed ledger and each later one, until ctx ends
+// or the member loses its quorum.
+func (c *Client) WatchLedger(ctx context.Context, accept func(relation.Signed) error) error {
+	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	defer cancel()
+	// Watching starts first, so that no change falls between it and the read.
+	changes := c.v3.Watch(ctx, ledgerKey, clientv3.WithCreatedNotify())
+	for change := range changes {
+		if err := change.Err(); err != nil {
+			return err
+		}
+		signed, err := c.Ledger(ctx)
+		if err == nil {
+			err = accept(signed)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// Lead waits to be elected, and then runs lead. Its context ends when the lead
+// is lost. term grows from one leader to the next.
+func (c *Client) Lead(ctx context.Context, unit relation.Unit, lead func(ctx context.Context, term int64)) error {
+	lease, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) { return c.v3.Grant(ctx, leaderLease) })
+	if err != nil {
+		return err
+	}
+	defer func() {
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		// A lease that cannot be given up runs out.
+		_, _ = c.v3.Revoke(grace, lease.ID)
+	}()
+	session, err := concurrency.NewSession(c.v3, concurrency.WithLease(lease.ID), concurrency.WithContext(ctx))
+	if err != nil {
+		return err
+	}
+	defer session.Orphan()
+	term, err := campaign(session, unit)
+	if err == nil {
+		lead(session.Ctx(), term)
+	}
+	return err
+}
+
+// campaign waits until no older candidate is left. The library's own Campaign
+// is not used: when cancelled it resigns with no deadline, and so never returns
+// while etcd is down.
+func campaign(session *concurrency.Session, unit relation.Unit) (term int64, err error) {
+	ctx, v3 := session.Ctx(), session.Client()
+	key := fmt.Sprintf("%s/%x", leaderPrefix, session.Lease())
+	if _, err := v3.Put(ctx, key, string(unit), clientv3.WithLease(session.Lease())); err != nil {
+		return 0, err
+	}
+	for first := range concurrency.NewElection(session, leaderPrefix).Observe(ctx) {
+		if string(first.Kvs[0].Key) == key {
+			return first.Kvs[0].CreateRevision, nil
+		}
+	}
+	return 0, errors.New("the election was cut short")
+}

@@ -1,0 +1,115 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"reflect"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/util/csaupgrade"
+)
+
+// Object is a Kubernetes object of any kind.
+type Object = *unstructured.Unstructured
+
+func describe(o Object) string { return o.GetKind() + " " + path.Join(o.GetNamespace(), o.GetName()) }
+
+func (c *Client) resource(o Object) dynamic.ResourceInterface {
+	// Every kind that Coven applies has a regular plural.
+	resource, _ := meta.UnsafeGuessKindToResource(o.GroupVersionKind())
+	return c.dynamic.Resource(resource).Namespace(o.GetNamespace())
+}
+
+// Apply makes the live object match want: it restores what was changed, and
+// takes away what was added.
+func (c *Client) Apply(ctx context.Context, want Object, change Changer) error {
+	if err := c.apply(ctx, want, change); err != nil {
+		return fmt.Errorf("cannot apply %s: %w", describe(want), err)
+	}
+	return nil
+}
+
+func (c *Client) apply(ctx context.Context, want Object, change Changer) error {
+	r, name := c.resource(want), want.GetName()
+	apply := func(dryRun ...string) (Object, error) {
+		return r.Apply(ctx, name, want, metav1.ApplyOptions{FieldManager: manager, Force: true, DryRun: dryRun})
+	}
+	live, err := r.Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return change("create "+describe(want), func() error { _, err := apply(); return err })
+	} else if err != nil {
+		return err
+	}
+	takeOver, err := takeOverPatch(live)
+	if err != nil {
+		return err
+	}
+	if takeOver == nil {
+		if would, err := apply(metav1.DryRunAll); err != nil || sameContent(live, would) {
+			return err
+		}
+	}
+	return change("put back "+describe(want), func() error {
+		if takeOver != nil {
+			if _, err := r.Patch(ctx, name, types.JSONPatchType, takeOver, metav1.PatchOptions{}); err != nil {
+				return err
+			}
+		}
+		_, err := apply()
+		return err
+	})
+}
+
+// takeOverPatch hands Coven the fields that people's edits own, so that the next
+// apply drops those it does not want. It is nil if there are none.
+func takeOverPatch(live Object) ([]byte, error) {
+	// The controllers' notes and "kubectl rollout restart" are no edits.
+	welcome := sets.New(manager, "kube-controller-manager", "kubectl-rollout")
+	editors := sets.New[string]()
+	entries := live.GetManagedFields()
+	for i, e := range entries {
+		if e.Subresource == "" && !welcome.Has(e.Manager) {
+			editors.Insert(e.Manager)
+			// csaupgrade takes over from updates only.
+			entries[i].Operation = metav1.ManagedFieldsOperationUpdate
+		}
+	}
+	if len(editors) == 0 {
+		return nil, nil
+	}
+	live = live.DeepCopy()
+	live.SetManagedFields(entries)
+	return csaupgrade.UpgradeManagedFieldsPatch(live, editors, manager)
+}
+
+func sameContent(a, b Object) bool {
+	content := func(o Object) Object {
+		o = o.DeepCopy()
+		o.SetManagedFields(nil)
+		o.SetResourceVersion("")
+		// The controllers may have written these between two reads.
+		unstructured.RemoveNestedField(o.Object, "status")
+		unstructured.RemoveNestedField(o.Object, "metadata", "annotations", "deployment.kubernetes.io/revision")
+		if len(o.GetAnnotations()) == 0 {
+			o.SetAnnotations(nil)
+		}
+		return o
+	}
+	return reflect.DeepEqual(content(a), content(b))
+}
+
+// ReadyReplicas counts the pods of a Deployment that serve.
+func (c *Client) ReadyReplicas(ctx context.Context, namespace, name string) (int32, error) {
+	d, err := c.typed.AppsV1().Deployments(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return 0, err
+	}
+	return d.Status.ReadyReplicas, nil
+}

@@ -1,0 +1,149 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/retry"
+
+	"coven/shared/spec"
+)
+
+// UnrelatedTaint keeps new pods off the nodes of an application that has no
+// kube-control relation. It is not a cordon, which is the pause action's.
+const UnrelatedTaint = "coven/unrelated"
+
+// Marks are what a Node must carry.
+type Marks struct {
+	spec.Pool
+	Subnet    netip.Prefix
+	Unrelated bool
+}
+
+// on returns the node with the marks, and whether that is a change.
+func (m Marks) on(old *corev1.Node) (*corev1.Node, bool) {
+	n := old.DeepCopy()
+	if n.Labels == nil && len(m.Labels) > 0 {
+		n.Labels = map[string]string{}
+	}
+	maps.Copy(n.Labels, m.Labels)
+	var taints []corev1.Taint
+	for _, t := range m.Taints {
+		taints = append(taints, corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
+	}
+	if m.Unrelated {
+		taints = append(taints, corev1.Taint{Key: UnrelatedTaint, Effect: corev1.TaintEffectNoSchedule})
+	} else {
+		n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == UnrelatedTaint })
+	}
+	for _, want := range taints {
+		if i := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&want) }); i >= 0 {
+			n.Spec.Taints[i].Value = want.Value
+		} else {
+			n.Spec.Taints = append(n.Spec.Taints, want)
+		}
+	}
+	// Kubernetes lets the subnet be set once. Networks of the operator's own read it.
+	if n.Spec.PodCIDR == "" {
+		n.Spec.PodCIDR, n.Spec.PodCIDRs = m.Subnet.String(), []string{m.Subnet.String()}
+	}
+	return n, !reflect.DeepEqual(n, old)
+}
+
+// Mark puts the marks on a Node. A missing Node is an error that IsNotFound.
+func (c *Client) Mark(ctx context.Context, name string, m Marks, change Changer) error {
+	nodes := c.typed.CoreV1().Nodes()
+	live, err := nodes.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if _, differs := m.on(live); !differs {
+		return nil
+	}
+	return change("set the labels, taints and subnet of node "+name, func() error {
+		return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+			live, err := nodes.Get(ctx, name, metav1.GetOptions{})
+			if err == nil {
+				marked, _ := m.on(live)
+				_, err = nodes.Update(ctx, marked, metav1.UpdateOptions{FieldManager: manager})
+			}
+			return err
+		})
+	})
+}
+
+// IsNotFound reports whether err says that there is no such object.
+func IsNotFound(err error) bool { return apierrors.IsNotFound(err) }
+
+// DeleteNode deletes a Node, and the pods that were bound to it. Kubernetes
+// would collect those a minute later, and send them traffic until then.
+func (c *Client) DeleteNode(ctx context.Context, name string) error {
+	if err := c.typed.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !IsNotFound(err) {
+		return fmt.Errorf("cannot delete node %s: %w", name, err)
+	}
+	pods, err := c.typed.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()})
+	if err != nil {
+		return fmt.Errorf("cannot list the pods of node %s: %w", name, err)
+	}
+	for _, p := range pods.Items {
+		options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &p.UID}}
+		if err := c.typed.CoreV1().Pods(p.Namespace).Delete(ctx, p.Name, options); err != nil && !IsNotFound(err) && !apierrors.IsConflict(err) {
+			return fmt.Errorf("cannot delete pod %s/%s: %w", p.Namespace, p.Name, err)
+		}
+	}
+	return nil
+}
+
+// Nodes is a live copy of the cluster's Nodes, without their status.
+type Nodes struct {
+	store    cache.Store
+	informer cache.Controller
+}
+
+// WatchNodes prepares a copy that calls wake on each change, once it runs.
+func (c *Client) WatchNodes(wake func()) *Nodes {
+	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ObjectType:    &corev1.Node{},
+		ListerWatcher: cache.NewListWatchFromClient(c.typed.CoreV1().RESTClient(), "nodes", "", fields.Everything()),
+		Handler:       onAnyEvent(wake),
+		Transform: func(object any) (any, error) {
+			if n, ok := object.(*corev1.Node); ok {
+				n.Status, n.ManagedFields = corev1.NodeStatus{}, nil
+			}
+			return object, nil
+		},
+	})
+	return &Nodes{store, informer}
+}
+
+// Run keeps the copy current until ctx ends.
+func (n *Nodes) Run(ctx context.Context) { n.informer.RunWithContext(ctx) }
+
+func (n *Nodes) get(name string) *corev1.Node {
+	// A store in memory has no errors.
+	object, _, _ := n.store.GetByKey(name)
+	node, _ := object.(*corev1.Node)
+	return node
+}
+
+// Has reports whether the Node exists.
+func (n *Nodes) Has(name string) bool { return n.get(name) != nil }
+
+// Lacks reports whether the Node exists without all of the marks.
+func (n *Nodes) Lacks(name string, m Marks) bool {
+	node := n.get(name)
+	if node == nil {
+		return false
+	}
+	_, differs := m.on(node)
+	return differs
+}

@@ -1,0 +1,84 @@
+package master
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"coven/master-agent/internal/authority"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/node"
+	"coven/shared/relation"
+)
+
+const restartTimeout = 5 * time.Minute
+
+func (m *master) actions() map[string]agent.Action {
+	actions := m.Actions()
+	actions[catalog.ActGetKubeconfig] = m.getKubeconfig
+	actions[catalog.ActMoveUnit] = m.moveUnit
+	actions[catalog.ActRestart] = m.restart
+	return actions
+}
+
+// getKubeconfig returns a path, since results are logged and a key must not be.
+func (m *master) getKubeconfig(context.Context, catalog.Args, func(string)) (api.Results, error) {
+	held, err := m.founded()
+	if err != nil {
+		return nil, err
+	}
+	credential, err := held.Kubernetes.Credential(authority.Operator(), authority.Life)
+	if err != nil {
+		return nil, err
+	}
+	l := m.Store.Ledger()
+	server := m.Grant().APIServer().String()
+	if endpoint := l.Spec.Cluster().APIEndpoint; endpoint.Host != "" {
+		server = endpoint.String()
+	}
+	data, err := credential.Kubeconfig(l.Model, server)
+	if err != nil {
+		return nil, err
+	}
+	file := host.Secret(m.Path("kubeconfig"), data)
+	return api.Results{"path": file.Path, "server": "https://" + server}, file.Write()
+}
+
+func (m *master) moveUnit(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
+	unit, err := relation.ParseUnit(args[catalog.ParamUnit])
+	if err != nil {
+		return nil, err
+	}
+	address, err := netip.ParseAddr(args[catalog.ParamAddress])
+	if err != nil {
+		return nil, fmt.Errorf("%q is not an IPv4 address", args[catalog.ParamAddress])
+	}
+	if _, err := m.propose(ctx, relation.Proposal{Move: &relation.Move{Unit: unit, Address: address}}); err != nil {
+		return nil, err
+	}
+	return api.Results{"unit": string(unit), "address": address.String()}, nil
+}
+
+func (m *master) restart(ctx context.Context, _ catalog.Args, log func(string)) (api.Results, error) {
+	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
+	defer cancel()
+	results, err := m.Restart(ctx, log)
+	if err != nil {
+		return results, err
+	}
+	for _, c := range components {
+		log("restarting " + c.name)
+		if err := node.StopContainer(ctx, c.name); err != nil {
+			return results, err
+		}
+		if err := node.AwaitHealthy(ctx, c.name, prober, c.health); err != nil {
+			return results, err
+		}
+		results[c.name] = "restarted"
+	}
+	return results, nil
+}

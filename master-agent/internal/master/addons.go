@@ -1,0 +1,143 @@
+package master
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"sigs.k8s.io/yaml"
+
+	"coven/master-agent/internal/kube"
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/node"
+	"coven/shared/node/kubeadm"
+	"coven/shared/relation"
+	"coven/templates"
+)
+
+// apiTimeout bounds a phase's calls, so that a silent API delays no repair for long.
+const apiTimeout = 8 * time.Second
+
+// rendered caches the add-ons of one payload and one set of values.
+type rendered struct {
+	payload string
+	values  templates.Values
+	objects []kube.Object
+}
+
+// keep has the leader hold objects in place.
+func (m *master) keep(ctx context.Context, p *phase.Pass, objects []kube.Object) error {
+	held, err := m.need()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	return held.keeper.Keep(ctx, objects, p.Change)
+}
+
+func (m *master) uploadConfig(ctx context.Context, p *phase.Pass) error {
+	if !m.leads(p) {
+		if leader, ok := p.View.Leader(); !ok || leader.Unit == m.Name {
+			return phase.Waiting("waiting for the masters to elect a leader")
+		}
+		return nil
+	}
+	cfg, err := config(p)
+	if err != nil {
+		return err
+	}
+	text, err := yaml.Marshal(cfg.Cluster)
+	if err != nil {
+		return fmt.Errorf("cannot encode kubeadm's configuration: %w", err)
+	}
+	stored, err := kube.KubeadmConfig(text)
+	if err != nil {
+		return err
+	}
+	access, err := kube.Access(p.View.Ledger)
+	if err != nil {
+		return err
+	}
+	return m.keep(ctx, p, append(access, stored...))
+}
+
+func marks(l relation.Ledger, g relation.Grant) kube.Marks {
+	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnet: g.Subnet, Unrelated: !l.Spec.Controlled(g.Unit.App())}
+}
+
+func (m *master) markControlPlane(ctx context.Context, p *phase.Pass) error {
+	held, err := m.need()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	// The node-ready phase waits for a Node that is missing.
+	if err := held.kube.Mark(ctx, p.Self.Node, marks(p.View.Ledger, p.Self), p.Change); err != nil && !kube.IsNotFound(err) {
+		return fmt.Errorf("cannot mark node %s: %w", p.Self.Node, err)
+	}
+	return nil
+}
+
+// dnsNodes counts the nodes that stay, and whose taints CoreDNS tolerates.
+func dnsNodes(l relation.Ledger) (n int) {
+	repels := func(t catalog.Taint) bool {
+		return t.Effect != "PreferNoSchedule" && t.Key != "CriticalAddonsOnly" && t.Key != "node-role.kubernetes.io/control-plane"
+	}
+	for _, g := range l.Nodes() {
+		if app := g.Unit.App(); g.Life == relation.Alive && l.Spec.Controlled(app) && !slices.ContainsFunc(l.Spec.Pool(app).Taints, repels) {
+			n++
+		}
+	}
+	return n
+}
+
+func (m *master) applyAddons(ctx context.Context, p *phase.Pass) error {
+	if !m.leads(p) {
+		return nil
+	}
+	values := templates.Values{
+		DNSAddress: p.Cluster.DNSAddress(), DNSDomain: p.Cluster.DNSDomain, PodRange: p.Cluster.PodRange,
+		APIServer: "https://" + kubeadm.ProxyAddress(), SharedKernel: host.InContainer(), OneNode: dnsNodes(p.View.Ledger) < 2,
+	}
+	if m.addons.payload != p.View.Spec.Payload || m.addons.values != values {
+		pl, err := node.Payload(p)
+		if err != nil {
+			return err
+		}
+		objects, err := templates.Render(pl, values)
+		if err != nil {
+			return err
+		}
+		m.addons = rendered{pl.ID, values, objects}
+	}
+	return m.keep(ctx, p, m.addons.objects)
+}
+
+func (m *master) dnsReady(ctx context.Context, p *phase.Pass) error {
+	if !m.leads(p) {
+		return nil
+	}
+	held, err := m.need()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	ready, err := held.kube.ReadyReplicas(ctx, "kube-system", "coredns")
+	switch {
+	case err != nil:
+		return phase.Waiting("waiting for CoreDNS: %v", err)
+	case ready > 0:
+	case p.Record.Applied.Revision == 0 && p.Cluster.Backend != catalog.NoBackend && dnsNodes(p.View.Ledger) > 0:
+		return phase.Waiting("waiting for CoreDNS")
+	default:
+		// The cause may lie with any node, or with the operator's own network.
+		p.Warn("CoreDNS has no ready pod; see: coven kubectl -- describe pods -n kube-system -l k8s-app=kube-dns")
+	}
+	return nil
+}

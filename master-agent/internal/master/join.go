@@ -1,0 +1,150 @@
+package master
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"coven/master-agent/internal/etcd"
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/node/kubeadm"
+	"coven/shared/relation"
+)
+
+const (
+	joinPhase = "control-plane-join/etcd"
+	// joinPause leaves the turn to other masters after a join that failed.
+	joinPause = 20 * time.Second
+	// probeTimeout is for a member on this machine, which answers at once or not at all.
+	probeTimeout = time.Second
+)
+
+// failure is why the last join was given up.
+type failure struct {
+	err error
+	at  time.Time
+}
+
+func (m *master) joinEtcd(ctx context.Context, p *phase.Pass) error {
+	held, err := m.need()
+	if err != nil {
+		return err
+	}
+	var addresses []netip.Addr
+	for _, g := range m.Store.Ledger().Masters() {
+		addresses = append(addresses, g.Address)
+	}
+	held.etcd.Keep(addresses)
+	if !etcd.HasData() {
+		if err := m.learn(ctx, p, held); err != nil || p.DryRun {
+			return err
+		}
+	}
+	probe, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	s, err := held.etcd.Status(probe, p.Self.Address)
+	switch {
+	case err != nil || s.Leader == 0:
+		return m.awaitMember(ctx, p, held, err == nil)
+	case s.Cluster != p.View.Cluster.EtcdID:
+		return phase.Blocked("%s holds the data of another cluster; move it away", kubeadm.EtcdDataDir)
+	case s.Learner:
+		setMembership(p, relation.Learner)
+		_, err := api.AskMasters(p.View, func(other api.Peer) (struct{}, error) { return m.Client.Promote(ctx, other) }, m.Name)
+		if err != nil {
+			m.failedJoin.err = fmt.Errorf("etcd dropped this master's learner, which could not be promoted: %w", err)
+			return phase.Waiting("waiting to be promoted in etcd: %v", err)
+		}
+	}
+	m.failedJoin = failure{}
+	setMembership(p, relation.Voter)
+	if n := len(p.View.Masters()); n == 2 && p.View.Masters()[0].Unit == m.Name {
+		p.Warn("two masters tolerate no failure, since etcd needs both; add a third with: coven add-unit %s", m.Name.App())
+	}
+	return nil
+}
+
+// awaitMember handles a member that has data but does not serve.
+func (m *master) awaitMember(ctx context.Context, p *phase.Pass, held *powers, running bool) error {
+	if _, members, err := m.others(ctx, p, held); err == nil {
+		if _, listed := members.At(p.Self.Address); !listed {
+			setMembership(p, relation.NoMember)
+			if m.Grant().Life != relation.Alive {
+				return errLeaving
+			}
+			m.failedJoin.at = time.Now()
+			err := p.Change("move the data of a member that etcd dropped to "+etcd.DroppedDir, etcd.SetAside)
+			return errors.Join(err, p.Remove(manifestPath(etcdPod)), phase.Waiting("waiting to join etcd again"))
+		}
+	}
+	if running {
+		return phase.Waiting("etcd has no quorum: a majority of the masters must be up and in reach")
+	}
+	return m.unhealthy(etcdPod, etcd.ErrNoAnswer)
+}
+
+var errLeaving = phase.Waiting("leaving the cluster")
+
+// learn joins etcd with no data. etcd takes one learner at a time, which is how
+// masters take turns.
+func (m *master) learn(ctx context.Context, p *phase.Pass, held *powers) error {
+	setMembership(p, relation.NoMember)
+	if f := m.failedJoin; f.err != nil && time.Since(f.at) < joinPause {
+		return f.err
+	}
+	via, members, err := m.others(ctx, p, held)
+	if err != nil {
+		return err
+	}
+	if m.Grant().Life != relation.Alive {
+		return errLeaving
+	}
+	if err := p.Remove(manifestPath(etcdPod)); err != nil {
+		return err
+	}
+	// A member that lost its data has forgotten its votes, and must not come back.
+	if old, listed := members.At(p.Self.Address); listed {
+		if err := p.Change("remove this master's former etcd member", func() error { return via.Remove(ctx, old) }); err != nil {
+			return phase.Waiting("waiting to remove this master's former etcd member: %v", err)
+		}
+	} else if i := slices.IndexFunc(members, func(m etcd.Member) bool { return m.Learner }); i >= 0 {
+		return phase.Waiting("waiting for its turn: %s is joining etcd", nameOf(p.View.Ledger, members[i]))
+	}
+	const what = "join etcd as a learner and copy its data"
+	if p.DryRun {
+		return p.Change(what, nil)
+	}
+	learner, err := via.AddLearner(ctx, p.Self.Address)
+	if err != nil {
+		return phase.Waiting("waiting for etcd to take a learner, which needs its members in touch for a few seconds: %v", err)
+	}
+	setMembership(p, relation.Learner)
+	if err := p.Change(what, func() error { return held.etcd.CatchUp(ctx, member(p.Self), via) }); err != nil {
+		setMembership(p, relation.NoMember)
+		m.failedJoin = failure{errors.Join(err, via.Remove(ctx, learner)), time.Now()}
+		return m.failedJoin.err
+	}
+	m.failedJoin, m.unhealthySince = failure{}, time.Time{}
+	return m.installManifests(ctx, p)
+}
+
+// nameOf words an etcd member as its unit.
+func nameOf(l relation.Ledger, m etcd.Member) string {
+	if g, ok := masterAt(l, m.Address); ok {
+		return string(g.Unit)
+	}
+	return "the member at " + m.Address.String()
+}
+
+func masterAt(l relation.Ledger, addr netip.Addr) (relation.Grant, bool) {
+	for _, g := range l.Masters() {
+		if g.Address == addr {
+			return g, true
+		}
+	}
+	return relation.Grant{}, false
+}

@@ -1,0 +1,206 @@
+package master
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
+	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/kube"
+	"coven/shared/agent"
+	"coven/shared/node"
+	"coven/shared/relation"
+)
+
+const (
+	retryEvery = 200 * time.Millisecond
+	// dutyEvery is the slow timer of the leader's work, and busyEvery that of work under way.
+	dutyEvery   = 5 * time.Second
+	busyEvery   = 500 * time.Millisecond
+	dutyTimeout = 20 * time.Second
+	// learnerPatience is how long a learner that is not copying data keeps its turn.
+	learnerPatience = 45 * time.Second
+)
+
+func (m *master) wakeDuties() {
+	select {
+	case m.duties <- struct{}{}:
+	default:
+	}
+}
+
+// background follows the ledger in etcd, and stands for election.
+func (m *master) background(ctx context.Context) {
+	// Informers log each lost connection, which the phases report already.
+	klog.SetLogger(logr.Discard())
+	m.Store.Listen(func(relation.Update) { m.wakeDuties() })
+	var wg sync.WaitGroup
+	repeat := func(what string, f func(*powers, *etcd.Client) error) {
+		wg.Go(func() {
+			for agent.Sleep(ctx, retryEvery) {
+				held, c, err := m.local()
+				if err == nil {
+					err = f(held, c)
+				}
+				if err != nil {
+					m.Log.Debug("cannot "+what, "error", err)
+				}
+			}
+		})
+	}
+	repeat("follow the ledger", func(_ *powers, c *etcd.Client) error { return c.WatchLedger(ctx, m.Accept) })
+	repeat("stand for election", func(held *powers, c *etcd.Client) error {
+		if !m.mayLead() {
+			return nil
+		}
+		return c.Lead(ctx, m.Name, func(ctx context.Context, term int64) {
+			(&leader{master: m, held: held, etcd: c}).run(ctx, term)
+		})
+	})
+	wg.Wait()
+}
+
+// mayLead keeps a departing master from being the one that removes itself.
+func (m *master) mayLead() bool {
+	g := m.Grant()
+	return g.Unit != "" && g.Life == relation.Alive
+}
+
+// leader is a master during one term.
+type leader struct {
+	*master
+	held  *powers
+	etcd  *etcd.Client
+	nodes *kube.Nodes
+	// learners holds when each was last seen to make progress.
+	learners map[uint64]time.Time
+}
+
+func (l *leader) run(ctx context.Context, term int64) {
+	if !l.mayLead() {
+		return
+	}
+	l.Log.Info("lead the masters", "term", term)
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	l.nodes, l.learners = l.held.kube.WatchNodes(l.wakeDuties), map[uint64]time.Time{}
+	l.term.Store(term)
+	l.Wake()
+	defer func() {
+		l.term.Store(0)
+		l.departures.Store(nil)
+		l.Wake()
+		cancel()
+		wg.Wait()
+	}()
+	wg.Go(func() { l.held.keeper.Run(ctx) })
+	wg.Go(func() {
+		// An informer that starts before the API server backs off for seconds.
+		for node.Healthy(ctx, prober, components[0].health) != nil && agent.Sleep(ctx, retryEvery) {
+		}
+		l.nodes.Run(ctx)
+	})
+	for said := ""; l.mayLead(); {
+		busy, err := l.work(ctx)
+		if now := fmt.Sprint(err); err != nil && now != said && ctx.Err() == nil {
+			l.Log.Warn("cannot do the leader's duties", "error", err)
+		}
+		said = fmt.Sprint(err)
+		pause := dutyEvery
+		if busy || err != nil {
+			pause = busyEvery
+		}
+		if !agent.Sleep(ctx, retryEvery/4) {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.duties:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (l *leader) work(ctx context.Context) (busy bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, dutyTimeout)
+	defer cancel()
+	err = errors.Join(l.tendNodes(ctx), l.tendLearners(ctx))
+	progress := l.removeDeparting(ctx)
+	if old := l.departures.Swap(&progress); old == nil || !slices.Equal(*old, progress) {
+		l.Wake()
+	}
+	return len(progress) > 0, err
+}
+
+func (l *leader) change(what string, do func() error) error {
+	l.Log.Info(what, "phase", "leader")
+	return do()
+}
+
+// tendNodes marks the nodes of granted units, and deletes any that a removed
+// unit registered before its credentials stopped working.
+func (l *leader) tendNodes(ctx context.Context) error {
+	ledger := l.Store.Ledger()
+	var errs []error
+	granted := map[string]bool{}
+	for _, g := range ledger.Nodes() {
+		granted[g.Node] = true
+		if m := marks(ledger, g); l.nodes.Lacks(g.Node, m) {
+			if err := l.held.kube.Mark(ctx, g.Node, m, l.change); !kube.IsNotFound(err) {
+				errs = append(errs, err)
+			}
+		}
+	}
+	for _, r := range ledger.Revoked {
+		if !granted[r.Node] && l.nodes.Has(r.Node) {
+			errs = append(errs, l.sweep(ctx, r.Node))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// sweep asks etcd first: a new unit may have been granted the name just now.
+func (l *leader) sweep(ctx context.Context, name string) error {
+	signed, err := l.etcd.Ledger(ctx)
+	if err == nil {
+		err = l.Accept(signed)
+	}
+	if err != nil || slices.ContainsFunc(l.Store.Ledger().Nodes(), func(g relation.Grant) bool { return g.Node == name }) {
+		return err
+	}
+	return l.change("delete node "+name+", whose unit was removed", func() error { return l.held.kube.DeleteNode(ctx, name) })
+}
+
+// tendLearners drops a learner that holds the turn and gets nowhere. It has no
+// vote, so this cannot cost the quorum.
+func (l *leader) tendLearners(ctx context.Context) error {
+	members, err := l.etcd.Members(ctx)
+	if err != nil {
+		return err
+	}
+	v := l.Store.View()
+	for _, m := range members {
+		if !m.Learner {
+			delete(l.learners, m.ID)
+			continue
+		}
+		g, _ := masterAt(v.Ledger, m.Address)
+		s := v.Records[g.Unit].Status
+		copying := s.State == relation.Maintenance && s.Phase == joinPhase && slices.Contains(l.Alive(), g.Unit)
+		if _, seen := l.learners[m.ID]; !seen || copying {
+			l.learners[m.ID] = time.Now()
+		}
+		if time.Since(l.learners[m.ID]) > learnerPatience {
+			what := fmt.Sprintf("drop the etcd learner of %s, which was not promoted in %s", nameOf(v.Ledger, m), learnerPatience)
+			return l.change(what, func() error { return l.etcd.Remove(ctx, m) })
+		}
+	}
+	return nil
+}

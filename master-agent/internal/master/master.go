@@ -1,0 +1,95 @@
+// Package master is the master's role: its phases, the calls it answers, and
+// the duties of the one master that leads.
+package master
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"coven/master-agent/internal/authority"
+	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/kube"
+	"coven/shared/agent"
+	"coven/shared/agent/phase"
+	"coven/shared/node"
+	"coven/shared/node/kubeadm"
+	"coven/shared/relation"
+)
+
+type master struct {
+	*node.Node
+
+	// powers is set once the master holds the cluster's secrets.
+	powers atomic.Pointer[powers]
+	// term is not zero while this master leads.
+	term       atomic.Int64
+	departures atomic.Pointer[[]relation.Progress]
+	// duties wakes the leader's work.
+	duties chan struct{}
+
+	// These are used under the unit's lock.
+	certs, kubeconfigs, manifests kubeadm.Stage
+	addons                        rendered
+	failedJoin                    failure
+	unhealthySince                time.Time
+}
+
+// powers is what the cluster's secrets let a master do.
+type powers struct {
+	*authority.Authority
+	etcd   *etcd.Pool
+	kube   *kube.Client
+	keeper *kube.Keeper
+}
+
+var errNoSecrets = errors.New("this master does not hold the cluster's secrets yet")
+
+// Role describes the master to the agent.
+func Role(u *agent.Unit) agent.Role {
+	m := &master{
+		Node:        node.New(u),
+		duties:      make(chan struct{}, 1),
+		certs:       kubeadm.Stage{Path: u.Path("staging", "certs.json")},
+		kubeconfigs: kubeadm.Stage{Path: u.Path("staging", "kubeconfigs.json")},
+		manifests:   kubeadm.Stage{Path: u.Path("staging", "manifests.json")},
+	}
+	m.Sign = m.signOwn
+	return agent.Role{
+		Phases: []phase.Phase{
+			m.Preflight(),
+			m.InstallPayload(),
+			m.Runtime(),
+			m.Network(),
+			{Name: "control-plane-prepare", Summary: "Prepare the machine to serve the control plane", Phases: []phase.Phase{
+				{Name: "secrets", Summary: "Make the cluster's authorities, or fetch them from another master", Run: m.secrets},
+				{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.installCerts},
+				{Name: "kubeconfig", Summary: "Generate the control plane's kubeconfigs", Run: m.installKubeconfigs},
+				{Name: "manifests", Summary: "Generate the static pods", Run: m.installManifests},
+			}},
+			{Name: "check-etcd", Summary: "Found the cluster if this unit is to, or check that etcd can be joined", Run: m.checkEtcd},
+			m.Proxy(),
+			m.KubeletStart(),
+			{Name: "control-plane-join", Summary: "Join the control plane", Phases: []phase.Phase{
+				{Name: "etcd", Summary: "Join etcd as a learner, catch up, and be promoted", Run: m.joinEtcd},
+				{Name: "health", Summary: "Wait for the API server, the controller manager and the scheduler", Run: m.health},
+				{Name: "upload-config", Summary: "On the leader: store kubeadm's configuration and who has access", Run: m.uploadConfig},
+				{Name: "mark-control-plane", Summary: "Label and taint the node", Run: m.markControlPlane},
+			}},
+			{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.applyAddons},
+			m.LoadImages(),
+			m.Ready(),
+			{Name: "dns-ready", Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady},
+		},
+		Leave:         m.Leave(),
+		Actions:       m.actions(),
+		Routes:        append(m.routes(), m.Routes()...),
+		Background:    m.background,
+		CheckSettings: m.CheckSettings,
+		Commands:      m.Commands(),
+	}
+}
+
+// leads reports whether the pass does the leader's part. An operator may have
+// any master do it.
+func (m *master) leads(p *phase.Pass) bool { return p.ByHand || m.term.Load() > 0 }

@@ -1,0 +1,123 @@
+package master
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/kube"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+)
+
+// These keep the leader's record within relation.MaxRecordBytes.
+const (
+	maxDepartures      = 16
+	maxDepartureLength = 400
+)
+
+// removeDeparting takes each departing unit as far as it can go now, and
+// returns what holds up those that are left.
+func (l *leader) removeDeparting(ctx context.Context) (progress []relation.Progress) {
+	departing := l.Store.Ledger().Select(func(g relation.Grant) bool { return g.Life != relation.Alive })
+	// Dead masters go first, since that makes it safe for others to go.
+	slices.SortStableFunc(departing, func(a, b relation.Grant) int { return cmp.Compare(a.Life, b.Life) })
+	for _, g := range departing {
+		if err := l.remove(ctx, g); err != nil && len(progress) < maxDepartures {
+			progress = append(progress, relation.Progress{Unit: g.Unit, Message: fmt.Sprintf("%.*s", maxDepartureLength, err)})
+		}
+	}
+	return progress
+}
+
+// remove revokes the grant last, so a unit that is gone from the ledger is gone
+// from the cluster, and a new leader starts again from the top.
+func (l *leader) remove(ctx context.Context, g relation.Grant) error {
+	if g.Role.IsNode() && g.Life == relation.Leaving {
+		if err := l.held.kube.Drain(ctx, g.Node, true); err != nil {
+			return fmt.Errorf("draining %s: %w", g.Node, err)
+		}
+	}
+	if g.Role == catalog.Master {
+		if err := l.removeMember(ctx, g); err != nil {
+			return fmt.Errorf("leaving etcd: %w", err)
+		}
+	}
+	revoke := func(ledger relation.Ledger) (relation.Ledger, error) { return ledger.Revoke(g.Unit) }
+	if err := l.shutOut(ctx, revoke); err != nil {
+		return fmt.Errorf("revoking its credentials: %w", err)
+	}
+	if g.Role.IsNode() {
+		if err := l.change("delete node "+g.Node, func() error { return l.held.kube.DeleteNode(ctx, g.Node) }); err != nil {
+			return err
+		}
+	}
+	return l.change("revoke the grant of "+string(g.Unit), func() error {
+		signed, err := l.etcd.Commit(ctx, l.held.ModelKey(), revoke)
+		if err != nil {
+			return fmt.Errorf("cannot revoke its grant: %w", err)
+		}
+		return l.Accept(signed)
+	})
+}
+
+// shutOut applies the access rules of the ledger that is about to be committed.
+func (l *leader) shutOut(ctx context.Context, edit func(relation.Ledger) (relation.Ledger, error)) error {
+	next, err := edit(l.Store.Ledger())
+	if err != nil {
+		return err
+	}
+	objects, err := kube.Access(next)
+	if err != nil {
+		return err
+	}
+	return l.held.keeper.Keep(ctx, objects, l.change)
+}
+
+func (l *leader) removeMember(ctx context.Context, g relation.Grant) error {
+	members, err := l.etcd.Members(ctx)
+	if err != nil {
+		return err
+	}
+	m, listed := members.At(g.Address)
+	if !listed {
+		return nil
+	}
+	ledger := l.Store.Ledger()
+	voters := l.held.etcd.Voters(ctx, members)
+	if err := etcd.CheckLoss(voters, []netip.Addr{m.Address}, func(m etcd.Member) string { return nameOf(ledger, m) }); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(voters, func(v etcd.Voter) bool { return v.ID == m.ID && v.Leads }) {
+		own, _ := members.At(l.Grant().Address)
+		theirs, err := l.held.etcd.At(m.Address)
+		if err == nil {
+			err = theirs.HandOver(ctx, own)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot take over etcd's lead: %w", err)
+		}
+	}
+	return l.change("remove the etcd member of "+string(g.Unit), func() error { return l.etcd.Remove(ctx, m) })
+}
+
+// checkDeparture refuses a ledger whose departing masters etcd cannot do without.
+func checkDeparture(ctx context.Context, held *powers, c *etcd.Client, next relation.Ledger) error {
+	var lost []netip.Addr
+	for _, g := range next.Masters() {
+		if g.Life != relation.Alive {
+			lost = append(lost, g.Address)
+		}
+	}
+	members, err := c.Members(ctx)
+	if err != nil || lost == nil {
+		return err
+	}
+	if err := etcd.CheckLoss(held.etcd.Voters(ctx, members), lost, func(m etcd.Member) string { return nameOf(next, m) }); err != nil {
+		return refuse(fmt.Errorf("cannot remove a master now: %w", err))
+	}
+	return nil
+}

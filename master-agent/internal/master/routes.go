@@ -1,0 +1,156 @@
+package master
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"coven/master-agent/internal/authority"
+	"coven/master-agent/internal/kube"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+)
+
+func (m *master) routes() []agent.Route {
+	masters := func(c agent.Caller) bool { return c.Role == catalog.Master && c.Life == relation.Alive }
+	nodes := func(c agent.Caller) bool { return c.Role.IsNode() }
+	return []agent.Route{
+		{Pattern: "POST " + api.ProposalsPath, Allow: agent.Operators, Handle: agent.JSON(
+			func(ctx context.Context, _ agent.Caller, p relation.Proposal) (relation.Signed, error) {
+				return m.propose(ctx, p)
+			},
+		)},
+		{Pattern: "POST " + api.CertificatesPath, Allow: agent.Anyone, Handle: agent.JSON(m.sign)},
+		{Pattern: "GET " + api.SecretsPath, Allow: masters, Handle: agent.JSON(m.supplySecrets)},
+		{Pattern: "POST " + api.PromotionPath, Allow: masters, Handle: agent.JSON(m.promote)},
+		{Pattern: "POST " + api.CordonPath, Allow: nodes, Handle: agent.Task(m.cordon)},
+	}
+}
+
+// refuse makes an error final: no other master would answer differently.
+func refuse(err error) error { return api.Errorf(http.StatusConflict, "%v", err) }
+
+func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Signed, error) {
+	held, c, err := m.local()
+	if err != nil {
+		return nil, err
+	}
+	signed, err := c.Commit(ctx, held.ModelKey(), func(l relation.Ledger) (relation.Ledger, error) {
+		next, err := l.Apply(p)
+		if err != nil {
+			return l, refuse(err)
+		}
+		if p.Depart != nil {
+			err = checkDeparture(ctx, held, c, next)
+		}
+		return next, err
+	})
+	if err != nil && !api.IsFinal(err) {
+		return nil, fmt.Errorf("%s cannot commit the change: %w", m.Name, err)
+	} else if err != nil {
+		return nil, err
+	}
+	return signed, m.Accept(signed)
+}
+
+// founded returns the master's powers, once they are those of a cluster.
+func (m *master) founded() (*powers, error) {
+	if !m.Store.Ledger().Founded() {
+		return nil, errors.New("the cluster is not founded yet")
+	}
+	return m.held()
+}
+
+func (m *master) sign(_ context.Context, c agent.Caller, r api.CertificateRequest) (api.Certificate, error) {
+	held, err := m.founded()
+	if err != nil {
+		return api.Certificate{}, err
+	}
+	subject := authority.Operator()
+	if !c.Operator {
+		subject, err = authority.For(m.Store.Ledger(), c.Grant, r.Purpose)
+	} else if r.Purpose != api.Admin {
+		err = fmt.Errorf("an operator is not entitled to a certificate for %.40q", r.Purpose)
+	}
+	if err != nil {
+		return api.Certificate{}, api.Errorf(http.StatusForbidden, "%v", err)
+	}
+	cert, err := held.Kubernetes.Sign(subject, r.PublicKey, authority.Life)
+	if err != nil {
+		return cert, api.Errorf(http.StatusBadRequest, "%v", err)
+	}
+	m.Log.Info("sign a certificate", "purpose", r.Purpose, "user", subject.User)
+	return cert, nil
+}
+
+func (m *master) signOwn(ctx context.Context, r api.CertificateRequest) (api.Certificate, error) {
+	return m.sign(ctx, agent.Caller{Grant: m.Grant()}, r)
+}
+
+func (m *master) supplySecrets(_ context.Context, c agent.Caller, _ struct{}) (api.Secrets, error) {
+	held, err := m.founded()
+	if err != nil {
+		return api.Secrets{}, err
+	}
+	m.Log.Info("supply the cluster's secrets", "unit", c.Unit)
+	return held.Secrets, nil
+}
+
+func (m *master) promote(ctx context.Context, c agent.Caller, _ struct{}) (none struct{}, err error) {
+	held, local, err := m.local()
+	if err != nil {
+		return none, err
+	}
+	members, err := local.Members(ctx)
+	if err != nil {
+		return none, err
+	}
+	learner, listed := members.At(c.Address)
+	if !listed {
+		return none, refuse(errors.New("etcd has dropped the learner"))
+	}
+	if learner.Learner {
+		if err := held.etcd.Promote(ctx, local, learner); err != nil {
+			return none, refuse(fmt.Errorf("%s: %w", m.Name, err))
+		}
+		m.Log.Info("promote the etcd learner of " + string(c.Unit))
+	}
+	return none, nil
+}
+
+// cordon acts on the caller's own node, and no other.
+func (m *master) cordon(ctx context.Context, c agent.Caller, r api.Cordon, log func(string)) error {
+	held, err := m.founded()
+	if err != nil {
+		return err
+	}
+	if !r.Drain {
+		if c.Life != relation.Alive {
+			return fmt.Errorf("%s is being removed", c.Unit)
+		}
+		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+		defer cancel()
+		return held.kube.Cordon(ctx, c.Node, false)
+	}
+	deadline := time.Now().Add(r.Timeout)
+	for said := ""; ; {
+		step, cancel := context.WithTimeout(ctx, dutyTimeout)
+		err := held.kube.Drain(step, c.Node, r.Force)
+		cancel()
+		switch {
+		case err == nil:
+			return nil
+		case errors.Is(err, kube.ErrWouldLose):
+			return fmt.Errorf("cannot drain %s: %w", c.Node, err)
+		case time.Now().After(deadline) || !agent.Sleep(ctx, busyEvery):
+			return fmt.Errorf("cannot drain %s in %s: %w; the node stays cordoned until it is resumed", c.Node, r.Timeout, err)
+		case err.Error() != said:
+			said = err.Error()
+			log(said)
+		}
+	}
+}

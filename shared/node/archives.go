@@ -1,0 +1,120 @@
+package node
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/payload"
+)
+
+// store keeps an archive if it has the checksum that names it.
+func (n *Node) store(want string, r io.Reader) error {
+	if err := os.MkdirAll(n.Path("images"), 0o700); err != nil {
+		return err
+	}
+	f, err := renameio.NewPendingFile(n.archivePath(want), renameio.WithTempDir(n.Path("images")))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Cleanup() }()
+	sum := sha256.New()
+	size, err := io.Copy(io.MultiWriter(f, sum), io.LimitReader(r, api.MaxImageBytes+1))
+	switch {
+	case err != nil:
+		return fmt.Errorf("cannot store the archive: %w", err)
+	case size > api.MaxImageBytes:
+		return api.Errorf(http.StatusRequestEntityTooLarge, "the archive is over the limit of %d GiB", api.MaxImageBytes>>30)
+	case hex.EncodeToString(sum.Sum(nil)) != want:
+		return api.Errorf(http.StatusBadRequest, "the archive does not match its checksum")
+	}
+	return f.CloseAtomicallyReplace()
+}
+
+// Routes are the calls that every node answers.
+func (n *Node) Routes() []agent.Route {
+	withSum := func(handle func(http.ResponseWriter, *http.Request, string) error) agent.Handler {
+		return func(w http.ResponseWriter, r *http.Request, _ agent.Caller) error {
+			if raw, err := hex.DecodeString(r.PathValue("sha256")); err != nil || len(raw) != sha256.Size {
+				return api.Errorf(http.StatusBadRequest, "an archive is named by its SHA-256")
+			}
+			return handle(w, r, r.PathValue("sha256"))
+		}
+	}
+	return []agent.Route{
+		{
+			Pattern: "PUT " + api.ImagesPath + "{sha256}", Allow: agent.Operators,
+			Handle: withSum(func(w http.ResponseWriter, r *http.Request, sum string) error {
+				names, err := n.receive(r.Context(), sum, r.Body)
+				if err != nil {
+					return err
+				}
+				return json.NewEncoder(w).Encode(names)
+			}),
+		},
+		{
+			Pattern: "GET " + api.ImagesPath + "{sha256}", Allow: func(c agent.Caller) bool { return c.Role.IsNode() },
+			Handle: withSum(func(w http.ResponseWriter, r *http.Request, sum string) error {
+				http.ServeFile(w, r, n.archivePath(sum))
+				return nil
+			}),
+		},
+	}
+}
+
+// receive takes an operator's archive and tries it, so that one which
+// containerd cannot use is refused before it is in the spec of every node. It
+// returns the names that containerd gives the archive's images.
+func (n *Node) receive(ctx context.Context, sum string, r io.Reader) ([]string, error) {
+	if _, err := ctr(ctx, "version"); err != nil {
+		return nil, fmt.Errorf("containerd on %s is not ready: %w", n.Name, err)
+	}
+	if err := n.store(sum, r); err != nil {
+		return nil, err
+	}
+	trial := "coven-trial-" + sum[:16]
+	_, refused := ctrIn(ctx, trial, "images", "import", "--local", n.archivePath(sum))
+	listed, err := ctrIn(ctx, trial, "images", "list", "--quiet")
+	names := strings.Fields(listed)
+	if err == nil && len(names) > 0 {
+		_, err = ctrIn(ctx, trial, append([]string{"images", "remove"}, names...)...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if refused == nil {
+		refused = checkNames(names)
+	}
+	if refused != nil {
+		return nil, errors.Join(api.Errorf(http.StatusBadRequest, "cannot import the archive: %v", refused), os.Remove(n.archivePath(sum)))
+	}
+	return names, nil
+}
+
+func checkNames(names []string) error {
+	const fix = `save it under a full name, as with "docker save example.com/app:v1"`
+	if len(names) == 0 {
+		return errors.New("it names no image; " + fix)
+	}
+	for _, name := range names {
+		// containerd makes such a name up from the day's date.
+		if strings.HasPrefix(name, "import-") {
+			return errors.New("an image has a tag but no name; " + fix)
+		}
+		if strings.HasPrefix(name, payload.Repository+"/") {
+			return fmt.Errorf("%s is under %s, which is the payload's; give it another name", name, payload.Repository)
+		}
+	}
+	return nil
+}
