@@ -62,9 +62,6 @@ func (m *master) joinEtcd(ctx context.Context, p *phase.Pass) error {
 	}
 	m.failedJoin = failure{}
 	setMembership(p, relation.Voter)
-	if n := len(p.View.Masters()); n == 2 && p.View.Masters()[0].Unit == m.Name {
-		p.Warn("two masters tolerate no failure, since etcd needs both; add a third with: coven add-unit %s", m.Name.App())
-	}
 	return nil
 }
 

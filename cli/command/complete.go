@@ -1,0 +1,66 @@
+package command
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"coven/cli/model"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+)
+
+// Completion reads only the model's folder, so it never waits for a machine.
+// Whatever goes wrong, there is nothing to offer.
+
+const noFiles = cobra.ShellCompDirectiveNoFileComp
+
+func completeFlag(cmd *cobra.Command, name string, f cobra.CompletionFunc) {
+	// It fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc(name, f)
+}
+
+func (c *cli) completeModels(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	home, _ := model.DefaultHome()
+	names, _ := home.Names()
+	return names, noFiles
+}
+
+func (c *cli) storedLedger() relation.Ledger {
+	home, _ := model.DefaultHome()
+	m, err := home.Open(c.modelName)
+	if err != nil {
+		return relation.Ledger{}
+	}
+	return m.Ledger()
+}
+
+func (c *cli) completeUnits(*cobra.Command, []string, string) (names []string, _ cobra.ShellCompDirective) {
+	for _, g := range c.storedLedger().Grants {
+		names = append(names, string(g.Unit))
+	}
+	return names, noFiles
+}
+
+func (c *cli) completeApps(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	return slices.Sorted(maps.Keys(c.storedLedger().Spec.Applications)), noFiles
+}
+
+func (c *cli) completeRun(cmd *cobra.Command, args []string, typed string) (words []string, _ cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		return c.completeUnits(cmd, args, typed)
+	}
+	charm := catalog.ForRole(c.storedLedger().Spec.Applications[relation.Unit(args[0]).App()].Role)
+	for _, a := range charm.Actions {
+		if slices.Contains(args, a.Name) {
+			words = nil
+			for _, p := range a.Params {
+				words = append(words, cobra.CompletionWithDesc(p.Name+"=", p.Description))
+			}
+			return words, noFiles | cobra.ShellCompDirectiveNoSpace
+		}
+		words = append(words, cobra.CompletionWithDesc(a.Name, a.Description))
+	}
+	return words, noFiles
+}

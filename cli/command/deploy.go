@@ -1,0 +1,103 @@
+package command
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"coven/cli/bundle"
+	"coven/cli/model"
+	"coven/shared/relation"
+)
+
+func (c *cli) deploy() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "deploy BUNDLE",
+		Short: "Make a cluster from a Juju bundle",
+		Long: `Make a cluster from a Juju bundle, building the payload first if need be.
+
+Once the agents are installed the command only watches: the cluster comes up even
+if it is killed. Deploying the same bundle again finishes an interrupted deploy.`,
+		Example: "  coven deploy charms/bundles/core.yaml\n  coven deploy -m prod charms/bundles/ha.yaml --overlay ranges.yaml",
+		Args:    needs(1, 1),
+	}
+	overlays := cmd.Flags().StringArray("overlay", nil, "a bundle `FILE` to apply on top; may be repeated")
+	provider := cmd.Flags().String("provider", model.LocalProvider, "what makes the machines")
+	payload := cmd.Flags().String("payload", "", "a payload's `FOLDER`, in place of the one built from Coven's pins")
+	patience := addPatience(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *provider != model.LocalProvider {
+			return usagef("there is no provider %q; use %s", *provider, model.LocalProvider)
+		}
+		b, err := bundle.Read(args[0], *overlays...)
+		if err != nil {
+			return err
+		}
+		for _, warning := range b.Warnings {
+			c.board.Note("WARNING " + warning)
+		}
+		d := model.Deployment{Model: c.modelName, Bundle: b, Payload: *payload, Report: cmd.ErrOrStderr()}
+		m, err := c.home.Deploy(cmd.Context(), d, c.board)
+		if err != nil {
+			return err
+		}
+		if err := c.await(cmd.Context(), m, patience, model.Goal{}); err != nil || patience.noWait {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is ready.\n", m.Name)
+		return nil
+	}
+	return cmd
+}
+
+func (c *cli) wait() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "wait",
+		Short: "Wait until every unit is active",
+		Long: `Wait until every unit is active on the newest spec. It fails early, with the
+cause, on a unit that stays blocked, failing or silent. It also finishes what an
+interrupted deploy, add-unit or remove-unit left to do on the machines.`,
+		Example: "  coven wait --timeout 2m",
+		Args:    needs(0, 0),
+	}
+	patience := addTimeout(cmd)
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
+		if err := m.Finish(cmd.Context(), c.board); err != nil {
+			return err
+		}
+		if err := c.await(cmd.Context(), m, patience, model.Goal{}); err != nil {
+			return err
+		}
+		return m.Finish(cmd.Context(), c.board)
+	})
+	return cmd
+}
+
+func (c *cli) loadImage() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "load-image TAR",
+		Short: "Put a container image on every node, present and future",
+		Long: `Put the images of a Docker or OCI archive on every node. Nodes added later get
+them too, and garbage collection leaves them alone.`,
+		Example: "  docker save example.com/app:v1 -o app.tar\n  coven load-image app.tar",
+		Args:    needs(1, 1),
+	}
+	patience := addPatience(cmd)
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+		names, err := m.LoadImage(cmd.Context(), args[0], c.board)
+		if err != nil {
+			return err
+		}
+		// The others get it when they are back at work.
+		working := func(g relation.Grant) bool {
+			return g.Role.IsNode() && g.Life == relation.Alive && !o.Lost(g.Unit) && o.Spec.Controlled(g.Unit.App())
+		}
+		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: working}); err != nil {
+			return err
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), "Loaded", strings.Join(names, ", "))
+		return nil
+	})
+	return cmd
+}

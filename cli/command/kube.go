@@ -1,0 +1,65 @@
+package command
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+func (c *cli) kubeconfig() *cobra.Command {
+	return &cobra.Command{
+		Use:   "kubeconfig",
+		Short: "Print an administrator's kubeconfig",
+		Long: `Print an administrator's kubeconfig, good for up to a year. It goes through a
+balancer on this host, and so outlasts any one master; or through the
+api-endpoint option, if that is set.`,
+		Example: "  (umask 077; coven kubeconfig > coven.conf)\n  kubectl --kubeconfig coven.conf get nodes",
+		Args:    needs(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			m, err := c.home.Open(c.modelName)
+			if err != nil {
+				return err
+			}
+			data, err := m.Kubeconfig(cmd.Context())
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(data)
+			}
+			return err
+		},
+	}
+}
+
+func (c *cli) kubectl() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "kubectl -- ARGS",
+		Short:   "Run the cluster's own kubectl",
+		Example: "  coven kubectl -- get nodes\n  coven kubectl -m prod -- apply -f docs/examples/hello.yaml",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			m, err := c.home.Open(c.modelName)
+			if err != nil {
+				return err
+			}
+			p, err := m.Payload(cmd.Context(), c.board)
+			if err != nil {
+				return err
+			}
+			kubeconfig, err := m.KubeconfigPath(cmd.Context())
+			if err != nil {
+				return err
+			}
+			env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "KUBECONFIG=") })
+			// The variable also reaches plugins, but it is a list, and cannot hold a colon.
+			argv := append([]string{"kubectl"}, args...)
+			if strings.Contains(kubeconfig, ":") {
+				argv = slices.Insert(argv, 1, "--kubeconfig="+kubeconfig)
+			}
+			return fmt.Errorf("cannot run kubectl: %w", syscall.Exec(p.Path("bin/kubectl"), argv, append(env, "KUBECONFIG="+kubeconfig)))
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	return cmd
+}

@@ -1,0 +1,90 @@
+package command
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"coven/cli/model"
+	"coven/cli/status"
+)
+
+type modelSummary struct {
+	Name     string `json:"name"`
+	Cloud    string `json:"cloud"`
+	Status   string `json:"status"`
+	Machines int    `json:"machines"`
+	Units    int    `json:"units"`
+}
+
+func (c *cli) models() *cobra.Command {
+	cmd := &cobra.Command{Use: "models", Short: "List your models", Example: "  coven models", Args: needs(0, 0)}
+	format := addFormat(cmd, formatTabular)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		names, err := c.home.Names()
+		if err != nil {
+			return err
+		}
+		summaries, rows := []modelSummary{}, [][]string{{"Model", "Cloud", "Status", "Machines", "Units"}}
+		for _, name := range names {
+			s := c.summarise(cmd, name)
+			summaries = append(summaries, s)
+			rows = append(rows, []string{s.Name, s.Cloud, s.Status, strconv.Itoa(s.Machines), strconv.Itoa(s.Units)})
+		}
+		if format.structured() {
+			return write(cmd.OutOrStdout(), format, map[string][]modelSummary{"models": summaries})
+		}
+		return status.Table(cmd.OutOrStdout(), rows)
+	}
+	return cmd
+}
+
+// summarise reads only the folder. One that cannot be read is still listed, so
+// that it can be destroyed.
+func (c *cli) summarise(cmd *cobra.Command, name string) modelSummary {
+	s := modelSummary{Name: name, Cloud: model.LocalProvider, Status: "incomplete"}
+	m, err := c.home.Open(name)
+	if m == nil {
+		return s
+	}
+	machines, listErr := m.Machines.Machines(cmd.Context())
+	if s.Machines = len(machines); err != nil || listErr != nil {
+		return s
+	}
+	s.Units, s.Status = len(m.Ledger().Grants), "stopped"
+	for _, machine := range machines {
+		if machine.Running {
+			s.Status = "available"
+		}
+	}
+	return s
+}
+
+func (c *cli) destroyModel() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "destroy-model MODEL",
+		Short:             "Delete a model, with its machines and all their data",
+		Example:           "  coven destroy-model default --no-prompt",
+		Args:              needs(1, 1),
+		ValidArgsFunction: c.completeModels,
+	}
+	noPrompt := addNoPrompt(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		m, err := c.home.Find(args[0])
+		if err != nil {
+			return err
+		}
+		if !*noPrompt {
+			if err := confirm(cmd, "This deletes model "+m.Name+", with its machines and all their data. Type its name to continue: ", m.Name); err != nil {
+				return err
+			}
+		}
+		if err := m.Destroy(cmd.Context(), c.board); err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is destroyed.\n", m.Name)
+		return nil
+	}
+	return cmd
+}

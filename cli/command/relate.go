@@ -1,0 +1,63 @@
+package command
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"coven/cli/model"
+	"coven/shared/relation"
+)
+
+func (c *cli) integrate() *cobra.Command {
+	return c.relationCommand(true, &cobra.Command{
+		Use:     "integrate APP[:ENDPOINT] APP[:ENDPOINT]",
+		Aliases: []string{"relate"},
+		Short:   "Relate two applications",
+		Example: "  coven integrate master worker\n  coven integrate master:kube-control e2e:kube-control",
+	})
+}
+
+func (c *cli) removeRelation() *cobra.Command {
+	return c.relationCommand(false, &cobra.Command{
+		Use:   "remove-relation APP[:ENDPOINT] APP[:ENDPOINT]",
+		Short: "End a relation",
+		Long: `End a relation. Without kube-control, units are blocked and get no certificates.
+Workers keep their pods and take no new ones; e2e units lose their access.`,
+		Example: "  coven remove-relation master e2e",
+	})
+}
+
+func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
+	cmd.Args, cmd.ValidArgsFunction = needs(2, 2), c.completeApps
+	patience := addPatience(cmd)
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+		r, err := model.Relation(o.Ledger, args[0], args[1])
+		if err != nil {
+			return err
+		}
+		p := relation.Proposal{Relate: &r}
+		if !add {
+			if !slices.Contains(o.Spec.Relations, r) {
+				return fmt.Errorf("there is no relation %s; \"coven status --relations\" lists them", r)
+			}
+			p = relation.Proposal{Unrelate: &r}
+		}
+		if _, err := m.Propose(cmd.Context(), p); err != nil {
+			return err
+		}
+		// The leader gives and takes the access, so both ends count.
+		for _, app := range []string{r.Provider, r.Requirer} {
+			goal := model.Goal{
+				Units:     func(g relation.Grant) bool { return g.Unit.App() == app && g.Life == relation.Alive && !o.Lost(g.Unit) },
+				Unrelated: !add && app == r.Requirer,
+			}
+			if err := c.await(cmd.Context(), m, patience, goal); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return cmd
+}

@@ -1,0 +1,163 @@
+// Package command is the command line of coven.
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"coven/cli/model"
+	"coven/cli/progress"
+	"coven/cli/provider"
+	"coven/cli/provider/local"
+	"coven/shared/version"
+)
+
+// The exit statuses, besides 0.
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// usageError is a mistake in the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// cli is what the commands share.
+type cli struct {
+	modelName string
+	home      model.Home
+	board     *progress.Board
+	// started is set once the command line has been accepted.
+	started bool
+}
+
+// Main runs coven and returns its exit status.
+func Main(args []string) int {
+	if len(args) > 0 && args[0] == local.HelperCommand {
+		return local.HelperMain(args[1:])
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second interrupt ends the process at once.
+	defer context.AfterFunc(ctx, stop)()
+	c := &cli{}
+	root := c.root()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	if exit, passed := err.(*provider.ExitError); passed { //nolint:errorlint // Only "exec" returns it bare.
+		return exit.Code
+	}
+	if err == nil {
+		return 0
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = errors.New(`interrupted; agents that are installed go on, and "coven status" shows how far they are`)
+	}
+	fmt.Fprintln(os.Stderr, "ERROR", err)
+	if _, usage := errors.AsType[usageError](err); usage || !c.started {
+		fmt.Fprintf(os.Stderr, "See \"%s --help\".\n", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailed
+}
+
+func (c *cli) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "coven",
+		Short: "Turn Linux machines into an upstream Kubernetes cluster",
+		Long: `Coven turns Linux machines into an upstream Kubernetes cluster, and keeps it one.
+
+Environment:
+  COVEN_HOME     where models are kept (default ~/.local/share/coven)
+  COVEN_CACHE    where payloads and machine images are kept (default ~/.cache/coven)
+  COVEN_OFFLINE  1 gives a new model's local machines no way out of the host
+
+Exit status: 0 done, 1 failed, 2 bad usage.`,
+		Example:       "  coven deploy charms/bundles/core.yaml\n  coven status\n  coven run e2e/0 test",
+		Version:       version.Version,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if err := errors.Join(cmd.ValidateFlagGroups(), model.CheckName(c.modelName)); err != nil {
+				return err
+			}
+			c.started, c.board = true, progress.New(cmd.ErrOrStderr())
+			c.home, err = model.DefaultHome()
+			return err
+		},
+	}
+	root.PersistentFlags().StringVarP(&c.modelName, "model", "m", "default", "the model to work on")
+	completeFlag(root, "model", c.completeModels)
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Change a cluster:", []*cobra.Command{c.deploy(), c.addUnit(), c.removeUnit(), c.integrate(), c.removeRelation(), c.loadImage()}},
+		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.debugLog()}},
+		{"Use it:", []*cobra.Command{c.run(), c.actions(), c.exec(), c.kubeconfig(), c.kubectl()}},
+		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.destroyModel(), c.machine(), c.payload()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	root.AddCommand(&cobra.Command{
+		Use: model.BalancerCommand + " FILE", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return model.ServeBalancer(cmd.Context(), args[0]) },
+	})
+	return root
+}
+
+// group is a command that only holds others. cobra would exit 0 on an unknown one.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// needs checks the number of arguments; most is negative for no limit.
+func needs(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least {
+			return fmt.Errorf("too few arguments; the form is: %s %s", cmd.Parent().CommandPath(), cmd.Use)
+		}
+		if most >= 0 && len(args) > most {
+			return fmt.Errorf("unexpected argument %q; the form is: %s %s", args[most], cmd.Parent().CommandPath(), cmd.Use)
+		}
+		return nil
+	}
+}
+
+// onModel makes a command's body of a function that gets the model as it is now.
+func (c *cli) onModel(f func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		m, err := c.home.Open(c.modelName)
+		if err != nil {
+			return err
+		}
+		o, err := m.Observe(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return f(cmd, m, o, args)
+	}
+}
+
+// asRoot runs f with sudo at hand, for work inside local machines.
+func asRoot(ctx context.Context, f func() error) error {
+	release, err := local.Elevate(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return f()
+}

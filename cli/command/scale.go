@@ -1,0 +1,110 @@
+package command
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"coven/cli/model"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+func (c *cli) addUnit() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "add-unit APP",
+		Short:             "Add workers, masters or e2e units",
+		Example:           "  coven add-unit worker -n 2\n  coven add-unit master -n 2\n  coven add-unit e2e --to worker/0",
+		Args:              needs(1, 1),
+		ValidArgsFunction: c.completeApps,
+	}
+	n := cmd.Flags().IntP("num-units", "n", 1, "how many units to add")
+	to := cmd.Flags().StringSlice("to", nil, "where the units go, in order: new, a machine's number, or a unit whose machine to share")
+	completeFlag(cmd, "to", c.completeUnits)
+	patience := addPatience(cmd)
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if *n < 1 || *n > spec.MaxUnits {
+			return usagef("-n is %d; give a number from 1 to %d", *n, spec.MaxUnits)
+		}
+		if len(*to) > *n {
+			return usagef("--to names %d places for %d units; raise -n", len(*to), *n)
+		}
+		return nil
+	}
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
+		added, err := m.AddUnits(cmd.Context(), args[0], *n, *to, c.board)
+		if err != nil {
+			return err
+		}
+		goal := model.Goal{Units: func(g relation.Grant) bool { return slices.Contains(added, g.Unit) }}
+		if err := c.await(cmd.Context(), m, patience, goal); err != nil {
+			return err
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), "Added", list(added))
+		return nil
+	})
+	return cmd
+}
+
+func list(units []relation.Unit) string {
+	names := make([]string, len(units))
+	for i, u := range units {
+		names[i] = string(u)
+	}
+	return strings.Join(names, ", ")
+}
+
+func (c *cli) removeUnit() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "remove-unit UNIT...",
+		Short: "Drain units and take them out of the cluster",
+		Long: `Drain units within disruption budgets, remove their etcd members and Nodes, revoke
+their credentials and delete their machines. A machine that holds another unit
+is cleaned instead. A removal that would cost etcd its quorum is refused, and one
+that has begun cannot be called off.`,
+		Example:           "  coven remove-unit worker/2\n  coven remove-unit master/1 --force --no-prompt",
+		Args:              needs(1, -1),
+		ValidArgsFunction: c.completeUnits,
+	}
+	var r model.Removal
+	cmd.Flags().BoolVar(&r.Force, "force", false, "skip the drain, for a machine that is dead")
+	cmd.Flags().BoolVar(&r.KeepMachines, "keep-machine", false, "clean an emptied machine, and keep it for add-unit --to")
+	noPrompt, patience := addNoPrompt(cmd), addPatience(cmd)
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+		var units []relation.Unit
+		for _, name := range args {
+			if o.IsRevoked(relation.Unit(name)) {
+				c.board.Note(name + " was removed already")
+				continue
+			}
+			g, err := o.Resolve(name)
+			if err != nil {
+				return err
+			}
+			if !slices.Contains(units, g.Unit) {
+				r.Units, units = append(r.Units, g), append(units, g.Unit)
+			}
+		}
+		if units == nil {
+			return m.Finish(cmd.Context(), c.board)
+		}
+		if !*noPrompt {
+			if err := confirm(cmd, fmt.Sprintf("This removes %s, with all data on the machine. Continue [y/N]? ", list(units)), "y", "yes"); err != nil {
+				return err
+			}
+		}
+		return asRoot(cmd.Context(), func() error {
+			if err := m.StartRemoval(cmd.Context(), r, c.board); err != nil || patience.noWait {
+				return err
+			}
+			if err := m.AwaitRemoval(cmd.Context(), r.Units, patience.timeout, c.board); err != nil {
+				return err
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), "Removed", list(units))
+			return nil
+		})
+	})
+	return cmd
+}

@@ -1,0 +1,191 @@
+package model
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/netip"
+	"os"
+	"reflect"
+	"slices"
+	"strconv"
+
+	"coven/cli/bundle"
+	"coven/cli/provider/local"
+	"coven/shared/gossip"
+	"coven/shared/host"
+	"coven/shared/relation"
+)
+
+// LocalProvider is the name of the provider that makes machines on this host.
+const LocalProvider = "local"
+
+// Deployment is a bundle to make a model of.
+type Deployment struct {
+	Model  string
+	Bundle *bundle.Bundle
+	// Payload is a payload's folder, or empty for that of this Coven's pins.
+	Payload string
+	// Report takes what the check of the host finds.
+	Report io.Writer
+}
+
+// Deploy makes machines and installs their agents, which take it from there.
+// Deploying the same bundle again finishes a deploy that was cut short.
+func (h Home) Deploy(ctx context.Context, d Deployment, progress Progress) (*Model, error) {
+	m, err := h.at(d.Model)
+	if err != nil {
+		return nil, err
+	}
+	for _, app := range d.Bundle.Spec.Applications {
+		if _, err := h.agent(app.Role); err != nil {
+			return nil, err
+		}
+	}
+	if err := m.load(); err == nil {
+		return m, m.redeploy(ctx, d, progress)
+	} else if !errors.Is(err, errNoCluster) {
+		return nil, err
+	}
+	if err := local.CheckHost(ctx, h.Cache, h.Dir, d.Report); err != nil {
+		return nil, err
+	}
+	release, err := local.Elevate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if err := m.create(ctx, d, progress); err != nil {
+		if host.Exists(m.dir) {
+			err = fmt.Errorf("%w\nDeploy again to go on, or run \"coven destroy-model %s\" to remove what was made", err, m.Name)
+		}
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *Model) create(ctx context.Context, d Deployment, progress Progress) error {
+	p, image, err := m.home.Parts(ctx, d.Payload, progress)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(m.dir, 0o700); err != nil {
+		return fmt.Errorf("cannot make the folder of model %s: %w", m.Name, err)
+	}
+	unlock, err := m.lock(ctx, progress)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if host.Exists(m.path(stateFile)) {
+		return fmt.Errorf("another command has just deployed model %s", m.Name)
+	}
+	// Without a state file no agent was installed, so earlier machines hold nothing.
+	if err := m.Machines.Destroy(ctx); err != nil {
+		return err
+	}
+	s := d.Bundle.Spec
+	s.Payload = p.ID
+	cluster := s.Cluster()
+	setup := local.Setup{Image: image, Runc: p.Path("bin/runc"), Avoid: []netip.Prefix{cluster.PodRange, cluster.ServiceRange}}
+	if err := m.Machines.Prepare(ctx, setup); err != nil {
+		return err
+	}
+	arrivals := plan(d.Bundle)
+	enrolments, err := m.enrol(ctx, arrivals, p, cluster, progress)
+	if err != nil {
+		return err
+	}
+	modelKey, operatorKey := ed25519.NewKeyFromSeed(random(ed25519.SeedSize)), ed25519.NewKeyFromSeed(random(ed25519.SeedSize))
+	ledger, err := relation.NewLedger(m.Name, s, relation.KeyOf(operatorKey), enrolments, len(d.Bundle.Machines))
+	if err != nil {
+		return err
+	}
+	signed, err := ledger.Sign(modelKey)
+	if err != nil {
+		return err
+	}
+	m.state = state{
+		Provider: LocalProvider, ModelKey: relation.KeyOf(modelKey), ModelSeed: modelKey.Seed(),
+		OperatorSeed: operatorKey.Seed(), GossipKey: random(gossip.KeyBytes), Payload: p.Dir, Arrivals: arrivals,
+	}
+	if err := host.Save(m.path(viewFile), relation.Batch{Ledger: signed}); err != nil {
+		return err
+	}
+	if err := errors.Join(m.save(), m.load()); err != nil {
+		return err
+	}
+	return m.settleArrivals(ctx, progress)
+}
+
+func random(n int) []byte {
+	data := make([]byte, n)
+	// It is documented never to fail.
+	_, _ = rand.Read(data)
+	return data
+}
+
+// plan numbers a bundle's machines and units.
+func plan(b *bundle.Bundle) (arrivals []arrival) {
+	next := map[string]int{}
+	for id, machine := range b.Machines {
+		for i, app := range machine.Units {
+			arrivals = append(arrivals, arrival{
+				Unit: relation.NewUnit(app, next[app]), Role: b.Spec.Applications[app].Role, Machine: strconv.Itoa(id), Fresh: i == 0,
+			})
+			next[app]++
+		}
+	}
+	return arrivals
+}
+
+func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) error {
+	o, err := m.Observe(ctx)
+	if err != nil {
+		return err
+	}
+	if difference := differs(o.Ledger, d); difference != "" {
+		return fmt.Errorf("model %s exists, and differs from the bundle: %s; or deploy to another model with -m NAME", m.Name, difference)
+	}
+	if d.Payload != "" {
+		p, _, err := m.home.Parts(ctx, d.Payload, progress)
+		if err != nil {
+			return err
+		}
+		if p.ID != o.Spec.Payload {
+			return fmt.Errorf("model %s exists, with another payload; deploy to another model with -m NAME", m.Name)
+		}
+	}
+	progress.Note("Model " + m.Name + " exists and matches the bundle.")
+	return m.Finish(ctx, progress)
+}
+
+// differs names the first thing that the bundle asks for and the model lacks, with the fix.
+func differs(l relation.Ledger, d Deployment) string {
+	const anew = "; destroy it first"
+	have, want := l.Spec.Complete(), d.Bundle.Spec
+	if !slices.Equal(slices.Sorted(maps.Keys(have.Applications)), slices.Sorted(maps.Keys(want.Applications))) {
+		return "its applications are others" + anew
+	}
+	counts := map[string]int{}
+	for _, a := range plan(d.Bundle) {
+		counts[a.Unit.App()]++
+	}
+	for _, name := range slices.Sorted(maps.Keys(want.Applications)) {
+		if !reflect.DeepEqual(have.Applications[name], want.Applications[name]) {
+			return "application " + name + " has other options" + anew
+		}
+		units := l.Select(func(g relation.Grant) bool { return g.Unit.App() == name && g.Life == relation.Alive })
+		if lack := counts[name] - len(units); lack > 0 {
+			return fmt.Sprintf("%s has %d units, not %d; run \"coven add-unit %[1]s -n %[4]d\"", name, len(units), counts[name], lack)
+		}
+	}
+	if !slices.Equal(have.Relations, want.Relations) {
+		return `its relations are others; use "coven integrate" and "coven remove-relation"`
+	}
+	return ""
+}

@@ -1,0 +1,126 @@
+// Package model operates on a model: a cluster, its machines, and the folder in
+// which the operator keeps the keys to them.
+package model
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"coven/cli/provider/local"
+	"coven/shared/payload/build"
+	"coven/shared/suggest"
+)
+
+var modelName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,62}$`)
+
+// Home is where an operator's models, and the parts that they are made of, are kept.
+type Home struct {
+	// Dir is COVEN_HOME, and Cache is COVEN_CACHE.
+	Dir, Cache string
+	// Programs is the folder that holds the agents.
+	Programs string
+	// Offline gives new models' machines no way out of the host.
+	Offline bool
+}
+
+// DefaultHome reads the environment.
+func DefaultHome() (h Home, err error) {
+	if h.Cache, err = build.DefaultCache(); err != nil {
+		return h, err
+	}
+	if h.Dir = os.Getenv("COVEN_HOME"); h.Dir == "" {
+		data := os.Getenv("XDG_DATA_HOME")
+		if data == "" {
+			user, err := os.UserHomeDir()
+			if err != nil {
+				return h, fmt.Errorf("cannot find a folder for models: %w; set COVEN_HOME", err)
+			}
+			data = filepath.Join(user, ".local", "share")
+		}
+		h.Dir = filepath.Join(data, "coven")
+	}
+	if h.Dir, err = filepath.Abs(h.Dir); err != nil {
+		return h, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return h, fmt.Errorf("cannot find the coven program: %w", err)
+	}
+	h.Programs = filepath.Dir(self)
+	switch value := os.Getenv("COVEN_OFFLINE"); value {
+	case "1", "true":
+		h.Offline = true
+	case "", "0", "false":
+	default:
+		return h, fmt.Errorf("COVEN_OFFLINE is %q; set it to 1 or 0", value)
+	}
+	return h, nil
+}
+
+// Names lists the models, half-made ones included.
+func (h Home) Names() ([]string, error) {
+	entries, err := os.ReadDir(filepath.Join(h.Dir, "models"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("cannot list the models: %w", err)
+	}
+	var names []string
+	for _, e := range entries {
+		if e.IsDir() && modelName.MatchString(e.Name()) {
+			names = append(names, e.Name())
+		}
+	}
+	return names, nil
+}
+
+// CheckName refuses what cannot name a model.
+func CheckName(name string) error {
+	if !modelName.MatchString(name) {
+		return fmt.Errorf("%q is not a model name; use up to 63 lower-case letters, digits and '-'", name)
+	}
+	return nil
+}
+
+// at returns the model of that name, which need not exist.
+func (h Home) at(name string) (*Model, error) {
+	if err := CheckName(name); err != nil {
+		return nil, err
+	}
+	m := &Model{Name: name, home: h, dir: filepath.Join(h.Dir, "models", name)}
+	m.Machines = local.Open(local.Config{Model: name, Dir: m.path("local"), Offline: h.Offline})
+	return m, nil
+}
+
+// Find returns a model that has a folder, whatever state that is in.
+func (h Home) Find(name string) (*Model, error) {
+	m, err := h.at(name)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(m.dir); !errors.Is(err, fs.ErrNotExist) {
+		return m, err
+	}
+	names, err := h.Names()
+	if err != nil {
+		return nil, err
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("there is no model %s in %s; make one with \"coven deploy BUNDLE\"", name, h.Dir)
+	}
+	return nil, fmt.Errorf("there is no model %s; %s", name, suggest.Hint(name, names))
+}
+
+// Open returns a model that was deployed.
+func (h Home) Open(name string) (*Model, error) {
+	m, err := h.Find(name)
+	if err != nil {
+		return nil, err
+	}
+	if err = m.load(); errors.Is(err, errNoCluster) {
+		err = fmt.Errorf("model %s has no cluster yet, since its deploy is under way or was cut short; wait, deploy again, or run \"coven destroy-model %[1]s\"", name)
+	}
+	return m, err
+}

@@ -1,0 +1,208 @@
+package model
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"coven/cli/provider/local"
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/relation"
+)
+
+// The files of a model's folder.
+const (
+	stateFile = "model.json"
+	viewFile  = "view.json"
+	lockFile  = "lock"
+)
+
+var errNoCluster = errors.New("the model has no cluster")
+
+// Model is a model that the operator has the keys to.
+type Model struct {
+	Name     string
+	Machines *local.Provider
+
+	home   Home
+	dir    string
+	state  state
+	store  *relation.Store
+	client *api.Client
+}
+
+// state is what only the operator's folder knows. The cluster's own state is
+// the agents'; the folder has just a copy, to find them by.
+type state struct {
+	Provider     string       `json:"provider"`
+	ModelKey     relation.Key `json:"modelKey"`
+	OperatorSeed []byte       `json:"operatorSeed"`
+	GossipKey    []byte       `json:"gossipKey"`
+	// ModelSeed is kept only until the founder has it.
+	ModelSeed []byte `json:"modelSeed,omitempty"`
+	// Payload is the folder of the payload that the spec names.
+	Payload string `json:"payload"`
+	// Arrivals and Departures are written before the work starts, so that the
+	// next command can finish what a killed one left.
+	Arrivals   []arrival   `json:"arrivals,omitempty"`
+	Departures []departure `json:"departures,omitempty"`
+}
+
+// arrival is a unit whose agent is not installed yet.
+type arrival struct {
+	Unit    relation.Unit `json:"unit"`
+	Role    catalog.Role  `json:"role"`
+	Machine string        `json:"machine"`
+	// Fresh is set if the machine is made for this unit.
+	Fresh bool `json:"fresh,omitempty"`
+}
+
+// departure is a unit whose machine is not cleaned yet.
+type departure struct {
+	Unit        relation.Unit `json:"unit"`
+	Role        catalog.Role  `json:"role"`
+	Machine     string        `json:"machine"`
+	KeepMachine bool          `json:"keepMachine,omitempty"`
+}
+
+// Progress is told how the work goes.
+type Progress interface {
+	// Set gives the state of a unit or a step.
+	Set(name, text string)
+	// Note gives a line that stays.
+	Note(text string)
+	// Live reports whether frequent calls of Set are welcome.
+	Live() bool
+}
+
+func (m *Model) path(name string) string { return filepath.Join(m.dir, name) }
+
+func (m *Model) load() (err error) {
+	if m.state, err = host.Load[state](m.path(stateFile)); errors.Is(err, fs.ErrNotExist) {
+		return errNoCluster
+	} else if err != nil {
+		return err
+	}
+	if len(m.state.OperatorSeed) != ed25519.SeedSize {
+		return fmt.Errorf("cannot read %s: it is damaged", m.path(stateFile))
+	}
+	batch, err := host.Load[relation.Batch](m.path(viewFile))
+	if err == nil && m.store == nil {
+		m.store, err = relation.NewStore(m.state.ModelKey, batch.Ledger)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot open model %s: %w", m.Name, err)
+	}
+	// Records that do not pass come again from the units.
+	_ = m.store.Merge(batch)
+	m.client, err = api.NewClient(ed25519.NewKeyFromSeed(m.state.OperatorSeed), netip.Addr{})
+	return err
+}
+
+func (m *Model) save() error { return host.Save(m.path(stateFile), m.state) }
+
+// remember stores what is known of the cluster, with what other commands have
+// stored meanwhile.
+func (m *Model) remember() error {
+	stored, err := host.Load[relation.Batch](m.path(viewFile))
+	if err != nil {
+		return fmt.Errorf("model %s is gone: %w", m.Name, err)
+	}
+	// Records of units that have left since are refused, as they should be.
+	_ = m.store.Merge(stored)
+	return errors.Join(host.Save(m.path(viewFile), m.store.Since(relation.Digest{})), m.steerBalancer())
+}
+
+// Ledger is the newest ledger that the folder or a call has shown.
+func (m *Model) Ledger() relation.Ledger { return m.store.Ledger() }
+
+// lock keeps other commands from making or removing the model's machines.
+func (m *Model) lock(ctx context.Context, progress Progress) (unlock func(), err error) {
+	lock := flock.New(m.path(lockFile))
+	held, err := lock.TryLock()
+	if err == nil && !held {
+		progress.Note("Waiting for another command that is changing model " + m.Name)
+		_, err = lock.TryLockContext(ctx, 100*time.Millisecond)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot lock model %s: %w", m.Name, err)
+	}
+	// Closing the file frees the lock, whatever Unlock reports.
+	return func() { _ = lock.Unlock() }, nil
+}
+
+// change runs f as the only command that works on the machines, with root at
+// hand, after finishing what earlier commands left.
+func (m *Model) change(ctx context.Context, progress Progress, f func() error) error {
+	release, err := local.Elevate(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	unlock, err := m.lock(ctx, progress)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := m.load(); err != nil {
+		return err
+	}
+	if err := m.finish(ctx, progress); err != nil {
+		progress.Note("WARNING " + err.Error())
+	}
+	return f()
+}
+
+// Finish completes the work of commands that were killed or did not wait.
+func (m *Model) Finish(ctx context.Context, progress Progress) error {
+	if len(m.state.Arrivals)+len(m.state.Departures) == 0 {
+		return nil
+	}
+	return m.change(ctx, progress, func() error { return nil })
+}
+
+func (m *Model) finish(ctx context.Context, progress Progress) error {
+	if len(m.state.Arrivals)+len(m.state.Departures) == 0 {
+		return nil
+	}
+	// Only etcd can say that a unit was not admitted. A first deploy has no etcd
+	// to ask, and no such doubt.
+	if m.Ledger().Founded() {
+		if _, err := m.Propose(ctx, relation.Proposal{}); err != nil {
+			return fmt.Errorf("cannot finish an earlier command: %w", err)
+		}
+	}
+	return errors.Join(m.settleArrivals(ctx, progress), m.settleDepartures(ctx, progress))
+}
+
+// Destroy removes the model's machines and its folder, whatever state they are in.
+func (m *Model) Destroy(ctx context.Context, progress Progress) error {
+	release, err := local.Elevate(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	unlock, err := m.lock(ctx, progress)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	// The view goes first, so that a command that is watching starts nothing anew.
+	if err := errors.Join(os.RemoveAll(m.path(stateFile)), os.RemoveAll(m.path(viewFile)), m.stopBalancer(ctx), m.Machines.Destroy(ctx)); err != nil {
+		return fmt.Errorf("%w; run the command again", err)
+	}
+	if err := os.RemoveAll(m.dir); err != nil {
+		return fmt.Errorf("cannot remove the folder of model %s: %w", m.Name, err)
+	}
+	return nil
+}

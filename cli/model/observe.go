@@ -1,0 +1,201 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"coven/cli/provider"
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+)
+
+const (
+	// observeTimeout lets status answer within two seconds, whoever is down.
+	observeTimeout = 1500 * time.Millisecond
+	// masterPatience is how long the masters have before other units are asked.
+	masterPatience = 300 * time.Millisecond
+	maxWitnesses   = 64
+)
+
+// Observation is the model as its units see it.
+type Observation struct {
+	relation.View
+	// Alive lists the units that answer gossip. It is empty if no unit could be
+	// reached, and the view is then the last that the folder has.
+	Alive    []relation.Unit
+	Machines []provider.Machine
+}
+
+// Lost reports whether a unit is silent.
+func (o Observation) Lost(unit relation.Unit) bool {
+	g, _ := o.Grant(unit)
+	machine, known := o.Machine(g.Machine)
+	return !slices.Contains(o.Alive, unit) || known && !machine.Running
+}
+
+// Machine returns the machine of that number.
+func (o Observation) Machine(id string) (provider.Machine, bool) {
+	i := slices.IndexFunc(o.Machines, func(m provider.Machine) bool { return m.ID == id })
+	if i < 0 {
+		return provider.Machine{}, false
+	}
+	return o.Machines[i], true
+}
+
+// Leading returns an application's leader: the elected master, or in any other
+// application, where leading means nothing, the unit with the lowest number.
+func (o Observation) Leading(app string) (relation.Unit, bool) {
+	if o.Spec.Applications[app].Role == catalog.Master {
+		r, ok := o.Leader()
+		return r.Unit, ok && !o.Lost(r.Unit)
+	}
+	for _, g := range o.Grants {
+		if g.Unit.App() == app {
+			return g.Unit, true
+		}
+	}
+	return "", false
+}
+
+// Resolve finds the unit that an operator means by APP/NUMBER or APP/leader.
+func (o Observation) Resolve(name string) (relation.Grant, error) {
+	if app := relation.Unit(name).App(); name == app+"/leader" {
+		if _, err := o.Application(app); err != nil {
+			return relation.Grant{}, err
+		}
+		unit, ok := o.Leading(app)
+		if !ok {
+			return relation.Grant{}, fmt.Errorf("%s has no leader now; name a unit by its number", app)
+		}
+		name = string(unit)
+	}
+	unit, err := relation.ParseUnit(name)
+	if err != nil {
+		return relation.Grant{}, err
+	}
+	return o.Find(unit)
+}
+
+// DepartureOf tells what a departing unit's removal is waiting for.
+func (o Observation) DepartureOf(unit relation.Unit) string {
+	leader, ok := o.Leader()
+	if !ok || o.Lost(leader.Unit) {
+		return "waiting for the masters to elect a leader"
+	}
+	for _, p := range leader.Peers.Departures {
+		if p.Unit == unit {
+			return p.Message
+		}
+	}
+	return "waiting for " + string(leader.Unit)
+}
+
+// Observe asks the masters what they know, and the other units if no master
+// answers at once. All answers are signed, so they can be merged.
+func (m *Model) Observe(ctx context.Context) (Observation, error) {
+	masters := m.Ledger().Masters()
+	others := m.Ledger().Select(func(g relation.Grant) bool { return g.Role != catalog.Master })
+	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
+	others = others[:min(len(others), maxWitnesses)]
+
+	asking, cancel := context.WithTimeout(ctx, observeTimeout)
+	defer cancel()
+	answers, pending := make(chan *api.Snapshot, len(masters)+len(others)), 0
+	ask := func(grants []relation.Grant) {
+		pending += len(grants)
+		for _, g := range grants {
+			go func() {
+				if s, err := m.client.View(asking, api.PeerOf(g)); err == nil {
+					answers <- &s
+				} else {
+					answers <- nil
+				}
+			}()
+		}
+	}
+	ask(masters)
+	var o Observation
+	for patience := time.NewTimer(masterPatience); pending > 0; {
+		select {
+		case s := <-answers:
+			if pending--; s != nil {
+				// A unit that lags may still hold the record of one that was removed.
+				_ = m.store.Merge(s.Batch)
+				// Across a partition, the larger side's word counts.
+				if len(s.Alive) > len(o.Alive) {
+					o.Alive = s.Alive
+				}
+			}
+			if pending == 0 && o.Alive == nil {
+				ask(others)
+				others = nil
+			}
+		case <-patience.C:
+			if patience.Reset(masterPatience); o.Alive != nil {
+				cancel()
+			} else {
+				ask(others)
+				others = nil
+			}
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return o, err
+	}
+	err := m.remember()
+	if err == nil {
+		o.View = m.store.View()
+		o.Machines, err = m.Machines.Machines(ctx)
+	}
+	return o, err
+}
+
+// Propose has the masters commit a change, and returns the ledger that holds it.
+// It tries for a while, since an election takes some seconds.
+func (m *Model) Propose(ctx context.Context, p relation.Proposal) (relation.Ledger, error) {
+	const patience = 20 * time.Second
+	for deadline := time.Now().Add(patience); ; {
+		signed, err := api.AskMasters(m.store.View(), func(master api.Peer) (relation.Signed, error) { return m.client.Propose(ctx, master, p) })
+		if err == nil {
+			return m.accept(signed)
+		}
+		if api.IsFinal(err) {
+			return relation.Ledger{}, err
+		}
+		if time.Now().After(deadline) || !sleep(ctx, pollEvery) {
+			return relation.Ledger{}, fmt.Errorf("%w; a change needs a majority of the masters up and in touch", err)
+		}
+		if _, err := m.Observe(ctx); err != nil {
+			return relation.Ledger{}, err
+		}
+	}
+}
+
+func (m *Model) accept(signed relation.Signed) (relation.Ledger, error) {
+	l, err := relation.OpenLedger(m.state.ModelKey, signed)
+	if err == nil {
+		err = m.store.MergeLedger(signed)
+	}
+	if err != nil {
+		return l, err
+	}
+	return l, m.remember()
+}
+
+// Run runs an action on a unit. Ending ctx cancels it.
+func (m *Model) Run(ctx context.Context, g relation.Grant, action string, args catalog.Args, log func(api.Event)) (api.Outcome, error) {
+	return m.client.Action(ctx, api.PeerOf(g), action, args, log)
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,87 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/cli/provider/local"
+	"coven/shared/catalog"
+	"coven/shared/payload"
+	"coven/shared/payload/build"
+)
+
+// logEvery keeps a long build to a readable number of lines in a pipe.
+const logEvery = 10 * time.Second
+
+// BuildPayload returns the payload of this Coven's pins, built if need be.
+func (h Home) BuildPayload(ctx context.Context, progress Progress) (*payload.Payload, error) {
+	var step string
+	var shown time.Time
+	p, err := build.Build(ctx, build.Options{Cache: h.Cache, Progress: func(p build.Progress) {
+		if step == "" {
+			progress.Note(fmt.Sprintf("Building the payload from source, once. With empty Go caches that takes up to %d minutes on %d cores; it resumes if interrupted.",
+				build.Estimate().Round(time.Minute)/time.Minute, runtime.GOMAXPROCS(0)))
+		}
+		if progress.Live() || p.Step != step || time.Since(shown) >= logEvery {
+			step, shown = p.Step, time.Now()
+			progress.Set("payload", p.String())
+		}
+	}})
+	if err == nil && step != "" {
+		progress.Set("payload", "built Kubernetes "+p.Kubernetes)
+	}
+	return p, err
+}
+
+// Parts returns a payload and the machine image, and builds those that are
+// missing side by side. With dir set, the payload is the one in that folder.
+// It needs root, or local.Elevate.
+func (h Home) Parts(ctx context.Context, dir string, progress Progress) (p *payload.Payload, image string, err error) {
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() (err error) {
+		image, err = local.BuildImage(ctx, h.Cache, func(line string) { progress.Set("machine image", line) })
+		return err
+	})
+	g.Go(func() (err error) {
+		var cached bool
+		if dir != "" {
+			p, err = payload.Open(dir)
+		} else if p, cached = build.Cached(h.Cache); !cached {
+			// A cached one is not hashed here, since every machine does that.
+			p, err = h.BuildPayload(ctx, progress)
+		}
+		if err == nil && p.Arch != runtime.GOARCH {
+			err = fmt.Errorf("payload %s is for %s, and local machines are %s", p.Dir, p.Arch, runtime.GOARCH)
+		}
+		return err
+	})
+	err = g.Wait()
+	return p, image, err
+}
+
+// Payload returns the payload that the model runs.
+func (m *Model) Payload(ctx context.Context, progress Progress) (*payload.Payload, error) {
+	want := m.Ledger().Spec.Payload
+	if p, err := payload.Open(m.state.Payload); err == nil && p.ID == want {
+		return p, nil
+	}
+	p, err := m.home.BuildPayload(ctx, progress)
+	if err == nil && p.ID != want {
+		err = fmt.Errorf("the payload of model %s is gone from %s, and this Coven builds another; put it back", m.Name, m.state.Payload)
+	}
+	return p, err
+}
+
+func (h Home) agent(role catalog.Role) (string, error) {
+	path := filepath.Join(h.Programs, role.Agent())
+	if _, err := os.Stat(path); err != nil {
+		return "", fmt.Errorf("cannot find %s beside coven, in %s; run \"make build\"", role.Agent(), h.Programs)
+	}
+	return path, nil
+}
