@@ -17,7 +17,7 @@ const (
 	pollEvery = 250 * time.Millisecond
 	// A wait ends early when a unit has been blocked, or failing or silent, this long.
 	blockedPatience = 10 * time.Second
-	errorPatience   = 90 * time.Second
+	errorPatience   = time.Minute
 	// maxDiagnoses bounds the units that a failure describes.
 	maxDiagnoses = 5
 )

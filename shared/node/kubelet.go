@@ -115,8 +115,11 @@ func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 	files, err := n.kubeletStage.Files(ctx, kubeadm.Job{
 		Config: cfg,
 		Phases: []string{"kubelet-start"},
-		// kubeadm insists on rotation through the API; here the agent renews.
-		Patches: kubeadm.Files{"kubeletconfiguration+merge.json": []byte(`{"rotateCertificates": false}`)},
+		// kubeadm insists on rotation through the API; here the agent renews. It
+		// would also name the CA in its staging folder.
+		Patches: kubeadm.Files{"kubeletconfiguration+merge.json": []byte(
+			`{"rotateCertificates": false, "authentication": {"x509": {"clientCAFile": "` + caPath + `"}}}`,
+		)},
 	}, p.DryRun)
 	if err != nil {
 		return err

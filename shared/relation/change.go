@@ -112,7 +112,7 @@ func (l Ledger) Revoke(unit Unit) (Ledger, error) {
 	return l.next(func(n *Ledger) error {
 		if i, ok := n.index(unit); ok {
 			g := n.Grants[i]
-			n.Revoked = append(n.Revoked, Revocation{Unit: unit, Machine: g.Machine, Node: g.Node})
+			n.Revoked = append(n.Revoked, Revocation{Unit: unit, Key: g.Key, Machine: g.Machine, Node: g.Node})
 			n.Grants = slices.Delete(n.Grants, i, i+1)
 		}
 		return nil
@@ -205,6 +205,8 @@ func (l *Ledger) checkNewcomer(g Grant, exists bool) error {
 		return fmt.Errorf("a model holds at most %d units", spec.MaxUnits)
 	case held:
 		return fmt.Errorf("it has the key of %s, so its machine is a copy; use a machine that holds nothing of Coven's", holder.Unit)
+	case slices.ContainsFunc(l.Revoked, func(r Revocation) bool { return r.Key == g.Key }):
+		return errors.New("it has the key of a removed unit; uninstall the agent, which forgets the key")
 	case g.Key == Key{} || slices.Contains(l.Operators, g.Key):
 		return errors.New("it has no key of its own")
 	case g.Role.IsNode() && len(content.IsDNS1123Subdomain(g.Node)) > 0:

@@ -103,6 +103,7 @@ func (g Grant) APIServer() netip.AddrPort {
 // Revocation remembers a unit that was removed.
 type Revocation struct {
 	Unit    Unit   `json:"unit"`
+	Key     Key    `json:"key"`
 	Machine string `json:"machine"`
 	Node    string `json:"node,omitempty"`
 }

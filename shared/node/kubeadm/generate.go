@@ -58,6 +58,10 @@ func (j Job) Run(ctx context.Context) (files Files, err error) {
 		case "kubeconfig":
 			cfg.Cluster.CertificatesDir = out
 			args = append(args, "--kubeconfig-dir", out)
+		case "kubelet-start":
+			// kubeadm takes a worker's CA certificate without its key for a broken master.
+			cfg.Cluster.CertificatesDir = out
+			args = append(args, "--dry-run")
 		default:
 			args = append(args, "--dry-run")
 		}
