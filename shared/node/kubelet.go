@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"os"
 
 	"coven/shared/agent"
 	"coven/shared/agent/api"
@@ -126,6 +127,12 @@ func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 	}
 	if files["config.yaml"] == nil {
 		return errors.New("kubeadm wrote no config.yaml for the kubelet")
+	}
+	// The kubelet watches the folder only if it is there; otherwise it polls slowly.
+	if !host.Exists(kubeadm.ManifestsDir) {
+		if err := p.Change("make "+kubeadm.ManifestsDir, func() error { return os.MkdirAll(kubeadm.ManifestsDir, 0o755) }); err != nil {
+			return err
+		}
 	}
 	return p.Write(host.Public(KubeletConfig, files["config.yaml"]))
 }

@@ -56,7 +56,7 @@ func (c *Client) apply(ctx context.Context, want Object, change Changer) error {
 			return err
 		}
 	}
-	return change("put back "+describe(want), func() error {
+	return change("apply "+describe(want)+", which differs", func() error {
 		if takeOver != nil {
 			if _, err := r.Patch(ctx, name, types.JSONPatchType, takeOver, metav1.PatchOptions{}); err != nil {
 				return err

@@ -58,7 +58,9 @@ func (m *master) uploadConfig(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	access, err := kube.Access(p.View.Ledger)
+	m.access.Lock()
+	defer m.access.Unlock()
+	access, err := kube.Access(m.Store.Ledger())
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ package master
 
 import (
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +28,9 @@ type master struct {
 	departures atomic.Pointer[[]relation.Progress]
 	// duties wakes the leader's work.
 	duties chan struct{}
+	// access is held from applying a ledger's access rules to committing that
+	// ledger, so that older rules never land on newer.
+	access sync.Mutex
 
 	// These are used under the unit's lock.
 	certs, kubeconfigs, manifests kubeadm.Stage

@@ -46,6 +46,8 @@ func (l *leader) remove(ctx context.Context, g relation.Grant) error {
 			return fmt.Errorf("leaving etcd: %w", err)
 		}
 	}
+	l.access.Lock()
+	defer l.access.Unlock()
 	revoke := func(ledger relation.Ledger) (relation.Ledger, error) { return ledger.Revoke(g.Unit) }
 	if err := l.shutOut(ctx, revoke); err != nil {
 		return fmt.Errorf("revoking its credentials: %w", err)

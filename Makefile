@@ -1,0 +1,76 @@
+BUNDLE ?= charms/bundles/core.yaml
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+GOLANGCI_LINT_VERSION := 2.12.2
+GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+STEPS ?= 100
+SEED ?= 1
+
+# The payload is compiled with these same flags, so Go compiles the libraries
+# that both use only once. They are arguments, which leaves GOFLAGS to its owner.
+export CGO_ENABLED := 0
+export GOGC ?= 400
+tags := selinux,notest,grpcnotrace,no_btrfs,no_devmapper,no_zfs
+flags := -trimpath -buildvcs=false -gcflags=all=-dwarf=false
+go_build := go build $(flags) -tags $(tags) -ldflags '-s -w -X coven/shared/version.Version=$(VERSION)'
+go_test := COVEN_OFFLINE=1 go test $(flags) -vet=off
+# One package at a time, since each runs whole clusters.
+cluster_test := $(go_test) -tags $(tags),cluster -exec "'$(CURDIR)/scripts/as-root'" -p 1 -count 1 -v
+
+# with_host checks and sets up the host, and makes a target with one sudo.
+with_host := scripts/setup-host -- $(MAKE) --no-print-directory
+
+.NOTPARALLEL:
+.PHONY: up build test test-unit test-long chaos templates lint vet docs clean \
+	_coven _parts _up _test _test-long _chaos
+
+up: ## deploy BUNDLE on local machines, and run the e2e action
+	@$(with_host) _up
+
+build: _coven ## put the programs in bin/
+	$(go_build) -o bin/ ./master-agent ./worker-agent ./e2e-agent
+
+test: ## the unit tests, and those on real clusters
+	@$(with_host) _test
+
+test-unit: ## only what needs no root and no payload
+	$(go_test) -tags $(tags) ./...
+
+test-long: ## the slow tests on real clusters
+	@$(with_host) _test-long
+
+chaos: ## STEPS random faults and changes, from SEED
+	@$(with_host) _chaos
+
+templates: ## copy the payload's templates to templates/upstream/, and check them against the lock
+	go run $(flags) -tags $(tags) ./templates/sync
+
+lint:
+	GOFLAGS='$(flags)' $(GOLANGCI_LINT) run --build-tags $(tags),cluster ./...
+
+vet:
+	go vet $(flags) -tags $(tags),cluster ./...
+
+docs: ## write docs/reference.md from the catalog and the commands
+	$(go_test) -tags $(tags) ./cli/command -run TestReference -update
+
+clean:
+	rm -rf bin templates/upstream
+
+_coven:
+	$(go_build) -o bin/coven ./cli
+
+# The agents come after the payload, whose build shows progress and compiles most of them.
+_parts: _coven
+	bin/coven payload build --machine-image >/dev/null
+
+_up: _parts build
+	@scripts/up '$(BUNDLE)'
+
+_test: _parts build templates test-unit
+	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/cluster
+
+_test-long: _parts build
+	$(cluster_test) -timeout 90m ./test/long
+
+_chaos: _parts build
+	$(cluster_test) -timeout 0 ./test/chaos -args -steps $(STEPS) -seed $(SEED)
