@@ -98,6 +98,21 @@ func TestOnlyAChangedConfigRollsKubeProxy(t *testing.T) {
 	}
 }
 
+func TestOneNodeGetsOneCoreDNS(t *testing.T) {
+	for _, one := range []bool{false, true} {
+		v := values
+		v.OneNode = one
+		objects := mustRender(t, v)
+		i, err := find(objects, "Deployment", "coredns")
+		if err != nil {
+			t.Fatal(err)
+		}
+		if replicas, _, err := unstructured.NestedInt64(objects[i].Object, "spec", "replicas"); err != nil || (replicas == 1) != one {
+			t.Errorf("with OneNode %t, replicas is %d, %v", one, replicas, err)
+		}
+	}
+}
+
 func TestValuesStayText(t *testing.T) {
 	v := values
 	v.DNSDomain, v.APIServer = "123", "https://host/a: #b"
@@ -131,7 +146,7 @@ func TestBadPatches(t *testing.T) {
 		"{kind: Deployment, name: coredns, marge: {}}":                "unknown field",
 		"{kind: Deployment, name: coredns}":                           "either drop",
 		"{kind: Deployment, name: coredns, merge: [1]}":               "not a mapping",
-		"{kind: Deployment, name: coredns, when: rain, merge: {}}":    "only condition",
+		"{kind: Deployment, name: coredns, when: rain, merge: {}}":    "the conditions are",
 		"{kind: Deployment, name: coredns, rollsWith: absent}":        "no ConfigMap absent",
 		"{kind: Deployment, name: coredns, merge: {a: __NEW_ONE__}}":  "no value for __NEW_ONE__",
 		"{kind: ConfigMap, name: coredns, document: zone, merge: {}}": "no YAML document zone",

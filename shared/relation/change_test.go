@@ -174,8 +174,9 @@ func TestDeparture(t *testing.T) {
 	_, err := l.Apply(depart(false, "master/1"))
 	wantFault(t, err, "last master")
 
+	key := grant(t, l, "master/0").Key
 	l = revoke(t, l, "master/0")
-	if _, ok := l.Grant("master/0"); ok || !slices.Equal(l.Revoked, []Revocation{{"master/0", "0", "master-0"}}) {
+	if _, ok := l.Grant("master/0"); ok || !slices.Equal(l.Revoked, []Revocation{{Unit: "master/0", Key: key, Machine: "0", Node: "master-0"}}) {
 		t.Errorf("got %+v", l)
 	}
 	if again := apply(t, revoke(t, l, "master/0"), depart(false, "master/0")); again.Version != l.Version {
