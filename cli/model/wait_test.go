@@ -1,0 +1,44 @@
+package model
+
+import (
+	"strings"
+	"testing"
+
+	"coven/shared/relation"
+)
+
+func TestJudge(t *testing.T) {
+	const unit = "worker/1"
+	in := func(state relation.State) func(*Observation) {
+		return func(o *Observation) {
+			r := o.Records[unit]
+			r.Status = relation.Status{State: state, Phase: "preflight", Message: "why"}
+			o.Records[unit] = r
+		}
+	}
+	for name, c := range map[string]struct {
+		goal             Goal
+		change           func(*Observation)
+		text             string
+		reached, givesUp bool
+	}{
+		"active":        {change: func(*Observation) {}, text: "active", reached: true},
+		"behind":        {change: func(o *Observation) { o.Spec.Revision = 2 }, text: "waiting for revision 2"},
+		"waiting":       {change: in(relation.Waiting), text: "waiting in phase preflight: why"},
+		"blocked":       {change: in(relation.Blocked), text: "blocked in phase preflight: why", givesUp: true},
+		"failing":       {change: in(relation.Error), text: "error in phase", givesUp: true},
+		"never heard":   {change: func(o *Observation) { delete(o.Records, unit) }, text: "first word", givesUp: true},
+		"lost":          {change: func(o *Observation) { o.Alive = nil }, text: "lost", givesUp: true},
+		"stopped":       {change: func(o *Observation) { o.Machines[2].Running = false }, text: "coven machine start worker/1", givesUp: true},
+		"leaving":       {change: func(o *Observation) { o.Grants[3].Life = relation.Leaving }, text: "leaving"},
+		"unrelated":     {goal: Goal{Unrelated: true}, change: in(relation.Blocked), text: "blocked", reached: true},
+		"still related": {goal: Goal{Unrelated: true}, change: func(*Observation) {}, text: "active"},
+	} {
+		o := deployed(t)
+		c.change(&o)
+		g, _ := o.Grant(unit)
+		if got := c.goal.judge(o, g); got.reached != c.reached || (got.patience > 0) != c.givesUp || !strings.Contains(got.text, c.text) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
