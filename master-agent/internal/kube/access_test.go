@@ -1,0 +1,91 @@
+package kube
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"coven/shared/catalog"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+func grant(unit relation.Unit, role catalog.Role, life relation.Life) relation.Grant {
+	return relation.Grant{Enrolment: relation.Enrolment{Unit: unit}, Role: role, Life: life}
+}
+
+// accessObject returns what Access has under a description, or nil.
+func accessObject[T any](t *testing.T, l relation.Ledger, description string) *T {
+	t.Helper()
+	objects, err := Access(l)
+	if err != nil {
+		t.Fatal(err)
+	}
+	i := slices.IndexFunc(objects, func(o Object) bool { return describe(o) == description })
+	if i < 0 {
+		return nil
+	}
+	typed := new(T)
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(objects[i].Object, typed); err != nil {
+		t.Fatal(err)
+	}
+	return typed
+}
+
+func TestOnlyRelatedTestersThatStayAreAdmins(t *testing.T) {
+	l := relation.Ledger{
+		Spec: spec.Spec{
+			Applications: map[string]spec.Application{"master": {Role: catalog.Master}},
+			Relations:    []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "e2e"}},
+		},
+		Grants: []relation.Grant{
+			grant("e2e/0", catalog.E2E, relation.Alive), grant("e2e/1", catalog.E2E, relation.Leaving),
+			grant("master/0", catalog.Master, relation.Alive), grant("unrelated/0", catalog.E2E, relation.Alive),
+		},
+	}
+	const testers = "ClusterRoleBinding coven:testers"
+	if b := accessObject[rbacv1.ClusterRoleBinding](t, l, testers); b == nil || len(b.Subjects) != 1 || b.Subjects[0].Name != "coven:unit:e2e/0" {
+		t.Errorf("got %v", b)
+	}
+	// Applying never deletes, so it takes an empty binding to end the last one's access.
+	l.Spec.Relations = nil
+	if b := accessObject[rbacv1.ClusterRoleBinding](t, l, testers); b == nil || len(b.Subjects) != 0 {
+		t.Errorf("with no relation, got %v", b)
+	}
+}
+
+func TestRemovedKubeletsAreRefused(t *testing.T) {
+	l := relation.Ledger{Grants: []relation.Grant{grant("worker/0", catalog.Worker, relation.Leaving)}}
+	policy := func() *admissionv1.ValidatingAdmissionPolicy {
+		return accessObject[admissionv1.ValidatingAdmissionPolicy](t, l, "ValidatingAdmissionPolicy "+revocationPolicy)
+	}
+	if p := policy(); p != nil {
+		t.Errorf("a node that is still draining gives %v", p)
+	}
+
+	l.Grants = append(l.Grants, grant("worker/2", catalog.Worker, relation.Evicted))
+	l.Revoked = []relation.Revocation{{Unit: "worker/1", Node: "n"}, {Unit: "e2e/0"}}
+	const want = `!request.userInfo.groups.exists(g, g in ["coven:unit:worker/1", "coven:unit:worker/2"])`
+	if p := policy(); p == nil || len(p.Spec.Validations) != 1 || p.Spec.Validations[0].Expression != want {
+		t.Fatalf("got %v, want %s", p, want)
+	}
+	b := accessObject[admissionv1.ValidatingAdmissionPolicyBinding](t, l, "ValidatingAdmissionPolicyBinding "+revocationPolicy)
+	if b == nil || b.Spec.PolicyName != revocationPolicy || !slices.Contains(b.Spec.ValidationActions, admissionv1.Deny) {
+		t.Errorf("the binding is %v", b)
+	}
+
+	for i := range namesPerRule {
+		l.Revoked = append(l.Revoked, relation.Revocation{Unit: relation.NewUnit("pool", i), Node: "n"})
+	}
+	var counts []int
+	for _, v := range policy().Spec.Validations {
+		counts = append(counts, strings.Count(v.Expression, "coven:unit:"))
+	}
+	if !slices.Equal(counts, []int{namesPerRule, 2}) {
+		t.Errorf("the rules hold %v names", counts)
+	}
+}

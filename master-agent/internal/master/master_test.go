@@ -1,0 +1,106 @@
+package master
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"coven/shared/agent"
+	"coven/shared/catalog"
+	"coven/shared/node/kubeadm"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+func TestEveryActionHasAHandler(t *testing.T) {
+	handlers := Role(&agent.Unit{Role: catalog.Master}).Actions
+	for _, a := range catalog.ForRole(catalog.Master).Actions {
+		if handlers[a.Name] == nil {
+			t.Errorf("%s has no handler", a.Name)
+		}
+		delete(handlers, a.Name)
+	}
+	for name := range handlers {
+		t.Errorf("%s is not in the catalog", name)
+	}
+}
+
+func TestAChangedFileRestartsOnlyItsReaders(t *testing.T) {
+	readers := map[string]string{
+		"admin.conf":                       "",
+		"controller-manager.conf":          "kube-controller-manager",
+		"scheduler.conf":                   "kube-scheduler",
+		"pki/apiserver.crt":                "kube-apiserver",
+		"pki/apiserver-etcd-client.key":    "kube-apiserver",
+		"pki/apiserver-kubelet-client.crt": "kube-apiserver",
+		"pki/ca.crt":                       "kube-apiserver kube-controller-manager",
+		"pki/ca.key":                       "kube-controller-manager",
+		"pki/etcd/ca.crt":                  "etcd kube-apiserver",
+		"pki/etcd/peer.crt":                "etcd",
+		"pki/etcd/server.key":              "etcd",
+		"pki/front-proxy-ca.crt":           "kube-apiserver kube-controller-manager",
+		"pki/front-proxy-client.crt":       "kube-apiserver",
+		"pki/sa.key":                       "kube-apiserver kube-controller-manager",
+		"pki/sa.pub":                       "kube-apiserver",
+	}
+	patches := func(changed string) kubeadm.Files {
+		files := kubeadm.Files{}
+		for name := range readers {
+			if files[name] = []byte(name); name == changed {
+				files[name] = []byte("new")
+			}
+		}
+		p, err := digestPatches(files)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return p
+	}
+	before := patches("")
+	for file, want := range readers {
+		var restarted []string
+		after := patches(file)
+		for _, name := range slices.Sorted(maps.Keys(after)) {
+			if !bytes.Equal(before[name], after[name]) {
+				restarted = append(restarted, strings.TrimSuffix(name, "+merge.json"))
+			}
+		}
+		if got := strings.Join(restarted, " "); got != want {
+			t.Errorf("%s restarts %q, want %q", file, got, want)
+		}
+	}
+}
+
+func TestDNSNodes(t *testing.T) {
+	for _, c := range []struct {
+		taints    string
+		life      relation.Life
+		unrelated bool
+		want      int
+	}{
+		{want: 2},
+		{taints: "gpu:PreferNoSchedule CriticalAddonsOnly:NoSchedule", want: 2},
+		{taints: "gpu:NoSchedule", want: 1},
+		{taints: "gpu:NoExecute", want: 1},
+		{life: relation.Leaving, want: 1},
+		{unrelated: true, want: 1},
+	} {
+		l := relation.Ledger{
+			Spec: spec.Spec{Applications: map[string]spec.Application{
+				"master": {Role: catalog.Master}, "worker": {Role: catalog.Worker, Options: spec.Options{catalog.OptTaints: c.taints}},
+			}},
+			Grants: []relation.Grant{
+				{Enrolment: relation.Enrolment{Unit: "master/0"}, Role: catalog.Master},
+				{Enrolment: relation.Enrolment{Unit: "worker/0"}, Role: catalog.Worker, Life: c.life},
+			},
+		}
+		if !c.unrelated {
+			l.Spec.Relations = []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "worker"}}
+		}
+		if got := dnsNodes(l); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
+	}
+}
