@@ -1,0 +1,40 @@
+package node
+
+import (
+	"net/netip"
+	"reflect"
+	"testing"
+
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/network"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+func TestNetworkConfig(t *testing.T) {
+	grant := func(unit relation.Unit, role catalog.Role, n byte) relation.Grant {
+		return relation.Grant{
+			Enrolment: relation.Enrolment{Unit: unit, Address: netip.AddrFrom4([4]byte{192, 0, 2, n})},
+			Role:      role, Subnet: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1, n, 0}), 24),
+		}
+	}
+	master, self, unheard := grant("master/0", catalog.Master, 1), grant("worker/0", catalog.Worker, 2), grant("worker/1", catalog.Worker, 3)
+	p := &phase.Pass{Self: self, Cluster: spec.Cluster{
+		Backend: catalog.VXLAN, PodRange: netip.MustParsePrefix("10.1.0.0/16"), ServiceRange: netip.MustParsePrefix("10.96.0.0/24"),
+	}}
+	p.View.Grants = []relation.Grant{grant("e2e/0", catalog.E2E, 4), master, self, unheard}
+	p.View.Records = map[relation.Unit]relation.Record{}
+	for _, g := range []relation.Grant{master, self} {
+		p.View.Records[g.Unit] = relation.Record{CNI: &relation.CNIBag{Subnet: g.Subnet, Address: g.Address}}
+	}
+	want := network.Config{
+		Backend: catalog.VXLAN, PodRange: p.Cluster.PodRange, ServiceRange: p.Cluster.ServiceRange, Subnet: self.Subnet, Address: self.Address, MTU: 1450,
+		Peers: []network.Peer{{Subnet: master.Subnet, Address: master.Address}},
+		// A node whose record is missing keeps the route that it has.
+		Keep: []netip.Prefix{unheard.Subnet},
+	}
+	if got := networkConfig(p, 1450); !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
