@@ -92,7 +92,7 @@ func (u *Unit) install(ctx context.Context, in api.Installation) error {
 		}
 	}
 	s := u.service()
-	if err := errors.Join(s.File().Write(), host.Enable(s.Name), u.Systemd.Reload(ctx)); err != nil {
+	if _, err := u.Install(ctx, &phase.Pass{Announce: func(string, string) {}}, s); err != nil {
 		return err
 	}
 	return u.Systemd.Start(ctx, s.Name)

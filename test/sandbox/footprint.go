@@ -76,10 +76,10 @@ func (f *Footprint) findLoops() {
 		return
 	}
 	for _, dir := range f.dirs {
-		// Files on a running machine come and go, so errors are passed over.
+		// The walk fails only if its function does.
 		_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
 			if err != nil {
-				return nil
+				return nil //nolint:nilerr // Files on a running machine come and go.
 			}
 			for device, inode := range attached {
 				if st, ok := info.Sys().(*syscall.Stat_t); ok && st.Ino == inode && info.Mode().IsRegular() {

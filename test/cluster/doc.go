@@ -1,0 +1,2 @@
+// Package cluster tests Coven on real clusters. "make test" runs it.
+package cluster
