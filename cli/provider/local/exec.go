@@ -88,7 +88,7 @@ func killGroup(pidFile string) {
 	_ = poll(ctx, func() (bool, error) {
 		pid, err := readPID(pidFile)
 		if err != nil {
-			return false, nil
+			return false, nil //nolint:nilerr // The number is not written yet.
 		}
 		return true, unix.Kill(-pid, unix.SIGKILL)
 	})

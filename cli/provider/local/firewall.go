@@ -175,7 +175,7 @@ func setLegacyExemptions(ctx context.Context, m model, wanted bool) error {
 	const program = "iptables-legacy"
 	tables, _ := os.ReadFile("/proc/net/ip_tables_names") // Without the backend there is no such file.
 	if _, err := findProgram(program); err != nil || !slices.Contains(strings.Fields(string(tables)), "filter") {
-		return nil
+		return nil //nolint:nilerr // A host without the program has no such firewall.
 	}
 	for _, rule := range []struct{ chain, direction string }{{"FORWARD", "-i"}, {"FORWARD", "-o"}, {"INPUT", "-i"}} {
 		do := func(verb string) error {

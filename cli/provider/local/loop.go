@@ -114,15 +114,10 @@ func privateDevices(first process) []uint64 {
 func diskInodes(disk string, rootDevice uint64, loops []loop) [][2]uint64 {
 	var found [][2]uint64
 	// A running machine's files come and go, so errors are passed over.
-	_ = filepath.WalkDir(disk, func(_ string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return nil
-		}
-		info, err := entry.Info()
-		if err != nil {
-			return nil
-		}
-		if st, ok := info.Sys().(*syscall.Stat_t); ok && slices.ContainsFunc(loops, func(l loop) bool { return l.inode == st.Ino }) {
+	_ = filepath.WalkDir(disk, func(path string, entry fs.DirEntry, err error) error {
+		var st syscall.Stat_t
+		present := err == nil && entry.Type().IsRegular() && syscall.Lstat(path, &st) == nil
+		if present && slices.ContainsFunc(loops, func(l loop) bool { return l.inode == st.Ino }) {
 			found = append(found, [2]uint64{st.Dev, st.Ino}, [2]uint64{rootDevice, st.Ino})
 		}
 		return nil

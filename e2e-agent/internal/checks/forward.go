@@ -67,5 +67,6 @@ func askGreeting(connection io.ReadWriter) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return readBody(response)
+	defer response.Body.Close()
+	return readBody(response.Body)
 }

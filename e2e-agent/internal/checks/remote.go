@@ -145,12 +145,12 @@ func (live) get(ctx context.Context, url string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot get %s: %w", url, err)
 	}
-	return readBody(response)
+	defer response.Body.Close()
+	return readBody(response.Body)
 }
 
-func readBody(response *http.Response) (string, error) {
-	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+func readBody(r io.Reader) (string, error) {
+	body, err := io.ReadAll(io.LimitReader(r, maxAnswer))
 	if err != nil {
 		return "", fmt.Errorf("cannot read the reply: %w", err)
 	}
