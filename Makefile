@@ -1,4 +1,4 @@
-BUNDLE ?= charms/bundles/core.yaml
+export BUNDLE ?= charms/bundles/core.yaml
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
@@ -14,7 +14,7 @@ flags := -trimpath -buildvcs=false -gcflags=all=-dwarf=false
 go_build := go build $(flags) -tags $(tags) -ldflags '-s -w -X coven/shared/version.Version=$(VERSION)'
 go_test := COVEN_OFFLINE=1 go test $(flags) -vet=off
 # One package at a time, since each runs whole clusters.
-cluster_test := $(go_test) -tags $(tags),cluster -exec "'$(CURDIR)/scripts/as-root'" -p 1 -count 1 -v
+cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -exec as-root -p 1 -count 1 -v
 
 # with_host checks and sets up the host, and makes a target with one sudo.
 with_host := scripts/setup-host -- $(MAKE) --no-print-directory
@@ -64,7 +64,7 @@ _parts: _coven
 	bin/coven payload build --machine-image >/dev/null
 
 _up: _parts build
-	@scripts/up '$(BUNDLE)'
+	@scripts/up "$$BUNDLE"
 
 _test: _parts build templates test-unit
 	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/cluster

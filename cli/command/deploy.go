@@ -1,8 +1,10 @@
 package command
 
 import (
+	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -63,13 +65,18 @@ interrupted deploy, add-unit or remove-unit left to do on the machines.`,
 	}
 	patience := addTimeout(cmd)
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
-		if err := m.Finish(cmd.Context(), c.board); err != nil {
+		finish := func() error {
+			ctx, cancel := context.WithTimeout(cmd.Context(), max(patience.timeout, time.Minute))
+			defer cancel()
+			return m.Finish(ctx, c.board)
+		}
+		if err := finish(); err != nil {
 			return err
 		}
 		if err := c.await(cmd.Context(), m, patience, model.Goal{}); err != nil {
 			return err
 		}
-		return m.Finish(cmd.Context(), c.board)
+		return finish()
 	})
 	return cmd
 }
@@ -84,7 +91,11 @@ them too, and garbage collection leaves them alone.`,
 		Args:    needs(1, 1),
 	}
 	patience := addPatience(cmd)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
+		o, err := m.ObserveLive(cmd.Context())
+		if err != nil {
+			return err
+		}
 		names, err := m.LoadImage(cmd.Context(), args[0], c.board)
 		if err != nil {
 			return err

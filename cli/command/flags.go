@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"coven/cli/model"
+	"coven/shared/suggest"
 )
 
 // The output formats.
@@ -87,7 +88,11 @@ func (c *cli) await(ctx context.Context, m *model.Model, p *patience, goal model
 		return nil
 	}
 	goal.Timeout = p.timeout
-	return m.Wait(ctx, goal, c.board)
+	err := m.Wait(ctx, goal, c.board)
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("interrupted; the agents go on, and %q shows how far they are", suggest.Command(m.Name, "status"))
+	}
+	return err
 }
 
 func addNoPrompt(cmd *cobra.Command) *bool {

@@ -66,7 +66,7 @@ func (c *cli) destroyModel() *cobra.Command {
 		Use:               "destroy-model MODEL",
 		Short:             "Delete a model, with its machines and all their data",
 		Example:           "  coven destroy-model default --no-prompt",
-		Args:              needs(1, 1),
+		Args:              cobra.MatchAll(needs(1, 1), func(_ *cobra.Command, args []string) error { return model.CheckName(args[0]) }),
 		ValidArgsFunction: c.completeModels,
 	}
 	noPrompt := addNoPrompt(cmd)

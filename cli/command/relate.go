@@ -47,6 +47,9 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 		if _, err := m.Propose(cmd.Context(), p); err != nil {
 			return err
 		}
+		if o, err = m.ObserveLive(cmd.Context()); err != nil {
+			return err
+		}
 		// The leader gives and takes the access, so both ends count.
 		for _, app := range []string{r.Provider, r.Requirer} {
 			goal := model.Goal{

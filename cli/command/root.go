@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,7 @@ import (
 	"coven/cli/progress"
 	"coven/cli/provider"
 	"coven/cli/provider/local"
+	"coven/shared/suggest"
 	"coven/shared/version"
 )
 
@@ -49,6 +51,7 @@ func Main(args []string) int {
 	defer context.AfterFunc(ctx, stop)()
 	c := &cli{}
 	root := c.root()
+	addBuiltins(root)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 	if exit, passed := err.(*provider.ExitError); passed { //nolint:errorlint // Only "exec" returns it bare.
@@ -57,10 +60,14 @@ func Main(args []string) int {
 	if err == nil {
 		return 0
 	}
-	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
-		err = errors.New(`interrupted; agents that are installed go on, and "coven status" shows how far they are`)
+	message := err.Error()
+	if ctx.Err() != nil {
+		message = strings.ReplaceAll(message, context.Canceled.Error(), "interrupted")
 	}
-	fmt.Fprintln(os.Stderr, "ERROR", err)
+	// Parts of an error come from machines.
+	for line := range strings.SplitSeq("ERROR "+message, "\n") {
+		fmt.Fprintln(os.Stderr, progress.Printable(strings.ReplaceAll(line, "\t", "  ")))
+	}
 	if _, usage := errors.AsType[usageError](err); usage || !c.started {
 		fmt.Fprintf(os.Stderr, "See \"%s --help\".\n", cmd.CommandPath())
 		return exitUsage
@@ -88,12 +95,15 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 			if err := errors.Join(cmd.ValidateFlagGroups(), model.CheckName(c.modelName)); err != nil {
 				return err
 			}
+			if timeout, err := cmd.Flags().GetDuration("timeout"); err == nil && timeout <= 0 {
+				return fmt.Errorf("--timeout is %s; give a time above zero, such as 5m", timeout)
+			}
 			c.started, c.board = true, progress.New(cmd.ErrOrStderr())
 			c.home, err = model.DefaultHome()
 			return err
 		},
 	}
-	root.PersistentFlags().StringVarP(&c.modelName, "model", "m", "default", "the model to work on")
+	root.PersistentFlags().StringVarP(&c.modelName, "model", "m", suggest.DefaultModel, "the model to work on")
 	completeFlag(root, "model", c.completeModels)
 	for _, group := range []struct {
 		title    string
@@ -160,4 +170,19 @@ func asRoot(ctx context.Context, f func() error) error {
 	}
 	defer release()
 	return f()
+}
+
+// addBuiltins adds cobra's own two commands, which by themselves would exit 0 on
+// a name that they do not know.
+func addBuiltins(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error { _, _, err := root.Find(args); return err }
+		case "completion":
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
 }

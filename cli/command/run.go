@@ -70,11 +70,14 @@ func parseRun(words []string) (units []string, action string, args catalog.Args,
 
 func (c *cli) run() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "run UNIT... ACTION [KEY=VALUE]...",
-		Short:             "Run an action, such as the e2e test",
-		Long:              "Run an action on each unit in turn, up to the first that fails. A unit may be\ngiven as APP/leader. Interrupting the command cancels the action.",
-		Example:           "  coven run e2e/0 test\n  coven run worker/1 pause timeout=60\n  coven run master/leader get-kubeconfig --format json",
-		Args:              needs(2, -1),
+		Use:     "run UNIT... ACTION [KEY=VALUE]...",
+		Short:   "Run an action, such as the e2e test",
+		Long:    "Run an action on each unit in turn, up to the first that fails. A unit may be\ngiven as APP/leader. Interrupting the command cancels the action.",
+		Example: "  coven run e2e/0 test\n  coven run worker/1 pause timeout=60\n  coven run master/leader get-kubeconfig --format json",
+		Args: cobra.MatchAll(needs(2, -1), func(_ *cobra.Command, words []string) error {
+			_, _, _, err := parseRun(words)
+			return err
+		}),
 		ValidArgsFunction: c.completeRun,
 	}
 	format := addFormat(cmd, formatPlain)

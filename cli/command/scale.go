@@ -70,28 +70,25 @@ that has begun cannot be called off.`,
 	}
 	var r model.Removal
 	cmd.Flags().BoolVar(&r.Force, "force", false, "skip the drain, for a machine that is dead")
-	cmd.Flags().BoolVar(&r.KeepMachines, "keep-machine", false, "clean an emptied machine, and keep it for add-unit --to")
+	cmd.Flags().BoolVar(&r.KeepMachines, "keep-machine", false, "clean an emptied machine, and from now on keep it, for add-unit --to")
 	noPrompt, patience := addNoPrompt(cmd), addPatience(cmd)
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		var units []relation.Unit
 		for _, name := range args {
-			if o.IsRevoked(relation.Unit(name)) {
-				c.board.Note(name + " was removed already")
-				continue
-			}
 			g, err := o.Resolve(name)
-			if err != nil {
+			// Its machine may still be there to clean, or to keep.
+			if i := slices.IndexFunc(o.Revoked, func(r relation.Revocation) bool { return string(r.Unit) == name }); i >= 0 {
+				c.board.Note(name + " has left the cluster already")
+				g.Unit, g.Machine = o.Revoked[i].Unit, o.Revoked[i].Machine
+			} else if err != nil {
 				return err
 			}
 			if !slices.Contains(units, g.Unit) {
 				r.Units, units = append(r.Units, g), append(units, g.Unit)
 			}
 		}
-		if units == nil {
-			return m.Finish(cmd.Context(), c.board)
-		}
 		if !*noPrompt {
-			if err := confirm(cmd, fmt.Sprintf("This removes %s, with all data on the machine. Continue [y/N]? ", list(units)), "y", "yes"); err != nil {
+			if err := confirm(cmd, fmt.Sprintf("This removes %s from model %s, with all data on the machine. Continue [y/N]? ", list(units), m.Name), "y", "yes"); err != nil {
 				return err
 			}
 		}

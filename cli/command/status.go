@@ -2,6 +2,7 @@ package command
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"time"
 
@@ -55,7 +56,7 @@ func (c *cli) status() *cobra.Command {
 				return nil
 			case <-time.After(*watch):
 			}
-			if o, err = m.Observe(cmd.Context()); err != nil {
+			if o, err = m.Observe(context.WithoutCancel(cmd.Context())); err != nil {
 				return err
 			}
 		}

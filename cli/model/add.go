@@ -33,7 +33,7 @@ func (m *Model) AddUnits(ctx context.Context, app string, n int, to []string, pr
 		return nil, err
 	}
 	err = m.change(ctx, progress, func() error {
-		if o, err = m.Observe(ctx); err != nil {
+		if o, err = m.ObserveLive(ctx); err != nil {
 			return err
 		}
 		existing, err := place(o, application.Role, to)
@@ -54,13 +54,14 @@ func (m *Model) AddUnits(ctx context.Context, app string, n int, to []string, pr
 		if err == nil {
 			// With no answer the units may be admitted or not; the next command finds out.
 			if _, err = m.Propose(ctx, relation.Proposal{Admit: enrolments}); err != nil && !api.IsFinal(err) {
-				return fmt.Errorf("%w; \"coven wait\" then finishes or undoes this", err)
+				return fmt.Errorf("%w; %q then finishes or undoes this", err, m.command("wait"))
 			}
 		}
 		for _, a := range arrivals {
 			added = append(added, a.Unit)
 		}
-		return errors.Join(err, m.settleArrivals(ctx, progress))
+		// An interrupt must not leave the work half done.
+		return errors.Join(err, m.settleArrivals(context.WithoutCancel(ctx), progress))
 	})
 	return added, err
 }

@@ -39,8 +39,7 @@ const (
 func (m *Model) steerBalancer() error {
 	config, err := host.LoadOptional[apiproxy.Config](m.path(balancerFile))
 	if err != nil || config.CA == "" {
-		// startBalancer writes a damaged file anew.
-		return nil //nolint:nilerr
+		return nil //nolint:nilerr // startBalancer writes a damaged file anew.
 	}
 	config.Backends = m.store.View().APIServers()
 	return host.Save(m.path(balancerFile), config)
@@ -116,7 +115,7 @@ func (m *Model) listen(ctx context.Context, address netip.AddrPort) (*net.TCPLis
 		}
 	}
 	if errors.Is(err, unix.EADDRNOTAVAIL) {
-		err = errors.New(`the model's network is down; run "coven machine start --all"`)
+		err = errors.New("the model's network is down; run: " + m.command("machine start --all"))
 	}
 	return nil, err
 }
@@ -162,7 +161,8 @@ func ServeBalancer(ctx context.Context, configPath string) error {
 	defer cancel()
 	watcher.Go(func() {
 		defer cancel()
-		for host.Exists(configPath) && sleep(ctx, pollEvery) {
+		for host.Exists(configPath) && ctx.Err() == nil {
+			sleep(ctx, pollEvery)
 		}
 	})
 	return apiproxy.Serve(ctx, l, configPath, slog.New(slog.DiscardHandler))

@@ -19,10 +19,13 @@ import (
 	"coven/shared/gossip"
 	"coven/shared/host"
 	"coven/shared/relation"
+	"coven/shared/suggest"
 )
 
 // LocalProvider is the name of the provider that makes machines on this host.
 const LocalProvider = "local"
+
+var errTaken = errors.New("exists")
 
 // Deployment is a bundle to make a model of.
 type Deployment struct {
@@ -60,7 +63,7 @@ func (h Home) Deploy(ctx context.Context, d Deployment, progress Progress) (*Mod
 	}
 	defer release()
 	if err := m.create(ctx, d, progress); err != nil {
-		if host.Exists(m.dir) {
+		if host.Exists(m.dir) && !errors.Is(err, errTaken) {
 			err = fmt.Errorf("%w\nDeploy again to go on, or run \"coven destroy-model %s\" to remove what was made", err, m.Name)
 		}
 		return nil, err
@@ -82,7 +85,11 @@ func (m *Model) create(ctx context.Context, d Deployment, progress Progress) err
 	}
 	defer unlock()
 	if host.Exists(m.path(stateFile)) {
-		return fmt.Errorf("another command has just deployed model %s", m.Name)
+		return fmt.Errorf("model %s %w: another command has just deployed it", m.Name, errTaken)
+	}
+	// Only the agents' gossip puts records in the view.
+	if view, _ := host.Load[relation.Batch](m.path(viewFile)); len(view.Records) > 0 {
+		return fmt.Errorf("model %s %w, but %s is missing; put it back, or run \"coven destroy-model %[1]s\"", m.Name, errTaken, m.path(stateFile))
 	}
 	// Without a state file no agent was installed, so earlier machines hold nothing.
 	if err := m.Machines.Destroy(ctx); err != nil {
@@ -181,7 +188,7 @@ func differs(l relation.Ledger, d Deployment) string {
 		}
 		units := l.Select(func(g relation.Grant) bool { return g.Unit.App() == name && g.Life == relation.Alive })
 		if lack := counts[name] - len(units); lack > 0 {
-			return fmt.Sprintf("%s has %d units, not %d; run \"coven add-unit %[1]s -n %[4]d\"", name, len(units), counts[name], lack)
+			return fmt.Sprintf("%s has %d units, not %d; run %q", name, len(units), counts[name], suggest.Command(l.Model, fmt.Sprint("add-unit ", name, " -n ", lack)))
 		}
 	}
 	if !slices.Equal(have.Relations, want.Relations) {

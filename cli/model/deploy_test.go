@@ -28,7 +28,7 @@ func TestDiffers(t *testing.T) {
 	}{
 		"the same":          {func(*bundle.Bundle) {}, ""},
 		"scaled up since":   {func(b *bundle.Bundle) { b.Machines = b.Machines[:2] }, ""},
-		"more units":        {func(b *bundle.Bundle) { b.Machines = append(b.Machines, b.Machines[2]) }, `worker has 2 units, not 3; run "coven add-unit worker -n 1"`},
+		"more units":        {func(b *bundle.Bundle) { b.Machines = append(b.Machines, b.Machines[2]) }, `worker has 2 units, not 3; run "coven -m prod add-unit worker -n 1"`},
 		"other application": {func(b *bundle.Bundle) { delete(b.Spec.Applications, "e2e") }, "its applications are others"},
 		"other option":      {func(b *bundle.Bundle) { b.Spec.Applications["worker"].Options[catalog.OptLabels] = "a=b" }, "worker has other options"},
 		"other relations":   {func(b *bundle.Bundle) { b.Spec.Relations = nil }, "coven remove-relation"},

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,11 +22,17 @@ import (
 	"coven/shared/spec"
 )
 
-// parallel bounds the machines that are worked on at once.
-const parallel = 8
+const (
+	// parallel bounds the machines that are worked on at once.
+	parallel = 8
+	// machineTimeout bounds one step on a machine, such as copying the payload.
+	machineTimeout = 10 * time.Minute
+)
 
 // output runs a program on a machine. An error holds what it last printed.
 func (m *Model) output(ctx context.Context, machine string, stdin io.Reader, args ...string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, machineTimeout)
+	defer cancel()
 	var stdout, stderr bytes.Buffer
 	err := m.Machines.Exec(ctx, machine, provider.Command{Args: args, Stdin: stdin, Stdout: &stdout, Stderr: &stderr})
 	if _, ran := errors.AsType[*provider.ExitError](err); ran && stderr.Len() > 0 {
@@ -127,7 +134,10 @@ func (m *Model) settleArrivals(ctx context.Context, progress Progress) error {
 		if g, granted := l.Grant(a.Unit); granted {
 			return m.install(ctx, g, progress)
 		}
-		return m.release(ctx, departure{Unit: a.Unit, Role: a.Role, Machine: a.Machine, KeepMachine: !a.Fresh})
+		if !l.IsRevoked(a.Unit) {
+			progress.Set(string(a.Unit), "not added; taking back what was made for it")
+		}
+		return m.release(ctx, departure{a.Unit, a.Role, a.Machine}, a.Fresh)
 	})
 	founder, _ := l.Holder(l.Founder)
 	if !slices.ContainsFunc(failed, func(a arrival) bool { return a.Unit == founder.Unit }) {

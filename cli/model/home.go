@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"regexp"
 
+	"golang.org/x/sys/unix"
+
 	"coven/cli/provider/local"
 	"coven/shared/payload/build"
 	"coven/shared/suggest"
@@ -90,6 +92,11 @@ func (h Home) at(name string) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{Name: name, home: h, dir: filepath.Join(h.Dir, "models", name)}
+	// Files that root wrote there would lock the owner out.
+	var folder unix.Stat_t
+	if unix.Stat(m.dir, &folder) == nil && int(folder.Uid) != os.Geteuid() {
+		return nil, fmt.Errorf("%s belongs to user %d; run coven as that user, without sudo", m.dir, folder.Uid)
+	}
 	m.Machines = local.Open(local.Config{Model: name, Dir: m.path("local"), Offline: h.Offline})
 	return m, nil
 }

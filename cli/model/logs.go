@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"coven/cli/progress"
 	"coven/cli/provider"
 	"coven/shared/relation"
 )
@@ -35,7 +36,7 @@ type LogLine struct {
 }
 
 func (l LogLine) String() string {
-	return fmt.Sprintf("%s: %s %s", l.Unit, l.Time.Format("15:04:05.000"), l.Message)
+	return fmt.Sprintf("%s: %s %s", l.Unit, l.Time.Format("15:04:05.000"), progress.Printable(l.Message))
 }
 
 // Logs passes the lines to show, oldest first. With Follow it goes on until ctx
@@ -81,9 +82,8 @@ func (m *Model) Logs(ctx context.Context, q LogQuery, show func(LogLine)) error 
 			}
 			return []string{"--follow", "--no-tail", "--after-cursor=" + cursor}
 		})
-		if ctx.Err() != nil {
-			return nil
-		}
+		// An interrupt is how following ends.
+		errs = slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, context.Canceled) })
 	}
 	return errors.Join(errs...)
 }
@@ -132,7 +132,8 @@ func parseEntry(text []byte) (l LogLine, cursor string, ok bool) {
 	// A message that is not printable comes as a list of bytes.
 	var raw []byte
 	if json.Unmarshal(entry.Message, &l.Message) != nil && json.Unmarshal(entry.Message, &raw) == nil {
-		l.Message = strings.Trim(strconv.Quote(string(raw)), `"`)
+		quoted := strconv.Quote(string(raw))
+		l.Message = quoted[1 : len(quoted)-1]
 	}
 	l.Time = time.UnixMicro(entry.Time)
 	return l, entry.Cursor, true

@@ -9,15 +9,13 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"time"
-
-	"github.com/gofrs/flock"
 
 	"coven/cli/provider/local"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/relation"
+	"coven/shared/suggest"
 )
 
 // The files of a model's folder.
@@ -56,6 +54,8 @@ type state struct {
 	// next command can finish what a killed one left.
 	Arrivals   []arrival   `json:"arrivals,omitempty"`
 	Departures []departure `json:"departures,omitempty"`
+	// Kept lists the machines that stay when they are empty.
+	Kept []string `json:"kept,omitempty"`
 }
 
 // arrival is a unit whose agent is not installed yet.
@@ -69,10 +69,9 @@ type arrival struct {
 
 // departure is a unit whose machine is not cleaned yet.
 type departure struct {
-	Unit        relation.Unit `json:"unit"`
-	Role        catalog.Role  `json:"role"`
-	Machine     string        `json:"machine"`
-	KeepMachine bool          `json:"keepMachine,omitempty"`
+	Unit    relation.Unit `json:"unit"`
+	Role    catalog.Role  `json:"role"`
+	Machine string        `json:"machine"`
 }
 
 // Progress is told how the work goes.
@@ -84,6 +83,8 @@ type Progress interface {
 	// Live reports whether frequent calls of Set are welcome.
 	Live() bool
 }
+
+func (m *Model) command(words string) string { return suggest.Command(m.Name, words) }
 
 func (m *Model) path(name string) string { return filepath.Join(m.dir, name) }
 
@@ -125,65 +126,6 @@ func (m *Model) remember() error {
 
 // Ledger is the newest ledger that the folder or a call has shown.
 func (m *Model) Ledger() relation.Ledger { return m.store.Ledger() }
-
-// lock keeps other commands from making or removing the model's machines.
-func (m *Model) lock(ctx context.Context, progress Progress) (unlock func(), err error) {
-	lock := flock.New(m.path(lockFile))
-	held, err := lock.TryLock()
-	if err == nil && !held {
-		progress.Note("Waiting for another command that is changing model " + m.Name)
-		_, err = lock.TryLockContext(ctx, 100*time.Millisecond)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot lock model %s: %w", m.Name, err)
-	}
-	// Closing the file frees the lock, whatever Unlock reports.
-	return func() { _ = lock.Unlock() }, nil
-}
-
-// change runs f as the only command that works on the machines, with root at
-// hand, after finishing what earlier commands left.
-func (m *Model) change(ctx context.Context, progress Progress, f func() error) error {
-	release, err := local.Elevate(ctx)
-	if err != nil {
-		return err
-	}
-	defer release()
-	unlock, err := m.lock(ctx, progress)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if err := m.load(); err != nil {
-		return err
-	}
-	if err := m.finish(ctx, progress); err != nil {
-		progress.Note("WARNING " + err.Error())
-	}
-	return f()
-}
-
-// Finish completes the work of commands that were killed or did not wait.
-func (m *Model) Finish(ctx context.Context, progress Progress) error {
-	if len(m.state.Arrivals)+len(m.state.Departures) == 0 {
-		return nil
-	}
-	return m.change(ctx, progress, func() error { return nil })
-}
-
-func (m *Model) finish(ctx context.Context, progress Progress) error {
-	if len(m.state.Arrivals)+len(m.state.Departures) == 0 {
-		return nil
-	}
-	// Only etcd can say that a unit was not admitted. A first deploy has no etcd
-	// to ask, and no such doubt.
-	if m.Ledger().Founded() {
-		if _, err := m.Propose(ctx, relation.Proposal{}); err != nil {
-			return fmt.Errorf("cannot finish an earlier command: %w", err)
-		}
-	}
-	return errors.Join(m.settleArrivals(ctx, progress), m.settleDepartures(ctx, progress))
-}
 
 // Destroy removes the model's machines and its folder, whatever state they are in.
 func (m *Model) Destroy(ctx context.Context, progress Progress) error {

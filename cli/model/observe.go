@@ -2,7 +2,9 @@ package model
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -28,6 +30,8 @@ type Observation struct {
 	// reached, and the view is then the last that the folder has.
 	Alive    []relation.Unit
 	Machines []provider.Machine
+	// Unfinished is set while a command has work left on the machines.
+	Unfinished bool
 }
 
 // Lost reports whether a unit is silent.
@@ -146,12 +150,28 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	if err := ctx.Err(); err != nil {
 		return o, err
 	}
+	// The folder's copy is only a cache, and a full disk is when status is needed most.
 	err := m.remember()
-	if err == nil {
-		o.View = m.store.View()
-		o.Machines, err = m.Machines.Machines(ctx)
+	if errors.Is(err, fs.ErrNotExist) {
+		return o, err
 	}
+	o.View, o.Unfinished = m.store.View(), m.unfinished()
+	o.Machines, err = m.Machines.Machines(ctx)
 	return o, err
+}
+
+// ObserveLive is Observe for a command that acts on who is alive, and so cannot
+// make do with the folder's copy.
+func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
+	for deadline := time.Now().Add(10 * time.Second); ; sleep(ctx, pollEvery) {
+		o, err := m.Observe(ctx)
+		if err != nil || len(o.Alive) > 0 {
+			return o, err
+		}
+		if time.Now().After(deadline) {
+			return o, fmt.Errorf("no unit of model %s answers; if its machines are stopped, run: %s", m.Name, m.command("machine start --all"))
+		}
+	}
 }
 
 // Propose has the masters commit a change, and returns the ledger that holds it.
@@ -166,7 +186,10 @@ func (m *Model) Propose(ctx context.Context, p relation.Proposal) (relation.Ledg
 		if api.IsFinal(err) {
 			return relation.Ledger{}, err
 		}
-		if time.Now().After(deadline) || !sleep(ctx, pollEvery) {
+		if !sleep(ctx, pollEvery) {
+			return relation.Ledger{}, ctx.Err()
+		}
+		if time.Now().After(deadline) {
 			return relation.Ledger{}, fmt.Errorf("%w; a change needs a majority of the masters up and in touch", err)
 		}
 		if _, err := m.Observe(ctx); err != nil {

@@ -24,25 +24,34 @@ type Removal struct {
 
 // StartRemoval has the masters remove units. They go on without this command.
 func (m *Model) StartRemoval(ctx context.Context, r Removal, progress Progress) error {
-	return m.change(ctx, progress, func() error {
-		o, err := m.Observe(ctx)
+	return m.exclusive(ctx, progress, func() error {
+		o, err := m.ObserveLive(ctx)
 		if err != nil {
 			return err
 		}
 		d := relation.Departure{Force: r.Force}
 		for _, g := range r.Units {
-			if _, granted := o.Grant(g.Unit); granted && !r.Force && g.Role.IsNode() && o.Lost(g.Unit) {
+			// Once a unit's removal has begun, the masters say what holds it up.
+			if now, granted := o.Grant(g.Unit); granted && now.Life == relation.Alive && !r.Force && g.Role.IsNode() && o.Lost(g.Unit) {
 				return fmt.Errorf("%s is lost, so its pods cannot be drained; start it, or pass --force if its machine is dead", g.Unit)
 			}
 			d.Units = append(d.Units, g.Unit)
-			m.state.Departures = slices.DeleteFunc(m.state.Departures, func(d departure) bool { return d.Unit == g.Unit })
-			m.state.Departures = append(m.state.Departures, departure{g.Unit, g.Role, g.Machine, r.KeepMachines})
+			if leaving := (departure{g.Unit, g.Role, g.Machine}); !slices.Contains(m.state.Departures, leaving) && !o.IsRevoked(g.Unit) {
+				m.state.Departures = append(m.state.Departures, leaving)
+			}
+		}
+		kept := m.state.Kept
+		for _, g := range r.Units {
+			if r.KeepMachines && !slices.Contains(m.state.Kept, g.Machine) {
+				m.state.Kept = append(m.state.Kept, g.Machine)
+			}
 		}
 		if err := m.save(); err != nil {
 			return err
 		}
 		_, err = m.Propose(ctx, relation.Proposal{Depart: &d})
 		if api.IsFinal(err) {
+			m.state.Kept = kept
 			return errors.Join(err, m.settleDepartures(ctx, progress))
 		}
 		return err
@@ -71,7 +80,7 @@ func (m *Model) AwaitRemoval(ctx context.Context, units []relation.Grant, timeou
 			return fmt.Errorf("%s\nThe masters go on trying. Run the command again to wait longer, or add --force to skip the drain", strings.Join(left, "\n"))
 		}
 	}
-	return m.change(ctx, progress, func() error { return m.settleDepartures(ctx, progress) })
+	return m.exclusive(ctx, progress, func() error { return m.settleDepartures(ctx, progress) })
 }
 
 // settleDepartures deals with the machines of the units that are gone.
@@ -82,7 +91,7 @@ func (m *Model) settleDepartures(ctx context.Context, progress Progress) error {
 			// The masters never took this removal on.
 			return g.Life == relation.Alive
 		}
-		if err := m.release(ctx, d); err != nil {
+		if err := m.release(ctx, d, true); err != nil {
 			errs = append(errs, fmt.Errorf("%s has left the cluster, but its machine is not cleaned: %w", d.Unit, err))
 			return false
 		}
@@ -92,10 +101,11 @@ func (m *Model) settleDepartures(ctx context.Context, progress Progress) error {
 	return errors.Join(append(errs, m.save())...)
 }
 
-// release takes a unit that has no grant off its machine.
-func (m *Model) release(ctx context.Context, d departure) error {
+// release takes a unit that has no grant off its machine. With mayDelete, a
+// machine that is then empty goes too, unless it is one to keep.
+func (m *Model) release(ctx context.Context, d departure, mayDelete bool) error {
 	others := m.Ledger().Select(func(g relation.Grant) bool { return g.Machine == d.Machine })
-	if len(others) == 0 && !d.KeepMachine {
+	if len(others) == 0 && mayDelete && !slices.Contains(m.state.Kept, d.Machine) {
 		return m.Machines.Remove(ctx, d.Machine)
 	}
 	machines, err := m.Machines.Machines(ctx)
@@ -120,7 +130,7 @@ func (m *Model) RemoveMachine(ctx context.Context, id string, progress Progress)
 	return m.change(ctx, progress, func() error {
 		for _, g := range m.Ledger().Grants {
 			if g.Machine == id {
-				return fmt.Errorf("machine %s holds %s; run \"coven remove-unit %[2]s\"", id, g.Unit)
+				return fmt.Errorf("machine %s holds %s; run: %s", id, g.Unit, m.command("remove-unit "+string(g.Unit)))
 			}
 		}
 		return m.Machines.Remove(ctx, id)

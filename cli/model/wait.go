@@ -10,7 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"coven/shared/agent/api"
+	"coven/shared/catalog"
 	"coven/shared/relation"
+	"coven/shared/suggest"
 )
 
 const (
@@ -51,13 +53,13 @@ func (goal Goal) judge(o Observation, g relation.Grant) standing {
 	case g.Life != relation.Alive:
 		return standing{text: "leaving: " + o.DepartureOf(g.Unit)}
 	case known && !machine.Running:
-		return standing{text: "its machine is stopped; run: coven machine start " + string(g.Unit), patience: time.Nanosecond}
+		return standing{text: "its machine is stopped; run: " + suggest.Command(o.Model, "machine start "+string(g.Unit)), patience: time.Nanosecond}
 	case !heard:
 		return standing{text: "waiting for the agent's first word", patience: errorPatience}
 	case o.Lost(g.Unit):
 		return standing{text: "lost: its agent does not answer", patience: errorPatience}
 	case goal.Unrelated:
-		return standing{text: text, reached: s.State == relation.Blocked}
+		return standing{text: text, reached: s.State == relation.Blocked && strings.Contains(s.Message, catalog.KubeControl)}
 	case s.State == relation.Blocked:
 		return standing{text: text, patience: blockedPatience}
 	case s.State == relation.Error:
@@ -72,7 +74,11 @@ func (goal Goal) judge(o Observation, g relation.Grant) standing {
 // reached, the error names each unit's phase and cause, with its last log lines.
 func (m *Model) Wait(ctx context.Context, goal Goal, progress Progress) error {
 	deadline := time.Now().Add(goal.Timeout)
-	troubled := map[relation.Unit]time.Time{}
+	type trouble struct {
+		patience time.Duration
+		since    time.Time
+	}
+	troubled := map[relation.Unit]trouble{}
 	for {
 		o, err := m.Observe(ctx)
 		if err != nil {
@@ -88,11 +94,9 @@ func (m *Model) Wait(ctx context.Context, goal Goal, progress Progress) error {
 			if watched = append(watched, g); !s.reached {
 				short = append(short, g)
 			}
-			if since, was := troubled[g.Unit]; s.patience == 0 {
-				delete(troubled, g.Unit)
-			} else if !was {
-				troubled[g.Unit] = time.Now()
-			} else if time.Since(since) > s.patience {
+			if was := troubled[g.Unit]; was.patience != s.patience {
+				troubled[g.Unit] = trouble{s.patience, time.Now()}
+			} else if s.patience > 0 && time.Since(was.since) > s.patience {
 				failed = append(failed, g)
 			}
 		}
@@ -146,6 +150,6 @@ func (m *Model) diagnose(ctx context.Context, summary string, goal Goal, o Obser
 	if more := len(grants) - maxDiagnoses; more > 0 {
 		report = append(report, fmt.Sprintf("and %d more units", more))
 	}
-	report = append(report, fmt.Sprintf("The agents go on trying; see \"coven status -m %s\" and \"coven debug-log -m %[1]s\"", m.Name))
+	report = append(report, fmt.Sprintf("The agents go on trying; see %q and %q", m.command("status"), m.command("debug-log")))
 	return errors.New(strings.Join(report, "\n"))
 }

@@ -22,16 +22,19 @@ func TestJudge(t *testing.T) {
 		text             string
 		reached, givesUp bool
 	}{
-		"active":        {change: func(*Observation) {}, text: "active", reached: true},
-		"behind":        {change: func(o *Observation) { o.Spec.Revision = 2 }, text: "waiting for revision 2"},
-		"waiting":       {change: in(relation.Waiting), text: "waiting in phase preflight: why"},
-		"blocked":       {change: in(relation.Blocked), text: "blocked in phase preflight: why", givesUp: true},
-		"failing":       {change: in(relation.Error), text: "error in phase", givesUp: true},
-		"never heard":   {change: func(o *Observation) { delete(o.Records, unit) }, text: "first word", givesUp: true},
-		"lost":          {change: func(o *Observation) { o.Alive = nil }, text: "lost", givesUp: true},
-		"stopped":       {change: func(o *Observation) { o.Machines[2].Running = false }, text: "coven machine start worker/1", givesUp: true},
-		"leaving":       {change: func(o *Observation) { o.Grants[3].Life = relation.Leaving }, text: "leaving"},
-		"unrelated":     {goal: Goal{Unrelated: true}, change: in(relation.Blocked), text: "blocked", reached: true},
+		"active":                    {change: func(*Observation) {}, text: "active", reached: true},
+		"behind":                    {change: func(o *Observation) { o.Spec.Revision = 2 }, text: "waiting for revision 2"},
+		"waiting":                   {change: in(relation.Waiting), text: "waiting in phase preflight: why"},
+		"blocked":                   {change: in(relation.Blocked), text: "blocked in phase preflight: why", givesUp: true},
+		"failing":                   {change: in(relation.Error), text: "error in phase", givesUp: true},
+		"never heard":               {change: func(o *Observation) { delete(o.Records, unit) }, text: "first word", givesUp: true},
+		"lost":                      {change: func(o *Observation) { o.Alive = nil }, text: "lost", givesUp: true},
+		"stopped":                   {change: func(o *Observation) { o.Machines[2].Running = false }, text: "coven -m prod machine start worker/1", givesUp: true},
+		"leaving":                   {change: func(o *Observation) { o.Grants[3].Life = relation.Leaving }, text: "leaving"},
+		"blocked for another cause": {goal: Goal{Unrelated: true}, change: in(relation.Blocked), text: "blocked"},
+		"unrelated": {goal: Goal{Unrelated: true}, text: "blocked", reached: true, change: func(o *Observation) {
+			o.Records[unit] = relation.Record{Status: relation.Status{State: relation.Blocked, Message: "no kube-control relation"}}
+		}},
 		"still related": {goal: Goal{Unrelated: true}, change: func(*Observation) {}, text: "active"},
 	} {
 		o := deployed(t)

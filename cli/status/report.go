@@ -10,6 +10,7 @@ import (
 	"coven/cli/model"
 	"coven/shared/catalog"
 	"coven/shared/relation"
+	"coven/shared/suggest"
 	"coven/shared/version"
 )
 
@@ -101,8 +102,11 @@ func New(o model.Observation, now time.Time) Report {
 		Controller: Controller{Timestamp: now.Format("15:04:05Z07:00")},
 	}
 	if len(o.Alive) == 0 {
-		r.Model.Status = Status{Current: "unavailable", Message: "no unit answers; if the machines are stopped, run: coven machine start --all"}
+		r.Model.Status = Status{Current: "unavailable", Message: "no unit answers; if the machines are stopped, run: " + suggest.Command(o.Model, "machine start --all")}
 		r.Warnings = append(r.Warnings, r.Model.Status.Message)
+	}
+	if o.Unfinished {
+		r.Warnings = append(r.Warnings, "a command has work left on the machines; unless it is still running, run: "+suggest.Command(o.Model, "wait"))
 	}
 	for _, m := range o.Machines {
 		agent, state := "started", "running"
@@ -125,7 +129,7 @@ func New(o model.Observation, now time.Time) Report {
 		}
 	}
 	if masters := o.Select(func(g relation.Grant) bool { return g.Role == catalog.Master && g.Life == relation.Alive }); len(masters) == 2 {
-		r.Warnings = append(r.Warnings, "two masters tolerate no failure, since etcd needs both; add a third with: coven add-unit "+o.Spec.MasterApp())
+		r.Warnings = append(r.Warnings, "two masters tolerate no failure, since etcd needs both; add a third with: "+suggest.Command(o.Model, "add-unit "+o.Spec.MasterApp()))
 	}
 	return r
 }
@@ -193,7 +197,7 @@ func unit(o model.Observation, g relation.Grant) Unit {
 	case o.Lost(g.Unit):
 		u.Workload, u.Agent.Current = Status{Current: string(relation.Unknown), Message: "the agent does not answer; it was last " + string(s.State)}, "lost"
 		if !machine.Running {
-			u.Workload.Message = "the machine is stopped; run: coven machine start " + string(g.Unit)
+			u.Workload.Message = "the machine is stopped; run: " + suggest.Command(o.Model, "machine start "+string(g.Unit))
 		}
 	case s.State == relation.Maintenance:
 		u.Agent.Current = "executing"

@@ -43,7 +43,7 @@ func TestUnitsInTrouble(t *testing.T) {
 	}{
 		"never heard": {func(o *model.Observation) { delete(o.Records, worker) }, "waiting", "allocating", "", "first word"},
 		"silent":      {func(o *model.Observation) { o.Alive = o.Alive[:1] }, "unknown", "lost", "", "it was last active"},
-		"stopped":     {func(o *model.Observation) { o.Machines[1].Running = false }, "unknown", "lost", "", "coven machine start worker/0"},
+		"stopped":     {func(o *model.Observation) { o.Machines[1].Running = false }, "unknown", "lost", "", "coven -m prod machine start worker/0"},
 		"leaving": {func(o *model.Observation) {
 			leave(o)
 			o.Records["master/0"].Peers.Departures = []relation.Progress{{Unit: worker, Message: "draining"}}

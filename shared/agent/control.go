@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"coven/shared/agent/api"
@@ -10,12 +11,14 @@ import (
 	"coven/shared/host"
 	"coven/shared/pki"
 	"coven/shared/relation"
+	"coven/shared/suggest"
 )
 
 // Related blocks a unit whose application has no kube-control relation.
 func Related(p *phase.Pass) error {
 	if s, app := p.View.Spec, p.Self.Unit.App(); !s.Controlled(app) {
-		return phase.Blocked("no %[1]s relation; run: coven integrate %[2]s:%[1]s %[3]s:%[1]s", catalog.KubeControl, s.MasterApp(), app)
+		fix := fmt.Sprintf("integrate %[2]s:%[1]s %[3]s:%[1]s", catalog.KubeControl, s.MasterApp(), app)
+		return phase.Blocked("no %s relation; run: %s", catalog.KubeControl, suggest.Command(p.View.Model, fix))
 	}
 	return nil
 }
@@ -51,7 +54,7 @@ func (u *Unit) credentialPath(purpose api.Purpose) string {
 func (u *Unit) Renew(ctx context.Context, p *phase.Pass, purpose api.Purpose, sign api.Signer) (pki.Credential, error) {
 	old := u.Credential(purpose)
 	cert, err := pki.Parse(old.Certificate)
-	works := err == nil && time.Now().Before(cert.NotAfter) &&
+	works := err == nil && time.Now().Before(cert.NotAfter) && !pki.Premature(cert, time.Now()) &&
 		(purpose != api.KubeletServing || cert.VerifyHostname(p.Self.Address.String()) == nil)
 	if works {
 		u.Metrics.Expires(string(purpose), cert.NotAfter)
@@ -63,7 +66,16 @@ func (u *Unit) Renew(ctx context.Context, p *phase.Pass, purpose api.Purpose, si
 	if p.DryRun {
 		return old, p.Change(what, nil)
 	}
+	if works {
+		// Masters that are out of reach must not hold up the repairs that follow.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, 2500*time.Millisecond)
+		defer cancel()
+	}
 	fresh, err := sign.NewCredential(ctx, purpose)
+	if signed, bad := pki.Parse(fresh.Certificate); bad == nil && (pki.Premature(signed, time.Now()) || pki.Due(signed, time.Now())) {
+		return old, phase.Blocked("this machine's clock is far from the masters'; set the clocks")
+	}
 	switch {
 	case err == nil:
 		u.Wake()

@@ -2,11 +2,12 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"reflect"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"coven/shared/agent/phase"
@@ -29,8 +30,8 @@ type loop struct {
 	*Unit
 	steps []phase.Phase
 	alive *pulse
-	// unsaved is set when the store holds something that the disk lacks.
-	unsaved atomic.Bool
+	// saved is what the disk has of the view.
+	saved essentials
 }
 
 func newLoop(u *Unit, phases []phase.Phase, alive *pulse) (*loop, error) {
@@ -41,11 +42,9 @@ func newLoop(u *Unit, phases []phase.Phase, alive *pulse) (*loop, error) {
 	l := &loop{Unit: u, steps: steps, alive: alive}
 	u.Store.Listen(func(update relation.Update) {
 		if update.Unit != u.Name {
-			l.unsaved.Store(true)
 			u.Wake()
 		}
 	})
-	l.unsaved.Store(true)
 	// The stored record tells of the last run, and may say "active".
 	return l, l.publish(u.newPass().Record, relation.Status{State: relation.Maintenance, Message: "starting"})
 }
@@ -121,7 +120,7 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 			l.report(record, relation.Status{State: relation.Maintenance, Phase: phase, Message: what})
 		}
 	}
-	status := p.Run(ctx, append([]phase.Phase{{Name: "store", Run: l.store}}, l.steps...))
+	status := p.Run(ctx, append([]phase.Phase{{Name: "store", Run: l.store, Aside: true}}, l.steps...))
 	if daemon.Err() != nil {
 		return status
 	}
@@ -136,18 +135,31 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 	return status
 }
 
+// essentials is the part of a view that a machine's state depends on. A peer's
+// status is not among them, and so costs no write.
+type essentials struct {
+	ledger  relation.Version
+	cni     []*relation.CNIBag
+	control []*relation.ControlBag
+	servers []netip.AddrPort
+}
+
+func essentialsOf(v relation.View) essentials {
+	e := essentials{ledger: v.Version, servers: v.APIServers()}
+	for _, g := range v.Grants {
+		e.cni, e.control = append(e.cni, v.Records[g.Unit].CNI), append(e.control, v.Records[g.Unit].Control)
+	}
+	return e
+}
+
 // store puts what the pass acts on on disk, so that a restart acts on no less,
 // and keeps the agent's own unit in place.
 func (l *loop) store(ctx context.Context, p *phase.Pass) error {
-	if l.unsaved.Swap(false) {
-		err := l.saveLedger()
-		if err == nil {
-			err = l.savePeers()
-		}
-		if err != nil {
-			l.unsaved.Store(true)
+	if now := essentialsOf(p.View); !reflect.DeepEqual(now, l.saved) {
+		if err := errors.Join(l.saveLedger(), l.savePeers()); err != nil {
 			return err
 		}
+		l.saved = now
 	}
 	_, err := l.Install(ctx, p, l.service())
 	return err

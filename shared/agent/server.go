@@ -131,6 +131,10 @@ func (s *server) identify(key relation.Key) (Caller, error) {
 	return Caller{}, api.Errorf(http.StatusForbidden, "the caller's key has no grant in model %s", l.Model)
 }
 
+func (s *server) removed(key relation.Key) bool {
+	return slices.ContainsFunc(s.Store.Ledger().Revoked, func(r relation.Revocation) bool { return r.Key == key })
+}
+
 // admit checks each request anew: a connection may outlive its caller's grant.
 func (s *server) admit(r *http.Request, route Route) (Caller, error) {
 	key, err := api.PeerKey(*r.TLS)
@@ -138,11 +142,14 @@ func (s *server) admit(r *http.Request, route Route) (Caller, error) {
 		return Caller{}, api.Errorf(http.StatusForbidden, "%v", err)
 	}
 	c, err := s.identify(key)
-	if err != nil {
+	if err != nil && s.removed(key) {
+		// The ledger is the proof of its removal, on which it cleans its machine.
+		if r.URL.Path == api.LedgerPath && s.limiter(key).Allow() {
+			return c, nil
+		}
+		return c, api.Errorf(http.StatusForbidden, "the caller was removed from its model, and has no grant")
+	} else if err != nil {
 		return c, err
-	}
-	if !s.limiter(key).Allow() {
-		return c, api.Errorf(http.StatusTooManyRequests, "the limit of %d requests a second is reached; slow down", api.RequestsPerSecond)
 	}
 	if from, _ := netip.ParseAddrPort(r.RemoteAddr); !c.Operator && from.Addr().Unmap() != c.Address {
 		s.copies.note(c.Unit, from.Addr().Unmap())
@@ -150,6 +157,9 @@ func (s *server) admit(r *http.Request, route Route) (Caller, error) {
 		if r.URL.Path != api.LedgerPath {
 			return c, api.Errorf(http.StatusForbidden, "%s is granted at %s, and calls from %s", c.Unit, c.Address, from.Addr())
 		}
+	}
+	if !s.limiter(key).Allow() {
+		return c, api.Errorf(http.StatusTooManyRequests, "the limit of %d requests a second is reached; slow down", api.RequestsPerSecond)
 	}
 	if !route.Allow(c) {
 		return c, api.Errorf(http.StatusForbidden, "the caller is not entitled to %s", route.Pattern)
@@ -168,6 +178,10 @@ func (s *server) limiter(key relation.Key) *rate.Limiter {
 
 func (s *server) tls() (*tls.Config, error) {
 	return api.ServerTLS(s.key, func(key relation.Key) error {
+		// A removed unit gets as far as being told so.
+		if s.removed(key) {
+			return nil
+		}
 		_, err := s.identify(key)
 		return err
 	})

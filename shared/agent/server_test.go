@@ -87,6 +87,9 @@ func TestARevokedKeyIsRefusedOnAnOpenConnection(t *testing.T) {
 	if _, err := s.post("worker/0", "{}"); !api.IsFinal(err) {
 		t.Errorf("got %v, want a refusal for good", err)
 	}
+	if _, err := clientFor("worker/0").Ledger(t.Context(), s.peer); err != nil {
+		t.Errorf("it cannot learn of its removal: %v", err)
+	}
 }
 
 func TestRequestsThatFail(t *testing.T) {

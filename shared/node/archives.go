@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/google/renameio/v2"
@@ -102,14 +103,16 @@ func (n *Node) receive(ctx context.Context, sum string, r io.Reader) ([]string, 
 	return names, nil
 }
 
+// madeUpName is what containerd calls an image that has only a tag.
+var madeUpName = regexp.MustCompile(`^import-\d{4}-\d\d-\d\d[:@]`)
+
 func checkNames(names []string) error {
 	const fix = `save it under a full name, as with "docker save example.com/app:v1"`
 	if len(names) == 0 {
 		return errors.New("it names no image; " + fix)
 	}
 	for _, name := range names {
-		// containerd makes such a name up from the day's date.
-		if strings.HasPrefix(name, "import-") {
+		if madeUpName.MatchString(name) {
 			return errors.New("an image has a tag but no name; " + fix)
 		}
 		if strings.HasPrefix(name, payload.Repository+"/") {

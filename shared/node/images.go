@@ -101,7 +101,7 @@ func (n *Node) payloadImages(ctx context.Context, p *phase.Pass) error {
 func (n *Node) LoadImages() phase.Phase {
 	var loaded recheck
 	return phase.Phase{
-		Name: "load-images", Summary: "Fetch, import and pin the images that the operator loaded",
+		Name: "load-images", Summary: "Fetch, import and pin the images that the operator loaded", Aside: true,
 		Run: func(ctx context.Context, p *phase.Pass) error {
 			return loaded.every(imageRecheck, fmt.Sprint(p.View.Spec.Images), func() error { return n.loadImages(ctx, p) })
 		},

@@ -69,15 +69,29 @@ func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
 	return p.Remove(host.UnitPath(kubeletUnit), host.UnitPath(containerdUnit), host.UnitPath(proxyUnit))
 }
 
+func podMounts() ([]*mountinfo.Info, error) {
+	prefixes := []string{"/run/netns/cni-"}
+	for _, dir := range []string{kubeletDir, containerdState, containerdRoot} {
+		// The kernel lists real paths, and these are often links to a data disk.
+		if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+			prefixes = append(prefixes, resolved+"/")
+		}
+	}
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(m.Mountpoint, prefix) }), false
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list mounts: %w", err)
+	}
+	return mounts, nil
+}
+
 // unmountAll must succeed before any folder is removed: a volume that is still
 // mounted would be emptied with it.
 func unmountAll(_ context.Context, p *phase.Pass) error {
-	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		return !slices.ContainsFunc([]string{kubeletDir + "/", containerdState + "/", containerdRoot + "/", "/run/netns/cni-"},
-			func(prefix string) bool { return strings.HasPrefix(m.Mountpoint, prefix) }), false
-	})
+	mounts, err := podMounts()
 	if err != nil {
-		return fmt.Errorf("cannot list mounts: %w", err)
+		return err
 	}
 	if len(mounts) > 0 {
 		err = p.Change(fmt.Sprintf("unmount %d mounts of pods", len(mounts)), func() error {
@@ -129,6 +143,11 @@ func removeNetwork(ctx context.Context, p *phase.Pass) error {
 }
 
 func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
+	if mounts, err := podMounts(); err != nil {
+		return err
+	} else if len(mounts) > 0 {
+		return fmt.Errorf("%s is still mounted; unmount it", mounts[0].Mountpoint)
+	}
 	paths := []string{network.ConfPath, containerdConfig, proxyConfig, kubeadm.Dir, containerdState, "/var/log/pods", "/var/log/containers"}
 	// These are often disks of their own, which can be emptied but not removed.
 	folders := []string{kubeletDir, containerdRoot}

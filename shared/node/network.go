@@ -17,8 +17,8 @@ const leakRecheck = 20 * time.Second
 // Network is the phase that connects the node's pods to the others'.
 func (n *Node) Network() phase.Phase {
 	return phase.Phase{Name: "network", Summary: "Set up the pod network", Phases: []phase.Phase{
-		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: overlay},
-		{Name: "cni", Summary: "Validate and install the CNI configuration; free leaked addresses", Run: n.cni},
+		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: overlay, Aside: true},
+		{Name: "cni", Summary: "Validate and install the CNI configuration; free leaked addresses", Run: n.cni, Aside: true},
 	}}
 }
 

@@ -93,6 +93,12 @@ func (n *Node) checks(cluster spec.Cluster) []preflight.Check {
 	}
 	return append(checks,
 		preflight.Memory(1700),
+		preflight.Check{Name: "etcd-data", Run: func(context.Context) error {
+			if host.Exists(kubeadm.EtcdDataDir+"/member/wal") && !host.Exists(kubeadm.EtcdMarker) {
+				return errors.New(kubeadm.EtcdDataDir + " holds the data of another etcd; move it away")
+			}
+			return nil
+		}},
 		preflight.Port(catalog.APIServerPort, "the API server", owns(kubeletUnit)),
 		preflight.Port(EtcdClientPort, "etcd", owns(kubeletUnit)),
 		preflight.Port(EtcdPeerPort, "etcd", owns(kubeletUnit)),

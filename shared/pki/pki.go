@@ -54,6 +54,11 @@ func Due(cert *x509.Certificate, now time.Time) bool {
 	return now.After(cert.NotBefore.Add(cert.NotAfter.Sub(cert.NotBefore) / 3 * 2))
 }
 
+// Premature reports whether a certificate was made by a clock that is far ahead of this one.
+func Premature(cert *x509.Certificate, now time.Time) bool {
+	return cert.NotBefore.Sub(now) > time.Hour
+}
+
 // Trust is the TLS configuration of an anonymous client of the API servers.
 func Trust(ca string) (*tls.Config, error) {
 	roots := x509.NewCertPool()

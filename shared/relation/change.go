@@ -211,8 +211,17 @@ func (l *Ledger) checkNewcomer(g Grant, exists bool) error {
 		return errors.New("it has no key of its own")
 	case g.Role.IsNode() && len(content.IsDNS1123Subdomain(g.Node)) > 0:
 		return fmt.Errorf("host name %q cannot name a node; use letters, digits, '-' and '.'", g.Node)
+	case g.Role.IsNode() && l.namesAPIServer(g.Node):
+		return fmt.Errorf("host name %q is a name of the API server, and a node gets a certificate for its name; give the machine another", g.Node)
 	}
 	return l.CheckPlace(g)
+}
+
+func (l *Ledger) namesAPIServer(name string) bool {
+	c := l.Spec.Cluster()
+	_, parent, _ := strings.Cut(name, ".")
+	return slices.Contains([]string{"localhost", "kubernetes", c.APIEndpoint.Host}, name) || strings.HasPrefix(name, "kubernetes.default") ||
+		slices.Contains(c.ExtraSANs, name) || slices.Contains(c.ExtraSANs, "*."+parent)
 }
 
 // CheckPlace refuses a grant whose address or node name clashes with another's.

@@ -240,3 +240,22 @@ func TestNumbersAndSubnetsAreNeverShared(t *testing.T) {
 		})
 	})
 }
+
+func TestANodeCannotTakeANameOfTheAPIServer(t *testing.T) {
+	l := apply(t, sample(t), reserve("worker", 1))
+	l.Spec.Applications["master"].Options["extra-sans"] = "api.example.com *.k8s.example.com"
+	for _, name := range []string{"Kubernetes", "localhost", "kubernetes.default.svc", "api.example.com", "a.k8s.example.com"} {
+		e := enrol(NewUnit("worker", l.NextUnit["worker"]-1))
+		e.Node = name
+		_, err := l.Apply(admit(e))
+		wantFault(t, err, "a name of the API server")
+	}
+}
+
+func TestARemovedKeyIsNotAdmittedAgain(t *testing.T) {
+	l := apply(t, revoke(t, sample(t), "worker/0"), reserve("worker", 1))
+	e := enrol(NewUnit("worker", l.NextUnit["worker"]-1))
+	e.Key = public("worker/0")
+	_, err := l.Apply(admit(e))
+	wantFault(t, err, "the key of a removed unit")
+}

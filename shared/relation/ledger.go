@@ -167,11 +167,11 @@ func (l Ledger) Masters() []Grant {
 }
 
 // APIServers lists where the masters serve the Kubernetes API. A departing
-// master is left out, unless it is still needed because no other has joined.
+// master is left out, unless it is still needed because no other has come up.
 func (v View) APIServers() []netip.AddrPort {
 	joined := slices.ContainsFunc(v.Masters(), func(g Grant) bool {
-		peers := v.Records[g.Unit].Peers
-		return g.Life == Alive && peers != nil && peers.Etcd == Voter
+		r := v.Records[g.Unit]
+		return g.Life == Alive && r.Peers != nil && r.Peers.Etcd == Voter && r.Applied.Revision > 0
 	})
 	var servers []netip.AddrPort
 	for _, g := range v.Masters() {

@@ -18,15 +18,20 @@ func TestLeaderHasTheHighestTerm(t *testing.T) {
 	}
 }
 
-func TestADepartingMasterServesUntilAnotherVotes(t *testing.T) {
+func TestADepartingMasterServesUntilAnotherHasComeUp(t *testing.T) {
+	const both, other = "[172.17.0.0:6443 172.17.0.1:6443]", "[172.17.0.1:6443]"
 	l := apply(t, sample(t), depart(false, "master/0"))
-	for standing, want := range map[Membership]string{Learner: "[172.17.0.0:6443 172.17.0.1:6443]", Voter: "[172.17.0.1:6443]"} {
+	for _, c := range []struct {
+		standing Membership
+		applied  uint64
+		want     string
+	}{{Learner, 1, both}, {Voter, 0, both}, {Voter, 1, other}} {
 		v := View{Ledger: l, Records: map[Unit]Record{
-			"master/0": {Peers: &PeersBag{Etcd: Voter}},
-			"master/1": {Peers: &PeersBag{Etcd: standing}},
+			"master/0": {Peers: &PeersBag{Etcd: Voter}, Applied: Applied{Revision: 1}},
+			"master/1": {Peers: &PeersBag{Etcd: c.standing}, Applied: Applied{Revision: c.applied}},
 		}}
-		if got := fmt.Sprint(v.APIServers()); got != want {
-			t.Errorf("%s: got %s", standing, got)
+		if got := fmt.Sprint(v.APIServers()); got != c.want {
+			t.Errorf("%+v: got %s", c, got)
 		}
 	}
 }

@@ -22,13 +22,14 @@ func heals(t *testing.T, m *h.Model) {
 		{"master/0", "/etc/kubernetes/pki/apiserver.key", "rm $f", sameAsSaved, "write /etc/kubernetes/pki/apiserver.key"},
 		{"master/0", "/etc/kubernetes/manifests/kube-scheduler.yaml", "echo '# edited' >>$f", sameAsSaved, "write /etc/kubernetes/manifests/kube-scheduler.yaml"},
 	} {
-		service := "coven-" + strings.TrimSuffix(c.unit, "/0")
+		journal := "journalctl -o cat -u coven-" + strings.TrimSuffix(c.unit, "/0")
+		earlier := m.Sh(t, c.unit, journal)
 		prefix := fmt.Sprintf("f=%s; ", c.file)
-		cursor := m.Sh(t, c.unit, prefix+`[ -z "$f" ] || cp $f /tmp/saved; journalctl -n0 --show-cursor -q | sed 's/.*: //'; `+c.damage)
+		m.Sh(t, c.unit, prefix+`[ -z "$f" ] || cp $f /tmp/saved; `+c.damage)
 		took := h.Eventually(t, func() error { return m.TrySh(c.unit, prefix+c.mended).Err() })
 		t.Logf("%s: mended in %.1f s", strings.ReplaceAll(c.damage, "$f", c.file), took.Seconds())
 		m.Settle(t)
-		log := m.Run(t, h.Exec(c.unit, "journalctl", "-u", service, "-o", "cat", "--after-cursor", cursor)...)
+		log := strings.TrimPrefix(m.Sh(t, c.unit, journal), earlier)
 		if strings.Count(log, c.line) != 1 || strings.Contains(log, "restart") {
 			t.Errorf("after %q, want one line with %q and no restart, got:\n%s", c.damage, c.line, log)
 		}

@@ -66,7 +66,12 @@ func TestNewcomerWhoIsNotRoot(t *testing.T) {
 	t.Cleanup(func() { h.Must(t, os.RemoveAll(top)) })
 	h.Must(t, os.Chmod(top, 0o755))
 	m := &h.Model{Home: filepath.Join(top, "home", ".local", "share", "coven")}
-	t.Cleanup(func() { m.Destroy(t) })
+	t.Cleanup(func() {
+		// A session that failed leaves its model, which only its owner may destroy.
+		if os.Chown(m.Dir(), 0, 0) == nil {
+			m.Destroy(t)
+		}
+	})
 
 	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
 	defer cancel()

@@ -20,7 +20,7 @@ func runsPhases(t *testing.T, m *h.Model) {
 		}
 	}
 	worker := func(args ...string) []string { return h.Exec("worker/1", append([]string{"worker-agent"}, args...)...) }
-	h.Contains(t, m.Fail(t, 2, worker("phase", "netwrok")...), `no phase "netwrok"`, "network")
+	h.Contains(t, m.Fail(t, 2, worker("phase", "netwerk")...), `no phase "netwerk"`, "network")
 	h.Contains(t, m.Fail(t, 2, worker("phase", "all", "--skip-phases", "nothing")...), `no phase "nothing"`)
 	h.Contains(t, m.Fail(t, 2, worker("phase", "network/cni", "--ignore-preflight-errors", "disk")...), "unknown flag")
 

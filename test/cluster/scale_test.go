@@ -91,7 +91,7 @@ func keepsRemovedOut(t *testing.T, m *h.Model) {
 	h.Throughout(t, 3*time.Second, func() error { return h.Is("nodes", m.Nodes(t), "master-0 worker-0 worker-1") })
 	self := m.Sh(t, "worker/0", "base64 /tmp/test")
 	h.Must(t, m.Try(strings.NewReader(self), h.Exec(machine, "sh", "-ec", "base64 -d >/tmp/test; chmod +x /tmp/test")...).Err())
-	h.Contains(t, m.Fail(t, 1, h.Exec(machine, "/tmp/test", asWorkerRole)...), "cannot reach master/0", "tls: bad certificate")
+	h.Contains(t, m.Fail(t, 1, h.Exec(machine, "/tmp/test", asWorkerRole)...), "the caller was removed from its model")
 
 	m.Sh(t, machine, "systemctl start coven-worker")
 	h.Eventually(t, func() error {

@@ -91,12 +91,16 @@ func callAsWorker() error {
 	fmt.Println("name:", cert.Subject.CommonName)
 	_, err = client.Open(ctx, master, http.MethodPost, api.CertificatesPath, strings.NewReader(`{"purpose": "`+strings.Repeat("x", api.MaxRequestBytes)))
 	report("size", err)
+	report("rate", flood(ctx, client, master))
+	return nil
+}
+
+func flood(ctx context.Context, client *api.Client, master api.Peer) error {
 	for range 10 * api.RequestBurst {
-		if _, err = client.Ledger(ctx, master); err != nil {
-			break
+		if _, err := client.Ledger(ctx, master); err != nil {
+			return err
 		}
 	}
-	report("rate", err)
 	return nil
 }
 

@@ -29,6 +29,17 @@ func HasData() bool {
 	return len(logs) > 0
 }
 
+// Holds reports whether the machine's data is that of a cluster.
+func Holds(cluster relation.Identity) bool {
+	id, err := host.Load[uint64](kubeadm.EtcdMarker)
+	return err == nil && id == cluster.EtcdID && HasData()
+}
+
+// markStaged records whose data is staged.
+func markStaged(cluster uint64) error {
+	return host.Save(filepath.Join(stagingDir, "member", filepath.Base(kubeadm.EtcdMarker)), cluster)
+}
+
 // FoundingLedger returns the ledger that Found left with the data.
 func FoundingLedger() (relation.Signed, error) {
 	return host.Load[relation.Signed](filepath.Join(memberDir, foundingFile))

@@ -47,7 +47,7 @@ func (p *Pool) Found(ctx context.Context, self Member, seal func(cluster uint64)
 		if swapped, err := c.swapLedger(ctx, 0, signed); !swapped {
 			return errors.Join(errors.New("cannot write the first ledger"), err)
 		}
-		return host.Save(filepath.Join(stagingDir, "member", foundingFile), signed)
+		return errors.Join(markStaged(s.Cluster), host.Save(filepath.Join(stagingDir, "member", foundingFile), signed))
 	})
 }
 
@@ -63,8 +63,11 @@ func (p *Pool) CatchUp(ctx context.Context, self Member, via *Client) error {
 		return err
 	}
 	return p.firstStart(ctx, self, members, []string{"--initial-cluster-state=existing"}, func(ctx context.Context, c *Client) error {
-		_, err := await(ctx, c, func(s Status) bool { return s.Applied >= target.Committed })
-		return err
+		s, err := await(ctx, c, func(s Status) bool { return s.Applied >= target.Committed })
+		if err != nil {
+			return err
+		}
+		return markStaged(s.Cluster)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -45,7 +46,10 @@ func (c *Client) Drain(ctx context.Context, name string, force bool) error {
 	}
 	if len(refusals) > 0 {
 		// The library's messages name kubectl's flags between brackets.
-		what, rest, _ := strings.Cut(refusals[0].Error(), " (use ")
+		what, rest, refused := strings.Cut(refusals[0].Error(), " (use ")
+		if !refused {
+			return errors.Join(refusals...)
+		}
 		_, pods, _ := strings.Cut(rest, "): ")
 		return fmt.Errorf("%s: %s; %w", what, pods, ErrWouldLose)
 	}
@@ -58,8 +62,15 @@ func (c *Client) Drain(ctx context.Context, name string, force bool) error {
 	if list, refusals = d.GetPodsForDeletion(name); len(refusals) > 0 {
 		return errors.Join(refusals...)
 	}
+	node, err := c.typed.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
 	var held, stopping error
 	for _, pod := range list.Pods() {
+		if cameDespiteCordon(pod, node) {
+			continue
+		}
 		stopping = fmt.Errorf("waiting for pod %s/%s to stop", pod.Namespace, pod.Name)
 		if pod.DeletionTimestamp != nil {
 			continue
@@ -72,6 +83,18 @@ func (c *Client) Drain(ctx context.Context, name string, force bool) error {
 		return held
 	}
 	return stopping
+}
+
+// cameDespiteCordon is true of a pod that would come back however often it was evicted.
+func cameDespiteCordon(pod corev1.Pod, node *corev1.Node) bool {
+	for _, taint := range node.Spec.Taints {
+		if taint.Key == corev1.TaintNodeUnschedulable && taint.TimeAdded != nil && !pod.CreationTimestamp.Before(taint.TimeAdded) {
+			return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+				return (t.Key == "" || t.Key == taint.Key) && (t.Effect == "" || t.Effect == taint.Effect)
+			})
+		}
+	}
+	return false
 }
 
 func (c *Client) evict(ctx context.Context, pod corev1.Pod) error {

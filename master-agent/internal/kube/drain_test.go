@@ -105,3 +105,23 @@ func TestDrain(t *testing.T) {
 		})
 	}
 }
+
+func TestAPodThatCameDespiteTheCordonIsLeft(t *testing.T) {
+	cordoned := metav1.Unix(1000, 0)
+	node := &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: corev1.TaintNodeUnschedulable, Effect: "NoSchedule", TimeAdded: &cordoned}}}}
+	everything := []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	for name, c := range map[string]struct {
+		created     int64
+		tolerations []corev1.Toleration
+		want        bool
+	}{
+		"came back":             {1001, everything, true},
+		"was there before":      {999, everything, false},
+		"slipped in regardless": {1001, nil, false},
+	} {
+		pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Unix(c.created, 0)}, Spec: corev1.PodSpec{Tolerations: c.tolerations}}
+		if got := cameDespiteCordon(pod, node); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

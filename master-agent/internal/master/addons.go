@@ -87,8 +87,9 @@ func (m *master) markControlPlane(ctx context.Context, p *phase.Pass) error {
 
 // dnsNodes counts the nodes that stay, and whose taints CoreDNS tolerates.
 func dnsNodes(l relation.Ledger) (n int) {
+	controlPlane := catalog.Taint{Key: "node-role.kubernetes.io/control-plane", Effect: "NoSchedule"}
 	repels := func(t catalog.Taint) bool {
-		return t.Effect != "PreferNoSchedule" && t.Key != "CriticalAddonsOnly" && t.Key != "node-role.kubernetes.io/control-plane"
+		return t.Effect != "PreferNoSchedule" && t.Key != "CriticalAddonsOnly" && t != controlPlane
 	}
 	for _, g := range l.Nodes() {
 		if app := g.Unit.App(); g.Life == relation.Alive && l.Spec.Controlled(app) && !slices.ContainsFunc(l.Spec.Pool(app).Taints, repels) {

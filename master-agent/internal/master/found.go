@@ -11,6 +11,8 @@ import (
 	"coven/shared/relation"
 )
 
+var errForeignData = phase.Blocked("%s holds etcd data that is not this model's; move it away", kubeadm.EtcdDataDir)
+
 func member(g relation.Grant) etcd.Member { return etcd.Member{Name: g.Node, Address: g.Address} }
 
 func (m *master) checkEtcd(ctx context.Context, p *phase.Pass) error {
@@ -56,7 +58,7 @@ func (m *master) found(ctx context.Context, p *phase.Pass, held *powers) error {
 		err = m.Accept(signed)
 	}
 	if err != nil {
-		return phase.Blocked("%s holds etcd data that is not this model's; move it away", kubeadm.EtcdDataDir)
+		return errForeignData
 	}
 	p.View = m.Store.View()
 	return m.installManifests(ctx, p)

@@ -14,6 +14,11 @@ import (
 // startPatience is how long a static pod may take before its silence is an error.
 const startPatience = 90 * time.Second
 
+type quotation struct {
+	pod, line string
+	at        time.Time
+}
+
 type component struct{ name, health string }
 
 var components = []component{
@@ -44,7 +49,11 @@ func (m *master) unhealthy(pod string, cause error) error {
 	if time.Since(m.unhealthySince) < startPatience {
 		return phase.Waiting("waiting for %s", pod)
 	}
-	if line := node.LastLogLine(pod); line != "" {
+	// Each new message wakes every agent, so a line is kept for a while.
+	if m.quoted.pod != pod || time.Since(m.quoted.at) > time.Minute {
+		m.quoted = quotation{pod, node.LastLogLine(pod), time.Now()}
+	}
+	if line := m.quoted.line; line != "" {
 		return fmt.Errorf("%s is not healthy: %w; it last logged: %s", pod, cause, line)
 	}
 	return fmt.Errorf("%s does not start: %w; see journalctl -u kubelet", pod, cause)

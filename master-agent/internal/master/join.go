@@ -11,7 +11,6 @@ import (
 	"coven/master-agent/internal/etcd"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
-	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
 )
 
@@ -51,7 +50,7 @@ func (m *master) joinEtcd(ctx context.Context, p *phase.Pass) error {
 	case err != nil || s.Leader == 0:
 		return m.awaitMember(ctx, p, held, err == nil)
 	case s.Cluster != p.View.Cluster.EtcdID:
-		return phase.Blocked("%s holds the data of another cluster; move it away", kubeadm.EtcdDataDir)
+		return errForeignData
 	case s.Learner:
 		setMembership(p, relation.Learner)
 		_, err := api.AskMasters(p.View, func(other api.Peer) (struct{}, error) { return m.Client.Promote(ctx, other) }, m.Name)
@@ -100,9 +99,6 @@ func (m *master) learn(ctx context.Context, p *phase.Pass, held *powers) error {
 	if m.Grant().Life != relation.Alive {
 		return errLeaving
 	}
-	if err := p.Remove(manifestPath(etcdPod)); err != nil {
-		return err
-	}
 	// A member that lost its data has forgotten its votes, and must not come back.
 	if old, listed := members.At(p.Self.Address); listed {
 		if err := p.Change("remove this master's former etcd member", func() error { return via.Remove(ctx, old) }); err != nil {
@@ -110,6 +106,10 @@ func (m *master) learn(ctx context.Context, p *phase.Pass, held *powers) error {
 		}
 	} else if i := slices.IndexFunc(members, func(m etcd.Member) bool { return m.Learner }); i >= 0 {
 		return phase.Waiting("waiting for its turn: %s is joining etcd", nameOf(p.View.Ledger, members[i]))
+	}
+	// Only now: a member whose files were deleted under it may still hold a needed vote.
+	if err := p.Remove(manifestPath(etcdPod)); err != nil {
+		return err
 	}
 	const what = "join etcd as a learner and copy its data"
 	if p.DryRun {

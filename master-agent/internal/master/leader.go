@@ -15,6 +15,7 @@ import (
 	"coven/master-agent/internal/kube"
 	"coven/shared/agent"
 	"coven/shared/node"
+	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
 )
 
@@ -26,6 +27,8 @@ const (
 	dutyTimeout = 20 * time.Second
 	// learnerPatience is how long a learner that is not copying data keeps its turn.
 	learnerPatience = 45 * time.Second
+	unwellPatience  = 30 * time.Second
+	dnsPhase        = "dns-ready"
 )
 
 func (m *master) wakeDuties() {
@@ -66,10 +69,22 @@ func (m *master) background(ctx context.Context) {
 	wg.Wait()
 }
 
-// mayLead keeps a departing master from being the one that removes itself.
+// mayLead keeps a departing master from being the one that removes itself, and
+// has one that is unwell give way, since its passes stop short of the add-ons.
 func (m *master) mayLead() bool {
-	g := m.Grant()
-	return g.Unit != "" && g.Life == relation.Alive
+	v := m.Store.View()
+	if g, granted := v.Grant(m.Name); !granted || g.Life != relation.Alive || !etcd.Holds(v.Cluster) {
+		return false
+	}
+	own := v.Records[m.Name].Status
+	unwell := own.State != relation.Active && own.Phase != dnsPhase && time.Since(own.Since) > unwellPatience
+	return !unwell || !slices.ContainsFunc(v.Masters(), func(g relation.Grant) bool { return m.isWell(v, g) })
+}
+
+// isWell reports whether another master stays, answers and is active.
+func (m *master) isWell(v relation.View, g relation.Grant) bool {
+	return g.Unit != m.Name && g.Life == relation.Alive && v.Records[g.Unit].Status.State == relation.Active &&
+		(m.Alive == nil || slices.Contains(m.Alive(), g.Unit))
 }
 
 // leader is a master during one term.
@@ -102,9 +117,9 @@ func (l *leader) run(ctx context.Context, term int64) {
 	wg.Go(func() { l.held.keeper.Run(ctx) })
 	wg.Go(func() {
 		// An informer that starts before the API server backs off for seconds.
-		for node.Healthy(ctx, prober, components[0].health) != nil && agent.Sleep(ctx, retryEvery) {
+		if node.AwaitHealthy(ctx, "the API", prober, "https://"+kubeadm.ProxyAddress()+"/readyz") == nil {
+			l.nodes.Run(ctx)
 		}
-		l.nodes.Run(ctx)
 	})
 	for said := ""; l.mayLead(); {
 		busy, err := l.work(ctx)
@@ -140,8 +155,11 @@ func (l *leader) work(ctx context.Context) (busy bool, err error) {
 }
 
 func (l *leader) change(what string, do func() error) error {
-	l.Log.Info(what, "phase", "leader")
-	return do()
+	err := do()
+	if err == nil {
+		l.Log.Info(what, "phase", "leader")
+	}
+	return err
 }
 
 // tendNodes marks the nodes of granted units, and deletes any that a removed
@@ -193,7 +211,8 @@ func (l *leader) tendLearners(ctx context.Context) error {
 		}
 		g, _ := masterAt(v.Ledger, m.Address)
 		s := v.Records[g.Unit].Status
-		copying := s.State == relation.Maintenance && s.Phase == joinPhase && slices.Contains(l.Alive(), g.Unit)
+		// A unit that tries again goes on showing the last error while it copies.
+		copying := (s.State == relation.Maintenance || s.State == relation.Error) && s.Phase == joinPhase && slices.Contains(l.Alive(), g.Unit)
 		if _, seen := l.learners[m.ID]; !seen || copying {
 			l.learners[m.ID] = time.Now()
 		}

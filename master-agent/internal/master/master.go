@@ -31,11 +31,14 @@ type master struct {
 	// access is held from applying a ledger's access rules to committing that
 	// ledger, so that older rules never land on newer.
 	access sync.Mutex
+	// draining holds the units that have a pause under way here.
+	draining sync.Map
 
 	// These are used under the unit's lock.
 	certs, kubeconfigs, manifests kubeadm.Stage
 	addons                        rendered
 	failedJoin                    failure
+	quoted                        quotation
 	unhealthySince                time.Time
 }
 
@@ -77,13 +80,13 @@ func Role(u *agent.Unit) agent.Role {
 			{Name: "control-plane-join", Summary: "Join the control plane", Phases: []phase.Phase{
 				{Name: "etcd", Summary: "Join etcd as a learner, catch up, and be promoted", Run: m.joinEtcd},
 				{Name: "health", Summary: "Wait for the API server, the controller manager and the scheduler", Run: m.health},
-				{Name: "upload-config", Summary: "On the leader: store kubeadm's configuration and who has access", Run: m.uploadConfig},
+				{Name: "upload-config", Summary: "On the leader: store kubeadm's configuration and who has access", Run: m.uploadConfig, Aside: true},
 				{Name: "mark-control-plane", Summary: "Label and taint the node", Run: m.markControlPlane},
 			}},
-			{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.applyAddons},
+			{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.applyAddons, Aside: true},
 			m.LoadImages(),
 			m.Ready(),
-			{Name: "dns-ready", Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady},
+			{Name: dnsPhase, Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady},
 		},
 		Leave:         m.Leave(),
 		Actions:       m.actions(),

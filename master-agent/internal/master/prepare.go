@@ -2,6 +2,7 @@ package master
 
 import (
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -16,6 +17,7 @@ import (
 	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 	"coven/shared/pki"
+	"coven/shared/relation"
 )
 
 const etcdPod = "etcd"
@@ -50,6 +52,8 @@ func (m *master) generate(ctx context.Context, p *phase.Pass, stage *kubeadm.Sta
 	if err != nil {
 		return nil, err
 	}
+	// Flags have no part in a certificate, and must not cause new keys.
+	cfg.Cluster.APIServer.ExtraArgs, cfg.Cluster.ControllerManager.ExtraArgs, cfg.Cluster.Etcd.Local.ExtraArgs = nil, nil, nil
 	return stage.Files(ctx, kubeadm.Job{Config: cfg, Phases: phases, Given: held.PKI}, p.DryRun)
 }
 
@@ -85,18 +89,26 @@ func install(p *phase.Pass, files kubeadm.Files) error {
 	return nil
 }
 
+// timeToRenew spaces out renewals, which restart etcd: masters that were added
+// together go hours apart, and wait for the others to be well while there is time.
+func timeToRenew(cert *x509.Certificate, now time.Time, unit relation.Unit, othersWell bool) bool {
+	if pki.Premature(cert, now) || cert.NotAfter.Sub(now) < 7*24*time.Hour {
+		return true
+	}
+	return othersWell && pki.Due(cert, now.Add(-time.Duration(unit.Number()%24)*time.Hour))
+}
+
 func (m *master) installCerts(ctx context.Context, p *phase.Pass) error {
 	files, err := m.certFiles(ctx, p)
 	if err != nil {
 		return err
 	}
-	// Masters that were added together renew, and so restart, hours apart.
-	now := time.Now().Add(-time.Duration(m.Name.Number()%24) * time.Hour)
+	othersWell := !slices.ContainsFunc(p.View.Masters(), func(g relation.Grant) bool { return g.Unit != m.Name && !m.isWell(p.View, g) })
 	due := false
 	for name, data := range files {
 		if cert, err := pki.Parse(string(data)); err == nil {
 			m.Metrics.Expires(strings.TrimSuffix(strings.TrimPrefix(name, "pki/"), ".crt"), cert.NotAfter)
-			due = due || !cert.IsCA && pki.Due(cert, now)
+			due = due || !cert.IsCA && timeToRenew(cert, time.Now(), m.Name, othersWell)
 		}
 	}
 	if due {
@@ -175,8 +187,12 @@ func (m *master) installManifests(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	// The pods cannot run before etcd has data. The phase that makes it comes back here.
-	if !etcd.HasData() && !p.DryRun {
+	if (!etcd.HasData() || !p.View.Founded()) && !p.DryRun {
 		return nil
+	}
+	// On another cluster's data, this master's API server would pass for one of ours.
+	if etcd.HasData() && p.View.Founded() && !etcd.Holds(p.View.Cluster) {
+		return errForeignData
 	}
 	for _, pod := range slices.Sorted(maps.Keys(podInputs)) {
 		if files[pod+".yaml"] == nil {

@@ -10,6 +10,7 @@ import (
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
 	"coven/shared/catalog"
+	"coven/shared/node"
 	"coven/shared/relation"
 )
 
@@ -92,6 +93,10 @@ func (l *leader) removeMember(ctx context.Context, g relation.Grant) error {
 	voters := l.held.etcd.Voters(ctx, members)
 	if err := etcd.CheckLoss(voters, []netip.Addr{m.Address}, func(m etcd.Member) string { return nameOf(ledger, m) }); err != nil {
 		return err
+	}
+	// The last API server that works must not be the one to go.
+	if err := node.Healthy(ctx, prober, components[0].health); err != nil && g.Life == relation.Leaving {
+		return fmt.Errorf("waiting for the API server of %s: %w", l.Name, err)
 	}
 	if slices.ContainsFunc(voters, func(v etcd.Voter) bool { return v.ID == m.ID && v.Leads }) {
 		own, _ := members.At(l.Grant().Address)

@@ -136,6 +136,10 @@ func (m *master) cordon(ctx context.Context, c agent.Caller, r api.Cordon, log f
 		defer cancel()
 		return held.kube.Cordon(ctx, c.Node, false)
 	}
+	if _, busy := m.draining.LoadOrStore(c.Unit, true); busy {
+		return fmt.Errorf("%s is being drained already", c.Node)
+	}
+	defer m.draining.Delete(c.Unit)
 	deadline := time.Now().Add(r.Timeout)
 	for said := ""; ; {
 		step, cancel := context.WithTimeout(ctx, dutyTimeout)

@@ -1,6 +1,7 @@
 package phase
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,8 +35,10 @@ type Pass struct {
 	phase string
 }
 
-// Run runs steps in order, up to the first that does not pass.
+// Run runs steps in order, up to the first that does not pass and is not Aside.
+// The status is that of the first that did not pass.
 func (p *Pass) Run(ctx context.Context, steps []Phase) relation.Status {
+	var first relation.Status
 	for _, step := range steps {
 		p.phase = step.Name
 		start := time.Now()
@@ -43,11 +46,14 @@ func (p *Pass) Run(ctx context.Context, steps []Phase) relation.Status {
 		if p.Finished != nil {
 			p.Finished(step.Name, time.Since(start), err)
 		}
-		if err != nil {
-			return relation.Status{State: StateOf(err), Phase: step.Name, Message: err.Error()}
+		if err != nil && first.State == "" {
+			first = relation.Status{State: StateOf(err), Phase: step.Name, Message: err.Error()}
+		}
+		if err != nil && !step.Aside {
+			break
 		}
 	}
-	return relation.Status{State: relation.Active, Message: p.Message}
+	return cmp.Or(first, relation.Status{State: relation.Active, Message: p.Message})
 }
 
 // Change makes one change to the machine or the cluster. what is an order,

@@ -68,3 +68,14 @@ func TestWriteStopsAtAFailure(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAFailureAsideIsReportedAndStopsNothing(t *testing.T) {
+	var ran []string
+	p := &Pass{Finished: func(name string, _ time.Duration, _ error) { ran = append(ran, name) }}
+	aside := step("routes", Blocked("in the way"))
+	aside.Aside = true
+	s := p.Run(t.Context(), []Phase{aside, step("kubelet", nil), step("ready", Waiting("not yet")), step("never", nil)})
+	if got := strings.Join(ran, " "); got != "routes kubelet ready" || s.Phase != "routes" || s.State != relation.Blocked {
+		t.Errorf("ran %s, with status %+v", got, s)
+	}
+}

@@ -21,6 +21,9 @@ type Phase struct {
 	// Run is nil for a group.
 	Run    func(ctx context.Context, p *Pass) error
 	Phases []Phase
+	// Aside marks a step that later ones do not need. If it fails they still run,
+	// so that one lasting fault does not end all repair.
+	Aside bool
 	// Flags names the settings that the step reads.
 	Flags []string
 }

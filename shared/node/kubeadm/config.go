@@ -18,7 +18,9 @@ const (
 	PKIDir       = Dir + "/pki"
 	ManifestsDir = Dir + "/manifests"
 	EtcdDataDir  = "/var/lib/etcd"
-	CRISocket    = "/run/containerd/containerd.sock"
+	// EtcdMarker names the cluster whose data Coven put in the folder.
+	EtcdMarker = EtcdDataDir + "/member/coven-cluster.json"
+	CRISocket  = "/run/containerd/containerd.sock"
 	// ProxyPort is where each node's API proxy listens, on loopback.
 	ProxyPort = 6444
 )
@@ -129,6 +131,8 @@ func New(model string, c spec.Cluster, m payload.Manifest, node string, address 
 	}
 	cluster.APIServer.ExtraArgs = []Arg{
 		{"enable-bootstrap-token-auth", "false"},
+		// Otherwise open watches keep a server that is told to stop up for a minute.
+		{"shutdown-send-retry-after", "true"},
 		// Masters sign the kubelets' serving certificates, so they can be verified.
 		{"kubelet-certificate-authority", PKIDir + "/ca.crt"},
 	}
