@@ -28,8 +28,8 @@ func (m *Model) lock(ctx context.Context, progress Progress) (unlock func(), err
 	return func() { _ = lock.Unlock() }, nil
 }
 
-// exclusive runs f as the only command that works on the machines, with root at hand.
-func (m *Model) exclusive(ctx context.Context, progress Progress, f func() error) error {
+// locked runs f as the only command that works on the machines, with root at hand.
+func (m *Model) locked(ctx context.Context, progress Progress, f func() error) error {
 	release, err := local.Elevate(ctx)
 	if err != nil {
 		return err
@@ -40,10 +40,17 @@ func (m *Model) exclusive(ctx context.Context, progress Progress, f func() error
 		return err
 	}
 	defer unlock()
-	if err := m.load(); err != nil {
-		return err
-	}
 	return f()
+}
+
+// exclusive is locked, on the folder as the last command left it.
+func (m *Model) exclusive(ctx context.Context, progress Progress, f func() error) error {
+	return m.locked(ctx, progress, func() error {
+		if err := m.load(); err != nil {
+			return err
+		}
+		return f()
+	})
 }
 
 // change is exclusive, after finishing what earlier commands left. What cannot

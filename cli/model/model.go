@@ -129,16 +129,10 @@ func (m *Model) Ledger() relation.Ledger { return m.store.Ledger() }
 
 // Destroy removes the model's machines and its folder, whatever state they are in.
 func (m *Model) Destroy(ctx context.Context, progress Progress) error {
-	release, err := local.Elevate(ctx)
-	if err != nil {
-		return err
-	}
-	defer release()
-	unlock, err := m.lock(ctx, progress)
-	if err != nil {
-		return err
-	}
-	defer unlock()
+	return m.locked(ctx, progress, func() error { return m.destroy(ctx) })
+}
+
+func (m *Model) destroy(ctx context.Context) error {
 	// The view goes first, so that a command that is watching starts nothing anew.
 	if err := errors.Join(os.RemoveAll(m.path(stateFile)), os.RemoveAll(m.path(viewFile)), m.stopBalancer(ctx), m.Machines.Destroy(ctx)); err != nil {
 		return fmt.Errorf("%w; run the command again", err)

@@ -54,19 +54,19 @@ func outlivesAgents(t *testing.T, m *h.Model) {
 
 func outlivesMasters(t *testing.T, m *h.Model) {
 	w := m.StartWriter(t, 100*time.Millisecond)
+	w.Lap(t)
 	for _, unit := range m.Units(t, "master") {
-		w.Lap(t)
 		m.Run(t, "machine", "kill", unit)
-		period := w.Lap(t)
-		t.Logf("killed %s: %s", unit, period)
-		if period.Gap > outageLimit {
-			t.Errorf("writes stopped for over %s", outageLimit)
-		}
+		outage := w.Lap(t)
 		h.Equal(t, "its agent", m.Unit(t, unit).Agent.Current, "lost")
 		m.Run(t, "machine", "start", unit)
 		m.Settle(t)
+		recovery := w.Lap(t)
+		t.Logf("killed %s: %s; until it was back: %s", unit, outage, recovery)
+		if max(outage.Gap, recovery.Gap) > outageLimit {
+			t.Errorf("writes stopped for over %s", outageLimit)
+		}
 	}
-	w.Lap(t)
 }
 
 func replacesMasters(t *testing.T, m *h.Model) {
