@@ -118,16 +118,20 @@ func reboots(t *testing.T, m *h.Model) {
 		m.Settle(t)
 		h.Eventually(t, func() error {
 			live := m.Kubectl(t, "get", "pods", "-A", "--field-selector=spec.nodeName=worker-0", "-l", "k8s-app!=kube-proxy", "-o", `jsonpath={range .items[*]}{.status.podIP} {end}`)
+			if len(strings.Fields(live)) < 3 {
+				return fmt.Errorf("the pods have only these addresses: %s", live)
+			}
 			// An address from before the boot is still in the API, and answers no one.
 			for _, ip := range strings.Fields(live) {
 				if err := m.TrySh("worker/0", "test -e /var/lib/cni/networks/coven/"+ip+"; curl -s -m 2 -o /dev/null http://"+ip+":8080").Err(); err != nil {
 					return fmt.Errorf("pod at %s: %w", ip, err)
 				}
 			}
-			return h.Is("reservations", m.Sh(t, "worker/0", "ls /var/lib/cni/networks/coven | grep -c '^10\\.'"), fmt.Sprint(len(strings.Fields(live))))
+			return h.Is("reservations", m.Sh(t, "worker/0", "find /var/lib/cni/networks/coven -name '10.*' | wc -l"), fmt.Sprint(len(strings.Fields(live))))
 		})
 	}
 	h.Equal(t, "sysctls", m.Sh(t, "worker/0", "sysctl -n net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables"), "1\n1")
+	m.Sh(t, "worker/0", "rm -r /etc/systemd/system/coven-worker.service.d")
 	m.Run(t, "run", "e2e/0", "test")
 }
 

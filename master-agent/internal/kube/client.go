@@ -9,14 +9,16 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"coven/shared/node/kubeadm"
+	"coven/shared/catalog"
 	"coven/shared/pki"
 )
 
 // manager is Coven's name in the managed fields of objects.
 const manager = "coven"
 
-// Client calls the API through the node's proxy.
+// Client calls the master's own API server. The node's proxy cuts connections
+// to a departing master just as its drain begins, and an eviction that is cut
+// short uses up a disruption budget for two minutes.
 type Client struct {
 	typed   kubernetes.Interface
 	dynamic dynamic.Interface
@@ -25,8 +27,8 @@ type Client struct {
 // NewClient makes a client that presents c. It does not connect.
 func NewClient(c pki.Credential) (*Client, error) {
 	config := &rest.Config{
-		Host: "https://" + kubeadm.ProxyAddress(), UserAgent: manager, QPS: 100, Burst: 200,
-		TLSClientConfig: rest.TLSClientConfig{CAData: []byte(c.CA), CertData: []byte(c.Certificate), KeyData: []byte(c.Key)},
+		Host: fmt.Sprint("https://127.0.0.1:", catalog.APIServerPort), UserAgent: manager, QPS: 100, Burst: 200,
+		TLSClientConfig: rest.TLSClientConfig{ServerName: pki.ServerName, CAData: []byte(c.CA), CertData: []byte(c.Certificate), KeyData: []byte(c.Key)},
 		WarningHandler:  rest.NoWarnings{},
 	}
 	typed, err := kubernetes.NewForConfig(config)

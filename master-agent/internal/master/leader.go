@@ -15,7 +15,6 @@ import (
 	"coven/master-agent/internal/kube"
 	"coven/shared/agent"
 	"coven/shared/node"
-	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
 )
 
@@ -117,7 +116,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 	wg.Go(func() { l.held.keeper.Run(ctx) })
 	wg.Go(func() {
 		// An informer that starts before the API server backs off for seconds.
-		if node.AwaitHealthy(ctx, "the API", prober, "https://"+kubeadm.ProxyAddress()+"/readyz") == nil {
+		if node.AwaitHealthy(ctx, components[0].name, prober, components[0].health) == nil {
 			l.nodes.Run(ctx)
 		}
 	})

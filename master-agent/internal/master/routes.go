@@ -12,6 +12,7 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/node"
 	"coven/shared/relation"
 )
 
@@ -27,7 +28,17 @@ func (m *master) routes() []agent.Route {
 		{Pattern: "POST " + api.CertificatesPath, Allow: agent.Anyone, Handle: agent.JSON(m.sign)},
 		{Pattern: "GET " + api.SecretsPath, Allow: masters, Handle: agent.JSON(m.supplySecrets)},
 		{Pattern: "POST " + api.PromotionPath, Allow: masters, Handle: agent.JSON(m.promote)},
-		{Pattern: "POST " + api.CordonPath, Allow: nodes, Handle: agent.Task(m.cordon)},
+		{Pattern: "POST " + api.CordonPath, Allow: nodes, Handle: withAPIServer(agent.Task(m.cordon))},
+	}
+}
+
+// withAPIServer sends the caller on to another master while this one's API server is down.
+func withAPIServer(handle agent.Handler) agent.Handler {
+	return func(w http.ResponseWriter, r *http.Request, c agent.Caller) error {
+		if err := node.Healthy(r.Context(), prober, components[0].health); err != nil {
+			return fmt.Errorf("the API server is not ready: %w", err)
+		}
+		return handle(w, r, c)
 	}
 }
 
