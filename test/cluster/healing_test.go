@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	h "coven/test/harness"
 )
@@ -52,7 +53,9 @@ func servesMetrics(t *testing.T, m *h.Model) {
 func answersWithoutMaster(t *testing.T, m *h.Model) {
 	m.Run(t, "machine", "isolate", "master/0")
 	m.AwaitMessage(t, "master/0", "lost")
-	h.Equal(t, "worker/0's agent", m.Unit(t, "worker/0").Agent.Current != "lost", true)
+	began := time.Now()
+	h.Equal(t, "worker/0's agent answers", m.Unit(t, "worker/0").Agent.Current != "lost", true)
+	t.Logf("with the master cut off, status took %.1f s", time.Since(began).Seconds())
 	out := m.Fail(t, 1, "wait", "--timeout", "2s")
 	h.Contains(t, out, "did not settle in 2s", "master/0: lost", "level=INFO")
 	m.Run(t, "machine", "heal", "master/0")

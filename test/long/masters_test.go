@@ -65,7 +65,9 @@ func longPartition(t *testing.T, m *h.Model) {
 	h.Contains(t, m.Sh(t, other, "ip route"), m.Kubectl(t, "get", "node", h.Node(cut), "-o", "jsonpath={.spec.podCIDR}"))
 
 	m.Run(t, "machine", "heal", cut)
+	healed := time.Now()
 	m.Settle(t)
+	t.Logf("settled %.0f s after the partition ended", time.Since(healed).Seconds())
 	for _, unit := range m.Units(t, "master") {
 		metrics := fmt.Sprintf("curl -fsS http://%s:7712/metrics", m.Unit(t, unit).Address)
 		h.Eventually(t, func() error {
@@ -151,17 +153,24 @@ func TestMasterThatCannotJoin(t *testing.T) {
 	h.Eventually(t, func() error { return h.Is("members", members(), "master-0") })
 	m.Run(t, "remove-unit", "master/1", "--no-prompt")
 
-	m.NewMachine(t, "101", "walled")
-	m.Sh(t, "101", `nft 'table ip wall { chain c { type filter hook input priority 0; iifname eth0 tcp dport 2380 drop; }; }'`)
-	m.Run(t, "add-unit", "master", "--to", "101", "--no-wait")
-	m.AwaitMessage(t, "master/2", "cannot reach its etcd", "2380")
-	h.Equal(t, "members", members(), "learner master-0")
+	walled := func(id, port string) {
+		m.NewMachine(t, id, "walled-"+port)
+		m.Sh(t, id, `nft 'table ip wall { chain c { type filter hook input priority 0; iifname eth0 tcp dport `+port+` drop; }; }'`)
+		m.Run(t, "add-unit", "master", "--to", id, "--no-wait")
+	}
+	walled("101", "2380")
+	m.AwaitMessage(t, "master/2", "error", "check that the other masters can reach", ":2380")
+	h.Equal(t, "members", members(), "master-0")
+	m.Run(t, "remove-unit", "master/2", "--no-prompt")
 
+	walled("102", "2379")
+	m.AwaitMessage(t, "master/3", "cannot reach its etcd", ":2379")
+	h.Equal(t, "members", members(), "learner master-0")
 	// This one gets its turn only when the other's learner is dropped.
 	m.Run(t, "add-unit", "master")
-	h.Contains(t, m.Run(t, "debug-log", "-i", "master/0", "--replay"), "drop the etcd learner of master/2")
-	m.Run(t, "remove-unit", "master/2", "--no-prompt")
-	h.Equal(t, "members", members(), "master-0 master-3")
+	h.Contains(t, m.Run(t, "debug-log", "-i", "master/0", "--replay"), "drop the etcd learner of master/3")
+	m.Run(t, "remove-unit", "master/3", "--no-prompt")
+	h.Equal(t, "members", members(), "master-0 master-4")
 	period := w.Lap(t)
 	t.Log(period)
 	h.Equal(t, "failed writes", period.Failed, 0)

@@ -202,14 +202,19 @@ func (c *Client) Remove(ctx context.Context, m Member) error {
 // Promote gives a learner its vote, once this side can reach it. etcd itself
 // only checks that the learner was in step at some time.
 func (p *Pool) Promote(ctx context.Context, via *Client, m Member) error {
+	unreachable := func(port uint16) error {
+		return fmt.Errorf("cannot reach its etcd at %s; open that TCP port between the masters", netip.AddrPortFrom(m.Address, port))
+	}
 	peer := netip.AddrPortFrom(m.Address, node.EtcdPeerPort).String()
 	conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: time.Second}, Config: p.tls}).DialContext(ctx, "tcp", peer)
 	if err != nil {
-		return fmt.Errorf("cannot reach its etcd at %s; open TCP ports %d and %d between the masters", peer, node.EtcdClientPort, node.EtcdPeerPort)
+		return unreachable(node.EtcdPeerPort)
 	}
 	// The connection has shown what it was for.
 	_ = conn.Close()
-	if s, err := p.Status(ctx, m.Address); err != nil || s.ID != m.ID || s.Leader == 0 {
+	if s, err := p.Status(ctx, m.Address); err != nil {
+		return unreachable(node.EtcdClientPort)
+	} else if s.ID != m.ID || s.Leader == 0 {
 		return fmt.Errorf("its etcd at %s does not follow the leader yet", clientURL(m.Address))
 	}
 	_, err = call(ctx, func(ctx context.Context) (*clientv3.MemberPromoteResponse, error) {

@@ -16,6 +16,7 @@ import (
 
 	"coven/shared/agent"
 	"coven/shared/host"
+	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
 )
@@ -30,6 +31,8 @@ const (
 	// startPatience is how long a first start may go without answering or advancing.
 	startPatience = 30 * time.Second
 )
+
+var errStalled = fmt.Errorf("it made no progress in %s", startPatience)
 
 // Found makes the data of a new cluster, with the ledger that seal returns in it.
 func (p *Pool) Found(ctx context.Context, self Member, seal func(cluster uint64) (relation.Signed, error)) error {
@@ -64,7 +67,9 @@ func (p *Pool) CatchUp(ctx context.Context, self Member, via *Client) error {
 	}
 	return p.firstStart(ctx, self, members, []string{"--initial-cluster-state=existing"}, func(ctx context.Context, c *Client) error {
 		s, err := await(ctx, c, func(s Status) bool { return s.Applied >= target.Committed })
-		if err != nil {
+		if errors.Is(err, errStalled) {
+			return fmt.Errorf("%w; check that the other masters can reach %s", err, netip.AddrPortFrom(self.Address, node.EtcdPeerPort))
+		} else if err != nil {
 			return err
 		}
 		return markStaged(s.Cluster)
@@ -86,7 +91,7 @@ func await(ctx context.Context, c *Client, done func(Status) bool) (Status, erro
 			return Status{}, context.Cause(ctx)
 		}
 	}
-	return Status{}, fmt.Errorf("it made no progress in %s", startPatience)
+	return Status{}, errStalled
 }
 
 func stagedBytes() (size int64) {
