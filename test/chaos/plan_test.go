@@ -27,8 +27,14 @@ const (
 	heal    = "heal"
 )
 
+// verbs favours healing, since few units are down to be picked for it.
+var verbs = []string{add, add, remove, remove, kill, isolate, heal, heal, heal, heal, heal, heal}
+
 // most keeps the cluster within what two cores can run.
 var most = map[string]int{"master": 4, "worker": 3}
+
+// mostDown leaves the cluster whole often enough for removals with a drain.
+const mostDown = 2
 
 type step struct {
 	verb, unit string
@@ -64,7 +70,7 @@ func (p *plan) next() step {
 		app := []string{"master", "worker"}[p.random.IntN(2)]
 		all := p.units(app, up, killed, isolated)
 		unit := all[p.random.IntN(len(all))]
-		if s, ok := p.try([]string{add, remove, kill, isolate, heal, heal}[p.random.IntN(6)], unit); ok {
+		if s, ok := p.try(verbs[p.random.IntN(len(verbs))], unit); ok {
 			return s
 		}
 	}
@@ -74,7 +80,7 @@ func (p *plan) try(verb, unit string) (step, bool) {
 	app := relation.Unit(unit).App()
 	size, well, isUp := len(p.units(app, up, killed, isolated)), len(p.units(app, up)), p.state[unit] == up
 	quorum := func(well, size int) bool { return app != "master" || well > size/2 }
-	allWell := len(p.units("master", up))+len(p.units("worker", up)) == len(p.state)
+	down := len(p.state) - len(p.units("master", up)) - len(p.units("worker", up))
 	switch {
 	// etcd takes no new member while one is down.
 	case verb == add && size < most[app] && (app != "master" || well == size):
@@ -86,10 +92,10 @@ func (p *plan) try(verb, unit string) (step, bool) {
 		delete(p.state, unit)
 		return step{"force-" + verb, unit, []string{"remove-unit", unit, "--no-prompt", "--force"}}, true
 	// While a replica of CoreDNS is on a node that is down, its budget rightly holds the other.
-	case verb == remove && allWell && size > 1:
+	case verb == remove && down == 0 && size > 1:
 		delete(p.state, unit)
 		return step{verb, unit, []string{"remove-unit", unit, "--no-prompt"}}, true
-	case (verb == kill || verb == isolate) && isUp && quorum(well-1, size):
+	case (verb == kill || verb == isolate) && isUp && down < mostDown && quorum(well-1, size):
 		p.state[unit] = map[string]condition{kill: killed, isolate: isolated}[verb]
 		return step{verb, unit, []string{"machine", verb, unit}}, true
 	case verb == heal && !isUp:
