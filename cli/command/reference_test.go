@@ -104,7 +104,7 @@ func (p *page) charm(c catalog.Charm) {
 		endpoints = append(endpoints, []string{code(e.Name), string(e.Side), code(e.Interface)})
 	}
 	for _, o := range c.Options {
-		options = append(options, []string{code(o.Name), code(o.Default), o.Description})
+		options = append(options, []string{code(o.Name), code(o.Default), o.Help()})
 	}
 	for _, a := range c.Actions {
 		actions = append(actions, []string{code(a.Name), a.Description})

@@ -86,16 +86,7 @@ func (o Observation) Resolve(name string) (relation.Grant, error) {
 
 // DepartureOf tells what a departing unit's removal is waiting for.
 func (o Observation) DepartureOf(unit relation.Unit) string {
-	leader, ok := o.Leader()
-	if !ok || o.Lost(leader.Unit) {
-		return "waiting for the masters to elect a leader"
-	}
-	for _, p := range leader.Peers.Departures {
-		if p.Unit == unit {
-			return p.Message
-		}
-	}
-	return "waiting for " + string(leader.Unit)
+	return o.Departure(unit, o.Lost)
 }
 
 // Observe asks the masters what they know, and the other units if no master

@@ -128,9 +128,7 @@ func New(o model.Observation, now time.Time) Report {
 			}
 		}
 	}
-	if masters := o.Select(func(g relation.Grant) bool { return g.Role == catalog.Master && g.Life == relation.Alive }); len(masters) == 2 {
-		r.Warnings = append(r.Warnings, "two masters tolerate no failure, since etcd needs both; add a third with: "+suggest.Command(o.Model, "add-unit "+o.Spec.MasterApp()))
-	}
+	r.Warnings = append(r.Warnings, o.Ledger.Warnings()...)
 	return r
 }
 
@@ -188,7 +186,7 @@ func unit(o model.Observation, g relation.Grant) Unit {
 		Machine:  g.Machine, Address: g.Address,
 	}
 	if g.Role == catalog.Master {
-		u.Ports = []string{fmt.Sprintf("%d/tcp", catalog.APIServerPort)}
+		u.Ports = catalog.ForRole(g.Role).Exposed
 	}
 	machine, _ := o.Machine(g.Machine)
 	switch {

@@ -11,14 +11,13 @@ import (
 	"coven/shared/host"
 	"coven/shared/pki"
 	"coven/shared/relation"
-	"coven/shared/suggest"
 )
 
 // Related blocks a unit whose application has no kube-control relation.
 func Related(p *phase.Pass) error {
 	if s, app := p.View.Spec, p.Self.Unit.App(); !s.Controlled(app) {
 		fix := fmt.Sprintf("integrate %[2]s:%[1]s %[3]s:%[1]s", catalog.KubeControl, s.MasterApp(), app)
-		return phase.Blocked("no %s relation; run: %s", catalog.KubeControl, suggest.Command(p.View.Model, fix))
+		return phase.Blocked("no %s relation; run: %s", catalog.KubeControl, p.View.Command(fix))
 	}
 	return nil
 }

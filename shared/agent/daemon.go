@@ -10,6 +10,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
 
+	"coven/shared/agent/api"
 	"coven/shared/gossip"
 	"coven/shared/relation"
 )
@@ -94,7 +95,9 @@ func (p *program) serve(ctx context.Context, alive *pulse) error {
 		if err != nil {
 			return err
 		}
-		g.Go(func() error { return newServer(u, p.role, pool).serve(ctx, self.API()) })
+		s := newServer(u, p.role, pool)
+		g.Go(func() error { return s.serve(ctx, self.API()) })
+		g.Go(func() error { return s.serveRoot(ctx, api.SocketPath(u.Role)) })
 		g.Go(func() error { return u.serveMetrics(ctx, self, pool) })
 		if p.role.Background != nil {
 			g.Go(func() error { p.role.Background(ctx); return nil })

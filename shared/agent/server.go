@@ -98,6 +98,12 @@ func newServer(u *Unit, role Role, pool membership) *server {
 		{"GET " + api.LedgerPath, Anyone, JSON(func(context.Context, Caller, struct{}) (relation.Signed, error) {
 			return u.Store.SignedLedger(), nil
 		})},
+		{"GET " + api.SummaryPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Summary, error) {
+			v := u.Store.View()
+			self, _ := v.Grant(u.Name)
+			return api.Summary{Counter: v.Records[u.Name].Counter, Life: self.Life, Ledger: v.Version, Alive: len(pool.Alive())}, nil
+		})},
+		{"POST " + api.LeavePath, Operators, JSON(u.askToLeave)},
 		{"POST " + api.ActionsPath + "{name}", Operators, u.actionHandler(role.Actions)},
 	}
 	for _, route := range append(common, role.Routes...) {
@@ -137,6 +143,12 @@ func (s *server) removed(key relation.Key) bool {
 
 // admit checks each request anew: a connection may outlive its caller's grant.
 func (s *server) admit(r *http.Request, route Route) (Caller, error) {
+	if _, root := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr); root {
+		if c := (Caller{Operator: true}); route.Allow(c) {
+			return c, nil
+		}
+		return Caller{}, api.Errorf(http.StatusForbidden, "an operator is not entitled to %s", route.Pattern)
+	}
 	key, err := api.PeerKey(*r.TLS)
 	if err != nil {
 		return Caller{}, api.Errorf(http.StatusForbidden, "%v", err)
@@ -195,8 +207,6 @@ func (s *server) serve(ctx context.Context, addr netip.AddrPort) error {
 	return s.serveHTTP(ctx, addr, config, s.mux)
 }
 
-// serveHTTP serves until ctx ends, and then gives handlers, whose contexts end
-// with it, a moment to clean up.
 func (u *Unit) serveHTTP(ctx context.Context, addr netip.AddrPort, config *tls.Config, handler http.Handler) error {
 	l, err := new(net.ListenConfig).Listen(ctx, "tcp", addr.String())
 	if err != nil {
@@ -205,6 +215,12 @@ func (u *Unit) serveHTTP(ctx context.Context, addr netip.AddrPort, config *tls.C
 	if config != nil {
 		l = tls.NewListener(l, config)
 	}
+	return u.serveOn(ctx, l, handler)
+}
+
+// serveOn serves until ctx ends, and then gives handlers, whose contexts end
+// with it, a moment to clean up.
+func (u *Unit) serveOn(ctx context.Context, l net.Listener, handler http.Handler) (err error) {
 	srv := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: 10 * time.Second,
@@ -217,7 +233,7 @@ func (u *Unit) serveHTTP(ctx context.Context, addr netip.AddrPort, config *tls.C
 	go func() { failed <- srv.Serve(l) }()
 	select {
 	case err := <-failed:
-		return fmt.Errorf("cannot serve on %s: %w", addr, err)
+		return fmt.Errorf("cannot serve on %s: %w", l.Addr(), err)
 	case <-ctx.Done():
 	}
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)

@@ -23,7 +23,7 @@ import (
 // The files of a unit's state folder.
 const (
 	keyFile       = "key.json"
-	enrolmentFile = "enrolment.json"
+	enrolmentFile = api.EnrolmentFile
 	ledgerFile    = "ledger.json"
 	recordFile    = "record.json"
 	peersFile     = "peers.json"
@@ -77,7 +77,7 @@ func newUnit(role catalog.Role) *Unit {
 
 // Path is the place of a file in the unit's state folder.
 func (u *Unit) Path(name ...string) string {
-	return filepath.Join(append([]string{host.StateRoot, string(u.Role)}, name...)...)
+	return filepath.Join(append([]string{api.StateDir(u.Role)}, name...)...)
 }
 
 // Wake has the phases run again soon.

@@ -27,10 +27,12 @@ func (r Role) Service() string { return "coven-" + string(r) + ".service" }
 
 // Charm describes a role to the people who deploy it.
 type Charm struct {
-	Name      string
-	Role      Role
-	Summary   string
-	Ports     Ports
+	Name    string
+	Role    Role
+	Summary string
+	Ports   Ports
+	// Exposed are the ports for clients outside the cluster, as Juju writes them.
+	Exposed   []string
 	Endpoints []Endpoint
 	Options   []Option
 	Actions   []Action
@@ -61,6 +63,9 @@ const (
 	CNI         = "cni"
 )
 
+// PayloadResource is the Juju resource that brings a node its payload.
+const PayloadResource = "payload"
+
 // Endpoint is one end of a relation.
 type Endpoint struct {
 	Name      string
@@ -75,6 +80,16 @@ type Option struct {
 	Default     string
 	// Check refuses a bad value, with the cause and the fix. It may be nil.
 	Check func(value string) error
+	// Fixed is why the option cannot change once the cluster is founded, if so.
+	Fixed string
+}
+
+// Help is the option's whole description.
+func (o Option) Help() string {
+	if o.Fixed != "" {
+		return o.Description + " It cannot change later: " + o.Fixed + "."
+	}
+	return o.Description
 }
 
 // Action is a task that an operator can run on a unit.

@@ -1,5 +1,7 @@
 package catalog
 
+import "fmt"
+
 // The options' names.
 const (
 	OptPodCIDR     = "pod-cidr"
@@ -20,6 +22,7 @@ const (
 	ActRestart       = "restart"
 	ActGetKubeconfig = "get-kubeconfig"
 	ActMoveUnit      = "move-unit"
+	ActEvictUnit     = "evict-unit"
 
 	ParamCheckTimeout = "check-timeout"
 	ParamTimeout      = "timeout"
@@ -38,7 +41,10 @@ const (
 	NoBackend   Backend = "none"
 )
 
-const kubeControlInterface = "coven-kube-control"
+const (
+	kubeControlInterface = "coven-kube-control"
+	inCertificates       = "new certificates would restart every master at once"
+)
 
 var cniEndpoint = Endpoint{Name: CNI, Interface: "coven-cni", Side: Peer}
 
@@ -47,6 +53,7 @@ var master = Charm{
 	Role:    Master,
 	Summary: "The Kubernetes control plane, with etcd",
 	Ports:   Ports{Gossip: 7710, API: 7711, Metrics: 7712},
+	Exposed: []string{fmt.Sprintf("%d/tcp", APIServerPort)},
 	Endpoints: []Endpoint{
 		{Name: KubeControl, Interface: kubeControlInterface, Side: Provides},
 		{Name: Peers, Interface: "coven-peers", Side: Peer},
@@ -58,18 +65,21 @@ var master = Charm{
 			Description: "IPv4 range for pods. Each node gets a /24 of it.",
 			Default:     "10.1.0.0/16",
 			Check:       checker(ParsePodRange),
+			Fixed:       "the nodes' subnets and the pods' addresses are in it",
 		},
 		{
 			Name:        OptServiceCIDR,
 			Description: "IPv4 range for Services. Cluster DNS takes its tenth address.",
 			Default:     "10.152.183.0/24",
 			Check:       checker(ParseServiceRange),
+			Fixed:       "the Services' addresses are in it",
 		},
 		{
 			Name:        OptDNSDomain,
 			Description: "Domain of the cluster's DNS names.",
 			Default:     "cluster.local",
 			Check:       checkDomain,
+			Fixed:       "running pods and service-account tokens carry it",
 		},
 		{
 			Name: OptCNIBackend,
@@ -77,22 +87,30 @@ var master = Charm{
 				"all nodes on one link) or none (install your own network).",
 			Default: string(VXLAN),
 			Check:   checkBackend,
+			Fixed:   "running pods are wired for it",
 		},
 		{
 			Name: OptAPIEndpoint,
 			Description: "HOST or HOST:PORT of your own DNS name or balancer in front of the masters. " +
 				"It goes into kubeconfigs and the API server's certificate; nodes do not use it.",
 			Check: checker(ParseEndpoint),
+			Fixed: inCertificates,
 		},
 		{
 			Name:        OptExtraSANs,
 			Description: "More names and addresses for the API server's certificate, separated by spaces.",
 			Check:       checker(ParseSANs),
+			Fixed:       inCertificates,
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
 	},
 	Actions: []Action{
+		{
+			Name:        ActEvictUnit,
+			Description: "Take a unit whose machine is gone out of the cluster, with no drain. Only for one that remove-unit can no longer name.",
+			Params:      []Param{{Name: ParamUnit, Type: String, Description: "The unit, such as worker/1.", Required: true}},
+		},
 		{Name: ActGetKubeconfig, Description: "Write an administrator's kubeconfig to a root-only file, and return its path."},
 		{
 			Name:        ActMoveUnit,
@@ -113,6 +131,7 @@ var worker = Charm{
 	Role:    Worker,
 	Summary: "A Kubernetes node that runs workloads",
 	Ports:   Ports{Gossip: 7720, API: 7721, Metrics: 7722},
+	Exposed: []string{"30000-32767/tcp", "30000-32767/udp"},
 	Endpoints: []Endpoint{
 		{Name: KubeControl, Interface: kubeControlInterface, Side: Requires},
 		cniEndpoint,

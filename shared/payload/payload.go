@@ -38,15 +38,21 @@ func Open(dir string) (*Payload, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open payload %s: %w", dir, err)
 	}
-	sum := sha256.Sum256(data)
-	p := &Payload{Dir: abs, ID: hex.EncodeToString(sum[:])}
-	if err := json.Unmarshal(data, &p.Manifest); err != nil {
-		return nil, fmt.Errorf("cannot open payload %s: %s is damaged: %w", dir, ManifestName, err)
-	}
-	if err := p.validate(); err != nil {
+	p, err := parse(data)
+	if err != nil {
 		return nil, fmt.Errorf("cannot open payload %s: %w", dir, err)
 	}
+	p.Dir = abs
 	return p, nil
+}
+
+func parse(manifest []byte) (*Payload, error) {
+	sum := sha256.Sum256(manifest)
+	p := &Payload{ID: hex.EncodeToString(sum[:])}
+	if err := json.Unmarshal(manifest, &p.Manifest); err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w", ManifestName, err)
+	}
+	return p, p.validate()
 }
 
 // Path returns the absolute path of rel, such as "bin/kubelet".

@@ -17,13 +17,20 @@ import (
 
 // Proposal is a change that a front end asks of the masters.
 type Proposal struct {
-	Reserve  *Reservation   `json:"reserve,omitempty"`
-	Admit    []Enrolment    `json:"admit,omitempty"`
-	Depart   *Departure     `json:"depart,omitempty"`
-	Move     *Move          `json:"move,omitempty"`
-	Relate   *spec.Relation `json:"relate,omitempty"`
-	Unrelate *spec.Relation `json:"unrelate,omitempty"`
-	Load     *spec.Image    `json:"load,omitempty"`
+	Configure *Configuration `json:"configure,omitempty"`
+	Reserve   *Reservation   `json:"reserve,omitempty"`
+	Admit     []Enrolment    `json:"admit,omitempty"`
+	Depart    *Departure     `json:"depart,omitempty"`
+	Move      *Move          `json:"move,omitempty"`
+	Relate    *spec.Relation `json:"relate,omitempty"`
+	Unrelate  *spec.Relation `json:"unrelate,omitempty"`
+	Load      *spec.Image    `json:"load,omitempty"`
+}
+
+// Configuration gives an application all its options, and adds it if it is new.
+type Configuration struct {
+	App string `json:"app"`
+	spec.Application
 }
 
 // Reservation takes unit and machine numbers, which are then never given again.
@@ -48,12 +55,18 @@ type Move struct {
 // NewLedger makes a model's first ledger. The first master among the units is
 // the founder.
 func NewLedger(model string, s spec.Spec, operator Key, units []Enrolment, machines int) (Ledger, error) {
-	s.Revision = 1
-	l := Ledger{
-		APIVersion: APIVersion, Model: model, Version: Version{Epoch: 1, Revision: 1}, Spec: s,
-		Operators: []Key{operator}, NextUnit: map[string]int{}, NextMachine: machines,
-	}
-	if err := s.Validate(); err != nil {
+	return first(Ledger{Model: model, Spec: s, Operators: []Key{operator}, NextMachine: machines}, units)
+}
+
+// NewJujuLedger makes the first ledger of a model that Juju operates. It has no
+// operator's key: the masters' charms propose through their own agents.
+func NewJujuLedger(model string, s spec.Spec, founder Enrolment) (Ledger, error) {
+	return first(Ledger{Model: model, Spec: s, Juju: true}, []Enrolment{founder})
+}
+
+func first(l Ledger, units []Enrolment) (Ledger, error) {
+	l.APIVersion, l.Version, l.Spec.Revision, l.NextUnit = APIVersion, Version{Epoch: 1, Revision: 1}, 1, map[string]int{}
+	if err := l.Spec.Validate(); err != nil {
 		return Ledger{}, err
 	}
 	for _, e := range units {
@@ -77,6 +90,7 @@ func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
 	n.Version.Revision++
 	n.Grants, n.Revoked, n.NextUnit = slices.Clone(l.Grants), slices.Clone(l.Revoked), maps.Clone(l.NextUnit)
 	n.Spec.Relations, n.Spec.Images = slices.Clone(l.Spec.Relations), slices.Clone(l.Spec.Images)
+	n.Spec.Applications = maps.Clone(l.Spec.Applications)
 	if err := edit(&n); err != nil {
 		return l, err
 	}
@@ -84,6 +98,9 @@ func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
 		n.Spec = n.Spec.Complete()
 		n.Spec.Revision++
 		if err := n.Spec.Validate(); err != nil {
+			return l, err
+		}
+		if err := n.Spec.CheckChange(l.Spec); err != nil {
 			return l, err
 		}
 		return n, nil
@@ -123,6 +140,9 @@ func (l Ledger) Revoke(unit Unit) (Ledger, error) {
 func (l Ledger) Apply(p Proposal) (Ledger, error) {
 	return l.next(func(n *Ledger) error {
 		var errs []error
+		if p.Configure != nil {
+			errs = append(errs, n.configure(*p.Configure))
+		}
 		if p.Reserve != nil {
 			errs = append(errs, n.reserve(*p.Reserve))
 		}
@@ -146,6 +166,19 @@ func (l Ledger) Apply(p Proposal) (Ledger, error) {
 		}
 		return errors.Join(errs...)
 	})
+}
+
+func (l *Ledger) configure(c Configuration) error {
+	for _, g := range l.Grants {
+		if g.Unit.App() == c.App && g.Role != c.Role {
+			return fmt.Errorf("the cluster still has %s, which is a %s; give the application another name", g.Unit, g.Role)
+		}
+	}
+	// Defaults are applied to both sides, so that an option which is new to Coven is no change.
+	if !reflect.DeepEqual(l.Spec.Applications[c.App].Complete(), c.Complete()) {
+		l.Spec.Applications[c.App] = c.Application
+	}
+	return nil
 }
 
 func (l *Ledger) reserve(r Reservation) error {
@@ -199,7 +232,7 @@ func (l *Ledger) checkNewcomer(g Grant, exists bool) error {
 	switch {
 	case exists || l.IsRevoked(g.Unit):
 		return errors.New("the name was given to another key, and is never reused; add a new unit")
-	case g.Unit.Number() >= l.NextUnit[g.Unit.App()]:
+	case !l.Juju && g.Unit.Number() >= l.NextUnit[g.Unit.App()]:
 		return errors.New("its number was not reserved")
 	case len(l.Grants) >= spec.MaxUnits:
 		return fmt.Errorf("a model holds at most %d units", spec.MaxUnits)

@@ -35,6 +35,9 @@ type Ledger struct {
 	Founder Key `json:"founder"`
 	// Cluster is set by the founding, and never changes.
 	Cluster Identity `json:"cluster,omitzero"`
+	// Juju is set if Juju is the front end. It then numbers the units, and each
+	// unit asks for its own removal.
+	Juju bool `json:"juju,omitempty"`
 	// Operators are the keys of the front ends that may see and change the model.
 	Operators []Key        `json:"operators"`
 	Grants    []Grant      `json:"grants"`
@@ -53,6 +56,22 @@ type Identity struct {
 
 // Founded reports whether the cluster exists.
 func (l Ledger) Founded() bool { return l.Cluster != Identity{} }
+
+// Command words a command of the model's front end, for a message.
+func (l Ledger) Command(words string) string {
+	if l.Juju {
+		return "juju " + words
+	}
+	return suggest.Command(l.Model, words)
+}
+
+// Warnings lists what is unwise about the model's shape.
+func (l Ledger) Warnings() []string {
+	if masters := l.Select(func(g Grant) bool { return g.Role == catalog.Master && g.Life == Alive }); len(masters) == 2 {
+		return []string{"two masters tolerate no failure, since etcd needs both; add a third with: " + l.Command("add-unit "+l.Spec.MasterApp())}
+	}
+	return nil
+}
 
 // Enrolment is what a front end learnt from a unit that is to join.
 type Enrolment struct {

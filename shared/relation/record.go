@@ -133,3 +133,18 @@ func (v View) Leader() (leader Record, ok bool) {
 	}
 	return leader, ok
 }
+
+// Departure tells how far a unit's removal has come. The word of a leader that
+// is lost does not count.
+func (v View) Departure(unit Unit, lost func(Unit) bool) string {
+	leader, ok := v.Leader()
+	if !ok || lost(leader.Unit) {
+		return "waiting for the masters to elect a leader"
+	}
+	for _, p := range leader.Peers.Departures {
+		if p.Unit == unit {
+			return p.Message
+		}
+	}
+	return "waiting for " + string(leader.Unit)
+}

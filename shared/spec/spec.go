@@ -61,12 +61,7 @@ func (s Spec) Complete() Spec {
 	s.APIVersion = APIVersion
 	apps := make(map[string]Application, len(s.Applications))
 	for name, app := range s.Applications {
-		options := Options{}
-		for _, o := range catalog.ForRole(app.Role).Options {
-			options[o.Name] = o.Default
-		}
-		maps.Copy(options, app.Options)
-		apps[name] = Application{Role: app.Role, Options: options}
+		apps[name] = app.Complete()
 	}
 	s.Applications = apps
 	s.Relations = slices.Compact(slices.SortedFunc(slices.Values(s.Relations), func(a, b Relation) int {
@@ -74,6 +69,16 @@ func (s Spec) Complete() Spec {
 	}))
 	s.Images = slices.Clone(s.Images)
 	return s
+}
+
+// Complete returns a copy of a with every default filled in.
+func (a Application) Complete() Application {
+	options := Options{}
+	for _, o := range catalog.ForRole(a.Role).Options {
+		options[o.Name] = o.Default
+	}
+	maps.Copy(options, a.Options)
+	return Application{Role: a.Role, Options: options}
 }
 
 // MasterApp is the name of the application that runs the control plane.

@@ -66,25 +66,10 @@ func (s Spec) Check() []*FieldError {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Applications)) {
 		app := s.Applications[name]
-		charm := catalog.ForRole(app.Role)
-		switch {
-		case !appName.MatchString(name) || len(name) > maxAppName:
-			fault(name, "", "the name is not valid; use at most %d lower-case letters, digits and '-', with a letter first and in each part", maxAppName)
-		case charm.Name == "":
-			fault(name, "", "there is no role %q", app.Role)
-		case app.Role == catalog.Master && name != master:
+		if app.Role == catalog.Master && name != master {
 			fault(name, "", "%s already runs the control plane; raise its num_units instead", master)
 		}
-		for _, key := range slices.Sorted(maps.Keys(app.Options)) {
-			option, ok := charm.Option(key)
-			if !ok {
-				fault(name, key, "%s has no such option", charm.Name)
-			} else if option.Check != nil {
-				if err := option.Check(app.Options[key]); err != nil {
-					fault(name, key, "%w", err)
-				}
-			}
-		}
+		faults = append(faults, app.Check(name)...)
 	}
 	for _, r := range s.Relations {
 		if !s.hasEndpoint(r.Provider, r.Endpoint, catalog.Provides) || !s.hasEndpoint(r.Requirer, r.Endpoint, catalog.Requires) {
@@ -96,8 +81,35 @@ func (s Spec) Check() []*FieldError {
 			fault("", "", "image archive %q is not named by its SHA-256", image.SHA256)
 		}
 	}
-	if c := s.Cluster(); c.PodRange.Overlaps(c.ServiceRange) {
-		fault(master, catalog.OptServiceCIDR, "%s overlaps %s %s; choose ranges apart", c.ServiceRange, catalog.OptPodCIDR, c.PodRange)
+	return faults
+}
+
+// Check lists what is wrong with an application in itself, whatever the others are.
+func (a Application) Check(name string) []*FieldError {
+	var faults []*FieldError
+	fault := func(option, format string, args ...any) {
+		faults = append(faults, &FieldError{App: name, Option: option, Err: fmt.Errorf(format, args...)})
+	}
+	charm := catalog.ForRole(a.Role)
+	switch {
+	case !appName.MatchString(name) || len(name) > maxAppName:
+		fault("", "the name is not valid; use at most %d lower-case letters, digits and '-', with a letter first and in each part", maxAppName)
+	case charm.Name == "":
+		fault("", "there is no role %q", a.Role)
+	}
+	for _, key := range slices.Sorted(maps.Keys(a.Options)) {
+		option, ok := charm.Option(key)
+		if !ok {
+			fault(key, "%s has no such option", charm.Name)
+		} else if option.Check != nil {
+			if err := option.Check(a.Options[key]); err != nil {
+				fault(key, "%w", err)
+			}
+		}
+	}
+	alone := Spec{Applications: map[string]Application{name: a}}
+	if c := alone.Cluster(); c.PodRange.Overlaps(c.ServiceRange) {
+		fault(catalog.OptServiceCIDR, "%s overlaps %s %s; choose ranges apart", c.ServiceRange, catalog.OptPodCIDR, c.PodRange)
 	}
 	return faults
 }

@@ -3,10 +3,6 @@ package kube
 import (
 	"context"
 	"fmt"
-	"maps"
-	"net/netip"
-	"reflect"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,50 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
-
-	"coven/shared/spec"
 )
-
-// UnrelatedTaint keeps new pods off the nodes of an application that has no
-// kube-control relation. It is not a cordon, which is the pause action's.
-const UnrelatedTaint = "coven/unrelated"
-
-// Marks are what a Node must carry.
-type Marks struct {
-	spec.Pool
-	Subnet    netip.Prefix
-	Unrelated bool
-}
-
-// on returns the node with the marks, and whether that is a change.
-func (m Marks) on(old *corev1.Node) (*corev1.Node, bool) {
-	n := old.DeepCopy()
-	if n.Labels == nil && len(m.Labels) > 0 {
-		n.Labels = map[string]string{}
-	}
-	maps.Copy(n.Labels, m.Labels)
-	var taints []corev1.Taint
-	for _, t := range m.Taints {
-		taints = append(taints, corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
-	}
-	if m.Unrelated {
-		taints = append(taints, corev1.Taint{Key: UnrelatedTaint, Effect: corev1.TaintEffectNoSchedule})
-	} else {
-		n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == UnrelatedTaint })
-	}
-	for _, want := range taints {
-		if i := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&want) }); i >= 0 {
-			n.Spec.Taints[i].Value = want.Value
-		} else {
-			n.Spec.Taints = append(n.Spec.Taints, want)
-		}
-	}
-	// Kubernetes lets the subnet be set once. Networks of the operator's own read it.
-	if n.Spec.PodCIDR == "" {
-		n.Spec.PodCIDR, n.Spec.PodCIDRs = m.Subnet.String(), []string{m.Subnet.String()}
-	}
-	return n, !reflect.DeepEqual(n, old)
-}
 
 // Mark puts the marks on a Node. A missing Node is an error that IsNotFound.
 func (c *Client) Mark(ctx context.Context, name string, m Marks, change Changer) error {

@@ -23,6 +23,7 @@ func TestMark(t *testing.T) {
 	m := Marks{
 		Pool:   spec.Pool{Labels: map[string]string{"pool": "a"}, Taints: []catalog.Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}}},
 		Subnet: netip.MustParsePrefix("10.1.2.0/24"),
+		Secret: []byte("the model's"),
 	}
 	mark := func(step string, wantChange bool) {
 		t.Helper()
@@ -53,6 +54,18 @@ func TestMark(t *testing.T) {
 
 	m.Unrelated, want.Spec.Taints = false, want.Spec.Taints[:2]
 	mark("related again", true)
+
+	m.Labels, m.Taints = map[string]string{"tier": "web"}, nil
+	want.Labels, want.Spec.Taints = map[string]string{"foreign": "kept", "tier": "web"}, want.Spec.Taints[:1]
+	mark("what the options no longer have comes off", true)
+	mark("and stays off", false)
+
+	forged := want.DeepCopy()
+	forged.Annotations = map[string]string{notedIn: Marks{Secret: []byte("a kubelet's guess")}.seal("n", "foreign foreign:NoExecute")}
+	if _, err := c.typed.CoreV1().Nodes().Update(t.Context(), forged, metav1.UpdateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	mark("a forged note takes nothing off", true)
 
 	if err := c.Mark(t.Context(), "absent", m, nil); !IsNotFound(err) {
 		t.Errorf("a missing node gives %v", err)

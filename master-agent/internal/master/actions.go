@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"coven/master-agent/internal/authority"
@@ -19,6 +20,7 @@ const restartTimeout = 5 * time.Minute
 
 func (m *master) actions() map[string]agent.Action {
 	actions := m.Actions()
+	actions[catalog.ActEvictUnit] = m.evictUnit
 	actions[catalog.ActGetKubeconfig] = m.getKubeconfig
 	actions[catalog.ActMoveUnit] = m.moveUnit
 	actions[catalog.ActRestart] = m.restart
@@ -61,6 +63,20 @@ func (m *master) moveUnit(ctx context.Context, args catalog.Args, _ func(string)
 		return nil, err
 	}
 	return api.Results{"unit": string(unit), "address": address.String()}, nil
+}
+
+func (m *master) evictUnit(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
+	unit, err := relation.ParseUnit(args[catalog.ParamUnit])
+	if err != nil {
+		return nil, err
+	}
+	if slices.Contains(m.Alive(), unit) {
+		return nil, fmt.Errorf("%s still answers, so its pods may be running; stop its machine, or run: %s", unit, m.Store.Ledger().Command("remove-unit "+string(unit)))
+	}
+	if _, err := m.propose(ctx, relation.Proposal{Depart: &relation.Departure{Units: []relation.Unit{unit}, Force: true}}); err != nil {
+		return nil, err
+	}
+	return api.Results{"unit": string(unit), "status": "leaving"}, nil
 }
 
 func (m *master) restart(ctx context.Context, _ catalog.Args, log func(string)) (api.Results, error) {

@@ -67,8 +67,8 @@ func (m *master) uploadConfig(ctx context.Context, p *phase.Pass) error {
 	return m.keep(ctx, p, append(access, stored...))
 }
 
-func marks(l relation.Ledger, g relation.Grant) kube.Marks {
-	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnet: g.Subnet, Unrelated: !l.Spec.Controlled(g.Unit.App())}
+func (held *powers) marks(l relation.Ledger, g relation.Grant) kube.Marks {
+	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnet: g.Subnet, Unrelated: !l.Spec.Controlled(g.Unit.App()), Secret: held.Secrets.ModelSeed}
 }
 
 func (m *master) markControlPlane(ctx context.Context, p *phase.Pass) error {
@@ -79,7 +79,7 @@ func (m *master) markControlPlane(ctx context.Context, p *phase.Pass) error {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	// The node-ready phase waits for a Node that is missing.
-	if err := held.kube.Mark(ctx, p.Self.Node, marks(p.View.Ledger, p.Self), p.Change); err != nil && !kube.IsNotFound(err) {
+	if err := held.kube.Mark(ctx, p.Self.Node, held.marks(p.View.Ledger, p.Self), p.Change); err != nil && !kube.IsNotFound(err) {
 		return fmt.Errorf("cannot mark node %s: %w", p.Self.Node, err)
 	}
 	return nil
@@ -140,7 +140,7 @@ func (m *master) dnsReady(ctx context.Context, p *phase.Pass) error {
 		return phase.Waiting("waiting for CoreDNS")
 	default:
 		// The cause may lie with any node, or with the operator's own network.
-		p.Warn("CoreDNS has no ready pod; see: coven kubectl -- describe pods -n kube-system -l k8s-app=kube-dns")
+		p.Warn("CoreDNS has no ready pod; see with kubectl: describe pods -n kube-system -l k8s-app=kube-dns")
 	}
 	return nil
 }

@@ -169,7 +169,7 @@ func (l *leader) tendNodes(ctx context.Context) error {
 	granted := map[string]bool{}
 	for _, g := range ledger.Nodes() {
 		granted[g.Node] = true
-		if m := marks(ledger, g); l.nodes.Lacks(g.Node, m) {
+		if m := l.held.marks(ledger, g); l.nodes.Lacks(g.Node, m) {
 			if err := l.held.kube.Mark(ctx, g.Node, m, l.change); !kube.IsNotFound(err) {
 				errs = append(errs, err)
 			}

@@ -19,10 +19,17 @@ import (
 func (m *master) routes() []agent.Route {
 	masters := func(c agent.Caller) bool { return c.Role == catalog.Master && c.Life == relation.Alive }
 	nodes := func(c agent.Caller) bool { return c.Role.IsNode() }
+	// Juju tells a unit of its removal, and not the masters.
+	jujuUnits := func(c agent.Caller) bool { return !c.Operator && m.Store.Ledger().Juju }
 	return []agent.Route{
 		{Pattern: "POST " + api.ProposalsPath, Allow: agent.Operators, Handle: agent.JSON(
 			func(ctx context.Context, _ agent.Caller, p relation.Proposal) (relation.Signed, error) {
 				return m.propose(ctx, p)
+			},
+		)},
+		{Pattern: "POST " + api.DeparturePath, Allow: jujuUnits, Handle: agent.JSON(
+			func(ctx context.Context, c agent.Caller, _ struct{}) (relation.Signed, error) {
+				return m.propose(ctx, relation.Proposal{Depart: &relation.Departure{Units: []relation.Unit{c.Unit}}})
 			},
 		)},
 		{Pattern: "POST " + api.CertificatesPath, Allow: agent.Anyone, Handle: agent.JSON(m.sign)},

@@ -15,6 +15,8 @@ const (
 	ViewPath         = "/v1/view"
 	LedgerPath       = "/v1/ledger"
 	RecordPath       = "/v1/record"
+	SummaryPath      = "/v1/summary"
+	LeavePath        = "/v1/leave"
 	ActionsPath      = "/v1/actions/"
 	ImagesPath       = "/v1/images/"
 	ProposalsPath    = "/v1/proposals"
@@ -22,6 +24,7 @@ const (
 	SecretsPath      = "/v1/secrets"
 	CordonPath       = "/v1/cordon"
 	PromotionPath    = "/v1/promotion"
+	DeparturePath    = "/v1/departure"
 )
 
 // Limits on calls.
@@ -38,6 +41,16 @@ type Snapshot struct {
 	relation.Batch
 	// Alive lists the units that answer its gossip.
 	Alive []relation.Unit `json:"alive"`
+}
+
+// Summary is a unit's view in brief, for one who asks often whether it has changed.
+type Summary struct {
+	// Counter is that of the unit's own record.
+	Counter uint64           `json:"counter"`
+	Life    relation.Life    `json:"life,omitempty"`
+	Ledger  relation.Version `json:"ledger"`
+	// Alive counts the units that answer its gossip.
+	Alive int `json:"alive"`
 }
 
 // Results are what an action yields, by key, as in Juju.

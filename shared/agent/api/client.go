@@ -186,6 +186,11 @@ func (c *Client) Propose(ctx context.Context, master Peer, p relation.Proposal) 
 	return post[relation.Signed](ctx, c, master, ProposalsPath, p)
 }
 
+// Depart asks a master to remove the caller, and returns the resulting ledger.
+func (c *Client) Depart(ctx context.Context, master Peer) (relation.Signed, error) {
+	return post[relation.Signed](ctx, c, master, DeparturePath, struct{}{})
+}
+
 // Certificate asks a master to sign a key.
 func (c *Client) Certificate(ctx context.Context, master Peer, r CertificateRequest) (Certificate, error) {
 	return post[Certificate](ctx, c, master, CertificatesPath, r)

@@ -107,6 +107,11 @@ func Waiting(format string, args ...any) error {
 	return &halt{relation.Waiting, strings.TrimSpace(fmt.Sprintf(format, args...))}
 }
 
+// Busy ends a pass while work that was started goes on.
+func Busy(format string, args ...any) error {
+	return &halt{relation.Maintenance, fmt.Sprintf(format, args...)}
+}
+
 // Blocked ends a pass on a fault that needs a person. Name the cause and the fix.
 func Blocked(format string, args ...any) error {
 	return &halt{relation.Blocked, fmt.Sprintf(format, args...)}

@@ -1,0 +1,94 @@
+package kube
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"coven/shared/spec"
+)
+
+// UnrelatedTaint keeps new pods off the nodes of an application that has no
+// kube-control relation. It is not a cordon, which is the pause action's.
+const UnrelatedTaint = "coven/unrelated"
+
+// Marks are what a Node must carry.
+type Marks struct {
+	spec.Pool
+	Subnet    netip.Prefix
+	Unrelated bool
+	// Secret seals the note of what was set. A kubelet may write its Node's
+	// annotations, and must not have an administrator's taint taken off that way.
+	Secret []byte
+}
+
+// notedIn is the annotation that lists what the options put on a Node, so that
+// it comes off when the options change.
+const notedIn = "coven/marks"
+
+func (m Marks) seal(node, note string) string {
+	mac := hmac.New(sha256.New, m.Secret)
+	mac.Write([]byte(notedIn + "\x00" + node + "\x00" + note))
+	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:16]) + " " + note
+}
+
+// retire takes off what earlier options set and these do not, and notes these.
+// A label is noted as KEY, and a taint as KEY:EFFECT.
+func (m Marks) retire(n *corev1.Node) {
+	now := slices.Sorted(maps.Keys(m.Labels))
+	for _, t := range m.Taints {
+		now = append(now, t.Key+":"+t.Effect)
+	}
+	if _, note, _ := strings.Cut(n.Annotations[notedIn], " "); hmac.Equal([]byte(m.seal(n.Name, note)), []byte(n.Annotations[notedIn])) {
+		for _, was := range strings.Fields(note) {
+			if !slices.Contains(now, was) {
+				delete(n.Labels, was)
+				n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key+":"+string(t.Effect) == was })
+			}
+		}
+	}
+	if len(now) == 0 {
+		delete(n.Annotations, notedIn)
+	} else {
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, notedIn, m.seal(n.Name, strings.Join(now, " ")))
+	}
+}
+
+// on returns the node with the marks, and whether that is a change.
+func (m Marks) on(old *corev1.Node) (*corev1.Node, bool) {
+	n := old.DeepCopy()
+	m.retire(n)
+	if n.Labels == nil && len(m.Labels) > 0 {
+		n.Labels = map[string]string{}
+	}
+	maps.Copy(n.Labels, m.Labels)
+	var taints []corev1.Taint
+	for _, t := range m.Taints {
+		taints = append(taints, corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
+	}
+	if m.Unrelated {
+		taints = append(taints, corev1.Taint{Key: UnrelatedTaint, Effect: corev1.TaintEffectNoSchedule})
+	} else {
+		n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == UnrelatedTaint })
+	}
+	for _, want := range taints {
+		if i := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&want) }); i >= 0 {
+			n.Spec.Taints[i].Value = want.Value
+		} else {
+			n.Spec.Taints = append(n.Spec.Taints, want)
+		}
+	}
+	// Kubernetes lets the subnet be set once. Networks of the operator's own read it.
+	if n.Spec.PodCIDR == "" {
+		n.Spec.PodCIDR, n.Spec.PodCIDRs = m.Subnet.String(), []string{m.Subnet.String()}
+	}
+	return n, !reflect.DeepEqual(n, old)
+}

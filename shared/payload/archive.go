@@ -1,0 +1,145 @@
+package payload
+
+import (
+	"archive/tar"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+	"github.com/klauspost/compress/zstd"
+
+	"coven/shared/catalog"
+)
+
+// ArchiveName is the customary name of a payload as one file: a tar archive
+// compressed with zstd, whose first entry is the manifest.
+const ArchiveName = "payload.tar.zst"
+
+const maxManifestBytes = 1 << 20
+
+// Pack writes the payload as one file. The same payload gives the same bytes.
+func (p *Payload) Pack(w io.Writer) error {
+	compressed, err := zstd.NewWriter(w)
+	if err != nil {
+		return err
+	}
+	archive := tar.NewWriter(compressed)
+	err = p.packFile(archive, File{Path: ManifestName})
+	// The files of every node come first, so that a worker can stop reading early.
+	for _, f := range append(p.Select(UseNode), p.Select(UseMaster, UseClient)...) {
+		if err == nil {
+			err = p.Verify(f)
+		}
+		if err == nil {
+			err = p.packFile(archive, f)
+		}
+	}
+	if err == nil {
+		err = archive.Close()
+	}
+	return errors.Join(err, compressed.Close())
+}
+
+func (f File) mode() os.FileMode {
+	if f.Executable {
+		return 0o755
+	}
+	return 0o644
+}
+
+func (p *Payload) packFile(archive *tar.Writer, f File) error {
+	source, err := os.Open(p.Path(f.Path))
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	info, err := source.Stat()
+	if err != nil {
+		return err
+	}
+	if err := archive.WriteHeader(&tar.Header{Name: f.Path, Size: info.Size(), Mode: int64(f.mode())}); err != nil {
+		return err
+	}
+	_, err = io.Copy(archive, source)
+	return err
+}
+
+// Archive is a packed payload whose manifest has been read. It has no Dir.
+type Archive struct {
+	*Payload
+	manifest []byte
+	stream   *zstd.Decoder
+	entries  *tar.Reader
+}
+
+// ReadArchive reads the manifest of what Pack wrote. The caller closes the result.
+func ReadArchive(r io.Reader) (*Archive, error) {
+	stream, err := zstd.NewReader(r)
+	if err != nil {
+		return nil, err
+	}
+	a := &Archive{stream: stream, entries: tar.NewReader(stream)}
+	if header, bad := a.entries.Next(); bad != nil || header.Name != ManifestName || header.Size > maxManifestBytes {
+		err = errors.New("it is not a packed payload")
+	} else if a.manifest, err = io.ReadAll(a.entries); err == nil {
+		a.Payload, err = parse(a.manifest)
+	}
+	if err != nil {
+		stream.Close()
+		return nil, err
+	}
+	return a, nil
+}
+
+// Close ends the reading.
+func (a *Archive) Close() { a.stream.Close() }
+
+// Unpack puts in dir those of a role's files that it lacks or holds damaged,
+// each only if its checksum is right. The manifest goes last, so a folder that
+// has it is whole.
+func (a *Archive) Unpack(dir string, role catalog.Role) error {
+	lacking := map[string]File{}
+	for _, f := range a.ForRole(role) {
+		if verify(filepath.Join(dir, f.Path), f) != nil {
+			lacking[f.Path] = f
+		}
+	}
+	for len(lacking) > 0 {
+		header, err := a.entries.Next()
+		if err != nil {
+			return fmt.Errorf("it is cut short or damaged, and lacks %d files: %w", len(lacking), err)
+		}
+		if f, wanted := lacking[header.Name]; wanted {
+			if err := unpackFile(a.entries, filepath.Join(dir, f.Path), f); err != nil {
+				return fmt.Errorf("cannot unpack %s: %w", f.Path, err)
+			}
+			delete(lacking, f.Path)
+		}
+	}
+	return renameio.WriteFile(filepath.Join(dir, ManifestName), a.manifest, 0o644, renameio.WithTempDir(dir))
+}
+
+func unpackFile(r io.Reader, path string, f File) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(f.mode()))
+	if err != nil {
+		return err
+	}
+	// After a failure the first error is the one that matters.
+	defer func() { _ = pending.Cleanup() }()
+	hash := sha256.New()
+	if _, err := io.CopyN(io.MultiWriter(pending, hash), r, f.Size); err != nil {
+		return err
+	}
+	if sum := hex.EncodeToString(hash.Sum(nil)); sum != f.SHA256 {
+		return fmt.Errorf("its checksum is %s, not %s", sum, f.SHA256)
+	}
+	return pending.CloseAtomicallyReplace()
+}
