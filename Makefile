@@ -20,7 +20,7 @@ cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -ex
 with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: up build test test-unit test-long chaos templates lint vet docs clean \
+.PHONY: up build charms test test-unit test-long chaos templates lint vet docs clean \
 	_coven _parts _up _test _test-long _chaos
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
@@ -28,6 +28,10 @@ up: ## deploy BUNDLE on local machines, and run the e2e action
 
 build: _coven ## put the programs in bin/
 	$(go_build) -o bin/ ./master-agent ./worker-agent ./e2e-agent
+
+charms: build ## put the Juju charms, the payload and bundles in dist/charms/
+	$(go_build) -o bin/ ./charms/dispatch ./charms/pack
+	payload=$$(bin/coven payload build) && bin/pack --payload "$$payload"
 
 test: ## the unit tests, and those on real clusters
 	@$(with_host) _test
@@ -54,7 +58,7 @@ docs: ## write docs/reference.md from the catalog and the commands
 	$(go_test) -tags $(tags) ./cli/command -run TestReference -update
 
 clean:
-	rm -rf bin templates/upstream
+	rm -rf bin dist templates/upstream
 
 _coven:
 	$(go_build) -o bin/coven ./cli
@@ -66,10 +70,10 @@ _parts: _coven
 _up: _parts build
 	@scripts/up "$$BUNDLE"
 
-_test: _parts build templates test-unit
-	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/cluster
+_test: _parts charms templates test-unit
+	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/juju ./test/cluster
 
-_test-long: _parts build
+_test-long: _parts charms
 	$(cluster_test) -timeout 90m ./test/long
 
 _chaos: _parts build

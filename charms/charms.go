@@ -1,0 +1,63 @@
+// Package charms makes Coven's Juju charms and their bundles. All that they
+// declare comes from the catalog.
+package charms
+
+import (
+	"archive/zip"
+	"embed"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"coven/shared/catalog"
+)
+
+//go:embed */README.md bundles/*.yaml
+var files embed.FS
+
+// Dispatch is the name of the program that Juju runs.
+const Dispatch = "dispatch"
+
+// Build is what charms are packed from.
+type Build struct {
+	// Programs is the folder of dispatch and the agents.
+	Programs string
+	Arch     string
+	Version  string
+}
+
+// FileName names a packed charm. One file serves every base.
+func (b Build) FileName(c catalog.Charm) string { return c.Name + "_" + b.Arch + ".charm" }
+
+// Pack writes a charm. The same inputs give the same bytes.
+func (b Build) Pack(w io.Writer, c catalog.Charm) error {
+	texts, err := b.declare(c)
+	if err != nil {
+		return err
+	}
+	archive := zip.NewWriter(w)
+	add := func(name string, mode fs.FileMode, data []byte) error {
+		header := &zip.FileHeader{Name: name, Method: zip.Deflate, Modified: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)}
+		header.SetMode(mode)
+		entry, err := archive.CreateHeader(header)
+		if err == nil {
+			_, err = entry.Write(data)
+		}
+		return err
+	}
+	for _, t := range texts {
+		err = errors.Join(err, add(t.name, 0o644, t.data))
+	}
+	for _, name := range []string{Dispatch, c.Role.Agent()} {
+		data, missing := os.ReadFile(filepath.Join(b.Programs, name))
+		if missing != nil {
+			return fmt.Errorf("cannot pack %s: %w; run \"make charms\"", c.Name, missing)
+		}
+		err = errors.Join(err, add(name, 0o755, data))
+	}
+	return errors.Join(err, archive.Close())
+}

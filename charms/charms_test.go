@@ -1,0 +1,128 @@
+package charms
+
+import (
+	"archive/zip"
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/juju/charm/v12"
+
+	"coven/shared/catalog"
+	"coven/shared/payload"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func folder(t *testing.T) (Build, string) {
+	t.Helper()
+	b, out := Build{Programs: t.TempDir(), Arch: "arm64", Version: "v1"}, filepath.Join(t.TempDir(), "new")
+	for name, text := range map[string]string{
+		Dispatch: "x", "master-agent": "m", "worker-agent": "w", "e2e-agent": "e", payload.ManifestName: `{"apiVersion": "coven/v1", "arch": "arm64"}`,
+	} {
+		if err := os.WriteFile(filepath.Join(b.Programs, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := b.WriteFolder(out, must(payload.Open(b.Programs))); err != nil {
+		t.Fatal(err)
+	}
+	return b, out
+}
+
+func TestJujuReadsWhatTheCatalogDeclares(t *testing.T) {
+	b, out := folder(t)
+	for _, c := range catalog.Charms() {
+		packed := must(charm.ReadCharmArchive(filepath.Join(out, b.FileName(c))))
+		if err := charm.CheckMeta(packed); err != nil {
+			t.Errorf("%s: %v", c.Name, err)
+		}
+		if got := fmt.Sprint(packed.Manifest().Bases); got != "[ubuntu@24.04/stable on arm64 ubuntu@22.04/stable on arm64]" {
+			t.Errorf("%s runs on %s", c.Name, got)
+		}
+		if _, has := packed.Meta().Resources[catalog.PayloadResource]; has != c.Role.IsNode() || packed.Meta().Description == "" {
+			t.Errorf("%s has the metadata %+v", c.Name, packed.Meta())
+		}
+		defaults := packed.Config().DefaultSettings()
+		for _, o := range c.Options {
+			if defaults[o.Name] != o.Default {
+				t.Errorf("%s: %s is %#v, not %q", c.Name, o.Name, defaults[o.Name], o.Default)
+			}
+		}
+		if len(defaults) != len(c.Options) || len(packed.Actions().ActionSpecs) != len(c.Actions) {
+			t.Errorf("%s declares more than the catalog", c.Name)
+		}
+		for _, a := range c.Actions {
+			checkAction(t, a, packed.Actions().ActionSpecs[a.Name])
+		}
+	}
+}
+
+func checkAction(t *testing.T, a catalog.Action, declared charm.ActionSpec) {
+	t.Helper()
+	given, required := must(declared.InsertDefaults(nil)), false
+	for _, p := range a.Params {
+		if p.Required {
+			required = true
+		} else if got := fmt.Sprint(given[p.Name]); got != p.Default {
+			t.Errorf("%s: %s is %s, not %s", a.Name, p.Name, got, p.Default)
+		}
+	}
+	if err := declared.ValidateParams(given); (err != nil) != required {
+		t.Errorf("%s with its defaults: %v", a.Name, err)
+	}
+	if err := declared.ValidateParams(map[string]any{"misspelt": 1}); err == nil || !strings.Contains(err.Error(), "misspelt") {
+		t.Errorf("%s with an unknown parameter: %v", a.Name, err)
+	}
+}
+
+func TestACharmHoldsItsProgramsAndPapers(t *testing.T) {
+	b, out := folder(t)
+	worker := catalog.ForRole(catalog.Worker)
+	data := must(os.ReadFile(filepath.Join(out, b.FileName(worker))))
+	var entries []string
+	for _, f := range must(zip.NewReader(bytes.NewReader(data), int64(len(data)))).File {
+		entries = append(entries, fmt.Sprintf("%s:%o", f.Name, f.Mode()))
+	}
+	const want = "README.md:644 version:644 metadata.yaml:644 config.yaml:644 actions.yaml:644 manifest.yaml:644 charmcraft.yaml:644 dispatch:755 worker-agent:755"
+	if got := strings.Join(entries, " "); got != want {
+		t.Errorf("got %s", got)
+	}
+	var again bytes.Buffer
+	if err := b.Pack(&again, worker); err != nil || !bytes.Equal(again.Bytes(), data) {
+		t.Errorf("packing again gives other bytes, or %v", err)
+	}
+}
+
+func TestJujuVerifiesTheBundlesWithTheCharms(t *testing.T) {
+	b, out := folder(t)
+	bundles := must(b.Bundles())
+	if bundles["core.yaml"] == nil {
+		t.Fatal("there is no core.yaml")
+	}
+	// Juju looks for a local charm from the bundle's folder.
+	t.Chdir(out)
+	for name := range bundles {
+		bundle := must(charm.ReadAndMergeBundleData(must(charm.LocalBundleDataSource(name))))
+		charms := map[string]charm.Charm{}
+		for app, declared := range bundle.Applications {
+			charms[declared.Charm] = must(charm.ReadCharm(declared.Charm))
+			for resource := range charms[declared.Charm].Meta().Resources {
+				if _, err := os.Stat(fmt.Sprint(declared.Resources[resource])); err != nil {
+					t.Errorf("%s: resource %s of %s: %v", name, resource, app, err)
+				}
+			}
+		}
+		if err := bundle.VerifyWithCharms(nil, nil, nil, charms); err != nil || bundle.DefaultBase != "ubuntu@24.04" {
+			t.Errorf("%s, on %q: %v", name, bundle.DefaultBase, err)
+		}
+	}
+}

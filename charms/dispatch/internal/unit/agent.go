@@ -1,0 +1,156 @@
+package unit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/host"
+	"coven/shared/relation"
+)
+
+// errorPatience is how long an agent may retry a step before a person is asked.
+// A charm cannot set Juju's own state of error.
+const errorPatience = time.Minute
+
+// sight is what the unit's agent knows.
+type sight struct {
+	relation.View
+	signed relation.Signed
+	alive  []relation.Unit
+}
+
+func (s sight) lost(unit relation.Unit) bool { return !slices.Contains(s.alive, unit) }
+
+func (u *unit) look(ctx context.Context) (sight, error) {
+	snapshot, err := u.client.View(ctx, u.agent)
+	if err != nil {
+		return sight{}, err
+	}
+	store, err := relation.NewStore(u.state.ModelKey, snapshot.Ledger)
+	if err != nil {
+		return sight{}, err
+	}
+	// A record that is ahead of its grant is of no use here.
+	_ = store.Merge(snapshot.Batch)
+	return sight{store.View(), snapshot.Ledger, snapshot.Alive}, nil
+}
+
+// consultAgent does a master's duties, and has the unit show the agent's status.
+func (u *unit) consultAgent(ctx context.Context, p *phase.Pass) error {
+	s, err := u.look(ctx)
+	if err != nil {
+		return u.agentAway(ctx)
+	}
+	own := s.Records[u.juju.Unit]
+	p.Record.Warnings = own.Warnings
+	if err := u.juju.OpenPorts(ctx, u.charm.Exposed); err != nil {
+		return err
+	}
+	if version := strings.TrimPrefix(own.Applied.Kubernetes, "v"); version != "" && !u.leading.IsZero() {
+		if err := u.juju.SetVersion(ctx, version); err != nil {
+			return err
+		}
+	}
+	var duties error
+	if u.isMaster() && u.home != "" {
+		p.Record.Warnings = append(p.Record.Warnings, s.Warnings()...)
+		duties = u.serve(ctx, p, s)
+	}
+	status := u.statusOf(s, p)
+	if duties != nil && status != nil {
+		// The agent's trouble is the likely cause.
+		u.unfinished, duties = true, nil
+	}
+	return cmp.Or(u.checkFit(ctx, s), duties, status)
+}
+
+// checkFit blocks the unit while what Juju has for it is not what the cluster can run.
+func (u *unit) checkFit(ctx context.Context, s sight) error {
+	if u.state.Resource != "" && u.state.Resource != s.Spec.Payload {
+		return phase.Blocked("%s, with: %s", otherPayload(u.state.Resource, s.Spec.Payload), u.attachCommand())
+	}
+	next, err := s.Apply(relation.Proposal{Configure: &u.wanted})
+	if err != nil {
+		return phase.Blocked("%s", strings.ReplaceAll(err.Error(), "\n", "; "))
+	}
+	if next.Version == s.Version || u.home == "" || !s.Founded() {
+		return nil
+	}
+	// No event tells a worker that the cluster has taken its options.
+	u.unfinished = true
+	return cmp.Or(u.refused(ctx, ticket(u.wanted)), phase.Waiting("waiting for the masters to commit the options"))
+}
+
+func otherPayload(attached, running string) string {
+	return fmt.Sprintf("payload %.12s is attached, and the cluster runs %.12s; attach the cluster's", attached, running)
+}
+
+func (u *unit) statusOf(s sight, p *phase.Pass) error {
+	if g, _ := s.Grant(u.juju.Unit); g.Life != relation.Alive {
+		u.unfinished = true
+		return phase.Busy("leaving: %s", s.Departure(g.Unit, s.lost))
+	}
+	switch own := s.Records[u.juju.Unit].Status; {
+	case own.State == relation.Active:
+		p.Message = own.Message
+		return nil
+	case own.State == relation.Waiting:
+		return phase.Waiting("%s", own.Message)
+	case own.State == relation.Blocked:
+		return phase.Blocked("%s", own.Message)
+	case own.State == relation.Error && time.Since(own.Since) > errorPatience:
+		return phase.Blocked("%s keeps failing: %s", own.Phase, own.Message)
+	case own.State == relation.Error:
+		return errors.New(own.Message)
+	default:
+		return phase.Busy("%s", own.Message)
+	}
+}
+
+// agentAway leaves an agent that is stopped alone: that is how an operator gets
+// to work on a machine undisturbed.
+func (u *unit) agentAway(ctx context.Context) error {
+	u.unfinished = true
+	service := u.charm.Role.Service()
+	state, err := u.systemd.State(ctx, service)
+	switch {
+	case err != nil:
+		return err
+	case state.Active == "inactive":
+		return phase.Blocked("the agent is stopped; run: juju exec --unit %s -- systemctl start %s", u.juju.Unit, service)
+	case state.Sub == "start":
+		return phase.Busy("the agent is starting")
+	}
+	return phase.Blocked("the agent does not answer: %s", host.LastWords(ctx, service))
+}
+
+// act passes an action through. It exits with a failure as well as marking one,
+// because only that fails "juju run" in a script.
+func (u *unit) act(ctx context.Context) error {
+	outcome, err := u.runAction(ctx)
+	if err == nil && outcome.Failure != "" {
+		err = errors.New(outcome.Failure)
+	}
+	if err = errors.Join(err, u.juju.SetResults(ctx, outcome.Results)); err != nil {
+		return errors.Join(err, u.juju.Fail(ctx, err.Error()))
+	}
+	return nil
+}
+
+func (u *unit) runAction(ctx context.Context) (api.Outcome, error) {
+	if !u.installed() {
+		return api.Outcome{}, fmt.Errorf("%s is not in a cluster; see why with: juju status", u.juju.Unit)
+	}
+	args, err := u.juju.Args(ctx)
+	if err != nil {
+		return api.Outcome{}, err
+	}
+	return u.client.Action(ctx, u.agent, u.juju.Action, args, func(e api.Event) { u.juju.Progress(ctx, e.Log) })
+}

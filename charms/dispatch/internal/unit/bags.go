@@ -1,0 +1,63 @@
+package unit
+
+import (
+	"encoding/json"
+
+	"coven/charms/dispatch/internal/hook"
+	"coven/shared/host"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// What travels on Juju's relations: just enough to get an agent started, and
+// the options. Charms of different releases read each other's, so fields are
+// only ever added.
+const (
+	// Every unit writes this.
+	applicantKey hook.Key[applicant] = "applicant"
+	// Each master that has joined writes these.
+	ledgerKey   hook.Key[relation.Signed] = "ledger"
+	refusalsKey hook.Key[refusals]        = "refusals"
+	// Each application's leader writes this.
+	offerKey hook.Key[offer] = "offer"
+	// The masters' leader writes this.
+	claimKey hook.Key[claim] = "claim"
+)
+
+// gossipKeyName is the key of the one value in the claim's secret.
+const gossipKeyName = "gossip-key"
+
+// applicant is a unit's request for a grant.
+type applicant struct {
+	relation.Enrolment
+	// Payload is the ID of the one that a node holds.
+	Payload string `json:"payload,omitempty"`
+	// Joined is the key of the model that the unit's agent was installed for.
+	Joined relation.Key `json:"joined,omitzero"`
+}
+
+// offer is an application's last valid options.
+type offer struct {
+	// Application is absent until the options have once been valid.
+	Application *spec.Application `json:"application,omitempty"`
+	Leader      relation.Unit     `json:"leader"`
+}
+
+// claim names the one unit that may found the cluster. It is written once.
+type claim struct {
+	Founder    relation.Unit `json:"founder"`
+	FounderKey relation.Key  `json:"founderKey"`
+	ModelKey   relation.Key  `json:"modelKey"`
+	// Secret is the URI of the Juju secret that holds the gossip key.
+	Secret string `json:"secret"`
+}
+
+// refusals holds reasons by the ticket of what was refused, so that an old
+// refusal never passes for that of a new request.
+type refusals map[string]string
+
+func ticket[T applicant | relation.Configuration](request T) string {
+	// Both types always encode.
+	data, _ := json.Marshal(request)
+	return host.Digest(data)[:16]
+}

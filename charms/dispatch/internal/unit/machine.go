@@ -1,0 +1,231 @@
+package unit
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"syscall"
+
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/payload"
+	"coven/shared/relation"
+)
+
+// place is a folder that one unit holds. A machine has one for a node and one
+// for an e2e unit.
+type place string
+
+func placeFor(role catalog.Role) place {
+	if role.IsNode() {
+		return host.StateRoot + "/juju-node"
+	}
+	return place(host.StateRoot + "/juju-" + role)
+}
+
+func (p place) stateFile() string      { return filepath.Join(string(p), "unit.json") }
+func (p place) unfinishedFile() string { return filepath.Join(string(p), "unfinished") }
+
+// watcher is a copy of dispatch, which a refresh leaves alone while it runs.
+func (p place) watcher() string { return filepath.Join(string(p), "dispatch") }
+
+func (p place) service() host.Service {
+	return host.Service{
+		Name:        "coven-" + filepath.Base(string(p)) + ".service",
+		Description: "tells Juju of the agent's changes",
+		Command:     []string{p.watcher(), WatchCommand, string(p)},
+		Settings:    []host.Setting{{Name: "Type", Value: "exec"}},
+	}
+}
+
+// vacate stops the watcher last, since it may be the caller.
+func (p place) vacate(ctx context.Context, systemd *host.Systemd) error {
+	name := p.service().Name
+	if err := errors.Join(os.RemoveAll(host.WantsPath(name)), os.RemoveAll(host.UnitPath(name)), os.RemoveAll(string(p))); err != nil {
+		return err
+	}
+	// Another unit on the machine may still use this, and then it stays.
+	_ = os.Remove(host.StateRoot)
+	if s, err := systemd.State(ctx, name); err != nil || s.Active == "inactive" {
+		return err
+	}
+	return systemd.Stop(ctx, name)
+}
+
+// state is what a unit keeps on its machine, so that the watcher has it too.
+type state struct {
+	Unit      relation.Unit `json:"unit"`
+	Role      catalog.Role  `json:"role"`
+	ModelUUID string        `json:"modelUUID"`
+	CharmDir  string        `json:"charmDir"`
+	// Programs tells the files of the charm that were last copied.
+	Programs string `json:"programs,omitempty"`
+	// Resource is the ID of the payload that is attached to the application.
+	Resource string       `json:"resource,omitempty"`
+	Identity api.Identity `json:"identity,omitzero"`
+	// ModelSeed is kept from the claim until the founder's agent has it.
+	ModelSeed []byte `json:"modelSeed,omitempty"`
+	// ModelKey is that of the model that the agent is installed for.
+	ModelKey relation.Key `json:"modelKey,omitzero"`
+	// Joined stays set when the agent has cleaned the machine.
+	Joined bool `json:"joined,omitempty"`
+}
+
+func (u *unit) save() error { return host.Save(u.place.stateFile(), u.state) }
+
+// owns reports whether the machine's agent is this unit's. If not, nothing on
+// the machine may be touched.
+func (u *unit) owns() bool {
+	return u.state.Unit == u.juju.Unit && u.state.ModelUUID == u.juju.ModelUUID
+}
+
+func (u *unit) installed() bool { return u.owns() && api.Installed(u.charm.Role) }
+
+func (u *unit) takePlace() error {
+	if u.owns() {
+		return nil
+	}
+	if u.state.CharmDir != "" && u.state.CharmDir != u.juju.CharmDir && host.Exists(u.state.CharmDir) {
+		return phase.Blocked("the machine holds %s, and has room for one node and one e2e unit; remove this unit, and add one on another machine", u.state.Unit)
+	}
+	for _, c := range catalog.Charms() {
+		if placeFor(c.Role) == u.place && host.Exists(api.StateDir(c.Role)) {
+			return phase.Blocked("the machine holds a Coven %s already; use another machine, or delete its pods and data with: %s uninstall --force", c.Role, host.Bin(c.Role.Agent()))
+		}
+	}
+	if err := errors.Join(os.MkdirAll(host.StateRoot, 0o755), os.MkdirAll(string(u.place), 0o700)); err != nil {
+		return err
+	}
+	u.state = state{Unit: u.juju.Unit, Role: u.charm.Role, ModelUUID: u.juju.ModelUUID, CharmDir: u.juju.CharmDir}
+	return u.save()
+}
+
+// retired reports whether the cluster has removed the unit, and its agent has gone.
+func (u *unit) retired() bool { return u.owns() && u.state.Joined && !u.installed() }
+
+func (u *unit) prepareMachine(ctx context.Context, p *phase.Pass) error {
+	if err := u.takePlace(); err != nil || u.retired() {
+		return err
+	}
+	if err := u.copyPrograms(ctx, p); err != nil {
+		return err
+	}
+	s := u.place.service()
+	if file := s.File(); !file.Matches() || !host.Enabled(s.Name) {
+		if err := errors.Join(p.Write(file), host.Enable(s.Name), u.systemd.Reload(ctx)); err != nil {
+			return err
+		}
+	}
+	return u.systemd.Start(ctx, s.Name)
+}
+
+// copyPrograms looks in every hook, since a forced refresh brings no upgrade-charm.
+func (u *unit) copyPrograms(ctx context.Context, p *phase.Pass) error {
+	agent := u.charm.Role.Agent()
+	copies := []struct{ from, to string }{{agent, host.Bin(agent)}, {"dispatch", u.place.watcher()}}
+	stamp, whole := "", true
+	for _, c := range copies {
+		info, err := os.Stat(filepath.Join(u.juju.CharmDir, c.from))
+		if err != nil {
+			return err
+		}
+		stamp += fmt.Sprintln(info.Size(), info.Sys().(*syscall.Stat_t).Ctim.Nano())
+		whole = whole && host.Exists(c.to)
+	}
+	if whole && stamp == u.state.Programs {
+		return nil
+	}
+	for _, c := range copies {
+		data, err := os.ReadFile(filepath.Join(u.juju.CharmDir, c.from))
+		if err == nil {
+			err = p.Write(host.File{Path: c.to, Data: data, Mode: 0o755})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if service := u.charm.Role.Service(); u.installed() && host.Exists(host.UnitPath(service)) {
+		if err := p.Change("restart "+service, func() error { return u.systemd.Restart(ctx, service) }); err != nil {
+			return err
+		}
+	}
+	u.state.Programs = stamp
+	return u.save()
+}
+
+// unpackPayload gives a machine the attached payload. One that runs a cluster
+// only has its own mended from it.
+func (u *unit) unpackPayload(ctx context.Context, p *phase.Pass) error {
+	if !u.charm.Role.IsNode() || !u.owns() || u.retired() || u.state.Resource != "" && u.juju.Hook != "upgrade-charm" {
+		return nil
+	}
+	u.state.Resource = ""
+	err := errors.Join(u.save(), u.juju.SetStatus(ctx, relation.Maintenance, "fetching the payload"))
+	if err != nil {
+		return err
+	}
+	if u.state.Resource, err = u.fetchPayload(ctx, p); err != nil {
+		// A download that failed brings no event when it would work.
+		u.unfinished = true
+		return phase.Blocked("cannot use the payload resource: %v; run: %s", err, u.attachCommand())
+	}
+	return u.save()
+}
+
+func (u *unit) attachCommand() string {
+	return fmt.Sprintf("juju attach-resource %s %s=./%s", u.juju.Unit.App(), catalog.PayloadResource, payload.ArchiveName)
+}
+
+func (u *unit) fetchPayload(ctx context.Context, p *phase.Pass) (id string, err error) {
+	path, err := u.juju.Resource(ctx, catalog.PayloadResource)
+	if err != nil {
+		return "", err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	archive, err := payload.ReadArchive(file)
+	if err != nil {
+		return "", err
+	}
+	defer archive.Close()
+	if archive.Arch != runtime.GOARCH {
+		return "", fmt.Errorf("it is for %s, and this machine is %s", archive.Arch, runtime.GOARCH)
+	}
+	if held, err := payload.Open(host.PayloadDir); err == nil && held.ID != archive.ID && u.installed() {
+		return archive.ID, nil
+	}
+	if err := p.Change("unpack payload "+archive.ID[:12], func() error { return archive.Unpack(host.PayloadDir, u.charm.Role) }); err != nil {
+		return "", err
+	}
+	return archive.ID, nil
+}
+
+// runAgent runs one of the agent's commands, as the coven command does.
+func (u *unit) runAgent(ctx context.Context, stdin []byte, args ...string) (string, error) {
+	cmd := host.Command(ctx, host.Bin(u.charm.Role.Agent()), args...)
+	cmd.Stdin = bytes.NewReader(stdin)
+	return host.Output(cmd)
+}
+
+// identify remembers the answer, because an agent that has a grant gives none,
+// and its installation may have been cut short.
+func (u *unit) identify(ctx context.Context) (api.Identity, error) {
+	if u.installed() {
+		return u.state.Identity, nil
+	}
+	out, err := u.runAgent(ctx, nil, "identify")
+	if err == nil {
+		err = json.Unmarshal([]byte(out), &u.state.Identity)
+	}
+	return u.state.Identity, errors.Join(err, u.save())
+}

@@ -1,0 +1,168 @@
+package unit
+
+import (
+	"crypto/sha256"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"coven/charms/dispatch/internal/hook"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+func applying(unit relation.Unit) heard {
+	key := sha256.Sum256([]byte(unit))
+	e := relation.Enrolment{Unit: unit, Key: key, Address: netip.AddrFrom4([4]byte{192, 168, key[0], key[1]}), Node: strings.ReplaceAll(string(unit), "/", "-")}
+	return heard{applicant{Enrolment: e, Payload: "p"}, unit}
+}
+
+// settled is two masters and two workers, on which Juju and the cluster agree.
+func settled(t *testing.T) (*survey, *sight) {
+	t.Helper()
+	master, worker := spec.Application{Role: catalog.Master}, spec.Application{Role: catalog.Worker}
+	s := spec.Spec{
+		Payload: "p", Applications: map[string]spec.Application{"master": master, "worker": worker},
+		Relations: []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "worker"}},
+	}
+	l, err := relation.NewJujuLedger("test", s.Complete(), applying("master/0").Enrolment)
+	m := &survey{units: map[relation.Unit]bool{}, apps: []application{
+		{name: "master", offer: offer{&master, "master/0"}, members: []relation.Unit{"master/1"}},
+		{name: "worker", offer: offer{&worker, "worker/0"}, members: []relation.Unit{"worker/0", "worker/1"}},
+	}}
+	seen := &sight{alive: []relation.Unit{"master/0", "master/1", "worker/0", "worker/1"}}
+	seen.Records = map[relation.Unit]relation.Record{}
+	for _, unit := range seen.alive {
+		if m.units[unit] = true; err == nil {
+			l, err = l.Apply(relation.Proposal{Admit: []relation.Enrolment{applying(unit).Enrolment}})
+		}
+		seen.Records[unit] = relation.Record{Peers: &relation.PeersBag{Etcd: relation.Voter}}
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	seen.Ledger = l
+	return m, seen
+}
+
+func without(units []relation.Unit, unit relation.Unit) []relation.Unit {
+	return slices.DeleteFunc(units, func(u relation.Unit) bool { return u == unit })
+}
+
+func forget(m *survey, app int, unit relation.Unit) {
+	delete(m.units, unit)
+	m.apps[app].members = without(m.apps[app].members, unit)
+}
+
+func TestWhatAMasterProposes(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		edit func(*survey, *sight)
+		want string
+	}{
+		{"nothing differs", func(*survey, *sight) {}, ""},
+		{"a unit is silent", func(_ *survey, s *sight) { s.alive = without(s.alive, "worker/1") }, ""},
+		{"this master has not heard of a unit yet", func(m *survey, s *sight) { m.apps[1].members, s.alive = nil, nil }, ""},
+		{"a worker is dying", func(m *survey, _ *sight) { m.units["worker/1"] = false }, "remove worker/1"},
+		{"a master is dying", func(m *survey, _ *sight) { m.units["master/1"] = false }, ""},
+		{"a live unit was forced out", func(m *survey, _ *sight) { forget(m, 0, "master/1") }, "remove master/1"},
+		{"a dead unit was forced out", func(m *survey, s *sight) {
+			forget(m, 1, "worker/1")
+			s.alive = without(s.alive, "worker/1")
+		}, "remove worker/1 by force"},
+		{"the relation is going, and its units are silent", func(m *survey, s *sight) {
+			forget(m, 1, "worker/0")
+			forget(m, 1, "worker/1")
+			m.apps[1].offer, s.alive = offer{}, nil
+		}, ""},
+		{"the relation is gone, and its units are silent", func(m *survey, s *sight) {
+			forget(m, 1, "worker/0")
+			forget(m, 1, "worker/1")
+			m.apps, s.alive = m.apps[:1], nil
+		}, "remove relation master:kube-control worker:kube-control"},
+		{"a leaving unit died, and its application is gone", func(m *survey, s *sight) {
+			forget(m, 1, "worker/1")
+			m.apps, s.alive, s.Spec.Relations, s.Grants[3].Life = m.apps[:1], nil, nil, relation.Leaving
+		}, "remove worker/1 by force"},
+		{"a unit applies", func(m *survey, _ *sight) {
+			m.units["worker/2"], m.apps[1].applicants = true, []heard{applying("worker/2")}
+		}, "admit worker/2"},
+		{"a dying unit applies", func(m *survey, _ *sight) {
+			m.units["worker/2"], m.apps[1].applicants = false, []heard{applying("worker/2")}
+		}, ""},
+		{"a unit applies with another payload", func(m *survey, _ *sight) {
+			a := applying("worker/2")
+			a.Payload = "q"
+			m.units["worker/2"], m.apps[1].applicants = true, []heard{a}
+		}, "payload q is attached, and the cluster runs p; attach the cluster's with juju attach-resource"},
+		{"a worker applies as a master", func(m *survey, _ *sight) {
+			a := applying("master/2")
+			a.from = "worker/1"
+			m.apps[1].applicants = []heard{a}
+		}, "cannot admit master/2, which the masters know as worker/1; deploy it in their model"},
+		{"an option changes", func(m *survey, _ *sight) {
+			m.apps[1].offer.Application.Options = spec.Options{catalog.OptLabels: "a=b"}
+		}, "configure worker"},
+		{"an application's options were never valid", func(m *survey, _ *sight) {
+			m.units["gpu/0"], m.apps = true, append(m.apps, application{name: "gpu", offer: offer{Leader: "gpu/0"}, applicants: []heard{applying("gpu/0")}})
+		}, ""},
+	} {
+		m, s := settled(t)
+		c.edit(m, s)
+		var got []string
+		for _, r := range m.requests(*s) {
+			switch next, err := s.Apply(r.Proposal); {
+			case r.fault != nil:
+				got = append(got, r.fault.Error())
+			case err != nil:
+				got = append(got, err.Error())
+			case next.Version == s.Version:
+			case r.Depart != nil && r.Depart.Force:
+				got = append(got, r.what+" by force")
+			default:
+				got = append(got, r.what)
+			}
+		}
+		if text := strings.Join(got, "; "); text != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, text, c.want)
+		}
+	}
+}
+
+func TestAnotherMasterStandsInForALeaderThatCannotPropose(t *testing.T) {
+	for name, edit := range map[string]func(*survey, *sight){
+		"has not joined": func(_ *survey, s *sight) { delete(s.Records, "master/0") },
+		"is lost":        func(_ *survey, s *sight) { s.alive = without(s.alive, "master/0") },
+		"is dying":       func(m *survey, _ *sight) { m.units["master/0"] = false },
+	} {
+		m, s := settled(t)
+		if !m.steward(*s, "master/0") || m.steward(*s, "master/1") {
+			t.Fatal("a leader that is well is not the only steward")
+		}
+		if edit(m, s); !m.steward(*s, "master/1") {
+			t.Errorf("nobody stands in for a leader that %s", name)
+		}
+	}
+}
+
+func TestWhenAClusterEnds(t *testing.T) {
+	type units = map[relation.Unit]bool
+	for _, c := range []struct {
+		name                 string
+		own, related         units
+		master, ends, refuse bool
+	}{
+		{"one master of two", units{"m/0": false, "m/1": true}, units{"w/0": false}, true, false, false},
+		{"the last master of a cluster in use", units{"m/0": false}, units{"w/0": true, "w/1": false}, true, false, true},
+		{"a master of a model that is destroyed", units{"m/0": false, "m/1": false}, units{"w/0": false}, true, true, false},
+		{"a worker of a model that is destroyed", units{"w/0": false}, units{"m/0": false}, false, true, false},
+		{"the last worker", units{"w/0": false}, units{"m/0": true}, false, false, false},
+		{"a worker with no relation", units{"w/0": false}, nil, false, false, false},
+	} {
+		if ends, err := ending(hook.Goal{Own: c.own, Related: c.related}, c.master); ends != c.ends || (err != nil) != c.refuse {
+			t.Errorf("%s: got %t, %v", c.name, ends, err)
+		}
+	}
+}

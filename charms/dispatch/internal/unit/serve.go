@@ -1,0 +1,125 @@
+package unit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"coven/charms/dispatch/internal/hook"
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/relation"
+)
+
+// serve proposes what Juju has and the ledger lacks, and answers the applicants.
+// Every master that has joined does it, since Juju's leader may be one that has not.
+func (u *unit) serve(ctx context.Context, p *phase.Pass, s sight) error {
+	if !s.Founded() || !s.votes(u.juju.Unit) {
+		return nil
+	}
+	model, err := u.survey(ctx, s)
+	if err != nil {
+		return err
+	}
+	reasons := refusals{}
+	var failure error
+	for _, r := range model.requests(s) {
+		next, err := s.Apply(r.Proposal)
+		if err = errors.Join(r.fault, err); err != nil {
+			reasons[r.ticket] = strings.ReplaceAll(err.Error(), "\n", "; ")
+		}
+		if err != nil || next.Version == s.Version || failure != nil || r.reversible && !model.steward(s, u.juju.Unit) {
+			continue
+		}
+		err = p.Change(r.what, func() error { return u.propose(ctx, &s, r.Proposal) })
+		if err != nil {
+			err = fmt.Errorf("cannot %s: %w", r.what, err)
+		}
+		if api.IsFinal(err) {
+			u.unfinished = true
+			p.Warn("%v", err)
+		} else {
+			failure = err
+		}
+	}
+	delete(reasons, "")
+	// Nothing tells of a unit's end, once it has left the relation.
+	u.unfinished = u.unfinished || model.awaitsAnEnd(s)
+	for _, app := range model.apps {
+		failure = errors.Join(failure, u.answer(ctx, app, s, reasons))
+	}
+	return failure
+}
+
+func (u *unit) propose(ctx context.Context, s *sight, proposal relation.Proposal) error {
+	signed, err := u.client.Propose(ctx, u.agent, proposal)
+	if err != nil {
+		return err
+	}
+	l, err := relation.OpenLedger(u.state.ModelKey, signed)
+	if err == nil {
+		s.Ledger, s.signed = l, signed
+	}
+	return err
+}
+
+// answer publishes the ledger only while a unit waits for its grant: each new
+// value costs every unit on the relation a hook.
+func (u *unit) answer(ctx context.Context, app application, s sight, reasons refusals) error {
+	bag := app.relation.Of(u.juju.Unit)
+	for _, a := range app.applicants {
+		if g, granted := s.Grant(a.Unit); granted && g.Key == a.Key {
+			if err := ledgerKey.Set(ctx, bag, s.signed); err != nil {
+				return err
+			}
+			break
+		}
+	}
+	return refusalsKey.Set(ctx, bag, reasons)
+}
+
+func (u *unit) survey(ctx context.Context, s sight) (survey, error) {
+	model := survey{units: maps.Clone(u.goal.Own)}
+	maps.Copy(model.units, u.goal.Related)
+	for _, r := range append([]hook.Relation{u.home}, u.control...) {
+		app := application{relation: r, name: u.masters}
+		var err error
+		if r != u.home {
+			if app.name, err = r.App(ctx); err != nil {
+				return model, err
+			}
+		}
+		if app.offer, err = skipUnreadable(offerKey.Get(ctx, r.OfApp(app.name))); err != nil {
+			return model, err
+		}
+		if app.members, err = r.Units(ctx); err != nil {
+			return model, err
+		}
+		for _, member := range app.members {
+			// A unit that gossips has nothing more to ask.
+			if !s.lost(member) {
+				continue
+			}
+			a, err := skipUnreadable(applicantKey.Get(ctx, r.Of(member)))
+			if err != nil {
+				return model, err
+			}
+			if a.Key != (relation.Key{}) {
+				app.applicants = append(app.applicants, heard{a, member})
+			}
+		}
+		model.apps = append(model.apps, app)
+	}
+	return model, nil
+}
+
+// skipUnreadable keeps one unit's bad value from holding up all the others.
+func skipUnreadable[T any](v T, err error) (T, error) {
+	if _, bad := errors.AsType[*hook.UnreadableError](err); bad {
+		var none T
+		return none, nil
+	}
+	return v, err
+}
