@@ -6,6 +6,7 @@ import (
 
 	"github.com/juju/charm/v12"
 
+	"coven/cli/bundle/charmed"
 	"coven/shared/suggest"
 )
 
@@ -55,11 +56,21 @@ func (r *reader) noteRemoval(entry field) {
 	names := slices.Collect(maps.Keys(r.origins.applications))
 	if slices.Contains(names, entry.key) {
 		delete(r.origins.applications, entry.key)
-	} else if _, misspelt := suggest.Nearest(entry.key, names); misspelt {
-		r.fault(entry.at, "there is no application %q to remove; %s", entry.key, suggest.Hint(entry.key, names))
+	} else if hint, misspelt := applicationHint(entry.key, names); misspelt {
+		r.fault(entry.at, "there is no application %q to remove; %s", entry.key, hint)
 	} else {
 		r.warn(entry.at, "there is no application %q to remove", entry.key)
 	}
+}
+
+// applicationHint ends an error about an unknown application, and reports
+// whether one of the names is probably meant.
+func applicationHint(name string, names []string) (string, bool) {
+	if other, ok := charmed.OtherName(name); ok && slices.Contains(names, other) {
+		name = other
+	}
+	_, near := suggest.Nearest(name, names)
+	return suggest.Hint(name, names), near
 }
 
 // warnEmptyMap catches an overlay's {}, which looks like a removal and is none.
@@ -112,6 +123,8 @@ func (r *reader) readUnusedKey(f field, app *charm.ApplicationSpec, origin *appl
 		app.Series = r.word(f)
 	case keyBase:
 		app.Base = r.word(f)
+	case "channel":
+		app.Channel = r.word(f)
 	case keyAnnotations:
 		r.checkAnnotations(f)
 	case "bindings", keyExposedEndpoints:

@@ -7,6 +7,7 @@
 package bundle
 
 import (
+	"coven/cli/bundle/charmed"
 	"coven/shared/spec"
 )
 
@@ -19,6 +20,9 @@ type Bundle struct {
 	Machines []Machine
 	// Warnings each start with FILE:LINE.
 	Warnings []string
+	// Migration tells what became of the applications of Charmed Kubernetes. It
+	// is nil if there are none.
+	Migration *charmed.Report
 }
 
 // Machine is a machine that the bundle asks for.
@@ -35,6 +39,8 @@ type reader struct {
 	documents documents
 	// placementInDoubt is set when a fault hides where some unit goes.
 	placementInDoubt bool
+	// charmInDoubt is set when a fault hides the role of some application.
+	charmInDoubt bool
 }
 
 // Read reads the bundle at path, a file or a folder with a bundle.yaml, and
@@ -54,10 +60,11 @@ func Read(path string, overlays ...string) (*Bundle, error) {
 		return nil, r.err()
 	}
 
+	migration := r.migrate(data)
 	s := spec.Spec{Applications: r.applications(data)}
 	s.Relations = r.relations(data, s.Applications)
 	s = s.Complete()
-	r.checkSpec(data, s)
+	r.checkSpec(s)
 	r.checkCounts(data, s)
 	r.checkPlacements(data)
 	r.verify(data)
@@ -69,5 +76,5 @@ func Read(path string, overlays ...string) (*Bundle, error) {
 		return nil, err
 	}
 	r.warnUnrelated(s)
-	return &Bundle{Spec: s, Machines: machines, Warnings: r.warningLines()}, nil
+	return &Bundle{Spec: s, Machines: machines, Warnings: r.warningLines(), Migration: migration}, nil
 }

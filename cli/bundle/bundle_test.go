@@ -122,6 +122,7 @@ func TestSpellingsChangeNothing(t *testing.T) {
 		"directive":       "%YAML 1.2\n---\n" + core + "...\n",
 		"empty documents": "---\n# none\n---\n" + core + "---\n",
 		"joined files":    edit("2", "7") + "---\n" + byteOrderMark + set("worker: {num_units: 2}"),
+		"comments":        "# a: b\n" + strings.ReplaceAll(core, "\n", " # c: [d\n"),
 		"quoted number":   edit("2", `"2"`),
 		"float":           edit("2", "2.0"),
 		"scale":           edit("num_units: 2", "scale: 2"),
@@ -149,6 +150,22 @@ func TestOptionTextIsKept(t *testing.T) {
 		b := mustRead(t, core, set("master: {options: {dns_domain: "+text+"}}"))
 		if got := b.Spec.Cluster().DNSDomain; got != text {
 			t.Errorf("%s became %s", text, got)
+		}
+	}
+}
+
+// An option's text reaches unit files, manifests and commands. It must either be
+// refused with its line or arrive as it was written, with nothing expanded.
+func TestOptionTextIsNotInterpreted(t *testing.T) {
+	t.Setenv("NAME", "a")
+	for _, option := range catalog.ForRole(catalog.Master).Options {
+		for _, text := range []string{"$NAME", "${NAME}", "%h", "a\nb: c", "a'; b", "{{ a }}", "*a", "a #b"} {
+			b, err := read(t, core, set(fmt.Sprintf("master: {options: {%s: %q}}", option.Name, text)))
+			if err != nil {
+				checkLines(t, strings.Split(err.Error(), "\n"), []string{"o1.yaml:2: option " + option.Name})
+			} else if got := b.Spec.Applications["master"].Options[option.Name]; got != text {
+				t.Errorf("%s: %q became %q", option.Name, text, got)
+			}
 		}
 	}
 }
@@ -239,6 +256,15 @@ func TestWarnings(t *testing.T) {
 		"no count":   {[]string{edit(", num_units: 2", "")}, []string{"b.yaml:3: gets no units"}},
 		"nil option": {[]string{edit("1}", "1, options: {register-with-taints: }}")}, []string{"b.yaml:2: keeps its default"}},
 		"braces":     {[]string{core, set("e2e: {}", "ceph:")}, []string{"o1.yaml:2: changes nothing", `o1.yaml:3: no application "ceph" to remove`}},
+		"same everywhere": {
+			[]string{core, set("master: {channel: a}", "worker: {channel: a, trust: no}", "e2e: {channel: a, trust: no}"), set("e2e: {trust: no}")},
+			[]string{"o1.yaml:2: coven command (also on lines 3, 4)", "o1.yaml:3: trust has no effect here (also on line 4)", "o2.yaml:2: trust has no"},
+		},
+		"packed for Juju": {
+			[]string{core, "default-base: ubuntu@24.04\n" + set("master:", "  charm: ./coven-master_amd64.charm",
+				"  resources: {payload: ./payload.tar.gz}", "  constraints: cores=2 mem=4G root-disk=16G")},
+			[]string{"o1.yaml:1: default-base has no", "o1.yaml:5: --payload", "o1.yaml:6: constraints has no"},
+		},
 		"top": {
 			[]string{core + "series: noble\ndefault-base: ubuntu@24.04\nname: demo\ndescription: silent\n"},
 			[]string{"b.yaml:8: series has no effect", "b.yaml:9: default-base has no effect", "b.yaml:10: name has no effect"},

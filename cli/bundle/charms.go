@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"path"
+	"regexp"
 	"strings"
 
 	"github.com/juju/charm/v12"
@@ -9,11 +10,15 @@ import (
 	"coven/shared/catalog"
 )
 
-// standIn replaces a charm that is reported as unknown, so that Juju still
-// verifies the rest of its application.
+// standIn replaces a charm that is built in or reported as unknown, so that Juju
+// still verifies the rest of its application.
 const standIn = "unknown"
 
-// charmName returns the name in a reference to a charm: a name, a ch: URL, or
+// storeURL is the old charm store's cs:~OWNER/SERIES/NAME-REVISION, which older
+// overlays of Charmed Kubernetes have.
+var storeURL = regexp.MustCompile(`^cs:(?:[^/]+/)*([^/]+?)(?:-\d+)?$`)
+
+// charmName returns the name in a reference to a charm: a name, a URL, or
 // the path of a folder or a packed charm.
 func charmName(reference string) string {
 	if strings.HasPrefix(reference, ".") || strings.HasPrefix(reference, "/") || strings.HasSuffix(reference, ".charm") {
@@ -22,6 +27,9 @@ func charmName(reference string) string {
 			name, _, _ = strings.Cut(name, "_")
 		}
 		return name
+	}
+	if match := storeURL.FindStringSubmatch(reference); match != nil {
+		return match[1]
 	}
 	if url, err := charm.ParseURL(reference); err == nil && url.Revision < 0 {
 		return url.Name

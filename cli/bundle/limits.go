@@ -60,7 +60,7 @@ func (r *reader) checkCounts(data *charm.BundleData, s spec.Spec) {
 			r.placementInDoubt = true
 		case count == 0 && role == catalog.Master:
 			r.fault(at, "application %s has no units, and the control plane needs one; set num_units to 1 or 3", name)
-		case !counted:
+		case !counted && !origin.builtIn:
 			r.warn(at, "application %s gets no units; set num_units", name)
 		}
 		units.add(count, at)

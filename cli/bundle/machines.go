@@ -54,8 +54,14 @@ func (r *reader) place(data *charm.BundleData, s spec.Spec) []Machine {
 	for _, u := range all {
 		r.follow(u)
 	}
+	all = slices.DeleteFunc(all, func(u *unit) bool { return r.origins.applications[u.app].builtIn })
 	for _, u := range all {
 		r.admit(u)
+	}
+	for id, h := range declared {
+		if len(h.units) == 0 {
+			r.warn(r.origins.machines[id].at, "machine %s is not made, since all that it would hold is built in", id)
+		}
 	}
 	return listMachines(all, units)
 }
@@ -92,9 +98,11 @@ func (r *reader) direct(own []*unit, to []string, units map[string][]*unit, decl
 		next[p.Application] = p.Unit + 1
 		if targets := units[p.Application]; p.Unit < len(targets) {
 			u.beside = targets[p.Unit]
-		} else {
+			continue
+		}
+		u.host = &host{}
+		if !r.origins.applications[u.app].builtIn {
 			r.warn(u.at, "%s has too few units for all those of %s, so the rest get new machines", p.Application, u.app)
-			u.host = &host{}
 		}
 	}
 }

@@ -46,6 +46,8 @@ type applicationOrigin struct {
 	endpoints []field
 	// overlaid is set when an overlay adds the application.
 	overlaid bool
+	// builtIn is set when Coven does the application's job without its units.
+	builtIn bool
 	// badCharm and badCount are set when the value is already reported.
 	badCharm, badCount bool
 }

@@ -5,8 +5,6 @@ import (
 	"slices"
 
 	"github.com/juju/charm/v12"
-
-	"coven/shared/suggest"
 )
 
 const (
@@ -37,7 +35,7 @@ func (r *reader) checkPlacement(text string, at position, data *charm.BundleData
 	target := data.Applications[p.Application]
 	switch {
 	case p.ContainerType != "":
-		r.fault(at, "cannot place a unit in %q: Coven makes no containers or virtual machines inside machines; drop %q",
+		r.fault(at, "cannot place a unit in %q: Coven makes no containers or virtual machines inside machines; drop %q, or write new",
 			text, p.ContainerType+":")
 	case p.Machine == newMachine || declared:
 		return true
@@ -47,7 +45,8 @@ func (r *reader) checkPlacement(text string, at position, data *charm.BundleData
 		}
 	case target == nil:
 		targets := append(slices.Collect(maps.Keys(data.Applications)), newMachine)
-		r.fault(at, "there is no application %q; %s", p.Application, suggest.Hint(p.Application, targets))
+		hint, _ := applicationHint(p.Application, targets)
+		r.fault(at, "there is no application %q; %s", p.Application, hint)
 	case p.Unit >= target.NumUnits:
 		if !r.origins.applications[p.Application].badCount {
 			r.fault(at, "there is no unit %s: %s has num_units %d, and units count from 0; name a lower one or raise num_units",

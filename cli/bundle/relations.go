@@ -9,7 +9,6 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/spec"
-	"coven/shared/suggest"
 )
 
 // end is one side of a relation. An empty endpoint is to be inferred.
@@ -53,14 +52,21 @@ func (r *reader) end(entry *string, data *charm.BundleData, apps map[string]spec
 	name, endpoint, explicit := strings.Cut(*entry, ":")
 	app, known := apps[name]
 	if !known {
-		// A saas entry and an unknown charm are reported where they stand.
-		if _, remote := data.Saas[name]; !remote && data.Applications[name] == nil {
-			r.fault(at, "there is no application %q; %s", name, suggest.Hint(name, slices.Collect(maps.Keys(data.Applications))))
-		}
+		r.checkApplication(entry, data)
 		return end{}, false
 	}
 	c := catalog.ForRole(app.Role)
-	return end{app: name, endpoint: endpoint, charm: c}, !explicit || r.checkEndpoint(at, c, endpoint)
+	return end{app: name, endpoint: endpoint, charm: c}, !explicit || r.checkEndpoint(at, c.Name, endpoint, endpointNames(c))
+}
+
+// checkApplication reports an end of a relation that names no application. A
+// saas entry and an unknown charm are reported where they stand.
+func (r *reader) checkApplication(entry *string, data *charm.BundleData) {
+	name, _, _ := strings.Cut(*entry, ":")
+	if _, remote := data.Saas[name]; !remote && data.Applications[name] == nil && !r.flooded() {
+		hint, _ := applicationHint(name, slices.Collect(maps.Keys(data.Applications)))
+		r.fault(r.origins.entries[entry], "there is no application %q; %s", name, hint)
+	}
 }
 
 // provided lists the relations in which provider can serve requirer.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -13,6 +14,8 @@ const (
 	maxNotes = 100
 	// maxNoteBytes keeps a huge value from flooding the terminal.
 	maxNoteBytes = 600
+	// maxRepeats is the most further lines that a repeated warning lists.
+	maxRepeats = 12
 )
 
 // position is a line of an input file. Line 0 stands for the whole file.
@@ -84,16 +87,45 @@ func (r *report) err() error {
 	if len(r.faults) == 0 {
 		return nil
 	}
-	return errors.New(strings.Join(lines(r.faults, "faults"), "\n"))
+	return errors.New(strings.Join(lines(inOrder(r.faults), "faults"), "\n"))
 }
 
-func (r *report) warningLines() []string { return lines(r.warnings, "warnings") }
+func (r *report) warningLines() []string { return lines(folded(inOrder(r.warnings)), "warnings") }
 
-// lines lists notes in reading order, each once however often an alias repeats it.
-func lines(notes []note, kind string) []string {
-	notes = slices.Compact(slices.SortedFunc(slices.Values(notes), func(a, b note) int {
+// inOrder puts notes in reading order, each once however often an alias repeats it.
+func inOrder(notes []note) []note {
+	return slices.Compact(slices.SortedFunc(slices.Values(notes), func(a, b note) int {
 		return cmp.Or(a.at.compare(b.at), strings.Compare(a.text, b.text))
 	}))
+}
+
+// folded gives each text once for a file, with the other lines that it is about.
+// A published bundle has the same idle keys in every application.
+func folded(notes []note) []note {
+	var firsts []note
+	repeats := map[note][]string{}
+	for _, n := range notes {
+		key := note{n.at.onLine(0), n.text}
+		if _, seen := repeats[key]; seen {
+			repeats[key] = append(repeats[key], strconv.Itoa(n.at.line))
+		} else {
+			repeats[key], firsts = nil, append(firsts, n)
+		}
+	}
+	for i, n := range firsts {
+		switch others := repeats[note{n.at.onLine(0), n.text}]; {
+		case len(others) > maxRepeats:
+			firsts[i].text += fmt.Sprintf(" (also on %d more lines)", len(others))
+		case len(others) > 1:
+			firsts[i].text += " (also on lines " + strings.Join(others, ", ") + ")"
+		case len(others) == 1:
+			firsts[i].text += " (also on line " + others[0] + ")"
+		}
+	}
+	return firsts
+}
+
+func lines(notes []note, kind string) []string {
 	var lines []string
 	for i, n := range notes {
 		if i == maxNotes {

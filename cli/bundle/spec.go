@@ -1,11 +1,13 @@
 package bundle
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/juju/charm/v12"
 
+	"coven/cli/bundle/charmed"
 	"coven/shared/catalog"
 	"coven/shared/spec"
 	"coven/shared/suggest"
@@ -23,17 +25,20 @@ func (r *reader) applications(data *charm.BundleData) map[string]spec.Applicatio
 	apps := map[string]spec.Application{}
 	for name, app := range data.Applications {
 		origin := r.origins.applications[name]
+		if origin.builtIn {
+			continue
+		}
 		c, ok := catalog.ByName(charmName(app.Charm))
 		if !ok {
 			r.reportCharm(name, app.Charm, withCharm)
-			app.Charm, app.Options = standIn, nil
+			app.Charm, app.Options, r.charmInDoubt = standIn, nil, true
 			continue
 		}
 		app.Charm = c.Name
 		apps[name] = spec.Application{Role: c.Role, Options: r.options(c, app, origin)}
 		for _, f := range origin.endpoints {
 			if f.key != "" {
-				r.checkEndpoint(f.at, c, f.key)
+				r.checkEndpoint(f.at, c.Name, f.key, endpointNames(c))
 			}
 		}
 	}
@@ -43,16 +48,28 @@ func (r *reader) applications(data *charm.BundleData) map[string]spec.Applicatio
 func (r *reader) reportCharm(app, reference string, others []string) {
 	origin := r.origins.applications[app]
 	// An overlay that misspells an application adds one without a charm.
-	_, misspelt := suggest.Nearest(app, others)
-	switch name := charmName(reference); {
+	hint, misspelt := applicationHint(app, others)
+	switch {
 	case origin.badCharm:
 	case reference != "":
-		r.fault(origin.of(keyCharm), "there is no charm %q; %s", name, suggest.Hint(name, charmNames()))
+		r.fault(origin.of(keyCharm), "%s", whyNoCharm(app, charmName(reference)))
 	case misspelt && origin.overlaid:
-		r.fault(origin.at, "application %q is new here and has no charm; %s", app, suggest.Hint(app, others))
+		r.fault(origin.at, "application %q is new here and has no charm; %s", app, hint)
 	default:
 		r.fault(origin.of(keyCharm), "application %q has no charm; for the key charm, %s", app, suggest.Hint("", charmNames()))
 	}
+}
+
+func whyNoCharm(app, name string) string {
+	if why, refused := charmed.Refused(name); refused {
+		return fmt.Sprintf("cannot deploy charm %q: %s; remove application %s, and %s", name, why.Cause, app, why.Instead)
+	}
+	for _, known := range [][]string{charmNames(), charmed.Names()} {
+		if _, near := suggest.Nearest(name, known); near {
+			return fmt.Sprintf("there is no charm %q; %s", name, suggest.Hint(name, known))
+		}
+	}
+	return fmt.Sprintf("Coven has nothing in place of charm %q; remove application %s, or %s", name, app, suggest.Hint("", charmNames()))
 }
 
 func (r *reader) options(c catalog.Charm, app *charm.ApplicationSpec, origin *applicationOrigin) spec.Options {
@@ -89,20 +106,20 @@ func optionHint(c catalog.Charm, name string) string {
 	return suggest.Hint(name, optionNames(c))
 }
 
-func (r *reader) checkEndpoint(at position, c catalog.Charm, name string) bool {
-	_, ok := c.Endpoint(name)
-	if !ok {
-		r.fault(at, "%s has no endpoint %q; %s", c.Name, name, suggest.Hint(name, endpointNames(c)))
+func (r *reader) checkEndpoint(at position, owner, name string, endpoints []string) bool {
+	ok := slices.Contains(endpoints, name)
+	if !ok && !r.flooded() {
+		r.fault(at, "%s has no endpoint %q; %s", owner, name, suggest.Hint(name, endpoints))
 	}
 	return ok
 }
 
 // checkSpec gives each fault of the spec its line.
-func (r *reader) checkSpec(data *charm.BundleData, s spec.Spec) {
+func (r *reader) checkSpec(s spec.Spec) {
 	for _, e := range s.Check() {
 		origin, ok := r.origins.applications[e.App]
 		switch {
-		case !ok && len(s.Applications) < len(data.Applications):
+		case !ok && r.charmInDoubt:
 			// The control plane may be the application whose charm is unknown.
 		case !ok:
 			r.fault(r.origins.bundle.of(keyApplications), "%v", e)

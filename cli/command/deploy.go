@@ -10,6 +10,7 @@ import (
 
 	"coven/cli/bundle"
 	"coven/cli/model"
+	"coven/cli/progress"
 	"coven/shared/relation"
 )
 
@@ -20,13 +21,17 @@ func (c *cli) deploy() *cobra.Command {
 		Long: `Make a cluster from a Juju bundle, building the payload first if need be.
 
 Once the agents are installed the command only watches: the cluster comes up even
-if it is killed. Deploying the same bundle again finishes an interrupted deploy.`,
-		Example: "  coven deploy charms/bundles/core.yaml\n  coven deploy -m prod charms/bundles/ha.yaml --overlay ranges.yaml",
+if it is killed. Deploying the same bundle again finishes an interrupted deploy.
+
+A bundle of Charmed Kubernetes is taken too. The command then prints what becomes
+of each application and option, and what is lost.`,
+		Example: "  coven deploy charms/bundles/core.yaml\n  coven deploy -m prod charms/bundles/ha.yaml --overlay ranges.yaml\n  coven deploy charmed-kubernetes.yaml --dry-run",
 		Args:    needs(1, 1),
 	}
 	overlays := cmd.Flags().StringArray("overlay", nil, "a bundle `FILE` to apply on top; may be repeated")
 	provider := cmd.Flags().String("provider", model.LocalProvider, "what makes the machines")
 	payload := cmd.Flags().String("payload", "", "a payload's `FOLDER`, in place of the one built from Coven's pins")
+	dryRun := cmd.Flags().Bool("dry-run", false, "change nothing: show a new model's machines and spec, or whether an existing model matches")
 	patience := addPatience(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *provider != model.LocalProvider {
@@ -37,9 +42,19 @@ if it is killed. Deploying the same bundle again finishes an interrupted deploy.
 			return err
 		}
 		for _, warning := range b.Warnings {
-			c.board.Note("WARNING " + warning)
+			c.board.Note("WARNING " + progress.Printable(warning))
 		}
 		d := model.Deployment{Model: c.modelName, Bundle: b, Payload: *payload, Report: cmd.ErrOrStderr()}
+		kubernetes, err := c.home.Kubernetes(d)
+		if err != nil {
+			return err
+		}
+		if err := showMigration(cmd.OutOrStdout(), b.Migration, kubernetes); err != nil {
+			return err
+		}
+		if *dryRun {
+			return c.rehearse(cmd, d, kubernetes)
+		}
 		m, err := c.home.Deploy(cmd.Context(), d, c.board)
 		if err != nil {
 			return err

@@ -16,14 +16,20 @@ import (
 
 	"coven/cli/bundle"
 	"coven/cli/provider/local"
+	"coven/shared/agent/api"
 	"coven/shared/gossip"
 	"coven/shared/host"
+	"coven/shared/payload"
 	"coven/shared/relation"
 	"coven/shared/suggest"
 )
 
 // LocalProvider is the name of the provider that makes machines on this host.
 const LocalProvider = "local"
+
+// pinnedKubernetes is the minor version in this Coven's pins, for when no payload
+// is at hand to ask. A test holds the two together.
+const pinnedKubernetes = "1.37"
 
 var errTaken = errors.New("exists")
 
@@ -35,6 +41,18 @@ type Deployment struct {
 	Payload string
 	// Report takes what the check of the host finds.
 	Report io.Writer
+}
+
+// Units names the units that each machine gets, by the machine's number.
+func (d Deployment) Units() [][]string {
+	units := make([][]string, 0, len(d.Bundle.Machines))
+	for _, a := range plan(d.Bundle) {
+		if a.Fresh {
+			units = append(units, nil)
+		}
+		units[len(units)-1] = append(units[len(units)-1], string(a.Unit))
+	}
+	return units
 }
 
 // Deploy makes machines and installs their agents, which take it from there.
@@ -71,6 +89,64 @@ func (h Home) Deploy(ctx context.Context, d Deployment, progress Progress) (*Mod
 	return m, nil
 }
 
+// Kubernetes returns the version that a deployment runs, without building a payload.
+func (h Home) Kubernetes(d Deployment) (string, error) {
+	if d.Payload != "" {
+		p, err := payload.Open(d.Payload)
+		if err != nil {
+			return "", err
+		}
+		return p.Kubernetes, nil
+	}
+	// A model keeps the payload that it was made with.
+	if m, err := h.Open(d.Model); err == nil {
+		if p, err := payload.Open(m.state.Payload); err == nil {
+			return p.Kubernetes, nil
+		}
+	}
+	return pinnedKubernetes, nil
+}
+
+// Rehearse tells whether the model exists, and fails where Deploy would for what
+// the model holds. It writes nothing, and needs no root, payload or agents.
+func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (exists bool, err error) {
+	m, err := h.at(d.Model)
+	if err != nil {
+		return false, err
+	}
+	if err := m.load(); errors.Is(err, errNoCluster) {
+		return false, m.checkUnused()
+	} else if err != nil {
+		return false, err
+	}
+	// Observe would update the folder and the balancer.
+	_, err = api.AskMasters(m.store.View(), func(master api.Peer) (relation.Signed, error) {
+		ctx, cancel := context.WithTimeout(ctx, observeTimeout)
+		defer cancel()
+		signed, err := m.client.Ledger(ctx, master)
+		if err != nil {
+			return signed, err
+		}
+		return signed, m.store.MergeLedger(signed)
+	})
+	if ctx.Err() != nil {
+		return true, ctx.Err()
+	}
+	if err != nil {
+		progress.Note("WARNING no master of model " + m.Name + " answers, so this compares the bundle with the model as it was last seen")
+	}
+	return true, m.match(d)
+}
+
+// checkUnused refuses a folder that has no state file, but has had a cluster.
+func (m *Model) checkUnused() error {
+	// Only the agents' gossip puts records in the view.
+	if view, _ := host.Load[relation.Batch](m.path(viewFile)); len(view.Records) > 0 {
+		return fmt.Errorf("model %s %w, but %s is missing; put it back, or run \"coven destroy-model %[1]s\"", m.Name, errTaken, m.path(stateFile))
+	}
+	return nil
+}
+
 func (m *Model) create(ctx context.Context, d Deployment, progress Progress) error {
 	p, image, err := m.home.Parts(ctx, d.Payload, progress)
 	if err != nil {
@@ -87,9 +163,8 @@ func (m *Model) create(ctx context.Context, d Deployment, progress Progress) err
 	if host.Exists(m.path(stateFile)) {
 		return fmt.Errorf("model %s %w: another command has just deployed it", m.Name, errTaken)
 	}
-	// Only the agents' gossip puts records in the view.
-	if view, _ := host.Load[relation.Batch](m.path(viewFile)); len(view.Records) > 0 {
-		return fmt.Errorf("model %s %w, but %s is missing; put it back, or run \"coven destroy-model %[1]s\"", m.Name, errTaken, m.path(stateFile))
+	if err := m.checkUnused(); err != nil {
+		return err
 	}
 	// Without a state file no agent was installed, so earlier machines hold nothing.
 	if err := m.Machines.Destroy(ctx); err != nil {
@@ -151,24 +226,30 @@ func plan(b *bundle.Bundle) (arrivals []arrival) {
 }
 
 func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) error {
-	o, err := m.Observe(ctx)
-	if err != nil {
+	if _, err := m.Observe(ctx); err != nil {
 		return err
 	}
-	if difference := differs(o.Ledger, d); difference != "" {
-		return fmt.Errorf("model %s exists, and differs from the bundle: %s; or deploy to another model with -m NAME", m.Name, difference)
-	}
-	if d.Payload != "" {
-		p, _, err := m.home.Parts(ctx, d.Payload, progress)
-		if err != nil {
-			return err
-		}
-		if p.ID != o.Spec.Payload {
-			return fmt.Errorf("model %s exists, with another payload; deploy to another model with -m NAME", m.Name)
-		}
+	if err := m.match(d); err != nil {
+		return err
 	}
 	progress.Note("Model " + m.Name + " exists and matches the bundle.")
 	return m.Finish(ctx, progress)
+}
+
+// match refuses a deployment that asks for something the model lacks.
+func (m *Model) match(d Deployment) error {
+	l := m.Ledger()
+	if difference := differs(l, d); difference != "" {
+		return fmt.Errorf("model %s exists, and differs from the bundle: %s; or deploy to another model with -m NAME", m.Name, difference)
+	}
+	if d.Payload == "" {
+		return nil
+	}
+	p, err := payload.Open(d.Payload)
+	if err == nil && p.ID != l.Spec.Payload {
+		err = fmt.Errorf("model %s exists, with another payload; deploy to another model with -m NAME", m.Name)
+	}
+	return err
 }
 
 // differs names the first thing that the bundle asks for and the model lacks, with the fix.

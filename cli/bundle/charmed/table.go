@@ -1,0 +1,186 @@
+package charmed
+
+import (
+	"slices"
+
+	"coven/shared/catalog"
+)
+
+// option is a row of the table: what becomes of one option of a charm.
+//
+// The catalog comes first. Once it has an option of the row's name, also with
+// '-' for '_', the value goes there, and so does byDefault. An option of a
+// control plane, worker or e2e charm needs no row for that.
+type option struct {
+	name string
+	// as is the catalog's name for it, if that is another.
+	as string
+	// derive sets options of the control plane, where no single one takes the value.
+	derive func(value string, s surroundings) ([]assignment, error)
+
+	// byDefault is the charm's default. It is left out where that is a long document.
+	byDefault string
+	// defaultLoss is what the default gives and Coven does not.
+	defaultLoss string
+	// met lists values that ask for no more than Coven does. So does a default
+	// that has no defaultLoss.
+	met []string
+	// fate is that of every other value, and why explains it.
+	fate fate
+	why  string
+}
+
+type fate int
+
+const (
+	// refused stops the deploy. Its why is "CAUSE; FIX".
+	refused fate = iota
+	// lost goes into the list of losses. It is for the settings of a part that
+	// is lost anyway. Its why is a sentence.
+	lost
+	// moot makes no difference in Coven. Its why is a clause.
+	moot
+)
+
+const (
+	optChannel = "channel"
+	yes, no    = "true", "false"
+
+	ownBalancer  = "name your own balancer or DNS name in " + catalog.OptAPIEndpoint + " on the control plane"
+	noExtraFlags = "Coven passes no extra flags to this component; remove the option"
+	noExtraConf  = "Coven adds nothing to this component's configuration; remove the option"
+	noAudit      = "Coven's API server keeps no audit log; remove the option"
+	noWebhook    = "Coven's API server calls no webhook to admit users; remove the option, and use certificates or service accounts with RBAC"
+	noBGP        = "Coven's pod network speaks no BGP; remove the option, or replace the application with your own network (" + catalog.OptCNIBackend + ": none)"
+	noProxy      = "Coven's containerd uses no HTTP proxy; remove the option, and bring images with \"coven load-image\""
+	fromPayload  = "programs and images come from the payload"
+
+	lossOfIngress = "The NGINX ingress controller, on ports 80 and 443 of the workers: install a controller with kubectl."
+	lossOfGPU     = "NVIDIA's drivers and runtime, on machines that have a GPU."
+)
+
+// each gives several options the same row.
+func each(row option, names ...string) (rows []option) {
+	for _, row.name = range names {
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+var (
+	snapOptions = []option{
+		{name: optChannel, fate: moot, why: "the payload sets the version"},
+		{name: "snapd_refresh", fate: moot, why: "Coven installs no snaps"},
+	}
+	nagiosOptions = each(option{fate: moot, why: "nothing reports to Nagios"}, "nagios_context", "nagios_servicegroups")
+
+	// frontOptions say how clients reach the API.
+	frontOptions = slices.Concat(
+		[]option{{name: "extra_sans"}, {name: "loadbalancer-ips", derive: fromBalancerAddresses}},
+		each(option{why: "Coven manages no virtual address; remove the option, and " + ownBalancer}, "ha-cluster-vip", "ha-cluster-dns"),
+	)
+
+	nodeOptions = slices.Concat(snapOptions, nagiosOptions,
+		each(option{why: noExtraFlags}, "kubelet-extra-args", "proxy-extra-args"),
+		each(option{why: noExtraConf}, "kubelet-extra-config", "proxy-extra-config"),
+		[]option{{
+			name:        "sysctl",
+			defaultLoss: "The charms' kernel settings, such as larger neighbour tables and inotify limits: set those you need on the machines.",
+			why:         "Coven sets only the kernel settings that it needs; remove the option, and set them on the machines",
+		}},
+	)
+)
+
+var controlPlaneOptions = slices.Concat(nodeOptions, frontOptions,
+	each(option{why: noExtraFlags}, "api-extra-args", "controller-manager-extra-args", "scheduler-extra-args"),
+	each(option{why: noWebhook}, "authn-webhook-endpoint", "authorization-webhook-config-file"),
+	[]option{
+		{name: catalog.OptServiceCIDR, byDefault: "10.152.183.0/24"},
+		{name: catalog.OptDNSDomain, byDefault: "cluster.local"},
+		{name: catalog.OptLabels, byDefault: "node-role.kubernetes.io/control-plane="},
+		{name: catalog.OptTaints, byDefault: "node-role.kubernetes.io/control-plane:NoSchedule"},
+		{name: "ignore-missing-cni", byDefault: no, derive: fromMissingNetwork},
+		{
+			name: "allow-privileged", byDefault: "auto", met: []string{yes},
+			defaultLoss: "The ban on privileged containers while no add-on needs them: Coven allows them, so limit them with Pod Security admission.",
+			why:         "Coven's API server always allows privileged containers; remove the option, and limit them with Pod Security admission",
+		},
+		{name: "authorization-mode", byDefault: "Node,RBAC", met: []string{"RBAC,Node"}, why: "Coven authorises by Node and RBAC only; remove the option, and grant access with RBAC"},
+		{name: "audit-policy", defaultLoss: "The API server's audit log, under the charm's own policy.", why: noAudit},
+		{name: "audit-webhook-config", why: noAudit},
+		{name: "dns-provider", byDefault: "auto", met: []string{"core-dns"}, why: "Coven always runs CoreDNS; remove the option"},
+		{name: "default-storage", byDefault: "auto", why: "Coven does not pick the default storage class; remove the option, and annotate the class with kubectl"},
+		{name: "enable-dashboard-addons", byDefault: yes, met: []string{no}, defaultLoss: "The Kubernetes dashboard: install it yourself if you use it."},
+		{name: "enable-metrics", byDefault: yes, met: []string{no}, defaultLoss: "The metrics server, which \"kubectl top\" and autoscaling need: install it with kubectl."},
+		{name: "enable-nvidia-plugin", met: []string{no}, why: "Coven installs no GPU plugin; remove the option, and install one with kubectl"},
+		{name: "default-cni", fate: moot, why: "there is one pod network"},
+		{name: "image-registry", fate: moot, why: fromPayload},
+		{name: "ignore-kube-system-pods", fate: moot, why: "other pods do not count towards a unit's status"},
+	},
+)
+
+var workerOptions = slices.Concat(nodeOptions,
+	[]option{
+		{name: "ingress", byDefault: yes, met: []string{no}, defaultLoss: lossOfIngress},
+		{name: "ignore-missing-cni", fate: moot, why: "the control plane's options choose the pod network"},
+	},
+	each(option{fate: lost, why: lossOfIngress},
+		"ingress-default-ssl-certificate", "ingress-default-ssl-key", "ingress-proxy-real-ip-cidr", "nginx-image"),
+	each(option{byDefault: no, fate: lost, why: lossOfIngress},
+		"ingress-ssl-chain-completion", "ingress-ssl-passthrough", "ingress-use-forwarded-headers"),
+)
+
+var etcdOptions = slices.Concat(snapOptions, nagiosOptions, []option{
+	{name: "port", byDefault: "2379", why: "Coven's etcd serves clients on port 2379; remove the option"},
+	{name: "management_port", byDefault: "2380", why: "Coven's etcd serves its peers on port 2380; remove the option"},
+	{name: "bind_to_all_interfaces", fate: moot, why: "etcd listens on the master's own address and on loopback"},
+	{name: "bind_with_insecure_http", byDefault: no, why: "Coven's etcd serves clients over TLS only; remove the option"},
+	{name: "tls_cipher_suites", why: "Coven's etcd keeps its default ciphers; remove the option"},
+})
+
+var containerdOptions = slices.Concat(
+	[]option{
+		{name: "custom_registries", why: "Coven's containerd takes no mirrors or credentials; remove the option, and use imagePullSecrets or \"coven load-image\""},
+		{name: "gpu_driver", byDefault: "auto", met: []string{"none"}, defaultLoss: lossOfGPU, why: "Coven installs no GPU driver; remove the option"},
+		{name: "runtime", byDefault: "auto", met: []string{"runc"}, why: "Coven's containerd uses runc; remove the option"},
+		{name: "shim", byDefault: "containerd-shim", why: "Coven's containerd uses its runc shim; remove the option"},
+		{name: "disable-juju-proxy", fate: moot, why: "Juju's proxy settings do not reach containerd"},
+	},
+	each(option{why: noProxy}, "http_proxy", "https_proxy", "no_proxy"),
+	each(option{fate: moot, why: "Coven writes containerd's configuration and service"}, "config_version", "kill_signal"),
+	each(option{fate: lost, why: lossOfGPU}, "nvidia_apt_key_urls", "nvidia_apt_packages", "nvidia_apt_sources"),
+)
+
+var balancerOptions = slices.Concat(frontOptions, nagiosOptions,
+	each(option{fate: moot, why: "there is no balancer; the masters serve the API on port 6443"}, "port", "proxy_read_timeout"),
+)
+
+var flannelOptions = slices.Concat(nagiosOptions,
+	[]option{
+		{name: "cidr", as: catalog.OptPodCIDR, byDefault: "10.1.0.0/16"},
+		{name: "iface", why: "pod traffic takes the link that holds the node's address; remove the option"},
+	},
+	each(option{byDefault: "0", why: "Coven's tunnel has a fixed port and ID; remove the option"}, "port", "vni"),
+)
+
+// felixOptions are those that Calico and Canal share.
+var felixOptions = slices.Concat(
+	each(option{fate: moot, why: fromPayload}, "calico-node-image", "calico-policy-image", "image-registry"),
+	each(option{fate: moot, why: "it is a setting of Calico's own programs"}, "ignore-loose-rpf", "disable-vxlan-tx-checksumming"),
+)
+
+var calicoOptions = slices.Concat(felixOptions,
+	[]option{
+		{name: "cidr", as: catalog.OptPodCIDR, byDefault: "192.168.0.0/16"},
+		{name: "vxlan", derive: fromVXLAN},
+		{name: "ipip", derive: fromTunnelMode},
+		{name: "veth-mtu", fate: lost, why: "A fixed MTU for pods: theirs follows that of the node's link."},
+		{name: "nat-outgoing", byDefault: yes, why: "Coven masquerades all traffic that leaves the cluster; remove the option"},
+		{name: "manage-pools", byDefault: yes, why: "Coven has one range for pods; remove the option, and set cidr"},
+		{name: "node-to-node-mesh", byDefault: yes, why: noBGP},
+		{name: "global-as-number", byDefault: "64512", why: noBGP},
+	},
+	each(option{why: noBGP},
+		"bgp-service-cluster-ips", "bgp-service-external-ips", "bgp-service-loadbalancer-ips", "global-bgp-peers", "route-reflector-cluster-ids",
+		"subnet-as-numbers", "subnet-bgp-peers", "unit-as-numbers", "unit-bgp-peers"),
+)

@@ -1,0 +1,85 @@
+package model
+
+import (
+	"crypto/ed25519"
+	"encoding/json"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"os"
+	"testing"
+	"time"
+
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/relation"
+)
+
+type notes []string
+
+func (*notes) Set(_, _ string)    {}
+func (n *notes) Note(text string) { *n = append(*n, text) }
+func (*notes) Live() bool         { return false }
+
+func TestRehearseAsksTheMasterAndWritesNothing(t *testing.T) {
+	must := func(errs ...error) {
+		t.Helper()
+		if err := errors.Join(errs...); err != nil {
+			t.Fatal(err)
+		}
+	}
+	key := ed25519.NewKeyFromSeed(random(ed25519.SeedSize))
+	l := deployed(t).Ledger
+	for i, g := range l.Grants {
+		if g.Role == catalog.Master {
+			l.Grants[i].Address, l.Grants[i].Key = netip.MustParseAddr("127.0.0.9"), relation.KeyOf(key)
+		}
+	}
+	stale, err := l.Sign(key)
+	must(err)
+	// Another operator has removed the relation since.
+	l.Version.Revision++
+	l.Spec.Relations = nil
+	newest, err := l.Sign(key)
+	must(err)
+
+	listener, err := net.Listen("tcp", l.Masters()[0].API().String())
+	if err != nil {
+		t.Skipf("the master's address is taken: %v", err)
+	}
+	master := &httptest.Server{Listener: listener, Config: &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(newest) }),
+	}}
+	master.TLS, err = api.ServerTLS(key, func(relation.Key) error { return nil })
+	must(err)
+	master.StartTLS()
+	defer master.Close()
+
+	h := Home{Dir: t.TempDir()}
+	m, err := h.at("prod")
+	must(err)
+	m.state = state{ModelKey: relation.KeyOf(key), OperatorSeed: key.Seed()}
+	must(os.MkdirAll(m.dir, 0o700), m.save(), host.Save(m.path(viewFile), relation.Batch{Ledger: stale}))
+	paths, past := []string{m.dir, m.path(stateFile), m.path(viewFile)}, time.Unix(1e9, 0)
+	for _, path := range paths {
+		must(os.Chtimes(path, past, past))
+	}
+
+	var told notes
+	d := Deployment{Model: "prod", Bundle: testBundle()}
+	if _, err := h.Rehearse(t.Context(), d, &told); !says(err, "its relations are others") {
+		t.Errorf("the old bundle: %v", err)
+	}
+	d.Bundle.Spec.Relations = nil
+	if exists, err := h.Rehearse(t.Context(), d, &told); !exists || err != nil || len(told) > 0 {
+		t.Errorf("the new bundle: %v, %v, %q", exists, err, told)
+	}
+	for _, path := range paths {
+		if info, err := os.Stat(path); err != nil || !info.ModTime().Equal(past) {
+			t.Errorf("%s was written: %v", path, err)
+		}
+	}
+}
