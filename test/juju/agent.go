@@ -16,6 +16,7 @@ import (
 
 	"coven/cli/provider"
 	"coven/test/juju/model"
+	"coven/test/juju/wire"
 )
 
 // statusInterval is how long a unit rests before update-status, when hooks are shuffled.
@@ -107,7 +108,7 @@ func (a *agent) execute(ctx context.Context, c *model.Context, out *output) (cod
 		return 0, err
 	}
 	dir := model.CharmDir(a.unit)
-	cmd := provider.Command{Args: []string{"env", "--ignore-environment", "--chdir", dir}, Stdout: &out.stdout, Stderr: &out.stderr}
+	cmd := provider.Command{Args: []string{wire.ToolPath, "env", "--ignore-environment", "--chdir", dir}, Stdout: &out.stdout, Stderr: &out.stderr}
 	a.read(func() { cmd.Args = append(cmd.Args, c.Env(a.address)...) })
 	if c.Script == "" {
 		cmd.Args = append(cmd.Args, path.Join(dir, "dispatch"))
@@ -148,7 +149,7 @@ func (a *agent) unpack(ctx context.Context, c *model.Charm) error {
 func (a *agent) clear(ctx context.Context, dir string) error {
 	if a.unpacked == nil {
 		const script = `mkdir -p "$1" "$2"; cd "$2"; tool=$3; shift 3; for name; do ln -sf "$tool" "$name"; done`
-		args := []string{"sh", "-ec", script, "sh", dir, model.ToolsDir(a.unit), toolPath}
+		args := []string{"sh", "-ec", script, "sh", dir, model.ToolsDir(a.unit), wire.ToolPath}
 		return a.command(ctx, a.machine, nil, nil, slices.Concat(args, model.ToolNames())...)
 	}
 	args := []string{"rm", "-f"}

@@ -55,6 +55,7 @@ case $JUJU_DISPATCH_PATH in
 hooks/install)
 	open-port 80
 	application-version-set 1.0
+	sleep 1000 &
 	touch made-by-a-hook ;;
 hooks/out-relation-joined)
 	head -c 24 /dev/urandom | base64 > /root/key

@@ -18,8 +18,6 @@ import (
 	"coven/test/juju/wire"
 )
 
-const toolPath = "/var/lib/juju/tools/jujuc"
-
 // buildTool uses the Makefile's flags, which lets Go reuse what it has compiled.
 func buildTool(ctx context.Context, path string) error {
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-gcflags=all=-dwarf=false",
@@ -60,9 +58,9 @@ func (m *Model) provision(id string) (model.Link, error) {
 		return model.Link{}, err
 	}
 	if err := errors.Join(
-		m.upload(ctx, id, m.tool, toolPath, "755"),
+		m.upload(ctx, id, m.tool, wire.ToolPath, "755"),
 		m.command(ctx, id, bytes.NewReader(settings), nil, "install", "-m", "644", "/dev/stdin", wire.SettingsPath),
-		m.command(ctx, id, nil, nil, "ln", "-s", toolPath, "/usr/bin/juju-exec"),
+		m.command(ctx, id, nil, nil, "ln", "-s", wire.ToolPath, "/usr/bin/juju-exec"),
 	); err != nil {
 		return model.Link{}, err
 	}

@@ -5,6 +5,9 @@ package wire
 // SettingsPath is where a machine keeps its Settings.
 const SettingsPath = "/var/lib/juju/harness.json"
 
+// ToolPath is the program that all tools link to. Run by this name, it starts a hook.
+const ToolPath = "/var/lib/juju/tools/jujuc"
+
 // Settings tells a tool where it runs and whom to call.
 type Settings struct {
 	Address string
