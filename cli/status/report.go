@@ -128,7 +128,7 @@ func New(o model.Observation, now time.Time) Report {
 			}
 		}
 	}
-	r.Warnings = append(r.Warnings, o.Ledger.Warnings()...)
+	r.Warnings = append(r.Warnings, o.Warnings()...)
 	return r
 }
 
