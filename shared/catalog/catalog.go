@@ -14,6 +14,7 @@ const (
 	Master Role = "master"
 	Worker Role = "worker"
 	E2E    Role = "e2e"
+	Ceph   Role = "ceph"
 )
 
 // IsNode reports whether units of the role are Kubernetes nodes.
@@ -61,6 +62,7 @@ const (
 	KubeControl = "kube-control"
 	Peers       = "peers"
 	CNI         = "cni"
+	CephClient  = "ceph-client"
 )
 
 // PayloadResource is the Juju resource that brings a node its payload.
@@ -82,6 +84,8 @@ type Option struct {
 	Check func(value string) error
 	// Fixed is why the option cannot change once the cluster is founded, if so.
 	Fixed string
+	// Secret keeps the value out of the spec, which then holds only its digest.
+	Secret bool
 }
 
 // Help is the option's whole description.
@@ -120,7 +124,7 @@ const (
 )
 
 // Charms lists every charm, masters first.
-func Charms() []Charm { return []Charm{master, worker, e2e} }
+func Charms() []Charm { return []Charm{master, worker, e2e, cephDev} }
 
 // ForRole returns the role's charm, or the zero Charm for an unknown role.
 func ForRole(role Role) Charm {

@@ -56,10 +56,11 @@ var master = Charm{
 	Exposed: []string{fmt.Sprintf("%d/tcp", APIServerPort)},
 	Endpoints: []Endpoint{
 		{Name: KubeControl, Interface: kubeControlInterface, Side: Provides},
+		{Name: CephClient, Interface: cephInterface, Side: Requires},
 		{Name: Peers, Interface: "coven-peers", Side: Peer},
 		cniEndpoint,
 	},
-	Options: []Option{
+	Options: append([]Option{
 		{
 			Name:        OptPodCIDR,
 			Description: "IPv4 range for pods. Each node gets a /24 of it.",
@@ -104,7 +105,7 @@ var master = Charm{
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	},
+	}, cephOptions...),
 	Actions: []Action{
 		{
 			Name:        ActEvictUnit,
@@ -123,6 +124,7 @@ var master = Charm{
 		pause,
 		{Name: ActRestart, Description: "Restart containerd, the kubelet, the API server, the controller manager and the scheduler. Pods and etcd keep running."},
 		resume,
+		unfence,
 	},
 }
 

@@ -53,6 +53,7 @@ type Record struct {
 	Peers   *PeersBag   `json:"peers,omitempty"`
 	Control *ControlBag `json:"kube-control,omitempty"`
 	CNI     *CNIBag     `json:"cni,omitempty"`
+	Ceph    *CephBag    `json:"ceph-client,omitempty"`
 }
 
 // Applied is what a unit runs.
@@ -104,6 +105,22 @@ type CNIBag struct {
 	Subnet  netip.Prefix `json:"pod-subnet"`
 	Address netip.Addr   `json:"tunnel-address"`
 	MTU     int          `json:"mtu"`
+}
+
+// CephBag is a unit's side of the ceph-client relation.
+type CephBag struct {
+	// Monitors is ceph-dev's word that it serves.
+	Monitors []string `json:"monitors,omitempty"`
+
+	// Health and Capacity are a master's, as status shows them.
+	Health   string `json:"health,omitempty"`
+	Capacity string `json:"capacity,omitempty"`
+
+	// Address is a node's, as Ceph sees it, and Clients how it attaches volumes.
+	Address netip.Addr `json:"address,omitzero"`
+	Clients string     `json:"clients,omitempty"`
+	// Dropped is the fence for which the node has dropped its mounts.
+	Dropped Version `json:"dropped,omitzero"`
 }
 
 // within drops what the record claims beyond its grant.

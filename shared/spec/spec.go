@@ -99,6 +99,39 @@ func (s Spec) Controlled(app string) bool {
 		slices.Contains(s.Relations, Relation{Endpoint: catalog.KubeControl, Provider: master, Requirer: app})
 }
 
+// CephApp is the name of the application that is related to the masters as
+// their Ceph, or "".
+func (s Spec) CephApp() string {
+	for _, r := range s.Relations {
+		if r.Endpoint == catalog.CephClient {
+			return r.Provider
+		}
+	}
+	return ""
+}
+
+// Ceph is the masters' Ceph options.
+type Ceph struct {
+	Monitors         []string
+	User             string
+	Key              SecretRef
+	Pool, FileSystem string
+}
+
+// Ceph reads them from a valid spec.
+func (s Spec) Ceph() Ceph {
+	option := s.options(s.MasterApp())
+	c := Ceph{
+		User: option(catalog.OptCephUser), Key: SecretRef(option(catalog.OptCephKey)),
+		Pool: option(catalog.OptCephPool), FileSystem: option(catalog.OptCephFileSystem),
+	}
+	c.Monitors, _ = catalog.ParseMonitors(option(catalog.OptCephMonitors))
+	return c
+}
+
+// WantsCeph reports whether Ceph is related, or set by options.
+func (s Spec) WantsCeph() bool { return s.CephApp() != "" || len(s.Ceph().Monitors) > 0 }
+
 // Cluster is the settings that hold for the whole cluster.
 type Cluster struct {
 	PodRange     netip.Prefix

@@ -24,8 +24,13 @@ const (
 	SecretsPath      = "/v1/secrets"
 	CordonPath       = "/v1/cordon"
 	PromotionPath    = "/v1/promotion"
+	VaultPath        = "/v1/vault/"
+	CleanedPath      = "/v1/cleaned"
 	DeparturePath    = "/v1/departure"
 )
+
+// CephPath is where ceph-dev gives a related master its storage.Credential.
+const CephPath = "/v1/ceph"
 
 // Limits on calls.
 const (
