@@ -52,6 +52,7 @@ type Unit struct {
 	wake      chan struct{}
 	copies    sightings
 	saving    sync.Mutex
+	apt       *installer
 }
 
 type enrolment struct {
