@@ -60,7 +60,11 @@ func (h host) writeBundle(mc machine) error {
 	if err := os.MkdirAll(filepath.Join(h.m.bundle(mc), "rootfs"), 0o700); err != nil {
 		return err
 	}
-	data, err := json.Marshal(containerSpec(h.m, mc, h.disk(mc.ID), heldCapabilities(), exists(modulesDir)))
+	spec := containerSpec(h.m, mc, h.disk(mc.ID), heldCapabilities(), exists(modulesDir))
+	if exists(h.shelf()) {
+		spec.Mounts = append(spec.Mounts, h.shelfMount())
+	}
+	data, err := json.Marshal(spec)
 	if err != nil {
 		return err
 	}

@@ -39,6 +39,9 @@ func (h host) unpack(ctx context.Context, image string) error {
 	if err := os.MkdirAll(h.disks(), 0o700); err != nil {
 		return err
 	}
+	if err := h.ensureShelf(); err != nil {
+		return err
+	}
 	return buildFolder(h.base(), func(dir string) error {
 		archive, err := os.Open(image)
 		if err != nil {
@@ -69,7 +72,7 @@ func adaptBase(dir string) error {
 			return err
 		}
 	}
-	return errors.Join(makeDir(filepath.Join(dir, "usr/lib/modules")), makeDir(filepath.Join(dir, modulesDir)))
+	return errors.Join(linkShelf(dir), makeDir(filepath.Join(dir, "usr/lib/modules")), makeDir(filepath.Join(dir, modulesDir)))
 }
 
 // ensureDisk makes a machine's own layer and its /var.

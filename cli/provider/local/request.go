@@ -17,6 +17,7 @@ type operation string
 const (
 	opBuildImage operation = "build-image"
 	opPrepare    operation = "prepare"
+	opOffer      operation = "offer"
 	opCreate     operation = "create"
 	opExec       operation = "exec"
 	opStart      operation = "start"
@@ -40,6 +41,7 @@ type request struct {
 	ID       string    `json:"id,omitzero"`
 	Hostname string    `json:"hostname,omitzero"`
 	Args     []string  `json:"args,omitzero"`
+	Packages string    `json:"packages,omitzero"`
 	Image    imageJob  `json:"image,omitzero"`
 }
 
@@ -91,6 +93,8 @@ func serve(ctx context.Context, req request, s streams) error {
 	switch req.Op {
 	case opPrepare:
 		return prepare(ctx, st, req.Setup, req.Offline)
+	case opOffer:
+		return offer(ctx, st, req.Packages)
 	case opDestroy:
 		return destroy(ctx, st)
 	}
