@@ -1,0 +1,229 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"coven/shared/storage"
+)
+
+const (
+	// An attachment carries these itself, since it can outlive its PersistentVolume.
+	handleAnnotation = storage.Driver + "/handle"
+	sharedAnnotation = storage.Driver + "/shared"
+
+	// maxMessage leaves room under the API's limit of 1024 bytes.
+	maxMessage = 1000
+)
+
+func wantsAttach(a *storagev1.VolumeAttachment) bool {
+	return ownAttachment(a) && a.DeletionTimestamp == nil && !a.Status.Attached
+}
+
+func wantsDetach(a *storagev1.VolumeAttachment) bool {
+	return ownAttachment(a) && a.DeletionTimestamp != nil && hasFinalizer(a, attachmentFinalizer)
+}
+
+// holds reports whether the attachment's node has the volume, or is about to.
+func holds(a *storagev1.VolumeAttachment) bool {
+	return hasFinalizer(a, attachmentFinalizer) || a.Status.Attached && a.DeletionTimestamp == nil
+}
+
+func (c *controller) syncAttachment(ctx context.Context, name cache.ObjectName) error {
+	a, err := c.Client.StorageV1().VolumeAttachments().Get(ctx, name.Name, metav1.GetOptions{})
+	if err != nil {
+		return unlessGone(err)
+	}
+	volume, node := a.Spec.Source.PersistentVolumeName, a.Spec.NodeName
+	switch {
+	case wantsAttach(a):
+		if err := c.attach(ctx, a); err != nil {
+			return c.noteError(ctx, a, &a.Status.AttachError, fmt.Errorf("cannot attach volume %s to node %s: %w", *volume, node, err))
+		}
+	case wantsDetach(a):
+		if err := c.detach(ctx, a); err != nil {
+			return c.noteError(ctx, a, &a.Status.DetachError, fmt.Errorf("cannot detach volume %s from node %s: %w", *volume, node, err))
+		}
+	}
+	return nil
+}
+
+// noteError saves err in a field of a's status, and returns it. Kubernetes passes
+// it on to the pod's Events.
+func (c *controller) noteError(ctx context.Context, a *storagev1.VolumeAttachment, field **storagev1.VolumeError, err error) error {
+	message := err.Error()
+	message = strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
+	if worthTelling(ctx, err) && (*field == nil || (*field).Message != message) {
+		*field = &storagev1.VolumeError{Time: metav1.Now(), Message: message}
+		// The next pass notes it again if this fails.
+		_, _ = c.Client.StorageV1().VolumeAttachments().UpdateStatus(ctx, a, metav1.UpdateOptions{})
+	}
+	return err
+}
+
+func (c *controller) attach(ctx context.Context, a *storagev1.VolumeAttachment) error {
+	pv, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, *a.Spec.Source.PersistentVolumeName, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if !ownVolume(pv) {
+		return errors.New("it is not a volume of " + storage.Driver)
+	}
+	use, err := capabilityOf(pv)
+	if err != nil {
+		return err
+	}
+	node, handle := a.Spec.NodeName, pv.Spec.CSI.VolumeHandle
+	if err := c.checkInService(ctx, node); err != nil {
+		return err
+	}
+	if err := c.takeHold(ctx, a, handle, shareable(handle, use)); err != nil {
+		return err
+	}
+	// The driver knows a node by its name.
+	published, err := c.driver.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
+		VolumeId: handle, NodeId: node, VolumeCapability: use, VolumeContext: pv.Spec.CSI.VolumeAttributes,
+	})
+	if err != nil && status.Code(err) != codes.Unimplemented {
+		return err
+	}
+	// The node may have been lost while the driver was slow.
+	if err := c.checkInService(ctx, node); err != nil {
+		return err
+	}
+	attached := a.DeepCopy()
+	attached.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: published.GetPublishContext()}
+	if _, err := c.Client.StorageV1().VolumeAttachments().UpdateStatus(ctx, attached, metav1.UpdateOptions{}); err != nil {
+		return err
+	}
+	c.Log.Info("attached a volume", "handle", handle, "node", node)
+	return nil
+}
+
+// shareable reports whether other nodes may have the volume too. An RBD image takes
+// one writer, whatever a static PersistentVolume says.
+func shareable(handle string, use *csi.VolumeCapability) bool {
+	mode := use.GetAccessMode().GetMode()
+	return mode == accessModes[corev1.ReadOnlyMany] ||
+		mode == accessModes[corev1.ReadWriteMany] && strings.HasPrefix(handle, string(storage.CephFS)+":")
+}
+
+func outOfService(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+}
+
+func (c *controller) checkInService(ctx context.Context, name string) error {
+	node, err := c.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case err != nil:
+		return err
+	case outOfService(node):
+		return fmt.Errorf("the node is out of service; once it is back, run kubectl taint node %s %s-", name, corev1.TaintNodeOutOfService)
+	case c.Fenced(name):
+		return errors.New("the node is fenced in Ceph until it has dropped its old mounts; see coven status")
+	}
+	return nil
+}
+
+// takeHold puts the finalizer on a, unless another node holds the volume. It looks
+// again afterwards, because the last leader may have been doing the same: of two
+// that race, at least one sees the other and lets go.
+func (c *controller) takeHold(ctx context.Context, a *storagev1.VolumeAttachment, handle string, shared bool) error {
+	c.gate.Lock()
+	defer c.gate.Unlock()
+	if err := c.giveWay(ctx, a, handle, shared); err != nil || holds(a) {
+		return err
+	}
+	held := a.DeepCopy()
+	held.Finalizers = append(held.Finalizers, attachmentFinalizer)
+	metav1.SetMetaDataAnnotation(&held.ObjectMeta, handleAnnotation, handle)
+	metav1.SetMetaDataAnnotation(&held.ObjectMeta, sharedAnnotation, strconv.FormatBool(shared))
+	held, err := c.Client.StorageV1().VolumeAttachments().Update(ctx, held, metav1.UpdateOptions{})
+	if err != nil {
+		return err
+	}
+	*a = *held
+	return c.giveWay(ctx, a, handle, shared)
+}
+
+// giveWay fails, and lets go of the volume, if another node holds it and one of
+// the two wants it alone.
+func (c *controller) giveWay(ctx context.Context, a *storagev1.VolumeAttachment, handle string, shared bool) error {
+	holders, err := c.holders(ctx, handle)
+	if err != nil {
+		return err
+	}
+	for _, other := range holders {
+		if other.Spec.NodeName == a.Spec.NodeName || shared && other.Annotations[sharedAnnotation] == "true" {
+			continue
+		}
+		if err := c.letGo(ctx, a); err != nil {
+			return err
+		}
+		return fmt.Errorf("node %s has it, as PersistentVolume %s, and it takes one node at a time; stop the pods that use it there",
+			other.Spec.NodeName, *other.Spec.Source.PersistentVolumeName)
+	}
+	return nil
+}
+
+func (c *controller) letGo(ctx context.Context, a *storagev1.VolumeAttachment) error {
+	if !hasFinalizer(a, attachmentFinalizer) {
+		return nil
+	}
+	free := a.DeepCopy()
+	dropFinalizer(free, attachmentFinalizer)
+	free, err := c.Client.StorageV1().VolumeAttachments().Update(ctx, free, metav1.UpdateOptions{})
+	if err == nil {
+		*a = *free
+	}
+	return unlessGone(err)
+}
+
+// holders lists the attachments that hold a volume, through any PersistentVolume.
+func (c *controller) holders(ctx context.Context, handle string) ([]storagev1.VolumeAttachment, error) {
+	all, err := listAttachments(ctx, c.Client)
+	if err != nil {
+		return nil, err
+	}
+	var found []storagev1.VolumeAttachment
+	for _, a := range all {
+		if !holds(&a) {
+			continue
+		}
+		held, err := c.handleOf(ctx, &a)
+		if err != nil {
+			return nil, err
+		}
+		if held == handle {
+			found = append(found, a)
+		}
+	}
+	return found, nil
+}
+
+// handleOf falls back on the PersistentVolume, for an attachment whose note was removed.
+func (c *controller) handleOf(ctx context.Context, a *storagev1.VolumeAttachment) (string, error) {
+	if handle := a.Annotations[handleAnnotation]; handle != "" {
+		return handle, nil
+	}
+	pv, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, *a.Spec.Source.PersistentVolumeName, metav1.GetOptions{})
+	if err == nil && !ownVolume(pv) {
+		err = errors.New("its PersistentVolume is another driver's")
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot tell which volume VolumeAttachment %s holds: %w; once it is unmounted, delete that and its finalizer", a.Name, err)
+	}
+	return pv.Spec.CSI.VolumeHandle, nil
+}

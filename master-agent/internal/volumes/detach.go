@@ -1,0 +1,105 @@
+package volumes
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"coven/shared/storage"
+)
+
+// precaution is what must happen before a volume leaves a node.
+type precaution int
+
+const (
+	none precaution = iota
+	fenceNode
+	awaitUnmount
+)
+
+// precautionFor takes a nil node for one that is gone. It relies on the kubelet,
+// which lists a volume as in use from before it mounts it until it has unmounted it,
+// and mounts none that was not attached.
+func precautionFor(node *corev1.Node, handle string, attached bool) precaution {
+	name := corev1.UniqueVolumeName("kubernetes.io/csi/" + storage.Driver + "^" + handle)
+	switch {
+	case node != nil && outOfService(node) && !ready(node):
+		return fenceNode
+	case !attached || node != nil && !slices.Contains(node.Status.VolumesInUse, name):
+		return none
+	case node == nil || outOfService(node):
+		return fenceNode
+	}
+	return awaitUnmount
+}
+
+func ready(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+func (c *controller) detach(ctx context.Context, a *storagev1.VolumeAttachment) error {
+	handle, err := c.handleOf(ctx, a)
+	if err != nil {
+		return err
+	}
+	name := a.Spec.NodeName
+	node, err := c.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		node = nil
+	} else if err != nil {
+		return err
+	}
+	switch precautionFor(node, handle, a.Status.Attached) {
+	case awaitUnmount:
+		return fmt.Errorf("the node may still be writing to it; if the node is lost, remove its unit with --force, or run kubectl taint node %s %s=nodeshutdown:NoExecute",
+			name, corev1.TaintNodeOutOfService)
+	case fenceNode:
+		if err := c.fence(ctx, name); err != nil {
+			return fmt.Errorf("the node is lost, and not yet fenced: %w", err)
+		}
+	}
+	_, err = c.driver.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: handle, NodeId: name})
+	if code := status.Code(err); code != codes.OK && code != codes.NotFound && code != codes.Unimplemented {
+		return err
+	}
+	volume := cache.ObjectName{Name: *a.Spec.Source.PersistentVolumeName}
+	if err := c.letGo(ctx, a); err != nil {
+		return err
+	}
+	c.Log.Info("detached a volume", "handle", handle, "node", name)
+	c.volumes.Add(volume)
+	return nil
+}
+
+func (c *controller) fence(ctx context.Context, node string) error {
+	all, err := listAttachments(ctx, c.Client)
+	if err != nil {
+		return err
+	}
+	var handles []string
+	for _, a := range all {
+		if a.Spec.NodeName != node || !holds(&a) {
+			continue
+		}
+		handle, err := c.handleOf(ctx, &a)
+		if err != nil {
+			return err
+		}
+		handles = append(handles, handle)
+	}
+	slices.Sort(handles)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return c.Fence(ctx, node, slices.Compact(handles))
+}

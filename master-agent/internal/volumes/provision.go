@@ -1,0 +1,223 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"coven/shared/storage"
+)
+
+const (
+	// Kubernetes sets this on a claim once it has found no volume to bind it to.
+	provisionerAnnotation   = "volume.kubernetes.io/storage-provisioner"
+	provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
+	// parametersAnnotation finds a half-made volume again when its class has changed
+	// or gone. A claim's owner can edit it, so it never shapes a volume that is kept.
+	parametersAnnotation = storage.Driver + "/parameters"
+
+	reservedPrefix  = "csi.storage.k8s.io/"
+	fsTypeParameter = reservedPrefix + "fstype"
+)
+
+func wantsVolume(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Annotations[provisionerAnnotation] == storage.Driver && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
+}
+
+func halfMade(claim *corev1.PersistentVolumeClaim) bool { return hasFinalizer(claim, claimFinalizer) }
+
+func volumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
+
+func (c *controller) syncClaim(ctx context.Context, name cache.ObjectName) error {
+	claim, err := c.Client.CoreV1().PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	switch {
+	case err != nil:
+		return unlessGone(err)
+	case wantsVolume(claim) || halfMade(claim):
+		return c.warn(ctx, claimReference(claim), "ProvisioningFailed", c.provision(ctx, claim))
+	case wantsGrowth(claim):
+		return c.warn(ctx, claimReference(claim), "VolumeResizeFailed", c.resize(ctx, claim))
+	}
+	return nil
+}
+
+// provision ends with a volume that a PersistentVolume answers for, or with none.
+func (c *controller) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	name := volumeName(claim)
+	_, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
+	switch {
+	// A volume that was ever bound may hold data, even if its PersistentVolume is gone.
+	case err == nil || claim.Spec.VolumeName == name:
+		return c.releaseClaim(ctx, claim)
+	case !apierrors.IsNotFound(err):
+		return fmt.Errorf("cannot read PersistentVolume %s: %w", name, err)
+	case !wantsVolume(claim):
+		return c.abandon(ctx, claim)
+	}
+	className := claim.Annotations[corev1.BetaStorageClassAnnotation]
+	if className == "" && claim.Spec.StorageClassName != nil {
+		className = *claim.Spec.StorageClassName
+	}
+	class, err := c.Client.StorageV1().StorageClasses().Get(ctx, className, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("cannot read StorageClass %q: %w", className, err)
+	}
+	if halfMade(claim) && !maps.Equal(class.Parameters, notedParameters(claim)) {
+		// Letting go of the claim changes it, which brings the next pass.
+		return c.abandon(ctx, claim)
+	}
+	if err := supported(claim, class); err != nil {
+		return fmt.Errorf("cannot make a volume: %w", err)
+	}
+	return c.create(ctx, claim, class)
+}
+
+func supported(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+	switch s := claim.Spec; {
+	case class.Provisioner != storage.Driver:
+		return fmt.Errorf("StorageClass %s now belongs to %s; make the claim anew", class.Name, class.Provisioner)
+	case s.DataSource != nil || s.DataSourceRef != nil:
+		return errors.New("clones, snapshots and other data sources are not supported; make the claim without one, and copy the data")
+	case s.Selector != nil:
+		return errors.New("no PersistentVolume matches the claim's selector; make one that does, or make the claim without a selector")
+	case s.VolumeAttributesClassName != nil && *s.VolumeAttributesClassName != "":
+		return errors.New("VolumeAttributesClasses are not supported; make the claim without one")
+	}
+	for _, key := range slices.Sorted(maps.Keys(class.Parameters)) {
+		if strings.HasPrefix(key, reservedPrefix) && key != fsTypeParameter {
+			return fmt.Errorf("parameter %s is not supported; remove it from StorageClass %s", key, class.Name)
+		}
+	}
+	_, err := widest(claim.Spec.AccessModes)
+	return err
+}
+
+func (c *controller) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+	claim, err := c.holdClaim(ctx, claim, class.Parameters)
+	if err != nil {
+		return err
+	}
+	made, err := c.driver.CreateVolume(ctx, createRequest(claim, class.Parameters, class.MountOptions))
+	if err != nil {
+		if refused(err) {
+			// If this fails, the next pass meets the same refusal and tries again.
+			_ = c.releaseClaim(ctx, claim)
+		}
+		return fmt.Errorf("cannot make a volume: %w", err)
+	}
+	pv := persistentVolume(claim, class, made.GetVolume())
+	if _, err := c.Client.CoreV1().PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{}); err != nil {
+		return fmt.Errorf("cannot save PersistentVolume %s: %w", pv.Name, err)
+	}
+	c.Log.Info("provisioned a volume", "claim", cache.MetaObjectToName(claim).String(), "handle", pv.Spec.CSI.VolumeHandle)
+	err = c.releaseClaim(ctx, claim)
+	c.event(ctx, claimReference(claim), corev1.EventTypeNormal, "ProvisioningSucceeded", "Made volume "+pv.Name)
+	return err
+}
+
+// abandon deletes a volume that may be half made. CSI has one way to learn its
+// handle, which is to ask for it again.
+func (c *controller) abandon(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	made, err := c.driver.CreateVolume(ctx, createRequest(claim, notedParameters(claim), nil))
+	if refused(err) {
+		return c.releaseClaim(ctx, claim)
+	}
+	handle := made.GetVolume().GetVolumeId()
+	if err == nil {
+		_, err = c.driver.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: handle})
+	}
+	if err != nil {
+		return fmt.Errorf("cannot delete the claim's half-made volume: %w", err)
+	}
+	c.Log.Info("deleted a half-made volume", "claim", cache.MetaObjectToName(claim).String(), "handle", handle)
+	return c.releaseClaim(ctx, claim)
+}
+
+func (c *controller) holdClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim, parameters map[string]string) (*corev1.PersistentVolumeClaim, error) {
+	if halfMade(claim) {
+		return claim, nil
+	}
+	note, err := json.Marshal(parameters)
+	if err != nil {
+		return nil, fmt.Errorf("cannot note the class's parameters: %w", err)
+	}
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, parametersAnnotation, string(note))
+	claim.Finalizers = append(claim.Finalizers, claimFinalizer)
+	if claim, err = c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{}); err != nil {
+		return nil, fmt.Errorf("cannot put a finalizer on the claim: %w", err)
+	}
+	return claim, nil
+}
+
+func (c *controller) releaseClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	if !halfMade(claim) {
+		return nil
+	}
+	dropFinalizer(claim, claimFinalizer)
+	delete(claim.Annotations, parametersAnnotation)
+	if _, err := c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{}); unlessGone(err) != nil {
+		return fmt.Errorf("cannot take the finalizer off the claim: %w", err)
+	}
+	return nil
+}
+
+// notedParameters takes a note that was spoiled for the driver's defaults.
+func notedParameters(claim *corev1.PersistentVolumeClaim) (parameters map[string]string) {
+	_ = json.Unmarshal([]byte(claim.Annotations[parametersAnnotation]), &parameters)
+	return parameters
+}
+
+func createRequest(claim *corev1.PersistentVolumeClaim, parameters map[string]string, mountOptions []string) *csi.CreateVolumeRequest {
+	request := &csi.CreateVolumeRequest{
+		Name:          volumeName(claim),
+		CapacityRange: &csi.CapacityRange{RequiredBytes: claim.Spec.Resources.Requests.Storage().Value()},
+		Parameters:    maps.Clone(parameters),
+	}
+	delete(request.Parameters, fsTypeParameter)
+	for _, access := range claim.Spec.AccessModes {
+		request.VolumeCapabilities = append(request.VolumeCapabilities, capability(access, isBlock(claim.Spec.VolumeMode), parameters[fsTypeParameter], mountOptions))
+	}
+	return request
+}
+
+func persistentVolume(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, v *csi.Volume) *corev1.PersistentVolume {
+	source := &corev1.CSIPersistentVolumeSource{Driver: storage.Driver, VolumeHandle: v.GetVolumeId(), VolumeAttributes: v.GetVolumeContext()}
+	if !isBlock(claim.Spec.VolumeMode) {
+		source.FSType = class.Parameters[fsTypeParameter]
+	}
+	return &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        volumeName(claim),
+			Annotations: map[string]string{provisionedByAnnotation: storage.Driver},
+			Finalizers:  []string{volumeFinalizer},
+		},
+		Spec: corev1.PersistentVolumeSpec{
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: source},
+			// A driver that does not know the size answers zero.
+			Capacity:                      sized(cmp.Or(v.GetCapacityBytes(), claim.Spec.Resources.Requests.Storage().Value())),
+			AccessModes:                   claim.Spec.AccessModes,
+			VolumeMode:                    claim.Spec.VolumeMode,
+			ClaimRef:                      new(claimReference(claim)),
+			StorageClassName:              class.Name,
+			MountOptions:                  class.MountOptions,
+			PersistentVolumeReclaimPolicy: *cmp.Or(class.ReclaimPolicy, new(corev1.PersistentVolumeReclaimDelete)),
+		},
+	}
+}
+
+func sized(bytes int64) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(bytes, resource.BinarySI)}
+}

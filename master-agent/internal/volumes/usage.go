@@ -1,0 +1,78 @@
+package volumes
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes"
+
+	"coven/shared/storage"
+)
+
+// InUse counts the driver's PersistentVolumes, and claims whose volume may be half made.
+func InUse(ctx context.Context, client kubernetes.Interface) (int, error) {
+	// A claim is let go after its PersistentVolume is saved, so this order misses none.
+	claims, err := client.CoreV1().PersistentVolumeClaims(corev1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return 0, fmt.Errorf("cannot list the claims: %w", err)
+	}
+	volumes, err := listVolumes(ctx, client)
+	if err != nil {
+		return 0, err
+	}
+	names := sets.New[string]()
+	for _, claim := range claims.Items {
+		if halfMade(&claim) {
+			names.Insert(volumeName(&claim))
+		}
+	}
+	for _, pv := range volumes {
+		names.Insert(pv.Name)
+	}
+	return names.Len(), nil
+}
+
+// Attached lists the PersistentVolumes of the driver's that have a VolumeAttachment on a node.
+func Attached(ctx context.Context, client kubernetes.Interface, node string) ([]string, error) {
+	attachments, err := listAttachments(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, a := range attachments {
+		if a.Spec.NodeName == node {
+			names = append(names, *a.Spec.Source.PersistentVolumeName)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+func ownVolume(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == storage.Driver
+}
+
+func ownAttachment(a *storagev1.VolumeAttachment) bool {
+	return a.Spec.Attacher == storage.Driver && a.Spec.Source.PersistentVolumeName != nil
+}
+
+func listVolumes(ctx context.Context, client kubernetes.Interface) ([]corev1.PersistentVolume, error) {
+	list, err := client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the PersistentVolumes: %w", err)
+	}
+	return slices.DeleteFunc(list.Items, func(pv corev1.PersistentVolume) bool { return !ownVolume(&pv) }), nil
+}
+
+func listAttachments(ctx context.Context, client kubernetes.Interface) ([]storagev1.VolumeAttachment, error) {
+	list, err := client.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the VolumeAttachments: %w", err)
+	}
+	return slices.DeleteFunc(list.Items, func(a storagev1.VolumeAttachment) bool { return !ownAttachment(&a) }), nil
+}

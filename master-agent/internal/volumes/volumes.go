@@ -1,0 +1,88 @@
+// Package volumes does the work of the CSI sidecars for Coven's Ceph driver: it
+// provisions, deletes, attaches and resizes volumes.
+//
+// It remembers nothing. A watch only says which object to look at; each pass reads
+// the API anew, and notes there what it is about to ask of the driver, so that the
+// next leader can finish it.
+package volumes
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/client-go/kubernetes"
+)
+
+const (
+	// workers is how many objects of each kind are worked on at once.
+	workers = 8
+	// callTimeout bounds a call to the driver, or a fence. passTimeout leaves time
+	// to report that one timed out.
+	callTimeout = time.Minute
+	passTimeout = 2*callTimeout + 30*time.Second
+	firstRetry  = 250 * time.Millisecond
+	lastRetry   = 10 * time.Second
+)
+
+// Config is what Run works with. All fields are required, and the functions are
+// called from several goroutines at once.
+type Config struct {
+	Client kubernetes.Interface
+	// Socket is the path of the driver's controller socket.
+	Socket string
+	// Log gets one line for each change, and none for a pass that changed nothing.
+	Log *slog.Logger
+	// Fence returns nil once the lost node can no longer write to Ceph. It is idempotent.
+	Fence func(ctx context.Context, node string, handles []string) error
+	// Fenced reports whether the node's fence still stands.
+	Fenced func(node string) bool
+}
+
+type controller struct {
+	Config
+	driver                       csi.ControllerClient
+	claims, volumes, attachments *queue
+	// gate lets one attachment at a time take hold of a volume.
+	gate sync.Mutex
+}
+
+// Run works until ctx ends, and has stopped all its goroutines when it returns. It
+// waits out a driver or an API server that is away.
+func Run(ctx context.Context, c Config) error {
+	conn, err := dial(c.Socket)
+	if err != nil {
+		return fmt.Errorf("cannot make a client of the storage driver at %s: %w", c.Socket, err)
+	}
+	defer conn.Close()
+	(&controller{Config: c, driver: csi.NewControllerClient(conn)}).run(ctx)
+	return nil
+}
+
+func (c *controller) run(ctx context.Context) {
+	c.claims = newQueue(c.Log, "claim", c.syncClaim)
+	c.volumes = newQueue(c.Log, "volume", c.syncVolume)
+	c.attachments = newQueue(c.Log, "attachment", c.syncAttachment)
+	var group sync.WaitGroup
+	for _, q := range []*queue{c.claims, c.volumes, c.attachments} {
+		group.Go(func() { q.run(ctx) })
+	}
+	core := c.Client.CoreV1()
+	group.Go(func() {
+		follow(ctx, c.Client, core.PersistentVolumeClaims(corev1.NamespaceAll), c.claims, func(claim *corev1.PersistentVolumeClaim) bool {
+			return wantsVolume(claim) || halfMade(claim) || wantsGrowth(claim)
+		})
+	})
+	group.Go(func() { follow(ctx, c.Client, core.PersistentVolumes(), c.volumes, ending) })
+	group.Go(func() {
+		follow(ctx, c.Client, c.Client.StorageV1().VolumeAttachments(), c.attachments, func(a *storagev1.VolumeAttachment) bool {
+			return wantsAttach(a) || wantsDetach(a)
+		})
+	})
+	group.Wait()
+}
