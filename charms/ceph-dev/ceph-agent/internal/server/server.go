@@ -1,0 +1,141 @@
+// Package server holds the phases of a ceph-dev unit.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"coven/charms/ceph-dev/ceph-agent/internal/ceph"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/relation"
+	"coven/shared/storage"
+)
+
+const (
+	configPath = host.ConfigDir + "/ceph-dev.conf"
+	// clientConfigPath is where Ceph's commands look.
+	clientConfigPath = "/etc/ceph/ceph.conf"
+
+	replaceUnit = "remove this unit and add a new one, which starts empty"
+)
+
+// Server keeps one machine's Ceph.
+type Server struct {
+	unit *agent.Unit
+	dir  string
+	run  ceph.Runner
+	// serving asks a daemon whether it does its work.
+	serving func(ceph.Daemon, context.Context) error
+
+	// fileSystem is the one that Ceph had at the time listed.
+	fileSystem string
+	listed     time.Time
+}
+
+// New returns the server of a unit.
+func New(u *agent.Unit) *Server {
+	return &Server{unit: u, dir: u.Path("data"), run: ceph.Run, serving: ceph.Daemon.Serving}
+}
+
+// Packages installs Ceph.
+func (s *Server) Packages(ctx context.Context, p *phase.Pass) error {
+	return s.unit.Packages(ctx, p, storage.ServerPackages())
+}
+
+// Data makes the cluster if there is none, and refuses one that is damaged.
+func (s *Server) Data(ctx context.Context, p *phase.Pass) error {
+	if !host.Exists(s.dir) {
+		// Masters that were told of a Ceph have volumes in it, and must not meet another.
+		if p.Record.Ceph != nil {
+			return phase.Blocked("Ceph's data in %s is gone; put it back, or %s", s.dir, replaceUnit)
+		}
+		return p.Change("make Ceph's keys and stores in "+s.dir, func() error { return ceph.Create(ctx, s.run, s.dir, p.Self.Address) })
+	}
+	c, err := ceph.Load(s.dir)
+	switch {
+	case err != nil:
+		return phase.Blocked("cannot use Ceph's data: %v; put the file back, or %s", err, replaceUnit)
+	case c.Lost() != "":
+		return phase.Blocked("Ceph's store %s is gone; put it back, or %s", c.Lost(), replaceUnit)
+	case c.Address != p.Self.Address:
+		return phase.Blocked("Ceph's monitor cannot move from %s to %s; give the machine its old address, or %s", c.Address, p.Self.Address, replaceUnit)
+	}
+	return nil
+}
+
+// Config writes the files that follow from the cluster's identity.
+func (s *Server) Config(_ context.Context, p *phase.Pass) error {
+	c, err := ceph.Load(s.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return phase.Waiting("waiting for Ceph's stores")
+	} else if err != nil {
+		return err
+	}
+	files := append(c.Keyrings(), host.Public(configPath, c.Config()))
+	if !foreign(clientConfigPath) {
+		files = append(files, host.Public(clientConfigPath, c.ClientConfig()))
+	}
+	return p.Write(files...)
+}
+
+// foreign reports whether path holds a configuration that Coven did not write.
+func foreign(path string) bool {
+	data, _ := os.ReadFile(path) // What cannot be read has no mark.
+	return host.Exists(path) && !strings.HasPrefix(string(data), ceph.Mark)
+}
+
+// Ready publishes the monitor. It stays published through a later fault, which
+// clients sit out.
+func (s *Server) Ready(ctx context.Context, p *phase.Pass) error {
+	if err := s.await(ctx, ceph.OSD, ceph.MDS); err != nil {
+		return err
+	}
+	p.Record.Ceph = &relation.CephBag{Monitors: []string{ceph.Identity{Address: p.Self.Address}.Monitor()}}
+	p.Message = "Ceph is serving; not for production: it keeps one copy, in a file"
+	return related(p)
+}
+
+func related(p *phase.Pass) error {
+	spec, app := p.View.Spec, p.Self.Unit.App()
+	fix := p.View.Command(fmt.Sprintf("integrate %[2]s:%[1]s %[3]s:%[1]s", catalog.CephClient, spec.MasterApp(), app))
+	switch other := spec.CephApp(); other {
+	case app:
+		return nil
+	case "":
+		return phase.Blocked("no %s relation; run: %s", catalog.CephClient, fix)
+	default:
+		return phase.Blocked("no %s relation, as the masters use %s; remove that relation and run: %s", catalog.CephClient, other, fix)
+	}
+}
+
+// CredentialRoute gives the administrator's key to the masters that are related.
+func (s *Server) CredentialRoute() agent.Route {
+	return agent.Route{
+		Pattern: "GET " + api.CephPath,
+		Allow:   func(c agent.Caller) bool { return c.Role == catalog.Master && c.Life == relation.Alive },
+		Handle: agent.JSON(func(context.Context, agent.Caller, struct{}) (storage.Credential, error) {
+			return s.credential(s.unit.Store.Ledger().Spec.CephApp())
+		}),
+	}
+}
+
+func (s *Server) credential(relatedApp string) (storage.Credential, error) {
+	if app := s.unit.Name.App(); relatedApp != app {
+		return storage.Credential{}, api.Errorf(http.StatusForbidden, "%s has no %s relation to the masters", app, catalog.CephClient)
+	}
+	c, err := ceph.Load(s.dir)
+	if err != nil {
+		return storage.Credential{}, fmt.Errorf("%s has no Ceph yet: %w", s.unit.Name, err)
+	}
+	return c.Admin(), nil
+}
