@@ -90,6 +90,8 @@ func (p *program) serve(ctx context.Context, alive *pulse) error {
 	u.Alive = pool.Alive
 	l, err := newLoop(u, p.role.Phases, alive)
 	g, ctx := errgroup.WithContext(ctx)
+	u.life = ctx
+	defer u.chores.Wait()
 	g.Go(func() error { return pool.Run(ctx) })
 	g.Go(func() error {
 		if err != nil {

@@ -84,7 +84,7 @@ func (u *Unit) install(ctx context.Context, in api.Installation) error {
 		if in.ModelSeed != nil {
 			err = host.Save(u.Path(SecretsFile), api.Secrets{ModelSeed: in.ModelSeed})
 		}
-		if err = errors.Join(err, host.Save(u.Path(ledgerFile), in.Ledger)); err != nil {
+		if err = errors.Join(err, u.Deposit(in.Secrets), host.Save(u.Path(ledgerFile), in.Ledger)); err != nil {
 			return err
 		}
 		if err := host.Save(u.Path(enrolmentFile), enrolment{in.Unit, in.ModelKey, in.GossipKey}); err != nil {
@@ -117,7 +117,7 @@ func (p *program) uninstallCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, u := cmd.Context(), p.unit
-			if !force && u.load() == nil && !u.Store.Ledger().IsRevoked(u.Name) {
+			if u.load() == nil && !force && !u.Store.Ledger().IsRevoked(u.Name) {
 				return fmt.Errorf("%s still belongs to its cluster; run \"coven remove-unit %[1]s\", or pass --force to delete its pods and data now", u.Name)
 			}
 			if host.Exists(host.UnitPath(u.Role.Service())) {

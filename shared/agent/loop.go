@@ -142,12 +142,15 @@ type essentials struct {
 	cni     []*relation.CNIBag
 	control []*relation.ControlBag
 	servers []netip.AddrPort
+	// ceph is what a fence needs, also when the node is gone.
+	ceph [][]netip.Addr
 }
 
 func essentialsOf(v relation.View) essentials {
 	e := essentials{ledger: v.Version, servers: v.APIServers()}
 	for _, g := range v.Grants {
 		e.cni, e.control = append(e.cni, v.Records[g.Unit].CNI), append(e.control, v.Records[g.Unit].Control)
+		e.ceph = append(e.ceph, v.CephAddresses(g))
 	}
 	return e
 }

@@ -24,6 +24,8 @@ import (
 type Caller struct {
 	Operator bool
 	relation.Grant
+	// Removed names the caller in place of a grant, on the one route that it may call.
+	Removed relation.Unit
 }
 
 // Handler answers a call. Its error goes to the caller, as a refusal if it is
@@ -137,9 +139,16 @@ func (s *server) identify(key relation.Key) (Caller, error) {
 	return Caller{}, api.Errorf(http.StatusForbidden, "the caller's key has no grant in model %s", l.Model)
 }
 
-func (s *server) removed(key relation.Key) bool {
-	return slices.ContainsFunc(s.Store.Ledger().Revoked, func(r relation.Revocation) bool { return r.Key == key })
+func (s *server) nameOfRemoved(key relation.Key) relation.Unit {
+	for _, r := range s.Store.Ledger().Revoked {
+		if r.Key == key {
+			return r.Unit
+		}
+	}
+	return ""
 }
+
+func (s *server) removed(key relation.Key) bool { return s.nameOfRemoved(key) != "" }
 
 // admit checks each request anew: a connection may outlive its caller's grant.
 func (s *server) admit(r *http.Request, route Route) (Caller, error) {
@@ -159,7 +168,10 @@ func (s *server) admit(r *http.Request, route Route) (Caller, error) {
 		if r.URL.Path == api.LedgerPath && s.limiter(key).Allow() {
 			return c, nil
 		}
-		return c, api.Errorf(http.StatusForbidden, "the caller was removed from its model, and has no grant")
+		if c.Removed = s.nameOfRemoved(key); r.URL.Path == api.CleanedPath && s.limiter(key).Allow() {
+			return c, nil
+		}
+		return Caller{}, api.Errorf(http.StatusForbidden, "the caller was removed from its model, and has no grant")
 	} else if err != nil {
 		return c, err
 	}

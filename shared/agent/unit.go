@@ -52,7 +52,10 @@ type Unit struct {
 	wake      chan struct{}
 	copies    sightings
 	saving    sync.Mutex
-	apt       *installer
+	// chores end with life, which is the daemon's.
+	chores sync.WaitGroup
+	life   context.Context
+	apt    *installer
 }
 
 type enrolment struct {

@@ -88,6 +88,14 @@ type Option struct {
 	Secret bool
 }
 
+// Type is Juju's word for the option's type.
+func (o Option) Type() string {
+	if o.Secret {
+		return "secret"
+	}
+	return "string"
+}
+
 // Help is the option's whole description.
 func (o Option) Help() string {
 	if o.Fixed != "" {

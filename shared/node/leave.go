@@ -24,6 +24,7 @@ import (
 func (n *Node) Leave() []phase.Phase {
 	steps := []phase.Phase{
 		{Name: "services", Run: n.stopServices},
+		{Name: StoragePhase, Run: n.leaveStorage},
 		{Name: "mounts", Run: unmountAll},
 		{Name: "network", Run: removeNetwork},
 		{Name: "files", Run: n.removeFiles},

@@ -18,6 +18,7 @@ import (
 	"coven/shared/network"
 	"coven/shared/node/kubeadm"
 	"coven/shared/spec"
+	"coven/shared/storage"
 )
 
 // Node is a unit in its capacity as a Kubernetes node. Its fields only cache
@@ -34,6 +35,7 @@ type Node struct {
 	readiness    recheck
 	message      string
 	reregistered time.Time
+	cephProbe    agent.Chore[storage.Probe]
 	// touched is set by an action that may have changed the node, outside the lock.
 	touched atomic.Bool
 	api     apiClient

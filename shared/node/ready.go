@@ -118,7 +118,7 @@ func (n *Node) Ready() phase.Phase {
 				n.message, err = n.checkNode(ctx, p)
 				return err
 			})
-			p.Message = n.message
+			p.Say(n.message)
 			return err
 		},
 	}

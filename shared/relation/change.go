@@ -25,6 +25,10 @@ type Proposal struct {
 	Relate    *spec.Relation `json:"relate,omitempty"`
 	Unrelate  *spec.Relation `json:"unrelate,omitempty"`
 	Load      *spec.Image    `json:"load,omitempty"`
+	// Clear says that the machine of a removed unit holds no Ceph mount.
+	Clear Unit `json:"clear,omitempty"`
+	// Secrets are the values of Configure's secret options.
+	Secrets spec.Secrets `json:"secrets,omitempty"`
 }
 
 // Configuration gives an application all its options, and adds it if it is new.
@@ -66,7 +70,7 @@ func NewJujuLedger(model string, s spec.Spec, founder Enrolment) (Ledger, error)
 
 func first(l Ledger, units []Enrolment) (Ledger, error) {
 	l.APIVersion, l.Version, l.Spec.Revision, l.NextUnit = APIVersion, Version{Epoch: 1, Revision: 1}, 1, map[string]int{}
-	if err := l.Spec.Validate(); err != nil {
+	if err := errors.Join(l.Spec.Validate(), l.Spec.CheckSealed()); err != nil {
 		return Ledger{}, err
 	}
 	for _, e := range units {
@@ -90,7 +94,7 @@ func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
 	n.Version.Revision++
 	n.Grants, n.Revoked, n.NextUnit = slices.Clone(l.Grants), slices.Clone(l.Revoked), maps.Clone(l.NextUnit)
 	n.Spec.Relations, n.Spec.Images = slices.Clone(l.Spec.Relations), slices.Clone(l.Spec.Images)
-	n.Spec.Applications = maps.Clone(l.Spec.Applications)
+	n.Spec.Applications, n.Fences = maps.Clone(l.Spec.Applications), slices.Clone(l.Fences)
 	if err := edit(&n); err != nil {
 		return l, err
 	}
@@ -100,7 +104,7 @@ func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
 		if err := n.Spec.Validate(); err != nil {
 			return l, err
 		}
-		if err := n.Spec.CheckChange(l.Spec); err != nil {
+		if err := errors.Join(n.Spec.CheckChange(l.Spec), n.Spec.CheckSealed()); err != nil {
 			return l, err
 		}
 		return n, nil
@@ -164,6 +168,9 @@ func (l Ledger) Apply(p Proposal) (Ledger, error) {
 		if p.Load != nil {
 			n.load(*p.Load)
 		}
+		if p.Clear != "" {
+			errs = append(errs, n.clear(p.Clear))
+		}
 		return errors.Join(errs...)
 	})
 }
@@ -191,6 +198,9 @@ func (l *Ledger) reserve(r Reservation) error {
 	}
 	if c := l.Spec.Cluster(); app.Role.IsNode() && len(l.Nodes())+r.Units > c.MaxNodes() {
 		return fmt.Errorf("cannot add %d nodes to %d: %s %s has room for %d", r.Units, len(l.Nodes()), catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
+	}
+	if app.Role == catalog.Ceph && (r.Units > 1 || l.hasUnits(r.App)) {
+		return errOneCeph
 	}
 	l.NextUnit[r.App] += r.Units
 	l.NextMachine += r.Machines
@@ -236,6 +246,8 @@ func (l *Ledger) checkNewcomer(g Grant, exists bool) error {
 		return errors.New("its number was not reserved")
 	case len(l.Grants) >= spec.MaxUnits:
 		return fmt.Errorf("a model holds at most %d units", spec.MaxUnits)
+	case g.Role == catalog.Ceph && l.hasUnits(g.Unit.App()):
+		return errOneCeph
 	case held:
 		return fmt.Errorf("it has the key of %s, so its machine is a copy; use a machine that holds nothing of Coven's", holder.Unit)
 	case slices.ContainsFunc(l.Revoked, func(r Revocation) bool { return r.Key == g.Key }):
@@ -306,6 +318,9 @@ func (l *Ledger) depart(d Departure) error {
 		}
 		if _, err := l.Find(unit); err != nil {
 			return err
+		}
+		if l.Storage != nil && l.Storage.Provider == unit && !d.Force {
+			return fmt.Errorf("cannot remove %s: it holds the cluster's volumes; delete them and remove its relation first, or pass --force to lose them", unit)
 		}
 		i, _ := l.index(unit)
 		if d.Force {

@@ -42,6 +42,9 @@ type Ledger struct {
 	Operators []Key        `json:"operators"`
 	Grants    []Grant      `json:"grants"`
 	Revoked   []Revocation `json:"revoked,omitempty"`
+	Storage   *Storage     `json:"storage,omitempty"`
+	// Fences are in the order of their making.
+	Fences []Fence `json:"fences,omitempty"`
 	// NextUnit holds each application's lowest number that was never given out.
 	NextUnit    map[string]int `json:"nextUnit"`
 	NextMachine int            `json:"nextMachine"`

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -67,4 +68,12 @@ func (s Spec) Refs() (refs []SecretRef) {
 	}
 	slices.Sort(refs)
 	return refs
+}
+
+// CheckSealed refuses a spec that still holds a secret's value.
+func (s Spec) CheckSealed() error {
+	if slices.ContainsFunc(s.Refs(), func(r SecretRef) bool { return !r.Valid() }) {
+		return errors.New("the spec holds the value of a secret option, and every unit would read it")
+	}
+	return nil
 }

@@ -75,6 +75,12 @@ func (s Spec) Check() []*FieldError {
 		if !s.hasEndpoint(r.Provider, r.Endpoint, catalog.Provides) || !s.hasEndpoint(r.Requirer, r.Endpoint, catalog.Requires) {
 			fault("", "", "relation %s does not join a provider to a requirer", r)
 		}
+		if r.Endpoint == catalog.CephClient && r.Provider != s.CephApp() {
+			fault(r.Provider, "", "%s is related to %s already, and takes one Ceph; remove that relation first", master, s.CephApp())
+		}
+	}
+	if app := s.CephApp(); app != "" && len(s.Ceph().Monitors) > 0 {
+		fault(master, catalog.OptCephMonitors, "%s is related too, and a cluster takes one Ceph; clear the option, or remove the relation", app)
 	}
 	for _, image := range s.Images {
 		if !sha256Hex.MatchString(image.SHA256) {
@@ -101,7 +107,7 @@ func (a Application) Check(name string) []*FieldError {
 		option, ok := charm.Option(key)
 		if !ok {
 			fault(key, "%s has no such option", charm.Name)
-		} else if option.Check != nil {
+		} else if sealed := option.Secret && SecretRef(a.Options[key]).Valid(); option.Check != nil && !sealed {
 			if err := option.Check(a.Options[key]); err != nil {
 				fault(key, "%w", err)
 			}
@@ -110,6 +116,9 @@ func (a Application) Check(name string) []*FieldError {
 	alone := Spec{Applications: map[string]Application{name: a}}
 	if c := alone.Cluster(); c.PodRange.Overlaps(c.ServiceRange) {
 		fault(catalog.OptServiceCIDR, "%s overlaps %s %s; choose ranges apart", c.ServiceRange, catalog.OptPodCIDR, c.PodRange)
+	}
+	if c := alone.Ceph(); len(c.Monitors) > 0 && c.Key == "" {
+		fault(catalog.OptCephMonitors, "Ceph needs a key too; set %s", catalog.OptCephKey)
 	}
 	return faults
 }

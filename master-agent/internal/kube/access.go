@@ -48,7 +48,7 @@ func Access(l relation.Ledger) ([]Object, error) {
 	if len(removed) > 0 {
 		objects = append(objects, refusal(removed)...)
 	}
-	return convert(objects...)
+	return Convert(objects...)
 }
 
 func binding(name, role, kind string, subjects ...string) *rbacv1.ClusterRoleBinding {
@@ -98,13 +98,14 @@ func refusal(groups []string) []runtime.Object {
 // KubeadmConfig returns the ConfigMap in which tools look for the configuration
 // of a kubeadm cluster. Coven never reads it.
 func KubeadmConfig(clusterConfiguration []byte) ([]Object, error) {
-	return convert(&corev1.ConfigMap{
+	return Convert(&corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kubeadm-config"},
 		Data:       map[string]string{"ClusterConfiguration": string(clusterConfiguration)},
 	})
 }
 
-func convert(typed ...runtime.Object) ([]Object, error) {
+// Convert turns objects of known kinds into what a Keeper takes.
+func Convert(typed ...runtime.Object) ([]Object, error) {
 	objects := make([]Object, len(typed))
 	for i, t := range typed {
 		objects[i] = &unstructured.Unstructured{}

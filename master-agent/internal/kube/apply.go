@@ -105,6 +105,20 @@ func sameContent(a, b Object) bool {
 	return reflect.DeepEqual(content(a), content(b))
 }
 
+// Delete deletes those of the objects that exist, and reports whether any did.
+func (c *Client) Delete(ctx context.Context, objects []Object, change Changer) (existed bool, err error) {
+	for _, o := range objects {
+		if _, err = c.resource(o).Get(ctx, o.GetName(), metav1.GetOptions{}); err == nil {
+			existed = true
+			err = change("delete "+describe(o), func() error { return c.resource(o).Delete(ctx, o.GetName(), metav1.DeleteOptions{}) })
+		}
+		if err != nil && !apierrors.IsNotFound(err) {
+			return existed, fmt.Errorf("cannot delete %s: %w", describe(o), err)
+		}
+	}
+	return existed, nil
+}
+
 // ReadyReplicas counts the pods of a Deployment that serve.
 func (c *Client) ReadyReplicas(ctx context.Context, namespace, name string) (int32, error) {
 	d, err := c.typed.AppsV1().Deployments(namespace).Get(ctx, name, metav1.GetOptions{})

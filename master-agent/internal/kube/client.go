@@ -42,5 +42,8 @@ func NewClient(c pki.Credential) (*Client, error) {
 	return &Client{typed, untyped}, nil
 }
 
+// Typed is the client for code that follows objects of its own.
+func (c *Client) Typed() kubernetes.Interface { return c.typed }
+
 // Changer makes a change and tells of it, or in a dry run only tells.
 type Changer func(what string, do func() error) error

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -43,6 +44,29 @@ func (c *Client) DeleteNode(ctx context.Context, name string) error {
 	if err := c.typed.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !IsNotFound(err) {
 		return fmt.Errorf("cannot delete node %s: %w", name, err)
 	}
+	return c.deletePods(ctx, name)
+}
+
+func isOutOfService(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }
+
+// DeclareLost has Kubernetes take a node's volumes off it without its consent.
+func (c *Client) DeclareLost(ctx context.Context, name string, change Changer) error {
+	nodes := c.typed.CoreV1().Nodes()
+	live, err := nodes.Get(ctx, name, metav1.GetOptions{})
+	if err == nil && !slices.ContainsFunc(live.Spec.Taints, isOutOfService) {
+		live.Spec.Taints = append(live.Spec.Taints, corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "removed", Effect: corev1.TaintEffectNoExecute})
+		err = change("taint node "+name+" as out of service", func() error {
+			_, err := nodes.Update(ctx, live, metav1.UpdateOptions{FieldManager: manager})
+			return err
+		})
+	}
+	if err != nil && !IsNotFound(err) {
+		return fmt.Errorf("cannot taint node %s: %w", name, err)
+	}
+	return c.deletePods(ctx, name)
+}
+
+func (c *Client) deletePods(ctx context.Context, name string) error {
 	pods, err := c.typed.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()})
 	if err != nil {
 		return fmt.Errorf("cannot list the pods of node %s: %w", name, err)
@@ -90,6 +114,12 @@ func (n *Nodes) get(name string) *corev1.Node {
 
 // Has reports whether the Node exists.
 func (n *Nodes) Has(name string) bool { return n.get(name) != nil }
+
+// OutOfService reports whether the Node is declared lost.
+func (n *Nodes) OutOfService(name string) bool {
+	node := n.get(name)
+	return node != nil && slices.ContainsFunc(node.Spec.Taints, isOutOfService)
+}
 
 // Lacks reports whether the Node exists without all of the marks.
 func (n *Nodes) Lacks(name string, m Marks) bool {

@@ -23,6 +23,7 @@ func (m *master) actions() map[string]agent.Action {
 	actions[catalog.ActEvictUnit] = m.evictUnit
 	actions[catalog.ActGetKubeconfig] = m.getKubeconfig
 	actions[catalog.ActMoveUnit] = m.moveUnit
+	actions[catalog.ActUnfence] = m.unfence
 	actions[catalog.ActRestart] = m.restart
 	return actions
 }

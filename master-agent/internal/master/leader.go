@@ -76,13 +76,18 @@ func (m *master) mayLead() bool {
 		return false
 	}
 	own := v.Records[m.Name].Status
-	unwell := own.State != relation.Active && own.Phase != dnsPhase && time.Since(own.Since) > unwellPatience
+	unwell := !controlPlaneWorks(own) && own.Phase != dnsPhase && time.Since(own.Since) > unwellPatience
 	return !unwell || !slices.ContainsFunc(v.Masters(), func(g relation.Grant) bool { return m.isWell(v, g) })
+}
+
+// controlPlaneWorks holds despite trouble with Ceph, which no other master would escape.
+func controlPlaneWorks(s relation.Status) bool {
+	return s.State == relation.Active || s.Phase == node.StoragePhase
 }
 
 // isWell reports whether another master stays, answers and is active.
 func (m *master) isWell(v relation.View, g relation.Grant) bool {
-	return g.Unit != m.Name && g.Life == relation.Alive && v.Records[g.Unit].Status.State == relation.Active &&
+	return g.Unit != m.Name && g.Life == relation.Alive && controlPlaneWorks(v.Records[g.Unit].Status) &&
 		(m.Alive == nil || slices.Contains(m.Alive(), g.Unit))
 }
 
@@ -94,6 +99,10 @@ type leader struct {
 	nodes *kube.Nodes
 	// learners holds when each was last seen to make progress.
 	learners map[uint64]time.Time
+	// detaching holds since when each departing node's volumes are waited for.
+	detaching map[relation.Unit]time.Time
+	// fencing keeps a fence from being lifted while it is made.
+	fencing sync.Mutex
 }
 
 func (l *leader) run(ctx context.Context, term int64) {
@@ -104,6 +113,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	l.nodes, l.learners = l.held.kube.WatchNodes(l.wakeDuties), map[uint64]time.Time{}
+	l.detaching = map[relation.Unit]time.Time{}
 	l.term.Store(term)
 	l.Wake()
 	defer func() {
@@ -114,6 +124,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 		wg.Wait()
 	}()
 	wg.Go(func() { l.held.keeper.Run(ctx) })
+	wg.Go(func() { l.serveVolumes(ctx) })
 	wg.Go(func() {
 		// An informer that starts before the API server backs off for seconds.
 		if node.AwaitHealthy(ctx, components[0].name, prober, components[0].health) == nil {

@@ -16,6 +16,7 @@ import (
 	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
+	"coven/shared/storage"
 )
 
 type master struct {
@@ -39,6 +40,8 @@ type master struct {
 	addons                        rendered
 	failedJoin                    failure
 	quoted                        quotation
+	preparation                   agent.Chore[storage.Prepared]
+	cephHealth                    agent.Chore[storage.Probe]
 	unhealthySince                time.Time
 }
 
@@ -85,6 +88,8 @@ func Role(u *agent.Unit) agent.Role {
 			}},
 			{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.applyAddons, Aside: true},
 			m.LoadImages(),
+			{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.copySecrets, Aside: true},
+			{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: m.storage, Aside: true},
 			m.Ready(),
 			{Name: dnsPhase, Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady},
 		},

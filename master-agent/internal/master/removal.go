@@ -47,6 +47,11 @@ func (l *leader) remove(ctx context.Context, g relation.Grant) error {
 			return fmt.Errorf("leaving etcd: %w", err)
 		}
 	}
+	if g.Role.IsNode() {
+		if err := l.releaseVolumes(ctx, g); err != nil {
+			return err
+		}
+	}
 	l.access.Lock()
 	defer l.access.Unlock()
 	revoke := func(ledger relation.Ledger) (relation.Ledger, error) { return ledger.Revoke(g.Unit) }

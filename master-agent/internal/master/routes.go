@@ -1,6 +1,7 @@
 package master
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,9 @@ func (m *master) routes() []agent.Route {
 		)},
 		{Pattern: "POST " + api.CertificatesPath, Allow: agent.Anyone, Handle: agent.JSON(m.sign)},
 		{Pattern: "GET " + api.SecretsPath, Allow: masters, Handle: agent.JSON(m.supplySecrets)},
+		{Pattern: "GET " + api.VaultPath + "{ref}", Allow: nodes, Handle: m.supplyVault},
+		// The server lets removed units through to this, and no other caller has any use for it.
+		{Pattern: "POST " + api.CleanedPath, Allow: func(agent.Caller) bool { return false }, Handle: agent.JSON(m.cleaned)},
 		{Pattern: "POST " + api.PromotionPath, Allow: masters, Handle: agent.JSON(m.promote)},
 		{Pattern: "POST " + api.CordonPath, Allow: nodes, Handle: withAPIServer(agent.Task(m.cordon))},
 	}
@@ -54,6 +58,9 @@ func refuse(err error) error { return api.Errorf(http.StatusConflict, "%v", err)
 
 func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Signed, error) {
 	held, c, err := m.local()
+	if err == nil {
+		err = m.Deposit(p.Secrets)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +72,7 @@ func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Sig
 		if p.Depart != nil {
 			err = checkDeparture(ctx, held, c, next)
 		}
-		return next, err
+		return next, cmp.Or(err, m.checkSecrets(l, next))
 	})
 	if err != nil && !api.IsFinal(err) {
 		return nil, fmt.Errorf("%s cannot commit the change: %w", m.Name, err)
@@ -73,6 +80,21 @@ func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Sig
 		return nil, err
 	}
 	return signed, m.Accept(signed)
+}
+
+// commit makes a change of the masters' own to the ledger.
+func (m *master) commit(ctx context.Context, edit func(relation.Ledger) (relation.Ledger, error)) error {
+	held, c, err := m.local()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	signed, err := c.Commit(ctx, held.ModelKey(), edit)
+	if err != nil {
+		return fmt.Errorf("cannot commit to etcd: %w", err)
+	}
+	return m.Accept(signed)
 }
 
 // founded returns the master's powers, once they are those of a cluster.

@@ -129,6 +129,8 @@ type Installation struct {
 	Ledger    relation.Signed `json:"ledger"`
 	// ModelSeed goes to the founder alone.
 	ModelSeed []byte `json:"modelSeed,omitempty"`
+	// So do the values of the secret options.
+	Secrets spec.Secrets `json:"secrets,omitempty"`
 }
 
 // Peer is an agent to call: where it is, and the key that it must prove.

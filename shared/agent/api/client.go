@@ -20,6 +20,8 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/relation"
+	"coven/shared/spec"
+	"coven/shared/storage"
 )
 
 const (
@@ -199,6 +201,21 @@ func (c *Client) Certificate(ctx context.Context, master Peer, r CertificateRequ
 // Secrets asks a master for what a master needs.
 func (c *Client) Secrets(ctx context.Context, master Peer) (Secrets, error) {
 	return call[Secrets](ctx, c, master, http.MethodGet, SecretsPath, nil)
+}
+
+// Vault asks a master for the value of a secret.
+func (c *Client) Vault(ctx context.Context, master Peer, ref spec.SecretRef) (string, error) {
+	return call[string](ctx, c, master, http.MethodGet, VaultPath+url.PathEscape(string(ref)), nil)
+}
+
+// Ceph asks ceph-dev for its administrator.
+func (c *Client) Ceph(ctx context.Context, ceph Peer) (storage.Credential, error) {
+	return call[storage.Credential](ctx, c, ceph, http.MethodGet, CephPath, nil)
+}
+
+// Cleaned tells a master that the caller, which was removed, holds no Ceph mount.
+func (c *Client) Cleaned(ctx context.Context, master Peer) (struct{}, error) {
+	return post[struct{}](ctx, c, master, CleanedPath, struct{}{})
 }
 
 // Action runs an action on a unit. Ending ctx cancels it.

@@ -90,6 +90,14 @@ func (p *Pass) Remove(paths ...string) error {
 	return nil
 }
 
+// Say puts a clause at the start of the status message.
+func (p *Pass) Say(clause string) {
+	if p.Message != "" && clause != "" {
+		clause += "; "
+	}
+	p.Message = clause + p.Message
+}
+
 // Warn adds a line to what status shows for the unit.
 func (p *Pass) Warn(format string, args ...any) {
 	p.Record.Warnings = append(p.Record.Warnings, fmt.Sprintf(format, args...))
