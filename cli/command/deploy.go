@@ -23,6 +23,10 @@ func (c *cli) deploy() *cobra.Command {
 Once the agents are installed the command only watches: the cluster comes up even
 if it is killed. Deploying the same bundle again finishes an interrupted deploy.
 
+On an existing model it sets the bundle's options, also those left at their
+defaults, and adds the applications, relations and units that are missing. It
+removes nothing.
+
 A bundle of Charmed Kubernetes is taken too. The command then prints what becomes
 of each application and option, and what is lost.`,
 		Example: "  coven deploy charms/bundles/core.yaml\n  coven deploy -m prod charms/bundles/ha.yaml --overlay ranges.yaml\n  coven deploy charmed-kubernetes.yaml --dry-run",
@@ -31,7 +35,7 @@ of each application and option, and what is lost.`,
 	overlays := cmd.Flags().StringArray("overlay", nil, "a bundle `FILE` to apply on top; may be repeated")
 	provider := cmd.Flags().String("provider", model.LocalProvider, "what makes the machines")
 	payload := cmd.Flags().String("payload", "", "a payload's `FOLDER`, in place of the one built from Coven's pins")
-	dryRun := cmd.Flags().Bool("dry-run", false, "change nothing: show a new model's machines and spec, or whether an existing model matches")
+	dryRun := cmd.Flags().Bool("dry-run", false, "change nothing: show a new model's machines and spec, or what would change in an existing model")
 	patience := addPatience(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *provider != model.LocalProvider {
@@ -79,7 +83,10 @@ interrupted deploy, add-unit or remove-unit left to do on the machines.`,
 		Args:    needs(0, 0),
 	}
 	patience := addTimeout(cmd)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+		if err := m.MendCeph(cmd.Context(), o, c.board); err != nil {
+			return err
+		}
 		finish := func() error {
 			ctx, cancel := context.WithTimeout(cmd.Context(), max(patience.timeout, time.Minute))
 			defer cancel()
@@ -94,6 +101,13 @@ interrupted deploy, add-unit or remove-unit left to do on the machines.`,
 		return finish()
 	})
 	return cmd
+}
+
+// working picks the nodes that a change reaches now. The others get it when they are back.
+func working(o model.Observation) func(relation.Grant) bool {
+	return func(g relation.Grant) bool {
+		return g.Role.IsNode() && g.Life == relation.Alive && !o.Lost(g.Unit) && o.Spec.Controlled(g.Unit.App())
+	}
 }
 
 func (c *cli) loadImage() *cobra.Command {
@@ -115,11 +129,7 @@ them too, and garbage collection leaves them alone.`,
 		if err != nil {
 			return err
 		}
-		// The others get it when they are back at work.
-		working := func(g relation.Grant) bool {
-			return g.Role.IsNode() && g.Life == relation.Alive && !o.Lost(g.Unit) && o.Spec.Controlled(g.Unit.App())
-		}
-		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: working}); err != nil {
+		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Loaded", strings.Join(names, ", "))

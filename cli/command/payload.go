@@ -25,10 +25,14 @@ func (c *cli) payloadBuild() *cobra.Command {
 		Args:    needs(0, 0),
 	}
 	image := cmd.Flags().Bool("machine-image", false, "meanwhile build the image of local machines, which takes root")
+	ceph := cmd.Flags().Bool("ceph-packages", false, "also fetch Ceph's packages for local machines, which takes root")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if *image {
+		if *image || *ceph {
 			err = asRoot(cmd.Context(), func() error {
 				_, _, err := c.home.Parts(cmd.Context(), "", c.board)
+				if err == nil && *ceph {
+					_, err = c.home.CephPackages(cmd.Context(), c.board)
+				}
 				return err
 			})
 		}

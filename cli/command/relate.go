@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
+	"coven/shared/catalog"
 	"coven/shared/relation"
 )
 
@@ -24,7 +25,8 @@ func (c *cli) removeRelation() *cobra.Command {
 		Use:   "remove-relation APP[:ENDPOINT] APP[:ENDPOINT]",
 		Short: "End a relation",
 		Long: `End a relation. Without kube-control, units are blocked and get no certificates.
-Workers keep their pods and take no new ones; e2e units lose their access.`,
+Workers keep their pods and take no new ones; e2e units lose their access.
+Without ceph-client, volumes work on, and the masters are blocked until none is left.`,
 		Example: "  coven remove-relation master e2e",
 	})
 }
@@ -44,11 +46,15 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 			}
 			p = relation.Proposal{Unrelate: &r}
 		}
-		if _, err := m.Propose(cmd.Context(), p); err != nil {
+		if err := m.Change(cmd.Context(), []relation.Proposal{p}, c.board); err != nil {
 			return err
 		}
 		if o, err = m.ObserveLive(cmd.Context()); err != nil {
 			return err
+		}
+		if r.Endpoint == catalog.CephClient {
+			// ceph-dev is blocked without it, as it should be.
+			return c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)})
 		}
 		// The leader gives and takes the access, so both ends count.
 		for _, app := range []string{r.Provider, r.Requirer} {

@@ -109,7 +109,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Change a cluster:", []*cobra.Command{c.deploy(), c.addUnit(), c.removeUnit(), c.integrate(), c.removeRelation(), c.loadImage()}},
+		{"Change a cluster:", []*cobra.Command{c.deploy(), c.config(), c.addUnit(), c.removeUnit(), c.integrate(), c.removeRelation(), c.loadImage()}},
 		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.debugLog()}},
 		{"Use it:", []*cobra.Command{c.run(), c.actions(), c.exec(), c.kubeconfig(), c.kubectl()}},
 		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.destroyModel(), c.machine(), c.payload()}},

@@ -51,6 +51,9 @@ func (m *Model) AddUnits(ctx context.Context, app string, n int, to []string, pr
 			return err
 		}
 		enrolments, err := m.enrol(ctx, arrivals, p, l.Spec.Cluster(), progress)
+		if err == nil && (needsCeph(l.Spec) || l.UsesCeph()) {
+			err = m.supplyCeph(ctx, machinesOf(arrivals), progress)
+		}
 		if err == nil {
 			// With no answer the units may be admitted or not; the next command finds out.
 			if _, err = m.Propose(ctx, relation.Proposal{Admit: enrolments}); err != nil && !api.IsFinal(err) {

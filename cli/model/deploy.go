@@ -7,11 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/netip"
 	"os"
-	"reflect"
-	"slices"
 	"strconv"
 
 	"coven/cli/bundle"
@@ -21,7 +18,6 @@ import (
 	"coven/shared/host"
 	"coven/shared/payload"
 	"coven/shared/relation"
-	"coven/shared/suggest"
 )
 
 // LocalProvider is the name of the provider that makes machines on this host.
@@ -67,6 +63,9 @@ func (h Home) Deploy(ctx context.Context, d Deployment, progress Progress) (*Mod
 			return nil, err
 		}
 	}
+	if err := h.checkDriver(d.Bundle.Spec); err != nil {
+		return nil, err
+	}
 	if err := m.load(); err == nil {
 		return m, m.redeploy(ctx, d, progress)
 	} else if !errors.Is(err, errNoCluster) {
@@ -107,17 +106,17 @@ func (h Home) Kubernetes(d Deployment) (string, error) {
 	return pinnedKubernetes, nil
 }
 
-// Rehearse tells whether the model exists, and fails where Deploy would for what
-// the model holds. It writes nothing, and needs no root, payload or agents.
-func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (exists bool, err error) {
+// Rehearse tells whether the model exists, and what Deploy would change in it.
+// It writes nothing, and needs no root, payload or agents.
+func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (exists bool, changes []string, err error) {
 	m, err := h.at(d.Model)
 	if err != nil {
-		return false, err
+		return false, nil, err
 	}
 	if err := m.load(); errors.Is(err, errNoCluster) {
-		return false, m.checkUnused()
+		return false, nil, m.checkUnused()
 	} else if err != nil {
-		return false, err
+		return false, nil, err
 	}
 	// Observe would update the folder and the balancer.
 	_, err = api.AskMasters(m.store.View(), func(master api.Peer) (relation.Signed, error) {
@@ -130,12 +129,13 @@ func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (ex
 		return signed, m.store.MergeLedger(signed)
 	})
 	if ctx.Err() != nil {
-		return true, ctx.Err()
+		return true, nil, ctx.Err()
 	}
 	if err != nil {
 		progress.Note("WARNING no master of model " + m.Name + " answers, so this compares the bundle with the model as it was last seen")
 	}
-	return true, m.match(d)
+	diff, err := differ(m.Ledger(), d)
+	return true, diff.lines, err
 }
 
 // checkUnused refuses a folder that has no state file, but has had a cluster.
@@ -170,7 +170,7 @@ func (m *Model) create(ctx context.Context, d Deployment, progress Progress) err
 	if err := m.Machines.Destroy(ctx); err != nil {
 		return err
 	}
-	s := d.Bundle.Spec
+	s, secrets := d.Bundle.Spec.Seal()
 	s.Payload = p.ID
 	cluster := s.Cluster()
 	setup := local.Setup{Image: image, Runc: p.Path("bin/runc"), Avoid: []netip.Prefix{cluster.PodRange, cluster.ServiceRange}}
@@ -179,6 +179,9 @@ func (m *Model) create(ctx context.Context, d Deployment, progress Progress) err
 	}
 	arrivals := plan(d.Bundle)
 	enrolments, err := m.enrol(ctx, arrivals, p, cluster, progress)
+	if err == nil && needsCeph(s) {
+		err = m.supplyCeph(ctx, machinesOf(arrivals), progress)
+	}
 	if err != nil {
 		return err
 	}
@@ -192,7 +195,7 @@ func (m *Model) create(ctx context.Context, d Deployment, progress Progress) err
 		return err
 	}
 	m.state = state{
-		Provider: LocalProvider, ModelKey: relation.KeyOf(modelKey), ModelSeed: modelKey.Seed(),
+		Provider: LocalProvider, ModelKey: relation.KeyOf(modelKey), ModelSeed: modelKey.Seed(), Secrets: secrets,
 		OperatorSeed: operatorKey.Seed(), GossipKey: random(gossip.KeyBytes), Payload: p.Dir, Arrivals: arrivals,
 	}
 	if err := host.Save(m.path(viewFile), relation.Batch{Ledger: signed}); err != nil {
@@ -223,57 +226,4 @@ func plan(b *bundle.Bundle) (arrivals []arrival) {
 		}
 	}
 	return arrivals
-}
-
-func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) error {
-	if _, err := m.Observe(ctx); err != nil {
-		return err
-	}
-	if err := m.match(d); err != nil {
-		return err
-	}
-	progress.Note("Model " + m.Name + " exists and matches the bundle.")
-	return m.Finish(ctx, progress)
-}
-
-// match refuses a deployment that asks for something the model lacks.
-func (m *Model) match(d Deployment) error {
-	l := m.Ledger()
-	if difference := differs(l, d); difference != "" {
-		return fmt.Errorf("model %s exists, and differs from the bundle: %s; or deploy to another model with -m NAME", m.Name, difference)
-	}
-	if d.Payload == "" {
-		return nil
-	}
-	p, err := payload.Open(d.Payload)
-	if err == nil && p.ID != l.Spec.Payload {
-		err = fmt.Errorf("model %s exists, with another payload; deploy to another model with -m NAME", m.Name)
-	}
-	return err
-}
-
-// differs names the first thing that the bundle asks for and the model lacks, with the fix.
-func differs(l relation.Ledger, d Deployment) string {
-	const anew = "; destroy it first"
-	have, want := l.Spec.Complete(), d.Bundle.Spec
-	if !slices.Equal(slices.Sorted(maps.Keys(have.Applications)), slices.Sorted(maps.Keys(want.Applications))) {
-		return "its applications are others" + anew
-	}
-	counts := map[string]int{}
-	for _, a := range plan(d.Bundle) {
-		counts[a.Unit.App()]++
-	}
-	for _, name := range slices.Sorted(maps.Keys(want.Applications)) {
-		if !reflect.DeepEqual(have.Applications[name], want.Applications[name]) {
-			return "application " + name + " has other options" + anew
-		}
-		units := l.Select(func(g relation.Grant) bool { return g.Unit.App() == name && g.Life == relation.Alive })
-		if lack := counts[name] - len(units); lack > 0 {
-			return fmt.Sprintf("%s has %d units, not %d; run %q", name, len(units), counts[name], suggest.Command(l.Model, fmt.Sprint("add-unit ", name, " -n ", lack)))
-		}
-	}
-	if !slices.Equal(have.Relations, want.Relations) {
-		return `its relations are others; use "coven integrate" and "coven remove-relation"`
-	}
-	return ""
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"coven/cli/bundle"
 	"coven/shared/catalog"
+	"coven/shared/spec"
 )
 
 func TestPlan(t *testing.T) {
@@ -33,22 +35,32 @@ func TestPinnedKubernetes(t *testing.T) {
 	}
 }
 
-func TestDiffers(t *testing.T) {
+func TestDiffer(t *testing.T) {
+	const key = "AQBvaBFZAAAAABAA9VHgwCg3rWn8fMaX8KL01A=="
+	set := func(app, option, value string) func(*bundle.Bundle) {
+		return func(b *bundle.Bundle) { b.Spec.Applications[app].Options[option] = value }
+	}
 	for name, c := range map[string]struct {
 		change func(*bundle.Bundle)
 		want   string
 	}{
-		"the same":          {func(*bundle.Bundle) {}, ""},
-		"scaled up since":   {func(b *bundle.Bundle) { b.Machines = b.Machines[:2] }, ""},
-		"more units":        {func(b *bundle.Bundle) { b.Machines = append(b.Machines, b.Machines[2]) }, `worker has 2 units, not 3; run "coven -m prod add-unit worker -n 1"`},
-		"other application": {func(b *bundle.Bundle) { delete(b.Spec.Applications, "e2e") }, "its applications are others"},
-		"other option":      {func(b *bundle.Bundle) { b.Spec.Applications["worker"].Options[catalog.OptLabels] = "a=b" }, "worker has other options"},
-		"other relations":   {func(b *bundle.Bundle) { b.Spec.Relations = nil }, "coven remove-relation"},
+		"the same":           {func(*bundle.Bundle) {}, "[] []"},
+		"scaled up since":    {func(b *bundle.Bundle) { b.Machines = b.Machines[:2] }, "[] []"},
+		"fewer relations":    {func(b *bundle.Bundle) { b.Spec.Relations = nil }, "[] []"},
+		"more units":         {func(b *bundle.Bundle) { b.Machines = append(b.Machines, b.Machines[1]) }, "[{worker [new]} {e2e [worker/2]}]"},
+		"other option":       {set("worker", catalog.OptLabels, "a=b"), `change labels of worker from "" to "a=b"`},
+		"a secret":           {set("master", catalog.OptCephKey, key), `change ceph-key of master from "" to "secret-sha256:`},
+		"an option is fixed": {set("master", catalog.OptDNSDomain, "other"), "cannot follow the bundle: option dns_domain of master: it cannot change"},
+		"Ceph is added": {func(b *bundle.Bundle) {
+			b.Spec.Applications["ceph"], b.Machines = spec.Application{Role: catalog.Ceph}, append(b.Machines, bundle.Machine{Units: []string{"ceph"}})
+			b.Spec.Relations = append(b.Spec.Relations, spec.Relation{Endpoint: catalog.CephClient, Provider: "ceph", Requirer: "master"})
+		}, "[add application ceph add relation ceph:ceph-client master:ceph-client add units to ceph: 1] [{ceph [new]}]"},
 	} {
 		b := testBundle()
 		c.change(b)
-		if got := differs(deployed(t).Ledger, Deployment{Bundle: b}); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
-			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		diff, err := differ(deployed(t).Ledger, Deployment{Bundle: b})
+		if got := fmt.Sprint(diff.lines, diff.units, err); !strings.Contains(got, c.want) || strings.Contains(got, key) {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
 	}
 }

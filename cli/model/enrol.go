@@ -141,7 +141,7 @@ func (m *Model) settleArrivals(ctx context.Context, progress Progress) error {
 	})
 	founder, _ := l.Holder(l.Founder)
 	if !slices.ContainsFunc(failed, func(a arrival) bool { return a.Unit == founder.Unit }) {
-		m.state.ModelSeed = nil
+		m.state.ModelSeed, m.state.Secrets = nil, nil
 	}
 	m.state.Arrivals = failed
 	return errors.Join(append(errs, m.save())...)
@@ -150,7 +150,7 @@ func (m *Model) settleArrivals(ctx context.Context, progress Progress) error {
 func (m *Model) install(ctx context.Context, g relation.Grant, progress Progress) error {
 	in := api.Installation{Unit: g.Unit, ModelKey: m.state.ModelKey, GossipKey: m.state.GossipKey, Ledger: m.store.SignedLedger()}
 	if g.Key == m.Ledger().Founder {
-		in.ModelSeed = m.state.ModelSeed
+		in.ModelSeed, in.Secrets = m.state.ModelSeed, m.state.Secrets
 	}
 	data, err := json.Marshal(in)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/relation"
+	"coven/shared/spec"
 	"coven/shared/suggest"
 )
 
@@ -46,8 +47,9 @@ type state struct {
 	ModelKey     relation.Key `json:"modelKey"`
 	OperatorSeed []byte       `json:"operatorSeed"`
 	GossipKey    []byte       `json:"gossipKey"`
-	// ModelSeed is kept only until the founder has it.
-	ModelSeed []byte `json:"modelSeed,omitempty"`
+	// These two are kept only until the founder has them.
+	ModelSeed []byte       `json:"modelSeed,omitempty"`
+	Secrets   spec.Secrets `json:"secrets,omitempty"`
 	// Payload is the folder of the payload that the spec names.
 	Payload string `json:"payload"`
 	// Arrivals and Departures are written before the work starts, so that the

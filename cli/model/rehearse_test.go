@@ -48,7 +48,7 @@ func TestRehearseAsksTheMasterAndWritesNothing(t *testing.T) {
 
 	listener, err := net.Listen("tcp", l.Masters()[0].API().String())
 	if err != nil {
-		t.Skipf("the master's address is taken: %v", err)
+		t.Fatalf("the master's address is taken: %v", err)
 	}
 	master := &httptest.Server{Listener: listener, Config: &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(newest) }),
@@ -70,11 +70,11 @@ func TestRehearseAsksTheMasterAndWritesNothing(t *testing.T) {
 
 	var told notes
 	d := Deployment{Model: "prod", Bundle: testBundle()}
-	if _, err := h.Rehearse(t.Context(), d, &told); !says(err, "its relations are others") {
-		t.Errorf("the old bundle: %v", err)
+	if _, changes, err := h.Rehearse(t.Context(), d, &told); err != nil || len(changes) != len(d.Bundle.Spec.Relations) || len(changes) == 0 {
+		t.Errorf("the old bundle: %q, %v", changes, err)
 	}
 	d.Bundle.Spec.Relations = nil
-	if exists, err := h.Rehearse(t.Context(), d, &told); !exists || err != nil || len(told) > 0 {
+	if exists, changes, err := h.Rehearse(t.Context(), d, &told); !exists || len(changes) > 0 || err != nil || len(told) > 0 {
 		t.Errorf("the new bundle: %v, %v, %q", exists, err, told)
 	}
 	for _, path := range paths {

@@ -25,7 +25,7 @@ func Relation(l relation.Ledger, a, b string) (spec.Relation, error) {
 		}
 		e.charm = catalog.ForRole(app.Role)
 		if _, ok := e.charm.Endpoint(e.endpoint); !ok && e.endpoint != "" {
-			return spec.Relation{}, fmt.Errorf("%s has no endpoint %q; leave it out, or use %s", e.app, e.endpoint, catalog.KubeControl)
+			return spec.Relation{}, fmt.Errorf("%s has no endpoint %q; leave it out, or use %s or %s", e.app, e.endpoint, catalog.KubeControl, catalog.CephClient)
 		}
 	}
 	for _, pair := range [][2]end{{ends[0], ends[1]}, {ends[1], ends[0]}} {
@@ -38,5 +38,5 @@ func Relation(l relation.Ledger, a, b string) (spec.Relation, error) {
 			}
 		}
 	}
-	return spec.Relation{}, fmt.Errorf("%s and %s cannot be related; relate %s:%s to an application of workers or e2e units", a, b, l.Spec.MasterApp(), catalog.KubeControl)
+	return spec.Relation{}, fmt.Errorf("%s and %s cannot be related; relate %s:%s to an application of workers or e2e units, or its %s to ceph-dev", a, b, l.Spec.MasterApp(), catalog.KubeControl, catalog.CephClient)
 }

@@ -106,7 +106,10 @@ func (m *Model) settleDepartures(ctx context.Context, progress Progress) error {
 func (m *Model) release(ctx context.Context, d departure, mayDelete bool) error {
 	others := m.Ledger().Select(func(g relation.Grant) bool { return g.Machine == d.Machine })
 	if len(others) == 0 && mayDelete && !slices.Contains(m.state.Kept, d.Machine) {
-		return m.Machines.Remove(ctx, d.Machine)
+		if err := m.Machines.Remove(ctx, d.Machine); err != nil {
+			return err
+		}
+		return m.clearFence(ctx, d.Unit)
 	}
 	machines, err := m.Machines.Machines(ctx)
 	if err != nil {

@@ -20,8 +20,21 @@ type Report struct {
 	Machines     map[string]Machine     `json:"machines"`
 	Applications map[string]Application `json:"applications"`
 	Controller   Controller             `json:"controller"`
+	// Ceph is Coven's own: the Ceph that the cluster is connected to, if any.
+	Ceph *Ceph `json:"ceph,omitempty"`
 	// Warnings is Coven's own: what deserves attention though the units work.
 	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Ceph describes the cluster's storage.
+type Ceph struct {
+	FSID       string   `json:"fsid"`
+	Monitors   []string `json:"monitors"`
+	Pool       string   `json:"pool"`
+	FileSystem string   `json:"filesystem"`
+	// Health is "unknown" while the leading master has no answer.
+	Health   string `json:"health"`
+	Capacity string `json:"capacity,omitempty"`
 }
 
 // Status is a state, with its reason.
@@ -129,6 +142,12 @@ func New(o model.Observation, now time.Time) Report {
 		}
 	}
 	r.Warnings = append(r.Warnings, o.Warnings()...)
+	if s := o.Storage; s != nil {
+		r.Ceph = &Ceph{FSID: s.FSID, Monitors: s.Monitors, Pool: s.Pool, FileSystem: s.FileSystem, Health: string(relation.Unknown)}
+		if leader, ok := o.Leader(); ok && !o.Lost(leader.Unit) && leader.Ceph != nil && leader.Ceph.Health != "" {
+			r.Ceph.Health, r.Ceph.Capacity = leader.Ceph.Health, leader.Ceph.Capacity
+		}
+	}
 	return r
 }
 

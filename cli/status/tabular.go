@@ -43,6 +43,9 @@ func (r Report) Tabular(out io.Writer, relations bool) error {
 		{{"Model", "Cloud", "Version", "Revision", "Timestamp"}, {r.Model.Name, r.Model.Cloud, r.Model.Version, fmt.Sprint(r.Model.Revision), r.Controller.Timestamp}},
 		r.appRows(), r.unitRows(), r.machineRows(),
 	}
+	if c := r.Ceph; c != nil {
+		tables = append(tables, [][]string{{"Ceph", "Health", "Capacity", "Pool", "File system"}, {c.FSID, c.Health, c.Capacity, c.Pool, c.FileSystem}})
+	}
 	if relations {
 		tables = append(tables, r.relationRows())
 	}

@@ -42,6 +42,8 @@ type Bag struct {
 	*relation.PeersBag
 	*relation.ControlBag
 	*relation.CNIBag
+	// Ceph has a key of its own, since it shares some with the others.
+	Ceph *relation.CephBag `json:"ceph,omitempty"`
 }
 
 // Show describes a unit, with its relation data and that of the units it is related to.
@@ -78,6 +80,8 @@ func side(o model.Observation, g relation.Grant, endpoint string) Side {
 		return Side{}
 	case endpoint == catalog.CNI:
 		return Side{true, Bag{CNIBag: r.CNI}}
+	case endpoint == catalog.CephClient:
+		return Side{true, Bag{Ceph: r.Ceph}}
 	case endpoint == catalog.Peers:
 		return Side{true, Bag{PeersBag: r.Peers, Applied: &r.Applied}}
 	case g.Role == catalog.Master:

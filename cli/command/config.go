@@ -1,0 +1,152 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"coven/cli/model"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+	"coven/shared/spec"
+	"coven/shared/suggest"
+)
+
+// maxOptionBytes bounds a value that is read from a file.
+const maxOptionBytes = 256 << 10
+
+// settings is the output of "coven config APP", in Juju's shape.
+type settings struct {
+	Application string             `json:"application"`
+	Charm       string             `json:"charm"`
+	Settings    map[string]setting `json:"settings"`
+}
+
+type setting struct {
+	Type        string `json:"type"`
+	Description string `json:"description"`
+	Default     string `json:"default"`
+	Source      string `json:"source"`
+	Value       string `json:"value"`
+}
+
+func (c *cli) config() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "config APP [KEY[=VALUE]]...",
+		Short: "Show or change an application's options",
+		Long: `Show all of an application's options, print one, or set some. KEY=@FILE takes the
+value from a file, and KEY=@- from standard input. A secret option can be set only
+that way, and shows as a digest.`,
+		Example:           "  coven config worker\n  coven config worker labels='tier=web'\n  coven config master ceph-monitors=10.0.0.5 ceph-key=@admin.key",
+		Args:              needs(1, -1),
+		ValidArgsFunction: c.completeApps,
+	}
+	reset := cmd.Flags().StringSlice("reset", nil, "options to put back to their defaults")
+	format, patience := addFormat(cmd, formatYAML), addPatience(cmd)
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+		name, words := args[0], args[1:]
+		app, err := o.Application(name)
+		if err != nil {
+			return err
+		}
+		app = app.Complete()
+		if len(*reset) == 0 && len(words) == 0 {
+			return write(cmd.OutOrStdout(), format, describeOptions(name, app))
+		}
+		if len(*reset) == 0 && len(words) == 1 && !strings.Contains(words[0], "=") {
+			if _, err := findOption(app, words[0]); err != nil {
+				return err
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), app.Options[words[0]])
+			return nil
+		}
+		if err := editOptions(app, words, *reset, cmd.InOrStdin()); err != nil {
+			return err
+		}
+		if faults := app.Check(name); len(faults) > 0 {
+			return faults[0]
+		}
+		p := relation.Proposal{Secrets: spec.Secrets{}}
+		p.Configure = &relation.Configuration{App: name, Application: app.Seal(p.Secrets)}
+		if err := m.Change(cmd.Context(), []relation.Proposal{p}, c.board); err != nil {
+			return err
+		}
+		return c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)})
+	})
+	return cmd
+}
+
+func describeOptions(name string, app spec.Application) settings {
+	charm := catalog.ForRole(app.Role)
+	out := settings{Application: name, Charm: charm.Name, Settings: map[string]setting{}}
+	for _, o := range charm.Options {
+		s := setting{Type: o.Type(), Description: o.Help(), Default: o.Default, Source: "default", Value: app.Options[o.Name]}
+		if s.Value != o.Default {
+			s.Source = "user"
+		}
+		out.Settings[o.Name] = s
+	}
+	return out
+}
+
+func findOption(app spec.Application, key string) (catalog.Option, error) {
+	charm := catalog.ForRole(app.Role)
+	o, ok := charm.Option(key)
+	if !ok {
+		return o, fmt.Errorf("%s has no option %q; %s", charm.Name, key, suggest.Hint(key, slices.Sorted(maps.Keys(app.Options))))
+	}
+	return o, nil
+}
+
+func editOptions(app spec.Application, words, reset []string, stdin io.Reader) error {
+	for _, key := range reset {
+		o, err := findOption(app, key)
+		if err != nil {
+			return err
+		}
+		app.Options[key] = o.Default
+	}
+	for _, word := range words {
+		key, value, assigns := strings.Cut(word, "=")
+		o, err := findOption(app, key)
+		path, fromFile := strings.CutPrefix(value, "@")
+		switch {
+		case err != nil:
+		case !assigns:
+			err = usagef("%s has no value; write %[1]s=VALUE, or ask for one option alone", key)
+		case slices.Contains(reset, key):
+			err = usagef("%s is both set and reset; keep one", key)
+		case fromFile:
+			value, err = readOption(path, stdin)
+		case o.Secret && value != "":
+			err = usagef("%s is a secret, and arguments show in the list of processes; write %[1]s=@FILE", key)
+		}
+		if err != nil {
+			return err
+		}
+		app.Options[key] = value
+	}
+	return nil
+}
+
+// readOption drops final line breaks, as include-file:// does in a bundle.
+func readOption(path string, source io.Reader) (string, error) {
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return "", fmt.Errorf("cannot read an option's value: %w", err)
+		}
+		defer file.Close()
+		source = file
+	}
+	data, err := io.ReadAll(io.LimitReader(source, maxOptionBytes+1))
+	if err == nil && len(data) > maxOptionBytes {
+		err = fmt.Errorf("%s is over the limit of %d KiB", path, maxOptionBytes>>10)
+	}
+	return strings.TrimRight(string(data), "\r\n"), err
+}

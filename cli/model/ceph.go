@@ -1,0 +1,113 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/cli/provider/local"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/relation"
+	"coven/shared/spec"
+	"coven/shared/storage"
+)
+
+// needsCeph reports whether any agent will want Ceph's packages.
+func needsCeph(s spec.Spec) bool {
+	for _, app := range s.Applications {
+		if app.Role == catalog.Ceph {
+			return true
+		}
+	}
+	return s.WantsCeph()
+}
+
+func (h Home) driver() string { return filepath.Join(h.Programs, storage.Program) }
+
+func (h Home) checkDriver(s spec.Spec) error {
+	if needsCeph(s) && !host.Exists(h.driver()) {
+		return fmt.Errorf("cannot find %s beside coven, in %s; run \"make ceph\"", storage.Program, h.Programs)
+	}
+	return nil
+}
+
+// CephPackages returns the folder that local machines install Ceph from, and
+// fills it if need be. That needs root, or local.Elevate.
+func (h Home) CephPackages(ctx context.Context, progress Progress) (string, error) {
+	names := slices.Concat(storage.ClientPackages(), storage.ServerPackages())
+	return local.BuildPackages(ctx, h.Cache, names, func(line string) { progress.Set("Ceph's packages", line) })
+}
+
+func machinesOf(arrivals []arrival) (nodes []string) {
+	for _, a := range arrivals {
+		if a.Role.IsNode() {
+			nodes = append(nodes, a.Machine)
+		}
+	}
+	return nodes
+}
+
+// supplyCeph puts the packages in reach of all machines, and the driver on those of nodes.
+func (m *Model) supplyCeph(ctx context.Context, nodes []string, progress Progress) error {
+	dir, err := m.home.CephPackages(ctx, progress)
+	if err == nil {
+		err = m.Machines.OfferPackages(ctx, dir)
+	}
+	if err != nil {
+		return err
+	}
+	target, partial := host.Bin(storage.Program), host.Bin("."+storage.Program)
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallel)
+	for _, machine := range nodes {
+		g.Go(func() error {
+			if _, err := m.output(ctx, machine, nil, "test", "-x", target); err == nil {
+				return nil
+			}
+			if err := m.upload(ctx, machine, []file{{m.home.driver(), partial}}); err != nil {
+				return err
+			}
+			// The agent runs it as soon as it has its name.
+			_, err := m.output(ctx, machine, nil, "sh", "-c", `sync "$0" && mv "$0" "$1"`, partial, target)
+			return err
+		})
+	}
+	return g.Wait()
+}
+
+// supplyNodes is supplyCeph for the nodes that run now.
+func (m *Model) supplyNodes(ctx context.Context, o Observation, progress Progress) error {
+	var nodes []string
+	for _, g := range o.Nodes() {
+		if machine, _ := o.Machine(g.Machine); machine.Running && g.Life == relation.Alive {
+			nodes = append(nodes, g.Machine)
+		}
+	}
+	return m.locked(ctx, progress, func() error { return m.supplyCeph(ctx, nodes, progress) })
+}
+
+// MendCeph supplies the nodes that were off when Ceph came.
+func (m *Model) MendCeph(ctx context.Context, o Observation, progress Progress) error {
+	lacking := func(g relation.Grant) bool {
+		return o.Records[g.Unit].Ceph == nil && o.Records[g.Unit].Status.State == relation.Blocked
+	}
+	if !o.UsesCeph() || !slices.ContainsFunc(o.Nodes(), lacking) {
+		return nil
+	}
+	if err := m.home.checkDriver(o.Spec); err != nil {
+		return err
+	}
+	return m.supplyNodes(ctx, o, progress)
+}
+
+// clearFence is for a unit whose machine was deleted, and so holds no mount.
+func (m *Model) clearFence(ctx context.Context, unit relation.Unit) (err error) {
+	if slices.ContainsFunc(m.Ledger().Fences, func(f relation.Fence) bool { return f.Unit == unit }) {
+		_, err = m.Propose(ctx, relation.Proposal{Clear: unit})
+	}
+	return err
+}
