@@ -11,7 +11,10 @@ export CGO_ENABLED := 0
 export GOGC ?= 400
 tags := selinux,notest,grpcnotrace,no_btrfs,no_devmapper,no_zfs
 flags := -trimpath -buildvcs=false -gcflags=all=-dwarf=false
-go_build := go build $(flags) -tags $(tags) -ldflags '-s -w -X coven/shared/version.Version=$(VERSION)'
+# The driver keeps to the calls of Ceph 16, which later releases have too.
+ceph_tags := $(tags),ceph,pacific,ceph_preview
+ldflags := -s -w -X coven/shared/version.Version=$(VERSION)
+go_build := go build $(flags) -tags $(tags) -ldflags '$(ldflags)'
 go_test := COVEN_OFFLINE=1 go test $(flags) -vet=off
 # One package at a time, since each runs whole clusters.
 cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -exec as-root -p 1 -count 1 -v
@@ -20,16 +23,20 @@ cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -ex
 with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: up build charms test test-unit test-long chaos templates lint vet docs clean \
-	_coven _parts _up _test _test-long _chaos
+.PHONY: up build ceph charms test test-unit test-long chaos templates lint vet docs clean \
+	_coven _parts _ceph _up _test _test-long _chaos
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
 
 build: _coven ## put the programs in bin/
-	$(go_build) -o bin/ ./master-agent ./worker-agent ./e2e-agent
+	$(go_build) -o bin/ ./master-agent ./worker-agent ./e2e-agent ./charms/ceph-dev/ceph-agent
 
-charms: build ## put the Juju charms, the payload and bundles in dist/charms/
+ceph: ## put coven-ceph, the volume driver, in bin/; this installs Ceph's headers
+	@scripts/setup-host --ceph
+	CGO_ENABLED=1 go build $(flags) -tags $(ceph_tags) -ldflags '$(ldflags)' -o bin/ ./shared/storage/coven-ceph
+
+charms: build ceph ## put the Juju charms, the payload and bundles in dist/charms/
 	$(go_build) -o bin/ ./charms/dispatch ./charms/pack
 	payload=$$(bin/coven payload build) && bin/pack --payload "$$payload"
 
@@ -50,9 +57,13 @@ templates: ## copy the payload's templates to templates/upstream/, and check the
 
 lint:
 	GOFLAGS='$(flags)' $(GOLANGCI_LINT) run --build-tags $(tags),cluster ./...
+	@scripts/setup-host --ceph
+	CGO_ENABLED=1 GOFLAGS='$(flags)' $(GOLANGCI_LINT) run --build-tags $(ceph_tags) ./shared/storage/...
 
 vet:
 	go vet $(flags) -tags $(tags),cluster ./...
+	@scripts/setup-host --ceph
+	CGO_ENABLED=1 go vet $(flags) -tags $(ceph_tags) ./shared/storage/...
 
 docs: ## write docs/reference.md from the catalog and the commands
 	$(go_test) -tags $(tags) ./cli/command -run TestReference -update
@@ -67,13 +78,16 @@ _coven:
 _parts: _coven
 	bin/coven payload build --machine-image >/dev/null
 
+_ceph: _coven ceph
+	bin/coven payload build --ceph-packages >/dev/null
+
 _up: _parts build
 	@scripts/up "$$BUNDLE"
 
-_test: _parts charms templates test-unit
+_test: _parts _ceph charms templates test-unit
 	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/juju ./test/cluster
 
-_test-long: _parts charms
+_test-long: _parts _ceph charms
 	$(cluster_test) -timeout 90m ./test/long
 
 _chaos: _parts build

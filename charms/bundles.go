@@ -3,6 +3,7 @@ package charms
 import (
 	"fmt"
 	"io/fs"
+	"path"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -17,11 +18,11 @@ const nodeConstraints = " cores=2 mem=4G root-disk=16G"
 // Bundles returns Coven's bundles by file name, as they must read beside the
 // packed charms and the payload.
 func (b Build) Bundles() (map[string][]byte, error) {
-	entries, err := fs.ReadDir(files, "bundles")
+	paths, err := fs.Glob(files, "*/*.yaml")
 	bundles := map[string][]byte{}
-	for _, e := range entries {
-		if bundles[e.Name()], err = b.bundle(e.Name()); err != nil {
-			return nil, fmt.Errorf("cannot make bundle %s: %w", e.Name(), err)
+	for _, name := range paths {
+		if bundles[path.Base(name)], err = b.bundle(name); err != nil {
+			return nil, fmt.Errorf("cannot make bundle %s: %w", name, err)
 		}
 	}
 	return bundles, err
@@ -29,7 +30,7 @@ func (b Build) Bundles() (map[string][]byte, error) {
 
 // bundle edits the tree, which keeps the comments and the order.
 func (b Build) bundle(name string) ([]byte, error) {
-	data, err := files.ReadFile("bundles/" + name)
+	data, err := files.ReadFile(name)
 	if err != nil {
 		return nil, err
 	}

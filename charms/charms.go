@@ -14,9 +14,11 @@ import (
 	"time"
 
 	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/storage"
 )
 
-//go:embed */README.md bundles/*.yaml
+//go:embed */README.md bundles/*.yaml juju/*.yaml
 var files embed.FS
 
 // Dispatch is the name of the program that Juju runs.
@@ -52,7 +54,12 @@ func (b Build) Pack(w io.Writer, c catalog.Charm) error {
 	for _, t := range texts {
 		err = errors.Join(err, add(t.name, 0o644, t.data))
 	}
-	for _, name := range []string{Dispatch, c.Role.Agent()} {
+	programs := []string{Dispatch, c.Role.Agent()}
+	// A host without Ceph's libraries builds no driver, and then charms without storage.
+	if c.Role.IsNode() && host.Exists(filepath.Join(b.Programs, storage.Program)) {
+		programs = append(programs, storage.Program)
+	}
+	for _, name := range programs {
 		data, missing := os.ReadFile(filepath.Join(b.Programs, name))
 		if missing != nil {
 			return fmt.Errorf("cannot pack %s: %w; run \"make charms\"", c.Name, missing)

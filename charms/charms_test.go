@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,7 +27,7 @@ func folder(t *testing.T) (Build, string) {
 	t.Helper()
 	b, out := Build{Programs: t.TempDir(), Arch: "arm64", Version: "v1"}, filepath.Join(t.TempDir(), "new")
 	for name, text := range map[string]string{
-		Dispatch: "x", "master-agent": "m", "worker-agent": "w", "e2e-agent": "e", payload.ManifestName: `{"apiVersion": "coven/v1", "arch": "arm64"}`,
+		Dispatch: "x", "master-agent": "m", "worker-agent": "w", "e2e-agent": "e", "ceph-agent": "c", "coven-ceph": "d", payload.ManifestName: `{"apiVersion": "coven/v1", "arch": "arm64"}`,
 	} {
 		if err := os.WriteFile(filepath.Join(b.Programs, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
@@ -53,7 +54,7 @@ func TestJujuReadsWhatTheCatalogDeclares(t *testing.T) {
 		}
 		defaults := packed.Config().DefaultSettings()
 		for _, o := range c.Options {
-			if defaults[o.Name] != o.Default {
+			if declared := packed.Config().Options[o.Name]; declared.Type != o.Type() || !o.Secret && declared.Default != o.Default {
 				t.Errorf("%s: %s is %#v, not %q", c.Name, o.Name, defaults[o.Name], o.Default)
 			}
 		}
@@ -92,7 +93,7 @@ func TestACharmHoldsItsProgramsAndPapers(t *testing.T) {
 	for _, f := range must(zip.NewReader(bytes.NewReader(data), int64(len(data)))).File {
 		entries = append(entries, fmt.Sprintf("%s:%o", f.Name, f.Mode()))
 	}
-	const want = "README.md:644 version:644 metadata.yaml:644 config.yaml:644 actions.yaml:644 manifest.yaml:644 charmcraft.yaml:644 dispatch:755 worker-agent:755"
+	const want = "README.md:644 version:644 metadata.yaml:644 config.yaml:644 actions.yaml:644 manifest.yaml:644 charmcraft.yaml:644 dispatch:755 worker-agent:755 coven-ceph:755"
 	if got := strings.Join(entries, " "); got != want {
 		t.Errorf("got %s", got)
 	}
@@ -111,9 +112,17 @@ func TestJujuVerifiesTheBundlesWithTheCharms(t *testing.T) {
 	// Juju looks for a local charm from the bundle's folder.
 	t.Chdir(out)
 	for name := range bundles {
-		bundle := must(charm.ReadAndMergeBundleData(must(charm.LocalBundleDataSource(name))))
+		sources := []charm.BundleDataSource{must(charm.LocalBundleDataSource(name))}
+		if strings.HasPrefix(name, "ceph") {
+			sources = slices.Insert(sources, 0, must(charm.LocalBundleDataSource("core.yaml")))
+		}
+		bundle := must(charm.ReadAndMergeBundleData(sources...))
 		charms := map[string]charm.Charm{}
 		for app, declared := range bundle.Applications {
+			if stand, foreign := cephCharms[declared.Charm]; foreign {
+				charms[declared.Charm] = standIn(t, declared.Charm, stand)
+				continue
+			}
 			charms[declared.Charm] = must(charm.ReadCharm(declared.Charm))
 			for resource := range charms[declared.Charm].Meta().Resources {
 				if _, err := os.Stat(fmt.Sprint(declared.Resources[resource])); err != nil {
@@ -125,4 +134,20 @@ func TestJujuVerifiesTheBundlesWithTheCharms(t *testing.T) {
 			t.Errorf("%s, on %q: %v", name, bundle.DefaultBase, err)
 		}
 	}
+}
+
+// cephCharms holds the endpoints of Ceph's own charms that the overlay uses.
+var cephCharms = map[string]string{
+	"ceph-mon": "provides: {client: ceph-client, osd: ceph-osd, mds: ceph-mds}",
+	"ceph-osd": "requires: {mon: ceph-osd}",
+	"ceph-fs":  "requires: {ceph-mds: ceph-mds}",
+}
+
+func standIn(t *testing.T, name, endpoints string) charm.Charm {
+	t.Helper()
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "metadata.yaml"), []byte("name: "+name+"\nsummary: s\ndescription: d\n"+endpoints), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return must(charm.ReadCharmDir(dir))
 }

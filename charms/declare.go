@@ -24,7 +24,7 @@ func (b Build) declare(c catalog.Charm) (texts []text, err error) {
 	add := func(name string, data []byte, failure error) {
 		texts, err = append(texts, text{name, data}), errors.Join(err, failure)
 	}
-	readme, missing := files.ReadFile(string(c.Role) + "/README.md")
+	readme, missing := files.ReadFile(strings.TrimPrefix(c.Name, "coven-") + "/README.md")
 	add("README.md", readme, missing)
 	add("version", []byte(b.Version+"\n"), nil)
 	// The description is the README's first paragraph.
@@ -62,6 +62,7 @@ type metadata struct {
 type endpoint struct {
 	Interface string `yaml:"interface"`
 	Limit     int    `yaml:"limit,omitempty"`
+	Optional  bool   `yaml:"optional,omitempty"`
 }
 
 type resource struct {
@@ -82,7 +83,7 @@ func metadataOf(c catalog.Charm, description string) metadata {
 		case e.Side == catalog.Provides:
 			m.Provides[e.Name] = endpoint{Interface: e.Interface}
 		case e.Side == catalog.Requires:
-			m.Requires[e.Name] = endpoint{Interface: e.Interface, Limit: 1}
+			m.Requires[e.Name] = endpoint{Interface: e.Interface, Limit: 1, Optional: c.Role == catalog.Master}
 		default:
 			m.Peers[e.Name] = endpoint{Interface: e.Interface}
 		}
@@ -100,15 +101,19 @@ type config struct {
 }
 
 type option struct {
-	Type        string `yaml:"type"`
-	Default     string `yaml:"default"`
-	Description string `yaml:"description"`
+	Type        string  `yaml:"type"`
+	Default     *string `yaml:"default,omitempty"`
+	Description string  `yaml:"description"`
 }
 
 func configOf(c catalog.Charm) config {
 	options := map[string]option{}
 	for _, o := range c.Options {
-		options[o.Name] = option{Type: "string", Default: o.Default, Description: o.Help()}
+		declared := option{Type: o.Type(), Default: &o.Default, Description: o.Help()}
+		if o.Secret {
+			declared.Default, declared.Description = nil, o.Help()+` Give the URI of a secret that has it under the key "value".`
+		}
+		options[o.Name] = declared
 	}
 	return config{options}
 }
@@ -181,7 +186,7 @@ type part struct {
 func (b Build) charmcraft() charmcraft {
 	c := charmcraft{
 		Type: "charm", Platforms: map[string]*struct{}{},
-		Parts: map[string]part{"programs": {Plugin: "dump", Source: ".", Prime: []string{Dispatch, "*-agent", "README.md", "version"}}},
+		Parts: map[string]part{"programs": {Plugin: "dump", Source: ".", Prime: []string{Dispatch, "*-agent", "coven-*", "README.md", "version"}}},
 	}
 	for _, channel := range channels {
 		c.Platforms["ubuntu@"+channel+":"+b.Arch] = nil

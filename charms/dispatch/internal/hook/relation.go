@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"coven/shared/relation"
 )
@@ -20,6 +21,12 @@ func (c *Context) Relations(ctx context.Context, endpoint string) (live []Relati
 		}
 	}
 	return live, err
+}
+
+// Endpoint is the unit's own end.
+func (r Relation) Endpoint() string {
+	endpoint, _, _ := strings.Cut(string(r), ":")
+	return endpoint
 }
 
 // App returns the application at the other end.
@@ -79,7 +86,20 @@ func (k Key[T]) Set(ctx context.Context, b Bag, v T) error {
 	if err != nil {
 		return err
 	}
-	settings, err := json.Marshal(map[string]string{string(k): string(value)})
+	return b.Write(ctx, Settings{string(k): string(value)})
+}
+
+// Settings is a bag's content, for relations to charms that are not Coven's.
+type Settings map[string]string
+
+// Read returns the whole bag.
+func (b Bag) Read(ctx context.Context) (Settings, error) {
+	return get[Settings](ctx, "relation-get", b.args("-", b.owner)...)
+}
+
+// Write merges s into the bag.
+func (b Bag) Write(ctx context.Context, s Settings) error {
+	settings, err := json.Marshal(s)
 	if err == nil {
 		_, err = run(ctx, toolTimeout, settings, "relation-set", b.args("--file", "-")...)
 	}

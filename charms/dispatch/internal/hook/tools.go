@@ -36,7 +36,8 @@ func (*Context) Options(ctx context.Context) (spec.Options, error) { return text
 // related to it. It holds true for each that stays, and false for each that is
 // being removed.
 type Goal struct {
-	Own, Related map[relation.Unit]bool
+	// Related are on kube-control, and Ceph on ceph-client.
+	Own, Related, Ceph map[relation.Unit]bool
 }
 
 // Goal asks the controller.
@@ -46,17 +47,17 @@ func (*Context) Goal(ctx context.Context) (Goal, error) {
 		Units     units
 		Relations map[string]units
 	}](ctx, "goal-state")
-	g := Goal{Own: map[relation.Unit]bool{}, Related: map[relation.Unit]bool{}}
-	for name, u := range state.Units {
-		g.Own[name] = u.Status != "dying"
-	}
-	for name, u := range state.Relations[catalog.KubeControl] {
-		// The application's own name is listed too.
-		if name.Number() >= 0 {
-			g.Related[name] = u.Status != "dying"
+	staying := func(listed units) map[relation.Unit]bool {
+		stays := map[relation.Unit]bool{}
+		for name, u := range listed {
+			// An application's own name is listed too.
+			if name.Number() >= 0 {
+				stays[name] = u.Status != "dying"
+			}
 		}
+		return stays
 	}
-	return g, err
+	return Goal{staying(state.Units), staying(state.Relations[catalog.KubeControl]), staying(state.Relations[catalog.CephClient])}, err
 }
 
 // Address returns the machine's IPv4 address in an endpoint's network space.
@@ -108,6 +109,12 @@ func (*Context) AddSecret(ctx context.Context, dir, key, value, description stri
 // Secret returns one value of a secret.
 func (*Context) Secret(ctx context.Context, uri, key string) (string, error) {
 	content, err := get[map[string]string](ctx, "secret-get", uri)
+	return content[key], err
+}
+
+// NewestSecret is Secret, of the newest revision.
+func (*Context) NewestSecret(ctx context.Context, uri, key string) (string, error) {
+	content, err := get[map[string]string](ctx, "secret-get", "--refresh", "--", uri)
 	return content[key], err
 }
 

@@ -30,6 +30,9 @@ func random(n int) []byte {
 }
 
 func (u *unit) firstLedger(self applicant, id api.Identity) (relation.Ledger, error) {
+	if u.unsure {
+		return relation.Ledger{}, phase.Waiting("waiting for all the options")
+	}
 	s := spec.Spec{Payload: self.Payload, Applications: map[string]spec.Application{u.wanted.App: u.wanted.Application}}.Complete()
 	l, err := relation.NewJujuLedger(u.juju.Model, s, self.Enrolment)
 	if err == nil {
@@ -84,7 +87,7 @@ func (u *unit) found(ctx context.Context, p *phase.Pass, self applicant, id api.
 	if err != nil {
 		return err
 	}
-	return u.install(ctx, p, api.Installation{Ledger: signed, ModelSeed: u.state.ModelSeed})
+	return u.install(ctx, p, api.Installation{Ledger: signed, ModelSeed: u.state.ModelSeed, Secrets: u.secrets})
 }
 
 // passOnClaim has the masters' leader tell each related application of the

@@ -26,7 +26,7 @@ func (u *unit) join(ctx context.Context, p *phase.Pass) error {
 	case u.home == "" && u.isMaster():
 		return phase.Waiting("waiting for the %s relation", catalog.Peers)
 	case u.home == "":
-		return phase.Blocked("no %[1]s relation; run: juju integrate MASTER:%[1]s %[2]s:%[1]s", catalog.KubeControl, u.wanted.App)
+		return phase.Blocked("no %[1]s relation; run: juju integrate MASTER:%[1]s %[2]s:%[1]s", u.endpoint(), u.wanted.App)
 	}
 	id, err := u.identify(ctx)
 	if err != nil {

@@ -17,10 +17,11 @@ import (
 	"coven/shared/host"
 	"coven/shared/payload"
 	"coven/shared/relation"
+	"coven/shared/storage"
 )
 
-// place is a folder that one unit holds. A machine has one for a node and one
-// for an e2e unit.
+// place is a folder that one unit holds. A machine has one for a node, and one
+// for each other role.
 type place string
 
 func placeFor(role catalog.Role) place {
@@ -130,6 +131,9 @@ func (u *unit) prepareMachine(ctx context.Context, p *phase.Pass) error {
 func (u *unit) copyPrograms(ctx context.Context, p *phase.Pass) error {
 	agent := u.charm.Role.Agent()
 	copies := []struct{ from, to string }{{agent, host.Bin(agent)}, {"dispatch", u.place.watcher()}}
+	if u.charm.Role.IsNode() && host.Exists(filepath.Join(u.juju.CharmDir, storage.Program)) {
+		copies = append(copies, struct{ from, to string }{storage.Program, host.Bin(storage.Program)})
+	}
 	stamp, whole := "", true
 	for _, c := range copies {
 		info, err := os.Stat(filepath.Join(u.juju.CharmDir, c.from))

@@ -12,7 +12,7 @@ import (
 
 // survey is the model as Juju shows it to a master.
 type survey struct {
-	// apps has the masters' own first, and then one for each kube-control relation.
+	// apps has the masters' own first, and then one for each related application of Coven's.
 	apps []application
 	// units holds true for each that stays, and false for each that is being removed.
 	units map[relation.Unit]bool
@@ -70,6 +70,9 @@ func (m survey) requests(s sight) []request {
 		}
 		if i > 0 {
 			r := spec.Relation{Endpoint: catalog.KubeControl, Provider: masters, Requirer: app.name}
+			if app.relation.Endpoint() == catalog.CephClient {
+				r = spec.Relation{Endpoint: catalog.CephClient, Provider: app.name, Requirer: masters}
+			}
 			list = append(list, request{Proposal: relation.Proposal{Relate: &r}, what: "add relation " + r.String(), reversible: true})
 		}
 		// The ledger that brings a new application wakes the masters again.
@@ -80,7 +83,8 @@ func (m survey) requests(s sight) []request {
 		}
 	}
 	for _, r := range s.Spec.Relations {
-		if _, related := m.app(r.Requirer); !related {
+		_, provides := m.app(r.Provider)
+		if _, requires := m.app(r.Requirer); !provides || !requires {
 			list = append(list, request{Proposal: relation.Proposal{Unrelate: &r}, what: "remove relation " + r.String(), reversible: true})
 		}
 	}

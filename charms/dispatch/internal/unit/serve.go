@@ -16,7 +16,8 @@ import (
 // serve proposes what Juju has and the ledger lacks, and answers the applicants.
 // Every master that has joined does it, since Juju's leader may be one that has not.
 func (u *unit) serve(ctx context.Context, p *phase.Pass, s sight) error {
-	if !s.Founded() || !s.votes(u.juju.Unit) {
+	// Without all of its relations in sight, a master would take one for removed.
+	if !s.Founded() || !s.votes(u.juju.Unit) || u.partial {
 		return nil
 	}
 	model, err := u.survey(ctx, s)
@@ -54,6 +55,9 @@ func (u *unit) serve(ctx context.Context, p *phase.Pass, s sight) error {
 }
 
 func (u *unit) propose(ctx context.Context, s *sight, proposal relation.Proposal) error {
+	if proposal.Configure != nil {
+		proposal.Secrets = u.secrets
+	}
 	signed, err := u.client.Propose(ctx, u.agent, proposal)
 	if err != nil {
 		return err
@@ -83,6 +87,7 @@ func (u *unit) answer(ctx context.Context, app application, s sight, reasons ref
 func (u *unit) survey(ctx context.Context, s sight) (survey, error) {
 	model := survey{units: maps.Clone(u.goal.Own)}
 	maps.Copy(model.units, u.goal.Related)
+	maps.Copy(model.units, u.goal.Ceph)
 	for _, r := range append([]hook.Relation{u.home}, u.control...) {
 		app := application{relation: r, name: u.masters}
 		var err error

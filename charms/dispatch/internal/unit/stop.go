@@ -10,6 +10,7 @@ import (
 
 	"coven/charms/dispatch/internal/hook"
 	"coven/shared/agent/api"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/relation"
 )
@@ -78,6 +79,9 @@ func (u *unit) leave(ctx context.Context) error {
 		goal, err := u.juju.Goal(ctx)
 		if err != nil {
 			return err
+		}
+		if u.charm.Role == catalog.Ceph {
+			goal.Related = goal.Ceph
 		}
 		if end, err := ending(goal, u.isMaster()); end || err != nil {
 			return err

@@ -33,13 +33,19 @@ type unit struct {
 	// These are read once in each hook.
 	goal   hook.Goal
 	wanted relation.Configuration
+	// secrets holds the values that wanted refers to.
+	secrets spec.Secrets
+	// unsure is set if a part of wanted could not be read, so that it must not be used.
+	unsure bool
 	// home is the relation that the unit's grant comes on: a master's peers, or
-	// another unit's kube-control. It is empty while there is none.
+	// another unit's relation to the masters. It is empty while there is none.
 	home hook.Relation
 	// masters is the application at the other end of home.
 	masters string
-	// control lists a master's kube-control relations.
+	// control lists a master's relations to Coven's other applications.
 	control []hook.Relation
+	// partial is set if control may lack one.
+	partial bool
 	claim   claim
 	// leading is when the unit was found to lead, if it was.
 	leading time.Time
@@ -54,7 +60,7 @@ func Dispatch(ctx context.Context, juju *hook.Context) error {
 	if err != nil {
 		return err
 	}
-	u := &unit{juju: juju, charm: charm, place: placeFor(charm.Role)}
+	u := &unit{juju: juju, charm: charm, place: placeFor(charm.Role), secrets: spec.Secrets{}}
 	u.client, u.agent = api.Local(api.SocketPath(charm.Role))
 	if u.state, err = host.LoadOptional[state](u.place.stateFile()); err != nil {
 		return err
@@ -107,6 +113,8 @@ func (u *unit) reconcile(ctx context.Context) (err error) {
 		{Name: "machine", Run: u.prepareMachine, Aside: true},
 		{Name: "payload", Run: u.unpackPayload, Aside: true},
 		{Name: "relations", Run: u.readRelations},
+		{Name: "secrets", Run: u.readSecrets, Aside: true},
+		{Name: "ceph", Run: u.readCeph, Aside: true},
 		{Name: "options", Run: u.offerOptions, Aside: true},
 		{Name: "join", Run: u.join},
 		{Name: "agent", Run: u.consultAgent},
@@ -138,8 +146,11 @@ func (u *unit) markUnfinished() error {
 }
 
 func (u *unit) endpoint() string {
-	if u.isMaster() {
+	switch u.charm.Role {
+	case catalog.Master:
 		return catalog.Peers
+	case catalog.Ceph:
+		return catalog.CephClient
 	}
 	return catalog.KubeControl
 }
@@ -171,32 +182,4 @@ func (u *unit) readRelations(ctx context.Context, _ *phase.Pass) error {
 		u.claim, err = claimKey.Get(ctx, u.home.OfApp(u.masters))
 	}
 	return err
-}
-
-// offerOptions has the leader publish the options, if they are valid.
-func (u *unit) offerOptions(ctx context.Context, _ *phase.Pass) error {
-	faults := u.wanted.Check(u.wanted.App)
-	var err error
-	if !u.leading.IsZero() && u.home != "" {
-		err = u.lead(ctx, len(faults) == 0)
-	}
-	if err == nil && len(faults) > 0 {
-		err = phase.Blocked("%v", faults[0])
-	}
-	return err
-}
-
-func (u *unit) lead(ctx context.Context, valid bool) error {
-	bag := u.home.OfApp(u.wanted.App)
-	o, err := offerKey.Get(ctx, bag)
-	if err != nil {
-		return err
-	}
-	if o.Leader = u.juju.Unit; valid {
-		o.Application = &u.wanted.Application
-	}
-	if err := offerKey.Set(ctx, bag, o); err != nil {
-		return err
-	}
-	return u.passOnClaim(ctx)
 }

@@ -1,0 +1,66 @@
+package unit
+
+import (
+	"context"
+	"strings"
+
+	"coven/shared/agent/phase"
+	"coven/shared/spec"
+)
+
+// secretValueKey is the key of the one value in an operator's secret.
+const secretValueKey = "value"
+
+// readSecrets replaces each secret option's URI with the reference to its value.
+func (u *unit) readSecrets(ctx context.Context, _ *phase.Pass) (fault error) {
+	for _, o := range u.charm.Options {
+		uri := u.wanted.Options[o.Name]
+		if !o.Secret || uri == "" {
+			continue
+		}
+		u.wanted.Options[o.Name] = ""
+		value, err := u.juju.NewestSecret(ctx, uri, secretValueKey)
+		switch value = strings.TrimRight(value, "\r\n"); {
+		case err != nil:
+			// Granting a secret brings no hook.
+			u.unfinished = true
+			fault = phase.Blocked("cannot read the secret of option %s: %v; run: juju grant-secret %s %s", o.Name, err, uri, u.wanted.App)
+		case value == "":
+			fault = phase.Blocked("the secret of option %s has no key %q; run: juju update-secret %s %[2]s#file=FILE", o.Name, secretValueKey, uri)
+		case o.Check != nil && o.Check(value) != nil:
+			fault = phase.Blocked("%v", &spec.FieldError{App: u.wanted.App, Option: o.Name, Err: o.Check(value)})
+		default:
+			u.wanted.Options[o.Name] = string(u.secrets.Add(value))
+		}
+	}
+	u.unsure = u.unsure || fault != nil
+	return fault
+}
+
+// offerOptions has the leader publish the options, if they are valid.
+func (u *unit) offerOptions(ctx context.Context, _ *phase.Pass) error {
+	faults := u.wanted.Check(u.wanted.App)
+	var err error
+	if !u.leading.IsZero() && u.home != "" {
+		err = u.lead(ctx, len(faults) == 0 && !u.unsure)
+	}
+	if err == nil && len(faults) > 0 {
+		err = phase.Blocked("%v", faults[0])
+	}
+	return err
+}
+
+func (u *unit) lead(ctx context.Context, valid bool) error {
+	bag := u.home.OfApp(u.wanted.App)
+	o, err := offerKey.Get(ctx, bag)
+	if err != nil {
+		return err
+	}
+	if o.Leader = u.juju.Unit; valid {
+		o.Application = &u.wanted.Application
+	}
+	if err := offerKey.Set(ctx, bag, o); err != nil {
+		return err
+	}
+	return u.passOnClaim(ctx)
+}
