@@ -35,7 +35,7 @@ var badBundles = map[string][2]string{
 	"key":               {edit("num_units: 1", "num-units: 1"), `b.yaml:2: did you mean "num_units"?`},
 	"both spellings":    {core + "services: {}\n", "b.yaml:8: move its entries"},
 	"charm":             {edit("coven-master", "ch:coven-mastr"), `b.yaml:2: did you mean "coven-master"?`},
-	"foreign charm":     {edit("coven-worker", "postgresql"), "b.yaml:3: remove application worker, or choose from coven-e2e, coven-master, coven-worker"},
+	"foreign charm":     {edit("coven-worker", "postgresql"), "b.yaml:3: remove application worker, or choose from ceph-dev, coven-e2e, coven-master, coven-worker"},
 	"no body":           {edit(" {charm: coven-e2e, num_units: 1}", ""), `b.yaml:4: "e2e" has no charm`},
 	"endpoint":          {edit("e2e:kube-control", "e2e:kube-contrl"), `b.yaml:7: did you mean "kube-control"?`},
 	"relation's app":    {edit("worker:kube", "wroker:kube"), `b.yaml:6: did you mean "worker"?`},

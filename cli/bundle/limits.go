@@ -60,6 +60,9 @@ func (r *reader) checkCounts(data *charm.BundleData, s spec.Spec) {
 			r.placementInDoubt = true
 		case count == 0 && role == catalog.Master:
 			r.fault(at, "application %s has no units, and the control plane needs one; set num_units to 1 or 3", name)
+		case count > 1 && role == catalog.Ceph:
+			r.fault(at, "application %s has %d units, and %s is a Ceph of one; set num_units to 1", name, count, catalog.ForRole(role).Name)
+			r.placementInDoubt = true
 		case !counted && !origin.builtIn:
 			r.warn(at, "application %s gets no units; set num_units", name)
 		}

@@ -66,13 +66,16 @@ func (r *reader) place(data *charm.BundleData, s spec.Spec) []Machine {
 	return listMachines(all, units)
 }
 
-// rank puts masters first, and other nodes before the rest.
+// rank puts masters first and other nodes next. Ceph comes last, so that its
+// overlay changes no other machine's number.
 func rank(role catalog.Role) int {
 	switch {
 	case role == catalog.Master:
 		return 0
 	case role.IsNode():
 		return 1
+	case role == catalog.Ceph:
+		return 3
 	}
 	return 2
 }

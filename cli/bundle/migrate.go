@@ -118,10 +118,11 @@ func (r *reader) migrateRelations(data *charm.BundleData) (needless int) {
 	data.Relations = slices.DeleteFunc(data.Relations, func(pair []string) bool {
 		a, foreignA := charmedEnd(data, pair[0])
 		b, foreignB := charmedEnd(data, pair[1])
-		if !foreignA && !foreignB {
+		// A built-in application gets no further, so its relations are judged here.
+		if !foreignA && !foreignB || isCephDev(data, pair[0]) && b.Charm.Role != "" || isCephDev(data, pair[1]) && a.Charm.Role != "" {
 			return false
 		}
-		if a.Charm.Name == "" || b.Charm.Name == "" {
+		if a.Charm.Name == "" && !isCephDev(data, pair[0]) || b.Charm.Name == "" && !isCephDev(data, pair[1]) {
 			// The other application is missing or refused, and only the first is news.
 			r.checkApplication(&pair[0], data)
 			r.checkApplication(&pair[1], data)
@@ -143,6 +144,14 @@ func (r *reader) migrateRelations(data *charm.BundleData) (needless int) {
 	return needless
 }
 
+// isCephDev finds the end of a relation that has no counterpart in Charmed
+// Kubernetes, and so is checked as Coven's own.
+func isCephDev(data *charm.BundleData, entry string) bool {
+	name, _, _ := strings.Cut(entry, ":")
+	app := data.Applications[name]
+	return app != nil && charmName(app.Charm) == catalog.ForRole(catalog.Ceph).Name
+}
+
 // charmedEnd reads one end of a relation, and reports whether its charm is of
 // Charmed Kubernetes. One of Coven's stands for the charm that it replaces, so
 // that a bundle can move over one application at a time.
@@ -160,5 +169,5 @@ func charmedEnd(data *charm.BundleData, entry string) (charmed.End, bool) {
 }
 
 func (r *reader) checkCharmedEnd(entry *string, e charmed.End) bool {
-	return !strings.Contains(*entry, ":") || r.checkEndpoint(r.origins.entries[entry], e.Charm.Name, e.Endpoint, e.Charm.Endpoints())
+	return !strings.Contains(*entry, ":") || e.Charm.Name == "" || r.checkEndpoint(r.origins.entries[entry], e.Charm.Name, e.Endpoint, e.Charm.Endpoints())
 }

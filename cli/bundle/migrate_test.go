@@ -103,7 +103,7 @@ func TestCharmedOptions(t *testing.T) {
 
 // badMigrations are faults in an overlay of charmedBundle.
 var badMigrations = map[string][2]string{
-	"Ceph":             {set("osd:", "  charm: ceph-osd", "  num_units: 3") + "relations: [[osd:x, plane:ceph-client]]", "o1.yaml:3: attach Ceph; remove application osd"},
+	"Ceph":             {set("osd:", "  charm: ceph-osd", "  num_units: 3") + "relations: [[osd:x, plane:ceph-client]]", "o1.yaml:3: remove application osd, and set ceph-monitors, ceph-user and ceph-key"},
 	"cloud":            {set("aws: {charm: 'cs:~team/aws-integrator'}") + "relations: [[aws, store]]", "o1.yaml:2: no cloud integration"},
 	"Vault":            {set("ca: {charm: vault, options: {a: b}}"), "o1.yaml:2: from Vault"},
 	"other network":    {set("net: {charm: cilium}"), "o1.yaml:2: set cni-backend to none"},

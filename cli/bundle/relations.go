@@ -98,16 +98,22 @@ func whyUnrelated(a, b end, candidates int) string {
 		return "units join their peer relations by themselves; remove this one"
 	case a.app == b.app:
 		return "they are the same application; name another on one side"
+	case a.charm.Role == catalog.Ceph || b.charm.Role == catalog.Ceph:
+		return "neither provides what the other requires; relate Ceph to the control plane's " + catalog.CephClient + ", which serves all nodes"
 	}
 	return "neither provides what the other requires; relate each to the control plane's " + catalog.KubeControl
 }
 
 func (r *reader) warnUnrelated(s spec.Spec) {
-	for name := range s.Applications {
-		if !s.Controlled(name) {
+	for name, app := range s.Applications {
+		endpoint, related := catalog.KubeControl, s.Controlled(name)
+		if app.Role == catalog.Ceph {
+			endpoint, related = catalog.CephClient, s.CephApp() == name
+		}
+		if !related {
 			r.warn(r.origins.applications[name].at,
 				`application %[1]s will be blocked without a %[3]s relation; add ["%[2]s:%[3]s", "%[1]s:%[3]s"] to relations`,
-				name, s.MasterApp(), catalog.KubeControl)
+				name, s.MasterApp(), endpoint)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +18,10 @@ const (
 	// maxRepeats is the most further lines that a repeated warning lists.
 	maxRepeats = 12
 )
+
+// cephKey finds a key that a slip has put where faults quote it: in a name, for
+// want of a space after the colon, or in the value of another option.
+var cephKey = regexp.MustCompile(`A[Qg][A-D][A-Za-z0-9+/]{35,}=*`)
 
 // position is a line of an input file. Line 0 stands for the whole file.
 type position struct {
@@ -58,6 +63,7 @@ type note struct {
 
 func newNote(at position, format string, args ...any) note {
 	text := strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", `\n`)
+	text = cephKey.ReplaceAllString(text, "(a secret)")
 	if len(text) > maxNoteBytes {
 		// The cause is at the start and the fix at the end.
 		text = strings.ToValidUTF8(text[:maxNoteBytes/2]+"…"+text[len(text)-maxNoteBytes/2:], "")

@@ -18,8 +18,9 @@ var refusals = []struct {
 	charms []string
 	Refusal
 }{
-	{[]string{"ceph-*", "microceph"}, Refusal{
-		"Coven does not deploy or attach Ceph", "install a CSI driver for your Ceph cluster with kubectl",
+	{[]string{"ceph", "ceph-*", "microceph"}, Refusal{
+		"Coven deploys no Ceph for production, and has a driver of its own",
+		"set " + catalog.OptCephMonitors + ", " + catalog.OptCephUser + " and " + catalog.OptCephKey + " on the control plane to use a Ceph that you run",
 	}},
 	{[]string{"aws-*", "azure-*", "gcp-*", "openstack-*", "vsphere-*", "cinder-csi"}, Refusal{
 		"Coven has no cloud integration", "do without the cloud's load balancers, volumes and identities",
