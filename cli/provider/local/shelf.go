@@ -54,7 +54,7 @@ func (h host) ensureShelf() error {
 		for name := range shelfLinks {
 			err = errors.Join(err, writeFile(filepath.Join(dir, name), ""))
 		}
-		return err
+		return errors.Join(err, os.Symlink("/bin/true", filepath.Join(dir, "py3compile")))
 	})
 }
 
@@ -120,6 +120,9 @@ func shelfSettings(repositories []string, offline bool) map[string]string {
 	}
 	// Killing a machine loses no write, so dpkg need not sync each file.
 	conf := `DPkg::Options:: "--force-unsafe-io";` + "\n"
+	// Compiling every Python module would take most of the time. The shelf's
+	// py3compile does nothing, and Python compiles a module when it is first used.
+	conf += `DPkg::Path "` + shelfTarget + ":" + systemPath + `";` + "\n"
 	if offline {
 		conf += `Dir::Etc::SourceList "` + shelfTarget + `/sources.list";` + "\n" + `Dir::Etc::SourceParts "/dev/null";` + "\n"
 	}
