@@ -71,6 +71,12 @@ func useAsUser(ctx context.Context, m *model) error {
 	if modes, err := m.try(ctx, "0", "stat -c %a / /etc /var /etc/resolv.conf | xargs"); modes != "755 755 755 644" {
 		return errors.Join(fmt.Errorf("the user's umask reached the machine: %s", modes), err)
 	}
+	if err := offerDemo(ctx, m); err != nil {
+		return err
+	}
+	if _, err := m.try(ctx, "0", installDemo); err != nil {
+		return err
+	}
 	_, err := m.try(ctx, "0", "exit 3")
 	if exit, ok := errors.AsType[*provider.ExitError](err); !ok || exit.Code != 3 {
 		return errors.Join(errors.New("exit status 3 was lost"), err)
