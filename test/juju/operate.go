@@ -53,6 +53,22 @@ func (m *Model) Configure(app string, options map[string]string) {
 	m.operate(func() error { return m.state.Configure(app, options) })
 }
 
+// AddSecret is add-secret and then grant-secret to an application. It returns the URI.
+func (m *Model) AddSecret(app string, content map[string]string) (uri string) {
+	m.t.Helper()
+	m.operate(func() (err error) {
+		uri, err = m.state.AddSecret(app, content)
+		return err
+	})
+	return uri
+}
+
+// OfferPackages gives the machines an apt repository that local.BuildPackages made.
+func (m *Model) OfferPackages(dir string) {
+	m.t.Helper()
+	m.must(m.machines.OfferPackages(m.t.Context(), dir))
+}
+
 // Integrate relates two applications, each given as app or app:endpoint.
 func (m *Model) Integrate(a, b string) {
 	m.t.Helper()

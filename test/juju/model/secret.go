@@ -13,6 +13,8 @@ type secret struct {
 	label, description, rotate, expire string
 	revisions                          map[int]map[string]string
 	latest                             int
+	// reader is the application that an operator's secret, which has no owner, is granted to.
+	reader string
 	// grants keeps a revoked grant as false.
 	grants map[grant]bool
 }
@@ -43,6 +45,20 @@ func parseURI(text string) (id string, err error) {
 	return "", usage("secret URI %q not valid", text)
 }
 
+// AddSecret makes a secret of the operator's, grants it to an application, and
+// returns its URI.
+func (s *State) AddSecret(app string, content map[string]string) (string, error) {
+	if _, err := s.liveApp(app); err != nil {
+		return "", err
+	}
+	sec := &secret{id: fmt.Sprintf("cs%018d", s.count("secret")), reader: app, revisions: map[int]map[string]string{1: content}, latest: 1}
+	for key, value := range content {
+		s.leaks.protect(key, value)
+	}
+	s.secrets[sec.id] = sec
+	return "secret:" + sec.id, nil
+}
+
 func (s *State) dropSecrets(owner string) {
 	maps.DeleteFunc(s.secrets, func(_ string, sec *secret) bool { return sec.owner == owner })
 }
@@ -53,7 +69,7 @@ func (s *State) mayRead(u *unit, sec *secret) bool {
 			return true
 		}
 	}
-	return u.is(sec.owner)
+	return u.is(sec.owner) || u.is(sec.reader)
 }
 
 // refusal tells a reader that lost its grant, which it cannot foresee, from one

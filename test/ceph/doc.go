@@ -1,0 +1,2 @@
+// Package ceph tests volumes on real clusters with a real Ceph.
+package ceph
