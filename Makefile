@@ -72,9 +72,11 @@ _up: _parts build
 
 _test: _parts charms templates test-unit
 	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/juju ./test/cluster
+	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
 
 _test-long: _parts charms
 	$(cluster_test) -timeout 90m ./test/long
+	$(cluster_test) -timeout 90m ./test/charms -args -seeds 1,2,3
 
 _chaos: _parts build
 	$(cluster_test) -timeout 0 ./test/chaos -args -steps $(STEPS) -seed $(SEED)

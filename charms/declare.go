@@ -117,7 +117,7 @@ type action struct {
 	Description string           `yaml:"description"`
 	Params      map[string]param `yaml:"params,omitempty"`
 	Required    []string         `yaml:"required,omitempty"`
-	// Parallel lets hooks run meanwhile. The agent takes one action at a time itself.
+	// Parallel lets the machine's other units run hooks meanwhile. The agent takes one action at a time itself.
 	Parallel bool `yaml:"parallel"`
 	// AdditionalProperties has another default in Juju 4.0 than in 3.6.
 	AdditionalProperties bool `yaml:"additionalProperties"`

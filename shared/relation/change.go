@@ -315,6 +315,9 @@ func (l *Ledger) depart(d Departure) error {
 		}
 	}
 	if !slices.ContainsFunc(l.Masters(), func(g Grant) bool { return g.Life == Alive }) {
+		if l.Juju {
+			return errors.New("cannot remove the last master that has joined: it holds the cluster's data, and admits no other now; save what you need, and then remove all the applications")
+		}
 		return errors.New("cannot remove the last master: it holds the cluster's data; add another master first, or destroy the model")
 	}
 	return nil

@@ -34,7 +34,7 @@ func TestOrderOfANewUnit(t *testing.T) {
 func TestRemovingTheLeader(t *testing.T) {
 	w := settled(t)
 	w.must(w.RemoveUnit("db/0", false))
-	equal(t, w.Leader("db"), "db/1")
+	equal(t, w.Leader("db"), "db/0")
 	equal(t, w.rest(func(c *Context) {
 		if c.hook.kind == departed && !slices.Contains(c.Env(""), "JUJU_DEPARTING_UNIT=db/0") {
 			t.Errorf("%s has %q", c, c.Env(""))
@@ -47,6 +47,7 @@ func TestRemovingTheLeader(t *testing.T) {
 		"db/1":  {"leader-elected", "ring-relation-departed db/0"},
 		"web/0": {"store-relation-departed db/0"},
 	})
+	equal(t, w.Leader("db"), "db/1")
 	equal(t, w.Machines(), []string{"1", "2"})
 	equal(t, w.do("web/0", "relation-get -r 1 ingress-address db/0"), "10.0.0.10")
 }

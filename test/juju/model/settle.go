@@ -46,11 +46,10 @@ func (s *State) drop(u *unit) {
 	}
 }
 
-// keepLeader replaces a leader that is gone, lost or dying. A dying one first
-// ends the hook that it is in.
+// keepLeader replaces a leader that is gone or lost. A dying one keeps its lease.
 func (s *State) keepLeader(app *application) {
 	old := app.leader
-	if old != nil && (old.fitness() >= fitLater || old.running != nil) {
+	if old != nil && (old.fitness() >= fitDying || old.running != nil) {
 		return
 	}
 	units := s.unitsOf(app)
@@ -58,7 +57,7 @@ func (s *State) keepLeader(app *application) {
 	for _, u := range units {
 		best = max(best, u.fitness())
 	}
-	if best == unfit || old != nil && old.fitness() == fitDying && best != fitNow {
+	if best == unfit {
 		return
 	}
 	s.crown(pick(s, slices.DeleteFunc(units, func(u *unit) bool { return u.fitness() < best })))

@@ -3,7 +3,6 @@ package hook
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/relation"
 	"coven/shared/spec"
@@ -80,7 +80,7 @@ func (*Context) Address(ctx context.Context, endpoint string) (netip.Addr, error
 			return a, nil
 		}
 	}
-	return netip.Addr{}, fmt.Errorf("the machine has no IPv4 address in the space of endpoint %s; bind it to another with juju bind", endpoint)
+	return netip.Addr{}, phase.Blocked("the machine has no IPv4 address in the space of endpoint %s; bind it to another with juju bind", endpoint)
 }
 
 // Resource fetches a resource, and returns its path.

@@ -76,6 +76,8 @@ type state struct {
 	ModelKey relation.Key `json:"modelKey,omitzero"`
 	// Joined stays set when the agent has cleaned the machine.
 	Joined bool `json:"joined,omitempty"`
+	// Needed is set once a master that is being removed has seen units that stay.
+	Needed bool `json:"needed,omitempty"`
 }
 
 func (u *unit) save() error { return host.Save(u.place.stateFile(), u.state) }

@@ -118,7 +118,8 @@ func (m survey) departures(s sight) (list []request) {
 		// A master asks for itself, since it alone can refuse to go.
 		dying := listed && !stays && g.Role != catalog.Master
 		if gone || dying {
-			d := relation.Departure{Units: []relation.Unit{g.Unit}, Force: gone && s.lost(g.Unit)}
+			// Juju is about to destroy the machine, and a master must leave etcd before that.
+			d := relation.Departure{Units: []relation.Unit{g.Unit}, Force: gone && (s.lost(g.Unit) || g.Role == catalog.Master)}
 			r := request{Proposal: relation.Proposal{Depart: &d}, what: "remove " + string(g.Unit)}
 			// Dead masters go first, since that makes it safe for others to go.
 			if d.Force {

@@ -67,7 +67,8 @@ func TestWhatAMasterProposes(t *testing.T) {
 		{"this master has not heard of a unit yet", func(m *survey, s *sight) { m.apps[1].members, s.alive = nil, nil }, ""},
 		{"a worker is dying", func(m *survey, _ *sight) { m.units["worker/1"] = false }, "remove worker/1"},
 		{"a master is dying", func(m *survey, _ *sight) { m.units["master/1"] = false }, ""},
-		{"a live unit was forced out", func(m *survey, _ *sight) { forget(m, 0, "master/1") }, "remove master/1"},
+		{"a live worker was forced out", func(m *survey, _ *sight) { forget(m, 1, "worker/1") }, "remove worker/1"},
+		{"a live master was forced out", func(m *survey, _ *sight) { forget(m, 0, "master/1") }, "remove master/1 by force"},
 		{"a dead unit was forced out", func(m *survey, s *sight) {
 			forget(m, 1, "worker/1")
 			s.alive = without(s.alive, "worker/1")
@@ -161,8 +162,11 @@ func TestWhenAClusterEnds(t *testing.T) {
 		{"the last worker", units{"w/0": false}, units{"m/0": true}, false, false, false},
 		{"a worker with no relation", units{"w/0": false}, nil, false, false, false},
 	} {
-		if ends, err := ending(hook.Goal{Own: c.own, Related: c.related}, c.master); ends != c.ends || (err != nil) != c.refuse {
+		if ends, err := ending(hook.Goal{Own: c.own, Related: c.related}, c.master, false); ends != c.ends || (err != nil) != c.refuse {
 			t.Errorf("%s: got %t, %v", c.name, ends, err)
 		}
+	}
+	if ends, err := ending(hook.Goal{Own: units{"m/0": false}}, true, true); ends || err == nil {
+		t.Errorf("the masters' application, with workers that run on: got %t, %v", ends, err)
 	}
 }

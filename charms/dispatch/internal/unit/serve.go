@@ -19,6 +19,11 @@ func (u *unit) serve(ctx context.Context, p *phase.Pass, s sight) error {
 	if !s.Founded() || !s.votes(u.juju.Unit) {
 		return nil
 	}
+	// A unit that was admitted since the goal was read would pass for removed.
+	var err error
+	if u.goal, err = u.juju.Goal(ctx); err != nil || !u.goal.Own[u.juju.Unit] {
+		return err
+	}
 	model, err := u.survey(ctx, s)
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"coven/charms/dispatch/internal/hook"
 	"coven/shared/agent/api"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/relation"
 )
@@ -52,18 +53,45 @@ func anyStays(units map[relation.Unit]bool) bool {
 	return slices.Contains(slices.Collect(maps.Values(units)), true)
 }
 
+var errLastMaster = errors.New("cannot remove the last master: it holds the data of a cluster that other units use, and Juju cannot take its removal back; " +
+	"save what you need, and then remove the cluster's other applications")
+
+// noteNeed remembers that a master which is being removed leaves units behind.
+// Removing its application takes the relations too, and those units out of sight.
+func (u *unit) noteNeed(goal hook.Goal) error {
+	if !u.isMaster() || !u.owns() || !anyStays(goal.Related) {
+		return nil
+	}
+	u.state.Needed = true
+	return u.save()
+}
+
 // ending reports whether Juju is taking the whole cluster down, so that there is
-// nothing to drain for. It refuses to end one that other units still need.
-func ending(goal hook.Goal, master bool) (bool, error) {
+// nothing to drain for. It refuses to end one that other units still need, of
+// which unlisted are those that Juju no longer shows.
+func ending(goal hook.Goal, master, unlisted bool) (bool, error) {
 	switch {
 	case !master:
 		return len(goal.Related) > 0 && !anyStays(goal.Related), nil
 	case anyStays(goal.Own):
 		return false, nil
-	case anyStays(goal.Related):
-		return false, errors.New("cannot remove the last master: it holds the data of a cluster that other units use; add another master, or remove their applications first")
+	case anyStays(goal.Related) || unlisted:
+		return false, errLastMaster
 	}
 	return true, nil
+}
+
+// leftBehind reports whether a unit that once needed this master still answers,
+// with no word from Juju that it is going.
+func (u *unit) leftBehind(ctx context.Context, goal hook.Goal) bool {
+	if !u.state.Needed {
+		return false
+	}
+	s, err := u.look(ctx)
+	return err != nil || slices.ContainsFunc(s.Grants, func(g relation.Grant) bool {
+		_, listed := goal.Related[g.Unit]
+		return g.Role != catalog.Master && !listed && !s.lost(g.Unit)
+	})
 }
 
 // leave returns once the cluster has let go of the unit, or is no more.
@@ -76,10 +104,13 @@ func (u *unit) leave(ctx context.Context) error {
 	began, reached, said := time.Now(), time.Now(), ""
 	for ; u.installed(); pause(ctx, stopPoll) {
 		goal, err := u.juju.Goal(ctx)
+		if err == nil {
+			err = u.noteNeed(goal)
+		}
 		if err != nil {
 			return err
 		}
-		if end, err := ending(goal, u.isMaster()); end || err != nil {
+		if end, err := ending(goal, u.isMaster(), u.leftBehind(ctx, goal)); end || err != nil {
 			return err
 		}
 		gone, progress, err := u.askToLeave(ctx)
@@ -97,7 +128,7 @@ func (u *unit) leave(ctx context.Context) error {
 			progress = err.Error()
 		}
 		if time.Since(began) > stopTimeout {
-			return fmt.Errorf("%s has not left the cluster after %s: %s; \"juju resolved\" waits again, and \"juju remove-unit --force\" does not", u.juju.Unit, stopTimeout, progress)
+			return fmt.Errorf("%s has not left the cluster after %s: %s; mend that, and run: juju resolved %[1]s", u.juju.Unit, stopTimeout, progress)
 		}
 		if progress != said {
 			said = progress

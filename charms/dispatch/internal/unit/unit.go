@@ -95,7 +95,7 @@ func (u *unit) reconcile(ctx context.Context) (err error) {
 	}
 	// A unit that is being removed sees every relation break, and must not tell the cluster so.
 	if !u.goal.Own[u.juju.Unit] || u.juju.Departing == u.juju.Unit {
-		return nil
+		return u.noteNeed(u.goal)
 	}
 	pass := &phase.Pass{
 		Announce: func(_, what string) { u.juju.Log(ctx, what) },
