@@ -23,6 +23,8 @@ type Config struct {
 	DNSDomain string
 	// Nodes are the names of nodes that must exist. Any others are checked too.
 	Nodes []string
+	// Storage says that the cluster should have volumes. Without it their checks are skipped.
+	Storage bool
 	// CheckTimeout is how long each check may take to pass. Zero means two minutes.
 	CheckTimeout time.Duration
 	// Log, if set, gets the progress. It is never called concurrently.
@@ -38,7 +40,7 @@ type check struct {
 }
 
 func (r *run) checks() []check {
-	return []check{
+	list := []check{
 		{"nodes", nil, r.nodesReady},
 		{"control-plane", nil, r.controlPlaneHealthy},
 		{"namespace", nil, r.makeNamespace},
@@ -52,6 +54,10 @@ func (r *run) checks() []check {
 		{"node-port", []string{"exec"}, r.onEveryNode(r.callNodePort)},
 		{"dns", []string{"exec"}, r.onEveryNode(r.resolve)},
 	}
+	if r.Storage {
+		list = append(list, r.storageChecks()...)
+	}
+	return list
 }
 
 // run is one validation of a cluster.
@@ -66,6 +72,7 @@ type run struct {
 	nodes            []node
 	pods             []pod
 	service          service
+	storageNodes     [2]node
 	namespaceStarted bool
 }
 
@@ -130,6 +137,13 @@ func (r *run) all(ctx context.Context) Report {
 		})
 	}
 	group.Wait()
+	if !r.Storage {
+		const why = "the cluster has no Ceph"
+		for _, c := range r.storageChecks() {
+			results = append(results, Result{Name: c.name, Skipped: why, Inapplicable: true})
+		}
+		r.logf("storage: skipped because %s", why)
+	}
 	if r.namespaceStarted {
 		results = append(results, r.perform(context.WithoutCancel(ctx), check{name: "clean-up", try: r.cleanUp()}, cleanUpTimeout))
 	}

@@ -23,7 +23,7 @@ func TestHealthyClusterPasses(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCluster(t, size)
 			report := c.check(t.Context())
-			if passed, _, _ := report.Counts(); report.Err() != nil || passed != 13 {
+			if passed, _, skipped := report.Counts(); report.Err() != nil || passed != 13 || skipped != storageCheckCount {
 				t.Errorf("%d nodes: %d passed: %v", size, passed, report.Err())
 			}
 			if got, want := int(c.probes.Load()), max(size, 2); got != want {
@@ -84,7 +84,7 @@ func TestFaultsAreNamed(t *testing.T) {
 						failed = append(failed, result.Name)
 					}
 				}
-				if _, _, skipped := report.Counts(); strings.Join(failed, " ") != test.failed || skipped != test.skipped {
+				if _, _, skipped := report.Counts(); strings.Join(failed, " ") != test.failed || skipped != test.skipped+storageCheckCount {
 					t.Fatalf("%q failed and %d were skipped: %v", failed, skipped, report.Err())
 				}
 				if !strings.Contains(report.Err().Error(), test.cause) {

@@ -39,6 +39,7 @@ type cluster struct {
 	// answer replaces what every server and stream answers.
 	answer              string
 	dnsError, readyzErr error
+	disks               disks
 }
 
 func newCluster(t *testing.T, size int) *cluster {
@@ -68,6 +69,8 @@ func (c *cluster) control(object runtime.Object) {
 		if c.podStatus != nil && o.Spec.NodeName == "n1" {
 			o.Status = *c.podStatus
 		}
+	case *corev1.PersistentVolumeClaim:
+		c.bind(o)
 	case *corev1.Service:
 		o.Spec.ClusterIP, o.Spec.Ports[0].NodePort = clusterIP, 31000
 	case *appsv1.Deployment:
@@ -117,6 +120,9 @@ func (c *cluster) get(context.Context, string) (string, error) {
 }
 
 func (c *cluster) exec(ctx context.Context, p pod, input string, args ...string) (string, error) {
+	if len(args) > 1 && strings.HasPrefix(args[1], "/") {
+		return c.onDisk(p, args)
+	}
 	switch args[0] {
 	case "cat":
 		return input, nil

@@ -15,12 +15,14 @@ type Result struct {
 	Err      error
 	// Skipped is why the check did not run.
 	Skipped string
+	// Inapplicable marks a skipped check of something that the cluster is not meant to have.
+	Inapplicable bool
 }
 
 // Report is the outcome of a run.
 type Report struct{ Results []Result }
 
-// Err is nil only if every check passed. It gives each failed check with its cause.
+// Err is nil only if every check that applies passed. It gives each failed check with its cause.
 func (r Report) Err() error {
 	if len(r.Results) == 0 {
 		return errors.New("no check ran")
@@ -31,7 +33,7 @@ func (r Report) Err() error {
 		switch {
 		case result.Err != nil:
 			errs = append(errs, fmt.Errorf("check %s failed: %w", result.Name, result.Err))
-		case result.Skipped != "":
+		case result.Skipped != "" && !result.Inapplicable:
 			skipped = append(skipped, result.Name)
 		}
 	}

@@ -60,6 +60,18 @@ func expired(ctx context.Context) bool {
 	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }
 
+// inOrder makes a try of steps, which goes on from the one that last failed.
+func inOrder(steps ...func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		for ; len(steps) > 0; steps = steps[1:] {
+			if err := steps[0](ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
 // onEveryNode makes a try that tests the pod of each node, and next time only
 // those that failed.
 func (r *run) onEveryNode(test func(context.Context, pod) error) func(context.Context) error {

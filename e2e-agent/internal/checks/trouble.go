@@ -17,10 +17,29 @@ func podReady(p corev1.Pod) bool {
 	})
 }
 
-// warnings lists the warning events of a namespace, oldest first. They only add
-// detail to a failure, so a failure to read them is not reported.
 func (r *run) warnings(ctx context.Context, namespace string) []corev1.Event {
-	list, err := r.client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=" + corev1.EventTypeWarning})
+	return r.events(ctx, namespace, "type="+corev1.EventTypeWarning)
+}
+
+// history gives the last events of an object, as the end of a message.
+func (r *run) history(ctx context.Context, namespace, kind, name string) string {
+	const most = 3
+	var told []string
+	for _, e := range r.events(ctx, namespace, "involvedObject.name="+name) {
+		if e.InvolvedObject.Kind == kind && e.InvolvedObject.Name == name {
+			told = append(told, explain(e.Reason, e.Message))
+		}
+	}
+	if len(told) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("; Events of %s %s: %s", kind, name, strings.Join(told[max(len(told)-most, 0):], " | "))
+}
+
+// events lists events, oldest first. They only add detail to a failure, so a failure
+// to read them is not reported.
+func (r *run) events(ctx context.Context, namespace, selector string) []corev1.Event {
+	list, err := r.client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: selector})
 	if err != nil {
 		return nil
 	}
