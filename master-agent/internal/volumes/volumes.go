@@ -74,13 +74,13 @@ func (c *controller) run(ctx context.Context) {
 	}
 	core := c.Client.CoreV1()
 	group.Go(func() {
-		follow(ctx, c.Client, core.PersistentVolumeClaims(corev1.NamespaceAll), c.claims, func(claim *corev1.PersistentVolumeClaim) bool {
+		follow(ctx, core.PersistentVolumeClaims(corev1.NamespaceAll).Watch, c.claims, func(claim *corev1.PersistentVolumeClaim) bool {
 			return wantsVolume(claim) || halfMade(claim) || wantsGrowth(claim)
 		})
 	})
-	group.Go(func() { follow(ctx, c.Client, core.PersistentVolumes(), c.volumes, ending) })
+	group.Go(func() { follow(ctx, core.PersistentVolumes().Watch, c.volumes, ending) })
 	group.Go(func() {
-		follow(ctx, c.Client, c.Client.StorageV1().VolumeAttachments(), c.attachments, func(a *storagev1.VolumeAttachment) bool {
+		follow(ctx, c.Client.StorageV1().VolumeAttachments().Watch, c.attachments, func(a *storagev1.VolumeAttachment) bool {
 			return wantsAttach(a) || wantsDetach(a)
 		})
 	})
