@@ -103,6 +103,9 @@ func (a *Archive) Close() { a.stream.Close() }
 // each only if its checksum is right. The manifest goes last, so a folder that
 // has it is whole.
 func (a *Archive) Unpack(dir string, role catalog.Role) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
 	lacking := map[string]File{}
 	for _, f := range a.ForRole(role) {
 		if verify(filepath.Join(dir, f.Path), f) != nil {
