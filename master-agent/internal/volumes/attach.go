@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -96,7 +94,7 @@ func (c *controller) attach(ctx context.Context, a *storagev1.VolumeAttachment) 
 	published, err := c.driver.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
 		VolumeId: handle, NodeId: node, VolumeCapability: use, VolumeContext: pv.Spec.CSI.VolumeAttributes,
 	})
-	if err != nil && status.Code(err) != codes.Unimplemented {
+	if err != nil {
 		return err
 	}
 	// The node may have been lost while the driver was slow.
@@ -113,11 +111,11 @@ func (c *controller) attach(ctx context.Context, a *storagev1.VolumeAttachment) 
 }
 
 // shareable reports whether other nodes may have the volume too. An RBD image takes
-// one writer, whatever a static PersistentVolume says.
+// one node, whatever a static PersistentVolume says.
 func shareable(handle string, use *csi.VolumeCapability) bool {
 	mode := use.GetAccessMode().GetMode()
-	return mode == accessModes[corev1.ReadOnlyMany] ||
-		mode == accessModes[corev1.ReadWriteMany] && strings.HasPrefix(handle, string(storage.CephFS)+":")
+	return strings.HasPrefix(handle, string(storage.CephFS)+":") &&
+		(mode == accessModes[corev1.ReadOnlyMany] || mode == accessModes[corev1.ReadWriteMany])
 }
 
 func outOfService(node *corev1.Node) bool {

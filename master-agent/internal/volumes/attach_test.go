@@ -133,7 +133,7 @@ func TestSecondNode(t *testing.T) {
 		{image, once, once, "node a has it"},
 		{image, once, readers, "node a has it"},
 		{image, many, many, "node a has it"},
-		{image, readers, readers, "attached"},
+		{"cephfs:fs/x", many, readers, "attached"},
 		{"cephfs:fs/x", many, many, "attached"},
 		{"cephfs:fs/x", once, many, "node a has it"},
 		{"cephfs:fs/x", many, once, "node a has it"},

@@ -70,7 +70,7 @@ func (c *controller) detach(ctx context.Context, a *storagev1.VolumeAttachment) 
 		}
 	}
 	_, err = c.driver.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: handle, NodeId: name})
-	if code := status.Code(err); code != codes.OK && code != codes.NotFound && code != codes.Unimplemented {
+	if err != nil && status.Code(err) != codes.NotFound {
 		return err
 	}
 	volume := cache.ObjectName{Name: *a.Spec.Source.PersistentVolumeName}

@@ -50,9 +50,9 @@ func (e driverError) Error() string {
 }
 
 // refused tells a request that the driver will not begin from one that it may have
-// left half done.
+// left half done. A pool or file system that is not found holds nothing.
 func refused(err error) bool {
-	return slices.Contains([]codes.Code{codes.InvalidArgument, codes.OutOfRange, codes.FailedPrecondition, codes.Unimplemented}, status.Code(err))
+	return slices.Contains([]codes.Code{codes.InvalidArgument, codes.OutOfRange, codes.NotFound}, status.Code(err))
 }
 
 var accessModes = map[corev1.PersistentVolumeAccessMode]csi.VolumeCapability_AccessMode_Mode{

@@ -133,6 +133,14 @@ func TestProvision(t *testing.T) {
 			t.Errorf("the log is %q", log)
 		}
 	})
+	inWorld(t, "no file system", func(_ *testing.T, w *world) {
+		w.set(func(s *state) { s.driverErr = status.Error(codes.NotFound, "Ceph has no file system") })
+		w.claim(storage.ClassCephFS)
+		w.settle()
+		w.wantEvent("ProvisioningFailed", "no file system")
+		w.unclaim()
+		w.wantVolumes(0, 0)
+	})
 	inWorld(t, "API away at the start", func(_ *testing.T, w *world) {
 		w.stop()
 		w.set(func(s *state) { s.budget = 0 })
