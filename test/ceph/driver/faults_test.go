@@ -1,0 +1,172 @@
+//go:build cluster
+
+package driver
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+
+	h "coven/test/harness"
+)
+
+// promptly is well below the 30 seconds for which Ceph remembers a dead client.
+func promptly(t *testing.T, what string, do func()) {
+	t.Helper()
+	began := time.Now()
+	do()
+	took := time.Since(began).Round(10 * time.Millisecond)
+	if t.Logf("%s took %s", what, took); took > 20*time.Second {
+		t.Errorf("%s took too long", what)
+	}
+}
+
+func testOneHolder(t *testing.T, w *world) {
+	v := w.create(t, "", xfs)
+	promptly(t, "a first stage", func() { w.a.mount(t, v) })
+	refused(t, w.b.stage(t, v), codes.FailedPrecondition, "in use on node a")
+	refused(t, w.delete(t, v), codes.FailedPrecondition, "in use")
+	if r := w.ceph.try("timeout 10 rbd bench --io-type write --io-total 4K " + v.name()); r.Code == 0 && !strings.Contains(r.Output(), "Read-only") {
+		t.Errorf("the lock was handed over:\n%s", r.Output())
+	}
+	w.a.write(t, "unsynced", false, v)
+	promptly(t, "a move", func() {
+		w.a.unmount(t, v)
+		w.b.mount(t, v)
+	})
+	w.b.expect(t, "unsynced", v)
+	w.b.unmount(t, v)
+	w.a.expectClean(t)
+	w.b.expectClean(t)
+}
+
+func testDriverKilled(t *testing.T, w *world) {
+	volumes := []volume{w.create(t, ext4, ext4), w.create(t, cephfs, cephfs)}
+	w.a.mount(t, volumes...)
+	w.a.sh(t, fmt.Sprintf(`(for i in 1 2 3; do systemctl kill -s KILL driver-node; sleep 0.3; systemctl restart driver-node; done; touch /run/killed) &
+		until test -e /run/killed; do for f in %s %s; do dd status=none if=/dev/urandom of=$f bs=64k count=4 conv=fsync; done; done`, volumes[0].file(), volumes[1].file()))
+	w.a.mount(t, volumes...)
+	w.a.unmount(t, volumes...)
+
+	// The kills fall on different steps of a first stage.
+	for _, delay := range []string{"0.1", "0.3", "0.5"} {
+		v := w.create(t, delay, xfs)
+		var kill errgroup.Group
+		kill.Go(func() error { return w.a.try("sleep " + delay + "; systemctl kill -s KILL driver-node").Err() })
+		t.Logf("the stage that was to be cut short: %v", w.a.stage(t, v))
+		h.Must(t, kill.Wait())
+		w.a.mount(t, v)
+		w.a.unmount(t, v)
+	}
+	w.a.expectClean(t)
+}
+
+func testReboots(t *testing.T, w *world) {
+	machines := w.model.Machines()
+	boot := func() {
+		h.Must(t, machines.Start(t.Context(), w.a.id))
+		w.a.start(t)
+	}
+	images := []volume{w.create(t, ext4, ext4), w.create(t, block, block)}
+	w.a.mount(t, images...)
+	w.a.write(t, "synced", true, images...)
+	w.a.sh(t, "echo dirty >"+images[0].target()+"/other")
+	promptly(t, "a power cut", func() { h.Must(t, machines.Kill(t.Context(), w.a.id)) })
+	refused(t, w.b.stage(t, images[0]), codes.FailedPrecondition, "in use on node a")
+	boot()
+	promptly(t, "taking two images back", func() { w.a.mount(t, images...) })
+	w.a.expect(t, "synced", images...)
+
+	all := append(images, w.create(t, cephfs, cephfs))
+	w.a.mount(t, all...)
+	w.a.write(t, "unsynced", false, all...)
+	promptly(t, "a shutdown", func() { h.Must(t, machines.Stop(t.Context(), w.a.id)) })
+	w.b.mount(t, all...)
+	w.b.expect(t, "unsynced", all...)
+	w.b.unmount(t, all...)
+	boot()
+}
+
+func testFence(t *testing.T, w *world) {
+	machines := w.model.Machines()
+	image, folder, raw, unstaged := w.create(t, xfs, xfs), w.create(t, cephfs, cephfs), w.create(t, block, block), w.create(t, ext4, ext4)
+	volumes := []volume{image, folder, raw}
+	w.a.mount(t, image, folder, raw, unstaged)
+	w.a.write(t, "before", true, volumes...)
+	// Containers hold the volumes in namespaces of their own, and write once the node is cut off.
+	for _, v := range volumes {
+		w.a.sh(t, fmt.Sprintf(`systemd-run --unit container-%s unshare -m sh -c 'exec 3<>%s; touch /run/%[1]s; until test -e /run/cut; do sleep 0.1; done
+			while true; do echo zombie >&3; sync /dev/fd/3; sleep 0.5; done'; until test -e /run/%[1]s; do sleep 0.1; done`, v.use, v.file()))
+	}
+	h.Must(t, machines.Isolate(t.Context(), w.a.id))
+	w.a.sh(t, "touch /run/cut")
+	fence := program + " fence --config " + w.config + " --address " + w.a.address
+	for _, v := range append(volumes, unstaged) {
+		fence += " --volume " + v.id
+	}
+	promptly(t, "a fence", func() { w.ceph.sh(t, fence) })
+	w.ceph.sh(t, fence)
+	h.Contains(t, w.ceph.sh(t, "ceph osd blocklist ls"), fmt.Sprintf("%s:0/0 %d", w.a.address, time.Now().Add(20*365*24*time.Hour).UTC().Year()))
+	promptly(t, "staging elsewhere", func() {
+		w.b.mount(t, volumes...)
+		w.b.expect(t, "before", volumes...)
+		w.b.write(t, "after!", true, volumes...)
+	})
+
+	h.Must(t, machines.Heal(t.Context(), w.a.id))
+	w.a.probe(t)
+	promptly(t, "unstaging while fenced", func() { w.a.unmount(t, unstaged) })
+	refused(t, w.a.stage(t, unstaged), codes.Unavailable, "blocklist")
+	h.Must(t, machines.Isolate(t.Context(), w.a.id))
+	promptly(t, "a drop", func() { w.a.sh(t, program+" drop; "+program+" drop") })
+	w.a.expectClean(t)
+	h.Must(t, machines.Heal(t.Context(), w.a.id))
+	for _, v := range volumes {
+		refused(t, w.a.publish(t, v), codes.FailedPrecondition, "not staged")
+	}
+	w.a.unmount(t, volumes...)
+
+	unfence := program + " unfence --config " + w.config + " --address " + w.a.address
+	left := w.ceph.sh(t, unfence+"; "+unfence+"; ceph osd blocklist ls")
+	h.Equal(t, "only instances stay blocked", strings.Contains(left, w.a.address+":0/") && !strings.Contains(left, w.a.address+":0/0 "), true)
+	w.b.unmount(t, volumes...)
+	w.a.mount(t, volumes...)
+	w.a.expect(t, "after!", volumes...)
+	w.a.sh(t, "systemctl stop 'container-*'")
+	w.a.unmount(t, volumes...)
+	w.a.expectClean(t)
+}
+
+// testCutOff has a node lose the network for longer than Ceph remembers it.
+func testCutOff(t *testing.T, w *world) {
+	machines := w.model.Machines()
+	kept, image, folder := w.create(t, "kept", xfs), w.create(t, ext4, ext4), w.create(t, cephfs, cephfs)
+	w.a.mount(t, kept, image, folder)
+	w.a.write(t, "before", true, kept, image, folder)
+	w.a.write(t, "cached", false, image)
+	h.Must(t, machines.Isolate(t.Context(), w.a.id))
+	var unstages errgroup.Group
+	for _, v := range []volume{image, folder} {
+		unstages.Go(func() error { return w.a.tryUnmount(t, v) })
+	}
+	h.Must(t, unstages.Wait())
+	refused(t, w.b.stage(t, image), codes.FailedPrecondition, "in use on node a")
+	_, err := w.ControllerUnpublishVolume(t.Context(), &csi.ControllerUnpublishVolumeRequest{VolumeId: image.id, NodeId: "a"})
+	h.Must(t, err)
+	h.Eventually(t, func() error { return w.b.stage(t, image) })
+	w.b.mount(t, image)
+	w.b.expect(t, "before", image)
+	w.b.unmount(t, image)
+
+	refused(t, w.b.stage(t, kept), codes.FailedPrecondition, "in use on node a")
+	refused(t, w.delete(t, kept), codes.FailedPrecondition, "in use")
+	h.Must(t, machines.Heal(t.Context(), w.a.id))
+	w.a.write(t, "healed", true, kept)
+	w.a.unmount(t, kept)
+	w.a.expectClean(t)
+}
