@@ -72,7 +72,7 @@ func adoptsRetainedVolumes(t *testing.T, m *h.Model) {
 		m.Kubectl(t, "patch", "pv/"+volume, "-p", `{"spec": {"persistentVolumeReclaimPolicy": "Retain"}}`)
 		m.Kubectl(t, "delete", "pod/first", "pvc/first", "pv/"+volume, "--timeout", "2m")
 
-		adopt(t, m, class, handle, "Delete")
+		adopt(t, m, class, handle, "Delete", "ReadWriteOnce")
 		start(t, m, class, "worker-1", class)
 		awaitReady(t, m, class)
 		h.Equal(t, "the data of "+handle, toolbox(t, m, class, "sum", "/data/kept"), sum)

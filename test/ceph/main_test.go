@@ -21,12 +21,12 @@ func claim(t *testing.T, m *h.Model, name, class, mode string) {
 }
 
 // adopt makes a static volume and its claim, of one name.
-func adopt(t *testing.T, m *h.Model, name, handle, policy string) {
+func adopt(t *testing.T, m *h.Model, name, handle, policy, mode string) {
 	t.Helper()
 	m.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s, annotations: {pv.kubernetes.io/provisioned-by: %s}},
-		spec: {capacity: {storage: 320Mi}, accessModes: [ReadWriteOnce], persistentVolumeReclaimPolicy: %s,
-		claimRef: {namespace: default, name: %[1]s}, csi: {driver: %[2]s, volumeHandle: %[4]q}}}`, name, storage.Driver, policy, handle))
-	claim(t, m, name, "", "ReadWriteOnce")
+		spec: {capacity: {storage: 320Mi}, accessModes: [%[5]s], persistentVolumeReclaimPolicy: %[3]s,
+		claimRef: {namespace: default, name: %[1]s}, csi: {driver: %[2]s, volumeHandle: %[4]q}}}`, name, storage.Driver, policy, handle, mode))
+	claim(t, m, name, "", mode)
 }
 
 // start runs a toolbox on a node, with a claim at /data.
@@ -35,7 +35,7 @@ func start(t *testing.T, m *h.Model, name, node, claim string, args ...string) {
 	if args == nil {
 		args = []string{"serve"}
 	}
-	m.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: %s, terminationGracePeriodSeconds: 2,
+	m.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeSelector: {kubernetes.io/hostname: %s}, terminationGracePeriodSeconds: 2,
 		securityContext: {fsGroup: 2000}, volumes: [{name: data, persistentVolumeClaim: {claimName: %s}}],
 		containers: [{name: main, image: %q, command: [/toolbox, %s], volumeMounts: [{name: data, mountPath: /data}]}]}}`,
 		name, node, claim, payload.ToolboxImage, strings.Join(args, ", ")))

@@ -63,7 +63,7 @@ func keepsKeys(t *testing.T, m *h.Model) {
 func sparesForeignImages(t *testing.T, m *h.Model) {
 	const sum = "rbd export --no-progress coven/foreign - | sha256sum"
 	before := m.Sh(t, "ceph/0", "head -c 8M /dev/urandom | rbd import --no-progress --image-feature layering,exclusive-lock - coven/foreign; "+sum)
-	adopt(t, m, "foreign", "rbd:coven/foreign", "Delete")
+	adopt(t, m, "foreign", "rbd:coven/foreign", "Delete", "ReadWriteOnce")
 	start(t, m, "foreign", "worker-0", "foreign")
 	awaitEvent(t, m, "pod/foreign", "FailedMount", "format")
 	m.Kubectl(t, "delete", "pod/foreign", "pvc/foreign")
@@ -116,17 +116,18 @@ func outlivesRestarts(t *testing.T, m *h.Model) {
 
 func admitsOneWriter(t *testing.T, m *h.Model) {
 	start(t, m, "rival", "worker-1", "block")
-	// Kubernetes cannot tell that this second volume is the same image.
-	_, handle := handleOf(t, m, "block")
-	adopt(t, m, "alias", handle, "Retain")
-	start(t, m, "alias", "worker-1", "alias")
 	awaitEvent(t, m, "pod/rival", "FailedAttachVolume")
-	awaitEvent(t, m, "pod/alias", "FailedAttachVolume")
+	m.Kubectl(t, "delete", "pod/rival", "--timeout", "2m")
+	// Kubernetes lets a second node have the image if a volume says that it can be shared.
+	_, handle := handleOf(t, m, "block")
+	adopt(t, m, "alias", handle, "Retain", "ReadWriteMany")
+	start(t, m, "alias", "worker-1", "alias")
+	awaitEvent(t, m, "pod/alias", "FailedAttachVolume", "one node at a time")
 	h.Throughout(t, 3*time.Second, func() error {
 		return h.Is("volumes mounted on worker-1", m.Sh(t, "worker/1", "grep -c kubernetes.io/csi /proc/mounts || true"), "0")
 	})
 	awaitWrites(t, m, "block")
-	m.Kubectl(t, "delete", "pod/rival", "pod/alias", "pvc/alias", "pv/alias", "--timeout", "2m")
+	m.Kubectl(t, "delete", "pod/alias", "pvc/alias", "pv/alias", "--timeout", "2m")
 }
 
 func fencesALostNode(t *testing.T, m *h.Model) {
