@@ -177,16 +177,17 @@ func drainsAndCleansAWorker(t *testing.T, m model) {
 	m.awaitShape(t, "master/0", 5, 3)
 }
 
-func (m model) awaitFailedStop(unit, message string) {
+func (m model) awaitFailedStop(t *testing.T, unit, message string) {
+	t.Helper()
 	m.Wait(unit+" to refuse", patience, func(s juju.Status) bool { return s.Units[unit].FailedHook == "stop" })
-	m.awaitStatus(unit, "blocked", message)
+	h.Contains(t, m.Status().Units[unit].Hidden, "blocked: ", message)
 }
 
 func keepsTheQuorum(t *testing.T, m model) {
 	m.Kill("master/1")
 	m.AllowFailure("master/2", "stop")
 	m.RemoveUnit("master/2", false)
-	m.awaitFailedStop("master/2", "etcd would lose its quorum")
+	m.awaitFailedStop(t, "master/2", "etcd would lose its quorum")
 	m.RemoveUnit("master/1", true)
 	m.awaitShape(t, "master/0", 4, 2)
 	m.Resolve("master/2", true)
@@ -199,7 +200,7 @@ func keepsTheQuorum(t *testing.T, m model) {
 func keepsTheLastMaster(t *testing.T, m model) {
 	m.AllowFailure("master/0", "stop")
 	m.RemoveApplication("master")
-	m.awaitFailedStop("master/0", "cannot remove the last master")
+	m.awaitFailedStop(t, "master/0", "cannot remove the last master")
 	// By now the relations are gone too, and with them Juju's word of the workers.
 	m.Wait("the other units to leave the relations", patience, func(s juju.Status) bool {
 		for name, unit := range s.Units {

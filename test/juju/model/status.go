@@ -22,8 +22,10 @@ type UnitStatus struct {
 	Workload, Message string
 	// Agent is allocating, executing, idle, error or lost. A unit is idle only
 	// if it has nothing to run.
-	Agent            string
-	FailedHook       string
+	Agent      string
+	FailedHook string
+	// Hidden is the charm's own status while a failed hook hides it, as show-status-log has it.
+	Hidden           string
 	Machine, Address string
 	Leader, Dying    bool
 	// Ports has entries such as "80/tcp".
@@ -56,7 +58,7 @@ func (s *State) unitStatus(u *unit) UnitStatus {
 	case !u.machine.on:
 		status.Agent, status.Workload, status.Message = "lost", "unknown", "agent lost"
 	case u.failed != nil:
-		status.FailedHook = u.failed.name(u)
+		status.FailedHook, status.Hidden = u.failed.name(u), status.Workload+": "+status.Message
 		status.Agent, status.Workload, status.Message = "error", "error", fmt.Sprintf("hook failed: %q", status.FailedHook)
 	case u.running != nil || s.busy(u):
 		status.Agent = "executing"
