@@ -54,7 +54,7 @@ func testDriverKilled(t *testing.T, w *world) {
 	w.a.unmount(t, volumes...)
 
 	// The kills fall on different steps of a first stage.
-	for _, delay := range []string{"0.1", "0.3", "0.5"} {
+	for _, delay := range []string{"0.1", "0.2", "0.35"} {
 		v := w.create(t, delay, xfs)
 		var kill errgroup.Group
 		kill.Go(func() error { return w.a.try("sleep " + delay + "; systemctl kill -s KILL driver-node").Err() })
@@ -129,6 +129,7 @@ func testFence(t *testing.T, w *world) {
 	for _, v := range volumes {
 		refused(t, w.a.publish(t, v), codes.FailedPrecondition, "not staged")
 	}
+	h.Equal(t, "a restarted container gets a bare folder", w.a.try("mkdir -p "+image.target()).Code == 0, false)
 	w.a.unmount(t, volumes...)
 
 	unfence := program + " unfence --config " + w.config + " --address " + w.a.address
@@ -140,6 +141,49 @@ func testFence(t *testing.T, w *world) {
 	w.a.sh(t, "systemctl stop 'container-*'")
 	w.a.unmount(t, volumes...)
 	w.a.expectClean(t)
+}
+
+// testFenceLifted lifts a fence from a node that never dropped its image.
+func testFenceLifted(t *testing.T, w *world) {
+	v := w.create(t, "", ext4)
+	w.a.mount(t, v)
+	w.a.write(t, "before", true, v)
+	h.Must(t, w.model.Machines().Isolate(t.Context(), w.a.id))
+	args := " --config " + w.config + " --address " + w.a.address
+	w.ceph.sh(t, program+" fence"+args+" --volume "+v.id+"; "+program+" unfence"+args)
+	h.Must(t, w.model.Machines().Heal(t.Context(), w.a.id))
+	h.Equal(t, "the old holder can write", w.a.try("echo zombie | dd conv=notrunc,fsync of="+v.file()).Code == 0, false)
+	// A kubelet that restarts stages and publishes over what is left.
+	w.a.mount(t, v)
+	w.a.expect(t, "before", v)
+	w.a.unmount(t, v)
+}
+
+func testControllerKilled(t *testing.T, w *world) {
+	list := "rados -p " + pool + " ls | sort; rbd trash ls --all " + pool + "; rbd ls " + pool
+	before := w.ceph.sh(t, list)
+	var kills errgroup.Group
+	done := make(chan struct{})
+	kills.Go(func() error {
+		defer close(done)
+		return w.ceph.try("for i in $(seq 10 19); do sleep 0.$i; systemctl kill -s KILL driver-one; systemctl restart driver-one; done; sleep 1").Err()
+	})
+	for n, killing := 0, true; killing; n++ {
+		v := volume{use: ext4}
+		h.Eventually(t, func() error {
+			reply, err := w.CreateVolume(t.Context(), &csi.CreateVolumeRequest{Name: fmt.Sprint(t.Name(), n), VolumeCapabilities: []*csi.VolumeCapability{v.capability()}})
+			v.id = reply.GetVolume().GetVolumeId()
+			return err
+		})
+		h.Eventually(t, func() error { return w.delete(t, v) })
+		select {
+		case <-done:
+			killing = false
+		default:
+		}
+	}
+	h.Must(t, kills.Wait())
+	h.Equal(t, "the pool", w.ceph.sh(t, list), before)
 }
 
 // testCutOff has a node lose the network for longer than Ceph remembers it.

@@ -10,9 +10,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 
 	"coven/shared/host"
@@ -49,6 +51,8 @@ func TestDriver(t *testing.T) {
 	step("S3", testDriverKilled)
 	step("reboots", testReboots)
 	step("S2", testFence)
+	step("fence lifted", testFenceLifted)
+	step("controller killed", testControllerKilled)
 	step("cut off", testCutOff)
 }
 
@@ -170,7 +174,8 @@ func (m *machine) path(inside string) string { return m.outside + strings.TrimPr
 
 func (m *machine) dial(t *testing.T, socket string) *grpc.ClientConn {
 	conn, err := grpc.NewClient("unix://"+m.path(socket),
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, MaxDelay: 50 * time.Millisecond}, MinConnectTimeout: 5 * time.Second}))
 	h.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
