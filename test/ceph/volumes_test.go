@@ -189,6 +189,6 @@ func survivesUnrelating(t *testing.T, m *h.Model) {
 	m.AwaitMessage(t, "master/0", "idle active")
 	h.Equal(t, "the classes", m.Kubectl(t, "get", "storageclass,csidriver", "-o", "name"), "")
 	h.Eventually(t, func() error {
-		return h.Is("what is left on a node", m.Sh(t, "worker/1", "ls /etc/coven /etc/systemd/system | grep ceph; pgrep -l ceph || true"), "")
+		return h.Is("what is left on a node", m.Sh(t, "worker/1", "ls /etc/coven /etc/systemd/system | grep ceph || pgrep -l ceph || true"), "")
 	})
 }
