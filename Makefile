@@ -23,8 +23,8 @@ cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -ex
 with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: up build ceph charms test test-unit test-long chaos templates lint vet docs clean \
-	_coven _parts _ceph _up _test _test-long _chaos
+.PHONY: up build ceph charms test test-unit test-more test-long chaos templates lint vet docs clean \
+	_coven _parts _ceph _up _test _test-more _test-long _chaos
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -46,7 +46,10 @@ test: ## the unit tests, and those on real clusters
 test-unit: ## only what needs no root and no payload
 	$(go_test) -tags $(tags) ./...
 
-test-long: ## the slow tests on real clusters
+test-more: ## three masters, other networks, a user who is not root, and the charms
+	@$(with_host) _test-more
+
+test-long: ## test-more, and then the slowest tests of faults
 	@$(with_host) _test-long
 
 chaos: ## STEPS random faults and changes, from SEED
@@ -84,12 +87,21 @@ _ceph: _coven ceph
 _up: _parts build
 	@scripts/up "$$BUNDLE"
 
-_test: _parts _ceph charms templates test-unit
-	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/juju ./test/cluster
+# These would take "make test" past a quarter of an hour.
+slower := ^(TestThreeMasters|TestNewcomerWhoIsNotRoot|TestPoolsOverHostGateway|TestOneMachineWithItsOwnNetwork)$$
+
+_test: _parts _ceph build templates test-unit
+	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/juju ./test/cluster ./test/ceph -skip '$(slower)|^TestCephComesLater$$'
+	$(cluster_test) -timeout 15m ./test/ceph/driver -run TestDriver/sanity
+
+_test-more: _parts charms
+	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
 	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
 
-_test-long: _parts _ceph charms
+_test-long: _parts _ceph _test-more
 	$(cluster_test) -timeout 90m ./test/long
+	$(cluster_test) -timeout 30m ./test/ceph -run TestCephComesLater
+	$(cluster_test) -timeout 30m ./test/ceph/driver
 	$(cluster_test) -timeout 90m ./test/charms -args -seeds 1,2,3
 
 _chaos: _parts build
