@@ -21,7 +21,7 @@ func TestEditOptions(t *testing.T) {
 		{"labels=@/absent", "", "no such file"},
 	} {
 		app := spec.Application{Role: catalog.Master, Options: spec.Options{catalog.OptLabels: "old=yes"}}.Complete()
-		got := ""
+		var got string
 		if err := editOptions(app, strings.Fields(c.words), strings.Fields(c.reset), strings.NewReader("from stdin\r\n")); err != nil {
 			got = err.Error()
 		} else {

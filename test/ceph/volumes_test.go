@@ -24,7 +24,9 @@ func TestVolumes(t *testing.T) {
 }
 
 func showsCeph(t *testing.T, m *h.Model) {
-	h.Eventually(t, func() error { return h.Has(m.Run(t, "status"), "HEALTH_OK", "GiB free", "RBD by ", "CephFS by ", "not for production") })
+	h.Eventually(t, func() error {
+		return h.Has(m.Run(t, "status"), "HEALTH_OK", "GiB free", "RBD by ", "CephFS by ", "not for production")
+	})
 	h.Equal(t, "the FSID", m.Status(t).Ceph.FSID, m.Sh(t, "ceph/0", "ceph fsid"))
 	h.Contains(t, m.Kubectl(t, "get", "storageclass"), "ceph-xfs (default)", "ceph-ext4", "cephfs")
 	m.Apply(t, `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: odd}, provisioner: `+storage.Driver+`, parameters: {type: tape}}`)
@@ -144,7 +146,9 @@ func fencesALostNode(t *testing.T, m *h.Model) {
 	start(t, m, "files", "worker-1", "files")
 	awaitReady(t, m, "block", "files")
 	t.Logf("from declaring the node lost to its pods running elsewhere: %.0f s", time.Since(began).Seconds())
-	h.Eventually(t, func() error { return h.Is("attachments on worker-0", strings.Contains(m.Kubectl(t, "get", "volumeattachments"), "worker-0"), false) })
+	h.Eventually(t, func() error {
+		return h.Is("attachments on worker-0", strings.Contains(m.Kubectl(t, "get", "volumeattachments"), "worker-0"), false)
+	})
 
 	listed := m.Sh(t, "ceph/0", "ceph osd blocklist ls 2>/dev/null | grep "+address.String()+":0/0")
 	expiry, err := time.Parse(time.DateOnly, strings.Fields(listed)[1][:len(time.DateOnly)])
@@ -165,7 +169,9 @@ func fencesALostNode(t *testing.T, m *h.Model) {
 	}
 
 	m.Run(t, "machine", "heal", "worker/0")
-	h.Eventually(t, func() error { return m.TrySh("worker/0", "grep -q ERROR /var/log/pods/default_block_*/main/*.log").Err() })
+	h.Eventually(t, func() error {
+		return m.TrySh("worker/0", "grep -q ERROR /var/log/pods/default_block_*/main/*.log").Err()
+	})
 	unchanged()
 	h.Equal(t, "fenced while it has mounts", fencedAt(t, m, address), true)
 	h.Contains(t, m.Run(t, "status"), "worker/0 is fenced")

@@ -68,7 +68,7 @@ func (m *master) uploadConfig(ctx context.Context, p *phase.Pass) error {
 }
 
 func (held *powers) marks(l relation.Ledger, g relation.Grant) kube.Marks {
-	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnet: g.Subnet, Unrelated: !l.Spec.Controlled(g.Unit.App()), Secret: held.Secrets.ModelSeed}
+	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnet: g.Subnet, Unrelated: !l.Spec.Controlled(g.Unit.App()), Secret: held.ModelSeed}
 }
 
 func (m *master) markControlPlane(ctx context.Context, p *phase.Pass) error {
