@@ -104,7 +104,7 @@ func (m *Model) MendCeph(ctx context.Context, o Observation, progress Progress) 
 	return m.supplyNodes(ctx, o, progress)
 }
 
-// clearFence is for a unit whose machine was deleted, and so holds no mount.
+// clearFence is for a unit whose machine was deleted or cleaned, and so holds no mount.
 func (m *Model) clearFence(ctx context.Context, unit relation.Unit) (err error) {
 	if slices.ContainsFunc(m.Ledger().Fences, func(f relation.Fence) bool { return f.Unit == unit }) {
 		_, err = m.Propose(ctx, relation.Proposal{Clear: unit})

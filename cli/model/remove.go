@@ -124,8 +124,10 @@ func (m *Model) release(ctx context.Context, d departure, mayDelete bool) error 
 		return nil
 	}
 	agent := host.Bin(d.Role.Agent())
-	_, err = m.output(ctx, d.Machine, nil, "sh", "-c", `test ! -e "$0" || exec "$0" uninstall --force`, agent)
-	return err
+	if _, err = m.output(ctx, d.Machine, nil, "sh", "-c", `test ! -e "$0" || exec "$0" uninstall --force`, agent); err != nil {
+		return err
+	}
+	return m.clearFence(ctx, d.Unit)
 }
 
 // RemoveMachine deletes a machine that holds no unit.
@@ -136,6 +138,12 @@ func (m *Model) RemoveMachine(ctx context.Context, id string, progress Progress)
 				return fmt.Errorf("machine %s holds %s; run: %s", id, g.Unit, m.command("remove-unit "+string(g.Unit)))
 			}
 		}
-		return m.Machines.Remove(ctx, id)
+		err := m.Machines.Remove(ctx, id)
+		for _, r := range m.Ledger().Revoked {
+			if err == nil && r.Machine == id {
+				err = m.clearFence(ctx, r.Unit)
+			}
+		}
+		return err
 	})
 }

@@ -39,12 +39,12 @@ func addsCephLive(t *testing.T, m *h.Model) {
 
 func blocksOnBadOptions(t *testing.T, m *h.Model) {
 	wrong := h.File(t, "wrong.key", m.Sh(t, "ceph/0", "ceph-authtool --gen-print-key"))
-	monitor := m.Unit(t, "ceph/0").Address.String()
-	for _, c := range []struct{ monitors, cause string }{{monitor, "key"}, {m.Unit(t, "e2e/0").Address.String(), "monitor"}} {
+	monitor, nobody := m.Unit(t, "ceph/0").Address.String(), m.Unit(t, "e2e/0").Address.String()
+	for _, c := range []struct{ monitors, cause string }{{monitor, "refuses the key of client.admin"}, {nobody, " at " + nobody}} {
 		m.Run(t, "config", "master", "ceph-monitors="+c.monitors, "ceph-key=@"+wrong, "--no-wait")
 		took := h.Eventually(t, func() error {
 			s := m.Unit(t, "master/0").Workload
-			return h.Has(s.Current+" "+s.Message, "blocked", c.cause, c.monitors)
+			return h.Has(s.Current+" "+s.Message, "blocked", c.cause)
 		})
 		t.Logf("blocked after %.0f s: %s", took.Seconds(), m.Unit(t, "master/0").Workload.Message)
 	}

@@ -51,11 +51,23 @@ func isOutOfService(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOf
 
 // DeclareLost has Kubernetes take a node's volumes off it without its consent.
 func (c *Client) DeclareLost(ctx context.Context, name string, change Changer) error {
+	if err := c.repel(ctx, name, corev1.TaintNodeOutOfService, change); err != nil {
+		return err
+	}
+	return c.deletePods(ctx, name)
+}
+
+// Vacate has the pods that a drain leaves, such as those of DaemonSets, stop in their own time.
+func (c *Client) Vacate(ctx context.Context, name string, change Changer) error {
+	return c.repel(ctx, name, "coven/leaving", change)
+}
+
+func (c *Client) repel(ctx context.Context, name, key string, change Changer) error {
 	nodes := c.typed.CoreV1().Nodes()
 	live, err := nodes.Get(ctx, name, metav1.GetOptions{})
-	if err == nil && !slices.ContainsFunc(live.Spec.Taints, isOutOfService) {
-		live.Spec.Taints = append(live.Spec.Taints, corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "removed", Effect: corev1.TaintEffectNoExecute})
-		err = change("taint node "+name+" as out of service", func() error {
+	if err == nil && !slices.ContainsFunc(live.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key }) {
+		live.Spec.Taints = append(live.Spec.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoExecute})
+		err = change("taint node "+name+" with "+key, func() error {
 			_, err := nodes.Update(ctx, live, metav1.UpdateOptions{FieldManager: manager})
 			return err
 		})
@@ -63,7 +75,7 @@ func (c *Client) DeclareLost(ctx context.Context, name string, change Changer) e
 	if err != nil && !IsNotFound(err) {
 		return fmt.Errorf("cannot taint node %s: %w", name, err)
 	}
-	return c.deletePods(ctx, name)
+	return nil
 }
 
 func (c *Client) deletePods(ctx context.Context, name string) error {

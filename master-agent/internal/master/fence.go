@@ -1,6 +1,7 @@
 package master
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +20,8 @@ import (
 )
 
 const (
-	// detachPatience is how long a removal waits for a node's volumes to come off,
-	// first by themselves and then behind a fence.
+	// detachPatience is how long a removal waits for a node's volumes to come off
+	// before it takes the next step.
 	detachPatience = 30 * time.Second
 	fenceTimeout   = time.Minute
 )
@@ -65,7 +66,7 @@ func nodeNamed(l relation.Ledger, name string) (relation.Grant, bool) {
 func (l *leader) fenced(name string) bool {
 	v := l.Store.View()
 	g, granted := nodeNamed(v.Ledger, name)
-	return granted && v.FenceOn(g) != relation.Version{}
+	return !granted || g.Life == relation.Evicted || v.FenceOn(g) != relation.Version{}
 }
 
 func runFence(ctx context.Context, verb string, addresses []netip.Addr, handles []string) error {
@@ -90,11 +91,7 @@ func (l *leader) noteFence(ctx context.Context, g relation.Grant) error {
 	if slices.ContainsFunc(v.Fences, func(old relation.Fence) bool { return old.Unit == g.Unit }) {
 		return nil
 	}
-	for _, other := range v.Nodes() {
-		if other.Unit != g.Unit && v.Covers(f, other) {
-			return fmt.Errorf("cannot fence %s: Ceph sees %s at the same address, as through NAT; give each node its own", g.Unit, other.Unit)
-		}
-	}
+	f.Shared = slices.ContainsFunc(v.Nodes(), func(other relation.Grant) bool { return other.Unit != g.Unit && v.Covers(f, other) })
 	return l.change(fmt.Sprintf("fence %s at %s", g.Unit, f.Addresses), func() error {
 		return l.commit(ctx, func(ledger relation.Ledger) (relation.Ledger, error) { return ledger.Fence(f) })
 	})
@@ -109,8 +106,13 @@ func (l *leader) fence(ctx context.Context, name string, handles []string) error
 		}
 	}
 	// A node with neither grant nor fence was removed with no volume on it.
-	for _, f := range l.Store.Ledger().Fences {
-		if f.Node == name {
+	v := l.Store.View()
+	for _, f := range v.Fences {
+		switch {
+		case f.Node != name || f.Shared && v.Spent(f):
+		case f.Shared:
+			return fmt.Errorf("cannot fence %s: Ceph sees another node at its address, as through NAT; start its machine, or remove the unit and run the unfence action once the machine is off", f.Unit)
+		default:
 			if err := runFence(ctx, "fence", f.Addresses, handles); err != nil {
 				return err
 			}
@@ -151,7 +153,7 @@ func (l *leader) liftFences(ctx context.Context) error {
 
 // releaseVolumes gets a departing node's volumes off it while its Node exists,
 // since Kubernetes would wait six minutes afterwards. A Ceph that is away holds
-// up the volumes, behind the fence, and not the removal.
+// up the volumes of a dead node, behind the fence, and not its removal.
 func (l *leader) releaseVolumes(ctx context.Context, g relation.Grant) error {
 	if l.Store.Ledger().Storage == nil {
 		return nil
@@ -160,25 +162,25 @@ func (l *leader) releaseVolumes(ctx context.Context, g relation.Grant) error {
 	if err != nil || len(attached) == 0 {
 		return err
 	}
-	if l.detaching[g.Unit].IsZero() {
-		l.detaching[g.Unit] = time.Now()
+	if l.detaching[g].IsZero() {
+		l.detaching[g] = time.Now()
 	}
-	waited := time.Since(l.detaching[g.Unit])
+	overdue := time.Since(l.detaching[g]) > detachPatience
+	waiting := fmt.Errorf("waiting for volumes to detach: %s", strings.Join(attached, ", "))
+	// A fence would cost a healthy node the writes that it is still flushing.
 	if g.Life == relation.Leaving {
-		waited -= detachPatience
-	}
-	if waited >= 0 {
-		if err := l.noteFence(ctx, g); err != nil {
-			return err
+		if overdue {
+			return cmp.Or(l.held.kube.Vacate(ctx, g.Node, l.change), fmt.Errorf("%w; stop the pods that still use them on %s", waiting, g.Node))
 		}
-		if err := l.held.kube.DeclareLost(ctx, g.Node, l.change); err != nil {
-			return err
-		}
+		return waiting
 	}
-	if waited < detachPatience {
-		return fmt.Errorf("waiting for volumes to detach: %s", strings.Join(attached, ", "))
+	if err := l.noteFence(ctx, g); err != nil {
+		return err
 	}
-	return nil
+	if err := l.held.kube.DeclareLost(ctx, g.Node, l.change); err != nil || overdue {
+		return err
+	}
+	return waiting
 }
 
 // cleaned takes a removed unit's word that its machine holds no mount.

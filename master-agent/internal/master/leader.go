@@ -99,8 +99,9 @@ type leader struct {
 	nodes *kube.Nodes
 	// learners holds when each was last seen to make progress.
 	learners map[uint64]time.Time
-	// detaching holds since when each departing node's volumes are waited for.
-	detaching map[relation.Unit]time.Time
+	// detaching holds since when each departing node's volumes are waited for. Force
+	// changes the grant, and so starts the wait anew.
+	detaching map[relation.Grant]time.Time
 	// fencing keeps a fence from being lifted while it is made.
 	fencing sync.Mutex
 }
@@ -113,7 +114,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	l.nodes, l.learners = l.held.kube.WatchNodes(l.wakeDuties), map[uint64]time.Time{}
-	l.detaching = map[relation.Unit]time.Time{}
+	l.detaching = map[relation.Grant]time.Time{}
 	l.term.Store(term)
 	l.Wake()
 	defer func() {

@@ -97,7 +97,7 @@ func (u *unit) readCeph(ctx context.Context, _ *phase.Pass) error {
 		u.unsure = true
 		return phase.Blocked("%s is related and %s is set, and a cluster takes one Ceph; clear the option, or remove the relation", app, catalog.OptCephMonitors)
 	}
-	if err := u.askMonitors(ctx, ids[0], app); err != nil {
+	if answered, err := u.askMonitors(ctx, ids[0], app); !answered {
 		return u.keepCeph(ctx, err)
 	}
 	return nil
@@ -114,46 +114,59 @@ func (u *unit) keepCeph(ctx context.Context, why error) error {
 	return cmp.Or(err, why)
 }
 
-func (u *unit) askMonitors(ctx context.Context, r hook.Relation, app string) error {
-	var inUse *relation.Storage
-	if u.installed() {
-		s, err := u.look(ctx)
-		if err != nil {
-			return phase.Waiting("waiting for the agent")
-		}
-		inUse = s.Storage
-	}
-	wanted := spec.Spec{Applications: map[string]spec.Application{u.wanted.App: u.wanted.Application}}.Ceph()
-	if faults := u.wanted.Check(u.wanted.App); len(faults) > 0 {
-		return phase.Blocked("%v", faults[0])
-	}
+// askMonitors has only the leader ask. The monitors carry out every unit's
+// request again and again, and the last one sets the user's rights.
+func (u *unit) askMonitors(ctx context.Context, r hook.Relation, app string) (answered bool, err error) {
 	// Clusters in other models may share this Ceph, under the same application name.
 	user := fmt.Sprintf("coven-%.8s-%s", u.juju.ModelUUID, u.wanted.App)
-	request := newBrokerRequest(user, wanted, inUse)
-	text, err := json.Marshal(request)
-	if err != nil {
-		return err
+	// A monitor has one key for the whole relation, and makes another for a unit that names no user.
+	own, names := r.Of(u.juju.Unit), hook.Settings{"application-name": user, "unit-name": string(u.juju.Unit)}
+	asks := !u.leading.IsZero() && u.installed()
+	if !asks {
+		names["broker_req"] = ""
 	}
-	if err := r.Of(u.juju.Unit).Write(ctx, hook.Settings{"application-name": user, "unit-name": string(u.juju.Unit), "broker_req": string(text)}); err != nil {
-		return err
+	if err := own.Write(ctx, names); err != nil {
+		return false, err
 	}
 	units, err := r.Units(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	bags := make([]hook.Settings, len(units))
 	for i, monitor := range units {
 		if bags[i], err = r.Of(monitor).Read(ctx); err != nil {
-			return err
+			return false, err
 		}
+		// Any master may come to propose what the leader offers.
+		if key := bags[i]["key"]; key != "" {
+			u.secrets.Add(key)
+		}
+	}
+	// Bad options have their own status.
+	if !asks || len(u.wanted.Check(u.wanted.App)) > 0 {
+		return false, nil
+	}
+	s, err := u.look(ctx)
+	if err != nil {
+		u.unfinished = true
+		return false, phase.Waiting("waiting for the agent")
+	}
+	wanted := spec.Spec{Applications: map[string]spec.Application{u.wanted.App: u.wanted.Application}}.Ceph()
+	request := newBrokerRequest(user, wanted, s.Storage)
+	text, err := json.Marshal(request)
+	if err == nil {
+		err = own.Write(ctx, hook.Settings{"broker_req": string(text)})
+	}
+	if err != nil {
+		return false, err
 	}
 	monitors, key, err := readMonitors(bags, app, u.juju.Unit, request.RequestID)
 	if err != nil {
-		return err
+		return false, err
 	}
 	u.wanted.Options[catalog.OptCephMonitors], u.wanted.Options[catalog.OptCephUser] = strings.Join(monitors, " "), user
-	u.wanted.Options[catalog.OptCephKey] = string(u.secrets.Add(key))
-	return nil
+	u.wanted.Options[catalog.OptCephKey] = string(spec.RefOf(key))
+	return true, nil
 }
 
 // readMonitors returns their addresses and the user's key, once the request is carried out.
