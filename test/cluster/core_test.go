@@ -111,7 +111,10 @@ func deploysAgain(t *testing.T, m *h.Model) {
 	m.Run(t, "deploy", h.Bundle("core"))
 	h.Equal(t, "revision", m.Status(t).Model.Revision, 1)
 	h.Equal(t, "the master's containers", m.Containers(t, "master/0"), before)
-	h.Contains(t, m.Fail(t, 1, "deploy", h.Bundle("ha")), "master has 1 units, not 3", "coven add-unit master -n 2")
+	h.Contains(t, m.Run(t, "deploy", h.Bundle("ha"), "--dry-run"), "add units to master: 2")
+	fixed := h.File(t, "fixed.yaml", "applications: {master: {options: {dns_domain: other}}}")
+	h.Contains(t, m.Fail(t, 1, "deploy", h.Bundle("ha"), "--overlay", fixed), "cannot change once the cluster is founded")
+	h.Equal(t, "masters", len(m.Units(t, "master")), 1)
 }
 
 type junit struct {

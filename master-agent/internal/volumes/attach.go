@@ -11,6 +11,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -73,6 +74,12 @@ func (c *controller) noteError(ctx context.Context, a *storagev1.VolumeAttachmen
 
 func (c *controller) attach(ctx context.Context, a *storagev1.VolumeAttachment) error {
 	pv, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, *a.Spec.Source.PersistentVolumeName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) && !holds(a) {
+		// Kubernetes names an attachment after the handle and the node, and would
+		// wait on this one for ever if another PersistentVolume has that handle.
+		exactly := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &a.UID, ResourceVersion: &a.ResourceVersion}}
+		return unlessGone(c.Client.StorageV1().VolumeAttachments().Delete(ctx, a.Name, exactly))
+	}
 	if err != nil {
 		return err
 	}
