@@ -229,3 +229,13 @@ func TestVolumeMovesOnlyBehindAFence(t *testing.T) {
 		w.wantStanding("v", "b", "attached")
 	})
 }
+
+func TestAnAttachmentThatNeverHeldGoesWithItsVolume(t *testing.T) {
+	withVolume(t, "fenced", func(_ *testing.T, w *world) {
+		w.set(func(s *state) { s.fenced["a"] = nil })
+		w.attach("v", "a")
+		w.wantStanding("v", "a", "fenced")
+		w.must(w.volumes().Delete(ctx, "v", metav1.DeleteOptions{}))
+		w.wantStanding("v", "a", "gone")
+	})
+}
