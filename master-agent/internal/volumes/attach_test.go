@@ -236,6 +236,7 @@ func TestAnAttachmentThatNeverHeldGoesWithItsVolume(t *testing.T) {
 		w.attach("v", "a")
 		w.wantStanding("v", "a", "fenced")
 		w.must(w.volumes().Delete(ctx, "v", metav1.DeleteOptions{}))
+		w.settle()
 		w.wantStanding("v", "a", "gone")
 	})
 }
