@@ -88,10 +88,7 @@ func buildImage(ctx context.Context, cache string, progress func(string)) (strin
 	}
 	ctx, cancel := context.WithTimeout(ctx, imageTimeout)
 	defer cancel()
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return "", err
-	}
-	unlock, err := lock(ctx, filepath.Dir(path), unix.LOCK_EX)
+	unlock, err := lockFolder(ctx, filepath.Dir(path))
 	if err != nil {
 		return "", err
 	}

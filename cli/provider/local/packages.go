@@ -13,8 +13,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 var packagePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$`)
@@ -56,10 +54,7 @@ func buildPackages(ctx context.Context, cache string, names []string, progress f
 	}
 	ctx, cancel := context.WithTimeout(ctx, imageTimeout)
 	defer cancel()
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return "", err
-	}
-	unlock, err := lock(ctx, filepath.Dir(dir), unix.LOCK_EX)
+	unlock, err := lockFolder(ctx, filepath.Dir(dir))
 	if err != nil {
 		return "", err
 	}
