@@ -4,6 +4,7 @@ package driver
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -56,7 +57,10 @@ func testFlags(t *testing.T, w *world) {
 		if use == cephfs {
 			w.a.sh(t, "cd "+v.staging()+"; mkdir -m 770 group; chgrp 2000 group; setpriv --reuid 1000 --regid 1000 --groups 2000 touch mine group/ours")
 			h.Contains(t, w.a.try("cd "+v.staging()+"; setpriv --reuid 1000 --regid 1000 --clear-groups touch group/no").Stderr, "denied")
-			h.Equal(t, "keys in sight", w.a.sh(t, "{ ps axww; journalctl; cat /run/systemd/transient/*; } | grep -cF \"$(sed -n 's/.*\"key\": \"\\(.*\\)\".*/\\1/p' "+nodeConfig+")\" || true"), "0")
+			// The search is made here: a grep on the machine would show the key to ps.
+			public := w.a.sh(t, "ps axww; journalctl; cat /run/systemd/transient/* || true")
+			h.Contains(t, public, "--keyfile=")
+			h.Equal(t, "keys in sight", strings.Count(public, w.prepared.Node.Key), 0)
 		}
 		w.a.unmount(t, v)
 		h.Must(t, w.delete(t, v))
