@@ -4,6 +4,7 @@ package driver
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -53,16 +54,27 @@ func testDriverKilled(t *testing.T, w *world) {
 	w.a.mount(t, volumes...)
 	w.a.unmount(t, volumes...)
 
-	// The kills fall on different steps of a first stage.
-	for _, delay := range []string{"0.1", "0.2", "0.35"} {
-		v := w.create(t, delay, xfs)
+	// The kills fall on different steps of a first stage, counted from its record.
+	cutShort := 0
+	for _, delay := range []string{"0", "0.05", "0.1", "0.2"} {
+		w.a.expectClean(t)
+		v, armed := w.create(t, delay, xfs), home+"/armed-"+delay
+		h.Must(t, os.MkdirAll(w.a.path(v.staging()), 0o755))
 		var kill errgroup.Group
-		kill.Go(func() error { return w.a.try("sleep " + delay + "; systemctl kill -s KILL driver-node").Err() })
-		t.Logf("the stage that was to be cut short: %v", w.a.stage(t, v))
+		kill.Go(func() error {
+			return w.a.try(fmt.Sprintf(`touch %s; timeout 60 sh -c 'until ls /run/coven/ceph-volumes | grep -q .; do sleep 0.005; done'
+				sleep %s; systemctl kill -s KILL driver-node`, armed, delay)).Err()
+		})
+		h.Eventually(t, func() error { _, err := os.Stat(w.a.path(armed)); return err })
+		err := w.a.stage(t, v)
+		if t.Logf("a stage killed after %s s: %v", delay, err); err != nil {
+			cutShort++
+		}
 		h.Must(t, kill.Wait())
 		w.a.mount(t, v)
 		w.a.unmount(t, v)
 	}
+	h.Equal(t, "a stage was cut short", cutShort > 0, true)
 	w.a.expectClean(t)
 }
 
