@@ -16,7 +16,7 @@ import (
 func TestSilentMaster(t *testing.T) {
 	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.2:", catalog.ForRole(catalog.Master).Ports.API))
 	if err != nil {
-		t.Skipf("the master's address is taken: %v", err)
+		t.Fatalf("cannot hold the master's address; stop what listens there: %v", err)
 	}
 	t.Cleanup(func() { _ = listener.Close() })
 	testscript.Run(t, testscript.Params{
