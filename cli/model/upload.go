@@ -22,7 +22,7 @@ type file struct{ from, to string }
 // payloadFiles puts the manifest last, so that a copy which has it is whole.
 func payloadFiles(p *payload.Payload, role catalog.Role) (files []file) {
 	for _, f := range append(p.ForRole(role), payload.File{Path: payload.ManifestName}) {
-		files = append(files, file{p.Path(f.Path), path.Join(host.PayloadDir, f.Path)})
+		files = append(files, file{p.Path(f.Path), path.Join(host.PayloadDir(p.ID), f.Path)})
 	}
 	return files
 }

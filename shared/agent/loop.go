@@ -52,7 +52,8 @@ func newLoop(u *Unit, phases []phase.Phase, alive *pulse) (*loop, error) {
 func (u *Unit) newPass() *phase.Pass {
 	v := u.Store.View()
 	self, _ := v.Grant(u.Name)
-	p := &phase.Pass{View: v, Self: self, Cluster: v.Spec.Cluster(), Record: v.Records[u.Name]}
+	p := &phase.Pass{View: v, Self: self, Record: v.Records[u.Name]}
+	p.Follow(v.Spec, relation.SetupOf(v.Spec))
 	p.Record.Unit, p.Record.Key, p.Record.Granted = u.Name, self.Key, self.Since
 	p.Record.Applied.Agent = version.Version
 	p.Record.Warnings = u.copies.warnings(v.Ledger)

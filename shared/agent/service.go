@@ -16,28 +16,27 @@ func (u *Unit) Install(ctx context.Context, p *phase.Pass, s host.Service) (host
 	if err != nil {
 		return state, err
 	}
-	var what string
-	switch file := s.File(); {
-	case !file.Matches():
-		what = "write " + file.Path
-	case !host.Enabled(s.Name):
-		what = "enable " + s.Name
-	case state.Stale:
-		what = "reload systemd for " + s.Name
-	default:
-		return state, nil
+	file := s.File()
+	written := !file.Matches()
+	if err := p.Write(file); err != nil {
+		return state, err
 	}
-	return state, p.Change(what, func() error {
-		if file := s.File(); !file.Matches() {
-			if err := file.Write(); err != nil {
-				return err
-			}
-		}
+	load := func() error {
 		if err := host.Enable(s.Name); err != nil {
 			return err
 		}
 		return u.Systemd.Reload(ctx)
-	})
+	}
+	switch {
+	case written && !p.DryRun:
+		return state, load()
+	case written:
+	case !host.Enabled(s.Name):
+		return state, p.Change("enable "+s.Name, load)
+	case state.Stale:
+		return state, p.Change("reload systemd for "+s.Name, load)
+	}
+	return state, nil
 }
 
 // Keep has a service installed and running. It restarts the service when one
@@ -45,20 +44,21 @@ func (u *Unit) Install(ctx context.Context, p *phase.Pass, s host.Service) (host
 // The service's Prepare command must stamp the same inputs.
 func (u *Unit) Keep(ctx context.Context, p *phase.Pass, s host.Service, inputs []string) error {
 	state, err := u.Install(ctx, p, s)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	// A service that keeps exiting gets its new inputs from systemd's next try.
+	if changed := host.ChangedInputs(s.Name, inputs, p.Read); changed != nil && (state.Active == "active" || p.DryRun && !host.Started(s.Name).IsZero()) {
+		what := fmt.Sprintf("restart %s for a change in %s", s.Name, strings.Join(changed, ", "))
+		return p.Restart(strings.TrimSuffix(s.Name, ".service"), what, func() error { return u.Systemd.Restart(ctx, s.Name) })
+	}
+	switch {
+	case state.Active == "active":
+		return nil
 	case state.Sub == "auto-restart":
 		return fmt.Errorf("%s exited, and systemd is starting it again: %s", s.Name, host.LastWords(ctx, s.Name))
 	case state.Active == "activating" || state.Active == "deactivating":
 		return phase.Waiting("%s is %s", s.Name, state.Active)
-	case state.Active != "active":
-		return p.Change("start "+s.Name, func() error { return u.Systemd.Start(ctx, s.Name) })
 	}
-	// A dry run has not written the inputs, so their files tell nothing.
-	if changed := host.ChangedInputs(s.Name, inputs); changed != nil && !p.DryRun {
-		what := fmt.Sprintf("restart %s for a change in %s", s.Name, strings.Join(changed, ", "))
-		return p.Change(what, func() error { return u.Systemd.Restart(ctx, s.Name) })
-	}
-	return nil
+	return p.Change("start "+s.Name, func() error { return u.Systemd.Start(ctx, s.Name) })
 }

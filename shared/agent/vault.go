@@ -49,6 +49,9 @@ func (u *Unit) Secret(ctx context.Context, p *phase.Pass, ref spec.SecretRef) (s
 	if value, ok := u.Held(ref); ok {
 		return value, nil
 	}
+	if value, ok := p.Secrets[ref]; ok {
+		return value, nil
+	}
 	value, err := api.AskMasters(p.View, func(master api.Peer) (string, error) { return u.Client.Vault(ctx, master, ref) }, u.Name)
 	if err == nil && spec.RefOf(value) != ref {
 		err = errors.New("a master gave another")

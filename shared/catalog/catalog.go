@@ -4,6 +4,7 @@ package catalog
 
 import (
 	"slices"
+	"strings"
 )
 
 // Role is the job that an agent does.
@@ -158,6 +159,11 @@ func (c Charm) Action(name string) (Action, bool) {
 // Endpoint returns the charm's endpoint of that name.
 func (c Charm) Endpoint(name string) (Endpoint, bool) {
 	return find(c.Endpoints, func(e Endpoint) bool { return e.Name == name })
+}
+
+// sorted joins lists of actions, in the order of their names.
+func sorted(lists ...[]Action) []Action {
+	return slices.SortedFunc(slices.Values(slices.Concat(lists...)), func(a, b Action) int { return strings.Compare(a.Name, b.Name) })
 }
 
 func find[T any](list []T, match func(T) bool) (found T, ok bool) {

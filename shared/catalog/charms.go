@@ -1,6 +1,9 @@
 package catalog
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // The options' names.
 const (
@@ -41,10 +44,7 @@ const (
 	NoBackend   Backend = "none"
 )
 
-const (
-	kubeControlInterface = "coven-kube-control"
-	inCertificates       = "new certificates would restart every master at once"
-)
+const kubeControlInterface = "coven-kube-control"
 
 var cniEndpoint = Endpoint{Name: CNI, Interface: "coven-cni", Side: Peer}
 
@@ -60,7 +60,7 @@ var master = Charm{
 		{Name: Peers, Interface: "coven-peers", Side: Peer},
 		cniEndpoint,
 	},
-	Options: append([]Option{
+	Options: slices.Concat([]Option{
 		{
 			Name:        OptPodCIDR,
 			Description: "IPv4 range for pods. Each node gets a /24 of it.",
@@ -95,18 +95,16 @@ var master = Charm{
 			Description: "HOST or HOST:PORT of your own DNS name or balancer in front of the masters. " +
 				"It goes into kubeconfigs and the API server's certificate; nodes do not use it.",
 			Check: checker(ParseEndpoint),
-			Fixed: inCertificates,
 		},
 		{
 			Name:        OptExtraSANs,
 			Description: "More names and addresses for the API server's certificate, separated by spaces.",
 			Check:       checker(ParseSANs),
-			Fixed:       inCertificates,
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	}, cephOptions...),
-	Actions: []Action{
+	}, cephOptions, masterRolloutOptions, backupOptions),
+	Actions: sorted(rolloutActions, backupActions, []Action{
 		{
 			Name:        ActEvictUnit,
 			Description: "Take a unit whose machine is gone out of the cluster, with no drain. Only for one that remove-unit can no longer name.",
@@ -125,7 +123,7 @@ var master = Charm{
 		{Name: ActRestart, Description: "Restart containerd, the kubelet, the API server, the controller manager and the scheduler. Pods and etcd keep running."},
 		resume,
 		unfence,
-	},
+	}),
 }
 
 var worker = Charm{
@@ -138,7 +136,7 @@ var worker = Charm{
 		{Name: KubeControl, Interface: kubeControlInterface, Side: Requires},
 		cniEndpoint,
 	},
-	Options: []Option{labels(""), taints("")},
+	Options: slices.Concat([]Option{labels(""), taints("")}, workerRolloutOptions),
 	Actions: []Action{
 		pause,
 		{Name: ActRestart, Description: "Restart containerd and the kubelet. Pods keep running."},

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 // A stamp is the digest of a service's input files, taken by the service's own
@@ -13,32 +14,44 @@ import (
 
 func stampPath(service string) string { return filepath.Join(RunDir, service+".inputs") }
 
-func stampOf(inputs []string) []byte {
+// Content reads an input. A missing file is one like any other, with no bytes.
+func Content(path string) []byte {
+	data, _ := os.ReadFile(path)
+	return data
+}
+
+func stampOf(inputs []string, read func(string) []byte) []byte {
 	var b strings.Builder
 	for _, path := range inputs {
-		// A missing file is an input like any other: its digest is that of no bytes.
-		data, _ := os.ReadFile(path)
-		fmt.Fprintf(&b, "%s  %s\n", Digest(data), path)
+		fmt.Fprintf(&b, "%s  %s\n", Digest(read(path)), path)
 	}
 	return []byte(b.String())
 }
 
 // Stamp records the inputs that the service is starting with.
 func Stamp(service string, inputs []string) error {
-	return Secret(stampPath(service), stampOf(inputs)).Write()
+	return Secret(stampPath(service), stampOf(inputs, Content)).Write()
 }
 
 // ChangedInputs lists the inputs that differ from those the service started with.
-func ChangedInputs(service string, inputs []string) []string {
+func ChangedInputs(service string, inputs []string, read func(path string) []byte) []string {
 	// Without a stamp nothing is known of the start, and all inputs count as changed.
-	started, _ := os.ReadFile(stampPath(service))
-	return changedSince(started, inputs)
+	return changedSince(Content(stampPath(service)), inputs, read)
 }
 
-func changedSince(started []byte, inputs []string) []string {
+// Started is when the service last started; zero if that is not known.
+func Started(service string) time.Time {
+	info, err := os.Stat(stampPath(service))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
+
+func changedSince(started []byte, inputs []string, read func(string) []byte) []string {
 	var changed []string
 	for _, path := range inputs {
-		if !strings.Contains(string(started), string(stampOf([]string{path}))) {
+		if !strings.Contains(string(started), string(stampOf([]string{path}, read))) {
 			changed = append(changed, path)
 		}
 	}

@@ -17,18 +17,18 @@ func TestChangedInputs(t *testing.T) {
 	write(0, "one")
 	write(1, "one")
 	write(3, "two")
-	started := stampOf(inputs)
-	if got := changedSince(started, inputs); got != nil {
+	started := stampOf(inputs, Content)
+	if got := changedSince(started, inputs, Content); got != nil {
 		t.Errorf("at the start: got %v", got)
 	}
 	write(0, "two")
 	check(t, os.Remove(inputs[1]))
 	write(2, "one")
 	write(3, "two")
-	if got := changedSince(started, inputs); !slices.Equal(got, inputs[:3]) {
+	if got := changedSince(started, inputs, Content); !slices.Equal(got, inputs[:3]) {
 		t.Errorf("got %v", got)
 	}
-	if got := changedSince(nil, inputs); !slices.Equal(got, inputs) {
+	if got := changedSince(nil, inputs, Content); !slices.Equal(got, inputs) {
 		t.Errorf("without a stamp: got %v", got)
 	}
 }

@@ -64,7 +64,7 @@ func (a archive) load(ctx context.Context) error {
 }
 
 func (n *Node) payloadImages(ctx context.Context, p *phase.Pass) error {
-	pl, err := Payload(p)
+	pl, err := Payload(p.Setup.Node)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"os"
 
 	"coven/shared/agent"
-	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -32,35 +31,10 @@ const (
 // KubeletStart is the phase that runs the kubelet.
 func (n *Node) KubeletStart() phase.Phase {
 	return phase.Phase{Name: "kubelet-start", Summary: "Start the kubelet", Phases: []phase.Phase{
-		{Name: "credentials", Summary: "Have a master sign the kubelet's certificates", Run: n.credentials},
-		{Name: "config", Summary: "Generate the kubelet's configuration", Run: n.kubeletConfig},
-		{Name: "service", Summary: "Run the kubelet", Run: n.kubelet},
+		{Name: "credentials", Summary: "Have a master sign the kubelet's certificates", Run: n.credentials, Renders: true},
+		{Name: "config", Summary: "Generate the kubelet's configuration", Run: n.kubeletConfig, Renders: true},
+		{Name: "service", Summary: "Run the kubelet", Run: n.kubelet, Renders: true},
 	}}
-}
-
-func (n *Node) credentials(ctx context.Context, p *phase.Pass) error {
-	sign := n.Sign
-	if sign == nil {
-		sign = n.Client.Signer(p.View)
-	}
-	client, err := n.Renew(ctx, p, api.KubeletClient, sign)
-	if err != nil {
-		return err
-	}
-	serving, err := n.Renew(ctx, p, api.KubeletServing, sign)
-	if err != nil {
-		return err
-	}
-	kubeconfig, err := client.Kubeconfig(p.View.Model, kubeadm.ProxyAddress())
-	if err != nil {
-		return err
-	}
-	return p.Write(
-		host.Public(caPath, []byte(client.CA)),
-		host.Secret(kubeletKubeconfig, kubeconfig),
-		host.Secret(servingKey, []byte(serving.Key)),
-		host.Public(servingCert, []byte(serving.Certificate)),
-	)
 }
 
 func kubeletSettings(role catalog.Role, control relation.ControlBag, pool spec.Pool, f facts, resolver string) *kubeadm.KubeletConfiguration {
@@ -91,7 +65,7 @@ func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	pl, err := Payload(p)
+	pl, err := Payload(p.Setup.Node)
 	if err != nil {
 		return err
 	}
@@ -112,10 +86,11 @@ func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 		}
 	}
 	cfg := kubeadm.New(p.View.Model, p.Cluster, pl.Manifest, p.Self.Node, p.Self.Address)
-	cfg.Kubelet = kubeletSettings(n.Role, control, p.View.Spec.Pool(p.Self.Unit.App()), observeFacts(), resolver)
+	cfg.Kubelet = kubeletSettings(n.Role, control, p.Spec.Pool(p.Self.Unit.App()), observeFacts(), resolver)
 	files, err := n.kubeletStage.Files(ctx, kubeadm.Job{
-		Config: cfg,
-		Phases: []string{"kubelet-start"},
+		Kubeadm: pl.Path("bin/kubeadm"),
+		Config:  cfg,
+		Phases:  []string{"kubelet-start"},
 		// kubeadm insists on rotation through the API; here the agent renews. It
 		// would also name the CA in its staging folder.
 		Patches: kubeadm.Files{"kubeletconfiguration+merge.json": []byte(

@@ -17,7 +17,6 @@ import (
 	"coven/shared/host"
 	"coven/shared/network"
 	"coven/shared/node/kubeadm"
-	"coven/shared/payload"
 )
 
 // Leave lists the phases that hand the machine back as it was.
@@ -164,7 +163,7 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 		}
 	}
 	// Without a manifest there is no telling which plugins are Coven's.
-	if pl, err := payload.Open(host.PayloadDir); err == nil {
+	for _, pl := range heldPayloads() {
 		for _, f := range pl.Files {
 			if strings.HasPrefix(f.Path, "cni/") {
 				paths = append(paths, installedAt(f))
@@ -185,5 +184,5 @@ func removePayload(_ context.Context, p *phase.Pass) error {
 			paths = append(paths, host.Bin(e.Name()))
 		}
 	}
-	return p.Remove(append(paths, host.PayloadDir)...)
+	return p.Remove(append(paths, host.PayloadsDir)...)
 }

@@ -18,16 +18,28 @@ import (
 	"coven/shared/payload"
 )
 
-// Payload opens the machine's copy of the payload that the spec names.
-func Payload(p *phase.Pass) (*payload.Payload, error) {
-	pl, err := payload.Open(host.PayloadDir)
-	if err == nil && pl.ID != p.View.Spec.Payload {
-		err = fmt.Errorf("%s holds payload %.12s, and the spec names %.12s", pl.Dir, pl.ID, p.View.Spec.Payload)
+// Payload opens the machine's copy of a payload.
+func Payload(id string) (*payload.Payload, error) {
+	pl, err := payload.Open(host.PayloadDir(id))
+	if err == nil && pl.ID != id {
+		err = fmt.Errorf("%s holds payload %.12s, and the spec names %.12s", pl.Dir, pl.ID, id)
 	}
 	if err != nil {
 		return nil, phase.Blocked("%v; copy the model's payload there, or replace the unit", err)
 	}
 	return pl, nil
+}
+
+// heldPayloads lists the machine's copies. Each gets its manifest last, and so is whole.
+func heldPayloads() (held []*payload.Payload) {
+	// The pattern is well formed, which is all that Glob can object to.
+	dirs, _ := filepath.Glob(host.PayloadsDir + "/*")
+	for _, dir := range dirs {
+		if pl, err := payload.Open(dir); err == nil {
+			held = append(held, pl)
+		}
+	}
+	return held
 }
 
 // fileStamp changes whenever a file's content may have. A new hard link moves
@@ -63,7 +75,7 @@ func (n *Node) InstallPayload() phase.Phase {
 }
 
 func (n *Node) installPayload(_ context.Context, p *phase.Pass) error {
-	pl, err := Payload(p)
+	pl, err := Payload(p.Setup.Node)
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ const loadedImage = "example.invalid/loaded:v1"
 func addsWorkers(t *testing.T, m *h.Model) {
 	h.Contains(t, m.Fail(t, 1, "load-image", h.File(t, "junk.tar", "not an archive")), "cannot import the archive")
 	archive := m.Try(nil, h.Exec("master/0", "sh", "-ec", `exec 3>&1 >&2
-		ctr -n scratch images import --local /opt/coven/payload/images/toolbox.tar
+		ctr -n scratch images import --local /opt/coven/payloads/*/images/toolbox.tar
 		ctr -n scratch images tag `+payload.ToolboxImage+` `+loadedImage+`
 		ctr -n scratch images export --local /tmp/loaded.tar `+loadedImage+`
 		cat /tmp/loaded.tar >&3`)...)

@@ -16,6 +16,7 @@ import (
 	"coven/cli/bundle"
 	"coven/shared/agent/api"
 	"coven/shared/gossip"
+	"coven/shared/host"
 	"coven/shared/relation"
 	h "coven/test/harness"
 )
@@ -150,7 +151,7 @@ func reusesMachine(t *testing.T, m *h.Model) {
 	pipe(t, m, exec.CommandContext(t.Context(), "tar", "-c", "-C", filepath.Join(h.Top, "bin"), "master-agent"), machine.Machine,
 		"sh", "-ec", "mkdir -p /opt/coven/bin; tar -x -C /opt/coven/bin")
 	pipe(t, m, exec.CommandContext(t.Context(), "tar", "-ch", "--hard-dereference", "-C", h.Payload.Dir, "."), machine.Machine,
-		"sh", "-ec", "mkdir /opt/coven/payload; tar -x --no-same-owner -C /opt/coven/payload")
+		"sh", "-ec", `mkdir -p "$0"; tar -x --no-same-owner -C "$0"`, host.PayloadDir(h.Payload.ID))
 	var id api.Identity
 	h.Must(t, json.Unmarshal([]byte(m.Sh(t, machine.Machine, "master-agent identify")), &id))
 	b, err := bundle.Read(h.File(t, "other.yaml", "applications: {master: {charm: coven-master, num_units: 1, options: {pod-cidr: 172.21.0.0/16}}}"))

@@ -3,6 +3,7 @@ package master
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -13,7 +14,6 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/node"
-	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
 	"coven/templates"
 )
@@ -46,11 +46,15 @@ func (m *master) uploadConfig(ctx context.Context, p *phase.Pass) error {
 		}
 		return nil
 	}
-	cfg, err := config(p)
+	pl, err := node.Payload(p.Setup.ControlPlane)
 	if err != nil {
 		return err
 	}
-	text, err := yaml.Marshal(cfg.Cluster)
+	plane, err := m.controlPlane(ctx, p, pl.Manifest)
+	if err != nil {
+		return err
+	}
+	text, err := yaml.Marshal(plane.config.Cluster)
 	if err != nil {
 		return fmt.Errorf("cannot encode kubeadm's configuration: %w", err)
 	}
@@ -103,12 +107,9 @@ func (m *master) applyAddons(ctx context.Context, p *phase.Pass) error {
 	if !m.leads(p) {
 		return nil
 	}
-	values := templates.Values{
-		DNSAddress: p.Cluster.DNSAddress(), DNSDomain: p.Cluster.DNSDomain, PodRange: p.Cluster.PodRange,
-		APIServer: "https://" + kubeadm.ProxyAddress(), SharedKernel: host.InContainer(), OneNode: dnsNodes(p.View.Ledger) < 2,
-	}
-	if m.addons.payload != p.View.Spec.Payload || m.addons.values != values {
-		pl, err := node.Payload(p)
+	values := addonValues(p.View.Spec, host.InContainer(), dnsNodes(p.View.Ledger) < 2)
+	if m.addons.payload != p.View.Spec.Payload || !reflect.DeepEqual(m.addons.values, values) {
+		pl, err := node.Payload(p.View.Spec.Payload)
 		if err != nil {
 			return err
 		}

@@ -4,6 +4,8 @@ package master
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -65,8 +67,11 @@ func Role(u *agent.Unit) agent.Role {
 		manifests:   kubeadm.Stage{Path: u.Path("staging", "manifests.json")},
 	}
 	m.Sign = m.signOwn
+	recovery := m.recovery()
+	actions := m.actions()
+	maps.Copy(actions, recovery.Actions)
 	return agent.Role{
-		Phases: []phase.Phase{
+		Phases: slices.Concat([]phase.Phase{
 			m.Preflight(),
 			m.InstallPayload(),
 			m.Runtime(),
@@ -92,13 +97,13 @@ func Role(u *agent.Unit) agent.Role {
 			{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: m.storage, Aside: true},
 			m.Ready(),
 			{Name: dnsPhase, Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady},
-		},
+		}, recovery.Phases),
 		Leave:         m.Leave(),
-		Actions:       m.actions(),
-		Routes:        append(m.routes(), m.Routes()...),
+		Actions:       actions,
+		Routes:        slices.Concat(m.routes(), m.Routes(), recovery.Routes),
 		Background:    m.background,
 		CheckSettings: m.CheckSettings,
-		Commands:      m.Commands(),
+		Commands:      append(m.Commands(), recovery.Commands...),
 	}
 }
 

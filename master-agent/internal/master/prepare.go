@@ -31,30 +31,28 @@ var podInputs = map[string][]string{
 	"kube-scheduler":          {"scheduler.conf"},
 }
 
-func config(p *phase.Pass) (kubeadm.Config, error) {
-	pl, err := node.Payload(p)
-	if err != nil {
-		return kubeadm.Config{}, err
-	}
-	cfg := kubeadm.New(p.View.Model, p.Cluster, pl.Manifest, p.Self.Node, p.Self.Address)
-	// With this, and itself as the only member listed, etcd cannot start without data.
-	cfg.Cluster.Etcd.Local.ExtraArgs = []kubeadm.Arg{{Name: "initial-cluster-state", Value: "existing"}}
-	return cfg, nil
-}
-
 // generate returns the output of kubeadm phases that sign with the authorities.
 func (m *master) generate(ctx context.Context, p *phase.Pass, stage *kubeadm.Stage, phases ...string) (kubeadm.Files, error) {
 	held, err := m.need()
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := config(p)
+	job, err := certsJob(p, phases...)
 	if err != nil {
 		return nil, err
 	}
-	// Flags have no part in a certificate, and must not cause new keys.
-	cfg.Cluster.APIServer.ExtraArgs, cfg.Cluster.ControllerManager.ExtraArgs, cfg.Cluster.Etcd.Local.ExtraArgs = nil, nil, nil
-	return stage.Files(ctx, kubeadm.Job{Config: cfg, Phases: phases, Given: held.PKI}, p.DryRun)
+	job.Given = held.PKI
+	return stage.Files(ctx, job, p.DryRun)
+}
+
+// certsJob leaves out flags, which have no part in a certificate.
+func certsJob(p *phase.Pass, phases ...string) (kubeadm.Job, error) {
+	pl, err := node.Payload(p.Setup.ControlPlane)
+	if err != nil {
+		return kubeadm.Job{}, err
+	}
+	cfg := kubeadm.New(p.View.Model, p.Cluster, pl.Manifest, p.Self.Node, p.Self.Address)
+	return kubeadm.Job{Kubeadm: pl.Path("bin/kubeadm"), Config: cfg, Phases: phases}, nil
 }
 
 // certFiles returns the certificates and keys, by their paths under kubeadm.Dir.
@@ -176,9 +174,15 @@ func (m *master) installManifests(ctx context.Context, p *phase.Pass) error {
 	}
 	maps.Copy(inputs, kubeconfigs)
 	job := kubeadm.Job{Phases: []string{"control-plane all", "etcd local"}}
-	if job.Config, err = config(p); err != nil {
+	pl, err := node.Payload(p.Setup.ControlPlane)
+	if err != nil {
 		return err
 	}
+	plane, err := m.controlPlane(ctx, p, pl.Manifest)
+	if err != nil {
+		return err
+	}
+	job.Kubeadm, job.Config = pl.Path("bin/kubeadm"), plane.config
 	if job.Patches, err = digestPatches(inputs); err != nil {
 		return err
 	}

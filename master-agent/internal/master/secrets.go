@@ -12,7 +12,6 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
-	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
 )
 
@@ -51,12 +50,11 @@ func (m *master) makeSecrets(ctx context.Context, p *phase.Pass) error {
 	if err != nil || s.PKI != nil {
 		return phase.Blocked("%s is lost or damaged, and no other master has it yet; destroy the model and deploy it again", path)
 	}
-	cfg, err := config(p)
+	job, err := certsJob(p, "certs all")
 	if err != nil {
 		return err
 	}
 	return p.Change("generate the cluster's certificate authorities", func() error {
-		job := kubeadm.Job{Config: cfg, Phases: []string{"certs all"}}
 		files, err := job.Run(ctx)
 		if err != nil {
 			return err

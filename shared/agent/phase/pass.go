@@ -5,20 +5,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
-	"coven/shared/host"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
 // Pass is one run through a list of phases, over one reading of the inputs.
 type Pass struct {
-	View    relation.View
-	Self    relation.Grant
+	View relation.View
+	Self relation.Grant
+	// Spec is what the machine's files are rendered from, and Cluster is read from
+	// it. While a node waits for its turn it is older than the view's.
+	Spec    spec.Spec
 	Cluster spec.Cluster
+	Setup   relation.Setup
+	// Secrets are values that the unit does not hold, for a dry run that needs them.
+	Secrets spec.Secrets
 	// Record is what the unit will publish. It starts as what it last did.
 	Record relation.Record
 	// Message is the status message, should every phase pass.
@@ -31,8 +35,17 @@ type Pass struct {
 	Announce func(phase, what string)
 	// Finished is told how each phase ended. It may be nil.
 	Finished func(phase string, took time.Duration, err error)
+	// Effects grows with each change.
+	Effects Effects
 
 	phase string
+	// pretended holds the files that a dry run has not written.
+	pretended map[string][]byte
+}
+
+// Follow has the pass render a spec and a setup.
+func (p *Pass) Follow(s spec.Spec, setup relation.Setup) {
+	p.Spec, p.Cluster, p.Setup = s, s.Cluster(), setup
 }
 
 // Run runs steps in order, up to the first that does not pass and is not Aside.
@@ -64,30 +77,6 @@ func (p *Pass) Change(what string, do func() error) error {
 		return nil
 	}
 	return do()
-}
-
-// Write installs each file that differs from what is there.
-func (p *Pass) Write(files ...host.File) error {
-	for _, f := range files {
-		if !f.Matches() {
-			if err := p.Change("write "+f.Path, f.Write); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// Remove deletes each path that exists, with all that is under it.
-func (p *Pass) Remove(paths ...string) error {
-	for _, path := range paths {
-		if host.Exists(path) {
-			if err := p.Change("remove "+path, func() error { return os.RemoveAll(path) }); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // Say puts a clause at the start of the status message.

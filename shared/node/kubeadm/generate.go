@@ -21,7 +21,9 @@ type Files map[string][]byte
 
 // Job is one use of kubeadm, with all that its output depends on.
 type Job struct {
-	Config Config
+	// Kubeadm is the path of the program, which names its payload.
+	Kubeadm string
+	Config  Config
 	// Phases are run in order, each like "certs all".
 	Phases []string
 	// Given are files that kubeadm finds in its certificate folder.
@@ -68,7 +70,7 @@ func (j Job) Run(ctx context.Context) (files Files, err error) {
 		if err := cfg.write(configPath); err != nil {
 			return nil, err
 		}
-		cmd := host.Command(ctx, host.Bin("kubeadm"), args...)
+		cmd := host.Command(ctx, j.Kubeadm, args...)
 		cmd.Env = append(cmd.Env, "KUBEADM_INIT_DRYRUN_DIR="+out)
 		if _, err := host.Output(cmd); err != nil {
 			return nil, fmt.Errorf("cannot generate %s: %w", name, err)

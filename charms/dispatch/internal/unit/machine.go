@@ -166,8 +166,7 @@ func (u *unit) copyPrograms(ctx context.Context, p *phase.Pass) error {
 	return u.save()
 }
 
-// unpackPayload gives a machine the attached payload. One that runs a cluster
-// only has its own mended from it.
+// unpackPayload gives a machine the attached payload, beside any that it runs.
 func (u *unit) unpackPayload(ctx context.Context, p *phase.Pass) error {
 	if !u.charm.Role.IsNode() || !u.owns() || u.retired() || u.state.Resource != "" && u.juju.Hook != "upgrade-charm" {
 		return nil
@@ -207,10 +206,7 @@ func (u *unit) fetchPayload(ctx context.Context, p *phase.Pass) (id string, err 
 	if archive.Arch != runtime.GOARCH {
 		return "", fmt.Errorf("it is for %s, and this machine is %s", archive.Arch, runtime.GOARCH)
 	}
-	if held, err := payload.Open(host.PayloadDir); err == nil && held.ID != archive.ID && u.installed() {
-		return archive.ID, nil
-	}
-	if err := p.Change("unpack payload "+archive.ID[:12], func() error { return archive.Unpack(host.PayloadDir, u.charm.Role) }); err != nil {
+	if err := p.Change("unpack payload "+archive.ID[:12], func() error { return archive.Unpack(host.PayloadDir(archive.ID), u.charm.Role) }); err != nil {
 		return "", err
 	}
 	return archive.ID, nil

@@ -1,0 +1,83 @@
+package phase
+
+import (
+	"os"
+	"slices"
+
+	"coven/shared/host"
+)
+
+// Effects is what a pass did to the machine, or in a dry run would do.
+type Effects struct {
+	// Files were written or removed.
+	Files []string `json:"files,omitempty"`
+	// Restarts names components, such as "kubelet" and "kube-apiserver".
+	Restarts []string `json:"restarts,omitempty"`
+	// Drain is why the node's pods must go first, if they must.
+	Drain string `json:"drain,omitempty"`
+}
+
+func note(list *[]string, name string) {
+	if i, found := slices.BinarySearch(*list, name); !found {
+		*list = slices.Insert(*list, i, name)
+	}
+}
+
+// Restart is Change for one that restarts a component.
+func (p *Pass) Restart(component, what string, do func() error) error {
+	note(&p.Effects.Restarts, component)
+	return p.Change(what, do)
+}
+
+// Replace is Change for one that gives a file new content.
+func (p *Pass) Replace(path, what string, do func() error) error {
+	note(&p.Effects.Files, path)
+	return p.Change(what, do)
+}
+
+// Write installs each file that differs from what is there.
+func (p *Pass) Write(files ...host.File) error {
+	for _, f := range files {
+		if f.Matches() {
+			continue
+		}
+		p.pretend(f.Path, f.Data)
+		if err := p.Replace(f.Path, "write "+f.Path, f.Write); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Remove deletes each path that exists, with all that is under it.
+func (p *Pass) Remove(paths ...string) error {
+	for _, path := range paths {
+		if !host.Exists(path) {
+			continue
+		}
+		p.pretend(path, nil)
+		if err := p.Replace(path, "remove "+path, func() error { return os.RemoveAll(path) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Pass) pretend(path string, data []byte) {
+	if !p.DryRun {
+		return
+	}
+	if p.pretended == nil {
+		p.pretended = map[string][]byte{}
+	}
+	p.pretended[path] = data
+}
+
+// Read returns a file as the pass has left it, or in a dry run would have. A
+// missing file has no bytes.
+func (p *Pass) Read(path string) []byte {
+	if data, ok := p.pretended[path]; ok {
+		return data
+	}
+	return host.Content(path)
+}

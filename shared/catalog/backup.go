@@ -1,0 +1,6 @@
+package catalog
+
+var (
+	backupOptions []Option
+	backupActions []Action
+)

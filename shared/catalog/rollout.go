@@ -1,0 +1,6 @@
+package catalog
+
+var (
+	masterRolloutOptions, workerRolloutOptions []Option
+	rolloutActions                             []Action
+)
