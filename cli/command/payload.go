@@ -2,6 +2,7 @@ package command
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -16,20 +17,33 @@ func (c *cli) payload() *cobra.Command {
 	return cmd
 }
 
+// addVariant adds the flags that pick one of the pinned payloads.
+func addVariant(cmd *cobra.Command) *build.Variant {
+	var v build.Variant
+	versions := build.Versions()
+	cmd.Flags().StringVar(&v.Kubernetes, "kubernetes", "", fmt.Sprintf("the `VERSION` of Kubernetes: %s (default %s)", strings.Join(versions, " or "), versions[0]))
+	cmd.Flags().StringSliceVar(&v.With, "with", nil, "an optional `PART`: "+strings.Join(build.OptionalParts(), ", "))
+	return &v
+}
+
 func (c *cli) payloadBuild() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "build",
 		Short:   "Compile Kubernetes and its companions from pinned Go modules",
 		Long:    "Compile Kubernetes and its companions from pinned Go modules, and print the\npayload's folder. Only what is missing or damaged is built.",
-		Example: "  coven payload build",
+		Example: "  coven payload build\n  coven payload build --kubernetes 1.36 --with metrics-server",
 		Args:    needs(0, 0),
 	}
+	variant := addVariant(cmd)
 	image := cmd.Flags().Bool("machine-image", false, "meanwhile build the image of local machines, which takes root")
 	ceph := cmd.Flags().Bool("ceph-packages", false, "also fetch Ceph's packages for local machines, which takes root")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if err := variant.Check(); err != nil {
+			return usageError{err}
+		}
 		if *image || *ceph {
 			err = asRoot(cmd.Context(), func() error {
-				_, _, err := c.home.Parts(cmd.Context(), "", c.board)
+				_, _, err := c.home.Parts(cmd.Context(), "", *variant, c.board)
 				if err == nil && *ceph {
 					_, err = c.home.CephPackages(cmd.Context(), c.board)
 				}
@@ -39,7 +53,7 @@ func (c *cli) payloadBuild() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		p, err := c.home.BuildPayload(cmd.Context(), c.board)
+		p, err := c.home.BuildPayload(cmd.Context(), *variant, c.board)
 		if err == nil {
 			fmt.Fprintln(cmd.OutOrStdout(), p.Dir)
 		}
@@ -51,13 +65,20 @@ func (c *cli) payloadBuild() *cobra.Command {
 func (c *cli) payloadShow() *cobra.Command {
 	cmd := &cobra.Command{Use: "show [FOLDER]", Short: "List a payload's versions and files", Example: "  coven payload show --format json", Args: needs(0, 1)}
 	format := addFormat(cmd, formatTabular)
+	variant := addVariant(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if err := variant.Check(); err != nil {
+			return usageError{err}
+		}
+		if len(args) > 0 && (variant.Kubernetes != "" || len(variant.With) > 0) {
+			return usagef("a folder holds one payload; give the folder, or --kubernetes and --with")
+		}
 		var p *payload.Payload
 		var built bool
 		if len(args) > 0 {
 			p, err = payload.Open(args[0])
-		} else if p, built = build.Cached(c.home.Cache); !built {
-			err = fmt.Errorf("%s holds no payload of this Coven's; run \"coven payload build\"", c.home.Cache)
+		} else if p, built = variant.Cached(c.home.Cache); !built {
+			err = fmt.Errorf("%s holds no such payload of this Coven's; run %q", c.home.Cache, variant.Command())
 		}
 		if err != nil {
 			return err

@@ -17,15 +17,12 @@ import (
 	"coven/shared/gossip"
 	"coven/shared/host"
 	"coven/shared/payload"
+	"coven/shared/payload/build"
 	"coven/shared/relation"
 )
 
 // LocalProvider is the name of the provider that makes machines on this host.
 const LocalProvider = "local"
-
-// pinnedKubernetes is the minor version in this Coven's pins, for when no payload
-// is at hand to ask. A test holds the two together.
-const pinnedKubernetes = "1.37"
 
 var errTaken = errors.New("exists")
 
@@ -103,7 +100,7 @@ func (h Home) Kubernetes(d Deployment) (string, error) {
 			return p.Kubernetes, nil
 		}
 	}
-	return pinnedKubernetes, nil
+	return build.Versions()[0], nil
 }
 
 // Rehearse tells whether the model exists, and what Deploy would change in it.
@@ -148,7 +145,7 @@ func (m *Model) checkUnused() error {
 }
 
 func (m *Model) create(ctx context.Context, d Deployment, progress Progress) error {
-	p, image, err := m.home.Parts(ctx, d.Payload, progress)
+	p, image, err := m.home.Parts(ctx, d.Payload, build.Variant{}, progress)
 	if err != nil {
 		return err
 	}

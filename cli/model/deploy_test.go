@@ -2,7 +2,6 @@ package model
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -21,17 +20,6 @@ func TestPlan(t *testing.T) {
 	}
 	if got := plan(testBundle()); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
-	}
-}
-
-func TestPinnedKubernetes(t *testing.T) {
-	const pins = "../../shared/payload/build/pins/upstream.mod"
-	text, err := os.ReadFile(pins)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if !strings.Contains(string(text), "k8s.io/kubernetes v"+pinnedKubernetes+".") {
-		t.Errorf("pinnedKubernetes is %s; set it to the version in %s", pinnedKubernetes, pins)
 	}
 }
 

@@ -19,11 +19,11 @@ import (
 // logEvery keeps a long build to a readable number of lines in a pipe.
 const logEvery = 10 * time.Second
 
-// BuildPayload returns the payload of this Coven's pins, built if need be.
-func (h Home) BuildPayload(ctx context.Context, progress Progress) (*payload.Payload, error) {
+// BuildPayload returns a payload of this Coven's pins, built if need be.
+func (h Home) BuildPayload(ctx context.Context, v build.Variant, progress Progress) (*payload.Payload, error) {
 	var step string
 	var shown time.Time
-	p, err := build.Build(ctx, build.Options{Cache: h.Cache, Progress: func(p build.Progress) {
+	p, err := build.Build(ctx, build.Options{Cache: h.Cache, Variant: v, Progress: func(p build.Progress) {
 		if step == "" {
 			progress.Note(fmt.Sprintf("Building the payload from source, once. With empty Go caches that takes up to %d minutes on %d cores; it resumes if interrupted.",
 				build.Estimate().Round(time.Minute)/time.Minute, runtime.GOMAXPROCS(0)))
@@ -40,9 +40,9 @@ func (h Home) BuildPayload(ctx context.Context, progress Progress) (*payload.Pay
 }
 
 // Parts returns a payload and the machine image, and builds those that are
-// missing side by side. With dir set, the payload is the one in that folder.
-// It needs root, or local.Elevate.
-func (h Home) Parts(ctx context.Context, dir string, progress Progress) (p *payload.Payload, image string, err error) {
+// missing side by side. With dir set, the payload is the one in that folder,
+// and otherwise v. It needs root, or local.Elevate.
+func (h Home) Parts(ctx context.Context, dir string, v build.Variant, progress Progress) (p *payload.Payload, image string, err error) {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() (err error) {
 		image, err = local.BuildImage(ctx, h.Cache, func(line string) { progress.Set("machine image", line) })
@@ -52,9 +52,9 @@ func (h Home) Parts(ctx context.Context, dir string, progress Progress) (p *payl
 		var cached bool
 		if dir != "" {
 			p, err = payload.Open(dir)
-		} else if p, cached = build.Cached(h.Cache); !cached {
+		} else if p, cached = v.Cached(h.Cache); !cached {
 			// A cached one is not hashed here, since every machine does that.
-			p, err = h.BuildPayload(ctx, progress)
+			p, err = h.BuildPayload(ctx, v, progress)
 		}
 		if err == nil && p.Arch != runtime.GOARCH {
 			err = fmt.Errorf("payload %s is for %s, and local machines are %s", p.Dir, p.Arch, runtime.GOARCH)
@@ -71,9 +71,13 @@ func (m *Model) Payload(ctx context.Context, progress Progress) (*payload.Payloa
 	if p, err := payload.Open(m.state.Payload); err == nil && p.ID == want {
 		return p, nil
 	}
-	p, err := m.home.BuildPayload(ctx, progress)
+	if p, ok := build.Find(m.home.Cache, want); ok {
+		return p, nil
+	}
+	p, err := m.home.BuildPayload(ctx, build.Variant{}, progress)
 	if err == nil && p.ID != want {
-		err = fmt.Errorf("the payload of model %s is gone from %s, and this Coven builds another; put it back", m.Name, m.state.Payload)
+		err = fmt.Errorf("the payload of model %s is gone from %s, and this Coven builds another by default; "+
+			"put it back, or run \"coven payload build\" with the --kubernetes and --with that made it", m.Name, m.state.Payload)
 	}
 	return p, err
 }

@@ -50,7 +50,7 @@ func check(p *payload.Payload, lock string) error {
 	}
 	if len(differences) > 0 {
 		return fmt.Errorf("cannot accept the templates of Kubernetes %s: %s; "+
-			"read templates/upstream/, check that the patches still fit, then run: go run ./templates/sync -update-lock",
+			"read templates/upstream/, check that the patches still fit, then run: go run ./templates/sync -kubernetes %[1]s -update-lock",
 			p.Kubernetes, strings.Join(differences, ", "))
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"coven/shared/payload"
@@ -18,6 +19,8 @@ import (
 type Options struct {
 	// Cache is the COVEN_CACHE folder; see DefaultCache.
 	Cache string
+	// Variant picks the payload; its zero value is the default one.
+	Variant Variant
 	// Progress, if set, is called about once a second and at each new step, never
 	// concurrently. It is not called if the payload is already built.
 	Progress func(Progress)
@@ -26,7 +29,7 @@ type Options struct {
 // Build returns the payload of this Coven's pins with every checksum verified,
 // after building whatever the cache lacks.
 func Build(ctx context.Context, opts Options) (*payload.Payload, error) {
-	r, err := pinnedRecipe()
+	r, err := pinnedRecipe(opts.Variant)
 	if err != nil {
 		return nil, fmt.Errorf("cannot build the payload: %w", err)
 	}
@@ -37,14 +40,34 @@ func Build(ctx context.Context, opts Options) (*payload.Payload, error) {
 	return p, nil
 }
 
+// Cached returns the default payload, if it is built; see Variant.Cached.
+func Cached(cache string) (*payload.Payload, bool) { return Variant{}.Cached(cache) }
+
 // Cached returns the payload that Build would return, if it is built. It checks
 // the sizes and times of the files, not their checksums.
-func Cached(cache string) (*payload.Payload, bool) {
-	r, err := pinnedRecipe()
+func (v Variant) Cached(cache string) (*payload.Payload, bool) {
+	r, err := pinnedRecipe(v)
 	if err != nil {
 		return nil, false
 	}
 	return r.cached(context.Background(), cache)
+}
+
+// Find returns the payload with the ID, if the cache holds it, whichever pins it
+// was built from. It reads only manifests.
+func Find(root, id string) (*payload.Payload, bool) {
+	c, err := openCache(root)
+	if err != nil {
+		return nil, false
+	}
+	// A cache that cannot be read holds nothing.
+	entries, _ := os.ReadDir(c.path())
+	for _, entry := range entries {
+		if p, err := payload.Open(c.path(entry.Name())); err == nil && p.ID == id {
+			return p, true
+		}
+	}
+	return nil, false
 }
 
 func (r recipe) cached(ctx context.Context, root string) (*payload.Payload, bool) {

@@ -1,6 +1,7 @@
 package build
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"runtime"
@@ -27,44 +28,52 @@ const (
 	runcModule       = "github.com/opencontainers/runc"
 )
 
-// pinnedRecipe describes the payload that this Coven builds.
-func pinnedRecipe() (recipe, error) {
-	upstreamPins, err := parsePins(upstreamMod)
+// modules are what a payload's programs are built from. In the default payload,
+// kubernetes is upstream.
+type modules struct{ upstream, kubernetes, runc, own *module }
+
+// pinnedRecipe describes one of the payloads that this Coven builds.
+func pinnedRecipe(v Variant) (recipe, error) {
+	release, err := v.release()
 	if err != nil {
 		return recipe{}, err
 	}
-	runcPins, err := parsePins(runcMod)
-	if err != nil {
+	upstream, common, upstreamErr := upstreamPins.read()
+	runc, runcs, runcErr := runcPins.read()
+	if err := errors.Join(upstreamErr, runcErr); err != nil {
 		return recipe{}, err
 	}
 	m := payload.Manifest{
 		APIVersion: payload.APIVersion,
 		Arch:       arch,
-		Kubernetes: upstreamPins.versions[kubernetesModule],
-		Etcd:       upstreamPins.versions[etcdModule],
-		CoreDNS:    upstreamPins.versions[corednsModule],
-		Containerd: upstreamPins.versions[containerdModule],
-		CNI:        upstreamPins.versions[cniModule],
-		Runc:       runcPins.versions[runcModule],
+		Kubernetes: common.versions[kubernetesModule],
+		Etcd:       common.versions[etcdModule],
+		CoreDNS:    common.versions[corednsModule],
+		Containerd: common.versions[containerdModule],
+		CNI:        common.versions[cniModule],
+		Runc:       runcs.versions[runcModule],
 	}
-	outputs, err := contents(m, upstreamPins.goVersion)
-	return recipe{goVersion: upstreamPins.goVersion, manifest: m, outputs: outputs}, err
+	upstream.Flags = goFlags(sharedTags, slices.Concat(runtimeStamps(m), kubernetesStamps(m.Kubernetes))...)
+	runc.Flags, runc.Cgo = goFlags("seccomp,netgo,osusergo,urfave_cli_no_docs", "-linkmode external -extldflags -static"), true
+	from := modules{upstream: upstream, kubernetes: upstream, runc: runc, own: ownModule(common.goVersion)}
+	if release.pins != upstreamPins {
+		var older pins
+		if from.kubernetes, older, err = release.pins.read(); err != nil {
+			return recipe{}, err
+		}
+		m.Kubernetes, m.Etcd = older.versions[kubernetesModule], older.versions[etcdModule]
+		from.kubernetes.Flags = goFlags(sharedTags, kubernetesStamps(m.Kubernetes)...)
+	}
+	outputs, err := contents(m, from)
+	if err != nil {
+		return recipe{}, err
+	}
+	optional, err := optionalOutputs(v.With, from.kubernetes)
+	return recipe{goVersion: common.goVersion, manifest: m, outputs: append(outputs, optional...)}, err
 }
 
-// contents lists the files of a payload with the versions in m.
-func contents(m payload.Manifest, goVersion string) ([]output, error) {
-	upstream := &module{
-		Name:  "upstream",
-		Files: []source{{"go.mod", upstreamMod}, {"go.sum", upstreamSum}},
-		Flags: goFlags(sharedTags, versionStamps(m)...),
-	}
-	runc := &program{Name: "runc", Package: runcModule, Module: &module{
-		Name:  "runc",
-		Files: []source{{"go.mod", runcMod}, {"go.sum", runcSum}},
-		Flags: goFlags("seccomp,netgo,osusergo,urfave_cli_no_docs", "-linkmode external -extldflags -static"),
-		Cgo:   true,
-	}}
-	own := ownModule(goVersion)
+// contents lists the files that every payload has, with the versions in m.
+func contents(m payload.Manifest, from modules) ([]output, error) {
 	pauseSources, err := ownSources("pause")
 	if err != nil {
 		return nil, err
@@ -73,18 +82,22 @@ func contents(m payload.Manifest, goVersion string) ([]output, error) {
 	if err != nil {
 		return nil, err
 	}
-	pinned := func(pkg string) *program { return &program{Name: path.Base(pkg), Module: upstream, Package: pkg} }
+	pinned := func(pkg string) *program { return &program{Name: path.Base(pkg), Module: from.upstream, Package: pkg} }
+	kube := func(name string) *program {
+		return &program{Name: name, Module: from.kubernetes, Package: kubernetesModule + "/cmd/" + name}
+	}
 	kubeImage := func(name string) image { return image{Name: imageName(name, m.Kubernetes)} }
 	var (
-		kubeadm = pinned(kubernetesModule + "/cmd/kubeadm")
-		etcd    = &program{Name: "etcd", Module: upstream, Package: etcdModule}
-		coredns = &program{Name: "coredns", Module: upstream, Package: "./coredns", Sources: []source{{"coredns/main.go", corednsMain}}}
-		pause   = &program{Name: "pause", Module: own, Package: "./pause", Sources: pauseSources}
-		toolbox = &program{Name: "toolbox", Module: own, Package: "./toolbox", Sources: toolboxSources}
+		kubeadm = kube("kubeadm")
+		etcd    = &program{Name: "etcd", Module: from.kubernetes, Package: etcdModule}
+		runc    = &program{Name: "runc", Module: from.runc, Package: runcModule}
+		coredns = &program{Name: "coredns", Module: from.upstream, Package: "./coredns", Sources: []source{{"coredns/main.go", corednsMain}}}
+		pause   = &program{Name: "pause", Module: from.own, Package: "./pause", Sources: pauseSources}
+		toolbox = &program{Name: "toolbox", Module: from.own, Package: "./toolbox", Sources: toolboxSources}
 	)
 	const node, master, client = payload.UseNode, payload.UseMaster, payload.UseClient
 	return []output{
-		binary(node, "bin", pinned(kubernetesModule+"/cmd/kubelet")),
+		binary(node, "bin", kube("kubelet")),
 		binary(node, "bin", kubeadm),
 		binary(node, "bin", pinned(containerdModule+"/cmd/containerd")),
 		binary(node, "bin", pinned(containerdModule+"/cmd/containerd-shim-runc-v2")),
@@ -96,19 +109,19 @@ func contents(m payload.Manifest, goVersion string) ([]output, error) {
 		binary(node, "cni", pinned(cniModule+"/plugins/meta/portmap")),
 		binary(node, "cni", pinned(cniModule+"/plugins/meta/bandwidth")),
 		archive(node, pause, image{Name: payload.PauseImage, Path: "/pause", User: "65535:65535"}),
-		archive(node, pinned(kubernetesModule+"/cmd/kube-proxy"), image{Name: imageName("kube-proxy", m.Kubernetes), NeedsNft: true}),
+		archive(node, kube("kube-proxy"), image{Name: imageName("kube-proxy", m.Kubernetes), NeedsNft: true}),
 		archive(node, coredns, image{Name: imageName("coredns", m.CoreDNS), Path: "/coredns", User: nonRoot, BindsLowPorts: true}),
 		archive(node, toolbox, image{Name: payload.ToolboxImage, Path: "/toolbox", User: nonRoot, Args: []string{"serve"}}),
 
 		binary(master, "bin", etcd),
-		archive(master, pinned(kubernetesModule+"/cmd/kube-apiserver"), kubeImage("kube-apiserver")),
-		archive(master, pinned(kubernetesModule+"/cmd/kube-controller-manager"), kubeImage("kube-controller-manager")),
-		archive(master, pinned(kubernetesModule+"/cmd/kube-scheduler"), kubeImage("kube-scheduler")),
+		archive(master, kube("kube-apiserver"), kubeImage("kube-apiserver")),
+		archive(master, kube("kube-controller-manager"), kubeImage("kube-controller-manager")),
+		archive(master, kube("kube-scheduler"), kubeImage("kube-scheduler")),
 		archive(master, etcd, image{Name: imageName("etcd", m.Etcd)}),
 		{File: payload.File{Path: payload.CoreDNSTemplate, Use: master}, Program: kubeadm, Addon: corednsAddon(m)},
 		{File: payload.File{Path: payload.KubeProxyTemplate, Use: master}, Program: kubeadm, Addon: kubeProxyAddon(m)},
 
-		binary(client, "bin", pinned(kubernetesModule+"/cmd/kubectl")),
+		binary(client, "bin", kube("kubectl")),
 	}, nil
 }
 
@@ -142,19 +155,22 @@ func goFlags(tags string, ldflags ...string) []string {
 	}
 }
 
-// versionStamps sets what upstream's release scripts set. The linker ignores a
-// stamp for a package that a program lacks; etcd, CoreDNS and runc carry their
-// versions in their source.
-func versionStamps(m payload.Manifest) []string {
-	major, rest, _ := strings.Cut(strings.TrimPrefix(m.Kubernetes, "v"), ".")
-	minor, _, _ := strings.Cut(rest, ".")
-	stamps := []string{
+// runtimeStamps and kubernetesStamps set what upstream's release scripts set. The
+// linker ignores a stamp for a package that a program lacks; etcd, CoreDNS and
+// runc carry their versions in their source.
+func runtimeStamps(m payload.Manifest) []string {
+	return []string{
 		"-X " + containerdModule + "/version.Version=" + m.Containerd,
 		"-X " + cniModule + "/pkg/utils/buildversion.BuildVersion=" + m.CNI,
 	}
+}
+
+func kubernetesStamps(version string) (stamps []string) {
+	major, rest, _ := strings.Cut(strings.TrimPrefix(version, "v"), ".")
+	minor, _, _ := strings.Cut(rest, ".")
 	for _, pkg := range []string{"k8s.io/component-base/version", "k8s.io/client-go/pkg/version"} {
 		stamps = append(stamps,
-			"-X "+pkg+".gitVersion="+m.Kubernetes,
+			"-X "+pkg+".gitVersion="+version,
 			"-X "+pkg+".gitMajor="+major,
 			"-X "+pkg+".gitMinor="+minor,
 			// A module download has no commit, and the default is an unexpanded git keyword.

@@ -1,6 +1,7 @@
 package build
 
 import (
+	goversion "go/version"
 	"os"
 	"os/exec"
 	"slices"
@@ -37,10 +38,18 @@ func TestCovenAndThePinsShareClientGo(t *testing.T) {
 	}
 }
 
-func TestPinnedRecipe(t *testing.T) {
-	r, err := pinnedRecipe()
-	must(t, err)
+func TestPinnedRecipes(t *testing.T) {
+	for _, version := range Versions() {
+		t.Run(version, func(t *testing.T) { checkRecipe(t, version) })
+	}
+}
+
+func checkRecipe(t *testing.T, version string) {
+	r := mustRecipe(t, Variant{Kubernetes: version, With: OptionalParts()})
 	m := r.manifest
+	if !payload.SameMinor(m.Kubernetes, version) {
+		t.Errorf("the pins of %s hold Kubernetes %s", version, m.Kubernetes)
+	}
 	if slices.Contains([]string{m.Kubernetes, m.Etcd, m.CoreDNS, m.Containerd, m.Runc, m.CNI}, "") {
 		t.Errorf("a version is missing from %+v", m)
 	}
@@ -50,6 +59,9 @@ func TestPinnedRecipe(t *testing.T) {
 		if p.Sources == nil && !strings.Contains(string(p.Module.Files[0].Data)+"\n", p.Package+"\n") {
 			t.Errorf("%s is no tool of its module, so tidying drops its dependencies", p.Package)
 		}
+		if pinned, err := parsePins(p.Module.Files[0].Data); err != nil || goversion.Compare(pinned.goVersion, r.goVersion) > 0 {
+			t.Errorf("%s needs %s, and the build looks only for %s: %v", p.Name, pinned.goVersion, r.goVersion, err)
+		}
 		if slices.ContainsFunc(p.Sources, func(s source) bool { return strings.HasSuffix(s.Path, "_test.go") }) {
 			t.Errorf("the tests of %s are inputs", p.Name)
 		}
@@ -57,6 +69,7 @@ func TestPinnedRecipe(t *testing.T) {
 	for name, want := range map[string]string{
 		"pause": payload.PauseImage, "toolbox": payload.ToolboxImage,
 		"etcd": imageName("etcd", m.Etcd), "coredns": imageName("coredns", m.CoreDNS), "kube-proxy": imageName("kube-proxy", m.Kubernetes),
+		payload.MetricsServer: imageName("metrics-server", readPins(t, "pins/metrics-server.mod").versions[metricsServerModule]),
 	} {
 		if got := m.Image(name); got != want {
 			t.Errorf("image %s is %q, want %q", name, got, want)
@@ -65,9 +78,9 @@ func TestPinnedRecipe(t *testing.T) {
 }
 
 func TestKeysFollowTheHost(t *testing.T) {
-	r, err := pinnedRecipe()
+	r, err := pinnedRecipe(Variant{})
 	must(t, err)
-	again, err := pinnedRecipe()
+	again, err := pinnedRecipe(Variant{})
 	must(t, err)
 	if r.key(host{}) != again.key(host{}) {
 		t.Error("equal recipes have different keys")

@@ -11,22 +11,38 @@ import (
 	"golang.org/x/mod/modfile"
 )
 
-// The pins are go.mod and go.sum files under other names, because embedding
-// skips a folder that holds a go.mod.
 var (
-	//go:embed pins/upstream.mod
-	upstreamMod []byte
-	//go:embed pins/upstream.sum
-	upstreamSum []byte
-	//go:embed pins/runc.mod
-	runcMod []byte
-	//go:embed pins/runc.sum
-	runcSum []byte
+	//go:embed pins/*.mod pins/*.sum
+	pinFiles embed.FS
 	//go:embed pins/coredns.go.txt
 	corednsMain []byte
 	//go:embed programs
 	ownPrograms embed.FS
 )
+
+// pinSet names a go.mod and its go.sum in pins/. They are NAME.mod and NAME.sum
+// there, because embedding skips a folder that holds a go.mod.
+type pinSet string
+
+const (
+	upstreamPins      pinSet = "upstream"
+	runcPins          pinSet = "runc"
+	metricsServerPins pinSet = "metrics-server"
+)
+
+// read returns the set's module, which still lacks its flags, and its versions.
+func (s pinSet) read() (*module, pins, error) {
+	m := &module{Name: string(s)}
+	for _, ext := range []string{".mod", ".sum"} {
+		data, err := pinFiles.ReadFile("pins/" + m.Name + ext)
+		if err != nil {
+			return nil, pins{}, fmt.Errorf("cannot read the pins: %w", err)
+		}
+		m.Files = append(m.Files, source{"go" + ext, data})
+	}
+	p, err := parsePins(m.Files[0].Data)
+	return m, p, err
+}
 
 // source is one file of a module that is written out for the go command.
 type source struct {
