@@ -129,6 +129,8 @@ type Status struct {
 	Learner             bool
 	// Committed and Applied are positions in the log.
 	Committed, Applied uint64
+	// Bytes is the size of the database.
+	Bytes int64
 }
 
 // Status asks the member about itself. It needs no quorum.
@@ -142,7 +144,7 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 	}
 	return Status{
 		Cluster: s.Header.ClusterId, ID: s.Header.MemberId, Leader: s.Leader, Learner: s.IsLearner,
-		Committed: s.RaftIndex, Applied: s.RaftAppliedIndex,
+		Committed: s.RaftIndex, Applied: s.RaftAppliedIndex, Bytes: s.DbSize,
 	}, nil
 }
 

@@ -1,6 +1,11 @@
 package master
 
-import "coven/shared/agent"
+import (
+	"coven/shared/agent"
+	"coven/shared/agent/phase"
+)
 
 // recovery is the part of the role that saves a cluster and brings it back.
-func (m *master) recovery() agent.Role { return agent.Role{} }
+func (m *master) recovery() agent.Role {
+	return agent.Role{Phases: []phase.Phase{m.scheduledSnapshots()}}
+}
