@@ -7,16 +7,22 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
-	"strings"
 
-	"k8s.io/apimachinery/pkg/api/validate/content"
-
-	"coven/shared/catalog"
 	"coven/shared/spec"
 )
 
 // Proposal is a change that a front end asks of the masters.
 type Proposal struct {
+	// Base, if set, is the revision of the spec that the proposal was made from.
+	// It changes no other.
+	Base uint64 `json:"base,omitempty"`
+	Edit *Edit  `json:"edit,omitempty"`
+	// Upgrade is the ID of a payload.
+	Upgrade string `json:"upgrade,omitempty"`
+	// Release applies the held options, and Resume ends a halt.
+	Release bool `json:"release,omitempty"`
+	Resume  bool `json:"resume,omitempty"`
+
 	Configure *Configuration `json:"configure,omitempty"`
 	Reserve   *Reservation   `json:"reserve,omitempty"`
 	Admit     []Enrolment    `json:"admit,omitempty"`
@@ -27,14 +33,8 @@ type Proposal struct {
 	Load      *spec.Image    `json:"load,omitempty"`
 	// Clear says that the machine of a removed unit holds no Ceph mount.
 	Clear Unit `json:"clear,omitempty"`
-	// Secrets are the values of Configure's secret options.
+	// Secrets are the values of the secret options.
 	Secrets spec.Secrets `json:"secrets,omitempty"`
-}
-
-// Configuration gives an application all its options, and adds it if it is new.
-type Configuration struct {
-	App string `json:"app"`
-	spec.Application
 }
 
 // Reservation takes unit and machine numbers, which are then never given again.
@@ -84,7 +84,7 @@ func first(l Ledger, units []Enrolment) (Ledger, error) {
 		return Ledger{}, errors.New("a model needs a master")
 	}
 	l.Founder = masters[0].Key
-	return l, nil
+	return l.WithoutRollout(), nil
 }
 
 // next returns the ledger after edit, at the next revision. If edit changes
@@ -95,12 +95,14 @@ func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
 	n.Grants, n.Revoked, n.NextUnit = slices.Clone(l.Grants), slices.Clone(l.Revoked), maps.Clone(l.NextUnit)
 	n.Spec.Relations, n.Spec.Images = slices.Clone(l.Spec.Relations), slices.Clone(l.Spec.Images)
 	n.Spec.Applications, n.Fences = maps.Clone(l.Spec.Applications), slices.Clone(l.Fences)
+	n.Rollout.Turns, n.Held = slices.Clone(l.Rollout.Turns), maps.Clone(l.Held)
 	if err := edit(&n); err != nil {
 		return l, err
 	}
 	if !reflect.DeepEqual(n.Spec, l.Spec) {
 		n.Spec = n.Spec.Complete()
 		n.Spec.Revision++
+		n.retire(l.Spec)
 		if err := n.Spec.Validate(); err != nil {
 			return l, err
 		}
@@ -135,6 +137,7 @@ func (l Ledger) Revoke(unit Unit) (Ledger, error) {
 			g := n.Grants[i]
 			n.Revoked = append(n.Revoked, Revocation{Unit: unit, Key: g.Key, Machine: g.Machine, Node: g.Node})
 			n.Grants = slices.Delete(n.Grants, i, i+1)
+			n.Rollout.End(unit)
 		}
 		return nil
 	})
@@ -142,10 +145,31 @@ func (l Ledger) Revoke(unit Unit) (Ledger, error) {
 
 // Apply returns the ledger with the proposal carried out, or why it is refused.
 func (l Ledger) Apply(p Proposal) (Ledger, error) {
+	next, err := l.apply(p)
+	// A repeat of a proposal that went through changes nothing, and passes.
+	if p.Base != 0 && p.Base != l.Spec.Revision && (err != nil || next.Spec.Revision != l.Spec.Revision) {
+		return l, fmt.Errorf("the change was made from revision %d, and another has made revision %d since; nothing was changed, so look at that and try again", p.Base, l.Spec.Revision)
+	}
+	return next, err
+}
+
+func (l Ledger) apply(p Proposal) (Ledger, error) {
 	return l.next(func(n *Ledger) error {
 		var errs []error
 		if p.Configure != nil {
-			errs = append(errs, n.configure(*p.Configure))
+			errs = append(errs, n.offer(*p.Configure))
+		}
+		if p.Edit != nil {
+			errs = append(errs, n.edit(*p.Edit))
+		}
+		if p.Release {
+			errs = append(errs, n.release())
+		}
+		if p.Upgrade != "" {
+			n.Spec.Payload = p.Upgrade
+		}
+		if p.Resume {
+			n.Rollout.Halt = Halt{}
 		}
 		if p.Reserve != nil {
 			errs = append(errs, n.reserve(*p.Reserve))
@@ -173,186 +197,6 @@ func (l Ledger) Apply(p Proposal) (Ledger, error) {
 		}
 		return errors.Join(errs...)
 	})
-}
-
-func (l *Ledger) configure(c Configuration) error {
-	for _, g := range l.Grants {
-		if g.Unit.App() == c.App && g.Role != c.Role {
-			return fmt.Errorf("the cluster still has %s, which is a %s; give the application another name", g.Unit, g.Role)
-		}
-	}
-	// Defaults are applied to both sides, so that an option which is new to Coven is no change.
-	if !reflect.DeepEqual(l.Spec.Applications[c.App].Complete(), c.Complete()) {
-		l.Spec.Applications[c.App] = c.Application
-	}
-	return nil
-}
-
-func (l *Ledger) reserve(r Reservation) error {
-	app, err := l.Application(r.App)
-	if err != nil {
-		return err
-	}
-	if r.Units < 1 || r.Machines < 0 || r.Machines > r.Units || r.Units > spec.MaxUnits-len(l.Grants) {
-		return fmt.Errorf("cannot add %d units to %d: a model holds at most %d", r.Units, len(l.Grants), spec.MaxUnits)
-	}
-	if c := l.Spec.Cluster(); app.Role.IsNode() && len(l.Nodes())+r.Units > c.MaxNodes() {
-		return fmt.Errorf("cannot add %d nodes to %d: %s %s has room for %d", r.Units, len(l.Nodes()), catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
-	}
-	if app.Role == catalog.Ceph && (r.Units > 1 || l.hasUnits(r.App)) {
-		return errOneCeph
-	}
-	l.NextUnit[r.App] += r.Units
-	l.NextMachine += r.Machines
-	return nil
-}
-
-func (l *Ledger) admit(e Enrolment) error {
-	app, err := l.Application(e.Unit.App())
-	if err != nil {
-		return err
-	}
-	g := Grant{Enrolment: e, Role: app.Role, Since: l.Version}
-	// Kubernetes takes only lower-case node names, and host names may be mixed.
-	g.Node = strings.ToLower(g.Node)
-	if !g.Role.IsNode() {
-		g.Node = ""
-	}
-	at, exists := l.index(e.Unit)
-	if exists && l.Grants[at].Enrolment == g.Enrolment {
-		return nil
-	}
-	if err := l.checkNewcomer(g, exists); err != nil {
-		return fmt.Errorf("cannot admit %s: %w", e.Unit, err)
-	}
-	if g.Role.IsNode() {
-		if g.Subnet, err = l.freeSubnet(); err != nil {
-			return fmt.Errorf("cannot admit %s: %w", e.Unit, err)
-		}
-	}
-	l.Grants = slices.Insert(l.Grants, at, g)
-	return nil
-}
-
-func (l *Ledger) checkNewcomer(g Grant, exists bool) error {
-	if _, err := ParseUnit(string(g.Unit)); err != nil {
-		return err
-	}
-	holder, held := l.Holder(g.Key)
-	switch {
-	case exists || l.IsRevoked(g.Unit):
-		return errors.New("the name was given to another key, and is never reused; add a new unit")
-	case !l.Juju && g.Unit.Number() >= l.NextUnit[g.Unit.App()]:
-		return errors.New("its number was not reserved")
-	case len(l.Grants) >= spec.MaxUnits:
-		return fmt.Errorf("a model holds at most %d units", spec.MaxUnits)
-	case g.Role == catalog.Ceph && l.hasUnits(g.Unit.App()):
-		return errOneCeph
-	case held:
-		return fmt.Errorf("it has the key of %s, so its machine is a copy; use a machine that holds nothing of Coven's", holder.Unit)
-	case slices.ContainsFunc(l.Revoked, func(r Revocation) bool { return r.Key == g.Key }):
-		return errors.New("it has the key of a removed unit; uninstall the agent, which forgets the key")
-	case g.Key == Key{} || slices.Contains(l.Operators, g.Key):
-		return errors.New("it has no key of its own")
-	case g.Role.IsNode() && len(content.IsDNS1123Subdomain(g.Node)) > 0:
-		return fmt.Errorf("host name %q cannot name a node; use letters, digits, '-' and '.'", g.Node)
-	case g.Role.IsNode() && l.namesAPIServer(g.Node):
-		return fmt.Errorf("host name %q is a name of the API server, and a node gets a certificate for its name; give the machine another", g.Node)
-	}
-	return l.CheckPlace(g)
-}
-
-func (l *Ledger) namesAPIServer(name string) bool {
-	c := l.Spec.Cluster()
-	_, parent, _ := strings.Cut(name, ".")
-	return slices.Contains([]string{"localhost", "kubernetes", c.APIEndpoint.Host}, name) || strings.HasPrefix(name, "kubernetes.default") ||
-		slices.Contains(c.ExtraSANs, name) || slices.Contains(c.ExtraSANs, "*."+parent)
-}
-
-// CheckPlace refuses a grant whose address or node name clashes with another's.
-func (l Ledger) CheckPlace(g Grant) error {
-	if !g.Address.Is4() || g.Address.IsUnspecified() || g.Address.IsMulticast() {
-		return fmt.Errorf("%s is not a machine's IPv4 address", g.Address)
-	}
-	for _, other := range l.Grants {
-		switch {
-		case other.Unit == g.Unit:
-		case other.Address == g.Address && (other.Role == g.Role || other.Role.IsNode() && g.Role.IsNode()):
-			return fmt.Errorf("%s is at %s already, and a machine holds one node and one e2e unit at most; use another machine", other.Unit, g.Address)
-		case g.Node != "" && other.Node == g.Node:
-			return fmt.Errorf("%s has the node name %s already; give the machine another host name", other.Unit, g.Node)
-		}
-	}
-	return nil
-}
-
-func (l *Ledger) freeSubnet() (netip.Prefix, error) {
-	used := map[netip.Prefix]bool{}
-	for _, g := range l.Grants {
-		used[g.Subnet] = true
-	}
-	c := l.Spec.Cluster()
-	// The search starts after the subnets of removed nodes, so that a subnet
-	// rests for as long as it can before another node gets it.
-	start := len(l.Nodes())
-	for _, r := range l.Revoked {
-		if r.Node != "" {
-			start++
-		}
-	}
-	base := c.PodRange.Addr().As4()
-	for i := range c.MaxNodes() {
-		n := (start + i) % c.MaxNodes()
-		addr := netip.AddrFrom4([4]byte{base[0], base[1] + byte(n>>8), base[2] + byte(n), 0})
-		if subnet := netip.PrefixFrom(addr, catalog.NodeSubnetBits); !used[subnet] {
-			return subnet, nil
-		}
-	}
-	return netip.Prefix{}, fmt.Errorf("%s %s has room for %d nodes, and is full", catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
-}
-
-func (l *Ledger) depart(d Departure) error {
-	for _, unit := range d.Units {
-		if l.IsRevoked(unit) {
-			continue
-		}
-		if _, err := l.Find(unit); err != nil {
-			return err
-		}
-		if l.Storage != nil && l.Storage.Provider == unit && !d.Force {
-			return fmt.Errorf("cannot remove %s: it holds the cluster's volumes; delete them and remove its relation first, or pass --force to lose them", unit)
-		}
-		i, _ := l.index(unit)
-		if d.Force {
-			l.Grants[i].Life = Evicted
-		} else if l.Grants[i].Life == Alive {
-			l.Grants[i].Life = Leaving
-		}
-	}
-	if !slices.ContainsFunc(l.Masters(), func(g Grant) bool { return g.Life == Alive }) {
-		if l.Juju {
-			return errors.New("cannot remove the last master that has joined: it holds the cluster's data, and admits no other now; save what you need, and then remove all the applications")
-		}
-		return errors.New("cannot remove the last master: it holds the cluster's data; add another master first, or destroy the model")
-	}
-	return nil
-}
-
-func (l *Ledger) move(m Move) error {
-	g, err := l.Find(m.Unit)
-	if err != nil {
-		return err
-	}
-	if g.Role == catalog.Master {
-		return fmt.Errorf("cannot move %s: a master's address is its name in etcd; add a new master and remove this one", m.Unit)
-	}
-	g.Address = m.Address
-	if err := l.CheckPlace(g); err != nil {
-		return fmt.Errorf("cannot move %s: %w", m.Unit, err)
-	}
-	i, _ := l.index(m.Unit)
-	l.Grants[i] = g
-	return nil
 }
 
 // load puts the archive last, where its names win, and forgets archives that

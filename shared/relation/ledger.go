@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"coven/shared/catalog"
 	"coven/shared/spec"
@@ -44,7 +45,12 @@ type Ledger struct {
 	Revoked   []Revocation `json:"revoked,omitempty"`
 	Storage   *Storage     `json:"storage,omitempty"`
 	// Fences are in the order of their making.
-	Fences []Fence `json:"fences,omitempty"`
+	Fences  []Fence `json:"fences,omitempty"`
+	Rollout Rollout `json:"rollout"`
+	// Held has the options that Juju has for an application and the spec does not:
+	// they wait for the apply action.
+	Held   map[string]spec.Application `json:"held,omitempty"`
+	Former []FormerSecret              `json:"former,omitempty"`
 	// NextUnit holds each application's lowest number that was never given out.
 	NextUnit    map[string]int `json:"nextUnit"`
 	NextMachine int            `json:"nextMachine"`
@@ -68,12 +74,20 @@ func (l Ledger) Command(words string) string {
 	return suggest.Command(l.Model, words)
 }
 
-// Warnings lists what is unwise about the model's shape.
-func (l Ledger) Warnings() []string {
+// Warnings lists what deserves attention in the model as a whole.
+func (l Ledger) Warnings() (lines []string) {
 	if masters := l.Select(func(g Grant) bool { return g.Role == catalog.Master && g.Life == Alive }); len(masters) == 2 {
-		return []string{"two masters tolerate no failure, since etcd needs both; add a third with: " + l.Command("add-unit "+l.Spec.MasterApp())}
+		lines = append(lines, "two masters tolerate no failure, since etcd needs both; add a third with: "+l.Command("add-unit "+l.Spec.MasterApp()))
 	}
-	return nil
+	// While its unit is there, that is blocked with these words.
+	if h, halted := l.Halted(); halted && l.IsRevoked(h.Unit) {
+		lines = append(lines, l.HaltAdvice(h))
+	}
+	if len(l.Held) > 0 {
+		lines = append(lines, fmt.Sprintf("Juju has options for %s that are not applied; see the %s and %s actions",
+			strings.Join(slices.Sorted(maps.Keys(l.Held)), ", "), catalog.ActPlan, catalog.ActApply))
+	}
+	return lines
 }
 
 // Enrolment is what a front end learnt from a unit that is to join.

@@ -54,6 +54,7 @@ type Record struct {
 	Control *ControlBag `json:"kube-control,omitempty"`
 	CNI     *CNIBag     `json:"cni,omitempty"`
 	Ceph    *CephBag    `json:"ceph-client,omitempty"`
+	Rollout *RolloutBag `json:"rollout,omitempty"`
 }
 
 // Applied is what a unit runs.
@@ -84,6 +85,8 @@ type PeersBag struct {
 	Term int64 `json:"leader-term,omitempty"`
 	// Departures is the leader's word on the removals under way.
 	Departures []Progress `json:"departures,omitempty"`
+	// Rollout is the leader's word on what the rollout waits for.
+	Rollout string `json:"rollout,omitempty"`
 }
 
 // Progress tells how far a unit's removal has come.

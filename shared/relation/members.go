@@ -1,0 +1,181 @@
+package relation
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"coven/shared/catalog"
+	"coven/shared/spec"
+)
+
+func (l *Ledger) reserve(r Reservation) error {
+	app, err := l.Application(r.App)
+	if err != nil {
+		return err
+	}
+	if r.Units < 1 || r.Machines < 0 || r.Machines > r.Units || r.Units > spec.MaxUnits-len(l.Grants) {
+		return fmt.Errorf("cannot add %d units to %d: a model holds at most %d", r.Units, len(l.Grants), spec.MaxUnits)
+	}
+	if c := l.Spec.Cluster(); app.Role.IsNode() && len(l.Nodes())+r.Units > c.MaxNodes() {
+		return fmt.Errorf("cannot add %d nodes to %d: %s %s has room for %d", r.Units, len(l.Nodes()), catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
+	}
+	if app.Role == catalog.Ceph && (r.Units > 1 || l.hasUnits(r.App)) {
+		return errOneCeph
+	}
+	l.NextUnit[r.App] += r.Units
+	l.NextMachine += r.Machines
+	return nil
+}
+
+func (l *Ledger) admit(e Enrolment) error {
+	app, err := l.Application(e.Unit.App())
+	if err != nil {
+		return err
+	}
+	g := Grant{Enrolment: e, Role: app.Role, Since: l.Version}
+	// Kubernetes takes only lower-case node names, and host names may be mixed.
+	g.Node = strings.ToLower(g.Node)
+	if !g.Role.IsNode() {
+		g.Node = ""
+	}
+	at, exists := l.index(e.Unit)
+	if exists && l.Grants[at].Enrolment == g.Enrolment {
+		return nil
+	}
+	if err := l.checkNewcomer(g, exists); err != nil {
+		return fmt.Errorf("cannot admit %s: %w", e.Unit, err)
+	}
+	if g.Role.IsNode() {
+		if g.Subnet, err = l.freeSubnet(); err != nil {
+			return fmt.Errorf("cannot admit %s: %w", e.Unit, err)
+		}
+	}
+	l.Grants = slices.Insert(l.Grants, at, g)
+	return nil
+}
+
+func (l *Ledger) checkNewcomer(g Grant, exists bool) error {
+	if _, err := ParseUnit(string(g.Unit)); err != nil {
+		return err
+	}
+	holder, held := l.Holder(g.Key)
+	switch {
+	case exists || l.IsRevoked(g.Unit):
+		return errors.New("the name was given to another key, and is never reused; add a new unit")
+	case !l.Juju && g.Unit.Number() >= l.NextUnit[g.Unit.App()]:
+		return errors.New("its number was not reserved")
+	case len(l.Grants) >= spec.MaxUnits:
+		return fmt.Errorf("a model holds at most %d units", spec.MaxUnits)
+	case g.Role == catalog.Ceph && l.hasUnits(g.Unit.App()):
+		return errOneCeph
+	case held:
+		return fmt.Errorf("it has the key of %s, so its machine is a copy; use a machine that holds nothing of Coven's", holder.Unit)
+	case slices.ContainsFunc(l.Revoked, func(r Revocation) bool { return r.Key == g.Key }):
+		return errors.New("it has the key of a removed unit; uninstall the agent, which forgets the key")
+	case g.Key == Key{} || slices.Contains(l.Operators, g.Key):
+		return errors.New("it has no key of its own")
+	case g.Role.IsNode() && len(content.IsDNS1123Subdomain(g.Node)) > 0:
+		return fmt.Errorf("host name %q cannot name a node; use letters, digits, '-' and '.'", g.Node)
+	case g.Role.IsNode() && l.namesAPIServer(g.Node):
+		return fmt.Errorf("host name %q is a name of the API server, and a node gets a certificate for its name; give the machine another", g.Node)
+	}
+	return l.CheckPlace(g)
+}
+
+func (l *Ledger) namesAPIServer(name string) bool {
+	c := l.Spec.Cluster()
+	_, parent, _ := strings.Cut(name, ".")
+	return slices.Contains([]string{"localhost", "kubernetes", c.APIEndpoint.Host}, name) || strings.HasPrefix(name, "kubernetes.default") ||
+		slices.Contains(c.ExtraSANs, name) || slices.Contains(c.ExtraSANs, "*."+parent)
+}
+
+// CheckPlace refuses a grant whose address or node name clashes with another's.
+func (l Ledger) CheckPlace(g Grant) error {
+	if !g.Address.Is4() || g.Address.IsUnspecified() || g.Address.IsMulticast() {
+		return fmt.Errorf("%s is not a machine's IPv4 address", g.Address)
+	}
+	for _, other := range l.Grants {
+		switch {
+		case other.Unit == g.Unit:
+		case other.Address == g.Address && (other.Role == g.Role || other.Role.IsNode() && g.Role.IsNode()):
+			return fmt.Errorf("%s is at %s already, and a machine holds one node and one e2e unit at most; use another machine", other.Unit, g.Address)
+		case g.Node != "" && other.Node == g.Node:
+			return fmt.Errorf("%s has the node name %s already; give the machine another host name", other.Unit, g.Node)
+		}
+	}
+	return nil
+}
+
+func (l *Ledger) freeSubnet() (netip.Prefix, error) {
+	used := map[netip.Prefix]bool{}
+	for _, g := range l.Grants {
+		used[g.Subnet] = true
+	}
+	c := l.Spec.Cluster()
+	// The search starts after the subnets of removed nodes, so that a subnet
+	// rests for as long as it can before another node gets it.
+	start := len(l.Nodes())
+	for _, r := range l.Revoked {
+		if r.Node != "" {
+			start++
+		}
+	}
+	base := c.PodRange.Addr().As4()
+	for i := range c.MaxNodes() {
+		n := (start + i) % c.MaxNodes()
+		addr := netip.AddrFrom4([4]byte{base[0], base[1] + byte(n>>8), base[2] + byte(n), 0})
+		if subnet := netip.PrefixFrom(addr, catalog.NodeSubnetBits); !used[subnet] {
+			return subnet, nil
+		}
+	}
+	return netip.Prefix{}, fmt.Errorf("%s %s has room for %d nodes, and is full", catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
+}
+
+func (l *Ledger) depart(d Departure) error {
+	for _, unit := range d.Units {
+		if l.IsRevoked(unit) {
+			continue
+		}
+		if _, err := l.Find(unit); err != nil {
+			return err
+		}
+		if l.Storage != nil && l.Storage.Provider == unit && !d.Force {
+			return fmt.Errorf("cannot remove %s: it holds the cluster's volumes; delete them and remove its relation first, or pass --force to lose them", unit)
+		}
+		i, _ := l.index(unit)
+		if d.Force {
+			l.Grants[i].Life = Evicted
+		} else if l.Grants[i].Life == Alive {
+			l.Grants[i].Life = Leaving
+		}
+	}
+	if !slices.ContainsFunc(l.Masters(), func(g Grant) bool { return g.Life == Alive }) {
+		if l.Juju {
+			return errors.New("cannot remove the last master that has joined: it holds the cluster's data, and admits no other now; save what you need, and then remove all the applications")
+		}
+		return errors.New("cannot remove the last master: it holds the cluster's data; add another master first, or destroy the model")
+	}
+	return nil
+}
+
+func (l *Ledger) move(m Move) error {
+	g, err := l.Find(m.Unit)
+	if err != nil {
+		return err
+	}
+	if g.Role == catalog.Master {
+		return fmt.Errorf("cannot move %s: a master's address is its name in etcd; add a new master and remove this one", m.Unit)
+	}
+	g.Address = m.Address
+	if err := l.CheckPlace(g); err != nil {
+		return fmt.Errorf("cannot move %s: %w", m.Unit, err)
+	}
+	i, _ := l.index(m.Unit)
+	l.Grants[i] = g
+	return nil
+}

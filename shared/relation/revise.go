@@ -1,0 +1,182 @@
+package relation
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"coven/shared/catalog"
+	"coven/shared/spec"
+)
+
+// HistoryLength is how many revisions of the spec are kept.
+const HistoryLength = 50
+
+// Revision is a spec as the history keeps it.
+type Revision struct {
+	APIVersion string    `json:"apiVersion"`
+	Time       time.Time `json:"time"`
+	Spec       spec.Spec `json:"spec"`
+}
+
+// FormerSecret is one that only earlier revisions name. The masters keep it for a rollback.
+type FormerSecret struct {
+	Ref spec.SecretRef `json:"ref"`
+	// Revision is the last that names it.
+	Revision uint64 `json:"revision"`
+}
+
+// Edit changes several parts of the spec in one revision.
+type Edit struct {
+	// Applications get all their options. Those that are left out stay as they are.
+	Applications map[string]spec.Application `json:"applications"`
+	// Relations is the whole list.
+	Relations []spec.Relation `json:"relations"`
+}
+
+// Configuration gives an application all its options, and adds it if it is new.
+type Configuration struct {
+	App string `json:"app"`
+	spec.Application
+}
+
+func (l *Ledger) configure(c Configuration) error {
+	for _, g := range l.Grants {
+		if g.Unit.App() == c.App && g.Role != c.Role {
+			return fmt.Errorf("the cluster still has %s, which is a %s; give the application another name", g.Unit, g.Role)
+		}
+	}
+	if !l.Spec.Applications[c.App].Equal(c.Application) {
+		l.Spec.Applications[c.App] = c.Application
+	}
+	return nil
+}
+
+func (l *Ledger) edit(e Edit) error {
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(e.Applications)) {
+		// Juju still has the options that are replaced here, and would offer them again.
+		old, exists := l.Spec.Applications[name]
+		if _, held := l.Held[name]; l.Juju && exists && !held {
+			l.hold(name, old)
+		}
+		errs = append(errs, l.configure(Configuration{name, e.Applications[name]}))
+		if l.Held[name].Equal(l.Spec.Applications[name]) {
+			l.unhold(name)
+		}
+	}
+	if relations := (spec.Spec{Relations: e.Relations}).Complete().Relations; !slices.Equal(relations, l.Spec.Relations) {
+		l.Spec.Relations = relations
+	}
+	return errors.Join(errs...)
+}
+
+func (l *Ledger) hold(name string, app spec.Application) {
+	if l.Held == nil {
+		l.Held = map[string]spec.Application{}
+	}
+	if old, ok := l.Held[name]; !ok || !old.Equal(app) {
+		l.Held[name] = app
+	}
+}
+
+func (l *Ledger) unhold(name string) {
+	if delete(l.Held, name); len(l.Held) == 0 {
+		l.Held = nil
+	}
+}
+
+// offer takes an application's options from a front end. Juju offers them on
+// every hook, so an offer that is held or was rolled back must not take effect.
+func (l *Ledger) offer(c Configuration) error {
+	current := l.Spec.Applications[c.App]
+	if !l.Juju || current.Role != c.Role {
+		l.unhold(c.App)
+		return l.configure(c)
+	}
+	was := l.Spec.HoldsChanges()
+	if c.Role == catalog.Master {
+		current = current.Complete()
+		current.Options[catalog.OptHoldChanges] = c.Complete().Options[catalog.OptHoldChanges]
+		if err := l.configure(Configuration{c.App, current}); err != nil {
+			return err
+		}
+	}
+	holds := l.Spec.HoldsChanges()
+	switch {
+	case current.Equal(c.Application):
+		l.unhold(c.App)
+	case holds || !was && l.Held[c.App].Equal(c.Application):
+		l.hold(c.App, c.Application)
+		would := l.Spec.Complete()
+		would.Applications[c.App] = c.Complete()
+		return errors.Join(would.Validate(), would.CheckChange(l.Spec), would.CheckSealed())
+	default:
+		l.unhold(c.App)
+		l.Spec.Applications[c.App] = c.Application
+	}
+	if was && !holds {
+		return l.release()
+	}
+	return nil
+}
+
+// release applies the held options.
+func (l *Ledger) release() (err error) {
+	for _, name := range slices.Sorted(maps.Keys(l.Held)) {
+		err = errors.Join(err, l.configure(Configuration{name, l.Held[name]}))
+	}
+	l.Held = nil
+	return err
+}
+
+// retire notes the secrets that the spec has ceased to name, and forgets those
+// that the history no longer does.
+func (l *Ledger) retire(old spec.Spec) {
+	now := l.Spec.Refs()
+	l.Former = slices.DeleteFunc(slices.Clone(l.Former), func(f FormerSecret) bool {
+		return f.Revision+HistoryLength <= l.Spec.Revision || slices.Contains(now, f.Ref)
+	})
+	for _, ref := range slices.Compact(old.Refs()) {
+		if !slices.Contains(now, ref) {
+			l.Former = append(l.Former, FormerSecret{ref, old.Revision})
+		}
+	}
+}
+
+// RollBack makes the proposal that brings back the options and relations of a
+// revision; of the last that had others, if revision is 0. The payload, the
+// images, the units and the applications that came later all stay.
+func (l Ledger) RollBack(history []Revision, revision uint64) (p Proposal, to uint64, err error) {
+	for _, r := range slices.Backward(history) {
+		p, to = l.backTo(r.Spec), r.Spec.Revision
+		if next, err := l.Apply(p); to == revision || revision == 0 && (err != nil || next.Spec.Revision != l.Spec.Revision) {
+			return p, to, err
+		}
+	}
+	if revision == 0 {
+		return p, 0, errors.New("no earlier revision has other options or relations, and a rollback never changes the payload")
+	}
+	return p, 0, fmt.Errorf("the history has no revision %d; it keeps the last %d, up to %d", revision, HistoryLength, l.Spec.Revision)
+}
+
+func (l Ledger) backTo(old spec.Spec) Proposal {
+	e := Edit{Applications: map[string]spec.Application{}, Relations: l.Spec.Relations}
+	for name, app := range old.Complete().Applications {
+		if now := l.Spec.Applications[name].Complete(); now.Role == app.Role {
+			if app.Role == catalog.Master {
+				app.Options[catalog.OptHoldChanges] = now.Options[catalog.OptHoldChanges]
+			}
+			e.Applications[name] = app
+		}
+	}
+	// Under Juju the relations are Juju's to say.
+	if !l.Juju {
+		e.Relations = append(slices.DeleteFunc(slices.Clone(e.Relations), func(r spec.Relation) bool {
+			return e.Applications[r.Provider].Role != "" && e.Applications[r.Requirer].Role != ""
+		}), old.Relations...)
+	}
+	return Proposal{Base: l.Spec.Revision, Edit: &e}
+}

@@ -1,0 +1,147 @@
+package relation
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"coven/shared/catalog"
+	"coven/shared/spec"
+)
+
+// Rollout is the ledger's part in bringing the spec to the nodes. It is all
+// that a new leader needs to go on.
+type Rollout struct {
+	Turns []Turn `json:"turns,omitempty"`
+	// Halt counts only while the spec is at its revision.
+	Halt Halt `json:"halt,omitzero"`
+	// Addons is what the add-ons were last rolled out from, and Trial what is being tried.
+	Addons Addons  `json:"addons"`
+	Trial  *Addons `json:"trial,omitempty"`
+}
+
+// Step is a move that a node needs a turn for.
+type Step struct {
+	From     Setup    `json:"from"`
+	To       Setup    `json:"to"`
+	Restarts []string `json:"restarts,omitempty"`
+	// Drain is why the node's pods must go first, if they must.
+	Drain string `json:"drain,omitempty"`
+}
+
+// OnlyRenews reports whether the step changes nothing but certificates.
+func (s Step) OnlyRenews() bool { return s.From.Follows(s.To) }
+
+// Turn lets a node take a step. It ends by the node's health, its rollback or
+// its removal, and never by a timeout: a silent node may be half way.
+type Turn struct {
+	Unit Unit `json:"unit"`
+	Step
+	// Since tells the turn from all others.
+	Since Version `json:"since"`
+	// DrainBy is set until the node is drained, and the node waits for that.
+	DrainBy time.Time `json:"drainBy,omitzero"`
+	// Cordoned is set if the rollout closes the node, and so opens it again.
+	Cordoned bool `json:"cordoned,omitempty"`
+}
+
+// Halt is why a rollout goes no further.
+type Halt struct {
+	Revision uint64 `json:"revision"`
+	Unit     Unit   `json:"unit"`
+	Cause    string `json:"cause"`
+	// Renewal is set if renewing certificates failed. Otherwise that goes on.
+	Renewal bool `json:"renewal,omitempty"`
+}
+
+// Addons is what the add-ons are rendered from.
+type Addons struct {
+	Payload string           `json:"payload"`
+	Master  spec.Application `json:"master"`
+}
+
+// AddonsOf picks that from a spec.
+func AddonsOf(s spec.Spec) Addons { return Addons{s.Payload, s.Applications[s.MasterApp()]} }
+
+// Equal applies the defaults to both sides.
+func (a Addons) Equal(other Addons) bool {
+	return a.Payload == other.Payload && a.Master.Equal(other.Master)
+}
+
+// Spec is a spec that holds only this.
+func (a Addons) Spec() spec.Spec {
+	return spec.Spec{Payload: a.Payload, Applications: map[string]spec.Application{string(catalog.Master): a.Master}}
+}
+
+// Applied is what the add-ons are to be at this moment.
+func (r Rollout) Applied() Addons {
+	if r.Trial != nil {
+		return *r.Trial
+	}
+	return r.Addons
+}
+
+// RolloutBag is a node's side of the rollout.
+type RolloutBag struct {
+	// Running is the last setup that proved good.
+	Running Setup `json:"running"`
+	// Healthy is set while the node's components are.
+	Healthy bool `json:"healthy"`
+	// Staged is the spec's payload, once the node has verified it and imported its images.
+	Staged string `json:"staged,omitempty"`
+	Wants  *Step  `json:"wants,omitempty"`
+	// Ended is the Since of the node's last turn. Failure is why it went back, if it did.
+	Ended   Version `json:"ended,omitzero"`
+	Failure string  `json:"failure,omitempty"`
+}
+
+// Turn returns the unit's turn.
+func (l Ledger) Turn(unit Unit) (Turn, bool) {
+	if i := slices.IndexFunc(l.Rollout.Turns, func(t Turn) bool { return t.Unit == unit }); i >= 0 {
+		return l.Rollout.Turns[i], true
+	}
+	return Turn{}, false
+}
+
+// Halted returns the halt that is in force.
+func (l Ledger) Halted() (Halt, bool) {
+	if h := l.Rollout.Halt; h.Cause != "" && h.Revision == l.Spec.Revision {
+		return h, true
+	}
+	return Halt{}, false
+}
+
+// HaltAdvice words a halt, with the ways on.
+func (l Ledger) HaltAdvice(h Halt) string {
+	master := l.Spec.MasterApp() + "/leader"
+	back := "rollback"
+	if l.Juju {
+		back = "run " + master + " " + catalog.ActRollback
+	}
+	return fmt.Sprintf("revision %d halted: %s; mend that and run: %s; or go back with: %s",
+		h.Revision, h.Cause, l.Command("run "+master+" "+catalog.ActResumeRollout), l.Command(back))
+}
+
+// WithoutRollout returns the ledger as if its spec had just been deployed.
+func (l Ledger) WithoutRollout() Ledger {
+	l.Rollout = Rollout{Addons: AddonsOf(l.Spec)}
+	return l
+}
+
+// Roll returns the ledger after an edit of its rollout.
+func (l Ledger) Roll(edit func(*Rollout)) (Ledger, error) {
+	return l.next(func(n *Ledger) error { edit(&n.Rollout); return nil })
+}
+
+// Put adds a turn, or replaces its unit's.
+func (r *Rollout) Put(t Turn) {
+	r.End(t.Unit)
+	r.Turns = append(r.Turns, t)
+}
+
+// End takes a unit's turn away.
+func (r *Rollout) End(unit Unit) {
+	if r.Turns = slices.DeleteFunc(r.Turns, func(t Turn) bool { return t.Unit == unit }); len(r.Turns) == 0 {
+		r.Turns = nil
+	}
+}
