@@ -53,7 +53,11 @@ func render(p *payload.Payload, v Values, own fs.FS) ([]*unstructured.Unstructur
 	if err != nil {
 		return nil, err
 	}
-	objects = append(objects, extra...)
+	metrics, err := metricsObjects(p, v)
+	if err != nil {
+		return nil, err
+	}
+	objects = slices.Concat(objects, extra, metrics)
 	patches, err := parseFiles(own, "patches/*.yaml", parsePatches)
 	if err != nil {
 		return nil, err

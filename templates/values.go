@@ -27,6 +27,8 @@ type Values struct {
 	SharedKernel bool
 	// OneNode says that at most one node can run an add-on's replicas.
 	OneNode bool
+	// Metrics adds metrics-server.
+	Metrics bool
 }
 
 func (v Values) validate() error {

@@ -87,6 +87,8 @@ type Option struct {
 	Fixed string
 	// Secret keeps the value out of the spec, which then holds only its digest.
 	Secret bool
+	// ForNodes lets workers read a secret option of the master.
+	ForNodes bool
 }
 
 // Type is Juju's word for the option's type.

@@ -103,7 +103,7 @@ var master = Charm{
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	}, cephOptions, masterRolloutOptions, backupOptions),
+	}, nodeOptions, clusterOptions, cephOptions, masterRolloutOptions, backupOptions),
 	Actions: sorted(rolloutActions, backupActions, []Action{
 		{
 			Name:        ActEvictUnit,
@@ -136,7 +136,7 @@ var worker = Charm{
 		{Name: KubeControl, Interface: kubeControlInterface, Side: Requires},
 		cniEndpoint,
 	},
-	Options: slices.Concat([]Option{labels(""), taints("")}, workerRolloutOptions),
+	Options: slices.Concat([]Option{labels(""), taints("")}, nodeOptions, workerRolloutOptions),
 	Actions: []Action{
 		pause,
 		{Name: ActRestart, Description: "Restart containerd and the kubelet. Pods keep running."},

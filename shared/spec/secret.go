@@ -77,3 +77,18 @@ func (s Spec) CheckSealed() error {
 	}
 	return nil
 }
+
+// NodeRefs lists the secret options that an application's units need as nodes.
+// The control plane's are not among them.
+func (s Spec) NodeRefs(app string) (refs []SecretRef) {
+	if !s.Applications[app].Role.IsNode() {
+		return nil
+	}
+	option := s.options(s.MasterApp())
+	for _, o := range catalog.ForRole(catalog.Master).Options {
+		if o.ForNodes && option(o.Name) != "" {
+			refs = append(refs, SecretRef(option(o.Name)))
+		}
+	}
+	return refs
+}

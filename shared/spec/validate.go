@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"coven/shared/catalog"
 )
@@ -107,6 +109,8 @@ func (a Application) Check(name string) []*FieldError {
 		option, ok := charm.Option(key)
 		if !ok {
 			fault(key, "%s has no such option", charm.Name)
+		} else if value := a.Options[key]; !utf8.ValidString(value) || strings.ContainsRune(value, 0) {
+			fault(key, "it is not text; save it as UTF-8")
 		} else if sealed := option.Secret && SecretRef(a.Options[key]).Valid(); option.Check != nil && !sealed {
 			if err := option.Check(a.Options[key]); err != nil {
 				fault(key, "%w", err)
@@ -119,6 +123,9 @@ func (a Application) Check(name string) []*FieldError {
 	}
 	if c := alone.Ceph(); len(c.Monitors) > 0 && c.Key == "" {
 		fault(catalog.OptCephMonitors, "Ceph needs a key too; set %s", catalog.OptCephKey)
+	}
+	if len(faults) == 0 {
+		return alone.ControlPlane().check(name)
 	}
 	return faults
 }

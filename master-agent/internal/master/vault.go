@@ -36,12 +36,13 @@ func (m *master) checkSecrets(old, next relation.Ledger) error {
 	return nil
 }
 
-// mayRead gives a worker only the key of Ceph's node user.
+// mayRead gives a worker only what it pulls images with, and the key of Ceph's node user.
 func mayRead(l relation.Ledger, g relation.Grant, ref spec.SecretRef) bool {
 	if g.Role == catalog.Master {
 		return g.Life != relation.Evicted
 	}
-	return g.Role.IsNode() && g.Life != relation.Evicted && l.Storage != nil && ref == l.Storage.Node.Key
+	needed := slices.Contains(l.Spec.NodeRefs(g.Unit.App()), ref) || l.Storage != nil && ref == l.Storage.Node.Key
+	return g.Role.IsNode() && g.Life != relation.Evicted && needed
 }
 
 // supplyVault never refuses for good: another master's ledger may be newer.

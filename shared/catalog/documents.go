@@ -1,0 +1,161 @@
+package catalog
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	proxyconfig "k8s.io/kube-proxy/config/v1alpha1"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+)
+
+// Documents splits a YAML stream, and returns each document as JSON. It leaves
+// out those that hold only comments.
+func Documents(text string) ([]json.RawMessage, error) {
+	var docs []json.RawMessage
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(strings.TrimPrefix(text, "\ufeff"))))
+	for {
+		doc, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return docs, nil
+		}
+		if err == nil {
+			doc, err = yaml.YAMLToJSONStrict(doc)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("it is not valid YAML: %s", strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " "))
+		}
+		if string(doc) != "null" {
+			docs = append(docs, doc)
+		}
+	}
+}
+
+// Mapping is a YAML mapping, with each value as JSON.
+type Mapping map[string]json.RawMessage
+
+// parseMapping returns nil for a text with no document.
+func parseMapping(s, example string) (m Mapping, err error) {
+	docs, err := Documents(s)
+	switch {
+	case err != nil || len(docs) == 0:
+		return nil, err
+	case len(docs) > 1:
+		return nil, errors.New("it holds several YAML documents; give one")
+	case json.Unmarshal(docs[0], &m) != nil:
+		return nil, fmt.Errorf("it is not a YAML mapping; write the like of %s", example)
+	}
+	return m, nil
+}
+
+// text is a value as YAML would show it.
+func (m Mapping) text(key string) string {
+	var s string
+	if json.Unmarshal(m[key], &s) != nil {
+		return string(m[key])
+	}
+	return s
+}
+
+// JSON is the whole mapping.
+func (m Mapping) JSON() json.RawMessage {
+	// Its values were parsed as JSON, so they can be written.
+	data, _ := json.Marshal(m)
+	return data
+}
+
+// decodeStrictly refuses the fields that into lacks.
+func decodeStrictly(data []byte, into any) error {
+	unknown, err := strictjson.UnmarshalStrict(data, into)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s cannot be a YAML %s; its type is %s", cmp.Or(mismatch.Field, "it"), mismatch.Value, mismatch.Type)
+	}
+	if err == nil && len(unknown) > 0 {
+		return fmt.Errorf("%w; check its spelling, capitals and indentation", unknown[0])
+	}
+	return err
+}
+
+// ParseKubeletConfig reads the kubelet-extra-config option.
+func ParseKubeletConfig(s string) (Mapping, error) {
+	return parseConfig(s, "{maxPods: 200}", "KubeletConfiguration", &kubeletconfig.KubeletConfiguration{}, ownedKubeletFields)
+}
+
+// ParseProxyConfig reads the proxy-extra-config option.
+func ParseProxyConfig(s string) (Mapping, error) {
+	return parseConfig(s, "{conntrack: {min: 262144}}", "KubeProxyConfiguration", &proxyconfig.KubeProxyConfiguration{}, ownedProxyFields)
+}
+
+// parseConfig holds a mapping to upstream's type, since the programs themselves
+// pass over a field that they do not know.
+func parseConfig(s, example, kind string, upstream any, owned []claim) (Mapping, error) {
+	m, err := parseMapping(s, example)
+	if err != nil {
+		return nil, err
+	}
+	if given := m.text("kind"); given != "" && given != kind {
+		return nil, fmt.Errorf("its kind is %s; give the fields of a %s", given, kind)
+	}
+	delete(m, "kind")
+	delete(m, "apiVersion")
+	if err := cmp.Or(m.checkClaims("", owned), decodeStrictly(m.JSON(), upstream)); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m Mapping) checkClaims(prefix string, owned []claim) error {
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		name := prefix + key
+		for _, c := range owned {
+			// A null deletes all that is under it.
+			under := func(pattern string) bool { return strings.HasPrefix(pattern, name+".") }
+			deletes := string(m[key]) == "null" && slices.ContainsFunc(c.names, under)
+			if deletes || c.covers(name) && (c.allows == nil || !c.allows(m.text(key))) {
+				return fmt.Errorf("cannot take %s: %s", name, c.why)
+			}
+		}
+		var inner Mapping
+		if json.Unmarshal(m[key], &inner) == nil {
+			if err := inner.checkClaims(name+".", owned); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func checkAuditPolicy(s string) error {
+	const example = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}"
+	m, err := parseMapping(s, example)
+	if err != nil || plain(s) == "" {
+		return err
+	}
+	var rules []Mapping
+	if m.text("apiVersion") != "audit.k8s.io/v1" || m.text("kind") != "Policy" || json.Unmarshal(m["rules"], &rules) != nil || len(rules) == 0 {
+		return errors.New("it is not an audit policy with rules; write the like of " + example)
+	}
+	for i, rule := range rules {
+		if !oneOf("None", "Metadata", "Request", "RequestResponse")(rule.text("level")) {
+			return fmt.Errorf("rule %d has the level %q; give None, Metadata, Request or RequestResponse", i+1, rule.text("level"))
+		}
+	}
+	return nil
+}
+
+// checkKubeconfig never quotes the value.
+func checkKubeconfig(s string) error {
+	if m, _ := parseMapping(s, ""); s != "" && m["clusters"] == nil {
+		return errors.New("it is not a kubeconfig; give one YAML document with the webhook under clusters")
+	}
+	return nil
+}

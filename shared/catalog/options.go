@@ -1,0 +1,145 @@
+package catalog
+
+// The names of the options that tune Kubernetes and its nodes. They are Charmed
+// Kubernetes' where that has the option, underscores and all.
+const (
+	OptAPIArgs               = "api-extra-args"
+	OptControllerManagerArgs = "controller-manager-extra-args"
+	OptSchedulerArgs         = "scheduler-extra-args"
+	OptEtcdArgs              = "etcd-extra-args"
+	OptKubeletArgs           = "kubelet-extra-args"
+	OptKubeletConfig         = "kubelet-extra-config"
+	OptProxyArgs             = "proxy-extra-args"
+	OptProxyConfig           = "proxy-extra-config"
+	OptFeatureGates          = "feature-gates"
+	OptRuntimeConfig         = "runtime-config"
+	OptEnableAdmission       = "enable-admission-plugins"
+	OptDisableAdmission      = "disable-admission-plugins"
+	OptAuditPolicy           = "audit-policy"
+	OptAuditWebhook          = "audit-webhook-config"
+	OptExtraFiles            = "extra-files"
+	OptAddonPatches          = "addon-patches"
+	OptEnableMetrics         = "enable-metrics"
+	OptSysctl                = "sysctl"
+	OptRegistries            = "custom_registries"
+	OptHTTPProxy             = "http_proxy"
+	OptHTTPSProxy            = "https_proxy"
+	OptNoProxy               = "no_proxy"
+)
+
+const (
+	// ExtraFilesDir is where the control plane's programs find the extra files.
+	ExtraFilesDir = "/etc/kubernetes/extra"
+	// AuditLog is the API server's audit log, on each master.
+	AuditLog = "/var/log/kubernetes/audit/audit.log"
+)
+
+// clusterOptions are the master's, and hold for the whole cluster.
+var clusterOptions = []Option{
+	extraFlags(OptAPIArgs, "the API server"),
+	extraFlags(OptControllerManagerArgs, "the controller manager"),
+	extraFlags(OptSchedulerArgs, "the scheduler"),
+	extraFlags(OptEtcdArgs, "etcd"),
+	extraFlags(OptProxyArgs, "kube-proxy on every node"),
+	{
+		Name:        OptProxyConfig,
+		Description: "YAML mapping to merge into the KubeProxyConfiguration of every node.",
+		Check:       checker(ParseProxyConfig),
+	},
+	{
+		Name:        OptFeatureGates,
+		Description: "Feature gates for every Kubernetes component, as NAME=true or NAME=false separated by commas or spaces.",
+		Check:       checker(ParseFeatureGates),
+	},
+	{
+		Name:        OptRuntimeConfig,
+		Description: "APIs to turn on or off, as GROUP/VERSION=true or GROUP/VERSION=false separated by commas or spaces.",
+		Check:       checker(ParseRuntimeConfig),
+	},
+	{
+		Name:        OptEnableAdmission,
+		Description: "Admission plugins to run besides Kubernetes' defaults and NodeRestriction, separated by commas or spaces.",
+		Check:       checker(ParsePlugins),
+	},
+	{
+		Name:        OptDisableAdmission,
+		Description: "Default admission plugins to turn off, separated by commas or spaces.",
+		Check:       checkDisabledPlugins,
+	},
+	{
+		Name:        OptAuditPolicy,
+		Description: "Audit policy, in YAML. With one, each master keeps a rotated log in " + AuditLog + ".",
+		Check:       checkAuditPolicy,
+	},
+	{
+		Name:        OptAuditWebhook,
+		Description: "Kubeconfig of a webhook that gets the audit events too.",
+		Check:       checkKubeconfig,
+		Secret:      true,
+	},
+	{
+		Name:        OptExtraFiles,
+		Description: "YAML mapping of file names to contents. The control plane's extra arguments can name each as " + ExtraFilesDir + "/NAME.",
+		Check:       checker(ParseFiles),
+		Secret:      true,
+	},
+	{
+		Name:        OptAddonPatches,
+		Description: "Patches to the add-ons, as YAML documents with kind, name and merge.",
+		Check:       checker(ParsePatches),
+	},
+	{
+		Name:        OptEnableMetrics,
+		Description: "Whether to run metrics-server, which \"kubectl top\" and autoscaling need: true or false.",
+		Default:     "false",
+		Check:       checker(ParseBool),
+	},
+	{
+		Name: OptRegistries,
+		Description: "Registries and mirrors for every node, as a JSON or YAML list. Each has a url, and may have host (the registry " +
+			"that it mirrors), username, password, ca_file, cert_file, key_file and insecure_skip_verify.",
+		Check:    checker(ParseRegistries),
+		Secret:   true,
+		ForNodes: true,
+	},
+	proxyURL(OptHTTPProxy, "HTTP"),
+	proxyURL(OptHTTPSProxy, "HTTPS"),
+	{
+		Name:        OptNoProxy,
+		Description: "Hosts, domains and ranges to pull from without the proxy, separated by commas or spaces. The cluster's own are always among them.",
+		Check:       checker(ParseNoProxy),
+	},
+}
+
+// nodeOptions hold for the nodes of one application.
+var nodeOptions = []Option{
+	extraFlags(OptKubeletArgs, "the kubelet"),
+	{
+		Name:        OptKubeletConfig,
+		Description: "YAML mapping to merge into the KubeletConfiguration, like {maxPods: 200}.",
+		Check:       checker(ParseKubeletConfig),
+	},
+	{
+		Name:        OptSysctl,
+		Description: "YAML mapping of kernel settings, like {net.core.somaxconn: 8192}.",
+		Check:       checker(ParseSysctls),
+	},
+}
+
+func extraFlags(name, program string) Option {
+	return Option{
+		Name:        name,
+		Description: "More flags for " + program + ", as FLAG=VALUE separated by spaces.",
+		Check:       func(value string) error { return checkFlags(value, ownedFlags[name]) },
+	}
+}
+
+func proxyURL(name, scheme string) Option {
+	return Option{
+		Name:        name,
+		Description: "URL of the proxy through which every node pulls images over " + scheme + ". It may hold a password.",
+		Check:       checker(ParseProxyURL),
+		Secret:      true,
+		ForNodes:    true,
+	}
+}

@@ -1,0 +1,143 @@
+package catalog
+
+import (
+	"path"
+	"slices"
+)
+
+// claim keeps flags, or fields of a configuration, from the operator. Whatever
+// no claim covers goes to the program, which may not know it: the rollout finds
+// that out.
+type claim struct {
+	// names are patterns for path.Match. A field's name is its path, with dots.
+	names []string
+	// why is "CAUSE; FIX".
+	why string
+	// allows is true of the values that do no harm. It may be nil.
+	allows func(value string) bool
+}
+
+func own(why string, names ...string) claim { return claim{names: names, why: why} }
+
+func (c claim) but(allows func(value string) bool) claim {
+	c.allows = allows
+	return c
+}
+
+func (c claim) covers(name string) bool {
+	return slices.ContainsFunc(c.names, func(pattern string) bool {
+		// The patterns are well formed, which is all that Match can object to.
+		match, _ := path.Match(pattern, name)
+		return match
+	})
+}
+
+func oneOf(values ...string) func(string) bool {
+	return func(value string) bool { return slices.Contains(values, value) }
+}
+
+// sparesGuards is true of a list of admission plugins that may be turned off.
+func sparesGuards(list string) bool {
+	return !slices.ContainsFunc(items(list), oneOf("NodeRestriction", "ValidatingAdmissionPolicy"))
+}
+
+const (
+	whyCredentials = "Coven makes and renews the certificates, keys and kubeconfigs; remove it"
+	whyRanges      = "the cluster's ranges are fixed when it is founded, by " + OptPodCIDR + " and " + OptServiceCIDR + "; remove it"
+	whyAddress     = "Coven and the other units reach the program at the address and port that it has; remove it"
+	whyIdentity    = "a node's name and address are part of its unit's grant; remove it"
+	whyLayout      = "Coven sets up the node's folders, runtime and cgroups to fit one another; remove it"
+	whyDomain      = "the domain is fixed when the cluster is founded, by " + OptDNSDomain + "; remove it"
+	whyTaints      = "the masters keep the node's taints; set " + OptTaints
+	whyGuards      = "NodeRestriction and ValidatingAdmissionPolicy confine the kubelets and shut out removed units; leave them on"
+	whyNFTables    = "kube-proxy's image has only the tools of the nftables mode; remove it"
+)
+
+// onLoopback lets a program listen wherever the agent's probe still finds it.
+var onLoopback = own("the agent probes the program on 127.0.0.1; give that or 0.0.0.0", "bind-address").but(oneOf("127.0.0.1", "0.0.0.0", "::"))
+
+var controllerFlags = []claim{
+	onLoopback,
+	own(whyAddress, "secure-port", "master"),
+	own(whyCredentials, "kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig", "client-ca-file", "requestheader-client-ca-file"),
+	own("several masters would act at once; remove it", "leader-elect").but(oneOf("true")),
+}
+
+// ownedFlags holds the claims on each option with extra arguments.
+var ownedFlags = map[string][]claim{
+	OptAPIArgs: {
+		own(whyAddress, "advertise-address", "secure-port"),
+		own(whyAddress, "bind-address").but(oneOf("0.0.0.0", "::")),
+		own(whyRanges, "service-cluster-ip-range"),
+		own(whyCredentials, "client-ca-file", "tls-cert-file", "tls-private-key-file", "kubelet-client-*", "kubelet-certificate-authority", "proxy-client-*",
+			"requestheader-client-ca-file", "service-account-key-file", "service-account-signing-*", "etcd-cafile", "etcd-certfile", "etcd-keyfile"),
+		own("the cluster's data is where it was founded; remove it", "etcd-servers", "etcd-servers-overrides", "etcd-prefix", "storage-backend"),
+		own("Secrets are encrypted with the key that the cluster was founded with; remove it", "encryption-provider-config*"),
+		own("Coven installs that file; set "+OptAuditPolicy, "audit-policy-file"),
+		own("Coven installs that file; set "+OptAuditWebhook, "audit-webhook-config-file"),
+		own("only "+AuditLog+" outlives the API server's container; remove it, or give - for the container's output", "audit-log-path").but(oneOf("-", AuditLog)),
+		own("the health probes are anonymous; remove it, and limit anonymous requests to /livez, /readyz and /healthz with authentication-config", "anonymous-auth").but(oneOf("true")),
+		own("the kubelets and Coven's access rules need Node and RBAC; list both", "authorization-mode").but(func(modes string) bool {
+			return slices.Contains(items(modes), "Node") && slices.Contains(items(modes), "RBAC")
+		}),
+		own("kube-proxy is privileged; remove it, and limit other pods with Pod Security admission", "allow-privileged").but(oneOf("true")),
+		own("nodes join by their grants, not by tokens; remove it", "enable-bootstrap-token-auth").but(oneOf("false")),
+		own(whyGuards, "disable-admission-plugins").but(sparesGuards),
+	},
+	OptControllerManagerArgs: append([]claim{
+		own(whyRanges, "cluster-cidr", "service-cluster-ip-range"),
+		own("a node's subnet is part of its unit's grant; remove it", "allocate-node-cidrs", "node-cidr-mask-size*"),
+		own(whyCredentials, "root-ca-file", "service-account-private-key-file", "cluster-signing-cert-file", "cluster-signing-key-file"),
+	}, controllerFlags...),
+	OptSchedulerArgs: controllerFlags,
+	OptEtcdArgs: {
+		own("etcd's data stays where the cluster was founded; remove it, and mount a disk at /var/lib/etcd before you add the unit", "data-dir", "wal-dir"),
+		own("Coven manages etcd's members; remove it", "name", "initial-cluster*", "discovery*", "force-new-cluster", "strict-reconfig-check", "max-learners"),
+		own(whyAddress, "listen-client-*", "listen-peer-urls", "advertise-client-urls", "initial-advertise-peer-urls"),
+		own(whyCredentials, "cert-file", "key-file", "trusted-ca-file", "client-cert-*", "client-key-file", "auto-tls",
+			"peer-cert-*", "peer-key-file", "peer-trusted-ca-file", "peer-client-cert-*", "peer-client-key-file", "peer-auto-tls"),
+		own("etcd would then ignore all its flags; give the settings as flags", "config-file"),
+	},
+	OptKubeletArgs: {
+		own("Coven writes the kubelet's configuration; set "+OptKubeletConfig, "config", "config-dir"),
+		own(whyCredentials, "kubeconfig", "bootstrap-kubeconfig", "cert-dir", "client-ca-file", "tls-cert-file", "tls-private-key-file", "rotate-*certificates"),
+		own(whyIdentity, "hostname-override", "node-ip", "register-node"),
+		own(whyAddress, "port", "healthz-port", "healthz-bind-address"),
+		own(whyLayout, "root-dir", "pod-manifest-path", "container-runtime-endpoint", "cgroup-driver", "cgroup-root", "cgroups-per-qos"),
+		own(whyRanges, "pod-cidr"),
+		own(whyDomain, "cluster-domain"),
+		own(whyTaints, "register-with-taints"),
+		own("a change of it needs a drain; set its field in "+OptKubeletConfig+", where Coven sees to that",
+			"cpu-manager-policy*", "memory-manager-policy", "topology-manager-*", "reserved-cpus", "reserved-memory"),
+	},
+	OptProxyArgs: {
+		own(whyCredentials, "kubeconfig", "master"),
+		own(whyIdentity, "hostname-override"),
+		own(whyRanges, "cluster-cidr"),
+		own(whyNFTables, "proxy-mode").but(oneOf("nftables")),
+		own("kube-proxy would end at once; remove it", "cleanup", "init-only", "write-config-to"),
+		own("kube-proxy reads that from its configuration file, and ignores the flag; set its field in "+OptProxyConfig,
+			"config", "config-sync-period", "feature-gates", "kube-api-*", "bind-address*", "healthz-*", "metrics-*", "profiling", "show-hidden-metrics-for-version",
+			"iptables-*", "ipvs-*", "masquerade-all", "detect-local-mode", "pod-bridge-interface", "pod-interface-name-prefix", "nodeport-addresses", "oom-score-adj", "conntrack-*"),
+	},
+}
+
+var ownedKubeletFields = []claim{
+	own(whyCredentials, "tlsCertFile", "tlsPrivateKeyFile", "authentication.x509", "authentication.x509.*"),
+	own(whyCredentials, "rotateCertificates", "serverTLSBootstrap").but(oneOf("false")),
+	own(whyIdentity, "registerNode"),
+	own(whyAddress, "port", "healthzPort", "healthzBindAddress"),
+	own(whyLayout, "staticPodPath", "podLogsDir", "containerRuntimeEndpoint", "cgroupRoot", "cgroupsPerQOS"),
+	own(whyLayout, "cgroupDriver").but(oneOf("systemd")),
+	own(whyRanges, "podCIDR"),
+	own(whyDomain, "clusterDomain"),
+	own(whyTaints, "registerWithTaints"),
+}
+
+var ownedProxyFields = []claim{
+	own(whyCredentials, "clientConnection.kubeconfig"),
+	own(whyIdentity, "hostnameOverride"),
+	own(whyRanges, "clusterCIDR"),
+	own(whyAddress, "healthzBindAddress"),
+	own(whyNFTables, "mode").but(oneOf("nftables")),
+}

@@ -1,0 +1,130 @@
+package catalog
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// AnyRegistry is the host of a mirror for all registries that have none of their own.
+const AnyRegistry = "*"
+
+const dockerHub = "docker.io"
+
+// Registry is a server that images are pulled from.
+type Registry struct {
+	URL string `yaml:"url"`
+	// Host is the registry in the images' names. It is the URL's, unless this is a mirror.
+	Host     string `yaml:"host"`
+	Username string `yaml:"username"`
+	Password string `yaml:"password"`
+	// These are PEM, which an operator may give in base64.
+	CA         string `yaml:"ca_file"`
+	Cert       string `yaml:"cert_file"`
+	Key        string `yaml:"key_file"`
+	SkipVerify bool   `yaml:"insecure_skip_verify"`
+}
+
+// ParseRegistries reads the custom_registries option. Its errors quote nothing of it.
+func ParseRegistries(s string) ([]Registry, error) {
+	var registries []Registry
+	const want = "a list of mappings with the keys url, host, username, password, ca_file, cert_file, key_file and insecure_skip_verify"
+	if err := decodeLiterally(s, &registries, want); err != nil {
+		return nil, err
+	}
+	for i := range registries {
+		r := &registries[i]
+		err := r.complete()
+		if err == nil && slices.ContainsFunc(registries[:i], func(other Registry) bool { return other.Host == r.Host && other.URL == r.URL }) {
+			err = errors.New("an earlier one has the same host and url; keep one")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("registry %d: %w", i+1, err)
+		}
+	}
+	return registries, nil
+}
+
+func (r *Registry) complete() error {
+	u, ok := parseURL(r.URL, "https")
+	if !ok || u.Scheme != "http" && u.Scheme != "https" || u.User != nil {
+		return errors.New("its url is not valid; write the like of https://registry.example.com:5000, with no user in it")
+	}
+	// Docker Hub has one name in images, and serves them under another.
+	isHub := oneOf(dockerHub, "index.docker.io", "registry-1.docker.io")
+	if isHub(u.Host) {
+		u.Host, u.Path = "registry-1.docker.io", ""
+	}
+	r.URL, r.Host = strings.TrimRight(u.String(), "/"), strings.ToLower(cmp.Or(r.Host, u.Host))
+	if isHub(r.Host) {
+		r.Host = dockerHub
+	}
+	r.CA, r.Cert, r.Key = fromBase64(r.CA), fromBase64(r.Cert), fromBase64(r.Key)
+	_, hostErr := ParseEndpoint(r.Host)
+	_, pairErr := tls.X509KeyPair([]byte(r.Cert), []byte(r.Key))
+	switch {
+	case hostErr != nil && r.Host != AnyRegistry:
+		return errors.New("its host is not valid; write it as the images' names do, like docker.io, or " + AnyRegistry + " for all")
+	case (r.Username == "") != (r.Password == "") || strings.Contains(r.Username, ":"):
+		return errors.New("it needs both a username, with no ':', and a password, or neither")
+	case r.CA != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(r.CA)):
+		return errors.New("its ca_file holds no certificate; give the content of a PEM file, as it is or in base64")
+	case r.Cert+r.Key != "" && pairErr != nil:
+		return errors.New("its cert_file and key_file are not a pair; give the content of two PEM files, as they are or in base64")
+	}
+	return nil
+}
+
+func fromBase64(s string) string {
+	if decoded, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(s), "")); err == nil {
+		return string(decoded)
+	}
+	return s
+}
+
+// parseURL reads the URL of a server, which may lack its scheme.
+func parseURL(s, scheme string) (*url.URL, bool) {
+	if s = plain(s); !strings.Contains(s, "://") {
+		s = scheme + "://" + s
+	}
+	u, err := url.Parse(s)
+	if err != nil || u.Host == "" || u.RawQuery != "" || u.Fragment != "" {
+		return nil, false
+	}
+	u.Host = strings.ToLower(u.Host)
+	_, err = ParseEndpoint(u.Host)
+	return u, err == nil
+}
+
+// ParseProxyURL reads the http_proxy and https_proxy options. Its errors quote
+// nothing of them.
+func ParseProxyURL(s string) (string, error) {
+	if plain(s) == "" {
+		return "", nil
+	}
+	u, ok := parseURL(s, "http")
+	if !ok || !oneOf("http", "https", "socks5", "socks5h")(u.Scheme) || strings.Trim(u.Path, "/") != "" {
+		return "", errors.New("it is not a proxy's URL; write the like of http://USER:PASSWORD@proxy.example.com:3128, with special characters in percent-encoding")
+	}
+	return u.String(), nil
+}
+
+// ParseNoProxy reads the no_proxy option.
+func ParseNoProxy(s string) ([]string, error) {
+	names := items(strings.ToLower(s))
+	for _, name := range names {
+		_, rangeErr := netip.ParsePrefix(name)
+		host := strings.TrimPrefix(strings.TrimPrefix(name, "*"), ".")
+		if _, err := ParseEndpoint(host); err != nil && rangeErr != nil {
+			return nil, fmt.Errorf("%q is no host, domain or range; write the like of registry.example.com, .example.com or 10.0.0.0/8", name)
+		}
+	}
+	return names, nil
+}
