@@ -19,7 +19,7 @@ type tree = map[string]any
 const defaultNamespace = "kube-system"
 
 // clusterScoped are the kinds among add-ons that have no namespace.
-var clusterScoped = []string{"Namespace", "CustomResourceDefinition", "PriorityClass", "ClusterRole", "ClusterRoleBinding"}
+var clusterScoped = []string{"Namespace", "CustomResourceDefinition", "PriorityClass", "ClusterRole", "ClusterRoleBinding", "APIService"}
 
 // documents splits a YAML stream and leaves out what holds only comments.
 func documents(data []byte) ([][]byte, error) {

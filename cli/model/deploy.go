@@ -86,13 +86,14 @@ func (h Home) Deploy(ctx context.Context, d Deployment, progress Progress) (*Mod
 }
 
 // Kubernetes returns the version that a deployment runs, without building a payload.
+// It refuses a given payload that the bundle cannot run on.
 func (h Home) Kubernetes(d Deployment) (string, error) {
 	if d.Payload != "" {
 		p, err := payload.Open(d.Payload)
 		if err != nil {
 			return "", err
 		}
-		return p.Kubernetes, nil
+		return p.Kubernetes, checkParts(p, d.Bundle.Spec)
 	}
 	// A model keeps the payload that it was made with.
 	if m, err := h.Open(d.Model); err == nil {
@@ -145,7 +146,7 @@ func (m *Model) checkUnused() error {
 }
 
 func (m *Model) create(ctx context.Context, d Deployment, progress Progress) error {
-	p, image, err := m.home.Parts(ctx, d.Payload, build.Variant{}, progress)
+	p, image, err := m.home.Parts(ctx, d.Payload, variantFor(d.Bundle.Spec), progress)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
+	"coven/shared/spec"
 )
 
 // logEvery keeps a long build to a readable number of lines in a pipe.
@@ -65,6 +66,22 @@ func (h Home) Parts(ctx context.Context, dir string, v build.Variant, progress P
 	return p, image, err
 }
 
+// variantFor is the pinned payload that has the optional parts which s needs.
+func variantFor(s spec.Spec) (v build.Variant) {
+	if s.Metrics() {
+		v.With = append(v.With, payload.MetricsServer)
+	}
+	return v
+}
+
+// checkParts refuses a payload that lacks an optional part which s needs.
+func checkParts(p *payload.Payload, s spec.Spec) error {
+	if s.Metrics() && p.Image(payload.MetricsServer) == "" {
+		return fmt.Errorf("%s is true, but payload %s lacks %s; build it again, adding --with %[3]s", catalog.OptEnableMetrics, p.Dir, payload.MetricsServer)
+	}
+	return nil
+}
+
 // Payload returns the payload that the model runs.
 func (m *Model) Payload(ctx context.Context, progress Progress) (*payload.Payload, error) {
 	want := m.Ledger().Spec.Payload
@@ -74,7 +91,7 @@ func (m *Model) Payload(ctx context.Context, progress Progress) (*payload.Payloa
 	if p, ok := build.Find(m.home.Cache, want); ok {
 		return p, nil
 	}
-	p, err := m.home.BuildPayload(ctx, build.Variant{}, progress)
+	p, err := m.home.BuildPayload(ctx, variantFor(m.Ledger().Spec), progress)
 	if err == nil && p.ID != want {
 		err = fmt.Errorf("the payload of model %s is gone from %s, and this Coven builds another by default; "+
 			"put it back, or run \"coven payload build\" with the --kubernetes and --with that made it", m.Name, m.state.Payload)

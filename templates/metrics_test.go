@@ -1,0 +1,83 @@
+package templates
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"coven/shared/payload"
+)
+
+const metricsImage = "localhost/coven/metrics-server:v3"
+
+// renderWithPart renders a payload that has metrics-server.
+func renderWithPart(t *testing.T, metrics, oneNode bool) []*unstructured.Unstructured {
+	t.Helper()
+	p, v := testPayload(t), values
+	p.Files = append(p.Files, payload.File{Image: metricsImage})
+	v.Metrics, v.OneNode = metrics, oneNode
+	objects, err := Render(p, v)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return objects
+}
+
+func identities(lists ...[]*unstructured.Unstructured) (names []string) {
+	for _, o := range slices.Concat(lists...) {
+		names = append(names, strings.Join([]string{o.GetAPIVersion(), o.GetKind(), o.GetNamespace(), o.GetName()}, " "))
+	}
+	slices.Sort(names)
+	return names
+}
+
+func TestOptionalIsWhatMetricsAdds(t *testing.T) {
+	off, on := renderWithPart(t, false, false), renderWithPart(t, true, false)
+	if diff := cmp.Diff(mustRender(t, values), off); diff != "" {
+		t.Errorf("the part alone changes the add-ons:\n%s", diff)
+	}
+	if diff := cmp.Diff(identities(on), identities(off, Optional())); diff != "" {
+		t.Errorf("-rendered +Optional:\n%s", diff)
+	}
+	if first := Optional()[0]; first.GetKind() != "APIService" || first.GetNamespace() != "" {
+		t.Errorf("the first to delete is %v", first)
+	}
+}
+
+func TestMetricsServerDeployment(t *testing.T) {
+	for oneNode, replicas := range map[bool]int32{false: 2, true: 1} {
+		objects := renderWithPart(t, true, oneNode)
+		i, err := find(objects, "Deployment", payload.MetricsServer)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var d appsv1.Deployment
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(objects[i].Object, &d, true); err != nil {
+			t.Fatal(err)
+		}
+		pod := d.Spec.Template.Spec
+		c := pod.Containers[0]
+		if *d.Spec.Replicas != replicas || c.Image != metricsImage || !*pod.SecurityContext.RunAsNonRoot || c.ReadinessProbe == nil {
+			t.Errorf("with OneNode %t, it is %v", oneNode, objects[i])
+		}
+		if args := strings.Join(c.Args, " "); strings.Contains(args, "insecure") || !strings.Contains(args, "--kubelet-certificate-authority=") {
+			t.Errorf("it does not verify kubelets: %s", args)
+		}
+	}
+}
+
+func TestMetricsNeedsThePart(t *testing.T) {
+	p, v := testPayload(t), values
+	p.Kubernetes, v.Metrics = "v1.36.3", true
+	_, err := Render(p, v)
+	for _, want := range []string{"coven payload build --kubernetes 1.36 --with metrics-server", "coven upgrade --payload", "attach"} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("the error is %v, want %q", err, want)
+		}
+	}
+}
