@@ -1,6 +1,7 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 
@@ -8,6 +9,7 @@ import (
 
 	"coven/cli/model"
 	"coven/cli/status"
+	stored "coven/shared/format"
 )
 
 type modelSummary struct {
@@ -45,6 +47,9 @@ func (c *cli) models() *cobra.Command {
 func (c *cli) summarise(cmd *cobra.Command, name string) modelSummary {
 	s := modelSummary{Name: name, Cloud: model.LocalProvider, Status: "incomplete"}
 	m, err := c.home.Open(name)
+	if errors.Is(err, stored.ErrNewer) {
+		s.Status = "needs a newer Coven"
+	}
 	if m == nil {
 		return s
 	}

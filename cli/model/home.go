@@ -97,6 +97,9 @@ func (h Home) at(name string) (*Model, error) {
 	if unix.Stat(m.dir, &folder) == nil && int(folder.Uid) != os.Geteuid() {
 		return nil, fmt.Errorf("%s belongs to user %d; run coven as that user, without sudo", m.dir, folder.Uid)
 	}
+	if err := m.checkVersion(); err != nil {
+		return nil, err
+	}
 	m.Machines = local.Open(local.Config{Model: name, Dir: m.path("local"), Offline: h.Offline})
 	return m, nil
 }

@@ -18,8 +18,10 @@ const (
 // credential returns the operator's certificate. Its key is made here, and the
 // masters see only the public half.
 func (m *Model) credential(ctx context.Context) (pki.Credential, error) {
-	// A damaged one is as good as none.
-	old, _ := host.Load[pki.Credential](m.path(credentialFile))
+	old, err := host.LoadCache[pki.Credential](m.path(credentialFile))
+	if err != nil {
+		return old, err
+	}
 	cert, err := pki.Parse(old.Certificate)
 	works := err == nil && time.Now().Before(cert.NotAfter)
 	if works && !pki.Due(cert, time.Now()) {

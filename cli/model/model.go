@@ -106,8 +106,9 @@ func (m *Model) load() (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot open model %s: %w", m.Name, err)
 	}
-	// Records that do not pass come again from the units.
-	_ = m.store.Merge(batch)
+	if err := m.merge(batch); err != nil {
+		return err
+	}
 	m.client, err = api.NewClient(ed25519.NewKeyFromSeed(m.state.OperatorSeed), netip.Addr{})
 	return err
 }
@@ -121,8 +122,9 @@ func (m *Model) remember() error {
 	if err != nil {
 		return fmt.Errorf("model %s is gone: %w", m.Name, err)
 	}
-	// Records of units that have left since are refused, as they should be.
-	_ = m.store.Merge(stored)
+	if err := m.merge(stored); err != nil {
+		return err
+	}
 	return errors.Join(host.Save(m.path(viewFile), m.store.Since(relation.Digest{})), m.steerBalancer())
 }
 

@@ -12,6 +12,7 @@ import (
 	"coven/cli/provider"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/format"
 	"coven/shared/relation"
 )
 
@@ -118,8 +119,9 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 		select {
 		case s := <-answers:
 			if pending--; s != nil {
-				// A unit that lags may still hold the record of one that was removed.
-				_ = m.store.Merge(s.Batch)
+				if err := m.merge(s.Batch); err != nil {
+					return o, err
+				}
 				// Across a partition, the larger side's word counts.
 				if len(s.Alive) > len(o.Alive) {
 					o.Alive = s.Alive
@@ -143,7 +145,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	}
 	// The folder's copy is only a cache, and a full disk is when status is needed most.
 	err := m.remember()
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, format.ErrNewer) {
 		return o, err
 	}
 	o.View, o.Unfinished = m.store.View(), m.unfinished()

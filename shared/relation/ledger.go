@@ -54,6 +54,8 @@ type Ledger struct {
 	// NextUnit holds each application's lowest number that was never given out.
 	NextUnit    map[string]int `json:"nextUnit"`
 	NextMachine int            `json:"nextMachine"`
+	// Unknown names what a newer Coven put in the signed ledger, and this value lacks or cannot check.
+	Unknown []string `json:"-"`
 }
 
 // Identity tells a cluster from every other.

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"coven/shared/format"
 )
 
 // Limits on what a unit accepts from others.
@@ -21,7 +23,7 @@ const (
 )
 
 // APIVersion names the format of ledgers and records.
-const APIVersion = "coven/v1"
+const APIVersion = format.Version
 
 // ErrSignature reports data that its claimed writer did not sign.
 var ErrSignature = errors.New("the signature is not the writer's")
@@ -93,15 +95,11 @@ func (k kind) split(s Signed) (signature, body []byte, err error) {
 	return s[:ed25519.SignatureSize], s[ed25519.SignatureSize:], k.checkSize(len(s))
 }
 
-func (k kind) checkFormat(apiVersion string) error {
-	if apiVersion != APIVersion {
-		return fmt.Errorf("the %s has apiVersion %.40q and this Coven reads %s; use a newer Coven", k.name, apiVersion, APIVersion)
-	}
-	return nil
-}
-
 // Sign signs the ledger with the model's key.
 func (l Ledger) Sign(model ed25519.PrivateKey) (Signed, error) {
+	if err := l.Understood(); err != nil {
+		return nil, err
+	}
 	return sign(ledgerKind, KeyOf(model), model, l)
 }
 
@@ -114,11 +112,11 @@ func OpenLedger(model Key, s Signed) (Ledger, error) {
 	if !ed25519.Verify(model[:], ledgerKind.message(model, body), signature) {
 		return Ledger{}, ErrSignature
 	}
-	var l Ledger
-	if err := json.Unmarshal(body, &l); err != nil {
+	l, err := decodeLedger(body)
+	if err != nil {
 		return Ledger{}, fmt.Errorf("cannot decode the ledger: %w", err)
 	}
-	return l, errors.Join(ledgerKind.checkFormat(l.APIVersion), ledgerKind.checkFormat(l.Spec.APIVersion))
+	return l, nil
 }
 
 // Sign signs the record with its unit's key, for use in one model.
@@ -134,12 +132,13 @@ func OpenRecord(model Key, s Signed) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	var r Record
-	if err := json.Unmarshal(body, &r); err != nil {
+	// Only its own unit signs a record, and that starts from what it knows.
+	r, _, err := format.Decode[Record](body)
+	if err != nil {
 		return Record{}, fmt.Errorf("cannot decode a record: %w", err)
 	}
 	if !ed25519.Verify(r.Key[:], recordKind.message(model, body), signature) {
 		return Record{}, ErrSignature
 	}
-	return r, recordKind.checkFormat(r.APIVersion)
+	return r, nil
 }

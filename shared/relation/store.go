@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+
+	"coven/shared/format"
 )
 
 // ErrNoGrant reports a record whose key may not speak for its unit.
@@ -23,6 +25,8 @@ type Store struct {
 	records   map[Unit]entry
 	early     map[Key]entry // ahead of the ledger that grants their key
 	listeners []func(Update)
+	// unread is why a ledger of a later format was refused, until another is taken.
+	unread error
 }
 
 type entry struct {
@@ -89,14 +93,15 @@ func (s *Store) update(merge func() ([]Update, error)) error {
 	return err
 }
 
-// Merge takes all that is new and valid in b, and reports what was refused.
+// Merge takes all that is new and valid in b, and reports what was refused:
+// the first thing, unless a later one is of a newer format.
 func (s *Store) Merge(b Batch) error {
 	var first error
 	if b.Ledger != nil {
 		first = s.MergeLedger(b.Ledger)
 	}
 	for _, r := range b.Records {
-		if err := s.MergeRecord(r); first == nil {
+		if err := s.MergeRecord(r); first == nil || errors.Is(err, format.ErrNewer) {
 			first = err
 		}
 	}
@@ -106,6 +111,11 @@ func (s *Store) Merge(b Batch) error {
 // MergeLedger takes the ledger if it is newer than the store's.
 func (s *Store) MergeLedger(signed Signed) error {
 	l, err := OpenLedger(s.model, signed)
+	if errors.Is(err, format.ErrNewer) {
+		s.mu.Lock()
+		s.unread = err
+		s.mu.Unlock()
+	}
 	if err != nil {
 		return fmt.Errorf("ledger refused: %w", err)
 	}
@@ -113,7 +123,7 @@ func (s *Store) MergeLedger(signed Signed) error {
 		if cmp.Or(l.Version.Compare(s.ledger.Version), bytes.Compare(signed, s.signed)) <= 0 {
 			return nil, nil
 		}
-		s.ledger, s.signed = l, signed
+		s.ledger, s.signed, s.unread = l, signed, nil
 		updates := []Update{{Signed: signed, Digest: Digest{Ledger: l.Version}}}
 		maps.DeleteFunc(s.records, func(_ Unit, e entry) bool { return !s.granted(e.record) })
 		early := s.early
@@ -168,6 +178,14 @@ func (s *Store) Ledger() Ledger {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.ledger
+}
+
+// Outdated is nil unless a newer Coven wrote the model's ledger, and put in it
+// what this one does not know.
+func (s *Store) Outdated() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return cmp.Or(s.unread, s.ledger.Understood())
 }
 
 // SignedLedger returns the newest ledger as it was signed.

@@ -10,10 +10,11 @@ import (
 	"strings"
 
 	"coven/shared/catalog"
+	"coven/shared/format"
 )
 
 // APIVersion names the format of a stored spec.
-const APIVersion = "coven/v1"
+const APIVersion = format.Version
 
 // Spec is all the configuration of a cluster. A stored spec is complete: it
 // holds a value for every option.

@@ -2,7 +2,6 @@ package local
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"coven/cli/provider"
+	files "coven/shared/host"
 )
 
 // StateFile is the name of the file that marks a folder as a local model's.
@@ -123,8 +123,7 @@ func (s store) create(runc string) error {
 }
 
 func (s store) model() (model, error) {
-	var m model
-	err := readJSON(s.path(StateFile), &m)
+	m, err := files.Load[model](s.path(StateFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return m, errNotPrepared
 	}
@@ -135,11 +134,10 @@ func (s store) model() (model, error) {
 }
 
 func (s store) machine(id string) (machine, error) {
-	var mc machine
 	if err := checkID(id); err != nil {
-		return mc, err
+		return machine{}, err
 	}
-	err := readJSON(s.record(id), &mc)
+	mc, err := files.Load[machine](s.record(id))
 	if errors.Is(err, fs.ErrNotExist) {
 		return mc, errNoMachine
 	}
@@ -175,8 +173,8 @@ func (s store) machines() ([]machine, error) {
 	return list, nil
 }
 
-func (s store) saveModel(m model) error      { return saveJSON(s, s.path(StateFile), m) }
-func (s store) saveMachine(mc machine) error { return saveJSON(s, s.record(mc.ID), mc) }
+func (s store) saveModel(m model) error      { return s.put(files.Stored(s.path(StateFile), m)) }
+func (s store) saveMachine(mc machine) error { return s.put(files.Stored(s.record(mc.ID), mc)) }
 
 // write replaces a file atomically and gives it to the folder's owner. The
 // pending file is among the records, where erase finds it after a crash.
@@ -221,21 +219,13 @@ func (s store) erase() error {
 	return nil
 }
 
-func saveJSON[T model | machine](s store, path string, record T) error {
-	return s.write(path, 0o600, func(w io.Writer) error {
-		enc := json.NewEncoder(w)
-		enc.SetIndent("", "  ")
-		return enc.Encode(record)
-	})
-}
-
-func readJSON[T model | machine](path string, record *T) error {
-	data, err := os.ReadFile(path)
+// put writes a rendered record, as the folder's owner.
+func (s store) put(f files.File, err error) error {
 	if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(data, record); err != nil {
-		return fmt.Errorf("%s is damaged: %w", path, err)
-	}
-	return nil
+	return s.write(f.Path, f.Mode, func(w io.Writer) error {
+		_, err := w.Write(f.Data)
+		return err
+	})
 }

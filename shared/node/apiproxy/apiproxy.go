@@ -48,14 +48,14 @@ func Serve(ctx context.Context, l net.Listener, configPath string, log *slog.Log
 	defer p.wg.Wait()
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
-	config, err := host.Load[Config](configPath)
+	config, err := host.Peek[Config](configPath)
 	if err != nil {
 		return errors.Join(err, l.Close())
 	}
 	p.configure(ctx, config)
 	p.wg.Go(func() {
 		for sleep(ctx, reloadEvery) {
-			config, err := host.Load[Config](configPath)
+			config, err := host.Peek[Config](configPath)
 			if err != nil {
 				continue
 			}

@@ -1,0 +1,28 @@
+package model
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"coven/shared/format"
+	"coven/shared/host"
+	"coven/shared/relation"
+)
+
+// checkVersion refuses a folder that a newer Coven has written to, before any
+// command acts on a part of it.
+func (m *Model) checkVersion() error {
+	_, stateErr := host.LoadCache[state](m.path(stateFile))
+	_, viewErr := host.LoadCache[relation.Batch](m.path(viewFile))
+	return cmp.Or(stateErr, viewErr, host.CheckVersions(m.dir, "*.json", "local/*.json", "local/machines/*.json"))
+}
+
+// merge fails only for what a newer Coven wrote. Other refusals are in order:
+// a unit that lags, or the folder, may hold the record of one that was removed.
+func (m *Model) merge(b relation.Batch) error {
+	if err := m.store.Merge(b); errors.Is(err, format.ErrNewer) {
+		return fmt.Errorf("cannot work on model %s: %w", m.Name, err)
+	}
+	return nil
+}

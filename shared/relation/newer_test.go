@@ -1,0 +1,92 @@
+package relation
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"errors"
+	"testing"
+
+	"coven/shared/format"
+)
+
+// rewrite is the document as a newer Coven might sign it.
+func rewrite(t *testing.T, k kind, signer string, s Signed, from, to string) Signed {
+	t.Helper()
+	body := bytes.Replace(s[ed25519.SignatureSize:], []byte(from), []byte(to), 1)
+	if bytes.Equal(body, s[ed25519.SignatureSize:]) {
+		t.Fatalf("no %s in %s", from, body)
+	}
+	return append(ed25519.Sign(private(signer), k.message(public("model"), body)), body...)
+}
+
+// storeAndNext returns a store, and a ledger that follows its own.
+func storeAndNext(t *testing.T) (*Store, Signed) {
+	t.Helper()
+	first, err := sample(t).Sign(private("model"))
+	check(t, err)
+	store, err := NewStore(public("model"), first)
+	check(t, err)
+	check(t, store.Outdated())
+	next, err := apply(t, sample(t), reserve("worker", 1)).Sign(private("model"))
+	check(t, err)
+	return store, next
+}
+
+func TestALedgerWithUnknownPartsIsFollowedButNeverSignedAgain(t *testing.T) {
+	for _, c := range []struct{ from, to, named string }{
+		{`"model":`, `"quota":7,"model":`, "field quota"},
+		{`"machine":`, `"zone":"a","machine":`, "field grants[0].zone"},
+		{`"payload":`, `"channel":"edge","payload":`, "field spec.channel"},
+		{`"options":{`, `"options":{"novelty":"on",`, "option novelty"},
+		{`"nextUnit":`, `"held":{"worker":{"role":"worker","options":{"novelty":"on"}}},"nextUnit":`, "option novelty"},
+		{`"role":"e2e"`, `"role":"gateway"`, "role gateway"},
+	} {
+		store, next := storeAndNext(t)
+		newer := rewrite(t, ledgerKind, "model", next, c.from, c.to)
+		check(t, store.MergeLedger(newer))
+		if !bytes.Equal(store.Since(Digest{}).Ledger, newer) {
+			t.Errorf("%s: the ledger is not passed on as it came", c.named)
+		}
+		wantFault(t, store.Outdated(), c.named)
+		_, err := apply(t, store.Ledger(), reserve("worker", 1)).Sign(private("model"))
+		if wantFault(t, err, c.named); !errors.Is(err, format.ErrNewer) {
+			t.Errorf("%s: got %v", c.named, err)
+		}
+	}
+}
+
+func TestALedgerOfAnotherVersionIsRefusedWithoutHarm(t *testing.T) {
+	for from, to := range map[string]string{
+		`{"apiVersion":"coven/v1",`:        `{"apiVersion":"coven/v2","grants":"another shape",`,
+		`"spec":{"apiVersion":"coven/v1",`: `"spec":{"apiVersion":"coven/v2","images":"another shape",`,
+	} {
+		store, next := storeAndNext(t)
+		before := store.SignedLedger()
+		// Only the model's key can tell a unit that it is outdated.
+		wantFault(t, store.MergeLedger(rewrite(t, ledgerKind, "worker/0", next, from, to)), ErrSignature.Error())
+		check(t, store.Outdated())
+		wantFault(t, store.MergeLedger(rewrite(t, ledgerKind, "model", next, from, to)), "use a newer Coven")
+		wantFault(t, store.Outdated(), "coven/v2")
+		if !bytes.Equal(store.SignedLedger(), before) {
+			t.Error("the store's ledger changed")
+		}
+	}
+}
+
+func TestANewerRecordSpoilsNothingElseInItsBatch(t *testing.T) {
+	store, _ := storeAndNext(t)
+	recordOf := func(u Unit) Signed {
+		s, err := Record{Unit: u, Key: public(u), Counter: 1}.Sign(public("model"), private(u))
+		check(t, err)
+		return s
+	}
+	later := rewrite(t, recordKind, "worker/0", recordOf("worker/0"), `"coven/v1"`, `"coven/v2","warnings":7`)
+	wider := rewrite(t, recordKind, "worker/1", recordOf("worker/1"), `"counter"`, `"load":[1,2],"counter"`)
+	if err := store.Merge(Batch{Records: []Signed{recordOf("worker/9"), later, wider}}); !errors.Is(err, format.ErrNewer) {
+		t.Errorf("got %v", err)
+	}
+	if held := store.Since(Digest{}).Records; len(held) != 1 || !bytes.Equal(held[0], wider) {
+		t.Errorf("the store holds %q", held)
+	}
+	check(t, store.Outdated())
+}
