@@ -131,7 +131,13 @@ func (p *program) stepByHand(ctx context.Context, step phase.Phase, dryRun bool,
 	var last relation.Status
 	changed := false
 	for deadline := time.Now().Add(byHandPatience); ; time.Sleep(retryFirst) {
-		pass := p.unit.newPass()
+		pass := p.unit.NewPass()
+		if pacer := p.role.Pacer; pacer != nil {
+			if err := pacer.Steer(pass); err != nil {
+				say(step.Name, err.Error())
+				return relation.Status{State: relation.Error}
+			}
+		}
 		pass.ByHand, pass.DryRun = true, dryRun
 		pass.Announce = func(phase, what string) {
 			if changed = true; dryRun {

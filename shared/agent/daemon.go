@@ -88,7 +88,7 @@ func (p *program) serve(ctx context.Context, alive *pulse) error {
 		return err
 	}
 	u.Alive = pool.Alive
-	l, err := newLoop(u, p.role.Phases, alive)
+	l, err := newLoop(u, p.role, alive)
 	g, ctx := errgroup.WithContext(ctx)
 	u.life = ctx
 	defer u.chores.Wait()

@@ -29,27 +29,29 @@ const (
 type loop struct {
 	*Unit
 	steps []phase.Phase
+	pacer Pacer
 	alive *pulse
 	// saved is what the disk has of the view.
 	saved essentials
 }
 
-func newLoop(u *Unit, phases []phase.Phase, alive *pulse) (*loop, error) {
-	steps, err := phase.Select(phases, "", u.Settings.SkipPhases)
+func newLoop(u *Unit, role Role, alive *pulse) (*loop, error) {
+	steps, err := phase.Select(role.Phases, "", u.Settings.SkipPhases)
 	if err != nil {
 		return nil, err
 	}
-	l := &loop{Unit: u, steps: steps, alive: alive}
+	l := &loop{Unit: u, steps: steps, pacer: role.Pacer, alive: alive}
 	u.Store.Listen(func(update relation.Update) {
 		if update.Unit != u.Name {
 			u.Wake()
 		}
 	})
 	// The stored record tells of the last run, and may say "active".
-	return l, l.publish(u.newPass().Record, relation.Status{State: relation.Maintenance, Message: "starting"})
+	return l, l.publish(u.NewPass().Record, relation.Status{State: relation.Maintenance, Message: "starting"})
 }
 
-func (u *Unit) newPass() *phase.Pass {
+// NewPass reads the inputs. The pass follows the newest spec, unless it is steered.
+func (u *Unit) NewPass() *phase.Pass {
 	v := u.Store.View()
 	self, _ := v.Grant(u.Name)
 	p := &phase.Pass{View: v, Self: self, Record: v.Records[u.Name]}
@@ -77,7 +79,7 @@ func (l *loop) run(ctx context.Context, self relation.Grant) error {
 			pause = l.Settings.Interval
 		case status.Phase != last.Phase || status.State != last.State:
 			pause = retryFirst
-		case status.State == relation.Waiting:
+		case status.State == relation.Waiting || status.State == relation.Maintenance:
 			pause = min(pause+pause/16, l.Settings.Interval)
 		default:
 			pause = min(2*pause, l.Settings.Interval)
@@ -104,7 +106,7 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 		return relation.Status{State: relation.Error, Message: err.Error()}
 	}
 	defer unlock()
-	p := l.newPass()
+	p := l.NewPass()
 	if p.Self.Unit == "" {
 		l.Wake()
 		return relation.Status{State: relation.Terminated}
@@ -121,9 +123,20 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 			l.report(record, relation.Status{State: relation.Maintenance, Phase: phase, Message: what})
 		}
 	}
-	status := p.Run(ctx, append([]phase.Phase{{Name: "store", Run: l.store, Aside: true}}, l.steps...))
+	steered := false
+	steer := func(_ context.Context, p *phase.Pass) (err error) {
+		if l.pacer != nil {
+			err = l.pacer.Steer(p)
+			steered = err == nil
+		}
+		return err
+	}
+	status := p.Run(ctx, append([]phase.Phase{{Name: "store", Run: l.store, Aside: true}, {Name: "setup", Run: steer}}, l.steps...))
 	if daemon.Err() != nil {
 		return status
+	}
+	if steered {
+		status = l.pacer.Judge(ctx, p, status)
 	}
 	if status.State == relation.Active {
 		p.Record.Applied.Revision = p.View.Spec.Revision

@@ -53,7 +53,7 @@ func (u *Unit) Keep(ctx context.Context, p *phase.Pass, s host.Service, inputs [
 		return p.Restart(strings.TrimSuffix(s.Name, ".service"), what, func() error { return u.Systemd.Restart(ctx, s.Name) })
 	}
 	switch {
-	case state.Active == "active":
+	case state.Active == "active" || p.Planning:
 		return nil
 	case state.Sub == "auto-restart":
 		return fmt.Errorf("%s exited, and systemd is starting it again: %s", s.Name, host.LastWords(ctx, s.Name))

@@ -59,16 +59,24 @@ func (u *Unit) Secret(ctx context.Context, p *phase.Pass, ref spec.SecretRef) (s
 	if err != nil {
 		return "", phase.Waiting("waiting for a master to supply a secret: %v; if none has it, set its option again", err)
 	}
+	if p.Planning {
+		return value, u.Deposit(spec.Secrets{ref: value})
+	}
 	return value, p.Change(fmt.Sprintf("store %.26s", ref), func() error { return u.Deposit(spec.Secrets{ref: value}) })
 }
 
 // ForgetSecrets deletes those that the ledger does not name.
 func (u *Unit) ForgetSecrets(p *phase.Pass) error {
+	// The spec that a trial may go back to is not at hand.
+	if p.Trial {
+		return nil
+	}
+	named := append(p.View.SecretRefs(), p.Spec.Refs()...)
 	// The pattern is well formed, which is all that Glob can object to.
 	stored, _ := filepath.Glob(u.Path("vault", "*.json"))
 	return p.Remove(slices.DeleteFunc(stored, func(path string) bool {
 		info, err := os.Stat(path)
 		return err != nil || time.Since(info.ModTime()) < unlistedLife ||
-			slices.ContainsFunc(p.View.SecretRefs(), func(ref spec.SecretRef) bool { return u.vaultPath(ref) == path })
+			slices.ContainsFunc(named, func(ref spec.SecretRef) bool { return u.vaultPath(ref) == path })
 	})...)
 }

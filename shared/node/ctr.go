@@ -3,8 +3,10 @@ package node
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -28,6 +30,17 @@ func ctrIn(ctx context.Context, namespace string, args ...string) (string, error
 func runningTasks(ctx context.Context) ([]string, error) {
 	out, err := ctr(ctx, "tasks", "list", "--quiet")
 	return strings.Fields(out), err
+}
+
+// Runs reports whether a pod of kube-system that has a label is running.
+func Runs(ctx context.Context, label, value string) (bool, error) {
+	filter := fmt.Sprintf(`labels."io.kubernetes.pod.namespace"==kube-system,labels.%q==%q`, label, value)
+	ids, err := ctr(ctx, "containers", "list", "--quiet", filter)
+	if err != nil {
+		return false, err
+	}
+	running, err := runningTasks(ctx)
+	return slices.ContainsFunc(strings.Fields(ids), func(id string) bool { return slices.Contains(running, id) }), err
 }
 
 // StopContainer ends the running containers of that name in kube-system, which
@@ -58,22 +71,44 @@ func StopContainer(ctx context.Context, name string) error {
 	return nil
 }
 
-// LastLogLine returns what a control-plane container last printed, if anything.
-func LastLogLine(container string) string {
+// podLogs lists the logs of a control-plane container's runs that printed anything, the newest first.
+func podLogs(container string) []string {
 	// The pattern is well formed, which is all that Glob can object to.
 	logs, _ := filepath.Glob("/var/log/pods/kube-system_*/" + container + "/*.log")
-	var newest string
-	var at time.Time
+	written := map[string]time.Time{}
 	for _, name := range logs {
-		if info, err := os.Stat(name); err == nil && info.Size() > 0 && info.ModTime().After(at) {
-			newest, at = name, info.ModTime()
+		if info, err := os.Stat(name); err == nil && info.Size() > 0 {
+			written[name] = info.ModTime()
 		}
 	}
-	data, err := os.ReadFile(newest)
-	if err != nil {
+	return slices.SortedFunc(maps.Keys(written), func(a, b string) int { return written[b].Compare(written[a]) })
+}
+
+// NewestLog names the log of a control-plane container's last run; "" if there is none.
+func NewestLog(container string) string { return append(podLogs(container), "")[0] }
+
+// LastWords returns what a control-plane container last printed, if anything. A
+// run that has just begun has not come to the error of the one before it.
+func LastWords(container string) string {
+	logs := podLogs(container)
+	if len(logs) == 0 {
 		return ""
 	}
-	// Each line opens with the time, the stream and a flag.
-	fields := strings.SplitN(host.LastLines(string(data), 1), " ", 4)
-	return fields[len(fields)-1]
+	if info, err := os.Stat(logs[0]); err == nil && time.Since(info.ModTime()) < 2*time.Second && len(logs) > 1 && filepath.Dir(logs[0]) == filepath.Dir(logs[1]) {
+		logs = logs[1:]
+	}
+	return lastWords(string(host.Content(logs[0])))
+}
+
+// lastWords prefers a complaint about a flag, which etcd follows with its whole usage.
+func lastWords(log string) (words string) {
+	for line := range strings.Lines(log) {
+		// Each line opens with the time, the stream and a flag.
+		if fields := strings.SplitN(strings.TrimSpace(line), " ", 4); len(fields) == 4 {
+			if words = fields[3]; strings.HasPrefix(words, "flag provided but not defined") || strings.HasPrefix(words, "invalid value ") {
+				break
+			}
+		}
+	}
+	return words
 }

@@ -63,18 +63,25 @@ func (a archive) load(ctx context.Context) error {
 	return nil
 }
 
+func archivesOf(files []sourced) (archives []archive) {
+	for _, f := range files {
+		if f.Image != "" {
+			archives = append(archives, archive{f.from.Path(f.Path), spec.Image{SHA256: f.SHA256, Names: []string{f.Image}}})
+		}
+	}
+	return archives
+}
+
 func (n *Node) payloadImages(ctx context.Context, p *phase.Pass) error {
-	pl, err := Payload(p.Setup.Node)
+	files, err := n.payloadFiles(p.Setup)
 	if err != nil {
 		return err
 	}
-	var archives []archive
-	for _, f := range pl.ForRole(n.Role) {
-		if f.Image != "" {
-			archives = append(archives, archive{pl.Path(f.Path), spec.Image{SHA256: f.SHA256, Names: []string{f.Image}}})
-		}
-	}
-	return n.images.every(imageRecheck, pl.ID, func() error {
+	return importImages(ctx, p, &n.images, archivesOf(files))
+}
+
+func importImages(ctx context.Context, p *phase.Pass, checked *recheck, archives []archive) error {
+	return checked.every(imageRecheck, fmt.Sprint(archives), func() error {
 		archives, err := missing(ctx, archives)
 		if err != nil && p.DryRun {
 			return phase.Waiting("%v", err)

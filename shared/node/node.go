@@ -17,6 +17,7 @@ import (
 	"coven/shared/host/preflight"
 	"coven/shared/network"
 	"coven/shared/node/kubeadm"
+	"coven/shared/node/rollout"
 	"coven/shared/spec"
 	"coven/shared/storage"
 )
@@ -28,6 +29,9 @@ type Node struct {
 	// Sign gets the kubelet's keys signed. If nil, a master is called.
 	Sign api.Signer
 
+	phases       []phase.Phase
+	pacer        *rollout.Pacer
+	next         recheck
 	verified     map[string]fileStamp
 	kubeletStage kubeadm.Stage
 	images       recheck

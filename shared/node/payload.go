@@ -8,6 +8,8 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -16,6 +18,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/network"
 	"coven/shared/payload"
+	"coven/shared/relation"
 )
 
 // Payload opens the machine's copy of a payload.
@@ -71,28 +74,64 @@ func installedAt(f payload.File) string {
 
 // InstallPayload is the phase that verifies the payload and installs its programs.
 func (n *Node) InstallPayload() phase.Phase {
-	return phase.Phase{Name: "payload", Summary: "Verify the payload by checksum and install its programs", Run: n.installPayload}
+	return phase.Phase{Name: "payload", Summary: "Verify the payload by checksum and install its programs", Run: n.installPayload, Renders: true}
+}
+
+// sourced is a file, with the payload that it comes from.
+type sourced struct {
+	payload.File
+	from *payload.Payload
+}
+
+// partOf picks the payload that a setup takes a file from.
+func partOf(f payload.File, s relation.Setup) string {
+	switch strings.TrimSuffix(path.Base(f.Path), ".tar") {
+	case "etcd":
+		return s.Etcd
+	case "kube-apiserver":
+		return s.ControlPlane
+	case "kube-controller-manager", "kube-scheduler":
+		return s.Controllers
+	}
+	return s.Node
+}
+
+// payloadFiles verifies the payloads of a setup, and lists the files that it takes from them.
+func (n *Node) payloadFiles(s relation.Setup) (files []sourced, err error) {
+	for _, id := range slices.Compact(s.List()) {
+		pl, err := Payload(id)
+		if err != nil {
+			return nil, err
+		}
+		if err := n.verify(pl, pl.ForRole(n.Role)); err != nil {
+			return nil, phase.Blocked("%v; copy the file again from the model's payload, or replace the unit", err)
+		}
+		for _, f := range pl.ForRole(n.Role) {
+			if partOf(f, s) == id {
+				files = append(files, sourced{f, pl})
+			}
+		}
+	}
+	return files, nil
 }
 
 func (n *Node) installPayload(_ context.Context, p *phase.Pass) error {
-	pl, err := Payload(p.Setup.Node)
+	files, err := n.payloadFiles(p.Setup)
 	if err != nil {
 		return err
 	}
-	files := pl.ForRole(n.Role)
-	if err := n.verify(pl, files); err != nil {
-		return phase.Blocked("%v; copy the file again from the model's payload, or replace the unit", err)
-	}
 	for _, f := range files {
-		source, target := pl.Path(f.Path), installedAt(f)
-		if target == "" || n.isInstalled(f, source, target) {
+		if f.from.ID == p.Setup.Node {
+			p.Record.Applied.Kubernetes = f.from.Kubernetes
+		}
+		source, target := f.from.Path(f.Path), installedAt(f.File)
+		if target == "" || n.isInstalled(f.File, source, target) {
 			continue
 		}
-		if err := p.Change("install "+target, func() error { return install(source, target) }); err != nil {
+		if err := p.Replace(target, "install "+target, func() error { return install(source, target) }); err != nil {
 			return err
 		}
 	}
-	p.Record.Applied.Kubernetes = pl.Kubernetes
 	return nil
 }
 
@@ -102,7 +141,7 @@ func (n *Node) verify(pl *payload.Payload, files []payload.File) error {
 	g.SetLimit(runtime.NumCPU())
 	stamps := make([]fileStamp, len(files))
 	for i, f := range files {
-		if stamps[i] = stampFile(pl.Path(f.Path), f); stamps[i] == (fileStamp{}) || stamps[i] != n.verified[f.Path] {
+		if stamps[i] = stampFile(pl.Path(f.Path), f); stamps[i] == (fileStamp{}) || stamps[i] != n.verified[pl.Path(f.Path)] {
 			g.Go(func() error { return pl.Verify(f) })
 		}
 	}
@@ -110,7 +149,7 @@ func (n *Node) verify(pl *payload.Payload, files []payload.File) error {
 		return err
 	}
 	for i, f := range files {
-		n.verified[f.Path] = stamps[i]
+		n.verified[pl.Path(f.Path)] = stamps[i]
 	}
 	return nil
 }

@@ -14,8 +14,10 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/host"
 	"coven/shared/node/apiproxy"
 	"coven/shared/node/kubeadm"
+	"coven/shared/node/rollout"
 	"coven/shared/pki"
 	"coven/shared/relation"
 )
@@ -51,27 +53,38 @@ type nodeObject struct {
 	}
 }
 
-func (n *Node) getNode(ctx context.Context, name string) (node nodeObject, err error) {
+// get reads an object as the kubelet. One that is missing is errUnregistered.
+func get[T any](ctx context.Context, n *Node, path string) (object T, err error) {
 	client, err := n.api.as(n.Credential(api.KubeletClient))
 	if err != nil {
-		return node, phase.Waiting("waiting for the kubelet's credentials: %v", err)
+		return object, phase.Waiting("waiting for the kubelet's credentials: %v", err)
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+kubeadm.ProxyAddress()+"/api/v1/nodes/"+name, nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+kubeadm.ProxyAddress()+path, nil)
 	if err != nil {
-		return node, err
+		return object, err
 	}
 	resp, err := client.Do(req)
 	if err != nil {
-		return node, phase.Waiting("waiting for the Kubernetes API: no master answers")
+		return object, phase.Waiting("waiting for the Kubernetes API: no master answers")
 	}
 	defer resp.Body.Close()
 	switch resp.StatusCode {
 	case http.StatusOK:
-		return node, json.NewDecoder(resp.Body).Decode(&node)
+		return object, json.NewDecoder(resp.Body).Decode(&object)
 	case http.StatusNotFound:
-		return node, errUnregistered
+		return object, errUnregistered
 	}
-	return node, phase.Waiting("waiting for the Kubernetes API: it answers %s", resp.Status)
+	return object, phase.Waiting("waiting for the Kubernetes API: it answers %s", resp.Status)
+}
+
+// checkHeard waits for the API to hear from the kubelet that runs now. Until
+// then the Node shows the word of the one before. Both times are this machine's.
+func (n *Node) checkHeard(ctx context.Context, name string) error {
+	lease, err := get[struct{ Spec struct{ RenewTime time.Time } }](ctx, n, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+name)
+	if err == nil && lease.Spec.RenewTime.Before(host.Started(kubeletUnit)) {
+		return phase.Waiting("waiting for the kubelet to reach the API")
+	}
+	return err
 }
 
 var errUnregistered = phase.Waiting("waiting for the kubelet to register its node")
@@ -111,7 +124,8 @@ func (n *Node) Ready() phase.Phase {
 				return err
 			}
 			// Whatever unsettled the unit may have unsettled its node.
-			if p.Record.Status.State != relation.Active || n.touched.Swap(false) {
+			settled := p.Record.Status.State == relation.Active || p.Record.Status.Phase == rollout.Phase && !p.Trial
+			if !settled || p.Effects.Changes > 0 || n.touched.Swap(false) {
 				n.readiness = recheck{}
 			}
 			err := n.readiness.every(readyRecheck, fmt.Sprint(p.View.Spec.Revision), func() (err error) {
@@ -129,11 +143,14 @@ func (n *Node) checkNode(ctx context.Context, p *phase.Pass) (message string, er
 	if err := Healthy(ctx, http.DefaultClient, kubeletHealth); err != nil {
 		return "", phase.Waiting("waiting for the kubelet: %v", err)
 	}
-	node, err := n.getNode(ctx, p.Self.Node)
+	node, err := get[nodeObject](ctx, n, "/api/v1/nodes/"+p.Self.Node)
 	if errors.Is(err, errUnregistered) && p.Record.Applied.Revision > 0 && p.Self.Life == relation.Alive && time.Since(n.reregistered) > time.Minute {
 		// A kubelet registers only as it starts.
 		n.reregistered = time.Now()
 		err = cmp.Or(p.Change("restart "+kubeletUnit+", since its Node was deleted", func() error { return n.Systemd.Restart(ctx, kubeletUnit) }), err)
+	}
+	if err == nil && p.Trial {
+		err = n.checkHeard(ctx, p.Self.Node)
 	}
 	if err != nil {
 		return "", err

@@ -19,12 +19,8 @@ import (
 	"coven/shared/pki"
 )
 
-const (
-	// Life is that of the certificates that units and operators get, as in kubeadm.
-	Life = 365 * 24 * time.Hour
-	// backdate allows for clocks that differ.
-	backdate = 5 * time.Minute
-)
+// Life is that of the certificates that operators get, as in kubeadm.
+const Life = 365 * 24 * time.Hour
 
 // Shared lists the files that all masters have in common, by their paths under
 // kubeadm's certificate folder.
@@ -86,7 +82,7 @@ func (i Issuer) Sign(s Subject, publicKey []byte, life time.Duration) (api.Certi
 	}
 	now := time.Now()
 	template := &x509.Certificate{
-		NotBefore: now.Add(-backdate), NotAfter: now.Add(min(life, i.cert.NotAfter.Sub(now))),
+		NotBefore: now.Add(-pki.Backdate), NotAfter: now.Add(min(life, i.cert.NotAfter.Sub(now))),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		BasicConstraintsValid: true,
 	}

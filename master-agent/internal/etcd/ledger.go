@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
@@ -38,11 +39,11 @@ func (c *Client) Ledger(ctx context.Context) (relation.Signed, error) {
 }
 
 // swapLedger writes the ledger if the stored one is still at revision.
-func (c *Client) swapLedger(ctx context.Context, revision int64, signed relation.Signed) (bool, error) {
+func (c *Client) swapLedger(ctx context.Context, revision int64, signed relation.Signed, also ...clientv3.Op) (bool, error) {
 	txn, err := call(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return c.v3.Txn(ctx).
 			If(clientv3.Compare(clientv3.ModRevision(ledgerKey), "=", revision)).
-			Then(clientv3.OpPut(ledgerKey, string(signed))).Commit()
+			Then(append(also, clientv3.OpPut(ledgerKey, string(signed)))...).Commit()
 	})
 	return err == nil && txn.Succeeded, err
 }
@@ -67,7 +68,15 @@ func (c *Client) Commit(ctx context.Context, key ed25519.PrivateKey, edit func(r
 		if signed, err = next.Sign(key); err != nil {
 			return nil, err
 		}
-		if swapped, err := c.swapLedger(ctx, revision, signed); err != nil {
+		var also []clientv3.Op
+		if next.Spec.Revision != old.Spec.Revision {
+			op, err := remember(next.Spec)
+			if err = cmp.Or(err, c.Remember(ctx, old.Spec)); err != nil {
+				return nil, err
+			}
+			also = append(also, op)
+		}
+		if swapped, err := c.swapLedger(ctx, revision, signed, also...); err != nil {
 			return nil, err
 		} else if swapped {
 			return signed, nil

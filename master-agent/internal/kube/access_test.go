@@ -25,7 +25,7 @@ func accessObject[T any](t *testing.T, l relation.Ledger, description string) *T
 	if err != nil {
 		t.Fatal(err)
 	}
-	i := slices.IndexFunc(objects, func(o Object) bool { return describe(o) == description })
+	i := slices.IndexFunc(objects, func(o Object) bool { return Describe(o) == description })
 	if i < 0 {
 		return nil
 	}

@@ -19,7 +19,8 @@ import (
 // Object is a Kubernetes object of any kind.
 type Object = *unstructured.Unstructured
 
-func describe(o Object) string { return o.GetKind() + " " + path.Join(o.GetNamespace(), o.GetName()) }
+// Describe names an object by its kind, namespace and name.
+func Describe(o Object) string { return o.GetKind() + " " + path.Join(o.GetNamespace(), o.GetName()) }
 
 func (c *Client) resource(o Object) dynamic.ResourceInterface {
 	// Every kind that Coven applies has a regular plural.
@@ -31,7 +32,7 @@ func (c *Client) resource(o Object) dynamic.ResourceInterface {
 // takes away what was added.
 func (c *Client) Apply(ctx context.Context, want Object, change Changer) error {
 	if err := c.apply(ctx, want, change); err != nil {
-		return fmt.Errorf("cannot apply %s: %w", describe(want), err)
+		return fmt.Errorf("cannot apply %s: %w", Describe(want), err)
 	}
 	return nil
 }
@@ -43,7 +44,7 @@ func (c *Client) apply(ctx context.Context, want Object, change Changer) error {
 	}
 	live, err := r.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return change("create "+describe(want), func() error { _, err := apply(); return err })
+		return change("create "+Describe(want), func() error { _, err := apply(); return err })
 	} else if err != nil {
 		return err
 	}
@@ -56,7 +57,7 @@ func (c *Client) apply(ctx context.Context, want Object, change Changer) error {
 			return err
 		}
 	}
-	return change("apply "+describe(want)+", which differs", func() error {
+	return change("apply "+Describe(want)+", which differs", func() error {
 		if takeOver != nil {
 			if _, err := r.Patch(ctx, name, types.JSONPatchType, takeOver, metav1.PatchOptions{}); err != nil {
 				return err
@@ -110,10 +111,10 @@ func (c *Client) Delete(ctx context.Context, objects []Object, change Changer) (
 	for _, o := range objects {
 		if _, err = c.resource(o).Get(ctx, o.GetName(), metav1.GetOptions{}); err == nil {
 			existed = true
-			err = change("delete "+describe(o), func() error { return c.resource(o).Delete(ctx, o.GetName(), metav1.DeleteOptions{}) })
+			err = change("delete "+Describe(o), func() error { return c.resource(o).Delete(ctx, o.GetName(), metav1.DeleteOptions{}) })
 		}
 		if err != nil && !apierrors.IsNotFound(err) {
-			return existed, fmt.Errorf("cannot delete %s: %w", describe(o), err)
+			return existed, fmt.Errorf("cannot delete %s: %w", Describe(o), err)
 		}
 	}
 	return existed, nil

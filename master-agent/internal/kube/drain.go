@@ -20,11 +20,32 @@ import (
 // not come back.
 var ErrWouldLose = errors.New("pass force=true to lose them")
 
-func (c *Client) drainer(ctx context.Context, force bool) *drain.Helper {
+// Loss is what a drain may destroy.
+type Loss int
+
+// Each includes the one before.
+const (
+	LoseNothing Loss = iota
+	// LoseScratch is the emptyDir data of pods that a controller makes anew.
+	LoseScratch
+	// LosePods is also the pods that have no controller.
+	LosePods
+)
+
+func (c *Client) drainer(ctx context.Context, loss Loss) *drain.Helper {
 	return &drain.Helper{
 		Ctx: ctx, Client: c.typed, GracePeriodSeconds: -1, IgnoreAllDaemonSets: true,
-		Force: force, DeleteEmptyDirData: force, Out: io.Discard, ErrOut: io.Discard,
+		Force: loss >= LosePods, DeleteEmptyDirData: loss >= LoseScratch, Out: io.Discard, ErrOut: io.Discard,
 	}
+}
+
+// Cordoned reports whether a Node is closed to new pods. One that is missing is not.
+func (c *Client) Cordoned(ctx context.Context, name string) (bool, error) {
+	node, err := c.typed.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil && node.Spec.Unschedulable, err
 }
 
 // Cordon closes a Node to new pods, or opens it.
@@ -33,13 +54,13 @@ func (c *Client) Cordon(ctx context.Context, name string, closed bool) error {
 	if err != nil {
 		return err
 	}
-	return drain.RunCordonOrUncordon(c.drainer(ctx, false), node, closed)
+	return drain.RunCordonOrUncordon(c.drainer(ctx, LoseNothing), node, closed)
 }
 
 // Drain cordons a Node and evicts what the disruption budgets allow. It does
 // not wait: until the node is empty it returns what is in the way.
-func (c *Client) Drain(ctx context.Context, name string, force bool) error {
-	d := c.drainer(ctx, force)
+func (c *Client) Drain(ctx context.Context, name string, loss Loss) error {
+	d := c.drainer(ctx, loss)
 	list, refusals := d.GetPodsForDeletion(name)
 	if list == nil {
 		return errors.Join(refusals...)

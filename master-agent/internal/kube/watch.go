@@ -79,10 +79,10 @@ func (k *Keeper) Keep(ctx context.Context, objects []Object, change Changer) err
 	var first error
 	for _, o := range objects {
 		k.mu.Lock()
-		w := k.watched[describe(o)]
+		w := k.watched[Describe(o)]
 		if w == nil {
 			if w = new(watched); k.start != nil {
-				k.watched[describe(o)] = w
+				k.watched[Describe(o)] = w
 				k.start(o, w)
 			}
 		}

@@ -103,23 +103,43 @@ func dnsNodes(l relation.Ledger) (n int) {
 	return n
 }
 
+// renderAddons needs m.applying. The objects are shared, and must not be changed.
+func (m *master) renderAddons(l relation.Ledger, a relation.Addons) ([]kube.Object, error) {
+	values := addonValues(a.Spec(), host.InContainer(), dnsNodes(l) < 2)
+	for _, r := range m.addons {
+		if r.payload == a.Payload && reflect.DeepEqual(r.values, values) {
+			return slices.Clone(r.objects), nil
+		}
+	}
+	pl, err := node.Payload(a.Payload)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := templates.Render(pl, values)
+	if err == nil {
+		// That is enough for the good, the tried and the planned.
+		m.addons = append(m.addons[max(0, len(m.addons)-2):], rendered{pl.ID, values, objects})
+	}
+	return slices.Clone(objects), err
+}
+
+// applyAddons keeps them as the rollout has them, which may be short of the spec.
 func (m *master) applyAddons(ctx context.Context, p *phase.Pass) error {
 	if !m.leads(p) {
 		return nil
 	}
-	values := addonValues(p.View.Spec, host.InContainer(), dnsNodes(p.View.Ledger) < 2)
-	if m.addons.payload != p.View.Spec.Payload || !reflect.DeepEqual(m.addons.values, values) {
-		pl, err := node.Payload(p.View.Spec.Payload)
-		if err != nil {
-			return err
-		}
-		objects, err := templates.Render(pl, values)
-		if err != nil {
-			return err
-		}
-		m.addons = rendered{pl.ID, values, objects}
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	l := m.Store.Ledger()
+	// The leader's duty applies a trial, and tells of its faults.
+	if l.Rollout.Trial != nil {
+		return nil
 	}
-	return m.keep(ctx, p, m.addons.objects)
+	objects, err := m.renderAddons(l, l.Rollout.Addons)
+	if err != nil {
+		return err
+	}
+	return m.keep(ctx, p, objects)
 }
 
 func (m *master) dnsReady(ctx context.Context, p *phase.Pass) error {

@@ -77,6 +77,9 @@ func (m *master) publish(p *phase.Pass, held *powers) {
 	if departures := m.departures.Load(); departures != nil {
 		peers.Departures = *departures
 	}
+	if waits := m.rolling.Load(); waits != nil {
+		peers.Rollout = *waits
+	}
 	p.Record.Peers = &peers
 }
 

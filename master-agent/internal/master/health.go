@@ -3,58 +3,101 @@ package master
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"coven/shared/agent/phase"
 	"coven/shared/node"
 )
 
-// startPatience is how long a static pod may take before its silence is an error.
-const startPatience = 90 * time.Second
+const (
+	// startPatience is how long a static pod may take before its silence is an error.
+	startPatience = 90 * time.Second
+	// crashes is how many runs of a pod, while all before it are healthy, are an error too.
+	crashes = 3
+)
 
-type quotation struct {
-	pod, line string
-	at        time.Time
+// spell is a time in which one pod is the first that is not healthy.
+type spell struct {
+	pod   string
+	since time.Time
+	// logs are those of the pod's runs, from the last before the spell on.
+	logs []string
+	// line is what it last logged, as read at quoted.
+	line   string
+	quoted time.Time
 }
 
 type component struct{ name, health string }
 
 var components = []component{
-	{"kube-apiserver", "https://127.0.0.1:6443/readyz"},
-	{"kube-controller-manager", "https://127.0.0.1:10257/healthz"},
-	{"kube-scheduler", "https://127.0.0.1:10259/livez"},
+	{apiServerPod, "https://127.0.0.1:6443/readyz"},
+	{controllerManagerPod, "https://127.0.0.1:10257/healthz"},
+	{schedulerPod, "https://127.0.0.1:10259/livez"},
 }
 
 // prober sends nothing secret, and only to loopback, where two of the
 // components serve certificates that they signed themselves.
 var prober = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 
-func (m *master) health(ctx context.Context, _ *phase.Pass) error {
+func (m *master) health(ctx context.Context, p *phase.Pass) error {
+	if err := m.checkReplaced(ctx, p, etcdPod); err != nil {
+		return err
+	}
 	for _, c := range components {
+		if err := m.checkReplaced(ctx, p, c.name); err != nil {
+			return err
+		}
 		if err := node.Healthy(ctx, prober, c.health); err != nil {
 			return m.unhealthy(c.name, err)
 		}
 	}
-	m.unhealthySince = time.Time{}
+	m.spell = spell{}
+	return nil
+}
+
+// checkReplaced keeps a pod that is about to stop from answering for the one that replaces it.
+func (m *master) checkReplaced(ctx context.Context, p *phase.Pass, pod string) error {
+	digest := m.pods[pod].digest
+	if m.seen[pod] == digest {
+		return nil
+	}
+	running, err := node.Runs(ctx, inputsLabel, digest)
+	if err != nil {
+		return err
+	}
+	if !running {
+		return m.unhealthy(pod, errors.New("the kubelet has not started it from its new manifest"))
+	}
+	m.seen[pod] = digest
+	if pod == etcdPod {
+		// An earlier phase may have heard from the member that was there before.
+		return m.joinEtcd(ctx, p)
+	}
 	return nil
 }
 
 // unhealthy waits for a static pod at first, and later reports its own last word.
 func (m *master) unhealthy(pod string, cause error) error {
-	if m.unhealthySince.IsZero() {
-		m.unhealthySince = time.Now()
+	s := &m.spell
+	if s.pod != pod {
+		*s = spell{pod: pod, since: time.Now()}
 	}
-	if time.Since(m.unhealthySince) < startPatience {
+	if log := node.NewestLog(pod); len(s.logs) <= crashes && !slices.Contains(s.logs, log) {
+		s.logs = append(s.logs, log)
+	}
+	if time.Since(s.since) < startPatience && len(s.logs) <= crashes {
 		return phase.Waiting("waiting for %s", pod)
 	}
 	// Each new message wakes every agent, so a line is kept for a while.
-	if m.quoted.pod != pod || time.Since(m.quoted.at) > time.Minute {
-		m.quoted = quotation{pod, node.LastLogLine(pod), time.Now()}
+	if time.Since(s.quoted) > time.Minute {
+		s.line, s.quoted = node.LastWords(pod), time.Now()
 	}
-	if line := m.quoted.line; line != "" {
-		return fmt.Errorf("%s is not healthy: %w; it last logged: %s", pod, cause, line)
+	if s.line != "" {
+		return fmt.Errorf("%s is not healthy: %w; it last logged: %s", pod, cause, s.line)
 	}
 	return fmt.Errorf("%s does not start: %w; see journalctl -u kubelet", pod, cause)
 }

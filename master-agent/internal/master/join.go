@@ -125,7 +125,7 @@ func (m *master) learn(ctx context.Context, p *phase.Pass, held *powers) error {
 		m.failedJoin = failure{errors.Join(err, via.Remove(ctx, learner)), time.Now()}
 		return m.failedJoin.err
 	}
-	m.failedJoin, m.unhealthySince = failure{}, time.Time{}
+	m.failedJoin, m.spell = failure{}, spell{}
 	return m.installManifests(ctx, p)
 }
 

@@ -15,6 +15,7 @@ import (
 	"coven/master-agent/internal/kube"
 	"coven/shared/agent"
 	"coven/shared/node"
+	"coven/shared/node/rollout"
 	"coven/shared/relation"
 )
 
@@ -80,9 +81,9 @@ func (m *master) mayLead() bool {
 	return !unwell || !slices.ContainsFunc(v.Masters(), func(g relation.Grant) bool { return m.isWell(v, g) })
 }
 
-// controlPlaneWorks holds despite trouble with Ceph, which no other master would escape.
+// controlPlaneWorks holds despite trouble with Ceph or a rollout that waits, which no other master would escape.
 func controlPlaneWorks(s relation.Status) bool {
-	return s.State == relation.Active || s.Phase == node.StoragePhase
+	return s.State == relation.Active || s.Phase == node.StoragePhase || s.Phase == rollout.Phase
 }
 
 // isWell reports whether another master stays, answers and is active.
@@ -120,6 +121,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 	defer func() {
 		l.term.Store(0)
 		l.departures.Store(nil)
+		l.rolling.Store(nil)
 		l.Wake()
 		cancel()
 		wg.Wait()
@@ -132,6 +134,8 @@ func (l *leader) run(ctx context.Context, term int64) {
 			l.nodes.Run(ctx)
 		}
 	})
+	// This gives the first revision its time. The next commit or reading makes up for a failure.
+	_ = l.etcd.Remember(ctx, l.Store.Ledger().Spec)
 	for said := ""; l.mayLead(); {
 		busy, err := l.work(ctx)
 		if now := fmt.Sprint(err); err != nil && now != said && ctx.Err() == nil {
@@ -162,7 +166,11 @@ func (l *leader) work(ctx context.Context) (busy bool, err error) {
 	if old := l.departures.Swap(&progress); old == nil || !slices.Equal(*old, progress) {
 		l.Wake()
 	}
-	return len(progress) > 0, err
+	waits, rolling := l.roll(ctx)
+	if old := l.rolling.Swap(&waits); old == nil || *old != waits {
+		l.Wake()
+	}
+	return len(progress) > 0 || rolling, err
 }
 
 func (l *leader) change(what string, do func() error) error {

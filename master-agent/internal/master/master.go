@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
@@ -34,17 +33,24 @@ type master struct {
 	// access is held from applying a ledger's access rules to committing that
 	// ledger, so that older rules never land on newer.
 	access sync.Mutex
+	// applying is held while the add-ons are rendered or applied, so that older ones never land on newer.
+	applying sync.Mutex
+	addons   []rendered
+	// rolling is what the leader's rollout waits for.
+	rolling atomic.Pointer[string]
 	// draining holds the units that have a pause under way here.
 	draining sync.Map
 
 	// These are used under the unit's lock.
-	certs, kubeconfigs, manifests kubeadm.Stage
-	addons                        rendered
-	failedJoin                    failure
-	quoted                        quotation
-	preparation                   agent.Chore[storage.Prepared]
-	cephHealth                    agent.Chore[storage.Probe]
-	unhealthySince                time.Time
+	certs, serving, kubeconfigs                 kubeadm.Stage
+	etcdStage, apiServerStage, controllersStage kubeadm.Stage
+	// pods are those installed, and finished the last that were rendered. seen has the digest at which each was seen to run.
+	pods, finished map[string]staticPod
+	seen           map[string]string
+	failedJoin     failure
+	preparation    agent.Chore[storage.Prepared]
+	cephHealth     agent.Chore[storage.Probe]
+	spell          spell
 }
 
 // powers is what the cluster's secrets let a master do.
@@ -59,28 +65,29 @@ var errNoSecrets = errors.New("this master does not hold the cluster's secrets y
 
 // Role describes the master to the agent.
 func Role(u *agent.Unit) agent.Role {
+	stage := func(name string) kubeadm.Stage { return kubeadm.Stage{Path: u.Path("staging", name+".json")} }
 	m := &master{
-		Node:        node.New(u),
-		duties:      make(chan struct{}, 1),
-		certs:       kubeadm.Stage{Path: u.Path("staging", "certs.json")},
-		kubeconfigs: kubeadm.Stage{Path: u.Path("staging", "kubeconfigs.json")},
-		manifests:   kubeadm.Stage{Path: u.Path("staging", "manifests.json")},
+		Node: node.New(u), duties: make(chan struct{}, 1), finished: map[string]staticPod{}, seen: map[string]string{},
+		certs: stage("certs"), serving: stage("serving"), kubeconfigs: stage("kubeconfigs"),
+		etcdStage: stage("etcd"), apiServerStage: stage("apiserver"), controllersStage: stage("controllers"),
 	}
 	m.Sign = m.signOwn
 	recovery := m.recovery()
 	actions := m.actions()
 	maps.Copy(actions, recovery.Actions)
-	return agent.Role{
+	maps.Copy(actions, m.changeActions())
+	return m.Paced(agent.Role{
 		Phases: slices.Concat([]phase.Phase{
 			m.Preflight(),
 			m.InstallPayload(),
 			m.Runtime(),
+			m.NextPayload(),
 			m.Network(),
 			{Name: "control-plane-prepare", Summary: "Prepare the machine to serve the control plane", Phases: []phase.Phase{
 				{Name: "secrets", Summary: "Make the cluster's authorities, or fetch them from another master", Run: m.secrets},
-				{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.installCerts},
-				{Name: "kubeconfig", Summary: "Generate the control plane's kubeconfigs", Run: m.installKubeconfigs},
-				{Name: "manifests", Summary: "Generate the static pods", Run: m.installManifests},
+				{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.installCerts, Renders: true},
+				{Name: "kubeconfig", Summary: "Generate the control plane's kubeconfigs", Run: m.installKubeconfigs, Renders: true},
+				{Name: "manifests", Summary: "Generate the static pods", Run: m.installManifests, Renders: true},
 			}},
 			{Name: "check-etcd", Summary: "Found the cluster if this unit is to, or check that etcd can be joined", Run: m.checkEtcd},
 			m.Proxy(),
@@ -96,7 +103,7 @@ func Role(u *agent.Unit) agent.Role {
 			{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.copySecrets, Aside: true},
 			{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: m.storage, Aside: true},
 			m.Ready(),
-			{Name: dnsPhase, Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady},
+			{Name: dnsPhase, Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady, Aside: true},
 		}, recovery.Phases),
 		Leave:         m.Leave(),
 		Actions:       actions,
@@ -104,7 +111,7 @@ func Role(u *agent.Unit) agent.Role {
 		Background:    m.background,
 		CheckSettings: m.CheckSettings,
 		Commands:      append(m.Commands(), recovery.Commands...),
-	}
+	}, m)
 }
 
 // leads reports whether the pass does the leader's part. An operator may have

@@ -1,7 +1,6 @@
 package master
 
 import (
-	"bytes"
 	"maps"
 	"slices"
 	"strings"
@@ -45,26 +44,24 @@ func TestAChangedFileRestartsOnlyItsReaders(t *testing.T) {
 		"pki/sa.key":                       "kube-apiserver kube-controller-manager",
 		"pki/sa.pub":                       "kube-apiserver",
 	}
-	patches := func(changed string) kubeadm.Files {
+	digest := func(pod, changed string) string {
 		files := kubeadm.Files{}
 		for name := range readers {
 			if files[name] = []byte(name); name == changed {
 				files[name] = []byte("new")
 			}
 		}
-		p, err := digestPatches(files)
+		finished, err := finishPod([]byte("{apiVersion: v1, kind: Pod}"), readBy(pod, files, nil))
 		if err != nil {
 			t.Fatal(err)
 		}
-		return p
+		return digestOf(finished.manifest)
 	}
-	before := patches("")
 	for file, want := range readers {
 		var restarted []string
-		after := patches(file)
-		for _, name := range slices.Sorted(maps.Keys(after)) {
-			if !bytes.Equal(before[name], after[name]) {
-				restarted = append(restarted, strings.TrimSuffix(name, "+merge.json"))
+		for _, pod := range slices.Sorted(maps.Keys(podInputs)) {
+			if digest(pod, file) != digest(pod, "") {
+				restarted = append(restarted, pod)
 			}
 		}
 		if got := strings.Join(restarted, " "); got != want {

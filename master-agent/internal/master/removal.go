@@ -38,7 +38,7 @@ func (l *leader) removeDeparting(ctx context.Context) (progress []relation.Progr
 // from the cluster, and a new leader starts again from the top.
 func (l *leader) remove(ctx context.Context, g relation.Grant) error {
 	if g.Role.IsNode() && g.Life == relation.Leaving {
-		if err := l.held.kube.Drain(ctx, g.Node, true); err != nil {
+		if err := l.held.kube.Drain(ctx, g.Node, kube.LosePods); err != nil {
 			return fmt.Errorf("draining %s: %w", g.Node, err)
 		}
 	}

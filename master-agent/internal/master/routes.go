@@ -33,6 +33,8 @@ func (m *master) routes() []agent.Route {
 				return m.propose(ctx, relation.Proposal{Depart: &relation.Departure{Units: []relation.Unit{c.Unit}}})
 			},
 		)},
+		{Pattern: "POST " + api.PlanPath, Allow: agent.Operators, Handle: agent.JSON(m.plan)},
+		{Pattern: "GET " + api.HistoryPath, Allow: agent.Operators, Handle: agent.JSON(m.history)},
 		{Pattern: "POST " + api.CertificatesPath, Allow: agent.Anyone, Handle: agent.JSON(m.sign)},
 		{Pattern: "GET " + api.SecretsPath, Allow: masters, Handle: agent.JSON(m.supplySecrets)},
 		{Pattern: "GET " + api.VaultPath + "{ref}", Allow: nodes, Handle: m.supplyVault},
@@ -72,7 +74,7 @@ func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Sig
 		if p.Depart != nil {
 			err = checkDeparture(ctx, held, c, next)
 		}
-		return next, cmp.Or(err, m.checkSecrets(l, next))
+		return next, cmp.Or(err, m.checkSecrets(l, next), m.checkSpec(l, next))
 	})
 	if err != nil && !api.IsFinal(err) {
 		return nil, fmt.Errorf("%s cannot commit the change: %w", m.Name, err)
@@ -110,8 +112,9 @@ func (m *master) sign(_ context.Context, c agent.Caller, r api.CertificateReques
 	if err != nil {
 		return api.Certificate{}, err
 	}
-	subject := authority.Operator()
+	subject, life := authority.Operator(), authority.Life
 	if !c.Operator {
+		life = m.Store.Ledger().Spec.CertificateLife()
 		subject, err = authority.For(m.Store.Ledger(), c.Grant, r.Purpose)
 	} else if r.Purpose != api.Admin {
 		err = fmt.Errorf("an operator is not entitled to a certificate for %.40q", r.Purpose)
@@ -119,7 +122,7 @@ func (m *master) sign(_ context.Context, c agent.Caller, r api.CertificateReques
 	if err != nil {
 		return api.Certificate{}, api.Errorf(http.StatusForbidden, "%v", err)
 	}
-	cert, err := held.Kubernetes.Sign(subject, r.PublicKey, authority.Life)
+	cert, err := held.Kubernetes.Sign(subject, r.PublicKey, life)
 	if err != nil {
 		return cert, api.Errorf(http.StatusBadRequest, "%v", err)
 	}
@@ -180,10 +183,13 @@ func (m *master) cordon(ctx context.Context, c agent.Caller, r api.Cordon, log f
 		return fmt.Errorf("%s is being drained already", c.Node)
 	}
 	defer m.draining.Delete(c.Unit)
-	deadline := time.Now().Add(r.Timeout)
+	deadline, loss := time.Now().Add(r.Timeout), kube.LoseNothing
+	if r.Force {
+		loss = kube.LosePods
+	}
 	for said := ""; ; {
 		step, cancel := context.WithTimeout(ctx, dutyTimeout)
-		err := held.kube.Drain(step, c.Node, r.Force)
+		err := held.kube.Drain(step, c.Node, loss)
 		cancel()
 		switch {
 		case err == nil:

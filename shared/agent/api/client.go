@@ -128,8 +128,12 @@ func Cause(err error) error {
 	return err
 }
 
-func call[Out any](ctx context.Context, c *Client, peer Peer, method, path string, body io.Reader) (out Out, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+func call[Out any](ctx context.Context, c *Client, peer Peer, method, path string, body io.Reader) (Out, error) {
+	return callWithin[Out](ctx, callTimeout, c, peer, method, path, body)
+}
+
+func callWithin[Out any](ctx context.Context, limit time.Duration, c *Client, peer Peer, method, path string, body io.Reader) (out Out, err error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	answer, err := c.Open(ctx, peer, method, path, body)
 	if err != nil {
@@ -142,12 +146,16 @@ func call[Out any](ctx context.Context, c *Client, peer Peer, method, path strin
 	return out, nil
 }
 
-func post[Out, In any](ctx context.Context, c *Client, peer Peer, path string, in In) (out Out, err error) {
+func post[Out, In any](ctx context.Context, c *Client, peer Peer, path string, in In) (Out, error) {
+	return postWithin[Out](ctx, callTimeout, c, peer, path, in)
+}
+
+func postWithin[Out, In any](ctx context.Context, limit time.Duration, c *Client, peer Peer, path string, in In) (out Out, err error) {
 	body, err := json.Marshal(in)
 	if err != nil {
 		return out, err
 	}
-	return call[Out](ctx, c, peer, http.MethodPost, path, bytes.NewReader(body))
+	return callWithin[Out](ctx, limit, c, peer, http.MethodPost, path, bytes.NewReader(body))
 }
 
 // View asks a unit for all that it knows.

@@ -13,6 +13,10 @@ type Effects struct {
 	Files []string `json:"files,omitempty"`
 	// Restarts names components, such as "kubelet" and "kube-apiserver".
 	Restarts []string `json:"restarts,omitempty"`
+	// Others words the changes that are neither.
+	Others []string `json:"others,omitempty"`
+	// Changes counts them all.
+	Changes int `json:"changes"`
 	// Drain is why the node's pods must go first, if they must.
 	Drain string `json:"drain,omitempty"`
 }
@@ -23,16 +27,35 @@ func note(list *[]string, name string) {
 	}
 }
 
+// Change makes one change to the machine or the cluster. what is an order,
+// such as "write /etc/hosts".
+func (p *Pass) Change(what string, do func() error) error {
+	note(&p.Effects.Others, what)
+	return p.change(what, do)
+}
+
+func (p *Pass) change(what string, do func() error) error {
+	p.Effects.Changes++
+	p.Announce(p.phase, what)
+	if p.DryRun {
+		return nil
+	}
+	return do()
+}
+
+// Restarts notes that another change restarts a component.
+func (p *Pass) Restarts(component string) { note(&p.Effects.Restarts, component) }
+
 // Restart is Change for one that restarts a component.
 func (p *Pass) Restart(component, what string, do func() error) error {
-	note(&p.Effects.Restarts, component)
-	return p.Change(what, do)
+	p.Restarts(component)
+	return p.change(what, do)
 }
 
 // Replace is Change for one that gives a file new content.
 func (p *Pass) Replace(path, what string, do func() error) error {
 	note(&p.Effects.Files, path)
-	return p.Change(what, do)
+	return p.change(what, do)
 }
 
 // Write installs each file that differs from what is there.

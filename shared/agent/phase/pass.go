@@ -3,6 +3,7 @@ package phase
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"strings"
@@ -29,6 +30,8 @@ type Pass struct {
 	Message string
 	// DryRun makes Change say what it would do, and not do it.
 	DryRun bool
+	// Planning is set in a dry run that is a plan, and Trial while the node tries a setup in its turn.
+	Planning, Trial bool
 	// ByHand is set when an operator runs phases, and not the daemon.
 	ByHand bool
 	// Announce is told of each change before it is made.
@@ -37,6 +40,12 @@ type Pass struct {
 	Finished func(phase string, took time.Duration, err error)
 	// Effects grows with each change.
 	Effects Effects
+	// Stopped is the status of the step that ended the pass early, if one did.
+	Stopped relation.Status
+	// Certificates are those that a renewal of the setup would replace.
+	Certificates []*x509.Certificate
+	// Staged is the ID of the view's payload, once the machine is ready to run it.
+	Staged string
 
 	phase string
 	// pretended holds the files that a dry run has not written.
@@ -46,6 +55,11 @@ type Pass struct {
 // Follow has the pass render a spec and a setup.
 func (p *Pass) Follow(s spec.Spec, setup relation.Setup) {
 	p.Spec, p.Cluster, p.Setup = s, s.Cluster(), setup
+}
+
+// Series names the certificates that the pass is to install.
+func (p *Pass) Series() string {
+	return fmt.Sprintf("%d/%s", p.Setup.Renewal, p.Spec.CertificateLife())
 }
 
 // Run runs steps in order, up to the first that does not pass and is not Aside.
@@ -59,24 +73,16 @@ func (p *Pass) Run(ctx context.Context, steps []Phase) relation.Status {
 		if p.Finished != nil {
 			p.Finished(step.Name, time.Since(start), err)
 		}
-		if err != nil && first.State == "" {
-			first = relation.Status{State: StateOf(err), Phase: step.Name, Message: err.Error()}
+		if err == nil {
+			continue
 		}
-		if err != nil && !step.Aside {
+		status := relation.Status{State: StateOf(err), Phase: step.Name, Message: err.Error()}
+		if first = cmp.Or(first, status); !step.Aside {
+			p.Stopped = status
 			break
 		}
 	}
 	return cmp.Or(first, relation.Status{State: relation.Active, Message: p.Message})
-}
-
-// Change makes one change to the machine or the cluster. what is an order,
-// such as "write /etc/hosts".
-func (p *Pass) Change(what string, do func() error) error {
-	p.Announce(p.phase, what)
-	if p.DryRun {
-		return nil
-	}
-	return do()
 }
 
 // Say puts a clause at the start of the status message.

@@ -30,6 +30,11 @@ type Job struct {
 	Given Files
 	// Patches are named as kubeadm wants them, like "etcd+merge.json".
 	Patches Files
+	// CertificateLife is that of what the job signs; if zero, kubeadm's own.
+	CertificateLife time.Duration
+	// Identity, if set, stands for the program and its configuration where a Stage
+	// compares jobs, so that only a change of it makes new keys.
+	Identity string
 }
 
 // Run returns the files that the job's phases wrote, and those it was given.
@@ -67,7 +72,7 @@ func (j Job) Run(ctx context.Context) (files Files, err error) {
 		default:
 			args = append(args, "--dry-run")
 		}
-		if err := cfg.write(configPath); err != nil {
+		if err := cfg.write(configPath, j.CertificateLife); err != nil {
 			return nil, err
 		}
 		cmd := host.Command(ctx, j.Kubeadm, args...)
@@ -79,9 +84,16 @@ func (j Job) Run(ctx context.Context) (files Files, err error) {
 	return read(out)
 }
 
-func (c Config) write(path string) error {
+func (c Config) write(path string, life time.Duration) error {
+	validity := ""
+	if life > 0 {
+		validity = life.String()
+	}
 	init, initErr := json.Marshal(c.Init)
-	cluster, clusterErr := json.Marshal(c.Cluster)
+	cluster, clusterErr := json.Marshal(struct {
+		ClusterConfiguration
+		Validity string `json:"certificateValidityPeriod,omitempty"`
+	}{c.Cluster, validity})
 	kubelet, kubeletErr := json.Marshal(c.Kubelet)
 	if err := errors.Join(initErr, clusterErr, kubeletErr); err != nil {
 		return fmt.Errorf("cannot encode kubeadm's configuration: %w", err)
@@ -109,49 +121,4 @@ func read(dir string) (Files, error) {
 		}
 		return err
 	})
-}
-
-// Stage keeps a job's output on disk. Keys differ on every run, so the stage is
-// what lets a damaged file be put back as it was, with no restart.
-type Stage struct {
-	// Path is the stage's file.
-	Path string
-	last staged
-}
-
-type staged struct {
-	Inputs string `json:"inputs"`
-	Files  Files  `json:"files"`
-}
-
-// Files returns the job's output, and runs the job only if it differs from the
-// last. In a dry run the output is not kept.
-func (s *Stage) Files(ctx context.Context, j Job, dryRun bool) (Files, error) {
-	encoded, err := json.Marshal(j)
-	if err != nil {
-		return nil, fmt.Errorf("cannot encode kubeadm's inputs: %w", err)
-	}
-	inputs := host.Digest(encoded)
-	// The disk comes first: a phase run by hand may have staged other keys.
-	if stored, err := host.Load[staged](s.Path); err == nil && stored.Inputs == inputs {
-		s.last = stored
-		return stored.Files, nil
-	}
-	if s.last.Inputs != inputs {
-		files, err := j.Run(ctx)
-		if err != nil {
-			return nil, err
-		}
-		s.last = staged{inputs, files}
-	}
-	if dryRun {
-		return s.last.Files, nil
-	}
-	return s.last.Files, host.Save(s.Path, s.last)
-}
-
-// Discard has the next call of Files run the job again, which makes new keys.
-func (s *Stage) Discard() error {
-	s.last = staged{}
-	return os.RemoveAll(s.Path)
 }

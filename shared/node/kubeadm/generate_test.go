@@ -1,7 +1,6 @@
 package kubeadm
 
 import (
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -12,11 +11,11 @@ import (
 
 func job() Job { return Job{Config: sample(nil), Phases: []string{"certs all"}} }
 
-func stagedAs(t *testing.T, j Job, key string) staged {
+func stagedAs(t *testing.T, j Job, key string) []Staged {
 	t.Helper()
-	encoded, err := json.Marshal(j)
+	inputs, err := j.Inputs()
 	check(t, err)
-	return staged{Inputs: host.Digest(encoded), Files: Files{"ca.key": []byte(key)}}
+	return []Staged{{Inputs: inputs, Files: Files{"ca.key": []byte(key)}}}
 }
 
 func wantKey(t *testing.T, s *Stage, dryRun bool, want string) {
@@ -72,9 +71,31 @@ func TestAStageOfOtherInputsIsNotUsed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			other := job()
 			edit(&other)
-			s := &Stage{Path: filepath.Join(t.TempDir(), "stage.json"), last: stagedAs(t, job(), "current")}
+			s := &Stage{Path: filepath.Join(t.TempDir(), "stage.json"), recent: stagedAs(t, job(), "current")}
 			check(t, host.Save(s.Path, stagedAs(t, other, "stale")))
 			wantKey(t, s, false, "current")
 		})
+	}
+}
+
+func TestAStageKeepsTheFilesToGoBackTo(t *testing.T) {
+	other := job()
+	other.Phases = nil
+	path := filepath.Join(t.TempDir(), "stage.json")
+	check(t, host.Save(path, stagedAs(t, job(), "good")))
+	_, err := (&Stage{Path: path, recent: stagedAs(t, other, "tried")}).Files(t.Context(), other, false)
+	check(t, err)
+	wantKey(t, &Stage{Path: path}, false, "good")
+}
+
+func TestOnlyItsIdentityGivesAJobNewKeys(t *testing.T) {
+	was, now := job(), job()
+	was.Identity, now.Identity = "first", "first"
+	now.Kubeadm, now.Config.Cluster.KubernetesVersion = "newer", "v1.99.0"
+	if stagedAs(t, was, "")[0].Inputs != stagedAs(t, now, "")[0].Inputs {
+		t.Error("an upgrade makes new keys")
+	}
+	if now.Identity = "renewed"; stagedAs(t, was, "")[0].Inputs == stagedAs(t, now, "")[0].Inputs {
+		t.Error("a renewal makes no new keys")
 	}
 }

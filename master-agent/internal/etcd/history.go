@@ -1,0 +1,59 @@
+package etcd
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+const historyPrefix = "/coven/history/"
+
+func historyKey(revision uint64) string { return fmt.Sprintf("%s%020d", historyPrefix, revision) }
+
+// remember is the operations that add a spec to the history, unless it is there, and drop the oldest.
+func remember(s spec.Spec) (clientv3.Op, error) {
+	data, err := json.Marshal(relation.Revision{APIVersion: relation.APIVersion, Time: time.Now().UTC().Truncate(time.Second), Spec: s})
+	if err != nil {
+		return clientv3.Op{}, fmt.Errorf("cannot encode revision %d: %w", s.Revision, err)
+	}
+	key, oldest := historyKey(s.Revision), historyKey(max(s.Revision+1, relation.HistoryLength)-relation.HistoryLength)
+	return clientv3.OpTxn(
+		[]clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", 0)},
+		[]clientv3.Op{clientv3.OpPut(key, string(data)), clientv3.OpDelete(historyPrefix, clientv3.WithRange(oldest))}, nil,
+	), nil
+}
+
+// Remember adds a spec that came by no commit, as that of a founding does, to the history.
+func (c *Client) Remember(ctx context.Context, s spec.Spec) error {
+	op, err := remember(s)
+	if err == nil {
+		_, err = call(ctx, func(ctx context.Context) (clientv3.OpResponse, error) { return c.v3.Do(ctx, op) })
+	}
+	return err
+}
+
+// History returns the revisions that are kept, oldest first.
+func (c *Client) History(ctx context.Context) ([]relation.Revision, error) {
+	got, err := call(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) {
+		return c.v3.Get(ctx, historyPrefix, clientv3.WithPrefix())
+	})
+	if err != nil {
+		return nil, err
+	}
+	revisions := make([]relation.Revision, len(got.Kvs))
+	for i, kv := range got.Kvs {
+		if err := json.Unmarshal(kv.Value, &revisions[i]); err != nil {
+			return nil, fmt.Errorf("cannot read %s in etcd: %w", kv.Key, err)
+		}
+		if version := revisions[i].APIVersion; version != relation.APIVersion {
+			return nil, fmt.Errorf("%s in etcd has apiVersion %.40q and this Coven reads %s; use a newer Coven", kv.Key, version, relation.APIVersion)
+		}
+	}
+	return revisions, nil
+}

@@ -1,0 +1,156 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"coven/shared/host"
+)
+
+// crashes is how many restarts show that a new pod will not come up.
+const crashes = 2
+
+// Failure says that an object cannot work as it is, so that waiting is of no use.
+type Failure struct{ error }
+
+// AsFailure makes a Failure of the API's refusal of an object.
+func AsFailure(err error) error {
+	// The API answers a field that its type lacks with a bare 500.
+	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || err != nil && isSchemaError(err) {
+		return &Failure{err}
+	}
+	return err
+}
+
+func isSchemaError(err error) bool {
+	return strings.Contains(err.Error(), "failed to create typed patch object")
+}
+
+// PodTemplate is that of a workload; nil for any other object.
+func PodTemplate(o Object) map[string]any {
+	template, _, _ := unstructured.NestedMap(o.Object, "spec", "template")
+	return template
+}
+
+// RolledOut returns what a DaemonSet or a Deployment waits for, which is a Failure
+// if a new pod cannot run. Other objects wait for nothing.
+func (c *Client) RolledOut(ctx context.Context, o Object) error {
+	if PodTemplate(o) == nil {
+		return nil
+	}
+	live, err := c.resource(o).Get(ctx, o.GetName(), metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	var w workload
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &w); err != nil {
+		return err
+	}
+	have, want, done := w.progress()
+	if done {
+		return nil
+	}
+	if err := c.checkPods(ctx, w); err != nil {
+		return err
+	}
+	return fmt.Errorf("%s has %d of %d pods replaced and ready", Describe(o), have, want)
+}
+
+// workload is what DaemonSets and Deployments have between them.
+type workload struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Replicas int32                 `json:"replicas"`
+		Selector *metav1.LabelSelector `json:"selector"`
+	} `json:"spec"`
+	Status struct {
+		ObservedGeneration     int64 `json:"observedGeneration"`
+		Replicas               int32 `json:"replicas"`
+		UpdatedReplicas        int32 `json:"updatedReplicas"`
+		AvailableReplicas      int32 `json:"availableReplicas"`
+		DesiredNumberScheduled int32 `json:"desiredNumberScheduled"`
+		UpdatedNumberScheduled int32 `json:"updatedNumberScheduled"`
+		NumberAvailable        int32 `json:"numberAvailable"`
+	} `json:"status"`
+}
+
+// progress does not wait for a Deployment's replicas that have no node to run on.
+func (w workload) progress() (have, want int32, done bool) {
+	s := w.Status
+	if s.ObservedGeneration < w.Generation {
+		return 0, max(w.Spec.Replicas, s.DesiredNumberScheduled), false
+	}
+	if w.Kind == "DaemonSet" {
+		have = min(s.UpdatedNumberScheduled, s.NumberAvailable)
+		return have, s.DesiredNumberScheduled, have >= s.DesiredNumberScheduled
+	}
+	have = min(s.UpdatedReplicas, s.AvailableReplicas)
+	return have, w.Spec.Replicas, s.Replicas == s.UpdatedReplicas && s.UpdatedReplicas >= w.Spec.Replicas && have >= min(w.Spec.Replicas, 1)
+}
+
+// checkPods looks only at those of the newest template: older ones may be failing from a change that this one mends.
+func (c *Client) checkPods(ctx context.Context, w workload) error {
+	selector := metav1.FormatLabelSelector(w.Spec.Selector)
+	if w.Status.ObservedGeneration < w.Generation {
+		return nil
+	}
+	label, value, err := c.newestTemplate(ctx, w, selector)
+	if err != nil {
+		return err
+	}
+	pods, err := c.typed.CoreV1().Pods(w.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector + "," + label + "=" + value})
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods.Items {
+		for _, s := range pod.Status.ContainerStatuses {
+			if cause := c.fault(ctx, pod, s); cause != "" {
+				return &Failure{fmt.Errorf("pod %s/%s on %s %s", pod.Namespace, pod.Name, pod.Spec.NodeName, cause)}
+			}
+		}
+	}
+	return nil
+}
+
+// newestTemplate returns the label that marks the pods of a workload's present template.
+func (c *Client) newestTemplate(ctx context.Context, w workload, selector string) (label, value string, err error) {
+	if w.Kind == "DaemonSet" {
+		return "pod-template-generation", w.Annotations[appsv1.DeprecatedTemplateGeneration], nil
+	}
+	const revision = "deployment.kubernetes.io/revision"
+	sets, err := c.typed.AppsV1().ReplicaSets(w.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return "", "", err
+	}
+	for _, set := range sets.Items {
+		if set.Annotations[revision] == w.Annotations[revision] {
+			value = set.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
+		}
+	}
+	return appsv1.DefaultDeploymentUniqueLabelKey, value, nil
+}
+
+func (c *Client) fault(ctx context.Context, pod corev1.Pod, s corev1.ContainerStatus) string {
+	hopeless := []string{"ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
+	if w := s.State.Waiting; w != nil && slices.Contains(hopeless, w.Reason) {
+		return "cannot start: " + w.Message
+	}
+	if s.Ready || s.RestartCount < crashes || s.State.Running != nil {
+		return ""
+	}
+	log, err := c.typed.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: s.Name, TailLines: new(int64(1))}).DoRaw(ctx)
+	if err != nil || len(log) == 0 {
+		return "keeps exiting"
+	}
+	return "keeps exiting; it last logged: " + host.LastLines(string(log), 1)
+}

@@ -1,0 +1,134 @@
+package master
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"coven/master-agent/internal/kube"
+	"coven/shared/agent/api"
+	"coven/shared/relation"
+)
+
+// rollAddons tries the add-ons on the spec, after the masters and before the
+// workers. Kubernetes replaces their pods; this waits for that, and goes back if
+// a new pod fails. The error is what it waits for.
+func (l *leader) rollAddons(ctx context.Context) error {
+	l.applying.Lock()
+	defer l.applying.Unlock()
+	v := l.Store.View()
+	if v.AddonsDue(l.lost) {
+		if err := l.dropSurplus(ctx, v.Ledger, v.Rollout.Applied(), v.Rollout.Addons, relation.AddonsOf(v.Spec)); err != nil {
+			return err
+		}
+		if err := l.decide(ctx, v, "give the turn to the add-ons", func(r *relation.Rollout) { r.Trial = new(relation.AddonsOf(v.Spec)) }); err != nil {
+			return err
+		}
+		v = l.Store.View()
+	}
+	if v.Rollout.Trial == nil {
+		return nil
+	}
+	good, tried := v.Rollout.Addons, *v.Rollout.Trial
+	err := l.tryAddons(ctx, v.Ledger, good, tried)
+	failure, failed := errors.AsType[*kube.Failure](err)
+	switch {
+	case failed:
+		if err := l.dropSurplus(ctx, v.Ledger, tried, good); err != nil {
+			return err
+		}
+		cause := fmt.Sprintf("the add-ons went back to their last good state, since %.600s", failure.Error())
+		return l.decide(ctx, v, "end the turn of the add-ons: "+cause, func(r *relation.Rollout) {
+			if r.Trial = nil; tried.Equal(relation.AddonsOf(v.Spec)) {
+				r.Halt = relation.Halt{Revision: v.Spec.Revision, Unit: l.Name, Cause: cause}
+			}
+		})
+	case err != nil:
+		return err
+	}
+	if err := l.dropSurplus(ctx, v.Ledger, good, tried); err != nil {
+		return err
+	}
+	return l.decide(ctx, v, "end the turn of the add-ons", func(r *relation.Rollout) { r.Addons, r.Trial = tried, nil })
+}
+
+func (l *leader) tryAddons(ctx context.Context, ledger relation.Ledger, good, tried relation.Addons) error {
+	objects, err := l.renderAddons(ledger, tried)
+	if err != nil {
+		return err
+	}
+	if err := l.held.keeper.Keep(ctx, objects, l.change); err != nil {
+		return kube.AsFailure(err)
+	}
+	// A master that joined during an upgrade lacks the payload before, and then checks them all.
+	before, _ := l.renderAddons(ledger, good)
+	for _, o := range objects {
+		if changeOf(before, o) != nil {
+			if err := l.held.kube.RolledOut(ctx, o); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// dropSurplus deletes the objects of one state that none of the others has.
+func (l *leader) dropSurplus(ctx context.Context, ledger relation.Ledger, of relation.Addons, others ...relation.Addons) error {
+	// What a payload that is not here had cannot be known.
+	surplus, _ := l.renderAddons(ledger, of)
+	for _, other := range others {
+		if of.Equal(other) {
+			return nil
+		}
+		kept, err := l.renderAddons(ledger, other)
+		if err != nil {
+			return err
+		}
+		surplus = without(surplus, kept)
+	}
+	slices.Reverse(surplus)
+	_, err := l.held.kube.Delete(ctx, surplus, l.change)
+	return err
+}
+
+func indexOf(objects []kube.Object, o kube.Object) int {
+	return slices.IndexFunc(objects, func(other kube.Object) bool { return kube.Describe(other) == kube.Describe(o) })
+}
+
+func without(objects, others []kube.Object) []kube.Object {
+	return slices.DeleteFunc(slices.Clone(objects), func(o kube.Object) bool { return indexOf(others, o) >= 0 })
+}
+
+// changeOf tells how an object differs from what was there before; nil if it does not.
+func changeOf(before []kube.Object, o kube.Object) *api.Addon {
+	i := indexOf(before, o)
+	switch {
+	case i < 0:
+		return &api.Addon{Verb: "create", Object: kube.Describe(o)}
+	case reflect.DeepEqual(before[i], o):
+		return nil
+	}
+	return &api.Addon{Verb: "apply", Object: kube.Describe(o), Restarts: !reflect.DeepEqual(kube.PodTemplate(before[i]), kube.PodTemplate(o))}
+}
+
+// planAddons tells how the add-ons would change.
+func (m *master) planAddons(now, next relation.Ledger) (changes []api.Addon, err error) {
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	before, beforeErr := m.renderAddons(now, now.Rollout.Applied())
+	after, afterErr := m.renderAddons(next, relation.AddonsOf(next.Spec))
+	if err := errors.Join(beforeErr, afterErr); err != nil {
+		return nil, err
+	}
+	for _, o := range after {
+		if change := changeOf(before, o); change != nil {
+			changes = append(changes, *change)
+		}
+	}
+	for _, o := range without(before, after) {
+		changes = append(changes, api.Addon{Verb: "delete", Object: kube.Describe(o)})
+	}
+	return changes, nil
+}

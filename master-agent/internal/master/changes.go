@@ -1,0 +1,107 @@
+package master
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+)
+
+// changeActions are the commands that plan, apply and take back, for a front end that has only actions.
+func (m *master) changeActions() map[string]agent.Action {
+	return map[string]agent.Action{
+		catalog.ActPlan: func(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
+			return m.showPlan(ctx, relation.Proposal{Release: true})
+		},
+		catalog.ActApply:         m.applyHeld,
+		catalog.ActHistory:       m.showHistory,
+		catalog.ActRollback:      m.rollBack,
+		catalog.ActResumeRollout: m.resumeRollout,
+	}
+}
+
+func revisionOf(args catalog.Args) (uint64, error) {
+	text := args[catalog.ParamRevision]
+	revision, err := strconv.ParseUint(text, 10, 64)
+	if text != "" && (err != nil || revision == 0) {
+		return 0, fmt.Errorf("%q is not a revision; the %s action lists them", text, catalog.ActHistory)
+	}
+	return revision, nil
+}
+
+func (m *master) showPlan(ctx context.Context, p relation.Proposal) (api.Results, error) {
+	plan, err := m.plan(ctx, agent.Caller{}, p)
+	if err != nil {
+		return nil, err
+	}
+	changes := "none"
+	if len(plan.Changes) > 0 {
+		changes = strings.Join(api.Entry{Changes: plan.Changes}.Summary(), "\n")
+	}
+	return api.Results{"revision": fmt.Sprint(plan.Revision), "changes": changes, "plan": strings.Join(plan.Lines(), "\n")}, nil
+}
+
+// start commits a proposal. The rollout goes on without the action.
+func (m *master) start(ctx context.Context, p relation.Proposal) (api.Results, error) {
+	if _, err := m.propose(ctx, p); err != nil {
+		return nil, err
+	}
+	return api.Results{"revision": fmt.Sprint(m.Store.Ledger().Spec.Revision), "status": "rolling out"}, nil
+}
+
+func (m *master) applyHeld(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
+	base, err := revisionOf(args)
+	if err != nil {
+		return nil, err
+	}
+	if len(m.Store.Ledger().Held) == 0 {
+		return nil, errors.New("no options are held; if you have just set some, wait for the status to show them")
+	}
+	return m.start(ctx, relation.Proposal{Base: base, Release: true})
+}
+
+func (m *master) showHistory(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
+	history, err := m.history(ctx, agent.Caller{}, struct{}{})
+	if err != nil {
+		return nil, err
+	}
+	var lines []string
+	for _, e := range history {
+		lines = append(lines, fmt.Sprintf("%d  %s  %s", e.Spec.Revision, e.Time.Format(time.RFC3339), strings.Join(e.Summary(), "; ")))
+	}
+	return api.Results{"revision": fmt.Sprint(m.Store.Ledger().Spec.Revision), "history": strings.Join(lines, "\n")}, nil
+}
+
+func (m *master) rollBack(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
+	revision, err := revisionOf(args)
+	if err != nil {
+		return nil, err
+	}
+	history, err := m.history(ctx, agent.Caller{}, struct{}{})
+	if err != nil {
+		return nil, err
+	}
+	p, to, err := m.Store.Ledger().RollBack(history.Revisions(), revision)
+	if err != nil {
+		return nil, err
+	}
+	log(fmt.Sprintf("the options are those of revision %d", to))
+	if args.Bool(catalog.ParamDryRun) {
+		return m.showPlan(ctx, p)
+	}
+	return m.start(ctx, p)
+}
+
+func (m *master) resumeRollout(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
+	if _, halted := m.Store.Ledger().Halted(); !halted {
+		return nil, errors.New("no rollout is halted")
+	}
+	return m.start(ctx, relation.Proposal{Resume: true})
+}

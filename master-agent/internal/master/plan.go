@@ -1,0 +1,96 @@
+package master
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// maxRehearsals bounds the nodes that are asked at once.
+const maxRehearsals = 64
+
+// plan has every node rehearse a proposal. It changes nothing.
+func (m *master) plan(ctx context.Context, _ agent.Caller, p relation.Proposal) (api.Plan, error) {
+	now := m.Store.Ledger()
+	if !now.Founded() || p.Base > now.Spec.Revision {
+		return api.Plan{}, errors.New(string(m.Name) + " does not have the newest spec")
+	}
+	next, err := now.Apply(p)
+	if err != nil {
+		return api.Plan{}, refuse(err)
+	}
+	if err := m.checkSpec(now, next); err != nil {
+		return api.Plan{}, err
+	}
+	plan := api.Plan{Revision: now.Spec.Revision, Changes: next.Spec.Diff(now.Spec)}
+	if plan.Addons, err = m.planAddons(now, next); err != nil {
+		return plan, err
+	}
+	nodes := next.Select(func(g relation.Grant) bool { return g.Role.IsNode() && g.Life == relation.Alive })
+	slices.SortStableFunc(nodes, func(a, b relation.Grant) int { return cmp.Compare(a.Role, b.Role) })
+	ctx, cancel := context.WithTimeout(ctx, api.PlanTimeout)
+	defer cancel()
+	plan.Units = make([]api.UnitPlan, len(nodes))
+	var asking errgroup.Group
+	asking.SetLimit(maxRehearsals)
+	for i, g := range nodes {
+		asking.Go(func() error {
+			plan.Units[i] = m.planUnit(ctx, next, g, p.Secrets)
+			return nil
+		})
+	}
+	return plan, asking.Wait()
+}
+
+func (m *master) planUnit(ctx context.Context, next relation.Ledger, g relation.Grant, given spec.Secrets) api.UnitPlan {
+	r := api.Rehearsal{Spec: next.Spec, Secrets: spec.Secrets{}}
+	for _, ref := range next.Spec.Refs() {
+		value, known := given[ref]
+		if !known {
+			value, known = m.Held(ref)
+		}
+		if known && mayRead(next, g, ref) {
+			r.Secrets[ref] = value
+		}
+	}
+	effects, err := m.Client.Rehearse(ctx, api.PeerOf(g), r)
+	if err != nil {
+		return api.UnitPlan{Unit: g.Unit, Failure: err.Error()}
+	}
+	u := api.UnitPlan{Unit: g.Unit, Effects: effects}
+	// With two masters, a restart of one's etcd takes the quorum from both.
+	if masters := len(next.Masters()); masters == 1 && slices.Contains(u.Restarts, apiServerPod) || masters == 2 && slices.Contains(u.Restarts, etcdPod) {
+		u.MayRestart = slices.DeleteFunc([]string{controllerManagerPod, schedulerPod}, func(pod string) bool { return slices.Contains(u.Restarts, pod) })
+	}
+	return u
+}
+
+func (m *master) history(ctx context.Context, _ agent.Caller, _ struct{}) (api.History, error) {
+	_, c, err := m.local()
+	if err == nil {
+		err = c.Remember(ctx, m.Store.Ledger().Spec)
+	}
+	var revisions []relation.Revision
+	if err == nil {
+		revisions, err = c.History(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot read the history: %w", m.Name, err)
+	}
+	history := make(api.History, len(revisions))
+	for i, r := range revisions {
+		if history[i].Revision = r; i > 0 {
+			history[i].Changes = r.Spec.Diff(revisions[i-1].Spec)
+		}
+	}
+	return history, nil
+}

@@ -1,0 +1,144 @@
+package master
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
+
+	"coven/shared/agent/phase"
+	"coven/shared/host"
+	"coven/shared/node"
+	"coven/shared/node/kubeadm"
+	"coven/shared/payload"
+)
+
+// The static pods.
+const (
+	etcdPod              = "etcd"
+	apiServerPod         = "kube-apiserver"
+	controllerManagerPod = "kube-controller-manager"
+	schedulerPod         = "kube-scheduler"
+)
+
+// inputsLabel holds the digest of a static pod's manifest, its image and all that
+// it reads as it starts. So the pod restarts when they change, and the runtime
+// can tell which of them it runs.
+const inputsLabel = "coven/inputs"
+
+// podInputs lists what each static pod reads, by path prefix under kubeadm.Dir.
+var podInputs = map[string][]string{
+	etcdPod:              {"pki/etcd/"},
+	apiServerPod:         {"pki/apiserver", "pki/ca.crt", "pki/etcd/ca.crt", "pki/front-proxy-c", "pki/sa."},
+	controllerManagerPod: {"controller-manager.conf", "pki/ca.", "pki/front-proxy-ca.crt", "pki/sa.key"},
+	schedulerPod:         {"scheduler.conf"},
+}
+
+// staticPod is a finished manifest.
+type staticPod struct {
+	manifest []byte
+	digest   string
+}
+
+// readBy joins what a pod reads of the credentials and of the options' files.
+func readBy(pod string, credentials kubeadm.Files, files []podFile) (content []byte) {
+	for _, name := range slices.Sorted(maps.Keys(credentials)) {
+		if slices.ContainsFunc(podInputs[pod], func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+			content = append(content, credentials[name]...)
+		}
+	}
+	for _, f := range files {
+		if slices.Contains(f.pods, pod) {
+			content = fmt.Appendf(content, "%s %s\n", f.Path, host.Digest(f.Data))
+		}
+	}
+	return content
+}
+
+// finishPod labels kubeadm's manifest with the digest of itself and its inputs.
+func finishPod(manifest, inputs []byte) (pod staticPod, err error) {
+	var object unstructured.Unstructured
+	if err := yaml.Unmarshal(manifest, &object); err != nil {
+		return pod, err
+	}
+	// A label's value has room for no more.
+	pod.digest = host.Digest(slices.Concat(manifest, inputs))[:32]
+	if err := unstructured.SetNestedField(object.Object, pod.digest, "metadata", "labels", inputsLabel); err != nil {
+		return pod, err
+	}
+	pod.manifest, err = yaml.Marshal(object.Object)
+	return pod, err
+}
+
+// digestOf reads the label of an installed manifest; "" if there is none.
+func digestOf(manifest []byte) string {
+	var object unstructured.Unstructured
+	if yaml.Unmarshal(manifest, &object) != nil {
+		return ""
+	}
+	return object.GetLabels()[inputsLabel]
+}
+
+// podSource is static pods that one payload's kubeadm writes.
+type podSource struct {
+	payload string
+	stage   *kubeadm.Stage
+	phases  []string
+	pods    []string
+}
+
+// renderPods returns the static pods by name, and the options' files that they read.
+func (m *master) renderPods(ctx context.Context, p *phase.Pass) (pods map[string]staticPod, files []podFile, err error) {
+	credentials, err := m.certFiles(ctx, p)
+	if err != nil {
+		return nil, nil, err
+	}
+	kubeconfigs, err := m.kubeconfigFiles(ctx, p)
+	if err != nil {
+		return nil, nil, err
+	}
+	maps.Copy(credentials, kubeconfigs)
+	pods = map[string]staticPod{}
+	for _, source := range []podSource{
+		{p.Setup.Etcd, &m.etcdStage, []string{"etcd local"}, []string{etcdPod}},
+		{p.Setup.ControlPlane, &m.apiServerStage, []string{"control-plane apiserver"}, []string{apiServerPod}},
+		{p.Setup.Controllers, &m.controllersStage, []string{"control-plane all"}, []string{controllerManagerPod, schedulerPod}},
+	} {
+		pl, err := node.Payload(source.payload)
+		if err != nil {
+			return nil, nil, err
+		}
+		plane, err := m.controlPlane(ctx, p, pl.Manifest)
+		if err != nil {
+			return nil, nil, err
+		}
+		written, err := source.stage.Files(ctx, kubeadm.Job{Kubeadm: pl.Path("bin/kubeadm"), Config: plane.config, Phases: source.phases}, p.DryRun)
+		if err != nil {
+			return nil, nil, err
+		}
+		files = plane.files
+		for _, name := range source.pods {
+			if pods[name], err = m.finish(name, written[name+".yaml"], pl.Manifest, readBy(name, credentials, files)); err != nil {
+				return nil, nil, fmt.Errorf("cannot read the manifest that kubeadm wrote for %s: %w", name, err)
+			}
+		}
+	}
+	return pods, files, nil
+}
+
+// finish is finishPod, which it spares the passes that change nothing.
+func (m *master) finish(name string, manifest []byte, from payload.Manifest, inputs []byte) (pod staticPod, err error) {
+	image, _ := from.File("images/" + name + ".tar")
+	inputs = append(inputs, image.SHA256...)
+	if pod = m.finished[name]; strings.HasPrefix(host.Digest(slices.Concat(manifest, inputs)), pod.digest) && pod.digest != "" {
+		return pod, nil
+	}
+	if pod, err = finishPod(manifest, inputs); err == nil {
+		m.finished[name] = pod
+	}
+	return pod, err
+}

@@ -1,0 +1,88 @@
+package master
+
+import (
+	"context"
+	"fmt"
+
+	"coven/shared/catalog"
+	"coven/shared/node"
+	"coven/shared/payload"
+	"coven/shared/relation"
+)
+
+// checkUpgrade holds a new payload against all that any node runs or may be
+// trying, so that an upgrade which failed at its first step can be taken back.
+func checkUpgrade(v relation.View, id string) error {
+	to, err := node.Payload(id)
+	if err != nil {
+		return fmt.Errorf("this master lacks payload %.12s", id)
+	}
+	running := map[string]bool{v.Rollout.Addons.Payload: true, v.Rollout.Applied().Payload: true}
+	for _, g := range v.Nodes() {
+		setups := []relation.Setup{relation.SetupOf(v.Spec)}
+		if bag := v.Records[g.Unit].Rollout; bag != nil && bag.Running.Revision > 0 {
+			setups[0] = bag.Running
+		}
+		if t, holds := v.Turn(g.Unit); holds {
+			setups = append(setups, t.To)
+		}
+		for _, s := range setups {
+			for _, part := range s.List() {
+				running[part] = true
+			}
+		}
+	}
+	for id := range running {
+		from, err := node.Payload(id)
+		if err != nil {
+			return fmt.Errorf("cannot compare with payload %.12s, which a node runs and this master lacks; let the rollout finish first", id)
+		}
+		if err := payload.CheckUpgrade(from.Manifest, to.Manifest); err != nil {
+			return refuse(err)
+		}
+	}
+	return nil
+}
+
+// Prepare takes a snapshot of etcd before a master's first step to another payload.
+func (m *master) Prepare(ctx context.Context, from, to relation.Setup) error {
+	if from.Etcd == to.Etcd {
+		return nil
+	}
+	if _, err := m.snapshot(ctx, fmt.Sprintf("before-revision-%d", to.Revision)); err != nil {
+		return fmt.Errorf("cannot take the snapshot that comes before an upgrade: %w", err)
+	}
+	return nil
+}
+
+// Retreat keeps a newer etcd that runs: it may have moved its data on, which the older could not read.
+func (m *master) Retreat(ctx context.Context, good, tried relation.Setup) relation.Setup {
+	if good.Etcd == tried.Etcd || m.seen[etcdPod] != m.pods[etcdPod].digest {
+		return good
+	}
+	if _, c, err := m.local(); err == nil {
+		if s, err := c.Status(ctx); err == nil && s.Leader != 0 {
+			good.Etcd = tried.Etcd
+		}
+	}
+	return good
+}
+
+// checkSpec refuses a spec that the cluster could not follow.
+func (m *master) checkSpec(old, next relation.Ledger) error {
+	if next.Spec.Payload != old.Spec.Payload {
+		if err := checkUpgrade(relation.View{Ledger: old, Records: m.Store.View().Records}, next.Spec.Payload); err != nil {
+			return err
+		}
+	}
+	addons := relation.AddonsOf(next.Spec)
+	if addons.Equal(relation.AddonsOf(old.Spec)) {
+		return nil
+	}
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	if _, err := m.renderAddons(next, addons); err != nil {
+		return refuse(fmt.Errorf("the options of %s do not fit payload %.12s: %w", catalog.Master, addons.Payload, err))
+	}
+	return nil
+}

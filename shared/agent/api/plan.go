@@ -1,0 +1,154 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"coven/shared/agent/phase"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// Masters serve the first two routes, and every node serves them the third.
+const (
+	PlanPath      = "/v1/plan"
+	HistoryPath   = "/v1/history"
+	RehearsalPath = "/v1/rehearsal"
+)
+
+// PlanTimeout bounds a master's asking of all the nodes.
+const PlanTimeout = 2 * time.Minute
+
+// Rehearsal asks a node what a spec would do to it.
+type Rehearsal struct {
+	Spec spec.Spec `json:"spec"`
+	// Secrets are those of the spec that the node is entitled to.
+	Secrets spec.Secrets `json:"secrets,omitempty"`
+}
+
+// Plan is what a proposal would do.
+type Plan struct {
+	// Revision is that of the spec which the plan starts from.
+	Revision uint64        `json:"revision"`
+	Changes  []spec.Change `json:"changes"`
+	// Units has every node, masters first.
+	Units  []UnitPlan `json:"units"`
+	Addons []Addon    `json:"addons,omitempty"`
+}
+
+// UnitPlan is a node's own word on what it would do.
+type UnitPlan struct {
+	Unit relation.Unit `json:"unit"`
+	phase.Effects
+	// MayRestart lists components that exit by themselves if their lease runs out meanwhile.
+	MayRestart []string `json:"may-restart,omitempty"`
+	// Failure is why the node has no plan.
+	Failure string `json:"failure,omitempty"`
+}
+
+// Addon is a change to one of the add-ons' objects.
+type Addon struct {
+	// Verb is "create", "apply" or "delete".
+	Verb   string `json:"verb"`
+	Object string `json:"object"`
+	// Restarts is set if the object's pods are replaced.
+	Restarts bool `json:"restarts,omitempty"`
+}
+
+// Lines words what the plan does to the units and the add-ons.
+func (p Plan) Lines() (lines []string) {
+	var idle []string
+	for _, u := range p.Units {
+		if u.Changes == 0 && u.Failure == "" {
+			idle = append(idle, string(u.Unit))
+			continue
+		}
+		lines = append(append(lines, string(u.Unit)+":"), u.lines()...)
+	}
+	if len(p.Addons) > 0 {
+		lines = append(lines, "add-ons:")
+	}
+	for _, a := range p.Addons {
+		line := "  " + a.Verb + " " + a.Object
+		if a.Restarts {
+			line += ", which replaces its pods"
+		}
+		lines = append(lines, line)
+	}
+	if idle != nil {
+		lines = append(lines, "no file changes and nothing restarts on "+strings.Join(idle, ", "))
+	}
+	return lines
+}
+
+func (u UnitPlan) lines() (lines []string) {
+	if u.Failure != "" {
+		return []string{"  has no plan: " + u.Failure}
+	}
+	if u.Drain != "" {
+		lines = append(lines, "  drain the node, since "+u.Drain)
+	}
+	for _, path := range u.Files {
+		lines = append(lines, "  change "+path)
+	}
+	for _, what := range u.Others {
+		lines = append(lines, "  "+what)
+	}
+	for _, name := range u.Restarts {
+		lines = append(lines, "  restart "+name)
+	}
+	if u.MayRestart != nil {
+		lines = append(lines, fmt.Sprintf("  %s restart by themselves if the only API server is away for 10 s", strings.Join(u.MayRestart, " and ")))
+	}
+	return lines
+}
+
+// Entry is a revision in the history, with how it differs from the one before.
+type Entry struct {
+	relation.Revision
+	Changes []spec.Change `json:"changes"`
+}
+
+// Summary words what the revision changed.
+func (e Entry) Summary() []string {
+	var lines []string
+	for _, c := range e.Changes {
+		lines = append(lines, c.String())
+	}
+	switch {
+	case lines != nil:
+		return lines
+	case e.Spec.Revision == 1:
+		return []string{"deploy"}
+	}
+	return []string{"the same as before, or the oldest that is kept"}
+}
+
+// History is the revisions that are kept, oldest first.
+type History []Entry
+
+// Revisions leaves out the changes.
+func (h History) Revisions() (revisions []relation.Revision) {
+	for _, e := range h {
+		revisions = append(revisions, e.Revision)
+	}
+	return revisions
+}
+
+// Plan asks a master what a proposal would do.
+func (c *Client) Plan(ctx context.Context, master Peer, p relation.Proposal) (Plan, error) {
+	return postWithin[Plan](ctx, PlanTimeout+callTimeout, c, master, PlanPath, p)
+}
+
+// History asks a master for the revisions that are kept.
+func (c *Client) History(ctx context.Context, master Peer) (History, error) {
+	return call[History](ctx, c, master, http.MethodGet, HistoryPath, nil)
+}
+
+// Rehearse asks a node what a spec would do to it.
+func (c *Client) Rehearse(ctx context.Context, node Peer, r Rehearsal) (phase.Effects, error) {
+	return post[phase.Effects](ctx, c, node, RehearsalPath, r)
+}

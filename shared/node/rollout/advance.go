@@ -1,0 +1,131 @@
+package rollout
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// rehearseAgain is how soon a rehearsal that failed is repeated.
+const rehearseAgain = 3 * time.Second
+
+// judgement is the outcome of the last rehearsal.
+type judgement struct {
+	from, to relation.Setup
+	effects  phase.Effects
+	err      error
+	at       time.Time
+}
+
+func join(names []string) string { return strings.Join(names, ", ") }
+
+// advance is for a node that is on no trial. It returns the step that needs a
+// turn, and what keeps the node from the spec.
+func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*relation.Step, error) {
+	good, v := *s.Good, p.View
+	to, waits := v.Next(p.Self, good.Setup)
+	if turn, holds := v.Turn(p.Self.Unit); holds && turn.Since != s.Turn {
+		return c.take(ctx, p, s, turn, to)
+	}
+	if !v.Spec.Controlled(p.Self.Unit.App()) || p.Self.Life != relation.Alive {
+		return nil, nil
+	}
+	halt, halted := v.Halted()
+	var step *relation.Step
+	var err error
+	if to != good.Setup {
+		var changes bool
+		if step, changes, err = c.stepTo(ctx, p, good, to); err == nil && !changes {
+			if err = c.Machine.Prepare(ctx, good.Setup, to); err == nil {
+				s.Good, step = &Version{to, v.Spec}, nil
+				_, waits = v.Next(p.Self, to)
+			}
+		}
+		if err != nil || halted {
+			step = nil
+		}
+	}
+	if c.due(p) {
+		step = c.withRenewal(ctx, p, *s.Good, step)
+	}
+	switch follows := s.Good.Setup.Follows(relation.SetupOf(v.Spec)); {
+	case halted && halt.Unit == p.Self.Unit:
+		err = phase.Blocked("%s", v.HaltAdvice(halt))
+	case err != nil:
+	case halted && !follows:
+		err = phase.Waiting("revision %d is halted at %s", halt.Revision, halt.Unit)
+	case step != nil && !step.OnlyRenews():
+		err = phase.Waiting("waiting for a turn for %s%s", describe(*step), leadersWord(v))
+	case p.Staged != v.Spec.Payload:
+		// The phase that stages it says why.
+		err = phase.Waiting("waiting for payload %.12s", v.Spec.Payload)
+	case !follows && waits == "":
+		err = phase.Busy("moving to revision %d", v.Spec.Revision)
+	case !follows:
+		err = phase.Waiting("%s", waits)
+	case p.Self.Role == catalog.Master && !v.Rollout.Addons.Equal(relation.AddonsOf(v.Spec)):
+		err = phase.Waiting("waiting for the add-ons%s", leadersWord(v))
+	}
+	return step, err
+}
+
+func leadersWord(v relation.View) string {
+	if leader, ok := v.Leader(); ok && leader.Peers.Rollout != "" {
+		return ": " + leader.Peers.Rollout
+	}
+	return ""
+}
+
+// rendersAlike reports whether two specs give an application's nodes the same inputs.
+func rendersAlike(a, b spec.Spec, app string) bool {
+	return !slices.ContainsFunc([]string{app, a.MasterApp(), b.MasterApp()}, func(name string) bool {
+		return !a.Applications[name].Equal(b.Applications[name])
+	})
+}
+
+// stepTo rehearses a move to the view's spec, and reports whether it changes the machine.
+func (c *Pacer) stepTo(ctx context.Context, p *phase.Pass, good Version, to relation.Setup) (_ *relation.Step, changes bool, _ error) {
+	if to.Payloads == good.Setup.Payloads && rendersAlike(good.Spec, p.View.Spec, p.Self.Unit.App()) {
+		return nil, false, nil
+	}
+	j := &c.judged
+	if j.from != good.Setup || j.to != to || j.err != nil && c.Now().Sub(j.at) > rehearseAgain {
+		effects, err := c.Machine.Rehearse(ctx, p.View.Spec, to, nil)
+		*j = judgement{good.Setup, to, effects, err, c.Now()}
+	}
+	switch {
+	case j.err == nil:
+		return &relation.Step{From: good.Setup, To: to, Restarts: j.effects.Restarts, Drain: j.effects.Drain}, j.effects.Changes > 0, nil
+	case phase.StateOf(j.err) == relation.Waiting:
+		return nil, true, j.err
+	}
+	return nil, true, phase.Blocked("cannot follow revision %d, and changed nothing: %v", to.Revision, j.err)
+}
+
+// take starts the trial of a turn, or gives the turn up if the spec has moved on.
+func (c *Pacer) take(ctx context.Context, p *phase.Pass, s *State, turn relation.Turn, next relation.Setup) (*relation.Step, error) {
+	if turn.From != s.Good.Setup || !turn.OnlyRenews() && !turn.To.Follows(next) {
+		s.Turn, s.Failure = turn.Since, ""
+		return nil, phase.Busy("giving up a turn that is out of date")
+	}
+	if !turn.DrainBy.IsZero() {
+		return &turn.Step, phase.Waiting("being drained, since %s%s", turn.Drain, leadersWord(p.View))
+	}
+	if err := c.Machine.Prepare(ctx, turn.From, turn.To); err != nil {
+		s.Turn, s.Failure = turn.Since, clip(err.Error())
+		return nil, err
+	}
+	trial := Version{turn.To, p.View.Spec}
+	if turn.OnlyRenews() {
+		trial.Spec = s.Good.Spec
+	}
+	s.Trial, s.Turn, s.Failure, c.watch = &trial, turn.Since, "", watch{}
+	c.Log.Info("take the turn for "+describe(turn.Step), "phase", Phase)
+	return nil, phase.Busy("applying %s", describe(turn.Step))
+}

@@ -1,0 +1,148 @@
+// Package rollout is a node's side of a rollout. It holds the node to its last
+// good setup, asks for a turn when the spec or the certificates need a restart,
+// judges the trial, and goes back if that fails. Going back needs no peer.
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// Phase names the rollout in a unit's status.
+const Phase = "rollout"
+
+// Machine is what a Pacer needs of its node.
+type Machine interface {
+	// Rehearse tells what following a spec and a setup would do, and does none of it.
+	Rehearse(ctx context.Context, s spec.Spec, to relation.Setup, secrets spec.Secrets) (phase.Effects, error)
+	// Prepare comes before each move.
+	Prepare(ctx context.Context, from, to relation.Setup) error
+	// Retreat returns the setup to go back to when a trial has failed.
+	Retreat(ctx context.Context, good, tried relation.Setup) relation.Setup
+	Wake()
+}
+
+// Pacer decides what a node's passes render. It is used under the unit's lock.
+type Pacer struct {
+	Machine Machine
+	// Path is the file of its State.
+	Path string
+	Log  *slog.Logger
+	Now  func() time.Time
+
+	state *State
+	watch watch
+	// judged is of the next step, and renewal of that with new certificates.
+	judged, renewal judgement
+}
+
+// State is what a node stores of its rollouts.
+type State struct {
+	// Good is nil until the node has been healthy once. It follows the spec until then.
+	Good *Version `json:"good,omitempty"`
+	// Trial is tried in the turn that Turn names.
+	Trial *Version         `json:"trial,omitempty"`
+	Turn  relation.Version `json:"turn,omitzero"`
+	// Failure is why the last turn's trial was given up.
+	Failure string `json:"failure,omitempty"`
+}
+
+// Version is a setup, with the spec that it names.
+type Version struct {
+	Setup relation.Setup `json:"setup"`
+	Spec  spec.Spec      `json:"spec"`
+}
+
+func (s *State) current() *Version {
+	if s.Trial != nil {
+		return s.Trial
+	}
+	return s.Good
+}
+
+// Steer has a pass follow what the node is to run now.
+func (c *Pacer) Steer(p *phase.Pass) error {
+	if c.state == nil {
+		state, err := host.LoadOptional[State](c.Path)
+		if err != nil {
+			return phase.Blocked("%v; without that file the node follows the newest spec at once", err)
+		}
+		c.state = &state
+	}
+	if v := c.state.current(); v != nil {
+		p.Follow(v.Spec, v.Setup)
+		p.Trial = c.state.Trial != nil
+	} else if behind := p.View.ControlPlaneBehind(); behind != "" && p.Self.Role != catalog.Master {
+		return phase.Waiting("%s", behind)
+	}
+	return nil
+}
+
+// Judge takes the outcome of a pass that was steered, moves on if it may, and
+// returns the unit's status. The node's record tells only of what is on its disk.
+func (c *Pacer) Judge(ctx context.Context, p *phase.Pass, status relation.Status) relation.Status {
+	next := *c.state
+	bag := relation.RolloutBag{Healthy: p.Stopped.State == "", Staged: p.Staged}
+	var err error
+	switch {
+	case next.Good == nil && !bag.Healthy:
+	case next.Good == nil:
+		next.Good = &Version{p.Setup, p.Spec}
+	case c.overdue(p):
+		c.Log.Warn("renew the certificates with no turn, since they expire", "phase", Phase)
+		renewed := *next.current()
+		renewed.Setup.Renewal++
+		if p.Trial {
+			next.Trial = &renewed
+		} else {
+			next.Good = &renewed
+		}
+		err = phase.Busy("renewing the certificates")
+	case p.Trial:
+		err = c.try(ctx, p, &next)
+	default:
+		bag.Wants, err = c.advance(ctx, p, &next)
+	}
+	if next.Good != nil {
+		if failed := host.Save(c.Path, next); failed != nil {
+			next, err = *c.state, failed
+		}
+	}
+	if next != *c.state {
+		c.Machine.Wake()
+	}
+	*c.state = next
+	if next.Good != nil {
+		bag.Running = next.Good.Setup
+	}
+	if next.Trial == nil {
+		bag.Ended, bag.Failure = next.Turn, next.Failure
+	}
+	p.Record.Rollout = &bag
+	// The machine's own trouble comes first, unless the rollout has more to say.
+	if state := phase.StateOf(err); err != nil && (status.State == relation.Active || bag.Healthy && state != relation.Waiting || errors.Is(err, errGoingBack)) {
+		return relation.Status{State: state, Phase: Phase, Message: err.Error()}
+	}
+	return status
+}
+
+// describe words a step for the log and the status.
+func describe(s relation.Step) string {
+	what := fmt.Sprintf("revision %d", s.To.Revision)
+	if s.OnlyRenews() {
+		what = "new certificates"
+	}
+	if len(s.Restarts) > 0 {
+		what += ", which restarts " + join(s.Restarts)
+	}
+	return what
+}

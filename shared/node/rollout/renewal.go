@@ -1,0 +1,40 @@
+package rollout
+
+import (
+	"context"
+	"crypto/x509"
+	"slices"
+
+	"coven/shared/agent/phase"
+	"coven/shared/pki"
+	"coven/shared/relation"
+)
+
+func (c *Pacer) due(p *phase.Pass) bool {
+	return slices.ContainsFunc(p.Certificates, func(cert *x509.Certificate) bool { return pki.Due(cert, c.Now()) })
+}
+
+// overdue certificates wait for no turn: a rollout that is stuck must not let them expire.
+func (c *Pacer) overdue(p *phase.Pass) bool {
+	return slices.ContainsFunc(p.Certificates, func(cert *x509.Certificate) bool {
+		return pki.Overdue(cert, c.Now()) || pki.Premature(cert, c.Now())
+	})
+}
+
+// withRenewal adds new certificates to a step, or makes one of them alone.
+func (c *Pacer) withRenewal(ctx context.Context, p *phase.Pass, good Version, step *relation.Step) *relation.Step {
+	renewing, s := relation.Step{From: good.Setup, To: good.Setup}, good.Spec
+	if step != nil {
+		renewing, s = *step, p.View.Spec
+	}
+	renewing.To.Renewal++
+	if j := &c.renewal; j.from != renewing.From || j.to != renewing.To {
+		effects, err := c.Machine.Rehearse(ctx, s, renewing.To, nil)
+		*j = judgement{from: renewing.From, to: renewing.To, effects: effects, err: err}
+	}
+	// If the rehearsal failed, the trial will tell why.
+	if c.renewal.err == nil {
+		renewing.Restarts = c.renewal.effects.Restarts
+	}
+	return &renewing
+}

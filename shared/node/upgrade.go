@@ -1,0 +1,107 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/payload"
+	"coven/shared/relation"
+)
+
+// usedMark is in each payload that the cluster has named. One without it may
+// have been copied for an upgrade that is yet to be asked for.
+const usedMark = ".used"
+
+// NextPayload is the phase that readies the payload of an upgrade, and clears away that of the last.
+func (n *Node) NextPayload() phase.Phase {
+	return phase.Phase{
+		Name: "next-payload", Summary: "Verify the payload of an upgrade and import its images; remove the one before", Aside: true,
+		Run: func(ctx context.Context, p *phase.Pass) error {
+			if err := n.stage(ctx, p); err != nil {
+				return err
+			}
+			p.Staged = p.View.Spec.Payload
+			return retirePayloads(ctx, p)
+		},
+	}
+}
+
+// stage imports ahead of the node's turn, since the add-ons move before it. An
+// image that has the name of one in use waits for the turn.
+func (n *Node) stage(ctx context.Context, p *phase.Pass) error {
+	target := relation.SetupOf(p.View.Spec)
+	if target.Payloads == p.Setup.Payloads {
+		return nil
+	}
+	if _, err := Payload(target.Node); err != nil {
+		fix := "upgrade --payload FOLDER"
+		if p.View.Juju {
+			fix = fmt.Sprintf("attach-resource %s %s=./%s", n.Name.App(), catalog.PayloadResource, payload.ArchiveName)
+		}
+		return phase.Blocked("this machine lacks payload %.12s, which the cluster moves to; run: %s", target.Node, p.View.Command(fix))
+	}
+	coming, err := n.payloadFiles(target)
+	if err != nil {
+		return err
+	}
+	running, err := n.payloadFiles(p.Setup)
+	if err != nil {
+		return err
+	}
+	return importImages(ctx, p, &n.next, archivesOf(slices.DeleteFunc(coming, func(f sourced) bool {
+		return slices.ContainsFunc(running, func(r sourced) bool { return r.Image == f.Image })
+	})))
+}
+
+func retirePayloads(ctx context.Context, p *phase.Pass) error {
+	// What a trial may go back to is not at hand.
+	if p.Trial {
+		return nil
+	}
+	named := append(p.Setup.List(), p.View.Spec.Payload, p.View.Rollout.Addons.Payload, p.View.Rollout.Applied().Payload)
+	var kept []string
+	var retired []*payload.Payload
+	for _, pl := range heldPayloads() {
+		used := host.Exists(pl.Path(usedMark))
+		if !slices.Contains(named, pl.ID) && used {
+			retired = append(retired, pl)
+			continue
+		}
+		kept = append(kept, imagesOf(pl)...)
+		if slices.Contains(named, pl.ID) && !used && !p.DryRun {
+			if err := host.Public(pl.Path(usedMark), nil).Write(); err != nil {
+				return err
+			}
+		}
+	}
+	for _, pl := range retired {
+		images := slices.DeleteFunc(imagesOf(pl), func(name string) bool { return slices.Contains(kept, name) })
+		err := p.Change(fmt.Sprintf("remove payload %.12s", pl.ID), func() error {
+			if len(images) > 0 {
+				// ctr only warns of a name that it does not have.
+				if _, err := ctr(ctx, append([]string{"images", "delete"}, images...)...); err != nil {
+					return err
+				}
+			}
+			return os.RemoveAll(pl.Dir)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func imagesOf(pl *payload.Payload) (names []string) {
+	for _, f := range pl.Files {
+		if f.Image != "" {
+			names = append(names, f.Image)
+		}
+	}
+	return names
+}
