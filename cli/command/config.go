@@ -41,13 +41,17 @@ func (c *cli) config() *cobra.Command {
 		Short: "Show or change an application's options",
 		Long: `Show all of an application's options, print one, or set some. KEY=@FILE takes the
 value from a file, and KEY=@- from standard input. A secret option can be set only
-that way, and shows as a digest.`,
+that way, and shows as a digest.
+
+A change that touches a machine rolls out node by node. --dry-run shows which files
+would change and which components would restart.`,
 		Example:           "  coven config worker\n  coven config worker labels='tier=web'\n  coven config master ceph-monitors=10.0.0.5 ceph-key=@admin.key",
 		Args:              needs(1, -1),
 		ValidArgsFunction: c.completeApps,
 	}
 	reset := cmd.Flags().StringSlice("reset", nil, "options to put back to their defaults")
 	format, patience := addFormat(cmd, formatYAML), addPatience(cmd)
+	dryRun := addDryRun(cmd)
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		name, words := args[0], args[1:]
 		app, err := o.Application(name)
@@ -71,12 +75,9 @@ that way, and shows as a digest.`,
 		if faults := app.Check(name); len(faults) > 0 {
 			return faults[0]
 		}
-		p := relation.Proposal{Secrets: spec.Secrets{}}
+		p := relation.Proposal{Base: o.Spec.Revision, Secrets: spec.Secrets{}}
 		p.Configure = &relation.Configuration{App: name, Application: app.Seal(p.Secrets)}
-		if err := m.Change(cmd.Context(), []relation.Proposal{p}, c.board); err != nil {
-			return err
-		}
-		return c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)})
+		return c.apply(cmd, m, o, p, dryRun, patience)
 	})
 	return cmd
 }

@@ -14,6 +14,21 @@ import (
 	"coven/shared/relation"
 )
 
+func addOverlays(cmd *cobra.Command) *[]string {
+	return cmd.Flags().StringArray("overlay", nil, "a bundle `FILE` to apply on top; may be repeated")
+}
+
+func (c *cli) readBundle(path string, overlays []string) (*bundle.Bundle, error) {
+	b, err := bundle.Read(path, overlays...)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range b.Warnings {
+		c.board.Note("WARNING " + progress.Printable(warning))
+	}
+	return b, nil
+}
+
 func (c *cli) deploy() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "deploy BUNDLE",
@@ -32,21 +47,18 @@ of each application and option, and what is lost.`,
 		Example: "  coven deploy charms/bundles/core.yaml\n  coven deploy -m prod charms/bundles/ha.yaml --overlay ranges.yaml\n  coven deploy charmed-kubernetes.yaml --dry-run",
 		Args:    needs(1, 1),
 	}
-	overlays := cmd.Flags().StringArray("overlay", nil, "a bundle `FILE` to apply on top; may be repeated")
+	overlays := addOverlays(cmd)
 	provider := cmd.Flags().String("provider", model.LocalProvider, "what makes the machines")
 	payload := cmd.Flags().String("payload", "", "a payload's `FOLDER`, in place of the one built from Coven's pins")
-	dryRun := cmd.Flags().Bool("dry-run", false, "change nothing: show a new model's machines and spec, or what would change in an existing model")
+	dryRun := cmd.Flags().Bool("dry-run", false, "change nothing: show a new model's machines and spec, or the plan for an existing model")
 	patience := addPatience(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *provider != model.LocalProvider {
 			return usagef("there is no provider %q; use %s", *provider, model.LocalProvider)
 		}
-		b, err := bundle.Read(args[0], *overlays...)
+		b, err := c.readBundle(args[0], *overlays)
 		if err != nil {
 			return err
-		}
-		for _, warning := range b.Warnings {
-			c.board.Note("WARNING " + progress.Printable(warning))
 		}
 		d := model.Deployment{Model: c.modelName, Bundle: b, Payload: *payload, Report: cmd.ErrOrStderr()}
 		kubernetes, err := c.home.Kubernetes(d)
@@ -82,7 +94,7 @@ interrupted deploy, add-unit or remove-unit left to do on the machines.`,
 		Example: "  coven wait --timeout 2m",
 		Args:    needs(0, 0),
 	}
-	patience := addTimeout(cmd)
+	patience := addTimeout(cmd, usualTimeout)
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		if err := m.MendCeph(cmd.Context(), o, c.board); err != nil {
 			return err

@@ -71,14 +71,18 @@ type patience struct {
 	timeout time.Duration
 }
 
-func addTimeout(cmd *cobra.Command) *patience {
+const usualTimeout = 10 * time.Minute
+
+func addTimeout(cmd *cobra.Command, byDefault time.Duration) *patience {
 	p := &patience{}
-	cmd.Flags().DurationVar(&p.timeout, "timeout", 10*time.Minute, "how long to wait for the cluster")
+	cmd.Flags().DurationVar(&p.timeout, "timeout", byDefault, "how long to wait for the cluster")
 	return p
 }
 
-func addPatience(cmd *cobra.Command) *patience {
-	p := addTimeout(cmd)
+func addPatience(cmd *cobra.Command) *patience { return addPatienceOf(cmd, usualTimeout) }
+
+func addPatienceOf(cmd *cobra.Command, byDefault time.Duration) *patience {
+	p := addTimeout(cmd, byDefault)
 	cmd.Flags().BoolVar(&p.noWait, "no-wait", false, "return once the agents have the change")
 	return p
 }

@@ -46,7 +46,7 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 			}
 			p = relation.Proposal{Unrelate: &r}
 		}
-		if err := m.Change(cmd.Context(), []relation.Proposal{p}, c.board); err != nil {
+		if err := m.Change(cmd.Context(), p, c.board); err != nil {
 			return err
 		}
 		if o, err = m.ObserveLive(cmd.Context()); err != nil {

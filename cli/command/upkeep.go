@@ -1,5 +1,140 @@
 package command
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
 
-func (c *cli) upkeep() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"coven/cli/model"
+	"coven/cli/progress"
+	"coven/cli/status"
+	"coven/shared/payload"
+)
+
+func (c *cli) upkeep() []*cobra.Command {
+	return []*cobra.Command{c.diffBundle(), c.history(), c.rollback(), c.upgrade()}
+}
+
+func (c *cli) history() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "history",
+		Short:   "List the revisions of the spec",
+		Long:    "List the revisions of the spec, with what each changed. JSON and YAML have each whole spec.",
+		Example: "  coven history",
+		Args:    needs(0, 0),
+	}
+	format := addFormat(cmd, formatTabular)
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
+		history, err := m.History(cmd.Context())
+		if err != nil {
+			return err
+		}
+		if format.structured() {
+			return write(cmd.OutOrStdout(), format, history)
+		}
+		rows := [][]string{{"Revision", "Time", "Change"}}
+		for _, e := range history {
+			revision, at := fmt.Sprint(e.Spec.Revision), e.Time.Local().Format(time.DateTime)
+			for _, line := range e.Summary() {
+				rows, revision, at = append(rows, []string{revision, at, brief(line)}), "", ""
+			}
+		}
+		return status.Table(cmd.OutOrStdout(), rows)
+	})
+	return cmd
+}
+
+// brief keeps a long value, such as an audit policy, from flooding a table.
+func brief(line string) string {
+	const most = 200
+	if runes := []rune(line); len(runes) > most {
+		line = string(runes[:most]) + "..."
+	}
+	return progress.Printable(line)
+}
+
+func (c *cli) rollback() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rollback [REVISION]",
+		Short: "Apply an earlier revision's options and relations",
+		Long: `Apply an earlier revision's options and relations, as a new revision. With no
+REVISION it takes the last one in which they differ from now. Units, the payload,
+loaded images and applications that came later all stay.`,
+		Example: "  coven rollback\n  coven rollback 4 --dry-run",
+		Args:    needs(0, 1),
+	}
+	dryRun, patience := addDryRun(cmd), addPatience(cmd)
+	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
+		if n, err := strconv.ParseUint(append(args, "1")[0], 10, 64); err != nil || n == 0 {
+			return usagef("%q is not a revision; \"coven history\" lists them", args[0])
+		}
+		return nil
+	}
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+		// It is checked above.
+		revision, _ := strconv.ParseUint(append(args, "0")[0], 10, 64)
+		history, err := m.History(cmd.Context())
+		if err != nil {
+			return err
+		}
+		p, to, err := o.RollBack(history.Revisions(), revision)
+		if err != nil {
+			return err
+		}
+		c.board.Note(fmt.Sprintf("Going back to the options and relations of revision %d.", to))
+		return c.apply(cmd, m, o, p, dryRun, patience)
+	})
+	return cmd
+}
+
+func (c *cli) upgrade() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "upgrade --payload FOLDER",
+		Short: "Move the cluster to another payload",
+		Long: `Move the cluster to another payload, such as the next version of Kubernetes.
+
+Each master takes a snapshot of etcd. Then etcd, the API servers, the controllers,
+the add-ons, the masters' kubelets and the workers move in that order, node by node.
+A jump over a minor version, or a downgrade, is refused.
+
+Once the payload is copied the upgrade goes on without the command. Running it again
+finishes the copying, resumes an upgrade that halted, and waits.`,
+		Example: "  coven upgrade --payload \"$(coven payload build)\"",
+		Args:    needs(0, 0),
+	}
+	dir := cmd.Flags().String("payload", "", "the payload's `FOLDER`")
+	dryRun := cmd.Flags().Bool("dry-run", false, "only check that the versions allow it")
+	patience := addPatienceOf(cmd, 2*time.Hour)
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if *dir == "" {
+			return usagef("name the payload with --payload FOLDER; \"coven payload build\" prints that of this Coven")
+		}
+		return nil
+	}
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+		to, err := payload.Open(*dir)
+		if err == nil {
+			err = m.CheckUpgrade(o, to)
+		}
+		if err != nil {
+			return err
+		}
+		version := strings.TrimPrefix(to.Kubernetes, "v")
+		if *dryRun {
+			fmt.Fprintf(cmd.OutOrStdout(), "Model %s can move to Kubernetes %s. Nothing was changed.\n", m.Name, version)
+			return nil
+		}
+		if err := m.Upgrade(cmd.Context(), to, c.board); err != nil {
+			return err
+		}
+		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil || patience.noWait {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "Model %s runs Kubernetes %s.\n", m.Name, version)
+		return nil
+	})
+	return cmd
+}

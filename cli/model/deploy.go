@@ -106,15 +106,15 @@ func (h Home) Kubernetes(d Deployment) (string, error) {
 
 // Rehearse tells whether the model exists, and what Deploy would change in it.
 // It writes nothing, and needs no root, payload or agents.
-func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (exists bool, changes []string, err error) {
+func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (exists bool, preview Preview, err error) {
 	m, err := h.at(d.Model)
 	if err != nil {
-		return false, nil, err
+		return false, preview, err
 	}
 	if err := m.load(); errors.Is(err, errNoCluster) {
-		return false, nil, m.checkUnused()
+		return false, preview, m.checkUnused()
 	} else if err != nil {
-		return false, nil, err
+		return false, preview, err
 	}
 	// Observe would update the folder and the balancer.
 	_, err = api.AskMasters(m.store.View(), func(master api.Peer) (relation.Signed, error) {
@@ -127,13 +127,21 @@ func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (ex
 		return signed, m.store.MergeLedger(signed)
 	})
 	if ctx.Err() != nil {
-		return true, nil, ctx.Err()
+		return true, preview, ctx.Err()
 	}
-	if err != nil {
+	answers := err == nil
+	if !answers {
 		progress.Note("WARNING no master of model " + m.Name + " answers, so this compares the bundle with the model as it was last seen")
 	}
 	diff, err := differ(m.Ledger(), d)
-	return true, diff.lines, err
+	if err == nil && answers {
+		if preview, err = m.Preview(ctx, diff.proposal); err != nil && !api.IsFinal(err) && ctx.Err() == nil {
+			progress.Note("WARNING " + err.Error())
+			err = nil
+		}
+	}
+	preview.Steps, preview.Kept = append([]string{}, diff.lines...), diff.kept
+	return true, preview, err
 }
 
 // checkUnused refuses a folder that has no state file, but has had a cluster.

@@ -100,7 +100,7 @@ func (m *Model) enrolOne(ctx context.Context, a arrival, p *payload.Payload, clu
 		if err := cluster.CheckRanges(id.Networks); err != nil {
 			return e, err
 		}
-		if err := m.upload(ctx, a.Machine, payloadFiles(p, a.Role)); err != nil {
+		if err := m.upload(ctx, a.Machine, payloadFiles(p, a.Role, host.PayloadDir(p.ID))); err != nil {
 			return e, err
 		}
 	}

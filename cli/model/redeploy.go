@@ -12,10 +12,10 @@ import (
 
 // difference is what a bundle asks for and a model lacks.
 type difference struct {
-	proposals []relation.Proposal
-	units     []addition
-	// lines word it for the operator.
-	lines []string
+	proposal relation.Proposal
+	units    []addition
+	// lines word it for the operator, and kept what only the model has.
+	lines, kept []string
 }
 
 // addition is new units of one application, with the place of each.
@@ -29,38 +29,49 @@ func differ(l relation.Ledger, d Deployment) (diff difference, err error) {
 	if d.Payload != "" {
 		p, err := payload.Open(d.Payload)
 		if err == nil && p.ID != l.Spec.Payload {
-			err = fmt.Errorf("model %s exists, with another payload; deploy to another model with -m NAME", l.Model)
+			err = fmt.Errorf("model %s exists, with another payload; move it with \"coven upgrade\", or deploy to another model with -m NAME", l.Model)
 		}
 		if err != nil {
 			return diff, err
 		}
 	}
 	want, secrets := d.Bundle.Spec.Seal()
-	for _, name := range slices.Sorted(maps.Keys(want.Applications)) {
-		app, said := want.Applications[name], len(diff.lines)
-		old, exists := l.Spec.Applications[name]
-		if old = old.Complete(); !exists || old.Role != app.Role {
-			diff.lines = append(diff.lines, "add application "+name)
-		}
-		for _, key := range slices.Sorted(maps.Keys(old.Options)) {
-			if old.Role == app.Role && old.Options[key] != app.Options[key] {
-				diff.lines = append(diff.lines, fmt.Sprintf("change %s of %s from %q to %q", key, name, old.Options[key], app.Options[key]))
-			}
-		}
-		if len(diff.lines) > said {
-			diff.proposals = append(diff.proposals, relation.Proposal{Configure: &relation.Configuration{App: name, Application: app}, Secrets: secrets})
-		}
-	}
-	for _, r := range want.Relations {
-		if !slices.Contains(l.Spec.Relations, r) {
-			diff.proposals, diff.lines = append(diff.proposals, relation.Proposal{Relate: &r}), append(diff.lines, "add relation "+r.String())
-		}
-	}
-	diff.addUnits(l, d)
-	if _, err := applyAll(l, diff.proposals); err != nil {
+	edit := relation.Edit{Applications: want.Applications, Relations: slices.Concat(l.Spec.Relations, want.Relations)}
+	diff.proposal = relation.Proposal{Base: l.Spec.Revision, Edit: &edit, Secrets: secrets}
+	next, err := l.Apply(diff.proposal)
+	if err != nil {
 		return diff, fmt.Errorf("model %s exists, and cannot follow the bundle: %w; or deploy to another model with -m NAME", l.Model, err)
 	}
+	for _, c := range next.Spec.Diff(l.Spec) {
+		diff.lines = append(diff.lines, c.String())
+	}
+	diff.addUnits(l, d)
+	diff.kept = surplus(l, d)
 	return diff, nil
+}
+
+// surplus words what a model has beyond a bundle.
+func surplus(l relation.Ledger, d Deployment) (lines []string) {
+	units := map[string]int{}
+	for _, g := range l.Select(func(g relation.Grant) bool { return g.Life == relation.Alive }) {
+		units[g.Unit.App()]++
+	}
+	for _, a := range plan(d.Bundle) {
+		units[a.Unit.App()]--
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.Spec.Applications)) {
+		if _, listed := d.Bundle.Spec.Applications[name]; !listed {
+			lines = append(lines, "application "+name)
+		} else if units[name] > 0 {
+			lines = append(lines, fmt.Sprintf("more units of %s: %d", name, units[name]))
+		}
+	}
+	for _, r := range l.Spec.Relations {
+		if !slices.Contains(d.Bundle.Spec.Relations, r) {
+			lines = append(lines, "relation "+r.String())
+		}
+	}
+	return lines
 }
 
 // addUnits takes a model's units for the first of the bundle's, whatever their numbers.
@@ -101,22 +112,13 @@ func (diff *difference) addUnits(l relation.Ledger, d Deployment) {
 	}
 }
 
-func applyAll(l relation.Ledger, proposals []relation.Proposal) (_ relation.Ledger, err error) {
-	for _, p := range proposals {
-		if l, err = l.Apply(p); err != nil {
-			break
-		}
-	}
-	return l, err
-}
-
-// Change has the masters commit changes to the spec, once the machines have what those need.
-func (m *Model) Change(ctx context.Context, proposals []relation.Proposal, progress Progress) error {
+// Change has the masters commit a change to the spec, once the machines have what it needs.
+func (m *Model) Change(ctx context.Context, p relation.Proposal, progress Progress) error {
 	o, err := m.ObserveLive(ctx)
 	if err != nil {
 		return err
 	}
-	next, err := applyAll(o.Ledger, proposals)
+	next, err := o.Apply(p)
 	if err != nil {
 		return err
 	}
@@ -128,12 +130,8 @@ func (m *Model) Change(ctx context.Context, proposals []relation.Proposal, progr
 			return err
 		}
 	}
-	for _, p := range proposals {
-		if _, err := m.Propose(ctx, p); err != nil {
-			return err
-		}
-	}
-	return nil
+	_, err = m.Propose(ctx, p)
+	return err
 }
 
 func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) error {
@@ -154,7 +152,7 @@ func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) e
 	for _, line := range diff.lines {
 		progress.Note("Model " + m.Name + ": " + line)
 	}
-	if err := m.Change(ctx, diff.proposals, progress); err != nil {
+	if err := m.Change(ctx, diff.proposal, progress); err != nil {
 		return err
 	}
 	for _, a := range diff.units {

@@ -51,7 +51,13 @@ func TestRehearseAsksTheMasterAndWritesNothing(t *testing.T) {
 		t.Fatalf("the master's address is taken: %v", err)
 	}
 	master := &httptest.Server{Listener: listener, Config: &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(newest) }),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == api.PlanPath {
+				_ = json.NewEncoder(w).Encode(api.Plan{Revision: 7})
+			} else {
+				_ = json.NewEncoder(w).Encode(newest)
+			}
+		}),
 	}}
 	master.TLS, err = api.ServerTLS(key, func(relation.Key) error { return nil })
 	must(err)
@@ -70,11 +76,11 @@ func TestRehearseAsksTheMasterAndWritesNothing(t *testing.T) {
 
 	var told notes
 	d := Deployment{Model: "prod", Bundle: testBundle()}
-	if _, changes, err := h.Rehearse(t.Context(), d, &told); err != nil || len(changes) != len(d.Bundle.Spec.Relations) || len(changes) == 0 {
-		t.Errorf("the old bundle: %q, %v", changes, err)
+	if _, changes, err := h.Rehearse(t.Context(), d, &told); err != nil || len(changes.Steps) != len(d.Bundle.Spec.Relations) || len(changes.Steps) == 0 || changes.Plan.Revision != 7 {
+		t.Errorf("the old bundle: %v, %v", changes, err)
 	}
 	d.Bundle.Spec.Relations = nil
-	if exists, changes, err := h.Rehearse(t.Context(), d, &told); !exists || len(changes) > 0 || err != nil || len(told) > 0 {
+	if exists, changes, err := h.Rehearse(t.Context(), d, &told); !exists || len(changes.Steps) > 0 || err != nil || len(told) > 0 {
 		t.Errorf("the new bundle: %v, %v, %q", exists, err, told)
 	}
 	for _, path := range paths {

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"coven/shared/catalog"
-	"coven/shared/host"
 	"coven/shared/payload"
 )
 
@@ -20,9 +19,9 @@ import (
 type file struct{ from, to string }
 
 // payloadFiles puts the manifest last, so that a copy which has it is whole.
-func payloadFiles(p *payload.Payload, role catalog.Role) (files []file) {
+func payloadFiles(p *payload.Payload, role catalog.Role, dir string) (files []file) {
 	for _, f := range append(p.ForRole(role), payload.File{Path: payload.ManifestName}) {
-		files = append(files, file{p.Path(f.Path), path.Join(host.PayloadDir(p.ID), f.Path)})
+		files = append(files, file{p.Path(f.Path), path.Join(dir, f.Path)})
 	}
 	return files
 }

@@ -187,3 +187,20 @@ func (v View) obstacle(m member, members []member, lost func(Unit) bool) string 
 	}
 	return ""
 }
+
+// PayloadsInUse lists those that any node or the add-ons run, or may be trying.
+func (v View) PayloadsInUse() []string {
+	ids := []string{v.Rollout.Addons.Payload, v.Rollout.Applied().Payload}
+	for _, g := range v.Nodes() {
+		setup := SetupOf(v.Spec)
+		if bag := v.Records[g.Unit].Rollout; bag != nil && bag.Running.Revision > 0 {
+			setup = bag.Running
+		}
+		ids = append(ids, setup.List()...)
+	}
+	for _, t := range v.Rollout.Turns {
+		ids = append(ids, t.To.List()...)
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}

@@ -70,20 +70,23 @@ func TestDrain(t *testing.T) {
 	}
 	const stopping, wouldLose = "waiting for pod shop/db-0 to stop", ": shop/db-0; pass force=true to lose them"
 	for name, c := range map[string]struct {
-		change         func(*corev1.Pod)
-		force, evicted bool
-		status         int
-		want           string
+		change  func(*corev1.Pod)
+		loss    Loss
+		evicted bool
+		status  int
+		want    string
 	}{
-		"free":             {evicted: true, want: stopping},
-		"held":             {status: http.StatusTooManyRequests, evicted: true, want: "pod shop/db-0 is held by budget shop/db;"},
-		"failing":          {status: http.StatusInternalServerError, evicted: true, want: "cannot evict pod shop/db-0"},
-		"stopping":         {change: func(p *corev1.Pod) { p.DeletionTimestamp = new(metav1.Now()) }, want: stopping},
-		"static":           {change: func(p *corev1.Pod) { p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x"} }},
-		"no controller":    {change: bare, want: "no controller" + wouldLose},
-		"emptyDir":         {change: scratch, want: "local storage" + wouldLose},
-		"forced":           {change: bare, force: true, evicted: true, want: stopping},
-		"forced, emptyDir": {change: scratch, force: true, evicted: true, want: stopping},
+		"free":                     {evicted: true, want: stopping},
+		"held":                     {status: http.StatusTooManyRequests, evicted: true, want: "pod shop/db-0 is held by budget shop/db;"},
+		"failing":                  {status: http.StatusInternalServerError, evicted: true, want: "cannot evict pod shop/db-0"},
+		"stopping":                 {change: func(p *corev1.Pod) { p.DeletionTimestamp = new(metav1.Now()) }, want: stopping},
+		"static":                   {change: func(p *corev1.Pod) { p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x"} }},
+		"no controller":            {change: bare, want: "no controller" + wouldLose},
+		"emptyDir":                 {change: scratch, want: "local storage" + wouldLose},
+		"a rollout, emptyDir":      {change: scratch, loss: LoseScratch, evicted: true, want: stopping},
+		"a rollout, no controller": {change: bare, loss: LoseScratch, want: "no controller" + wouldLose},
+		"forced":                   {change: bare, loss: LosePods, evicted: true, want: stopping},
+		"forced, emptyDir":         {change: scratch, loss: LosePods, evicted: true, want: stopping},
 	} {
 		t.Run(name, func(t *testing.T) {
 			pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{
@@ -94,7 +97,7 @@ func TestDrain(t *testing.T) {
 				c.change(&pod)
 			}
 			d := &drainee{pods: []corev1.Pod{pod}, evictionStatus: max(c.status, http.StatusCreated)}
-			err := d.client(t).Drain(t.Context(), "n", c.force)
+			err := d.client(t).Drain(t.Context(), "n", c.loss)
 			if (err != nil) != (c.want != "") || err != nil && !strings.Contains(err.Error(), c.want) {
 				t.Errorf("got %v, want %q", err, c.want)
 			}

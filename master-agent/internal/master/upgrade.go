@@ -17,22 +17,7 @@ func checkUpgrade(v relation.View, id string) error {
 	if err != nil {
 		return fmt.Errorf("this master lacks payload %.12s", id)
 	}
-	running := map[string]bool{v.Rollout.Addons.Payload: true, v.Rollout.Applied().Payload: true}
-	for _, g := range v.Nodes() {
-		setups := []relation.Setup{relation.SetupOf(v.Spec)}
-		if bag := v.Records[g.Unit].Rollout; bag != nil && bag.Running.Revision > 0 {
-			setups[0] = bag.Running
-		}
-		if t, holds := v.Turn(g.Unit); holds {
-			setups = append(setups, t.To)
-		}
-		for _, s := range setups {
-			for _, part := range s.List() {
-				running[part] = true
-			}
-		}
-	}
-	for id := range running {
+	for _, id := range v.PayloadsInUse() {
 		from, err := node.Payload(id)
 		if err != nil {
 			return fmt.Errorf("cannot compare with payload %.12s, which a node runs and this master lacks; let the rollout finish first", id)

@@ -1,0 +1,89 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"path"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/shared/host"
+	"coven/shared/payload"
+	"coven/shared/payload/build"
+	"coven/shared/relation"
+)
+
+// CheckUpgrade refuses what the masters would, where this host has the payloads to tell.
+func (m *Model) CheckUpgrade(o Observation, to *payload.Payload) error {
+	for _, id := range o.PayloadsInUse() {
+		from, err := payload.Open(m.state.Payload)
+		if err != nil || from.ID != id {
+			from, _ = build.Find(m.home.Cache, id)
+		}
+		if from != nil {
+			if err := payload.CheckUpgrade(from.Manifest, to.Manifest); err != nil {
+				return err
+			}
+		}
+	}
+	return checkParts(to, o.Spec)
+}
+
+// Upgrade copies a payload to every node, and has the masters roll it out. It is
+// safe to repeat, and then also resumes a rollout that halted.
+func (m *Model) Upgrade(ctx context.Context, to *payload.Payload, progress Progress) error {
+	return m.change(ctx, progress, func() error {
+		o, err := m.ObserveLive(ctx)
+		if err != nil {
+			return err
+		}
+		if err := m.CheckUpgrade(o, to); err != nil {
+			return err
+		}
+		nodes := o.Select(func(g relation.Grant) bool { return g.Role.IsNode() && g.Life == relation.Alive })
+		for _, g := range nodes {
+			if o.Lost(g.Unit) {
+				return fmt.Errorf("%s does not answer, and every node needs the payload first; start it, or remove it", g.Unit)
+			}
+		}
+		for _, f := range to.Files {
+			if err := to.Verify(f); err != nil {
+				return err
+			}
+		}
+		copies, copying := errgroup.WithContext(ctx)
+		copies.SetLimit(parallel)
+		for _, g := range nodes {
+			copies.Go(func() error { return m.supplyPayload(copying, g, to, progress) })
+		}
+		if err := copies.Wait(); err != nil {
+			return fmt.Errorf("%w; nothing was changed, and running the command again goes on", err)
+		}
+		if _, err := m.Propose(ctx, relation.Proposal{Base: o.Spec.Revision, Upgrade: to.ID, Resume: true}); err != nil {
+			return err
+		}
+		m.state.Payload = to.Dir
+		return m.save()
+	})
+}
+
+// supplyPayload copies beside the payload's place and renames, so that a copy which is there is whole.
+func (m *Model) supplyPayload(ctx context.Context, g relation.Grant, p *payload.Payload, progress Progress) error {
+	dir := host.PayloadDir(p.ID)
+	if _, err := m.output(ctx, g.Machine, nil, "test", "-f", path.Join(dir, payload.ManifestName)); err == nil {
+		return nil
+	}
+	progress.Set(string(g.Unit), "copying Kubernetes "+p.Kubernetes)
+	partial := path.Join(host.Root, ".incoming")
+	if _, err := m.output(ctx, g.Machine, nil, "rm", "-rf", partial, dir); err != nil {
+		return fmt.Errorf("cannot prepare %s: %w", g.Unit, err)
+	}
+	if err := m.upload(ctx, g.Machine, payloadFiles(p, g.Role, partial)); err != nil {
+		return err
+	}
+	if _, err := m.output(ctx, g.Machine, nil, "sh", "-c", `find "$0" -exec sync {} + && mv -T "$0" "$1" && sync "$1/.."`, partial, dir); err != nil {
+		return fmt.Errorf("cannot store the payload on %s: %w", g.Unit, err)
+	}
+	progress.Set(string(g.Unit), "has Kubernetes "+p.Kubernetes)
+	return nil
+}
