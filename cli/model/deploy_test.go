@@ -37,7 +37,7 @@ func TestDiffer(t *testing.T) {
 		"fewer relations":    {func(b *bundle.Bundle) { b.Spec.Relations = nil }, "[] []"},
 		"more units":         {func(b *bundle.Bundle) { b.Machines = append(b.Machines, b.Machines[1]) }, "[{worker [new]} {e2e [worker/2]}]"},
 		"other option":       {set("worker", catalog.OptLabels, "a=b"), `change labels of worker from "" to "a=b"`},
-		"a secret":           {set("master", catalog.OptCephKey, key), `change ceph-key of master from "" to "secret-sha256:`},
+		"a secret":           {set("master", catalog.OptCephKey, key), `change ceph-key of master from "" to secret-sha256:`},
 		"an option is fixed": {set("master", catalog.OptDNSDomain, "other"), "cannot follow the bundle: option dns_domain of master: it cannot change"},
 		"Ceph is added": {func(b *bundle.Bundle) {
 			b.Spec.Applications["ceph"], b.Machines = spec.Application{Role: catalog.Ceph}, append(b.Machines, bundle.Machine{Units: []string{"ceph"}})
