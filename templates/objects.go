@@ -1,16 +1,13 @@
 package templates
 
 import (
-	"bufio"
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
+
+	"coven/shared/catalog"
 )
 
 // tree is a decoded YAML mapping, in the form that unstructured objects use.
@@ -21,31 +18,9 @@ const defaultNamespace = "kube-system"
 // clusterScoped are the kinds among add-ons that have no namespace.
 var clusterScoped = []string{"Namespace", "CustomResourceDefinition", "PriorityClass", "ClusterRole", "ClusterRoleBinding", "APIService"}
 
-// documents splits a YAML stream and leaves out what holds only comments.
-func documents(data []byte) ([][]byte, error) {
-	var docs [][]byte
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
-	for {
-		doc, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return docs, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		asJSON, err := yaml.YAMLToJSONStrict(doc)
-		if err != nil {
-			return nil, err
-		}
-		if string(asJSON) != "null" {
-			docs = append(docs, doc)
-		}
-	}
-}
-
 // parseObjects reads objects, without the fields that the API server owns.
 func parseObjects(name string, data []byte) ([]*unstructured.Unstructured, error) {
-	docs, err := documents(data)
+	docs, err := catalog.Documents(string(data))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}

@@ -11,65 +11,33 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
+
+	"coven/shared/catalog"
 )
 
 // ConfigDigestAnnotation on a pod template holds the digest of the ConfigMap
 // that its pods read, so that a change to the ConfigMap replaces them.
 const ConfigDigestAnnotation = "coven/config-digest"
 
-// The conditions of a patch.
-const (
-	whenSharedKernel = "shared-kernel"
-	whenOneNode      = "one-node"
-)
-
-// patch is one change to one object. docs/payload.md describes the format.
+// patch is one change to one object.
 type patch struct {
-	Kind string `json:"kind"`
-	Name string `json:"name"`
-	// When is empty, or the condition under which the patch applies.
-	When string `json:"when"`
-	// Document is a key of a ConfigMap whose YAML text Merge applies to.
-	Document string          `json:"document"`
-	Merge    json.RawMessage `json:"merge"`
-	// RollsWith names the ConfigMap for ConfigDigestAnnotation.
-	RollsWith string `json:"rollsWith"`
-	Drop      bool   `json:"drop"`
-
+	catalog.Patch
 	// origin says where the patch is written.
 	origin string
+	// guarded is set for an operator's patch, whose result is checked.
+	guarded bool
 }
 
 func parsePatches(name string, data []byte) ([]patch, error) {
-	docs, err := documents(data)
+	parsed, err := catalog.ParsePatches(string(data))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	patches := make([]patch, len(docs))
-	for i, doc := range docs {
-		p := &patches[i]
-		p.origin = fmt.Sprintf("%s, patch %d", name, i+1)
-		if err := yaml.UnmarshalStrict(doc, p); err != nil {
-			return nil, fmt.Errorf("%s: %w", p.origin, err)
-		}
-		if err := p.validate(); err != nil {
-			return nil, fmt.Errorf("%s: %w", p.origin, err)
-		}
+	var patches []patch
+	for i, p := range parsed {
+		patches = append(patches, patch{Patch: p, origin: fmt.Sprintf("%s, patch %d", name, i+1)})
 	}
 	return patches, nil
-}
-
-func (p patch) validate() error {
-	changes := p.Merge != nil || p.RollsWith != ""
-	switch {
-	case p.Kind == "" || p.Name == "":
-		return errors.New("kind or name is missing")
-	case p.When != "" && p.When != whenSharedKernel && p.When != whenOneNode:
-		return fmt.Errorf("when is %q, but the conditions are %s and %s", p.When, whenSharedKernel, whenOneNode)
-	case changes == p.Drop:
-		return errors.New("it needs either drop, or merge or rollsWith")
-	}
-	return nil
 }
 
 func (p patch) apply(objects []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
@@ -79,7 +47,10 @@ func (p patch) apply(objects []*unstructured.Unstructured) ([]*unstructured.Unst
 	case p.Drop:
 		objects = slices.Delete(objects, i, i+1)
 	case p.Merge != nil:
-		err = p.mergeInto(objects[i])
+		before := objects[i].DeepCopy()
+		if err = p.mergeInto(objects[i]); err == nil && p.guarded {
+			err = checkPatched(before, objects[i])
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w; change the patch to fit the upstream template", p.origin, err)
@@ -152,7 +123,8 @@ func nameOf(item any) string {
 }
 
 func (p patch) stampDigest(objects []*unstructured.Unstructured) error {
-	if p.RollsWith == "" {
+	// A later patch may have dropped the object.
+	if p.RollsWith == "" || !slices.ContainsFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == p.Kind && o.GetName() == p.Name }) {
 		return nil
 	}
 	workload, workloadErr := find(objects, p.Kind, p.Name)

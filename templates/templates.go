@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"coven/shared/catalog"
 	"coven/shared/payload"
 )
 
@@ -62,8 +63,15 @@ func render(p *payload.Payload, v Values, own fs.FS) ([]*unstructured.Unstructur
 	if err != nil {
 		return nil, err
 	}
-	patches = slices.DeleteFunc(patches, func(p patch) bool {
-		return p.When == whenSharedKernel && !v.SharedKernel || p.When == whenOneNode && !v.OneNode
+	optional, err := optionPatches(v.Options)
+	if err != nil {
+		return nil, err
+	}
+	// No option may undo what keeps a machine from changing its host's kernel.
+	last := slices.DeleteFunc(slices.Clone(patches), func(p patch) bool { return p.When != catalog.WhenSharedKernel })
+	patches = slices.DeleteFunc(patches, func(p patch) bool { return p.When == catalog.WhenSharedKernel })
+	patches = slices.DeleteFunc(slices.Concat(patches, optional, last), func(p patch) bool {
+		return p.When == catalog.WhenSharedKernel && !v.SharedKernel || p.When == catalog.WhenOneNode && !v.OneNode
 	})
 	for _, patch := range patches {
 		if objects, err = patch.apply(objects); err != nil {
@@ -74,6 +82,9 @@ func render(p *payload.Payload, v Values, own fs.FS) ([]*unstructured.Unstructur
 		if err := filler.fillObject(object); err != nil {
 			return nil, err
 		}
+	}
+	if err := addProxyFlags(objects, v.Options.ProxyFlags); err != nil {
+		return nil, err
 	}
 	// Digests come last, so that they cover the patches and the values.
 	for _, patch := range patches {

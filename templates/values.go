@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"coven/shared/payload"
+	"coven/shared/spec"
 )
 
 // Values is what the add-ons need to know about a cluster.
@@ -29,6 +30,7 @@ type Values struct {
 	OneNode bool
 	// Metrics adds metrics-server.
 	Metrics bool
+	Options spec.Addons
 }
 
 func (v Values) validate() error {

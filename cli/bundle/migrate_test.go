@@ -94,6 +94,13 @@ func TestCharmedOptions(t *testing.T) {
 		{set("net: {options: {vxlan: Never, ipip: Always}}"), catalog.OptCNIBackend, "vxlan"},
 		{set("plane: {options: {ignore-missing-cni: True}}"), catalog.OptCNIBackend, "vxlan"},
 		{set("plane: {options: {ignore-missing-cni: 'Yes'}}", "net:"), catalog.OptCNIBackend, "none"},
+		{"", catalog.OptEnableMetrics, "true"},
+		{set("plane: {options: {enable-metrics: False}}"), catalog.OptEnableMetrics, "false"},
+		{set("plane: {options: {api-extra-args: v=2 profiling}}"), catalog.OptAPIArgs, "v=2 profiling"},
+		{set("plane: {options: {sysctl: '{vm.swappiness: 1}'}}", "pool: {options: {sysctl: '{}'}}"), catalog.OptSysctl, "{vm.swappiness: 1}"},
+		{set("plane: {options: {proxy-extra-config: '{}'}}", "pool: {options: {proxy-extra-config: '{oomScoreAdj: 1}'}}"), catalog.OptProxyConfig, "{oomScoreAdj: 1}"},
+		{set("runtime: {options: {https_proxy: 'http://proxy.test:3128'}}"), catalog.OptHTTPSProxy, "http://proxy.test:3128"},
+		{set(`runtime: {options: {custom_registries: '[{"url": "r.test"}]'}}`), catalog.OptRegistries, `[{"url": "r.test"}]`},
 	} {
 		if got := mustRead(t, charmedBundle, c.overlay).Spec.Applications["plane"].Options[c.option]; got != c.want {
 			t.Errorf("%s%s is %q, want %q", c.overlay, c.option, got, c.want)
@@ -122,6 +129,9 @@ var badMigrations = map[string][2]string{
 	"dual stack":       {set("net: {options: {cidr: '10.7.0.0/16,fd07::/112'}}"), "o1.yaml:2: no IPv6"},
 	"overlap":          {set("net:", "  options:", "    cidr: 10.152.0.0/16"), "o1.yaml:4: overlaps"},
 	"set twice":        {set("net: {options: {cidr: 10.7.0.0/16}}", "plane: {options: {pod-cidr: 10.8.0.0/16}}"), "o1.yaml:3: option cidr of net sets that to something else"},
+	"two kube-proxies": {set("plane: {options: {proxy-extra-args: v=1}}", "pool: {options: {proxy-extra-args: v=2}}"), "o1.yaml:3: sets that to something else"},
+	"owned flag":       {set("plane: {options: {api-extra-args: etcd-prefix=/x}}"), "o1.yaml:2: cannot take etcd-prefix"},
+	"YAML, not text":   {set("pool: {options: {sysctl: {vm.swappiness: 1}}}"), `o1.yaml:2: under "sysctl: |"`},
 	"endpoint":         {"relations:\n- [store:bd, net]", `o1.yaml:2: did you mean "db"?`},
 	"binding":          {set("store: {bindings: {'': a, prometheus: b, clustr: c}}"), `o1.yaml:2: did you mean "cluster"?`},
 	"unfit":            {"relations:\n- [plane:ceph-client, store:db]", "o1.yaml:2: neither provides"},

@@ -6,9 +6,16 @@ import (
 	"strconv"
 	"strings"
 
+	"coven/shared/catalog"
 	"coven/shared/spec"
 	"coven/shared/suggest"
 )
+
+// yamlOptions are those whose text is itself YAML.
+var yamlOptions = []string{
+	catalog.OptKubeletConfig, catalog.OptProxyConfig, catalog.OptSysctl, catalog.OptAuditPolicy, catalog.OptAuditWebhook,
+	catalog.OptExtraFiles, catalog.OptAddonPatches, catalog.OptRegistries,
+}
 
 // expect reports a field of the wrong kind. An empty one suits every kind.
 func (r *reader) expect(f field, want kind) bool {
@@ -19,6 +26,9 @@ func (r *reader) expect(f field, want kind) bool {
 	fix := "check the indentation, the dashes and the space after each ':'"
 	if want == scalar {
 		fix = "write it on one line, with spaces between its parts"
+	}
+	if want == scalar && slices.Contains(yamlOptions, f.key) {
+		fix = "the option takes YAML as text, so put it in quotes, or on the lines under \"" + f.key + ": |\""
 	}
 	r.fault(f.at, "%s must be %s, not %s; %s", f.key, want, got, fix)
 	return false

@@ -73,8 +73,8 @@ func (m Mapping) JSON() json.RawMessage {
 	return data
 }
 
-// decodeStrictly refuses the fields that into lacks.
-func decodeStrictly(data []byte, into any) error {
+// DecodeStrictly refuses the fields that into lacks.
+func DecodeStrictly(data []byte, into any) error {
 	unknown, err := strictjson.UnmarshalStrict(data, into)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return fmt.Errorf("%s cannot be a YAML %s; its type is %s", cmp.Or(mismatch.Field, "it"), mismatch.Value, mismatch.Type)
@@ -107,7 +107,7 @@ func parseConfig(s, example, kind string, upstream any, owned []claim) (Mapping,
 	}
 	delete(m, "kind")
 	delete(m, "apiVersion")
-	if err := cmp.Or(m.checkClaims("", owned), decodeStrictly(m.JSON(), upstream)); err != nil {
+	if err := cmp.Or(m.checkClaims("", owned), DecodeStrictly(m.JSON(), upstream)); err != nil {
 		return nil, err
 	}
 	return m, nil

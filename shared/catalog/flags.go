@@ -16,6 +16,9 @@ type Flag struct {
 
 func (f Flag) String() string { return "--" + f.Name + "=" + f.Value }
 
+// InPod returns f for a container's command, where Kubernetes would expand $(NAME).
+func (f Flag) InPod() Flag { return Flag{f.Name, strings.ReplaceAll(f.Value, "$", "$$")} }
+
 var (
 	// flagWord ends at a space, unless its value is in quotes.
 	flagWord = regexp.MustCompile(`[^\s=]+=(?:"[^"]*"|'[^']*')(?:\s|$)|\S+`)

@@ -43,7 +43,9 @@ func decodeLiterally(s string, into any, want string) error {
 // ParseFiles reads the extra-files option. Its errors quote nothing of it.
 func ParseFiles(s string) (map[string]string, error) {
 	var files map[string]string
-	if err := decodeLiterally(s, &files, "a YAML mapping with each file once, as \"NAME: |\" and its indented content"); err != nil {
+	// A value loses its last line break on the way. Without it, the last file would
+	// change when another is added after it.
+	if err := decodeLiterally(strings.TrimRight(s, "\r\n")+"\n", &files, "a YAML mapping with each file once, as \"NAME: |\" and its indented content"); err != nil {
 		return nil, err
 	}
 	for name := range files {

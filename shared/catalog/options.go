@@ -79,7 +79,7 @@ var clusterOptions = []Option{
 	},
 	{
 		Name:        OptExtraFiles,
-		Description: "YAML mapping of file names to contents. The control plane's extra arguments can name each as " + ExtraFilesDir + "/NAME.",
+		Description: "YAML mapping of file names to contents. Extra arguments of the API server, the controller manager and the scheduler can name each as " + ExtraFilesDir + "/NAME.",
 		Check:       checker(ParseFiles),
 		Secret:      true,
 	},

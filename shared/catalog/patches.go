@@ -40,7 +40,7 @@ func ParsePatches(s string) ([]Patch, error) {
 		if doc[0] != '{' {
 			return nil, fmt.Errorf("patch %d: it is not a mapping; give each patch a YAML document, with --- between them", i+1)
 		}
-		if err := cmp.Or(decodeStrictly(doc, &p), p.check()); err != nil {
+		if err := cmp.Or(DecodeStrictly(doc, &p), p.check()); err != nil {
 			return nil, fmt.Errorf("patch %d: %w", i+1, err)
 		}
 		patches = append(patches, p)

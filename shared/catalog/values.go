@@ -140,6 +140,11 @@ func checkLabel(key, value string) error {
 	return nil
 }
 
+// UnmarkedTaint is the one that every kubelet registers with. A master takes it
+// off as it sets the options' taints, so no pod comes too early, and a change of
+// those restarts no kubelet.
+const UnmarkedTaint = "coven/unmarked"
+
 // Taint keeps pods that do not tolerate it off a node.
 type Taint struct {
 	Key    string `json:"key"`
@@ -158,6 +163,9 @@ func ParseTaints(s string) ([]Taint, error) {
 		key, value, _ := strings.Cut(label, "=")
 		if err := checkLabel(key, value); err != nil {
 			return nil, fmt.Errorf("taint %q: %w", field, err)
+		}
+		if key == UnmarkedTaint {
+			return nil, fmt.Errorf("taint %s is Coven's own; choose another key", key)
 		}
 		if slices.ContainsFunc(taints, func(t Taint) bool { return t.Key == key && t.Effect == effect }) {
 			return nil, fmt.Errorf("taint %s:%s is given twice; keep one", key, effect)

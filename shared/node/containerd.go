@@ -3,6 +3,8 @@ package node
 import (
 	"context"
 	"fmt"
+	"net/netip"
+	"slices"
 
 	"github.com/pelletier/go-toml/v2"
 	"golang.org/x/sys/unix"
@@ -10,6 +12,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/host"
 	"coven/shared/payload"
+	"coven/shared/spec"
 )
 
 const (
@@ -25,6 +28,9 @@ type containerdSettings struct {
 			Pinned struct {
 				Sandbox string `toml:"sandbox"`
 			} `toml:"pinned_images"`
+			Registry struct {
+				ConfigPath string `toml:"config_path"`
+			} `toml:"registry"`
 		} `toml:"io.containerd.cri.v1.images"`
 		Runtime struct {
 			RestrictOOMScore bool `toml:"restrict_oom_score_adj"`
@@ -47,28 +53,29 @@ type containerdSettings struct {
 	} `toml:"plugins"`
 }
 
-// facts are what a node's files depend on besides the spec and the records.
-type facts struct {
-	container bool
-	cgroupV1  bool
-	// lowerOOMScores is false where no process may lower its OOM score.
-	lowerOOMScores bool
+// Facts are what a node's files depend on besides the spec and the records.
+type Facts struct {
+	Container bool
+	CgroupV1  bool
+	// LowerOOMScores is false where no process may lower its OOM score.
+	LowerOOMScores bool
 }
 
-func observeFacts() facts {
+func observeFacts() Facts {
 	// A kernel that cannot say is taken to withhold the capability.
 	has, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
-	return facts{container: host.InContainer(), cgroupV1: host.CgroupV1(), lowerOOMScores: has == 1}
+	return Facts{Container: host.InContainer(), CgroupV1: host.CgroupV1(), LowerOOMScores: has == 1}
 }
 
-func renderContainerd(f facts) (host.File, error) {
+func renderContainerd(f Facts) (host.File, error) {
 	c := containerdSettings{Version: 3}
 	c.Plugins.Images.Pinned.Sandbox = payload.PauseImage
+	c.Plugins.Images.Registry.ConfigPath = registriesDir
 	c.Plugins.Opt.Path = containerdRoot + "/opt"
 	r := &c.Plugins.Runtime
-	r.RestrictOOMScore = !f.lowerOOMScores
+	r.RestrictOOMScore = !f.LowerOOMScores
 	// AppArmor profiles belong to the kernel, which a container shares with its host.
-	r.DisableAppArmor = f.container
+	r.DisableAppArmor = f.Container
 	r.Containerd.Runtimes.Runc.Type = "io.containerd.runc.v2"
 	r.Containerd.Runtimes.Runc.Options.BinaryName = host.Bin("runc")
 	r.Containerd.Runtimes.Runc.Options.SystemdCgroup = true
@@ -82,29 +89,58 @@ func renderContainerd(f facts) (host.File, error) {
 // Runtime is the phase that runs containerd, with the payload's images in it.
 func (n *Node) Runtime() phase.Phase {
 	return phase.Phase{Name: "container-runtime", Summary: "Prepare the container runtime", Phases: []phase.Phase{
+		{Name: "registries", Summary: "Tell containerd of mirrors and their credentials", Run: n.registries, Renders: true},
 		{Name: "containerd", Summary: "Configure and run containerd", Run: n.containerd, Renders: true},
 		{Name: "images", Summary: "Import and pin the payload's images", Run: n.payloadImages},
 	}}
 }
 
-func (n *Node) containerd(ctx context.Context, p *phase.Pass) error {
-	f := observeFacts()
-	config, err := renderContainerd(f)
-	if err != nil {
-		return err
-	}
-	if err := p.Write(config); err != nil {
-		return err
-	}
-	s := host.Service{
+// RenderRuntime returns containerd's service, and the files that it reads as it
+// starts. secrets holds the values of the spec's proxies.
+func RenderRuntime(s spec.Spec, secrets spec.Secrets, f Facts, address netip.Addr) (host.Service, []host.File, error) {
+	service := host.Service{
 		Name:        containerdUnit,
 		Description: "containerd",
 		Command:     []string{host.Bin("containerd"), "--config", containerdConfig},
 		// Shims and their pods outlive a restart of containerd.
 		Settings: []host.Setting{{Name: "Type", Value: "notify"}, {Name: "Delegate", Value: "yes"}, {Name: "KillMode", Value: "process"}, {Name: "TasksMax", Value: "infinity"}},
 	}
-	if f.lowerOOMScores {
-		s.Settings = append(s.Settings, host.Setting{Name: "OOMScoreAdjust", Value: "-999"})
+	if f.LowerOOMScores {
+		service.Settings = append(service.Settings, host.Setting{Name: "OOMScoreAdjust", Value: "-999"})
 	}
-	return n.keep(ctx, p, s, "containerd", containerdConfig)
+	config, err := renderContainerd(f)
+	if err != nil {
+		return service, nil, err
+	}
+	env, err := renderProxy(s, secrets, address)
+	if env == nil {
+		return service, []host.File{config}, err
+	}
+	// Anyone may read a unit's own Environment, and a proxy's URL may hold a password.
+	service.Settings = append(service.Settings, host.Setting{Name: "EnvironmentFile", Value: proxyEnv})
+	return service, []host.File{config, host.Secret(proxyEnv, env)}, nil
+}
+
+func (n *Node) containerd(ctx context.Context, p *phase.Pass) error {
+	pulls := p.Spec.Pulls()
+	secrets, err := n.Values(ctx, p, pulls.HTTPProxy, pulls.HTTPSProxy)
+	if err != nil {
+		return err
+	}
+	service, files, err := RenderRuntime(p.Spec, secrets, observeFacts(), p.Self.Address)
+	if err != nil {
+		return err
+	}
+	if err := p.Write(files...); err != nil {
+		return err
+	}
+	var inputs []string
+	for _, f := range files {
+		inputs = append(inputs, f.Path)
+	}
+	if err := n.keep(ctx, p, service, "containerd", inputs...); err != nil || slices.Contains(inputs, proxyEnv) {
+		return err
+	}
+	// Only now does no unit name it.
+	return p.Remove(proxyEnv)
 }

@@ -9,9 +9,9 @@ import (
 
 func TestRenderContainerd(t *testing.T) {
 	always := []string{"version = 3", "sandbox = '" + payload.PauseImage + "'", "SystemdCgroup = true", "[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]"}
-	for f, lines := range map[facts][]string{
-		{lowerOOMScores: true}:                  {"restrict_oom_score_adj = false", "disable_apparmor = false"},
-		{lowerOOMScores: true, container: true}: {"restrict_oom_score_adj = false", "disable_apparmor = true"},
+	for f, lines := range map[Facts][]string{
+		{LowerOOMScores: true}:                  {"restrict_oom_score_adj = false", "disable_apparmor = false"},
+		{LowerOOMScores: true, Container: true}: {"restrict_oom_score_adj = false", "disable_apparmor = true"},
 		{}:                                      {"restrict_oom_score_adj = true", "disable_apparmor = false"},
 	} {
 		file, err := renderContainerd(f)

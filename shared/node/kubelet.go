@@ -2,9 +2,14 @@ package node
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"sigs.k8s.io/yaml"
 
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
@@ -12,6 +17,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/network"
 	"coven/shared/node/kubeadm"
+	"coven/shared/payload"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -32,21 +38,22 @@ const (
 func (n *Node) KubeletStart() phase.Phase {
 	return phase.Phase{Name: "kubelet-start", Summary: "Start the kubelet", Phases: []phase.Phase{
 		{Name: "credentials", Summary: "Have a master sign the kubelet's certificates", Run: n.credentials, Renders: true},
+		{Name: "sysctl", Summary: "Keep the kernel settings of the sysctl option", Run: n.sysctls, Renders: true},
 		{Name: "config", Summary: "Generate the kubelet's configuration", Run: n.kubeletConfig, Renders: true},
 		{Name: "service", Summary: "Run the kubelet", Run: n.kubelet, Renders: true},
 	}}
 }
 
-func kubeletSettings(role catalog.Role, control relation.ControlBag, pool spec.Pool, f facts, resolver string) *kubeadm.KubeletConfiguration {
+func kubeletSettings(role catalog.Role, control relation.ControlBag, f Facts, resolver string) *kubeadm.KubeletConfiguration {
 	k := kubeadm.NewKubelet()
 	k.ClusterDNS, k.ClusterDomain = []netip.Addr{control.DNSAddress}, control.DNSDomain
 	k.ResolvConf = resolver
 	k.TLSCertFile, k.TLSPrivateKeyFile = servingCert, servingKey
-	k.RegisterWithTaints = pool.Taints
-	if f.cgroupV1 {
+	k.RegisterWithTaints = []catalog.Taint{{Key: catalog.UnmarkedTaint, Effect: "NoSchedule"}}
+	if f.CgroupV1 {
 		k.FailCgroupV1 = new(false)
 	}
-	if f.container {
+	if f.Container {
 		// The disk is the host's: its percentages say nothing of this node, and
 		// deleting the node's images would not mend them.
 		k.EvictionHard = map[string]string{"memory.available": "100Mi", "nodefs.available": "200Mi", "imagefs.available": "200Mi"}
@@ -58,6 +65,47 @@ func kubeletSettings(role catalog.Role, control relation.ControlBag, pool spec.P
 		k.CrashLoopBackOff.MaxContainerRestartPeriod = "10s"
 	}
 	return k
+}
+
+// KubeletJob has kubeadm generate a kubelet's config.yaml, as it is before the options.
+func KubeletJob(model string, c spec.Cluster, pl *payload.Payload, self relation.Grant, control relation.ControlBag, f Facts, resolver string) kubeadm.Job {
+	cfg := kubeadm.New(model, c, pl.Manifest, self.Node, self.Address)
+	cfg.Kubelet = kubeletSettings(self.Role, control, f, resolver)
+	return kubeadm.Job{
+		Kubeadm: pl.Path("bin/kubeadm"),
+		Config:  cfg,
+		Phases:  []string{"kubelet-start"},
+		// kubeadm insists on rotation through the API; here the agent renews. It
+		// would also name the CA in its staging folder.
+		Patches: kubeadm.Files{"kubeletconfiguration+merge.json": []byte(
+			`{"rotateCertificates": false, "authentication": {"x509": {"clientCAFile": "` + caPath + `"}}}`,
+		)},
+	}
+}
+
+// RenderKubeletConfig merges the options into what kubeadm generated.
+func RenderKubeletConfig(generated []byte, o spec.Kubelet) (host.File, error) {
+	config, err := yaml.YAMLToJSON(generated)
+	merge := func(patch []byte) {
+		if err == nil {
+			config, err = jsonpatch.MergePatch(config, patch)
+		}
+	}
+	if len(o.FeatureGates) > 0 {
+		// Names and booleans can always be written.
+		gates, _ := json.Marshal(map[string]catalog.Switches{"featureGates": o.FeatureGates})
+		merge(gates)
+	}
+	if len(o.Config) > 0 {
+		merge(o.Config.JSON())
+	}
+	if err == nil {
+		config, err = yaml.JSONToYAML(config)
+	}
+	if err != nil {
+		return host.File{}, fmt.Errorf("cannot render the kubelet's configuration: %w", err)
+	}
+	return host.Public(KubeletConfig, config), nil
 }
 
 func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
@@ -85,18 +133,8 @@ func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
-	cfg := kubeadm.New(p.View.Model, p.Cluster, pl.Manifest, p.Self.Node, p.Self.Address)
-	cfg.Kubelet = kubeletSettings(n.Role, control, p.Spec.Pool(p.Self.Unit.App()), observeFacts(), resolver)
-	files, err := n.kubeletStage.Files(ctx, kubeadm.Job{
-		Kubeadm: pl.Path("bin/kubeadm"),
-		Config:  cfg,
-		Phases:  []string{"kubelet-start"},
-		// kubeadm insists on rotation through the API; here the agent renews. It
-		// would also name the CA in its staging folder.
-		Patches: kubeadm.Files{"kubeletconfiguration+merge.json": []byte(
-			`{"rotateCertificates": false, "authentication": {"x509": {"clientCAFile": "` + caPath + `"}}}`,
-		)},
-	}, p.DryRun)
+	job := KubeletJob(p.View.Model, p.Cluster, pl, p.Self, control, observeFacts(), resolver)
+	files, err := n.kubeletStage.Files(ctx, job, p.DryRun)
 	if err != nil {
 		return err
 	}
@@ -109,12 +147,32 @@ func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
-	return p.Write(host.Public(KubeletConfig, files["config.yaml"]))
+	config, err := RenderKubeletConfig(files["config.yaml"], p.Spec.Kubelet(p.Self.Unit.App()))
+	if err != nil {
+		return err
+	}
+	return installKubeletConfig(p, config)
 }
 
-func (n *Node) kubelet(ctx context.Context, p *phase.Pass) error {
-	address := p.Self.Address.String()
-	return n.keep(ctx, p, host.Service{
+func installKubeletConfig(p *phase.Pass, config host.File) error {
+	drain, stale, err := upheaval(config.Data, p.Read)
+	if err != nil {
+		return err
+	}
+	if drain != "" {
+		p.Effects.Drain = drain
+	}
+	// The checkpoints go first: once the file is new, nothing tells what changed.
+	if err := p.Remove(stale...); err != nil {
+		return err
+	}
+	return p.Write(config)
+}
+
+// KubeletService returns the kubelet's service, and the files that it reads as it starts.
+func KubeletService(self relation.Grant, o spec.Kubelet) (s host.Service, inputs []string) {
+	address := self.Address.String()
+	s = host.Service{
 		Name:        kubeletUnit,
 		Description: "kubelet",
 		After:       []string{containerdUnit, proxyUnit},
@@ -122,8 +180,17 @@ func (n *Node) kubelet(ctx context.Context, p *phase.Pass) error {
 		Prepare: []string{"--address", address},
 		Command: []string{
 			host.Bin("kubelet"), "--config", KubeletConfig, "--kubeconfig", kubeletKubeconfig,
-			"--hostname-override", p.Self.Node, "--node-ip", address,
+			"--hostname-override", self.Node, "--node-ip", address,
 		},
 		Settings: []host.Setting{{Name: "Type", Value: "exec"}},
-	}, "kubelet", KubeletConfig, kubeletKubeconfig, servingCert, servingKey, caPath)
+	}
+	for _, f := range o.Flags {
+		s.Command = append(s.Command, f.String())
+	}
+	return s, []string{KubeletConfig, kubeletKubeconfig, servingCert, servingKey, caPath}
+}
+
+func (n *Node) kubelet(ctx context.Context, p *phase.Pass) error {
+	service, inputs := KubeletService(p.Self, p.Spec.Kubelet(p.Self.Unit.App()))
+	return n.keep(ctx, p, service, "kubelet", inputs...)
 }

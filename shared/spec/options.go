@@ -54,6 +54,9 @@ func (c ControlPlane) FilesOf(option string, files map[string]string) ([]string,
 	var read []string
 	for _, f := range c.Flags[option] {
 		for _, match := range extraFile.FindAllStringSubmatch(f.Value, -1) {
+			if option == catalog.OptEtcdArgs {
+				return nil, fmt.Errorf("%s names %s, and etcd gets no extra files; remove it", f.Name, match[0])
+			}
 			if _, ok := files[match[1]]; !ok {
 				return nil, fmt.Errorf("%s names %s, and %s has no such file; set the two options together", f.Name, match[0], catalog.OptExtraFiles)
 			}

@@ -21,10 +21,17 @@ name: kube-proxy
 rollsWith: kube-proxy
 merge:
   spec:
+    # With the probe, this stops a bad setting at the first node.
+    minReadySeconds: 5
     template:
       spec:
         containers:
           - name: kube-proxy
+            # /healthz would also fail on a node that is being deleted.
+            readinessProbe:
+              httpGet: {path: /livez, port: 10256}
+              periodSeconds: 2
+              timeoutSeconds: 2
             # Without a request it is the first to starve on a busy node.
             resources:
               requests:

@@ -26,6 +26,7 @@
   kind: DaemonSet
   metadata: {name: kube-proxy, namespace: kube-system}
   spec:
+    minReadySeconds: 5
     template:
       metadata:
         annotations: {coven/config-digest: "DIGEST"}
@@ -33,6 +34,7 @@
         containers:
           - name: kube-proxy
             image: localhost/coven/kube-proxy:v2
+            readinessProbe: {httpGet: {path: /livez, port: 10256}, periodSeconds: 2, timeoutSeconds: 2}
             resources:
               requests: {cpu: 50m, memory: 32Mi}
 - apiVersion: apps/v1

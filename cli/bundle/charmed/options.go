@@ -35,10 +35,10 @@ type target struct {
 }
 
 // targets finds the first of the names in the catalog: in the application
-// itself or, for one that is built in, in every application that has it.
-func (t *translator) targets(m member, names ...string) (found []target) {
+// itself or, if anywhere is set, in every application that has it.
+func (t *translator) targets(anywhere bool, m member, names ...string) (found []target) {
 	candidates := []member{m}
-	if m.from.BuiltIn() {
+	if anywhere {
 		candidates = t.members
 	}
 	for _, c := range candidates {
@@ -57,7 +57,7 @@ func (t *translator) targetsOfRow(m member, row option) []target {
 	if m.from.BuiltIn() && row.fate == moot {
 		return nil
 	}
-	return t.targets(m, row.as, row.name, strings.ReplaceAll(row.name, "_", "-"))
+	return t.targets(m.from.BuiltIn() || row.shared, m, row.as, row.name, strings.ReplaceAll(row.name, "_", "-"))
 }
 
 func (t *translator) mapOptions(m member) {
@@ -89,7 +89,8 @@ func (t *translator) mapOption(m member, at Place, v Value) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if targets := t.targetsOfRow(m, row); len(targets) > 0 {
+	// An exported bundle spells out empty values, which must not clash with another application's.
+	if targets := t.targetsOfRow(m, row); len(targets) > 0 && (!row.shared || !isEmpty(value)) {
 		return carried(at, targets), t.set(at, targets, value)
 	}
 	if row.derive != nil {
@@ -187,12 +188,16 @@ func (t *translator) derive(m member, at Place, row option, value string) (strin
 	}
 	var parts []string
 	for _, a := range assignments {
-		if err := t.set(at, t.targets(m, a.option), a.value); err != nil {
+		if err := t.set(at, t.targets(m.from.BuiltIn(), m, a.option), a.value); err != nil {
 			return "", err
 		}
 		parts = append(parts, a.option+"="+a.value)
 	}
 	return cmp.Or(strings.Join(parts, ", "), outcomeMet), nil
+}
+
+func isEmpty(value string) bool {
+	return slices.Contains([]string{"", "{}", "[]"}, strings.TrimSpace(value))
 }
 
 // judge decides on a value that Coven has no option for.
@@ -201,7 +206,7 @@ func (t *translator) judge(row option, value string) (string, error) {
 	switch {
 	case row.fate == moot:
 		return "no effect: " + row.why, nil
-	case row.byDefault == "" && slices.ContainsFunc([]string{"", "{}", "[]"}, is),
+	case row.byDefault == "" && isEmpty(value),
 		slices.ContainsFunc(row.met, is),
 		is(row.byDefault) && row.defaultLoss == "":
 		return outcomeMet, nil

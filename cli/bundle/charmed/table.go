@@ -15,6 +15,8 @@ type option struct {
 	name string
 	// as is the catalog's name for it, if that is another.
 	as string
+	// shared is set where the control plane takes the value for all applications.
+	shared bool
 	// derive sets options of the control plane, where no single one takes the value.
 	derive func(value string, s surroundings) ([]assignment, error)
 
@@ -46,14 +48,10 @@ const (
 	optChannel = "channel"
 	yes, no    = "true", "false"
 
-	ownBalancer  = "name your own balancer or DNS name in " + catalog.OptAPIEndpoint + " on the control plane"
-	noExtraFlags = "Coven passes no extra flags to this component; remove the option"
-	noExtraConf  = "Coven adds nothing to this component's configuration; remove the option"
-	noAudit      = "Coven's API server keeps no audit log; remove the option"
-	noWebhook    = "Coven's API server calls no webhook to admit users; remove the option, and use certificates or service accounts with RBAC"
-	noBGP        = "Coven's pod network speaks no BGP; remove the option, or replace the application with your own network (" + catalog.OptCNIBackend + ": none)"
-	noProxy      = "Coven's containerd uses no HTTP proxy; remove the option, and bring images with \"coven load-image\""
-	fromPayload  = "programs and images come from the payload"
+	ownBalancer = "name your own balancer or DNS name in " + catalog.OptAPIEndpoint + " on the control plane"
+	noWebhook   = "Coven has no option of its own for this webhook; put its kubeconfig in " + catalog.OptExtraFiles + ", and name that in " + catalog.OptAPIArgs
+	noBGP       = "Coven's pod network speaks no BGP; remove the option, or replace the application with your own network (" + catalog.OptCNIBackend + ": none)"
+	fromPayload = "programs and images come from the payload"
 
 	lossOfIngress = "The NGINX ingress controller, on ports 80 and 443 of the workers: install a controller with kubectl."
 	lossOfGPU     = "NVIDIA's drivers and runtime, on machines that have a GPU."
@@ -81,18 +79,17 @@ var (
 	)
 
 	nodeOptions = slices.Concat(snapOptions, nagiosOptions,
-		each(option{why: noExtraFlags}, "kubelet-extra-args", "proxy-extra-args"),
-		each(option{why: noExtraConf}, "kubelet-extra-config", "proxy-extra-config"),
+		each(option{}, catalog.OptKubeletArgs, catalog.OptKubeletConfig),
+		each(option{shared: true}, catalog.OptProxyArgs, catalog.OptProxyConfig),
 		[]option{{
-			name:        "sysctl",
-			defaultLoss: "The charms' kernel settings, such as larger neighbour tables and inotify limits: set those you need on the machines.",
-			why:         "Coven sets only the kernel settings that it needs; remove the option, and set them on the machines",
+			name:        catalog.OptSysctl,
+			defaultLoss: "The charms' kernel settings, such as larger neighbour tables and inotify limits: put those you need in " + catalog.OptSysctl + ".",
 		}},
 	)
 )
 
 var controlPlaneOptions = slices.Concat(nodeOptions, frontOptions,
-	each(option{why: noExtraFlags}, "api-extra-args", "controller-manager-extra-args", "scheduler-extra-args"),
+	each(option{}, catalog.OptAPIArgs, catalog.OptControllerManagerArgs, catalog.OptSchedulerArgs, catalog.OptAuditWebhook),
 	each(option{why: noWebhook}, "authn-webhook-endpoint", "authorization-webhook-config-file"),
 	[]option{
 		{name: catalog.OptServiceCIDR, byDefault: "10.152.183.0/24"},
@@ -105,13 +102,12 @@ var controlPlaneOptions = slices.Concat(nodeOptions, frontOptions,
 			defaultLoss: "The ban on privileged containers while no add-on needs them: Coven allows them, so limit them with Pod Security admission.",
 			why:         "Coven's API server always allows privileged containers; remove the option, and limit them with Pod Security admission",
 		},
-		{name: "authorization-mode", byDefault: "Node,RBAC", met: []string{"RBAC,Node"}, why: "Coven authorises by Node and RBAC only; remove the option, and grant access with RBAC"},
-		{name: "audit-policy", defaultLoss: "The API server's audit log, under the charm's own policy.", why: noAudit},
-		{name: "audit-webhook-config", why: noAudit},
+		{name: "authorization-mode", byDefault: "Node,RBAC", met: []string{"RBAC,Node"}, why: "Coven authorises by Node and RBAC; remove the option, and add other modes with authorization-mode in " + catalog.OptAPIArgs},
+		{name: catalog.OptAuditPolicy, defaultLoss: "The audit log under the charm's own policy: set " + catalog.OptAuditPolicy + " to keep one."},
 		{name: "dns-provider", byDefault: "auto", met: []string{"core-dns"}, why: "Coven always runs CoreDNS; remove the option"},
 		{name: "default-storage", byDefault: "auto", why: "Coven does not pick the default storage class; remove the option, and annotate the class with kubectl"},
 		{name: "enable-dashboard-addons", byDefault: yes, met: []string{no}, defaultLoss: "The Kubernetes dashboard: install it yourself if you use it."},
-		{name: "enable-metrics", byDefault: yes, met: []string{no}, defaultLoss: "The metrics server, which \"kubectl top\" and autoscaling need: install it with kubectl."},
+		{name: catalog.OptEnableMetrics, byDefault: yes},
 		{name: "enable-nvidia-plugin", met: []string{no}, why: "Coven installs no GPU plugin; remove the option, and install one with kubectl"},
 		{name: "default-cni", fate: moot, why: "there is one pod network"},
 		{name: "image-registry", fate: moot, why: fromPayload},
@@ -135,18 +131,17 @@ var etcdOptions = slices.Concat(snapOptions, nagiosOptions, []option{
 	{name: "management_port", byDefault: "2380", why: "Coven's etcd serves its peers on port 2380; remove the option"},
 	{name: "bind_to_all_interfaces", fate: moot, why: "etcd listens on the master's own address and on loopback"},
 	{name: "bind_with_insecure_http", byDefault: no, why: "Coven's etcd serves clients over TLS only; remove the option"},
-	{name: "tls_cipher_suites", why: "Coven's etcd keeps its default ciphers; remove the option"},
+	{name: "tls_cipher_suites", why: "Coven has no option of its own for etcd's ciphers; give cipher-suites in " + catalog.OptEtcdArgs + " on the control plane"},
 })
 
 var containerdOptions = slices.Concat(
 	[]option{
-		{name: "custom_registries", why: "Coven's containerd takes no mirrors or credentials; remove the option, and use imagePullSecrets or \"coven load-image\""},
 		{name: "gpu_driver", byDefault: "auto", met: []string{"none"}, defaultLoss: lossOfGPU, why: "Coven installs no GPU driver; remove the option"},
 		{name: "runtime", byDefault: "auto", met: []string{"runc"}, why: "Coven's containerd uses runc; remove the option"},
 		{name: "shim", byDefault: "containerd-shim", why: "Coven's containerd uses its runc shim; remove the option"},
 		{name: "disable-juju-proxy", fate: moot, why: "Juju's proxy settings do not reach containerd"},
 	},
-	each(option{why: noProxy}, "http_proxy", "https_proxy", "no_proxy"),
+	each(option{}, catalog.OptRegistries, catalog.OptHTTPProxy, catalog.OptHTTPSProxy, catalog.OptNoProxy),
 	each(option{fate: moot, why: "Coven writes containerd's configuration and service"}, "config_version", "kill_signal"),
 	each(option{fate: lost, why: lossOfGPU}, "nvidia_apt_key_urls", "nvidia_apt_packages", "nvidia_apt_sources"),
 )

@@ -22,6 +22,9 @@ import (
 // Life is that of the certificates that operators get, as in kubeadm.
 const Life = 365 * 24 * time.Hour
 
+// EncryptionKeySize is what the API server's secretbox provider takes.
+const EncryptionKeySize = 32
+
 // Shared lists the files that all masters have in common, by their paths under
 // kubeadm's certificate folder.
 func Shared() []string {
@@ -38,6 +41,9 @@ type Authority struct {
 func Open(s api.Secrets) (*Authority, error) {
 	if len(s.ModelSeed) != ed25519.SeedSize {
 		return nil, errors.New("the model's key is missing")
+	}
+	if len(s.EncryptionKey) != EncryptionKeySize {
+		return nil, errors.New("the key that encrypts Secrets is missing")
 	}
 	for _, name := range Shared() {
 		if len(s.PKI[name]) == 0 {

@@ -25,7 +25,7 @@ func must[T any](v T, err error) T {
 
 // newSecrets has authorities that end at the given time.
 func newSecrets(end time.Time) api.Secrets {
-	s := api.Secrets{ModelSeed: make([]byte, ed25519.SeedSize), PKI: map[string][]byte{"sa.key": {1}, "sa.pub": {1}}}
+	s := api.Secrets{ModelSeed: make([]byte, ed25519.SeedSize), EncryptionKey: make([]byte, EncryptionKeySize), PKI: map[string][]byte{"sa.key": {1}, "sa.pub": {1}}}
 	for _, name := range []string{"ca", "etcd/ca", "front-proxy-ca"} {
 		key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 		ca := &x509.Certificate{NotAfter: end, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"coven/shared/catalog"
 	"coven/shared/spec"
 )
 
@@ -79,6 +80,7 @@ func (m Marks) on(old *corev1.Node) (*corev1.Node, bool) {
 	} else {
 		n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == UnrelatedTaint })
 	}
+	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == catalog.UnmarkedTaint })
 	for _, want := range taints {
 		if i := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&want) }); i >= 0 {
 			n.Spec.Taints[i].Value = want.Value

@@ -19,7 +19,9 @@ func TestMark(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: map[string]string{"foreign": "kept", "pool": "edited"}},
 		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{foreign, {Key: "gpu", Value: "edited", Effect: corev1.TaintEffectNoSchedule}}},
 	}
-	c := &Client{typed: fake.NewClientset(want)}
+	registered := want.DeepCopy()
+	registered.Spec.Taints = append(registered.Spec.Taints, corev1.Taint{Key: catalog.UnmarkedTaint, Effect: corev1.TaintEffectNoSchedule})
+	c := &Client{typed: fake.NewClientset(registered)}
 	m := Marks{
 		Pool:   spec.Pool{Labels: map[string]string{"pool": "a"}, Taints: []catalog.Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}}},
 		Subnet: netip.MustParsePrefix("10.1.2.0/24"),

@@ -50,6 +50,7 @@ type master struct {
 	failedJoin     failure
 	preparation    agent.Chore[storage.Prepared]
 	cephHealth     agent.Chore[storage.Probe]
+	idlePolicy     agent.Chore[string]
 	spell          spell
 }
 
@@ -102,6 +103,7 @@ func Role(u *agent.Unit) agent.Role {
 			m.LoadImages(),
 			{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.copySecrets, Aside: true},
 			{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: m.storage, Aside: true},
+			{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: m.warnOfPolicies, Aside: true},
 			m.Ready(),
 			{Name: dnsPhase, Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady, Aside: true},
 		}, recovery.Phases),

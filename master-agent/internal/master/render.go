@@ -27,11 +27,17 @@ type podFile struct {
 
 const optionsDir = kubeadm.Dir + "/options"
 
-func (m *master) controlPlane(_ context.Context, p *phase.Pass, manifest payload.Manifest) (controlPlane, error) {
-	cfg := kubeadm.New(p.View.Model, p.Cluster, manifest, p.Self.Node, p.Self.Address)
-	// With this, and itself as the only member listed, etcd cannot start without data.
-	cfg.Cluster.Etcd.Local.ExtraArgs = []kubeadm.Arg{{Name: "initial-cluster-state", Value: "existing"}}
-	return controlPlane{config: cfg}, nil
+func (m *master) controlPlane(ctx context.Context, p *phase.Pass, manifest payload.Manifest) (controlPlane, error) {
+	held, err := m.need()
+	if err != nil {
+		return controlPlane{}, err
+	}
+	options := p.Spec.ControlPlane()
+	secrets, err := m.Values(ctx, p, options.AuditWebhook, options.Files)
+	if err != nil {
+		return controlPlane{}, err
+	}
+	return renderControlPlane(kubeadm.New(p.View.Model, p.Cluster, manifest, p.Self.Node, p.Self.Address), p.Spec, secrets, held.EncryptionKey)
 }
 
 // addonValues reads what the add-ons need from a spec's master application.
@@ -40,6 +46,6 @@ func addonValues(s spec.Spec, sharedKernel, oneNode bool) templates.Values {
 	return templates.Values{
 		DNSAddress: c.DNSAddress(), DNSDomain: c.DNSDomain, PodRange: c.PodRange,
 		APIServer: "https://" + kubeadm.ProxyAddress(), SharedKernel: sharedKernel, OneNode: oneNode,
-		Metrics: s.Metrics(),
+		Metrics: s.Metrics(), Options: s.Addons(),
 	}
 }

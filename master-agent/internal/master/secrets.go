@@ -2,6 +2,7 @@ package master
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 
@@ -58,6 +59,10 @@ func (m *master) makeSecrets(ctx context.Context, p *phase.Pass) error {
 		files, err := job.Run(ctx)
 		if err != nil {
 			return err
+		}
+		s.EncryptionKey = make([]byte, authority.EncryptionKeySize)
+		if _, err := rand.Read(s.EncryptionKey); err != nil {
+			return fmt.Errorf("cannot make the key for Secrets: %w", err)
 		}
 		s.PKI = map[string][]byte{}
 		for _, name := range authority.Shared() {

@@ -105,6 +105,8 @@ type Secrets struct {
 	// PKI holds the authorities and the service-account key, by their paths
 	// under kubeadm's certificate folder.
 	PKI map[string][]byte `json:"pki,omitempty"`
+	// EncryptionKey encrypts Kubernetes' Secrets in etcd.
+	EncryptionKey []byte `json:"encryptionKey,omitempty"`
 }
 
 // Cordon asks a master to drain the caller's own node, or to open it again.

@@ -89,11 +89,22 @@ type ClusterConfiguration struct {
 		CertSANs []string `json:"certSANs"`
 	} `json:"apiServer"`
 	ControllerManager Component `json:"controllerManager"`
+	Scheduler         Component `json:"scheduler"`
 }
 
 // Component is a control-plane program's settings.
 type Component struct {
-	ExtraArgs []Arg `json:"extraArgs,omitempty"`
+	ExtraArgs    []Arg    `json:"extraArgs,omitempty"`
+	ExtraVolumes []Volume `json:"extraVolumes,omitempty"`
+}
+
+// Volume is a file or folder of the machine in a static pod.
+type Volume struct {
+	Name      string `json:"name"`
+	HostPath  string `json:"hostPath"`
+	MountPath string `json:"mountPath"`
+	ReadOnly  bool   `json:"readOnly,omitempty"`
+	PathType  string `json:"pathType"`
 }
 
 // Arg is a flag, without its dashes.

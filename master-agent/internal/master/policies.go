@@ -1,0 +1,28 @@
+package master
+
+import (
+	"context"
+	"time"
+
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+)
+
+const policyRecheck = 15 * time.Second
+
+// warnOfPolicies says nothing of an operator's own network, which Coven cannot judge.
+func (m *master) warnOfPolicies(ctx context.Context, p *phase.Pass) error {
+	if !m.leads(p) || p.Cluster.Backend == catalog.NoBackend {
+		m.idlePolicy.Forget()
+		return nil
+	}
+	held, err := m.need()
+	if err != nil {
+		return err
+	}
+	// An API that does not answer is for the health phase to report.
+	if name := m.idlePolicy.Look(ctx, m.Unit, p, "", policyRecheck, held.kube.IdlePolicy).Value; name != "" {
+		p.Warn("nothing enforces NetworkPolicies such as %s: Coven's pod network lets all traffic through; install a policy controller, such as kube-network-policies", name)
+	}
+	return nil
+}

@@ -1,0 +1,2 @@
+// Package options tests each option by its effect on a real cluster.
+package options
