@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -30,7 +31,7 @@ func (c *cli) exec() *cobra.Command {
 	completeFlag(cmd, "unit", c.completeUnits)
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		id, err := o.ResolveMachine(target)
-		if err != nil {
+		if err = cmp.Or(m.CheckMachines(), err); err != nil {
 			return err
 		}
 		return asRoot(cmd.Context(), func() error {
@@ -84,6 +85,9 @@ func (c *cli) machineCommand(name, short, done string, verb machineVerb) *cobra.
 		return needs(1, -1)(cmd, args)
 	}
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+		if err := m.CheckMachines(); err != nil {
+			return err
+		}
 		ids := map[string]bool{}
 		for _, name := range args {
 			id, err := o.ResolveMachine(name)

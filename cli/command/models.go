@@ -58,6 +58,9 @@ func (c *cli) summarise(cmd *cobra.Command, name string) modelSummary {
 		return s
 	}
 	s.Units, s.Status = len(m.Ledger().Grants), "stopped"
+	if m.Remote() {
+		s.Status = "remote"
+	}
 	for _, machine := range machines {
 		if machine.Running {
 			s.Status = "available"
@@ -80,15 +83,19 @@ func (c *cli) destroyModel() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		effect, done := "deletes model "+m.Name+", with its machines and all their data", "destroyed"
+		if m.Remote() {
+			effect, done = "deletes your key to model "+m.Name+", whose machines are out of this folder's reach", "forgotten here; its cluster still runs"
+		}
 		if !*noPrompt {
-			if err := confirm(cmd, "This deletes model "+m.Name+", with its machines and all their data. Type its name to continue: ", m.Name); err != nil {
+			if err := confirm(cmd, "This "+effect+". Type its name to continue: ", m.Name); err != nil {
 				return err
 			}
 		}
 		if err := m.Destroy(cmd.Context(), c.board); err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is destroyed.\n", m.Name)
+		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is %s.\n", m.Name, done)
 		return nil
 	}
 	return cmd

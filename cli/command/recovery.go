@@ -1,5 +1,117 @@
 package command
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
+	"io"
+	"time"
 
-func (c *cli) recovery() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"coven/cli/model"
+	"coven/shared/backup"
+	"coven/shared/relation"
+)
+
+func (c *cli) recovery() []*cobra.Command {
+	return []*cobra.Command{c.backup(), c.restore(), c.takeover(), c.operators(), c.removeOperator()}
+}
+
+func (c *cli) backup() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "backup -o FILE",
+		Short: "Write all that a restore needs to one encrypted file",
+		Long: `Write a snapshot of etcd, the spec and all the cluster's keys to one encrypted file.
+The file gets its name only once it is whole and has been read back. It holds no
+volume's data and no image.
+
+` + passphraseHelp,
+		Example: "  coven backup -o prod.backup\n  coven backup -o nightly.backup --overwrite --passphrase-file ~/.coven-passphrase",
+		Args:    needs(0, 0),
+	}
+	path := cmd.Flags().StringP("output", "o", "", "the `FILE` to write")
+	overwrite := cmd.Flags().Bool("overwrite", false, "replace the file if it exists")
+	source := addPassphrase(cmd)
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if *path == "" || *path == "-" {
+			return usagef("name the file to write with -o FILE")
+		}
+		return nil
+	}
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
+		if err := backup.CheckFree(*path); err != nil && !*overwrite {
+			return fmt.Errorf("%w, or pass --overwrite", err)
+		}
+		passphrase, err := source.read(cmd, true)
+		if err != nil {
+			return err
+		}
+		b, err := m.Backup(cmd.Context(), *path, passphrase, *overwrite)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "Wrote and verified %s: model %s at revision %d, Kubernetes %s\nSHA-256: %s\n",
+			b.Path, b.Saved.Model, b.Saved.Spec.Revision, b.Versions.Kubernetes, b.SHA256)
+		return nil
+	})
+	return cmd
+}
+
+func (c *cli) restore() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Rebuild the control plane from a backup, after all masters are lost",
+		Long: `Rebuild the control plane from a backup, on new machines. The surviving units rejoin
+with their pods running, and each unit whose machine is gone is replaced. The model
+keeps its name. Writes to the API since the backup are lost; later changes to units
+and options are kept, as far as a survivor knows of them.
+
+The whole file is checked before anything is touched. Running the command again
+finishes an interrupted restore.
+
+` + passphraseHelp,
+		Example: "  coven restore prod.backup\n  coven restore prod.backup --check",
+		Args:    needs(1, 1),
+	}
+	var r model.Restoration
+	cmd.Flags().StringVar(&r.Payload, "payload", "", "the `FOLDER` of the cluster's payload, if it is not at hand otherwise")
+	cmd.Flags().StringVar(&r.Snapshot, "snapshot", "", "a later snapshot `FILE` from a master's disk, to restore with the backup's keys")
+	cmd.Flags().BoolVar(&r.Force, "force", false, "cut the power of old masters that still run, and go on though no survivor answers")
+	check := cmd.Flags().Bool("check", false, "only read the backup, and say what it holds")
+	cmd.MarkFlagsMutuallyExclusive("check", "snapshot")
+	source, patience := addPassphrase(cmd), addPatience(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if r.Passphrase, err = source.read(cmd, false); err != nil {
+			return err
+		}
+		if r.Backup, err = backup.Read(args[0], r.Passphrase, io.Discard); err != nil {
+			return err
+		}
+		saved := r.Backup.Saved
+		fmt.Fprintf(cmd.OutOrStdout(), "%s is whole: model %s at revision %d, taken %s, Kubernetes %s, payload %.12s\n",
+			args[0], saved.Model, saved.Spec.Revision, r.Backup.Taken.Format(time.RFC3339), r.Backup.Versions.Kubernetes, saved.Spec.Payload)
+		if cmd.Flags().Changed("model") && c.modelName != saved.Model {
+			return usagef("the backup is of model %s, which keeps its name; leave out -m", saved.Model)
+		}
+		if *check {
+			return nil
+		}
+		r.Report = cmd.ErrOrStderr()
+		m, err := c.home.Restore(cmd.Context(), r, c.board)
+		if err != nil {
+			return err
+		}
+		o, err := m.Observe(cmd.Context())
+		if err != nil {
+			return err
+		}
+		running := func(g relation.Grant) bool { machine, _ := o.Machine(g.Machine); return machine.Running }
+		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: running}); err != nil {
+			return err
+		}
+		if !patience.noWait {
+			fmt.Fprintf(cmd.OutOrStdout(), "Model %s is restored.\n", m.Name)
+		}
+		return m.EndRestore()
+	}
+	return cmd
+}

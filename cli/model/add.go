@@ -17,6 +17,9 @@ const newMachine = "new"
 // AddUnits adds n units to an application, and installs their agents. Each entry
 // of to places one: "new", a machine's number, or a unit whose machine it shares.
 func (m *Model) AddUnits(ctx context.Context, app string, n int, to []string, progress Progress) (added []relation.Unit, err error) {
+	if err := m.CheckMachines(); err != nil {
+		return nil, err
+	}
 	o, err := m.Observe(ctx)
 	if err != nil {
 		return nil, err

@@ -101,7 +101,7 @@ func (m *Model) listen(ctx context.Context, address netip.AddrPort) (*net.TCPLis
 	candidates := []netip.AddrPort{address}
 	// The address is in kubeconfigs, so only the first start may choose one.
 	if !address.IsValid() {
-		gateway, err := m.Machines.Gateway()
+		gateway, err := m.hostAddress()
 		if err != nil {
 			return nil, err
 		}

@@ -146,9 +146,12 @@ func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (ex
 
 // checkUnused refuses a folder that has no state file, but has had a cluster.
 func (m *Model) checkUnused() error {
+	if host.Exists(m.path(journalFile)) {
+		return fmt.Errorf("model %s %w, and is being restored; run the same \"coven restore\" again", m.Name, errTaken)
+	}
 	// Only the agents' gossip puts records in the view.
 	if view, _ := host.Load[relation.Batch](m.path(viewFile)); len(view.Records) > 0 {
-		return fmt.Errorf("model %s %w, but %s is missing; put it back, or run \"coven destroy-model %[1]s\"", m.Name, errTaken, m.path(stateFile))
+		return fmt.Errorf("model %s %w, but %s is missing; put it back, see \"coven takeover\", or run \"coven destroy-model %[1]s\"", m.Name, errTaken, m.path(stateFile))
 	}
 	return nil
 }

@@ -31,6 +31,9 @@ const (
 
 // output runs a program on a machine. An error holds what it last printed.
 func (m *Model) output(ctx context.Context, machine string, stdin io.Reader, args ...string) ([]byte, error) {
+	if err := m.CheckMachines(); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, machineTimeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"coven/cli/provider/local"
+	"coven/shared/host"
 	"coven/shared/payload/build"
 	"coven/shared/suggest"
 )
@@ -100,7 +101,11 @@ func (h Home) at(name string) (*Model, error) {
 	if err := m.checkVersion(); err != nil {
 		return nil, err
 	}
-	m.Machines = local.Open(local.Config{Model: name, Dir: m.path("local"), Offline: h.Offline})
+	machines := m.path(machinesDir)
+	if target, err := os.Readlink(machines); err == nil && filepath.IsAbs(target) {
+		machines = target
+	}
+	m.Machines = local.Open(local.Config{Model: name, Dir: machines, Offline: h.Offline})
 	return m, nil
 }
 
@@ -129,7 +134,9 @@ func (h Home) Open(name string) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = m.load(); errors.Is(err, errNoCluster) {
+	if err = m.load(); errors.Is(err, errNoCluster) && host.Exists(m.path(journalFile)) {
+		err = fmt.Errorf("model %s is being restored; if that was cut short, run the same \"coven restore\" again", name)
+	} else if errors.Is(err, errNoCluster) {
 		err = fmt.Errorf("model %s has no cluster yet, since its deploy is under way or was cut short; wait, deploy again, or run \"coven destroy-model %[1]s\"", name)
 	}
 	return m, err

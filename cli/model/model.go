@@ -24,6 +24,8 @@ const (
 	stateFile = "model.json"
 	viewFile  = "view.json"
 	lockFile  = "lock"
+	// machinesDir is the provider's. After a takeover it may be a link to another operator's.
+	machinesDir = "local"
 )
 
 var errNoCluster = errors.New("the model has no cluster")
@@ -58,6 +60,8 @@ type state struct {
 	Departures []departure `json:"departures,omitempty"`
 	// Kept lists the machines that stay when they are empty.
 	Kept []string `json:"kept,omitempty"`
+	// Remote is set if the model was taken over without its machines.
+	Remote bool `json:"remote,omitempty"`
 }
 
 // arrival is a unit whose agent is not installed yet.
@@ -138,7 +142,7 @@ func (m *Model) Destroy(ctx context.Context, progress Progress) error {
 
 func (m *Model) destroy(ctx context.Context) error {
 	// The view goes first, so that a command that is watching starts nothing anew.
-	if err := errors.Join(os.RemoveAll(m.path(stateFile)), os.RemoveAll(m.path(viewFile)), m.stopBalancer(ctx), m.Machines.Destroy(ctx)); err != nil {
+	if err := errors.Join(os.RemoveAll(m.path(stateFile)), os.RemoveAll(m.path(journalFile)), os.RemoveAll(m.path(viewFile)), m.stopBalancer(ctx), m.Machines.Destroy(ctx)); err != nil {
 		return fmt.Errorf("%w; run the command again", err)
 	}
 	if err := os.RemoveAll(m.dir); err != nil {

@@ -63,12 +63,14 @@ func (p *program) installCommand() *cobra.Command {
 			if err := json.NewDecoder(cmd.InOrStdin()).Decode(&in); err != nil {
 				return fmt.Errorf("cannot read the installation from standard input: %w", err)
 			}
-			return p.unit.install(cmd.Context(), in)
+			return p.unit.Enlist(cmd.Context(), in)
 		},
 	}
 }
 
-func (u *Unit) install(ctx context.Context, in api.Installation) error {
+// Enlist makes the machine the unit that a ledger grants, and starts its agent.
+// It is safe to repeat.
+func (u *Unit) Enlist(ctx context.Context, in api.Installation) error {
 	if err := u.loadKey(); err != nil {
 		return fmt.Errorf("cannot install before %s identify has run: %w", u.Role.Agent(), err)
 	}

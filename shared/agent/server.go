@@ -162,6 +162,10 @@ func (s *server) admit(r *http.Request, route Route) (Caller, error) {
 	if err != nil {
 		return Caller{}, api.Errorf(http.StatusForbidden, "%v", err)
 	}
+	// A restore has only the model's key, and must learn what survivors know.
+	if key == s.Store.Model() && r.URL.Path == api.LedgerPath && s.limiter(key).Allow() {
+		return Caller{}, nil
+	}
 	c, err := s.identify(key)
 	if err != nil && s.removed(key) {
 		// The ledger is the proof of its removal, on which it cleans its machine.
@@ -203,7 +207,7 @@ func (s *server) limiter(key relation.Key) *rate.Limiter {
 func (s *server) tls() (*tls.Config, error) {
 	return api.ServerTLS(s.key, func(key relation.Key) error {
 		// A removed unit gets as far as being told so.
-		if s.removed(key) {
+		if s.removed(key) || key == s.Store.Model() {
 			return nil
 		}
 		_, err := s.identify(key)

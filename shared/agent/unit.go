@@ -98,6 +98,9 @@ func (u *Unit) Grant() relation.Grant {
 	return g
 }
 
+// GossipKey is the model's, which a backup and a new operator need.
+func (u *Unit) GossipKey() []byte { return u.gossipKey }
+
 // Lock keeps other passes, of any process, off the machine until unlock.
 func (u *Unit) Lock(ctx context.Context) (unlock func(), err error) {
 	if err := os.MkdirAll(host.RunDir, 0o755); err != nil {

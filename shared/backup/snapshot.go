@@ -7,6 +7,18 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+
+	"coven/shared/relation"
+)
+
+// These find the ledger in a snapshot: the bucket with every revision of every key, and the key.
+const (
+	revisionsBucket = "key"
+	ledgerKey       = "/coven/ledger"
 )
 
 // pageBytes divides the size of every etcd database.
@@ -55,4 +67,41 @@ func CheckSnapshot(path string) error {
 		return fmt.Errorf("%s is damaged: %w", path, err)
 	}
 	return nil
+}
+
+// SnapshotLedger returns the ledger in a snapshot that has passed CheckSnapshot,
+// and refuses the snapshot of another model.
+func SnapshotLedger(path string, model relation.Key) (l relation.Ledger, signed relation.Signed, err error) {
+	if signed, err = lastLedger(path); err == nil {
+		l, err = relation.OpenLedger(model, signed)
+	}
+	if errors.Is(err, relation.ErrSignature) {
+		err = errors.New("it is that of another cluster")
+	}
+	if err != nil {
+		return l, nil, fmt.Errorf("cannot use snapshot %s: %w", path, err)
+	}
+	return l, signed, nil
+}
+
+func lastLedger(path string) (signed relation.Signed, err error) {
+	db, err := bolt.Open(path, 0o400, &bolt.Options{ReadOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	err = db.View(func(tx *bolt.Tx) error {
+		if revisions := tx.Bucket([]byte(revisionsBucket)); revisions != nil {
+			cursor := revisions.Cursor()
+			for revision, value := cursor.Last(); revision != nil; revision, value = cursor.Prev() {
+				var kv mvccpb.KeyValue
+				if err := proto.Unmarshal(value, &kv); err != nil || string(kv.Key) == ledgerKey {
+					signed = kv.Value
+					return err
+				}
+			}
+		}
+		return errors.New("it holds no ledger, so it is not of a cluster of Coven's")
+	})
+	return signed, err
 }

@@ -12,6 +12,18 @@ const (
 	OptSnapshotCount    = "snapshot-count"
 )
 
+// The actions that save a cluster and bring it back, and their parameters.
+const (
+	ActBackup        = "backup"
+	ActRestore       = "restore"
+	ActListSnapshots = "list-snapshots"
+	ActRecoverQuorum = "recover-quorum"
+
+	ParamPath           = "path"
+	ParamPassphraseFile = "passphrase-file"
+	ParamLost           = "lost"
+)
+
 const (
 	minSnapshotInterval = 10 * time.Second
 	maxSnapshotCount    = 1000
@@ -32,7 +44,37 @@ var backupOptions = []Option{
 	},
 }
 
-var backupActions []Action
+var lostMasters = Param{
+	Name: ParamLost, Type: String,
+	Description: "The masters that are gone for good, separated by commas or spaces. They are revoked. Each that does not answer must be named.",
+}
+
+var backupActions = []Action{
+	{
+		Name:        ActBackup,
+		Description: "Write an encrypted backup on this master, and return its path and checksum. Copy it off the machine.",
+		Params: []Param{
+			{Name: ParamPassphraseFile, Type: String, Description: "A file on this master that holds the passphrase.", Required: true},
+			{Name: ParamPath, Type: String, Description: "Where to write it; the file must not exist. By default a new one in the unit's state folder."},
+		},
+	},
+	{Name: ActListSnapshots, Description: "List the snapshots of etcd that this master keeps."},
+	{
+		Name:        ActRecoverQuorum,
+		Description: "After most masters were lost for good: bring the cluster back from this master's own data.",
+		Params:      []Param{lostMasters},
+	},
+	{
+		Name:        ActRestore,
+		Description: "Replace the cluster's data with that of a backup or a snapshot. Later writes are lost.",
+		Params: []Param{
+			{Name: ParamPath, Type: String, Description: "A backup or a snapshot on this master.", Required: true},
+			{Name: ParamPassphraseFile, Type: String, Description: "For a backup: a file on this master that holds the passphrase."},
+			{Name: ParamForce, Type: Boolean, Description: "Go on although etcd works.", Default: "false"},
+			lostMasters,
+		},
+	},
+}
 
 // ParseSnapshotInterval returns zero if no snapshots are to be taken.
 func ParseSnapshotInterval(value string) (time.Duration, error) {

@@ -46,6 +46,15 @@ func Runs(ctx context.Context, label, value string) (bool, error) {
 // StopContainer ends the running containers of that name in kube-system, which
 // the kubelet then starts again. It returns when they have gone.
 func StopContainer(ctx context.Context, name string) error {
+	return signalContainer(ctx, name, "SIGTERM")
+}
+
+// KillContainer is StopContainer for a program that is not to finish its work.
+func KillContainer(ctx context.Context, name string) error {
+	return signalContainer(ctx, name, "SIGKILL")
+}
+
+func signalContainer(ctx context.Context, name, signal string) error {
 	filter := fmt.Sprintf(`labels."io.kubernetes.pod.namespace"==kube-system,labels."io.kubernetes.container.name"==%s`, strconv.Quote(name))
 	ids, err := ctr(ctx, "containers", "list", "--quiet", filter)
 	if err != nil {
@@ -58,7 +67,7 @@ func StopContainer(ctx context.Context, name string) error {
 	for line := range strings.Lines(tasks) {
 		// The columns are ID, PID and state.
 		if f := strings.Fields(line); len(f) == 3 && f[2] == "RUNNING" && strings.Contains(ids, f[0]) {
-			if _, err := ctr(ctx, "tasks", "kill", f[0]); err != nil {
+			if _, err := ctr(ctx, "tasks", "kill", "--signal", signal, f[0]); err != nil {
 				return err
 			}
 			for _, err := os.Stat("/proc/" + f[1]); err == nil; _, err = os.Stat("/proc/" + f[1]) {

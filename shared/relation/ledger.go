@@ -34,7 +34,7 @@ type Ledger struct {
 	Spec       spec.Spec `json:"spec"`
 	// Founder is the key of the one unit that may found the cluster.
 	Founder Key `json:"founder"`
-	// Cluster is set by the founding, and never changes.
+	// Cluster is set by the founding. Only a restore changes it.
 	Cluster Identity `json:"cluster,omitzero"`
 	// Juju is set if Juju is the front end. It then numbers the units, and each
 	// unit asks for its own removal.
@@ -63,6 +63,8 @@ type Identity struct {
 	// CAHash is the SHA-256 of the Kubernetes CA certificate, as PEM.
 	CAHash string `json:"caHash"`
 	EtcdID uint64 `json:"etcdID,string"`
+	// Replaces is the EtcdID from before the last restore.
+	Replaces uint64 `json:"replaces,string,omitempty"`
 }
 
 // Founded reports whether the cluster exists.

@@ -29,11 +29,16 @@ func HasData() bool {
 	return len(logs) > 0
 }
 
-// Holds reports whether the machine's data is that of a cluster.
-func Holds(cluster relation.Identity) bool {
+func holds(cluster uint64) bool {
 	id, err := host.Load[uint64](kubeadm.EtcdMarker)
-	return err == nil && id == cluster.EtcdID && HasData()
+	return err == nil && id == cluster && HasData()
 }
+
+// Holds reports whether the machine's data is that of a cluster, even if Outdated.
+func Holds(cluster relation.Identity) bool { return holds(cluster.EtcdID) || Outdated(cluster) }
+
+// Outdated reports whether a restore has replaced the data that the machine holds.
+func Outdated(cluster relation.Identity) bool { return holds(cluster.Replaces) }
 
 // markStaged records whose data is staged.
 func markStaged(cluster uint64) error {

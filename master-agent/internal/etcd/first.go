@@ -132,10 +132,25 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 // static pod's port for metrics, and so free whenever that does not run.
 const firstPort = 2381
 
-func (p *Pool) firstStart(ctx context.Context, self Member, members Members, flags []string, use func(context.Context, *Client) error) error {
+func clearStaging() error {
 	if err := errors.Join(os.RemoveAll(stagingDir), os.MkdirAll(stagingDir, 0o700)); err != nil {
 		return fmt.Errorf("cannot make etcd's staging folder: %w", err)
 	}
+	return nil
+}
+
+func (p *Pool) firstStart(ctx context.Context, self Member, members Members, flags []string, use func(context.Context, *Client) error) error {
+	if err := clearStaging(); err != nil {
+		return err
+	}
+	if err := p.runStaged(ctx, append(firstFlags(self, members), flags...), use); err != nil {
+		return err
+	}
+	return adopt()
+}
+
+// runStaged runs etcd on the staging folder for as long as use does.
+func (p *Pool) runStaged(ctx context.Context, flags []string, use func(context.Context, *Client) error) error {
 	c, err := dial(httpsURL(loopback, firstPort), p.tls)
 	if err != nil {
 		return err
@@ -143,7 +158,7 @@ func (p *Pool) firstStart(ctx context.Context, self Member, members Members, fla
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var log bytes.Buffer
-	cmd := host.Command(running, host.Bin("etcd"), append(firstFlags(self, members), flags...)...)
+	cmd := host.Command(running, host.Bin("etcd"), flags...)
 	cmd.Stderr, cmd.WaitDelay = &log, 10*time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
@@ -162,7 +177,7 @@ func (p *Pool) firstStart(ctx context.Context, self Member, members Members, fla
 	if err != nil {
 		return errors.Join(fmt.Errorf("cannot start etcd: %w%s", err, lastWords(log.String())), os.RemoveAll(stagingDir))
 	}
-	return adopt()
+	return nil
 }
 
 // lastWords picks the cause out of etcd's log.

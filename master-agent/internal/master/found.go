@@ -6,6 +6,7 @@ import (
 
 	"coven/master-agent/internal/etcd"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
@@ -25,6 +26,9 @@ func (m *master) checkEtcd(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
+	if err := m.followRestore(ctx, p); err != nil {
+		return err
+	}
 	m.publish(p, held)
 	// A member is repaired with no word from the others, who may be waiting for it.
 	if etcd.HasData() {
@@ -32,7 +36,8 @@ func (m *master) checkEtcd(ctx context.Context, p *phase.Pass) error {
 	}
 	setMembership(p, relation.NoMember)
 	if len(p.View.Masters()) == 1 {
-		return phase.Blocked("etcd's data in %s is gone and no other master holds it; put the folder back from a backup, or destroy the model", kubeadm.EtcdDataDir)
+		return phase.Blocked("etcd's data in %s is gone and no other master holds it; run the %s action with a backup, or with one of the snapshots in %s",
+			kubeadm.EtcdDataDir, catalog.ActRestore, m.Path(snapshotsDir))
 	}
 	_, _, err = m.others(ctx, p, held)
 	return err
@@ -137,6 +142,12 @@ func (m *master) ask(ctx context.Context, held *powers, other relation.Grant) (*
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot read the ledger from %s: %w", other.Unit, err)
+	}
+	// A master that has yet to hear of a restore still serves the data from before it.
+	if s, err := via.Status(ctx); err != nil {
+		return nil, nil, err
+	} else if s.Cluster != m.Store.Ledger().Cluster.EtcdID {
+		return nil, nil, fmt.Errorf("the etcd of %s is not the cluster's", other.Unit)
 	}
 	return via, members, nil
 }

@@ -11,6 +11,7 @@ import (
 	"coven/master-agent/internal/etcd"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/relation"
 )
 
@@ -78,7 +79,7 @@ func (m *master) awaitMember(ctx context.Context, p *phase.Pass, held *powers, r
 		}
 	}
 	if running {
-		return phase.Waiting("etcd has no quorum: a majority of the masters must be up and in reach")
+		return phase.Waiting("etcd has no quorum: a majority of the masters must be up and in reach; if they are gone for good, run the %s action", catalog.ActRecoverQuorum)
 	}
 	return m.unhealthy(etcdPod, etcd.ErrNoAnswer)
 }

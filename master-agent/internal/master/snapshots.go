@@ -6,10 +6,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"coven/shared/agent"
+	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/node/kubeadm"
 )
@@ -90,4 +93,13 @@ func (m *master) scheduledSnapshots() phase.Phase {
 		partial = slices.DeleteFunc(partial, func(path string) bool { return age(path) < abandonedAfter })
 		return p.Remove(slices.Concat(partial, kept[:max(0, len(kept)-schedule.Count)])...)
 	}}
+}
+
+func (m *master) listSnapshots(context.Context, catalog.Args, func(string)) (api.Results, error) {
+	results := api.Results{"named": strings.Join(snapshotsIn(m.Path(snapshotsDir)), "\n")}
+	scheduled := snapshotsIn(m.Path(snapshotsDir, scheduledDir))
+	if results["scheduled"] = strings.Join(scheduled, "\n"); len(scheduled) > 0 {
+		results["latest"] = scheduled[len(scheduled)-1]
+	}
+	return results, nil
 }

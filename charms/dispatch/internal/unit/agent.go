@@ -145,6 +145,9 @@ func (u *unit) act(ctx context.Context) error {
 }
 
 func (u *unit) runAction(ctx context.Context) (api.Outcome, error) {
+	if u.restoresAnew() {
+		return u.restoreAnew(ctx)
+	}
 	if !u.installed() {
 		return api.Outcome{}, fmt.Errorf("%s is not in a cluster; see why with: juju status", u.juju.Unit)
 	}

@@ -119,5 +119,5 @@ func (u *unit) checkFounder(ctx context.Context, peers []relation.Unit) error {
 			return err
 		}
 	}
-	return phase.Blocked("%s founded the cluster and is gone, and no master that joined it is left; remove the applications and deploy them again", u.claim.Founder)
+	return phase.Blocked("%s founded the cluster and is gone, and no master that joined it is left; run the restore action here with a backup, or remove the applications and deploy them again", u.claim.Founder)
 }

@@ -28,17 +28,9 @@ func (u *unit) join(ctx context.Context, p *phase.Pass) error {
 	case u.home == "":
 		return phase.Blocked("no %[1]s relation; run: juju integrate MASTER:%[1]s %[2]s:%[1]s", u.endpoint(), u.wanted.App)
 	}
-	id, err := u.identify(ctx)
+	self, id, err := u.application(ctx)
 	if err != nil {
 		return err
-	}
-	address, err := u.juju.Address(ctx, u.endpoint())
-	if err != nil {
-		return err
-	}
-	self := applicant{
-		Enrolment: relation.Enrolment{Unit: u.juju.Unit, Key: id.Key, Machine: u.juju.Machine, Address: address, Node: id.Hostname},
-		Payload:   u.state.Resource,
 	}
 	if err := applicantKey.Set(ctx, u.home.Of(u.juju.Unit), self); err != nil {
 		return err
@@ -56,6 +48,19 @@ func (u *unit) join(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	return u.install(ctx, p, api.Installation{Ledger: ledger})
+}
+
+// application is what the unit asks for a grant with.
+func (u *unit) application(ctx context.Context) (applicant, api.Identity, error) {
+	id, err := u.identify(ctx)
+	if err != nil {
+		return applicant{}, id, err
+	}
+	address, err := u.juju.Address(ctx, u.endpoint())
+	return applicant{
+		Enrolment: relation.Enrolment{Unit: u.juju.Unit, Key: id.Key, Machine: u.juju.Machine, Address: address, Node: id.Hostname},
+		Payload:   u.state.Resource,
+	}, id, err
 }
 
 // awaitGrant returns the newest ledger on the relation that grants the unit.
@@ -149,5 +154,10 @@ func (u *unit) stayJoined(ctx context.Context) error {
 	if u.claim != (claim{}) && u.claim.ModelKey != u.state.ModelKey {
 		return phase.Blocked("this unit belongs to another cluster than that of %s; relate it to its own, or replace it with a new unit", u.masters)
 	}
-	return applicantKey.Set(ctx, u.home.Of(u.juju.Unit), applicant{Enrolment: relation.Enrolment{Unit: u.juju.Unit}, Joined: u.state.ModelKey})
+	// A restore finds the survivors by their addresses.
+	address, err := u.juju.Address(ctx, u.endpoint())
+	if err != nil {
+		return err
+	}
+	return applicantKey.Set(ctx, u.home.Of(u.juju.Unit), applicant{Enrolment: relation.Enrolment{Unit: u.juju.Unit, Address: address}, Joined: u.state.ModelKey})
 }

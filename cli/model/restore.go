@@ -1,0 +1,247 @@
+package model
+
+import (
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"path"
+	"slices"
+
+	"coven/cli/provider/local"
+	"coven/shared/agent/api"
+	"coven/shared/backup"
+	"coven/shared/catalog"
+	"coven/shared/gossip"
+	"coven/shared/host"
+	"coven/shared/payload"
+	"coven/shared/relation"
+)
+
+// journalFile is in a model's folder from the first machine of a restore to its end.
+const journalFile = "restore.json"
+
+// Restoration is a backup to bring a model back from.
+type Restoration struct {
+	// Backup has been read, with Passphrase.
+	Backup     backup.File
+	Passphrase string
+	// Snapshot is a later snapshot of etcd to use with the backup's keys, or empty.
+	Snapshot string
+	// Payload is a payload's folder, or empty for the model's own or a pinned one.
+	Payload string
+	// Force stops old masters that run, and does without survivors that are silent.
+	Force bool
+	// Report takes what the check of the host finds.
+	Report io.Writer
+}
+
+// journal is what a restore must not choose anew once its master has taken over.
+type journal struct {
+	// Source is a digest of the files that are restored.
+	Source string `json:"source"`
+	// Epoch is the one that the restore ends.
+	Epoch        uint64    `json:"epoch"`
+	OperatorSeed []byte    `json:"operatorSeed"`
+	GossipKey    []byte    `json:"gossipKey"`
+	Payload      string    `json:"payload"`
+	Arrivals     []arrival `json:"arrivals"`
+}
+
+// Restore makes new masters, and new units for all others whose machines are gone.
+// The agents take it from there. Until EndRestore, repeating it resumes it.
+func (h Home) Restore(ctx context.Context, r Restoration, progress Progress) (*Model, error) {
+	if r.Backup.Saved.Juju {
+		return nil, fmt.Errorf("%s is the backup of a model of Juju's; run the %s action of a master there", r.Backup.Path, catalog.ActRestore)
+	}
+	m, err := h.at(r.Backup.Saved.Model)
+	if err != nil {
+		return nil, err
+	}
+	release, err := local.Elevate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	// A restore that is refused leaves no folder behind.
+	if !host.Exists(m.dir) {
+		if _, _, err := m.vetRestore(ctx, r, progress); err != nil {
+			return nil, err
+		}
+		if err := os.MkdirAll(m.dir, 0o700); err != nil {
+			return nil, fmt.Errorf("cannot make the folder of model %s: %w", m.Name, err)
+		}
+	}
+	unlock, err := m.lock(ctx, progress)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	w, parts, err := m.vetRestore(ctx, r, progress)
+	if err != nil {
+		return nil, err
+	}
+	if w.resumes() {
+		progress.Note("Going on with the restore that was begun before")
+		err = m.settleRestore(ctx, w.journal, r.Backup.Model(), w.Signed, progress)
+	} else {
+		err = m.rebuild(ctx, r, w, parts, progress)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w\nRun the same command again to go on", err)
+	}
+	return m, nil
+}
+
+// EndRestore makes the next Restore a new one.
+func (m *Model) EndRestore() error { return os.RemoveAll(m.path(journalFile)) }
+
+type restoreParts struct {
+	payload *payload.Payload
+	image   string
+}
+
+// vetRestore finds all that there is to refuse, and changes nothing in the model.
+func (m *Model) vetRestore(ctx context.Context, r Restoration, progress Progress) (w *wreck, parts restoreParts, err error) {
+	progress.Set("survivors", "asking what they know")
+	if w, err = m.inspect(ctx, r); err != nil || w.resumes() {
+		return w, parts, err
+	}
+	progress.Set("survivors", fmt.Sprintf("%d of %d units answer", len(w.Answering), len(w.Newest.Grants)))
+	if err := w.check(r.Force); err != nil {
+		return nil, parts, err
+	}
+	arrivals, _ := w.replacements()
+	for _, a := range arrivals {
+		if _, err := m.home.agent(a.Role); err != nil {
+			return nil, parts, err
+		}
+	}
+	if err := errors.Join(m.home.checkDriver(w.Newest.Spec), local.CheckHost(ctx, m.home.Cache, m.home.Dir, r.Report)); err != nil {
+		return nil, parts, err
+	}
+	dir := r.Payload
+	if own, err := payload.Open(w.state.Payload); dir == "" && w.state.Payload != "" && err == nil && own.ID == w.Newest.Spec.Payload {
+		dir = own.Dir
+	}
+	if parts.payload, parts.image, err = m.home.Parts(ctx, dir, variantFor(w.Newest.Spec), progress); err != nil {
+		return nil, parts, err
+	}
+	if err := r.Backup.CheckPayload(parts.payload, w.Newest); err != nil {
+		return nil, parts, fmt.Errorf("cannot restore: %w; name its folder with --payload", err)
+	}
+	for _, f := range parts.payload.ForRole(catalog.Master) {
+		if err := parts.payload.Verify(f); err != nil {
+			return nil, parts, err
+		}
+	}
+	return w, parts, nil
+}
+
+func (m *Model) rebuild(ctx context.Context, r Restoration, w *wreck, parts restoreParts, progress Progress) error {
+	if err := m.clearWreck(ctx, r, w, progress); err != nil {
+		return err
+	}
+	j := journal{Source: w.source, Epoch: w.Newest.Version.Epoch, OperatorSeed: w.state.OperatorSeed, GossipKey: r.Backup.GossipKey, Payload: parts.payload.Dir}
+	if len(j.OperatorSeed) != ed25519.SeedSize {
+		j.OperatorSeed = random(ed25519.SeedSize)
+	}
+	if len(w.machines) == 0 {
+		// No old unit is to hear of this model, should one be running somewhere.
+		j.GossipKey = random(gossip.KeyBytes)
+		if err := errors.Join(m.stopBalancer(ctx), os.RemoveAll(m.path(balancerAddressFile))); err != nil {
+			return err
+		}
+	}
+	order := api.RestoreOrder{
+		Passphrase: r.Passphrase, Known: w.Signed, GossipKey: j.GossipKey, Operator: relation.KeyOf(ed25519.NewKeyFromSeed(j.OperatorSeed)),
+	}
+	j.Arrivals, order.Lost = w.replacements()
+	for _, note := range w.notes() {
+		progress.Note("WARNING " + note)
+	}
+	if err := host.Save(m.path(journalFile), j); err != nil {
+		return err
+	}
+	cluster := w.Newest.Spec.Cluster()
+	err := m.Machines.Prepare(ctx, local.Setup{Image: parts.image, Runc: parts.payload.Path("bin/runc"), Avoid: []netip.Prefix{cluster.PodRange, cluster.ServiceRange}})
+	if err == nil {
+		order.Admit, err = m.enrol(ctx, j.Arrivals, parts.payload, cluster, progress)
+	}
+	if err == nil && (needsCeph(w.Newest.Spec) || w.Newest.UsesCeph()) {
+		err = m.supplyCeph(ctx, machinesOf(j.Arrivals), progress)
+	}
+	if err != nil {
+		return err
+	}
+	restored, err := m.revive(ctx, j.first(), r, order, progress)
+	if err != nil {
+		return err
+	}
+	for _, note := range restored.Notes {
+		progress.Note("WARNING " + note)
+	}
+	return m.settleRestore(ctx, j, r.Backup.Model(), restored.Ledger, progress)
+}
+
+// first is the master that gets the data.
+func (j journal) first() arrival {
+	if i := slices.IndexFunc(j.Arrivals, func(a arrival) bool { return a.Role == catalog.Master }); i >= 0 {
+		return j.Arrivals[i]
+	}
+	return arrival{}
+}
+
+// revive has the first master restore the data and start its agent.
+func (m *Model) revive(ctx context.Context, first arrival, r Restoration, order api.RestoreOrder, progress Progress) (restored api.Restored, err error) {
+	progress.Set(string(first.Unit), "restoring etcd's data")
+	inbox := path.Join(api.StateDir(catalog.Master), "inbox")
+	order.Unit, order.Backup = first.Unit, path.Join(inbox, "backup")
+	files := []file{{r.Backup.Path, order.Backup}}
+	if r.Snapshot != "" {
+		order.Snapshot = path.Join(inbox, "snapshot")
+		files = append(files, file{r.Snapshot, order.Snapshot})
+	}
+	data, err := json.Marshal(order)
+	if err == nil {
+		err = m.upload(ctx, first.Machine, files)
+	}
+	if err == nil {
+		data, err = m.output(ctx, first.Machine, bytes.NewReader(data), host.Bin(catalog.Master.Agent()), api.RestoreCommand)
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &restored)
+	}
+	if err == nil {
+		_, err = m.output(ctx, first.Machine, nil, "rm", "-rf", inbox)
+	}
+	if err != nil {
+		return restored, fmt.Errorf("cannot restore on %s: %w", first.Unit, err)
+	}
+	return restored, nil
+}
+
+// settleRestore makes the folder that of the restored model, and installs the other new units.
+func (m *Model) settleRestore(ctx context.Context, j journal, modelKey relation.Key, ledger relation.Signed, progress Progress) error {
+	// What an unreadable file held is lost either way.
+	m.state, _ = host.Load[state](m.path(stateFile))
+	m.state.Provider, m.state.ModelKey, m.state.Payload, m.state.Remote = LocalProvider, modelKey, j.Payload, false
+	m.state.OperatorSeed, m.state.GossipKey = j.OperatorSeed, j.GossipKey
+	for _, a := range j.Arrivals {
+		if !slices.Contains(m.state.Arrivals, a) {
+			m.state.Arrivals = append(m.state.Arrivals, a)
+		}
+	}
+	if err := host.Save(m.path(viewFile), relation.Batch{Ledger: ledger}); err != nil {
+		return err
+	}
+	if err := errors.Join(m.save(), m.load()); err != nil {
+		return err
+	}
+	return m.settleArrivals(ctx, progress)
+}

@@ -1,0 +1,178 @@
+package model
+
+import (
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"coven/cli/provider/local"
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/payload"
+	"coven/shared/relation"
+)
+
+// Takeover is a running model to make a folder for.
+type Takeover struct {
+	// Model names the folder.
+	Model string
+	// Via is the start of a command line that runs the rest as root on a master.
+	Via []string
+	// Machines is the local provider's folder of the model, if that is on this host.
+	Machines string
+	// Payload is the folder of the model's payload, if it is not a pinned one.
+	Payload string
+	// Stderr takes what Via prints, such as a prompt.
+	Stderr io.Writer
+}
+
+// TakeOver makes a key, and has a master admit its public half.
+func (h Home) TakeOver(ctx context.Context, t Takeover, progress Progress) (*Model, error) {
+	m, err := h.at(t.Model)
+	if err != nil {
+		return nil, err
+	}
+	s := state{Provider: LocalProvider, OperatorSeed: random(ed25519.SeedSize)}
+	if t.Payload != "" {
+		p, err := payload.Open(t.Payload)
+		if err != nil {
+			return nil, err
+		}
+		s.Payload = p.Dir
+	}
+	if t.Machines != "" {
+		if t.Machines, err = filepath.Abs(t.Machines); err != nil {
+			return nil, err
+		}
+		if !host.Exists(filepath.Join(t.Machines, local.StateFile)) {
+			return nil, fmt.Errorf("%s holds no machines; name the folder %q in the first operator's folder of the model", t.Machines, machinesDir)
+		}
+		m.Machines = local.Open(local.Config{Model: m.Name, Dir: t.Machines})
+	}
+	if err := m.checkVacant(); err != nil {
+		return nil, err
+	}
+	handover, err := t.ask(ctx, relation.KeyOf(ed25519.NewKeyFromSeed(s.OperatorSeed)))
+	if err != nil {
+		return nil, err
+	}
+	s.ModelKey, s.GossipKey = handover.ModelKey, handover.GossipKey
+	if err := os.MkdirAll(m.dir, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot make the folder of model %s: %w", m.Name, err)
+	}
+	unlock, err := m.lock(ctx, progress)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	return m, m.adopt(ctx, s, handover.Ledger, t.Machines)
+}
+
+func (m *Model) checkVacant() error {
+	if host.Exists(m.path(stateFile)) {
+		return fmt.Errorf("%s holds a model already; pick another name with -m, or another COVEN_HOME", m.dir)
+	}
+	return nil
+}
+
+func (t Takeover) ask(ctx context.Context, key relation.Key) (handover api.Handover, err error) {
+	request, err := json.Marshal(key)
+	if err != nil {
+		return handover, err
+	}
+	args := append(slices.Clone(t.Via), host.Bin(catalog.Master.Agent()), api.AdmitCommand)
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(request), t.Stderr
+	answer, err := cmd.Output()
+	if err != nil {
+		return handover, fmt.Errorf("cannot run %s %s on a master: %w", catalog.Master.Agent(), api.AdmitCommand, err)
+	}
+	// The answer holds the gossip key, so no error quotes it.
+	if json.Unmarshal(answer, &handover) != nil {
+		return handover, fmt.Errorf("cannot read the master's answer; have %s print nothing of its own on standard output", args[0])
+	}
+	return handover, nil
+}
+
+func (m *Model) adopt(ctx context.Context, s state, signed relation.Signed, machines string) error {
+	l, err := relation.OpenLedger(s.ModelKey, signed)
+	if err = errors.Join(err, m.checkVacant()); err != nil {
+		return err
+	}
+	w := wreck{}
+	if w.machines, err = m.Machines.Machines(ctx); err != nil {
+		return err
+	}
+	if s.Remote = len(w.machines) == 0; !s.Remote && !slices.ContainsFunc(l.Grants, w.hasMachine) {
+		return fmt.Errorf("the machines in the provider's folder are not those of model %s; name its own, or none. The key %s was admitted in vain, so remove it afterwards",
+			l.Model, relation.KeyOf(ed25519.NewKeyFromSeed(s.OperatorSeed)))
+	}
+	if link := m.path(machinesDir); machines != "" && machines != link {
+		if target, _ := os.Readlink(link); target != machines {
+			err = os.Symlink(machines, link)
+		}
+	}
+	if err == nil {
+		err = host.Save(m.path(viewFile), relation.Batch{Ledger: signed})
+	}
+	if err != nil {
+		return err
+	}
+	m.state = s
+	return errors.Join(m.save(), m.load())
+}
+
+// Remote reports whether the model was taken over without its machines.
+func (m *Model) Remote() bool {
+	// A folder that cannot be read is treated as one that may have machines.
+	s, _ := host.Load[state](m.path(stateFile))
+	return s.Remote
+}
+
+// CheckMachines refuses work on machines that the folder cannot reach.
+func (m *Model) CheckMachines() error {
+	if m.state.Remote {
+		return fmt.Errorf("model %s was taken over without its machines, so this folder cannot make, enter or stop one; on their host, take it over with --machines", m.Name)
+	}
+	return nil
+}
+
+// hostAddress is where this host serves the model's balancer.
+func (m *Model) hostAddress() (netip.Addr, error) {
+	if m.state.Remote {
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
+	}
+	return m.Machines.Gateway()
+}
+
+// Operator is the key that this folder proves.
+func (m *Model) Operator() relation.Key {
+	return relation.KeyOf(ed25519.NewKeyFromSeed(m.state.OperatorSeed))
+}
+
+// RemoveOperator takes another operator's key out of the ledger.
+func (m *Model) RemoveOperator(ctx context.Context, key relation.Key) error {
+	if key == m.Operator() {
+		return errors.New("that is this folder's own key; have another operator remove it")
+	}
+	if !slices.Contains(m.Ledger().Operators, key) {
+		return fmt.Errorf("%s is no operator's key; see: %s", key, m.command("operators"))
+	}
+	handover, err := api.AskMasters(m.store.View(), func(master api.Peer) (api.Handover, error) {
+		return m.client.ChangeOperators(ctx, master, relation.OperatorChange{Remove: key})
+	})
+	if err == nil {
+		_, err = m.accept(handover.Ledger)
+	}
+	return err
+}

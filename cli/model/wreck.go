@@ -1,0 +1,204 @@
+package model
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"coven/cli/provider"
+	"coven/shared/backup"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/payload"
+	"coven/shared/relation"
+)
+
+// wreck is what a restore finds of a model.
+type wreck struct {
+	backup.Survivors
+	// source is a digest of the files that are to be restored.
+	source   string
+	state    state
+	journal  journal
+	machines []provider.Machine
+	// abandoned are the machines of an earlier restore that came to nothing.
+	abandoned []string
+}
+
+// inspect reads the model's folder and asks its units.
+func (m *Model) inspect(ctx context.Context, r Restoration) (w *wreck, err error) {
+	w = &wreck{source: r.Backup.SHA256}
+	view, viewErr := host.LoadCache[relation.Batch](m.path(viewFile))
+	var stateErr, journalErr error
+	w.state, stateErr = host.LoadCache[state](m.path(stateFile))
+	w.journal, journalErr = host.LoadCache[journal](m.path(journalFile))
+	if err := errors.Join(viewErr, stateErr, journalErr); err != nil {
+		return nil, err
+	}
+	other := fmt.Errorf("%s holds another model than the backup's, which has the same name; destroy that one, or use another COVEN_HOME", m.dir)
+	_, viewErr = relation.OpenLedger(r.Backup.Model(), view.Ledger)
+	if w.state.OperatorSeed != nil && w.state.ModelKey != r.Backup.Model() || view.Ledger != nil && errors.Is(viewErr, relation.ErrSignature) {
+		return nil, other
+	}
+	known := []relation.Signed{r.Backup.Ledger, view.Ledger}
+	if r.Snapshot != "" {
+		if err := backup.CheckSnapshot(r.Snapshot); err != nil {
+			return nil, err
+		}
+		_, saved, err := backup.SnapshotLedger(r.Snapshot, r.Backup.Model())
+		sum, _, sumErr := payload.Checksum(r.Snapshot)
+		if err := errors.Join(err, sumErr); err != nil {
+			return nil, err
+		}
+		known, w.source = append(known, saved), w.source+sum
+	}
+	if err := m.survey(ctx, r, w, known...); err != nil {
+		return nil, err
+	}
+	proven := w.state.OperatorSeed != nil || view.Ledger != nil || slices.ContainsFunc(w.Newest.Grants, w.hasMachine)
+	if !proven && len(w.machines) > 0 {
+		return nil, other
+	}
+	return w, nil
+}
+
+func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...relation.Signed) (err error) {
+	if w.machines, err = m.Machines.Machines(ctx); err != nil {
+		return err
+	}
+	var running []netip.Addr
+	for _, machine := range w.machines {
+		if machine.Running {
+			running = append(running, machine.Address)
+		}
+	}
+	if w.Survivors, err = backup.Survey(ctx, r.Backup.ModelKey, known, running); err != nil {
+		return fmt.Errorf("cannot ask the survivors: %w", err)
+	}
+	w.abandoned = nil
+	for _, a := range w.journal.Arrivals {
+		used := slices.ContainsFunc(w.Newest.Grants, func(g relation.Grant) bool { return g.Machine == a.Machine }) ||
+			slices.ContainsFunc(w.Newest.Revoked, func(r relation.Revocation) bool { return r.Machine == a.Machine })
+		if !used {
+			w.abandoned = append(w.abandoned, a.Machine)
+		}
+	}
+	w.machines = slices.DeleteFunc(w.machines, func(m provider.Machine) bool { return slices.Contains(w.abandoned, m.ID) })
+	return nil
+}
+
+func (w *wreck) machine(g relation.Grant) (provider.Machine, bool) {
+	machine, ok := Observation{Machines: w.machines}.Machine(g.Machine)
+	return machine, ok && machine.Address == g.Address
+}
+
+func (w *wreck) hasMachine(g relation.Grant) bool { _, ok := w.machine(g); return ok }
+
+func (w *wreck) runs(g relation.Grant) bool {
+	machine, ok := w.machine(g)
+	return ok && machine.Running
+}
+
+// resumes reports whether this very restore has got as far as a working master.
+func (w *wreck) resumes() bool {
+	g, granted := w.Newest.Grant(w.journal.first().Unit)
+	return granted && w.journal.Source == w.source && g.Since.Epoch > w.journal.Epoch && w.runs(g)
+}
+
+func (w *wreck) names(match func(relation.Grant) bool) string {
+	var names []string
+	for _, g := range w.Newest.Select(match) {
+		names = append(names, string(g.Unit))
+	}
+	return strings.Join(names, ", ")
+}
+
+func (w *wreck) silent(g relation.Grant) bool {
+	return g.Role != catalog.Master && w.hasMachine(g) && !w.Answers(g.Unit)
+}
+
+// check refuses a restore that could leave two control planes, or forget what the survivors know.
+func (w *wreck) check(force bool) error {
+	elsewhere := func(g relation.Grant) bool { return w.Answers(g.Unit) && !w.hasMachine(g) }
+	if names := w.names(func(g relation.Grant) bool { return g.Role == catalog.Master && elsewhere(g) }); names != "" {
+		return fmt.Errorf("the old control plane still answers (%s), on machines that this folder cannot stop; switch them off, or to operate that cluster see \"coven takeover\"", names)
+	}
+	if force {
+		return nil
+	}
+	if names := w.names(func(g relation.Grant) bool { return g.Role == catalog.Master && w.runs(g) }); names != "" {
+		return fmt.Errorf("the old control plane still runs (%s), and its data is newer than the backup's; the masters' actions %s and %s mend it in place, and --force stops those machines and replaces them",
+			names, catalog.ActRecoverQuorum, catalog.ActRestore)
+	}
+	if names := w.names(elsewhere); names != "" {
+		return fmt.Errorf("%s survived, on machines that are not this folder's; restore in the COVEN_HOME that has them, or pass --force to make a new model without them", names)
+	}
+	if names := w.names(w.silent); names != "" && len(w.Answering) == 0 {
+		return fmt.Errorf("no survivor answers (%s), so changes since the backup could be forgotten; start their machines, or pass --force", names)
+	}
+	return nil
+}
+
+func (w *wreck) notes() (notes []string) {
+	if names := w.names(w.silent); names != "" {
+		notes = append(notes, "no answer from "+names+"; each keeps its grant, and rejoins when it is back")
+	}
+	if names := w.names(func(g relation.Grant) bool { return g.Role == catalog.Ceph && !w.hasMachine(g) }); names != "" {
+		notes = append(notes, "the machine of "+names+" is gone, and a backup holds no volume's data")
+	}
+	if names := w.names(func(g relation.Grant) bool { return g.Role == catalog.Master && w.hasMachine(g) }); names != "" {
+		notes = append(notes, "the disks of "+names+" are kept, and hold the cluster's keys; delete them with \"coven machine remove\"")
+	}
+	return notes
+}
+
+// replacements gives each lost unit that was to stay a new one. Units that shared a machine do so again.
+func (w *wreck) replacements() (arrivals []arrival, lost []relation.Unit) {
+	nextUnit, nextMachine := maps.Clone(w.Newest.NextUnit), w.Newest.NextMachine
+	for _, machine := range w.machines {
+		if id, err := strconv.Atoi(machine.ID); err == nil {
+			nextMachine = max(nextMachine, id+1)
+		}
+	}
+	successors := map[string]string{}
+	for _, g := range append(w.Newest.Masters(), w.Newest.Select(func(g relation.Grant) bool { return g.Role != catalog.Master && !w.hasMachine(g) })...) {
+		if lost = append(lost, g.Unit); g.Life != relation.Alive {
+			continue
+		}
+		app := g.Unit.App()
+		a := arrival{Unit: relation.NewUnit(app, nextUnit[app]), Role: g.Role, Machine: successors[g.Machine]}
+		if nextUnit[app]++; a.Machine == "" {
+			a.Machine, a.Fresh = strconv.Itoa(nextMachine), true
+			successors[g.Machine] = a.Machine
+			nextMachine++
+		}
+		arrivals = append(arrivals, a)
+	}
+	return arrivals, lost
+}
+
+// clearWreck stops the old masters and deletes what an earlier attempt made. Either
+// may have made a ledger until then, so the survivors are asked once more.
+func (m *Model) clearWreck(ctx context.Context, r Restoration, w *wreck, progress Progress) error {
+	running := slices.DeleteFunc(w.Newest.Masters(), func(g relation.Grant) bool { return !w.runs(g) })
+	for _, g := range running {
+		progress.Set(string(g.Unit), "stopping machine "+g.Machine)
+		if err := m.Machines.Kill(ctx, g.Machine); err != nil {
+			return err
+		}
+	}
+	for _, id := range w.abandoned {
+		if err := m.Machines.Remove(ctx, id); err != nil {
+			return err
+		}
+	}
+	if len(running)+len(w.abandoned) == 0 {
+		return nil
+	}
+	return m.survey(ctx, r, w, w.Signed)
+}

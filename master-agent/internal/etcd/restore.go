@@ -1,0 +1,138 @@
+package etcd
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"go.etcd.io/etcd/client/pkg/v3/types"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	"go.etcd.io/etcd/server/v3/lease"
+	"go.etcd.io/etcd/server/v3/storage/backend"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.uber.org/zap"
+
+	"coven/shared/host"
+	"coven/shared/node/kubeadm"
+	"coven/shared/relation"
+)
+
+// A restore makes a whole member's data with no etcd running, with the next
+// epoch's ledger in it. Renaming that to restoredDir commits the restore: from
+// then on every pass of the agent sees to it that the data takes over.
+
+const (
+	restoredDir = kubeadm.EtcdDataDir + "/restored"
+	// revisionsPerEpoch is more than a cluster writes between two restores. So
+	// revisions grow even if one backup is restored twice.
+	revisionsPerEpoch = 1_000_000_000_000
+)
+
+// Rebirth is a new cluster of one member, which is to get an old one's data.
+type Rebirth struct {
+	// ID is the new cluster's. It keeps the old members out.
+	ID    uint64
+	self  Member
+	token string
+}
+
+// NewRebirth chooses the new cluster's identity.
+func NewRebirth(self Member) (Rebirth, error) {
+	r := Rebirth{self: self, token: rand.Text()}
+	urls, err := types.NewURLsMap(r.initialCluster())
+	if err != nil {
+		return r, err
+	}
+	cluster, err := membership.NewClusterFromURLsMap(zap.NewNop(), r.token, urls)
+	if err != nil {
+		return r, err
+	}
+	r.ID = uint64(cluster.ID())
+	return r, nil
+}
+
+func (r Rebirth) initialCluster() string { return r.self.Name + "=" + peerURL(r.self.Address) }
+
+// Restoration is the data that a Rebirth gets.
+type Restoration struct {
+	Snapshot string
+	// Ledger replaces the snapshot's, and Epochs is how many it is ahead.
+	Ledger relation.Signed
+	Epochs uint64
+	// Nodes are deleted.
+	Nodes []string
+}
+
+// Commit makes the data and commits the restore. It leaves the member's own alone.
+func (r Rebirth) Commit(data Restoration) error {
+	info, err := os.Stat(data.Snapshot)
+	if err != nil {
+		return err
+	}
+	if err = clearStaging(); err == nil {
+		err = checkRoom(stagingDir, info.Size())
+	}
+	if err == nil {
+		err = r.build(stagingDir, data)
+	}
+	if err == nil {
+		err = errors.Join(markStaged(r.ID), host.Save(filepath.Join(stagingDir, "member", foundingFile), data.Ledger))
+	}
+	if err == nil {
+		err = move(stagingDir+"/member", restoredDir)
+	}
+	if err != nil {
+		err = fmt.Errorf("cannot restore etcd's data: %w", err)
+	}
+	return errors.Join(err, os.RemoveAll(stagingDir))
+}
+
+func (r Rebirth) build(dir string, data Restoration) error {
+	// With the history marked as compacted, every watcher lists anew.
+	err := snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
+		SnapshotPath: data.Snapshot, OutputDataDir: dir, Name: r.self.Name, PeerURLs: []string{peerURL(r.self.Address)},
+		InitialCluster: r.initialCluster(), InitialClusterToken: r.token,
+		RevisionBump: data.Epochs * revisionsPerEpoch, MarkCompacted: true,
+	})
+	if err != nil {
+		return err
+	}
+	db := backend.NewDefaultBackend(zap.NewNop(), filepath.Join(dir, "member", "snap", "db"))
+	store := mvcc.NewStore(zap.NewNop(), db, &lease.FakeLessor{}, mvcc.StoreConfig{})
+	// The old holders of these would keep the lead, or get traffic, until they ran out.
+	for _, prefix := range []string{leaderPrefix + "/", "/registry/masterleases/"} {
+		store.DeleteRange([]byte(prefix), []byte(clientv3.GetPrefixRangeEnd(prefix)))
+	}
+	for _, component := range []string{"kube-controller-manager", "kube-scheduler"} {
+		store.DeleteRange([]byte("/registry/leases/kube-system/"+component), nil)
+	}
+	for _, node := range data.Nodes {
+		store.DeleteRange([]byte("/registry/minions/"+node), nil)
+	}
+	store.Put([]byte(ledgerKey), data.Ledger, lease.NoLease)
+	store.Commit()
+	return errors.Join(store.Close(), db.Close(), host.SyncDir(filepath.Join(dir, "member", "snap")))
+}
+
+// RestoredLedger returns the ledger of a committed restore whose data has yet to
+// take over, and nil if there is none.
+func RestoredLedger() (relation.Signed, error) {
+	return host.LoadOptional[relation.Signed](filepath.Join(restoredDir, foundingFile))
+}
+
+// AdoptRestored makes that data the member's, which must have none.
+func AdoptRestored() error {
+	if HasData() {
+		return fmt.Errorf("%s holds a member's data already", memberDir)
+	}
+	return move(restoredDir, memberDir)
+}
+
+// DiscardRestored deletes that data.
+func DiscardRestored() error {
+	return errors.Join(move(restoredDir, stagingDir), os.RemoveAll(stagingDir))
+}

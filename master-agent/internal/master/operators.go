@@ -1,0 +1,38 @@
+package master
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/relation"
+)
+
+func (m *master) changeOperators(ctx context.Context, _ agent.Caller, c relation.OperatorChange) (api.Handover, error) {
+	err := m.commit(ctx, func(l relation.Ledger) (relation.Ledger, error) {
+		next, err := l.ChangeOperators(c)
+		if err != nil {
+			return l, refuse(err)
+		}
+		return next, nil
+	})
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		return api.Handover{}, refusal
+	} else if err != nil {
+		return api.Handover{}, err
+	}
+	m.Log.Info("change the model's operators", "now", m.Store.Ledger().Operators)
+	return api.Handover{ModelKey: m.Store.Model(), GossipKey: m.GossipKey(), Ledger: m.Store.SignedLedger()}, nil
+}
+
+// admitOperator goes through the agent's socket, which only root reaches.
+func (m *master) admitOperator(ctx context.Context, key relation.Key) (api.Handover, error) {
+	client, self := api.Local(api.SocketPath(m.Role))
+	handover, err := client.ChangeOperators(ctx, self, relation.OperatorChange{Add: key})
+	if err != nil && !api.IsFinal(err) {
+		err = fmt.Errorf("%w; this needs root on a master whose agent runs, and a majority of the masters up", err)
+	}
+	return handover, err
+}

@@ -1,0 +1,233 @@
+package master
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"coven/master-agent/internal/etcd"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/backup"
+	"coven/shared/catalog"
+	"coven/shared/node"
+	"coven/shared/relation"
+)
+
+// restore goes back to a backup or a snapshot, on a master that has joined.
+func (m *master) restore(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
+	if err := absolute(args, catalog.ParamPath, catalog.ParamPassphraseFile); err != nil {
+		return nil, err
+	}
+	scratch, done, err := m.scratch()
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	log("checking " + args[catalog.ParamPath])
+	snapshot, b, err := m.openSaved(args, scratch)
+	if err != nil {
+		return nil, err
+	}
+	r, held, err := m.takeStock(ctx, args, log)
+	if err != nil {
+		return nil, err
+	}
+	if !args.Bool(catalog.ParamForce) && m.hasQuorum(ctx, held, r) {
+		return nil, fmt.Errorf("etcd works, and a restore undoes every write since %s was saved; if that is what you want, add %s=true", args[catalog.ParamPath], catalog.ParamForce)
+	}
+	if b != nil {
+		pl, err := node.Payload(r.survivors.Newest.Spec.Payload)
+		if err == nil {
+			err = b.CheckPayload(pl, r.survivors.Newest)
+		}
+		if err == nil {
+			err = m.Deposit(b.Vault)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	r.snapshot = snapshot
+	return m.reviveHere(ctx, r, log, func() error { return nil })
+}
+
+// openSaved checks the file that an action names, and returns the path of its
+// snapshot. For a bare snapshot there is no backup to return.
+func (m *master) openSaved(args catalog.Args, scratch string) (snapshot string, b *backup.File, err error) {
+	path := args[catalog.ParamPath]
+	encrypted, err := backup.IsEncrypted(path)
+	switch {
+	case err != nil:
+		return "", nil, fmt.Errorf("cannot restore: %w", err)
+	case !encrypted:
+		return path, nil, backup.CheckSnapshot(path)
+	case args[catalog.ParamPassphraseFile] == "":
+		return "", nil, fmt.Errorf("%s is encrypted; add %s=PATH", path, catalog.ParamPassphraseFile)
+	}
+	passphrase, err := backup.ReadPassphrase(args[catalog.ParamPassphraseFile])
+	if err != nil {
+		return "", nil, err
+	}
+	file, err := unpack(path, passphrase, scratch)
+	if err == nil && file.Model() != m.Store.Model() {
+		err = otherModel(file)
+	}
+	return scratch, &file, err
+}
+
+func otherModel(b backup.File) error {
+	return fmt.Errorf("%s is the backup of another cluster, model %s of %s; use one of this cluster's", b.Path, b.Saved.Model, b.Taken.Format(time.DateOnly))
+}
+
+// recoverQuorum is a restore from all that this master holds.
+func (m *master) recoverQuorum(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
+	r, held, err := m.takeStock(ctx, args, log)
+	if err != nil {
+		return nil, err
+	}
+	if m.hasQuorum(ctx, held, r) {
+		return nil, errors.New("etcd has its quorum, so there is nothing to recover; take a dead master out with remove-unit --force")
+	}
+	if cluster := r.survivors.Newest.Cluster; !etcd.Holds(cluster) || etcd.Outdated(cluster) {
+		return nil, fmt.Errorf("%s lacks the cluster's data; run this on another master, or run the %s action", m.Name, catalog.ActRestore)
+	}
+	// A member that does not run cannot be compared, and is the operator's choice.
+	if own, err := held.etcd.Status(ctx, m.Grant().Address); err == nil {
+		for _, g := range m.fellows(r) {
+			if s, err := held.etcd.Status(ctx, g.Address); err == nil && !s.Learner && s.Committed > own.Committed {
+				return nil, fmt.Errorf("%s holds later writes than %s; run this there", g.Unit, m.Name)
+			}
+		}
+	}
+	snapshot, done, err := m.scratch()
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	r.snapshot = snapshot
+	// If this fails or is killed, the next pass starts the control plane again as it was.
+	return m.reviveHere(ctx, r, log, func() error {
+		if err := stopControlPlane(ctx, &phase.Pass{Announce: func(_, what string) { m.Log.Info(what) }}); err != nil {
+			return err
+		}
+		log("reading this master's data")
+		return held.etcd.Salvage(ctx, member(m.Grant()), snapshot)
+	})
+}
+
+// takeStock finds the survivors. Silence proves nothing, so the operator must
+// name each master that is to be revoked.
+func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(string)) (r revival, held *powers, err error) {
+	if held, err = m.founded(); err != nil {
+		return r, nil, err
+	}
+	log("asking the other units what they know")
+	r = revival{self: m.Name, keys: held.Authority}
+	if r.survivors, err = backup.Survey(ctx, held.ModelKey(), []relation.Signed{m.Store.SignedLedger()}, nil); err != nil {
+		return r, nil, err
+	}
+	l := r.survivors.Newest
+	for _, name := range strings.Fields(strings.ReplaceAll(args[catalog.ParamLost], ",", " ")) {
+		unit := relation.Unit(name)
+		if l.IsRevoked(unit) {
+			continue
+		}
+		g, err := l.Find(unit)
+		switch {
+		case err != nil:
+			return r, nil, err
+		case g.Role != catalog.Master:
+			return r, nil, fmt.Errorf("%s is no master; leave it out, and remove it afterwards", unit)
+		case unit == m.Name || r.survivors.Answers(unit):
+			return r, nil, fmt.Errorf("%s is not lost, since it answers; leave it out", unit)
+		}
+		if err := checkDown(ctx, held.etcd, g); err != nil {
+			return r, nil, err
+		}
+		r.Lost = append(r.Lost, unit)
+	}
+	var silent []string
+	for _, g := range l.Masters() {
+		if g.Unit != m.Name && !r.survivors.Answers(g.Unit) {
+			silent = append(silent, string(g.Unit))
+		}
+	}
+	if slices.ContainsFunc(silent, func(unit string) bool { return !slices.Contains(r.Lost, relation.Unit(unit)) }) {
+		return r, nil, fmt.Errorf("no answer from %s; start what can be started, or make sure that the machines are off for good and add %s=%s",
+			strings.Join(silent, ", "), catalog.ParamLost, strings.Join(silent, ","))
+	}
+	return r, held, nil
+}
+
+// checkDown refuses a master whose control plane has outlived its agent, and so would never hear of a restore.
+func checkDown(ctx context.Context, pool *etcd.Pool, g relation.Grant) error {
+	if _, err := pool.Status(ctx, g.Address); err == nil {
+		return fmt.Errorf("the etcd of %s still runs, so there could be two control planes; start its agent, or switch its machine off", g.Unit)
+	}
+	return nil
+}
+
+// fellows lists the other masters that answer.
+func (m *master) fellows(r revival) []relation.Grant {
+	return slices.DeleteFunc(slices.Clone(r.survivors.Answering), func(g relation.Grant) bool { return g.Role != catalog.Master || g.Unit == m.Name })
+}
+
+func (m *master) hasQuorum(ctx context.Context, held *powers, r revival) bool {
+	return slices.ContainsFunc(append([]relation.Grant{m.Grant()}, m.fellows(r)...), func(g relation.Grant) bool {
+		_, _, err := m.ask(ctx, held, g)
+		return err == nil
+	})
+}
+
+// reviveHere runs prepare and commits the restore while the passes stand by, and
+// then waits for them to bring the API back.
+func (m *master) reviveHere(ctx context.Context, r revival, log func(string), prepare func() error) (api.Results, error) {
+	restored, err := m.commitHere(ctx, r, prepare)
+	if err != nil {
+		return nil, err
+	}
+	l := m.Store.Ledger()
+	m.Log.Warn("restore the cluster", "epoch", l.Version.Epoch, "lost", r.Lost)
+	log("restored; waiting for the API server")
+	results := api.Results{"epoch": strconv.FormatUint(l.Version.Epoch, 10), "revision": strconv.FormatUint(l.Spec.Revision, 10)}
+	if restored.Notes != nil {
+		results["notes"] = strings.Join(restored.Notes, "\n")
+	}
+	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
+	defer cancel()
+	for etcd.Outdated(l.Cluster) || !etcd.Holds(l.Cluster) || node.Healthy(ctx, prober, components[0].health) != nil {
+		if !agent.Sleep(ctx, retryEvery) {
+			return results, fmt.Errorf("the data is restored, but the API server is not back yet; the agent goes on, and %q shows how far it is", l.Command("status"))
+		}
+	}
+	return results, nil
+}
+
+func (m *master) commitHere(ctx context.Context, r revival, prepare func() error) (api.Restored, error) {
+	unlock, err := m.Lock(ctx)
+	if err != nil {
+		return api.Restored{}, err
+	}
+	defer unlock()
+	if err := prepare(); err != nil {
+		return api.Restored{}, err
+	}
+	// A change may have been committed since the survey.
+	now := m.Store.Ledger()
+	if now.Cluster != r.survivors.Newest.Cluster {
+		return api.Restored{}, errors.New("another restore is under way; wait for it")
+	} else if now.Version.Compare(r.survivors.Newest.Version) > 0 {
+		r.survivors.Newest = now
+	}
+	restored, err := m.revive(r)
+	if err != nil {
+		return restored, err
+	}
+	return restored, m.Accept(restored.Ledger)
+}

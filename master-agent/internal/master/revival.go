@@ -1,0 +1,134 @@
+package master
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"coven/master-agent/internal/authority"
+	"coven/master-agent/internal/etcd"
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/backup"
+	"coven/shared/host"
+	"coven/shared/node"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// revival is what every way of bringing a cluster back comes down to: a snapshot,
+// the keys, and the ledger that the survivors have.
+type revival struct {
+	relation.Restoration
+	self      relation.Unit
+	keys      *authority.Authority
+	snapshot  string
+	survivors backup.Survivors
+}
+
+// revive commits the restore, which is the point of no return.
+func (m *master) revive(r revival) (out api.Restored, err error) {
+	if r.Saved, _, err = backup.SnapshotLedger(r.snapshot, relation.KeyOf(r.keys.ModelKey())); err != nil {
+		return out, err
+	}
+	self, _ := r.survivors.Newest.Grant(r.self)
+	for _, e := range r.Admit {
+		if e.Unit == r.self {
+			self.Enrolment = e
+		}
+	}
+	birth, err := etcd.NewRebirth(member(self))
+	if err != nil {
+		return out, err
+	}
+	r.EtcdID, r.Holds = birth.ID, func(ref spec.SecretRef) bool { _, held := m.Held(ref); return held }
+	next, notes, err := r.survivors.Newest.Restore(r.Restoration)
+	if err != nil {
+		return out, fmt.Errorf("cannot restore: %w", err)
+	}
+	if g, _ := next.Grant(r.self); g.Role != m.Role || g.Life != relation.Alive {
+		return out, fmt.Errorf("cannot restore on %s, which is no master that stays; use another unit", r.self)
+	}
+	if out.Ledger, err = next.Sign(r.keys.ModelKey()); err != nil {
+		return out, err
+	}
+	out.Notes = notes
+	return out, birth.Commit(etcd.Restoration{
+		Snapshot: r.snapshot, Ledger: out.Ledger, Epochs: next.Version.Epoch - r.Saved.Version.Epoch, Nodes: next.Renamed(r.Saved),
+	})
+}
+
+// unpack checks a whole backup, and puts its snapshot at a path.
+func unpack(path, passphrase, snapshot string) (backup.File, error) {
+	f, err := os.OpenFile(snapshot, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return backup.File{}, err
+	}
+	b, err := backup.Read(path, passphrase, f)
+	return b, errors.Join(err, f.Close())
+}
+
+// followRestore has restored data take over on the master that made it. Any other
+// master gives up the data from before, and then joins as a new one does.
+func (m *master) followRestore(ctx context.Context, p *phase.Pass) error {
+	restored, err := m.pendingRestore(p)
+	if err != nil || !restored && !etcd.Outdated(p.View.Cluster) {
+		return err
+	}
+	setMembership(p, relation.NoMember)
+	if err := stopControlPlane(ctx, p); err != nil {
+		return err
+	}
+	if etcd.HasData() {
+		if err := p.Change("move the data from before the restore to "+etcd.DroppedDir, etcd.SetAside); err != nil {
+			return err
+		}
+	}
+	if !restored {
+		return nil
+	}
+	if err := p.Change("give etcd the restored data", etcd.AdoptRestored); err != nil {
+		return err
+	}
+	return m.installManifests(ctx, p)
+}
+
+// pendingRestore reports whether the machine has restored data that the pass's ledger calls for.
+func (m *master) pendingRestore(p *phase.Pass) (bool, error) {
+	signed, err := etcd.RestoredLedger()
+	if err != nil || signed == nil {
+		return false, err
+	}
+	l, err := relation.OpenLedger(m.Store.Model(), signed)
+	switch {
+	case err == nil && l.Cluster == p.View.Cluster:
+		return true, nil
+	case err == nil && l.Version.Compare(p.View.Version) > 0:
+		if err := p.Change("publish the restored ledger", func() error { return m.Accept(signed) }); err != nil {
+			return false, err
+		}
+		return false, phase.Busy("restoring")
+	}
+	return false, p.Change("delete restored data that another restore has overtaken", etcd.DiscardRestored)
+}
+
+// stopControlPlane kills all but etcd: what they have cached or begun is void.
+func stopControlPlane(ctx context.Context, p *phase.Pass) error {
+	if !etcd.HasData() && !host.Exists(manifestPath(etcdPod)) {
+		return nil
+	}
+	for pod := range podInputs {
+		if err := p.Remove(manifestPath(pod)); err != nil {
+			return err
+		}
+	}
+	return p.Change("stop the control plane", func() error {
+		for _, c := range components {
+			if err := node.KillContainer(ctx, c.name); err != nil {
+				return err
+			}
+		}
+		return node.StopContainer(ctx, etcdPod)
+	})
+}

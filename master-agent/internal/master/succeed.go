@@ -1,0 +1,138 @@
+package master
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/master-agent/internal/authority"
+	"coven/master-agent/internal/etcd"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/backup"
+	"coven/shared/host"
+	"coven/shared/node"
+	"coven/shared/relation"
+)
+
+const receiptFile = "restored.json"
+
+// receipt lets a front end that was interrupted repeat its order.
+type receipt struct {
+	Backup string       `json:"backup"`
+	Answer api.Restored `json:"answer"`
+}
+
+// succeed makes a new machine the first master of a cluster that has lost all its own.
+func (m *master) succeed(ctx context.Context, order api.RestoreOrder) (out api.Restored, err error) {
+	unlock, err := m.Lock(ctx)
+	if err != nil {
+		return out, err
+	}
+	defer unlock()
+	scratch, done, err := m.scratch()
+	if err != nil {
+		return out, fmt.Errorf("%w; run %s identify first", err, m.Role.Agent())
+	}
+	defer done()
+	b, err := unpack(order.Backup, order.Passphrase, scratch)
+	if err != nil {
+		return out, err
+	}
+	if order.ModelKey != (relation.Key{}) && order.ModelKey != b.Model() {
+		return out, otherModel(b)
+	}
+	// Until the agent is installed no other machine knows of an earlier attempt, so that is made anew.
+	last, err := host.LoadOptional[receipt](m.Path(receiptFile))
+	if err == nil && !api.Installed(m.Role) {
+		last.Backup = b.SHA256
+		if last.Answer, err = m.inherit(ctx, order, b, scratch); err == nil {
+			err = host.Save(m.Path(receiptFile), last)
+		}
+	}
+	if err != nil {
+		return out, err
+	}
+	if last.Backup != b.SHA256 {
+		return out, errors.New("this machine is a master already; run its restore action instead")
+	}
+	in := api.Installation{Unit: order.Unit, ModelKey: b.Model(), GossipKey: b.GossipKey, Ledger: last.Answer.Ledger}
+	if order.GossipKey != nil {
+		in.GossipKey = order.GossipKey
+	}
+	return last.Answer, m.Enlist(ctx, in)
+}
+
+// inherit gives the machine the cluster's secrets and data.
+func (m *master) inherit(ctx context.Context, order api.RestoreOrder, b backup.File, snapshot string) (out api.Restored, err error) {
+	if etcd.HasData() {
+		return out, errForeignData
+	}
+	r := revival{self: order.Unit, snapshot: snapshot}
+	r.Admit, r.Lost, r.Operator = order.Admit, slices.Clone(order.Lost), order.Operator
+	if order.Snapshot != "" {
+		r.snapshot, err = order.Snapshot, backup.CheckSnapshot(order.Snapshot)
+	}
+	if err != nil {
+		return out, err
+	}
+	if r.keys, err = authority.Open(b.Secrets); err != nil {
+		return out, fmt.Errorf("cannot use the backup's keys: %w", err)
+	}
+	_, saved, err := backup.SnapshotLedger(r.snapshot, b.Model())
+	if err != nil {
+		return out, err
+	}
+	if r.survivors, err = backup.Survey(ctx, b.ModelKey, []relation.Signed{b.Ledger, saved, order.Known}, order.Machines); err != nil {
+		return out, err
+	}
+	newest := r.survivors.Newest
+	if newest.Juju != (order.Operator == relation.Key{}) {
+		return out, errors.New("a model of Juju's is restored by the restore action, and any other by coven restore")
+	}
+	if err := checkAllLost(ctx, r); err != nil {
+		return out, err
+	}
+	pl, err := node.Payload(newest.Spec.Payload)
+	if err == nil {
+		err = b.CheckPayload(pl, newest)
+	}
+	if err != nil {
+		return out, fmt.Errorf("cannot restore without payload %.12s, which the cluster runs: %w", newest.Spec.Payload, err)
+	}
+	for _, g := range newest.Masters() {
+		r.Lost = append(r.Lost, g.Unit)
+	}
+	if err := m.Deposit(b.Vault); err != nil {
+		return out, err
+	}
+	if out, err = m.revive(r); err != nil {
+		return out, err
+	}
+	return out, host.Save(m.Path(agent.SecretsFile), b.Secrets)
+}
+
+func checkAllLost(ctx context.Context, r revival) error {
+	credential, err := r.keys.Etcd.Own()
+	if err != nil {
+		return err
+	}
+	pool, err := etcd.NewPool(credential)
+	if err != nil {
+		return err
+	}
+	defer pool.Keep(nil)
+	var checks errgroup.Group
+	for _, g := range r.survivors.Newest.Masters() {
+		checks.Go(func() error {
+			if r.survivors.Answers(g.Unit) {
+				return fmt.Errorf("%s still answers, so there could be two control planes; run the restore action there, or switch its machine off", g.Unit)
+			}
+			return checkDown(ctx, pool, g)
+		})
+	}
+	return checks.Wait()
+}

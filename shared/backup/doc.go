@@ -1,2 +1,0 @@
-// Package backup is the file that a cluster is restored from.
-package backup

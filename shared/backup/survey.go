@@ -1,0 +1,106 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+)
+
+const (
+	askTimeout  = 5 * time.Second
+	askParallel = 128
+)
+
+// Survivors is what is left of a model.
+type Survivors struct {
+	// Newest is the latest ledger that anyone has.
+	Newest relation.Ledger
+	Signed relation.Signed
+	// Answering lists its grants whose agents answered.
+	Answering []relation.Grant
+}
+
+// Answers reports whether the unit's agent answered.
+func (s Survivors) Answers(unit relation.Unit) bool {
+	return slices.ContainsFunc(s.Answering, func(g relation.Grant) bool { return g.Unit == unit })
+}
+
+// Survey asks every unit of the newest known ledger for a newer one, and then the
+// units that this names. It also tries machines, in case no known unit is left.
+// It changes nothing.
+func Survey(ctx context.Context, key ed25519.PrivateKey, known []relation.Signed, machines []netip.Addr) (Survivors, error) {
+	store, err := relation.NewStore(relation.KeyOf(key), known[0])
+	for _, signed := range known[1:] {
+		if err == nil && signed != nil {
+			err = store.MergeLedger(signed)
+		}
+	}
+	if err != nil {
+		return Survivors{}, err
+	}
+	client, err := api.NewClient(key, netip.Addr{})
+	if err != nil {
+		return Survivors{}, err
+	}
+	var answered sync.Map
+	var g errgroup.Group
+	g.SetLimit(askParallel)
+	ask := func(peer api.Peer, call func(context.Context) (relation.Signed, error)) {
+		g.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, askTimeout)
+			defer cancel()
+			// An agent that refuses, or holds a ledger that this Coven cannot read, is still alive.
+			signed, err := call(ctx)
+			if err == nil || api.IsFinal(err) {
+				answered.Store(peer, true)
+			}
+			if err != nil || peer.Unit == "" && !signedBy(key, signed) {
+				return nil //nolint:nilerr // Silence is what a survey expects.
+			}
+			return store.MergeLedger(signed)
+		})
+	}
+	for _, address := range machines {
+		if slices.ContainsFunc(store.Ledger().Grants, func(g relation.Grant) bool { return g.Address == address }) {
+			continue
+		}
+		for _, charm := range catalog.Charms() {
+			ask(api.Peer{}, func(ctx context.Context) (relation.Signed, error) {
+				return client.LedgerAt(ctx, netip.AddrPortFrom(address, charm.Ports.API))
+			})
+		}
+	}
+	asked := map[api.Peer]bool{}
+	for {
+		l := store.Ledger()
+		for _, grant := range l.Grants {
+			if peer := api.PeerOf(grant); !asked[peer] {
+				asked[peer] = true
+				ask(peer, func(ctx context.Context) (relation.Signed, error) { return client.Ledger(ctx, peer) })
+			}
+		}
+		if err := g.Wait(); err != nil {
+			return Survivors{}, err
+		}
+		if store.Ledger().Version == l.Version {
+			answering := l.Select(func(g relation.Grant) bool { _, ok := answered.Load(api.PeerOf(g)); return ok })
+			return Survivors{Newest: l, Signed: store.SignedLedger(), Answering: answering}, cmp.Or(ctx.Err(), l.Understood())
+		}
+	}
+}
+
+// signedBy tells a ledger of the model from that of a stranger.
+func signedBy(key ed25519.PrivateKey, signed relation.Signed) bool {
+	_, err := relation.OpenLedger(relation.KeyOf(key), signed)
+	return err == nil
+}

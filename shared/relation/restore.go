@@ -1,0 +1,151 @@
+package relation
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"coven/shared/catalog"
+	"coven/shared/spec"
+)
+
+// Restoration is what a restore changes in the newest ledger that anyone has.
+type Restoration struct {
+	// Saved is the ledger in the data that is restored.
+	Saved Ledger
+	// Holds reports whether the value of a secret is at hand.
+	Holds func(spec.SecretRef) bool
+	// EtcdID is that of the etcd which the data is restored into.
+	EtcdID uint64
+	Lost   []Unit
+	Admit  []Enrolment
+	// Operator is added, unless it is zero.
+	Operator Key
+}
+
+// Restore returns the first ledger of the next epoch, with notes on what it could
+// not keep. All that l decided after the data was saved stands, its spec
+// included: the survivors run that spec, and would restart for any other.
+func (l Ledger) Restore(r Restoration) (n Ledger, notes []string, err error) {
+	if !r.Saved.Founded() || r.Saved.Cluster.CAHash != l.Cluster.CAHash {
+		return l, nil, errors.New("the data is that of another cluster")
+	}
+	if r.Saved.Version.Compare(l.Version) > 0 {
+		l = r.Saved
+	}
+	n = l
+	n.Version.Epoch++
+	n, err = n.next(func(n *Ledger) error {
+		n.Cluster.EtcdID, n.Cluster.Replaces = r.EtcdID, n.Cluster.EtcdID
+		if r.Operator != (Key{}) && !slices.Contains(n.Operators, r.Operator) {
+			n.Operators = append(slices.Clone(n.Operators), r.Operator)
+		}
+		// A new master has no last good setup to go back to.
+		if h, halted := l.Halted(); halted && h.Unit.App() == l.Spec.MasterApp() && !l.Rollout.Addons.Master.Equal(AddonsOf(l.Spec).Master) {
+			n.Spec.Applications[h.Unit.App()] = l.Rollout.Addons.Master
+			notes = append(notes, fmt.Sprintf("revision %d had halted on %s, so the masters get their last good options", h.Revision, h.Unit))
+		}
+		notes = append(notes, n.dropLostSecrets(r)...)
+		return nil
+	})
+	for _, unit := range r.Lost {
+		if err == nil {
+			n, err = n.lose(unit)
+		}
+	}
+	if err == nil {
+		n, err = n.next(func(n *Ledger) error { return n.admitReplacements(r.Admit) })
+	}
+	if err != nil {
+		return l, nil, err
+	}
+	if !slices.ContainsFunc(n.Masters(), func(g Grant) bool { return g.Life == Alive }) {
+		return l, nil, errors.New("no master would stay")
+	}
+	n.Spec.Revision = l.Spec.Revision + 1
+	lost := func(ref spec.SecretRef) bool { return !r.Holds(ref) }
+	n.Former = slices.DeleteFunc(slices.Clone(n.Former), func(f FormerSecret) bool { return lost(f.Ref) })
+	// Juju offers these again.
+	if slices.ContainsFunc(spec.Spec{Applications: n.Held}.Refs(), lost) {
+		n.Held = nil
+	}
+	return n.WithoutRollout(), notes, nil
+}
+
+// dropLostSecrets takes back what was set with a secret that only the lost masters held.
+func (l *Ledger) dropLostSecrets(r Restoration) (notes []string) {
+	for _, name := range slices.Sorted(maps.Keys(l.Spec.Applications)) {
+		app := l.Spec.Applications[name]
+		saved, existed := r.Saved.Spec.Applications[name]
+		app.Options = maps.Clone(app.Options)
+		before := len(notes)
+		for _, o := range catalog.ForRole(app.Role).Options {
+			value, old := app.Options[o.Name], saved.Options[o.Name]
+			if !o.Secret || value == "" || r.Holds(spec.SecretRef(value)) {
+				continue
+			}
+			if old != "" && !r.Holds(spec.SecretRef(old)) {
+				old = ""
+			}
+			app.Options[o.Name] = old
+			notes = append(notes, fmt.Sprintf("the latest value of option %s of %s is lost; set it again", o.Name, name))
+		}
+		if len(notes) > before && existed && len(app.Complete().Check(name)) > 0 {
+			app = saved
+			notes = append(notes, fmt.Sprintf("the other options of %s need that value, so all of them are as they were saved", name))
+		}
+		l.Spec.Applications[name] = app
+	}
+	usable := func(s *Storage) bool { return s == nil || r.Holds(s.Controller.Key) && r.Holds(s.Node.Key) }
+	if !usable(l.Storage) {
+		// The leader connects anew, if the spec still asks for Ceph.
+		if l.Storage = r.Saved.Storage; l.Storage == nil || !usable(l.Storage) {
+			l.Storage, l.Fences = nil, nil
+		}
+		notes = append(notes, "the latest keys to Ceph are lost, so the masters fetch them again")
+	}
+	return notes
+}
+
+// lose revokes a unit that cannot be drained. Nobody knows that its machine is
+// off, so its volumes may move only behind a fence.
+func (l Ledger) lose(unit Unit) (n Ledger, err error) {
+	if g, granted := l.Grant(unit); granted && g.Role.IsNode() && l.Storage != nil {
+		if l, err = l.Fence(Fence{Unit: unit, Node: g.Node, Addresses: []netip.Addr{g.Address}}); err != nil {
+			return l, err
+		}
+	}
+	return l.Revoke(unit)
+}
+
+// admitReplacements takes the numbers too, since no master was there to reserve them.
+func (l *Ledger) admitReplacements(units []Enrolment) error {
+	taken := maps.Clone(l.NextUnit)
+	for _, e := range units {
+		app := e.Unit.App()
+		if !l.Juju && e.Unit.Number() < taken[app] {
+			return fmt.Errorf("cannot admit %s: its number was given out before", e.Unit)
+		}
+		l.NextUnit[app] = max(l.NextUnit[app], e.Unit.Number()+1)
+		if machine, err := strconv.Atoi(e.Machine); err == nil {
+			l.NextMachine = max(l.NextMachine, machine+1)
+		}
+		if err := l.admit(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Renamed lists the node names that have passed to other units since an earlier ledger.
+func (l Ledger) Renamed(since Ledger) (nodes []string) {
+	for _, g := range l.Nodes() {
+		if slices.ContainsFunc(since.Grants, func(old Grant) bool { return old.Node == g.Node && old.Unit != g.Unit }) {
+			nodes = append(nodes, g.Node)
+		}
+	}
+	return nodes
+}
