@@ -143,7 +143,7 @@ func actionsOf(c catalog.Charm) map[string]action {
 			schema := param{Type: p.Type, Description: p.Description}
 			if p.Required {
 				declared.Required = append(declared.Required, p.Name)
-			} else {
+			} else if p.HasDefault() {
 				schema.Default = &yaml.Node{Kind: yaml.ScalarNode, Tag: tags[p.Type], Value: p.Default}
 			}
 			declared.Params[p.Name] = schema

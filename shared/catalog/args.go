@@ -28,6 +28,9 @@ func (c Charm) FindAction(name string) (Action, error) {
 	return Action{}, fmt.Errorf("%s has no action %q; %s", c.Name, name, suggest.Hint(name, names))
 }
 
+// HasDefault is false for a required parameter, and for a number that may be left out.
+func (p Param) HasDefault() bool { return !p.Required && (p.Type == String || p.Default != "") }
+
 // Complete checks args against the action's parameters and fills in defaults.
 func (a Action) Complete(args Args) (Args, error) {
 	complete := Args{}
@@ -37,6 +40,9 @@ func (a Action) Complete(args Args) (Args, error) {
 		value, given := args[p.Name]
 		if !given && p.Required {
 			return nil, fmt.Errorf("action %s needs %s=VALUE", a.Name, p.Name)
+		}
+		if !given && !p.HasDefault() {
+			continue
 		}
 		if !given {
 			value = p.Default
@@ -60,12 +66,15 @@ func (a Action) Complete(args Args) (Args, error) {
 	return complete, nil
 }
 
-// Seconds reads an integer parameter of completed args as a duration.
-func (a Args) Seconds(name string) time.Duration {
+// Number reads an integer parameter of completed args. One that was left out is 0.
+func (a Args) Number(name string) int {
 	// Complete has checked the number.
 	n, _ := strconv.Atoi(a[name])
-	return time.Duration(n) * time.Second
+	return n
 }
+
+// Seconds reads an integer parameter of completed args as a duration.
+func (a Args) Seconds(name string) time.Duration { return time.Duration(a.Number(name)) * time.Second }
 
 // Bool reads a boolean parameter of completed args.
 func (a Args) Bool(name string) bool { return a[name] == "true" }

@@ -21,6 +21,7 @@ const (
 	ActRollback      = "rollback"
 
 	ParamRevision = "revision"
+	ParamPlan     = "plan"
 	ParamDryRun   = "dry-run"
 )
 
@@ -41,7 +42,7 @@ var masterRolloutOptions = []Option{
 	},
 	{
 		Name:        OptHoldChanges,
-		Description: "Under Juju, true has changes of any application's options wait for the apply action. The coven command has --dry-run instead.",
+		Description: "Under Juju, true has a new payload, and changes of any application's options, wait for the apply action. The coven command has --dry-run instead.",
 		Default:     "false",
 		Check: func(s string) error {
 			if s != "true" && s != "false" {
@@ -63,14 +64,14 @@ var workerRolloutOptions = []Option{
 }
 
 var rolloutActions = []Action{
-	{Name: ActApply, Description: "Apply the options that wait under hold-changes, or that a rollback set aside.", Params: []Param{
-		{Name: ParamRevision, Type: String, Description: "Refuse unless the spec is at this revision, as the plan showed it."},
+	{Name: ActApply, Description: "Apply the options and the payload that wait under hold-changes, or the options that a rollback set aside.", Params: []Param{
+		{Name: ParamPlan, Type: String, Description: "The id that the plan action gave. If anything has changed since, nothing is applied."},
 	}},
 	{Name: ActHistory, Description: "List the revisions of the spec, with what each changed."},
 	{Name: ActPlan, Description: "Show what the apply action would change, and which components would restart on each unit."},
 	{Name: ActResumeRollout, Description: "Have a rollout that halted try again."},
 	{Name: ActRollback, Description: "Apply the options of an earlier revision, as a new one.", Params: []Param{
-		{Name: ParamRevision, Type: String, Description: "The revision; if empty, the last one with other options."},
+		{Name: ParamRevision, Type: Integer, Description: "The revision; if left out, the last one with other options."},
 		{Name: ParamDryRun, Type: Boolean, Description: "Only show the plan.", Default: "false"},
 	}},
 }

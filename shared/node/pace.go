@@ -30,7 +30,8 @@ func (n *Node) Paced(role agent.Role, machine rollout.Machine) agent.Role {
 	return role
 }
 
-// Plan tells what a spec would do to the node, on the payloads that it runs now.
+// Plan tells what a spec would do to the node. Unless it brings another payload,
+// that is on those that the node runs now.
 func (n *Node) Plan(ctx context.Context, r api.Rehearsal) (phase.Effects, error) {
 	unlock, err := n.Lock(ctx)
 	if err != nil {
@@ -40,6 +41,12 @@ func (n *Node) Plan(ctx context.Context, r api.Rehearsal) (phase.Effects, error)
 	p := n.NewPass()
 	if err := n.pacer.Steer(p); err != nil {
 		return phase.Effects{}, err
+	}
+	if r.Spec.Payload != p.View.Spec.Payload {
+		if err := n.checkHolds(p.View, r.Spec.Payload); err != nil {
+			return phase.Effects{}, err
+		}
+		p.Setup.Payloads = relation.SetupOf(r.Spec).Payloads
 	}
 	p.Setup.Revision = r.Spec.Revision
 	return n.Rehearse(ctx, r.Spec, p.Setup, r.Secrets)

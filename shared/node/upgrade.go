@@ -13,10 +13,6 @@ import (
 	"coven/shared/relation"
 )
 
-// usedMark is in each payload that the cluster has named. One without it may
-// have been copied for an upgrade that is yet to be asked for.
-const usedMark = ".used"
-
 // NextPayload is the phase that readies the payload of an upgrade, and clears away that of the last.
 func (n *Node) NextPayload() phase.Phase {
 	return phase.Phase{
@@ -38,12 +34,8 @@ func (n *Node) stage(ctx context.Context, p *phase.Pass) error {
 	if target.Payloads == p.Setup.Payloads {
 		return nil
 	}
-	if _, err := Payload(target.Node); err != nil {
-		fix := "upgrade --payload FOLDER"
-		if p.View.Juju {
-			fix = fmt.Sprintf("attach-resource %s %s=./%s", n.Name.App(), catalog.PayloadResource, payload.ArchiveName)
-		}
-		return phase.Blocked("this machine lacks payload %.12s, which the cluster moves to; run: %s", target.Node, p.View.Command(fix))
+	if err := n.checkHolds(p.View, target.Node); err != nil {
+		return err
 	}
 	coming, err := n.payloadFiles(target)
 	if err != nil {
@@ -58,6 +50,17 @@ func (n *Node) stage(ctx context.Context, p *phase.Pass) error {
 	})))
 }
 
+func (n *Node) checkHolds(v relation.View, id string) error {
+	if _, err := Payload(id); err != nil {
+		fix := "upgrade --payload FOLDER"
+		if v.Juju {
+			fix = fmt.Sprintf("attach-resource %s %s=./%s", n.Name.App(), catalog.PayloadResource, payload.ArchiveName)
+		}
+		return phase.Blocked("this machine lacks payload %.12s, which the cluster moves to; run: %s", id, v.Command(fix))
+	}
+	return nil
+}
+
 func retirePayloads(ctx context.Context, p *phase.Pass) error {
 	// What a trial may go back to is not at hand.
 	if p.Trial {
@@ -67,14 +70,14 @@ func retirePayloads(ctx context.Context, p *phase.Pass) error {
 	var kept []string
 	var retired []*payload.Payload
 	for _, pl := range heldPayloads() {
-		used := host.Exists(pl.Path(usedMark))
+		used := host.Exists(pl.Path(payload.UsedMark))
 		if !slices.Contains(named, pl.ID) && used {
 			retired = append(retired, pl)
 			continue
 		}
 		kept = append(kept, imagesOf(pl)...)
 		if slices.Contains(named, pl.ID) && !used && !p.DryRun {
-			if err := host.Public(pl.Path(usedMark), nil).Write(); err != nil {
+			if err := host.Public(pl.Path(payload.UsedMark), nil).Write(); err != nil {
 				return err
 			}
 		}

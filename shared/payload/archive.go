@@ -14,6 +14,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"coven/shared/catalog"
+	"coven/shared/host"
 )
 
 // ArchiveName is the customary name of a payload as one file: a tar archive
@@ -124,7 +125,24 @@ func (a *Archive) Unpack(dir string, role catalog.Role) error {
 			delete(lacking, f.Path)
 		}
 	}
-	return renameio.WriteFile(filepath.Join(dir, ManifestName), a.manifest, 0o644, renameio.WithTempDir(dir))
+	if err := syncFolders(dir, a.ForRole(role)); err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(filepath.Join(dir, ManifestName), a.manifest, 0o644, renameio.WithTempDir(dir)); err != nil {
+		return err
+	}
+	return errors.Join(host.SyncDir(dir), host.SyncDir(filepath.Dir(dir)))
+}
+
+// syncFolders makes the files' names last through a loss of power, as their contents do.
+func syncFolders(dir string, files []File) (err error) {
+	synced := map[string]bool{}
+	for _, f := range files {
+		for folder := filepath.Dir(f.Path); !synced[folder]; folder = filepath.Dir(folder) {
+			synced[folder], err = true, errors.Join(err, host.SyncDir(filepath.Join(dir, folder)))
+		}
+	}
+	return err
 }
 
 func unpackFile(r io.Reader, path string, f File) error {

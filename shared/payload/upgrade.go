@@ -7,6 +7,10 @@ import (
 	"golang.org/x/mod/semver"
 )
 
+// UsedMark is in a machine's copy of each payload that the cluster has named. One
+// without it may have been copied for an upgrade that is yet to be asked for.
+const UsedMark = ".used"
+
 // CheckUpgrade reports why a cluster that runs from cannot move to to, and the
 // path to take instead. Equal versions pass, since a payload may have been
 // rebuilt or have gained an optional part.

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 
+	"coven/shared/catalog"
 	"coven/shared/spec"
 )
 
@@ -19,9 +20,13 @@ type Proposal struct {
 	Edit *Edit  `json:"edit,omitempty"`
 	// Upgrade is the ID of a payload.
 	Upgrade string `json:"upgrade,omitempty"`
-	// Release applies the held options, and Resume ends a halt.
+	// Release applies what is held, and Resume ends a halt.
 	Release bool `json:"release,omitempty"`
 	Resume  bool `json:"resume,omitempty"`
+	// Hold has Configure wait for a release under Juju, whatever hold-changes says.
+	Hold bool `json:"hold,omitempty"`
+	// Planned, if set, is the PlanID of the ledger that the proposal was made from.
+	Planned string `json:"planned,omitempty"`
 
 	Configure *Configuration `json:"configure,omitempty"`
 	Reserve   *Reservation   `json:"reserve,omitempty"`
@@ -145,6 +150,9 @@ func (l Ledger) Revoke(unit Unit) (Ledger, error) {
 
 // Apply returns the ledger with the proposal carried out, or why it is refused.
 func (l Ledger) Apply(p Proposal) (Ledger, error) {
+	if p.Planned != "" && p.Planned != l.PlanID() {
+		return l, fmt.Errorf("plan %q is out of date, since the spec or what is held has changed; nothing was applied, so run the %s action again", p.Planned, catalog.ActPlan)
+	}
 	next, err := l.apply(p)
 	// A repeat of a proposal that went through changes nothing, and passes.
 	if p.Base != 0 && p.Base != l.Spec.Revision && (err != nil || next.Spec.Revision != l.Spec.Revision) {
@@ -157,7 +165,7 @@ func (l Ledger) apply(p Proposal) (Ledger, error) {
 	return l.next(func(n *Ledger) error {
 		var errs []error
 		if p.Configure != nil {
-			errs = append(errs, n.offer(*p.Configure))
+			errs = append(errs, n.offer(*p.Configure, p.Hold))
 		}
 		if p.Edit != nil {
 			errs = append(errs, n.edit(*p.Edit))
@@ -166,7 +174,7 @@ func (l Ledger) apply(p Proposal) (Ledger, error) {
 			errs = append(errs, n.release())
 		}
 		if p.Upgrade != "" {
-			n.Spec.Payload = p.Upgrade
+			n.upgrade(p.Upgrade)
 		}
 		if p.Resume {
 			n.Rollout.Halt = Halt{}

@@ -49,8 +49,10 @@ type Ledger struct {
 	Rollout Rollout `json:"rollout"`
 	// Held has the options that Juju has for an application and the spec does not:
 	// they wait for the apply action.
-	Held   map[string]spec.Application `json:"held,omitempty"`
-	Former []FormerSecret              `json:"former,omitempty"`
+	Held map[string]spec.Application `json:"held,omitempty"`
+	// HeldPayload is the ID of the masters' resource, while that waits too.
+	HeldPayload string         `json:"heldPayload,omitempty"`
+	Former      []FormerSecret `json:"former,omitempty"`
 	// NextUnit holds each application's lowest number that was never given out.
 	NextUnit    map[string]int `json:"nextUnit"`
 	NextMachine int            `json:"nextMachine"`
@@ -90,6 +92,9 @@ func (l Ledger) Warnings() (lines []string) {
 	if len(l.Held) > 0 {
 		lines = append(lines, fmt.Sprintf("Juju has options for %s that are not applied; see the %s and %s actions",
 			strings.Join(slices.Sorted(maps.Keys(l.Held)), ", "), catalog.ActPlan, catalog.ActApply))
+	}
+	if l.HeldPayload != "" {
+		lines = append(lines, fmt.Sprintf("the upgrade to payload %.12s is held; see the %s and %s actions", l.HeldPayload, catalog.ActPlan, catalog.ActApply))
 	}
 	return lines
 }

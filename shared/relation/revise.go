@@ -1,6 +1,9 @@
 package relation
 
 import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -90,7 +93,7 @@ func (l *Ledger) unhold(name string) {
 
 // offer takes an application's options from a front end. Juju offers them on
 // every hook, so an offer that is held or was rolled back must not take effect.
-func (l *Ledger) offer(c Configuration) error {
+func (l *Ledger) offer(c Configuration, hold bool) error {
 	current := l.Spec.Applications[c.App]
 	if !l.Juju || current.Role != c.Role {
 		l.unhold(c.App)
@@ -108,7 +111,7 @@ func (l *Ledger) offer(c Configuration) error {
 	switch {
 	case current.Equal(c.Application):
 		l.unhold(c.App)
-	case holds || !was && l.Held[c.App].Equal(c.Application):
+	case holds || hold || !was && l.Held[c.App].Equal(c.Application):
 		l.hold(c.App, c.Application)
 		would := l.Spec.Complete()
 		would.Applications[c.App] = c.Complete()
@@ -123,12 +126,34 @@ func (l *Ledger) offer(c Configuration) error {
 	return nil
 }
 
-// release applies the held options.
+// upgrade takes a payload from a front end. The spec's own ends the holding of another.
+func (l *Ledger) upgrade(id string) {
+	if l.Juju && l.Spec.HoldsChanges() && id != l.Spec.Payload {
+		l.HeldPayload = id
+	} else {
+		l.Spec.Payload, l.HeldPayload = id, ""
+	}
+}
+
+// Holds reports whether anything waits for the apply action.
+func (l Ledger) Holds() bool { return len(l.Held) > 0 || l.HeldPayload != "" }
+
+// PlanID names what a release would do. It starts with a letter, since Juju
+// reads a parameter as a number where it can.
+func (l Ledger) PlanID() string {
+	// Maps of strings always encode, and in order.
+	held, _ := json.Marshal(l.Held)
+	sum := sha256.Sum256(append(held, l.HeldPayload...))
+	return fmt.Sprintf("r%d-%x", l.Spec.Revision, sum[:4])
+}
+
+// release applies the held options and payload.
 func (l *Ledger) release() (err error) {
 	for _, name := range slices.Sorted(maps.Keys(l.Held)) {
 		err = errors.Join(err, l.configure(Configuration{name, l.Held[name]}))
 	}
-	l.Held = nil
+	l.Spec.Payload = cmp.Or(l.HeldPayload, l.Spec.Payload)
+	l.Held, l.HeldPayload = nil, ""
 	return err
 }
 

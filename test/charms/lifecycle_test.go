@@ -105,17 +105,23 @@ func newRelease(t *testing.T, c catalog.Charm) (path, digest string) {
 	return file.Name(), digest
 }
 
+// refresh returns when all of an application's units run the agent of a new release.
+func (m model) refresh(t *testing.T, c catalog.Charm) {
+	t.Helper()
+	path, digest := newRelease(t, c)
+	m.Refresh(string(c.Role), path)
+	for _, unit := range m.units(string(c.Role)) {
+		m.await(t, unit, "sha256sum </proc/$(systemctl show -P MainPID "+c.Role.Service()+")/exe", digest+"  -")
+	}
+}
+
 func refreshes(t *testing.T, m model) {
 	before := map[string]string{}
 	for _, unit := range append(m.units("master"), m.units("worker")...) {
 		before[unit] = m.processes(t, unit)
 	}
 	for _, role := range []catalog.Role{catalog.Master, catalog.Worker, catalog.E2E} {
-		path, digest := newRelease(t, catalog.ForRole(role))
-		m.Refresh(string(role), path)
-		for _, unit := range m.units(string(role)) {
-			m.await(t, unit, "sha256sum </proc/$(systemctl show -P MainPID "+role.Service()+")/exe", digest+"  -")
-		}
+		m.refresh(t, catalog.ForRole(role))
 	}
 	m.WaitActive(patience)
 	for unit, was := range before {

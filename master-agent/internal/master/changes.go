@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -17,9 +16,7 @@ import (
 // changeActions are the commands that plan, apply and take back, for a front end that has only actions.
 func (m *master) changeActions() map[string]agent.Action {
 	return map[string]agent.Action{
-		catalog.ActPlan: func(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
-			return m.showPlan(ctx, relation.Proposal{Release: true})
-		},
+		catalog.ActPlan:          m.planHeld,
 		catalog.ActApply:         m.applyHeld,
 		catalog.ActHistory:       m.showHistory,
 		catalog.ActRollback:      m.rollBack,
@@ -27,13 +24,13 @@ func (m *master) changeActions() map[string]agent.Action {
 	}
 }
 
-func revisionOf(args catalog.Args) (uint64, error) {
-	text := args[catalog.ParamRevision]
-	revision, err := strconv.ParseUint(text, 10, 64)
-	if text != "" && (err != nil || revision == 0) {
-		return 0, fmt.Errorf("%q is not a revision; the %s action lists them", text, catalog.ActHistory)
+func (m *master) planHeld(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
+	l := m.Store.Ledger()
+	results, err := m.showPlan(ctx, relation.Proposal{Release: true, Planned: l.PlanID()})
+	if err == nil && l.Holds() {
+		results["id"] = l.PlanID()
 	}
-	return revision, nil
+	return results, err
 }
 
 func (m *master) showPlan(ctx context.Context, p relation.Proposal) (api.Results, error) {
@@ -50,21 +47,22 @@ func (m *master) showPlan(ctx context.Context, p relation.Proposal) (api.Results
 
 // start commits a proposal. The rollout goes on without the action.
 func (m *master) start(ctx context.Context, p relation.Proposal) (api.Results, error) {
+	before := m.Store.Ledger().Spec.Revision
 	if _, err := m.propose(ctx, p); err != nil {
 		return nil, err
 	}
-	return api.Results{"revision": fmt.Sprint(m.Store.Ledger().Spec.Revision), "status": "rolling out"}, nil
+	revision, status := m.Store.Ledger().Spec.Revision, "rolling out"
+	if revision == before && !p.Resume {
+		status = "nothing to change"
+	}
+	return api.Results{"revision": fmt.Sprint(revision), "status": status}, nil
 }
 
 func (m *master) applyHeld(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
-	base, err := revisionOf(args)
-	if err != nil {
-		return nil, err
+	if !m.Store.Ledger().Holds() {
+		return nil, errors.New("nothing is held; if you have just made a change, wait for the masters' status to show it")
 	}
-	if len(m.Store.Ledger().Held) == 0 {
-		return nil, errors.New("no options are held; if you have just set some, wait for the status to show them")
-	}
-	return m.start(ctx, relation.Proposal{Base: base, Release: true})
+	return m.start(ctx, relation.Proposal{Release: true, Planned: args[catalog.ParamPlan]})
 }
 
 func (m *master) showHistory(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
@@ -80,15 +78,11 @@ func (m *master) showHistory(ctx context.Context, _ catalog.Args, _ func(string)
 }
 
 func (m *master) rollBack(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
-	revision, err := revisionOf(args)
-	if err != nil {
-		return nil, err
-	}
 	history, err := m.history(ctx, agent.Caller{}, struct{}{})
 	if err != nil {
 		return nil, err
 	}
-	p, to, err := m.Store.Ledger().RollBack(history.Revisions(), revision)
+	p, to, err := m.Store.Ledger().RollBack(history.Revisions(), uint64(args.Number(catalog.ParamRevision)))
 	if err != nil {
 		return nil, err
 	}

@@ -16,12 +16,17 @@ import (
 	"coven/shared/spec"
 )
 
-// maxText keeps a message well within what one argument may hold.
-const maxText = 4000
+// One argument holds at most 128 KiB. A result, such as a plan, may need most of that.
+const (
+	maxMessage = 4000
+	maxResult  = 120 << 10
+)
 
-func clip(text string) string {
-	if len(text) > maxText {
-		text = text[:maxText] + "..."
+func clip(text string) string { return clipTo(maxMessage, text) }
+
+func clipTo(limit int, text string) string {
+	if len(text) > limit {
+		text = text[:limit] + "..."
 	}
 	return strings.ReplaceAll(strings.ToValidUTF8(text, ""), "\x00", "")
 }
@@ -156,7 +161,7 @@ func (*Context) Progress(ctx context.Context, line string) {
 func (*Context) SetResults(ctx context.Context, results api.Results) error {
 	var pairs []string
 	for _, key := range slices.Sorted(maps.Keys(results)) {
-		pairs = append(pairs, key+"="+clip(results[key]))
+		pairs = append(pairs, key+"="+clipTo(maxResult, results[key]))
 	}
 	if pairs == nil {
 		return nil

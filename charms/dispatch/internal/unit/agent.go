@@ -11,6 +11,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/relation"
 )
@@ -58,23 +59,34 @@ func (u *unit) consultAgent(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
+	attached := u.weighResource(s)
 	var duties error
 	if u.isMaster() && u.home != "" {
+		duties = u.serve(ctx, p, &s, attached)
 		p.Record.Warnings = append(p.Record.Warnings, s.Warnings()...)
-		duties = u.serve(ctx, p, s)
 	}
+	duties = cmp.Or(duties, u.discardPayloads(p, s))
 	status := u.statusOf(s, p)
 	if duties != nil && status != nil {
 		// The agent's trouble is the likely cause.
 		u.unfinished, duties = true, nil
 	}
-	return cmp.Or(u.checkFit(ctx, s), duties, status)
+	return gravest(u.checkPayload(ctx, p, s, attached), u.checkOptions(ctx, p, s), duties, status)
 }
 
-// checkFit blocks the unit while what Juju has for it is not what the cluster can run.
-func (u *unit) checkFit(ctx context.Context, s sight) error {
-	if u.state.Resource != "" && u.state.Resource != s.Spec.Payload {
-		return phase.Blocked("%s, with: %s", otherPayload(u.state.Resource, s.Spec.Payload), u.attachCommand())
+// gravest keeps a wait from hiding what needs a person.
+func gravest(troubles ...error) error {
+	if i := slices.IndexFunc(troubles, func(err error) bool { return err != nil && phase.StateOf(err) == relation.Blocked }); i >= 0 {
+		return troubles[i]
+	}
+	return cmp.Or(troubles...)
+}
+
+// checkOptions has the status tell of options that Juju has and the spec does not.
+func (u *unit) checkOptions(ctx context.Context, p *phase.Pass, s sight) error {
+	// The masters' status names all that are held.
+	if _, held := s.Held[u.wanted.App]; held && !u.isMaster() {
+		p.Warn("new options wait for the %s action of %s", catalog.ActApply, s.Spec.MasterApp())
 	}
 	next, err := s.Apply(relation.Proposal{Configure: &u.wanted})
 	if err != nil {
@@ -85,11 +97,18 @@ func (u *unit) checkFit(ctx context.Context, s sight) error {
 	}
 	// No event tells a worker that the cluster has taken its options.
 	u.unfinished = true
-	return cmp.Or(u.refused(ctx, ticket(u.wanted)), phase.Waiting("waiting for the masters to commit the options"))
+	return cmp.Or(u.turnedDown(ctx, ticket(u.wanted)), phase.Waiting("waiting for the masters to commit the options"))
 }
 
-func otherPayload(attached, running string) string {
-	return fmt.Sprintf("payload %.12s is attached, and the cluster runs %.12s; attach the cluster's", attached, running)
+// turnedDown is refused, with a master's own refusals too.
+func (u *unit) turnedDown(ctx context.Context, ticket string) error {
+	if reason := u.refusals[ticket]; reason != "" {
+		return phase.Blocked("%s", reason)
+	}
+	if u.home == "" {
+		return nil
+	}
+	return u.refused(ctx, ticket)
 }
 
 func (u *unit) statusOf(s sight, p *phase.Pass) error {

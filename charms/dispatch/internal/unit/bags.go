@@ -2,6 +2,7 @@ package unit
 
 import (
 	"encoding/json"
+	"strings"
 
 	"coven/charms/dispatch/internal/hook"
 	"coven/shared/host"
@@ -41,6 +42,10 @@ type offer struct {
 	// Application is absent until the options have once been valid.
 	Application *spec.Application `json:"application,omitempty"`
 	Leader      relation.Unit     `json:"leader"`
+	// Defaults are those of the charm that Application was read under.
+	Defaults spec.Options `json:"defaults,omitempty"`
+	// Hold is set if Application has a value that a refresh brought, and no operator chose.
+	Hold bool `json:"hold,omitempty"`
 }
 
 // claim names the one unit that may found the cluster. It is written once.
@@ -53,8 +58,14 @@ type claim struct {
 }
 
 // refusals holds reasons by the ticket of what was refused, so that an old
-// refusal never passes for that of a new request.
+// refusal never passes for that of a new request. That of a payload is its ID.
 type refusals map[string]string
+
+func (r refusals) note(ticket string, err error) {
+	if ticket != "" {
+		r[ticket] = strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+}
 
 func ticket[T applicant | relation.Configuration](request T) string {
 	// Both types always encode.

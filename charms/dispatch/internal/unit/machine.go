@@ -8,14 +8,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"syscall"
 
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/payload"
 	"coven/shared/relation"
 	"coven/shared/storage"
 )
@@ -164,52 +162,6 @@ func (u *unit) copyPrograms(ctx context.Context, p *phase.Pass) error {
 	}
 	u.state.Programs = stamp
 	return u.save()
-}
-
-// unpackPayload gives a machine the attached payload, beside any that it runs.
-func (u *unit) unpackPayload(ctx context.Context, p *phase.Pass) error {
-	if !u.charm.Role.IsNode() || !u.owns() || u.retired() || u.state.Resource != "" && u.juju.Hook != "upgrade-charm" {
-		return nil
-	}
-	u.state.Resource = ""
-	err := errors.Join(u.save(), u.juju.SetStatus(ctx, relation.Maintenance, "fetching the payload"))
-	if err != nil {
-		return err
-	}
-	if u.state.Resource, err = u.fetchPayload(ctx, p); err != nil {
-		// A download that failed brings no event when it would work.
-		u.unfinished = true
-		return phase.Blocked("cannot use the payload resource: %v; run: %s", err, u.attachCommand())
-	}
-	return u.save()
-}
-
-func (u *unit) attachCommand() string {
-	return fmt.Sprintf("juju attach-resource %s %s=./%s", u.juju.Unit.App(), catalog.PayloadResource, payload.ArchiveName)
-}
-
-func (u *unit) fetchPayload(ctx context.Context, p *phase.Pass) (id string, err error) {
-	path, err := u.juju.Resource(ctx, catalog.PayloadResource)
-	if err != nil {
-		return "", err
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	archive, err := payload.ReadArchive(file)
-	if err != nil {
-		return "", err
-	}
-	defer archive.Close()
-	if archive.Arch != runtime.GOARCH {
-		return "", fmt.Errorf("it is for %s, and this machine is %s", archive.Arch, runtime.GOARCH)
-	}
-	if err := p.Change("unpack payload "+archive.ID[:12], func() error { return archive.Unpack(host.PayloadDir(archive.ID), u.charm.Role) }); err != nil {
-		return "", err
-	}
-	return archive.ID, nil
 }
 
 // runAgent runs one of the agent's commands, as the coven command does.

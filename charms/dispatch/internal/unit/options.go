@@ -2,7 +2,11 @@ package unit
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"strings"
+
+	"sigs.k8s.io/yaml"
 
 	"coven/shared/agent/phase"
 	"coven/shared/spec"
@@ -57,10 +61,45 @@ func (u *unit) lead(ctx context.Context, valid bool) error {
 		return err
 	}
 	if o.Leader = u.juju.Unit; valid {
-		o.Application = &u.wanted.Application
+		defaults, err := readDefaults(u.juju.CharmDir)
+		if err != nil {
+			return err
+		}
+		o.update(u.wanted.Application, defaults)
 	}
 	if err := offerKey.Set(ctx, bag, o); err != nil {
 		return err
 	}
 	return u.passOnClaim(ctx)
+}
+
+// update notes whether a new default is among the changes. Juju gives it to
+// every option that is not set, and it must start no rollout.
+func (o *offer) update(app spec.Application, defaults spec.Options) {
+	if o.Application != nil && !o.Application.Equal(app) {
+		o.Hold = false
+		for name, was := range o.Defaults {
+			now, declared := defaults[name]
+			o.Hold = o.Hold || declared && now != was && o.Application.Options[name] == was && app.Options[name] == now
+		}
+	}
+	o.Application, o.Defaults = &app, defaults
+}
+
+// readDefaults reads them where Juju does.
+func readDefaults(dir string) (spec.Options, error) {
+	var config struct {
+		Options map[string]struct {
+			Default string `json:"default"`
+		} `json:"options"`
+	}
+	data, err := os.ReadFile(filepath.Join(dir, "config.yaml"))
+	if err == nil {
+		err = yaml.Unmarshal(data, &config)
+	}
+	defaults := spec.Options{}
+	for name, o := range config.Options {
+		defaults[name] = o.Default
+	}
+	return defaults, err
 }

@@ -64,7 +64,7 @@ func (m survey) requests(s sight) []request {
 		_, known := s.Spec.Applications[app.name]
 		if o := app.offer.Application; o != nil {
 			c := relation.Configuration{App: app.name, Application: *o}
-			list = append(list, request{Proposal: relation.Proposal{Configure: &c}, what: "configure " + app.name, ticket: ticket(c), reversible: true})
+			list = append(list, request{Proposal: relation.Proposal{Configure: &c, Hold: app.offer.Hold}, what: "configure " + app.name, ticket: ticket(c), reversible: true})
 		} else if !known {
 			continue
 		}
@@ -74,6 +74,10 @@ func (m survey) requests(s sight) []request {
 				r = spec.Relation{Endpoint: catalog.CephClient, Provider: app.name, Requirer: masters}
 			}
 			list = append(list, request{Proposal: relation.Proposal{Relate: &r}, what: "add relation " + r.String(), reversible: true})
+		}
+		// A new master would run the new payload ahead of its peers, and lacks the one of the add-ons.
+		if i == 0 && s.Rollout.Addons.Payload != s.Spec.Payload {
+			continue
 		}
 		// The ledger that brings a new application wakes the masters again.
 		for _, a := range app.applicants {
@@ -105,7 +109,7 @@ func (a heard) request(s sight) request {
 	case a.Unit != a.from:
 		r.fault = fmt.Errorf("cannot admit %s, which the masters know as %s; deploy it in their model", a.Unit, a.from)
 	case s.Spec.Applications[a.Unit.App()].Role.IsNode() && a.Payload != s.Spec.Payload:
-		r.fault = fmt.Errorf("%s with juju attach-resource", otherPayload(a.Payload, s.Spec.Payload))
+		r.fault = misfit(a.applicant, s)
 	}
 	return r
 }

@@ -29,8 +29,8 @@ func settled(t *testing.T) (*survey, *sight) {
 	}
 	l, err := relation.NewJujuLedger("test", s.Complete(), applying("master/0").Enrolment)
 	m := &survey{units: map[relation.Unit]bool{}, apps: []application{
-		{name: "master", offer: offer{&master, "master/0"}, members: []relation.Unit{"master/1"}},
-		{name: "worker", offer: offer{&worker, "worker/0"}, members: []relation.Unit{"worker/0", "worker/1"}},
+		{name: "master", offer: offer{Application: &master, Leader: "master/0"}, members: []relation.Unit{"master/1"}},
+		{name: "worker", offer: offer{Application: &worker, Leader: "worker/0"}, members: []relation.Unit{"worker/0", "worker/1"}},
 	}}
 	seen := &sight{alive: []relation.Unit{"master/0", "master/1", "worker/0", "worker/1"}}
 	seen.Records = map[relation.Unit]relation.Record{}
@@ -97,7 +97,17 @@ func TestWhatAMasterProposes(t *testing.T) {
 			a := applying("worker/2")
 			a.Payload = "q"
 			m.units["worker/2"], m.apps[1].applicants = true, []heard{a}
-		}, "payload q is attached, and the cluster runs p; attach the cluster's with juju attach-resource"},
+		}, "payload q is attached, and the cluster runs p; attach the same to all applications with juju attach-resource"},
+		{"a unit applies with the payload that is held", func(m *survey, s *sight) {
+			a := applying("worker/2")
+			a.Payload, s.HeldPayload = "q", "q"
+			m.units["worker/2"], m.apps[1].applicants = true, []heard{a}
+		}, "payload q is attached, and the cluster runs p; the upgrade is held, and the unit joins after the apply action"},
+		{"units apply while the control plane is upgraded", func(m *survey, s *sight) {
+			s.Rollout.Addons.Payload = "o"
+			m.units["master/2"], m.apps[0].applicants = true, []heard{applying("master/2")}
+			m.units["worker/2"], m.apps[1].applicants = true, []heard{applying("worker/2")}
+		}, "admit worker/2"},
 		{"a worker applies as a master", func(m *survey, _ *sight) {
 			a := applying("master/2")
 			a.from = "worker/1"

@@ -5,17 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 
 	"coven/charms/dispatch/internal/hook"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/relation"
 )
 
 // serve proposes what Juju has and the ledger lacks, and answers the applicants.
 // Every master that has joined does it, since Juju's leader may be one that has not.
-func (u *unit) serve(ctx context.Context, p *phase.Pass, s sight) error {
+func (u *unit) serve(ctx context.Context, p *phase.Pass, s *sight, attached resource) error {
 	// Without all of its relations in sight, a master would take one for removed.
 	if !s.Founded() || !s.votes(u.juju.Unit) || u.partial {
 		return nil
@@ -25,38 +25,54 @@ func (u *unit) serve(ctx context.Context, p *phase.Pass, s sight) error {
 	if u.goal, err = u.juju.Goal(ctx); err != nil || !u.goal.Own[u.juju.Unit] {
 		return err
 	}
-	model, err := u.survey(ctx, s)
+	model, err := u.survey(ctx, *s)
 	if err != nil {
 		return err
 	}
-	reasons := refusals{}
+	u.refusals = refusals{}
 	var failure error
-	for _, r := range model.requests(s) {
+	consider := func(r request) {
 		next, err := s.Apply(r.Proposal)
 		if err = errors.Join(r.fault, err); err != nil {
-			reasons[r.ticket] = strings.ReplaceAll(err.Error(), "\n", "; ")
-		}
-		if err != nil || next.Version == s.Version || failure != nil || r.reversible && !model.steward(s, u.juju.Unit) {
-			continue
-		}
-		err = p.Change(r.what, func() error { return u.propose(ctx, &s, r.Proposal) })
-		if err != nil {
-			err = fmt.Errorf("cannot %s: %w", r.what, err)
-		}
-		if api.IsFinal(err) {
-			u.unfinished = true
-			p.Warn("%v", err)
-		} else {
-			failure = err
+			u.refusals.note(r.ticket, err)
+		} else if next.Version != s.Version && failure == nil && (!r.reversible || model.steward(*s, u.juju.Unit)) {
+			failure = u.submit(ctx, p, s, r)
 		}
 	}
-	delete(reasons, "")
+	for _, r := range model.requests(*s) {
+		consider(r)
+	}
+	// A hold that the spec has yet to get is meant for the payload too.
+	if attached.id != "" && (s.Spec.HoldsChanges() || u.wanted.Options[catalog.OptHoldChanges] == "false") {
+		consider(attached.request(*s))
+	}
 	// Nothing tells of a unit's end, once it has left the relation.
-	u.unfinished = u.unfinished || model.awaitsAnEnd(s)
+	u.unfinished = u.unfinished || model.awaitsAnEnd(*s)
 	for _, app := range model.apps {
-		failure = errors.Join(failure, u.answer(ctx, app, s, reasons))
+		failure = errors.Join(failure, u.answer(ctx, app, *s))
 	}
 	return failure
+}
+
+// submit proposes a request. A refusal is no failure: the other requests go on.
+func (u *unit) submit(ctx context.Context, p *phase.Pass, s *sight, r request) error {
+	if r.Upgrade != "" {
+		if err := u.confirmResource(ctx); err != nil {
+			return err
+		}
+	}
+	err := p.Change(r.what, func() error { return u.propose(ctx, s, r.Proposal) })
+	if err == nil {
+		return nil
+	}
+	if err = fmt.Errorf("cannot %s: %w", r.what, err); !api.IsFinal(err) {
+		return err
+	}
+	u.unfinished = true
+	if u.refusals.note(r.ticket, err); r.ticket == "" {
+		p.Warn("%v", err)
+	}
+	return nil
 }
 
 func (u *unit) propose(ctx context.Context, s *sight, proposal relation.Proposal) error {
@@ -76,7 +92,7 @@ func (u *unit) propose(ctx context.Context, s *sight, proposal relation.Proposal
 
 // answer publishes the ledger only while a unit waits for its grant: each new
 // value costs every unit on the relation a hook.
-func (u *unit) answer(ctx context.Context, app application, s sight, reasons refusals) error {
+func (u *unit) answer(ctx context.Context, app application, s sight) error {
 	bag := app.relation.Of(u.juju.Unit)
 	for _, a := range app.applicants {
 		if g, granted := s.Grant(a.Unit); granted && g.Key == a.Key {
@@ -86,7 +102,7 @@ func (u *unit) answer(ctx context.Context, app application, s sight, reasons ref
 			break
 		}
 	}
-	return refusalsKey.Set(ctx, bag, reasons)
+	return refusalsKey.Set(ctx, bag, u.refusals)
 }
 
 func (u *unit) survey(ctx context.Context, s sight) (survey, error) {

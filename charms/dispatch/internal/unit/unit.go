@@ -49,6 +49,8 @@ type unit struct {
 	claim   claim
 	// leading is when the unit was found to lead, if it was.
 	leading time.Time
+	// refusals are those that a master has made in this hook.
+	refusals refusals
 
 	// unfinished has the watcher run another hook soon, for want of an event.
 	unfinished bool
