@@ -71,10 +71,9 @@ func checkAction(t *testing.T, a catalog.Action, declared charm.ActionSpec) {
 	t.Helper()
 	given, required := must(declared.InsertDefaults(nil)), false
 	for _, p := range a.Params {
-		if p.Required {
-			required = true
-		} else if got := fmt.Sprint(given[p.Name]); got != p.Default {
-			t.Errorf("%s: %s is %s, not %s", a.Name, p.Name, got, p.Default)
+		required = required || p.Required
+		if got, has := given[p.Name]; has != p.HasDefault() || has && fmt.Sprint(got) != p.Default {
+			t.Errorf("%s: %s is %v, not %q", a.Name, p.Name, got, p.Default)
 		}
 	}
 	if err := declared.ValidateParams(given); (err != nil) != required {

@@ -42,7 +42,7 @@ var masterRolloutOptions = []Option{
 	},
 	{
 		Name:        OptHoldChanges,
-		Description: "Under Juju, true has a new payload, and changes of any application's options, wait for the apply action. The coven command has --dry-run instead.",
+		Description: "Under Juju, true holds a new payload and any application's new options until the apply action. The coven command has --dry-run instead.",
 		Default:     "false",
 		Check: func(s string) error {
 			if s != "true" && s != "false" {
