@@ -1,0 +1,73 @@
+package model
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"coven/shared/format"
+	"coven/shared/host"
+	"coven/shared/relation"
+)
+
+func TestRefreshTakesMastersFirst(t *testing.T) {
+	for want, units := range map[string][]relation.Unit{
+		"[master/0 e2e/0 worker/0 worker/1]": nil,
+		"[master/0 worker/1]":                {"worker/1", "master/0", "worker/1"},
+	} {
+		var got []relation.Unit
+		for _, g := range refreshOrder(deployed(t).Ledger, units) {
+			got = append(got, g.Unit)
+		}
+		if fmt.Sprint(got) != want {
+			t.Errorf("got %v, want %s", got, want)
+		}
+	}
+}
+
+func TestAnAgentIsBackWhenItDoesNoWorse(t *testing.T) {
+	for _, c := range []struct {
+		before, now relation.State
+		phase       string
+		back        bool
+	}{
+		{relation.Active, relation.Active, "", true},
+		{relation.Active, relation.Waiting, "kubelet", false},
+		{relation.Active, relation.Error, "kubelet", false},
+		{relation.Blocked, relation.Blocked, "related", true},
+		{relation.Blocked, relation.Error, "related", false},
+		{relation.Error, relation.Maintenance, "", false},
+		{relation.Unknown, relation.Maintenance, "", false},
+		{relation.Unknown, relation.Blocked, "related", true},
+	} {
+		if got := isBack(c.before, relation.Status{State: c.now, Phase: c.phase}); got != c.back {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
+func TestAFolderWithANewerFileIsRefusedWhole(t *testing.T) {
+	const later = `{"apiVersion":"coven/v2","data":1}`
+	for name, content := range map[string]string{
+		stateFile: `{"apiVersion":"coven/v1","data":{"cloud":"far"}}`, viewFile: later, credentialFile: later,
+		balancerFile: later, "local/local.json": later, "local/machines/0.json": later,
+	} {
+		home := Home{Dir: filepath.Join(t.TempDir(), "a [home]")}
+		file := host.Secret(filepath.Join(home.Dir, "models", "prod", name), []byte(content))
+		if err := file.Write(); err != nil {
+			t.Fatal(err)
+		}
+		_, find := home.Find("prod")
+		_, deploy := home.Deploy(t.Context(), Deployment{Model: "prod", Bundle: testBundle()}, nil)
+		for _, err := range []error{find, deploy} {
+			if !errors.Is(err, format.ErrNewer) || !says(err, name) {
+				t.Errorf("%s: got %v", name, err)
+			}
+		}
+		if entries, _ := os.ReadDir(filepath.Dir(file.Path)); len(entries) != 1 || !file.Matches() {
+			t.Errorf("%s: the folder was touched", name)
+		}
+	}
+}

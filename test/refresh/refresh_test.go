@@ -1,0 +1,226 @@
+//go:build cluster
+
+package refresh
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/relation"
+	h "coven/test/harness"
+)
+
+func TestMain(m *testing.M) { h.Main(m) }
+
+const (
+	worker = "worker/0"
+	bundle = `applications:
+  master: {charm: coven-master, num_units: 2}
+  worker: {charm: coven-worker, num_units: 1}
+relations:
+- [master:kube-control, worker:kube-control]
+`
+)
+
+// story is a cluster that moves from the programs in bin/ to newer ones.
+type story struct {
+	newer release
+	// early is the master that is refreshed first, and late the one that leads until then.
+	early, late string
+}
+
+func TestNewerAgentsRestartNothing(t *testing.T) {
+	s := story{newer: release(t.TempDir()), early: "master/1", late: "master/0"}
+	began := time.Now()
+	h.Must(t, buildNewer(t.Context(), string(s.newer)))
+	t.Logf("built the newer Coven in %.0f s", time.Since(began).Seconds())
+	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle))
+	if m.Leader(t) != s.late {
+		s.early, s.late = s.late, s.early
+	}
+	h.Eventually(t, func() error {
+		return m.Try(nil, "kubectl", "--", "wait", "-n", "kube-system", "--for=condition=Ready", "pods", "--all").Err()
+	})
+	h.Step(t, "one master is refreshed, and the mixed cluster takes a change", m, s.mixes)
+	h.Step(t, "a broken agent is put back", m, s.putsBack)
+	h.Step(t, "a refresh that was killed is finished", m, s.resumes)
+	h.Step(t, "an older master leaves a newer ledger alone", m, s.givesWay)
+	h.Step(t, "a unit out of reach is refreshed later", m, s.finishes)
+	h.Step(t, "a newer file is refused untouched", m, s.refuses)
+}
+
+// footprint lists the files that Coven may write and the processes of Kubernetes,
+// but for the agent's program and the records, which tell of its version.
+const footprint = `
+find /etc /opt/coven /var/lib/coven /run/coven /var/lib/kubelet/config.yaml /var/lib/kubelet/pki -type f -printf '%p %i %T@\n' 2>/dev/null |
+	grep -Ev '^/opt/coven/bin/[a-z]+-agent |^/var/lib/coven/[a-z]+/(record|peers).json ' | sort
+systemctl show -p Id,MainPID,InvocationID containerd kubelet coven-api-proxy
+grep -sE '^(etcd|kube|coredns|pause|containerd)' /proc/[0-9]*/comm || true`
+
+func (s story) units() []string { return []string{s.early, s.late, worker} }
+
+// undisturbed wants f to leave each machine's footprint as it was, and to restart
+// the agents of no units but those.
+func (s story) undisturbed(t *testing.T, m *h.Model, restarted []string, f func()) {
+	t.Helper()
+	agent := func(unit string) string {
+		return m.Sh(t, unit, "systemctl show -p InvocationID coven-"+relation.Unit(unit).App())
+	}
+	before, agents := map[string]string{}, map[string]string{}
+	for _, unit := range s.units() {
+		before[unit], agents[unit] = m.Sh(t, unit, footprint), agent(unit)
+		h.Contains(t, before[unit], "/var/lib/kubelet/config.yaml ", "/ledger.json ", "comm:kube-proxy", "Id=coven-api-proxy.service")
+	}
+	f()
+	m.Settle(t)
+	for _, unit := range s.units() {
+		if diff := cmp.Diff(strings.Split(before[unit], "\n"), strings.Split(m.Sh(t, unit, footprint), "\n")); diff != "" {
+			t.Errorf("%s was disturbed:\n%s", unit, diff)
+		}
+		h.Equal(t, "the agent of "+unit+" restarted", agent(unit) != agents[unit], slices.Contains(restarted, unit))
+	}
+}
+
+// call is root's call to a unit's own agent. It prints the status last.
+func call(t *testing.T, m *h.Model, unit, path string, flags ...string) (body, status string) {
+	t.Helper()
+	socket := api.SocketPath(catalog.Role(relation.Unit(unit).App()))
+	out := m.Run(t, h.Exec(unit, append([]string{"curl", "-sS", "-w", "%{http_code}", "--unix-socket", socket, "http://agent" + path}, flags...)...)...)
+	return out[:len(out)-3], out[len(out)-3:]
+}
+
+func held(t *testing.T, m *h.Model, unit string) (s api.Snapshot) {
+	t.Helper()
+	body, _ := call(t, m, unit, api.ViewPath)
+	h.Must(t, json.Unmarshal([]byte(body), &s))
+	return s
+}
+
+func wantNewer(t *testing.T, m *h.Model, unit string, want bool) {
+	t.Helper()
+	body, _ := call(t, m, unit, api.RecordPath)
+	h.Equal(t, unit+" runs the newer agent", strings.Contains(body, newVersion), want)
+}
+
+func (s story) mixes(t *testing.T, m *h.Model) {
+	s.undisturbed(t, m, []string{s.early}, func() { s.newer.run(t, m, 0, "refresh", s.early) })
+	wantNewer(t, m, s.early, true)
+	h.Eventually(t, func() error {
+		records := held(t, m, s.early).Records
+		own := records[slices.IndexFunc(records, func(r relation.Signed) bool { return bytes.Contains(r, []byte(newField)) })]
+		same := slices.ContainsFunc(held(t, m, worker).Records, func(r relation.Signed) bool { return bytes.Equal(r, own) })
+		return h.Is("the older worker holds the newer record, byte for byte", same, true)
+	})
+	m.Run(t, "config", "master", "sysctl={net.core.somaxconn: 5001}")
+	for _, unit := range []string{s.early, s.late} {
+		h.Equal(t, "somaxconn of "+unit, m.Sh(t, unit, "cat /proc/sys/net/core/somaxconn"), "5001")
+	}
+	// The older leader made that change, so the steps that follow still have an older spec.
+	h.Equal(t, "the spec has the new option", bytes.Contains(held(t, m, worker).Ledger, []byte(newOption)), false)
+}
+
+func script(onRun string) string { return "#!/bin/sh\n[ \"$1\" = run ] || exit 0\n" + onRun + "\n" }
+
+const workerDigest = "sha256sum </opt/coven/bin/worker-agent"
+
+func (s story) putsBack(t *testing.T, m *h.Model) {
+	program := m.Sh(t, worker, workerDigest)
+	s.undisturbed(t, m, nil, func() {
+		out := s.newer.withWorker(t, "\x7fELF for another processor").run(t, m, 1, "refresh", worker)
+		h.Contains(t, out, "cannot refresh worker/0: cannot run", "worker-agent is as it was")
+	})
+	s.undisturbed(t, m, []string{worker}, func() {
+		out := s.newer.withWorker(t, script("echo 'ERROR it has a flaw' >&2; exit 1")).run(t, m, 1, "refresh", worker)
+		h.Contains(t, out, "cannot refresh worker/0", "it has a flaw", "The old one is back, and runs")
+	})
+	h.Equal(t, "the program", m.Sh(t, worker, workerDigest), program)
+}
+
+func (s story) resumes(t *testing.T, m *h.Model) {
+	s.undisturbed(t, m, []string{worker}, func() {
+		cmd := s.newer.withWorker(t, script("touch /tmp/hung; exec sleep 600")).command(t, m, "refresh", worker)
+		h.Must(t, cmd.Start())
+		h.Eventually(t, func() error { return m.TrySh(worker, "test -e /tmp/hung").Err() })
+		h.Must(t, cmd.Process.Kill())
+		h.Contains(t, fmt.Sprint(cmd.Wait()), "killed")
+		h.Contains(t, s.newer.run(t, m, 0, "refresh", worker), "taking back a refresh that was cut short", "agent replaced")
+	})
+	wantNewer(t, m, worker, true)
+}
+
+func (s story) givesWay(t *testing.T, m *h.Model) {
+	propose := func(master, value string) (body, status string) {
+		return call(t, m, master, api.ProposalsPath, "-d",
+			`{"configure":{"app":"worker","role":"worker","options":{"sysctl":"{net.core.somaxconn: `+value+`}"}}}`)
+	}
+	body, status := propose(s.early, "5002")
+	h.Equal(t, "status of "+body, status, "200")
+	h.Eventually(t, func() error { return h.Is("the leader", m.Leader(t), s.early) })
+	m.Settle(t)
+	h.Equal(t, "somaxconn", m.Sh(t, worker, "cat /proc/sys/net/core/somaxconn"), "5002")
+	ledger := string(held(t, m, s.late).Ledger)
+	h.Contains(t, ledger, `"`+newOption+`":"on"`)
+	h.Contains(t, m.Run(t, "status"), "option "+newOption, "coven refresh")
+
+	body, status = propose(s.late, "5003")
+	h.Equal(t, "status of "+body, status, "503")
+	h.Contains(t, body, "option "+newOption, "use a newer Coven")
+	h.Equal(t, "the ledger is as it was", string(held(t, m, s.early).Ledger) == ledger, true)
+	h.Contains(t, m.Fail(t, 1, "refresh"), "use a newer Coven")
+	s.newer.run(t, m, 0, "config", "worker", newOption+"=off")
+	h.Contains(t, string(held(t, m, s.late).Ledger), `"`+newOption+`":"off"`)
+}
+
+func (s story) finishes(t *testing.T, m *h.Model) {
+	// Only the agent is cut off: without one of two masters, etcd would stop.
+	cut := fmt.Sprintf("nft add table inet cut '{ chain in { type filter hook input priority 0; tcp dport %d reject; }; }'",
+		catalog.ForRole(catalog.Master).Ports.API)
+	s.undisturbed(t, m, nil, func() {
+		m.Sh(t, s.late, cut)
+		h.Contains(t, s.newer.run(t, m, 1, "refresh"), s.late+" is out of reach", worker+": up to date", "When they are back, run: coven refresh")
+		m.Sh(t, s.late, "nft delete table inet cut")
+	})
+	s.undisturbed(t, m, []string{s.late}, func() {
+		s.newer.run(t, m, 0, "refresh")
+		h.Equal(t, "units that are up to date", strings.Count(s.newer.run(t, m, 0, "refresh"), "up to date"), len(s.units()))
+	})
+	wantNewer(t, m, s.late, true)
+}
+
+func (s story) refuses(t *testing.T, m *h.Model) {
+	const state = "find /var/lib/coven -type f -exec sha256sum {} + | sort"
+	// Damage to this file has the agent get a new certificate.
+	file := m.Sh(t, worker, "ls /var/lib/coven/worker/credentials/*.json | head -n 1")
+	before := m.Sh(t, worker, "systemctl stop coven-worker; sed -i s,coven/v1,coven/v2, "+file+"; "+state)
+	m.Sh(t, worker, "systemctl start --no-block coven-worker")
+	h.Eventually(t, func() error {
+		return h.Has(m.Sh(t, worker, "journalctl -o cat -u coven-worker"), "cannot read "+file, "use a newer Coven")
+	})
+	h.Contains(t, m.Fail(t, 1, h.Exec(worker, host.Bin("worker-agent"), "uninstall")...), "use a newer Coven")
+	h.Equal(t, "the unit's state", m.Sh(t, worker, state), before)
+	m.Sh(t, worker, "sed -i s,coven/v2,coven/v1, "+file)
+	m.Settle(t)
+
+	view := host.Secret(filepath.Join(m.Dir(), "view.json"), nil)
+	original, err := os.ReadFile(view.Path)
+	h.Must(t, err)
+	view.Data = bytes.Replace(original, []byte("coven/v1"), []byte("coven/v2"), 1)
+	h.Must(t, view.Write())
+	defer func() { h.Must(t, host.Secret(view.Path, original).Write()) }()
+	for _, args := range [][]string{{"status"}, {"refresh"}, {"destroy-model", "default", "--no-prompt"}} {
+		h.Contains(t, m.Fail(t, 1, args...), view.Path, "use a newer Coven")
+	}
+	h.Equal(t, "view.json is untouched", view.Matches(), true)
+}
