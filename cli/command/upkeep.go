@@ -15,7 +15,7 @@ import (
 )
 
 func (c *cli) upkeep() []*cobra.Command {
-	return []*cobra.Command{c.diffBundle(), c.history(), c.rollback(), c.upgrade()}
+	return []*cobra.Command{c.diffBundle(), c.history(), c.rollback(), c.upgrade(), c.refresh()}
 }
 
 func (c *cli) history() *cobra.Command {

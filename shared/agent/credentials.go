@@ -20,15 +20,11 @@ type StoredCredential struct {
 	Series string `json:"series"`
 }
 
-func (u *Unit) storedCredential(purpose api.Purpose) StoredCredential {
-	// A damaged one is as good as none: Renew gets another.
-	c, _ := host.Load[StoredCredential](u.credentialPath(purpose))
-	return c
-}
-
 // Credential returns the unit's stored credential; it is zero if there is none.
 func (u *Unit) Credential(purpose api.Purpose) pki.Credential {
-	return u.storedCredential(purpose).Credential
+	// Renew replaces one that is damaged, and tells of one that is newer.
+	c, _ := host.Load[StoredCredential](u.credentialPath(purpose))
+	return c.Credential
 }
 
 func (u *Unit) credentialPath(purpose api.Purpose) string {
@@ -60,7 +56,10 @@ func (u *Unit) Holds(p *phase.Pass, name string, cert *x509.Certificate) {
 // on in its turn, since it restarts the kubelet; any other unit renews at two thirds
 // of the life. While the old one still works, a failure is only a warning.
 func (u *Unit) Renew(ctx context.Context, p *phase.Pass, purpose api.Purpose, sign api.Signer) (pki.Credential, error) {
-	stored := u.storedCredential(purpose)
+	stored, err := host.LoadCache[StoredCredential](u.credentialPath(purpose))
+	if err != nil {
+		return pki.Credential{}, phase.Blocked("%v", err)
+	}
 	old := stored.Credential
 	cert, err := pki.Parse(old.Certificate)
 	works := err == nil && time.Now().Before(cert.NotAfter) && !pki.Premature(cert, time.Now()) &&

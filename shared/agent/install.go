@@ -13,6 +13,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
+	"coven/shared/format"
 	"coven/shared/host"
 	"coven/shared/network"
 	"coven/shared/relation"
@@ -36,6 +37,8 @@ func (p *program) identifyCommand() *cobra.Command {
 func (u *Unit) identify(ctx context.Context) (id api.Identity, err error) {
 	if e, err := host.Load[enrolment](u.Path(enrolmentFile)); err == nil {
 		return id, fmt.Errorf("this machine is still %s of a model; remove that unit, or run %s uninstall", e.Unit, u.Role.Agent())
+	} else if errors.Is(err, format.ErrNewer) {
+		return id, err
 	}
 	if err = u.loadKey(); errors.Is(err, fs.ErrNotExist) {
 		if _, u.key, err = ed25519.GenerateKey(nil); err == nil {
@@ -119,7 +122,10 @@ func (p *program) uninstallCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, u := cmd.Context(), p.unit
-			if u.load() == nil && !force && !u.Store.Ledger().IsRevoked(u.Name) {
+			// A newer agent may have installed what this one would not remove.
+			if err := u.load(); errors.Is(err, format.ErrNewer) && !force {
+				return err
+			} else if err == nil && !force && !u.Store.Ledger().IsRevoked(u.Name) {
 				return fmt.Errorf("%s still belongs to its cluster; run \"coven remove-unit %[1]s\", or pass --force to delete its pods and data now", u.Name)
 			}
 			if host.Exists(host.UnitPath(u.Role.Service())) {
@@ -130,7 +136,8 @@ func (p *program) uninstallCommand() *cobra.Command {
 			if err := p.leave(ctx, printChange(cmd)); err != nil {
 				return err
 			}
-			if err := errors.Join(os.RemoveAll(host.Bin(u.Role.Agent())), os.RemoveAll(settingsPath(u.Role))); err != nil {
+			next, former := host.Spares(u.Role.Agent())
+			if err := errors.Join(os.RemoveAll(next), os.RemoveAll(former), os.RemoveAll(host.Bin(u.Role.Agent())), os.RemoveAll(settingsPath(u.Role))); err != nil {
 				return fmt.Errorf("cannot remove the agent: %w", err)
 			}
 			// Another unit on the machine may still use these, and then they stay.

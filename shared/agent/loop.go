@@ -59,6 +59,9 @@ func (u *Unit) NewPass() *phase.Pass {
 	p.Record.Unit, p.Record.Key, p.Record.Granted = u.Name, self.Key, self.Since
 	p.Record.Applied.Agent = version.Version
 	p.Record.Warnings = u.copies.warnings(v.Ledger)
+	if err := u.Store.Outdated(); err != nil {
+		p.Warn("%v for this unit's agent too, with: %s", err, v.Command("refresh"))
+	}
 	return p
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/format"
 	"coven/shared/host"
 	"coven/shared/relation"
 )
@@ -128,6 +129,9 @@ func (u *Unit) loadKey() error {
 
 // load reads the unit's state. It needs no peer.
 func (u *Unit) load() error {
+	if err := host.CheckVersions(u.Path(), "*.json", "*/*.json"); err != nil {
+		return err
+	}
 	e, err := host.Load[enrolment](u.Path(enrolmentFile))
 	ledger, ledgerErr := host.Load[relation.Signed](u.Path(ledgerFile))
 	if err = errors.Join(err, ledgerErr, u.loadKey()); errors.Is(err, fs.ErrNotExist) {
@@ -146,6 +150,9 @@ func (u *Unit) load() error {
 		records, err := host.LoadOptional[[]relation.Signed](u.Path(name))
 		if err == nil {
 			err = u.Store.Merge(relation.Batch{Records: records})
+		}
+		if errors.Is(err, format.ErrNewer) {
+			return fmt.Errorf("cannot use %s: %w", u.Path(name), err)
 		}
 		// Records come back by gossip, so their loss is no reason to stop.
 		if err != nil && !errors.Is(err, relation.ErrNoGrant) {

@@ -4,17 +4,16 @@ package refresh
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
 	"strings"
 	"testing"
 
 	h "coven/test/harness"
+	"coven/test/source"
 )
 
 // What the newer Coven has, and this one lacks.
@@ -31,19 +30,19 @@ var edits = []struct{ file, from, to string }{
 }
 
 // buildNewer compiles the checkout with those edits into dir.
-func buildNewer(ctx context.Context, dir string) error {
+func buildNewer(dir string) error {
 	var overlay struct{ Replace map[string]string }
 	overlay.Replace = map[string]string{}
 	for i, e := range edits {
 		original, edited := filepath.Join(h.Top, e.file), filepath.Join(dir, fmt.Sprint("edit", i))
-		source, err := os.ReadFile(original)
+		text, err := os.ReadFile(original)
 		if err != nil {
 			return err
 		}
-		if bytes.Count(source, []byte(e.from)) != 1 {
+		if bytes.Count(text, []byte(e.from)) != 1 {
 			return fmt.Errorf("%s does not have %q once", e.file, e.from)
 		}
-		if err := os.WriteFile(edited, bytes.Replace(source, []byte(e.from), []byte(e.to), 1), 0o600); err != nil {
+		if err := os.WriteFile(edited, bytes.Replace(text, []byte(e.from), []byte(e.to), 1), 0o600); err != nil {
 			return err
 		}
 		overlay.Replace[original] = edited
@@ -53,17 +52,8 @@ func buildNewer(ctx context.Context, dir string) error {
 	if err := os.WriteFile(filepath.Join(dir, "overlay.json"), data, 0o600); err != nil {
 		return err
 	}
-	// With the flags of this test, Go's cache has all the libraries.
-	args := []string{"build", "-trimpath", "-buildvcs=false", "-overlay", filepath.Join(dir, "overlay.json"), "-o", dir,
-		"-ldflags", "-s -w -X coven/shared/version.Version=" + newVersion}
-	info, _ := debug.ReadBuildInfo()
-	for _, s := range info.Settings {
-		if s.Key == "-tags" || s.Key == "-gcflags" {
-			args = append(args, s.Key+"="+s.Value)
-		}
-	}
-	cmd := exec.CommandContext(ctx, "go", append(args, "./cli", "./master-agent", "./worker-agent")...)
-	cmd.Dir, cmd.Env = h.Top, append(os.Environ(), "CGO_ENABLED=0")
+	cmd := source.Go("build", "-overlay", filepath.Join(dir, "overlay.json"), "-o", dir,
+		"-ldflags", "-s -w -X coven/shared/version.Version="+newVersion, "./cli", "./master-agent", "./worker-agent")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("cannot build the newer Coven: %w\n%s", err, out)
 	}

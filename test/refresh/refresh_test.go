@@ -44,7 +44,7 @@ type story struct {
 func TestNewerAgentsRestartNothing(t *testing.T) {
 	s := story{newer: release(t.TempDir()), early: "master/1", late: "master/0"}
 	began := time.Now()
-	h.Must(t, buildNewer(t.Context(), string(s.newer)))
+	h.Must(t, buildNewer(string(s.newer)))
 	t.Logf("built the newer Coven in %.0f s", time.Since(began).Seconds())
 	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle))
 	if m.Leader(t) != s.late {

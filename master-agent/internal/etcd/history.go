@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"coven/shared/format"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -48,12 +50,12 @@ func (c *Client) History(ctx context.Context) ([]relation.Revision, error) {
 	}
 	revisions := make([]relation.Revision, len(got.Kvs))
 	for i, kv := range got.Kvs {
-		if err := json.Unmarshal(kv.Value, &revisions[i]); err != nil {
+		// A rollback to a revision that was read in part would drop the rest.
+		revision, unknown, err := format.Decode[relation.Revision](kv.Value)
+		if err = cmp.Or(err, format.Refuse(unknown)); err != nil {
 			return nil, fmt.Errorf("cannot read %s in etcd: %w", kv.Key, err)
 		}
-		if version := revisions[i].APIVersion; version != relation.APIVersion {
-			return nil, fmt.Errorf("%s in etcd has apiVersion %.40q and this Coven reads %s; use a newer Coven", kv.Key, version, relation.APIVersion)
-		}
+		revisions[i] = revision
 	}
 	return revisions, nil
 }

@@ -61,6 +61,10 @@ func (c *Client) Commit(ctx context.Context, key ed25519.PrivateKey, edit func(r
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the ledger in etcd: %w", err)
 		}
+		// The edit might refuse for good what a newer master would take.
+		if err := old.Understood(); err != nil {
+			return nil, err
+		}
 		next, err := edit(old)
 		if err != nil || next.Version == old.Version {
 			return signed, err

@@ -76,6 +76,10 @@ func (m *master) mayLead() bool {
 	if g, granted := v.Grant(m.Name); !granted || g.Life != relation.Alive || !etcd.Holds(v.Cluster) {
 		return false
 	}
+	// It could commit nothing, and would act on less than the ledger says.
+	if m.Store.Outdated() != nil {
+		return false
+	}
 	own := v.Records[m.Name].Status
 	unwell := !controlPlaneWorks(own) && own.Phase != dnsPhase && time.Since(own.Since) > unwellPatience
 	return !unwell || !slices.ContainsFunc(v.Masters(), func(g relation.Grant) bool { return m.isWell(v, g) })

@@ -54,7 +54,10 @@ func (s *Stage) Files(ctx context.Context, j Job, dryRun bool) (Files, error) {
 		return nil, err
 	}
 	// A damaged file is written again. The disk comes first: a phase run by hand may have staged other keys.
-	stored, _ := host.Load[[]Staged](s.Path)
+	stored, err := host.LoadCache[[]Staged](s.Path)
+	if err != nil {
+		return nil, err
+	}
 	known := slices.Concat(stored, s.recent)
 	found := Staged{Inputs: inputs}
 	if i := slices.IndexFunc(known, func(old Staged) bool { return old.Inputs == inputs }); i >= 0 {
