@@ -27,7 +27,8 @@ type Metrics struct {
 	expiry   *prometheus.GaugeVec
 }
 
-func newMetrics() *Metrics {
+// NewMetrics makes them, with a registry of their own.
+func NewMetrics() *Metrics {
 	r := prometheus.NewRegistry()
 	add := promauto.With(r)
 	counter := func(name, help, label string) *prometheus.CounterVec {

@@ -28,7 +28,7 @@ const (
 // may call it.
 func (u *Unit) Packages(ctx context.Context, p *phase.Pass, names []string) error {
 	if u.apt == nil {
-		u.apt = &installer{tasks: &u.Systemd, name: fmt.Sprintf("coven-%s-packages", u.Role), dir: host.RunDir, wake: u.Wake}
+		u.apt = &installer{tasks: u.Systemd, name: fmt.Sprintf("coven-%s-packages", u.Role), dir: host.RunDir, wake: u.Wake}
 	}
 	return u.apt.ensure(ctx, p, names)
 }

@@ -9,6 +9,17 @@ import (
 	"coven/shared/host"
 )
 
+// Systemd is what an agent needs of host.Systemd.
+type Systemd interface {
+	taskRunner
+	State(ctx context.Context, name string) (host.UnitState, error)
+	Reload(ctx context.Context) error
+	Start(ctx context.Context, name string) error
+	Restart(ctx context.Context, name string) error
+	Stop(ctx context.Context, name string) error
+	Kill(ctx context.Context, name string) error
+}
+
 // Install puts a service's unit in place and has it start at boot. It returns
 // the service's state.
 func (u *Unit) Install(ctx context.Context, p *phase.Pass, s host.Service) (host.UnitState, error) {

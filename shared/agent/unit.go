@@ -37,7 +37,7 @@ type Unit struct {
 	Role     catalog.Role
 	Settings Settings
 	Log      *slog.Logger
-	Systemd  host.Systemd
+	Systemd  Systemd
 	Metrics  *Metrics
 
 	// These are set once the state is loaded.
@@ -66,7 +66,7 @@ type enrolment struct {
 }
 
 func newUnit(role catalog.Role) *Unit {
-	u := &Unit{Role: role, Metrics: newMetrics(), wake: make(chan struct{}, 1)}
+	u := &Unit{Role: role, Systemd: new(host.Systemd), Metrics: NewMetrics(), wake: make(chan struct{}, 1)}
 	u.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{
 		Level: &u.level,
 		// The journal has the time.

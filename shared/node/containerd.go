@@ -127,7 +127,7 @@ func (n *Node) containerd(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	service, files, err := RenderRuntime(p.Spec, secrets, observeFacts(), p.Self.Address)
+	service, files, err := RenderRuntime(p.Spec, secrets, n.Facts(), p.Self.Address)
 	if err != nil {
 		return err
 	}

@@ -133,7 +133,7 @@ func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
-	job := KubeletJob(p.View.Model, p.Cluster, pl, p.Self, control, observeFacts(), resolver)
+	job := KubeletJob(p.View.Model, p.Cluster, pl, p.Self, control, n.Facts(), resolver)
 	files, err := n.kubeletStage.Files(ctx, job, p.DryRun)
 	if err != nil {
 		return err

@@ -28,6 +28,8 @@ type Node struct {
 	*agent.Unit
 	// Sign gets the kubelet's keys signed. If nil, a master is called.
 	Sign api.Signer
+	// Facts observes the machine.
+	Facts func() Facts
 
 	phases       []phase.Phase
 	pacer        *rollout.Pacer
@@ -49,6 +51,7 @@ type Node struct {
 func New(u *agent.Unit) *Node {
 	return &Node{
 		Unit:         u,
+		Facts:        observeFacts,
 		verified:     map[string]fileStamp{},
 		kubeletStage: kubeadm.Stage{Path: u.Path("staging", "kubelet.json")},
 	}

@@ -80,9 +80,11 @@ type Code struct {
 }
 
 var exports = sync.OnceValues(func() (map[string]string, error) {
-	cmd := Go("list", "-e", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}", "./...")
-	cmd.Stderr = os.Stderr
-	out, err := cmd.Output()
+	libraries, err := Go("list", "-deps", "-f", "{{if not (and .Module .Module.Main)}}{{.ImportPath}}{{end}}", "./...").Output()
+	if err != nil {
+		return nil, err
+	}
+	out, err := Go("list", append([]string{"-export", "-f", "{{.ImportPath}} {{.Export}}"}, strings.Fields(string(libraries))...)...).Output()
 	files := map[string]string{}
 	for line := range strings.Lines(string(out)) {
 		name, file, _ := strings.Cut(strings.TrimSpace(line), " ")

@@ -65,7 +65,9 @@ type powers struct {
 var errNoSecrets = errors.New("this master does not hold the cluster's secrets yet")
 
 // Role describes the master to the agent.
-func Role(u *agent.Unit) agent.Role {
+func Role(u *agent.Unit) agent.Role { return newMaster(u).role() }
+
+func newMaster(u *agent.Unit) *master {
 	stage := func(name string) kubeadm.Stage { return kubeadm.Stage{Path: u.Path("staging", name+".json")} }
 	m := &master{
 		Node: node.New(u), duties: make(chan struct{}, 1), finished: map[string]staticPod{}, seen: map[string]string{},
@@ -73,6 +75,10 @@ func Role(u *agent.Unit) agent.Role {
 		etcdStage: stage("etcd"), apiServerStage: stage("apiserver"), controllersStage: stage("controllers"),
 	}
 	m.Sign = m.signOwn
+	return m
+}
+
+func (m *master) role() agent.Role {
 	recovery := m.recovery()
 	actions := m.actions()
 	maps.Copy(actions, recovery.Actions)
