@@ -188,8 +188,8 @@ func isBack(before relation.State, now relation.Status) bool {
 
 func (r *refresh) restartAgent(ctx context.Context, g relation.Grant, before relation.State) error {
 	name := g.Role.Service()
-	// After the stop, whatever answers is the program that is in place.
-	if _, err := r.output(ctx, g.Machine, nil, "sh", "-ec", `systemctl stop "$0"; systemctl start --no-block "$0"`, name); err != nil {
+	// After the stop, whatever answers is the program that is in place. The reset zeroes the count of its exits.
+	if _, err := r.output(ctx, g.Machine, nil, "sh", "-ec", `systemctl stop "$0"; systemctl reset-failed "$0"; systemctl start --no-block "$0"`, name); err != nil {
 		return err
 	}
 	return r.await(ctx, func(ctx context.Context) error {

@@ -55,10 +55,10 @@ type containerdSettings struct {
 
 // Facts are what a node's files depend on besides the spec and the records.
 type Facts struct {
-	Container bool
-	CgroupV1  bool
+	Container bool `json:"container"`
+	CgroupV1  bool `json:"cgroupV1"`
 	// LowerOOMScores is false where no process may lower its OOM score.
-	LowerOOMScores bool
+	LowerOOMScores bool `json:"lowerOOMScores"`
 }
 
 func observeFacts() Facts {

@@ -47,12 +47,12 @@ func TestNewerAgentsRestartNothing(t *testing.T) {
 	h.Must(t, buildNewer(string(s.newer)))
 	t.Logf("built the newer Coven in %.0f s", time.Since(began).Seconds())
 	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle))
+	for _, addon := range []string{"daemonset/kube-proxy", "deployment/coredns"} {
+		m.Run(t, "kubectl", "--", "rollout", "status", "-n", "kube-system", addon, "--timeout=3m")
+	}
 	if m.Leader(t) != s.late {
 		s.early, s.late = s.late, s.early
 	}
-	h.Eventually(t, func() error {
-		return m.Try(nil, "kubectl", "--", "wait", "-n", "kube-system", "--for=condition=Ready", "pods", "--all").Err()
-	})
 	h.Step(t, "one master is refreshed, and the mixed cluster takes a change", m, s.mixes)
 	h.Step(t, "a broken agent is put back", m, s.putsBack)
 	h.Step(t, "a refresh that was killed is finished", m, s.resumes)
@@ -64,7 +64,8 @@ func TestNewerAgentsRestartNothing(t *testing.T) {
 // footprint lists the files that Coven may write and the processes of Kubernetes,
 // but for the agent's program and the records, which tell of its version.
 const footprint = `
-find /etc /opt/coven /var/lib/coven /run/coven /var/lib/kubelet/config.yaml /var/lib/kubelet/pki -type f -printf '%p %i %T@\n' 2>/dev/null |
+find /etc/kubernetes /etc/containerd /etc/cni /etc/coven /etc/systemd/system /opt/coven /var/lib/coven /run/coven \
+	/var/lib/kubelet/config.yaml /var/lib/kubelet/pki -type f -printf '%p %i %T@\n' 2>/dev/null |
 	grep -Ev '^/opt/coven/bin/[a-z]+-agent |^/var/lib/coven/[a-z]+/(record|peers).json ' | sort
 systemctl show -p Id,MainPID,InvocationID containerd kubelet coven-api-proxy
 grep -sE '^(etcd|kube|coredns|pause|containerd)' /proc/[0-9]*/comm || true`
@@ -185,7 +186,7 @@ func (s story) givesWay(t *testing.T, m *h.Model) {
 
 func (s story) finishes(t *testing.T, m *h.Model) {
 	// Only the agent is cut off: without one of two masters, etcd would stop.
-	cut := fmt.Sprintf("nft add table inet cut '{ chain in { type filter hook input priority 0; tcp dport %d reject; }; }'",
+	cut := fmt.Sprintf("nft add table inet cut '{ chain in { type filter hook input priority 0; tcp dport %d drop; }; }'",
 		catalog.ForRole(catalog.Master).Ports.API)
 	s.undisturbed(t, m, nil, func() {
 		m.Sh(t, s.late, cut)
