@@ -18,6 +18,7 @@ func TestVolumes(t *testing.T) {
 	h.Step(t, "KeepsKeysFromThoseWhoNeedNone", m, keepsKeys)
 	h.Step(t, "NeverFormatsOrDeletesWhatIsForeign", m, sparesForeignImages)
 	h.Step(t, "WritesOutliveAgentsAndDrivers", m, outlivesRestarts)
+	h.Step(t, "RefreshReplacesTheDriver", m, refreshesDriver)
 	h.Step(t, "OneNodeAtATimeWrites", m, admitsOneWriter)
 	h.Step(t, "LostNodeIsFencedUntilItLetsGo", m, fencesALostNode)
 	h.Step(t, "RemovingTheRelationDestroysNothing", m, survivesUnrelating)
