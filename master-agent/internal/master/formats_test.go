@@ -1,0 +1,11 @@
+package master
+
+import (
+	"testing"
+
+	"coven/test/formats"
+)
+
+func TestFormats(t *testing.T) {
+	formats.File[receipt](t, "restore-receipt")
+}

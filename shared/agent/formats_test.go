@@ -1,0 +1,19 @@
+package agent
+
+import (
+	"testing"
+
+	"coven/shared/agent/api"
+	"coven/shared/relation"
+	"coven/test/formats"
+)
+
+func TestFormats(t *testing.T) {
+	formats.File[[]byte](t, "unit-key")
+	formats.File[enrolment](t, "enrolment")
+	formats.File[relation.Signed](t, "signed")
+	formats.File[[]relation.Signed](t, "signed-list")
+	formats.File[StoredCredential](t, "credential")
+	formats.File[string](t, "vault-entry")
+	formats.File[api.Secrets](t, "master-secrets")
+}
