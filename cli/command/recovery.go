@@ -61,9 +61,9 @@ func (c *cli) restore() *cobra.Command {
 		Use:   "restore FILE",
 		Short: "Rebuild the control plane from a backup, after all masters are lost",
 		Long: `Rebuild the control plane from a backup, on new machines. The surviving units rejoin
-with their pods running, and each unit whose machine is gone is replaced. The model
-keeps its name. Writes to the API since the backup are lost; later changes to units
-and options are kept, as far as a survivor knows of them.
+with their pods running, and each unit whose machine is gone is replaced. Without
+-m, the model is the one that the backup names. Writes to the API since the backup
+are lost; later changes to units and options are kept, as far as a survivor knows.
 
 The whole file is checked before anything is touched. Running the command again
 finishes an interrupted restore.
@@ -89,8 +89,8 @@ finishes an interrupted restore.
 		saved := r.Backup.Saved
 		fmt.Fprintf(cmd.OutOrStdout(), "%s is whole: model %s at revision %d, taken %s, Kubernetes %s, payload %.12s\n",
 			args[0], saved.Model, saved.Spec.Revision, r.Backup.Taken.Format(time.RFC3339), r.Backup.Versions.Kubernetes, saved.Spec.Payload)
-		if cmd.Flags().Changed("model") && c.modelName != saved.Model {
-			return usagef("the backup is of model %s, which keeps its name; leave out -m", saved.Model)
+		if r.Model = saved.Model; cmd.Flags().Changed("model") {
+			r.Model = c.modelName
 		}
 		if *check {
 			return nil

@@ -28,6 +28,8 @@ const journalFile = "restore.json"
 
 // Restoration is a backup to bring a model back from.
 type Restoration struct {
+	// Model names the folder.
+	Model string
 	// Backup has been read, with Passphrase.
 	Backup     backup.File
 	Passphrase string
@@ -59,7 +61,7 @@ func (h Home) Restore(ctx context.Context, r Restoration, progress Progress) (*M
 	if r.Backup.Saved.Juju {
 		return nil, fmt.Errorf("%s is the backup of a model of Juju's; run the %s action of a master there", r.Backup.Path, catalog.ActRestore)
 	}
-	m, err := h.at(r.Backup.Saved.Model)
+	m, err := h.at(r.Model)
 	if err != nil {
 		return nil, err
 	}

@@ -40,7 +40,7 @@ func (m *Model) inspect(ctx context.Context, r Restoration) (w *wreck, err error
 	if err := errors.Join(viewErr, stateErr, journalErr); err != nil {
 		return nil, err
 	}
-	other := fmt.Errorf("%s holds another model than the backup's, which has the same name; destroy that one, or use another COVEN_HOME", m.dir)
+	other := fmt.Errorf("%s holds another model than the backup's; name another with -m", m.dir)
 	_, viewErr = relation.OpenLedger(r.Backup.Model(), view.Ledger)
 	if w.state.OperatorSeed != nil && w.state.ModelKey != r.Backup.Model() || view.Ledger != nil && errors.Is(viewErr, relation.ErrSignature) {
 		return nil, other

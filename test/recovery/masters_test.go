@@ -46,8 +46,17 @@ func goesBackToASnapshot(t *testing.T, m *h.Model) {
 	h.Contains(t, m.Fail(t, 1, "run", "master/1", "recover-quorum"), "nothing to recover")
 	h.Equal(t, "ConfigMaps", marks(t, m, "early", "late"), "configmap/early\nconfigmap/late\n")
 
+	// Two operators have the same idea at once.
 	containers, began := m.Containers(t, "worker/0"), time.Now()
-	h.Equal(t, "epoch", act(t, m, "epoch", "master/1", "restore", path, "force=true"), "2")
+	rival, rivalPath := make(chan h.Result), "path="+act(t, m, "latest", "master/2", "list-snapshots")
+	go func() { rival <- m.Try(nil, "run", "master/2", "restore", rivalPath, "force=true") }()
+	won, lost := m.Try(nil, "run", "master/1", "restore", path, "force=true"), <-rival
+	if won.Code != 0 {
+		won, lost = lost, won
+	}
+	h.Must(t, won.Err())
+	h.Contains(t, won.Stdout, `epoch: "2"`)
+	h.Contains(t, lost.Stderr, "is restoring the cluster")
 	t.Logf("the API was back in %.0f s", time.Since(began).Seconds())
 	m.Settle(t)
 	t.Logf("all masters were back in %.0f s", time.Since(began).Seconds())

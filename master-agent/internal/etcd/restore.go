@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/lease"
@@ -30,7 +32,35 @@ const (
 	// revisionsPerEpoch is more than a cluster writes between two restores. So
 	// revisions grow even if one backup is restored twice.
 	revisionsPerEpoch = 1_000_000_000_000
+	claimKey          = "/coven/restoring"
+	// claimLease is how many seconds the claim of a master that died holds.
+	claimLease = 20
 )
+
+// ClaimRestore keeps other masters from restoring until release is called. Two
+// that did so at once would each make a cluster.
+func (c *Client) ClaimRestore(ctx context.Context, unit relation.Unit) (release func(), err error) {
+	granted, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) { return c.v3.Grant(ctx, claimLease) })
+	if err != nil {
+		return nil, err
+	}
+	txn, err := call(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+		return c.v3.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(claimKey), "=", 0)).
+			Then(clientv3.OpPut(claimKey, string(unit), clientv3.WithLease(granted.ID))).Else(clientv3.OpGet(claimKey)).Commit()
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !txn.Succeeded {
+		return nil, fmt.Errorf("%s is restoring the cluster, or was within the last %d seconds; wait for it", txn.Responses[0].GetResponseRange().Kvs[0].Value, claimLease)
+	}
+	session, err := concurrency.NewSession(c.v3, concurrency.WithLease(granted.ID), concurrency.WithContext(ctx))
+	if err != nil {
+		return nil, err
+	}
+	// The claim is left to run out, which gives the new ledger time to spread.
+	return session.Orphan, nil
+}
 
 // Rebirth is a new cluster of one member, which is to get an old one's data.
 type Rebirth struct {
@@ -104,7 +134,7 @@ func (r Rebirth) build(dir string, data Restoration) error {
 	db := backend.NewDefaultBackend(zap.NewNop(), filepath.Join(dir, "member", "snap", "db"))
 	store := mvcc.NewStore(zap.NewNop(), db, &lease.FakeLessor{}, mvcc.StoreConfig{})
 	// The old holders of these would keep the lead, or get traffic, until they ran out.
-	for _, prefix := range []string{leaderPrefix + "/", "/registry/masterleases/"} {
+	for _, prefix := range []string{leaderPrefix + "/", claimKey, "/registry/masterleases/"} {
 		store.DeleteRange([]byte(prefix), []byte(clientv3.GetPrefixRangeEnd(prefix)))
 	}
 	for _, component := range []string{"kube-controller-manager", "kube-scheduler"} {

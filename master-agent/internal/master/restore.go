@@ -38,7 +38,8 @@ func (m *master) restore(ctx context.Context, args catalog.Args, log func(string
 	if err != nil {
 		return nil, err
 	}
-	if !args.Bool(catalog.ParamForce) && m.hasQuorum(ctx, held, r) {
+	quorum := m.quorum(ctx, held, r)
+	if quorum != nil && !args.Bool(catalog.ParamForce) {
 		return nil, fmt.Errorf("etcd works, and a restore undoes every write since %s was saved; if that is what you want, add %s=true", args[catalog.ParamPath], catalog.ParamForce)
 	}
 	if b != nil {
@@ -52,6 +53,13 @@ func (m *master) restore(ctx context.Context, args catalog.Args, log func(string
 		if err != nil {
 			return nil, err
 		}
+	}
+	if quorum != nil {
+		release, err := quorum.ClaimRestore(ctx, m.Name)
+		if err != nil {
+			return nil, fmt.Errorf("cannot restore: %w", err)
+		}
+		defer release()
 	}
 	r.snapshot = snapshot
 	return m.reviveHere(ctx, r, log, func() error { return nil })
@@ -91,7 +99,7 @@ func (m *master) recoverQuorum(ctx context.Context, args catalog.Args, log func(
 	if err != nil {
 		return nil, err
 	}
-	if m.hasQuorum(ctx, held, r) {
+	if m.quorum(ctx, held, r) != nil {
 		return nil, errors.New("etcd has its quorum, so there is nothing to recover; take a dead master out with remove-unit --force")
 	}
 	if cluster := r.survivors.Newest.Cluster; !etcd.Holds(cluster) || etcd.Outdated(cluster) {
@@ -178,11 +186,14 @@ func (m *master) fellows(r revival) []relation.Grant {
 	return slices.DeleteFunc(slices.Clone(r.survivors.Answering), func(g relation.Grant) bool { return g.Role != catalog.Master || g.Unit == m.Name })
 }
 
-func (m *master) hasQuorum(ctx context.Context, held *powers, r revival) bool {
-	return slices.ContainsFunc(append([]relation.Grant{m.Grant()}, m.fellows(r)...), func(g relation.Grant) bool {
-		_, _, err := m.ask(ctx, held, g)
-		return err == nil
-	})
+// quorum returns a member of etcd that has one, or nil.
+func (m *master) quorum(ctx context.Context, held *powers, r revival) *etcd.Client {
+	for _, g := range append([]relation.Grant{m.Grant()}, m.fellows(r)...) {
+		if via, _, err := m.ask(ctx, held, g); err == nil {
+			return via
+		}
+	}
+	return nil
 }
 
 // reviveHere runs prepare and commits the restore while the passes stand by, and
@@ -218,16 +229,13 @@ func (m *master) commitHere(ctx context.Context, r revival, prepare func() error
 	if err := prepare(); err != nil {
 		return api.Restored{}, err
 	}
-	// A change may have been committed since the survey.
-	now := m.Store.Ledger()
-	if now.Cluster != r.survivors.Newest.Cluster {
-		return api.Restored{}, errors.New("another restore is under way; wait for it")
-	} else if now.Version.Compare(r.survivors.Newest.Version) > 0 {
-		r.survivors.Newest = now
-	}
 	restored, err := m.revive(r)
 	if err != nil {
 		return restored, err
+	}
+	// The restored ledger would undo a change that was committed since the survey.
+	if m.Store.Ledger().Version.Compare(r.survivors.Newest.Version) > 0 {
+		return restored, errors.Join(errors.New("the model has changed meanwhile, so nothing was restored; run this again"), etcd.DiscardRestored())
 	}
 	return restored, m.Accept(restored.Ledger)
 }
