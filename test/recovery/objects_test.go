@@ -52,8 +52,8 @@ func listAll(t *testing.T, m *h.Model) objects {
 // An exception is a set of objects that a restore need not bring back as they were.
 type exception struct {
 	why, pattern string
-	// keeps is set if they must keep their identity and their spec.
-	keeps bool
+	// only names the fields that may differ. Without it the objects may come and go.
+	only string
 }
 
 var exceptions = []exception{
@@ -65,8 +65,17 @@ var exceptions = []exception{
 	{why: "CoreDNS replaces the pods that it loses with them", pattern: `^(pods kube-system/coredns-|endpoints kube-system/kube-dns$|endpointslices kube-system/kube-dns-)`},
 	{why: "the API server has a new address", pattern: `^(endpoints|endpointslices) default/kubernetes$`},
 	{why: "removed units are shut out", pattern: `^validatingadmissionpolic(ies|ybindings) /coven-removed-units$`},
-	{why: "the survivor reports its status, and has the later label", pattern: `^nodes /worker-0$`, keeps: true},
-	{why: "their status counts pods", pattern: `^(daemonsets|deployments|replicasets|poddisruptionbudgets) kube-system/`, keeps: true},
+	{why: "the survivor reports its status, and has the later label", pattern: `^nodes /worker-0$`, only: "status metadata.labels metadata.annotations"},
+	{why: "a kubelet fills this in some time after the start", pattern: `^pods \S+ worker-0$`, only: "status.resources"},
+	{why: "their status counts pods", pattern: `^(daemonsets|deployments|replicasets|poddisruptionbudgets) kube-system/`, only: "status"},
+}
+
+func (e exception) trim(o *unstructured.Unstructured) map[string]any {
+	o = o.DeepCopy()
+	for field := range strings.FieldsSeq(e.only + " metadata.resourceVersion metadata.managedFields") {
+		unstructured.RemoveNestedField(o.Object, strings.Split(field, ".")...)
+	}
+	return o.Object
 }
 
 // wantSame compares whole objects, down to their resource versions.
@@ -79,11 +88,11 @@ func wantSame(t *testing.T, before, after objects) {
 		was, is := before[name], after[name]
 		i := slices.IndexFunc(exceptions, func(e exception) bool { return regexp.MustCompile(e.pattern).MatchString(name) })
 		switch {
-		case i >= 0 && !exceptions[i].keeps:
+		case i >= 0 && exceptions[i].only == "":
 		case was == nil || is == nil:
 			t.Errorf("%s: there before: %t; there after: %t", name, was != nil, is != nil)
 		case i >= 0:
-			if diff := cmp.Diff([]any{was.GetUID(), was.Object["spec"]}, []any{is.GetUID(), is.Object["spec"]}); diff != "" {
+			if diff := cmp.Diff(exceptions[i].trim(was), exceptions[i].trim(is)); diff != "" {
 				t.Errorf("%s may differ only in that %s:\n%s", name, exceptions[i].why, diff)
 			}
 		case !cmp.Equal(was.Object, is.Object):
