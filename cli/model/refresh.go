@@ -50,6 +50,9 @@ type refresh struct {
 // Refresh gives units, or with none named all, the programs that are beside coven.
 // It takes one at a time, masters first, and each has patience to come back.
 func (m *Model) Refresh(ctx context.Context, units []relation.Unit, patience time.Duration, progress Progress) error {
+	if err := m.CheckMachines(); err != nil {
+		return err
+	}
 	return m.change(ctx, progress, func() error {
 		o, err := m.Observe(ctx)
 		if err != nil {
