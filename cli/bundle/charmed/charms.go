@@ -65,7 +65,7 @@ var charms = []Charm{
 	},
 	{
 		Name: "etcd", job: datastore, builtIn: "each master runs an etcd member", options: etcdOptions, endpoints: etcdEndpoints,
-		losses: []string{"The etcd charm's actions, among them snapshot and restore."},
+		losses: []string{"The etcd charm's actions: for snapshot and restore, use \"coven backup\" and \"coven restore\"."},
 	},
 	{Name: "easyrsa", builtIn: "the masters hold the certificate authority", endpoints: easyRSAEndpoints},
 	{Name: "containerd", builtIn: "each node runs containerd", options: containerdOptions, endpoints: containerdEndpoints},
