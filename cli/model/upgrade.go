@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
@@ -21,9 +22,14 @@ func (m *Model) CheckUpgrade(o Observation, to *payload.Payload) error {
 			from, _ = build.Find(m.home.Cache, id)
 		}
 		if from != nil {
-			if err := payload.CheckUpgrade(from.Manifest, to.Manifest); err != nil {
+			if err := payload.CheckUpgrade(from.InUse(o.OnlyEtcdOf(id), to.Manifest), to.Manifest); err != nil {
 				return err
 			}
+		}
+	}
+	for _, g := range o.Nodes() {
+		if app := g.Unit.App(); !o.Spec.Controlled(app) {
+			return fmt.Errorf("%s has no %s relation, so its nodes would fall behind; relate it, or remove its units", app, catalog.KubeControl)
 		}
 	}
 	return checkParts(to, o.Spec)
@@ -40,7 +46,10 @@ func (m *Model) Upgrade(ctx context.Context, to *payload.Payload, progress Progr
 		if err := m.CheckUpgrade(o, to); err != nil {
 			return err
 		}
-		nodes := o.Select(func(g relation.Grant) bool { return g.Role.IsNode() && g.Life == relation.Alive })
+		nodes := o.Select(func(g relation.Grant) bool {
+			bag := o.Records[g.Unit].Rollout
+			return g.Role.IsNode() && g.Life == relation.Alive && (bag == nil || bag.Staged != to.ID)
+		})
 		for _, g := range nodes {
 			if o.Lost(g.Unit) {
 				return fmt.Errorf("%s does not answer, and every node needs the payload first; start it, or remove it", g.Unit)

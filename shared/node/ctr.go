@@ -36,7 +36,7 @@ func runningTasks(ctx context.Context) ([]string, error) {
 func Runs(ctx context.Context, label, value string) (bool, error) {
 	filter := fmt.Sprintf(`labels."io.kubernetes.pod.namespace"==kube-system,labels.%q==%q`, label, value)
 	ids, err := ctr(ctx, "containers", "list", "--quiet", filter)
-	if err != nil {
+	if err != nil || strings.TrimSpace(ids) == "" {
 		return false, err
 	}
 	running, err := runningTasks(ctx)

@@ -42,7 +42,7 @@ func checkStep(program, from, to string) error {
 	case !okNext:
 		fault = fmt.Sprintf("the payload's version %q is not like v1.2.3; build the payload again", to)
 	case semver.Compare(next.text, old.text) < 0:
-		return fmt.Errorf("cannot downgrade %s from %s to %s; use a payload with %[1]s %[2]s or newer, or restore a backup that was made on %[3]s", program, from, to)
+		return fmt.Errorf("cannot downgrade %s from %s to %s; use a payload with %[1]s %[2]s or newer, or destroy the model and restore a backup that was made on %[3]s", program, from, to)
 	case next.major != old.major:
 		fault = "this Coven knows no path between major versions; use a newer Coven"
 	case next.minor == old.minor+2:
@@ -69,3 +69,11 @@ func parseVersion(text string) (version, bool) {
 
 // later names the minor release that comes n after v's, as "1.37".
 func (v version) later(n int) string { return fmt.Sprintf("%d.%d", v.major, v.minor+n) }
+
+// InUse is m as it bears on an upgrade. Of a payload that only etcd has moved to, Kubernetes' version does not count.
+func (m Manifest) InUse(onlyEtcd bool, to Manifest) Manifest {
+	if onlyEtcd {
+		m.Kubernetes = to.Kubernetes
+	}
+	return m
+}

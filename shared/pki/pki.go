@@ -52,23 +52,20 @@ func Parse(text string) (*x509.Certificate, error) {
 // Backdate is how long before its making a certificate is valid, for clocks that differ. kubeadm uses the same.
 const Backdate = 5 * time.Minute
 
-// spent is the share of a certificate's life that has passed.
-func spent(cert *x509.Certificate, now time.Time) float64 {
+// Spent is the share of a certificate's life that has passed.
+func Spent(cert *x509.Certificate, now time.Time) float64 {
 	made := cert.NotBefore.Add(Backdate)
 	return float64(now.Sub(made)) / float64(max(cert.NotAfter.Sub(made), 1))
 }
 
 // Due reports whether two thirds of a certificate's life have passed.
-func Due(cert *x509.Certificate, now time.Time) bool { return spent(cert, now) > 2.0/3 }
+func Due(cert *x509.Certificate, now time.Time) bool { return Spent(cert, now) > 2.0/3 }
 
 // NearExpiry reports whether a certificate is well past its renewal. An
 // authority, which has none, is so in the last tenth of its life.
 func NearExpiry(cert *x509.Certificate, now time.Time) bool {
-	return spent(cert, now) > 0.9 || !cert.IsCA && spent(cert, now) > 0.8
+	return Spent(cert, now) > 0.9 || !cert.IsCA && Spent(cert, now) > 0.8
 }
-
-// Overdue reports whether a certificate is in the last twentieth of its life, or past it.
-func Overdue(cert *x509.Certificate, now time.Time) bool { return spent(cert, now) > 0.95 }
 
 // Premature reports whether a certificate was made by a clock that is far ahead of this one.
 func Premature(cert *x509.Certificate, now time.Time) bool {

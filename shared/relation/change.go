@@ -108,6 +108,7 @@ func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
 		n.Spec = n.Spec.Complete()
 		n.Spec.Revision++
 		n.retire(l.Spec)
+		n.carryHalt(l)
 		if err := n.Spec.Validate(); err != nil {
 			return l, err
 		}

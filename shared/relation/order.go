@@ -1,6 +1,7 @@
 package relation
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -85,20 +86,17 @@ func (v View) Next(g Grant, running Setup) (next Setup, waits string) {
 	return next, waits
 }
 
-// mastersBehind names a master that may yet restart for the spec's options. A
+// mastersBehind reports whether a master may yet restart for the spec's options. A
 // lost one holds nobody up: it gets its turn when it is back.
-func (v View) mastersBehind(lost func(Unit) bool) Unit {
-	for _, m := range v.members() {
-		if m.Role == catalog.Master && m.Running.Revision != v.Spec.Revision && !lost(m.Unit) {
-			return m.Unit
-		}
-	}
-	return ""
+func (v View) mastersBehind(lost func(Unit) bool) bool {
+	return slices.ContainsFunc(v.members(), func(m member) bool {
+		return m.Role == catalog.Master && m.Running.Revision != v.Spec.Revision && !lost(m.Unit)
+	})
 }
 
 // AddonsDue reports whether the add-ons are to be tried on the spec now.
 func (v View) AddonsDue(lost func(Unit) bool) bool {
-	if _, halted := v.Halted(); halted || v.Rollout.Applied().Equal(AddonsOf(v.Spec)) || v.mastersBehind(lost) != "" {
+	if _, halted := v.Halted(); halted || v.Rollout.Applied().Equal(AddonsOf(v.Spec)) || v.mastersBehind(lost) {
 		return false
 	}
 	return v.Rollout.Addons.Payload == v.Spec.Payload || v.ControlPlaneBehind() == "" &&
@@ -112,22 +110,22 @@ func (v View) mayGo(m member, lost func(Unit) bool) bool {
 	}
 	h, halted := v.Halted()
 	if m.Wants.OnlyRenews() {
-		return !h.Renewal
+		return !h.Renewal || h.Unit.App() != m.Unit.App()
 	}
 	return !halted && m.Wants.To.Revision == v.Spec.Revision
 }
 
 // NextTurn picks the node that is to go now: one master at a time, and then the
-// workers of one application after another. If a node waits and none may go, it says why.
+// workers of one application after another, by their numbers. If none may go for
+// a reason that needs an operator, it says that.
 func (v View) NextTurn(lost func(Unit) bool) (unit Unit, step Step, waits string) {
 	members := v.members()
 	asking := slices.DeleteFunc(slices.Clone(members), func(m member) bool { return !v.mayGo(m, lost) })
-	if len(asking) == 0 {
-		return "", Step{}, ""
-	}
-	// A node that is down already costs nothing more, and the step may be its cure.
+	// An unwell master holds up the others, and the step may be its cure. An unwell
+	// worker goes last, since its trial would halt the rest for a fault that it had before.
 	rank := func(m member) (n int) {
-		for _, later := range []bool{m.Role != catalog.Master, len(v.Rollout.Turns) > 0 && v.Rollout.Turns[0].Unit.App() != m.Unit.App(), m.Healthy} {
+		master, turns := m.Role == catalog.Master, v.Rollout.Turns
+		for _, later := range []bool{!master, master == m.Healthy, len(turns) > 0 && turns[0].Unit.App() != m.Unit.App()} {
 			if n *= 2; later {
 				n++
 			}
@@ -135,19 +133,26 @@ func (v View) NextTurn(lost func(Unit) bool) (unit Unit, step Step, waits string
 		return n
 	}
 	slices.SortStableFunc(asking, func(a, b member) int { return rank(a) - rank(b) })
+	type kind struct {
+		app                     string
+		healthy, drains, renews bool
+	}
+	held := map[kind]bool{}
 	for _, m := range asking {
-		why := v.obstacle(m, members, lost)
-		if why == "" {
+		k := kind{m.Unit.App(), m.Healthy, m.Wants.Drain != "", m.Wants.OnlyRenews()}
+		if held[k] {
+			continue
+		}
+		free, why := v.isFree(m, members, lost)
+		if free {
 			return m.Unit, *m.Wants, ""
 		}
-		if waits == "" {
-			waits = why
-		}
+		held[k], waits = true, cmp.Or(waits, why)
 	}
 	return "", Step{}, waits
 }
 
-func (v View) obstacle(m member, members []member, lost func(Unit) bool) string {
+func (v View) isFree(m member, members []member, lost func(Unit) bool) (free bool, why string) {
 	app, turns := m.Unit.App(), v.Rollout.Turns
 	var units, done int
 	var down []Unit
@@ -160,46 +165,69 @@ func (v View) obstacle(m member, members []member, lost func(Unit) bool) string 
 		}
 		if _, holds := v.Turn(other.Unit); !holds && other.Unit != m.Unit && (lost(other.Unit) || !other.Healthy) {
 			down = append(down, other.Unit)
+		} else if !m.Wants.OnlyRenews() && other.Unit.Compare(m.Unit) < 0 && !holds && v.isAssessing(other) {
+			return false, ""
 		}
 	}
 	limit := v.Spec.MaxUnavailable(app, units)
-	if done == 0 {
-		limit = 1
-	}
-	if len(turns) > 0 && (turns[0].Unit.App() != app || len(turns) >= limit) {
-		if lost(turns[0].Unit) {
-			return fmt.Sprintf("%s has the turn and does not answer; start it, or remove it with --force", turns[0].Unit)
+	if len(turns) > 0 && (turns[0].Unit.App() != app || len(turns) >= limit || done == 0) {
+		if i := slices.IndexFunc(turns, func(t Turn) bool { return lost(t.Unit) }); i >= 0 {
+			why = fmt.Sprintf("%s has the turn and does not answer; start it, or remove it with --force", turns[i].Unit)
 		}
-		return string(turns[0].Unit) + " has the turn"
+		return false, why
 	}
 	// Restarting a worker's services takes no pod away, so a node that is down does not count against it.
 	if m.Healthy && (m.Role == catalog.Master || m.Wants.Drain != "") && len(turns)+len(down) >= limit {
-		return fmt.Sprintf("%s is not healthy; mend it, or remove it", down[0])
+		return false, fmt.Sprintf("%s is not healthy; mend it, or remove it", down[0])
 	}
 	if m.Role == catalog.Master || m.Wants.OnlyRenews() {
-		return ""
+		return true, ""
 	}
-	if master := v.mastersBehind(lost); master != "" {
-		return string(master) + " goes first"
+	if v.mastersBehind(lost) {
+		return false, "the masters go first"
 	}
 	if v.Rollout.Trial != nil || v.AddonsDue(lost) {
-		return "the add-ons go first"
+		return false, "the add-ons go first"
 	}
-	return ""
+	return true, ""
+}
+
+// isAssessing reports whether a node is about to say if it needs a turn.
+func (v View) isAssessing(m member) bool {
+	state := v.Records[m.Unit].Status.State
+	return m.Assessed != v.Spec.Revision && state != Blocked && state != Error
+}
+
+// OnlyEtcdOf reports whether nothing but etcd runs from a payload that is in use.
+func (v View) OnlyEtcdOf(id string) bool {
+	return id != v.Rollout.Addons.Payload && id != v.Rollout.Applied().Payload && !slices.ContainsFunc(v.setups(), func(s Setup) bool {
+		return slices.Contains(s.List()[1:], id)
+	})
+}
+
+// setups lists those that any node runs, or may be trying.
+func (v View) setups() (all []Setup) {
+	for _, g := range v.Nodes() {
+		setup := SetupOf(v.Spec)
+		if bag := v.Records[g.Unit].Rollout; bag != nil && bag.Running.Revision > 0 {
+			setup = bag.Running
+		} else if v.ControlPlaneBehind() != "" {
+			// It waits to start.
+			continue
+		}
+		all = append(all, setup)
+	}
+	for _, t := range v.Rollout.Turns {
+		all = append(all, t.To)
+	}
+	return all
 }
 
 // PayloadsInUse lists those that any node or the add-ons run, or may be trying.
 func (v View) PayloadsInUse() []string {
 	ids := []string{v.Rollout.Addons.Payload, v.Rollout.Applied().Payload}
-	for _, g := range v.Nodes() {
-		setup := SetupOf(v.Spec)
-		if bag := v.Records[g.Unit].Rollout; bag != nil && bag.Running.Revision > 0 {
-			setup = bag.Running
-		}
-		ids = append(ids, setup.List()...)
-	}
-	for _, t := range v.Rollout.Turns {
-		ids = append(ids, t.To.List()...)
+	for _, s := range v.setups() {
+		ids = append(ids, s.List()...)
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids)

@@ -38,6 +38,7 @@ func (r *rolling) ask(drain string, changes func(g Grant, s Step) bool) {
 			continue
 		}
 		to, _ := r.Next(g, bag.Running)
+		bag.Assessed = r.Spec.Revision
 		if step := (Step{From: bag.Running, To: to, Drain: drain}); to != bag.Running && changes(g, step) {
 			bag.Wants = &step
 		} else {
@@ -91,14 +92,16 @@ func TestOrderOfARollout(t *testing.T) {
 		lost, unwell  Unit
 		want, waiting string
 	}{
-		"masters, add-ons, workers":          {change: names, changes: everyNode, want: "m0 m1 m2 add-ons w0 w1 w2 w3"},
-		"the first worker goes alone":        {change: width("2"), changes: onlyWorkers, want: "w0 w1+w2 w3"},
-		"a share":                            {change: width("75%"), changes: onlyWorkers, want: "w0 w1+w2+w3"},
-		"a lost master stops the masters":    {change: names, changes: everyNode, lost: "master/2", waiting: "master/2 is not healthy"},
-		"but not the workers' own change":    {change: width("2"), changes: onlyWorkers, lost: "master/2", want: "w0 w1+w2 w3"},
-		"an unwell master goes first":        {change: names, changes: everyNode, unwell: "master/1", want: "m1", waiting: "master/1 is not healthy"},
-		"a lost worker stops no restart":     {change: width("1%"), changes: onlyWorkers, lost: "worker/0", want: "w1 w2 w3"},
-		"a lost worker counts against drain": {change: width("1%"), changes: onlyWorkers, lost: "worker/0", drain: "x", waiting: "worker/0 is not healthy"},
+		"masters, add-ons, workers":               {change: names, changes: everyNode, want: "m0 m1 m2 add-ons w0 w1 w2 w3"},
+		"the first worker goes alone":             {change: width("2"), changes: onlyWorkers, want: "w0 w1+w2 w3"},
+		"a share":                                 {change: width("75%"), changes: onlyWorkers, want: "w0 w1+w2+w3"},
+		"a lost master stops the masters":         {change: names, changes: everyNode, lost: "master/2", waiting: "master/2 is not healthy"},
+		"but not the workers' own change":         {change: width("2"), changes: onlyWorkers, lost: "master/2", want: "w0 w1+w2 w3"},
+		"an unwell master goes first":             {change: names, changes: everyNode, unwell: "master/1", want: "m1", waiting: "master/1 is not healthy"},
+		"an unwell worker goes last":              {change: width("1%"), changes: onlyWorkers, unwell: "worker/0", want: "w1 w2 w3 w0"},
+		"a wide drain has room for a lost worker": {change: width("2"), changes: onlyWorkers, lost: "worker/0", drain: "x", want: "w1 w2 w3", waiting: ""},
+		"a lost worker stops no restart":          {change: width("1%"), changes: onlyWorkers, lost: "worker/0", want: "w1 w2 w3"},
+		"a lost worker counts against drain":      {change: width("1%"), changes: onlyWorkers, lost: "worker/0", drain: "x", waiting: "worker/0 is not healthy"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRolling(t)
@@ -152,6 +155,10 @@ func TestAHaltStopsAllButRenewalsUntilResumedOrRevised(t *testing.T) {
 		r.Rollout.Halt = Halt{Revision: r.Spec.Revision, Unit: "worker/0", Cause: "it failed"}
 		if order, _ := r.play("", onlyWorkers); order != nil {
 			t.Fatalf("%v went though halted", order)
+		}
+		r.propose(load("1", "app:v1"))
+		if order, _ := r.play("", onlyWorkers); order != nil {
+			t.Fatalf("%v went for a revision that mends nothing", order)
 		}
 		bag := r.bag("worker/1")
 		bag.Wants = &Step{From: bag.Running, To: bag.Running}

@@ -85,8 +85,7 @@ type PeersBag struct {
 	Term int64 `json:"leader-term,omitempty"`
 	// Departures is the leader's word on the removals under way.
 	Departures []Progress `json:"departures,omitempty"`
-	// Rollout is the leader's word on what the rollout waits for.
-	Rollout string `json:"rollout,omitempty"`
+	Rollout    Waits      `json:"rollout,omitzero"`
 }
 
 // Progress tells how far a unit's removal has come.

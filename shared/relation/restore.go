@@ -72,7 +72,12 @@ func (l Ledger) Restore(r Restoration) (n Ledger, notes []string, err error) {
 	if slices.ContainsFunc(spec.Spec{Applications: n.Held}.Refs(), lost) {
 		n.Held = nil
 	}
-	return n.WithoutRollout(), notes, nil
+	n = n.WithoutRollout()
+	// Masters that stay may be part way, and the add-ons must not overtake them.
+	if slices.ContainsFunc(n.Masters(), func(g Grant) bool { _, was := l.Grant(g.Unit); return was && g.Life == Alive }) {
+		n.Rollout.Addons = l.Rollout.Addons
+	}
+	return n, notes, nil
 }
 
 // dropLostSecrets takes back what was set with a secret that only the lost masters held.

@@ -41,8 +41,6 @@ type Turn struct {
 	Since Version `json:"since"`
 	// DrainBy is set until the node is drained, and the node waits for that.
 	DrainBy time.Time `json:"drainBy,omitzero"`
-	// Cordoned is set if the rollout closes the node, and so opens it again.
-	Cordoned bool `json:"cordoned,omitempty"`
 }
 
 // Halt is why a rollout goes no further.
@@ -50,8 +48,10 @@ type Halt struct {
 	Revision uint64 `json:"revision"`
 	Unit     Unit   `json:"unit"`
 	Cause    string `json:"cause"`
-	// Renewal is set if renewing certificates failed. Otherwise that goes on.
+	// Renewal is set if renewing certificates failed, which stops that in the unit's application.
 	Renewal bool `json:"renewal,omitempty"`
+	// Upgrade is set if it was a step to another payload, which no rollback undoes.
+	Upgrade bool `json:"upgrade,omitempty"`
 }
 
 // Addons is what the add-ons are rendered from.
@@ -89,10 +89,37 @@ type RolloutBag struct {
 	Healthy bool `json:"healthy"`
 	// Staged is the spec's payload, once the node has verified it and imported its images.
 	Staged string `json:"staged,omitempty"`
-	Wants  *Step  `json:"wants,omitempty"`
+	// Assessed is the revision that Wants answers.
+	Assessed uint64 `json:"assessed,omitempty"`
+	Wants    *Step  `json:"wants,omitempty"`
 	// Ended is the Since of the node's last turn. Failure is why it went back, if it did.
 	Ended   Version `json:"ended,omitzero"`
 	Failure string  `json:"failure,omitempty"`
+}
+
+// Waits is the leader's word on what a rollout waits for. Every waiting node
+// repeats the obstacle in its status, so that must not change with each turn.
+type Waits struct {
+	Obstacle string     `json:"obstacle,omitempty"`
+	Addons   string     `json:"addons,omitempty"`
+	Turns    []Progress `json:"turns,omitempty"`
+}
+
+// Waits returns the leader's word.
+func (v View) Waits() Waits {
+	if leader, ok := v.Leader(); ok {
+		return leader.Peers.Rollout
+	}
+	return Waits{}
+}
+
+// carryHalt keeps a halt in force over a revision that could not have mended its cause.
+func (l *Ledger) carryHalt(old Ledger) {
+	h, halted := old.Halted()
+	same := func(app string) bool { return l.Spec.Applications[app].Equal(old.Spec.Applications[app]) }
+	if halted && l.Rollout.Halt == h && l.Spec.Payload == old.Spec.Payload && same(h.Unit.App()) && same(l.Spec.MasterApp()) {
+		l.Rollout.Halt.Revision = l.Spec.Revision
+	}
 }
 
 // Turn returns the unit's turn.
@@ -114,12 +141,14 @@ func (l Ledger) Halted() (Halt, bool) {
 // HaltAdvice words a halt, with the ways on.
 func (l Ledger) HaltAdvice(h Halt) string {
 	master := l.Spec.MasterApp() + "/leader"
-	back := "rollback"
-	if l.Juju {
-		back = "run " + master + " " + catalog.ActRollback
+	advice := fmt.Sprintf("revision %d halted: %s; mend that and run: %s", h.Revision, h.Cause, l.Command("run "+master+" "+catalog.ActResumeRollout))
+	switch {
+	case h.Renewal || h.Upgrade:
+		return advice
+	case l.Juju:
+		return advice + "; or go back with: " + l.Command("run "+master+" "+catalog.ActRollback)
 	}
-	return fmt.Sprintf("revision %d halted: %s; mend that and run: %s; or go back with: %s",
-		h.Revision, h.Cause, l.Command("run "+master+" "+catalog.ActResumeRollout), l.Command(back))
+	return advice + "; or go back with: " + l.Command("rollback")
 }
 
 // WithoutRollout returns the ledger as if its spec had just been deployed.

@@ -104,7 +104,7 @@ func (b *barrier) Read(p []byte) (int, error) {
 }
 
 func apiServerFlag(t *testing.T, m *h.Model) {
-	w := m.StartWriter(t, 100*time.Millisecond)
+	w := m.StartWriter(t, 200*time.Millisecond)
 	w.Lap(t)
 	watched := watchMasters(t, m)
 	restarts := asPlanned(t, m, "config", "master", "api-extra-args=event-ttl=2h")

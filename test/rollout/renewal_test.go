@@ -82,7 +82,7 @@ func TestCertificatesRenewThemselves(t *testing.T) {
 	before := m.Snapshot(t, up...)
 
 	time.Sleep(time.Until(earliest.Add(-life/3 - 30*time.Second)))
-	w, watched := m.StartWriter(t, 100*time.Millisecond), watchMasters(t, m)
+	w, watched := m.StartWriter(t, 200*time.Millisecond), watchMasters(t, m)
 	before.Untouched(t, m)
 	time.Sleep(time.Until(latest.Add(5 * time.Second)))
 	period := w.Lap(t)

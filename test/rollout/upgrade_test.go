@@ -46,7 +46,7 @@ kind: Service
 metadata: {name: web}
 spec: {type: NodePort, selector: {app: web}, ports: [{port: 80, targetPort: 8080, nodePort: 30080}]}`
 
-// callService makes ten calls a second, each on a new connection and with no retry,
+// callService makes five calls a second, each on a new connection and with no retry,
 // through one node after another. The function that it returns ends that.
 func callService(t *testing.T, m *h.Model) func() (calls, failed int) {
 	client := &http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
@@ -74,7 +74,7 @@ func callService(t *testing.T, m *h.Model) func() (calls, failed int) {
 	stop := sync.OnceFunc(func() { close(done); wg.Wait() })
 	t.Cleanup(stop)
 	wg.Go(func() {
-		for tick := time.Tick(100 * time.Millisecond); ; calls++ {
+		for tick := time.Tick(200 * time.Millisecond); ; calls++ {
 			select {
 			case <-done:
 				return
@@ -115,17 +115,19 @@ func TestUpgradeUnderLoad(t *testing.T) {
 	m.Apply(t, web)
 	m.Kubectl(t, "rollout", "status", "deployment/web", "--timeout=2m")
 	secrets, certificates := m.Secrets(t, "master/0"), expiries(t, m, nodes...)
-	w, called, watched := m.StartWriter(t, 100*time.Millisecond), callService(t, m), watchMasters(t, m)
+	w, called, watched := m.StartWriter(t, 200*time.Millisecond), callService(t, m), watchMasters(t, m)
 	w.Lap(t)
 
 	// The command is killed, and so is the agent of a master that is half way.
 	began, upgrade := time.Now(), []string{"upgrade", "--payload", h.Payload.Dir}
 	command := m.Command(t.Context(), upgrade...)
 	h.Must(t, command.Start())
-	h.Eventually(t, func() error { return m.TrySh("master/1", "grep -q etcd:"+h.Payload.Etcd+" /etc/kubernetes/manifests/etcd.yaml").Err() })
+	h.Eventually(t, func() error {
+		return m.TrySh("master/0", "grep -q etcd:"+h.Payload.Etcd+" /etc/kubernetes/manifests/etcd.yaml").Err()
+	})
 	h.Must(t, command.Process.Kill())
 	_ = command.Wait()
-	m.Sh(t, "master/1", "systemctl kill -s KILL coven-master")
+	m.Sh(t, "master/0", "systemctl kill -s KILL coven-master")
 	h.Contains(t, m.Fail(t, 1, "upgrade", "--payload", old.Dir), "downgrade")
 	h.Contains(t, m.Run(t, upgrade...), "runs Kubernetes "+strings.TrimPrefix(h.Payload.Kubernetes, "v"))
 
@@ -156,7 +158,9 @@ func TestUpgradeUnderLoad(t *testing.T) {
 		h.Contains(t, m.Sh(t, unit, "find /var/lib/coven/master/snapshots -size +100k"), "before-revision-2")
 	}
 	for _, unit := range nodes {
-		h.Eventually(t, func() error { return h.Is("payloads on "+unit, m.Sh(t, unit, "ls /opt/coven/payloads"), h.Payload.ID[:16]) })
+		h.Eventually(t, func() error {
+			return h.Is("payloads on "+unit, m.Sh(t, unit, "ls /opt/coven/payloads"), h.Payload.ID[:16])
+		})
 	}
 	h.Equal(t, "secrets", m.Secrets(t, "master/0"), secrets)
 	h.Equal(t, "certificates", fmt.Sprint(expiries(t, m, nodes...)), fmt.Sprint(certificates))

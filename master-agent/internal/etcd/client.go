@@ -127,6 +127,7 @@ func call[T any](ctx context.Context, f func(context.Context) (T, error)) (T, er
 type Status struct {
 	Cluster, ID, Leader uint64
 	Learner             bool
+	Version             string
 	// Committed and Applied are positions in the log.
 	Committed, Applied uint64
 	// Bytes is the size of the database.
@@ -143,7 +144,7 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	return Status{
-		Cluster: s.Header.ClusterId, ID: s.Header.MemberId, Leader: s.Leader, Learner: s.IsLearner,
+		Cluster: s.Header.ClusterId, ID: s.Header.MemberId, Leader: s.Leader, Learner: s.IsLearner, Version: s.Version,
 		Committed: s.RaftIndex, Applied: s.RaftAppliedIndex, Bytes: s.DbSize,
 	}, nil
 }

@@ -39,15 +39,6 @@ func (c *Client) drainer(ctx context.Context, loss Loss) *drain.Helper {
 	}
 }
 
-// Cordoned reports whether a Node is closed to new pods. One that is missing is not.
-func (c *Client) Cordoned(ctx context.Context, name string) (bool, error) {
-	node, err := c.typed.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if IsNotFound(err) {
-		return false, nil
-	}
-	return err == nil && node.Spec.Unschedulable, err
-}
-
 // Cordon closes a Node to new pods, or opens it.
 func (c *Client) Cordon(ctx context.Context, name string, closed bool) error {
 	node, err := c.typed.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -16,8 +17,11 @@ import (
 	"coven/shared/host"
 )
 
-// crashes is how many restarts show that a new pod will not come up.
-const crashes = 2
+// A new pod will not come up if it has restarted so often, or is not ready after so long.
+const (
+	crashes     = 2
+	podPatience = 4 * time.Minute
+)
 
 // Failure says that an object cannot work as it is, so that waiting is of no use.
 type Failure struct{ error }
@@ -113,6 +117,10 @@ func (c *Client) checkPods(ctx context.Context, w workload) error {
 		return err
 	}
 	for _, pod := range pods.Items {
+		// One replica may lack a node where the others run well.
+		if cause := unscheduled(pod); cause != "" && !slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return p.Spec.NodeName != "" }) {
+			return &Failure{fmt.Errorf("pod %s/%s has no node: %s", pod.Namespace, pod.Name, cause)}
+		}
 		for _, s := range pod.Status.ContainerStatuses {
 			if cause := c.fault(ctx, pod, s); cause != "" {
 				return &Failure{fmt.Errorf("pod %s/%s on %s %s", pod.Namespace, pod.Name, pod.Spec.NodeName, cause)}
@@ -120,6 +128,15 @@ func (c *Client) checkPods(ctx context.Context, w workload) error {
 		}
 	}
 	return nil
+}
+
+func unscheduled(pod corev1.Pod) (cause string) {
+	for _, c := range pod.Status.Conditions {
+		if c.Reason == corev1.PodReasonUnschedulable && time.Since(pod.CreationTimestamp.Time) > podPatience {
+			cause = c.Message
+		}
+	}
+	return cause
 }
 
 // newestTemplate returns the label that marks the pods of a workload's present template.
@@ -144,6 +161,9 @@ func (c *Client) fault(ctx context.Context, pod corev1.Pod, s corev1.ContainerSt
 	hopeless := []string{"ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
 	if w := s.State.Waiting; w != nil && slices.Contains(hopeless, w.Reason) {
 		return "cannot start: " + w.Message
+	}
+	if r := s.State.Running; r != nil && !s.Ready && time.Since(r.StartedAt.Time) > podPatience {
+		return fmt.Sprintf("is not ready after %s", podPatience)
 	}
 	if s.Ready || s.RestartCount < crashes || s.State.Running != nil {
 		return ""

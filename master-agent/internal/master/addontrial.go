@@ -15,11 +15,11 @@ import (
 // rollAddons tries the add-ons on the spec, after the masters and before the
 // workers. Kubernetes replaces their pods; this waits for that, and goes back if
 // a new pod fails. The error is what it waits for.
-func (l *leader) rollAddons(ctx context.Context) error {
+func (l *leader) rollAddons(ctx context.Context, lost func(relation.Unit) bool) error {
 	l.applying.Lock()
 	defer l.applying.Unlock()
 	v := l.Store.View()
-	if v.AddonsDue(l.lost) {
+	if v.AddonsDue(lost) {
 		if err := l.dropSurplus(ctx, v.Ledger, v.Rollout.Applied(), v.Rollout.Addons, relation.AddonsOf(v.Spec)); err != nil {
 			return err
 		}
@@ -42,10 +42,14 @@ func (l *leader) rollAddons(ctx context.Context) error {
 		cause := fmt.Sprintf("the add-ons went back to their last good state, since %.600s", failure.Error())
 		return l.decide(ctx, v, "end the turn of the add-ons: "+cause, func(r *relation.Rollout) {
 			if r.Trial = nil; tried.Equal(relation.AddonsOf(v.Spec)) {
-				r.Halt = relation.Halt{Revision: v.Spec.Revision, Unit: l.Name, Cause: cause}
+				r.Halt = relation.Halt{Revision: v.Spec.Revision, Unit: l.Name, Cause: cause, Upgrade: tried.Payload != good.Payload}
 			}
 		})
 	case err != nil:
+		// Kubernetes replaces no pod while one is on a node that is down.
+		if down := slices.IndexFunc(v.Nodes(), func(g relation.Grant) bool { return lost(g.Unit) }); down >= 0 {
+			return fmt.Errorf("%w; %s does not answer, so start it or remove it", err, v.Nodes()[down].Unit)
+		}
 		return err
 	}
 	if err := l.dropSurplus(ctx, v.Ledger, good, tried); err != nil {
@@ -76,17 +80,14 @@ func (l *leader) tryAddons(ctx context.Context, ledger relation.Ledger, good, tr
 
 // dropSurplus deletes the objects of one state that none of the others has.
 func (l *leader) dropSurplus(ctx context.Context, ledger relation.Ledger, of relation.Addons, others ...relation.Addons) error {
-	// What a payload that is not here had cannot be known.
+	// A master that joined during an upgrade lacks the payload before, and then deletes nothing.
 	surplus, _ := l.renderAddons(ledger, of)
 	for _, other := range others {
-		if of.Equal(other) {
-			return nil
+		if kept, err := l.renderAddons(ledger, other); err == nil {
+			surplus = without(surplus, kept)
+		} else {
+			surplus = nil
 		}
-		kept, err := l.renderAddons(ledger, other)
-		if err != nil {
-			return err
-		}
-		surplus = without(surplus, kept)
 	}
 	slices.Reverse(surplus)
 	_, err := l.held.kube.Delete(ctx, surplus, l.change)

@@ -22,7 +22,7 @@ const (
 
 // spell is a time in which one pod is the first that is not healthy.
 type spell struct {
-	pod   string
+	pod, digest string
 	since time.Time
 	// logs are those of the pod's runs, from the last before the spell on.
 	logs []string
@@ -52,7 +52,7 @@ func (m *master) health(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 		if err := node.Healthy(ctx, prober, c.health); err != nil {
-			return m.unhealthy(c.name, err)
+			return m.unhealthy(p, c.name, err)
 		}
 	}
 	m.spell = spell{}
@@ -70,7 +70,7 @@ func (m *master) checkReplaced(ctx context.Context, p *phase.Pass, pod string) e
 		return err
 	}
 	if !running {
-		return m.unhealthy(pod, errors.New("the kubelet has not started it from its new manifest"))
+		return m.unhealthy(p, pod, errors.New("the kubelet has not started it from its new manifest"))
 	}
 	m.seen[pod] = digest
 	if pod == etcdPod {
@@ -81,10 +81,10 @@ func (m *master) checkReplaced(ctx context.Context, p *phase.Pass, pod string) e
 }
 
 // unhealthy waits for a static pod at first, and later reports its own last word.
-func (m *master) unhealthy(pod string, cause error) error {
+func (m *master) unhealthy(p *phase.Pass, pod string, cause error) error {
 	s := &m.spell
-	if s.pod != pod {
-		*s = spell{pod: pod, since: time.Now()}
+	if digest := m.pods[pod].digest; s.pod != pod || s.digest != digest {
+		*s = spell{pod: pod, digest: digest, since: time.Now()}
 	}
 	if log := node.NewestLog(pod); len(s.logs) <= crashes && !slices.Contains(s.logs, log) {
 		s.logs = append(s.logs, log)
@@ -96,8 +96,13 @@ func (m *master) unhealthy(pod string, cause error) error {
 	if time.Since(s.quoted) > time.Minute {
 		s.line, s.quoted = node.LastWords(pod), time.Now()
 	}
+	err := fmt.Errorf("%s does not start: %w; see journalctl -u kubelet", pod, cause)
 	if s.line != "" {
-		return fmt.Errorf("%s is not healthy: %w; it last logged: %s", pod, cause, s.line)
+		err = fmt.Errorf("%s is not healthy: %w; it last logged: %s", pod, cause, s.line)
 	}
-	return fmt.Errorf("%s does not start: %w; see journalctl -u kubelet", pod, cause)
+	// A trial has a patience of its own for a pod that is only slow.
+	if p.Trial && len(s.logs) <= crashes {
+		return phase.Waiting("%v", err)
+	}
+	return err
 }

@@ -81,7 +81,7 @@ func (m *master) awaitMember(ctx context.Context, p *phase.Pass, held *powers, r
 	if running {
 		return phase.Waiting("etcd has no quorum: a majority of the masters must be up and in reach; if they are gone for good, run the %s action", catalog.ActRecoverQuorum)
 	}
-	return m.unhealthy(etcdPod, etcd.ErrNoAnswer)
+	return m.unhealthy(p, etcdPod, etcd.ErrNoAnswer)
 }
 
 var errLeaving = phase.Waiting("leaving the cluster")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -171,7 +172,7 @@ func (l *leader) work(ctx context.Context) (busy bool, err error) {
 		l.Wake()
 	}
 	waits, rolling := l.roll(ctx)
-	if old := l.rolling.Swap(&waits); old == nil || *old != waits {
+	if old := l.rolling.Swap(&waits); old == nil || !reflect.DeepEqual(*old, waits) {
 		l.Wake()
 	}
 	return len(progress) > 0 || rolling, err

@@ -37,7 +37,7 @@ type master struct {
 	applying sync.Mutex
 	addons   []rendered
 	// rolling is what the leader's rollout waits for.
-	rolling atomic.Pointer[string]
+	rolling atomic.Pointer[relation.Waits]
 	// draining holds the units that have a pause under way here.
 	draining sync.Map
 

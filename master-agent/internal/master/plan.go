@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -31,11 +32,13 @@ func (m *master) plan(ctx context.Context, _ agent.Caller, p relation.Proposal) 
 	if err := m.checkSpec(now, next); err != nil {
 		return api.Plan{}, err
 	}
-	plan := api.Plan{Revision: now.Spec.Revision, Changes: next.Spec.Diff(now.Spec)}
+	plan := api.Plan{Revision: now.Spec.Revision, Changes: next.Spec.Diff(now.Spec), Warnings: evictions(now.Spec, next.Spec)}
 	if plan.Addons, err = m.planAddons(now, next); err != nil {
 		return plan, err
 	}
-	nodes := next.Select(func(g relation.Grant) bool { return g.Role.IsNode() && g.Life == relation.Alive })
+	nodes := next.Select(func(g relation.Grant) bool {
+		return g.Role.IsNode() && g.Life == relation.Alive && next.Spec.Controlled(g.Unit.App())
+	})
 	slices.SortStableFunc(nodes, func(a, b relation.Grant) int { return cmp.Compare(a.Role, b.Role) })
 	ctx, cancel := context.WithTimeout(ctx, api.PlanTimeout)
 	defer cancel()
@@ -49,6 +52,18 @@ func (m *master) plan(ctx context.Context, _ agent.Caller, p relation.Proposal) 
 		})
 	}
 	return plan, asking.Wait()
+}
+
+// evictions warns of taints that take pods away: Kubernetes does that with no rollout.
+func evictions(now, next spec.Spec) (warnings []string) {
+	for _, app := range slices.Sorted(maps.Keys(now.Applications)) {
+		for _, t := range next.Pool(app).Taints {
+			if t.Effect == "NoExecute" && !slices.Contains(now.Pool(app).Taints, t) {
+				warnings = append(warnings, fmt.Sprintf("taint %s:%s evicts at once, whatever their budgets, all pods on the nodes of %s that do not tolerate it", t.Key, t.Effect, app))
+			}
+		}
+	}
+	return warnings
 }
 
 func (m *master) planUnit(ctx context.Context, next relation.Ledger, g relation.Grant, given spec.Secrets) api.UnitPlan {

@@ -189,7 +189,7 @@ func (m *master) cordon(ctx context.Context, c agent.Caller, r api.Cordon, log f
 	}
 	for said := ""; ; {
 		step, cancel := context.WithTimeout(ctx, dutyTimeout)
-		err := held.kube.Drain(step, c.Node, loss)
+		err := cmp.Or(held.kube.Drain(step, c.Node, loss), held.kube.Claim(step, c.Node))
 		cancel()
 		switch {
 		case err == nil:

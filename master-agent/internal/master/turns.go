@@ -1,7 +1,6 @@
 package master
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
 	"coven/shared/catalog"
 	"coven/shared/node/apiproxy"
@@ -18,33 +20,47 @@ import (
 
 // roll takes the rollout as far as it can go now, and returns what it waits for.
 // All its state is in the ledger, so a new leader goes on from the top.
-func (l *leader) roll(ctx context.Context) (waits string, busy bool) {
+func (l *leader) roll(ctx context.Context) (w relation.Waits, busy bool) {
+	alive := sets.New(l.Alive()...)
+	lost := func(unit relation.Unit) bool { return !alive.Has(unit) }
+	brief := func(err error) string { return fmt.Sprintf("%.*s", maxDepartureLength, err) }
 	for _, t := range l.Store.Ledger().Rollout.Turns {
-		if err := l.tendTurn(ctx, t.Unit); err != nil {
-			waits = cmp.Or(waits, err.Error())
+		if err := l.tendTurn(ctx, t.Unit); err != nil && !errors.Is(err, errOvertaken) && len(w.Turns) < maxTurnWords {
+			w.Turns = append(w.Turns, relation.Progress{Unit: t.Unit, Message: brief(err)})
 		}
 	}
-	if err := l.rollAddons(ctx); err != nil {
-		waits = cmp.Or(waits, err.Error())
+	if err := l.rollAddons(ctx, lost); err != nil {
+		w.Addons = brief(err)
 	}
-	for ctx.Err() == nil {
+	err := l.reopenStrays(ctx)
+	for err == nil && ctx.Err() == nil {
 		v := l.Store.View()
-		unit, step, why := v.NextTurn(l.lost)
-		if unit != "" {
-			err := l.grant(ctx, v, unit, step)
-			if err == nil {
-				continue
-			}
-			why = err.Error()
+		unit, step, why := v.NextTurn(lost)
+		if w.Obstacle = why; unit == "" {
+			break
 		}
-		waits = cmp.Or(waits, why)
-		break
+		err = l.grant(ctx, v, unit, step)
+	}
+	if err != nil && !errors.Is(err, errOvertaken) {
+		w.Obstacle = brief(err)
 	}
 	r := l.Store.Ledger().Rollout
-	return fmt.Sprintf("%.*s", maxDepartureLength, waits), waits != "" || len(r.Turns) > 0 || r.Trial != nil
+	return w, err != nil || w.Addons != "" || len(r.Turns) > 0 || r.Trial != nil
 }
 
-func (l *leader) lost(unit relation.Unit) bool { return !slices.Contains(l.Alive(), unit) }
+// maxTurnWords keeps the leader's record within relation.MaxRecordBytes.
+const maxTurnWords = 4
+
+// reopenStrays opens the nodes whose turns a restore has done away with.
+func (l *leader) reopenStrays(ctx context.Context) (err error) {
+	ledger := l.Store.Ledger()
+	for _, g := range ledger.Nodes() {
+		if _, holds := ledger.Turn(g.Unit); !holds && g.Life == relation.Alive && l.nodes.Closed(g.Node) {
+			err = errors.Join(err, l.held.kube.Reopen(ctx, g.Node))
+		}
+	}
+	return err
+}
 
 var errOvertaken = errors.New("the ledger has just changed")
 
@@ -62,24 +78,21 @@ func (l *leader) decide(ctx context.Context, v relation.View, what string, edit 
 
 func (l *leader) grant(ctx context.Context, v relation.View, unit relation.Unit, step relation.Step) error {
 	g, _ := v.Grant(unit)
-	if g.Role == catalog.Master && v.Records[unit].Rollout.Healthy {
-		if err := l.checkOthers(ctx, v, g); err != nil {
+	if g.Role == catalog.Master {
+		if err := l.checkOthers(ctx, v, g, step); err != nil {
 			return err
 		}
 	}
 	t := relation.Turn{Unit: unit, Step: step, Since: v.Version}
 	if step.Drain != "" {
-		closed, err := l.held.kube.Cordoned(ctx, g.Node)
-		if err != nil {
-			return fmt.Errorf("cannot look at node %s: %w", g.Node, err)
-		}
-		t.Cordoned, t.DrainBy = !closed, time.Now().Add(v.Spec.DrainTimeout(unit.App())).UTC()
+		t.DrainBy = time.Now().Add(v.Spec.DrainTimeout(unit.App())).UTC()
 	}
 	return l.decide(ctx, v, "give the turn to "+string(unit), func(r *relation.Rollout) { r.Put(t) })
 }
 
-// checkOthers asks the masters that are to serve meanwhile: their records may be seconds old.
-func (l *leader) checkOthers(ctx context.Context, v relation.View, going relation.Grant) error {
+// checkOthers asks the masters that are to serve meanwhile: their records may be
+// seconds old. What is down on the master that goes costs nothing more to restart.
+func (l *leader) checkOthers(ctx context.Context, v relation.View, going relation.Grant, step relation.Step) error {
 	members, err := l.etcd.Members(ctx)
 	if err != nil {
 		return err
@@ -89,15 +102,23 @@ func (l *leader) checkOthers(ctx context.Context, v relation.View, going relatio
 		return err
 	}
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: trust, DisableKeepAlives: true}}
-	for _, voter := range l.held.etcd.Voters(ctx, members) {
+	ready := func(g relation.Grant) bool { return apiproxy.Probe(ctx, client, g.APIServer().String()) == nil }
+	// A renewal whose rehearsal failed names no restart, and may have them all.
+	restarts := func(pod string) bool {
+		return slices.Contains(step.Restarts, pod) || step.To.Renewal != step.From.Renewal
+	}
+	voters := l.held.etcd.Voters(ctx, members)
+	costsVote := restarts(etcdPod) && slices.ContainsFunc(voters, func(m etcd.Voter) bool { return m.Address == going.Address && m.Healthy })
+	costsServer := restarts(apiServerPod) && ready(going)
+	for _, voter := range voters {
 		g, _ := masterAt(v.Ledger, voter.Address)
 		switch {
 		case g.Unit == going.Unit:
-		case !voter.Healthy:
+		case costsVote && !voter.Healthy:
 			return fmt.Errorf("the etcd of %s is not healthy", nameOf(v.Ledger, voter.Member))
 		case g.Life != relation.Alive:
 			return fmt.Errorf("%s is leaving", g.Unit)
-		case apiproxy.Probe(ctx, client, g.APIServer().String()) != nil:
+		case costsServer && !ready(g):
 			return fmt.Errorf("the API server of %s is not ready", nameOf(v.Ledger, voter.Member))
 		}
 	}
@@ -124,7 +145,10 @@ func (l *leader) tendTurn(ctx context.Context, unit relation.Unit) error {
 	case halted || t.To.Revision != v.Spec.Revision:
 		return l.endTurn(ctx, v, t, "")
 	}
-	err := l.held.kube.Drain(ctx, g.Node, kube.LoseScratch)
+	err := l.held.kube.Close(ctx, g.Node)
+	if err == nil {
+		err = l.held.kube.Drain(ctx, g.Node, kube.LoseScratch)
+	}
 	switch {
 	case err == nil:
 		t.DrainBy = time.Time{}
@@ -134,14 +158,14 @@ func (l *leader) tendTurn(ctx context.Context, unit relation.Unit) error {
 	case time.Now().After(t.DrainBy) && ctx.Err() == nil:
 		return l.endTurn(ctx, v, t, fmt.Sprintf("cannot drain %s in %s: %v", g.Node, v.Spec.DrainTimeout(unit.App()), err))
 	}
-	return fmt.Errorf("draining %s: %w", g.Node, err)
+	return err
 }
 
 // endTurn halts the rollout too, if there is a failure.
 func (l *leader) endTurn(ctx context.Context, v relation.View, t relation.Turn, failure string) error {
-	if g, _ := v.Grant(t.Unit); t.Cordoned && g.Life == relation.Alive {
-		if err := l.held.kube.Cordon(ctx, g.Node, false); err != nil && !kube.IsNotFound(err) {
-			return fmt.Errorf("cannot open node %s again: %w", g.Node, err)
+	if g, _ := v.Grant(t.Unit); t.Drain != "" && g.Life == relation.Alive {
+		if err := l.held.kube.Reopen(ctx, g.Node); err != nil {
+			return err
 		}
 	}
 	what := "end the turn of " + string(t.Unit)
@@ -152,7 +176,7 @@ func (l *leader) endTurn(ctx context.Context, v relation.View, t relation.Turn, 
 	}
 	return l.decide(ctx, v, what, func(r *relation.Rollout) {
 		if r.End(t.Unit); halts {
-			r.Halt = relation.Halt{Revision: v.Spec.Revision, Unit: t.Unit, Cause: failure, Renewal: t.OnlyRenews()}
+			r.Halt = relation.Halt{Revision: v.Spec.Revision, Unit: t.Unit, Cause: failure, Renewal: t.OnlyRenews(), Upgrade: t.From.Payloads != t.To.Payloads}
 		}
 	})
 }

@@ -22,7 +22,7 @@ func checkUpgrade(v relation.View, id string) error {
 		if err != nil {
 			return fmt.Errorf("cannot compare with payload %.12s, which a node runs and this master lacks; let the rollout finish first", id)
 		}
-		if err := payload.CheckUpgrade(from.Manifest, to.Manifest); err != nil {
+		if err := payload.CheckUpgrade(from.InUse(v.OnlyEtcdOf(id), to.Manifest), to.Manifest); err != nil {
 			return refuse(err)
 		}
 	}
@@ -40,13 +40,21 @@ func (m *master) Prepare(ctx context.Context, from, to relation.Setup) error {
 	return nil
 }
 
-// Retreat keeps a newer etcd that runs: it may have moved its data on, which the older could not read.
+// Retreat keeps an etcd of the next minor version once it has answered: it may
+// have moved its data on, which the older could not read.
 func (m *master) Retreat(ctx context.Context, good, tried relation.Setup) relation.Setup {
-	if good.Etcd == tried.Etcd || m.seen[etcdPod] != m.pods[etcdPod].digest {
+	if good.Etcd == tried.Etcd {
 		return good
 	}
+	was, wasErr := node.Payload(good.Etcd)
+	now, nowErr := node.Payload(tried.Etcd)
+	if wasErr != nil || nowErr != nil || payload.SameMinor(was.Etcd, now.Etcd) {
+		return good
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
 	if _, c, err := m.local(); err == nil {
-		if s, err := c.Status(ctx); err == nil && s.Leader != 0 {
+		if s, err := c.Status(ctx); err == nil && payload.SameMinor(s.Version, now.Etcd) {
 			good.Etcd = tried.Etcd
 		}
 	}

@@ -35,8 +35,9 @@ type Plan struct {
 	Revision uint64        `json:"revision"`
 	Changes  []spec.Change `json:"changes"`
 	// Units has every node, masters first.
-	Units  []UnitPlan `json:"units"`
-	Addons []Addon    `json:"addons,omitempty"`
+	Units    []UnitPlan `json:"units"`
+	Addons   []Addon    `json:"addons,omitempty"`
+	Warnings []string   `json:"warnings,omitempty"`
 }
 
 // UnitPlan is a node's own word on what it would do.
@@ -80,6 +81,9 @@ func (p Plan) Lines() (lines []string) {
 	}
 	if idle != nil {
 		lines = append(lines, "no file changes and nothing restarts on "+strings.Join(idle, ", "))
+	}
+	for _, warning := range p.Warnings {
+		lines = append(lines, "WARNING "+warning)
 	}
 	return lines
 }

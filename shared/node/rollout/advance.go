@@ -61,7 +61,7 @@ func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*relation
 	case halted && !follows:
 		err = phase.Waiting("revision %d is halted at %s", halt.Revision, halt.Unit)
 	case step != nil && !step.OnlyRenews():
-		err = phase.Waiting("waiting for a turn for %s%s", describe(*step), leadersWord(v))
+		err = phase.Waiting("waiting for a turn for %s%s", describe(*step), after(v.Waits().Obstacle))
 	case p.Staged != v.Spec.Payload:
 		// The phase that stages it says why.
 		err = phase.Waiting("waiting for payload %.12s", v.Spec.Payload)
@@ -70,16 +70,17 @@ func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*relation
 	case !follows:
 		err = phase.Waiting("%s", waits)
 	case p.Self.Role == catalog.Master && !v.Rollout.Addons.Equal(relation.AddonsOf(v.Spec)):
-		err = phase.Waiting("waiting for the add-ons%s", leadersWord(v))
+		err = phase.Waiting("waiting for the add-ons%s", after(v.Waits().Addons))
 	}
 	return step, err
 }
 
-func leadersWord(v relation.View) string {
-	if leader, ok := v.Leader(); ok && leader.Peers.Rollout != "" {
-		return ": " + leader.Peers.Rollout
+// after words the leader's reason, if it has one, for the end of a message.
+func after(reason string) string {
+	if reason == "" {
+		return ""
 	}
-	return ""
+	return ": " + reason
 }
 
 // rendersAlike reports whether two specs give an application's nodes the same inputs.
@@ -115,7 +116,18 @@ func (c *Pacer) take(ctx context.Context, p *phase.Pass, s *State, turn relation
 		return nil, phase.Busy("giving up a turn that is out of date")
 	}
 	if !turn.DrainBy.IsZero() {
-		return &turn.Step, phase.Waiting("being drained, since %s%s", turn.Drain, leadersWord(p.View))
+		message := "being drained, since " + turn.Drain
+		for _, drain := range p.View.Waits().Turns {
+			if drain.Unit == turn.Unit {
+				message += after(drain.Message)
+			}
+		}
+		return &turn.Step, phase.Waiting("%s", message)
+	}
+	// A trial would fail on the fault that the node has, and the old certificates are no way back.
+	if turn.OnlyRenews() && p.Stopped.State != "" {
+		s.Good, s.Turn, s.Failure = &Version{turn.To, s.Good.Spec}, turn.Since, ""
+		return nil, phase.Busy("renewing the certificates")
 	}
 	if err := c.Machine.Prepare(ctx, turn.From, turn.To); err != nil {
 		s.Turn, s.Failure = turn.Since, clip(err.Error())

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"coven/shared/agent/phase"
-	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/relation"
 	"coven/shared/spec"
@@ -26,7 +25,7 @@ type Machine interface {
 	Rehearse(ctx context.Context, s spec.Spec, to relation.Setup, secrets spec.Secrets) (phase.Effects, error)
 	// Prepare comes before each move.
 	Prepare(ctx context.Context, from, to relation.Setup) error
-	// Retreat returns the setup to go back to when a trial has failed.
+	// Retreat returns the setup that a trial could still go back to.
 	Retreat(ctx context.Context, good, tried relation.Setup) relation.Setup
 	Wake()
 }
@@ -81,7 +80,7 @@ func (c *Pacer) Steer(p *phase.Pass) error {
 	if v := c.state.current(); v != nil {
 		p.Follow(v.Spec, v.Setup)
 		p.Trial = c.state.Trial != nil
-	} else if behind := p.View.ControlPlaneBehind(); behind != "" && p.Self.Role != catalog.Master {
+	} else if behind := p.View.ControlPlaneBehind(); behind != "" {
 		return phase.Waiting("%s", behind)
 	}
 	return nil
@@ -111,6 +110,7 @@ func (c *Pacer) Judge(ctx context.Context, p *phase.Pass, status relation.Status
 		err = c.try(ctx, p, &next)
 	default:
 		bag.Wants, err = c.advance(ctx, p, &next)
+		bag.Assessed = p.View.Spec.Revision
 	}
 	if next.Good != nil {
 		if failed := host.Save(c.Path, next); failed != nil {

@@ -14,10 +14,12 @@ func (c *Pacer) due(p *phase.Pass) bool {
 	return slices.ContainsFunc(p.Certificates, func(cert *x509.Certificate) bool { return pki.Due(cert, c.Now()) })
 }
 
-// overdue certificates wait for no turn: a rollout that is stuck must not let them expire.
+// overdue certificates wait for no turn: a rollout that is stuck must not let them
+// expire. Masters that were made together must not restart together even then.
 func (c *Pacer) overdue(p *phase.Pass) bool {
+	place := max(0, slices.IndexFunc(p.View.Masters(), func(g relation.Grant) bool { return g.Unit == p.Self.Unit }))
 	return slices.ContainsFunc(p.Certificates, func(cert *x509.Certificate) bool {
-		return pki.Overdue(cert, c.Now()) || pki.Premature(cert, c.Now())
+		return pki.Spent(cert, c.Now()) > 0.95+0.01*float64(place%5) || pki.Premature(cert, c.Now())
 	})
 }
 

@@ -39,6 +39,10 @@ func (c *Pacer) try(ctx context.Context, p *phase.Pass, s *State) error {
 		}
 		return now.Sub(*t)
 	}
+	// This is stored as soon as it is seen, since a failure may hide it.
+	if back := c.Machine.Retreat(ctx, s.Good.Setup, s.Trial.Setup); back != s.Good.Setup {
+		s.Good = &Version{back, s.Good.Spec}
+	}
 	late := since(&w.began) > trialPatience
 	if trouble.State == "" {
 		if w.failing = (time.Time{}); since(&w.healthy) < steadyFor {
@@ -57,6 +61,6 @@ func (c *Pacer) try(ctx context.Context, p *phase.Pass, s *State) error {
 		s.Failure = fmt.Sprintf("not healthy in %s: %s", trialPatience, s.Failure)
 	}
 	c.Log.Error("go back to the last good files: "+s.Failure, "phase", Phase)
-	s.Good, s.Trial = &Version{c.Machine.Retreat(ctx, s.Good.Setup, s.Trial.Setup), s.Good.Spec}, nil
+	s.Trial = nil
 	return errGoingBack
 }

@@ -33,7 +33,7 @@ func (u *unit) weighResource(s sight) resource {
 	}
 	for _, id := range s.PayloadsInUse() {
 		if from, err := heldPayload(id); err == nil {
-			r.fault = cmp.Or(r.fault, payload.CheckUpgrade(from.Manifest, to.Manifest))
+			r.fault = cmp.Or(r.fault, payload.CheckUpgrade(from.InUse(s.OnlyEtcdOf(id), to.Manifest), to.Manifest))
 		}
 	}
 	return r

@@ -1,0 +1,64 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+)
+
+// closedFor marks a Node that a rollout has cordoned, and so must open again. It
+// is on the Node, so that it stays with the cordon through a restore.
+const closedFor = "coven/cordoned-for-rollout"
+
+func (c *Client) editNode(ctx context.Context, name string, edit func(*corev1.Node) (changed bool)) error {
+	nodes := c.typed.CoreV1().Nodes()
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
+		if err == nil && edit(node) {
+			_, err = nodes.Update(ctx, node, metav1.UpdateOptions{FieldManager: manager})
+		}
+		return err
+	})
+	if err != nil && !IsNotFound(err) {
+		return fmt.Errorf("cannot change node %s: %w", name, err)
+	}
+	return nil
+}
+
+func unmark(n *corev1.Node) (marked bool) {
+	_, marked = n.Annotations[closedFor]
+	delete(n.Annotations, closedFor)
+	return marked
+}
+
+// Close cordons a Node for a rollout, unless an operator has.
+func (c *Client) Close(ctx context.Context, name string) error {
+	return c.editNode(ctx, name, func(n *corev1.Node) bool {
+		if n.Spec.Unschedulable {
+			return false
+		}
+		n.Spec.Unschedulable = true
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, closedFor, "true")
+		return true
+	})
+}
+
+// Reopen undoes Close.
+func (c *Client) Reopen(ctx context.Context, name string) error {
+	return c.editNode(ctx, name, func(n *corev1.Node) bool {
+		n.Spec.Unschedulable = false
+		return unmark(n)
+	})
+}
+
+// Claim makes a rollout's cordon the operator's, so that it stays.
+func (c *Client) Claim(ctx context.Context, name string) error { return c.editNode(ctx, name, unmark) }
+
+// Closed reports whether a rollout has cordoned the Node.
+func (n *Nodes) Closed(name string) bool {
+	node := n.get(name)
+	return node != nil && metav1.HasAnnotation(node.ObjectMeta, closedFor)
+}
