@@ -160,14 +160,14 @@ func (s *servers) tunnel(w http.ResponseWriter, r *http.Request) {
 	}
 	near, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		far.Close()
+		_ = far.Close()
 		return
 	}
 	fmt.Fprint(near, "HTTP/1.1 200 OK\r\n\r\n")
 	// Either end may hang up, which ends both copies.
 	relay := func(to, from net.Conn) {
 		_, _ = io.Copy(to, from)
-		to.Close()
+		_ = to.Close()
 	}
 	var back sync.WaitGroup
 	back.Go(func() { relay(near, far) })
