@@ -104,7 +104,7 @@ func (u UnitPlan) lines() (lines []string) {
 	for _, name := range u.Restarts {
 		lines = append(lines, "  restart "+name)
 	}
-	if u.MayRestart != nil {
+	if len(u.MayRestart) > 0 {
 		lines = append(lines, fmt.Sprintf("  %s restart by themselves if the only API server is away for 10 s", strings.Join(u.MayRestart, " and ")))
 	}
 	return lines
