@@ -42,6 +42,9 @@ func (l LogLine) String() string {
 // Logs passes the lines to show, oldest first. With Follow it goes on until ctx
 // ends. A machine that cannot be read does not hold back the others.
 func (m *Model) Logs(ctx context.Context, q LogQuery, show func(LogLine)) error {
+	if err := m.CheckMachines(); err != nil {
+		return err
+	}
 	var mu sync.Mutex
 	errs, cursors := make([]error, len(q.Units)), make([]string, len(q.Units))
 	each := func(take func(LogLine), flags func(cursor string) []string) {

@@ -20,6 +20,7 @@ import (
 	"coven/shared/gossip"
 	"coven/shared/host"
 	"coven/shared/payload"
+	"coven/shared/payload/build"
 	"coven/shared/relation"
 )
 
@@ -130,6 +131,8 @@ func (m *Model) vetRestore(ctx context.Context, r Restoration, progress Progress
 	dir := r.Payload
 	if own, err := payload.Open(w.state.Payload); dir == "" && w.state.Payload != "" && err == nil && own.ID == w.Newest.Spec.Payload {
 		dir = own.Dir
+	} else if cached, ok := build.Find(m.home.Cache, w.Newest.Spec.Payload); dir == "" && ok {
+		dir = cached.Dir
 	}
 	if parts.payload, parts.image, err = m.home.Parts(ctx, dir, variantFor(w.Newest.Spec), progress); err != nil {
 		return nil, parts, err

@@ -65,7 +65,7 @@ func Survey(ctx context.Context, key ed25519.PrivateKey, known []relation.Signed
 				answered.Store(peer, true)
 			}
 			if err != nil || peer.Unit == "" && !signedBy(key, signed) {
-				return nil //nolint:nilerr // Silence is what a survey expects.
+				return nil
 			}
 			return store.MergeLedger(signed)
 		})

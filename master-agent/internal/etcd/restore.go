@@ -62,6 +62,16 @@ func (c *Client) ClaimRestore(ctx context.Context, unit relation.Unit) (release 
 	return session.Orphan, nil
 }
 
+// SnapshotVersion checks a snapshot's structure, and returns the minor version of
+// etcd that its data is for, such as "3.6.0".
+func SnapshotVersion(path string) (string, error) {
+	s, err := snapshot.NewV3(zap.NewNop()).Status(path)
+	if err != nil {
+		return "", fmt.Errorf("cannot use snapshot %s: %w", path, err)
+	}
+	return s.Version, nil
+}
+
 // Rebirth is a new cluster of one member, which is to get an old one's data.
 type Rebirth struct {
 	// ID is the new cluster's. It keeps the old members out.

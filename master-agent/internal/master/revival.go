@@ -13,6 +13,7 @@ import (
 	"coven/shared/backup"
 	"coven/shared/host"
 	"coven/shared/node"
+	"coven/shared/payload"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -30,6 +31,9 @@ type revival struct {
 // revive commits the restore, which is the point of no return.
 func (m *master) revive(r revival) (out api.Restored, err error) {
 	if r.Saved, _, err = backup.SnapshotLedger(r.snapshot, relation.KeyOf(r.keys.ModelKey())); err != nil {
+		return out, err
+	}
+	if err := checkAge(r.snapshot, r.survivors.Newest); err != nil {
 		return out, err
 	}
 	self, _ := r.survivors.Newest.Grant(r.self)
@@ -57,6 +61,23 @@ func (m *master) revive(r revival) (out api.Restored, err error) {
 	return out, birth.Commit(etcd.Restoration{
 		Snapshot: r.snapshot, Ledger: out.Ledger, Epochs: next.Version.Epoch - r.Saved.Version.Epoch, Nodes: next.Renamed(r.Saved),
 	})
+}
+
+// checkAge refuses data that the cluster's etcd would not start on.
+func checkAge(snapshot string, l relation.Ledger) error {
+	pl, err := node.Payload(l.Spec.Payload)
+	if err != nil {
+		return err
+	}
+	saved := pl.Manifest
+	// etcd notes the version only some seconds after its first start.
+	if saved.Etcd, err = etcd.SnapshotVersion(snapshot); err != nil || saved.Etcd == "" {
+		return err
+	}
+	if err := payload.CheckUpgrade(saved, pl.Manifest); err != nil {
+		return fmt.Errorf("the cluster's etcd cannot start on this snapshot, so take a later one: %w", err)
+	}
+	return nil
 }
 
 // unpack checks a whole backup, and puts its snapshot at a path.
