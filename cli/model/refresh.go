@@ -138,7 +138,7 @@ func (r *refresh) replaceAgent(ctx context.Context, g relation.Grant) (outcome s
 		return "", fmt.Errorf("%w: %w", errOutOfReach, err)
 	}
 	if held == s.sha256 && !unfinished {
-		return "up to date", nil
+		return "agent up to date", nil
 	}
 	if unfinished {
 		// The new agent was never seen to work, so the old one is again the measure.

@@ -43,6 +43,16 @@ func unknownIn(app spec.Application) (unknown []string) {
 	return unknown
 }
 
+// knownPart is the application without the options that this Coven does not know.
+func knownPart(app spec.Application) spec.Application {
+	app.Options = maps.Clone(app.Options)
+	maps.DeleteFunc(app.Options, func(name, _ string) bool {
+		_, known := catalog.ForRole(app.Role).Option(name)
+		return !known
+	})
+	return app
+}
+
 // Understood is nil if this Coven knows all of the ledger. If not, it may follow
 // the ledger and pass it on, but not make the next one.
 func (l Ledger) Understood() error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"testing"
 
+	"coven/shared/catalog"
 	"coven/shared/format"
 )
 
@@ -89,4 +90,16 @@ func TestANewerRecordSpoilsNothingElseInItsBatch(t *testing.T) {
 		t.Errorf("the store holds %q", held)
 	}
 	check(t, store.Outdated())
+}
+
+// A newer master fills its new option into the spec, and has no cause to roll the add-ons for that.
+func TestAnOlderMasterDoesNotWaitForAnOptionThatItLacks(t *testing.T) {
+	l := sample(t)
+	now := AddonsOf(l.Spec.Complete())
+	if now.Master.Options["novelty"] = "on"; !l.Rollout.Addons.Equal(now) {
+		t.Error("an unknown option counts as a change")
+	}
+	if now.Master.Options[catalog.OptProxyArgs] = "v=2"; l.Rollout.Addons.Equal(now) {
+		t.Error("a known option does not count as a change")
+	}
 }

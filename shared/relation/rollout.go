@@ -63,9 +63,10 @@ type Addons struct {
 // AddonsOf picks that from a spec.
 func AddonsOf(s spec.Spec) Addons { return Addons{s.Payload, s.Applications[s.MasterApp()]} }
 
-// Equal applies the defaults to both sides.
+// Equal applies the defaults to both sides. It leaves out the options of a newer
+// Coven, whose defaults it cannot know.
 func (a Addons) Equal(other Addons) bool {
-	return a.Payload == other.Payload && a.Master.Equal(other.Master)
+	return a.Payload == other.Payload && knownPart(a.Master).Equal(knownPart(other.Master))
 }
 
 // Spec is a spec that holds only this.

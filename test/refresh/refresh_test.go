@@ -190,7 +190,7 @@ func (s story) finishes(t *testing.T, m *h.Model) {
 		catalog.ForRole(catalog.Master).Ports.API)
 	s.undisturbed(t, m, nil, func() {
 		m.Sh(t, s.late, cut)
-		h.Contains(t, s.newer.run(t, m, 1, "refresh"), s.late+" is out of reach", worker+": up to date", "When they are back, run: coven refresh")
+		h.Contains(t, s.newer.run(t, m, 1, "refresh"), s.late+" is out of reach", worker+": agent up to date", "When they are back, run: coven refresh")
 		m.Sh(t, s.late, "nft delete table inet cut")
 	})
 	s.undisturbed(t, m, []string{s.late}, func() {
