@@ -149,5 +149,10 @@ func readOption(path string, source io.Reader) (string, error) {
 	if err == nil && len(data) > maxOptionBytes {
 		err = fmt.Errorf("%s is over the limit of %d KiB", path, maxOptionBytes>>10)
 	}
-	return strings.TrimRight(string(data), "\r\n"), err
+	value := strings.TrimRight(string(data), "\r\n")
+	if err == nil && value == "" {
+		// That is what a command which failed leaves behind.
+		err = fmt.Errorf("@%s is empty; to clear an option write KEY=, or use --reset", path)
+	}
+	return value, err
 }
