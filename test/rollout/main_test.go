@@ -61,7 +61,7 @@ func asPlanned(t *testing.T, m *h.Model, args ...string) (restarts string) {
 		files, restarted := after[string(u.Unit)].Since(before[string(u.Unit)])
 		h.Equal(t, "files of "+string(u.Unit), fmt.Sprint(files), fmt.Sprint(u.Files))
 		h.Equal(t, "restarts of "+string(u.Unit), fmt.Sprint(restarted), fmt.Sprint(planned))
-		if restarted != nil {
+		if len(restarted) > 0 {
 			restarts += fmt.Sprintf("%s%v ", u.Unit, restarted)
 		}
 	}
