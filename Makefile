@@ -24,7 +24,7 @@ with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
 .PHONY: up build ceph charms test test-unit test-more test-long chaos templates lint vet docs clean \
-	_coven _parts _ceph _up _test _test-more _test-long _chaos
+	_coven _parts _ceph _other-payloads _up _test _test-more _test-long _chaos
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -46,10 +46,10 @@ test: ## the unit tests, and those on real clusters
 test-unit: ## only what needs no root and no payload
 	$(go_test) -tags $(tags) ./...
 
-test-more: ## three masters, other networks, a user who is not root, and the charms
+test-more: ## three masters, other networks, a user who is not root, the options, and the charms
 	@$(with_host) _test-more
 
-test-long: ## test-more, and then the slowest tests of faults
+test-long: ## test-more, and then rollouts, upgrades, restores and the slowest tests of faults
 	@$(with_host) _test-long
 
 chaos: ## STEPS random faults and changes, from SEED
@@ -93,12 +93,21 @@ slower := ^(TestThreeMasters|TestNewcomerWhoIsNotRoot|TestPoolsOverHostGateway|T
 _test: _parts _ceph build templates test-unit
 	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/juju ./test/cluster ./test/ceph -skip '$(slower)|^TestCephComesLater$$'
 	$(cluster_test) -timeout 15m ./test/ceph/driver -run TestDriver/sanity
+	$(cluster_test) -timeout 10m ./master-agent/internal/master -run Corpus
 
 _test-more: _parts charms
 	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
+	$(cluster_test) -timeout 20m ./test/options
 	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
 
-_test-long: _parts _ceph _test-more
+# These need the other pinned version and the optional parts.
+_other-payloads: _coven
+	bin/coven payload build --with metrics-server >/dev/null
+	bin/coven payload build --kubernetes 1.36 >/dev/null
+	go run $(flags) -tags $(tags) ./templates/sync -kubernetes 1.36
+
+_test-long: _parts _ceph _other-payloads _test-more
+	$(cluster_test) -timeout 90m ./test/rollout ./test/refresh ./test/recovery ./test/metrics
 	$(cluster_test) -timeout 90m ./test/long
 	$(cluster_test) -timeout 30m ./test/ceph -run TestCephComesLater
 	$(cluster_test) -timeout 30m ./test/ceph/driver
