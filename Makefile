@@ -46,10 +46,10 @@ test: ## the unit tests, and those on real clusters
 test-unit: ## only what needs no root and no payload
 	$(go_test) -tags $(tags) ./...
 
-test-more: ## three masters, other networks, a user who is not root, the options, and the charms
+test-more: ## three masters, other networks, a user who is not root, options, rollouts, and the charms
 	@$(with_host) _test-more
 
-test-long: ## test-more, and then rollouts, upgrades, restores and the slowest tests of faults
+test-long: ## test-more, and then upgrades, renewals, restores and the slowest tests of faults
 	@$(with_host) _test-long
 
 chaos: ## STEPS random faults and changes, from SEED
@@ -98,6 +98,7 @@ _test: _parts _ceph build templates test-unit
 _test-more: _parts charms
 	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
 	$(cluster_test) -timeout 20m ./test/options
+	$(cluster_test) -timeout 30m ./test/rollout -run TestChanges
 	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
 
 # These need the other pinned version and the optional parts.
@@ -107,7 +108,7 @@ _other-payloads: _coven
 	go run $(flags) -tags $(tags) ./templates/sync -kubernetes 1.36
 
 _test-long: _parts _ceph _other-payloads _test-more
-	$(cluster_test) -timeout 90m ./test/rollout ./test/refresh ./test/recovery ./test/metrics
+	$(cluster_test) -timeout 90m ./test/rollout ./test/refresh ./test/recovery ./test/metrics -skip TestChanges
 	$(cluster_test) -timeout 90m ./test/long
 	$(cluster_test) -timeout 30m ./test/ceph -run TestCephComesLater
 	$(cluster_test) -timeout 30m ./test/ceph/driver
