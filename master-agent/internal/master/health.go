@@ -23,7 +23,7 @@ const (
 // spell is a time in which one pod is the first that is not healthy.
 type spell struct {
 	pod, digest string
-	since time.Time
+	since       time.Time
 	// logs are those of the pod's runs, from the last before the spell on.
 	logs []string
 	// line is what it last logged, as read at quoted.
