@@ -39,7 +39,7 @@ relations:
 func goesBackInPlace(t *testing.T, m model, path string) {
 	m.sh(t, "master/0", "kubectl create configmap later")
 	params := map[string]string{"path": path, "passphrase-file": "/root/passphrase"}
-	h.Contains(t, m.Run("master/0", "restore", params).Message, "etcd works", "force=true")
+	h.Contains(t, m.Run("master/0", "restore", params).Stderr, "etcd works", "force=true")
 	params["force"] = "true"
 	h.Equal(t, "epoch", m.run(t, "master/0", "restore", params).Results["epoch"], "2")
 	m.await(t, "master/0", listMarks, "configmap/saved")
@@ -61,7 +61,7 @@ func restoresOnANewMaster(t *testing.T, m model, encoded string) {
 	}
 	params := map[string]string{"path": "/root/backup", "passphrase-file": "/root/passphrase"}
 	m.sh(t, heir, "echo wrong >/root/passphrase")
-	h.Contains(t, m.Run(heir, "restore", params).Message, "the passphrase is wrong")
+	h.Contains(t, m.Run(heir, "restore", params).Stderr, "the passphrase is wrong")
 	m.sh(t, heir, writePassphrase)
 	h.Equal(t, "epoch", m.run(t, heir, "restore", params).Results["epoch"], "3")
 	second := m.AddUnit("master", 1)[0]
