@@ -41,30 +41,3 @@ func metricsObjects(p *payload.Payload, v Values) ([]*unstructured.Unstructured,
 	}
 	return objects, filler{"__METRICS_SERVER_IMAGE__": image}.fillObject(objects[i])
 }
-
-// Optional identifies the objects that Render gives only with Values.Metrics, in
-// the order in which to delete them. The APIService is first, because one with
-// no server behind it keeps namespaces from being deleted.
-func Optional() []*unstructured.Unstructured {
-	const rbac, role = "rbac.authorization.k8s.io/v1", "coven:metrics-server"
-	return []*unstructured.Unstructured{
-		identity("apiregistration.k8s.io/v1", "APIService", "", "v1beta1.metrics.k8s.io"),
-		identity("apps/v1", "Deployment", defaultNamespace, payload.MetricsServer),
-		identity("policy/v1", "PodDisruptionBudget", defaultNamespace, payload.MetricsServer),
-		identity("v1", "Service", defaultNamespace, payload.MetricsServer),
-		identity(rbac, "ClusterRoleBinding", "", role),
-		identity(rbac, "ClusterRole", "", role),
-		identity(rbac, "RoleBinding", defaultNamespace, role),
-		identity(rbac, "ClusterRole", "", "coven:metrics-reader"),
-		identity("v1", "ServiceAccount", defaultNamespace, payload.MetricsServer),
-	}
-}
-
-func identity(apiVersion, kind, namespace, name string) *unstructured.Unstructured {
-	object := &unstructured.Unstructured{}
-	object.SetAPIVersion(apiVersion)
-	object.SetKind(kind)
-	object.SetNamespace(namespace)
-	object.SetName(name)
-	return object
-}

@@ -1,7 +1,6 @@
 package templates
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -28,24 +27,13 @@ func renderWithPart(t *testing.T, metrics, oneNode bool) []*unstructured.Unstruc
 	return objects
 }
 
-func identities(lists ...[]*unstructured.Unstructured) (names []string) {
-	for _, o := range slices.Concat(lists...) {
-		names = append(names, strings.Join([]string{o.GetAPIVersion(), o.GetKind(), o.GetNamespace(), o.GetName()}, " "))
-	}
-	slices.Sort(names)
-	return names
-}
-
-func TestOptionalIsWhatMetricsAdds(t *testing.T) {
+func TestMetricsAddsObjectsOnlyWhenAskedFor(t *testing.T) {
 	off, on := renderWithPart(t, false, false), renderWithPart(t, true, false)
 	if diff := cmp.Diff(mustRender(t, values), off); diff != "" {
 		t.Errorf("the part alone changes the add-ons:\n%s", diff)
 	}
-	if diff := cmp.Diff(identities(on), identities(off, Optional())); diff != "" {
-		t.Errorf("-rendered +Optional:\n%s", diff)
-	}
-	if first := Optional()[0]; first.GetKind() != "APIService" || first.GetNamespace() != "" {
-		t.Errorf("the first to delete is %v", first)
+	if last := on[len(on)-1]; last.GetKind() != "APIService" || last.GetNamespace() != "" {
+		t.Errorf("the last object is %v", last)
 	}
 }
 

@@ -144,5 +144,9 @@ func rank(object *unstructured.Unstructured) int {
 	if i := slices.Index(applyOrder, object.GetKind()); i >= 0 {
 		return i
 	}
+	// Objects are deleted in reverse, and an APIService with no server keeps namespaces from being deleted.
+	if object.GetKind() == "APIService" {
+		return len(applyOrder) + 1
+	}
 	return len(applyOrder)
 }

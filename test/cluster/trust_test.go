@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -31,10 +32,20 @@ type workerState struct {
 	self   relation.Grant
 }
 
+// peek reads some of a stored file's fields, where host.Load insists on them all.
+func peek[T any](path string) (T, error) {
+	var stored struct{ Data T }
+	data, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(data, &stored)
+	}
+	return stored.Data, err
+}
+
 func loadWorker() (w workerState, err error) {
 	const dir = "/var/lib/coven/worker/"
 	seed, seedErr := host.Load[[]byte](dir + "key.json")
-	enrolment, enrolmentErr := host.Load[struct{ ModelKey relation.Key }](dir + "enrolment.json")
+	enrolment, enrolmentErr := peek[struct{ ModelKey relation.Key }](dir + "enrolment.json")
 	signed, ledgerErr := host.Load[relation.Signed](dir + "ledger.json")
 	if err := errors.Join(seedErr, enrolmentErr, ledgerErr); err != nil {
 		return w, err
@@ -134,7 +145,7 @@ func workerStaysInGrant(t *testing.T, m *h.Model) {
 }
 
 func logsHoldNoSecret(t *testing.T, m *h.Model) {
-	state, err := host.Load[struct{ GossipKey, OperatorSeed, ModelSeed []byte }](m.Dir() + "/model.json")
+	state, err := peek[struct{ GossipKey, OperatorSeed, ModelSeed []byte }](m.Dir() + "/model.json")
 	h.Must(t, err)
 	m.Settle(t)
 	public := m.Run(t, "show-unit", "master/0", "worker/0", "e2e/0") + m.Run(t, "status", "--format", "json")
@@ -150,7 +161,7 @@ func logsHoldNoSecret(t *testing.T, m *h.Model) {
 			t.Errorf("%s is in a log, a status or a process's arguments", name)
 		}
 	}
-	state, err = host.Load[struct{ GossipKey, OperatorSeed, ModelSeed []byte }](m.Dir() + "/model.json")
+	state, err = peek[struct{ GossipKey, OperatorSeed, ModelSeed []byte }](m.Dir() + "/model.json")
 	h.Must(t, err)
 	h.Equal(t, "bytes of the model's key left with the operator", len(state.ModelSeed), 0)
 }
