@@ -58,6 +58,8 @@ chaos: ## STEPS random faults and changes, from SEED
 templates: ## copy the payload's templates to templates/upstream/, and check them against the lock
 	go run $(flags) -tags $(tags) ./templates/sync
 
+# The linter's cache holds the paths of files, so one that checkouts shared would blame another's.
+lint: export GOLANGCI_LINT_CACHE = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/coven-tools/lint-$(firstword $(shell pwd | cksum))
 lint:
 	GOFLAGS='$(flags)' $(GOLANGCI_LINT) run --build-tags $(tags),cluster ./...
 	@scripts/setup-host --ceph
