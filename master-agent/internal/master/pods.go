@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
 	"coven/shared/agent/phase"
@@ -70,6 +71,8 @@ func finishPod(manifest, inputs []byte) (pod staticPod, err error) {
 	if err := unstructured.SetNestedField(object.Object, pod.digest, "metadata", "labels", inputsLabel); err != nil {
 		return pod, err
 	}
+	// The kubelet would take a hash that differs between its versions, and so restart the pod when it is upgraded.
+	object.SetUID(types.UID(pod.digest))
 	pod.manifest, err = yaml.Marshal(object.Object)
 	return pod, err
 }
