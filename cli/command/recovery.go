@@ -1,6 +1,7 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -105,13 +106,15 @@ finishes an interrupted restore.
 			return err
 		}
 		running := func(g relation.Grant) bool { machine, _ := o.Machine(g.Machine); return machine.Running }
-		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: running}); err != nil {
+		err = c.await(cmd.Context(), m, patience, model.Goal{Units: running})
+		if cmd.Context().Err() != nil {
 			return err
 		}
-		if !patience.noWait {
+		if err == nil && !patience.noWait {
 			fmt.Fprintf(cmd.OutOrStdout(), "Model %s is restored.\n", m.Name)
 		}
-		return m.EndRestore()
+		// The rest is the agents' work, so a later restore must not pass for this one.
+		return errors.Join(err, m.EndRestore())
 	}
 	return cmd
 }

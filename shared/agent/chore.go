@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -16,6 +17,9 @@ const (
 // Chore is a step that may take long, such as a call to a server that is away.
 // It runs beside the passes, so that it holds up no repair.
 type Chore[T any] struct {
+	// Timeout bounds a try, and Retry is the pause after a failure. Zero suits a single call.
+	Timeout, Retry time.Duration
+
 	mu      sync.Mutex
 	running bool
 	inputs  string
@@ -46,7 +50,7 @@ func (c *Chore[T]) Look(ctx context.Context, u *Unit, p *phase.Pass, inputs stri
 		c.inputs, c.last = inputs, Outcome[T]{}
 	}
 	if c.last.Err != nil {
-		period = choreRetry
+		period = cmp.Or(c.Retry, choreRetry)
 	}
 	if !c.running && (!c.last.Known || time.Since(c.ended) >= period) {
 		c.running = true
@@ -63,7 +67,7 @@ func (c *Chore[T]) Forget() {
 }
 
 func (c *Chore[T]) run(u *Unit, inputs string, do func(context.Context) (T, error)) {
-	ctx, cancel := context.WithTimeout(u.life, choreTimeout)
+	ctx, cancel := context.WithTimeout(u.life, cmp.Or(c.Timeout, choreTimeout))
 	defer cancel()
 	began := time.Now()
 	value, err := do(ctx)

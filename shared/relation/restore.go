@@ -73,6 +73,11 @@ func (l Ledger) Restore(r Restoration) (n Ledger, notes []string, err error) {
 		n.Held = nil
 	}
 	n = n.WithoutRollout()
+	// A change that broke a unit is not tried again unasked.
+	if h, halted := l.Halted(); halted && !n.IsRevoked(h.Unit) && n.Spec.Applications[h.Unit.App()].Equal(l.Spec.Applications[h.Unit.App()]) {
+		h.Revision = n.Spec.Revision
+		n.Rollout.Halt = h
+	}
 	// Masters that stay may be part way, and the add-ons must not overtake them.
 	if slices.ContainsFunc(n.Masters(), func(g Grant) bool { _, was := l.Grant(g.Unit); return was && g.Life == Alive }) {
 		n.Rollout.Addons = l.Rollout.Addons

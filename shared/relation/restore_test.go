@@ -127,6 +127,19 @@ func TestRestoreLeavesOutOptionsThatBrokeAMaster(t *testing.T) {
 	}
 }
 
+func TestRestoreKeepsAHaltOnASurvivor(t *testing.T) {
+	saved := foundedLedger(t)
+	for unit, want := range map[Unit]bool{"worker/0": true, "master/0": false} {
+		newest := saved
+		newest.Rollout.Halt = Halt{Revision: newest.Spec.Revision, Unit: unit, Cause: "it broke"}
+		l, _, err := newest.Restore(restorationOf(saved))
+		check(t, err)
+		if _, halted := l.Halted(); halted != want {
+			t.Errorf("after a halt on %s, halted is %v", unit, halted)
+		}
+	}
+}
+
 func TestAModelKeepsAnOperator(t *testing.T) {
 	first, second := public("operator"), public("second")
 	l := foundedLedger(t)

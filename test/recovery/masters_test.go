@@ -56,6 +56,7 @@ func goesBackToASnapshot(t *testing.T, m *h.Model) {
 	}
 	h.Must(t, won.Err())
 	h.Contains(t, won.Stdout, `epoch: "2"`)
+	h.Contains(t, won.Output(), "saving the present data as /var/lib/coven/master/snapshots/before-restore-")
 	h.Contains(t, lost.Stderr, "is restoring the cluster")
 	t.Logf("the API was back in %.0f s", time.Since(began).Seconds())
 	m.Settle(t)

@@ -29,16 +29,28 @@ func HasData() bool {
 	return len(logs) > 0
 }
 
-func holds(cluster uint64) bool {
-	id, err := host.Load[uint64](kubeadm.EtcdMarker)
-	return err == nil && id == cluster && HasData()
+// heldID is the cluster whose data the machine holds, or zero.
+func heldID() uint64 {
+	if id, err := host.Load[uint64](kubeadm.EtcdMarker); err == nil && HasData() {
+		return id
+	}
+	return 0
 }
 
 // Holds reports whether the machine's data is that of a cluster, even if Outdated.
-func Holds(cluster relation.Identity) bool { return holds(cluster.EtcdID) || Outdated(cluster) }
+func Holds(cluster relation.Identity) bool {
+	held := heldID()
+	return held != 0 && held == cluster.EtcdID || outdated(held, cluster)
+}
 
 // Outdated reports whether a restore has replaced the data that the machine holds.
-func Outdated(cluster relation.Identity) bool { return holds(cluster.Replaces) }
+func Outdated(cluster relation.Identity) bool { return outdated(heldID(), cluster) }
+
+// outdated takes any other data for replaced: the master may have missed
+// several restores, or have made one that another overtook.
+func outdated(held uint64, cluster relation.Identity) bool {
+	return held != 0 && cluster.Replaces != 0 && held != cluster.EtcdID
+}
 
 // markStaged records whose data is staged.
 func markStaged(cluster uint64) error {

@@ -122,7 +122,8 @@ func firstFlags(self Member, members Members) []string {
 		"--trusted-ca-file=" + certs + "ca.crt", "--client-cert-auth=true",
 		"--peer-cert-file=" + certs + "peer.crt", "--peer-key-file=" + certs + "peer.key",
 		"--peer-trusted-ca-file=" + certs + "ca.crt", "--peer-client-cert-auth=true",
-		"--log-level=warn",
+		// The static pod has the quota. A smaller one here would raise the alarm for all members.
+		"--quota-backend-bytes=-1", "--log-level=warn",
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
@@ -16,6 +17,7 @@ import (
 	"go.etcd.io/etcd/server/v3/lease"
 	"go.etcd.io/etcd/server/v3/storage/backend"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
 
 	"coven/shared/host"
@@ -37,10 +39,14 @@ const (
 	claimLease = 20
 )
 
-// ClaimRestore keeps other masters from restoring until release is called. Two
-// that did so at once would each make a cluster.
+// ClaimRestore keeps other masters from restoring until release is called. Of two
+// that restore at once, one is undone.
 func (c *Client) ClaimRestore(ctx context.Context, unit relation.Unit) (release func(), err error) {
 	granted, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) { return c.v3.Grant(ctx, claimLease) })
+	// A full etcd takes no claim, and is a reason to restore.
+	if errors.Is(err, rpctypes.ErrNoSpace) {
+		return func() {}, nil
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -109,12 +115,9 @@ type Restoration struct {
 
 // Commit makes the data and commits the restore. It leaves the member's own alone.
 func (r Rebirth) Commit(data Restoration) error {
-	info, err := os.Stat(data.Snapshot)
-	if err != nil {
-		return err
-	}
-	if err = clearStaging(); err == nil {
-		err = checkRoom(stagingDir, info.Size())
+	err := clearStaging()
+	if err == nil {
+		err = CheckRoomFor(data.Snapshot, stagingDir)
 	}
 	if err == nil {
 		err = r.build(stagingDir, data)
@@ -142,6 +145,12 @@ func (r Rebirth) build(dir string, data Restoration) error {
 		return err
 	}
 	db := backend.NewDefaultBackend(zap.NewNop(), filepath.Join(dir, "member", "snap", "db"))
+	// An alarm would outlive the member that raised it, and refuse every write.
+	tx := db.BatchTx()
+	tx.LockOutsideApply()
+	tx.UnsafeDeleteBucket(schema.Alarm)
+	tx.UnsafeCreateBucket(schema.Alarm)
+	tx.Unlock()
 	store := mvcc.NewStore(zap.NewNop(), db, &lease.FakeLessor{}, mvcc.StoreConfig{})
 	// The old holders of these would keep the lead, or get traffic, until they ran out.
 	for _, prefix := range []string{leaderPrefix + "/", claimKey, "/registry/masterleases/"} {

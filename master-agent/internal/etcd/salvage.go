@@ -16,12 +16,9 @@ import (
 // Salvage takes a snapshot of all that the machine's stopped member holds, with no
 // need of a quorum. It works on a copy.
 func (p *Pool) Salvage(ctx context.Context, self Member, path string) error {
-	db, err := os.Stat(memberDir + "/snap/db")
+	err := clearStaging()
 	if err == nil {
-		err = clearStaging()
-	}
-	if err == nil {
-		err = checkRoom(stagingDir, db.Size())
+		err = CheckRoomFor(memberDir+"/snap/db", stagingDir)
 	}
 	if err == nil {
 		err = os.CopyFS(stagingDir+"/member", os.DirFS(memberDir))

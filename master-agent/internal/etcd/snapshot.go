@@ -9,25 +9,10 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
-	"golang.org/x/sys/unix"
 
 	"coven/shared/backup"
 	"coven/shared/host"
 )
-
-// spareBytes is what a copy of the data must leave free, since etcd may share its disk.
-const spareBytes = 512 << 20
-
-func checkRoom(dir string, size int64) error {
-	var fs unix.Statfs_t
-	if err := unix.Statfs(dir, &fs); err != nil {
-		return fmt.Errorf("cannot measure the disk of %s: %w", dir, err)
-	}
-	if free := int64(fs.Bavail) * fs.Bsize; free < size+spareBytes {
-		return fmt.Errorf("%s has %d MiB free and needs %d; make room", dir, free>>20, (size+spareBytes)>>20)
-	}
-	return nil
-}
 
 // Snapshot saves the member's data, with every write that was acknowledged
 // before the call. The file appears only once it is verified.

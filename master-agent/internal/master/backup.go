@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"coven/master-agent/internal/etcd"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/backup"
@@ -120,7 +121,12 @@ func (m *master) backup(ctx context.Context, args catalog.Args, log func(string)
 		return nil, err
 	}
 	log("encrypting and verifying " + path)
-	b, err := backup.Write(path, passphrase, false, func(w io.Writer) error { return backup.Pack(w, manifest, snapshot) })
+	b, err := backup.Write(path, passphrase, false, func(w io.Writer) error {
+		if err := etcd.CheckRoomFor(snapshot, filepath.Dir(path)); err != nil {
+			return err
+		}
+		return backup.Pack(w, manifest, snapshot)
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -78,24 +78,31 @@ func newMaster(u *agent.Unit) *master {
 	return m
 }
 
+// groundwork is the phases that come before etcd.
+func (m *master) groundwork() []phase.Phase {
+	return []phase.Phase{
+		{Name: "follow-restore", Summary: "After a restore: stop the control plane that it replaced", Run: dropOutdated, Aside: true},
+		m.Preflight(),
+		m.InstallPayload(),
+		m.Runtime(),
+		m.NextPayload(),
+		m.Network(),
+		{Name: "control-plane-prepare", Summary: "Prepare the machine to serve the control plane", Phases: []phase.Phase{
+			{Name: "secrets", Summary: "Make the cluster's authorities, or fetch them from another master", Run: m.secrets},
+			{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.installCerts, Renders: true},
+			{Name: "kubeconfig", Summary: "Generate the control plane's kubeconfigs", Run: m.installKubeconfigs, Renders: true},
+			{Name: "manifests", Summary: "Generate the static pods", Run: m.installManifests, Renders: true},
+		}},
+	}
+}
+
 func (m *master) role() agent.Role {
 	recovery := m.recovery()
 	actions := m.actions()
 	maps.Copy(actions, recovery.Actions)
 	maps.Copy(actions, m.changeActions())
 	return m.Paced(agent.Role{
-		Phases: slices.Concat([]phase.Phase{
-			m.Preflight(),
-			m.InstallPayload(),
-			m.Runtime(),
-			m.NextPayload(),
-			m.Network(),
-			{Name: "control-plane-prepare", Summary: "Prepare the machine to serve the control plane", Phases: []phase.Phase{
-				{Name: "secrets", Summary: "Make the cluster's authorities, or fetch them from another master", Run: m.secrets},
-				{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.installCerts, Renders: true},
-				{Name: "kubeconfig", Summary: "Generate the control plane's kubeconfigs", Run: m.installKubeconfigs, Renders: true},
-				{Name: "manifests", Summary: "Generate the static pods", Run: m.installManifests, Renders: true},
-			}},
+		Phases: slices.Concat(m.groundwork(), []phase.Phase{
 			{Name: "check-etcd", Summary: "Found the cluster if this unit is to, or check that etcd can be joined", Run: m.checkEtcd},
 			m.Proxy(),
 			m.KubeletStart(),

@@ -17,6 +17,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/node"
 	"coven/shared/relation"
+	"coven/shared/spec"
 )
 
 // restore goes back to a backup or a snapshot, on a master that has joined.
@@ -60,6 +61,11 @@ func (m *master) restore(ctx context.Context, args catalog.Args, log func(string
 			return nil, fmt.Errorf("cannot restore: %w", err)
 		}
 		defer release()
+		kept := m.Path(snapshotsDir, "before-restore-"+time.Now().UTC().Format(stampLayout)+".db")
+		log("saving the present data as " + kept)
+		if err := quorum.Snapshot(ctx, kept); err != nil {
+			return nil, fmt.Errorf("nothing was restored: %w", err)
+		}
 	}
 	r.snapshot = snapshot
 	return m.reviveHere(ctx, r, log, func() error { return nil })
@@ -135,6 +141,9 @@ func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(stri
 	if held, err = m.founded(); err != nil {
 		return r, nil, err
 	}
+	if err := m.checkGroundwork(); err != nil {
+		return r, nil, err
+	}
 	log("asking the other units what they know")
 	r = revival{self: m.Name, keys: held.Authority}
 	if r.survivors, err = backup.Survey(ctx, held.ModelKey(), []relation.Signed{m.Store.SignedLedger()}, nil); err != nil {
@@ -170,7 +179,35 @@ func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(stri
 		return r, nil, fmt.Errorf("no answer from %s; start what can be started, or make sure that the machines are off for good and add %s=%s",
 			strings.Join(silent, ", "), catalog.ParamLost, strings.Join(silent, ","))
 	}
-	return r, held, nil
+	return r, held, m.gatherSecrets(ctx, r)
+}
+
+// checkGroundwork refuses a master that would stop the others' control planes, and then not start its own.
+func (m *master) checkGroundwork() error {
+	status := m.Store.View().Records[m.Name].Status
+	steps, err := phase.Select(m.groundwork(), "", nil)
+	stuck := status.State == relation.Blocked || status.State == relation.Error
+	if stuck && slices.ContainsFunc(steps, func(s phase.Phase) bool { return s.Name == status.Phase && !s.Aside }) {
+		return fmt.Errorf("%s could not start a control plane; run this on another master, or mend this first: %s", m.Name, status.Message)
+	}
+	return err
+}
+
+// gatherSecrets copies those that only other survivors hold. The restore reports any that none has.
+func (m *master) gatherSecrets(ctx context.Context, r revival) error {
+	for _, ref := range r.survivors.Newest.SecretRefs() {
+		for _, g := range m.fellows(r) {
+			if _, held := m.Held(ref); held {
+				break
+			}
+			if value, err := m.Client.Vault(ctx, api.PeerOf(g), ref); err == nil {
+				if err := m.Deposit(spec.Secrets{ref: value}); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // checkDown refuses a master whose control plane has outlived its agent, and so would never hear of a restore.

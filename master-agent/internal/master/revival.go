@@ -86,28 +86,38 @@ func unpack(path, passphrase, snapshot string) (backup.File, error) {
 	if err != nil {
 		return backup.File{}, err
 	}
-	b, err := backup.Read(path, passphrase, f)
+	b, err := backup.Read(path, passphrase, etcd.Sparing(f))
 	return b, errors.Join(err, f.Close())
 }
 
-// followRestore has restored data take over on the master that made it. Any other
-// master gives up the data from before, and then joins as a new one does.
+// dropOutdated gives up the data from before a restore, after which the master joins
+// as a new one does. It comes first in a pass, so that no other fault keeps a second control plane alive.
+func dropOutdated(ctx context.Context, p *phase.Pass) error {
+	if !etcd.Outdated(p.View.Cluster) {
+		return nil
+	}
+	return dropData(ctx, p)
+}
+
+func dropData(ctx context.Context, p *phase.Pass) error {
+	setMembership(p, relation.NoMember)
+	if err := stopControlPlane(ctx, p); err != nil || !etcd.HasData() {
+		return err
+	}
+	return p.Change("move the data from before the restore to "+etcd.DroppedDir, etcd.SetAside)
+}
+
+// followRestore has restored data take over on the master that made it.
 func (m *master) followRestore(ctx context.Context, p *phase.Pass) error {
 	restored, err := m.pendingRestore(p)
-	if err != nil || !restored && !etcd.Outdated(p.View.Cluster) {
+	if err != nil {
 		return err
-	}
-	setMembership(p, relation.NoMember)
-	if err := stopControlPlane(ctx, p); err != nil {
-		return err
-	}
-	if etcd.HasData() {
-		if err := p.Change("move the data from before the restore to "+etcd.DroppedDir, etcd.SetAside); err != nil {
-			return err
-		}
 	}
 	if !restored {
-		return nil
+		return dropOutdated(ctx, p)
+	}
+	if err := dropData(ctx, p); err != nil {
+		return err
 	}
 	if err := p.Change("give etcd the restored data", etcd.AdoptRestored); err != nil {
 		return err

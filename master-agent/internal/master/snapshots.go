@@ -24,6 +24,9 @@ const (
 	stampLayout = "20060102T150405Z"
 	// abandonedAfter is how long a partial file may lie unwritten.
 	abandonedAfter = time.Hour
+	// A large database takes minutes to copy, and loads the disk at each try.
+	snapshotTimeout = 30 * time.Minute
+	snapshotRetry   = time.Minute
 )
 
 // snapshot keeps a verified snapshot of etcd under a name, unless there is one.
@@ -68,7 +71,7 @@ func age(path string) time.Duration {
 
 // scheduledSnapshots only warns of a failure: the master works none the worse.
 func (m *master) scheduledSnapshots() phase.Phase {
-	var taking agent.Chore[struct{}]
+	taking := agent.Chore[struct{}]{Timeout: snapshotTimeout, Retry: snapshotRetry}
 	return phase.Phase{Name: "snapshots", Summary: "Take a snapshot of etcd when one is due, and delete the oldest", Aside: true, Run: func(ctx context.Context, p *phase.Pass) error {
 		schedule, dir := p.View.Spec.Snapshots(), m.Path(snapshotsDir, scheduledDir)
 		kept := snapshotsIn(dir)
