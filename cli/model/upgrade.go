@@ -16,16 +16,15 @@ import (
 
 // CheckUpgrade refuses what the masters would, where this host has the payloads to tell.
 func (m *Model) CheckUpgrade(o Observation, to *payload.Payload) error {
-	for _, id := range o.PayloadsInUse() {
+	err := payload.CheckCluster(o, to.Manifest, func(id string) *payload.Payload {
 		from, err := payload.Open(m.state.Payload)
 		if err != nil || from.ID != id {
 			from, _ = build.Find(m.home.Cache, id)
 		}
-		if from != nil {
-			if err := payload.CheckUpgrade(from.InUse(o.OnlyEtcdOf(id), to.Manifest), to.Manifest); err != nil {
-				return err
-			}
-		}
+		return from
+	})
+	if err != nil {
+		return err
 	}
 	for _, g := range o.Nodes() {
 		if app := g.Unit.App(); !o.Spec.Controlled(app) {

@@ -70,10 +70,26 @@ func parseVersion(text string) (version, bool) {
 // later names the minor release that comes n after v's, as "1.37".
 func (v version) later(n int) string { return fmt.Sprintf("%d.%d", v.major, v.minor+n) }
 
-// InUse is m as it bears on an upgrade. Of a payload that only etcd has moved to, Kubernetes' version does not count.
-func (m Manifest) InUse(onlyEtcd bool, to Manifest) Manifest {
-	if onlyEtcd {
-		m.Kubernetes = to.Kubernetes
+// Cluster tells which payloads are in use.
+type Cluster interface {
+	PayloadsInUse() []string
+	OnlyEtcdOf(id string) bool
+}
+
+// CheckCluster is CheckUpgrade from every payload in use. It passes over one for which find returns nil.
+func CheckCluster(c Cluster, to Manifest, find func(id string) *Payload) error {
+	for _, id := range c.PayloadsInUse() {
+		p := find(id)
+		if p == nil {
+			continue
+		}
+		from := p.Manifest
+		if c.OnlyEtcdOf(id) {
+			from.Kubernetes = to.Kubernetes
+		}
+		if err := CheckUpgrade(from, to); err != nil {
+			return err
+		}
 	}
-	return m
+	return nil
 }

@@ -17,16 +17,19 @@ func checkUpgrade(v relation.View, id string) error {
 	if err != nil {
 		return fmt.Errorf("this master lacks payload %.12s", id)
 	}
-	for _, id := range v.PayloadsInUse() {
+	var lacking error
+	refusal := payload.CheckCluster(v, to.Manifest, func(id string) *payload.Payload {
 		from, err := node.Payload(id)
 		if err != nil {
-			return fmt.Errorf("cannot compare with payload %.12s, which a node runs and this master lacks; let the rollout finish first", id)
+			lacking = fmt.Errorf("cannot compare with payload %.12s, which a node runs and this master lacks; let the rollout finish first", id)
+			return nil
 		}
-		if err := payload.CheckUpgrade(from.InUse(v.OnlyEtcdOf(id), to.Manifest), to.Manifest); err != nil {
-			return refuse(err)
-		}
+		return from
+	})
+	if refusal != nil {
+		return refuse(refusal)
 	}
-	return nil
+	return lacking
 }
 
 // Prepare takes a snapshot of etcd before a master's first step to another payload.

@@ -31,11 +31,12 @@ func (u *unit) weighResource(s sight) resource {
 	if err != nil {
 		return resource{r.id, err}
 	}
-	for _, id := range s.PayloadsInUse() {
+	r.fault = payload.CheckCluster(s, to.Manifest, func(id string) *payload.Payload {
 		if from, err := heldPayload(id); err == nil {
-			r.fault = cmp.Or(r.fault, payload.CheckUpgrade(from.InUse(s.OnlyEtcdOf(id), to.Manifest), to.Manifest))
+			return from
 		}
-	}
+		return nil
+	})
 	return r
 }
 
