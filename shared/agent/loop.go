@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,6 +25,9 @@ const (
 	maxMessage  = 1200
 	maxWarnings = 5
 )
+
+// SetupStep names the step in which the Pacer steers a pass.
+const SetupStep = "setup"
 
 // loop runs the phases, and publishes the outcome.
 type loop struct {
@@ -134,7 +138,11 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 		}
 		return err
 	}
-	status := p.Run(ctx, append([]phase.Phase{{Name: "store", Run: l.store, Aside: true}, {Name: "setup", Run: steer}}, l.steps...))
+	early := max(0, slices.IndexFunc(l.steps, func(s phase.Phase) bool { return !s.Early }))
+	status := p.Run(ctx, slices.Concat(
+		[]phase.Phase{{Name: "store", Run: l.store, Aside: true}}, l.steps[:early], []phase.Phase{{Name: SetupStep, Run: steer}}, l.steps[early:],
+	))
+	l.stopped.Store(new(p.Stopped))
 	if daemon.Err() != nil {
 		return status
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -53,6 +55,7 @@ type Unit struct {
 	wake      chan struct{}
 	copies    sightings
 	saving    sync.Mutex
+	stopped   atomic.Pointer[relation.Status]
 	// chores end with life, which is the daemon's.
 	chores sync.WaitGroup
 	life   context.Context
@@ -98,6 +101,9 @@ func (u *Unit) Grant() relation.Grant {
 	g, _ := u.Store.Ledger().Grant(u.Name)
 	return g
 }
+
+// Stopped is where the daemon's last pass stopped short; it is zero if that ran to its end.
+func (u *Unit) Stopped() relation.Status { return *cmp.Or(u.stopped.Load(), new(relation.Status)) }
 
 // GossipKey is the model's, which a backup and a new operator need.
 func (u *Unit) GossipKey() []byte { return u.gossipKey }

@@ -19,6 +19,7 @@ const (
 	ActListSnapshots = "list-snapshots"
 	ActRecoverQuorum = "recover-quorum"
 
+	ParamSaveFirst      = "save-first"
 	ParamPath           = "path"
 	ParamPassphraseFile = "passphrase-file"
 	ParamLost           = "lost"
@@ -71,6 +72,7 @@ var backupActions = []Action{
 			{Name: ParamPath, Type: String, Description: "A backup or a snapshot on this master.", Required: true},
 			{Name: ParamPassphraseFile, Type: String, Description: "For a backup: a file on this master that holds the passphrase."},
 			{Name: ParamForce, Type: Boolean, Description: "Go on although etcd works.", Default: "false"},
+			{Name: ParamSaveFirst, Type: Boolean, Description: "If etcd works, keep a snapshot of the present data.", Default: "true"},
 			lostMasters,
 		},
 	},

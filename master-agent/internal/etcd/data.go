@@ -37,19 +37,18 @@ func heldID() uint64 {
 	return 0
 }
 
-// Holds reports whether the machine's data is that of a cluster, even if Outdated.
-func Holds(cluster relation.Identity) bool {
-	held := heldID()
-	return held != 0 && held == cluster.EtcdID || outdated(held, cluster)
-}
+// Holds reports whether the machine's data is that of a cluster.
+func Holds(cluster relation.Identity) bool { return cluster.EtcdID != 0 && heldID() == cluster.EtcdID }
 
 // Outdated reports whether a restore has replaced the data that the machine holds.
-func Outdated(cluster relation.Identity) bool { return outdated(heldID(), cluster) }
+// served says that the unit has been a master of the cluster. It may then have missed
+// several restores, or made one that another overtook; other data is a stranger's.
+func Outdated(cluster relation.Identity, served bool) bool {
+	return outdated(heldID(), cluster, served)
+}
 
-// outdated takes any other data for replaced: the master may have missed
-// several restores, or have made one that another overtook.
-func outdated(held uint64, cluster relation.Identity) bool {
-	return held != 0 && cluster.Replaces != 0 && held != cluster.EtcdID
+func outdated(held uint64, cluster relation.Identity, served bool) bool {
+	return held != 0 && cluster.Replaces != 0 && held != cluster.EtcdID && (served || held == cluster.Replaces)
 }
 
 // markStaged records whose data is staged.

@@ -6,21 +6,22 @@ import (
 	"coven/shared/relation"
 )
 
-func TestAnyOtherDataIsOutdatedOnceThereWasARestore(t *testing.T) {
+func TestOutdatedTellsReplacedDataFromAStrangers(t *testing.T) {
 	founded, restored := relation.Identity{EtcdID: 1}, relation.Identity{EtcdID: 3, Replaces: 2}
 	for _, c := range []struct {
-		name    string
-		held    uint64
-		cluster relation.Identity
-		want    bool
+		name         string
+		held         uint64
+		cluster      relation.Identity
+		served, want bool
 	}{
-		{"no data", 0, restored, false},
-		{"the restored data", 3, restored, false},
-		{"the replaced data", 2, restored, true},
-		{"two restores behind", 1, restored, true},
-		{"a stranger's, with no restore", 9, founded, false},
+		{"no data", 0, restored, true, false},
+		{"the restored data", 3, restored, true, false},
+		{"the replaced data", 2, restored, false, true},
+		{"two restores behind", 1, restored, true, true},
+		{"a stranger's, on a new master", 9, restored, false, false},
+		{"a stranger's, with no restore", 9, founded, true, false},
 	} {
-		if got := outdated(c.held, c.cluster); got != c.want {
+		if got := outdated(c.held, c.cluster, c.served); got != c.want {
 			t.Errorf("%s: outdated is %v", c.name, got)
 		}
 	}

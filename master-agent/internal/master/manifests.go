@@ -24,11 +24,11 @@ func (m *master) installManifests(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	// The pods cannot run before etcd has data. The phase that makes it comes back here.
-	if (!etcd.HasData() || !p.View.Founded()) && !p.DryRun {
+	if (!etcd.HasData() || !p.View.Founded() || outdated(p)) && !p.DryRun {
 		return nil
 	}
 	// On another cluster's data, this master's API server would pass for one of ours.
-	if etcd.HasData() && p.View.Founded() && !etcd.Holds(p.View.Cluster) {
+	if etcd.HasData() && p.View.Founded() && !etcd.Holds(p.View.Cluster) && !outdated(p) {
 		return errForeignData
 	}
 	if !p.DryRun {

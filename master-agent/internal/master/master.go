@@ -81,7 +81,7 @@ func newMaster(u *agent.Unit) *master {
 // groundwork is the phases that come before etcd.
 func (m *master) groundwork() []phase.Phase {
 	return []phase.Phase{
-		{Name: "follow-restore", Summary: "After a restore: stop the control plane that it replaced", Run: dropOutdated, Aside: true},
+		{Name: "follow-restore", Summary: "After a restore: stop the control plane that it replaced", Run: dropOutdated, Aside: true, Early: true},
 		m.Preflight(),
 		m.InstallPayload(),
 		m.Runtime(),

@@ -61,10 +61,12 @@ func (m *master) restore(ctx context.Context, args catalog.Args, log func(string
 			return nil, fmt.Errorf("cannot restore: %w", err)
 		}
 		defer release()
-		kept := m.Path(snapshotsDir, "before-restore-"+time.Now().UTC().Format(stampLayout)+".db")
-		log("saving the present data as " + kept)
-		if err := quorum.Snapshot(ctx, kept); err != nil {
-			return nil, fmt.Errorf("nothing was restored: %w", err)
+		if args.Bool(catalog.ParamSaveFirst) {
+			kept := m.Path(snapshotsDir, "before-restore-"+time.Now().UTC().Format(stampLayout)+".db")
+			log("saving the present data as " + kept)
+			if err := quorum.Snapshot(ctx, kept); err != nil {
+				return nil, fmt.Errorf("nothing was restored: %w; to do without it, add %s=false", err, catalog.ParamSaveFirst)
+			}
 		}
 	}
 	r.snapshot = snapshot
@@ -108,7 +110,7 @@ func (m *master) recoverQuorum(ctx context.Context, args catalog.Args, log func(
 	if m.quorum(ctx, held, r) != nil {
 		return nil, errors.New("etcd has its quorum, so there is nothing to recover; take a dead master out with remove-unit --force")
 	}
-	if cluster := r.survivors.Newest.Cluster; !etcd.Holds(cluster) || etcd.Outdated(cluster) {
+	if !etcd.Holds(r.survivors.Newest.Cluster) {
 		return nil, fmt.Errorf("%s lacks the cluster's data; run this on another master, or run the %s action", m.Name, catalog.ActRestore)
 	}
 	// A member that does not run cannot be compared, and is the operator's choice.
@@ -184,10 +186,10 @@ func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(stri
 
 // checkGroundwork refuses a master that would stop the others' control planes, and then not start its own.
 func (m *master) checkGroundwork() error {
-	status := m.Store.View().Records[m.Name].Status
+	status := m.Stopped()
 	steps, err := phase.Select(m.groundwork(), "", nil)
 	stuck := status.State == relation.Blocked || status.State == relation.Error
-	if stuck && slices.ContainsFunc(steps, func(s phase.Phase) bool { return s.Name == status.Phase && !s.Aside }) {
+	if stuck && (status.Phase == agent.SetupStep || slices.ContainsFunc(steps, func(s phase.Phase) bool { return s.Name == status.Phase })) {
 		return fmt.Errorf("%s could not start a control plane; run this on another master, or mend this first: %s", m.Name, status.Message)
 	}
 	return err
@@ -249,7 +251,7 @@ func (m *master) reviveHere(ctx context.Context, r revival, log func(string), pr
 	}
 	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
 	defer cancel()
-	for etcd.Outdated(l.Cluster) || !etcd.Holds(l.Cluster) || node.Healthy(ctx, prober, components[0].health) != nil {
+	for !etcd.Holds(l.Cluster) || node.Healthy(ctx, prober, components[0].health) != nil {
 		if !agent.Sleep(ctx, retryEvery) {
 			return results, fmt.Errorf("the data is restored, but the API server is not back yet; the agent goes on, and %q shows how far it is", l.Command("status"))
 		}

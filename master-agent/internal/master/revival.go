@@ -90,10 +90,12 @@ func unpack(path, passphrase, snapshot string) (backup.File, error) {
 	return b, errors.Join(err, f.Close())
 }
 
+func outdated(p *phase.Pass) bool { return etcd.Outdated(p.View.Cluster, p.Record.Peers != nil) }
+
 // dropOutdated gives up the data from before a restore, after which the master joins
 // as a new one does. It comes first in a pass, so that no other fault keeps a second control plane alive.
 func dropOutdated(ctx context.Context, p *phase.Pass) error {
-	if !etcd.Outdated(p.View.Cluster) {
+	if !outdated(p) {
 		return nil
 	}
 	return dropData(ctx, p)

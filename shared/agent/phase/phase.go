@@ -24,6 +24,8 @@ type Phase struct {
 	// Aside marks a step that later ones do not need. If it fails they still run,
 	// so that one lasting fault does not end all repair.
 	Aside bool
+	// Early marks a step at the head of the list that needs no setup, and runs before that is read.
+	Early bool
 	// Renders marks a step whose files or restarts follow from the pass's Spec and
 	// Setup. A dry run of these steps is the plan, so in one they must not wait
 	// for the effect of a change.
