@@ -103,7 +103,7 @@ var master = Charm{
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	}, nodeOptions, clusterOptions, cephOptions, masterRolloutOptions, backupOptions),
+	}, nodeOptions, clusterOptions, seamOptions, cephOptions, masterRolloutOptions, backupOptions),
 	Actions: sorted(rolloutActions, backupActions, []Action{
 		{
 			Name:        ActEvictUnit,

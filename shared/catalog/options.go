@@ -113,6 +113,7 @@ var clusterOptions = []Option{
 
 // nodeOptions hold for the nodes of one application.
 var nodeOptions = []Option{
+	criSocket,
 	extraFlags(OptKubeletArgs, "the kubelet"),
 	{
 		Name:        OptKubeletConfig,

@@ -1,0 +1,83 @@
+package catalog
+
+import (
+	"fmt"
+	"regexp"
+)
+
+// The names of the options that let other programs take a part of Coven's work.
+const (
+	OptCRISocket      = "cri-socket"
+	OptCloudProvider  = "cloud-provider"
+	OptExtraManifests = "extra-manifests"
+	OptProxyMode      = "proxy-mode"
+)
+
+// ExternalCloud is the value of cloud-provider for a cloud controller that the operator brings.
+const ExternalCloud = "external"
+
+// ProxyMode is the kind of rules by which kube-proxy carries Services.
+type ProxyMode string
+
+// The values of the proxy-mode option.
+const (
+	NFTables ProxyMode = "nftables"
+	IPTables ProxyMode = "iptables"
+)
+
+var criSocket = Option{
+	Name: OptCRISocket,
+	Description: "Socket of a container runtime that the machines already run, such as /run/crio/crio.sock. " +
+		"Coven then runs no containerd of its own there.",
+	Check: checker(ParseCRISocket),
+	Fixed: "the nodes' pods and images are in the runtime that they have",
+}
+
+var seamOptions = []Option{
+	{
+		Name:        OptCloudProvider,
+		Description: "Set it to external if a cloud controller manager initializes the nodes. Give that in " + OptExtraManifests + ".",
+		Check:       checkCloudProvider,
+		Fixed:       "a cloud controller initializes a node only as it registers",
+	},
+	{
+		Name:        OptExtraManifests,
+		Description: "Kubernetes objects to keep in the cluster, as YAML documents. One that is taken out is deleted, unless it is a Namespace or a CustomResourceDefinition.",
+		Secret:      true,
+	},
+	{
+		Name:        OptProxyMode,
+		Description: "How kube-proxy carries Services: nftables or iptables.",
+		Default:     string(NFTables),
+		Check:       checkProxyMode,
+	},
+}
+
+// A socket's address holds 107 bytes.
+var socketPath = regexp.MustCompile(`^(?:unix://)?(/[A-Za-z0-9_.@+/-]{0,105}[A-Za-z0-9_])$`)
+
+// ParseCRISocket returns the socket's path, or "" for Coven's own containerd.
+func ParseCRISocket(s string) (string, error) {
+	if s == "" {
+		return "", nil
+	}
+	match := socketPath.FindStringSubmatch(s)
+	if match == nil {
+		return "", fmt.Errorf("%q is not a socket's path; write the like of /run/crio/crio.sock, in at most 107 letters, digits and _.@+/-", s)
+	}
+	return match[1], nil
+}
+
+func checkCloudProvider(s string) error {
+	if s != "" && s != ExternalCloud {
+		return fmt.Errorf("%q is not valid, since Kubernetes has no cloud provider built in; give %s, or leave it empty", s, ExternalCloud)
+	}
+	return nil
+}
+
+func checkProxyMode(s string) error {
+	if mode := ProxyMode(s); mode != NFTables && mode != IPTables {
+		return fmt.Errorf("%q is not a mode that Coven runs; give %s or %s", s, NFTables, IPTables)
+	}
+	return nil
+}
