@@ -112,7 +112,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		{"Change a cluster:", []*cobra.Command{c.deploy(), c.config(), c.addUnit(), c.removeUnit(), c.integrate(), c.removeRelation(), c.loadImage()}},
 		{"Keep it up to date:", c.upkeep()},
 		{"Save and recover it:", c.recovery()},
-		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.debugLog()}},
+		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.debugLog(), c.dump()}},
 		{"Use it:", []*cobra.Command{c.run(), c.actions(), c.exec(), c.kubeconfig(), c.kubectl()}},
 		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.destroyModel(), c.machine(), c.payload()}},
 	} {

@@ -108,7 +108,7 @@ func newServer(u *Unit, role Role, pool membership) *server {
 		{"POST " + api.LeavePath, Operators, JSON(u.askToLeave)},
 		{"POST " + api.ActionsPath + "{name}", Operators, u.actionHandler(role.Actions)},
 	}
-	for _, route := range append(common, role.Routes...) {
+	for _, route := range slices.Concat(common, dumper{u, role}.routes(pool), role.Routes) {
 		s.mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
 			c, err := s.admit(r, route)
 			if err == nil {

@@ -51,6 +51,7 @@ var cephDev = Charm{
 	Summary:   "A one-unit Ceph on a file, with no redundancy: not for production",
 	Ports:     Ports{Gossip: 7740, API: 7741, Metrics: 7742},
 	Endpoints: []Endpoint{{Name: CephClient, Interface: cephInterface, Side: Provides}},
+	Actions:   []Action{dump},
 }
 
 // ParseMonitors reads the ceph-monitors option. It puts IPv6 addresses in brackets.

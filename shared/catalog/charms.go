@@ -119,6 +119,7 @@ var master = Charm{
 				{Name: ParamAddress, Type: String, Description: "Its new IPv4 address.", Required: true},
 			},
 		},
+		dump,
 		pause,
 		{Name: ActRestart, Description: "Restart containerd, the kubelet, the API server, the controller manager and the scheduler. Pods and etcd keep running."},
 		resume,
@@ -138,6 +139,7 @@ var worker = Charm{
 	},
 	Options: slices.Concat([]Option{labels(""), taints("")}, nodeOptions, workerRolloutOptions),
 	Actions: []Action{
+		dump,
 		pause,
 		{Name: ActRestart, Description: "Restart containerd and the kubelet. Pods keep running."},
 		resume,
@@ -164,7 +166,7 @@ var e2e = Charm{
 	Endpoints: []Endpoint{
 		{Name: KubeControl, Interface: kubeControlInterface, Side: Requires},
 	},
-	Actions: []Action{{
+	Actions: []Action{dump, {
 		Name:        ActTest,
 		Description: "Check nodes, control plane, rollouts, pod network, Services, DNS, logs, exec and port-forward.",
 		Params: []Param{{

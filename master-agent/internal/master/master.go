@@ -123,6 +123,7 @@ func (m *master) role() agent.Role {
 		Leave:         m.Leave(),
 		Actions:       actions,
 		Routes:        slices.Concat(m.routes(), m.Routes(), recovery.Routes),
+		Dump:          m.dumpCluster,
 		Background:    m.background,
 		CheckSettings: m.CheckSettings,
 		Commands:      append(m.Commands(), recovery.Commands...),

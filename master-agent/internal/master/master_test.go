@@ -16,7 +16,8 @@ import (
 func TestEveryActionHasAHandler(t *testing.T) {
 	handlers := Role(&agent.Unit{Role: catalog.Master}).Actions
 	for _, a := range catalog.ForRole(catalog.Master).Actions {
-		if handlers[a.Name] == nil {
+		// The shared server answers dump for every role.
+		if (handlers[a.Name] == nil) != (a.Name == catalog.ActDump) {
 			t.Errorf("%s has no handler", a.Name)
 		}
 		delete(handlers, a.Name)

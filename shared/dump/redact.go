@@ -1,0 +1,121 @@
+package dump
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/hex"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Redacted stands where a secret was.
+const Redacted = "[redacted]"
+
+// minSecret is the length below which a value would match all over any text.
+const minSecret = 4
+
+// Redactor takes out of a text the secrets that it was told, and what has the
+// shape of one. Its zero value knows only the shapes.
+type Redactor struct {
+	known    map[string]bool
+	replacer *strings.Replacer
+}
+
+// Add has a value redacted: as it is, quoted, and in the encodings that logs use.
+func (r *Redactor) Add(value string) {
+	trimmed := strings.TrimSpace(value)
+	if len(trimmed) < minSecret {
+		return
+	}
+	if r.known == nil {
+		r.known = map[string]bool{}
+	}
+	r.replacer = nil
+	quoted := strconv.Quote(trimmed)
+	for _, form := range []string{trimmed, quoted[1 : len(quoted)-1], url.QueryEscape(trimmed), url.PathEscape(trimmed), hex.EncodeToString([]byte(trimmed))} {
+		r.known[form] = true
+	}
+	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
+		r.known[encoding.EncodeToString([]byte(value))] = true
+		// Inside a longer text, base64 gives a value one of three forms.
+		for skip := range 3 {
+			if rest := trimmed[skip:]; len(rest) >= 6 {
+				r.known[encoding.EncodeToString([]byte(rest[:len(rest)/3*3]))] = true
+			}
+		}
+	}
+}
+
+// shape is a kind of secret. Its first group, if any, stays.
+type shape struct {
+	// hints are in lower case. A line with none of them is spared the pattern, which is slow.
+	hints   []string
+	pattern *regexp.Regexp
+}
+
+const secretNames = `(?:password|passwd|passphrase|token|(?:client|shared)[-_]?secret|(?:secret|access|api|private)[-_]?key|key-data)`
+
+var (
+	nameHints = []string{"passw", "passphrase", "token", "secret", "key"}
+	shapes    = []shape{
+		// A key whose end is missing.
+		{[]string{"private key-----"}, regexp.MustCompile(`()-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----.*`)},
+		// PEM in base64, as in a kubeconfig.
+		{[]string{"ls0tls1crudjti"}, regexp.MustCompile(`()LS0tLS1CRUdJTi[A-Za-z0-9+/=]+`)},
+		// A service account's token.
+		{[]string{"eyj"}, regexp.MustCompile(`()eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*`)},
+		// A Ceph key.
+		{[]string{"=="}, regexp.MustCompile(`()AQ[A-Za-z0-9+/]{36}==`)},
+		// A password can be guessed from its digest.
+		{[]string{"secret-sha256:"}, regexp.MustCompile(`(secret-sha256:)[0-9a-f]+`)},
+		{[]string{"basic ", "bearer "}, regexp.MustCompile(`\b((?:Basic|Bearer) )[\w+/=.~-]{8,}`)},
+		{nameHints, regexp.MustCompile(`(?i)(` + secretNames + `\\?"?\s*[:=]\s*\\?")(?:[^"\\]|\\[^"])+`)},
+		{nameHints, regexp.MustCompile(`(?i)(` + secretNames + `='?|(?:password|passphrase|key-data): +'?|^\s*token: +'?)[^\s"'\\&]+`)},
+	}
+	privateKey  = regexp.MustCompile(`(?s)-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----(.*?)-----END [A-Z0-9 ]*PRIVATE KEY-----`)
+	urlPassword = regexp.MustCompile(`(://[^/\s:@"]*:)([^/\s"]+)@`)
+	pemLine     = regexp.MustCompile(`^[A-Za-z0-9+/=]{64,76}$`)
+)
+
+// Text returns text without its secrets.
+func (r *Redactor) Text(text string) string {
+	if r.replacer == nil {
+		var pairs []string
+		// Of two that start at one place, the first listed wins.
+		for _, value := range slices.SortedFunc(maps.Keys(r.known), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
+			pairs = append(pairs, value, Redacted)
+		}
+		r.replacer = strings.NewReplacer(pairs...)
+	}
+	text = r.replacer.Replace(text)
+	if strings.Contains(text, "PRIVATE KEY-----") {
+		text = privateKey.ReplaceAllLiteralString(text, Redacted)
+	}
+	var out strings.Builder
+	for line := range strings.Lines(text) {
+		out.WriteString(redactShapes(line))
+	}
+	return out.String()
+}
+
+func redactShapes(line string) string {
+	lower := strings.ToLower(line)
+	for _, s := range shapes {
+		if slices.ContainsFunc(s.hints, func(hint string) bool { return strings.Contains(lower, hint) }) {
+			line = s.pattern.ReplaceAllString(line, "${1}"+Redacted)
+		}
+	}
+	if strings.Contains(line, "@") {
+		line = urlPassword.ReplaceAllString(line, "${1}"+Redacted+"@")
+	}
+	// A log has a key line by line, and may have lost the first. A digest has no capitals.
+	body := strings.TrimRight(line, "\r\n")
+	if last := body[strings.LastIndexAny(body, " \t")+1:]; pemLine.MatchString(last) && last != strings.ToLower(last) {
+		line = strings.Replace(line, last, Redacted, 1)
+	}
+	return line
+}

@@ -1,0 +1,197 @@
+package dump
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"net/url"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"coven/shared/catalog"
+	"coven/shared/host"
+)
+
+// maxSecretBytes is above Kubernetes' limit on a Secret, and Coven's on a request.
+const maxSecretBytes = 2 << 20
+
+// secretSources says where a machine has secrets, and how each file holds them.
+// It covers all units of the machine, since they share its journal.
+var secretSources = []struct {
+	patterns []string
+	learn    func(*Redactor, string)
+}{
+	{[]string{host.StateRoot + "/*/vault/*.json"}, func(r *Redactor, text string) { r.stored(text, r.option) }},
+	{[]string{host.StateRoot + "/*/key.json"}, func(r *Redactor, text string) { r.stored(text, r.encoded) }},
+	{[]string{
+		host.StateRoot + "/*/enrolment.json", host.StateRoot + "/*/secrets.json", host.StateRoot + "/*/credentials/*.json",
+		host.StateRoot + "/*/data/identity.json", host.StateRoot + "/juju-*/*.json", host.ConfigDir + "/ceph-*.json",
+	}, (*Redactor).state},
+	{[]string{
+		kubeDir + "/*.conf", kubeDir + "/pki/*.key", kubeDir + "/pki/etcd/*.key", kubeletDir + "/pki/*.key", host.StateRoot + "/*/kubeconfig",
+	}, (*Redactor).keys},
+	{[]string{kubeletDir + "/pods/*/volumes/kubernetes.io~secret/*/..data/*"}, (*Redactor).file},
+}
+
+// Redactor returns one that knows the machine's secrets.
+func (m Machine) Redactor() *Redactor {
+	r := new(Redactor)
+	for _, source := range secretSources {
+		for _, path := range m.glob(source.patterns...) {
+			// A pod's files go with it, and a folder holds no text.
+			if text, _, err := m.tail(path, maxSecretBytes); err == nil {
+				source.learn(r, text)
+			}
+		}
+	}
+	return r
+}
+
+// stored learns the one value of a stored file, or the words of a damaged one.
+func (r *Redactor) stored(text string, learn func(string)) {
+	var file struct{ Data string }
+	if json.Unmarshal([]byte(text), &file) != nil {
+		r.words(text)
+	}
+	learn(file.Data)
+}
+
+var stateSecret = regexp.MustCompile(`(?i)^(gossip-?key|model-?seed|encryption-?key|key|keys|secrets)$`)
+
+// state learns the secret fields of a stored file.
+func (r *Redactor) state(text string) {
+	var tree any
+	if json.Unmarshal([]byte(text), &tree) != nil {
+		r.words(text)
+	}
+	walk(tree, false, stateSecret, func(value string, secret bool) {
+		if r.keys(value); secret {
+			r.encoded(value)
+		}
+	})
+}
+
+// encoded learns a value, and what it stands for if it is base64.
+func (r *Redactor) encoded(value string) {
+	r.Add(value)
+	if raw, err := base64.StdEncoding.DecodeString(value); err == nil {
+		r.Add(string(raw))
+	}
+}
+
+var encodedPEM = regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/=]+`)
+
+// keys learns each line of the private keys in a text, be they PEM or that in base64.
+func (r *Redactor) keys(text string) {
+	for _, encoded := range encodedPEM.FindAllString(text, -1) {
+		// What comes before damage is still decoded.
+		raw, _ := base64.StdEncoding.DecodeString(encoded)
+		text += "\n" + string(raw)
+	}
+	for _, key := range privateKey.FindAllStringSubmatch(text, -1) {
+		for line := range strings.FieldsSeq(key[1]) {
+			if len(line) >= minWord {
+				r.Add(line)
+			}
+		}
+	}
+}
+
+// option learns the value of a secret option, and the secrets inside it.
+func (r *Redactor) option(value string) {
+	r.Add(value)
+	if proxy, err := catalog.ParseProxyURL(value); err == nil {
+		r.passwords(proxy)
+	}
+	if registries, err := catalog.ParseRegistries(value); err == nil {
+		for _, registry := range registries {
+			r.Add(registry.Password)
+			r.Add(registry.Username + ":" + registry.Password)
+			r.keys(registry.Key)
+		}
+		return
+	}
+	if files, err := catalog.ParseFiles(value); err == nil {
+		for _, content := range files {
+			r.file(content)
+		}
+		return
+	}
+	r.file(value)
+}
+
+// documentSecret matches the fields of YAML that hold secrets: a Secret's, a kubeconfig's, and the like.
+var documentSecret = regexp.MustCompile(`(?i)^(stringData|auth|secret)$|` + secretNames + `$`)
+
+// file learns a secret file. Of YAML it takes only what may be secret, since
+// the rest is words such as kube-system.
+func (r *Redactor) file(text string) {
+	r.Add(text)
+	r.keys(text)
+	r.passwords(text)
+	r.words(text)
+	documents, err := catalog.Documents(text)
+	structured := err == nil
+	for _, document := range documents {
+		var tree map[string]any
+		if json.Unmarshal(document, &tree) != nil {
+			structured = false
+		}
+		walk(tree, false, documentSecret, func(value string, secret bool) {
+			if secret {
+				r.encoded(value)
+			}
+		})
+		if tree["kind"] == "Secret" {
+			walk(tree["data"], true, documentSecret, func(value string, _ bool) { r.encoded(value) })
+		}
+	}
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); !structured && len(line) >= minWord && !strings.HasPrefix(line, "-----") {
+			r.Add(line)
+			// A file of static tokens has each first on its line.
+			if first, _, _ := strings.Cut(line, ","); len(first) >= minWord {
+				r.Add(first)
+			}
+		}
+	}
+}
+
+// passwords learns those of the URLs in a text.
+func (r *Redactor) passwords(text string) {
+	for _, match := range urlPassword.FindAllStringSubmatch(text, -1) {
+		r.Add(match[2])
+		if plain, err := url.PathUnescape(match[2]); err == nil {
+			r.Add(plain)
+		}
+	}
+}
+
+// minWord is the length from which a piece of a secret counts as one.
+const minWord = 8
+
+// words learns those of a text that look generated: long, and with digits.
+func (r *Redactor) words(text string) {
+	apart := func(c rune) bool { return unicode.IsSpace(c) || strings.ContainsRune(`"',:;=@{}[]\`, c) }
+	for word := range strings.FieldsFuncSeq(text, apart) {
+		if len(word) >= 2*minWord && strings.ContainsAny(word, "0123456789") && !strings.Contains(word, ".") {
+			r.Add(word)
+		}
+	}
+}
+
+// walk visits the strings of decoded JSON. One is secret if it is under a field that names matches.
+func walk(tree any, secret bool, names *regexp.Regexp, visit func(value string, secret bool)) {
+	switch tree := tree.(type) {
+	case string:
+		visit(tree, secret)
+	case []any:
+		for _, item := range tree {
+			walk(item, secret, names, visit)
+		}
+	case map[string]any:
+		for name, item := range tree {
+			walk(item, secret || names.MatchString(name), names, visit)
+		}
+	}
+}

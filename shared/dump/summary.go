@@ -1,0 +1,103 @@
+package dump
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"coven/shared/relation"
+)
+
+// maxListed bounds what one unit, or the cluster, adds to a section.
+const maxListed = 40
+
+func describe(s relation.Status) string {
+	text := string(s.State)
+	if s.Phase != "" {
+		text += " in " + s.Phase
+	}
+	if s.Message != "" {
+		text += ": " + s.Message
+	}
+	return text
+}
+
+// problems is what the ledger and the records show to be wrong.
+func (m Model) problems() (lines []string) {
+	if h, halted := m.Halted(); halted && !m.IsRevoked(h.Unit) {
+		lines = append(lines, m.HaltAdvice(h))
+	}
+	for _, g := range m.Grants {
+		r, heard := m.Records[g.Unit]
+		switch {
+		case !heard:
+			lines = append(lines, fmt.Sprintf("%s has not been heard from", g.Unit))
+		case m.Lost(g.Unit):
+			lines = append(lines, fmt.Sprintf("%s is lost; it was last %s", g.Unit, describe(r.Status)))
+		case r.Status.State != relation.Active:
+			lines = append(lines, fmt.Sprintf("%s is %s", g.Unit, describe(r.Status)))
+		}
+		if g.Life != relation.Alive {
+			lines = append(lines, fmt.Sprintf("%s is leaving: %s", g.Unit, m.Departure(g.Unit, m.Lost)))
+		}
+		lines = append(lines, listed(string(g.Unit)+": ", r.Warnings)...)
+	}
+	return append(lines, m.Warnings()...)
+}
+
+func listed(prefix string, items []string) (lines []string) {
+	for _, item := range items[:min(len(items), maxListed)] {
+		lines = append(lines, prefix+item)
+	}
+	if len(items) > maxListed {
+		lines = append(lines, fmt.Sprintf("%sand %d more", prefix, len(items)-maxListed))
+	}
+	return lines
+}
+
+func (f *Folder) summary(m Model, r *Redactor, now time.Time) string {
+	wrong, gaps := m.problems(), slices.Sorted(slices.Values(f.gaps))
+	var cuts, units []string
+	for _, unit := range slices.SortedFunc(maps.Keys(f.reports), relation.Unit.Compare) {
+		prefix, report := string(unit)+": ", f.reports[unit]
+		wrong = append(wrong, listed(prefix, report.Machine.Problems)...)
+		gaps, cuts = append(gaps, listed(prefix, report.Gaps)...), append(cuts, listed(prefix, report.Cuts)...)
+	}
+	if f.cluster != nil {
+		wrong = append(wrong, listed("", f.cluster.Problems)...)
+	} else {
+		gaps = append(gaps, "Events, nodes and pods: no master in this dump had them from the Kubernetes API")
+	}
+	if f.timeline.dropped > 0 {
+		cuts = append(cuts, fmt.Sprintf("%s lacks its oldest %d entries; the units' journals have them", TimelineFile, f.timeline.dropped))
+	}
+	for _, g := range m.Grants {
+		state := describe(m.Records[g.Unit].Status)
+		if m.Lost(g.Unit) {
+			state = "lost"
+		}
+		if _, collected := f.reports[g.Unit]; !collected {
+			state += " (not in this dump)"
+		}
+		units = append(units, fmt.Sprintf("%s at %s: %s", g.Unit, g.Address, state))
+	}
+	if wrong == nil {
+		wrong = []string{"nothing was found"}
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "Model %s, revision %d, at %s\n", m.Ledger.Model, m.Spec.Revision, now.UTC().Format(time.RFC3339))
+	for _, section := range []struct {
+		title string
+		lines []string
+	}{{"What is wrong", wrong}, {"Not collected", gaps}, {"Truncated", cuts}, {"Units", units}} {
+		if len(section.lines) > 0 {
+			fmt.Fprintf(&text, "\n%s:\n", section.title)
+		}
+		for _, line := range section.lines {
+			fmt.Fprintf(&text, "  %s\n", oneLine(r.Text(line)))
+		}
+	}
+	return text.String()
+}
