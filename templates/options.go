@@ -24,6 +24,9 @@ func optionPatches(o spec.Addons) ([]patch, error) {
 		p := catalog.Patch{Kind: "ConfigMap", Name: kubeProxy, Document: "config.conf", Merge: merge}
 		patches = append(patches, patch{Patch: p, origin: "option " + option})
 	}
+	if o.ProxyMode == catalog.IPTables {
+		configure(catalog.OptProxyMode, json.RawMessage(`{"mode": "iptables"}`))
+	}
 	if len(o.FeatureGates) > 0 {
 		gates, err := json.Marshal(map[string]catalog.Switches{"featureGates": o.FeatureGates})
 		if err != nil {

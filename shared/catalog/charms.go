@@ -121,7 +121,7 @@ var master = Charm{
 		},
 		dump,
 		pause,
-		{Name: ActRestart, Description: "Restart containerd, the kubelet, the API server, the controller manager and the scheduler. Pods and etcd keep running."},
+		{Name: ActRestart, Description: "Restart Coven's containerd, the kubelet, the API server, the controller manager and the scheduler. Pods and etcd keep running."},
 		resume,
 		unfence,
 	}),
@@ -141,7 +141,7 @@ var worker = Charm{
 	Actions: []Action{
 		dump,
 		pause,
-		{Name: ActRestart, Description: "Restart containerd and the kubelet. Pods keep running."},
+		{Name: ActRestart, Description: "Restart Coven's containerd and the kubelet. Pods keep running."},
 		resume,
 	},
 }

@@ -50,7 +50,7 @@ const (
 	whyDomain      = "the domain is fixed when the cluster is founded, by " + OptDNSDomain + "; remove it"
 	whyTaints      = "the masters keep the node's taints; set " + OptTaints
 	whyGuards      = "NodeRestriction and ValidatingAdmissionPolicy confine the kubelets and shut out removed units; leave them on"
-	whyNFTables    = "kube-proxy's image has only the tools of the nftables mode; remove it"
+	whyProxyMode   = "the mode has an option of its own; set " + OptProxyMode + " to nftables or iptables"
 )
 
 // onLoopback lets a program listen wherever the agent's probe still finds it.
@@ -114,7 +114,7 @@ var ownedFlags = map[string][]claim{
 		own(whyCredentials, "kubeconfig", "master"),
 		own(whyIdentity, "hostname-override"),
 		own(whyRanges, "cluster-cidr"),
-		own(whyNFTables, "proxy-mode").but(oneOf("nftables")),
+		own(whyProxyMode, "proxy-mode").but(oneOf("nftables")),
 		own("kube-proxy would end at once; remove it", "cleanup", "init-only", "write-config-to"),
 		own("kube-proxy reads that from its configuration file, and ignores the flag; set its field in "+OptProxyConfig,
 			"config", "config-sync-period", "feature-gates", "kube-api-*", "bind-address*", "healthz-*", "metrics-*", "profiling", "show-hidden-metrics-for-version",
@@ -139,5 +139,5 @@ var ownedProxyFields = []claim{
 	own(whyIdentity, "hostnameOverride"),
 	own(whyRanges, "clusterCIDR"),
 	own(whyAddress, "healthzBindAddress"),
-	own(whyNFTables, "mode").but(oneOf("nftables")),
+	own(whyProxyMode, "mode").but(oneOf("nftables")),
 }

@@ -42,7 +42,8 @@ var seamOptions = []Option{
 	},
 	{
 		Name:        OptExtraManifests,
-		Description: "Kubernetes objects to keep in the cluster, as YAML documents. One that is taken out is deleted, unless it is a Namespace or a CustomResourceDefinition.",
+		Description: "Kubernetes objects to keep in the cluster, as YAML documents. One that is taken out is deleted, unless data would go with it.",
+		Check:       checker(ParseManifests),
 		Secret:      true,
 	},
 	{

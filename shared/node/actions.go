@@ -43,7 +43,7 @@ func (n *Node) cordon(ctx context.Context, r api.Cordon, done string, log func(s
 	return api.Results{"node": n.Grant().Node, "status": done}, nil
 }
 
-// Restart restarts containerd and the kubelet, which leaves pods running.
+// Restart restarts Coven's containerd and the kubelet, which leaves pods running.
 func (n *Node) Restart(ctx context.Context, log func(string)) (api.Results, error) {
 	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
 	defer cancel()
@@ -54,7 +54,11 @@ func (n *Node) Restart(ctx context.Context, log func(string)) (api.Results, erro
 	defer unlock()
 	defer n.touched.Store(true)
 	results := api.Results{}
-	for _, name := range []string{"containerd", "kubelet"} {
+	services := []string{"containerd", "kubelet"}
+	if n.runtime().outside {
+		services = services[1:]
+	}
+	for _, name := range services {
 		log("restarting " + name)
 		if err := n.Systemd.Restart(ctx, name+".service"); err != nil {
 			return results, err

@@ -78,18 +78,24 @@ func (n *Node) Routes() []agent.Route {
 // containerd cannot use is refused before it is in the spec of every node. It
 // returns the names that containerd gives the archive's images.
 func (n *Node) receive(ctx context.Context, sum string, r io.Reader) ([]string, error) {
-	if _, err := ctr(ctx, "version"); err != nil {
+	runtime := n.runtime()
+	if can, err := runtime.imports(ctx); err != nil {
+		return nil, err
+	} else if !can {
+		return nil, api.Errorf(http.StatusBadRequest, "the runtime of %s is not containerd, so Coven cannot read the archive; load it into each node's runtime yourself, or use a registry", n.Name)
+	}
+	if _, err := runtime.ctr(ctx, "version"); err != nil {
 		return nil, fmt.Errorf("containerd on %s is not ready: %w", n.Name, err)
 	}
 	if err := n.store(sum, r); err != nil {
 		return nil, err
 	}
 	trial := "coven-trial-" + sum[:16]
-	_, refused := ctrIn(ctx, trial, "images", "import", "--local", n.archivePath(sum))
-	listed, err := ctrIn(ctx, trial, "images", "list", "--quiet")
+	_, refused := runtime.ctrIn(ctx, trial, "images", "import", "--local", n.archivePath(sum))
+	listed, err := runtime.ctrIn(ctx, trial, "images", "list", "--quiet")
 	names := strings.Fields(listed)
 	if err == nil && len(names) > 0 {
-		_, err = ctrIn(ctx, trial, append([]string{"images", "remove"}, names...)...)
+		_, err = runtime.ctrIn(ctx, trial, append([]string{"images", "remove"}, names...)...)
 	}
 	if err != nil {
 		return nil, err

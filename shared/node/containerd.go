@@ -90,7 +90,7 @@ func renderContainerd(f Facts) (host.File, error) {
 func (n *Node) Runtime() phase.Phase {
 	return phase.Phase{Name: "container-runtime", Summary: "Prepare the container runtime", Phases: []phase.Phase{
 		{Name: "registries", Summary: "Tell containerd of mirrors and their credentials", Run: n.registries, Renders: true},
-		{Name: "containerd", Summary: "Configure and run containerd", Run: n.containerd, Renders: true},
+		{Name: "containerd", Summary: "Configure and run containerd, or wait for the runtime of cri-socket", Run: n.containerd, Renders: true},
 		{Name: "images", Summary: "Import and pin the payload's images", Run: n.payloadImages},
 	}}
 }
@@ -122,6 +122,9 @@ func RenderRuntime(s spec.Spec, secrets spec.Secrets, f Facts, address netip.Add
 }
 
 func (n *Node) containerd(ctx context.Context, p *phase.Pass) error {
+	if r := n.runtime(); r.outside {
+		return r.useOutside(ctx, p)
+	}
 	pulls := p.Spec.Pulls()
 	secrets, err := n.Values(ctx, p, pulls.HTTPProxy, pulls.HTTPSProxy)
 	if err != nil {

@@ -2,82 +2,33 @@ package node
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"coven/shared/agent"
 	"coven/shared/host"
-	"coven/shared/node/kubeadm"
 )
 
 // ctr runs containerd's own client, which spares every agent the memory of
 // linking it.
-func ctr(ctx context.Context, args ...string) (string, error) {
-	return ctrIn(ctx, "k8s.io", args...)
+func (r containerRuntime) ctr(ctx context.Context, args ...string) (string, error) {
+	return r.ctrIn(ctx, "k8s.io", args...)
 }
 
-func ctrIn(ctx context.Context, namespace string, args ...string) (string, error) {
-	return host.Output(host.Command(ctx, host.Bin("ctr"), append([]string{"--address", kubeadm.CRISocket, "--namespace", namespace}, args...)...))
+func (r containerRuntime) ctrIn(ctx context.Context, namespace string, args ...string) (string, error) {
+	return host.Output(host.Command(ctx, host.Bin("ctr"), append([]string{"--address", string(r.Socket), "--namespace", namespace}, args...)...))
 }
 
-// runningTasks lists the IDs of the sandboxes and containers that have a process.
-func runningTasks(ctx context.Context) ([]string, error) {
-	out, err := ctr(ctx, "tasks", "list", "--quiet")
+// liveSandboxes lists IDs, among them that of each sandbox which runs.
+func (r containerRuntime) liveSandboxes(ctx context.Context) ([]string, error) {
+	if r.outside {
+		return r.Running(ctx)
+	}
+	out, err := r.ctr(ctx, "tasks", "list", "--quiet")
 	return strings.Fields(out), err
-}
-
-// Runs reports whether a pod of kube-system that has a label is running.
-func Runs(ctx context.Context, label, value string) (bool, error) {
-	filter := fmt.Sprintf(`labels."io.kubernetes.pod.namespace"==kube-system,labels.%q==%q`, label, value)
-	ids, err := ctr(ctx, "containers", "list", "--quiet", filter)
-	if err != nil || strings.TrimSpace(ids) == "" {
-		return false, err
-	}
-	running, err := runningTasks(ctx)
-	return slices.ContainsFunc(strings.Fields(ids), func(id string) bool { return slices.Contains(running, id) }), err
-}
-
-// StopContainer ends the running containers of that name in kube-system, which
-// the kubelet then starts again. It returns when they have gone.
-func StopContainer(ctx context.Context, name string) error {
-	return signalContainer(ctx, name, "SIGTERM")
-}
-
-// KillContainer is StopContainer for a program that is not to finish its work.
-func KillContainer(ctx context.Context, name string) error {
-	return signalContainer(ctx, name, "SIGKILL")
-}
-
-func signalContainer(ctx context.Context, name, signal string) error {
-	filter := fmt.Sprintf(`labels."io.kubernetes.pod.namespace"==kube-system,labels."io.kubernetes.container.name"==%s`, strconv.Quote(name))
-	ids, err := ctr(ctx, "containers", "list", "--quiet", filter)
-	if err != nil {
-		return err
-	}
-	tasks, err := ctr(ctx, "tasks", "list")
-	if err != nil {
-		return err
-	}
-	for line := range strings.Lines(tasks) {
-		// The columns are ID, PID and state.
-		if f := strings.Fields(line); len(f) == 3 && f[2] == "RUNNING" && strings.Contains(ids, f[0]) {
-			if _, err := ctr(ctx, "tasks", "kill", "--signal", signal, f[0]); err != nil {
-				return err
-			}
-			for _, err := os.Stat("/proc/" + f[1]); err == nil; _, err = os.Stat("/proc/" + f[1]) {
-				if !agent.Sleep(ctx, 100*time.Millisecond) {
-					return fmt.Errorf("%s does not stop: %w", name, ctx.Err())
-				}
-			}
-		}
-	}
-	return nil
 }
 
 // podLogs lists the logs of a control-plane container's runs that printed anything, the newest first.

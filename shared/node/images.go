@@ -39,8 +39,8 @@ type archive struct {
 
 // missing picks the archives that have a name which containerd lacks, or has
 // from elsewhere, or has unpinned.
-func missing(ctx context.Context, archives []archive) ([]archive, error) {
-	out, err := ctr(ctx, "images", "list")
+func (r containerRuntime) missing(ctx context.Context, archives []archive) ([]archive, error) {
+	out, err := r.ctr(ctx, "images", "list")
 	if err != nil {
 		return nil, fmt.Errorf("cannot list images: %w", err)
 	}
@@ -56,8 +56,8 @@ func missing(ctx context.Context, archives []archive) ([]archive, error) {
 	}), nil
 }
 
-func (a archive) load(ctx context.Context) error {
-	if _, err := ctr(ctx, "images", "import", "--local", "--label", sourceLabel+"="+a.SHA256, "--label", pinLabel, a.path); err != nil {
+func (r containerRuntime) load(ctx context.Context, a archive) error {
+	if _, err := r.ctr(ctx, "images", "import", "--local", "--label", sourceLabel+"="+a.SHA256, "--label", pinLabel, a.path); err != nil {
 		return fmt.Errorf("cannot import %s: %w", strings.Join(a.Names, ", "), err)
 	}
 	return nil
@@ -77,12 +77,18 @@ func (n *Node) payloadImages(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	return importImages(ctx, p, &n.images, archivesOf(files))
+	return n.runtime().importImages(ctx, p, &n.images, archivesOf(files))
 }
 
-func importImages(ctx context.Context, p *phase.Pass, checked *recheck, archives []archive) error {
+func (r containerRuntime) importImages(ctx context.Context, p *phase.Pass, checked *recheck, archives []archive) error {
 	return checked.every(imageRecheck, fmt.Sprint(archives), func() error {
-		archives, err := missing(ctx, archives)
+		can, err := r.imports(ctx)
+		if err != nil {
+			return err
+		} else if !can {
+			return r.demand(ctx, archives)
+		}
+		archives, err := r.missing(ctx, archives)
 		if err != nil && p.DryRun {
 			return phase.Waiting("%v", err)
 		}
@@ -97,7 +103,7 @@ func importImages(ctx context.Context, p *phase.Pass, checked *recheck, archives
 			g, ctx := errgroup.WithContext(ctx)
 			g.SetLimit(4)
 			for _, a := range archives {
-				g.Go(func() error { return a.load(ctx) })
+				g.Go(func() error { return r.load(ctx, a) })
 			}
 			return g.Wait()
 		})
@@ -129,17 +135,27 @@ func (n *Node) loadImages(ctx context.Context, p *phase.Pass) error {
 			}
 		}
 	}
+	r := n.runtime()
+	if can, err := r.imports(ctx); err != nil {
+		return err
+	} else if !can {
+		return errors.Join(r.demand(ctx, archives), n.dropUnlisted(p, archives))
+	}
 	// An older archive may also hold a name that a newer one took over, so each
 	// is judged after the ones before it are in.
 	for _, a := range archives {
-		lacking, err := missing(ctx, []archive{a})
+		lacking, err := r.missing(ctx, []archive{a})
 		if err == nil && len(lacking) > 0 {
-			err = p.Change("import "+strings.Join(a.Names, ", "), func() error { return a.load(ctx) })
+			err = p.Change("import "+strings.Join(a.Names, ", "), func() error { return r.load(ctx, a) })
 		}
 		if err != nil {
 			return err
 		}
 	}
+	return n.dropUnlisted(p, archives)
+}
+
+func (n *Node) dropUnlisted(p *phase.Pass, archives []archive) error {
 	// The pattern is well formed, which is all that Glob can object to.
 	stored, _ := filepath.Glob(n.Path("images", "*"))
 	return p.Remove(slices.DeleteFunc(stored, func(path string) bool {

@@ -96,6 +96,11 @@ func RenderKubeletConfig(generated []byte, o spec.Kubelet) (host.File, error) {
 		gates, _ := json.Marshal(map[string]catalog.Switches{"featureGates": o.FeatureGates})
 		merge(gates)
 	}
+	if o.CRISocket != "" {
+		// A text can always be written.
+		endpoint, _ := json.Marshal(map[string]string{"containerRuntimeEndpoint": runtimeAt(o.CRISocket).Endpoint()})
+		merge(endpoint)
+	}
 	if len(o.Config) > 0 {
 		merge(o.Config.JSON())
 	}
@@ -134,6 +139,7 @@ func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 		}
 	}
 	job := KubeletJob(p.View.Model, p.Cluster, pl, p.Self, control, n.Facts(), resolver)
+	job.Config = job.Config.On(n.CRI().Endpoint())
 	files, err := n.kubeletStage.Files(ctx, job, p.DryRun)
 	if err != nil {
 		return err
@@ -183,6 +189,13 @@ func KubeletService(self relation.Grant, o spec.Kubelet) (s host.Service, inputs
 			"--hostname-override", self.Node, "--node-ip", address,
 		},
 		Settings: []host.Setting{{Name: "Type", Value: "exec"}},
+	}
+	if o.CRISocket != "" {
+		// With a runtime under any other name, the kubelet restarts until that is up.
+		s.After = append(s.After, "crio.service")
+	}
+	if o.ExternalCloud {
+		s.Command = append(s.Command, "--cloud-provider="+catalog.ExternalCloud)
 	}
 	for _, f := range o.Flags {
 		s.Command = append(s.Command, f.String())

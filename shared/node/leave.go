@@ -23,6 +23,7 @@ import (
 func (n *Node) Leave() []phase.Phase {
 	steps := []phase.Phase{
 		{Name: "services", Run: n.stopServices},
+		{Name: "pods", Run: removePods},
 		{Name: StoragePhase, Run: n.leaveStorage},
 		{Name: "mounts", Run: unmountAll},
 		{Name: "network", Run: removeNetwork},
@@ -42,8 +43,12 @@ func (n *Node) Leave() []phase.Phase {
 }
 
 func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
+	services := []string{kubeletUnit, "kubepods.slice", proxyUnit}
+	if ownsContainerd() {
+		services = slices.Insert(services, 2, containerdUnit)
+	}
 	// Stopping the slice ends every pod, and needs no runtime that still works.
-	for _, name := range []string{kubeletUnit, "kubepods.slice", containerdUnit, proxyUnit} {
+	for _, name := range services {
 		state, err := n.Systemd.State(ctx, name)
 		if err != nil {
 			return err
@@ -64,14 +69,22 @@ func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
-	// containerd's shims outlive it by design. Having none left is no fault.
-	_ = n.Systemd.Kill(ctx, containerdUnit)
-	return p.Remove(host.UnitPath(kubeletUnit), host.UnitPath(containerdUnit), host.UnitPath(proxyUnit))
+	units := []string{host.UnitPath(kubeletUnit), host.UnitPath(proxyUnit)}
+	if ownsContainerd() {
+		// containerd's shims outlive it by design. Having none left is no fault.
+		_ = n.Systemd.Kill(ctx, containerdUnit)
+		units = append(units, host.UnitPath(containerdUnit))
+	}
+	return p.Remove(units...)
 }
 
 func podMounts() ([]*mountinfo.Info, error) {
-	prefixes := []string{"/run/netns/cni-"}
-	for _, dir := range []string{kubeletDir, containerdState, containerdRoot} {
+	var prefixes []string
+	dirs := []string{kubeletDir}
+	if ownsContainerd() {
+		prefixes, dirs = []string{"/run/netns/cni-"}, append(dirs, containerdState, containerdRoot)
+	}
+	for _, dir := range dirs {
 		// The kernel lists real paths, and these are often links to a data disk.
 		if resolved, err := filepath.EvalSymlinks(dir); err == nil {
 			prefixes = append(prefixes, resolved+"/")
@@ -105,6 +118,9 @@ func unmountAll(_ context.Context, p *phase.Pass) error {
 			return nil
 		})
 	}
+	if !ownsContainerd() {
+		return err
+	}
 	// The pattern is well formed, which is all that Glob can object to.
 	namespaces, _ := filepath.Glob("/run/netns/cni-*")
 	return errors.Join(err, p.Remove(namespaces...))
@@ -121,6 +137,7 @@ func removeNetwork(ctx context.Context, p *phase.Pass) error {
 		if run("nft", "list", "table", family.nft, "kube-proxy") == nil {
 			errs = append(errs, p.Change("delete table "+family.nft+" kube-proxy", func() error { return run("nft", "delete", "table", family.nft, "kube-proxy") }))
 		}
+		errs = append(errs, removeProxyChains(ctx, p, family.iptables))
 		// The kubelet makes these chains, and jumps to the first.
 		for _, c := range [][2]string{
 			{"filter", "KUBE-FIREWALL"}, {"filter", "KUBE-KUBELET-CANARY"}, {"nat", "KUBE-KUBELET-CANARY"},
@@ -148,9 +165,12 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 	} else if len(mounts) > 0 {
 		return fmt.Errorf("%s is still mounted; unmount it", mounts[0].Mountpoint)
 	}
-	paths := []string{network.ConfPath, containerdConfig, proxyConfig, kubeadm.Dir, containerdState, "/var/log/pods", "/var/log/containers"}
+	paths := []string{network.ConfPath, proxyConfig, kubeadm.Dir, "/var/log/pods", "/var/log/containers"}
 	// These are often disks of their own, which can be emptied but not removed.
-	folders := []string{kubeletDir, containerdRoot}
+	folders := []string{kubeletDir}
+	if ownsContainerd() {
+		paths, folders = append(paths, containerdConfig, containerdState), append(folders, containerdRoot)
+	}
 	if n.Role == catalog.Master {
 		folders = append(folders, kubeadm.EtcdDataDir)
 	}

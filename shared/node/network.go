@@ -85,7 +85,7 @@ func (n *Node) cni(ctx context.Context, p *phase.Pass) error {
 		}
 	}
 	return n.leaks.every(leakRecheck, "", func() error {
-		changes, err := network.PlanGC(ctx, conflist, runningTasks)
+		changes, err := network.PlanGC(ctx, conflist, n.runtime().liveSandboxes)
 		return apply(ctx, p, changes, err)
 	})
 }

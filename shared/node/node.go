@@ -42,6 +42,8 @@ type Node struct {
 	message      string
 	reregistered time.Time
 	cephProbe    agent.Chore[storage.Probe]
+	// uninitialized is set while the Node waits for a cloud controller.
+	uninitialized bool
 	// touched is set by an action that may have changed the node, outside the lock.
 	touched atomic.Bool
 	api     apiClient
@@ -81,14 +83,13 @@ func (n *Node) hasRun() bool {
 	return host.Exists(n.kubeletStage.Path) && host.Exists(kubeletDir+"/pods")
 }
 
-func (n *Node) checks(cluster spec.Cluster) []preflight.Check {
+func (n *Node) checks(cluster spec.Cluster, r containerRuntime) []preflight.Check {
 	owns := func(unit string) func() bool { return func() bool { return host.OwnsUnit(unit) } }
 	checks := []preflight.Check{
 		preflight.Disk("/var/lib", 2048),
 		preflight.Cgroups(),
 		preflight.Program("nft", "nftables"),
 		preflight.Program("iptables", "iptables"),
-		preflight.NoForeignUnit(containerdUnit),
 		preflight.NoForeignUnit(kubeletUnit),
 		preflight.Port(kubeletPort, "the kubelet", owns(kubeletUnit)),
 		preflight.Port(kubeadm.ProxyPort, "the API proxy", owns(proxyUnit)),
@@ -96,6 +97,9 @@ func (n *Node) checks(cluster spec.Cluster) []preflight.Check {
 			networks, err := network.HostNetworks(ctx)
 			return errors.Join(err, cluster.CheckRanges(networks))
 		}},
+	}
+	if !r.outside {
+		checks = append(checks, preflight.NoForeignUnit(containerdUnit))
 	}
 	if n.Role != catalog.Master {
 		return append(checks, preflight.Memory(900))
@@ -122,7 +126,7 @@ const (
 
 // CheckSettings refuses to ignore a preflight check that does not exist.
 func (n *Node) CheckSettings(s agent.Settings) error {
-	return preflight.Known(n.checks(spec.Cluster{}), s.IgnorePreflight)
+	return preflight.Known(n.checks(spec.Cluster{}, runtimeAt("")), s.IgnorePreflight)
 }
 
 // Preflight is the phase that keeps an unfit machine from being changed.
@@ -135,7 +139,7 @@ func (n *Node) Preflight() phase.Phase {
 			if n.hasRun() && !p.ByHand {
 				return nil
 			}
-			warnings, err := preflight.Run(ctx, n.checks(p.Cluster), n.Settings.IgnorePreflight)
+			warnings, err := preflight.Run(ctx, n.checks(p.Cluster, n.runtime()), n.Settings.IgnorePreflight)
 			p.Record.Warnings = append(p.Record.Warnings, warnings...)
 			if err != nil {
 				return phase.Blocked("%s", strings.TrimSpace(err.Error()))

@@ -120,12 +120,13 @@ func (n *Node) installPayload(_ context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
+	wanted := n.runtime().installs
 	for _, f := range files {
 		if f.from.ID == p.Setup.Node {
 			p.Record.Applied.Kubernetes = f.from.Kubernetes
 		}
 		source, target := f.from.Path(f.Path), installedAt(f.File)
-		if target == "" || n.isInstalled(f.File, source, target) {
+		if target == "" || !wanted(f.Path) || n.isInstalled(f.File, source, target) {
 			continue
 		}
 		if err := p.Replace(target, "install "+target, func() error { return install(source, target) }); err != nil {

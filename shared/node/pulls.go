@@ -98,6 +98,9 @@ func RenderRegistries(value string) ([]host.File, error) {
 }
 
 func (n *Node) registries(ctx context.Context, p *phase.Pass) error {
+	if n.runtime().outside {
+		return nil
+	}
 	ref := p.Spec.Pulls().Registries
 	secrets, err := n.Values(ctx, p, ref)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,8 +48,11 @@ func (c *apiClient) as(credential pki.Credential) (*http.Client, error) {
 
 type nodeObject struct {
 	Metadata struct{ Labels map[string]string }
-	Spec     struct{ Unschedulable bool }
-	Status   struct {
+	Spec     struct {
+		Unschedulable bool
+		Taints        []catalog.Taint
+	}
+	Status struct {
 		Conditions []struct{ Type, Status, Message string }
 	}
 }
@@ -155,6 +159,7 @@ func (n *Node) checkNode(ctx context.Context, p *phase.Pass) (message string, er
 	if err != nil {
 		return "", err
 	}
+	n.uninitialized = slices.ContainsFunc(node.Spec.Taints, func(t catalog.Taint) bool { return t.Key == uninitializedTaint })
 	for key, value := range p.View.Spec.Pool(p.Self.Unit.App()).Labels {
 		if have, ok := node.Metadata.Labels[key]; !ok || have != value {
 			return "", phase.Waiting("waiting for the leading master to label node %s", p.Self.Node)

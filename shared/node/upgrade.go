@@ -22,7 +22,7 @@ func (n *Node) NextPayload() phase.Phase {
 				return err
 			}
 			p.Staged = p.View.Spec.Payload
-			return retirePayloads(ctx, p)
+			return n.runtime().retirePayloads(ctx, p)
 		},
 	}
 }
@@ -45,7 +45,7 @@ func (n *Node) stage(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	return importImages(ctx, p, &n.next, archivesOf(slices.DeleteFunc(coming, func(f sourced) bool {
+	return n.runtime().importImages(ctx, p, &n.next, archivesOf(slices.DeleteFunc(coming, func(f sourced) bool {
 		return slices.ContainsFunc(running, func(r sourced) bool { return r.Image == f.Image })
 	})))
 }
@@ -61,7 +61,7 @@ func (n *Node) checkHolds(v relation.View, id string) error {
 	return nil
 }
 
-func retirePayloads(ctx context.Context, p *phase.Pass) error {
+func (r containerRuntime) retirePayloads(ctx context.Context, p *phase.Pass) error {
 	// What a trial may go back to is not at hand.
 	if p.Trial {
 		return nil
@@ -85,9 +85,12 @@ func retirePayloads(ctx context.Context, p *phase.Pass) error {
 	for _, pl := range retired {
 		images := slices.DeleteFunc(imagesOf(pl), func(name string) bool { return slices.Contains(kept, name) })
 		err := p.Change(fmt.Sprintf("remove payload %.12s", pl.ID), func() error {
-			if len(images) > 0 {
+			// The images of another runtime are for its operator or the kubelet to remove.
+			if can, err := r.imports(ctx); err != nil {
+				return err
+			} else if can && len(images) > 0 {
 				// ctr only warns of a name that it does not have.
-				if _, err := ctr(ctx, append([]string{"images", "delete"}, images...)...); err != nil {
+				if _, err := r.ctr(ctx, append([]string{"images", "delete"}, images...)...); err != nil {
 					return err
 				}
 			}

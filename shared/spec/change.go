@@ -3,19 +3,28 @@ package spec
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"coven/shared/catalog"
 )
 
 // CheckChange refuses a valid spec that a cluster founded on old cannot follow.
 func (s Spec) CheckChange(old Spec) error {
-	master := old.MasterApp()
-	was, now := old.options(master), s.options(master)
 	var errs []error
-	for _, o := range catalog.ForRole(catalog.Master).Options {
-		if o.Fixed != "" && now(o.Name) != was(o.Name) {
-			err := fmt.Errorf("it cannot change once the cluster is founded, because %s; set it back to %q", o.Fixed, was(o.Name))
-			errs = append(errs, &FieldError{App: master, Option: o.Name, Err: err})
+	for _, app := range slices.Sorted(maps.Keys(old.Applications)) {
+		role, since := old.Applications[app].Role, "the cluster is founded"
+		if role != catalog.Master {
+			if since = "the application is deployed"; s.Applications[app].Role != role {
+				continue
+			}
+		}
+		was, now := old.options(app), s.options(app)
+		for _, o := range catalog.ForRole(role).Options {
+			if o.Fixed != "" && now(o.Name) != was(o.Name) {
+				err := fmt.Errorf("it cannot change once %s, because %s; set it back to %q", since, o.Fixed, was(o.Name))
+				errs = append(errs, &FieldError{App: app, Option: o.Name, Err: err})
+			}
 		}
 	}
 	return errors.Join(errs...)

@@ -100,12 +100,13 @@ type Addons struct {
 	ProxyConfig  catalog.Mapping
 	FeatureGates catalog.Switches
 	Patches      []catalog.Patch
+	ProxyMode    catalog.ProxyMode
 }
 
 // Addons reads them from a valid spec.
 func (s Spec) Addons() Addons {
 	option := s.options(s.MasterApp())
-	a := Addons{FeatureGates: s.featureGates()}
+	a := Addons{FeatureGates: s.featureGates(), ProxyMode: catalog.ProxyMode(option(catalog.OptProxyMode))}
 	a.ProxyFlags, _ = catalog.ParseFlags(option(catalog.OptProxyArgs))
 	a.ProxyConfig, _ = catalog.ParseProxyConfig(option(catalog.OptProxyConfig))
 	a.Patches, _ = catalog.ParsePatches(option(catalog.OptAddonPatches))
@@ -120,15 +121,17 @@ func (s Spec) Metrics() bool {
 
 // Kubelet is the options of one application's kubelets.
 type Kubelet struct {
-	Flags        []catalog.Flag
-	Config       catalog.Mapping
-	FeatureGates catalog.Switches
+	Flags         []catalog.Flag
+	Config        catalog.Mapping
+	FeatureGates  catalog.Switches
+	CRISocket     string
+	ExternalCloud bool
 }
 
 // Kubelet reads them from a valid spec.
 func (s Spec) Kubelet(app string) Kubelet {
 	option := s.options(app)
-	k := Kubelet{FeatureGates: s.featureGates()}
+	k := Kubelet{FeatureGates: s.featureGates(), CRISocket: s.CRISocket(app), ExternalCloud: s.ExternalCloud()}
 	k.Flags, _ = catalog.ParseFlags(option(catalog.OptKubeletArgs))
 	k.Config, _ = catalog.ParseKubeletConfig(option(catalog.OptKubeletConfig))
 	return k

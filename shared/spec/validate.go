@@ -124,6 +124,9 @@ func (a Application) Check(name string) []*FieldError {
 	if c := alone.Ceph(); len(c.Monitors) > 0 && c.Key == "" {
 		fault(catalog.OptCephMonitors, "Ceph needs a key too; set %s", catalog.OptCephKey)
 	}
+	if o := alone.Addons(); o.ProxyMode == catalog.IPTables && o.ProxyConfig["mode"] != nil {
+		fault(catalog.OptProxyConfig, "its mode would undo %s; remove it", catalog.OptProxyMode)
+	}
 	if len(faults) == 0 {
 		return alone.ControlPlane().check(name)
 	}

@@ -1,4 +1,4 @@
-# The image holds nft and no iptables.
+# The proxy-mode option may replace the mode.
 kind: ConfigMap
 name: kube-proxy
 document: config.conf

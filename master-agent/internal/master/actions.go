@@ -89,7 +89,7 @@ func (m *master) restart(ctx context.Context, _ catalog.Args, log func(string)) 
 	}
 	for _, c := range components {
 		log("restarting " + c.name)
-		if err := node.StopContainer(ctx, c.name); err != nil {
+		if err := m.CRI().StopContainer(ctx, c.name); err != nil {
 			return results, err
 		}
 		if err := node.AwaitHealthy(ctx, c.name, prober, c.health); err != nil {

@@ -65,7 +65,7 @@ func (m *master) checkReplaced(ctx context.Context, p *phase.Pass, pod string) e
 	if m.seen[pod] == digest {
 		return nil
 	}
-	running, err := node.Runs(ctx, inputsLabel, digest)
+	running, err := m.CRI().Runs(ctx, inputsLabel, digest)
 	if err != nil {
 		return err
 	}

@@ -86,9 +86,10 @@ func (m *master) mayLead() bool {
 	return !unwell || !slices.ContainsFunc(v.Masters(), func(g relation.Grant) bool { return m.isWell(v, g) })
 }
 
-// controlPlaneWorks holds despite trouble with Ceph or a rollout that waits, which no other master would escape.
+// controlPlaneWorks holds despite trouble with Ceph, the cloud or the extra manifests, or a
+// rollout that waits, which no other master would escape.
 func controlPlaneWorks(s relation.Status) bool {
-	return s.State == relation.Active || s.Phase == node.StoragePhase || s.Phase == rollout.Phase
+	return s.State == relation.Active || slices.Contains([]string{node.StoragePhase, node.CloudPhase, extrasPhase, rollout.Phase}, s.Phase)
 }
 
 // isWell reports whether another master stays, answers and is active.

@@ -9,7 +9,6 @@ import (
 	"coven/master-agent/internal/etcd"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
-	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 )
 
@@ -71,7 +70,7 @@ func (m *master) standDown(ctx context.Context, p *phase.Pass) (stopped bool, er
 	if err := p.Remove(manifestPath(apiServerPod)); err != nil || p.DryRun {
 		return true, err
 	}
-	running, err := node.Runs(ctx, "component", apiServerPod)
+	running, err := m.CRI().Runs(ctx, "component", apiServerPod)
 	return !running, err
 }
 

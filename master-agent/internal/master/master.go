@@ -51,6 +51,7 @@ type master struct {
 	preparation    agent.Chore[storage.Prepared]
 	cephHealth     agent.Chore[storage.Probe]
 	idlePolicy     agent.Chore[string]
+	extras         agent.Chore[bool]
 	spell          spell
 }
 
@@ -75,13 +76,14 @@ func newMaster(u *agent.Unit) *master {
 		etcdStage: stage("etcd"), apiServerStage: stage("apiserver"), controllersStage: stage("controllers"),
 	}
 	m.Sign = m.signOwn
+	m.extras.Retry, m.extras.Timeout = extrasRetry, extrasTimeout
 	return m
 }
 
 // groundwork is the phases that come before etcd.
 func (m *master) groundwork() []phase.Phase {
 	return []phase.Phase{
-		{Name: "follow-restore", Summary: "After a restore: stop the control plane that it replaced", Run: dropOutdated, Aside: true, Early: true},
+		{Name: "follow-restore", Summary: "After a restore: stop the control plane that it replaced", Run: m.dropOutdated, Aside: true, Early: true},
 		m.Preflight(),
 		m.InstallPayload(),
 		m.Runtime(),
@@ -113,11 +115,13 @@ func (m *master) role() agent.Role {
 				{Name: "mark-control-plane", Summary: "Label and taint the node", Run: m.markControlPlane},
 			}},
 			{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.applyAddons, Aside: true},
+			{Name: extrasPhase, Summary: "On the leader: apply the extra manifests, and delete what left them", Run: m.applyExtras, Aside: true},
 			m.LoadImages(),
 			{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.copySecrets, Aside: true},
 			{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: m.storage, Aside: true},
 			{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: m.warnOfPolicies, Aside: true},
 			m.Ready(),
+			m.Initialized(),
 			{Name: dnsPhase, Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady, Aside: true},
 		}, recovery.Phases),
 		Leave:         m.Leave(),

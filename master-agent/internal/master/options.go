@@ -38,6 +38,9 @@ func renderControlPlane(cfg kubeadm.Config, s spec.Spec, secrets spec.Secrets, e
 	for _, pod := range []podOptions{api, manager, scheduler} {
 		pod.set("feature-gates", o.FeatureGates.String())
 	}
+	if s.ExternalCloud() {
+		manager.set("cloud-provider", catalog.ExternalCloud)
+	}
 	// An aggregated API is called at its pods, so it does not depend on kube-proxy.
 	api.set("enable-aggregator-routing", "true")
 	api.set("runtime-config", o.RuntimeConfig.String())

@@ -36,6 +36,9 @@ func (m *master) plan(ctx context.Context, _ agent.Caller, p relation.Proposal) 
 	if plan.Addons, err = m.planAddons(now, next); err != nil {
 		return plan, err
 	}
+	if err := m.planExtras(&plan, now, next, p.Secrets); err != nil {
+		return plan, err
+	}
 	nodes := next.Select(func(g relation.Grant) bool {
 		return g.Role.IsNode() && g.Life == relation.Alive && next.Spec.Controlled(g.Unit.App())
 	})

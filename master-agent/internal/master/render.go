@@ -37,7 +37,7 @@ func (m *master) controlPlane(ctx context.Context, p *phase.Pass, manifest paylo
 	if err != nil {
 		return controlPlane{}, err
 	}
-	return renderControlPlane(kubeadm.New(p.View.Model, p.Cluster, manifest, p.Self.Node, p.Self.Address), p.Spec, secrets, held.EncryptionKey)
+	return renderControlPlane(kubeadm.New(p.View.Model, p.Cluster, manifest, p.Self.Node, p.Self.Address).On(m.CRI().Endpoint()), p.Spec, secrets, held.EncryptionKey)
 }
 
 // addonValues reads what the add-ons need from a spec's master application.

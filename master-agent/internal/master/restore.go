@@ -129,7 +129,7 @@ func (m *master) recoverQuorum(ctx context.Context, args catalog.Args, log func(
 	r.snapshot = snapshot
 	// If this fails or is killed, the next pass starts the control plane again as it was.
 	return m.reviveHere(ctx, r, log, func() error {
-		if err := stopControlPlane(ctx, &phase.Pass{Announce: func(_, what string) { m.Log.Info(what) }}); err != nil {
+		if err := m.stopControlPlane(ctx, &phase.Pass{Announce: func(_, what string) { m.Log.Info(what) }}); err != nil {
 			return err
 		}
 		log("reading this master's data")

@@ -94,16 +94,16 @@ func outdated(p *phase.Pass) bool { return etcd.Outdated(p.View.Cluster, p.Recor
 
 // dropOutdated gives up the data from before a restore, after which the master joins
 // as a new one does. It comes first in a pass, so that no other fault keeps a second control plane alive.
-func dropOutdated(ctx context.Context, p *phase.Pass) error {
+func (m *master) dropOutdated(ctx context.Context, p *phase.Pass) error {
 	if !outdated(p) {
 		return nil
 	}
-	return dropData(ctx, p)
+	return m.dropData(ctx, p)
 }
 
-func dropData(ctx context.Context, p *phase.Pass) error {
+func (m *master) dropData(ctx context.Context, p *phase.Pass) error {
 	setMembership(p, relation.NoMember)
-	if err := stopControlPlane(ctx, p); err != nil || !etcd.HasData() {
+	if err := m.stopControlPlane(ctx, p); err != nil || !etcd.HasData() {
 		return err
 	}
 	return p.Change("move the data from before the restore to "+etcd.DroppedDir, etcd.SetAside)
@@ -116,9 +116,9 @@ func (m *master) followRestore(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	if !restored {
-		return dropOutdated(ctx, p)
+		return m.dropOutdated(ctx, p)
 	}
-	if err := dropData(ctx, p); err != nil {
+	if err := m.dropData(ctx, p); err != nil {
 		return err
 	}
 	if err := p.Change("give etcd the restored data", etcd.AdoptRestored); err != nil {
@@ -147,7 +147,7 @@ func (m *master) pendingRestore(p *phase.Pass) (bool, error) {
 }
 
 // stopControlPlane kills all but etcd: what they have cached or begun is void.
-func stopControlPlane(ctx context.Context, p *phase.Pass) error {
+func (m *master) stopControlPlane(ctx context.Context, p *phase.Pass) error {
 	if !etcd.HasData() && !host.Exists(manifestPath(etcdPod)) {
 		return nil
 	}
@@ -158,10 +158,10 @@ func stopControlPlane(ctx context.Context, p *phase.Pass) error {
 	}
 	return p.Change("stop the control plane", func() error {
 		for _, c := range components {
-			if err := node.KillContainer(ctx, c.name); err != nil {
+			if err := m.CRI().KillContainer(ctx, c.name); err != nil {
 				return err
 			}
 		}
-		return node.StopContainer(ctx, etcdPod)
+		return m.CRI().StopContainer(ctx, etcdPod)
 	})
 }

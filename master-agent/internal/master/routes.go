@@ -74,7 +74,7 @@ func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Sig
 		if p.Depart != nil {
 			err = checkDeparture(ctx, held, c, next)
 		}
-		return next, cmp.Or(err, m.checkSecrets(l, next), m.checkSpec(l, next))
+		return next, cmp.Or(err, m.checkSecrets(l, next), m.checkSpec(l, next), m.checkExtras(l, next, nil))
 	})
 	if err != nil && !api.IsFinal(err) {
 		return nil, fmt.Errorf("%s cannot commit the change: %w", m.Name, err)

@@ -155,6 +155,12 @@ func New(model string, c spec.Cluster, m payload.Manifest, node string, address 
 	return cfg
 }
 
+// On returns the configuration for a node whose runtime is at that endpoint.
+func (c Config) On(endpoint string) Config {
+	c.Init.NodeRegistration.CRISocket = endpoint
+	return c
+}
+
 // KubeletConfiguration holds the kubelet's settings that differ from kubeadm's.
 type KubeletConfiguration struct {
 	typeMeta

@@ -1,0 +1,216 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"coven/shared/catalog"
+)
+
+// extrasManager owns the fields that the extra manifests name. Other fields are
+// left to their controllers, of which Coven knows nothing.
+const extrasManager = "coven-extra-manifests"
+
+var (
+	namespaceKind = schema.GroupKind{Kind: "Namespace"}
+	crdKind       = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+)
+
+// HoldsData reports whether deleting an object of the kind would take data along.
+func HoldsData(kind schema.GroupKind) bool {
+	return slices.Contains([]schema.GroupKind{namespaceKind, crdKind, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"}}, kind)
+}
+
+// ParseExtras returns the objects of the extra-manifests option: namespaces and
+// definitions first, and then the rest as written.
+func ParseExtras(text string) ([]Object, error) {
+	manifests, err := catalog.ParseManifests(text)
+	if err != nil {
+		return nil, err
+	}
+	var first, rest []Object
+	for _, m := range manifests {
+		o := &unstructured.Unstructured{}
+		if o.UnmarshalJSON(m.JSON) != nil {
+			return nil, fmt.Errorf("line %d: it is not a Kubernetes object", m.Line)
+		}
+		// What "kubectl get" prints has these, and they are the API server's.
+		for _, field := range []string{"status", "metadata.resourceVersion", "metadata.uid", "metadata.creationTimestamp", "metadata.managedFields"} {
+			unstructured.RemoveNestedField(o.Object, strings.Split(field, ".")...)
+		}
+		if err := foldStringData(o); err != nil {
+			return nil, fmt.Errorf("line %d: %w", m.Line, err)
+		}
+		if kind := o.GroupVersionKind().GroupKind(); kind == namespaceKind || kind == crdKind {
+			first = append(first, o)
+		} else {
+			rest = append(rest, o)
+		}
+	}
+	return append(first, rest...), nil
+}
+
+// foldStringData writes a Secret as the API stores it. Otherwise a key that is
+// taken out of stringData would stay in the Secret.
+func foldStringData(o Object) error {
+	if o.GroupVersionKind().GroupKind() != (schema.GroupKind{Kind: "Secret"}) || o.Object["stringData"] == nil {
+		return nil
+	}
+	values, _, err := unstructured.NestedStringMap(o.Object, "stringData")
+	if o.Object["data"] == nil {
+		delete(o.Object, "data")
+	}
+	for key, value := range values {
+		err = cmp.Or(err, unstructured.SetNestedField(o.Object, base64.StdEncoding.EncodeToString([]byte(value)), "data", key))
+	}
+	if err != nil {
+		// The error quotes the value.
+		return fmt.Errorf("the data of %s is not a mapping of texts; put each value in quotes", Describe(o))
+	}
+	delete(o.Object, "stringData")
+	return nil
+}
+
+// KeepExtras applies the objects, and once all are in place deletes those that
+// it applied before and that are no longer among them. It reports whether there
+// was anything to keep or to delete.
+func (c *Client) KeepExtras(ctx context.Context, objects []Object, change Changer) (busy bool, err error) {
+	inv, err := c.readInventory(ctx)
+	if err != nil {
+		return len(objects) > 0, err
+	}
+	busy = len(objects)+len(inv.entries) > 0
+	served := map[string][]metav1.APIResource{}
+	var wanted []entry
+	for _, o := range objects {
+		e, failure := c.locate(ctx, o, served)
+		if failure == nil {
+			wanted = append(wanted, e)
+			failure = c.applyExtra(ctx, inv, e, o, change)
+		}
+		if failure != nil && err == nil {
+			err = fmt.Errorf("cannot apply %s: %w", Describe(o), discreet(failure))
+		}
+	}
+	if err != nil {
+		return busy, err
+	}
+	return busy, c.prune(ctx, inv, wanted, change)
+}
+
+// locate asks the API where an object belongs: an operator's kinds may have any plural and scope.
+func (c *Client) locate(ctx context.Context, o Object, served map[string][]metav1.APIResource) (entry, error) {
+	gvk, version := o.GroupVersionKind(), o.GetAPIVersion()
+	isKind := func(r metav1.APIResource) bool { return r.Kind == gvk.Kind && !strings.Contains(r.Name, "/") }
+	if !slices.ContainsFunc(served[version], isKind) {
+		root := "/apis"
+		if gvk.Group == "" {
+			root = "/api"
+		}
+		var list metav1.APIResourceList
+		if err := c.typed.Discovery().RESTClient().Get().AbsPath(path.Join(root, version)).Do(ctx).Into(&list); err != nil && !IsNotFound(err) {
+			return entry{}, err
+		}
+		served[version] = list.APIResources
+	}
+	i := slices.IndexFunc(served[version], isKind)
+	if i < 0 {
+		return entry{}, fmt.Errorf("the API has no kind %s in %s; check both, or add its CustomResourceDefinition", gvk.Kind, version)
+	}
+	e := entry{Group: gvk.Group, Version: gvk.Version, Kind: gvk.Kind, Resource: served[version][i].Name, Name: o.GetName()}
+	if served[version][i].Namespaced {
+		e.Namespace = cmp.Or(o.GetNamespace(), metav1.NamespaceDefault)
+	}
+	return e, nil
+}
+
+func managedBy(o Object, name string) bool {
+	return slices.ContainsFunc(o.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool { return e.Manager == name })
+}
+
+// ErrOwn refuses an extra manifest for an object that Coven keeps, since each would undo the other.
+var ErrOwn = errors.New("it is one of Coven's own objects; take it out, and change an add-on with " + catalog.OptAddonPatches)
+
+func (c *Client) applyExtra(ctx context.Context, inv *inventory, e entry, want Object, change Changer) error {
+	want = want.DeepCopy()
+	want.SetNamespace(e.Namespace)
+	r := c.at(e)
+	apply := func(dryRun ...string) (Object, error) {
+		return r.Apply(ctx, e.Name, want, metav1.ApplyOptions{FieldManager: extrasManager, Force: true, DryRun: dryRun})
+	}
+	live, err := r.Get(ctx, e.Name, metav1.GetOptions{})
+	switch {
+	case err != nil && !IsNotFound(err):
+		return err
+	case err == nil && managedBy(live, manager):
+		return ErrOwn
+	}
+	// It is noted first, so that no object is ever there without a note.
+	if err := inv.note(ctx, e, change); err != nil {
+		return err
+	}
+	what := "create " + e.String()
+	if err == nil {
+		if would, err := apply(metav1.DryRunAll); err != nil || sameContent(live, would) {
+			return err
+		}
+		what = "apply " + e.String() + ", which differs"
+	}
+	return change(what, func() error { _, err := apply(); return err })
+}
+
+func (c *Client) prune(ctx context.Context, inv *inventory, wanted []entry, change Changer) error {
+	surplus := func(e entry) bool { return !slices.ContainsFunc(wanted, e.is) }
+	if !slices.ContainsFunc(inv.entries, surplus) {
+		return nil
+	}
+	for _, e := range slices.Backward(inv.entries) {
+		if !surplus(e) || HoldsData(schema.GroupKind{Group: e.Group, Kind: e.Kind}) {
+			continue
+		}
+		live, err := c.at(e).Get(ctx, e.Name, metav1.GetOptions{})
+		// Someone may have made another of that name, or edited the inventory.
+		if err == nil && managedBy(live, extrasManager) {
+			options := metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground), Preconditions: metav1.NewUIDPreconditions(string(live.GetUID()))}
+			err = change("delete "+e.String(), func() error { return c.at(e).Delete(ctx, e.Name, options) })
+		}
+		if err != nil && !IsNotFound(err) {
+			return fmt.Errorf("cannot delete %s: %w", e, err)
+		}
+	}
+	return inv.store(ctx, wanted, "forget the objects that left "+catalog.OptExtraManifests, change)
+}
+
+var schemaFault = regexp.MustCompile(`(\.[A-Za-z][\w.-]*): (field not declared in schema|expected \w+)`)
+
+// discreet words the API's refusal of an object without the values that it quotes.
+func discreet(err error) error {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || IsNotFound(err) {
+		return err
+	}
+	status := refusal.Status()
+	var faults []string
+	if details := status.Details; details != nil && apierrors.IsInvalid(err) {
+		for _, cause := range details.Causes {
+			faults = append(faults, fmt.Sprintf("%s: %s", cause.Field, cause.Type))
+		}
+	}
+	if match := schemaFault.FindString(status.Message); match != "" && isSchemaError(err) {
+		faults = append(faults, match)
+	}
+	cause := cmp.Or(strings.Join(faults, ", "), string(status.Reason), fmt.Sprint("status ", status.Code))
+	return fmt.Errorf("the API refuses it (%.300s); see why with kubectl: apply --server-side --dry-run=server -f FILE", cause)
+}

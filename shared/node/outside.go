@@ -1,0 +1,121 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+	"sigs.k8s.io/yaml"
+
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/node/cri"
+	"coven/shared/node/kubeadm"
+)
+
+const removalTimeout = time.Minute
+
+// runtimePrograms are the payload's files that only Coven's own containerd needs.
+var runtimePrograms = []string{"bin/containerd", "bin/containerd-shim-runc-v2", "bin/runc"}
+
+// containerRuntime is the runtime that a node's pods run in.
+type containerRuntime struct {
+	cri.Socket
+	// outside is set for one that the operator runs.
+	outside bool
+}
+
+func runtimeAt(option string) containerRuntime {
+	return containerRuntime{cri.Socket(cmp.Or(option, kubeadm.CRISocket)), option != ""}
+}
+
+// runtime needs no pass, since the option is the same in every revision.
+func (n *Node) runtime() containerRuntime {
+	return runtimeAt(n.Store.Ledger().Spec.CRISocket(n.Name.App()))
+}
+
+// CRI is the socket of the node's runtime.
+func (n *Node) CRI() cri.Socket { return n.runtime().Socket }
+
+// await passes once an outside runtime answers. It may just be starting.
+func (r containerRuntime) await(ctx context.Context) error {
+	const fix = "start the runtime that " + catalog.OptCRISocket + " names, with CRI turned on"
+	if !host.Exists(string(r.Socket)) {
+		return phase.Waiting("waiting for a container runtime: there is no socket %s; %s", r.Socket, fix)
+	}
+	if _, err := r.Name(ctx); err != nil {
+		return phase.Waiting("waiting for a container runtime: %v; %s", err, fix)
+	}
+	return nil
+}
+
+// imports reports whether ctr can put images into the runtime. CRI itself has no way to.
+func (r containerRuntime) imports(ctx context.Context) (bool, error) {
+	if !r.outside {
+		return true, nil
+	}
+	name, err := r.Name(ctx)
+	return name == "containerd", err
+}
+
+// demand has the operator load the archives that the runtime lacks.
+func (r containerRuntime) demand(ctx context.Context, archives []archive) error {
+	var paths []string
+	for _, a := range archives {
+		lacking, err := r.Lacks(ctx, a.Names)
+		if err != nil {
+			return err
+		}
+		if len(lacking) > 0 {
+			paths = append(paths, a.path)
+		}
+	}
+	if len(paths) == 0 {
+		return nil
+	}
+	return phase.Blocked("the runtime at %s lacks images, and Coven can import only into containerd; on this machine, load each of these (for CRI-O: podman load -i FILE): %s",
+		r.Socket, strings.Join(paths, " "))
+}
+
+// useOutside stands in for the phase that runs containerd.
+func (r containerRuntime) useOutside(ctx context.Context, p *phase.Pass) error {
+	if pulls := p.Spec.Pulls(); pulls.Registries != "" || pulls.HTTPProxy != "" || pulls.HTTPSProxy != "" {
+		p.Warn("%s and the proxy options do not reach the runtime at %s; set them in its own configuration", catalog.OptRegistries, r.Socket)
+	}
+	if p.Planning {
+		return nil
+	}
+	return r.await(ctx)
+}
+
+// installs reports whether the node needs a file of the payload.
+func (r containerRuntime) installs(path string) bool {
+	return !r.outside || !slices.Contains(runtimePrograms, path)
+}
+
+// ownsContainerd tells a unit that leaves, and so has no spec, whose the runtime
+// is. The program is installed before all else of containerd's, and goes last.
+func ownsContainerd() bool { return host.Exists(host.Bin("containerd")) }
+
+// removePods takes the pods out of an outside runtime, which goes on running.
+// Their processes have ended, so a runtime that fails at this keeps no unit from leaving.
+func removePods(ctx context.Context, p *phase.Pass) error {
+	var config kubeletconfig.KubeletConfiguration
+	// Without a configuration no kubelet ran.
+	_ = yaml.Unmarshal(host.Content(KubeletConfig), &config)
+	path, ok := strings.CutPrefix(config.ContainerRuntimeEndpoint, "unix://")
+	if !ok || ownsContainerd() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
+	defer cancel()
+	if err := p.Change("remove the pods from the runtime at "+path, func() error { return cri.Socket(path).RemovePods(ctx) }); err != nil {
+		p.Announce("pods", fmt.Sprintf("leave stopped pods in the runtime: %v; remove them with: crictl rmp --all --force", err))
+	}
+	return nil
+}
