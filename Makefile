@@ -30,7 +30,7 @@ up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
 
 build: _coven ## put the programs in bin/
-	$(go_build) -o bin/ ./master-agent ./worker-agent ./e2e-agent ./charms/ceph-dev/ceph-agent
+	$(go_build) -o bin/ ./cli/kubetest2-coven ./master-agent ./worker-agent ./e2e-agent ./charms/ceph-dev/ceph-agent
 
 ceph: ## put coven-ceph, the volume driver, in bin/; this installs Ceph's headers
 	@scripts/setup-host --ceph

@@ -1,0 +1,126 @@
+package kubeup
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxFileBytes = 1 << 20
+
+// Job is the variables of a kube-up job, by name.
+type Job map[string]variable
+
+type variable struct {
+	value string
+	// at is "FILE:LINE: " for a variable from a file.
+	at string
+	// expands is set if a shell would put something else in the value.
+	expands bool
+}
+
+// FromEnviron takes what may be kube-up's from a process's environment.
+func FromEnviron(environ []string) Job {
+	job := Job{}
+	for _, entry := range environ {
+		if name, value, _ := strings.Cut(entry, "="); value != "" && isKubeUps(name) {
+			job[name] = variable{value: value}
+		}
+	}
+	return job
+}
+
+var (
+	assignment = regexp.MustCompile(`^(?:export[ \t]+)?([A-Za-z_][A-Za-z0-9_]*)[ \t]*=[ \t]*`)
+	expansion  = regexp.MustCompile("\\$[A-Za-z_({]|`")
+	comment    = regexp.MustCompile(`(^|[ \t])#.*`)
+	lineEnds   = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+)
+
+// ReadFile takes every variable of an env file. A value with no quotes runs to
+// the end of its line, spaces and all, as in the files of Kubernetes' own jobs.
+func ReadFile(path string) (Job, error) {
+	text, err := readText(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the env file: %w", err)
+	}
+	job := Job{}
+	for rest, line := text, 1; rest != ""; {
+		before := rest
+		rest = strings.TrimLeft(rest, " \t")
+		at := fmt.Sprintf("%s:%d: ", path, line)
+		if rest == "" || rest[0] == '#' || rest[0] == '\n' {
+			_, rest, _ = strings.Cut(rest, "\n")
+		} else if match := assignment.FindStringSubmatch(rest); match == nil {
+			return nil, errors.New(at + "this is not NAME=VALUE; correct it, or run the file in your shell and leave out --env-file")
+		} else {
+			var v variable
+			if v, rest, err = cutValue(rest[len(match[0]):]); err != nil {
+				return nil, fmt.Errorf("%scannot read %s: %w", at, match[1], err)
+			}
+			v.at = at
+			job[match[1]] = v
+		}
+		line += strings.Count(before[:len(before)-len(rest)], "\n")
+	}
+	return job, nil
+}
+
+func readText(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = f.Close() }()
+	raw, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	if err != nil {
+		return "", err
+	}
+	if len(raw) > maxFileBytes {
+		return "", fmt.Errorf("%s is larger than %d MiB; check that it is the right file", path, maxFileBytes>>20)
+	}
+	raw, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err != nil || !utf8.Valid(raw) || bytes.IndexByte(raw, 0) >= 0 {
+		return "", fmt.Errorf("%s is not UTF-8 or UTF-16 text; save it as UTF-8", path)
+	}
+	return lineEnds.Replace(string(raw)), nil
+}
+
+// cutValue reads the value that s starts with, and returns the lines after it.
+func cutValue(s string) (v variable, rest string, err error) {
+	if s == "" || s[0] != '"' && s[0] != '\'' {
+		line, rest, _ := strings.Cut(s, "\n")
+		value := strings.TrimSpace(comment.ReplaceAllString(line, ""))
+		return variable{value: value, expands: expansion.MatchString(value)}, rest, nil
+	}
+	var value strings.Builder
+	for i, double := 1, s[0] == '"'; i < len(s); i++ {
+		switch c := s[i]; {
+		case c == s[0]:
+			tail, rest, _ := strings.Cut(s[i+1:], "\n")
+			if strings.TrimSpace(comment.ReplaceAllString(tail, "")) != "" {
+				return v, "", errors.New("text follows its closing quote; quote the whole value, and give each variable a line")
+			}
+			v.value = value.String()
+			return v, rest, nil
+		case double && c == '\\' && i+1 < len(s) && strings.IndexByte("\"\\$`\n", s[i+1]) >= 0:
+			if i++; s[i] != '\n' {
+				value.WriteByte(s[i])
+			}
+		default:
+			if double && (c == '$' || c == '`') && expansion.MatchString(s[i:min(i+2, len(s))]) {
+				v.expands = true
+			}
+			value.WriteByte(c)
+		}
+	}
+	return v, "", errors.New("its quote never closes; close it")
+}

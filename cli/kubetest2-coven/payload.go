@@ -1,0 +1,119 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/renameio/v2"
+)
+
+// builtFile, in the run's folder, names the payload that --build made, for a later --up.
+const builtFile = "built-payload"
+
+func (d *deployer) buildPayload(ctx context.Context) error {
+	record := filepath.Join(d.runDir, builtFile)
+	// Should this build fail, a later --up must take neither an older one nor the default.
+	if err := renameio.WriteFile(record, nil, 0o644); err != nil {
+		return err
+	}
+	dir, err := d.output(ctx, slices.Concat([]string{"payload", "build", "--source", d.repoRoot, "--with", "e2e"}, d.parts())...)
+	if err != nil {
+		return err
+	}
+	for _, name := range testPrograms {
+		if err := d.copyProgram(dir, name); err != nil {
+			return err
+		}
+	}
+	return renameio.WriteFile(record, []byte(dir), 0o644)
+}
+
+func (d *deployer) parts() (args []string) {
+	for _, part := range d.with {
+		args = append(args, "--with", part)
+	}
+	return args
+}
+
+// choosePayload returns the folder of the one given, or of this run's build, or of the default.
+func (d *deployer) choosePayload(ctx context.Context) (dir string, err error) {
+	built, err := os.ReadFile(filepath.Join(d.runDir, builtFile))
+	switch {
+	case d.payload != "":
+		if dir, err = filepath.Abs(d.payload); err == nil {
+			err = d.copyPresent(dir)
+		}
+	case errors.Is(err, fs.ErrNotExist):
+		if dir, err = d.output(ctx, append([]string{"payload", "build"}, d.parts()...)...); err == nil {
+			err = d.copyPresent(dir)
+		}
+	case err == nil && len(built) == 0:
+		err = fmt.Errorf("the build of run %s did not finish; give --build again, or --payload", d.runID)
+	default:
+		dir = string(built)
+	}
+	if err != nil {
+		return "", err
+	}
+	return dir, d.recordVersion(ctx, dir)
+}
+
+func (d *deployer) recordVersion(ctx context.Context, dir string) error {
+	out, err := d.output(ctx, "payload", "show", "--format", "json", dir)
+	if err != nil {
+		return err
+	}
+	var p struct {
+		Kubernetes string `json:"kubernetes"`
+	}
+	if err := json.Unmarshal([]byte(out), &p); err != nil {
+		return fmt.Errorf("cannot read the versions of payload %s: %w", dir, err)
+	}
+	say("Kubernetes %s, from %s", p.Kubernetes, dir)
+	// Testgrid heads its columns with these.
+	d.report.metadata["job-version"], d.report.metadata["revision"] = p.Kubernetes, p.Kubernetes
+	return d.report.saveMetadata()
+}
+
+// testPrograms are those that a tester looks for in the run's folder.
+var testPrograms = []string{"e2e.test", "ginkgo", "kubectl"}
+
+// copyPresent allows for a payload without the suite, which not every tester needs.
+func (d *deployer) copyPresent(payload string) error {
+	for _, name := range testPrograms {
+		if err := d.copyProgram(payload, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyProgram makes no link, through which a tester that downloads its own would damage the payload.
+func (d *deployer) copyProgram(payload, name string) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("cannot put %s in the run's folder: %w", name, err)
+		}
+	}()
+	from, err := os.Open(filepath.Join(payload, "bin", name))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = from.Close() }()
+	to, err := renameio.NewPendingFile(filepath.Join(d.runDir, name), renameio.WithPermissions(0o755))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = to.Cleanup() }()
+	if _, err := io.Copy(to, from); err != nil {
+		return err
+	}
+	return to.CloseAtomicallyReplace()
+}
