@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -22,6 +23,9 @@ import (
 // extrasManager owns the fields that the extra manifests name. Other fields are
 // left to their controllers, of which Coven knows nothing.
 const extrasManager = "coven-extra-manifests"
+
+// extrasMark is the annotation on each of their objects.
+const extrasMark = "coven/extra-manifests"
 
 var (
 	namespaceKind = schema.GroupKind{Kind: "Namespace"}
@@ -49,6 +53,9 @@ func ParseExtras(text string) ([]Object, error) {
 		// What "kubectl get" prints has these, and they are the API server's.
 		for _, field := range []string{"status", "metadata.resourceVersion", "metadata.uid", "metadata.creationTimestamp", "metadata.managedFields"} {
 			unstructured.RemoveNestedField(o.Object, strings.Split(field, ".")...)
+		}
+		if _, _, err := unstructured.NestedNullCoercingStringMap(o.Object, "metadata", "annotations"); err != nil {
+			return nil, fmt.Errorf("line %d: the annotations of %s are not a mapping of texts; put each value in quotes", m.Line, Describe(o))
 		}
 		if err := foldStringData(o); err != nil {
 			return nil, fmt.Errorf("line %d: %w", m.Line, err)
@@ -146,6 +153,10 @@ var ErrOwn = errors.New("it is one of Coven's own objects; take it out, and chan
 func (c *Client) applyExtra(ctx context.Context, inv *inventory, e entry, want Object, change Changer) error {
 	want = want.DeepCopy()
 	want.SetNamespace(e.Namespace)
+	// Without a field to own, an object that is only a name would not show who applied it.
+	annotations := map[string]string{extrasMark: "true"}
+	maps.Copy(annotations, want.GetAnnotations())
+	want.SetAnnotations(annotations)
 	r := c.at(e)
 	apply := func(dryRun ...string) (Object, error) {
 		return r.Apply(ctx, e.Name, want, metav1.ApplyOptions{FieldManager: extrasManager, Force: true, DryRun: dryRun})

@@ -24,6 +24,9 @@ func TestExtrasComeAsTheAPIStoresThem(t *testing.T) {
 	if _, err := ParseExtras(fmt.Sprintf(secret, "4711")); err == nil || strings.Contains(err.Error(), "4711") {
 		t.Errorf("a number gives %v", err)
 	}
+	if _, err := ParseExtras("{apiVersion: v1, kind: Secret, metadata: {name: s, annotations: {a: true}}}"); err == nil {
+		t.Error("an annotation that is no text passes, and would be lost")
+	}
 }
 
 func TestARefusalQuotesNoValue(t *testing.T) {
