@@ -26,20 +26,50 @@ func addVariant(cmd *cobra.Command) *build.Variant {
 	return &v
 }
 
+// addOrigin adds the flags that name another build of Kubernetes.
+func addOrigin(cmd *cobra.Command) *build.Origin {
+	var o build.Origin
+	cmd.Flags().StringVar(&o.Source, "source", "", "compile the Kubernetes tree in `FOLDER`, with its uncommitted changes")
+	cmd.Flags().StringVar(&o.Version, "source-version", "", "the tree's `VERSION`, in place of what its git tags say")
+	cmd.Flags().StringVar(&o.Binaries, "binaries", "", "take Kubernetes' built programs from `FOLDER`")
+	cmd.Flags().StringVar(&o.Release, "release", "", "download the official `VERSION`, such as v1.37.0 or stable-1.37")
+	cmd.Flags().StringVar(&o.Mirror, "mirror", "", "the `URL` to download the release from, in place of Kubernetes' own")
+	return &o
+}
+
+func checkOrigin(cmd *cobra.Command) error {
+	for _, pair := range [][2]string{{"source", "source-version"}, {"release", "mirror"}, {"binaries", "binaries"}} {
+		flag := cmd.Flags().Lookup(pair[0])
+		switch {
+		case flag.Changed && flag.Value.String() == "":
+			return usagef("--%s is empty; give it a value, or leave it out", pair[0])
+		case !flag.Changed && cmd.Flags().Changed(pair[1]):
+			return usagef("--%s goes with --%s", pair[1], pair[0])
+		}
+	}
+	return nil
+}
+
 func (c *cli) payloadBuild() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "build",
 		Short:   "Compile Kubernetes and its companions from pinned Go modules",
-		Long:    "Compile Kubernetes and its companions from pinned Go modules, and print the\npayload's folder. Only what is missing or damaged is built.",
-		Example: "  coven payload build\n  coven payload build --kubernetes 1.36 --with metrics-server",
+		Long:    "Compile Kubernetes and its companions from pinned Go modules, and print the\npayload's folder. Only what is missing or damaged is built. With --source,\n--binaries or --release, Kubernetes comes from there instead.",
+		Example: "  coven payload build\n  coven payload build --kubernetes 1.36 --with metrics-server\n  coven payload build --source ~/kubernetes --with e2e\n  coven payload build --release v1.37.0",
 		Args:    needs(0, 0),
 	}
-	variant := addVariant(cmd)
+	variant, origin := addVariant(cmd), addOrigin(cmd)
 	image := cmd.Flags().Bool("machine-image", false, "meanwhile build the image of local machines, which takes root")
 	ceph := cmd.Flags().Bool("ceph-packages", false, "also fetch Ceph's packages for local machines, which takes root")
+	for _, pinned := range []string{"kubernetes", "machine-image", "ceph-packages"} {
+		cmd.MarkFlagsMutuallyExclusive(pinned, "source", "binaries", "release")
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if err := variant.Check(); err != nil {
 			return usageError{err}
+		}
+		if err := checkOrigin(cmd); err != nil {
+			return err
 		}
 		if *image || *ceph {
 			err = asRoot(cmd.Context(), func() error {
@@ -53,7 +83,7 @@ func (c *cli) payloadBuild() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		p, err := c.home.BuildPayload(cmd.Context(), *variant, c.board)
+		p, err := c.home.BuildPayloadFrom(cmd.Context(), *origin, *variant, c.board)
 		if err == nil {
 			fmt.Fprintln(cmd.OutOrStdout(), p.Dir)
 		}

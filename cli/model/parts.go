@@ -22,10 +22,15 @@ const logEvery = 10 * time.Second
 
 // BuildPayload returns a payload of this Coven's pins, built if need be.
 func (h Home) BuildPayload(ctx context.Context, v build.Variant, progress Progress) (*payload.Payload, error) {
+	return h.BuildPayloadFrom(ctx, build.Origin{}, v, progress)
+}
+
+// BuildPayloadFrom is BuildPayload with another build of Kubernetes, unless origin is zero.
+func (h Home) BuildPayloadFrom(ctx context.Context, origin build.Origin, v build.Variant, progress Progress) (*payload.Payload, error) {
 	var step string
 	var shown time.Time
-	p, err := build.Build(ctx, build.Options{Cache: h.Cache, Variant: v, Progress: func(p build.Progress) {
-		if step == "" {
+	p, err := build.Build(ctx, build.Options{Cache: h.Cache, Variant: v, Origin: origin, Progress: func(p build.Progress) {
+		if step == "" && origin == (build.Origin{}) {
 			progress.Note(fmt.Sprintf("Building the payload from source, once. With empty Go caches that takes up to %d minutes on %d cores; it resumes if interrupted.",
 				build.Estimate().Round(time.Minute)/time.Minute, runtime.GOMAXPROCS(0)))
 		}

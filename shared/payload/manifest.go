@@ -24,6 +24,11 @@ const (
 	ToolboxImage = Repository + "/toolbox:v1"
 )
 
+// ImageName is kubeadm's name for an image of a version. A tag cannot hold a plus.
+func ImageName(name, version string) string {
+	return Repository + "/" + name + ":" + strings.ReplaceAll(version, "+", "_")
+}
+
 // Use says who needs a file.
 type Use string
 
@@ -32,6 +37,7 @@ const (
 	UseNode   Use = "node"
 	UseMaster Use = "master"
 	UseClient Use = "client"
+	UseE2E    Use = "e2e"
 )
 
 // File is one file of a payload.
@@ -119,8 +125,8 @@ func (f File) validate() error {
 	if f.Size < 0 {
 		return fmt.Errorf("the size %d is negative", f.Size)
 	}
-	if f.Use != UseNode && f.Use != UseMaster && f.Use != UseClient {
-		return fmt.Errorf("the use %q is not node, master or client", f.Use)
+	if !slices.Contains([]Use{UseNode, UseMaster, UseClient, UseE2E}, f.Use) {
+		return fmt.Errorf("the use %q is not node, master, client or e2e", f.Use)
 	}
 	return nil
 }

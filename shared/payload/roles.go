@@ -9,6 +9,8 @@ func (m Manifest) ForRole(role catalog.Role) []File {
 		return m.Select(UseNode, UseMaster, UseClient)
 	case catalog.Worker:
 		return m.Select(UseNode)
+	case catalog.E2E:
+		return m.Select(UseE2E, UseClient)
 	}
 	return nil
 }

@@ -231,7 +231,7 @@ have_header() {
 check_packages() {
 	needed='mmdebstrap:mmdebstrap nft:nftables ip:iproute2 tar:tar unshare:util-linux mount:mount curl:curl'
 	[ ! -e "$root/proc/modules" ] || needed="$needed modprobe:kmod"
-	[ -z "$build" ] || needed="$needed gcc:gcc pkg-config:pkg-config sudo:sudo"
+	[ -z "$build" ] || needed="$needed gcc:gcc pkg-config:pkg-config xtables-nft-multi:iptables sudo:sudo"
 	missing=''
 	for pair in $needed; do
 		have "${pair%:*}" || missing="$missing ${pair#*:}"

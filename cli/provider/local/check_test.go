@@ -41,7 +41,7 @@ func newFakeHost(t *testing.T) fakeHost {
 	for name := range strings.FieldsSeq("cgroup ipc mnt net pid uts") {
 		h.write("proc/self/ns/"+name, "")
 	}
-	for name := range strings.FieldsSeq("mmdebstrap ip tar unshare mount curl gcc pkg-config sudo") {
+	for name := range strings.FieldsSeq("mmdebstrap ip tar unshare mount curl gcc pkg-config xtables-nft-multi sudo") {
 		h.program(name, "")
 	}
 	h.program("id", `if [ "$1" = -u ]; then echo 1000; else echo ada; fi`)

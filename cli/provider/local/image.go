@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"coven/shared/debian"
 )
 
 const (
@@ -64,12 +66,8 @@ func CachedImage(cache string) (string, error) {
 
 // imagePath names the image after its inputs. Mirrors are not among them, since
 // they change where packages come from and not what they are.
-func imagePath(cache string) (distribution, string, error) {
-	release, err := os.ReadFile("/etc/os-release")
-	if err != nil {
-		return distribution{}, "", err
-	}
-	d, err := parseDistribution(string(release))
+func imagePath(cache string) (debian.Distribution, string, error) {
+	d, err := debian.Host()
 	if err != nil {
 		return d, "", err
 	}
@@ -98,11 +96,11 @@ func buildImage(ctx context.Context, cache string, progress func(string)) (strin
 	}
 
 	sum := sha256.Sum256([]byte(path))
-	job := imageJob{Name: fmt.Sprintf("%x", sum[:6]), Suite: d.Codename, Env: aptProxies(ctx)}
-	if job.Sources, err = d.sources(ctx); err != nil {
+	job := imageJob{Name: fmt.Sprintf("%x", sum[:6]), Suite: d.Codename, Env: debian.Proxies(ctx)}
+	if job.Sources, err = d.Sources(ctx); err != nil {
 		return "", err
 	}
-	progress(fmt.Sprintf("making a %s %s root from the host's package sources", d.origin(), d.Codename))
+	progress(fmt.Sprintf("making a %s %s root from the host's package sources", d.Origin(), d.Codename))
 	partial, err := os.Create(path + unfinished)
 	if err != nil {
 		return "", err

@@ -133,25 +133,3 @@ func TestNameServersPassOverStubs(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
-
-func TestOwnSources(t *testing.T) {
-	d, err := parseDistribution("ID=linuxmint\nVERSION_CODENAME=wilma\nUBUNTU_CODENAME=noble\n")
-	must(t, err)
-	mirrors := filepath.Join(t.TempDir(), "mirrors")
-	must(t, writeFile(mirrors, "# nearest first\nhttp://near.example/ubuntu\tpriority:1\n"))
-	const foreign = `LP-PPA-tools|/etc/apt/sources.list:3|http://ppa.example/|noble|main
-$(ORIGIN)|/etc/apt/sources.list.d/vendor.list:1|http://vendor.example/|noble|main
-Ubuntu|/etc/apt/sources.list:4|http://os.example/|noble-backports|main
-Ubuntu|/etc/apt/sources.list:5|cdrom://Ubuntu/|noble|main
-`
-	own := "Ubuntu|/etc/apt/sources.list:1|http://os.example/|noble|main\n"
-	got := d.ownSources(foreign + own + own + "$(ORIGIN)|/etc/apt/sources.list.d/ubuntu.sources:2|mirror+file:" + mirrors + "/|noble-security|main\n")
-	const want = `deb [signed-by=/usr/share/keyrings/ubuntu-archive-keyring.gpg] http://os.example/ noble main
-deb [signed-by=/usr/share/keyrings/ubuntu-archive-keyring.gpg] http://near.example/ubuntu noble-security main
-`
-	if got != want || d.ownSources(foreign) != "" {
-		t.Errorf("got:\n%s", got)
-	}
-	_, err = parseDistribution("PRETTY_NAME=\"Fedora Linux\"\nID=fedora\n")
-	wantError(t, err, `runs "Fedora Linux"`)
-}

@@ -66,14 +66,10 @@ func buildPackages(ctx context.Context, cache string, names []string, progress f
 	if err != nil {
 		return "", err
 	}
-	sources, err := d.sources(ctx)
-	if err != nil {
-		return "", err
-	}
 	progress("downloading " + strings.Join(names, ", ") + " from the host's package sources")
 	// This folder outlasts a failure, and the next attempt finds the downloads.
 	work := dir + ".download"
-	debs, err := download(ctx, work, sources, status, names)
+	debs, err := d.Download(ctx, work, status, names)
 	if err != nil {
 		return "", err
 	}
@@ -101,46 +97,4 @@ func imageStatus(image string) (string, error) {
 			return string(status), err
 		}
 	}
-}
-
-// download has apt fetch and verify what a system with that status lacks. apt
-// takes work for its root, and so reads and changes nothing of the host's.
-func download(ctx context.Context, work, sources, status string, names []string) ([]string, error) {
-	var errs []error
-	for _, dir := range []string{"etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial", "var/lib/dpkg", "var/cache/apt/archives/partial"} {
-		errs = append(errs, makeDir(filepath.Join(work, dir)))
-	}
-	if strings.ContainsAny(work, "\"\n") {
-		return nil, fmt.Errorf("apt cannot work in %q; set COVEN_CACHE to a path without quotes", work)
-	}
-	settings := fmt.Sprintf(`Dir "%s"; Dir::State::status "%[1]s/var/lib/dpkg/status"; Acquire::Retries "3"; Acquire::Languages "none";`+"\n", work)
-	errs = append(errs,
-		writeFile(filepath.Join(work, "apt.conf"), settings),
-		writeFile(filepath.Join(work, "etc/apt/sources.list"), sources),
-		writeFile(filepath.Join(work, "var/lib/dpkg/status"), status))
-	if err := errors.Join(errs...); err != nil {
-		return nil, err
-	}
-	env := append(aptProxies(ctx), "APT_CONFIG="+filepath.Join(work, "apt.conf"))
-	for _, args := range [][]string{
-		{"update", "--error-on=any"},
-		// An earlier attempt may have fetched versions that are gone by now.
-		{"autoclean"},
-		append([]string{"install", "--download-only", "--yes", "--no-install-recommends"}, names...),
-	} {
-		cmd := command(ctx, "apt-get", args...)
-		cmd.Dir, cmd.Env = work, append(cmd.Env, env...)
-		if err := quietly(cmd); err != nil {
-			return nil, fmt.Errorf("%w; check that \"sudo apt-get update\" works on this host", err)
-		}
-	}
-	archives := filepath.Join(work, "var/cache/apt/archives")
-	entries, err := os.ReadDir(archives)
-	var debs []string
-	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), ".deb") {
-			debs = append(debs, filepath.Join(archives, entry.Name()))
-		}
-	}
-	return debs, err
 }

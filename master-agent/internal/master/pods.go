@@ -1,6 +1,7 @@
 package master
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -137,6 +138,8 @@ func (m *master) renderPods(ctx context.Context, p *phase.Pass) (pods map[string
 func (m *master) finish(name string, manifest []byte, from payload.Manifest, inputs []byte) (pod staticPod, err error) {
 	image, _ := from.File("images/" + name + ".tar")
 	inputs = append(inputs, image.SHA256...)
+	// An image that is not of the pins has more in its tag than kubeadm knows.
+	manifest = bytes.ReplaceAll(manifest, []byte(payload.ImageName(name, from.Kubernetes)), []byte(image.Image))
 	if pod = m.finished[name]; strings.HasPrefix(host.Digest(slices.Concat(manifest, inputs)), pod.digest) && pod.digest != "" {
 		return pod, nil
 	}

@@ -98,7 +98,7 @@ func corednsAddon(m payload.Manifest) *addon {
 	return &addon{Name: "coredns", Config: sentinelConfig(m), Swaps: []swap{
 		{sentinelDNSAddress, payload.PlaceholderDNSAddress},
 		{sentinelDNSDomain, payload.PlaceholderDNSDomain},
-		{imageName("coredns", m.CoreDNS), payload.PlaceholderCoreDNSImage},
+		{payload.ImageName("coredns", m.CoreDNS), payload.PlaceholderCoreDNSImage},
 	}}
 }
 
@@ -106,7 +106,7 @@ func kubeProxyAddon(m payload.Manifest) *addon {
 	return &addon{Name: "kube-proxy", Config: sentinelConfig(m), Swaps: []swap{
 		{sentinelPodRange, payload.PlaceholderPodRange},
 		{"https://" + sentinelEndpoint, payload.PlaceholderAPIServer},
-		{imageName("kube-proxy", m.Kubernetes), payload.PlaceholderKubeProxyImage},
+		{payload.ImageName("kube-proxy", m.Kubernetes), payload.PlaceholderKubeProxyImage},
 	}}
 }
 

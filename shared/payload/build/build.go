@@ -21,6 +21,8 @@ type Options struct {
 	Cache string
 	// Variant picks the payload; its zero value is the default one.
 	Variant Variant
+	// Origin, if set, is where Kubernetes comes from in place of the pins.
+	Origin Origin
 	// Progress, if set, is called about once a second and at each new step, never
 	// concurrently. It is not called if the payload is already built.
 	Progress func(Progress)
@@ -29,15 +31,37 @@ type Options struct {
 // Build returns the payload of this Coven's pins with every checksum verified,
 // after building whatever the cache lacks.
 func Build(ctx context.Context, opts Options) (*payload.Payload, error) {
-	r, err := pinnedRecipe(opts.Variant)
-	if err != nil {
-		return nil, fmt.Errorf("cannot build the payload: %w", err)
+	if opts.Progress == nil {
+		opts.Progress = func(Progress) {}
 	}
-	p, err := r.build(ctx, opts)
+	p, err := build(ctx, opts)
 	if err != nil {
 		return nil, fmt.Errorf("cannot build the payload: %w", err)
 	}
 	return p, nil
+}
+
+func build(ctx context.Context, opts Options) (*payload.Payload, error) {
+	r, err := pinnedRecipe(opts.Variant)
+	if err != nil {
+		return nil, err
+	}
+	if opts.Origin == (Origin{}) {
+		return r.build(ctx, opts)
+	}
+	dir, unlock, err := opts.Origin.programs(ctx, opts, r.goVersion)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	given, err := inspectBuild(ctx, dir, kubernetesPrograms(opts.Variant))
+	if err != nil {
+		return nil, err
+	}
+	if r, err = recipeWith(Variant{Kubernetes: companionsOf(given.version), With: opts.Variant.With}, given); err != nil {
+		return nil, err
+	}
+	return r.build(ctx, opts)
 }
 
 // Cached returns the default payload, if it is built; see Variant.Cached.
@@ -130,7 +154,7 @@ func (r recipe) withoutTools(ctx context.Context, c cache, lacking error) (*payl
 			return p, nil
 		}
 	}
-	if slices.ContainsFunc(r.outputs, func(o output) bool { return o.Program.Module.Cgo }) {
+	if slices.ContainsFunc(r.outputs, func(o output) bool { return o.Program.needsCgo() }) {
 		lacking = errors.Join(lacking, checkCTools(ctx))
 	}
 	return nil, lacking

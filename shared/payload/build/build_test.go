@@ -27,7 +27,7 @@ func tinyRecipe(body string) recipe {
 		manifest:  payload.Manifest{APIVersion: payload.APIVersion, Arch: arch},
 		outputs: []output{
 			binary(payload.UseNode, "bin", prog("fixed", `print("hello")`)),
-			archive(payload.UseNode, prog("edited", body), image{Name: imageName("edited", "v1")}),
+			archive(payload.UseNode, prog("edited", body), image{Name: payload.ImageName("edited", "v1")}),
 		},
 	}
 }

@@ -1,8 +1,10 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -26,7 +28,7 @@ type builder struct {
 // run makes the missing parts, and puts the payload at dir.
 func (b *builder) run(ctx context.Context, dir string) (err error) {
 	outputs, programs := b.missing()
-	if slices.ContainsFunc(programs, func(p *program) bool { return p.Module.Cgo }) {
+	if slices.ContainsFunc(programs, (*program).needsCgo) {
 		if err := checkCTools(ctx); err != nil {
 			return err
 		}
@@ -58,7 +60,8 @@ func (b *builder) missing() (outputs []output, programs []*program) {
 		if o.derived() {
 			outputs = append(outputs, o)
 		}
-		if !slices.Contains(programs, o.Program) && !b.cache.has(o.Program.key(b.host)) {
+		key := o.Program.key(b.host)
+		if !slices.ContainsFunc(programs, func(p *program) bool { return p.key(b.host) == key }) && !b.cache.has(key) {
 			programs = append(programs, o.Program)
 		}
 	}
@@ -67,21 +70,26 @@ func (b *builder) missing() (outputs []output, programs []*program) {
 
 // makeParts compiles the programs, and makes each output once its program is there.
 func (b *builder) makeParts(ctx context.Context, outputs []output, programs []*program) error {
-	linked := make(map[*program]chan struct{})
+	linked := make(map[string]chan struct{})
+	var compiled []*program
 	for _, p := range programs {
-		linked[p] = make(chan struct{})
+		if p.Module != nil {
+			linked[p.key(b.host)], compiled = make(chan struct{}), append(compiled, p)
+		} else if err := b.take(p); err != nil {
+			return fmt.Errorf("cannot copy %s: %w", p.File, err)
+		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	b.startCompiling(ctx, group, programs, func(p *program, binary string) error {
+	b.startCompiling(ctx, group, compiled, func(p *program, binary string) error {
 		if err := b.cache.put(p.key(b.host), binary); err != nil {
 			return fmt.Errorf("cannot keep %s: %w", p.Name, err)
 		}
-		close(linked[p])
+		close(linked[p.key(b.host)])
 		return nil
 	})
 	for _, o := range outputs {
 		group.Go(func() error {
-			if err := await(ctx, linked[o.Program]); err != nil {
+			if err := await(ctx, linked[o.Program.key(b.host)]); err != nil {
 				return err
 			}
 			if err := b.derive(ctx, o); err != nil {
@@ -91,6 +99,18 @@ func (b *builder) makeParts(ctx context.Context, outputs []output, programs []*p
 		})
 	}
 	return group.Wait()
+}
+
+// take copies a program that is built already, since its owner may write over it.
+func (b *builder) take(p *program) error {
+	copied := filepath.Join(b.work, p.key(b.host))
+	if err := copyFile(p.File, copied); err != nil {
+		return err
+	}
+	if sum, _, err := payload.Checksum(copied); err != nil || sum != p.SHA256 {
+		return cmp.Or(err, errors.New("it changed meanwhile; let its build finish, and try again"))
+	}
+	return b.cache.put(p.key(b.host), copied)
 }
 
 // startCompiling runs one compilation for each module. All download at once. A
@@ -112,7 +132,7 @@ func (b *builder) startCompiling(ctx context.Context, group *errgroup.Group, pro
 	for m, programs := range byModule {
 		c := &compilation{
 			goTool: b.host.goTool, module: m, programs: programs,
-			dir: filepath.Join(b.work, m.Name), meter: meter, finished: finished,
+			src: filepath.Join(b.work, m.Name, "src"), dir: filepath.Join(b.work, m.Name), meter: meter, finished: finished,
 		}
 		group.Go(func() error {
 			if err := c.prepare(ctx); err != nil {

@@ -27,8 +27,10 @@ type compilation struct {
 	goTool   goTool
 	module   *module
 	programs []*program
-	// dir is scratch space on the cache's file system.
-	dir   string
+	// src is where the module is, or is written. dir takes the output, on the cache's file system.
+	src, dir string
+	// env overrides the usual settings of the go command.
+	env   []string
 	meter *meter
 	// finished takes each program's binary as soon as it is linked.
 	finished func(p *program, binary string) error
@@ -44,9 +46,9 @@ type listedPackage struct {
 	Stale      bool
 }
 
-func (c *compilation) call(verb string, flags ...string) goCall {
+func (c *compilation) call(programs []*program, verb string, flags ...string) goCall {
 	args := slices.Concat([]string{verb}, flags, c.module.Flags)
-	for _, p := range c.programs {
+	for _, p := range programs {
 		args = append(args, p.Package)
 	}
 	cgo := "CGO_ENABLED=0"
@@ -56,7 +58,7 @@ func (c *compilation) call(verb string, flags ...string) goCall {
 	// Compilers are short-lived, so collecting less often saves much of their
 	// time; the limit keeps the large links from taking the memory that frees.
 	env := []string{cgo, "GOGC=400", "GOMEMLIMIT=2GiB", "GOTMPDIR=" + filepath.Join(c.dir, "tmp")}
-	return goCall{dir: filepath.Join(c.dir, "src"), args: args, env: env}
+	return goCall{dir: c.src, args: args, env: append(env, c.env...)}
 }
 
 // prepare downloads the modules and tells the meter how much there is to do.
@@ -65,16 +67,45 @@ func (c *compilation) prepare(ctx context.Context) error {
 	for _, p := range c.programs {
 		sources = append(sources, p.Sources...)
 	}
-	if err := writeSources(filepath.Join(c.dir, "src"), sources); err != nil {
+	if err := writeSources(c.src, sources); err != nil {
 		return err
 	}
-	if err := os.Mkdir(filepath.Join(c.dir, "tmp"), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Join(c.dir, "tmp"), 0o755); err != nil {
 		return err
+	}
+	mains, tests := c.split()
+	packages, err := c.list(ctx, mains)
+	if err != nil {
+		return err
+	}
+	tested, err := c.list(ctx, tests, "-test")
+	if err != nil {
+		return err
+	}
+	c.meter.expect(c.tasks(append(packages, tested...)))
+	return nil
+}
+
+// split tells the test programs from the others, since the go command builds them apart.
+func (c *compilation) split() (mains, tests []*program) {
+	for _, p := range c.programs {
+		if p.Test {
+			tests = append(tests, p)
+		} else {
+			mains = append(mains, p)
+		}
+	}
+	return mains, tests
+}
+
+func (c *compilation) list(ctx context.Context, programs []*program, flags ...string) ([]listedPackage, error) {
+	if len(programs) == 0 {
+		return nil, nil
 	}
 	var listing bytes.Buffer
 	// Unless asked for EmbedFiles, go list skips them and takes every package that
 	// embeds a file, and all that import one, for stale.
-	call := c.call("list", "-deps", "-json=ImportPath,Name,Dir,GoFiles,EmbedFiles,Deps,Stale")
+	call := c.call(programs, "list", append(flags, "-deps", "-json=ImportPath,Name,Dir,GoFiles,EmbedFiles,Deps,Stale")...)
 	// The go command downloads as many modules at once as it has processors.
 	call.env = append(call.env, "GOMAXPROCS=16")
 	call.stdout = &listing
@@ -86,18 +117,17 @@ func (c *compilation) prepare(ctx context.Context) error {
 		return downloading
 	}
 	if err := c.goTool.run(ctx, call); err != nil {
-		return fmt.Errorf("cannot fetch the modules of %s: %w\ncheck the network and GOPROXY, then try again: what is done is kept", c.names(), err)
+		return nil, fmt.Errorf("cannot fetch the modules of %s: %w\ncheck the network and GOPROXY, then try again: what is done is kept", c.names(), err)
 	}
 	var packages []listedPackage
 	for decoder := json.NewDecoder(&listing); decoder.More(); {
 		var p listedPackage
 		if err := decoder.Decode(&p); err != nil {
-			return fmt.Errorf("cannot read the output of go list: %w", err)
+			return nil, fmt.Errorf("cannot read the output of go list: %w", err)
 		}
 		packages = append(packages, p)
 	}
-	c.meter.expect(c.tasks(packages))
-	return nil
+	return packages, nil
 }
 
 // tasks lists the packages that Go's cache lacks, and the links.
@@ -131,17 +161,28 @@ func sourceBytes(p listedPackage) (total int64) {
 // run compiles and links. Programs are handed over while the rest still compile,
 // so their images are made meanwhile and an interruption loses none of them.
 func (c *compilation) run(ctx context.Context) error {
-	call := c.call("build", "-v", "-o", filepath.Join(c.dir, "out")+"/")
-	call.progress = func(line string) bool {
-		c.meter.finish(task{module: c.module.Name, name: line})
-		// Import paths have no spaces, and complaints do.
-		return !strings.Contains(line, " ")
+	var calls []goCall
+	mains, tests := c.split()
+	out := filepath.Join(c.dir, "out") + "/"
+	if len(mains) > 0 {
+		calls = append(calls, c.call(mains, "build", "-v", "-o", out))
+	}
+	if len(tests) > 0 {
+		// "go test" shows no progress, so "go list" compiles for it.
+		calls = append(calls, c.call(tests, "list", "-test", "-export", "-v"), c.call(tests, "test", "-c", "-vet=off", "-o", out))
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	built := make(chan struct{})
 	group.Go(func() error {
-		if err := c.goTool.run(ctx, call); err != nil {
-			return fmt.Errorf("cannot compile %s: %w", c.names(), err)
+		for _, call := range calls {
+			call.progress = func(line string) bool {
+				c.meter.finish(task{module: c.module.Name, name: line})
+				// Import paths have no spaces, but for that of a test; complaints do.
+				return !strings.Contains(line, " ") || strings.HasSuffix(line, ".test]") && line[0] != '#'
+			}
+			if err := c.goTool.run(ctx, call); err != nil {
+				return fmt.Errorf("cannot compile %s: %w", c.names(), err)
+			}
 		}
 		close(built)
 		return nil
@@ -169,7 +210,7 @@ func (c *compilation) collect(ctx context.Context, built <-chan struct{}) error 
 		}
 		var rest []*program
 		for _, p := range waiting {
-			binary := filepath.Join(c.dir, "out", binaryName(p.Package))
+			binary := filepath.Join(c.dir, "out", binaryName(p.importPath()))
 			if !isWhole(binary) {
 				rest = append(rest, p)
 				continue
@@ -177,7 +218,7 @@ func (c *compilation) collect(ctx context.Context, built <-chan struct{}) error 
 			if err := c.finished(p, binary); err != nil {
 				return err
 			}
-			c.meter.finish(c.linkTask(p.Package))
+			c.meter.finish(c.linkTask(p.importPath()))
 		}
 		waiting = rest
 		c.meter.tick()

@@ -1,6 +1,7 @@
 package build
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -30,10 +31,30 @@ const (
 
 // modules are what a payload's programs are built from. In the default payload,
 // kubernetes is upstream.
-type modules struct{ upstream, kubernetes, runc, own *module }
+type modules struct {
+	upstream, kubernetes, runc, own *module
+	// given has Kubernetes' programs by name, if they are not to be compiled.
+	given map[string]*program
+}
+
+// kube returns a program of Kubernetes.
+func (m modules) kube(p program) *program {
+	if given := m.given[p.Name]; given != nil {
+		return given
+	}
+	p.Module = m.kubernetes
+	return &p
+}
+
+func command(name string) program {
+	return program{Name: name, Package: kubernetesModule + "/cmd/" + name}
+}
 
 // pinnedRecipe describes one of the payloads that this Coven builds.
-func pinnedRecipe(v Variant) (recipe, error) {
+func pinnedRecipe(v Variant) (recipe, error) { return recipeWith(v, givenBuild{}) }
+
+// recipeWith is pinnedRecipe with another build of Kubernetes, unless that is zero.
+func recipeWith(v Variant, given givenBuild) (recipe, error) {
 	release, err := v.release()
 	if err != nil {
 		return recipe{}, err
@@ -64,11 +85,12 @@ func pinnedRecipe(v Variant) (recipe, error) {
 		m.Kubernetes, m.Etcd = older.versions[kubernetesModule], older.versions[etcdModule]
 		from.kubernetes.Flags = goFlags(sharedTags, kubernetesStamps(m.Kubernetes)...)
 	}
+	m.Kubernetes, from.given = cmp.Or(given.version, m.Kubernetes), given.programs
 	outputs, err := contents(m, from)
 	if err != nil {
 		return recipe{}, err
 	}
-	optional, err := optionalOutputs(v.With, from.kubernetes)
+	optional, err := optionalOutputs(v.With, from)
 	return recipe{goVersion: common.goVersion, manifest: m, outputs: append(outputs, optional...)}, err
 }
 
@@ -83,10 +105,14 @@ func contents(m payload.Manifest, from modules) ([]output, error) {
 		return nil, err
 	}
 	pinned := func(pkg string) *program { return &program{Name: path.Base(pkg), Module: from.upstream, Package: pkg} }
-	kube := func(name string) *program {
-		return &program{Name: name, Module: from.kubernetes, Package: kubernetesModule + "/cmd/" + name}
+	kube := func(name string) *program { return from.kube(command(name)) }
+	kubeImage := func(name string) image {
+		// Two builds of one version must differ in name, or a rollout could neither stage nor tell them.
+		if given := from.given[name]; given != nil {
+			return image{Name: payload.ImageName(name, m.Kubernetes+"-"+given.SHA256[:12])}
+		}
+		return image{Name: payload.ImageName(name, m.Kubernetes)}
 	}
-	kubeImage := func(name string) image { return image{Name: imageName(name, m.Kubernetes)} }
 	var (
 		kubeadm = kube("kubeadm")
 		etcd    = &program{Name: "etcd", Module: from.kubernetes, Package: etcdModule}
@@ -109,15 +135,15 @@ func contents(m payload.Manifest, from modules) ([]output, error) {
 		binary(node, "cni", pinned(cniModule+"/plugins/meta/portmap")),
 		binary(node, "cni", pinned(cniModule+"/plugins/meta/bandwidth")),
 		archive(node, pause, image{Name: payload.PauseImage, Path: "/pause", User: "65535:65535"}),
-		archive(node, kube("kube-proxy"), image{Name: imageName("kube-proxy", m.Kubernetes), NeedsNft: true}),
-		archive(node, coredns, image{Name: imageName("coredns", m.CoreDNS), Path: "/coredns", User: nonRoot, BindsLowPorts: true}),
+		archive(node, kube("kube-proxy"), image{Name: kubeImage("kube-proxy").Name, NeedsNft: true}),
+		archive(node, coredns, image{Name: payload.ImageName("coredns", m.CoreDNS), Path: "/coredns", User: nonRoot, BindsLowPorts: true}),
 		archive(node, toolbox, image{Name: payload.ToolboxImage, Path: "/toolbox", User: nonRoot, Args: []string{"serve"}}),
 
 		binary(master, "bin", etcd),
 		archive(master, kube("kube-apiserver"), kubeImage("kube-apiserver")),
 		archive(master, kube("kube-controller-manager"), kubeImage("kube-controller-manager")),
 		archive(master, kube("kube-scheduler"), kubeImage("kube-scheduler")),
-		archive(master, etcd, image{Name: imageName("etcd", m.Etcd)}),
+		archive(master, etcd, image{Name: payload.ImageName("etcd", m.Etcd)}),
 		{File: payload.File{Path: payload.CoreDNSTemplate, Use: master}, Program: kubeadm, Addon: corednsAddon(m)},
 		{File: payload.File{Path: payload.KubeProxyTemplate, Use: master}, Program: kubeadm, Addon: kubeProxyAddon(m)},
 
@@ -140,10 +166,6 @@ func archive(use payload.Use, p *program, img image) output {
 		img.Path = "/usr/local/bin/" + p.Name
 	}
 	return output{File: payload.File{Path: "images/" + p.Name + ".tar", Use: use, Image: img.Name}, Program: p, Image: &img}
-}
-
-func imageName(name, version string) string {
-	return payload.Repository + "/" + name + ":" + version
 }
 
 // goFlags leaves out debug information, which takes long to make and is

@@ -10,26 +10,34 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"coven/shared/debian"
 )
 
 const askTimeout = time.Minute
 
 // host holds the inputs that come from the build host.
 type host struct {
-	goTool goTool
-	nft    nft
+	goTool       goTool
+	nft          nft
+	distribution debian.Distribution
 }
 
 // inspectHost finds the tools that the recipe's cache keys depend on, and
 // reports all that are missing at once.
 func inspectHost(ctx context.Context, r recipe) (host, error) {
 	var h host
-	var goErr, nftErr error
+	var goErr, nftErr, packagesErr error
 	h.goTool, goErr = findGo(ctx, r.goVersion)
 	if slices.ContainsFunc(r.outputs, func(o output) bool { return o.Image != nil && o.Image.NeedsNft }) {
 		h.nft, nftErr = findNft(ctx)
 	}
-	return h, errors.Join(goErr, nftErr)
+	if slices.ContainsFunc(r.outputs, func(o output) bool { return o.Layer != nil && o.Layer.Packages != nil }) {
+		if h.distribution, packagesErr = debian.Host(); packagesErr != nil {
+			packagesErr = fmt.Errorf("the stand-in images are made of the host's packages: %w", packagesErr)
+		}
+	}
+	return h, errors.Join(goErr, nftErr, packagesErr)
 }
 
 // checkCTools checks for what runc's static build needs.

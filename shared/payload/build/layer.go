@@ -21,12 +21,13 @@ var epoch = time.Unix(0, 0).UTC()
 // empty sets.
 const bindCapability = "\x01\x00\x00\x02" + "\x00\x04\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
 
-// layerFile is a file of an image: a copy of the host's file source, or text.
+// layerFile is a file of an image: a copy of the host's file source, a symbolic link, or text.
 type layerFile struct {
 	path          string
 	mode          int64
 	source        string
 	text          string
+	link          string
 	bindsLowPorts bool
 }
 
@@ -58,6 +59,9 @@ func writeLayer(ctx context.Context, w io.Writer, files []layerFile) error {
 }
 
 func (f layerFile) write(tw *tar.Writer) error {
+	if f.link != "" {
+		return tw.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: f.path[1:], Linkname: f.link, Mode: 0o777, ModTime: epoch})
+	}
 	header := fileHeader(f.path[1:], f.mode, int64(len(f.text)))
 	var content io.Reader = strings.NewReader(f.text)
 	if f.source != "" {

@@ -23,7 +23,7 @@ const oldestNft = "v1.0.1"
 // protocols lets nft resolve the protocol names in kube-proxy's rules.
 const protocols = "ip 0\nicmp 1\ntcp 6\nudp 17\nipv6-icmp 58\nsctp 132\n"
 
-// nft is the build host's nft with all that it needs to run in an image.
+// nft is the build host's nft and iptables, with all that they need to run in an image.
 type nft struct {
 	files       []layerFile
 	libraryDirs []string
@@ -42,7 +42,7 @@ func findNft(ctx context.Context) (nft, error) {
 			return n, nil
 		}
 	}
-	return nft{}, errors.New("nft is not installed, and kube-proxy's image needs it; run: sudo apt-get install nftables")
+	return nft{}, errors.New("nft is not installed, and kube-proxy's image needs it; run: sudo apt-get install nftables iptables")
 }
 
 func packNft(ctx context.Context, path string) (nft, error) {
@@ -53,14 +53,19 @@ func packNft(ctx context.Context, path string) (nft, error) {
 	if words := strings.Fields(banner); len(words) > 1 && semver.IsValid(words[1]) && semver.Compare(words[1], oldestNft) < 0 {
 		return nft{}, fmt.Errorf("it is %s and kube-proxy needs %s; build on Debian 12, Ubuntu 22.04 or newer", words[1], oldestNft)
 	}
-	libraries, err := sharedLibraries(ctx, path)
-	if err != nil {
-		return nft{}, err
-	}
 	n := nft{files: []layerFile{
 		{path: "/usr/sbin/nft", mode: 0o755, source: path},
 		{path: "/etc/protocols", mode: 0o644, text: protocols},
 	}}
+	libraries, err := sharedLibraries(ctx, path)
+	if err != nil {
+		return nft{}, err
+	}
+	files, more, err := packIptables(ctx, filepath.Dir(path))
+	if err != nil {
+		return nft{}, err
+	}
+	n.files, libraries = append(n.files, files...), slices.Compact(slices.Sorted(slices.Values(append(libraries, more...))))
 	for _, library := range libraries {
 		n.files = append(n.files, layerFile{path: library, mode: 0o755, source: library})
 		if dir := filepath.Dir(library); !slices.Contains(n.libraryDirs, dir) {
@@ -69,7 +74,7 @@ func packNft(ctx context.Context, path string) (nft, error) {
 	}
 	var contents []string
 	for _, f := range n.files {
-		content := f.text
+		content := f.text + f.link
 		if f.source != "" {
 			if content, _, err = payload.Checksum(f.source); err != nil {
 				return nft{}, err
@@ -79,6 +84,32 @@ func packNft(ctx context.Context, path string) (nft, error) {
 	}
 	n.digest = digest(contents)
 	return n, nil
+}
+
+// packIptables takes the iptables that works through nftables, which lies beside nft.
+func packIptables(ctx context.Context, dir string) (files []layerFile, libraries []string, err error) {
+	const multi = "xtables-nft-multi"
+	program := filepath.Join(dir, multi)
+	if libraries, err = sharedLibraries(ctx, program); err != nil {
+		return nil, nil, fmt.Errorf("iptables must be beside it: %w; run: sudo apt-get install iptables", err)
+	}
+	files = []layerFile{{path: "/usr/sbin/" + multi, mode: 0o755, source: program}}
+	for _, name := range []string{"iptables", "iptables-save", "iptables-restore", "ip6tables", "ip6tables-save", "ip6tables-restore"} {
+		files = append(files, layerFile{path: "/usr/sbin/" + name, link: multi})
+	}
+	// Each kind of match and target is a plug-in, which no listing shows. The patterns are well formed.
+	plugins, _ := filepath.Glob("/usr/lib/*/xtables/*.so")
+	flat, _ := filepath.Glob("/usr/lib*/xtables/*.so")
+	for _, plugin := range append(plugins, flat...) {
+		files = append(files, layerFile{path: plugin, mode: 0o644, source: plugin})
+	}
+	// The match that spreads a Service's traffic needs libm.
+	for _, library := range libraries {
+		if filepath.Base(library) == "libc.so.6" {
+			return files, append(libraries, filepath.Join(filepath.Dir(library), "libm.so.6")), nil
+		}
+	}
+	return files, libraries, nil
 }
 
 // sharedLibraries returns the program's loader and all that it loads, sorted.

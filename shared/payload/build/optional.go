@@ -12,13 +12,11 @@ const metricsServerModule = "sigs.k8s.io/metrics-server"
 
 // optionalPart is a set of files that a payload holds only on request.
 type optionalPart struct {
-	name string
-	// outputs is given the module of the payload's Kubernetes, for a part that
-	// must match its version.
-	outputs func(kubernetes *module) ([]output, error)
+	name    string
+	outputs func(from modules) ([]output, error)
 }
 
-var optionalParts = []optionalPart{{payload.MetricsServer, metricsServer}}
+var optionalParts = []optionalPart{{payload.MetricsServer, metricsServer}, {payload.Suite, suite}, {payload.StandIns, standIns}}
 
 // OptionalParts lists the names that Variant.With takes.
 func OptionalParts() []string {
@@ -31,7 +29,7 @@ func OptionalParts() []string {
 
 // optionalOutputs keeps to the order of optionalParts, so that neither the order
 // of the names nor a repeated one changes the payload.
-func optionalOutputs(names []string, kubernetes *module) ([]output, error) {
+func optionalOutputs(names []string, from modules) ([]output, error) {
 	for _, name := range names {
 		if !slices.Contains(OptionalParts(), name) {
 			return nil, fmt.Errorf("there is no optional part %q; choose from: %s", name, strings.Join(OptionalParts(), ", "))
@@ -42,7 +40,7 @@ func optionalOutputs(names []string, kubernetes *module) ([]output, error) {
 		if !slices.Contains(names, part.name) {
 			continue
 		}
-		outputs, err := part.outputs(kubernetes)
+		outputs, err := part.outputs(from)
 		if err != nil {
 			return nil, err
 		}
@@ -53,7 +51,7 @@ func optionalOutputs(names []string, kubernetes *module) ([]output, error) {
 
 // metricsServer keeps the Kubernetes libraries of its own release, whose type
 // names its generated OpenAPI definitions use.
-func metricsServer(*module) ([]output, error) {
+func metricsServer(modules) ([]output, error) {
 	m, p, err := metricsServerPins.read()
 	if err != nil {
 		return nil, err
@@ -61,5 +59,5 @@ func metricsServer(*module) ([]output, error) {
 	version := p.versions[metricsServerModule]
 	m.Flags = goFlags(sharedTags, "-X k8s.io/client-go/pkg/version.gitVersion="+version)
 	server := &program{Name: payload.MetricsServer, Module: m, Package: metricsServerModule + "/cmd/metrics-server"}
-	return []output{archive(payload.UseNode, server, image{Name: imageName(server.Name, version), User: nonRoot})}, nil
+	return []output{archive(payload.UseNode, server, image{Name: payload.ImageName(server.Name, version), User: nonRoot})}, nil
 }

@@ -68,8 +68,8 @@ func checkRecipe(t *testing.T, version string) {
 	}
 	for name, want := range map[string]string{
 		"pause": payload.PauseImage, "toolbox": payload.ToolboxImage,
-		"etcd": imageName("etcd", m.Etcd), "coredns": imageName("coredns", m.CoreDNS), "kube-proxy": imageName("kube-proxy", m.Kubernetes),
-		payload.MetricsServer: imageName("metrics-server", readPins(t, "pins/metrics-server.mod").versions[metricsServerModule]),
+		"etcd": payload.ImageName("etcd", m.Etcd), "coredns": payload.ImageName("coredns", m.CoreDNS), "kube-proxy": payload.ImageName("kube-proxy", m.Kubernetes),
+		payload.MetricsServer: payload.ImageName("metrics-server", readPins(t, "pins/metrics-server.mod").versions[metricsServerModule]),
 	} {
 		if got := m.Image(name); got != want {
 			t.Errorf("image %s is %q, want %q", name, got, want)

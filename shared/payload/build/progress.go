@@ -11,6 +11,7 @@ import (
 const (
 	StepWaiting     = "waiting for another build"
 	StepDownloading = "downloading modules"
+	StepFetching    = "downloading the release"
 	StepCompiling   = "compiling packages"
 	StepLinking     = "linking programs"
 	StepAssembling  = "assembling the payload"

@@ -32,16 +32,31 @@ type program struct {
 	Package string
 	// Sources are the program's files, if no pinned module supplies them.
 	Sources []source
+	// Test makes it the package's test program.
+	Test bool
+	// File and SHA256 stand in place of a module, for a program that is built already.
+	File, SHA256 string
 }
 
+// importPath is the go command's name for the main package.
+func (p *program) importPath() string {
+	if p.Test {
+		return p.Package + ".test"
+	}
+	return p.Package
+}
+
+func (p *program) needsCgo() bool { return p.Module != nil && p.Module.Cgo }
+
 // output is one file of the payload. It is its program as it is, unless it is
-// an image of the program or an add-on that the program prints.
+// an image or a layer of the program, or an add-on that the program prints.
 type output struct {
 	// File lacks the checksum and the size.
 	File    payload.File
 	Program *program
 	Image   *image
 	Addon   *addon
+	Layer   *layer
 }
 
 // recipe is everything about a payload that is fixed when Coven is compiled.
@@ -71,6 +86,9 @@ func digest(inputs ...any) string {
 }
 
 func (p *program) key(h host) string {
+	if p.Module == nil {
+		return p.Name + "-" + p.SHA256[:16]
+	}
 	m := p.Module
 	return p.Name + "-" + digest(format, arch, h.goTool.version, m.Files, m.Flags, m.Cgo, p.Package, p.Sources)
 }
@@ -82,6 +100,10 @@ func (o output) key(h host) string {
 		return o.Program.Name + "-image-" + digest(program, *o.Image, h.nft.digest)
 	case o.Image != nil:
 		return o.Program.Name + "-image-" + digest(program, *o.Image)
+	case o.Layer != nil && o.Layer.Packages != nil:
+		return o.Program.Name + "-layer-" + digest(program, *o.Layer, h.distribution)
+	case o.Layer != nil:
+		return o.Program.Name + "-layer-" + digest(program, *o.Layer)
 	case o.Addon != nil:
 		return o.Addon.Name + "-template-" + digest(program, *o.Addon)
 	}
@@ -99,12 +121,15 @@ func (r recipe) key(h host) string {
 }
 
 // derived reports whether the output is made from its program by write.
-func (o output) derived() bool { return o.Image != nil || o.Addon != nil }
+func (o output) derived() bool { return o.Image != nil || o.Addon != nil || o.Layer != nil }
 
 // write makes a derived output at dst, from its program's binary.
 func (o output) write(ctx context.Context, h host, binary, dst string) error {
 	if o.Addon != nil {
 		return o.Addon.write(ctx, binary, dst)
+	}
+	if o.Layer != nil {
+		return o.Layer.write(ctx, h.distribution, binary, dst)
 	}
 	return o.Image.write(ctx, binary, h.nft, dst)
 }

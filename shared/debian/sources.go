@@ -1,4 +1,5 @@
-package local
+// Package debian fetches packages from the sources of the host's distribution, with no root.
+package debian
 
 import (
 	"context"
@@ -8,12 +9,23 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"coven/shared/host"
 )
 
-// distribution is the Debian or Ubuntu release that the host is or derives from.
-type distribution struct{ ID, Codename string }
+// Distribution is the Debian or Ubuntu release that the host is or derives from.
+type Distribution struct{ ID, Codename string }
 
-func parseDistribution(osRelease string) (distribution, error) {
+// Host returns the host's.
+func Host() (Distribution, error) {
+	release, err := os.ReadFile("/etc/os-release")
+	if err != nil {
+		return Distribution{}, err
+	}
+	return parseDistribution(string(release))
+}
+
+func parseDistribution(osRelease string) (Distribution, error) {
 	field := func(key string) string {
 		for line := range strings.Lines(osRelease) {
 			if value, ok := strings.CutPrefix(line, key+"="); ok {
@@ -22,7 +34,7 @@ func parseDistribution(osRelease string) (distribution, error) {
 		}
 		return ""
 	}
-	for _, d := range []distribution{
+	for _, d := range []Distribution{
 		{"ubuntu", field("UBUNTU_CODENAME")},
 		{"debian", field("DEBIAN_CODENAME")},
 		{field("ID"), field("VERSION_CODENAME")},
@@ -31,19 +43,20 @@ func parseDistribution(osRelease string) (distribution, error) {
 			return d, nil
 		}
 	}
-	return distribution{}, fmt.Errorf("local machines need a Debian or Ubuntu release, and this host runs %q", field("PRETTY_NAME"))
+	return Distribution{}, fmt.Errorf("this needs a Debian or Ubuntu release, and this host runs %q", field("PRETTY_NAME"))
 }
 
-func (d distribution) origin() string { return strings.ToUpper(d.ID[:1]) + d.ID[1:] }
+// Origin is the name that the distribution gives itself.
+func (d Distribution) Origin() string { return strings.ToUpper(d.ID[:1]) + d.ID[1:] }
 
 const targetFormat = "$(ORIGIN)|$(SOURCESENTRY)|$(REPO_URI)|$(RELEASE)|$(COMPONENT)"
 
-// sources returns a sources.list with the distribution's own entries.
-func (d distribution) sources(ctx context.Context) (string, error) {
+// Sources returns a sources.list with the distribution's own entries.
+func (d Distribution) Sources(ctx context.Context) (string, error) {
 	// Until "apt-get update" has run, apt lists only sources without their origin.
 	for _, flags := range [][]string{nil, {"--no-release-info"}} {
 		args := append([]string{"indextargets", "--format", targetFormat}, flags...)
-		targets, err := output(command(ctx, "apt-get", append(args, "Identifier: Packages")...))
+		targets, err := host.Output(command(ctx, "apt-get", append(args, "Identifier: Packages")...))
 		if err != nil {
 			return "", err
 		}
@@ -51,12 +64,12 @@ func (d distribution) sources(ctx context.Context) (string, error) {
 			return list, nil
 		}
 	}
-	return "", errors.New("apt has no source for " + d.origin() + " " + d.Codename + "; add one and run \"sudo apt-get update\"")
+	return "", errors.New("apt has no source for " + d.Origin() + " " + d.Codename + "; add one and run \"sudo apt-get update\"")
 }
 
 // ownSources picks from lines in targetFormat. It returns nothing unless the
 // release itself is among them.
-func (d distribution) ownSources(targets string) string {
+func (d Distribution) ownSources(targets string) string {
 	suites := []string{d.Codename, d.Codename + "-updates", d.Codename + "-security"}
 	var lines []string
 	complete := false
@@ -68,7 +81,7 @@ func (d distribution) ownSources(targets string) string {
 		origin, entry, uri, suite, component := fields[0], fields[1], firstMirror(fields[2]), fields[3], fields[4]
 		file, _, _ := strings.Cut(filepath.Base(entry), ":")
 		unknown := origin == "" || origin == "$(ORIGIN)"
-		own := origin == d.origin() || unknown && (file == "sources.list" || file == d.ID+".sources")
+		own := origin == d.Origin() || unknown && (file == "sources.list" || file == d.ID+".sources")
 		if !own || !strings.HasPrefix(uri, "http") || !slices.Contains(suites, suite) || component != "main" && component != "universe" {
 			continue
 		}
@@ -99,15 +112,15 @@ func firstMirror(uri string) string {
 	return uri
 }
 
-// aptProxies returns the proxy variables that match the host's apt. Neither
+// Proxies returns the proxy variables that match the host's apt. Neither
 // sudo nor mmdebstrap passes on the host's settings.
-func aptProxies(ctx context.Context) []string {
+func Proxies(ctx context.Context) []string {
 	var env []string
 	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
 		value := os.Getenv(name)
 		if scheme := strings.TrimSuffix(name, "_proxy"); scheme != "no" {
 			// If apt-config fails, so does the listing of sources, which says why.
-			set, _ := output(command(ctx, "apt-config", "dump", "--format", "%v%n", "Acquire::"+scheme+"::Proxy"))
+			set, _ := host.Output(command(ctx, "apt-config", "dump", "--format", "%v%n", "Acquire::"+scheme+"::Proxy"))
 			if first, _, _ := strings.Cut(set, "\n"); strings.Contains(first, "://") {
 				value = first
 			}

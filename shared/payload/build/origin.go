@@ -1,0 +1,153 @@
+package build
+
+import (
+	"context"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/semver"
+
+	"coven/shared/payload"
+)
+
+// oldestKubernetes is the first release in which all that Coven configures is stable.
+const oldestKubernetes = "v1.33"
+
+// Origin is a build of Kubernetes other than the pinned ones. One of Source,
+// Binaries and Release is set.
+type Origin struct {
+	// Source is a Kubernetes tree. Version overrides the one that git gives it.
+	Source, Version string
+	// Binaries is a folder of built programs.
+	Binaries string
+	// Release is a version or a marker such as "stable-1.37", to be fetched from Mirror.
+	Release, Mirror string
+}
+
+// programs returns a folder that holds them, and that no other build changes until unlock.
+func (o Origin) programs(ctx context.Context, opts Options, oldestGo string) (dir string, unlock func(), err error) {
+	if o.Binaries != "" {
+		dir, err = filepath.Abs(o.Binaries)
+		return dir, func() {}, err
+	}
+	if o.Source != "" {
+		if o.Source, err = filepath.Abs(o.Source); err != nil {
+			return "", nil, err
+		}
+	}
+	c, err := openCache(opts.Cache)
+	if err != nil {
+		return "", nil, err
+	}
+	own := cache(c.path("origins", digest(o.Source, o.Mirror)))
+	if unlock, err = own.lock(ctx, func() { opts.Progress(Progress{Step: StepWaiting}) }); err != nil {
+		return "", nil, err
+	}
+	if o.Source != "" {
+		dir, err = o.compile(ctx, own.path(), opts, oldestGo)
+	} else {
+		dir, err = o.download(ctx, own.path(), opts)
+	}
+	if err != nil {
+		unlock()
+	}
+	return dir, unlock, err
+}
+
+// inImages are the programs that run with no C library.
+var inImages = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"}
+
+// kubernetesPrograms lists what an Origin must supply.
+func kubernetesPrograms(v Variant) (programs []program) {
+	for _, name := range append([]string{"kubeadm", "kubelet", "kubectl"}, inImages...) {
+		programs = append(programs, command(name))
+	}
+	if slices.Contains(v.With, payload.Suite) {
+		programs = append(programs, suiteProgram, suiteRunner)
+	}
+	return programs
+}
+
+// givenBuild is Kubernetes' programs as an Origin supplied them.
+type givenBuild struct {
+	version  string
+	programs map[string]*program
+}
+
+func inspectBuild(ctx context.Context, dir string, wanted []program) (b givenBuild, err error) {
+	b.programs = map[string]*program{}
+	var missing []string
+	for _, p := range wanted {
+		file := filepath.Join(dir, p.Name)
+		sum, _, err := payload.Checksum(file)
+		if errors.Is(err, os.ErrNotExist) {
+			missing = append(missing, p.Name)
+			continue
+		}
+		if err == nil {
+			err = checkProgram(file)
+		}
+		if err != nil {
+			return b, fmt.Errorf("cannot use %s: %w", file, err)
+		}
+		b.programs[p.Name] = &program{Name: p.Name, File: file, SHA256: sum}
+	}
+	if missing != nil {
+		return b, fmt.Errorf("%s lacks %s; name a folder that has them all, such as _output/bin of a built tree", dir, strings.Join(missing, ", "))
+	}
+	if b.version, err = ask(ctx, []string{}, b.programs["kubeadm"].File, "version", "--output=short"); err != nil {
+		return b, err
+	}
+	if err := checkVersion(b.version); err != nil {
+		return b, fmt.Errorf("cannot use the kubeadm in %s: %w; build it with the tree's make, or use --source", dir, err)
+	}
+	for _, name := range append([]string{"kubelet"}, inImages...) {
+		banner, err := ask(ctx, []string{}, b.programs[name].File, "--version")
+		if err != nil {
+			return b, err
+		}
+		if version := strings.TrimPrefix(banner, "Kubernetes "); !payload.SameMinor(version, b.version) {
+			return b, fmt.Errorf("in %s, kubeadm is %s and %s is %s; build them all from one tree", dir, b.version, name, version)
+		}
+	}
+	return b, nil
+}
+
+func checkVersion(version string) error {
+	whole := strings.HasPrefix(version, semver.Canonical(version))
+	if !semver.IsValid(version) || !whole || semver.Compare(semver.MajorMinor(version), oldestKubernetes) < 0 {
+		return fmt.Errorf("its version is %q, and Coven needs one like v1.37.0, from %s on", version, oldestKubernetes)
+	}
+	return nil
+}
+
+func checkProgram(path string) error {
+	file, err := elf.Open(path)
+	if err != nil {
+		return fmt.Errorf("it is no Linux program (%w); build it for linux/%s", err, arch)
+	}
+	defer file.Close()
+	if want := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[arch]; want != elf.EM_NONE && file.Machine != want {
+		return fmt.Errorf("it is for %s; build it for linux/%s, or build the payload on such a host", file.Machine, arch)
+	}
+	dynamic := slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
+	if dynamic && slices.Contains(inImages, filepath.Base(path)) {
+		return errors.New("it needs a C library, which its image lacks; build it with CGO_ENABLED=0")
+	}
+	return nil
+}
+
+// companionsOf picks the pins whose etcd suits a version: the newest that are not ahead of it.
+func companionsOf(version string) string {
+	for _, r := range releases {
+		if semver.Compare("v"+r.minor, semver.MajorMinor(version)) <= 0 {
+			return r.minor
+		}
+	}
+	return releases[len(releases)-1].minor
+}
