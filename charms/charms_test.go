@@ -49,7 +49,7 @@ func TestJujuReadsWhatTheCatalogDeclares(t *testing.T) {
 		if got := fmt.Sprint(packed.Manifest().Bases); got != "[ubuntu@24.04/stable on arm64 ubuntu@22.04/stable on arm64]" {
 			t.Errorf("%s runs on %s", c.Name, got)
 		}
-		if _, has := packed.Meta().Resources[catalog.PayloadResource]; has != c.Role.IsNode() || packed.Meta().Description == "" {
+		if _, has := packed.Meta().Resources[catalog.PayloadResource]; has != (c.Role != catalog.Ceph) || packed.Meta().Description == "" {
 			t.Errorf("%s has the metadata %+v", c.Name, packed.Meta())
 		}
 		defaults := packed.Config().DefaultSettings()
@@ -123,8 +123,10 @@ func TestJujuVerifiesTheBundlesWithTheCharms(t *testing.T) {
 				continue
 			}
 			charms[declared.Charm] = must(charm.ReadCharm(declared.Charm))
+			c, _ := catalog.ByName(charms[declared.Charm].Meta().Name)
 			for resource := range charms[declared.Charm].Meta().Resources {
-				if _, err := os.Stat(fmt.Sprint(declared.Resources[resource])); err != nil {
+				// An e2e unit's is optional.
+				if _, err := os.Stat(fmt.Sprint(declared.Resources[resource])); (err == nil) != c.Role.IsNode() {
 					t.Errorf("%s: resource %s of %s: %v", name, resource, app, err)
 				}
 			}

@@ -113,7 +113,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		{"Keep it up to date:", c.upkeep()},
 		{"Save and recover it:", c.recovery()},
 		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.debugLog(), c.dump()}},
-		{"Use it:", []*cobra.Command{c.run(), c.actions(), c.exec(), c.kubeconfig(), c.kubectl()}},
+		{"Use it:", []*cobra.Command{c.run(), c.showTask(), c.cancelTask(), c.actions(), c.exec(), c.kubeconfig(), c.kubectl()}},
 		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.destroyModel(), c.machine(), c.payload(), c.importKubeUp()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
-	"coven/cli/progress"
 	"coven/cli/status"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/relation"
+	"coven/shared/suggest"
 )
 
 // task is one action on one unit, in the shape of Juju's.
@@ -30,7 +31,7 @@ type task struct {
 	Timing  struct {
 		Enqueued  time.Time `json:"enqueued"`
 		Started   time.Time `json:"started"`
-		Completed time.Time `json:"completed"`
+		Completed time.Time `json:"completed,omitzero"`
 	} `json:"timing"`
 }
 
@@ -57,13 +58,8 @@ func parseRun(words []string) (units []string, action string, args catalog.Args,
 	} else if i < 0 {
 		return nil, "", nil, usagef(`no action is named; "coven actions APP" lists them`)
 	}
-	args = catalog.Args{}
-	for _, word := range words[i+1:] {
-		key, value, ok := strings.Cut(word, "=")
-		if _, twice := args[key]; !ok || twice {
-			return nil, "", nil, usagef("cannot read %q; give each parameter once, as KEY=VALUE", word)
-		}
-		args[key] = value
+	if args, err = catalog.ParseArgs(words[i+1:]); err != nil {
+		return nil, "", nil, usageError{err}
 	}
 	return words[:i], words[i], args, nil
 }
@@ -72,76 +68,126 @@ func (c *cli) run() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "run UNIT... ACTION [KEY=VALUE]...",
 		Short:   "Run an action, such as the e2e test",
-		Long:    "Run an action on each unit in turn, up to the first that fails. A unit may be\ngiven as APP/leader. Interrupting the command cancels the action.",
-		Example: "  coven run e2e/0 test\n  coven run worker/1 pause timeout=60\n  coven run master/leader get-kubeconfig --format json",
+		Long:    "Run an action on each unit in turn, up to the first that fails. A unit may be\ngiven as APP/leader. Interrupting the command cancels the action.\n\nFor upstream's tests, the command first gives the unit those of the cluster's\nversion, and builds them if need be.",
+		Example: "  coven run e2e/0 test\n  coven run e2e/0 test suite=conformance --background\n  coven run worker/1 pause timeout=60\n  coven run master/leader get-kubeconfig --format json",
 		Args: cobra.MatchAll(needs(2, -1), func(_ *cobra.Command, words []string) error {
 			_, _, _, err := parseRun(words)
 			return err
 		}),
 		ValidArgsFunction: c.completeRun,
 	}
-	format := addFormat(cmd, formatPlain)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, words []string) error {
-		names, action, args, err := parseRun(words)
-		if err != nil {
-			return err
-		}
-		grants := make([]relation.Grant, len(names))
-		for i, name := range names {
-			if grants[i], err = o.Resolve(name); err != nil {
-				return err
-			}
-			declared, err := catalog.ForRole(grants[i].Role).FindAction(action)
-			if err == nil {
-				_, err = declared.Complete(args)
-			}
-			if err != nil {
-				return usageError{err}
-			}
-		}
-		tasks := map[relation.Unit]task{}
-		var failure error
-		for i, g := range grants {
-			t := runTask(cmd, m, g, action, args)
-			t.ID = strconv.Itoa(i + 1)
-			if tasks[g.Unit] = t; !format.structured() && len(t.Results.values) > 0 {
-				failure = write(cmd.OutOrStdout(), format, t.Results.values)
-			}
-			if t.Message != "" {
-				failure = fmt.Errorf("action %s failed on %s: %s", action, g.Unit, t.Message)
-			}
-			if failure != nil {
-				break
-			}
-		}
-		if format.structured() {
-			return errors.Join(failure, write(cmd.OutOrStdout(), format, tasks))
-		}
-		return failure
-	})
+	r := runner{cli: c, format: addFormat(cmd, formatPlain), output: addOutput(cmd)}
+	cmd.Flags().BoolVar(&r.background, "background", false, "return once the action has started; see show-task and cancel-task")
+	cmd.Flags().StringVar(&r.payload, "payload", "", "the `FOLDER` of a payload to take upstream's tests from")
+	cmd.MarkFlagsMutuallyExclusive("background", "output")
+	cmd.RunE = c.onModel(r.run)
 	return cmd
 }
 
-func runTask(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) task {
-	t := task{Unit: g.Unit, Status: "completed"}
+// runner is the run command, with its flags.
+type runner struct {
+	*cli
+	format     *format
+	output     *string
+	payload    string
+	background bool
+}
+
+func (r *runner) run(cmd *cobra.Command, m *model.Model, o model.Observation, words []string) error {
+	names, action, args, err := parseRun(words)
+	if err != nil {
+		return err
+	}
+	grants := make([]relation.Grant, len(names))
+	for i, name := range names {
+		if grants[i], err = o.Resolve(name); err != nil {
+			return err
+		}
+		declared, err := catalog.ForRole(grants[i].Role).FindAction(action)
+		if err == nil {
+			_, err = declared.Complete(args)
+		}
+		if err != nil {
+			return usageError{err}
+		}
+	}
+	if err := r.supply(cmd.Context(), m, grants, action, args); err != nil {
+		return err
+	}
+	tasks := map[relation.Unit]task{}
+	var failure error
+	for i, g := range grants {
+		t := task{ID: strconv.Itoa(i + 1), Unit: g.Unit}
+		if r.background {
+			t.start(cmd, m, g, action, args)
+		} else {
+			t.run(cmd, m, g, action, args)
+		}
+		failure = t.fetch(cmd.Context(), m, g, *r.output)
+		if tasks[g.Unit] = t; !r.format.structured() {
+			failure = errors.Join(failure, t.writeResults(cmd, r.format))
+		}
+		if t.Message != "" {
+			failure = errors.Join(fmt.Errorf("action %s failed on %s: %s", action, g.Unit, t.Message), failure)
+		}
+		if failure != nil {
+			break
+		}
+	}
+	if r.format.structured() {
+		return errors.Join(failure, write(cmd.OutOrStdout(), r.format, tasks))
+	}
+	return failure
+}
+
+// supply gives the units upstream's tests, if the action needs them.
+func (r *runner) supply(ctx context.Context, m *model.Model, grants []relation.Grant, action string, args catalog.Args) error {
+	switch needed := action == catalog.ActTest && args.Suite() != catalog.BuiltIn; {
+	case !needed && r.payload != "":
+		return usagef("--payload is for upstream's tests; leave it out, or select those with %s=%s", catalog.ParamSuite, catalog.Conformance)
+	// Without its machines, a model makes do with what the unit holds.
+	case !needed || r.payload == "" && m.CheckMachines() != nil:
+		return nil
+	}
+	images := args.Images()
+	if args[catalog.ParamKubeconfig] != "" {
+		images = catalog.OfficialImages
+	}
+	return asRoot(ctx, func() error {
+		for _, g := range grants {
+			if err := m.SupplySuite(ctx, g, r.payload, images, r.board); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (t *task) start(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) {
+	started, err := m.StartTask(cmd.Context(), g, action, args)
+	if err != nil {
+		t.Status, t.Message, t.Results.code = "error", err.Error(), exitFailed
+		return
+	}
+	*t = taskOf(g.Unit, started)
+	fmt.Fprintf(cmd.ErrOrStderr(), "Started %s as task %s; follow it with: %s\n", action, t.ID, suggest.Command(m.Name, "show-task "+t.ID+" --watch"))
+}
+
+func (t *task) run(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) {
 	t.Timing.Enqueued = time.Now().UTC().Truncate(time.Second)
 	t.Timing.Started = t.Timing.Enqueued
 	fmt.Fprintf(cmd.ErrOrStderr(), "Running %s on %s\n", action, g.Unit)
 	outcome, err := m.Run(cmd.Context(), g, action, args, func(e api.Event) {
-		t.Log = append(t.Log, e.Time.Format(time.RFC3339)+" "+e.Log)
-		fmt.Fprintln(cmd.ErrOrStderr(), e.Time.Local().Format(time.TimeOnly), progress.Printable(e.Log))
+		t.note(e)
+		printEvent(cmd, e)
 	})
 	t.Timing.Completed = time.Now().UTC().Truncate(time.Second)
-	t.Results.values = outcome.Results
-	switch {
+	switch t.end(outcome); {
 	case err != nil && cmd.Context().Err() != nil:
 		t.Status, t.Message, t.Results.code = "aborted", "it was interrupted", exitFailed
 	case err != nil:
 		t.Status, t.Message, t.Results.code = "error", err.Error(), exitFailed
-	case outcome.Failure != "":
-		t.Status, t.Message, t.Results.code = "failed", outcome.Failure, exitFailed
 	}
-	return t
 }
 
 func (c *cli) actions() *cobra.Command {

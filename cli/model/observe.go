@@ -202,11 +202,6 @@ func (m *Model) accept(signed relation.Signed) (relation.Ledger, error) {
 	return l, m.remember()
 }
 
-// Run runs an action on a unit. Ending ctx cancels it.
-func (m *Model) Run(ctx context.Context, g relation.Grant, action string, args catalog.Args, log func(api.Event)) (api.Outcome, error) {
-	return m.client.Action(ctx, api.PeerOf(g), action, args, log)
-}
-
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():

@@ -37,43 +37,51 @@ func stream(w http.ResponseWriter, run func(log func(string)) (api.Results, erro
 		_ = json.NewEncoder(w).Encode(e)
 		_ = http.NewResponseController(w).Flush()
 	}
-	results, err := run(func(line string) { send(api.Event{Log: line}) })
-	outcome := api.Outcome{Results: results}
-	if err != nil {
-		outcome.Failure = err.Error()
-	}
-	send(api.Event{Outcome: &outcome})
+	send(api.Event{Outcome: new(api.OutcomeOf(run(func(line string) { send(api.Event{Log: line}) })))})
 }
 
-// actionHandler runs one action at a time, as Juju does.
-func (u *Unit) actionHandler(actions map[string]Action) Handler {
-	turn := make(chan struct{}, 1)
-	return func(w http.ResponseWriter, r *http.Request, _ Caller) error {
-		declared, err := catalog.ForRole(u.Role).FindAction(r.PathValue("name"))
-		if err != nil {
-			return api.Errorf(http.StatusNotFound, "%v", err)
-		}
-		args, err := decode[catalog.Args](w, r)
-		if err != nil {
-			return err
-		}
-		if args, err = declared.Complete(args); err != nil {
-			return api.Errorf(http.StatusBadRequest, "%v", err)
-		}
-		stream(w, func(log func(string)) (api.Results, error) {
-			if len(turn) > 0 {
-				log("waiting for another action on this unit to end")
-			}
-			select {
-			case turn <- struct{}{}:
-				defer func() { <-turn }()
-			case <-r.Context().Done():
-				return nil, r.Context().Err()
-			}
-			u.Log.Info("run action " + declared.Name)
-			defer u.Wake()
-			return actions[declared.Name](r.Context(), args, log)
-		})
-		return nil
+// actor runs one action at a time, as Juju does.
+type actor struct {
+	*Unit
+	actions map[string]Action
+	turn    chan struct{}
+}
+
+// read returns the action that a request names, with its args completed.
+func (a *actor) read(w http.ResponseWriter, r *http.Request) (name string, args catalog.Args, err error) {
+	declared, err := catalog.ForRole(a.Role).FindAction(r.PathValue("name"))
+	if err != nil {
+		return "", nil, api.Errorf(http.StatusNotFound, "%v", err)
 	}
+	if args, err = decode[catalog.Args](w, r); err != nil {
+		return "", nil, err
+	}
+	if args, err = declared.Complete(args); err != nil {
+		return "", nil, api.Errorf(http.StatusBadRequest, "%v", err)
+	}
+	return declared.Name, args, nil
+}
+
+func (a *actor) run(ctx context.Context, name string, args catalog.Args, log func(string)) (api.Results, error) {
+	if len(a.turn) > 0 {
+		log("waiting for another action on this unit to end")
+	}
+	select {
+	case a.turn <- struct{}{}:
+		defer func() { <-a.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	a.Log.Info("run action " + name)
+	defer a.Wake()
+	return a.actions[name](ctx, args, log)
+}
+
+// attend runs an action for as long as its caller waits.
+func (a *actor) attend(w http.ResponseWriter, r *http.Request, _ Caller) error {
+	name, args, err := a.read(w, r)
+	if err == nil {
+		stream(w, func(log func(string)) (api.Results, error) { return a.run(r.Context(), name, args, log) })
+	}
+	return err
 }

@@ -82,7 +82,8 @@ type membership interface{ Alive() []relation.Unit }
 
 type server struct {
 	*Unit
-	mux *http.ServeMux
+	mux   *http.ServeMux
+	tasks *tasks
 
 	mu       sync.Mutex
 	limiters map[relation.Key]*rate.Limiter
@@ -90,6 +91,7 @@ type server struct {
 
 func newServer(u *Unit, role Role, pool membership) *server {
 	s := &server{Unit: u, mux: http.NewServeMux(), limiters: map[relation.Key]*rate.Limiter{}}
+	s.tasks = &tasks{actor: &actor{u, role.Actions, make(chan struct{}, 1)}, dir: u.Path("tasks"), running: map[int]*job{}}
 	common := []Route{
 		{"GET " + api.ViewPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Snapshot, error) {
 			return api.Snapshot{Batch: u.Store.Since(relation.Digest{}), Alive: pool.Alive()}, nil
@@ -106,9 +108,9 @@ func newServer(u *Unit, role Role, pool membership) *server {
 			return api.Summary{Counter: v.Records[u.Name].Counter, Life: self.Life, Ledger: v.Version, Alive: len(pool.Alive())}, nil
 		})},
 		{"POST " + api.LeavePath, Operators, JSON(u.askToLeave)},
-		{"POST " + api.ActionsPath + "{name}", Operators, u.actionHandler(role.Actions)},
+		{"POST " + api.ActionsPath + "{name}", Operators, s.tasks.attend},
 	}
-	for _, route := range slices.Concat(common, dumper{u, role}.routes(pool), role.Routes) {
+	for _, route := range slices.Concat(common, s.tasks.routes(), dumper{u, role}.routes(pool), role.Routes) {
 		s.mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
 			c, err := s.admit(r, route)
 			if err == nil {

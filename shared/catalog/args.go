@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"coven/shared/suggest"
@@ -12,6 +13,19 @@ import (
 
 // Args are an action's parameters as the operator typed them.
 type Args map[string]string
+
+// ParseArgs reads words of the form KEY=VALUE.
+func ParseArgs(words []string) (Args, error) {
+	args := Args{}
+	for _, word := range words {
+		key, value, ok := strings.Cut(word, "=")
+		if _, twice := args[key]; !ok || twice {
+			return nil, fmt.Errorf("cannot read %q; give each parameter once, as KEY=VALUE", word)
+		}
+		args[key] = value
+	}
+	return args, nil
+}
 
 // maxSeconds keeps a duration far from overflow.
 const maxSeconds = 7 * 24 * 3600
@@ -62,6 +76,9 @@ func (a Action) Complete(args Args) (Args, error) {
 		if !slices.Contains(names, name) {
 			return nil, fmt.Errorf("action %s has no parameter %q; %s", a.Name, name, suggest.Hint(name, names))
 		}
+	}
+	if a.Check != nil {
+		return complete, a.Check(complete)
 	}
 	return complete, nil
 }

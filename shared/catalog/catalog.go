@@ -112,6 +112,8 @@ type Action struct {
 	Name        string
 	Description string
 	Params      []Param
+	// Check refuses completed args that make no sense. It may be nil.
+	Check func(Args) error
 }
 
 // Param is a parameter of an action.

@@ -27,11 +27,10 @@ const (
 	ActMoveUnit      = "move-unit"
 	ActEvictUnit     = "evict-unit"
 
-	ParamCheckTimeout = "check-timeout"
-	ParamTimeout      = "timeout"
-	ParamForce        = "force"
-	ParamUnit         = "unit"
-	ParamAddress      = "address"
+	ParamTimeout = "timeout"
+	ParamForce   = "force"
+	ParamUnit    = "unit"
+	ParamAddress = "address"
 )
 
 // Backend is the way pod traffic crosses between nodes.
@@ -166,16 +165,7 @@ var e2e = Charm{
 	Endpoints: []Endpoint{
 		{Name: KubeControl, Interface: kubeControlInterface, Side: Requires},
 	},
-	Actions: []Action{dump, {
-		Name:        ActTest,
-		Description: "Check nodes, control plane, rollouts, pod network, Services, DNS, logs, exec and port-forward.",
-		Params: []Param{{
-			Name:        ParamCheckTimeout,
-			Type:        Integer,
-			Description: "Seconds that each check may take.",
-			Default:     "90",
-		}},
-	}},
+	Actions: []Action{dump, testAction},
 }
 
 func labels(byDefault string) Option {

@@ -1,5 +1,5 @@
-// Command e2e-agent validates a cluster with real pods.
-package main
+// Package tester is the e2e role: it validates a cluster, and keeps the results.
+package tester
 
 import (
 	"context"
@@ -8,12 +8,18 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
-	"strconv"
-	"time"
+	"path/filepath"
+	"sync/atomic"
 
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"coven/e2e-agent/internal/checks"
+	"coven/e2e-agent/internal/standin"
+	"coven/e2e-agent/internal/upstream"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
@@ -25,18 +31,28 @@ import (
 	"coven/shared/relation"
 )
 
-func main() { os.Exit(agent.Main(catalog.E2E, role)) }
+type tester struct {
+	*agent.Unit
+	// progress is set while a run is under way.
+	progress atomic.Pointer[string]
+}
 
-type tester struct{ *agent.Unit }
-
-func role(u *agent.Unit) agent.Role {
-	t := tester{u}
+// Role describes the e2e unit to the agent.
+func Role(u *agent.Unit) agent.Role {
+	t := &tester{Unit: u}
 	return agent.Role{
 		Phases: []phase.Phase{
 			{Name: "discovery", Summary: "Learn the cluster from the kube-control relation", Run: discovery},
 			{Name: "credentials", Summary: "Have a master sign an administrator's certificate", Run: t.credentials},
+			{Name: "last-run", Summary: "Show the run that is under way, or how the last one ended", Run: t.report},
+			{Name: "leftovers", Summary: "Clear away after a run of upstream's tests that was killed", Run: t.clearLeftovers},
 		},
-		Actions: map[string]agent.Action{catalog.ActTest: t.test},
+		Leave: []phase.Phase{
+			{Name: "suite", Summary: "Remove upstream's tests", Run: func(_ context.Context, p *phase.Pass) error { return p.Remove(api.SuiteDir) }},
+		},
+		Actions:  map[string]agent.Action{catalog.ActTest: t.test},
+		Routes:   []agent.Route{{Pattern: "GET " + api.ResultsPath, Allow: agent.Operators, Handle: t.sendResult}},
+		Commands: []*cobra.Command{testCommand()},
 	}
 }
 
@@ -48,18 +64,57 @@ func discovery(_ context.Context, p *phase.Pass) error {
 	return err
 }
 
-func (t tester) credentials(ctx context.Context, p *phase.Pass) error {
+func (t *tester) credentials(ctx context.Context, p *phase.Pass) error {
 	_, err := t.Renew(ctx, p, api.Admin, t.Client.Signer(p.View))
-	p.Message = "Ready to test"
 	return err
 }
 
-func (t tester) test(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
+// scratch is there only during a run of upstream's tests, or after one that was killed.
+func (t *tester) scratch() string { return t.Path("scratch") }
+
+func (t *tester) clearLeftovers(ctx context.Context, p *phase.Pass) error {
+	if p.ByHand || t.progress.Load() != nil || !host.Exists(t.scratch()) {
+		return nil
+	}
+	config, err := connect(ctx, p.View, t.Credential(api.Admin))
+	var client kubernetes.Interface
+	if err == nil {
+		client, err = kubernetes.NewForConfig(config)
+	}
+	if err == nil {
+		err = standin.Clear(ctx, client, p.Self.Address)
+	}
+	if err != nil {
+		p.Warn("cannot clear away after the last run: %v", err)
+		return nil
+	}
+	return p.Remove(t.scratch())
+}
+
+func (t *tester) test(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
+	if path := args[catalog.ParamKubeconfig]; path != "" && !filepath.IsAbs(path) {
+		return nil, fmt.Errorf("%s=%q is not valid; give a path on the unit's machine that starts with /", catalog.ParamKubeconfig, path)
+	}
+	return t.recorded(args.Suite(), func(dir string) (api.Results, error) {
+		if args.Suite() == catalog.BuiltIn {
+			return t.runChecks(ctx, args, dir, log)
+		}
+		return t.runSuite(ctx, args, dir, log)
+	})
+}
+
+// ownCluster connects to the one that the unit is related to.
+func (t *tester) ownCluster(ctx context.Context) (relation.View, *rest.Config, error) {
 	v := t.Store.View()
-	if s := v.Records[t.Name].Status; s.State != relation.Active {
-		return nil, fmt.Errorf("%s is not ready to test: %s", t.Name, s.Message)
+	if s := v.Records[t.Name].Status; s.State == relation.Blocked || t.Credential(api.Admin).Certificate == "" {
+		return v, nil, fmt.Errorf("%s is not ready to test: %s", t.Name, s.Message)
 	}
 	config, err := connect(ctx, v, t.Credential(api.Admin))
+	return v, config, err
+}
+
+func (t *tester) runChecks(ctx context.Context, args catalog.Args, dir string, log func(string)) (api.Results, error) {
+	v, config, err := t.ownCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -73,14 +128,51 @@ func (t tester) test(ctx context.Context, args catalog.Args, log func(string)) (
 		REST: config, Image: payload.ToolboxImage, DNSDomain: v.Spec.Cluster().DNSDomain, Nodes: nodes,
 		Storage: v.Spec.WantsCeph(), CheckTimeout: args.Seconds(catalog.ParamCheckTimeout), Log: log,
 	})
-	passed, failed, skipped := report.Counts()
-	path := t.Path("results", "junit-"+time.Now().UTC().Format("20060102-150405")+".xml")
-	results := api.Results{"passed": strconv.Itoa(passed), "failed": strconv.Itoa(failed), "skipped": strconv.Itoa(skipped), "junit": path}
+	results := counts(report.Counts())
 	junit, err := report.JUnit()
-	if err == nil {
-		err = host.Public(path, junit).Write()
+	if path := filepath.Join(dir, upstream.JUnitFile); err == nil {
+		results[catalog.ResultJUnit], err = path, host.Public(path, junit).Write()
 	}
 	return results, errors.Join(report.Err(), err)
+}
+
+func (t *tester) runSuite(ctx context.Context, args catalog.Args, dir string, log func(string)) (results api.Results, err error) {
+	r := suiteRun{Run: upstream.Run{Args: args, Kubeconfig: args[catalog.ParamKubeconfig], Dir: dir, Scratch: t.scratch()}, from: api.SuiteDir, log: log}
+	r.Progress = func(p upstream.Progress) {
+		log(describe(p))
+		t.show(fmt.Sprintf("%d of %d done, %d failed", p.Passed+p.Failed, p.Total, p.Failed))
+	}
+	// A pass that is clearing away after the run before must finish first.
+	unlock, err := t.Lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = os.MkdirAll(r.Scratch, 0o700)
+	if unlock(); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(r.Scratch)) }()
+	if r.Kubeconfig == "" {
+		v, config, err := t.ownCluster(ctx)
+		if err != nil {
+			return nil, err
+		}
+		r.Kubeconfig, r.DNSDomain, r.address = filepath.Join(r.Scratch, "kubeconfig"), v.Spec.Cluster().DNSDomain, t.Grant().Address
+		if err := writeKubeconfig(r.Kubeconfig, config); err != nil {
+			return nil, err
+		}
+	}
+	return r.do(ctx)
+}
+
+func writeKubeconfig(path string, c *rest.Config) error {
+	const name = "coven"
+	return clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: c.Host, CertificateAuthorityData: c.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: c.CertData, ClientKeyData: c.KeyData}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
+	}, path)
 }
 
 // connect picks an API server that is ready. An e2e unit is no node, and has no

@@ -75,6 +75,14 @@ type Outcome struct {
 	Failure string `json:"failure,omitempty"`
 }
 
+// OutcomeOf words what an action returned.
+func OutcomeOf(results Results, err error) Outcome {
+	if err != nil {
+		return Outcome{Results: results, Failure: err.Error()}
+	}
+	return Outcome{Results: results}
+}
+
 // Purpose is what a certificate is for. The master decides the names in it.
 type Purpose string
 

@@ -246,10 +246,19 @@ func task[In any](ctx context.Context, c *Client, peer Peer, path string, in In,
 		return Outcome{}, err
 	}
 	defer stream.Close()
-	for events := json.NewDecoder(stream); ; {
+	outcome, err := Follow(json.NewDecoder(stream), log)
+	if err != nil {
+		err = fmt.Errorf("lost %s before the task ended: %w", peer.Unit, Cause(err))
+	}
+	return outcome, err
+}
+
+// Follow reads a task's events up to its outcome.
+func Follow(events *json.Decoder, log func(Event)) (Outcome, error) {
+	for {
 		var e Event
 		if err := events.Decode(&e); err != nil {
-			return Outcome{}, fmt.Errorf("lost %s before the task ended: %w", peer.Unit, Cause(err))
+			return Outcome{}, err
 		}
 		if e.Outcome != nil {
 			return *e.Outcome, nil

@@ -167,12 +167,24 @@ func (u *unit) runAction(ctx context.Context) (api.Outcome, error) {
 	if u.restoresAnew() {
 		return u.restoreAnew(ctx)
 	}
-	if !u.installed() {
-		return api.Outcome{}, fmt.Errorf("%s is not in a cluster; see why with: juju status", u.juju.Unit)
-	}
 	args, err := u.juju.Args(ctx)
 	if err != nil {
 		return api.Outcome{}, err
+	}
+	if u.juju.Action == catalog.ActTest {
+		declared, _ := u.charm.Action(catalog.ActTest)
+		if args, err = declared.Complete(args); err == nil && args.Suite() != catalog.BuiltIn {
+			err = u.unpackSuite(ctx)
+		}
+		if err != nil {
+			return api.Outcome{}, err
+		}
+	}
+	switch {
+	case !u.installed() && args[catalog.ParamKubeconfig] != "":
+		return u.testAlone(ctx, args)
+	case !u.installed():
+		return api.Outcome{}, fmt.Errorf("%s is not in a cluster; see why with: juju status", u.juju.Unit)
 	}
 	return u.client.Action(ctx, u.agent, u.juju.Action, args, func(e api.Event) { u.juju.Progress(ctx, e.Log) })
 }

@@ -1,0 +1,154 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"coven/cli/model"
+	"coven/cli/progress"
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+	"coven/shared/suggest"
+)
+
+// A task's ID is UNIT:NUMBER, since no controller numbers them all.
+func taskID(unit relation.Unit, number int) string { return fmt.Sprintf("%s:%d", unit, number) }
+
+func resolveTask(o model.Observation, id string) (g relation.Grant, number int, err error) {
+	unit, text, numbered := strings.Cut(id, ":")
+	if number, err = strconv.Atoi(text); numbered && (err != nil || number < 1) || !strings.Contains(unit, "/") {
+		return g, 0, usagef("%q is not a task; write UNIT:NUMBER, like e2e/0:1, or a unit for its newest", id)
+	}
+	g, err = o.Resolve(unit)
+	return g, number, err
+}
+
+func taskOf(unit relation.Unit, stored api.Task) task {
+	t := task{ID: taskID(unit, stored.Number), Unit: unit, Status: "running"}
+	t.Timing.Started, t.Timing.Completed = stored.Started.Truncate(time.Second), stored.Ended.Truncate(time.Second)
+	t.Timing.Enqueued = t.Timing.Started
+	for _, e := range stored.Log {
+		t.note(e)
+	}
+	if stored.Outcome != nil {
+		t.end(*stored.Outcome)
+	}
+	switch {
+	case stored.Cancelled && t.Status == "running":
+		t.Status = "aborting"
+	case stored.Cancelled && t.Status == "failed":
+		t.Status = "aborted"
+	}
+	return t
+}
+
+func (t *task) note(e api.Event) { t.Log = append(t.Log, e.Time.Format(time.RFC3339)+" "+e.Log) }
+
+func (t *task) end(outcome api.Outcome) {
+	t.Status, t.Results.values = "completed", outcome.Results
+	if outcome.Failure != "" {
+		t.Status, t.Message, t.Results.code = "failed", outcome.Failure, exitFailed
+	}
+}
+
+func printEvent(cmd *cobra.Command, e api.Event) {
+	fmt.Fprintln(cmd.ErrOrStderr(), e.Time.Local().Format(time.TimeOnly), progress.Printable(e.Log))
+}
+
+func addOutput(cmd *cobra.Command) *string {
+	return cmd.Flags().StringP("output", "o", "", "the `FOLDER` for a test's log and JUnit file (default: results/ in the model's folder)")
+}
+
+// fetch copies the files that a test's results name, and adds their paths on this host.
+func (t *task) fetch(ctx context.Context, m *model.Model, g relation.Grant, dir string) (err error) {
+	for key, remote := range maps.Clone(t.Results.values) {
+		if g.Role != catalog.E2E || key != catalog.ResultLog && key != catalog.ResultJUnit {
+			continue
+		}
+		local, failure := m.FetchResult(ctx, g, remote, dir)
+		if err = errors.Join(err, failure); failure == nil {
+			t.Results.values["local-"+key] = local
+		}
+	}
+	return err
+}
+
+func (c *cli) showTask() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "show-task TASK",
+		Short: "Show an action that runs, or ran, in the background",
+		Long: "Show an action that \"run --background\" started, and fetch a test's files once it\nhas ended. " +
+			"A unit's name stands for its newest task. The exit status is 1 if the\ntask has failed.",
+		Example: "  coven show-task e2e/0:1 --watch\n  coven show-task e2e/0 --format json",
+		Args:    needs(1, 1),
+	}
+	format, output := addFormat(cmd, formatPlain), addOutput(cmd)
+	watch := cmd.Flags().Bool("watch", false, "follow the task to its end")
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+		g, number, err := resolveTask(o, args[0])
+		if err != nil {
+			return err
+		}
+		stored, err := m.Task(cmd.Context(), g, number)
+		switch {
+		case err != nil:
+		case *watch:
+			stored, err = m.WatchTask(cmd.Context(), g, stored, func(e api.Event) { printEvent(cmd, e) })
+		case stored.Outcome == nil && len(stored.Log) > 0:
+			printEvent(cmd, stored.Log[len(stored.Log)-1])
+		}
+		if err != nil {
+			return err
+		}
+		t := taskOf(g.Unit, stored)
+		fmt.Fprintf(cmd.ErrOrStderr(), "Task %s, action %s: %s\n", t.ID, stored.Action, t.Status)
+		if err = t.fetch(cmd.Context(), m, g, *output); t.Message != "" {
+			err = errors.Join(fmt.Errorf("action %s failed on %s: %s", stored.Action, g.Unit, t.Message), err)
+		}
+		if format.structured() {
+			return errors.Join(err, write(cmd.OutOrStdout(), format, t))
+		}
+		return errors.Join(err, t.writeResults(cmd, format))
+	})
+	return cmd
+}
+
+func (t task) writeResults(cmd *cobra.Command, f *format) error {
+	if len(t.Results.values) == 0 {
+		return nil
+	}
+	return write(cmd.OutOrStdout(), f, t.Results.values)
+}
+
+func (c *cli) cancelTask() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "cancel-task TASK",
+		Short:   "Stop an action that runs in the background",
+		Long:    "Stop an action that runs in the background, and wait until it has cleaned up.",
+		Example: "  coven cancel-task e2e/0:1",
+		Args:    needs(1, 1),
+	}
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+		g, number, err := resolveTask(o, args[0])
+		if err != nil {
+			return err
+		}
+		stored, err := m.CancelTask(cmd.Context(), g, number)
+		if err == nil {
+			stored, err = m.WatchTask(cmd.Context(), g, stored, func(api.Event) {})
+		}
+		if t := taskOf(g.Unit, stored); err == nil {
+			fmt.Fprintf(cmd.OutOrStdout(), "Task %s has ended as %s; see: %s\n", t.ID, t.Status, suggest.Command(m.Name, "show-task "+t.ID))
+		}
+		return err
+	})
+	return cmd
+}

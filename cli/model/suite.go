@@ -1,0 +1,100 @@
+package model
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/payload"
+	"coven/shared/payload/build"
+	"coven/shared/relation"
+)
+
+// SupplySuite gives an e2e unit upstream's tests, unless it has them: those of the
+// payload in dir if that is set, and otherwise those of the cluster's version.
+func (m *Model) SupplySuite(ctx context.Context, g relation.Grant, dir string, images catalog.Images, progress Progress) error {
+	suite, err := m.suite(ctx, dir, images, progress)
+	if err != nil {
+		return err
+	}
+	// A copy that is damaged is made again.
+	var sums bytes.Buffer
+	for _, f := range append(suite.ForRole(catalog.E2E), payload.File{Path: payload.ManifestName, SHA256: suite.ID}) {
+		fmt.Fprintf(&sums, "%s  %s\n", f.SHA256, path.Join(api.SuiteDir, f.Path))
+	}
+	if _, err := m.output(ctx, g.Machine, &sums, "sha256sum", "--check", "--status"); err == nil {
+		return nil
+	}
+	progress.Set(string(g.Unit), "copying the tests of Kubernetes "+suite.Kubernetes)
+	return m.upload(ctx, g.Machine, payloadFiles(suite, catalog.E2E, api.SuiteDir))
+}
+
+func (m *Model) suite(ctx context.Context, dir string, images catalog.Images, progress Progress) (p *payload.Payload, err error) {
+	if dir != "" {
+		if p, err = payload.Open(dir); err == nil && !p.HasSuite() {
+			err = fmt.Errorf("payload %s lacks upstream's tests; build it again, adding --with %s", p.Dir, payload.Suite)
+		}
+		return p, err
+	}
+	if p, err = m.Payload(ctx, progress); err != nil {
+		return nil, err
+	}
+	v := build.Variant{Kubernetes: p.Kubernetes, With: []string{payload.Suite}}
+	if images != catalog.OfficialImages {
+		v.With = append(v.With, payload.StandIns)
+	}
+	switch cached, built := v.Cached(m.home.Cache); {
+	case p.HasSuite():
+		return p, nil
+	case built:
+		return cached, nil
+	case v.Check() != nil:
+		return nil, fmt.Errorf("the model's payload lacks upstream's tests, and this Coven has no pins for Kubernetes %s; "+
+			"build that payload again, adding --with %s,%s, and name it with --payload", p.Kubernetes, payload.Suite, payload.StandIns)
+	}
+	return m.home.BuildPayload(ctx, v, progress)
+}
+
+// FetchResult copies a file that an e2e unit's results name into dir, and returns
+// its path. With no dir, it goes into a folder of the run's in the model's own.
+func (m *Model) FetchResult(ctx context.Context, g relation.Grant, remote, dir string) (local string, err error) {
+	name := filepath.Join(path.Base(path.Dir(remote)), path.Base(remote))
+	if !filepath.IsLocal(name) {
+		return "", fmt.Errorf("%q is not the name of a result", remote)
+	}
+	if local = filepath.Join(dir, path.Base(remote)); dir == "" {
+		local = filepath.Join(m.path("results"), name)
+	}
+	body, err := m.client.Result(ctx, api.PeerOf(g), remote)
+	if err == nil {
+		err = errors.Join(save(local, body), body.Close())
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot fetch %s from %s: %w", remote, g.Unit, err)
+	}
+	return filepath.Abs(local)
+}
+
+func save(path string, content io.Reader) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o644))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	if _, err := io.Copy(file, content); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}

@@ -1,0 +1,114 @@
+package upstream
+
+import (
+	"bufio"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+)
+
+// Report is the outcome of a run.
+type Report struct {
+	// Selected is how many tests matched.
+	Selected, Passed int
+	// Failed names tests, and steps of the suite's own such as its setup.
+	Failed []string
+}
+
+// Skipped counts the selected tests that did not run: they excused themselves, or the run ended first.
+func (r Report) Skipped() int { return max(0, r.Selected-r.Passed-len(r.Failed)) }
+
+func (r Report) verdict(exit error) error {
+	const named = 5
+	switch {
+	case len(r.Failed) > named:
+		return fmt.Errorf("%d failed, among them: %s", len(r.Failed), strings.Join(r.Failed[:named], "; "))
+	case len(r.Failed) > 0:
+		return fmt.Errorf("%d failed: %s", len(r.Failed), strings.Join(r.Failed, "; "))
+	case exit != nil:
+		return fmt.Errorf("the run was cut short (%w); see its log", exit)
+	case r.Selected == 0:
+		return errors.New("no test matched; check focus and skip, which are regular expressions")
+	case r.Passed == 0:
+		return fmt.Errorf("none of the %d tests that matched applies to this cluster; the JUnit file says why", r.Selected)
+	}
+	return nil
+}
+
+func readReport(junit, log string) (r Report, err error) {
+	eachLine(log, func(line string) bool {
+		_, err := fmt.Sscanf(line, "Will run %d of", &r.Selected)
+		return err != nil
+	})
+	file, err := os.Open(junit)
+	if err != nil {
+		return r, err
+	}
+	defer file.Close()
+	// A case may hold megabytes of output, so they are read one by one.
+	for d, cases := xml.NewDecoder(file), 0; ; {
+		token, err := d.Token()
+		if errors.Is(err, io.EOF) && cases > 0 {
+			slices.Sort(r.Failed)
+			r.Failed = slices.Compact(r.Failed)
+			return r, nil
+		}
+		if start, ok := token.(xml.StartElement); ok && start.Name.Local == "testcase" {
+			cases++
+			err = r.add(d, start)
+		}
+		if err != nil {
+			return r, fmt.Errorf("cannot read %s: %w", junit, err)
+		}
+	}
+}
+
+func (r *Report) add(d *xml.Decoder, start xml.StartElement) error {
+	var c struct {
+		Name   string `xml:"name,attr"`
+		Status string `xml:"status,attr"`
+	}
+	if err := d.DecodeElement(&c, &start); err != nil {
+		return err
+	}
+	name, test := strings.CutPrefix(c.Name, "[It] ")
+	switch c.Status {
+	case "skipped", "pending":
+	case "passed":
+		if test {
+			r.Passed++
+		}
+	default:
+		r.Failed = append(r.Failed, name)
+	}
+	return nil
+}
+
+// complaint picks from a log why the suite did not start. After a bad flag it prints its whole usage.
+func complaint(log string) (words string) {
+	eachLine(log, func(line string) bool {
+		if line = strings.TrimSpace(line); line != "" {
+			words = line
+		}
+		return !slices.ContainsFunc([]string{"flag provided but not defined", "invalid value ", "unknown additional"}, func(s string) bool { return strings.HasPrefix(line, s) })
+	})
+	return words
+}
+
+// eachLine reads as much of a log as it can, for as long as f wants more.
+func eachLine(path string, f func(line string) (more bool)) {
+	file, err := os.Open(path)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	for lines := bufio.NewScanner(file); lines.Scan(); {
+		if !f(lines.Text()) {
+			return
+		}
+	}
+}
