@@ -63,6 +63,10 @@ func (a *actor) read(w http.ResponseWriter, r *http.Request) (name string, args 
 }
 
 func (a *actor) run(ctx context.Context, name string, args catalog.Args, log func(string)) (api.Results, error) {
+	// A dump is wanted most while another action hangs.
+	if name == catalog.ActDump {
+		return a.actions[name](ctx, args, log)
+	}
 	if len(a.turn) > 0 {
 		log("waiting for another action on this unit to end")
 	}

@@ -53,24 +53,18 @@ func (d dumper) write(ctx context.Context, w io.Writer, o dump.Options, unloaded
 	return p.Close()
 }
 
-func (d dumper) routes(pool membership) []Route {
-	// With a handler of its own, the action waits for no other.
-	action := d.actionHandler(map[string]Action{catalog.ActDump: func(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
+func (d dumper) action(pool membership) Action {
+	return func(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
 		return d.archive(ctx, dump.Options{Workloads: args.Bool(catalog.ParamWorkloadLogs)}, pool.Alive())
-	}})
-	return []Route{
-		{"POST " + api.ActionsPath + catalog.ActDump, Operators, func(w http.ResponseWriter, r *http.Request, c Caller) error {
-			r.SetPathValue("name", catalog.ActDump)
-			return action(w, r, c)
-		}},
-		{"POST " + api.DumpPath, Operators, func(w http.ResponseWriter, r *http.Request, _ Caller) error {
-			o, err := decode[dump.Options](w, r)
-			if err != nil {
-				return err
-			}
-			return d.write(r.Context(), w, o, nil)
-		}},
 	}
+}
+
+func (d dumper) send(w http.ResponseWriter, r *http.Request, _ Caller) error {
+	o, err := decode[dump.Options](w, r)
+	if err != nil {
+		return err
+	}
+	return d.write(r.Context(), w, o, nil)
 }
 
 // archive makes a whole dump of this one unit.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"coven/shared/agent/api"
+	"coven/shared/catalog"
 	"coven/shared/relation"
 )
 
@@ -91,7 +93,9 @@ type server struct {
 
 func newServer(u *Unit, role Role, pool membership) *server {
 	s := &server{Unit: u, mux: http.NewServeMux(), limiters: map[relation.Key]*rate.Limiter{}}
-	s.tasks = &tasks{actor: &actor{u, role.Actions, make(chan struct{}, 1)}, dir: u.Path("tasks"), running: map[int]*job{}}
+	actions := map[string]Action{catalog.ActDump: dumper{u, role}.action(pool)}
+	maps.Copy(actions, role.Actions)
+	s.tasks = &tasks{actor: &actor{u, actions, make(chan struct{}, 1)}, dir: u.Path("tasks"), running: map[int]*job{}}
 	common := []Route{
 		{"GET " + api.ViewPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Snapshot, error) {
 			return api.Snapshot{Batch: u.Store.Since(relation.Digest{}), Alive: pool.Alive()}, nil
@@ -109,8 +113,9 @@ func newServer(u *Unit, role Role, pool membership) *server {
 		})},
 		{"POST " + api.LeavePath, Operators, JSON(u.askToLeave)},
 		{"POST " + api.ActionsPath + "{name}", Operators, s.tasks.attend},
+		{"POST " + api.DumpPath, Operators, dumper{u, role}.send},
 	}
-	for _, route := range slices.Concat(common, s.tasks.routes(), dumper{u, role}.routes(pool), role.Routes) {
+	for _, route := range slices.Concat(common, s.tasks.routes(), role.Routes) {
 		s.mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
 			c, err := s.admit(r, route)
 			if err == nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -145,4 +146,13 @@ func (m *Model) Etcd(t *testing.T, master string) Etcd {
 func (m *Model) Secrets(t *testing.T, master string) string {
 	t.Helper()
 	return m.Sh(t, master, "cd /etc/kubernetes/pki; cat ca.crt ca.key etcd/ca.crt front-proxy-ca.crt sa.key | sha256sum")
+}
+
+// Gateway is the host's address on the model's network.
+func (m *Model) Gateway(t *testing.T) string {
+	t.Helper()
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", net.JoinHostPort(fmt.Sprint(m.Unit(t, "master/0").Address), "6443"))
+	Must(t, err)
+	defer conn.Close()
+	return conn.LocalAddr().(*net.TCPAddr).IP.String()
 }

@@ -77,11 +77,7 @@ type servers struct {
 }
 
 func startServers(t *testing.T, m *h.Model) *servers {
-	s := &servers{masterAddress: nodeField(t, m, master, `{.status.addresses[?(@.type=="InternalIP")].address}`)}
-	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", net.JoinHostPort(s.masterAddress, "6443"))
-	h.Must(t, err)
-	s.address, _, _ = net.SplitHostPort(conn.LocalAddr().String())
-	h.Must(t, conn.Close())
+	s := &servers{address: m.Gateway(t), masterAddress: nodeField(t, m, master, `{.status.addresses[?(@.type=="InternalIP")].address}`)}
 
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	h.Must(t, err)
