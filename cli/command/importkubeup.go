@@ -19,6 +19,8 @@ bundle. What is not translated is listed, with the reason, on standard error and
 at the top of the bundle. An env file is read as text, and never run.`,
 		Example: "  NUM_NODES=2 KUBE_FEATURE_GATES=AllBeta=true coven import-kube-up\n  coven import-kube-up --env-file job.env -o job.yaml",
 		Args:    needs(0, 0),
+		// It needs no home, and so works under "env -i".
+		PersistentPreRun: func(*cobra.Command, []string) { c.started = true },
 	}
 	envFile := cmd.Flags().String("env-file", "", "a `FILE` of NAME=VALUE lines, in place of this process's environment")
 	output := cmd.Flags().StringP("output", "o", "", "the `FILE` to write, in place of standard output")
@@ -32,6 +34,9 @@ at the top of the bundle. An env file is read as text, and never run.`,
 		t, err := kubeup.Translate(job)
 		if err != nil {
 			return err
+		}
+		if len(job) == 0 {
+			fmt.Fprintln(cmd.ErrOrStderr(), "WARNING the job sets no variable of kube-up's, so the bundle has only defaults")
 		}
 		if len(t.Notes) > 0 {
 			fmt.Fprintln(cmd.ErrOrStderr(), kubeup.NotesTitle)

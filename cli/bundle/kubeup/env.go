@@ -42,6 +42,7 @@ var (
 	assignment = regexp.MustCompile(`^(?:export[ \t]+)?([A-Za-z_][A-Za-z0-9_]*)[ \t]*=[ \t]*`)
 	expansion  = regexp.MustCompile("\\$[A-Za-z_({]|`")
 	comment    = regexp.MustCompile(`(^|[ \t])#.*`)
+	another    = regexp.MustCompile(`[ \t;][A-Z][A-Z0-9_]*=`)
 	lineEnds   = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 )
 
@@ -57,11 +58,12 @@ func ReadFile(path string) (Job, error) {
 		before := rest
 		rest = strings.TrimLeft(rest, " \t")
 		at := fmt.Sprintf("%s:%d: ", path, line)
-		if rest == "" || rest[0] == '#' || rest[0] == '\n' {
+		switch match := assignment.FindStringSubmatch(rest); {
+		case rest == "" || rest[0] == '#' || rest[0] == '\n':
 			_, rest, _ = strings.Cut(rest, "\n")
-		} else if match := assignment.FindStringSubmatch(rest); match == nil {
+		case match == nil:
 			return nil, errors.New(at + "this is not NAME=VALUE; correct it, or run the file in your shell and leave out --env-file")
-		} else {
+		default:
 			var v variable
 			if v, rest, err = cutValue(rest[len(match[0]):]); err != nil {
 				return nil, fmt.Errorf("%scannot read %s: %w", at, match[1], err)
@@ -99,6 +101,9 @@ func cutValue(s string) (v variable, rest string, err error) {
 	if s == "" || s[0] != '"' && s[0] != '\'' {
 		line, rest, _ := strings.Cut(s, "\n")
 		value := strings.TrimSpace(comment.ReplaceAllString(line, ""))
+		if another.MatchString(value) {
+			return v, "", errors.New("a second variable seems to follow it; give each a line, or quote the value")
+		}
 		return variable{value: value, expands: expansion.MatchString(value)}, rest, nil
 	}
 	var value strings.Builder

@@ -144,6 +144,7 @@ func TestFaults(t *testing.T) {
 		"\nNUM_NODES=three":                "job.env:2: cannot translate NUM_NODES: give a whole number",
 		"A='x\ny'\nif true; then":          "job.env:3: this is not NAME=VALUE",
 		"A=1\nB=\"x\nC=1":                  "job.env:2: cannot read B: its quote never closes",
+		"export A=1 NUM_NODES=2":           "job.env:1: cannot read A: a second variable",
 		"A='x' B=1":                        "job.env:1: cannot read A: text follows",
 		"NUM_NODES=$(nproc)":               "job.env:1: cannot translate NUM_NODES: only a shell",
 		`KUBELET_TEST_ARGS="${A} --v=1"`:   "only a shell",
