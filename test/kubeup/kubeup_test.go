@@ -57,7 +57,7 @@ done
 for program in kubelet kube-proxy; do
 	on worker/0 "$1" "tr '\\0' '\\n' </proc/\$(pgrep -of '^[^ ]*$program ')/cmdline" >$program.txt
 done
-on worker/0 "$1" "bash -c 'exec 3<>/dev/tcp/127.0.0.1/10249; printf \"GET /configz HTTP/1.0\\r\\n\\r\\n\" >&3; cat <&3'" >proxy-config.txt
+on worker/0 "$1" "curl -sSf --noproxy 127.0.0.1 http://127.0.0.1:10249/configz" >proxy-config.txt
 on master/0 "$1" "head -n 1 /var/log/kubernetes/audit/audit.log" >audit.txt
 kubectl get --raw /api/v1/nodes/worker-0/proxy/configz >kubelet-config.txt
 kubectl get nodes -o jsonpath='{range .items[*]}{.metadata.name} {.metadata.labels.job} {.metadata.labels.pool} {.spec.taints[*].key}{"\n"}{end}' >nodes.txt
@@ -71,7 +71,7 @@ func TestTranslatedJobRunsWithItsFlags(t *testing.T) {
 	artifacts, pause := filepath.Join(dir, "artifacts"), filepath.Join(dir, "pause")
 	harness.Must(t, os.WriteFile(filepath.Join(dir, "kubetest2-tester-flags"), []byte(tester), 0o700))
 
-	ctx, cancel := context.WithTimeout(t.Context(), 6*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()
 	bin := filepath.Join(harness.Top, "bin")
 	cmd := exec.CommandContext(ctx, filepath.Join(bin, "kubetest2-coven"),
@@ -88,6 +88,7 @@ func TestTranslatedJobRunsWithItsFlags(t *testing.T) {
 	for paused := false; !paused; {
 		select {
 		case err := <-ended:
+			logProxies(t, artifacts)
 			t.Fatalf("the deployer ended before the tester did: %v\n%s", err, &output)
 		case <-time.After(200 * time.Millisecond):
 			_, err := os.Stat(pause)
@@ -145,5 +146,17 @@ func TestTranslatedJobRunsWithItsFlags(t *testing.T) {
 	harness.Equal(t, "what Down left", strings.Join(leaks, "\n"), "")
 	if _, err := os.Stat(m.Dir()); err == nil {
 		t.Errorf("Down left %s", m.Dir())
+	}
+}
+
+// logProxies shows from the dump why kube-proxy fails, which the deploy sees only as DNS that stays down.
+func logProxies(t *testing.T, artifacts string) {
+	t.Helper()
+	logs, err := filepath.Glob(filepath.Join(artifacts, "cluster-logs", "*", "pods", "*kube-proxy*", "*", "*.log"))
+	harness.Must(t, err)
+	for _, path := range logs {
+		data, err := os.ReadFile(path)
+		harness.Must(t, err)
+		t.Logf("%s:\n%s", path, data[max(0, len(data)-1500):])
 	}
 }
