@@ -156,9 +156,9 @@ const (
 
 func TestWholeRun(t *testing.T) {
 	j := newJob(t)
-	j.run(0, everything+" -v 2 --repo-root /src --provider cloud --env NUM_NODES=2 -- --down -- x", "PROW_JOB_ID=j1", "GCP_PROJECT=leased")
+	j.run(0, everything+" -v 2 --repo-root /src --source-version v1.2.3 --with metrics-server --provider cloud --env NUM_NODES=2 -- --down -- x", "PROW_JOB_ID=j1", "GCP_PROJECT=leased")
 	j.did(allCalls, "Build Up Test Down")
-	j.holds("lines", "payload build --source /src --with e2e ", "kube-up.yaml project=leased nodes=2\n",
+	j.holds("lines", "payload build --source /src --with e2e --with metrics-server --source-version v1.2.3 ", "kube-up.yaml project=leased nodes=2\n",
 		"deploy -m kubetest2-j1 --provider cloud --payload "+j.dir+"/built ", "kube-up.yaml project=leased nodes=\n",
 		"dump -m kubetest2-j1 -o "+j.dir+"/_artifacts/cluster-logs ", "destroy-model --no-prompt -- kubetest2-j1 project=leased")
 	j.equal("the tester saw", j.read("seen"), strings.Join([]string{

@@ -26,6 +26,7 @@ type options struct {
 	// artifacts and runDir are absolute, and runDir is this run's own.
 	artifacts, runDir         string
 	repoRoot, payload, bundle string
+	sourceVersion             string
 	with, env                 []string
 	provider, project         string
 }
@@ -52,6 +53,7 @@ func parse(args []string) (o options, err error) {
 	inArtifacts := f.Bool("rundir-in-artifacts", false, "put that folder inside the artifacts")
 	f.BoolVar(&o.skipTestReport, "skip-test-junit-report", false, "leave the Test step out of junit_runner.xml")
 	f.StringVar(&o.repoRoot, "repo-root", ".", "the `FOLDER` of the Kubernetes tree to build")
+	f.StringVar(&o.sourceVersion, "source-version", "", "the tree's `VERSION`, in place of what its git tags say")
 	f.StringVar(&o.payload, "payload", "", "a payload's `FOLDER`, in place of --build")
 	f.StringSliceVar(&o.with, "with", nil, "an optional `PART` of the payload, such as metrics-server")
 	f.StringVar(&o.bundle, "bundle", "", "the bundle `FILE` to deploy, in place of the translated kube-up environment")

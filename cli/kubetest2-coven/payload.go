@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/google/renameio/v2"
 )
@@ -23,7 +22,11 @@ func (d *deployer) buildPayload(ctx context.Context) error {
 	if err := renameio.WriteFile(record, nil, 0o644); err != nil {
 		return err
 	}
-	dir, err := d.output(ctx, slices.Concat([]string{"payload", "build", "--source", d.repoRoot, "--with", "e2e"}, d.parts())...)
+	args := append([]string{"payload", "build", "--source", d.repoRoot, "--with", "e2e"}, d.parts()...)
+	if d.sourceVersion != "" {
+		args = append(args, "--source-version", d.sourceVersion)
+	}
+	dir, err := d.output(ctx, args...)
 	if err != nil {
 		return err
 	}

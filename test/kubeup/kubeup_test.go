@@ -152,7 +152,7 @@ func TestTranslatedJobRunsWithItsFlags(t *testing.T) {
 // logProxies shows from the dump why kube-proxy fails, which the deploy sees only as DNS that stays down.
 func logProxies(t *testing.T, artifacts string) {
 	t.Helper()
-	logs, err := filepath.Glob(filepath.Join(artifacts, "cluster-logs", "*", "pods", "*kube-proxy*", "*", "*.log"))
+	logs, err := filepath.Glob(filepath.Join(artifacts, "cluster-logs", "units", "*", "pods", "*kube-proxy*", "*", "*.log"))
 	harness.Must(t, err)
 	for _, path := range logs {
 		data, err := os.ReadFile(path)
