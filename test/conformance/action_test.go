@@ -55,7 +55,7 @@ func passesOnStandIns(t *testing.T, m *h.Model) {
 	done := act(t, m, 0, "suite=conformance", handful, "parallelism=3", "--output", dir)
 	h.Equal(t, "the tests", done.Results.counts(), "6 passed, 0 failed, 0 skipped")
 	h.Equal(t, "the images", done.Results.Images, "stand-in")
-	h.Contains(t, strings.Join(done.Log, "\n"), "the official images are out of reach", "1/6 passed: [sig-")
+	h.Contains(t, strings.Join(done.Log, "\n"), "the official images are out of reach", "1/6 passed: [sig-", "6/6 passed: [sig-")
 	h.Equal(t, "the folder of the files", filepath.Dir(done.Results.Log), dir)
 	h.Contains(t, read(t, done.Results.Log), "6 Passed | 0 Failed")
 	h.Contains(t, read(t, done.Results.JUnit), "should provide DNS for the cluster")
@@ -68,6 +68,7 @@ func fails(t *testing.T, m *h.Model) {
 	broken := act(t, m, 1, quick, official, "parallelism=1", "extra=--kubectl-path '/bin/false'")
 	h.Equal(t, "the tests", broken.Results.counts(), "0 passed, 1 failed, 0 skipped")
 	h.Contains(t, broken.Results.FailedTests, "[sig-cli] Kubectl client Kubectl api-versions should check if v1")
+	h.Contains(t, strings.Join(broken.Log, "\n"), "1/1 FAILED: [sig-cli]")
 	h.Contains(t, read(t, broken.Results.JUnit), "<failure")
 	m.AwaitMessage(t, "e2e/0", "last run: upstream FAILED (1 failed, 0 passed)")
 

@@ -1,69 +1,72 @@
 package upstream
 
 import (
-	"context"
-	"crypto/rand"
-	"encoding/json"
+	"bytes"
 	"fmt"
-	"net"
-	"net/http"
+	"regexp"
 	"strings"
-	"sync"
-	"time"
 )
 
-// Progress is how far a run is. It is for show: the suite may drop a notice, and the report counts.
+// Progress is how far a run is. It is for show: the report is what counts.
 type Progress struct {
 	// Line tells of the test that has just ended.
 	Line                  string
 	Passed, Failed, Total int
 }
 
-// tally adds up the notices of the suite's processes, each of which counts only its own tests.
+const (
+	// divider is Ginkgo's line between tests.
+	divider = "------------------------------"
+	// maxLine is far more than a test's name takes.
+	maxLine = 1000
+)
+
+var ending = regexp.MustCompile(`^• (\[[A-Z]+\] )?.*\[[\d.]+ seconds\]$`)
+
+// tally follows Ginkgo's verbose output; the suite's own --progress-report-url
+// tells only of its start and its end. A lone process names a test under the
+// divider, before it runs. With several, the name follows the line that ends the test.
 type tally struct {
-	mu     sync.Mutex
-	now    Progress
 	report func(Progress)
+	now    Progress
+
+	partial        []byte
+	previous, name string
+	// verdict waits for its name.
+	verdict string
 }
 
-func (t *tally) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
-	var notice struct {
-		Message string `json:"msg"`
-		Total   int    `json:"total"`
+func (t *tally) Write(data []byte) (int, error) {
+	for piece := range bytes.Lines(data) {
+		t.partial = append(t.partial, piece[:min(len(piece), maxLine-len(t.partial))]...)
+		if piece[len(piece)-1] == '\n' {
+			t.read(strings.TrimSuffix(string(t.partial), "\n"))
+			t.partial = t.partial[:0]
+		}
 	}
-	if json.NewDecoder(r.Body).Decode(&notice) != nil {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.now.Total = max(t.now.Total, notice.Total)
-	switch verdict, name, _ := strings.Cut(notice.Message, " "); verdict {
-	case "PASSED":
+	return len(data), nil
+}
+
+func (t *tally) read(line string) {
+	first := t.previous == divider
+	t.previous = line
+	switch end := ending.FindStringSubmatch(line); {
+	case t.verdict != "":
+		t.name = line
+	case end != nil && end[1] == "":
+		t.verdict = "passed"
 		t.now.Passed++
-		t.now.Line = "passed: " + name
-	case "FAILED":
+	case end != nil:
+		t.verdict = strings.Trim(end[1], "[] ")
 		t.now.Failed++
-		t.now.Line = "FAILED: " + name
-	default:
-		return
+	case first:
+		t.name = line
+	case t.now.Total == 0:
+		// All lines but one are something else.
+		_, _ = fmt.Sscanf(line, willRun, &t.now.Total)
 	}
-	t.report(t.now)
-}
-
-// listen takes the suite's notices at the URL that it returns.
-func listen(ctx context.Context, report func(Progress)) (url string, stop func(), err error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", nil, fmt.Errorf("cannot listen for progress: %w", err)
+	if t.verdict != "" && !first {
+		t.now.Line, t.verdict = t.verdict+": "+strings.ToValidUTF8(t.name, ""), ""
+		t.report(t.now)
 	}
-	path, mux := "/"+rand.Text(), http.NewServeMux()
-	mux.Handle("POST "+path, &tally{report: report})
-	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second}
-	var serving sync.WaitGroup
-	// A fault here costs only the progress.
-	serving.Go(func() { _ = server.Serve(listener) })
-	return "http://" + listener.Addr().String() + path, func() {
-		_ = server.Shutdown(context.WithoutCancel(ctx))
-		serving.Wait()
-	}, nil
 }

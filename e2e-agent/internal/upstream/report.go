@@ -11,6 +11,9 @@ import (
 	"strings"
 )
 
+// willRun is how Ginkgo tells the number of tests that matched.
+const willRun = "Will run %d of"
+
 // Report is the outcome of a run.
 type Report struct {
 	// Selected is how many tests matched.
@@ -41,7 +44,7 @@ func (r Report) verdict(exit error) error {
 
 func readReport(junit, log string) (r Report, err error) {
 	eachLine(log, func(line string) bool {
-		_, err := fmt.Sscanf(line, "Will run %d of", &r.Selected)
+		_, err := fmt.Sscanf(line, willRun, &r.Selected)
 		return err != nil
 	})
 	file, err := os.Open(junit)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -59,17 +60,13 @@ func (r Run) Do(ctx context.Context) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	url, stop, err := listen(ctx, r.Progress)
-	if err != nil {
-		return Report{}, err
-	}
-	defer stop()
 
 	limit := r.Args.Seconds(catalog.ParamTimeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the run timed out after %s; narrow it, or raise %s", limit, catalog.ParamTimeout))
 	defer cancel()
-	cmd := exec.CommandContext(ctx, r.Suite.Path(payload.SuiteRunner), r.arguments(url)...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = r.Scratch, env, log, log
+	cmd := exec.CommandContext(ctx, r.Suite.Path(payload.SuiteRunner), r.arguments()...)
+	output := io.MultiWriter(log, &tally{report: r.Progress})
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = r.Scratch, env, output, output
 	exit := runGroup(cmd)
 
 	report, unread := readReport(filepath.Join(r.Dir, JUnitFile), log.Name())
@@ -96,10 +93,10 @@ func runGroup(cmd *exec.Cmd) error {
 	return err
 }
 
-func (r Run) arguments(progressURL string) []string {
+func (r Run) arguments() []string {
 	// Ginkgo would otherwise stop after an hour.
 	limit := r.Args.Seconds(catalog.ParamTimeout) + grace
-	args := []string{"--no-color", "--silence-skips", "--timeout=" + limit.String(), "--procs=" + strconv.Itoa(r.Processes())}
+	args := []string{"-v", "--no-color", "--silence-skips", "--timeout=" + limit.String(), "--procs=" + strconv.Itoa(r.Processes())}
 	focus := r.Args[catalog.ParamFocus]
 	switch {
 	case r.Args.Suite() != catalog.Conformance:
@@ -115,7 +112,7 @@ func (r Run) arguments(progressURL string) []string {
 	}
 	args = append(args, r.Suite.Path(payload.SuiteProgram), "--",
 		"--provider=skeleton", "--kubeconfig="+r.Kubeconfig, "--kubectl-path="+r.Suite.Path(payload.Kubectl),
-		"--report-dir="+r.Dir, "--disable-log-dump", "--progress-report-url="+progressURL)
+		"--report-dir="+r.Dir, "--disable-log-dump")
 	if r.DNSDomain != "" {
 		args = append(args, "--dns-domain="+r.DNSDomain)
 	}
