@@ -23,8 +23,8 @@ cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -ex
 with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: up build ceph charms test test-unit test-more test-long chaos templates lint vet docs clean \
-	_coven _parts _ceph _other-payloads _up _test _test-more _test-long _chaos
+.PHONY: up build ceph charms test test-unit test-more test-long conformance chaos templates lint vet docs clean \
+	_coven _parts _ceph _suite _other-payloads _up _test _test-more _test-long _conformance _chaos
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -51,6 +51,9 @@ test-more: ## three masters, other networks, a user who is not root, options, ro
 
 test-long: ## test-more, and then upgrades, renewals, restores and the slowest tests of faults
 	@$(with_host) _test-long
+
+conformance: ## all of upstream's conformance tests; the log and JUnit go to dist/conformance/
+	@$(with_host) _conformance
 
 chaos: ## STEPS random faults and changes, from SEED
 	@$(with_host) _chaos
@@ -86,20 +89,24 @@ _parts: _coven
 _ceph: _coven ceph
 	bin/coven payload build --ceph-packages >/dev/null
 
+_suite: _parts
+	bin/coven payload build --with e2e,e2e-images >/dev/null
+
 _up: _parts build
 	@scripts/up "$$BUNDLE"
 
 # These would take "make test" past a quarter of an hour.
 slower := ^(TestThreeMasters|TestNewcomerWhoIsNotRoot|TestPoolsOverHostGateway|TestOneMachineWithItsOwnNetwork)$$
 
-_test: _parts _ceph build templates test-unit
+_test: _parts _ceph _suite build templates test-unit
 	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/juju ./test/cluster ./test/ceph -skip '$(slower)|^TestCephComesLater$$'
+	$(cluster_test) -timeout 20m ./test/conformance -skip TestConformance
 	$(cluster_test) -timeout 15m ./test/ceph/driver -run TestDriver/sanity
 	$(cluster_test) -timeout 10m ./master-agent/internal/master -run Corpus
 
 _test-more: _parts charms
 	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
-	$(cluster_test) -timeout 20m ./test/options
+	$(cluster_test) -timeout 20m ./test/options ./test/dump ./test/seams ./test/kubeup
 	$(cluster_test) -timeout 30m ./test/rollout -run TestChanges
 	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
 
@@ -110,11 +117,14 @@ _other-payloads: _coven
 	go run $(flags) -tags $(tags) ./templates/sync -kubernetes 1.36
 
 _test-long: _parts _ceph _other-payloads _test-more
-	$(cluster_test) -timeout 90m ./test/rollout ./test/refresh ./test/recovery ./test/metrics -skip TestChanges
+	$(cluster_test) -timeout 90m ./test/rollout ./test/refresh ./test/recovery ./test/metrics ./test/builds -skip TestChanges
 	$(cluster_test) -timeout 90m ./test/long
 	$(cluster_test) -timeout 30m ./test/ceph -run TestCephComesLater
 	$(cluster_test) -timeout 30m ./test/ceph/driver
 	$(cluster_test) -timeout 90m ./test/charms -args -seeds 1,2,3
+
+_conformance: _suite build
+	$(cluster_test) -timeout 4h ./test/conformance -run TestConformance -args -output "$$PWD/dist/conformance"
 
 _chaos: _parts build
 	$(cluster_test) -timeout 0 ./test/chaos -args -steps $(STEPS) -seed $(SEED)

@@ -70,7 +70,7 @@ func (r suiteRun) alone(cmd *cobra.Command, output string) (results api.Results,
 		err = os.MkdirAll(output, 0o700)
 	}
 	if err == nil {
-		r.Dir, err = os.MkdirTemp(output, time.Now().UTC().Format("e2e-20060102-150405-"))
+		r.Dir, err = os.MkdirTemp(output, "e2e-"+time.Now().UTC().Format("20060102-150405-"))
 	}
 	if err == nil {
 		r.Scratch, err = os.MkdirTemp("", "coven-e2e-")
