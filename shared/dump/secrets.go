@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -30,7 +31,7 @@ var secretSources = []struct {
 	{[]string{
 		kubeDir + "/*.conf", kubeDir + "/pki/*.key", kubeDir + "/pki/etcd/*.key", kubeletDir + "/pki/*.key", host.StateRoot + "/*/kubeconfig",
 	}, (*Redactor).keys},
-	{[]string{kubeletDir + "/pods/*/volumes/kubernetes.io~secret/*/..data/*"}, (*Redactor).file},
+	{[]string{kubeletDir + "/pods/*/volumes/kubernetes.io~secret/*/..data/*"}, (*Redactor).mounted},
 }
 
 // Redactor returns one that knows the machine's secrets.
@@ -121,7 +122,7 @@ func (r *Redactor) option(value string) {
 }
 
 // documentSecret matches the fields of YAML that hold secrets: a Secret's, a kubeconfig's, and the like.
-var documentSecret = regexp.MustCompile(`(?i)^(stringData|auth|secret)$|` + secretNames + `$`)
+var documentSecret = regexp.MustCompile(`(?i)^(stringData|auth)$|_secret$|` + secretNames + `$`)
 
 // file learns a secret file. Of YAML it takes only what may be secret, since
 // the rest is words such as kube-system.
@@ -149,12 +150,29 @@ func (r *Redactor) file(text string) {
 	for line := range strings.Lines(text) {
 		if line = strings.TrimSpace(line); !structured && len(line) >= minWord && !strings.HasPrefix(line, "-----") {
 			r.Add(line)
-			// A file of static tokens has each first on its line.
-			if first, _, _ := strings.Cut(line, ","); len(first) >= minWord {
-				r.Add(first)
+			// A file of static tokens has each first on its line, and one of settings after a name.
+			first, _, _ := strings.Cut(line, ",")
+			_, setting, _ := strings.Cut(line, "=")
+			for _, piece := range []string{first, strings.Trim(setting, ` "'`)} {
+				if len(piece) >= minWord {
+					r.Add(piece)
+				}
 			}
 		}
 	}
+}
+
+// maxMountedBytes keeps pods' large Secrets from filling the agent's memory with their forms.
+const maxMountedBytes = 16 << 10
+
+// mounted learns a file of a pod's Secret.
+func (r *Redactor) mounted(text string) {
+	if len(text) > maxMountedBytes {
+		r.keys(text)
+		r.passwords(text)
+		return
+	}
+	r.file(text)
 }
 
 // passwords learns those of the URLs in a text.
@@ -191,7 +209,14 @@ func walk(tree any, secret bool, names *regexp.Regexp, visit func(value string, 
 		}
 	case map[string]any:
 		for name, item := range tree {
-			walk(item, secret || names.MatchString(name), names, visit)
+			// A variable of a pod has its name beside its value.
+			if variable, ok := tree["name"].(string); ok && name == "value" {
+				name = variable
+			}
+			// Other mappings, like a volume's serviceAccountToken, only describe a secret.
+			_, text := item.(string)
+			holds := text || slices.Contains([]string{"stringData", "keys", "secrets"}, name)
+			walk(item, secret || holds && names.MatchString(name), names, visit)
 		}
 	}
 }
