@@ -64,7 +64,7 @@ type secrets map[string]string
 var (
 	pemKey  = regexp.MustCompile(`(?s)BEGIN [A-Z ]*PRIVATE KEY-----(.*?)-----END`)
 	encoded = regexp.MustCompile(`[A-Za-z0-9+/]{100,}=*`)
-	field   = regexp.MustCompile(`"(\w*Seed|gossipKey|encryptionKey|secret)":\s*"([^"]+)"`)
+	field   = regexp.MustCompile(`"(\w*Seed|gossipKey|encryptionKey)":\s*"([^"]+)"`)
 )
 
 func (s secrets) add(kind, value string) {

@@ -114,8 +114,7 @@ func describePod(pod corev1.Pod, now time.Time) (line string, problems []string)
 			state = c.State.Terminated.Reason
 		}
 		line += fmt.Sprintf(" [%s %s restarts=%d image=%s]", c.Name, state, c.RestartCount, c.Image)
-		// Between its tries, a container that loops shows as ended and not always as backing off.
-		if ended != nil && (state == "CrashLoopBackOff" || c.State.Terminated != nil && ended.ExitCode != 0 && c.RestartCount > 0) {
+		if ended != nil && loops(c, ended, now) {
 			problems = append(problems, fmt.Sprintf("pod %s on %s is crash-looping: container %s ended with status %d (%s); restarts: %d", name, node, c.Name, ended.ExitCode, ended.Reason, c.RestartCount))
 		}
 	}
@@ -123,6 +122,18 @@ func describePod(pod corev1.Pod, now time.Time) (line string, problems []string)
 		problems = append(problems, fmt.Sprintf("pod %s on %s is not ready: %s", name, node, reason))
 	}
 	return line, problems
+}
+
+// loops reports whether a container keeps crashing. It does not always show as
+// backing off: it may have just ended, or be on its next try.
+func loops(c corev1.ContainerStatus, ended *corev1.ContainerStateTerminated, now time.Time) bool {
+	switch {
+	case c.State.Waiting != nil:
+		return c.State.Waiting.Reason == "CrashLoopBackOff"
+	case c.State.Terminated != nil:
+		return ended.ExitCode != 0 && c.RestartCount > 0
+	}
+	return ended.ExitCode != 0 && c.RestartCount > 1 && now.Sub(ended.FinishedAt.Time) < startPatience
 }
 
 // describeEvent puts an Event at the last time that it was seen.
