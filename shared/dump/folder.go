@@ -78,7 +78,7 @@ func (f *Folder) Add(unit relation.Unit, part io.Reader) error {
 	defer root.Close()
 	r, err := extract(root, part)
 	if err != nil {
-		return fmt.Errorf("cannot unpack its part: %w", err)
+		return fmt.Errorf("cannot get its part: %w", err)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

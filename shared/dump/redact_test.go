@@ -84,13 +84,15 @@ func machineWith(t *testing.T, files map[string]string) Machine {
 
 func TestTheMachinesSecretsAreLearnt(t *testing.T) {
 	m := machineWith(t, map[string]string{
-		"var/lib/coven/e2e/key.json":                                        `{"data": "` + b64("unit seed") + `"}`,
-		"var/lib/coven/worker/key.json":                                     `{"data": "damaged0but0still0secret`,
-		"var/lib/coven/master/enrolment.json":                               `{"data": {"unit": "master/0", "gossipKey": "` + b64("gossip key") + `"}}`,
-		"var/lib/coven/master/secrets.json":                                 `{"data": {"modelSeed": "` + b64("model seed") + `", "pki": {"ca.key": "` + b64(pem("authority")) + `"}}}`,
-		"var/lib/coven/ceph-dev/data/identity.json":                         `{"data": {"keys": {"client.admin": "ceph key"}}}`,
-		"etc/kubernetes/pki/etcd/peer.key":                                  pem("peerkeyline"),
-		"var/lib/kubelet/pods/1/volumes/kubernetes.io~secret/s/..data/word": "mounted\n",
+		"var/lib/coven/e2e/key.json":                                            `{"data": "` + b64("unit seed") + `"}`,
+		"var/lib/coven/worker/key.json":                                         `{"data": "damaged0but0still0secret`,
+		"var/lib/coven/master/enrolment.json":                                   `{"data": {"unit": "master/0", "gossipKey": "` + b64("gossip key") + `"}}`,
+		"var/lib/coven/master/secrets.json":                                     `{"data": {"modelSeed": "` + b64("model seed") + `", "pki": {"ca.key": "` + b64(pem("authority")) + `"}}}`,
+		"var/lib/coven/ceph-dev/data/identity.json":                             `{"data": {"keys": {"client.admin": "ceph key"}}}`,
+		"var/lib/coven/master/staging/kubeconfigs.json":                         `{"data": {"admin.conf": "` + b64("client-key-data: "+b64(pem("stagedkey"))) + `"}}`,
+		"var/lib/kubelet/pods/1/volumes/kubernetes.io~projected/a/..data/token": "projected",
+		"etc/kubernetes/pki/etcd/peer.key":                                      pem("peerkeyline"),
+		"var/lib/kubelet/pods/1/volumes/kubernetes.io~secret/s/..data/word":     "mounted\n",
 	})
 	for name, value := range map[string]string{
 		"registries": "[{url: registry.example.com, username: me, password: pulling}]",
@@ -105,6 +107,7 @@ func TestTheMachinesSecretsAreLearnt(t *testing.T) {
 	r := m.Redactor()
 	for _, secret := range []string{
 		"unit seed", "damaged0but0still0secret", "gossip key", b64("gossip key"), "model seed", "authority", "ceph key", "peerkeyline", "mounted",
+		"stagedkey", b64("projected"),
 		"pulling", b64("me:pulling"), "pro xy", "pro%20xy", "static-token", "cloudy-word", "hooked", "in data", "as text", "in env",
 	} {
 		if got := r.Text("<" + secret + ">"); got != "<[redacted]>" {

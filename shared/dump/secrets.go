@@ -26,12 +26,13 @@ var secretSources = []struct {
 	{[]string{host.StateRoot + "/*/key.json"}, func(r *Redactor, text string) { r.stored(text, r.encoded) }},
 	{[]string{
 		host.StateRoot + "/*/enrolment.json", host.StateRoot + "/*/secrets.json", host.StateRoot + "/*/credentials/*.json",
-		host.StateRoot + "/*/data/identity.json", host.StateRoot + "/juju-*/*.json", host.ConfigDir + "/ceph-*.json",
+		host.StateRoot + "/*/staging/*.json", host.StateRoot + "/*/data/identity.json", host.StateRoot + "/juju-*/*.json", host.ConfigDir + "/ceph-*.json",
 	}, (*Redactor).state},
 	{[]string{
 		kubeDir + "/*.conf", kubeDir + "/pki/*.key", kubeDir + "/pki/etcd/*.key", kubeletDir + "/pki/*.key", host.StateRoot + "/*/kubeconfig",
 	}, (*Redactor).keys},
 	{[]string{kubeletDir + "/pods/*/volumes/kubernetes.io~secret/*/..data/*"}, (*Redactor).mounted},
+	{[]string{kubeletDir + "/pods/*/volumes/kubernetes.io~projected/*/..data/token"}, (*Redactor).Add},
 }
 
 // Redactor returns one that knows the machine's secrets.
@@ -66,6 +67,10 @@ func (r *Redactor) state(text string) {
 		r.words(text)
 	}
 	walk(tree, false, stateSecret, func(value string, secret bool) {
+		// kubeadm's output is kept in base64, with keys that are never installed.
+		if raw, err := base64.StdEncoding.DecodeString(value); err == nil {
+			r.keys(string(raw))
+		}
 		if r.keys(value); secret {
 			r.encoded(value)
 		}

@@ -183,7 +183,7 @@ var machineParts = map[string]string{
 	"units/worker-0/network/routes.txt":       "10.1.",
 	"units/worker-0/network/neighbours.txt":   "lladdr",
 	"units/worker-0/network/nftables.txt":     "table ip kube-proxy",
-	"units/master-0/network/sockets.txt":      ":10250",
+	"units/master-0/network/sockets.txt":      "127.0.0.1:6444",
 	"units/master-0/pods/*/etcd/*.log":        "raft",
 	"units/worker-0/pods/*/kube-proxy/*.log":  "nftables",
 	"units/worker-0/files/var/log/cloud-*":    "cloud-init has finished",
