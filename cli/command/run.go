@@ -118,12 +118,17 @@ func (r *runner) run(cmd *cobra.Command, m *model.Model, o model.Observation, wo
 	var failure error
 	for i, g := range grants {
 		t := task{ID: strconv.Itoa(i + 1), Unit: g.Unit}
-		if r.background {
-			t.start(cmd, m, g, action, args)
-		} else {
+		switch {
+		case r.background:
+			if t.start(cmd, m, g, action, args); t.Message == "" {
+				fmt.Fprintf(cmd.ErrOrStderr(), "Started %s as task %s; follow it with: %s\n", action, t.ID, suggest.Command(m.Name, "show-task "+t.ID+" --watch"))
+			}
+		case runsUpstream(action, args):
+			t.attend(cmd, m, g, action, args)
+		default:
 			t.run(cmd, m, g, action, args)
 		}
-		failure = t.fetch(cmd.Context(), m, g, *r.output)
+		failure = t.fetch(cmd, m, g, *r.output)
 		if tasks[g.Unit] = t; !r.format.structured() {
 			failure = errors.Join(failure, t.writeResults(cmd, r.format))
 		}
@@ -140,9 +145,13 @@ func (r *runner) run(cmd *cobra.Command, m *model.Model, o model.Observation, wo
 	return failure
 }
 
+func runsUpstream(action string, args catalog.Args) bool {
+	return action == catalog.ActTest && args.Suite() != catalog.BuiltIn
+}
+
 // supply gives the units upstream's tests, if the action needs them.
 func (r *runner) supply(ctx context.Context, m *model.Model, grants []relation.Grant, action string, args catalog.Args) error {
-	switch needed := action == catalog.ActTest && args.Suite() != catalog.BuiltIn; {
+	switch needed := runsUpstream(action, args); {
 	case !needed && r.payload != "":
 		return usagef("--payload is for upstream's tests; leave it out, or select those with %s=%s", catalog.ParamSuite, catalog.Conformance)
 	// Without its machines, a model makes do with what the unit holds.
@@ -163,16 +172,6 @@ func (r *runner) supply(ctx context.Context, m *model.Model, grants []relation.G
 	})
 }
 
-func (t *task) start(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) {
-	started, err := m.StartTask(cmd.Context(), g, action, args)
-	if err != nil {
-		t.Status, t.Message, t.Results.code = "error", err.Error(), exitFailed
-		return
-	}
-	*t = taskOf(g.Unit, started)
-	fmt.Fprintf(cmd.ErrOrStderr(), "Started %s as task %s; follow it with: %s\n", action, t.ID, suggest.Command(m.Name, "show-task "+t.ID+" --watch"))
-}
-
 func (t *task) run(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) {
 	t.Timing.Enqueued = time.Now().UTC().Truncate(time.Second)
 	t.Timing.Started = t.Timing.Enqueued
@@ -186,7 +185,7 @@ func (t *task) run(cmd *cobra.Command, m *model.Model, g relation.Grant, action 
 	case err != nil && cmd.Context().Err() != nil:
 		t.Status, t.Message, t.Results.code = "aborted", "it was interrupted", exitFailed
 	case err != nil:
-		t.Status, t.Message, t.Results.code = "error", err.Error(), exitFailed
+		t.lose(err)
 	}
 }
 

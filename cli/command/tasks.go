@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"os/signal"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -59,23 +62,65 @@ func (t *task) end(outcome api.Outcome) {
 	}
 }
 
+func (t *task) lose(err error) {
+	t.Status, t.Message, t.Results.code = "error", err.Error(), exitFailed
+}
+
+func (t *task) start(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) api.Task {
+	started, err := m.StartTask(cmd.Context(), g, action, args)
+	if err != nil {
+		t.lose(err)
+	} else {
+		*t = taskOf(g.Unit, started)
+	}
+	return started
+}
+
+// attend runs a long action as a task, so that neither an interrupt nor a lost terminal loses its results.
+func (t *task) attend(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) {
+	stored := t.start(cmd, m, g, action, args)
+	if t.Message != "" {
+		return
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "Running %s on %s, as task %s\n", action, g.Unit, t.ID)
+	stored, err := m.WatchTask(cmd.Context(), g, stored, func(e api.Event) { printEvent(cmd, e) })
+	if err != nil && cmd.Context().Err() != nil {
+		fmt.Fprintln(cmd.ErrOrStderr(), "Cancelling, and waiting for the tests to clean up")
+		ctx, stop := signal.NotifyContext(context.WithoutCancel(cmd.Context()), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		stored, err = m.StopTask(ctx, g, stored.Number)
+	}
+	if err != nil {
+		t.lose(fmt.Errorf("%w; the task may go on, see: %s", err, suggest.Command(m.Name, "show-task "+t.ID)))
+		return
+	}
+	*t = taskOf(g.Unit, stored)
+}
+
 func printEvent(cmd *cobra.Command, e api.Event) {
 	fmt.Fprintln(cmd.ErrOrStderr(), e.Time.Local().Format(time.TimeOnly), progress.Printable(e.Log))
 }
 
 func addOutput(cmd *cobra.Command) *string {
-	return cmd.Flags().StringP("output", "o", "", "the `FOLDER` for a test's log and JUnit file (default: results/ in the model's folder)")
+	return cmd.Flags().StringP("output", "o", "", "the `FOLDER` in which a test run gets one for its log and JUnit file (default: results/ in the model's folder)")
 }
 
 // fetch copies the files that a test's results name, and adds their paths on this host.
-func (t *task) fetch(ctx context.Context, m *model.Model, g relation.Grant, dir string) (err error) {
+func (t *task) fetch(cmd *cobra.Command, m *model.Model, g relation.Grant, dir string) (err error) {
+	// A run that was interrupted has files too.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), usualTimeout)
+	defer cancel()
 	for key, remote := range maps.Clone(t.Results.values) {
 		if g.Role != catalog.E2E || key != catalog.ResultLog && key != catalog.ResultJUnit {
 			continue
 		}
-		local, failure := m.FetchResult(ctx, g, remote, dir)
-		if err = errors.Join(err, failure); failure == nil {
+		switch local, failure := m.FetchResult(ctx, g, remote, dir); {
+		case failure == nil:
 			t.Results.values["local-"+key] = local
+		case api.IsFinal(failure):
+			fmt.Fprintln(cmd.ErrOrStderr(), "WARNING", progress.Printable(failure.Error()))
+		default:
+			err = errors.Join(err, failure)
 		}
 	}
 	return err
@@ -110,7 +155,7 @@ func (c *cli) showTask() *cobra.Command {
 		}
 		t := taskOf(g.Unit, stored)
 		fmt.Fprintf(cmd.ErrOrStderr(), "Task %s, action %s: %s\n", t.ID, stored.Action, t.Status)
-		if err = t.fetch(cmd.Context(), m, g, *output); t.Message != "" {
+		if err = t.fetch(cmd, m, g, *output); t.Message != "" {
 			err = errors.Join(fmt.Errorf("action %s failed on %s: %s", stored.Action, g.Unit, t.Message), err)
 		}
 		if format.structured() {
@@ -141,10 +186,7 @@ func (c *cli) cancelTask() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		stored, err := m.CancelTask(cmd.Context(), g, number)
-		if err == nil {
-			stored, err = m.WatchTask(cmd.Context(), g, stored, func(api.Event) {})
-		}
+		stored, err := m.StopTask(cmd.Context(), g, number)
 		if t := taskOf(g.Unit, stored); err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "Task %s has ended as %s; see: %s\n", t.ID, t.Status, suggest.Command(m.Name, "show-task "+t.ID))
 		}

@@ -133,7 +133,7 @@ func (d *deployer) dump(ctx context.Context) error {
 	for n := 2; host.Exists(dir); n++ {
 		dir = filepath.Join(d.artifacts, fmt.Sprint("cluster-logs-", n))
 	}
-	return finish(d.command(ctx, "dump", "-m", d.model, "-o", dir))
+	return finish(d.command(ctx, "dump", "-m", d.model, "-o", dir, "--workload-logs"))
 }
 
 func (d *deployer) destroy(ctx context.Context) error {

@@ -160,7 +160,7 @@ func TestWholeRun(t *testing.T) {
 	j.did(allCalls, "Build Up Test Down")
 	j.holds("lines", "payload build --source /src --with e2e --with metrics-server --source-version v1.2.3 ", "kube-up.yaml project=leased nodes=2\n",
 		"deploy -m kubetest2-j1 --provider cloud --payload "+j.dir+"/built ", "kube-up.yaml project=leased nodes=\n",
-		"dump -m kubetest2-j1 -o "+j.dir+"/_artifacts/cluster-logs ", "destroy-model --no-prompt -- kubetest2-j1 project=leased")
+		"dump -m kubetest2-j1 -o "+j.dir+"/_artifacts/cluster-logs --workload-logs ", "destroy-model --no-prompt -- kubetest2-j1 project=leased")
 	j.equal("the tester saw", j.read("seen"), strings.Join([]string{
 		"--down", "--", "x", "key of kubetest2-j1", j.dir + "/_artifacts", "j1", j.dir + "/_rundir/j1", j.dir + "/_rundir/j1/ginkgo\n",
 	}, "\n"))

@@ -2,6 +2,7 @@ package model
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,9 @@ func (m *Model) SupplySuite(ctx context.Context, g relation.Grant, dir string, i
 	if _, err := m.output(ctx, g.Machine, &sums, "sha256sum", "--check", "--status"); err == nil {
 		return nil
 	}
+	if t, err := m.Task(ctx, g, 0); err == nil && t.Outcome == nil {
+		return fmt.Errorf("this run needs other files than task %s:%d may be using; wait for that, or cancel it", g.Unit, t.Number)
+	}
 	progress.Set(string(g.Unit), "copying the tests of Kubernetes "+suite.Kubernetes)
 	return m.upload(ctx, g.Machine, payloadFiles(suite, catalog.E2E, api.SuiteDir))
 }
@@ -48,11 +52,13 @@ func (m *Model) suite(ctx context.Context, dir string, images catalog.Images, pr
 	if p, err = m.Payload(ctx, progress); err != nil {
 		return nil, err
 	}
-	v := build.Variant{Kubernetes: p.Kubernetes, With: []string{payload.Suite}}
-	if images != catalog.OfficialImages {
-		v.With = append(v.With, payload.StandIns)
+	v := build.Variant{Kubernetes: p.Kubernetes, With: []string{payload.Suite, payload.StandIns}}
+	cached, built := v.Cached(m.home.Cache)
+	if !built && images == catalog.OfficialImages {
+		v.With = v.With[:1]
+		cached, built = v.Cached(m.home.Cache)
 	}
-	switch cached, built := v.Cached(m.home.Cache); {
+	switch {
 	case p.HasSuite():
 		return p, nil
 	case built:
@@ -64,16 +70,14 @@ func (m *Model) suite(ctx context.Context, dir string, images catalog.Images, pr
 	return m.home.BuildPayload(ctx, v, progress)
 }
 
-// FetchResult copies a file that an e2e unit's results name into dir, and returns
-// its path. With no dir, it goes into a folder of the run's in the model's own.
+// FetchResult copies a file that an e2e unit's results name into a folder of the run's
+// in dir, or else in the model's own, and returns its path.
 func (m *Model) FetchResult(ctx context.Context, g relation.Grant, remote, dir string) (local string, err error) {
 	name := filepath.Join(path.Base(path.Dir(remote)), path.Base(remote))
 	if !filepath.IsLocal(name) {
 		return "", fmt.Errorf("%q is not the name of a result", remote)
 	}
-	if local = filepath.Join(dir, path.Base(remote)); dir == "" {
-		local = filepath.Join(m.path("results"), name)
-	}
+	local = filepath.Join(cmp.Or(dir, m.path("results")), name)
 	body, err := m.client.Result(ctx, api.PeerOf(g), remote)
 	if err == nil {
 		err = errors.Join(save(local, body), body.Close())

@@ -30,9 +30,13 @@ func (m *Model) Task(ctx context.Context, g relation.Grant, number int) (api.Tas
 	return m.client.Task(ctx, api.PeerOf(g), number)
 }
 
-// CancelTask tells a task to stop.
-func (m *Model) CancelTask(ctx context.Context, g relation.Grant, number int) (api.Task, error) {
-	return m.client.CancelTask(ctx, api.PeerOf(g), number)
+// StopTask cancels a task, and waits for its end.
+func (m *Model) StopTask(ctx context.Context, g relation.Grant, number int) (api.Task, error) {
+	t, err := m.client.CancelTask(ctx, api.PeerOf(g), number)
+	if err != nil {
+		return t, err
+	}
+	return m.WatchTask(ctx, g, t, func(api.Event) {})
 }
 
 // WatchTask passes on a task's log until it has ended. Ending ctx leaves the task running.

@@ -83,6 +83,9 @@ func (a *actor) run(ctx context.Context, name string, args catalog.Args, log fun
 
 // attend runs an action for as long as its caller waits.
 func (a *actor) attend(w http.ResponseWriter, r *http.Request, _ Caller) error {
+	// A daemon that stops lets the action clean up.
+	a.chores.Add(1)
+	defer a.chores.Done()
 	name, args, err := a.read(w, r)
 	if err == nil {
 		stream(w, func(log func(string)) (api.Results, error) { return a.run(r.Context(), name, args, log) })

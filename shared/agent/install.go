@@ -13,6 +13,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/format"
 	"coven/shared/host"
 	"coven/shared/network"
@@ -104,11 +105,16 @@ func (u *Unit) Enlist(ctx context.Context, in api.Installation) error {
 }
 
 func (u *Unit) service() host.Service {
+	stopping := []host.Setting{{Name: "TimeoutStopSec", Value: "15"}}
+	if u.Role == catalog.E2E {
+		// Upstream's tests need time to clean up, and skip that on a second signal.
+		stopping = []host.Setting{{Name: "TimeoutStopSec", Value: "180"}, {Name: "KillMode", Value: "mixed"}}
+	}
 	return host.Service{
 		Name:        u.Role.Service(),
 		Description: string(u.Role) + " agent",
 		Command:     []string{host.Bin(u.Role.Agent()), "run"},
-		Settings:    []host.Setting{{Name: "Type", Value: "notify"}, {Name: "WatchdogSec", Value: "30"}, {Name: "TimeoutStopSec", Value: "15"}},
+		Settings:    append([]host.Setting{{Name: "Type", Value: "notify"}, {Name: "WatchdogSec", Value: "30"}}, stopping...),
 	}
 }
 

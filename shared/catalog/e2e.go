@@ -91,6 +91,8 @@ func (a Args) Words(name string) []string {
 	return words
 }
 
+var reportFlag = regexp.MustCompile(`^--?report-(dir|prefix)(=|$)`)
+
 func checkTest(args Args) error {
 	switch suite := args.Suite(); suite {
 	case BuiltIn:
@@ -110,6 +112,9 @@ func checkTest(args Args) error {
 	}
 	if _, err := shellquote.Split(args[ParamExtra]); err != nil {
 		return fmt.Errorf("%s is not valid: %w; quote it as in a shell", ParamExtra, err)
+	}
+	if word := slices.IndexFunc(args.Words(ParamExtra), reportFlag.MatchString); word >= 0 {
+		return fmt.Errorf("%s would move the report that the action reads; leave it out of %s", args.Words(ParamExtra)[word], ParamExtra)
 	}
 	if !slices.Contains([]Images{AutoImages, OfficialImages, StandInImages}, args.Images()) {
 		return fmt.Errorf("%s=%q is not valid; give %s, %s or %s", ParamImages, args.Images(), AutoImages, OfficialImages, StandInImages)

@@ -19,6 +19,7 @@ func TestTheTestActionsParametersSelectASuite(t *testing.T) {
 		{Args{ParamSuite: "Conformance"}, "give built-in, conformance or upstream"},
 		{Args{ParamFocus: "DNS", ParamSkip: "[Slow"}, "skip is not valid"},
 		{Args{ParamFocus: "DNS", ParamExtra: "'open"}, "quote it as in a shell"},
+		{Args{ParamFocus: "DNS", ParamExtra: "--report-dir /x"}, "would move the report"},
 		{Args{ParamFocus: "DNS", ParamImages: "own"}, "give auto, official or stand-in"},
 		{Args{ParamFocus: "DNS", ParamImages: "stand-in", ParamKubeconfig: "/k"}, "only the unit's own cluster"},
 	} {

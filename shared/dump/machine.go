@@ -129,7 +129,12 @@ func (m Machine) containerLogs(ctx context.Context, p *Part, o Options) {
 			p.Gap("%d container logs: %v", len(logs)-i, ctx.Err())
 			return
 		}
-		m.copy(p, path, "pods"+strings.TrimPrefix(path, podLogsDir), maxLogBytes)
+		name := "pods" + strings.TrimPrefix(path, podLogsDir)
+		if strings.HasPrefix(name, "pods/kube-system_") {
+			m.copy(p, path, name, maxFileBytes)
+		} else {
+			m.copy(p, path, name, maxLogBytes)
+		}
 	}
 }
 

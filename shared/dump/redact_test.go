@@ -120,14 +120,14 @@ func TestTheMachinesSecretsAreLearnt(t *testing.T) {
 }
 
 func TestACutLogLosesItsHalfLineAndSaysSo(t *testing.T) {
-	long := "half-a-secret\n" + strings.Repeat("x", maxLogBytes-10) + "\n"
+	long := "half-a-secret\n" + strings.Repeat("x", maxFileBytes-10) + "\n"
 	m := machineWith(t, map[string]string{podLogsDir + "/kube-system_etcd_1/etcd/0.log": long, podLogsDir + "/shop_db_2/db/0.log": "rows\n"})
 	for _, workloads := range []bool{false, true} {
 		dir, summary := assemble(t, Model{}, func(p *Part) { m.containerLogs(t.Context(), p, Options{Workloads: workloads}) })
 		if got := read(t, dir, "units/master-0/pods/kube-system_etcd_1/etcd/0.log"); got != long[len("half-a-secret\n"):] {
 			t.Errorf("the log starts with %.20q", got)
 		}
-		contains(t, summary, "Truncated:\n  master/0: pods/kube-system_etcd_1/etcd/0.log has only its last 1024 KiB")
+		contains(t, summary, "Truncated:\n  master/0: pods/kube-system_etcd_1/etcd/0.log has only its last 8192 KiB")
 		if _, err := os.Stat(filepath.Join(dir, "units/master-0/pods/shop_db_2/db/0.log")); (err == nil) != workloads {
 			t.Errorf("with workloads %t, their log gives %v", workloads, err)
 		}

@@ -41,22 +41,23 @@ type (
 // Kubeconfig renders a kubeconfig whose cluster, user and context are all
 // called name. server is HOST:PORT.
 func (c Credential) Kubeconfig(name, server string) ([]byte, error) {
-	return c.kubeconfig(name, clusterEntry{Server: "https://" + server, CA: []byte(c.CA)})
+	return c.kubeconfig(name, name, clusterEntry{Server: "https://" + server, CA: []byte(c.CA)})
 }
 
 // KubeconfigVia is Kubeconfig for a balancer that the API servers'
 // certificates do not name.
 func (c Credential) KubeconfigVia(name, balancer string) ([]byte, error) {
-	return c.kubeconfig(name, clusterEntry{Server: "https://" + balancer, ServerName: ServerName, CA: []byte(c.CA)})
+	// Upstream's tests drop the server's name from a cluster that is called as its context is.
+	return c.kubeconfig(name, "coven-"+name, clusterEntry{Server: "https://" + balancer, ServerName: ServerName, CA: []byte(c.CA)})
 }
 
-func (c Credential) kubeconfig(name string, cluster clusterEntry) ([]byte, error) {
+func (c Credential) kubeconfig(name, clusterName string, cluster clusterEntry) ([]byte, error) {
 	data, err := yaml.Marshal(kubeconfig{
 		APIVersion:     "v1",
 		Kind:           "Config",
-		Clusters:       []namedEntry{{Name: name, Cluster: &cluster}},
+		Clusters:       []namedEntry{{Name: clusterName, Cluster: &cluster}},
 		Users:          []namedEntry{{Name: name, User: &userEntry{[]byte(c.Certificate), []byte(c.Key)}}},
-		Contexts:       []namedEntry{{Name: name, Context: &contextEntry{name, name}}},
+		Contexts:       []namedEntry{{Name: name, Context: &contextEntry{Cluster: clusterName, User: name}}},
 		CurrentContext: name,
 	})
 	if err != nil {

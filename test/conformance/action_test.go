@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -56,10 +57,10 @@ func passesOnStandIns(t *testing.T, m *h.Model) {
 	h.Equal(t, "the tests", done.Results.counts(), "6 passed, 0 failed, 0 skipped")
 	h.Equal(t, "the images", done.Results.Images, "stand-in")
 	h.Contains(t, strings.Join(done.Log, "\n"), "the official images are out of reach", "1/6 passed: [sig-", "6/6 passed: [sig-")
-	h.Equal(t, "the folder of the files", filepath.Dir(done.Results.Log), dir)
+	h.Equal(t, "the folder of the files", filepath.Dir(filepath.Dir(done.Results.Log)), dir)
 	h.Contains(t, read(t, done.Results.Log), "6 Passed | 0 Failed")
 	h.Contains(t, read(t, done.Results.JUnit), "should provide DNS for the cluster")
-	m.AwaitMessage(t, "e2e/0", "active", "last run: conformance passed (6 tests)")
+	m.AwaitMessage(t, "e2e/0", "active", "last run: conformance succeeded (6 passed)")
 	h.Must(t, relays(t, m))
 }
 
@@ -74,6 +75,7 @@ func fails(t *testing.T, m *h.Model) {
 
 	h.Contains(t, act(t, m, 1, "focus=no test has this name; $(reboot)", official, "parallelism=1").Message, "no test matched")
 	h.Contains(t, act(t, m, 1, quick, official, "parallelism=1", "extra=--no-such-flag").Message, "not defined: -no-such-flag")
+	h.Contains(t, act(t, m, 1, quick, official, "parallelism=1", "extra=--ginkgo.dry-run").Message, "dry run")
 	late := act(t, m, 1, slow, official, "parallelism=1", "timeout=10")
 	h.Contains(t, late.Message, "timed out after 10s")
 	h.Contains(t, read(t, late.Results.Log), "Interrupted")
@@ -108,6 +110,21 @@ func runsInTheBackground(t *testing.T, m *h.Model) {
 	h.Contains(t, read(t, show(id).Results.JUnit), "interrupted")
 	h.Must(t, gone())
 	h.Must(t, relays(t, m))
+
+	var printed strings.Builder
+	cronJobs(false)
+	attended := m.Command(t.Context(), "run", "e2e/0", "test", slow, "images=official", "parallelism=1")
+	attended.Stdout = &printed
+	h.Must(t, attended.Start())
+	cronJobs(true)
+	h.Must(t, attended.Process.Signal(os.Interrupt))
+	h.Contains(t, fmt.Sprint(attended.Wait(), printed.String()), "exit status 1", "local-junit")
+
+	// start waits for the tests of the run before to have cleaned up.
+	id = start()
+	m.Sh(t, "e2e/0", "systemctl restart coven-e2e")
+	m.AwaitMessage(t, "e2e/0", "active")
+	h.Contains(t, show(id).Message, "cancelled")
 
 	id = start()
 	m.Sh(t, "e2e/0", "systemctl kill -s KILL --kill-whom=main coven-e2e")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -13,15 +14,19 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// pullTimeout is ample for the smallest of the official images.
-const pullTimeout = time.Minute
+const (
+	// pullTimeout is ample for the smallest of the official images.
+	pullTimeout = time.Minute
+	// trialLabel holds the address of the unit that made the pod.
+	trialLabel = "coven/trial-pull"
+)
 
 // TryPull has a node pull an image, through whatever mirror or proxy it has, and
 // returns why it could not. An error means that there is no telling.
-func TryPull(ctx context.Context, client kubernetes.Interface, image string) (obstacle string, err error) {
+func TryPull(ctx context.Context, client kubernetes.Interface, unit netip.Addr, image string) (obstacle string, err error) {
 	pods := client.CoreV1().Pods(namespace)
 	pod, err := pods.Create(ctx, &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "coven-trial-pull-"},
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "coven-trial-pull-", Labels: map[string]string{trialLabel: unit.String()}},
 		Spec: corev1.PodSpec{
 			RestartPolicy: corev1.RestartPolicyNever, AutomountServiceAccountToken: new(false), ActiveDeadlineSeconds: new(int64(2 * pullTimeout.Seconds())),
 			Containers: []corev1.Container{{Name: "trial", Image: image, ImagePullPolicy: corev1.PullAlways}},
@@ -30,12 +35,7 @@ func TryPull(ctx context.Context, client kubernetes.Interface, image string) (ob
 	if err != nil {
 		return "", fmt.Errorf("cannot try a pull: %w", err)
 	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), clearTimeout)
-		defer cancel()
-		// The suite waits for every pod of the namespace to be ready.
-		err = errors.Join(err, pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
-	}()
+	defer func() { err = errors.Join(err, Clear(context.WithoutCancel(ctx), client, unit)) }()
 	err = wait.PollUntilContextTimeout(ctx, pollEvery, pullTimeout, true, func(ctx context.Context) (bool, error) {
 		now, err := pods.Get(ctx, pod.Name, metav1.GetOptions{})
 		if err != nil || len(now.Status.ContainerStatuses) == 0 {

@@ -88,13 +88,18 @@ func startRelays(ctx context.Context, client kubernetes.Interface, target netip.
 	return err
 }
 
-// Clear takes the relays to the registry at an address out of the cluster.
+// Clear takes the relays and the trial pulls of the unit at an address out of the cluster.
 func Clear(ctx context.Context, client kubernetes.Interface, registry netip.Addr) error {
 	ctx, cancel := context.WithTimeout(ctx, clearTimeout)
 	defer cancel()
 	err := client.AppsV1().DaemonSets(namespace).Delete(ctx, relayName(registry), metav1.DeleteOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("cannot delete DaemonSet %s/%s: %w", namespace, relayName(registry), err)
+	}
+	// The suite waits for every pod of the namespace to be ready.
+	err = client.CoreV1().Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, metav1.ListOptions{LabelSelector: trialLabel + "=" + registry.String()})
+	if err != nil {
+		return fmt.Errorf("cannot delete the pod of a trial pull: %w", err)
 	}
 	return nil
 }

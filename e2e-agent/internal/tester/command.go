@@ -1,11 +1,14 @@
 package tester
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -38,6 +41,10 @@ func testCommand() *cobra.Command {
 		return err
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// A reader or a terminal that has gone must not cut the tests' cleaning short.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
+		defer stop()
 		emit := func(e api.Event) error { return json.NewEncoder(cmd.OutOrStdout()).Encode(e) }
 		r := suiteRun{Run: upstream.Run{Args: args}, from: *from, log: func(line string) {
 			if *events {
@@ -48,7 +55,7 @@ func testCommand() *cobra.Command {
 			fmt.Fprintln(cmd.ErrOrStderr(), time.Now().Format(time.TimeOnly), line)
 		}}
 		r.Progress = func(p upstream.Progress) { r.log(describe(p)) }
-		results, err := r.alone(cmd, *output)
+		results, err := r.alone(ctx, *output)
 		if *events {
 			return errors.Join(err, emit(api.Event{Time: time.Now().UTC(), Outcome: new(api.OutcomeOf(results, err))}))
 		}
@@ -62,7 +69,7 @@ func testCommand() *cobra.Command {
 	return cmd
 }
 
-func (r suiteRun) alone(cmd *cobra.Command, output string) (results api.Results, err error) {
+func (r suiteRun) alone(ctx context.Context, output string) (results api.Results, err error) {
 	if r.Kubeconfig, err = filepath.Abs(r.Args[catalog.ParamKubeconfig]); err != nil {
 		return nil, err
 	}
@@ -78,7 +85,7 @@ func (r suiteRun) alone(cmd *cobra.Command, output string) (results api.Results,
 	if err != nil {
 		return nil, fmt.Errorf("cannot make the run's folders: %w", err)
 	}
-	results, err = r.do(cmd.Context())
+	results, err = r.do(ctx)
 	// This takes the folder only if the run left nothing in it.
 	_ = os.Remove(r.Dir)
 	return results, errors.Join(err, os.RemoveAll(r.Scratch))

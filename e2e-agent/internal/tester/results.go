@@ -21,7 +21,7 @@ import (
 const (
 	resultsDir  = "results"
 	lastRunFile = "last-run.json"
-	// keptRuns is how many runs keep their files.
+	// keptRuns is how many runs of each suite keep their files.
 	keptRuns = 10
 )
 
@@ -35,7 +35,7 @@ type lastRun struct {
 // recorded gives a run a folder for its files, and has the unit's status follow it.
 func (t *tester) recorded(suite catalog.Suite, run func(dir string) (api.Results, error)) (api.Results, error) {
 	last := lastRun{Suite: suite, Started: time.Now().UTC().Truncate(time.Second)}
-	dir, err := t.newFolder(last.Started)
+	dir, err := t.newFolder(last)
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a folder for the results: %w", err)
 	}
@@ -45,6 +45,8 @@ func (t *tester) recorded(suite catalog.Suite, run func(dir string) (api.Results
 		return nil, err
 	}
 	results, err := run(dir)
+	// This takes the folder only if the run left nothing in it.
+	_ = os.Remove(dir)
 	last.Verdict = verdict(results, err)
 	return results, errors.Join(err, host.Save(t.Path(lastRunFile), last))
 }
@@ -52,25 +54,25 @@ func (t *tester) recorded(suite catalog.Suite, run func(dir string) (api.Results
 func verdict(results api.Results, err error) string {
 	switch failed := results["failed"]; {
 	case err == nil:
-		return "passed (" + results["passed"] + " tests)"
+		return "succeeded (" + results["passed"] + " passed)"
 	case failed != "" && failed != "0":
 		return fmt.Sprintf("FAILED (%s failed, %s passed)", failed, results["passed"])
 	}
 	return fmt.Sprintf("FAILED (%.80s)", err)
 }
 
-func (t *tester) newFolder(now time.Time) (string, error) {
+func (t *tester) newFolder(run lastRun) (string, error) {
 	if err := os.MkdirAll(t.Path(resultsDir), 0o700); err != nil {
 		return "", err
 	}
-	runs, err := os.ReadDir(t.Path(resultsDir))
+	runs, err := filepath.Glob(t.Path(resultsDir, string(run.Suite)+"-*"))
 	for _, old := range runs[:max(0, len(runs)-keptRuns+1)] {
-		err = errors.Join(err, os.RemoveAll(t.Path(resultsDir, old.Name())))
+		err = errors.Join(err, os.RemoveAll(old))
 	}
 	if err != nil {
 		return "", err
 	}
-	return os.MkdirTemp(t.Path(resultsDir), now.Format("20060102-150405-"))
+	return os.MkdirTemp(t.Path(resultsDir), string(run.Suite)+run.Started.Format("-20060102-150405-"))
 }
 
 // show puts a run's progress in the status, at the next pass.
@@ -101,7 +103,7 @@ func (t *tester) sendResult(w http.ResponseWriter, r *http.Request, _ agent.Call
 	path := r.URL.Query().Get("path")
 	file, err := os.OpenInRoot(t.Path(resultsDir), strings.TrimPrefix(path, t.Path(resultsDir)+string(filepath.Separator)))
 	if err != nil {
-		return api.Errorf(http.StatusNotFound, "%s has no result %s; it keeps those of its last %d runs", t.Name, path, keptRuns)
+		return api.Errorf(http.StatusNotFound, "%s has no result %s; it keeps those of the last %d runs of each suite", t.Name, path, keptRuns)
 	}
 	defer file.Close()
 	if _, err := io.Copy(w, file); err != nil {

@@ -126,7 +126,7 @@ func (r suiteRun) chooseImages(ctx context.Context, client kubernetes.Interface)
 		return "", err
 	}
 	r.log("trying whether a node can pull " + image)
-	obstacle, err := standin.TryPull(ctx, client, image)
+	obstacle, err := standin.TryPull(ctx, client, r.address, image)
 	switch {
 	case err != nil || obstacle == "":
 		return catalog.OfficialImages, err

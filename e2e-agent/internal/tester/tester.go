@@ -45,7 +45,7 @@ func Role(u *agent.Unit) agent.Role {
 			{Name: "discovery", Summary: "Learn the cluster from the kube-control relation", Run: discovery},
 			{Name: "credentials", Summary: "Have a master sign an administrator's certificate", Run: t.credentials},
 			{Name: "last-run", Summary: "Show the run that is under way, or how the last one ended", Run: t.report},
-			{Name: "leftovers", Summary: "Clear away after a run of upstream's tests that was killed", Run: t.clearLeftovers},
+			{Name: "leftovers", Summary: "Take out of the cluster what a run of upstream's tests may have left", Run: t.clearLeftovers},
 		},
 		Leave: []phase.Phase{
 			{Name: "suite", Summary: "Remove upstream's tests", Run: func(_ context.Context, p *phase.Pass) error { return p.Remove(api.SuiteDir) }},
@@ -69,7 +69,7 @@ func (t *tester) credentials(ctx context.Context, p *phase.Pass) error {
 	return err
 }
 
-// scratch is there only during a run of upstream's tests, or after one that was killed.
+// scratch is there from the start of a run of upstream's tests until the cluster is seen to be clear of it.
 func (t *tester) scratch() string { return t.Path("scratch") }
 
 func (t *tester) clearLeftovers(ctx context.Context, p *phase.Pass) error {
@@ -151,7 +151,7 @@ func (t *tester) runSuite(ctx context.Context, args catalog.Args, dir string, lo
 	if unlock(); err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(r.Scratch)) }()
+	defer func() { err = errors.Join(err, os.RemoveAll(r.Scratch), os.Mkdir(r.Scratch, 0o700)) }()
 	if r.Kubeconfig == "" {
 		v, config, err := t.ownCluster(ctx)
 		if err != nil {

@@ -21,7 +21,11 @@ const (
 	maxLine = 1000
 )
 
-var ending = regexp.MustCompile(`^• (\[[A-Z]+\] )?.*\[[\d.]+ seconds\]$`)
+var (
+	ending = regexp.MustCompile(`^• (\[[A-Z]+\] )?.*\[[\d.]+ seconds\]$`)
+	// labels follow a name, and repeat its tags.
+	labels = regexp.MustCompile(` \[sig-[^]]*\]$`)
+)
 
 // tally follows Ginkgo's verbose output; the suite's own --progress-report-url
 // tells only of its start and its end. A lone process names a test under the
@@ -66,7 +70,7 @@ func (t *tally) read(line string) {
 		_, _ = fmt.Sscanf(line, willRun, &t.now.Total)
 	}
 	if t.verdict != "" && !first {
-		t.now.Line, t.verdict = t.verdict+": "+strings.ToValidUTF8(t.name, ""), ""
+		t.now.Line, t.verdict = t.verdict+": "+strings.ToValidUTF8(labels.ReplaceAllString(t.name, ""), ""), ""
 		t.report(t.now)
 	}
 }

@@ -20,6 +20,8 @@ type Report struct {
 	Selected, Passed int
 	// Failed names tests, and steps of the suite's own such as its setup.
 	Failed []string
+	// DryRun is set if Ginkgo only listed the tests, and called them passed.
+	DryRun bool
 }
 
 // Skipped counts the selected tests that did not run: they excused themselves, or the run ended first.
@@ -28,6 +30,8 @@ func (r Report) Skipped() int { return max(0, r.Selected-r.Passed-len(r.Failed))
 func (r Report) verdict(exit error) error {
 	const named = 5
 	switch {
+	case r.DryRun:
+		return fmt.Errorf("this was a dry run, so no test ran; its log lists the %d that matched", r.Selected)
 	case len(r.Failed) > named:
 		return fmt.Errorf("%d failed, among them: %s", len(r.Failed), strings.Join(r.Failed[:named], "; "))
 	case len(r.Failed) > 0:
@@ -53,15 +57,15 @@ func readReport(junit, log string) (r Report, err error) {
 	}
 	defer file.Close()
 	// A case may hold megabytes of output, so they are read one by one.
-	for d, cases := xml.NewDecoder(file), 0; ; {
+	for d, entries := xml.NewDecoder(file), 0; ; {
 		token, err := d.Token()
-		if errors.Is(err, io.EOF) && cases > 0 {
+		if errors.Is(err, io.EOF) && entries > 0 {
 			slices.Sort(r.Failed)
 			r.Failed = slices.Compact(r.Failed)
 			return r, nil
 		}
-		if start, ok := token.(xml.StartElement); ok && start.Name.Local == "testcase" {
-			cases++
+		if start, ok := token.(xml.StartElement); ok && (start.Name.Local == "testcase" || start.Name.Local == "property") {
+			entries++
 			err = r.add(d, start)
 		}
 		if err != nil {
@@ -74,15 +78,20 @@ func (r *Report) add(d *xml.Decoder, start xml.StartElement) error {
 	var c struct {
 		Name   string `xml:"name,attr"`
 		Status string `xml:"status,attr"`
+		Value  string `xml:"value,attr"`
 	}
 	if err := d.DecodeElement(&c, &start); err != nil {
 		return err
+	}
+	if start.Name.Local == "property" {
+		r.DryRun = r.DryRun || c.Name == "DryRun" && c.Value == "true"
+		return nil
 	}
 	name, test := strings.CutPrefix(c.Name, "[It] ")
 	switch c.Status {
 	case "skipped", "pending":
 	case "passed":
-		if test {
+		if test && !r.DryRun {
 			r.Passed++
 		}
 	default:

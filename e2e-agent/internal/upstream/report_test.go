@@ -31,6 +31,7 @@ func TestOnlyAWholeRunWithAPassPasses(t *testing.T) {
 		{suite("passed"), 5, errors.New("signal: killed"), "1 passed, 4 skipped: the run was cut short"},
 		{strings.Replace(suite("passed"), "passed", "failed", 1), 1, nil, "1 failed: [SynchronizedBeforeSuite]"},
 		{strings.TrimSuffix(suite("passed"), "</testsuites>"), 1, nil, "cannot read"},
+		{strings.Replace(suite("passed"), setup, `<properties><property name="DryRun" value="true"/></properties>`, 1), 1, nil, "0 passed, 1 skipped: this was a dry run"},
 		{"", 1, nil, "cannot read"},
 	} {
 		junit, log := filepath.Join(t.TempDir(), "junit"), filepath.Join(t.TempDir(), "log")
