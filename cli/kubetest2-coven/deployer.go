@@ -144,5 +144,13 @@ func (d *deployer) destroy(ctx context.Context) error {
 		say("there is no model %s to destroy", d.model)
 		return nil
 	}
-	return finish(d.command(ctx, "destroy-model", "--no-prompt", "--", d.model))
+	// A signal to the whole process group ends coven too, and then it gets another try.
+	heard, stop := signal.NotifyContext(context.WithoutCancel(ctx), interrupts...)
+	defer stop()
+	destroy := func() error { return finish(d.command(ctx, "destroy-model", "--no-prompt", "--", d.model)) }
+	err := destroy()
+	if err != nil && heard.Err() != nil {
+		err = destroy()
+	}
+	return err
 }

@@ -79,6 +79,9 @@ func parse(args []string) (o options, err error) {
 	}
 	o.project = cmp.Or(o.project, os.Getenv(projectVariable), os.Getenv("PROJECT"), os.Getenv("GCP_PROJECT"), os.Getenv("CLOUDSDK_CORE_PROJECT"))
 	o.model = cmp.Or(o.model, modelOf(o.runID))
+	if o.runID == "" && o.build && !o.up {
+		say("no later call will find this build; give each call the same --run-id")
+	}
 	o.runID = cmp.Or(o.runID, strings.ToLower(rand.Text()))
 	if *inArtifacts {
 		o.runDir = filepath.Join(o.artifacts, o.runDir)

@@ -31,7 +31,7 @@ func journalsOf(role catalog.Role) []journal {
 	for _, name := range []string{"juju-node", "api-proxy", "ceph-node", "ceph-controller", "ceph-volumes", "ceph-fuse-*"} {
 		own = append(own, "--unit=coven-"+name+".service")
 	}
-	return []journal{{"coven", own, true}, {"kubelet", []string{"--unit=kubelet.service"}, true}, {"containerd", []string{"--unit=containerd.service", "--unit=crio.service"}, true}, system}
+	return []journal{{"coven", own, true}, {"kubelet", []string{"--unit=kubelet.service"}, true}, {"containerd", []string{"--unit=*containerd*.service", "--unit=crio.service"}, true}, system}
 }
 
 func (j journal) collect(ctx context.Context, p *Part) {

@@ -148,9 +148,7 @@ func (r *Redactor) file(text string) {
 				r.encoded(value)
 			}
 		})
-		if tree["kind"] == "Secret" {
-			walk(tree["data"], true, documentSecret, func(value string, _ bool) { r.encoded(value) })
-		}
+		r.secretObjects(tree)
 	}
 	for line := range strings.Lines(text) {
 		if line = strings.TrimSpace(line); !structured && len(line) >= minWord && !strings.HasPrefix(line, "-----") {
@@ -165,6 +163,25 @@ func (r *Redactor) file(text string) {
 			}
 		}
 	}
+}
+
+// secretObjects learns the files in a manifest of a Secret, or of a list that has some.
+func (r *Redactor) secretObjects(tree map[string]any) {
+	items, _ := tree["items"].([]any)
+	for _, item := range items {
+		object, _ := item.(map[string]any)
+		r.secretObjects(object)
+	}
+	if tree["kind"] != "Secret" {
+		return
+	}
+	walk(tree["stringData"], true, documentSecret, func(value string, _ bool) { r.mounted(value) })
+	walk(tree["data"], true, documentSecret, func(value string, _ bool) {
+		r.encoded(value)
+		if plain, err := base64.StdEncoding.DecodeString(value); err == nil {
+			r.mounted(string(plain))
+		}
+	})
 }
 
 // maxMountedBytes keeps pods' large Secrets from filling the agent's memory with their forms.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -99,8 +100,10 @@ func (r containerRuntime) installs(path string) bool {
 }
 
 // ownsContainerd tells a unit that leaves, and so has no spec, whose the runtime
-// is. The program is installed before all else of containerd's, and goes last.
-func ownsContainerd() bool { return host.Exists(host.Bin("containerd")) }
+// is. Its programs are installed before all else of containerd's, and go last.
+func ownsContainerd() bool {
+	return slices.ContainsFunc(runtimePrograms, func(program string) bool { return host.Exists(host.Bin(filepath.Base(program))) })
+}
 
 // removePods takes the pods out of an outside runtime, which goes on running.
 // Their processes have ended, so a runtime that fails at this keeps no unit from leaving.

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -34,7 +35,19 @@ var (
 
 // HoldsData reports whether deleting an object of the kind would take data along.
 func HoldsData(kind schema.GroupKind) bool {
-	return slices.Contains([]schema.GroupKind{namespaceKind, crdKind, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"}}, kind)
+	return kind.Group == "snapshot.storage.k8s.io" && kind.Kind != "VolumeSnapshotClass" ||
+		slices.Contains([]schema.GroupKind{namespaceKind, crdKind, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"}}, kind)
+}
+
+// ownsClaim reports whether a PersistentVolumeClaim would be collected with the object.
+func (c *Client) ownsClaim(ctx context.Context, o Object) (bool, error) {
+	claims, err := c.typed.CoreV1().PersistentVolumeClaims(o.GetNamespace()).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(claims.Items, func(claim corev1.PersistentVolumeClaim) bool {
+		return slices.ContainsFunc(claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == o.GetUID() })
+	}), nil
 }
 
 // ParseExtras returns the objects of the extra-manifests option: namespaces and
@@ -192,8 +205,12 @@ func (c *Client) prune(ctx context.Context, inv *inventory, wanted []entry, chan
 			continue
 		}
 		live, err := c.at(e).Get(ctx, e.Name, metav1.GetOptions{})
-		// Someone may have made another of that name, or edited the inventory.
-		if err == nil && managedBy(live, extrasManager) {
+		// Someone may have made another of that name, or edited the inventory; or it is an add-on by now.
+		kept := err != nil || !managedBy(live, extrasManager) || managedBy(live, manager)
+		if !kept {
+			kept, err = c.ownsClaim(ctx, live)
+		}
+		if err == nil && !kept {
 			options := metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground), Preconditions: metav1.NewUIDPreconditions(string(live.GetUID()))}
 			err = change("delete "+e.String(), func() error { return c.at(e).Delete(ctx, e.Name, options) })
 		}
