@@ -116,7 +116,7 @@ _other-payloads: _coven
 	bin/coven payload build --kubernetes 1.36 >/dev/null
 	go run $(flags) -tags $(tags) ./templates/sync -kubernetes 1.36
 
-_test-long: _parts _ceph _other-payloads _test-more
+_test-long: _parts _ceph _suite _other-payloads _test-more
 	$(cluster_test) -timeout 90m ./test/rollout ./test/refresh ./test/recovery ./test/metrics ./test/builds -skip TestChanges
 	$(cluster_test) -timeout 90m ./test/long
 	$(cluster_test) -timeout 30m ./test/ceph -run TestCephComesLater
