@@ -30,7 +30,7 @@ const (
 	// handful uses most of the stand-ins, and a pull with the policy Always.
 	handful = "focus=should provide DNS for the cluster|ImageVolume should succeed with pod and pull policy of Always|" +
 		"should not allow privilege escalation when false|names with various prefixes|" +
-		"should serve a basic endpoint from pods"
+		"should proxy through a service and a pod|should not write to root filesystem"
 	// quick needs kubectl and no image.
 	quick = "focus=should check if v1 is in available api versions"
 	// slow waits for five minutes, and loads nothing.
@@ -54,13 +54,13 @@ func relays(t *testing.T, m *h.Model) error {
 func passesOnStandIns(t *testing.T, m *h.Model) {
 	dir := t.TempDir()
 	done := act(t, m, 0, "suite=conformance", handful, "parallelism=3", "--output", dir)
-	h.Equal(t, "the tests", done.Results.counts(), "6 passed, 0 failed, 0 skipped")
+	h.Equal(t, "the tests", done.Results.counts(), "7 passed, 0 failed, 0 skipped")
 	h.Equal(t, "the images", done.Results.Images, "stand-in")
-	h.Contains(t, strings.Join(done.Log, "\n"), "the official images are out of reach", "1/6 passed: [sig-", "6/6 passed: [sig-")
+	h.Contains(t, strings.Join(done.Log, "\n"), "the official images are out of reach", "1/7 passed: [sig-", "7/7 passed: [sig-")
 	h.Equal(t, "the folder of the files", filepath.Dir(filepath.Dir(done.Results.Log)), dir)
-	h.Contains(t, read(t, done.Results.Log), "6 Passed | 0 Failed")
+	h.Contains(t, read(t, done.Results.Log), "7 Passed | 0 Failed")
 	h.Contains(t, read(t, done.Results.JUnit), "should provide DNS for the cluster")
-	m.AwaitMessage(t, "e2e/0", "active", "last run: conformance succeeded (6 passed)")
+	m.AwaitMessage(t, "e2e/0", "active", "last run: conformance succeeded (7 passed)")
 	h.Must(t, relays(t, m))
 }
 

@@ -9,10 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
+	"sync"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+	"k8s.io/client-go/util/cert"
 
 	"coven/shared/host"
 	"coven/shared/payload"
@@ -20,15 +23,17 @@ import (
 
 // recipe is an image: the base layer, perhaps another of the payload, and some text files.
 type recipe struct {
-	layer  string
-	files  map[string]string
+	layer string
+	files map[string]string
+	// serves adds the certificate and key that agnhost's servers read.
+	serves bool
 	config v1.Config
 }
 
 // recipes are by the last part of the official image's name. Any tag gets the same content.
 var recipes = map[string]recipe{
-	"agnhost":           {layer: payload.AgnhostLayer, config: v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}}},
-	"busybox":           {config: v1.Config{Cmd: []string{"sh"}}},
+	"agnhost":           {layer: payload.AgnhostLayer, serves: true, config: v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}}},
+	"busybox":           {files: map[string]string{"usr/bin/sh": busyboxShell}, config: v1.Config{Cmd: []string{"sh"}}},
 	"etcd":              {layer: payload.EtcdLayer, config: v1.Config{Cmd: []string{"etcd"}}},
 	"glibc-dns-testing": {config: v1.Config{Cmd: []string{"bash"}}},
 	"kitten":            demo("kitten"),
@@ -39,6 +44,21 @@ var recipes = map[string]recipe{
 	"pause":             {config: v1.Config{Entrypoint: []string{"/pause"}, User: "65535:65535"}},
 	"sample-apiserver":  {layer: payload.APIServerLayer, config: v1.Config{Entrypoint: []string{"/sample-apiserver"}}},
 }
+
+// busyboxShell is BusyBox's, as in the official image. Debian's build of it drops
+// variables with names like "a-b", which the official one passes on, so bash takes those cases.
+const busyboxShell = `#!/usr/bin/bash
+while IFS= read -rd '' variable; do
+	[[ $variable =~ ^[A-Za-z_][A-Za-z0-9_]*= ]] || exec -a "$0" /usr/bin/bash "$@"
+done </proc/$$/environ
+exec -a "$0" /usr/bin/busybox "$@"
+`
+
+// servingFiles guard nothing: no test verifies the certificate.
+var servingFiles = sync.OnceValues(func() (map[string]string, error) {
+	certificate, key, err := cert.GenerateSelfSignedCertKey("localhost", []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, nil)
+	return map[string]string{"localhost.crt": string(certificate), "localhost.key": string(key)}, err
+})
 
 func demo(name string) recipe {
 	return recipe{
@@ -79,6 +99,12 @@ func (r recipe) image(p *payload.Payload, tag string) (image, error) {
 			layers = append(layers, v1.Descriptor{MediaType: types.OCIUncompressedLayer, Size: f.Size, Digest: digest})
 		}
 	}
+	if r.serves {
+		var err error
+		if r.files, err = servingFiles(); err != nil {
+			return img, err
+		}
+	}
 	if r.files != nil {
 		data, err := textLayer(r.files)
 		if err != nil {
@@ -105,7 +131,7 @@ func textLayer(files map[string]string) ([]byte, error) {
 	var layer bytes.Buffer
 	tw := tar.NewWriter(&layer)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		err := tw.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(files[name]))})
+		err := tw.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(files[name]))})
 		if _, written := tw.Write([]byte(files[name])); err != nil || written != nil {
 			return nil, errors.Join(err, written)
 		}

@@ -50,7 +50,7 @@ func TestEachTagIsAnImageOfItsOwnWithEveryLayer(t *testing.T) {
 		return id, len(all), errors.Join(err, unnamed)
 	}
 	ids := map[v1.Hash]bool{}
-	for image, want := range map[string]int{"busybox:1": 1, "agnhost:1": 2, "agnhost:2": 2, "kitten:1": 3} {
+	for image, want := range map[string]int{"pause:1": 1, "busybox:1": 2, "agnhost:1": 3, "agnhost:2": 3, "kitten:1": 3} {
 		id, layers, err := pull(image)
 		if err != nil || layers != want || ids[id] {
 			t.Errorf("%s is %s, with %d layers: %v", image, id, layers, err)

@@ -70,7 +70,7 @@ func (t *tally) read(line string) {
 		_, _ = fmt.Sscanf(line, willRun, &t.now.Total)
 	}
 	if t.verdict != "" && !first {
-		t.now.Line, t.verdict = t.verdict+": "+strings.ToValidUTF8(labels.ReplaceAllString(t.name, ""), ""), ""
+		t.now.Line, t.verdict = t.verdict+": "+strings.ToValidUTF8(labels.ReplaceAllString(strings.Replace(t.name, " [It]", "", 1), ""), ""), ""
 		t.report(t.now)
 	}
 }
