@@ -180,7 +180,7 @@ func prefersOfficialImages(t *testing.T, m *h.Model) {
 	mirror := &httptest.Server{Listener: listener, Config: &http.Server{Handler: images, ReadHeaderTimeout: time.Minute}}
 	mirror.Start()
 	defer mirror.Close()
-	m.Run(t, "config", "master", fmt.Sprintf(`custom_registries=[{"host": %q, "url": %q}]`, pause.RegistryStr(), mirror.URL))
+	m.Run(t, "config", "master", "custom_registries=@"+h.File(t, "registries", fmt.Sprintf(`[{"host": %q, "url": %q}]`, pause.RegistryStr(), mirror.URL)))
 
 	done := act(t, m, 0, quick, "parallelism=1")
 	h.Equal(t, "the images", done.Results.Images, "official")
