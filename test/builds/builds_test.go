@@ -38,14 +38,14 @@ func sh(t *testing.T, dir, script string, args ...string) {
 }
 
 // builder builds in a cache that has the pinned parts, and ends with the test.
-func builder(t *testing.T) func(flags ...string) *payload.Payload {
+func builder(t *testing.T) (cache string, run func(flags ...string) *payload.Payload) {
 	shared, err := build.DefaultCache()
 	h.Must(t, err)
-	cache, err := os.MkdirTemp(shared, "test-")
+	cache, err = os.MkdirTemp(shared, "test-")
 	h.Must(t, err)
 	t.Cleanup(func() { h.Must(t, os.RemoveAll(cache)) })
 	sh(t, cache, "mkdir payloads; cp -al ../payloads/parts payloads/")
-	return func(flags ...string) *payload.Payload {
+	return cache, func(flags ...string) *payload.Payload {
 		t.Helper()
 		var progress strings.Builder
 		cmd := exec.CommandContext(t.Context(), filepath.Join(h.Top, "bin", "coven"), append([]string{"payload", "build"}, flags...)...)
@@ -107,7 +107,7 @@ func copyTree(t *testing.T) string {
 }
 
 func TestAPatchedTreeRollsOntoARelease(t *testing.T) {
-	build := builder(t)
+	cache, build := builder(t)
 	mirror, programs := publish(t)
 	release := build("--release", h.Payload.Kubernetes, "--mirror", mirror)
 	h.Equal(t, "the payload of the same programs in a folder", build("--binaries", programs).ID, release.ID)
@@ -127,6 +127,10 @@ func TestAPatchedTreeRollsOntoARelease(t *testing.T) {
 		}
 	}
 	h.Equal(t, "what one line changed", fmt.Sprint(changed), "[bin/kubelet]")
+
+	// A job's Build step gives the tester the tree's own suite.
+	sh(t, t.TempDir(), `COVEN_CACHE="$1" "$2" --build --repo-root "$3" --run-id job --artifacts artifacts --rundir runs
+		test "$(runs/job/e2e.test --version)" = "$4"; runs/job/ginkgo version`, cache, filepath.Join(h.Top, "bin", "kubetest2-coven"), tree, h.Payload.Kubernetes)
 
 	m := h.Deploy(t, h.Bundle("single"), "--payload", release.Dir)
 	said := func() string {
