@@ -154,9 +154,8 @@ func (r *runner) supply(ctx context.Context, m *model.Model, grants []relation.G
 	switch needed := runsUpstream(action, args); {
 	case !needed && r.payload != "":
 		return usagef("--payload is for upstream's tests; leave it out, or select those with %s=%s", catalog.ParamSuite, catalog.Conformance)
-	// Without its machines, a model makes do with what the unit holds.
 	case !needed || r.payload == "" && m.CheckMachines() != nil:
-		return nil
+		return nil //nolint:nilerr // Without its machines, a model makes do with what the unit holds.
 	}
 	images := args.Images()
 	if args[catalog.ParamKubeconfig] != "" {

@@ -87,7 +87,7 @@ func (f *Folder) summary(m Model, r *Redactor, now time.Time) string {
 		wrong = []string{"nothing was found"}
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "Model %s, revision %d, at %s\n", m.Ledger.Model, m.Spec.Revision, now.UTC().Format(time.RFC3339))
+	fmt.Fprintf(&text, "Model %s, revision %d, at %s\n", m.Model, m.Spec.Revision, now.UTC().Format(time.RFC3339))
 	for _, section := range []struct {
 		title string
 		lines []string

@@ -22,11 +22,13 @@ import (
 	"coven/shared/payload"
 )
 
+// The files in a run's folder.
 const (
-	// LogFile and JUnitFile are in a run's folder.
 	LogFile   = "e2e.log"
 	JUnitFile = "junit_01.xml"
+)
 
+const (
 	// grace is how long the tests get to clean up and report, once they are told to stop.
 	grace = 2 * time.Minute
 	// mostProcesses is the default of the Kubernetes e2e charm.
