@@ -43,10 +43,13 @@ func servesMetrics(t *testing.T, m *h.Model) {
 		health, err := get(url + "/healthz")
 		h.Must(t, err)
 		h.Equal(t, "health of "+unit, health, "200 OK\nactive\n")
-		metrics, err := get(url + "/metrics")
-		h.Must(t, err)
-		h.Contains(t, metrics, "coven_phase_duration_seconds_count{phase=", "coven_reconcile_errors_total{phase=",
-			`coven_peers{state="alive"} 3`, "coven_certificate_expiry_timestamp_seconds{certificate=")
+		// A unit was removed a moment ago, and gossip may not have brought that here yet.
+		h.Eventually(t, func() error {
+			metrics, err := get(url + "/metrics")
+			h.Must(t, err)
+			return h.Has(metrics, "coven_phase_duration_seconds_count{phase=", "coven_reconcile_errors_total{phase=",
+				`coven_peers{state="alive"} 3`, `coven_peers{state="lost"} 0`, "coven_certificate_expiry_timestamp_seconds{certificate=")
+		})
 	}
 }
 
