@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/google/renameio/v2"
 	"github.com/klauspost/compress/zstd"
@@ -32,7 +33,7 @@ func (p *Payload) Pack(w io.Writer) error {
 	archive := tar.NewWriter(compressed)
 	err = p.packFile(archive, File{Path: ManifestName})
 	// The files of every node come first, so that a worker can stop reading early.
-	for _, f := range append(p.Select(UseNode), p.Select(UseMaster, UseClient)...) {
+	for _, f := range slices.Concat(p.Select(UseNode), p.Select(UseMaster, UseClient), p.Select(UseE2E)) {
 		if err == nil {
 			err = p.Verify(f)
 		}
