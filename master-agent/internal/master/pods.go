@@ -139,7 +139,9 @@ func (m *master) finish(name string, manifest []byte, from payload.Manifest, inp
 	image, _ := from.File("images/" + name + ".tar")
 	inputs = append(inputs, image.SHA256...)
 	// An image that is not of the pins has more in its tag than kubeadm knows.
-	manifest = bytes.ReplaceAll(manifest, []byte(payload.ImageName(name, from.Kubernetes)), []byte(image.Image))
+	if known := payload.ImageName(name, from.Kubernetes); strings.HasPrefix(image.Image, known+"-") {
+		manifest = bytes.ReplaceAll(manifest, []byte(known), []byte(image.Image))
+	}
 	if pod = m.finished[name]; strings.HasPrefix(host.Digest(slices.Concat(manifest, inputs)), pod.digest) && pod.digest != "" {
 		return pod, nil
 	}
