@@ -45,9 +45,21 @@ func (h Home) BuildPayloadFrom(ctx context.Context, origin build.Origin, v build
 	return p, err
 }
 
-// Parts returns a payload and the machine image, and builds those that are
-// missing side by side. With dir set, the payload is the one in that folder,
-// and otherwise v. It needs root, or local.Elevate.
+// PayloadFor returns the payload in dir if that is set, and otherwise v,
+// built if need be. It needs no root.
+func (h Home) PayloadFor(ctx context.Context, dir string, v build.Variant, progress Progress) (*payload.Payload, error) {
+	if dir != "" {
+		return payload.Open(dir)
+	}
+	// A cached one is not hashed here, since every machine does that.
+	if p, ok := v.Cached(h.Cache); ok {
+		return p, nil
+	}
+	return h.BuildPayload(ctx, v, progress)
+}
+
+// Parts returns what PayloadFor does and the machine image, and builds those
+// that are missing side by side. It needs root, or local.Elevate.
 func (h Home) Parts(ctx context.Context, dir string, v build.Variant, progress Progress) (p *payload.Payload, image string, err error) {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() (err error) {
@@ -55,13 +67,7 @@ func (h Home) Parts(ctx context.Context, dir string, v build.Variant, progress P
 		return err
 	})
 	g.Go(func() (err error) {
-		var cached bool
-		if dir != "" {
-			p, err = payload.Open(dir)
-		} else if p, cached = v.Cached(h.Cache); !cached {
-			// A cached one is not hashed here, since every machine does that.
-			p, err = h.BuildPayload(ctx, v, progress)
-		}
+		p, err = h.PayloadFor(ctx, dir, v, progress)
 		if err == nil && p.Arch != runtime.GOARCH {
 			err = fmt.Errorf("payload %s is for %s, and local machines are %s", p.Dir, p.Arch, runtime.GOARCH)
 		}
