@@ -3,13 +3,12 @@ package local
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -71,13 +70,12 @@ func imagePath(cache string) (debian.Distribution, string, error) {
 	if err != nil {
 		return d, "", err
 	}
-	sum := sha256.Sum256([]byte(strings.Join(imageRecipe, "\n")))
-	path, err := filepath.Abs(filepath.Join(cache, "machine-images", fmt.Sprintf("%s-%s-%s-%x.tar", d.ID, d.Codename, runtime.GOARCH, sum[:6])))
+	path, err := filepath.Abs(filepath.Join(cache, "machine-images", Variant{}.Name(d)+".tar"))
 	return d, path, err
 }
 
 func buildImage(ctx context.Context, cache string, progress func(string)) (string, error) {
-	d, path, err := imagePath(cache)
+	_, path, err := imagePath(cache)
 	if err != nil || exists(path) {
 		return path, err
 	}
@@ -95,19 +93,12 @@ func buildImage(ctx context.Context, cache string, progress func(string)) (strin
 		return path, nil
 	}
 
-	sum := sha256.Sum256([]byte(path))
-	job := imageJob{Name: fmt.Sprintf("%x", sum[:6]), Suite: d.Codename, Env: debian.Proxies(ctx)}
-	if job.Sources, err = d.Sources(ctx); err != nil {
-		return "", err
-	}
-	progress(fmt.Sprintf("making a %s %s root from the host's package sources", d.Origin(), d.Codename))
 	partial, err := os.Create(path + unfinished)
 	if err != nil {
 		return "", err
 	}
 	defer func() { _ = os.Remove(partial.Name()) }() // After the rename there is none.
-	log := &buildLog{progress: progress}
-	err = asRoot(ctx, nil, request{Op: opBuildImage, Image: job}, streams{out: partial, err: log})
+	err = Variant{}.Build(ctx, path, partial, progress)
 	if err := errors.Join(err, partial.Sync(), partial.Close()); err != nil {
 		return "", err
 	}
@@ -141,6 +132,7 @@ type imageJob struct {
 	Suite   string   `json:"suite"`
 	Sources string   `json:"sources"`
 	Env     []string `json:"env"`
+	Variant Variant  `json:"variant,omitzero"`
 }
 
 // run writes the archive to s.out. After a failure it keeps only the downloads.
@@ -161,15 +153,26 @@ func (j imageJob) run(ctx context.Context, s streams) error {
 	if err != nil {
 		return err
 	}
-	// In namespaces of their own, mmdebstrap's mounts and children end with it.
-	args := append([]string{"--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "mmdebstrap"}, imageRecipe...)
-	cmd := command(ctx, "unshare", append(args, j.Suite, "-", sources)...)
-	cmd.Env = append(append(cmd.Env, j.Env...), "TMPDIR="+scratch, "DOWNLOADS="+downloads)
-	var printed bytes.Buffer
-	cmd.Dir, cmd.Stdout, cmd.Stderr = work, s.out, io.MultiWriter(&printed, s.err)
-	cmd.WaitDelay = time.Minute
-	if err := run(cmd); err != nil {
-		return errors.Join(failure("mmdebstrap", err, printed.String()), os.RemoveAll(scratch))
+	step := func(out io.Writer, program string, args ...string) error {
+		// In namespaces of their own, a step's mounts and children end with it.
+		cmd := command(ctx, "unshare", append([]string{"--mount", "--pid", "--fork", "--kill-child", "--mount-proc", program}, args...)...)
+		cmd.Env = slices.Concat(cmd.Env, j.Env, j.Variant.Env, []string{"TMPDIR=" + scratch, "DOWNLOADS=" + downloads})
+		var printed bytes.Buffer
+		cmd.Dir, cmd.Stdout, cmd.Stderr = work, out, io.MultiWriter(&printed, s.err)
+		cmd.WaitDelay = time.Minute
+		if err := run(cmd); err != nil {
+			return failure(program, err, printed.String())
+		}
+		return nil
+	}
+	root := filepath.Join(scratch, "root")
+	if j.Variant.Pack == "" {
+		err = step(s.out, "mmdebstrap", append(j.Variant.options(), j.Suite, "-", sources)...)
+	} else if err = step(nil, "mmdebstrap", append(j.Variant.options(), j.Suite, root, sources)...); err == nil {
+		err = step(s.out, "sh", "-euc", j.Variant.Pack, "pack", root)
+	}
+	if err != nil {
+		return errors.Join(err, os.RemoveAll(scratch))
 	}
 	return os.RemoveAll(work)
 }

@@ -17,6 +17,15 @@ import (
 
 var packagePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$`)
 
+func checkPackages(names []string) error {
+	for _, name := range names {
+		if !packagePattern.MatchString(name) {
+			return fmt.Errorf("%q is not the name of a package", name)
+		}
+	}
+	return nil
+}
+
 // BuildPackages returns the path of an apt repository in cache, with all that a
 // machine of the image needs to install names. If it is not there, it is first
 // downloaded from the host's sources. That needs no root, unless the image must
@@ -30,10 +39,8 @@ func buildPackages(ctx context.Context, cache string, names []string, progress f
 	if len(names) == 0 {
 		return "", errors.New("no package is named")
 	}
-	for _, name := range names {
-		if !packagePattern.MatchString(name) {
-			return "", fmt.Errorf("%q is not the name of a package", name)
-		}
+	if err := checkPackages(names); err != nil {
+		return "", err
 	}
 	image, err := BuildImage(ctx, cache, progress)
 	if err != nil {
