@@ -1,5 +1,11 @@
 export BUNDLE ?= charms/bundles/core.yaml
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null || echo unknown)
+# Asking git once keeps a long build to one version.
+VERSION := $(VERSION)
+COMMIT := $(COMMIT)
+PREFIX ?= /usr/local
+ARCHES ?= amd64 arm64
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 STEPS ?= 100
@@ -13,8 +19,12 @@ tags := selinux,notest,grpcnotrace,no_btrfs,no_devmapper,no_zfs
 flags := -trimpath -buildvcs=false -gcflags=all=-dwarf=false
 # The driver keeps to the calls of Ceph 16, which later releases have too.
 ceph_tags := $(tags),ceph,pacific,ceph_preview
-ldflags := -s -w -X coven/shared/version.Version=$(VERSION)
+ldflags := -s -w -X coven/shared/version.Version=$(VERSION) -X coven/shared/version.Commit=$(COMMIT)
 go_build := go build $(flags) -tags $(tags) -ldflags '$(ldflags)'
+ceph_build := CGO_ENABLED=1 go build $(flags) -tags $(ceph_tags) -ldflags '$(ldflags)'
+# The programs that go with coven.
+companions := ./cli/kubetest2-coven $(wildcard ./cli/coven-provider-qemu) ./master-agent ./worker-agent ./e2e-agent ./charms/ceph-dev/ceph-agent
+host_arch = $(shell go env GOHOSTARCH)
 go_test := COVEN_OFFLINE=1 go test $(flags) -vet=off
 # One package at a time, since each runs whole clusters.
 cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -exec as-root -p 1 -count 1 -v
@@ -23,22 +33,36 @@ cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -ex
 with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: up build ceph charms test test-unit test-more test-long conformance chaos templates lint vet docs clean \
-	_coven _parts _ceph _suite _other-payloads _up _test _test-more _test-long _conformance _chaos
+.PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos templates lint vet docs clean \
+	_coven _parts _ceph _suite _other-payloads _up _test _test-more _test-long _test-vm _conformance _chaos
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
 
 build: _coven ## put the programs in bin/
-	$(go_build) -o bin/ ./cli/kubetest2-coven ./master-agent ./worker-agent ./e2e-agent ./charms/ceph-dev/ceph-agent
+	$(go_build) -o bin/ $(companions)
 
 ceph: ## put coven-ceph, the volume driver, in bin/; this installs Ceph's headers
 	@scripts/setup-host --ceph
-	CGO_ENABLED=1 go build $(flags) -tags $(ceph_tags) -ldflags '$(ldflags)' -o bin/ ./shared/storage/coven-ceph
+	$(ceph_build) -o bin/ ./shared/storage/coven-ceph
 
 charms: build ceph ## put the Juju charms, the payload and bundles in dist/charms/
 	$(go_build) -o bin/ ./charms/dispatch ./charms/pack
 	payload=$$(bin/coven payload build) && bin/pack --payload "$$payload"
+
+# Under sudo, which hides Go and its caches, it takes what "make build" made.
+install: $(if $(and $(SUDO_USER),$(wildcard bin/coven)),,build $(if $(wildcard bin/coven-ceph),ceph)) ## put the programs, bundles and docs under DESTDIR and PREFIX
+	scripts/install "$(DESTDIR)$(PREFIX)" $(addprefix bin/,coven $(notdir $(companions))) $(wildcard bin/coven-ceph)
+
+uninstall: ## remove what install put there; models and the cache stay
+	scripts/install --remove "$(DESTDIR)$(PREFIX)"
+
+dist: charms ## put a release for each of ARCHES in dist/release/
+	rm -rf dist/release
+	$(MAKE) --no-print-directory VERSION='$(VERSION)' COMMIT='$(COMMIT)' $(addprefix _dist-,$(ARCHES))
+	cd dist/release && LC_ALL=C sh -c 'sha256sum coven-* >SHA256SUMS' && cat SHA256SUMS
+	@for arch in $(filter-out $(host_arch),$(ARCHES)); do [ -e dist/$$arch/bin/coven-ceph ] || \
+		echo "coven-ceph is left out for $$arch: this host cannot link Ceph's libraries for it."; done
 
 test: ## the unit tests, and those on real clusters
 	@$(with_host) _test
@@ -46,11 +70,14 @@ test: ## the unit tests, and those on real clusters
 test-unit: ## only what needs no root and no payload
 	$(go_test) -tags $(tags) ./...
 
-test-more: ## three masters, other networks, a user who is not root, options, rollouts, and the charms
+test-more: ## three masters, other networks, a user who is not root, options, rollouts, the charms, and a release
 	@$(with_host) _test-more
 
 test-long: ## test-more, and then upgrades, renewals, restores and the slowest tests of faults
 	@$(with_host) _test-long
+
+test-vm: ## a worker in a QEMU virtual machine, with Ceph's kernel clients and a reboot
+	@$(with_host) _test-vm
 
 conformance: ## all of upstream's conformance tests; the log and JUnit go to dist/conformance/
 	@$(with_host) _conformance
@@ -92,6 +119,26 @@ _ceph: _coven ceph
 _suite: _parts
 	bin/coven payload build --with e2e,e2e-images >/dev/null
 
+# The host's architecture takes the programs and charms that "make charms" made.
+dist_bin = $(if $(filter $(host_arch),$*),bin,dist/$*/bin)
+dist_charms = $(if $(filter $(host_arch),$*),dist/charms,dist/$*/charms)
+cross_cc = $(if $(filter arm64,$*),aarch64,x86_64)-linux-gnu-gcc
+
+# A release's coven is linked with its payload's ID, which is the manifest's checksum.
+_dist-%:
+	$(if $(filter $(host_arch),$*),,$(MAKE) --no-print-directory _cross-$*)
+	payload=$$(bin/coven payload build --arch $*) && id=$$(sha256sum <"$$payload/manifest.json") && \
+		GOARCH=$* $(go_build) -ldflags '$(ldflags) -X coven/shared/version.Payload='"$${id%% *}" -o dist/$*/coven ./cli
+	scripts/archive dist/release '$(VERSION)' $* $(dist_charms) dist/$*/coven $(addprefix $(dist_bin)/,$(notdir $(companions))) $$(find $(dist_bin) -name coven-ceph)
+
+_cross-%:
+	bin/coven payload build --arch $* >/dev/null
+	GOARCH=$* $(go_build) -o $(dist_bin)/ $(companions) ./charms/dispatch
+	rm -f $(dist_bin)/coven-ceph
+	if echo 'int main(void) { return 0; }' | $(cross_cc) -x c -o dist/$*/probe - -lrados -lrbd -lcephfs 2>/dev/null; then \
+		GOARCH=$* CC=$(cross_cc) $(ceph_build) -o $(dist_bin)/ ./shared/storage/coven-ceph; fi
+	bin/pack --arch $* --programs $(dist_bin) --payload "$$(bin/coven payload build --arch $*)" --out $(dist_charms) >/dev/null
+
 _up: _parts build
 	@scripts/up "$$BUNDLE"
 
@@ -104,11 +151,16 @@ _test: _parts _ceph _suite build templates test-unit
 	$(cluster_test) -timeout 15m ./test/ceph/driver -run TestDriver/sanity
 	$(cluster_test) -timeout 10m ./master-agent/internal/master -run Corpus
 
-_test-more: _parts charms
+_test-more: ARCHES = $(host_arch)
+_test-more: _parts dist
 	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
 	$(cluster_test) -timeout 20m ./test/options ./test/dump ./test/seams ./test/kubeup
 	$(cluster_test) -timeout 30m ./test/rollout -run TestChanges
 	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
+	$(cluster_test) -timeout 15m ./test/release
+
+_test-vm: _parts _ceph build
+	$(cluster_test) -timeout 90m ./test/vm
 
 # These need the other pinned version and the optional parts.
 _other-payloads: _coven

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"coven/charms/bundles"
 )
 
 const (
@@ -24,11 +26,8 @@ const (
 // readFile makes the first pass over one file. It returns false when some of
 // the file stays unread, so that merging would only mislead.
 func (r *reader) readFile(order int, path string) bool {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		path = filepath.Join(path, "bundle.yaml")
-	}
+	path, raw, err := readBundle(path)
 	file := position{order: order, file: path}
-	raw, err := readLimited(path)
 	if err != nil {
 		r.fault(file, "cannot read the file: %v", err)
 		return false
@@ -54,6 +53,23 @@ func (r *reader) readFile(order int, path string) bool {
 		ok = r.readDocument(root) && ok
 	}
 	return ok && r.budget.err() == nil
+}
+
+// readBundle reads a file, a folder's bundle.yaml, or else the built-in bundle of
+// that name. It also returns what to call it.
+func readBundle(name string) (path string, raw []byte, err error) {
+	path = name
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		path = filepath.Join(path, "bundle.yaml")
+	}
+	raw, err = readLimited(path)
+	if !errors.Is(err, fs.ErrNotExist) || strings.Contains(name, "/") {
+		return path, raw, err
+	}
+	if builtIn, found := bundles.Read(name); found {
+		return name, builtIn, nil
+	}
+	return path, nil, fmt.Errorf("%w, or name a built-in one: %s", err, strings.Join(bundles.Names(), ", "))
 }
 
 // readLimited reads a file or a pipe. Its errors leave the path to the caller.

@@ -12,9 +12,23 @@ import (
 )
 
 func (c *cli) payload() *cobra.Command {
-	cmd := group("payload", "Build or show the programs and images that nodes run", c.payloadBuild(), c.payloadShow())
+	cmd := group("payload", "Build, unpack or show the programs and images that nodes run", c.payloadBuild(), c.payloadUnpack(), c.payloadShow())
 	cmd.Example = "  coven payload build\n  coven payload show"
 	return cmd
+}
+
+// unpackPayloadFlag turns a file given with --payload into its folder, for every
+// command. A dry run reads only the manifest, which the file itself gives.
+func (c *cli) unpackPayloadFlag(cmd *cobra.Command) error {
+	flag := cmd.Flags().Lookup("payload")
+	if dryRun, _ := cmd.Flags().GetBool("dry-run"); dryRun || flag == nil || flag.Value.String() == "" {
+		return nil
+	}
+	p, err := c.home.OpenPayload(flag.Value.String(), c.board)
+	if err != nil {
+		return err
+	}
+	return flag.Value.Set(p.Dir)
 }
 
 // addVariant adds the flags that pick one of the pinned payloads.
@@ -23,6 +37,7 @@ func addVariant(cmd *cobra.Command) *build.Variant {
 	versions := build.Versions()
 	cmd.Flags().StringVar(&v.Kubernetes, "kubernetes", "", fmt.Sprintf("the `VERSION` of Kubernetes: %s (default %s)", strings.Join(versions, " or "), versions[0]))
 	cmd.Flags().StringSliceVar(&v.With, "with", nil, "an optional `PART`: "+strings.Join(build.OptionalParts(), ", "))
+	cmd.Flags().StringVar(&v.Arch, "arch", "", "the `ARCH` of the nodes: "+strings.Join(build.Arches(), " or ")+" (default this host's)")
 	return &v
 }
 
@@ -54,14 +69,17 @@ func (c *cli) payloadBuild() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "build",
 		Short:   "Compile Kubernetes and its companions from pinned Go modules",
-		Long:    "Compile Kubernetes and its companions from pinned Go modules, and print the\npayload's folder. Only what is missing or damaged is built. With --source,\n--binaries or --release, Kubernetes comes from there instead.",
-		Example: "  coven payload build\n  coven payload build --kubernetes 1.36 --with metrics-server\n  coven payload build --source ~/kubernetes --with e2e\n  coven payload build --release v1.37.0",
+		Long:    "Compile Kubernetes and its companions from pinned Go modules, and print the\npayload's folder. Only what is missing or damaged is built. With --source,\n--binaries or --release, Kubernetes comes from there instead. A release of Coven\nunpacks its own payload in place of compiling it.",
+		Example: "  coven payload build\n  coven payload build --kubernetes 1.36 --with metrics-server\n  coven payload build --source ~/kubernetes --with e2e\n  coven payload build --release v1.37.0\n  coven payload build --arch arm64 --output payload.tar.zst",
 		Args:    needs(0, 0),
 	}
 	variant, origin := addVariant(cmd), addOrigin(cmd)
 	image := cmd.Flags().Bool("machine-image", false, "meanwhile build the image of local machines, which takes root")
 	ceph := cmd.Flags().Bool("ceph-packages", false, "also fetch Ceph's packages for local machines, which takes root")
-	for _, pinned := range []string{"kubernetes", "machine-image", "ceph-packages"} {
+	output := cmd.Flags().String("output", "", "also write the payload as one `FILE`, which --payload takes on any host")
+	cmd.MarkFlagsMutuallyExclusive("arch", "machine-image")
+	cmd.MarkFlagsMutuallyExclusive("arch", "ceph-packages")
+	for _, pinned := range []string{"kubernetes", "arch", "machine-image", "ceph-packages"} {
 		cmd.MarkFlagsMutuallyExclusive(pinned, "source", "binaries", "release")
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -84,6 +102,9 @@ func (c *cli) payloadBuild() *cobra.Command {
 			return err
 		}
 		p, err := c.home.BuildPayloadFrom(cmd.Context(), *origin, *variant, c.board)
+		if err == nil && *output != "" {
+			err = p.PackFile(*output)
+		}
 		if err == nil {
 			fmt.Fprintln(cmd.OutOrStdout(), p.Dir)
 		}
@@ -92,23 +113,39 @@ func (c *cli) payloadBuild() *cobra.Command {
 	return cmd
 }
 
+func (c *cli) payloadUnpack() *cobra.Command {
+	return &cobra.Command{
+		Use:     "unpack FILE",
+		Short:   "Verify and unpack a payload's file, and print its folder",
+		Long:    "Verify and unpack a payload's file into the cache, and print its folder. Every\ncommand does this for a file that is given with --payload.",
+		Example: "  coven payload unpack payload.tar.zst",
+		Args:    needs(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			p, err := build.Unpack(c.home.Cache, args[0])
+			if err == nil {
+				fmt.Fprintln(cmd.OutOrStdout(), p.Dir)
+			}
+			return err
+		},
+	}
+}
+
 func (c *cli) payloadShow() *cobra.Command {
-	cmd := &cobra.Command{Use: "show [FOLDER]", Short: "List a payload's versions and files", Example: "  coven payload show --format json", Args: needs(0, 1)}
+	cmd := &cobra.Command{Use: "show [FOLDER|FILE]", Short: "List a payload's versions and files", Example: "  coven payload show --format json", Args: needs(0, 1)}
 	format := addFormat(cmd, formatTabular)
 	variant := addVariant(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if err := variant.Check(); err != nil {
 			return usageError{err}
 		}
-		if len(args) > 0 && (variant.Kubernetes != "" || len(variant.With) > 0) {
-			return usagef("a folder holds one payload; give the folder, or --kubernetes and --with")
+		if len(args) > 0 && len(variant.Flags()) > 0 {
+			return usagef("a folder holds one payload; give the folder, or --kubernetes, --with and --arch")
 		}
 		var p *payload.Payload
-		var built bool
 		if len(args) > 0 {
 			p, err = payload.Open(args[0])
-		} else if p, built = variant.Cached(c.home.Cache); !built {
-			err = fmt.Errorf("%s holds no such payload of this Coven's; run %q", c.home.Cache, variant.Command())
+		} else {
+			p, err = c.home.PeekPayload(*variant)
 		}
 		if err != nil {
 			return err

@@ -87,7 +87,7 @@ Environment:
   COVEN_OFFLINE  1 gives a new model's local machines no way out of the host
 
 Exit status: 0 done, 1 failed, 2 bad usage.`,
-		Example:       "  coven deploy charms/bundles/core.yaml\n  coven status\n  coven run e2e/0 test",
+		Example:       "  coven deploy core\n  coven status\n  coven run e2e/0 test",
 		Version:       version.Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -99,8 +99,10 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 				return fmt.Errorf("--timeout is %s; give a time above zero, such as 5m", timeout)
 			}
 			c.started, c.board = true, progress.New(cmd.ErrOrStderr())
-			c.home, err = model.DefaultHome()
-			return err
+			if c.home, err = model.DefaultHome(); err != nil {
+				return err
+			}
+			return c.unpackPayloadFlag(cmd)
 		},
 	}
 	root.PersistentFlags().StringVarP(&c.modelName, "model", "m", suggest.DefaultModel, "the model to work on")
@@ -114,7 +116,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		{"Save and recover it:", c.recovery()},
 		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.debugLog(), c.dump()}},
 		{"Use it:", []*cobra.Command{c.run(), c.showTask(), c.cancelTask(), c.actions(), c.exec(), c.kubeconfig(), c.kubectl()}},
-		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.destroyModel(), c.machine(), c.payload(), c.importKubeUp()}},
+		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.destroyModel(), c.machine(), c.payload(), c.importKubeUp(), c.version()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

@@ -54,7 +54,7 @@ func parse(args []string) (o options, err error) {
 	f.BoolVar(&o.skipTestReport, "skip-test-junit-report", false, "leave the Test step out of junit_runner.xml")
 	f.StringVar(&o.repoRoot, "repo-root", ".", "the `FOLDER` of the Kubernetes tree to build")
 	f.StringVar(&o.sourceVersion, "source-version", "", "the tree's `VERSION`, in place of what its git tags say")
-	f.StringVar(&o.payload, "payload", "", "a payload's `FOLDER`, in place of --build")
+	f.StringVar(&o.payload, "payload", "", "a payload's `FOLDER` or file, in place of --build")
 	f.StringSliceVar(&o.with, "with", nil, "an optional `PART` of the payload, such as metrics-server")
 	f.StringVar(&o.bundle, "bundle", "", "the bundle `FILE` to deploy, in place of the translated kube-up environment")
 	f.StringArrayVar(&o.env, "env", nil, "a kube-up variable, as `KEY=VALUE`; may be repeated")

@@ -50,7 +50,7 @@ func (d *deployer) choosePayload(ctx context.Context) (dir string, err error) {
 	built, err := os.ReadFile(filepath.Join(d.runDir, builtFile))
 	switch {
 	case d.payload != "":
-		if dir, err = filepath.Abs(d.payload); err == nil {
+		if dir, err = d.givenPayload(ctx); err == nil {
 			err = d.copyPresent(dir)
 		}
 	case errors.Is(err, fs.ErrNotExist):
@@ -66,6 +66,18 @@ func (d *deployer) choosePayload(ctx context.Context) (dir string, err error) {
 		return "", err
 	}
 	return dir, d.recordVersion(ctx, dir)
+}
+
+// givenPayload returns the folder of --payload, which may name a packed one.
+func (d *deployer) givenPayload(ctx context.Context) (string, error) {
+	path, err := filepath.Abs(d.payload)
+	if err != nil {
+		return "", err
+	}
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		return d.output(ctx, "payload", "unpack", path)
+	}
+	return path, nil
 }
 
 func (d *deployer) recordVersion(ctx context.Context, dir string) error {

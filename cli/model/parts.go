@@ -15,22 +15,33 @@ import (
 	"coven/shared/payload"
 	"coven/shared/payload/build"
 	"coven/shared/spec"
+	"coven/shared/version"
 )
 
 // logEvery keeps a long build to a readable number of lines in a pipe.
 const logEvery = 10 * time.Second
 
-// BuildPayload returns a payload of this Coven's pins, built if need be.
+// BuildPayload returns a payload of this Coven's pins: the one that comes with a
+// release if that is v, and otherwise one that is built if need be.
 func (h Home) BuildPayload(ctx context.Context, v build.Variant, progress Progress) (*payload.Payload, error) {
 	return h.BuildPayloadFrom(ctx, build.Origin{}, v, progress)
 }
 
 // BuildPayloadFrom is BuildPayload with another build of Kubernetes, unless origin is zero.
 func (h Home) BuildPayloadFrom(ctx context.Context, origin build.Origin, v build.Variant, progress Progress) (*payload.Payload, error) {
+	pinned := origin == (build.Origin{})
+	if pinned && published(v) {
+		if p, found, err := h.releasePayload(progress); found || err != nil {
+			return p, err
+		}
+	}
 	var step string
 	var shown time.Time
 	p, err := build.Build(ctx, build.Options{Cache: h.Cache, Variant: v, Origin: origin, Progress: func(p build.Progress) {
-		if step == "" && origin == (build.Origin{}) {
+		if step == "" && pinned {
+			if published(v) {
+				progress.Note("WARNING " + h.noRelease().Error())
+			}
 			progress.Note(fmt.Sprintf("Building the payload from source, once. With empty Go caches that takes up to %d minutes on %d cores; it resumes if interrupted.",
 				build.Estimate().Round(time.Minute)/time.Minute, runtime.GOMAXPROCS(0)))
 		}
@@ -42,17 +53,24 @@ func (h Home) BuildPayloadFrom(ctx context.Context, origin build.Origin, v build
 	if err == nil && step != "" {
 		progress.Set("payload", "built Kubernetes "+p.Kubernetes)
 	}
+	if err != nil && pinned && ctx.Err() == nil {
+		err = h.explainBuild(v, err)
+	}
 	return p, err
 }
 
-// PayloadFor returns the payload in dir if that is set, and otherwise v,
-// built if need be. It needs no root.
+// PayloadFor returns the payload in dir, a folder or a file, if that is set, and
+// otherwise v, unpacked or built if need be. It needs no root.
 func (h Home) PayloadFor(ctx context.Context, dir string, v build.Variant, progress Progress) (*payload.Payload, error) {
 	if dir != "" {
-		return payload.Open(dir)
+		return h.OpenPayload(dir, progress)
 	}
 	// A cached one is not hashed here, since every machine does that.
-	if p, ok := v.Cached(h.Cache); ok {
+	if published(v) {
+		if p, ok := build.Unpacked(h.Cache, version.Payload); ok {
+			return p, nil
+		}
+	} else if p, ok := v.Cached(h.Cache); ok {
 		return p, nil
 	}
 	return h.BuildPayload(ctx, v, progress)
@@ -113,7 +131,7 @@ func (m *Model) Payload(ctx context.Context, progress Progress) (*payload.Payloa
 func (h Home) agent(role catalog.Role) (string, error) {
 	path := filepath.Join(h.Programs, role.Agent())
 	if _, err := os.Stat(path); err != nil {
-		return "", fmt.Errorf("cannot find %s beside coven, in %s; run \"make build\"", role.Agent(), h.Programs)
+		return "", h.missingProgram(role.Agent(), "build")
 	}
 	return path, nil
 }

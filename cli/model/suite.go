@@ -6,14 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
-
 	"coven/shared/agent/api"
+	"coven/shared/atomicfile"
 	"coven/shared/catalog"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
@@ -49,18 +46,16 @@ func (m *Model) suite(ctx context.Context, dir string, images catalog.Images, pr
 		}
 		return p, err
 	}
-	if p, err = m.Payload(ctx, progress); err != nil {
-		return nil, err
+	if p, err = m.Payload(ctx, progress); err != nil || p.HasSuite() {
+		return p, err
 	}
-	v := build.Variant{Kubernetes: p.Kubernetes, With: []string{payload.Suite, payload.StandIns}}
+	v := build.Variant{Kubernetes: p.Kubernetes, With: []string{payload.Suite, payload.StandIns}, Arch: p.Arch}
 	cached, built := v.Cached(m.home.Cache)
 	if !built && images == catalog.OfficialImages {
 		v.With = v.With[:1]
 		cached, built = v.Cached(m.home.Cache)
 	}
 	switch {
-	case p.HasSuite():
-		return p, nil
 	case built:
 		return cached, nil
 	case v.Check() != nil:
@@ -80,25 +75,10 @@ func (m *Model) FetchResult(ctx context.Context, g relation.Grant, remote, dir s
 	local = filepath.Join(cmp.Or(dir, m.path("results")), name)
 	body, err := m.client.Result(ctx, api.PeerOf(g), remote)
 	if err == nil {
-		err = errors.Join(save(local, body), body.Close())
+		err = errors.Join(atomicfile.Copy(local, body), body.Close())
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot fetch %s from %s: %w", remote, g.Unit, err)
 	}
 	return filepath.Abs(local)
-}
-
-func save(path string, content io.Reader) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o644))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Cleanup() }()
-	if _, err := io.Copy(file, content); err != nil {
-		return err
-	}
-	return file.CloseAtomicallyReplace()
 }

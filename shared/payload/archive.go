@@ -14,6 +14,7 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/klauspost/compress/zstd"
 
+	"coven/shared/atomicfile"
 	"coven/shared/catalog"
 	"coven/shared/host"
 )
@@ -31,20 +32,28 @@ func (p *Payload) Pack(w io.Writer) error {
 		return err
 	}
 	archive := tar.NewWriter(compressed)
-	err = p.packFile(archive, File{Path: ManifestName})
+	err = p.packEntry(archive, File{Path: ManifestName})
 	// The files of every node come first, so that a worker can stop reading early.
 	for _, f := range slices.Concat(p.Select(UseNode), p.Select(UseMaster, UseClient), p.Select(UseE2E)) {
 		if err == nil {
 			err = p.Verify(f)
 		}
 		if err == nil {
-			err = p.packFile(archive, f)
+			err = p.packEntry(archive, f)
 		}
 	}
 	if err == nil {
 		err = archive.Close()
 	}
 	return errors.Join(err, compressed.Close())
+}
+
+// PackFile is Pack into a file, which appears only when whole.
+func (p *Payload) PackFile(path string) error {
+	if err := atomicfile.Write(path, 0o644, p.Pack); err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	return nil
 }
 
 func (f File) mode() os.FileMode {
@@ -54,7 +63,7 @@ func (f File) mode() os.FileMode {
 	return 0o644
 }
 
-func (p *Payload) packFile(archive *tar.Writer, f File) error {
+func (p *Payload) packEntry(archive *tar.Writer, f File) error {
 	source, err := os.Open(p.Path(f.Path))
 	if err != nil {
 		return err
@@ -98,19 +107,40 @@ func ReadArchive(r io.Reader) (*Archive, error) {
 	return a, nil
 }
 
+func openPacked(path string) (*Payload, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	a, err := ReadArchive(file)
+	if err != nil {
+		return nil, err
+	}
+	a.Close()
+	a.Dir, a.Packed = path, true
+	return a.Payload, nil
+}
+
 // Close ends the reading.
 func (a *Archive) Close() { a.stream.Close() }
 
 // Unpack puts in dir those of a role's files that it lacks or holds damaged,
 // each only if its checksum is right. The manifest goes last, so a folder that
 // has it is whole.
-func (a *Archive) Unpack(dir string, role catalog.Role) error {
+func (a *Archive) Unpack(dir string, role catalog.Role) error { return a.unpack(dir, a.ForRole(role)) }
+
+// UnpackAll is Unpack for every file.
+func (a *Archive) UnpackAll(dir string) error { return a.unpack(dir, a.Files) }
+
+func (a *Archive) unpack(dir string, files []File) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
 	lacking := map[string]File{}
-	for _, f := range a.ForRole(role) {
-		if verify(filepath.Join(dir, f.Path), f) != nil {
+	for _, f := range files {
+		path := filepath.Join(dir, f.Path)
+		if info, err := os.Stat(path); err != nil || f.Executable && info.Mode()&0o100 == 0 || verify(path, f) != nil {
 			lacking[f.Path] = f
 		}
 	}
@@ -126,7 +156,7 @@ func (a *Archive) Unpack(dir string, role catalog.Role) error {
 			delete(lacking, f.Path)
 		}
 	}
-	if err := syncFolders(dir, a.ForRole(role)); err != nil {
+	if err := syncFolders(dir, files); err != nil {
 		return err
 	}
 	if err := renameio.WriteFile(filepath.Join(dir, ManifestName), a.manifest, 0o644, renameio.WithTempDir(dir)); err != nil {
@@ -147,21 +177,14 @@ func syncFolders(dir string, files []File) (err error) {
 }
 
 func unpackFile(r io.Reader, path string, f File) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(f.mode()))
-	if err != nil {
-		return err
-	}
-	// After a failure the first error is the one that matters.
-	defer func() { _ = pending.Cleanup() }()
-	hash := sha256.New()
-	if _, err := io.CopyN(io.MultiWriter(pending, hash), r, f.Size); err != nil {
-		return err
-	}
-	if sum := hex.EncodeToString(hash.Sum(nil)); sum != f.SHA256 {
-		return fmt.Errorf("its checksum is %s, not %s", sum, f.SHA256)
-	}
-	return pending.CloseAtomicallyReplace()
+	return atomicfile.Write(path, f.mode(), func(w io.Writer) error {
+		hash := sha256.New()
+		if _, err := io.CopyN(io.MultiWriter(w, hash), r, f.Size); err != nil {
+			return err
+		}
+		if sum := hex.EncodeToString(hash.Sum(nil)); sum != f.SHA256 {
+			return fmt.Errorf("its checksum is %s, not %s", sum, f.SHA256)
+		}
+		return nil
+	})
 }

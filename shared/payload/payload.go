@@ -23,24 +23,37 @@ const ManifestName = "manifest.json"
 type Payload struct {
 	// Dir is the absolute path of the folder.
 	Dir string
+	// Packed is set if Dir is the file that Pack wrote. Only the manifest is at hand then.
+	Packed bool
 	// ID is the hex SHA-256 of manifest.json, so it covers every file.
 	ID string
 	Manifest
 }
 
-// Open reads the manifest in dir. It reads no other file: see Verify.
-func Open(dir string) (*Payload, error) {
-	abs, err := filepath.Abs(dir)
+// Open reads the manifest of a folder, or of a packed payload. It reads no other file: see Verify.
+func Open(path string) (*Payload, error) {
+	p, err := open(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot open payload %s: %w", dir, err)
+		return nil, fmt.Errorf("cannot open payload %s: %w", path, err)
+	}
+	return p, nil
+}
+
+func open(path string) (*Payload, error) {
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := os.Stat(abs); err == nil && info.Mode().IsRegular() {
+		return openPacked(abs)
 	}
 	data, err := os.ReadFile(filepath.Join(abs, ManifestName))
 	if err != nil {
-		return nil, fmt.Errorf("cannot open payload %s: %w", dir, err)
+		return nil, err
 	}
 	p, err := parse(data)
 	if err != nil {
-		return nil, fmt.Errorf("cannot open payload %s: %w", dir, err)
+		return nil, err
 	}
 	p.Dir = abs
 	return p, nil
@@ -62,6 +75,9 @@ func (p *Payload) Path(rel string) string {
 
 // Verify checks that f is on disk with the size and checksum in the manifest.
 func (p *Payload) Verify(f File) error {
+	if p.Packed {
+		return fmt.Errorf("payload %s is packed; name the folder that \"coven payload unpack\" prints for it", p.Dir)
+	}
 	if err := verify(p.Path(f.Path), f); err != nil {
 		return fmt.Errorf("cannot verify %s of payload %s: %w; copy or build the payload again", f.Path, p.Dir, err)
 	}

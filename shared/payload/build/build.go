@@ -49,6 +49,9 @@ func build(ctx context.Context, opts Options) (*payload.Payload, error) {
 	if opts.Origin == (Origin{}) {
 		return r.build(ctx, opts)
 	}
+	if r.isCrossed() {
+		return nil, fmt.Errorf("only the pinned Kubernetes is built for another architecture; build this one on a host that is %s", r.manifest.Arch)
+	}
 	dir, unlock, err := opts.Origin.programs(ctx, opts, r.goVersion)
 	if err != nil {
 		return nil, err
@@ -155,7 +158,7 @@ func (r recipe) withoutTools(ctx context.Context, c cache, lacking error) (*payl
 		}
 	}
 	if slices.ContainsFunc(r.outputs, func(o output) bool { return o.Program.needsCgo() }) {
-		lacking = errors.Join(lacking, checkCTools(ctx))
+		lacking = errors.Join(lacking, r.checkCTools(ctx))
 	}
 	return nil, lacking
 }

@@ -23,13 +23,15 @@ type builder struct {
 	report func(Progress)
 	// work is this build's scratch folder.
 	work string
+	// cgoEnv has cgo build for another architecture.
+	cgoEnv []string
 }
 
 // run makes the missing parts, and puts the payload at dir.
 func (b *builder) run(ctx context.Context, dir string) (err error) {
 	outputs, programs := b.missing()
 	if slices.ContainsFunc(programs, (*program).needsCgo) {
-		if err := checkCTools(ctx); err != nil {
+		if err := b.recipe.checkCTools(ctx); err != nil {
 			return err
 		}
 	}
@@ -43,6 +45,11 @@ func (b *builder) run(ctx context.Context, dir string) (err error) {
 	}
 	if b.work, err = os.MkdirTemp(scratch, ""); err != nil {
 		return err
+	}
+	if b.recipe.isCrossed() {
+		if err := b.prepareCross(ctx, outputs, programs); err != nil {
+			return err
+		}
 	}
 	if err := b.makeParts(ctx, outputs, programs); err != nil {
 		return err
@@ -134,6 +141,9 @@ func (b *builder) startCompiling(ctx context.Context, group *errgroup.Group, pro
 			goTool: b.host.goTool, module: m, programs: programs,
 			src: filepath.Join(b.work, m.Name, "src"), dir: filepath.Join(b.work, m.Name), meter: meter, finished: finished,
 		}
+		if m.Cgo {
+			c.env = b.cgoEnv
+		}
 		group.Go(func() error {
 			if err := c.prepare(ctx); err != nil {
 				return err
@@ -169,7 +179,7 @@ func (b *builder) derive(ctx context.Context, o output) error {
 	if err := os.Chmod(binary, 0o755); err != nil {
 		return err
 	}
-	if err := o.write(ctx, b.host, binary, path); err != nil {
+	if err := o.write(ctx, b.host, b.recipe.manifest.Arch, binary, path); err != nil {
 		return err
 	}
 	return b.cache.put(key, path)

@@ -35,6 +35,7 @@ func DefaultCache() (string, error) {
 // cache is the absolute path of the payloads' folder in COVEN_CACHE. It holds:
 //
 //	RECIPE-HOST/      a payload, whose files are hard links to parts
+//	unpacked-ID/      a payload that came as one file
 //	parts/KEY         a program, image or template, named by its inputs
 //	parts/KEY.json    its checksum, written after it
 //	work/             scratch space of the build that holds the lock
@@ -157,19 +158,23 @@ func (c cache) newest(r recipe) (dir string, found bool) {
 // was resized or written after the manifest. It reads only the manifest.
 func openUntouched(dir string, r recipe) (*payload.Payload, bool) {
 	p, ok := openComplete(dir, r)
-	if !ok {
+	if !ok || !isUntouched(p) {
 		return nil, false
 	}
+	return p, true
+}
+
+func isUntouched(p *payload.Payload) bool {
 	manifest, err := os.Stat(p.Path(payload.ManifestName))
 	if err != nil {
-		return nil, false
+		return false
 	}
 	for _, f := range p.Files {
 		if info, err := os.Stat(p.Path(f.Path)); err != nil || info.ModTime().After(manifest.ModTime()) {
-			return nil, false
+			return false
 		}
 	}
-	return p, true
+	return true
 }
 
 // openVerified opens the payload in dir if every file has its checksum.
@@ -194,16 +199,20 @@ func openVerified(dir string, r recipe) (*payload.Payload, bool) {
 
 func openComplete(dir string, r recipe) (*payload.Payload, bool) {
 	p, err := payload.Open(dir)
-	if err != nil || len(p.Files) != len(r.outputs) {
+	if err != nil || len(p.Files) != len(r.outputs) || !isComplete(p) {
 		return nil, false
 	}
+	return p, true
+}
+
+func isComplete(p *payload.Payload) bool {
 	for _, f := range p.Files {
 		info, err := os.Stat(p.Path(f.Path))
 		if err != nil || info.Size() != f.Size || f.Executable && info.Mode()&0o100 == 0 {
-			return nil, false
+			return false
 		}
 	}
-	return p, true
+	return true
 }
 
 func flush(path string) error {

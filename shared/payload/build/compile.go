@@ -57,7 +57,7 @@ func (c *compilation) call(programs []*program, verb string, flags ...string) go
 	}
 	// Compilers are short-lived, so collecting less often saves much of their
 	// time; the limit keeps the large links from taking the memory that frees.
-	env := []string{cgo, "GOGC=400", "GOMEMLIMIT=2GiB", "GOTMPDIR=" + filepath.Join(c.dir, "tmp")}
+	env := []string{cgo, "GOARCH=" + c.module.arch(), "GOGC=400", "GOMEMLIMIT=2GiB", "GOTMPDIR=" + filepath.Join(c.dir, "tmp")}
 	return goCall{dir: c.src, args: args, env: append(env, c.env...)}
 }
 

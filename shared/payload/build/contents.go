@@ -12,8 +12,7 @@ import (
 	"coven/shared/payload"
 )
 
-// arch is always the host's: the build runs the payload's kubeadm and packs the
-// host's nft.
+// arch is the host's architecture.
 const arch = runtime.GOARCH
 
 // sharedTags are the build tags of every program but runc. Go reuses a compiled
@@ -91,7 +90,11 @@ func recipeWith(v Variant, given givenBuild) (recipe, error) {
 		return recipe{}, err
 	}
 	optional, err := optionalOutputs(v.With, from)
-	return recipe{goVersion: common.goVersion, manifest: m, outputs: append(outputs, optional...)}, err
+	r := recipe{goVersion: common.goVersion, manifest: m, outputs: append(outputs, optional...)}
+	if err != nil || v.isNative() {
+		return r, err
+	}
+	return r.crossed(v.Arch)
 }
 
 // contents lists the files that every payload has, with the versions in m.

@@ -26,6 +26,9 @@ var honoured = []string{
 // errorLines is how much of a failed go command's output an error quotes.
 const errorLines = 20
 
+// ErrNoGo is why a host without Go builds nothing.
+var ErrNoGo = errors.New("go is not in PATH")
+
 // goTool runs the user's go command in a controlled environment.
 type goTool struct {
 	path    string
@@ -37,7 +40,7 @@ func findGo(ctx context.Context, oldest string) (goTool, error) {
 	wanted := strings.TrimPrefix(oldest, "go")
 	path, err := exec.LookPath("go")
 	if err != nil {
-		return goTool{}, fmt.Errorf("go is not in PATH; install Go %s or newer from https://go.dev/dl", wanted)
+		return goTool{}, fmt.Errorf("%w; install Go %s or newer from https://go.dev/dl", ErrNoGo, wanted)
 	}
 	// An empty variable would give way to the user's "go env -w" file.
 	env := append(slices.DeleteFunc(os.Environ(), affectsBuild),

@@ -29,7 +29,13 @@ func inspectHost(ctx context.Context, r recipe) (host, error) {
 	var h host
 	var goErr, nftErr, packagesErr error
 	h.goTool, goErr = findGo(ctx, r.goVersion)
-	if slices.ContainsFunc(r.outputs, func(o output) bool { return o.Image != nil && o.Image.NeedsNft }) {
+	if r.isCrossed() {
+		if h.distribution, packagesErr = debian.Host(); packagesErr != nil {
+			packagesErr = fmt.Errorf("a payload for %s takes packages from the host's distribution: %w", r.manifest.Arch, packagesErr)
+		}
+		// The packages are fetched only to build, so their release stands for them in the key.
+		h.nft.digest = digest(h.distribution)
+	} else if slices.ContainsFunc(r.outputs, output.needsNft) {
 		h.nft, nftErr = findNft(ctx)
 	}
 	if slices.ContainsFunc(r.outputs, func(o output) bool { return o.Layer != nil && o.Layer.Packages != nil }) {
@@ -41,7 +47,10 @@ func inspectHost(ctx context.Context, r recipe) (host, error) {
 }
 
 // checkCTools checks for what runc's static build needs.
-func checkCTools(ctx context.Context) error {
+func (r recipe) checkCTools(ctx context.Context) error {
+	if r.isCrossed() {
+		return checkCrossTools(ctx, r.manifest.Arch)
+	}
 	var missing []string
 	if _, err := exec.LookPath("gcc"); err != nil {
 		missing = append(missing, "gcc")

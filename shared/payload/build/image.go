@@ -28,7 +28,7 @@ type image struct {
 	User string
 	// BindsLowPorts lets a user other than root listen below port 1024.
 	BindsLowPorts bool
-	// NeedsNft adds the build host's nft.
+	// NeedsNft adds the nft of the build host's distribution.
 	NeedsNft bool
 }
 
@@ -54,7 +54,7 @@ func (img image) files(binary string, n nft) []layerFile {
 	return files
 }
 
-func (img image) config(layer v1.Hash, n nft) v1.ConfigFile {
+func (img image) config(arch string, layer v1.Hash, n nft) v1.ConfigFile {
 	env := []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 	if img.NeedsNft && len(n.libraryDirs) > 0 {
 		// The image has no loader cache to say where the libraries are.
@@ -71,7 +71,7 @@ func (img image) config(layer v1.Hash, n nft) v1.ConfigFile {
 
 // write stores the image at dst as an OCI layout in a tar file. The layer is not
 // compressed, which spares the build and every import the work of gzip.
-func (img image) write(ctx context.Context, binary string, n nft, dst string) (err error) {
+func (img image) write(ctx context.Context, arch, binary string, n nft, dst string) (err error) {
 	files := img.files(binary, n)
 	// The layer's name is its digest, so it is made twice rather than kept.
 	hash, size := sha256.New(), new(counter)
@@ -87,7 +87,7 @@ func (img image) write(ctx context.Context, binary string, n nft, dst string) (e
 	defer func() { err = errors.Join(err, file.Close()) }()
 	buffered := bufio.NewWriterSize(file, 1<<20)
 	tw := tar.NewWriter(buffered)
-	if err := img.writeMetadata(tw, layer, n); err != nil {
+	if err := img.writeMetadata(tw, layer, img.config(arch, layer.Digest, n)); err != nil {
 		return err
 	}
 	if err := tw.WriteHeader(fileHeader(blobPath(layer), 0o644, layer.Size)); err != nil {
@@ -99,8 +99,8 @@ func (img image) write(ctx context.Context, binary string, n nft, dst string) (e
 	return errors.Join(tw.Close(), buffered.Flush())
 }
 
-func (img image) writeMetadata(tw *tar.Writer, layer v1.Descriptor, n nft) error {
-	config, err := writeBlob(tw, types.OCIConfigJSON, img.config(layer.Digest, n))
+func (img image) writeMetadata(tw *tar.Writer, layer v1.Descriptor, settings v1.ConfigFile) error {
+	config, err := writeBlob(tw, types.OCIConfigJSON, settings)
 	if err != nil {
 		return err
 	}

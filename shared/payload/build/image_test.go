@@ -19,7 +19,7 @@ func TestImageArchive(t *testing.T) {
 	must(t, os.WriteFile(binary, []byte("code"), 0o600))
 	img := image{Name: "example.invalid/dns:v1", Path: "/dns", Args: []string{"serve"}, User: nonRoot, BindsLowPorts: true, NeedsNft: true}
 	tool := nft{files: []layerFile{{path: "/usr/sbin/nft", mode: 0o755, text: "nft"}}}
-	must(t, img.write(t.Context(), binary, tool, dst))
+	must(t, img.write(t.Context(), "arm64", binary, tool, dst))
 
 	tag, err := name.NewTag(img.Name)
 	must(t, err)
@@ -27,7 +27,7 @@ func TestImageArchive(t *testing.T) {
 	must(t, err)
 	file, err := read.ConfigFile()
 	must(t, err)
-	if c := file.Config; c.User != nonRoot || !slices.Equal(slices.Concat(c.Entrypoint, c.Cmd), []string{"/dns", "serve"}) {
+	if c := file.Config; file.Architecture != "arm64" || c.User != nonRoot || !slices.Equal(slices.Concat(c.Entrypoint, c.Cmd), []string{"/dns", "serve"}) {
 		t.Errorf("the configuration is %+v", c)
 	}
 	layer, err := read.LayerByDiffID(file.RootFS.DiffIDs[0])

@@ -20,6 +20,9 @@ import (
 // oldestNft is the oldest release that kube-proxy accepts.
 const oldestNft = "v1.0.1"
 
+// iptablesProgram is the iptables that works through nftables.
+const iptablesProgram = "xtables-nft-multi"
+
 // protocols lets nft resolve the protocol names in kube-proxy's rules.
 const protocols = "ip 0\nicmp 1\ntcp 6\nudp 17\nipv6-icmp 58\nsctp 132\n"
 
@@ -53,10 +56,7 @@ func packNft(ctx context.Context, path string) (nft, error) {
 	if words := strings.Fields(banner); len(words) > 1 && semver.IsValid(words[1]) && semver.Compare(words[1], oldestNft) < 0 {
 		return nft{}, fmt.Errorf("it is %s and kube-proxy needs %s; build on Debian 12, Ubuntu 22.04 or newer", words[1], oldestNft)
 	}
-	n := nft{files: []layerFile{
-		{path: "/usr/sbin/nft", mode: 0o755, source: path},
-		{path: "/etc/protocols", mode: 0o644, text: protocols},
-	}}
+	n := nft{files: nftFiles(path)}
 	libraries, err := sharedLibraries(ctx, path)
 	if err != nil {
 		return nft{}, err
@@ -86,17 +86,28 @@ func packNft(ctx context.Context, path string) (nft, error) {
 	return n, nil
 }
 
-// packIptables takes the iptables that works through nftables, which lies beside nft.
+func nftFiles(program string) []layerFile {
+	return []layerFile{
+		{path: "/usr/sbin/nft", mode: 0o755, source: program},
+		{path: "/etc/protocols", mode: 0o644, text: protocols},
+	}
+}
+
+func iptablesFiles(program string) []layerFile {
+	files := []layerFile{{path: "/usr/sbin/" + iptablesProgram, mode: 0o755, source: program}}
+	for _, name := range []string{"iptables", "iptables-save", "iptables-restore", "ip6tables", "ip6tables-save", "ip6tables-restore"} {
+		files = append(files, layerFile{path: "/usr/sbin/" + name, link: iptablesProgram})
+	}
+	return files
+}
+
+// packIptables takes the iptables that lies beside nft.
 func packIptables(ctx context.Context, dir string) (files []layerFile, libraries []string, err error) {
-	const multi = "xtables-nft-multi"
-	program := filepath.Join(dir, multi)
+	program := filepath.Join(dir, iptablesProgram)
 	if libraries, err = sharedLibraries(ctx, program); err != nil {
 		return nil, nil, fmt.Errorf("iptables must be beside it: %w; run: sudo apt-get install iptables", err)
 	}
-	files = []layerFile{{path: "/usr/sbin/" + multi, mode: 0o755, source: program}}
-	for _, name := range []string{"iptables", "iptables-save", "iptables-restore", "ip6tables", "ip6tables-save", "ip6tables-restore"} {
-		files = append(files, layerFile{path: "/usr/sbin/" + name, link: multi})
-	}
+	files = iptablesFiles(program)
 	// Each kind of match and target is a plug-in, which no listing shows. The patterns are well formed.
 	plugins, _ := filepath.Glob("/usr/lib/*/xtables/*.so")
 	flat, _ := filepath.Glob("/usr/lib*/xtables/*.so")

@@ -10,6 +10,7 @@ import (
 // The steps of a build, in order. A build skips those it does not need.
 const (
 	StepWaiting     = "waiting for another build"
+	StepPackages    = "downloading the other architecture's packages"
 	StepDownloading = "downloading modules"
 	StepFetching    = "downloading the release"
 	StepCompiling   = "compiling packages"

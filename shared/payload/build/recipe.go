@@ -1,6 +1,7 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -20,7 +21,11 @@ type module struct {
 	Files []source
 	Flags []string
 	Cgo   bool
+	// Arch is empty for the host's.
+	Arch string
 }
+
+func (m *module) arch() string { return cmp.Or(m.Arch, arch) }
 
 // standalone reports whether the module depends on no other, and so has no go.sum.
 func (m *module) standalone() bool { return len(m.Files) == 1 }
@@ -90,13 +95,13 @@ func (p *program) key(h host) string {
 		return p.Name + "-" + p.SHA256[:16]
 	}
 	m := p.Module
-	return p.Name + "-" + digest(format, arch, h.goTool.version, m.Files, m.Flags, m.Cgo, p.Package, p.Sources)
+	return p.Name + "-" + digest(format, m.arch(), h.goTool.version, m.Files, m.Flags, m.Cgo, p.Package, p.Sources)
 }
 
 func (o output) key(h host) string {
 	program := o.Program.key(h)
 	switch {
-	case o.Image != nil && o.Image.NeedsNft:
+	case o.needsNft():
 		return o.Program.Name + "-image-" + digest(program, *o.Image, h.nft.digest)
 	case o.Image != nil:
 		return o.Program.Name + "-image-" + digest(program, *o.Image)
@@ -120,16 +125,18 @@ func (r recipe) key(h host) string {
 	return digest(inputs...)
 }
 
+func (o output) needsNft() bool { return o.Image != nil && o.Image.NeedsNft }
+
 // derived reports whether the output is made from its program by write.
 func (o output) derived() bool { return o.Image != nil || o.Addon != nil || o.Layer != nil }
 
 // write makes a derived output at dst, from its program's binary.
-func (o output) write(ctx context.Context, h host, binary, dst string) error {
+func (o output) write(ctx context.Context, h host, arch, binary, dst string) error {
 	if o.Addon != nil {
 		return o.Addon.write(ctx, binary, dst)
 	}
 	if o.Layer != nil {
 		return o.Layer.write(ctx, h.distribution, binary, dst)
 	}
-	return o.Image.write(ctx, binary, h.nft, dst)
+	return o.Image.write(ctx, arch, binary, h.nft, dst)
 }

@@ -19,8 +19,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
-
+	"coven/shared/atomicfile"
 	"coven/shared/payload"
 )
 
@@ -89,29 +88,16 @@ func fetch(ctx context.Context, url, dst string, report func()) error {
 	}
 	hash := sha256.New()
 	return get(ctx, url, func(body io.Reader) error {
-		return writeProgram(dst, io.TeeReader(body, hash), func() error {
+		return atomicfile.Write(dst, 0o755, func(w io.Writer) error {
+			if _, err := io.Copy(io.MultiWriter(w, hash), body); err != nil {
+				return err
+			}
 			if got := hex.EncodeToString(hash.Sum(nil)); got != want {
 				return fmt.Errorf("its checksum is %s, and the published one %.64q; try again, or use another --mirror", got, want)
 			}
 			return os.WriteFile(dst+".sha256", []byte(want), 0o644)
 		})
 	})
-}
-
-// writeProgram gives the file its name only if accept, which comes after the last byte, agrees.
-func writeProgram(dst string, content io.Reader, accept func() error) error {
-	pending, err := renameio.NewPendingFile(dst, renameio.WithTempDir(filepath.Dir(dst)), renameio.WithStaticPermissions(0o755))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = pending.Cleanup() }()
-	if _, err := io.Copy(pending, content); err != nil {
-		return err
-	}
-	if err := accept(); err != nil {
-		return err
-	}
-	return pending.CloseAtomicallyReplace()
 }
 
 func firstWord(ctx context.Context, url string) (word string, err error) {
@@ -158,7 +144,7 @@ func extract(archive string, names []string) error {
 			break
 		}
 		if i := slices.Index(names, path.Base(header.Name)); i >= 0 && header.Typeflag == tar.TypeReg {
-			if err = writeProgram(filepath.Join(filepath.Dir(archive), names[i]), entries, func() error { return nil }); err == nil {
+			if err = atomicfile.Write(filepath.Join(filepath.Dir(archive), names[i]), 0o755, atomicfile.From(entries)); err == nil {
 				names = slices.Delete(names, i, i+1)
 			}
 		}

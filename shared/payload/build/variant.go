@@ -15,9 +15,19 @@ type Variant struct {
 	Kubernetes string
 	// With names optional parts, in any order.
 	With []string
+	// Arch is one of Arches, or empty for the host's.
+	Arch string
 }
 
-// Check refuses a version or a part that is not pinned.
+func (v Variant) isNative() bool { return v.Arch == "" || v.Arch == arch }
+
+// IsDefault reports whether v means the same as the zero value.
+func (v Variant) IsDefault() bool {
+	r, err := v.release()
+	return err == nil && r == releases[0] && len(v.With) == 0 && v.isNative()
+}
+
+// Check refuses a version, a part or an architecture that this Coven cannot build.
 func (v Variant) Check() error {
 	_, err := pinnedRecipe(v)
 	return err
@@ -25,14 +35,33 @@ func (v Variant) Check() error {
 
 // Command is the command line that builds the variant.
 func (v Variant) Command() string {
-	command := "coven payload build"
+	return strings.Join(append([]string{"coven payload build"}, v.Flags()...), " ")
+}
+
+// Flags are the flags of Command.
+func (v Variant) Flags() (flags []string) {
 	if v.Kubernetes != "" {
-		command += " --kubernetes " + v.Kubernetes
+		flags = append(flags, "--kubernetes", v.Kubernetes)
 	}
 	if len(v.With) > 0 {
-		command += " --with " + strings.Join(v.With, ",")
+		flags = append(flags, "--with", strings.Join(v.With, ","))
 	}
-	return command
+	if !v.isNative() {
+		flags = append(flags, "--arch", v.Arch)
+	}
+	return flags
+}
+
+// Pinned lists the pinned versions of Kubernetes in full, the default first.
+func Pinned() (versions []string, err error) {
+	for _, r := range releases {
+		_, p, err := r.pins.read()
+		if err != nil {
+			return nil, err
+		}
+		versions = append(versions, p.versions[kubernetesModule])
+	}
+	return versions, nil
 }
 
 // Versions lists the pinned minor versions of Kubernetes, the default first.

@@ -52,7 +52,9 @@ func TestSpellingsOfAVariantAreOnePayload(t *testing.T) {
 	part := []string{payload.MetricsServer}
 	want := mustRecipe(t, Variant{With: part})
 	full, minor := want.manifest.Kubernetes, Versions()[0]
-	for _, v := range []Variant{{minor, part}, {"v" + minor, part}, {full, part}, {full[1:], slices.Repeat(part, 2)}} {
+	for _, v := range []Variant{
+		{Kubernetes: minor, With: part}, {Kubernetes: "v" + minor, With: part}, {Kubernetes: full, With: part}, {Kubernetes: full[1:], With: slices.Repeat(part, 2)},
+	} {
 		if mustRecipe(t, v).key(host{}) != want.key(host{}) {
 			t.Errorf("%+v is another payload", v)
 		}
