@@ -24,8 +24,9 @@ const (
 
 // board is what differs between architectures.
 var board = map[string]struct{ machine, console, emulatedCPU string }{
-	// Go's cryptography is far faster with all instructions. Five-level paging only costs.
-	"amd64": {"q35", "ttyS0", "max,la57=off"},
+	// Go's cryptography is far faster with all instructions. Left out are a level
+	// of paging, nesting, and the claims that have memory copied byte by byte.
+	"amd64": {"q35,hpet=off", "ttyS0", "max,la57=off,svm=off,erms=off,fsrm=off"},
 	"arm64": {"virt,gic-version=max", "ttyAMA0", "cortex-a72"},
 }[runtime.GOARCH]
 
@@ -35,7 +36,8 @@ type engine struct{ name, accel, cpu, kernelArgs string }
 var (
 	kvm = engine{"KVM", "kvm", "host", ""}
 	// The emulator does not speculate, and its timers look broken on a busy host.
-	emulation = engine{"emulation", "tcg,thread=multi", board.emulatedCPU, " mitigations=off no_timer_check tsc=reliable cryptomgr.notests"}
+	// Clearing a page that once held code is very slow there.
+	emulation = engine{"emulation", "tcg,thread=multi", board.emulatedCPU, " mitigations=off no_timer_check tsc=reliable cryptomgr.notests init_on_alloc=0"}
 )
 
 func (e engine) args(m machine, kernelArgs string) []string {
