@@ -8,6 +8,7 @@ package bundle
 
 import (
 	"coven/cli/bundle/charmed"
+	"coven/cli/provider"
 	"coven/shared/spec"
 )
 
@@ -18,6 +19,8 @@ type Bundle struct {
 	// Machines lists those with masters first, and each application's nodes in
 	// the order of their units.
 	Machines []Machine
+	// Constraints are those of the applications that have any.
+	Constraints map[string]provider.Constraints
 	// Warnings each start with FILE:LINE.
 	Warnings []string
 	// Migration tells what became of the applications of Charmed Kubernetes. It
@@ -29,6 +32,8 @@ type Bundle struct {
 type Machine struct {
 	// Units names the application of each unit on it, the node's first.
 	Units []string
+	// Constraints are its own, or else those of its first unit's application.
+	Constraints provider.Constraints
 }
 
 // reader holds the state of one call of Read.
@@ -76,5 +81,11 @@ func Read(path string, overlays ...string) (*Bundle, error) {
 		return nil, err
 	}
 	r.warnUnrelated(s)
-	return &Bundle{Spec: s, Machines: machines, Warnings: r.warningLines(), Migration: migration}, nil
+	constraints := map[string]provider.Constraints{}
+	for name, app := range data.Applications {
+		if _, kept := s.Applications[name]; kept && app.Constraints != "" {
+			constraints[name] = constraintsOf(app.Constraints)
+		}
+	}
+	return &Bundle{Spec: s, Machines: machines, Constraints: constraints, Warnings: r.warningLines(), Migration: migration}, nil
 }

@@ -263,7 +263,7 @@ func TestWarnings(t *testing.T) {
 		"packed for Juju": {
 			[]string{core, "default-base: ubuntu@24.04\n" + set("master:", "  charm: ./coven-master_amd64.charm",
 				"  resources: {payload: ./payload.tar.gz}", "  constraints: cores=2 mem=4G root-disk=16G")},
-			[]string{"o1.yaml:1: default-base has no", "o1.yaml:5: --payload", "o1.yaml:6: constraints has no"},
+			[]string{"o1.yaml:1: default-base has no", "o1.yaml:5: --payload"},
 		},
 		"top": {
 			[]string{core + "series: noble\ndefault-base: ubuntu@24.04\nname: demo\ndescription: silent\n"},
@@ -272,7 +272,7 @@ func TestWarnings(t *testing.T) {
 		"application and machine": {
 			[]string{core, set("master:", "  to: [0]", `  expose: "true"`, "  constraints: cores=2 mem=4G", `  bindings: {"": a, cni: b}`) +
 				"machines:\n  0:\n    annotations: {x: 1}\n"},
-			[]string{"o1.yaml:4: expose has no", "o1.yaml:5: constraints has no", "o1.yaml:6: bindings has no", "o1.yaml:9: annotations has no"},
+			[]string{"o1.yaml:4: expose has no", "o1.yaml:6: bindings has no", "o1.yaml:9: annotations has no"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) { checkLines(t, mustRead(t, c.files...).Warnings, c.want) })

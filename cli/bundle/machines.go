@@ -29,6 +29,8 @@ func (u *unit) String() string { return fmt.Sprintf("%s/%d", u.app, u.number) }
 type host struct {
 	units  []*unit
 	listed bool
+	// constraints are as the bundle has them.
+	constraints string
 }
 
 // place gives every unit a machine. The placements are already checked.
@@ -45,8 +47,10 @@ func (r *reader) place(data *charm.BundleData, s spec.Spec) []Machine {
 		all = append(all, units[app]...)
 	}
 	declared := map[string]*host{}
-	for id := range data.Machines {
-		declared[id] = &host{}
+	for id, machine := range data.Machines {
+		if declared[id] = new(host); machine != nil {
+			declared[id].constraints = machine.Constraints
+		}
 	}
 	for _, app := range apps {
 		r.direct(units[app], data.Applications[app].To, units, declared)
@@ -57,6 +61,7 @@ func (r *reader) place(data *charm.BundleData, s spec.Spec) []Machine {
 	all = slices.DeleteFunc(all, func(u *unit) bool { return r.origins.applications[u.app].builtIn })
 	for _, u := range all {
 		r.admit(u)
+		u.host.constraints = cmp.Or(u.host.constraints, data.Applications[u.app].Constraints)
 	}
 	for id, h := range declared {
 		if len(h.units) == 0 {
@@ -158,7 +163,7 @@ func listMachines(all []*unit, units map[string][]*unit) []Machine {
 	add := func(h *host) {
 		if !h.listed {
 			h.listed = true
-			machines = append(machines, Machine{Units: names(h.units, func(u *unit) string { return u.app })})
+			machines = append(machines, Machine{Units: names(h.units, func(u *unit) string { return u.app }), Constraints: constraintsOf(h.constraints)})
 		}
 	}
 	passed := map[string]int{}

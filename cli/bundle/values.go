@@ -103,15 +103,14 @@ func (r *reader) known(n *node, keys []string, where string) []field {
 
 // noEffect warns of a Juju key that Coven has no use for.
 func (r *reader) noEffect(f field) {
-	if f.value.kind == null {
+	// Whether constraints count depends on the provider.
+	if f.value.kind == null || f.key == keyConstraints {
 		return
 	}
 	reason := ""
 	switch f.key {
 	case keySeries, keyBase, keyDefaultBase:
 		reason = ": the provider chooses the operating system"
-	case keyConstraints:
-		reason = ": the provider chooses the size of machines"
 	case "channel", "revision":
 		reason = ": the agents come with the coven command"
 	case "resources":
@@ -120,21 +119,4 @@ func (r *reader) noEffect(f field) {
 		reason = ": Coven manages no firewall in front of machines"
 	}
 	r.warn(f.at, "%s has no effect here%s", f.key, reason)
-}
-
-func checkConstraints(text string) error {
-	names := []string{
-		"allocate-public-ip", "arch", "container", "cores", "cpu-cores", "cpu-power", "image-id", "instance-role",
-		"instance-type", "mem", "root-disk", "root-disk-source", "spaces", "tags", "virt-type", "zones",
-	}
-	for _, constraint := range strings.Fields(strings.ReplaceAll(text, `\ `, "_")) {
-		name, _, ok := strings.Cut(constraint, "=")
-		if !ok {
-			return errors.New("write NAME=VALUE, separated by spaces")
-		}
-		if !slices.Contains(names, name) {
-			return errors.New("there is no constraint " + strconv.Quote(name) + "; " + suggest.Hint(name, names))
-		}
-	}
-	return nil
 }

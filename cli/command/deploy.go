@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -42,25 +43,29 @@ On an existing model it sets the bundle's options, also those left at their
 defaults, and adds the applications, relations and units that are missing. It
 removes nothing.
 
+Hosts are checked before any is changed. One that is out of reach is left out, and
+the command fails once the others are up; run it again to add that one.
+
 A bundle of Charmed Kubernetes is taken too. The command then prints what becomes
 of each application and option, and what is lost.`,
-		Example: "  coven deploy charms/bundles/core.yaml\n  coven deploy -m prod charms/bundles/ha.yaml --overlay ranges.yaml\n  coven deploy charmed-kubernetes.yaml --dry-run",
+		Example: "  coven deploy charms/bundles/core.yaml\n  coven deploy -m prod charms/bundles/ha.yaml --overlay ranges.yaml\n  coven deploy ha --provider ssh --hosts hosts.txt\n  coven deploy charmed-kubernetes.yaml --dry-run",
 		Args:    needs(1, 1),
 	}
 	overlays := addOverlays(cmd)
-	provider := cmd.Flags().String("provider", model.LocalProvider, "what makes the machines")
+	source := addSource(cmd, "a `FILE` with a host on each line, for the ssh provider").withProvider()
 	payload := cmd.Flags().String("payload", "", "a payload's `FOLDER`, in place of the one built from Coven's pins")
 	dryRun := cmd.Flags().Bool("dry-run", false, "change nothing: show a new model's machines and spec, or the plan for an existing model")
 	patience := addPatience(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *provider != model.LocalProvider {
-			return usagef("there is no provider %q; use %s", *provider, model.LocalProvider)
+		from, err := source.read(c.home)
+		if err != nil {
+			return err
 		}
 		b, err := c.readBundle(args[0], *overlays)
 		if err != nil {
 			return err
 		}
-		d := model.Deployment{Model: c.modelName, Bundle: b, Payload: *payload, Report: cmd.ErrOrStderr()}
+		d := model.Deployment{Model: c.modelName, Bundle: b, Payload: *payload, Report: cmd.ErrOrStderr(), Source: from}
 		kubernetes, err := c.home.Kubernetes(d)
 		if err != nil {
 			return err
@@ -71,11 +76,11 @@ of each application and option, and what is lost.`,
 		if *dryRun {
 			return c.rehearse(cmd, d, kubernetes)
 		}
-		m, err := c.home.Deploy(cmd.Context(), d, c.board)
-		if err != nil {
-			return err
+		m, missed := c.home.Deploy(cmd.Context(), d, c.board)
+		if _, partial := errors.AsType[model.PartialError](missed); missed != nil && !partial {
+			return missed
 		}
-		if err := c.await(cmd.Context(), m, patience, model.Goal{}); err != nil || patience.noWait {
+		if err := errors.Join(c.await(cmd.Context(), m, patience, model.Goal{}), missed); err != nil || patience.noWait {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is ready.\n", m.Name)

@@ -112,10 +112,17 @@ func (c *cli) rehearse(cmd *cobra.Command, d model.Deployment, kubernetes string
 	if exists {
 		return showDeployment(out, d.Model, preview)
 	}
+	d, seats, err := d.Seated()
+	if err != nil {
+		return err
+	}
 	fmt.Fprintf(out, "Model %s would run Kubernetes %s on these machines. Nothing was made.\n\n", d.Model, strings.TrimPrefix(kubernetes, "v"))
 	rows := [][]string{{"Machine", "Units"}}
 	for id, units := range d.Units() {
 		rows = append(rows, []string{strconv.Itoa(id), strings.Join(units, ", ")})
+	}
+	for id, h := range seats {
+		rows[0], rows[id+1] = append(rows[0][:2], "Host"), append(rows[id+1], h.Target.String())
 	}
 	if err := status.Table(out, rows); err != nil {
 		return err

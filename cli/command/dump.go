@@ -28,7 +28,7 @@ func (c *cli) dump() *cobra.Command {
 	cmd.Flags().BoolVar(&options.Workloads, catalog.ParamWorkloadLogs, false, "also take the logs of pods outside kube-system, which may hold your own secrets")
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		dir := cmp.Or(*output, "coven-dump-"+m.Name+time.Now().UTC().Format("-20060102-150405"))
-		summary, err := m.Dump(cmd.Context(), o, dir, options, func(f func() error) error { return asRoot(cmd.Context(), f) })
+		summary, err := m.Dump(cmd.Context(), o, dir, options)
 		if fmt.Fprint(cmd.OutOrStdout(), summary); err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func (c *cli) exec() *cobra.Command {
 		if err = cmp.Or(m.CheckMachines(), err); err != nil {
 			return err
 		}
-		return asRoot(cmd.Context(), func() error {
+		return m.Enter(cmd.Context(), func() error {
 			return m.Machines.Exec(cmd.Context(), id, provider.Command{
 				Args:  append([]string{"env", "PATH=" + host.SearchPath}, args...),
 				Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(),
@@ -49,27 +49,34 @@ type machineVerb func(ctx context.Context, m *model.Model, id string) error
 
 func (c *cli) machine() *cobra.Command {
 	of := func(f func(*local.Provider, context.Context, string) error) machineVerb {
-		return func(ctx context.Context, m *model.Model, id string) error { return f(m.Machines, ctx, id) }
+		return func(ctx context.Context, m *model.Model, id string) error {
+			if err := m.Machines.CheckLocal(id); err != nil {
+				return err
+			}
+			return f(m.Machines.Local, ctx, id)
+		}
 	}
 	start := func(ctx context.Context, m *model.Model, id string) error {
-		if err := m.Machines.Start(ctx, id); err != nil {
+		if err := of((*local.Provider).Start)(ctx, m, id); err != nil {
 			return err
 		}
 		return m.RestartBalancer(ctx)
 	}
 	var one sync.Mutex
-	remove := func(ctx context.Context, m *model.Model, id string) error {
+	var force bool
+	remove := c.machineCommand("remove", "Delete machines that hold no unit, or clean such hosts", "removed", func(ctx context.Context, m *model.Model, id string) error {
 		one.Lock()
 		defer one.Unlock()
-		return m.RemoveMachine(ctx, id, c.board)
-	}
-	cmd := group("machine", "Stop, start and break local machines",
+		return m.RemoveMachine(ctx, id, force, c.board)
+	})
+	remove.Flags().BoolVar(&force, "force", false, "forget a remote machine that is gone for good; this also lifts its fence in Ceph")
+	cmd := group("machine", "Stop, start and break local machines, and remove any",
 		c.machineCommand("stop", "Shut machines down cleanly", "stopped", of((*local.Provider).Stop)),
 		c.machineCommand("start", "Boot machines, also after the host has rebooted", "started", start),
 		c.machineCommand("kill", "Cut machines' power", "killed", of((*local.Provider).Kill)),
 		c.machineCommand("isolate", "Cut machines off from the network", "isolated", of((*local.Provider).Isolate)),
 		c.machineCommand("heal", "End machines' isolation", "healed", of((*local.Provider).Heal)),
-		c.machineCommand("remove", "Delete machines that hold no unit", "removed", remove),
+		remove,
 	)
 	cmd.Example = "  coven machine kill master/1\n  coven machine start --all"
 	return cmd
@@ -96,7 +103,7 @@ func (c *cli) machineCommand(name, short, done string, verb machineVerb) *cobra.
 			}
 			ids[id] = true
 		}
-		return asRoot(cmd.Context(), func() error {
+		return m.Enter(cmd.Context(), func() error {
 			var wg sync.WaitGroup
 			errs := make([]error, len(o.Machines))
 			for i, machine := range o.Machines {

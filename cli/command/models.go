@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
+	"coven/cli/provider/remote"
 	"coven/cli/status"
 	stored "coven/shared/format"
 )
@@ -53,6 +54,7 @@ func (c *cli) summarise(cmd *cobra.Command, name string) modelSummary {
 	if m == nil {
 		return s
 	}
+	s.Cloud = m.Provider()
 	machines, listErr := m.Machines.Machines(cmd.Context())
 	if s.Machines = len(machines); err != nil || listErr != nil {
 		return s
@@ -78,12 +80,16 @@ func (c *cli) destroyModel() *cobra.Command {
 		ValidArgsFunction: c.completeModels,
 	}
 	noPrompt := addNoPrompt(cmd)
+	force := cmd.Flags().Bool("force", false, "give up on remote machines that cannot be cleaned or deleted")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		m, err := c.home.Find(args[0])
 		if err != nil {
 			return err
 		}
 		effect, done := "deletes model "+m.Name+", with its machines and all their data", "destroyed"
+		if m.Provider() == remote.SSH {
+			effect = "deletes model " + m.Name + ", and the cluster and all its data from the hosts"
+		}
 		if m.Remote() {
 			effect, done = "deletes your key to model "+m.Name+", whose machines are out of this folder's reach", "forgotten here; its cluster still runs"
 		}
@@ -92,7 +98,7 @@ func (c *cli) destroyModel() *cobra.Command {
 				return err
 			}
 		}
-		if err := m.Destroy(cmd.Context(), c.board); err != nil {
+		if err := m.Destroy(cmd.Context(), *force, c.board); err != nil {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is %s.\n", m.Name, done)

@@ -18,15 +18,20 @@ COMMAND must run the arguments that are added to it as root there; on the master
 itself leave it out. A new key is made here, and only its public half is sent.
 Nothing restarts, and the other operators stay.
 
-Without --machines, commands that make or enter machines are refused, and
+Without --hosts or --machines, commands that make or enter machines are refused, and
 destroy-model only deletes this folder.`,
-		Example: "  coven takeover -m prod -- ssh root@10.0.0.5\n  coven takeover -- ssh admin@master-0 sudo",
+		Example: "  coven takeover -m prod --hosts hosts.txt\n  coven takeover -- ssh admin@master-0 sudo",
 	}
 	var t model.Takeover
 	cmd.Flags().StringVar(&t.Machines, "machines", "", "the `FOLDER` of the model's local machines on this host: models/NAME/local in the first operator's COVEN_HOME")
 	cmd.Flags().StringVar(&t.Payload, "payload", "", "the `FOLDER` of the cluster's payload, if it is not one of Coven's pins")
 	cmd.Flags().SetInterspersed(false)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	source := addSource(cmd, "a `FILE` with the hosts of a model that was deployed by SSH; no COMMAND is then needed")
+	cmd.MarkFlagsMutuallyExclusive("hosts", "machines")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if t.Source, err = source.read(c.home); err != nil {
+			return err
+		}
 		t.Model, t.Via, t.Stderr = c.modelName, args, cmd.ErrOrStderr()
 		m, err := c.home.TakeOver(cmd.Context(), t, c.board)
 		if err != nil {

@@ -76,11 +76,15 @@ finishes an interrupted restore.
 	var r model.Restoration
 	cmd.Flags().StringVar(&r.Payload, "payload", "", "the `FOLDER` of the cluster's payload, if it is not at hand otherwise")
 	cmd.Flags().StringVar(&r.Snapshot, "snapshot", "", "a later snapshot `FILE` from a master's disk, to restore with the backup's keys")
-	cmd.Flags().BoolVar(&r.Force, "force", false, "cut the power of old masters that still run, and go on though no survivor answers")
+	cmd.Flags().BoolVar(&r.Force, "force", false, "stop old masters that still run, and go on though no survivor answers")
 	check := cmd.Flags().Bool("check", false, "only read the backup, and say what it holds")
 	cmd.MarkFlagsMutuallyExclusive("check", "snapshot")
+	machines := addSource(cmd, "a `FILE` with free hosts for the new units, and the survivors if the model's folder is lost").withProvider()
 	source, patience := addPassphrase(cmd), addPatience(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if r.Source, err = machines.read(c.home); err != nil {
+			return err
+		}
 		if r.Passphrase, err = source.read(cmd, false); err != nil {
 			return err
 		}

@@ -161,7 +161,7 @@ func (r *runner) supply(ctx context.Context, m *model.Model, grants []relation.G
 	if args[catalog.ParamKubeconfig] != "" {
 		images = catalog.OfficialImages
 	}
-	return asRoot(ctx, func() error {
+	return m.Enter(ctx, func() error {
 		for _, g := range grants {
 			if err := m.SupplySuite(ctx, g, r.payload, images, r.board); err != nil {
 				return err

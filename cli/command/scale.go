@@ -1,6 +1,7 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,12 +17,13 @@ func (c *cli) addUnit() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "add-unit APP",
 		Short:             "Add workers, masters or e2e units",
-		Example:           "  coven add-unit worker -n 2\n  coven add-unit master -n 2\n  coven add-unit e2e --to worker/0",
+		Example:           "  coven add-unit worker -n 2\n  coven add-unit master -n 2\n  coven add-unit e2e --to worker/0\n  coven add-unit worker --to ssh:admin@10.0.0.7",
 		Args:              needs(1, 1),
 		ValidArgsFunction: c.completeApps,
 	}
 	n := cmd.Flags().IntP("num-units", "n", 1, "how many units to add")
-	to := cmd.Flags().StringSlice("to", nil, "where the units go, in order: new, a machine's number, or a unit whose machine to share")
+	to := cmd.Flags().StringSlice("to", nil, "where the units go, in order: new, a machine's number, a unit whose machine to share, ssh:[USER@]HOST[:PORT] or provider:NAME")
+	source := addSource(cmd, "a `FILE` of hosts for the units; without -n, each that is free gets one")
 	completeFlag(cmd, "to", c.completeUnits)
 	patience := addPatience(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
@@ -34,16 +36,24 @@ func (c *cli) addUnit() *cobra.Command {
 		return nil
 	}
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
-		added, err := m.AddUnits(cmd.Context(), args[0], *n, *to, c.board)
+		from, err := source.read(c.home)
 		if err != nil {
 			return err
 		}
+		a := model.Addition{App: args[0], Units: *n, To: *to, Source: from}
+		if from.Hosts != nil && !cmd.Flags().Changed("num-units") && len(*to) == 0 {
+			a.Units = 0
+		}
+		added, missed := m.AddUnits(cmd.Context(), a, c.board)
+		if _, partial := errors.AsType[model.PartialError](missed); missed != nil && !partial || len(added) == 0 {
+			return missed
+		}
 		goal := model.Goal{Units: func(g relation.Grant) bool { return slices.Contains(added, g.Unit) }}
 		if err := c.await(cmd.Context(), m, patience, goal); err != nil {
-			return err
+			return errors.Join(err, missed)
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Added", list(added))
-		return nil
+		return missed
 	})
 	return cmd
 }
@@ -61,8 +71,8 @@ func (c *cli) removeUnit() *cobra.Command {
 		Use:   "remove-unit UNIT...",
 		Short: "Drain units and take them out of the cluster",
 		Long: `Drain units within disruption budgets, remove their etcd members and Nodes, revoke
-their credentials and delete their machines. A machine that holds another unit
-is cleaned instead. A removal that would cost etcd its quorum is refused, and one
+their credentials and delete their machines. A host of yours, or a machine that
+holds another unit, is cleaned instead. A removal that would cost etcd its quorum is refused, and one
 that has begun cannot be called off.`,
 		Example:           "  coven remove-unit worker/2\n  coven remove-unit master/1 --force --no-prompt",
 		Args:              needs(1, -1),
@@ -92,7 +102,7 @@ that has begun cannot be called off.`,
 				return err
 			}
 		}
-		return asRoot(cmd.Context(), func() error {
+		return m.Enter(cmd.Context(), func() error {
 			if err := m.StartRemoval(cmd.Context(), r, c.board); err != nil || patience.noWait {
 				return err
 			}

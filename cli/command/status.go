@@ -124,7 +124,7 @@ func (c *cli) debugLog() *cobra.Command {
 			machine, _ := o.Machine(g.Machine)
 			return len(wanted) == 0 && machine.Running || wanted[g.Unit.App()] || wanted[string(g.Unit)]
 		})
-		return asRoot(cmd.Context(), func() error {
+		return m.Enter(cmd.Context(), func() error {
 			return m.Logs(cmd.Context(), q, func(l model.LogLine) { fmt.Fprintln(cmd.OutOrStdout(), l) })
 		})
 	})

@@ -4,19 +4,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
-	"strings"
 
+	"coven/cli/provider/remote"
 	"coven/shared/agent/api"
-	"coven/shared/catalog"
 	"coven/shared/relation"
 )
 
-const newMachine = "new"
+// Addition is units to add to an application.
+type Addition struct {
+	App string
+	// Units is how many; zero means one on each free host.
+	Units int
+	// To places the first units, each on "new", a machine's number, a unit whose
+	// machine it shares, "ssh:HOST" or "provider:NAME".
+	To []string
+	// Source has hosts for the units that To leaves to new machines.
+	Source
+}
 
-// AddUnits adds n units to an application, and installs their agents. Each entry
-// of to places one: "new", a machine's number, or a unit whose machine it shares.
-func (m *Model) AddUnits(ctx context.Context, app string, n int, to []string, progress Progress) (added []relation.Unit, err error) {
+// AddUnits adds units and installs their agents. With a PartialError, some are added all the same.
+func (m *Model) AddUnits(ctx context.Context, a Addition, progress Progress) (added []relation.Unit, err error) {
 	if err := m.CheckMachines(); err != nil {
 		return nil, err
 	}
@@ -24,52 +33,80 @@ func (m *Model) AddUnits(ctx context.Context, app string, n int, to []string, pr
 	if err != nil {
 		return nil, err
 	}
-	application, err := o.Application(app)
+	application, err := o.Application(a.App)
 	if err != nil {
 		return nil, err
 	}
 	if _, err := m.home.agent(application.Role); err != nil {
 		return nil, err
 	}
-	p, err := m.Payload(ctx, progress)
-	if err != nil {
+	e := enrolling{Model: m, progress: progress}
+	if e.payload, err = m.Payload(ctx, progress); err != nil {
 		return nil, err
 	}
 	err = m.change(ctx, progress, func() error {
 		if o, err = m.ObserveLive(ctx); err != nil {
 			return err
 		}
-		existing, err := place(o, application.Role, to)
-		if err != nil {
+		spots, err := m.spots(o, a, progress)
+		if err != nil || len(spots) == 0 {
 			return err
 		}
-		reservation := relation.Reservation{App: app, Units: n, Machines: n - len(existing)}
-		l, err := m.Propose(ctx, relation.Proposal{Reserve: &reservation})
-		if err != nil {
+		if err := m.reserve(ctx, a, spots, &e); err != nil {
 			return err
 		}
-		arrivals := number(l, reservation, existing)
-		m.state.Arrivals = append(m.state.Arrivals, arrivals...)
-		if err := m.save(); err != nil {
-			return err
-		}
-		enrolments, err := m.enrol(ctx, arrivals, p, l.Spec.Cluster(), progress)
-		if err == nil && (needsCeph(l.Spec) || l.UsesCeph()) {
-			err = m.supplyCeph(ctx, machinesOf(arrivals), progress)
-		}
-		if err == nil {
+		e.members = membersOf(o.Grants, func(u relation.Unit) bool { return !o.Lost(u) })
+		enrolments, err := e.run(ctx)
+		if err == nil && len(enrolments) > 0 {
 			// With no answer the units may be admitted or not; the next command finds out.
 			if _, err = m.Propose(ctx, relation.Proposal{Admit: enrolments}); err != nil && !api.IsFinal(err) {
 				return fmt.Errorf("%w; %q then finishes or undoes this", err, m.command("wait"))
 			}
 		}
-		for _, a := range arrivals {
-			added = append(added, a.Unit)
+		for _, enrolment := range enrolments {
+			added = append(added, enrolment.Unit)
 		}
 		// An interrupt must not leave the work half done.
-		return errors.Join(err, m.settleArrivals(context.WithoutCancel(ctx), progress))
+		if err := errors.Join(err, m.settleArrivals(context.WithoutCancel(ctx), progress)); err != nil {
+			return err
+		}
+		return e.partial()
 	})
 	return added, err
+}
+
+// reserve takes numbers for the units and their machines, and notes the work that is to come.
+func (m *Model) reserve(ctx context.Context, a Addition, spots []spot, e *enrolling) error {
+	existing := map[int]string{}
+	for i, s := range spots {
+		if s.machine != "" {
+			existing[i] = s.machine
+		}
+	}
+	if slices.ContainsFunc(spots, spot.isRemote) {
+		if err := m.configure(a.Source, nil); err != nil {
+			return err
+		}
+	}
+	settings, err := m.Machines.Remote.Settings()
+	if err != nil {
+		return err
+	}
+	reservation := relation.Reservation{App: a.App, Units: len(spots), Machines: len(spots) - len(existing)}
+	l, err := m.Propose(ctx, relation.Proposal{Reserve: &reservation})
+	if err != nil {
+		return err
+	}
+	e.arrivals, e.orders, e.spec, e.ceph = number(l, reservation, existing), orders{}, l.Spec, needsCeph(l.Spec) || l.UsesCeph()
+	for i, arrival := range e.arrivals {
+		if s := spots[i]; s.host != nil || s.cloud != "" {
+			e.orders[arrival.Machine] = a.order(arrival, s.host, s.cloud, settings.Constraints[a.App])
+		} else if s.empty {
+			e.orders[arrival.Machine] = remote.Order{ID: arrival.Machine}
+		}
+	}
+	m.state.Arrivals = append(m.state.Arrivals, e.arrivals...)
+	return m.save()
 }
 
 // number gives the units of a reservation the numbers that it took.
@@ -84,41 +121,4 @@ func number(l relation.Ledger, r relation.Reservation, existing map[int]string) 
 		arrivals[i] = a
 	}
 	return arrivals
-}
-
-// place returns the existing machines that units go to, by their place in to.
-func place(o Observation, role catalog.Role, to []string) (map[int]string, error) {
-	existing, taken := map[int]string{}, map[string]bool{}
-	for i, target := range to {
-		if target == newMachine {
-			continue
-		}
-		id, err := o.ResolveMachine(target)
-		if err != nil {
-			return nil, fmt.Errorf("cannot place a unit on %q: %w", target, err)
-		}
-		for _, g := range o.Grants {
-			if g.Machine == id && g.Role.IsNode() == role.IsNode() {
-				return nil, fmt.Errorf("machine %s holds %s, and has room for one node and one e2e unit; use another machine", id, g.Unit)
-			}
-		}
-		if taken[id] {
-			return nil, fmt.Errorf("machine %s is named twice, and has room for one unit of a kind", id)
-		}
-		existing[i], taken[id] = id, true
-	}
-	return existing, nil
-}
-
-// ResolveMachine finds the machine that an operator means by its number, or by
-// one of its units.
-func (o Observation) ResolveMachine(name string) (string, error) {
-	if strings.Contains(name, "/") {
-		g, err := o.Resolve(name)
-		return g.Machine, err
-	}
-	if _, ok := o.Machine(name); !ok {
-		return "", fmt.Errorf("model %s has no machine %q; give a unit such as worker/0, or a machine's number from \"coven status\"", o.Model, name)
-	}
-	return name, nil
 }

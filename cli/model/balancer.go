@@ -9,12 +9,14 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"coven/cli/provider/remote"
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/node/apiproxy"
@@ -22,7 +24,7 @@ import (
 
 // A kubeconfig names one server. So that it outlasts any one master, a process
 // of the operator's balances between them, on the host's address in the model's
-// network. It holds a lock while it lives, and ends when its file is removed.
+// network, or on loopback if the masters are remote. It holds a lock while it lives, and ends when its file is removed.
 
 // BalancerCommand is the argument that makes coven the balancer.
 const BalancerCommand = "api-balancer"
@@ -165,7 +167,14 @@ func ServeBalancer(ctx context.Context, configPath string) error {
 			sleep(ctx, pollEvery)
 		}
 	})
-	return apiproxy.Serve(ctx, l, configPath, slog.New(slog.DiscardHandler))
+	machines := remote.Open(remote.Config{Dir: filepath.Join(filepath.Dir(configPath), remoteDir)})
+	if s, err := machines.Settings(); err != nil || s.Provider == "" || s.Provider == LocalProvider {
+		return errors.Join(err, apiproxy.Serve(ctx, l, configPath, slog.New(slog.DiscardHandler)))
+	}
+	t := tunnel{configPath: configPath, dial: func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+		return machines.Dial(ctx, to, dialDirectly)
+	}}
+	return t.serve(ctx, l)
 }
 
 func (m *Model) stopBalancer(ctx context.Context) error {

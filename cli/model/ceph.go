@@ -53,27 +53,28 @@ func machinesOf(arrivals []arrival) (nodes []string) {
 
 // supplyCeph puts the packages in reach of all machines, and the driver on those of nodes.
 func (m *Model) supplyCeph(ctx context.Context, nodes []string, progress Progress) error {
-	dir, err := m.home.CephPackages(ctx, progress)
-	if err == nil {
-		err = m.Machines.OfferPackages(ctx, dir)
+	// Remote machines have package sources of their own.
+	if m.isLocal() {
+		dir, err := m.home.CephPackages(ctx, progress)
+		if err == nil {
+			err = m.Machines.Local.OfferPackages(ctx, dir)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	if err != nil {
-		return err
-	}
-	target, partial := host.Bin(storage.Program), host.Bin("."+storage.Program)
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(parallel)
 	for _, machine := range nodes {
 		g.Go(func() error {
-			if _, err := m.output(ctx, machine, nil, "test", "-x", target); err == nil {
+			if _, err := m.output(ctx, machine, nil, "test", "-x", host.Bin(storage.Program)); err == nil {
 				return nil
 			}
-			if err := m.upload(ctx, machine, []file{{m.home.driver(), partial}}); err != nil {
+			driver, err := openCopyable(m.home.driver())
+			if err != nil {
 				return err
 			}
-			// The agent runs it as soon as it has its name.
-			_, err := m.output(ctx, machine, nil, "sh", "-c", `sync "$0" && mv "$0" "$1"`, partial, target)
-			return err
+			return m.place(ctx, machine, driver, unmetered)
 		})
 	}
 	return g.Wait()
@@ -83,7 +84,7 @@ func (m *Model) supplyCeph(ctx context.Context, nodes []string, progress Progres
 func (m *Model) supplyNodes(ctx context.Context, o Observation, progress Progress) error {
 	var nodes []string
 	for _, g := range o.Nodes() {
-		if machine, _ := o.Machine(g.Machine); machine.Running && g.Life == relation.Alive {
+		if machine, _ := o.Machine(g.Machine); machine.Running && g.Life == relation.Alive && (machine.Login == "" || !o.Lost(g.Unit)) {
 			nodes = append(nodes, g.Machine)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"coven/cli/provider/local"
 	"coven/shared/relation"
 )
 
@@ -30,7 +29,7 @@ func (m *Model) lock(ctx context.Context, progress Progress) (unlock func(), err
 
 // locked runs f as the only command that works on the machines, with root at hand.
 func (m *Model) locked(ctx context.Context, progress Progress, f func() error) error {
-	release, err := local.Elevate(ctx)
+	release, err := m.elevate(ctx)
 	if err != nil {
 		return err
 	}

@@ -1,28 +1,21 @@
 package model
 
 import (
+	"cmp"
 	"context"
-	"crypto/ed25519"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
-	"os"
 	"strconv"
 
 	"coven/cli/bundle"
-	"coven/cli/provider/local"
 	"coven/shared/agent/api"
-	"coven/shared/gossip"
 	"coven/shared/host"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
 	"coven/shared/relation"
 )
-
-// LocalProvider is the name of the provider that makes machines on this host.
-const LocalProvider = "local"
 
 var errTaken = errors.New("exists")
 
@@ -34,6 +27,7 @@ type Deployment struct {
 	Payload string
 	// Report takes what the check of the host finds.
 	Report io.Writer
+	Source
 }
 
 // Units names the units that each machine gets, by the machine's number.
@@ -49,7 +43,8 @@ func (d Deployment) Units() [][]string {
 }
 
 // Deploy makes machines and installs their agents, which take it from there.
-// Deploying the same bundle again finishes a deploy that was cut short.
+// Deploying the same bundle again finishes a deploy that was cut short. With a
+// PartialError there is a model all the same.
 func (h Home) Deploy(ctx context.Context, d Deployment, progress Progress) (*Model, error) {
 	m, err := h.at(d.Model)
 	if err != nil {
@@ -68,21 +63,20 @@ func (h Home) Deploy(ctx context.Context, d Deployment, progress Progress) (*Mod
 	} else if !errors.Is(err, errNoCluster) {
 		return nil, err
 	}
-	if err := local.CheckHost(ctx, h.Cache, h.Dir, d.Report); err != nil {
+	if err := m.choose(d.Source); err != nil {
 		return nil, err
 	}
-	release, err := local.Elevate(ctx)
-	if err != nil {
+	if err := m.checkHost(ctx, d.Report); err != nil {
 		return nil, err
 	}
-	defer release()
-	if err := m.create(ctx, d, progress); err != nil {
-		if host.Exists(m.dir) && !errors.Is(err, errTaken) {
-			err = fmt.Errorf("%w\nDeploy again to go on, or run \"coven destroy-model %s\" to remove what was made", err, m.Name)
-		}
-		return nil, err
+	err = m.Enter(ctx, func() error { return m.create(ctx, d, progress) })
+	if _, partial := errors.AsType[PartialError](err); err == nil || partial {
+		return m, err
 	}
-	return m, nil
+	if host.Exists(m.dir) && !errors.Is(err, errTaken) {
+		err = fmt.Errorf("%w\nDeploy again to go on, or run \"coven destroy-model %s\" to remove what was made", err, m.Name)
+	}
+	return nil, err
 }
 
 // Kubernetes returns the version that a deployment runs, without building a payload.
@@ -112,13 +106,16 @@ func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (ex
 		return false, preview, err
 	}
 	if err := m.load(); errors.Is(err, errNoCluster) {
-		return false, preview, m.checkUnused()
+		return false, preview, cmp.Or(m.checkUnused(), m.choose(d.Source))
 	} else if err != nil {
 		return false, preview, err
 	}
+	if err := m.checkSource(d.Source); err != nil {
+		return true, preview, err
+	}
 	// Observe would update the folder and the balancer.
 	_, err = api.AskMasters(m.store.View(), func(master api.Peer) (relation.Signed, error) {
-		ctx, cancel := context.WithTimeout(ctx, observeTimeout)
+		ctx, cancel := context.WithTimeout(ctx, m.patience().all)
 		defer cancel()
 		signed, err := m.client.Ledger(ctx, master)
 		if err != nil {
@@ -154,66 +151,6 @@ func (m *Model) checkUnused() error {
 		return fmt.Errorf("model %s %w, but %s is missing; put it back, see \"coven takeover\", or run \"coven destroy-model %[1]s\"", m.Name, errTaken, m.path(stateFile))
 	}
 	return nil
-}
-
-func (m *Model) create(ctx context.Context, d Deployment, progress Progress) error {
-	p, image, err := m.home.Parts(ctx, d.Payload, variantFor(d.Bundle.Spec), progress)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(m.dir, 0o700); err != nil {
-		return fmt.Errorf("cannot make the folder of model %s: %w", m.Name, err)
-	}
-	unlock, err := m.lock(ctx, progress)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if host.Exists(m.path(stateFile)) {
-		return fmt.Errorf("model %s %w: another command has just deployed it", m.Name, errTaken)
-	}
-	if err := m.checkUnused(); err != nil {
-		return err
-	}
-	// Without a state file no agent was installed, so earlier machines hold nothing.
-	if err := m.Machines.Destroy(ctx); err != nil {
-		return err
-	}
-	s, secrets := d.Bundle.Spec.Seal()
-	s.Payload = p.ID
-	cluster := s.Cluster()
-	setup := local.Setup{Image: image, Runc: p.Path("bin/runc"), Avoid: []netip.Prefix{cluster.PodRange, cluster.ServiceRange}}
-	if err := m.Machines.Prepare(ctx, setup); err != nil {
-		return err
-	}
-	arrivals := plan(d.Bundle)
-	enrolments, err := m.enrol(ctx, arrivals, p, cluster, progress)
-	if err == nil && needsCeph(s) {
-		err = m.supplyCeph(ctx, machinesOf(arrivals), progress)
-	}
-	if err != nil {
-		return err
-	}
-	modelKey, operatorKey := ed25519.NewKeyFromSeed(random(ed25519.SeedSize)), ed25519.NewKeyFromSeed(random(ed25519.SeedSize))
-	ledger, err := relation.NewLedger(m.Name, s, relation.KeyOf(operatorKey), enrolments, len(d.Bundle.Machines))
-	if err != nil {
-		return err
-	}
-	signed, err := ledger.Sign(modelKey)
-	if err != nil {
-		return err
-	}
-	m.state = state{
-		Provider: LocalProvider, ModelKey: relation.KeyOf(modelKey), ModelSeed: modelKey.Seed(), Secrets: secrets,
-		OperatorSeed: operatorKey.Seed(), GossipKey: random(gossip.KeyBytes), Payload: p.Dir, Arrivals: arrivals,
-	}
-	if err := host.Save(m.path(viewFile), relation.Batch{Ledger: signed}); err != nil {
-		return err
-	}
-	if err := errors.Join(m.save(), m.load()); err != nil {
-		return err
-	}
-	return m.settleArrivals(ctx, progress)
 }
 
 func random(n int) []byte {

@@ -28,8 +28,7 @@ const (
 )
 
 // Dump collects from every unit in reach into dir, and returns the summary.
-// asRoot wraps the work inside machines, which only a silent agent calls for.
-func (m *Model) Dump(ctx context.Context, o Observation, dir string, options dump.Options, asRoot func(func() error) error) (string, error) {
+func (m *Model) Dump(ctx context.Context, o Observation, dir string, options dump.Options) (string, error) {
 	folder, err := dump.Create(dir)
 	if err != nil {
 		return "", err
@@ -62,7 +61,7 @@ func (m *Model) Dump(ctx context.Context, o Observation, dir string, options dum
 	})
 	entered, barred := make([]error, len(called)), m.CheckMachines()
 	if barred == nil && cmp.Or(called...) != nil {
-		barred = asRoot(func() error {
+		barred = m.Enter(ctx, func() error {
 			entered = each(func(ctx context.Context, i int, g relation.Grant) error {
 				if called[i] == nil {
 					return nil

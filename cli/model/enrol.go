@@ -16,6 +16,7 @@ import (
 
 	"coven/cli/provider"
 	"coven/shared/agent/api"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/payload"
 	"coven/shared/relation"
@@ -25,7 +26,7 @@ import (
 const (
 	// parallel bounds the machines that are worked on at once.
 	parallel = 8
-	// machineTimeout bounds one step on a machine, such as copying the payload.
+	// machineTimeout bounds one step on a machine. A copy may take longer while it moves.
 	machineTimeout = 10 * time.Minute
 )
 
@@ -34,136 +35,173 @@ func (m *Model) output(ctx context.Context, machine string, stdin io.Reader, arg
 	if err := m.CheckMachines(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, machineTimeout)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	errStalled := fmt.Errorf("%s made no progress on machine %s for %s", args[0], machine, machineTimeout)
+	stalled := time.AfterFunc(machineTimeout, func() { cancel(errStalled) })
+	defer stalled.Stop()
+	if stdin != nil {
+		stdin = counted{stdin, func(int) { stalled.Reset(machineTimeout) }}
+	}
 	var stdout, stderr bytes.Buffer
 	err := m.Machines.Exec(ctx, machine, provider.Command{Args: args, Stdin: stdin, Stdout: &stdout, Stderr: &stderr})
 	if _, ran := errors.AsType[*provider.ExitError](err); ran && stderr.Len() > 0 {
 		err = errors.New(strings.TrimPrefix(host.LastLines(stderr.String(), 3), "ERROR "))
+	} else if err != nil && errors.Is(context.Cause(ctx), errStalled) {
+		err = errStalled
 	}
 	return stdout.Bytes(), err
 }
 
-// enrol makes the arrivals' machines, puts their files on them, and returns what
-// their grants need.
-func (m *Model) enrol(ctx context.Context, arrivals []arrival, p *payload.Payload, cluster spec.Cluster, progress Progress) ([]relation.Enrolment, error) {
-	byMachine := map[string][]int{}
-	for i, a := range arrivals {
-		byMachine[a.Machine] = append(byMachine[a.Machine], i)
-		progress.Set(string(a.Unit), "waiting for machine "+a.Machine)
-	}
-	enrolments := make([]relation.Enrolment, len(arrivals))
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(parallel)
-	for i, a := range arrivals {
-		if byMachine[a.Machine][0] != i {
-			continue
+// enrolling is one command's work of getting machines ready for their grants.
+type enrolling struct {
+	*Model
+	arrivals []arrival
+	orders   orders
+	members  []member
+	payload  *payload.Payload
+	spec     spec.Spec
+	// ceph is set if the machines need Ceph's packages and driver.
+	ceph     bool
+	progress Progress
+
+	agents map[catalog.Role]copyable
+	mu     sync.Mutex
+	// missed has the remote machines that the others went on without.
+	missed map[string]error
+}
+
+func byMachine(arrivals []arrival) (groups [][]arrival) {
+	at := map[string]int{}
+	for _, a := range arrivals {
+		if _, seen := at[a.Machine]; !seen {
+			at[a.Machine], groups = len(groups), append(groups, nil)
 		}
-		g.Go(func() (err error) {
-			for _, i := range byMachine[a.Machine] {
-				if enrolments[i], err = m.enrolOne(ctx, arrivals[i], p, cluster, progress); err != nil {
-					return fmt.Errorf("cannot prepare %s: %w", arrivals[i].Unit, err)
+		groups[at[a.Machine]] = append(groups[at[a.Machine]], a)
+	}
+	return groups
+}
+
+func (e *enrolling) miss(group []arrival, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.missed[group[0].Machine] = err
+	for _, a := range group {
+		e.progress.Set(string(a.Unit), "left out")
+	}
+}
+
+func (e *enrolling) isMissed(a arrival) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.missed[a.Machine] != nil
+}
+
+// PartialError says which machines a command had to leave out. The others' units are in.
+type PartialError struct{ misses error }
+
+func (e PartialError) Error() string {
+	return e.misses.Error() + "\nThe rest is done. Run the command again to add what is missing"
+}
+
+func (e *enrolling) misses() (errs []error) {
+	for _, a := range e.arrivals {
+		if err := e.missed[a.Machine]; err != nil {
+			errs = append(errs, fmt.Errorf("a unit of %s is left out: %w", a.Unit.App(), err))
+		}
+	}
+	return errs
+}
+
+// partial is nil if no machine was missed.
+func (e *enrolling) partial() error {
+	if len(e.missed) == 0 {
+		return nil
+	}
+	return PartialError{errors.Join(e.misses()...)}
+}
+
+// run makes the machines, puts their files on them, and returns what the grants need.
+func (e *enrolling) run(ctx context.Context) (enrolments []relation.Enrolment, err error) {
+	e.agents, e.missed = map[catalog.Role]copyable{}, map[string]error{}
+	for _, a := range e.arrivals {
+		e.progress.Set(string(a.Unit), "waiting for machine "+a.Machine)
+		if e.agents[a.Role].name == "" {
+			if e.agents[a.Role], err = e.home.openAgent(a.Role); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if err := e.vet(ctx); err != nil {
+		return nil, err
+	}
+	done := map[relation.Unit]relation.Enrolment{}
+	g, working := errgroup.WithContext(ctx)
+	g.SetLimit(parallel)
+	for _, group := range byMachine(slices.DeleteFunc(slices.Clone(e.arrivals), e.isMissed)) {
+		g.Go(func() error {
+			for _, a := range group {
+				enrolment, err := e.enrol(working, a)
+				if _, far := e.orders[a.Machine]; err != nil && far && working.Err() == nil {
+					e.miss(group, err)
+					return nil
+				} else if err != nil {
+					return fmt.Errorf("cannot prepare %s: %w", a.Unit, err)
 				}
+				e.mu.Lock()
+				done[a.Unit] = enrolment
+				e.mu.Unlock()
 			}
 			return nil
 		})
 	}
-	return enrolments, g.Wait()
+	if err := g.Wait(); err != nil {
+		return nil, err
+	}
+	present := slices.DeleteFunc(slices.Clone(e.arrivals), e.isMissed)
+	for _, a := range present {
+		enrolments = append(enrolments, done[a.Unit])
+	}
+	if e.ceph {
+		err = e.supplyCeph(ctx, machinesOf(present), e.progress)
+	}
+	return enrolments, err
 }
 
-func (m *Model) enrolOne(ctx context.Context, a arrival, p *payload.Payload, cluster spec.Cluster, progress Progress) (e relation.Enrolment, err error) {
-	if a.Fresh {
-		hostname := strings.ReplaceAll(string(a.Unit), "/", "-")
-		if _, err := m.Machines.Create(ctx, provider.Request{ID: a.Machine, Hostname: hostname}); err != nil {
-			return e, err
+func (e *enrolling) enrol(ctx context.Context, a arrival) (none relation.Enrolment, err error) {
+	if _, far := e.orders[a.Machine]; a.Fresh && !far {
+		if _, err := e.Machines.Local.Create(ctx, provider.Request{ID: a.Machine, Hostname: hostname(a)}); err != nil {
+			return none, err
 		}
 	}
-	machines, err := m.Machines.Machines(ctx)
+	machines, err := e.Machines.Machines(ctx)
 	if err != nil {
-		return e, err
+		return none, err
 	}
 	machine, _ := Observation{Machines: machines}.Machine(a.Machine)
-	progress.Set(string(a.Unit), fmt.Sprintf("copying programs to machine %s (%s)", a.Machine, machine.Address))
-	program, err := m.home.agent(a.Role)
-	if err != nil {
-		return e, err
+	e.progress.Set(string(a.Unit), fmt.Sprintf("copying programs to machine %s (%s)", a.Machine, machine.Address))
+	if _, vetted := e.orders[a.Machine]; !vetted {
+		if err := e.place(ctx, a.Machine, e.agents[a.Role], e.meter(a)); err != nil {
+			return none, err
+		}
 	}
-	if err := m.upload(ctx, a.Machine, []file{{program, host.Bin(a.Role.Agent())}}); err != nil {
-		return e, err
-	}
-	out, err := m.output(ctx, a.Machine, nil, host.Bin(a.Role.Agent()), "identify")
+	out, err := e.output(ctx, a.Machine, nil, host.Bin(a.Role.Agent()), "identify")
 	if err != nil {
-		return e, err
+		return none, err
 	}
 	var id api.Identity
 	if err := json.Unmarshal(out, &id); err != nil {
-		return e, fmt.Errorf("cannot read what %s identify printed: %w", a.Role.Agent(), err)
+		return none, fmt.Errorf("cannot read what %s identify printed: %w", a.Role.Agent(), err)
 	}
 	if a.Role.IsNode() {
-		if err := cluster.CheckRanges(id.Networks); err != nil {
-			return e, err
+		if err := e.spec.Cluster().CheckRanges(id.Networks); err != nil {
+			return none, err
 		}
-		if err := m.upload(ctx, a.Machine, payloadFiles(p, a.Role, host.PayloadDir(p.ID))); err != nil {
-			return e, err
+		if err := e.supply(ctx, a.Machine, e.payload, a.Role, host.PayloadDir(e.payload.ID), e.meter(a)); err != nil {
+			return none, err
 		}
 	}
 	return relation.Enrolment{Unit: a.Unit, Key: id.Key, Machine: a.Machine, Address: machine.Address, Node: id.Hostname}, nil
 }
 
-// settleArrivals installs the arrivals that have a grant, and takes back what
-// was made for the others.
-func (m *Model) settleArrivals(ctx context.Context, progress Progress) error {
-	l := m.Ledger()
-	var mu sync.Mutex
-	var errs []error
-	each := func(f func(arrival) error) (failed []arrival) {
-		var g errgroup.Group
-		g.SetLimit(parallel)
-		for _, a := range m.state.Arrivals {
-			g.Go(func() error {
-				if err := f(a); err != nil {
-					mu.Lock()
-					defer mu.Unlock()
-					failed, errs = append(failed, a), append(errs, fmt.Errorf("cannot install %s: %w", a.Unit, err))
-				}
-				return nil
-			})
-		}
-		// The errors are in errs.
-		_ = g.Wait()
-		return failed
-	}
-	failed := each(func(a arrival) error {
-		if g, granted := l.Grant(a.Unit); granted {
-			return m.install(ctx, g, progress)
-		}
-		if !l.IsRevoked(a.Unit) {
-			progress.Set(string(a.Unit), "not added; taking back what was made for it")
-		}
-		return m.release(ctx, departure{a.Unit, a.Role, a.Machine}, a.Fresh)
-	})
-	founder, _ := l.Holder(l.Founder)
-	if !slices.ContainsFunc(failed, func(a arrival) bool { return a.Unit == founder.Unit }) {
-		m.state.ModelSeed, m.state.Secrets = nil, nil
-	}
-	m.state.Arrivals = failed
-	return errors.Join(append(errs, m.save())...)
-}
-
-func (m *Model) install(ctx context.Context, g relation.Grant, progress Progress) error {
-	in := api.Installation{Unit: g.Unit, ModelKey: m.state.ModelKey, GossipKey: m.state.GossipKey, Ledger: m.store.SignedLedger()}
-	if g.Key == m.Ledger().Founder {
-		in.ModelSeed, in.Secrets = m.state.ModelSeed, m.state.Secrets
-	}
-	data, err := json.Marshal(in)
-	if err != nil {
-		return err
-	}
-	if _, err := m.output(ctx, g.Machine, bytes.NewReader(data), host.Bin(g.Role.Agent()), "install"); err != nil {
-		return err
-	}
-	progress.Set(string(g.Unit), "agent installed")
-	// The agent is at work already while the copies reach the disk.
-	_, err = m.output(ctx, g.Machine, nil, "find", host.Root, "-ignore_readdir_race", "!", "-name", ".*", "-exec", "sync", "{}", "+")
-	return err
-}
+func (e *enrolling) meter(a arrival) meter { return newMeter(e.progress, a.Unit, a.Machine) }

@@ -3,6 +3,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"coven/cli/provider/local"
+	"coven/cli/provider/remote"
 	"coven/shared/host"
 	"coven/shared/payload/build"
 	"coven/shared/suggest"
@@ -105,7 +107,12 @@ func (h Home) at(name string) (*Model, error) {
 	if target, err := os.Readlink(machines); err == nil && filepath.IsAbs(target) {
 		machines = target
 	}
-	m.Machines = local.Open(local.Config{Model: name, Dir: machines, Offline: h.Offline})
+	m.Machines.Local = local.Open(local.Config{Model: name, Dir: machines, Offline: h.Offline})
+	m.Machines.Remote = remote.Open(remote.Config{Model: name, Dir: m.path(remoteDir), Programs: h.Programs})
+	// Files that are damaged must not keep the model from being destroyed.
+	s, _ := host.Load[state](m.path(stateFile))
+	settings, _ := m.Machines.Remote.Settings()
+	m.provider = cmp.Or(s.Provider, settings.Provider)
 	return m, nil
 }
 

@@ -60,6 +60,12 @@ func (m *Model) balancedKubeconfig(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The balancer shares the connections that this opens, and its own ssh-agent may be gone by now.
+	if !m.isLocal() {
+		if _, err := m.Observe(ctx); err != nil {
+			return nil, err
+		}
+	}
 	address, err := m.startBalancer(ctx, c.CA)
 	if err != nil {
 		return nil, err

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"coven/cli/provider/local"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -26,6 +25,7 @@ const (
 	lockFile  = "lock"
 	// machinesDir is the provider's. After a takeover it may be a link to another operator's.
 	machinesDir = "local"
+	remoteDir   = "remote"
 )
 
 var errNoCluster = errors.New("the model has no cluster")
@@ -33,7 +33,10 @@ var errNoCluster = errors.New("the model has no cluster")
 // Model is a model that the operator has the keys to.
 type Model struct {
 	Name     string
-	Machines *local.Provider
+	Machines Fleet
+
+	// provider is empty until one is chosen.
+	provider string
 
 	home   Home
 	dir    string
@@ -113,7 +116,9 @@ func (m *Model) load() (err error) {
 	if err := m.merge(batch); err != nil {
 		return err
 	}
-	m.client, err = api.NewClient(ed25519.NewKeyFromSeed(m.state.OperatorSeed), netip.Addr{})
+	if m.client, err = api.NewClient(ed25519.NewKeyFromSeed(m.state.OperatorSeed), netip.Addr{}); err == nil {
+		m.client.Via(m.Machines.Remote.Dial)
+	}
 	return err
 }
 
@@ -136,13 +141,21 @@ func (m *Model) remember() error {
 func (m *Model) Ledger() relation.Ledger { return m.store.Ledger() }
 
 // Destroy removes the model's machines and its folder, whatever state they are in.
-func (m *Model) Destroy(ctx context.Context, progress Progress) error {
-	return m.locked(ctx, progress, func() error { return m.destroy(ctx) })
+// With force it gives up on the remote machines that cannot be removed.
+func (m *Model) Destroy(ctx context.Context, force bool, progress Progress) error {
+	return m.locked(ctx, progress, func() error { return m.destroy(ctx, force, progress) })
 }
 
-func (m *Model) destroy(ctx context.Context) error {
+func (m *Model) destroy(ctx context.Context, force bool, progress Progress) error {
 	// The view goes first, so that a command that is watching starts nothing anew.
-	if err := errors.Join(os.RemoveAll(m.path(stateFile)), os.RemoveAll(m.path(journalFile)), os.RemoveAll(m.path(viewFile)), m.stopBalancer(ctx), m.Machines.Destroy(ctx)); err != nil {
+	err := errors.Join(os.RemoveAll(m.path(stateFile)), os.RemoveAll(m.path(journalFile)), os.RemoveAll(m.path(viewFile)), m.stopBalancer(ctx))
+	// Remote machines may be reached over the local ones' network.
+	if left := m.Machines.Remote.Destroy(ctx); left != nil && force && ctx.Err() == nil {
+		progress.Note("WARNING these are left as they are, with the cluster's data and keys: " + left.Error())
+	} else if left != nil {
+		return fmt.Errorf("%w\nRun the command again, or add --force to leave those as they are", errors.Join(err, left))
+	}
+	if err := errors.Join(err, m.Machines.Local.Destroy(ctx)); err != nil {
 		return fmt.Errorf("%w; run the command again", err)
 	}
 	if err := os.RemoveAll(m.dir); err != nil {

@@ -15,7 +15,7 @@ import (
 func (m *Model) checkVersion() error {
 	_, stateErr := host.LoadCache[state](m.path(stateFile))
 	_, viewErr := host.LoadCache[relation.Batch](m.path(viewFile))
-	return cmp.Or(stateErr, viewErr, host.CheckVersions(m.dir, "*.json", "local/*.json", "local/machines/*.json"))
+	return cmp.Or(stateErr, viewErr, host.CheckVersions(m.dir, "*.json", "local/*.json", "local/machines/*.json", "remote/*.json", "remote/machines/*.json"))
 }
 
 // merge fails only for what a newer Coven wrote. Other refusals are in order:

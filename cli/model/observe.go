@@ -14,15 +14,27 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/format"
 	"coven/shared/relation"
+	"coven/shared/suggest"
 )
 
 const (
-	// observeTimeout lets status answer within two seconds, whoever is down.
-	observeTimeout = 1500 * time.Millisecond
-	// masterPatience is how long the masters have before other units are asked.
-	masterPatience = 300 * time.Millisecond
-	maxWitnesses   = 64
+	// stragglerPatience is how long the others have once one unit has answered.
+	stragglerPatience = 300 * time.Millisecond
+	maxWitnesses      = 64
 )
+
+// patience is how long an observation waits: for the masters before it asks
+// other units, and in all.
+type patience struct{ masters, all time.Duration }
+
+func (m *Model) patience() patience {
+	if m.isLocal() {
+		// That lets status answer within two seconds, whoever is down.
+		return patience{stragglerPatience, 1500 * time.Millisecond}
+	}
+	// A first call has to log in.
+	return patience{3 * time.Second, 15 * time.Second}
+}
 
 // Observation is the model as its units see it.
 type Observation struct {
@@ -31,6 +43,7 @@ type Observation struct {
 	// reached, and the view is then the last that the folder has.
 	Alive    []relation.Unit
 	Machines []provider.Machine
+	Provider string
 	// Unfinished is set while a command has work left on the machines.
 	Unfinished bool
 }
@@ -40,6 +53,20 @@ func (o Observation) Lost(unit relation.Unit) bool {
 	g, _ := o.Grant(unit)
 	machine, known := o.Machine(g.Machine)
 	return !slices.Contains(o.Alive, unit) || known && !machine.Running
+}
+
+// Remedy is what to try when no unit answers.
+func (o Observation) Remedy() string {
+	if o.Provider == "" || o.Provider == LocalProvider || len(o.Grants) == 0 {
+		return "if the machines are stopped, run: " + suggest.Command(o.Model, "machine start --all")
+	}
+	return "to see if SSH gets through, run: " + suggest.Command(o.Model, "exec --unit "+string(o.Grants[0].Unit)+" true")
+}
+
+// Silent reports whether a machine has units, and all of them are lost.
+func (o Observation) Silent(machine string) bool {
+	units := o.unitsOn(machine)
+	return len(units) > 0 && !slices.ContainsFunc(units, func(g relation.Grant) bool { return !o.Lost(g.Unit) })
 }
 
 // Machine returns the machine of that number.
@@ -98,7 +125,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
 	others = others[:min(len(others), maxWitnesses)]
 
-	asking, cancel := context.WithTimeout(ctx, observeTimeout)
+	asking, cancel := context.WithTimeout(ctx, m.patience().all)
 	defer cancel()
 	answers, pending := make(chan *api.Snapshot, len(masters)+len(others)), 0
 	ask := func(grants []relation.Grant) {
@@ -115,12 +142,15 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	}
 	ask(masters)
 	var o Observation
-	for patience := time.NewTimer(masterPatience); pending > 0; {
+	for patience := time.NewTimer(m.patience().masters); pending > 0; {
 		select {
 		case s := <-answers:
 			if pending--; s != nil {
 				if err := m.merge(s.Batch); err != nil {
 					return o, err
+				}
+				if o.Alive == nil && !m.isLocal() {
+					patience.Reset(stragglerPatience)
 				}
 				// Across a partition, the larger side's word counts.
 				if len(s.Alive) > len(o.Alive) {
@@ -132,7 +162,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 				others = nil
 			}
 		case <-patience.C:
-			if patience.Reset(masterPatience); o.Alive != nil {
+			if patience.Reset(stragglerPatience); o.Alive != nil {
 				cancel()
 			} else {
 				ask(others)
@@ -148,7 +178,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, format.ErrNewer) {
 		return o, err
 	}
-	o.View, o.Unfinished = m.store.View(), m.unfinished()
+	o.View, o.Unfinished, o.Provider = m.store.View(), m.unfinished(), m.Provider()
 	o.Machines, err = m.Machines.Machines(ctx)
 	return o, err
 }
@@ -162,7 +192,7 @@ func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
 			return o, err
 		}
 		if time.Now().After(deadline) {
-			return o, fmt.Errorf("no unit of model %s answers; if its machines are stopped, run: %s", m.Name, m.command("machine start --all"))
+			return o, fmt.Errorf("no unit of model %s answers; %s", m.Name, o.Remedy())
 		}
 	}
 }

@@ -1,11 +1,14 @@
 package model
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
+	"coven/cli/provider/remote"
 	"coven/shared/payload"
 	"coven/shared/relation"
 )
@@ -135,6 +138,14 @@ func (m *Model) Change(ctx context.Context, p relation.Proposal, progress Progre
 }
 
 func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) error {
+	if err := m.checkSource(d.Source); err != nil {
+		return err
+	}
+	if !m.isLocal() {
+		if err := m.configure(d.Source, d.Bundle.Constraints); err != nil {
+			return err
+		}
+	}
 	if _, err := m.Observe(ctx); err != nil {
 		return err
 	}
@@ -142,6 +153,10 @@ func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) e
 		return err
 	}
 	diff, err := differ(m.Ledger(), d)
+	if err != nil {
+		return err
+	}
+	additions, err := m.additions(d, diff)
 	if err != nil {
 		return err
 	}
@@ -155,10 +170,64 @@ func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) e
 	if err := m.Change(ctx, diff.proposal, progress); err != nil {
 		return err
 	}
-	for _, a := range diff.units {
-		if _, err := m.AddUnits(ctx, a.app, len(a.to), a.to, progress); err != nil {
-			return err
+	var misses []error
+	for _, a := range additions {
+		_, err := m.AddUnits(ctx, a, progress)
+		if partial, ok := errors.AsType[PartialError](err); ok {
+			misses = append(misses, partial.misses)
+		} else if err != nil {
+			return errors.Join(append(misses, err)...)
 		}
 	}
+	if misses != nil {
+		return PartialError{errors.Join(misses...)}
+	}
 	return nil
+}
+
+// additions gives the missing units their hosts. A host that the bundle's order
+// gives to an application goes to it again.
+func (m *Model) additions(d Deployment, diff difference) (additions []Addition, err error) {
+	var apps []string
+	for _, a := range diff.units {
+		for _, to := range a.to {
+			if to == newMachine {
+				apps = append(apps, a.app)
+			}
+		}
+	}
+	var seats []*remote.Host
+	if apps != nil && (d.Hosts != nil || m.Provider() == remote.SSH) {
+		if seats = reseat(d, apps, m.freeHosts(Observation{View: m.store.View()}, d.Hosts)); slices.Contains(seats, nil) {
+			return nil, cmp.Or(checkApps(d.Hosts, d.Bundle.Spec), tooFew(apps, seats))
+		}
+	}
+	for _, a := range diff.units {
+		addition := Addition{App: a.app, Units: len(a.to), To: a.to, Source: Source{AcceptNew: d.AcceptNew}}
+		for i, h := range seats {
+			if apps[i] == a.app {
+				addition.Hosts = append(addition.Hosts, *h)
+			}
+		}
+		additions = append(additions, addition)
+	}
+	return additions, nil
+}
+
+func reseat(d Deployment, apps []string, free []remote.Host) []*remote.Host {
+	hinted := slices.Clone(free)
+	// Hosts that are too few for the whole bundle may be enough for what it lacks.
+	seated, first, _ := d.Seated()
+	for i, h := range first {
+		if h == nil {
+			continue
+		}
+		if at := slices.Index(hinted, *h); at >= 0 && slices.Contains(apps, seated.Bundle.Machines[i].Units[0]) {
+			hinted[at].App = seated.Bundle.Machines[i].Units[0]
+		}
+	}
+	if seats := seat(apps, hinted); !slices.Contains(seats, nil) {
+		return seats
+	}
+	return seat(apps, free)
 }

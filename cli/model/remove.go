@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"coven/cli/provider/ssh"
 	"coven/shared/agent/api"
 	"coven/shared/host"
 	"coven/shared/relation"
@@ -91,7 +92,7 @@ func (m *Model) settleDepartures(ctx context.Context, progress Progress) error {
 			// The masters never took this removal on.
 			return g.Life == relation.Alive
 		}
-		if err := m.release(ctx, d, true); err != nil {
+		if err := m.release(ctx, d, true, progress); err != nil {
 			errs = append(errs, fmt.Errorf("%s has left the cluster, but its machine is not cleaned: %w", d.Unit, err))
 			return false
 		}
@@ -103,7 +104,17 @@ func (m *Model) settleDepartures(ctx context.Context, progress Progress) error {
 
 // release takes a unit that has no grant off its machine. With mayDelete, a
 // machine that is then empty goes too, unless it is one to keep.
-func (m *Model) release(ctx context.Context, d departure, mayDelete bool) error {
+func (m *Model) release(ctx context.Context, d departure, mayDelete bool, progress Progress) error {
+	err := m.vacate(ctx, d, mayDelete)
+	if !errors.Is(err, ssh.ErrUnreachable) {
+		return err
+	}
+	// It may still have volumes mounted, so its fence stays.
+	progress.Note(fmt.Sprintf("WARNING machine %s is out of reach, and is not cleaned; when it is back, or with --force, run: %s", d.Machine, m.command("machine remove "+d.Machine)))
+	return nil
+}
+
+func (m *Model) vacate(ctx context.Context, d departure, mayDelete bool) error {
 	others := m.Ledger().Select(func(g relation.Grant) bool { return g.Machine == d.Machine })
 	if len(others) == 0 && mayDelete && !slices.Contains(m.state.Kept, d.Machine) {
 		if err := m.Machines.Remove(ctx, d.Machine); err != nil {
@@ -130,8 +141,9 @@ func (m *Model) release(ctx context.Context, d departure, mayDelete bool) error 
 	return m.clearFence(ctx, d.Unit)
 }
 
-// RemoveMachine deletes a machine that holds no unit.
-func (m *Model) RemoveMachine(ctx context.Context, id string, progress Progress) error {
+// RemoveMachine deletes a machine that holds no unit, or cleans a host. With force,
+// a remote one that cannot be is taken to be gone for good.
+func (m *Model) RemoveMachine(ctx context.Context, id string, force bool, progress Progress) error {
 	return m.change(ctx, progress, func() error {
 		for _, g := range m.Ledger().Grants {
 			if g.Machine == id {
@@ -139,6 +151,10 @@ func (m *Model) RemoveMachine(ctx context.Context, id string, progress Progress)
 			}
 		}
 		err := m.Machines.Remove(ctx, id)
+		if err != nil && force && ctx.Err() == nil && m.Machines.Remote.Has(id) {
+			progress.Note("WARNING " + err.Error() + "; it is left as it is")
+			err = m.Machines.Remote.Forget(ctx, id)
+		}
 		for _, r := range m.Ledger().Revoked {
 			if err == nil && r.Machine == id {
 				err = m.clearFence(ctx, r.Unit)

@@ -8,12 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"os"
 	"path"
 	"slices"
 
-	"coven/cli/provider/local"
 	"coven/shared/agent/api"
 	"coven/shared/backup"
 	"coven/shared/catalog"
@@ -42,6 +40,7 @@ type Restoration struct {
 	Force bool
 	// Report takes what the check of the host finds.
 	Report io.Writer
+	Source
 }
 
 // journal is what a restore must not choose anew once its master has taken over.
@@ -66,27 +65,35 @@ func (h Home) Restore(ctx context.Context, r Restoration, progress Progress) (*M
 	if err != nil {
 		return nil, err
 	}
-	release, err := local.Elevate(ctx)
+	// A folder that has lost its state may still have the machines.
+	if machines, _ := m.Machines.Machines(ctx); len(machines) > 0 {
+		err = m.checkSource(r.Source)
+	} else {
+		err = m.choose(r.Source)
+	}
+	if err != nil {
+		return nil, err
+	}
+	release, err := m.elevate(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	// A restore that is refused leaves no folder behind.
-	if !host.Exists(m.dir) {
-		if _, _, err := m.vetRestore(ctx, r, progress); err != nil {
-			return nil, err
-		}
-		if err := os.MkdirAll(m.dir, 0o700); err != nil {
-			return nil, fmt.Errorf("cannot make the folder of model %s: %w", m.Name, err)
-		}
+	made := !host.Exists(m.dir)
+	if err := os.MkdirAll(m.dir, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot make the folder of model %s: %w", m.Name, err)
 	}
 	unlock, err := m.lock(ctx, progress)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
+	made = made && !host.Exists(m.path(stateFile)) && !host.Exists(m.path(journalFile))
 	w, parts, err := m.vetRestore(ctx, r, progress)
-	if err != nil {
+	if err != nil && made {
+		// A restore that is refused leaves no folder behind.
+		return nil, errors.Join(err, os.RemoveAll(m.dir))
+	} else if err != nil {
 		return nil, err
 	}
 	if w.resumes() {
@@ -104,15 +111,10 @@ func (h Home) Restore(ctx context.Context, r Restoration, progress Progress) (*M
 // EndRestore makes the next Restore a new one.
 func (m *Model) EndRestore() error { return os.RemoveAll(m.path(journalFile)) }
 
-type restoreParts struct {
-	payload *payload.Payload
-	image   string
-}
-
 // vetRestore finds all that there is to refuse, and changes nothing in the model.
-func (m *Model) vetRestore(ctx context.Context, r Restoration, progress Progress) (w *wreck, parts restoreParts, err error) {
+func (m *Model) vetRestore(ctx context.Context, r Restoration, progress Progress) (w *wreck, parts parts, err error) {
 	progress.Set("survivors", "asking what they know")
-	if w, err = m.inspect(ctx, r); err != nil || w.resumes() {
+	if w, err = m.inspect(ctx, r, progress); err != nil || w.resumes() {
 		return w, parts, err
 	}
 	progress.Set("survivors", fmt.Sprintf("%d of %d units answer", len(w.Answering), len(w.Newest.Grants)))
@@ -125,7 +127,10 @@ func (m *Model) vetRestore(ctx context.Context, r Restoration, progress Progress
 			return nil, parts, err
 		}
 	}
-	if err := errors.Join(m.home.checkDriver(w.Newest.Spec), local.CheckHost(ctx, m.home.Cache, m.home.Dir, r.Report)); err != nil {
+	if err := errors.Join(m.home.checkDriver(w.Newest.Spec), m.checkHost(ctx, r.Report)); err != nil {
+		return nil, parts, err
+	}
+	if _, err := m.restoreOrders(r, w, arrivals); err != nil {
 		return nil, parts, err
 	}
 	dir := r.Payload
@@ -134,7 +139,7 @@ func (m *Model) vetRestore(ctx context.Context, r Restoration, progress Progress
 	} else if cached, ok := build.Find(m.home.Cache, w.Newest.Spec.Payload); dir == "" && ok {
 		dir = cached.Dir
 	}
-	if parts.payload, parts.image, err = m.home.Parts(ctx, dir, variantFor(w.Newest.Spec), progress); err != nil {
+	if parts, err = m.parts(ctx, dir, w.Newest.Spec, progress); err != nil {
 		return nil, parts, err
 	}
 	if err := r.Backup.CheckPayload(parts.payload, w.Newest); err != nil {
@@ -148,7 +153,7 @@ func (m *Model) vetRestore(ctx context.Context, r Restoration, progress Progress
 	return w, parts, nil
 }
 
-func (m *Model) rebuild(ctx context.Context, r Restoration, w *wreck, parts restoreParts, progress Progress) error {
+func (m *Model) rebuild(ctx context.Context, r Restoration, w *wreck, parts parts, progress Progress) error {
 	if err := m.clearWreck(ctx, r, w, progress); err != nil {
 		return err
 	}
@@ -173,15 +178,8 @@ func (m *Model) rebuild(ctx context.Context, r Restoration, w *wreck, parts rest
 	if err := host.Save(m.path(journalFile), j); err != nil {
 		return err
 	}
-	cluster := w.Newest.Spec.Cluster()
-	err := m.Machines.Prepare(ctx, local.Setup{Image: parts.image, Runc: parts.payload.Path("bin/runc"), Avoid: []netip.Prefix{cluster.PodRange, cluster.ServiceRange}})
-	if err == nil {
-		order.Admit, err = m.enrol(ctx, j.Arrivals, parts.payload, cluster, progress)
-	}
-	if err == nil && (needsCeph(w.Newest.Spec) || w.Newest.UsesCeph()) {
-		err = m.supplyCeph(ctx, machinesOf(j.Arrivals), progress)
-	}
-	if err != nil {
+	var err error
+	if order.Admit, err = m.enrolReplacements(ctx, r, w, j.Arrivals, parts, progress); err != nil {
 		return err
 	}
 	restored, err := m.revive(ctx, j.first(), r, order, progress)
@@ -235,7 +233,7 @@ func (m *Model) revive(ctx context.Context, first arrival, r Restoration, order 
 func (m *Model) settleRestore(ctx context.Context, j journal, modelKey relation.Key, ledger relation.Signed, progress Progress) error {
 	// What an unreadable file held is lost either way.
 	m.state, _ = host.Load[state](m.path(stateFile))
-	m.state.Provider, m.state.ModelKey, m.state.Payload, m.state.Remote = LocalProvider, modelKey, j.Payload, false
+	m.state.Provider, m.state.ModelKey, m.state.Payload, m.state.Remote = m.Provider(), modelKey, j.Payload, false
 	m.state.OperatorSeed, m.state.GossipKey = j.OperatorSeed, j.GossipKey
 	for _, a := range j.Arrivals {
 		if !slices.Contains(m.state.Arrivals, a) {

@@ -15,6 +15,7 @@ import (
 	"slices"
 
 	"coven/cli/provider/local"
+	"coven/cli/provider/remote"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -34,10 +35,12 @@ type Takeover struct {
 	Payload string
 	// Stderr takes what Via prints, such as a prompt.
 	Stderr io.Writer
+	// Source has the model's hosts, if they are reached by SSH.
+	Source
 }
 
 // TakeOver makes a key, and has a master admit its public half.
-func (h Home) TakeOver(ctx context.Context, t Takeover, progress Progress) (*Model, error) {
+func (h Home) TakeOver(ctx context.Context, t Takeover, progress Progress) (_ *Model, err error) {
 	m, err := h.at(t.Model)
 	if err != nil {
 		return nil, err
@@ -57,12 +60,26 @@ func (h Home) TakeOver(ctx context.Context, t Takeover, progress Progress) (*Mod
 		if !host.Exists(filepath.Join(t.Machines, local.StateFile)) {
 			return nil, fmt.Errorf("%s holds no machines; name the folder %q in the first operator's folder of the model", t.Machines, machinesDir)
 		}
-		m.Machines = local.Open(local.Config{Model: m.Name, Dir: t.Machines})
+		m.Machines.Local = local.Open(local.Config{Model: m.Name, Dir: t.Machines})
 	}
 	if err := m.checkVacant(); err != nil {
 		return nil, err
 	}
-	handover, err := t.ask(ctx, relation.KeyOf(ed25519.NewKeyFromSeed(s.OperatorSeed)))
+	if t.Hosts != nil {
+		if host.Exists(m.dir) {
+			return nil, fmt.Errorf("%s holds a model that is half made; destroy it, or pick another name with -m", m.dir)
+		}
+		defer func() {
+			if !host.Exists(m.path(stateFile)) {
+				err = errors.Join(err, os.RemoveAll(m.dir))
+			}
+		}()
+		m.provider, s.Provider = remote.SSH, remote.SSH
+		if _, err := m.adoptHosts(ctx, t.Source, progress); err != nil {
+			return nil, err
+		}
+	}
+	handover, err := m.askAdmission(ctx, t, relation.KeyOf(ed25519.NewKeyFromSeed(s.OperatorSeed)))
 	if err != nil {
 		return nil, err
 	}
@@ -83,6 +100,40 @@ func (m *Model) checkVacant() error {
 		return fmt.Errorf("%s holds a model already; pick another name with -m, or another COVEN_HOME", m.dir)
 	}
 	return nil
+}
+
+// adoptHosts records the hosts that are the model's, and returns those that are nobody's.
+func (m *Model) adoptHosts(ctx context.Context, s Source, progress Progress) ([]remote.Host, error) {
+	if err := m.configure(s, nil); err != nil {
+		return nil, err
+	}
+	free, silent, err := m.Machines.Remote.Adopt(ctx, s.Hosts, s.AcceptNew)
+	for _, cause := range silent {
+		progress.Note("WARNING " + cause.Error())
+	}
+	return free, err
+}
+
+// askAdmission tries each of the hosts, unless the takeover has a command of its own.
+func (m *Model) askAdmission(ctx context.Context, t Takeover, key relation.Key) (handover api.Handover, err error) {
+	if t.Hosts == nil || len(t.Via) > 0 {
+		return t.ask(ctx, key)
+	}
+	machines, err := m.Machines.Machines(ctx)
+	if err != nil {
+		return handover, err
+	}
+	agent := host.Bin(catalog.Master.Agent())
+	err = errors.New("none of the hosts in reach is a master of a model that coven deployed by SSH; list one")
+	for _, machine := range machines {
+		if _, absent := m.output(ctx, machine.ID, nil, "test", "-x", agent); absent != nil {
+			continue
+		}
+		if handover, err = ask[api.Handover](ctx, m, machine.ID, key, agent, api.AdmitCommand); err == nil {
+			break
+		}
+	}
+	return handover, err
 }
 
 func (t Takeover) ask(ctx context.Context, key relation.Key) (handover api.Handover, err error) {
@@ -142,17 +193,17 @@ func (m *Model) Remote() bool {
 // CheckMachines refuses work on machines that the folder cannot reach.
 func (m *Model) CheckMachines() error {
 	if m.state.Remote {
-		return fmt.Errorf("model %s was taken over without its machines, so this folder cannot make, enter or stop one; on their host, take it over with --machines", m.Name)
+		return fmt.Errorf("model %s was taken over without its machines, so this folder cannot make, enter or stop one; take it over with --hosts, or on the host of local ones with --machines", m.Name)
 	}
 	return nil
 }
 
 // hostAddress is where this host serves the model's balancer.
 func (m *Model) hostAddress() (netip.Addr, error) {
-	if m.state.Remote {
+	if m.state.Remote || !m.isLocal() {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
 	}
-	return m.Machines.Gateway()
+	return m.Machines.Local.Gateway()
 }
 
 // Operator is the key that this folder proves.

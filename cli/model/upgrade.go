@@ -82,14 +82,15 @@ func (m *Model) supplyPayload(ctx context.Context, g relation.Grant, p *payload.
 		return nil
 	}
 	progress.Set(string(g.Unit), "copying Kubernetes "+p.Kubernetes)
-	partial := path.Join(host.Root, ".incoming")
-	if _, err := m.output(ctx, g.Machine, nil, "rm", "-rf", partial, dir); err != nil {
+	// A copy that was cut short goes on from what is there.
+	partial := path.Join(host.Root, ".incoming-"+p.ID)
+	if _, err := m.output(ctx, g.Machine, nil, "rm", "-rf", dir); err != nil {
 		return fmt.Errorf("cannot prepare %s: %w", g.Unit, err)
 	}
-	if err := m.upload(ctx, g.Machine, payloadFiles(p, g.Role, partial)); err != nil {
+	if err := m.supply(ctx, g.Machine, p, g.Role, partial, newMeter(progress, g.Unit, g.Machine)); err != nil {
 		return err
 	}
-	if _, err := m.output(ctx, g.Machine, nil, "sh", "-c", `find "$0" -exec sync {} + && mv -T "$0" "$1" && sync "$1/.."`, partial, dir); err != nil {
+	if _, err := m.output(ctx, g.Machine, nil, "sh", "-c", `find "$0" -exec sync {} + && mv -T "$0" "$1" && sync "$1/.." && rm -rf "${0%-*}"-*`, partial, dir); err != nil {
 		return fmt.Errorf("cannot store the payload on %s: %w", g.Unit, err)
 	}
 	progress.Set(string(g.Unit), "has Kubernetes "+p.Kubernetes)

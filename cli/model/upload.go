@@ -28,6 +28,10 @@ func payloadFiles(p *payload.Payload, role catalog.Role, dir string) (files []fi
 
 // upload needs only tar on the machine.
 func (m *Model) upload(ctx context.Context, machine string, files []file) error {
+	return m.send(ctx, machine, files, unmetered, 0)
+}
+
+func (m *Model) send(ctx context.Context, machine string, files []file, show meter, size int64) error {
 	r, w := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
@@ -35,7 +39,7 @@ func (m *Model) upload(ctx context.Context, machine string, files []file) error 
 		w.CloseWithError(err)
 		packed <- err
 	}()
-	_, err := m.output(ctx, machine, r, "tar", "--extract", "--directory=/", "--no-same-owner", "--touch")
+	_, err := m.output(ctx, machine, show(r, size), "tar", "--extract", "--directory=/", "--no-same-owner", "--touch")
 	r.CloseWithError(io.ErrClosedPipe)
 	if packErr := <-packed; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
 		err = packErr

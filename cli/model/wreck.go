@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"coven/cli/provider"
+	"coven/cli/provider/remote"
 	"coven/shared/backup"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -28,10 +29,12 @@ type wreck struct {
 	machines []provider.Machine
 	// abandoned are the machines of an earlier restore that came to nothing.
 	abandoned []string
+	// free are the hosts for the replacements.
+	free []remote.Host
 }
 
 // inspect reads the model's folder and asks its units.
-func (m *Model) inspect(ctx context.Context, r Restoration) (w *wreck, err error) {
+func (m *Model) inspect(ctx context.Context, r Restoration, progress Progress) (w *wreck, err error) {
 	w = &wreck{source: r.Backup.SHA256}
 	view, viewErr := host.LoadCache[relation.Batch](m.path(viewFile))
 	var stateErr, journalErr error
@@ -57,6 +60,14 @@ func (m *Model) inspect(ctx context.Context, r Restoration) (w *wreck, err error
 		}
 		known, w.source = append(known, saved), w.source+sum
 	}
+	if err := m.Machines.Remote.Probe(ctx); err != nil {
+		return nil, err
+	}
+	if !m.isLocal() {
+		if w.free, err = m.adoptHosts(ctx, r.Source, progress); err != nil {
+			return nil, err
+		}
+	}
 	if err := m.survey(ctx, r, w, known...); err != nil {
 		return nil, err
 	}
@@ -77,7 +88,7 @@ func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...re
 			running = append(running, machine.Address)
 		}
 	}
-	if w.Survivors, err = backup.Survey(ctx, r.Backup.ModelKey, known, running); err != nil {
+	if w.Survivors, err = backup.Survey(ctx, r.Backup.ModelKey, known, running, m.Machines.Remote.Dial); err != nil {
 		return fmt.Errorf("cannot ask the survivors: %w", err)
 	}
 	w.abandoned = nil
@@ -86,6 +97,11 @@ func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...re
 			slices.ContainsFunc(w.Newest.Revoked, func(r relation.Revocation) bool { return r.Machine == a.Machine })
 		if !used {
 			w.abandoned = append(w.abandoned, a.Machine)
+		}
+	}
+	for _, h := range r.Hosts {
+		if id, found := m.Machines.Remote.Find(h.Target); found && slices.Contains(w.abandoned, id) && !slices.Contains(w.free, h) {
+			w.free = append(w.free, h)
 		}
 	}
 	w.machines = slices.DeleteFunc(w.machines, func(m provider.Machine) bool { return slices.Contains(w.abandoned, m.ID) })
@@ -118,8 +134,11 @@ func (w *wreck) names(match func(relation.Grant) bool) string {
 	return strings.Join(names, ", ")
 }
 
+// stays reports whether a unit keeps its grant.
+func (w *wreck) stays(g relation.Grant) bool { return g.Role != catalog.Master && w.hasMachine(g) }
+
 func (w *wreck) silent(g relation.Grant) bool {
-	return g.Role != catalog.Master && w.hasMachine(g) && !w.Answers(g.Unit)
+	return w.stays(g) && !w.Answers(g.Unit)
 }
 
 // check refuses a restore that could leave two control planes, or forget what the survivors know.
@@ -136,7 +155,7 @@ func (w *wreck) check(force bool) error {
 			names, catalog.ActRecoverQuorum, catalog.ActRestore)
 	}
 	if names := w.names(elsewhere); names != "" {
-		return fmt.Errorf("%s survived, on machines that are not this folder's; restore in the COVEN_HOME that has them, or pass --force to make a new model without them", names)
+		return fmt.Errorf("%s survived, on machines that are not this folder's; restore in the COVEN_HOME that has them, list them in --hosts, or pass --force to make a new model without them", names)
 	}
 	if names := w.names(w.silent); names != "" && len(w.Answering) == 0 {
 		return fmt.Errorf("no survivor answers (%s), so changes since the backup could be forgotten; start their machines, or pass --force", names)
@@ -188,7 +207,7 @@ func (m *Model) clearWreck(ctx context.Context, r Restoration, w *wreck, progres
 	running := slices.DeleteFunc(w.Newest.Masters(), func(g relation.Grant) bool { return !w.runs(g) })
 	for _, g := range running {
 		progress.Set(string(g.Unit), "stopping machine "+g.Machine)
-		if err := m.Machines.Kill(ctx, g.Machine); err != nil {
+		if err := m.Machines.halt(ctx, g.Machine); err != nil {
 			return err
 		}
 	}

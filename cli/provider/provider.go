@@ -15,9 +15,11 @@ type Machine struct {
 	Hostname string     `json:"hostname"`
 	Address  netip.Addr `json:"address"`
 	Running  bool       `json:"running"`
+	// Login is set for a machine that is reached by SSH, as ssh:[USER@]HOST[:PORT].
+	Login string `json:"login,omitempty"`
 }
 
-// Request asks for one new machine.
+// Request asks for one new local machine.
 type Request struct {
 	ID       string `json:"id"`
 	Hostname string `json:"hostname"`
@@ -37,11 +39,9 @@ type ExitError struct{ Code int }
 
 func (e *ExitError) Error() string { return fmt.Sprintf("exit status %d", e.Code) }
 
-// Provider makes and removes the machines of one model. Its methods are safe
+// Provider enters and removes the machines of one model. Its methods are safe
 // for concurrent use, also from several processes.
 type Provider interface {
-	// Create starts a machine and returns once its systemd takes commands.
-	Create(ctx context.Context, req Request) (Machine, error)
 	// Machines lists the model's machines, stopped ones included.
 	Machines(ctx context.Context) ([]Machine, error)
 	// Exec runs cmd on a machine.
@@ -49,6 +49,6 @@ type Provider interface {
 	// Remove deletes a machine with its disk. A missing machine is no error.
 	Remove(ctx context.Context, id string) error
 	// Destroy removes all that the provider made for the model, also after a
-	// Create that failed or was interrupted. It is safe to repeat.
+	// step that failed or was interrupted. It is safe to repeat.
 	Destroy(ctx context.Context) error
 }

@@ -2,6 +2,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -108,14 +109,14 @@ type Unit struct {
 func New(o model.Observation, now time.Time) Report {
 	r := Report{
 		Model: Model{
-			Name: o.Model, Type: "iaas", Cloud: model.LocalProvider, Version: version.Version, Revision: o.Spec.Revision,
+			Name: o.Model, Type: "iaas", Cloud: cmp.Or(o.Provider, model.LocalProvider), Version: version.Version, Revision: o.Spec.Revision,
 			Status: Status{Current: "available"},
 		},
 		Machines: map[string]Machine{}, Applications: map[string]Application{},
 		Controller: Controller{Timestamp: now.Format("15:04:05Z07:00")},
 	}
 	if len(o.Alive) == 0 {
-		r.Model.Status = Status{Current: "unavailable", Message: "no unit answers; if the machines are stopped, run: " + suggest.Command(o.Model, "machine start --all")}
+		r.Model.Status = Status{Current: "unavailable", Message: "no unit answers; " + o.Remedy()}
 		r.Warnings = append(r.Warnings, r.Model.Status.Message)
 	}
 	if o.Unfinished {
@@ -125,10 +126,12 @@ func New(o model.Observation, now time.Time) Report {
 		agent, state := "started", "running"
 		if !m.Running {
 			agent, state = "down", "stopped"
+		} else if m.Login != "" && o.Silent(m.ID) {
+			agent, state = "down", "unknown"
 		}
 		r.Machines[m.ID] = Machine{
 			Agent: Status{Current: agent}, Status: Status{Current: state},
-			Hostname: m.Hostname, DNSName: m.Address, Addresses: []netip.Addr{m.Address}, InstanceID: m.Hostname,
+			Hostname: m.Hostname, DNSName: m.Address, Addresses: []netip.Addr{m.Address}, InstanceID: cmp.Or(m.Login, m.Hostname),
 		}
 	}
 	for name := range o.Spec.Applications {

@@ -17,7 +17,9 @@ import (
 )
 
 const (
-	askTimeout  = 5 * time.Second
+	askTimeout = 5 * time.Second
+	// loginTime is what a detour may add.
+	loginTime   = 10 * time.Second
 	askParallel = 128
 )
 
@@ -38,7 +40,7 @@ func (s Survivors) Answers(unit relation.Unit) bool {
 // Survey asks every unit of the newest known ledger for a newer one, and then the
 // units that this names. It also tries machines, in case no known unit is left.
 // It changes nothing.
-func Survey(ctx context.Context, key ed25519.PrivateKey, known []relation.Signed, machines []netip.Addr) (Survivors, error) {
+func Survey(ctx context.Context, key ed25519.PrivateKey, known []relation.Signed, machines []netip.Addr, detour api.Detour) (Survivors, error) {
 	store, err := relation.NewStore(relation.KeyOf(key), known[0])
 	for _, signed := range known[1:] {
 		if err == nil && signed != nil {
@@ -52,12 +54,17 @@ func Survey(ctx context.Context, key ed25519.PrivateKey, known []relation.Signed
 	if err != nil {
 		return Survivors{}, err
 	}
+	client.Via(detour)
+	patience := askTimeout
+	if detour != nil {
+		patience += loginTime
+	}
 	var answered sync.Map
 	var g errgroup.Group
 	g.SetLimit(askParallel)
 	ask := func(peer api.Peer, call func(context.Context) (relation.Signed, error)) {
 		g.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, askTimeout)
+			ctx, cancel := context.WithTimeout(ctx, patience)
 			defer cancel()
 			// An agent that refuses, or holds a ledger that this Coven cannot read, is still alive.
 			signed, err := call(ctx)

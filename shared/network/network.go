@@ -20,8 +20,14 @@ const (
 	BinDir   = "/opt/cni/bin"
 )
 
-// VXLANPort is the UDP port that nodes must leave open to each other.
-const VXLANPort = 4789
+// Modules lists the kernel's modules that a backend needs.
+func Modules(backend catalog.Backend) []string {
+	modules := []string{"bridge", "br_netfilter", "veth"}
+	if backend == catalog.VXLAN {
+		modules = append(modules, "vxlan")
+	}
+	return modules
+}
 
 // The names and numbers that tell Coven's objects from everyone else's.
 const (

@@ -40,7 +40,7 @@ func settled(c Config) state {
 	s.bridge, s.podLinks = &link{bridgeName, c.MTU}, []link{{"veth1", c.MTU}}
 	if c.Backend == catalog.VXLAN {
 		s.tunnel = &tunnelState{
-			tunnel: tunnel{uplink: "eth0", source: c.Address, mac: tunnelMAC(c.Subnet), vni: vni, port: VXLANPort},
+			tunnel: tunnel{uplink: "eth0", source: c.Address, mac: tunnelMAC(c.Subnet), vni: vni, port: catalog.VXLANPort},
 			mtu:    c.MTU, up: true, loose: true, addresses: []netip.Prefix{single(c.Subnet.Addr())},
 		}
 	}

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"coven/shared/catalog"
+	"coven/shared/host"
 )
 
 // sysctl is a kernel setting. All of them belong to the network namespace, so a
@@ -24,15 +26,25 @@ var (
 	looseTunnel = sysctl{"net.ipv4.conf." + tunnelName + ".rp_filter", "2"}
 )
 
+// loadBridgeFilter is needed after each boot, since nothing loads this module on demand.
+var loadBridgeFilter = Change{What: "load the kernel module br_netfilter", Do: func(ctx context.Context) error {
+	_, err := host.Output(host.Command(ctx, "modprobe", "br_netfilter"))
+	return err
+}}
+
 func planSysctls(backend catalog.Backend) ([]Change, error) {
 	var changes []Change
 	for _, s := range []sysctl{ipForward, bridgeFilter} {
 		holds, err := s.holds()
 		switch {
 		case s == bridgeFilter && errors.Is(err, fs.ErrNotExist):
-			// The operator's own network may have no bridge.
-			if backend != catalog.NoBackend {
-				return nil, fmt.Errorf("cannot set %s: the kernel module br_netfilter is not loaded; run modprobe br_netfilter and list it in /etc/modules-load.d", s.name)
+			switch {
+			case backend == catalog.NoBackend:
+				// The operator's own network may have no bridge.
+			case host.InContainer():
+				return nil, fmt.Errorf("cannot set %s: the kernel module br_netfilter is not loaded; on the host, run modprobe br_netfilter and list it in /etc/modules-load.d", s.name)
+			default:
+				changes = append(changes, loadBridgeFilter, s.set())
 			}
 		case err != nil:
 			return nil, err

@@ -82,7 +82,7 @@ func observeTunnel(l netlink.Link, all links) (*tunnelState, error) {
 // device takes its routes and entries with it.
 func decideTunnel(c Config, have state) ([]Change, state) {
 	var changes []Change
-	want := tunnel{uplink: have.uplink.name, source: c.Address, mac: tunnelMAC(c.Subnet), vni: vni, port: VXLANPort}
+	want := tunnel{uplink: have.uplink.name, source: c.Address, mac: tunnelMAC(c.Subnet), vni: vni, port: catalog.VXLANPort}
 	if have.tunnel != nil && (c.Backend != catalog.VXLAN || have.tunnel.tunnel != want) {
 		changes = append(changes, deleteLink(tunnelName))
 		have.tunnel, have.entries = nil, nil

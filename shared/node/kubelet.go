@@ -23,7 +23,6 @@ import (
 )
 
 const (
-	kubeletPort       = 10250
 	kubeletDir        = "/var/lib/kubelet"
 	kubeletKubeconfig = kubeadm.Dir + "/kubelet.conf"
 	servingCert       = kubeletDir + "/pki/kubelet.crt"

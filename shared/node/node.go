@@ -83,23 +83,31 @@ func (n *Node) hasRun() bool {
 	return host.Exists(n.kubeletStage.Path) && host.Exists(kubeletDir+"/pods")
 }
 
-func (n *Node) checks(cluster spec.Cluster, r containerRuntime) []preflight.Check {
+// Checks lists what Preflight wants.
+func (n *Node) Checks(cluster spec.Cluster, criSocket string) []preflight.Check {
 	owns := func(unit string) func() bool { return func() bool { return host.OwnsUnit(unit) } }
 	checks := []preflight.Check{
 		preflight.Disk("/var/lib", 2048),
 		preflight.Cgroups(),
 		preflight.Program("nft", "nftables"),
 		preflight.Program("iptables", "iptables"),
-		preflight.NoForeignUnit(kubeletUnit),
-		preflight.Port(kubeletPort, "the kubelet", owns(kubeletUnit)),
+		preflight.NoForeignUnit(kubeletUnit, "uninstall it"),
+		preflight.Port(catalog.KubeletPort, "the kubelet", owns(kubeletUnit)),
 		preflight.Port(kubeadm.ProxyPort, "the API proxy", owns(proxyUnit)),
 		{Name: "ranges", Run: func(ctx context.Context) error {
 			networks, err := network.HostNetworks(ctx)
 			return errors.Join(err, cluster.CheckRanges(networks))
 		}},
 	}
-	if !r.outside {
-		checks = append(checks, preflight.NoForeignUnit(containerdUnit))
+	if criSocket == "" {
+		checks = append(checks, preflight.NoForeignUnit(containerdUnit, "uninstall it, and Docker if that brought it, or run the pods in it with the option "+catalog.OptCRISocket))
+	}
+	modules := []string{"overlay", "nf_tables"}
+	if cluster.Backend != catalog.NoBackend {
+		modules, checks = append(modules, network.Modules(cluster.Backend)...), append(checks, preflight.Forwarding())
+	}
+	if checks = append(checks, preflight.Modules(modules...)); !host.InContainer() && host.Exists("/proc/modules") {
+		checks = append(checks, preflight.Program("modprobe", "kmod"))
 	}
 	if n.Role != catalog.Master {
 		return append(checks, preflight.Memory(900))
@@ -113,20 +121,9 @@ func (n *Node) checks(cluster spec.Cluster, r containerRuntime) []preflight.Chec
 			return nil
 		}},
 		preflight.Port(catalog.APIServerPort, "the API server", owns(kubeletUnit)),
-		preflight.Port(EtcdClientPort, "etcd", owns(kubeletUnit)),
-		preflight.Port(EtcdPeerPort, "etcd", owns(kubeletUnit)),
+		preflight.Port(catalog.EtcdClientPort, "etcd", owns(kubeletUnit)),
+		preflight.Port(catalog.EtcdPeerPort, "etcd", owns(kubeletUnit)),
 	)
-}
-
-// etcd's ports on a master.
-const (
-	EtcdClientPort = 2379
-	EtcdPeerPort   = 2380
-)
-
-// CheckSettings refuses to ignore a preflight check that does not exist.
-func (n *Node) CheckSettings(s agent.Settings) error {
-	return preflight.Known(n.checks(spec.Cluster{}, runtimeAt("")), s.IgnorePreflight)
 }
 
 // Preflight is the phase that keeps an unfit machine from being changed.
@@ -139,7 +136,7 @@ func (n *Node) Preflight() phase.Phase {
 			if n.hasRun() && !p.ByHand {
 				return nil
 			}
-			warnings, err := preflight.Run(ctx, n.checks(p.Cluster, n.runtime()), n.Settings.IgnorePreflight)
+			warnings, err := preflight.Run(ctx, n.Checks(p.Cluster, p.Spec.CRISocket(p.Self.Unit.App())), n.Settings.IgnorePreflight)
 			p.Record.Warnings = append(p.Record.Warnings, warnings...)
 			if err != nil {
 				return phase.Blocked("%s", strings.TrimSpace(err.Error()))

@@ -27,9 +27,9 @@ func role(u *agent.Unit) agent.Role {
 			{Name: "filesystem", Summary: "Make the CephFS file system that the masters name", Run: s.FileSystem},
 			{Name: "ready", Summary: "Publish the monitor on the ceph-client relation, once Ceph serves", Run: s.Ready},
 		},
-		Leave:         []phase.Phase{{Name: "ceph", Summary: "Stop Ceph and delete its data", Run: s.Leave}},
-		Routes:        []agent.Route{s.CredentialRoute()},
-		CheckSettings: s.CheckSettings,
-		Commands:      []*cobra.Command{server.PrepareCommand()},
+		Leave:    []phase.Phase{{Name: "ceph", Summary: "Stop Ceph and delete its data", Run: s.Leave}},
+		Routes:   []agent.Route{s.CredentialRoute()},
+		Checks:   s.Checks,
+		Commands: []*cobra.Command{server.PrepareCommand()},
 	}
 }

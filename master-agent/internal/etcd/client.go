@@ -19,7 +19,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
-	"coven/shared/node"
+	"coven/shared/catalog"
 	"coven/shared/pki"
 )
 
@@ -32,9 +32,9 @@ func httpsURL(addr netip.Addr, port uint16) string {
 	return "https://" + netip.AddrPortFrom(addr, port).String()
 }
 
-func clientURL(addr netip.Addr) string { return httpsURL(addr, node.EtcdClientPort) }
+func clientURL(addr netip.Addr) string { return httpsURL(addr, catalog.EtcdClientPort) }
 
-func peerURL(addr netip.Addr) string { return httpsURL(addr, node.EtcdPeerPort) }
+func peerURL(addr netip.Addr) string { return httpsURL(addr, catalog.EtcdPeerPort) }
 
 // Pool holds a client for each member that was called.
 type Pool struct {
@@ -208,15 +208,15 @@ func (p *Pool) Promote(ctx context.Context, via *Client, m Member) error {
 	unreachable := func(port uint16) error {
 		return fmt.Errorf("cannot reach its etcd at %s; open that TCP port between the masters", netip.AddrPortFrom(m.Address, port))
 	}
-	peer := netip.AddrPortFrom(m.Address, node.EtcdPeerPort).String()
+	peer := netip.AddrPortFrom(m.Address, catalog.EtcdPeerPort).String()
 	conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: time.Second}, Config: p.tls}).DialContext(ctx, "tcp", peer)
 	if err != nil {
-		return unreachable(node.EtcdPeerPort)
+		return unreachable(catalog.EtcdPeerPort)
 	}
 	// The connection has shown what it was for.
 	_ = conn.Close()
 	if s, err := p.Status(ctx, m.Address); err != nil {
-		return unreachable(node.EtcdClientPort)
+		return unreachable(catalog.EtcdClientPort)
 	} else if s.ID != m.ID || s.Leader == 0 {
 		return fmt.Errorf("its etcd at %s does not follow the leader yet", clientURL(m.Address))
 	}

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"coven/shared/agent"
+	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
 )
@@ -68,7 +68,7 @@ func (p *Pool) CatchUp(ctx context.Context, self Member, via *Client) error {
 	return p.firstStart(ctx, self, members, []string{"--initial-cluster-state=existing"}, func(ctx context.Context, c *Client) error {
 		s, err := await(ctx, c, func(s Status) bool { return s.Applied >= target.Committed })
 		if errors.Is(err, errStalled) {
-			return fmt.Errorf("%w; check that the other masters can reach %s", err, netip.AddrPortFrom(self.Address, node.EtcdPeerPort))
+			return fmt.Errorf("%w; check that the other masters can reach %s", err, netip.AddrPortFrom(self.Address, catalog.EtcdPeerPort))
 		} else if err != nil {
 			return err
 		}

@@ -10,7 +10,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
 
-	"coven/shared/node"
+	"coven/shared/catalog"
 )
 
 // Salvage takes a snapshot of all that the machine's stopped member holds, with no
@@ -28,7 +28,7 @@ func (p *Pool) Salvage(ctx context.Context, self Member, path string) error {
 	}
 	if err == nil {
 		// The copy keeps the cluster's ID, so no other member may reach it.
-		flags := append(firstFlags(self, Members{self}), "--force-new-cluster", "--listen-peer-urls="+httpsURL(loopback, node.EtcdPeerPort))
+		flags := append(firstFlags(self, Members{self}), "--force-new-cluster", "--listen-peer-urls="+httpsURL(loopback, catalog.EtcdPeerPort))
 		err = p.runStaged(ctx, flags, func(ctx context.Context, c *Client) error {
 			if _, err := await(ctx, c, func(s Status) bool { return s.Leader != 0 && s.Applied >= s.Committed }); err != nil {
 				return err

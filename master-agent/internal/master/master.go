@@ -124,13 +124,13 @@ func (m *master) role() agent.Role {
 			m.Initialized(),
 			{Name: dnsPhase, Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady, Aside: true},
 		}, recovery.Phases),
-		Leave:         m.Leave(),
-		Actions:       actions,
-		Routes:        slices.Concat(m.routes(), m.Routes(), recovery.Routes),
-		Dump:          m.dumpCluster,
-		Background:    m.background,
-		CheckSettings: m.CheckSettings,
-		Commands:      append(m.Commands(), recovery.Commands...),
+		Leave:      m.Leave(),
+		Actions:    actions,
+		Routes:     slices.Concat(m.routes(), m.Routes(), recovery.Routes),
+		Dump:       m.dumpCluster,
+		Background: m.background,
+		Checks:     m.Checks,
+		Commands:   append(m.Commands(), recovery.Commands...),
 	}, m)
 }
 

@@ -148,7 +148,7 @@ func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(stri
 	}
 	log("asking the other units what they know")
 	r = revival{self: m.Name, keys: held.Authority}
-	if r.survivors, err = backup.Survey(ctx, held.ModelKey(), []relation.Signed{m.Store.SignedLedger()}, nil); err != nil {
+	if r.survivors, err = backup.Survey(ctx, held.ModelKey(), []relation.Signed{m.Store.SignedLedger()}, nil, nil); err != nil {
 		return r, nil, err
 	}
 	l := r.survivors.Newest

@@ -86,7 +86,7 @@ func (m *master) inherit(ctx context.Context, order api.RestoreOrder, b backup.F
 	if err != nil {
 		return out, err
 	}
-	if r.survivors, err = backup.Survey(ctx, b.ModelKey, []relation.Signed{b.Ledger, saved, order.Known}, order.Machines); err != nil {
+	if r.survivors, err = backup.Survey(ctx, b.ModelKey, []relation.Signed{b.Ledger, saved, order.Known}, order.Machines, nil); err != nil {
 		return out, err
 	}
 	newest := r.survivors.Newest

@@ -55,6 +55,7 @@ func IsFinal(err error) bool {
 type Client struct {
 	cert   tls.Certificate
 	dialer net.Dialer
+	detour Detour
 
 	mu    sync.Mutex
 	peers map[Peer]*http.Client
@@ -83,7 +84,7 @@ func (c *Client) to(peer Peer) *http.Client {
 	defer c.mu.Unlock()
 	if c.peers[peer] == nil {
 		c.peers[peer] = &http.Client{Transport: &http.Transport{
-			DialContext:         c.dialer.DialContext,
+			DialContext:         c.dial,
 			TLSHandshakeTimeout: 2 * dialTimeout,
 			IdleConnTimeout:     2 * time.Second,
 			TLSClientConfig: tlsConfig(c.cert, func(key relation.Key) error {

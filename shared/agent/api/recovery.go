@@ -75,6 +75,6 @@ func (c *Client) Backup(ctx context.Context, master Peer) (io.ReadCloser, error)
 func (c *Client) LedgerAt(ctx context.Context, address netip.AddrPort) (relation.Signed, error) {
 	peer := Peer{Unit: relation.Unit(address.String()), Address: address}
 	anyKey := tlsConfig(c.cert, func(relation.Key) error { return nil })
-	transport := &http.Transport{DialContext: c.dialer.DialContext, TLSClientConfig: anyKey, DisableKeepAlives: true}
+	transport := &http.Transport{DialContext: c.dial, TLSClientConfig: anyKey, DisableKeepAlives: true}
 	return (&Client{peers: map[Peer]*http.Client{peer: {Transport: transport}}}).Ledger(ctx, peer)
 }

@@ -18,7 +18,7 @@ import (
 
 // Memory wants at least that many MiB.
 func Memory(mib uint64) Check {
-	return Check{"memory", func(context.Context) error {
+	return Check{Name: "memory", Run: func(context.Context) error {
 		var info unix.Sysinfo_t
 		if err := unix.Sysinfo(&info); err != nil {
 			return fmt.Errorf("cannot read the size of memory: %w", err)
@@ -32,7 +32,7 @@ func Memory(mib uint64) Check {
 
 // Disk wants that many MiB free under dir.
 func Disk(dir string, mib uint64) Check {
-	return Check{"disk", func(context.Context) error {
+	return Check{Name: "disk", Run: func(context.Context) error {
 		var fs unix.Statfs_t
 		if err := unix.Statfs(dir, &fs); err != nil {
 			return fmt.Errorf("cannot read the free space of %s: %w", dir, err)
@@ -46,7 +46,7 @@ func Disk(dir string, mib uint64) Check {
 
 // Program wants a program of the distribution's.
 func Program(name, debianPackage string) Check {
-	return Check{"program-" + name, func(context.Context) error {
+	return Check{Name: "program-" + name, Package: debianPackage, Run: func(context.Context) error {
 		if _, err := exec.LookPath(name); err != nil {
 			return fmt.Errorf("%s is missing; run apt-get install %s", name, debianPackage)
 		}
@@ -57,7 +57,7 @@ func Program(name, debianPackage string) Check {
 // Port wants a TCP port to be free. ours tells when Coven's own user of the
 // port is installed, and so may hold it.
 func Port(port uint16, user string, ours func() bool) Check {
-	return Check{fmt.Sprint("port-", port), func(ctx context.Context) error {
+	return Check{Name: fmt.Sprint("port-", port), Run: func(ctx context.Context) error {
 		if ours() {
 			return nil
 		}
@@ -70,14 +70,14 @@ func Port(port uint16, user string, ours func() bool) Check {
 }
 
 // NoForeignUnit wants no service of that name but Coven's.
-func NoForeignUnit(name string) Check {
-	return Check{"foreign-" + strings.TrimSuffix(name, ".service"), func(context.Context) error {
+func NoForeignUnit(name, fix string) Check {
+	return Check{Name: "foreign-" + strings.TrimSuffix(name, ".service"), Run: func(context.Context) error {
 		if host.OwnsUnit(name) {
 			return nil
 		}
 		for _, dir := range []string{"/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"} {
 			if path := filepath.Join(dir, name); host.Exists(path) {
-				return fmt.Errorf("%s is not Coven's, and Coven runs its own; uninstall it", path)
+				return fmt.Errorf("%s is not Coven's, and Coven runs its own; %s", path, fix)
 			}
 		}
 		return nil
@@ -86,7 +86,7 @@ func NoForeignUnit(name string) Check {
 
 // Cgroups wants the controllers that the kubelet uses.
 func Cgroups() Check {
-	return Check{"cgroups", func(context.Context) error {
+	return Check{Name: "cgroups", Run: func(context.Context) error {
 		// On cgroup v1 there is no such list, and each controller has a folder.
 		list, _ := os.ReadFile("/sys/fs/cgroup/cgroup.controllers")
 		var errs []error

@@ -16,6 +16,8 @@ type Check struct {
 	Name string
 	// Run returns what is wrong, with the fix.
 	Run func(ctx context.Context) error
+	// Package, if set, is the distribution's package that mends a failure.
+	Package string
 }
 
 // Run runs each check once. It returns all failures together; those of ignored

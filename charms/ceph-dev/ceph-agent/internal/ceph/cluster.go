@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/storage"
 )
@@ -29,8 +30,8 @@ const (
 
 // The monitor's ports, for Ceph's two protocols.
 const (
-	PortV2 = 3300
-	PortV1 = 6789
+	PortV2 = catalog.CephPortV2
+	PortV1 = catalog.CephPortV1
 )
 
 // RunDir holds the daemons' sockets.

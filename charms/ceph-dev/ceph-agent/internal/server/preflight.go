@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 
 	"coven/charms/ceph-dev/ceph-agent/internal/ceph"
-	"coven/shared/agent"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
 	"coven/shared/host/preflight"
+	"coven/shared/spec"
 )
 
 func checks() []preflight.Check {
@@ -39,10 +39,8 @@ func noOtherCeph(root string) error {
 	return nil
 }
 
-// CheckSettings refuses to ignore a preflight check that does not exist.
-func (*Server) CheckSettings(s agent.Settings) error {
-	return preflight.Known(checks(), s.IgnorePreflight)
-}
+// Checks lists what Preflight wants.
+func (*Server) Checks(spec.Cluster, string) []preflight.Check { return checks() }
 
 // Preflight keeps an unfit machine from being changed.
 func (s *Server) Preflight(ctx context.Context, p *phase.Pass) error {

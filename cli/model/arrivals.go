@@ -1,0 +1,75 @@
+package model
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/shared/agent/api"
+	"coven/shared/host"
+	"coven/shared/relation"
+)
+
+// settleArrivals installs the arrivals that have a grant, and takes back what
+// was made for the others.
+func (m *Model) settleArrivals(ctx context.Context, progress Progress) error {
+	l := m.Ledger()
+	var mu sync.Mutex
+	var errs []error
+	each := func(f func(arrival) error) (failed []arrival) {
+		var g errgroup.Group
+		g.SetLimit(parallel)
+		for _, a := range m.state.Arrivals {
+			g.Go(func() error {
+				if err := f(a); err != nil {
+					mu.Lock()
+					defer mu.Unlock()
+					failed, errs = append(failed, a), append(errs, fmt.Errorf("cannot install %s: %w", a.Unit, err))
+				}
+				return nil
+			})
+		}
+		// The errors are in errs.
+		_ = g.Wait()
+		return failed
+	}
+	failed := each(func(a arrival) error {
+		if g, granted := l.Grant(a.Unit); granted {
+			return m.install(ctx, g, progress)
+		}
+		if !l.IsRevoked(a.Unit) {
+			progress.Set(string(a.Unit), "not added; taking back what was made for it")
+		}
+		return m.release(ctx, departure{a.Unit, a.Role, a.Machine}, a.Fresh, progress)
+	})
+	founder, _ := l.Holder(l.Founder)
+	if !slices.ContainsFunc(failed, func(a arrival) bool { return a.Unit == founder.Unit }) {
+		m.state.ModelSeed, m.state.Secrets = nil, nil
+	}
+	m.state.Arrivals = failed
+	return errors.Join(append(errs, m.save())...)
+}
+
+func (m *Model) install(ctx context.Context, g relation.Grant, progress Progress) error {
+	in := api.Installation{Unit: g.Unit, ModelKey: m.state.ModelKey, GossipKey: m.state.GossipKey, Ledger: m.store.SignedLedger()}
+	if g.Key == m.Ledger().Founder {
+		in.ModelSeed, in.Secrets = m.state.ModelSeed, m.state.Secrets
+	}
+	data, err := json.Marshal(in)
+	if err != nil {
+		return err
+	}
+	if _, err := m.output(ctx, g.Machine, bytes.NewReader(data), host.Bin(g.Role.Agent()), "install"); err != nil {
+		return err
+	}
+	progress.Set(string(g.Unit), "agent installed")
+	// The agent is at work already while the copies reach the disk.
+	_, err = m.output(ctx, g.Machine, nil, "find", host.Root, "-ignore_readdir_race", "!", "-name", ".*", "-exec", "sync", "{}", "+")
+	return err
+}

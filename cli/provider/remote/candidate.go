@@ -1,0 +1,171 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"coven/cli/provider"
+	"coven/cli/provider/ssh"
+)
+
+const (
+	// maxSkew keeps any two machines well within the five minutes by which certificates are backdated.
+	maxSkew = 30 * time.Second
+	// stateBytes is what the agents' own check wants free for images and data.
+	stateBytes = 2 << 30
+)
+
+// Order asks for a machine: Host if Cloud is empty, and else one that the program makes.
+type Order struct {
+	ID string
+	Host
+	// AcceptNew trusts a host that known_hosts does not list.
+	AcceptNew bool
+
+	Cloud       string
+	Hostname    string
+	Constraints provider.Constraints
+}
+
+// Needs are what a machine must offer.
+type Needs struct {
+	Arch string
+	// Bytes is the size of what is to be copied to it.
+	Bytes int64
+	Node  bool
+}
+
+// Candidate is a machine that has been looked at, and not changed.
+type Candidate struct {
+	record record
+	facts  facts
+	client *ssh.Client
+	tag    string
+	// unplaced says why it has no address.
+	unplaced error
+}
+
+// Reach logs in to a machine and looks at it, after having it made if the order
+// says so. It changes nothing on a host. progress takes a program's lines.
+func (p *Provider) Reach(ctx context.Context, o Order, progress func(string)) (*Candidate, error) {
+	s, err := p.Settings()
+	if err != nil {
+		return nil, err
+	}
+	c := &Candidate{record: record{ID: o.ID, Target: o.Target, Address: o.Address}, tag: s.Tag}
+	switch {
+	case o.Cloud != "":
+		c.record, err = p.create(ctx, o, progress)
+	case o.Target == ssh.Target{}:
+		c.record, err = p.record(o.ID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if c.client, err = p.client(c.record, o.AcceptNew); err != nil {
+		return nil, err
+	}
+	if o.Cloud != "" {
+		progress("waiting for " + c.record.Target.String() + " to boot")
+		c.facts, err = awaitBoot(ctx, c.client)
+	} else {
+		c.facts, err = gather(ctx, c.client)
+	}
+	c.record.Hostname = c.facts.hostname
+	c.record.Address, c.unplaced = c.facts.address(c.record.Address)
+	return c, err
+}
+
+func (c *Candidate) String() string { return c.record.Target.String() }
+
+// Address is the one that the cluster will use.
+func (c *Candidate) Address() netip.Addr { return c.record.Address }
+
+// Node is the name that its node would have.
+func (c *Candidate) Node() string { return strings.ToLower(c.record.Hostname) }
+
+// Faults lists what keeps Coven off the machine, each with its fix.
+func (c *Candidate) Faults(needs Needs) (faults []string) {
+	f := c.facts
+	fault := func(format string, args ...any) { faults = append(faults, fmt.Sprintf(format, args...)) }
+	if f.system != "Linux" || !f.systemd {
+		return []string{"it does not run Linux with systemd; use a machine that does"}
+	}
+	if f.arch != needs.Arch {
+		fault("it is %s, and the agents and payload are for %s; use machines of that kind, or run coven's %[1]s release on an %[1]s host", f.arch, needs.Arch)
+	}
+	if c.unplaced != nil {
+		fault("%v", c.unplaced)
+	}
+	switch {
+	case f.claim.tag == c.tag && f.claim.id != c.record.ID:
+		fault("it is machine %s of this model, under another name, or was that; use the number, or %s", f.claim.id, byHand)
+	case f.claim.tag != c.tag && f.held != nil:
+		fault("it holds %s, of another model; destroy that model, or %s", f.held[0], byHand)
+	}
+	if f.skew.Abs() > maxSkew {
+		side := "ahead of"
+		if f.skew < 0 {
+			side = "behind"
+		}
+		fault("its clock is %s %s this computer's, and certificates depend on it; on the one that is wrong, run: timedatectl set-ntp true", f.skew.Abs().Round(time.Second), side)
+	}
+	if name := c.Node(); needs.Node && (len(content.IsDNS1123Subdomain(name)) > 0 || strings.HasPrefix(name+".", "localhost.")) {
+		fault("its host name %q cannot name a node; run: hostnamectl set-hostname NAME, with letters, digits and '-'", f.hostname)
+	}
+	if !slices.Contains(f.programs, "sha256sum") {
+		fault("it has no sha256sum; install coreutils")
+	}
+	if len(f.disks) == 2 {
+		programs, state, want := f.disks[0], f.disks[1], max(needs.Bytes-f.used, 0)
+		if programs.device == state.device && needs.Node {
+			want += stateBytes
+		}
+		if programs.free < want {
+			fault("%s has %d MiB free; make room for at least %d", programs.folder, programs.free>>20, want>>20+1)
+		}
+	}
+	return faults
+}
+
+// installers has the scripts that install their arguments, by the program that each needs.
+var installers = []struct{ program, script string }{
+	// apt-get waits for dpkg's lock but not for that of its lists, which a machine
+	// that has just booted often holds.
+	{"apt-get", `export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
+		install() { apt-get -qq -y --no-install-recommends --no-remove -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=false install "$@"; }
+		install "$@" 2>/dev/null && exit
+		for _ in $(seq 24); do apt-get -qq update 2>&1 | grep -q 'Could not get lock' || break; sleep 5; done
+		install "$@"`},
+	{"dnf", `dnf -q -y install "$@"`},
+	{"zypper", `zypper -q -n install "$@"`},
+}
+
+// Installer returns the step that gives the machine those packages, and what
+// copying files needs. It is nil if nothing is missing.
+func (c *Candidate) Installer(packages []string) (names []string, install func(context.Context) error, err error) {
+	if names = packages; !slices.Contains(c.facts.programs, "tar") {
+		names = append(slices.Clone(names), "tar")
+	}
+	if len(names) == 0 {
+		return nil, nil, nil
+	}
+	for _, in := range installers {
+		if slices.Contains(c.facts.programs, in.program) {
+			return names, func(ctx context.Context) error {
+				if _, err := sh(ctx, c.client, in.script, names...); err != nil {
+					return fmt.Errorf("cannot install %s %w; mend its package sources, or install that yourself", strings.Join(names, ", "), err)
+				}
+				return nil
+			}, nil
+		}
+	}
+	return names, nil, errors.New("it lacks " + strings.Join(names, ", ") + ", and has no apt-get, dnf or zypper; install that yourself")
+}

@@ -1,0 +1,159 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/cli/provider/ssh"
+	"coven/shared/catalog"
+	"coven/shared/host"
+)
+
+const (
+	claimFile = host.StateRoot + "/machine"
+	// atOnce bounds the machines that are worked on together.
+	atOnce = 32
+	byHand = "clean it: as root, run each agent in " + host.BinDir + " with \"uninstall --force\", and delete " + host.Root + " and " + host.StateRoot
+)
+
+// claim is the line in claimFile.
+type claim struct {
+	tag, id string
+	address netip.Addr
+}
+
+// Claim makes a candidate one of the model's machines.
+func (p *Provider) Claim(ctx context.Context, c *Candidate) error {
+	if err := p.save(c.record); err != nil {
+		return err
+	}
+	// Of two models that claim a host at once, only one makes the link.
+	_, err := sh(ctx, c.client, `set -e; mkdir -p "${1%/*}"; new=$1.$$; echo "$2 $3" >"$new"; sync "$new"
+		case $(cat "$1" 2>/dev/null) in
+		"$2 "*) mv "$new" "$1" ;;
+		*) ln "$new" "$1" 2>/dev/null || { rm "$new"; echo 'another model has just taken it' >&2; exit 1; }; rm "$new" ;;
+		esac; sync "${1%/*}"`, claimFile, c.tag+" "+c.record.ID, c.record.Address.String())
+	return err
+}
+
+// ifClaimed runs a script on a machine, unless it is no longer the model's.
+func (p *Provider) ifClaimed(ctx context.Context, r record, script string, args ...string) error {
+	s, err := p.Settings()
+	if err != nil {
+		return err
+	}
+	c, err := p.client(r, false)
+	if err != nil {
+		return err
+	}
+	const guard = `set -e; case $(cat "$1" 2>/dev/null) in "$2 "*) shift 2 ;; *) exit 0 ;; esac; `
+	_, err = sh(ctx, c, guard+script, append([]string{claimFile, s.Tag + " " + r.ID}, args...)...)
+	return err
+}
+
+func (p *Provider) uninstall(ctx context.Context, r record, roles ...catalog.Role) error {
+	var agents []string
+	for _, role := range roles {
+		agents = append(agents, host.Bin(role.Agent()))
+	}
+	return p.ifClaimed(ctx, r, `for agent; do [ ! -e "$agent" ] || "$agent" uninstall --force; done`, agents...)
+}
+
+// clients are the roles that may have Ceph's volumes mounted, or use those that do.
+var clients = []catalog.Role{catalog.E2E, catalog.Worker, catalog.Master}
+
+// Remove deletes a machine that a program made, and cleans a host. If it fails,
+// the machine stays the model's.
+func (p *Provider) Remove(ctx context.Context, id string) error {
+	if !p.Has(id) {
+		return nil
+	}
+	r, err := p.record(id)
+	switch {
+	case err != nil:
+	case r.Cloud != "":
+		err = p.delete(ctx, r)
+	default:
+		if err = p.uninstall(ctx, r, append(slices.Clone(clients), catalog.Ceph)...); err == nil {
+			// The claim goes last. Settings that the operator wrote are left.
+			err = p.ifClaimed(ctx, r, `rm -rf --one-file-system "$@"`, host.Root, host.RunDir, host.StateRoot)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("cannot remove machine %s: %w", id, err)
+	}
+	return p.Forget(ctx, id)
+}
+
+// Keep removes every machine but those that the orders of their numbers ask for.
+func (p *Provider) Keep(ctx context.Context, orders map[string]Order) error {
+	records, err := p.records()
+	if err != nil {
+		return err
+	}
+	return errors.Join(each(records, func(r record) error {
+		o, wanted := orders[r.ID]
+		if wanted && r.Cloud == o.Cloud && (r.Cloud == "" && r.Target.SameHost(o.Target) || r.Cloud != "" && strings.HasPrefix(r.Hostname, o.Hostname)) {
+			return nil
+		}
+		return p.Remove(ctx, r.ID)
+	})...)
+}
+
+// Forget drops a machine from the model, and leaves it as it is.
+func (p *Provider) Forget(ctx context.Context, id string) error {
+	if r, err := p.record(id); err == nil && r.Target != (ssh.Target{}) {
+		if c, err := p.client(r, false); err == nil {
+			c.Close(ctx)
+		}
+	}
+	return errors.Join(os.RemoveAll(p.path(knownHostsFile(id))), os.RemoveAll(p.recordPath(id)))
+}
+
+// Destroy removes every machine that is in reach, and then the provider's folder
+// if none is left.
+func (p *Provider) Destroy(ctx context.Context) error {
+	records, err := p.records()
+	if err != nil {
+		return err
+	}
+	// Unmounting a volume needs Ceph's servers.
+	errs := each(records, func(r record) error {
+		if r.Cloud != "" {
+			return nil
+		}
+		return p.uninstall(ctx, r, clients...)
+	})
+	var rest []record
+	for i, r := range records {
+		if errs[i] == nil {
+			rest = append(rest, r)
+		} else {
+			errs[i] = fmt.Errorf("cannot remove machine %s: %w", r.ID, errs[i])
+		}
+	}
+	errs = append(errs, each(rest, func(r record) error { return p.Remove(ctx, r.ID) })...)
+	if err := errors.Join(append(errs, p.deleteAll(ctx))...); err != nil {
+		return err
+	}
+	return os.RemoveAll(p.cfg.Dir)
+}
+
+// each returns the errors in the order of the items.
+func each[T any](items []T, f func(T) error) []error {
+	errs := make([]error, len(items))
+	var g errgroup.Group
+	g.SetLimit(atOnce)
+	for i, item := range items {
+		g.Go(func() error { errs[i] = f(item); return nil })
+	}
+	_ = g.Wait() // The errors are in errs.
+	return errs
+}

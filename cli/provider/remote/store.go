@@ -1,0 +1,129 @@
+package remote
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"coven/cli/provider"
+	"coven/cli/provider/ssh"
+	"coven/shared/host"
+)
+
+const (
+	settingsFile = "remote.json"
+	recordsDir   = "machines"
+)
+
+// Settings hold for all of a model's remote machines.
+type Settings struct {
+	// Provider is where the model's new machines come from.
+	Provider string `json:"provider"`
+	// Tag is in the claim on each of its machines.
+	Tag string `json:"tag"`
+	// SSHConfig, if set, is read in place of ~/.ssh/config.
+	SSHConfig string `json:"sshConfig,omitempty"`
+	// Project and Offline are for providers' programs.
+	Project string `json:"project,omitempty"`
+	Offline bool   `json:"offline,omitempty"`
+	// Constraints are the bundle's, by application.
+	Constraints map[string]provider.Constraints `json:"constraints,omitempty"`
+}
+
+// record is written before its machine is made or touched.
+type record struct {
+	ID string `json:"id"`
+	// Cloud names the program that makes the machine, if one does.
+	Cloud    string     `json:"cloud,omitempty"`
+	Target   ssh.Target `json:"target"`
+	Hostname string     `json:"hostname"`
+	Address  netip.Addr `json:"address"`
+}
+
+// Settings returns what Configure stored, or nothing.
+func (p *Provider) Settings() (Settings, error) {
+	return host.LoadOptional[Settings](p.path(settingsFile))
+}
+
+// Configure stores the model's settings. A file of ssh's and constraints replace
+// earlier ones; the rest stay as they first were while there are machines.
+func (p *Provider) Configure(s Settings) error {
+	old, err := p.Settings()
+	if err != nil {
+		return err
+	}
+	records, err := p.records()
+	if err != nil {
+		return err
+	}
+	if len(records) > 0 {
+		s.Provider, s.Project, s.Offline = old.Provider, old.Project, old.Offline
+	}
+	if s.Tag = cmp.Or(s.Tag, old.Tag); s.Tag == "" {
+		var tag [4]byte
+		_, _ = rand.Read(tag[:]) // It never fails.
+		s.Tag = hex.EncodeToString(tag[:])
+	}
+	s.SSHConfig = cmp.Or(s.SSHConfig, old.SSHConfig)
+	if old.Constraints != nil {
+		maps.Copy(old.Constraints, s.Constraints)
+		s.Constraints = old.Constraints
+	}
+	if err := os.MkdirAll(p.path(recordsDir), 0o700); err != nil {
+		return err
+	}
+	return host.Save(p.path(settingsFile), s)
+}
+
+func (p *Provider) path(names ...string) string {
+	return filepath.Join(append([]string{p.cfg.Dir}, names...)...)
+}
+
+func (p *Provider) recordPath(id string) string {
+	return p.path(recordsDir, filepath.Base(id)+".json")
+}
+
+// Has reports whether a machine is one of this provider's.
+func (p *Provider) Has(id string) bool { return host.Exists(p.recordPath(id)) }
+
+func (p *Provider) record(id string) (record, error) {
+	r, err := host.Load[record](p.recordPath(id))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("model %s has no machine %s", p.cfg.Model, id)
+	}
+	return r, err
+}
+
+func (p *Provider) save(r record) error { return host.Save(p.recordPath(r.ID), r) }
+
+// records lists the machines in the order of their numbers.
+func (p *Provider) records() (records []record, err error) {
+	entries, err := os.ReadDir(p.path(recordsDir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), ".") || !strings.HasSuffix(e.Name(), ".json") {
+			continue
+		}
+		// Another command may just have removed it.
+		if r, err := host.Load[record](p.path(recordsDir, e.Name())); err == nil {
+			records = append(records, r)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	number := func(r record) int { n, _ := strconv.Atoi(r.ID); return n }
+	slices.SortFunc(records, func(a, b record) int { return cmp.Compare(number(a), number(b)) })
+	return records, nil
+}

@@ -1,0 +1,192 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"coven/cli/provider"
+	"coven/cli/provider/plugin"
+)
+
+// trial is a run of the contract's test on one program.
+type trial struct {
+	*Provider
+	program plugin.Program
+	model   plugin.Model
+	orders  []Order
+	made    [2]*Candidate
+}
+
+// Verify holds a provider's program to the contract, on two real machines that
+// it then destroys. cfg.Dir must be empty. passed gets each rule that holds.
+func Verify(ctx context.Context, cfg Config, s Settings, constraints provider.Constraints, passed func(rule string)) (err error) {
+	t := trial{Provider: Open(cfg)}
+	if err := t.Configure(s); err != nil {
+		return err
+	}
+	if t.program, t.model, err = t.Provider.program(s.Provider); err != nil {
+		return err
+	}
+	for _, id := range []string{"0", "1"} {
+		t.orders = append(t.orders, Order{ID: id, Cloud: s.Provider, Hostname: "contract-" + id, Constraints: constraints})
+	}
+	defer func() {
+		if failure := t.Destroy(context.WithoutCancel(ctx)); failure != nil {
+			err = errors.Join(err, fmt.Errorf("machines with the tag %s may be left: %w", t.model.Tag, failure))
+		}
+	}()
+	for _, rule := range []struct {
+		text  string
+		check func(context.Context) error
+	}{
+		{"an unknown version or verb is refused", t.refuses},
+		{"a new model has no machines", func(ctx context.Context) error { return t.lists(ctx, t.model) }},
+		{"two machines are made at once, and let the key in as root", t.creates},
+		{"each can be a node, has its name and address, and meets the constraints", t.fit},
+		{"they reach each other", t.connected},
+		{"create is safe to repeat", t.repeats},
+		{"list has both", func(ctx context.Context) error { return t.lists(ctx, t.model, "0", "1") }},
+		{"another model of the same name neither sees nor destroys them", t.apart},
+		{"destroy deletes one machine, and is safe to repeat", t.destroysOne},
+		{"destroy deletes all, and is safe to repeat", t.destroysAll},
+	} {
+		if err := rule.check(ctx); err != nil {
+			return fmt.Errorf("%s%s breaks the rule that %s: %w", plugin.Prefix, s.Provider, rule.text, err)
+		}
+		passed(rule.text)
+	}
+	return nil
+}
+
+func (t *trial) refuses(ctx context.Context) error {
+	if _, err := t.program.Call(ctx, plugin.List, plugin.Request{Version: 1 << 20, Model: t.model}); err == nil {
+		return errors.New("it took a version that does not exist")
+	}
+	if _, err := t.program.Call(ctx, "no-such-verb", plugin.Request{Version: plugin.Version, Model: t.model}); err == nil {
+		return errors.New("it took a verb that does not exist")
+	}
+	return nil
+}
+
+func (t *trial) lists(ctx context.Context, model plugin.Model, want ...string) error {
+	machines, err := t.program.List(ctx, model)
+	var ids []string
+	for _, m := range machines {
+		ids = append(ids, m.ID)
+	}
+	if slices.Sort(ids); err == nil && !slices.Equal(ids, want) {
+		err = fmt.Errorf("list gives the machines %v, not %v", ids, want)
+	}
+	return err
+}
+
+func (t *trial) creates(ctx context.Context) error {
+	return errors.Join(each([]int{0, 1}, func(i int) (err error) {
+		t.made[i], err = t.Reach(ctx, t.orders[i], func(string) {})
+		return err
+	})...)
+}
+
+func (t *trial) fit(ctx context.Context) error {
+	for i, c := range t.made {
+		want := t.orders[i]
+		if faults := c.Faults(Needs{Arch: c.facts.arch, Node: true}); faults != nil {
+			return fmt.Errorf("%s: %s", c, strings.Join(faults, "; "))
+		}
+		out, err := sh(ctx, c.client, `echo $(nproc) $(sed -n 's/^MemTotal: *\([0-9]*\).*/\1/p' /proc/meminfo) $(stat -f -c '%b %S' /var/lib)`)
+		if err != nil {
+			return err
+		}
+		var cores, kib, blocks, size uint64
+		if _, err := fmt.Sscan(out, &cores, &kib, &blocks, &size); err != nil {
+			return fmt.Errorf("cannot read the size of %s: %w", c, err)
+		}
+		// The kernel and the file system take their share.
+		short := func(have, want uint64) bool { return have < want*85/100 }
+		switch name, _, _ := strings.Cut(c.Node(), "."); {
+		case !strings.HasPrefix(name, want.Hostname):
+			return fmt.Errorf("%s is named %s, which does not start with %s", c, c.Node(), want.Hostname)
+		case cores < want.Constraints.Cores || short(kib>>10, want.Constraints.MemMiB) || short(blocks*size>>20, want.Constraints.RootDiskMiB):
+			return fmt.Errorf("%s has only %d cores, %d MiB of memory and %d MiB of disk", c, cores, kib>>10, blocks*size>>20)
+		case want.Constraints.Arch != "" && c.facts.arch != want.Constraints.Arch:
+			return fmt.Errorf("%s is %s", c, c.facts.arch)
+		}
+	}
+	if t.made[0].Address() == t.made[1].Address() {
+		return fmt.Errorf("both have the address %s", t.made[0].Address())
+	}
+	return nil
+}
+
+// connected counts a refusal as an answer, since nothing need listen there yet.
+func (t *trial) connected(ctx context.Context) error {
+	for i, c := range t.made {
+		other := netip.AddrPortFrom(t.made[1-i].Address(), 10250)
+		_, err := sh(ctx, c.client, `out=$(LC_ALL=C timeout 20 bash -c ': </dev/tcp/$0/$1' "$1" "$2" 2>&1) ||
+			case $out in *refused*) ;; *) echo "${out:-no answer}" >&2; exit 1 ;; esac`, other.Addr().String(), fmt.Sprint(other.Port()))
+		if err != nil {
+			return fmt.Errorf("cannot reach %s %w", other, err)
+		}
+	}
+	return nil
+}
+
+func (t *trial) repeats(ctx context.Context) error {
+	const mark = "/var/tmp/coven-contract"
+	if _, err := sh(ctx, t.made[0].client, `touch "$1"`, mark); err != nil {
+		return err
+	}
+	// A connection that is open would not tell if the login had changed.
+	t.made[0].client.Close(ctx)
+	again, err := t.Reach(ctx, t.orders[0], func(string) {})
+	if err != nil {
+		return err
+	}
+	if _, err := sh(ctx, again.client, `test -e "$1"`, mark); err != nil || again.record != t.made[0].record {
+		return errors.Join(errors.New("the second create gave another machine"), err)
+	}
+	return nil
+}
+
+func (t *trial) apart(ctx context.Context) error {
+	other := t.model
+	other.Dir, other.Tag = filepath.Join(t.cfg.Dir, "other"), strings.Map(func(r rune) rune {
+		if r == '0' {
+			return '1'
+		}
+		return '0'
+	}, other.Tag[:1])+other.Tag[1:]
+	if err := errors.Join(t.lists(ctx, other), t.program.Destroy(ctx, other, "0"), t.program.DestroyAll(ctx, other)); err != nil {
+		return err
+	}
+	return t.lists(ctx, t.model, "0", "1")
+}
+
+// gone tries a new login, since an open connection can outlast its machine.
+func (t *trial) gone(ctx context.Context, c *Candidate) error {
+	c.client.Close(ctx)
+	if _, err := sh(ctx, c.client, "true"); err == nil {
+		return fmt.Errorf("%s still lets the key in", c)
+	}
+	return ctx.Err()
+}
+
+func (t *trial) destroysOne(ctx context.Context) error {
+	if err := errors.Join(t.program.Destroy(ctx, t.model, "0"), t.program.Destroy(ctx, t.model, "0")); err != nil {
+		return err
+	}
+	_, err := sh(ctx, t.made[1].client, "true")
+	return errors.Join(err, t.lists(ctx, t.model, "1"), t.gone(ctx, t.made[0]))
+}
+
+func (t *trial) destroysAll(ctx context.Context) error {
+	if err := errors.Join(t.program.DestroyAll(ctx, t.model), t.program.DestroyAll(ctx, t.model)); err != nil {
+		return err
+	}
+	return errors.Join(t.lists(ctx, t.model), t.gone(ctx, t.made[1]))
+}

@@ -1,0 +1,62 @@
+package api
+
+import (
+	"context"
+	"net"
+	"net/netip"
+
+	"coven/shared/host/reach"
+	"coven/shared/spec"
+)
+
+// The subcommands of every agent that serve a front end which comes by SSH.
+const (
+	// CheckCommand reads a Candidacy and prints a Verdict.
+	CheckCommand = "check"
+	// ProbeCommand reads Probes and prints a list of reach.Failure for each. It
+	// listens until its input ends.
+	ProbeCommand = "probe"
+	// RelayCommand connects to ADDRESS:PORT, prints RelayGreeting, and then passes bytes both ways.
+	RelayCommand  = "relay"
+	RelayGreeting = "connected\n"
+)
+
+// Candidacy is the unit that a machine is to become.
+type Candidacy struct {
+	Spec spec.Spec `json:"spec"`
+	App  string    `json:"app"`
+}
+
+// Verdict is what stands in the way of a Candidacy.
+type Verdict struct {
+	// Faults each come with the fix.
+	Faults []string `json:"faults"`
+	// Packages are the distribution's that are to be installed first.
+	Packages []string `json:"packages"`
+}
+
+// Probe is ports to open, and ports to call.
+type Probe struct {
+	Listen []reach.Port `json:"listen,omitempty"`
+	From   netip.Addr   `json:"from"`
+	Try    []reach.Port `json:"try,omitempty"`
+}
+
+// Dial opens a TCP connection to a machine of the model.
+type Dial func(ctx context.Context, to netip.AddrPort) (net.Conn, error)
+
+// Detour is a Dial that may fall back on the direct one.
+type Detour func(ctx context.Context, to netip.AddrPort, direct Dial) (net.Conn, error)
+
+// Via has the client's calls take a detour, if that is not nil. It comes before the first.
+func (c *Client) Via(detour Detour) { c.detour = detour }
+
+func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	to, err := netip.ParseAddrPort(address)
+	if err != nil || c.detour == nil {
+		return c.dialer.DialContext(ctx, network, address)
+	}
+	return c.detour(ctx, to, func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+		return c.dialer.DialContext(ctx, network, to.String())
+	})
+}

@@ -1,0 +1,78 @@
+package preflight
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"coven/shared/host"
+)
+
+// Modules wants each of the kernel's modules to be built in, loaded or loadable.
+func Modules(names ...string) Check {
+	return Check{Name: "kernel-modules", Run: func(context.Context) error { return checkModules("/", host.InContainer(), names) }}
+}
+
+func checkModules(root string, container bool, names []string) error {
+	read := func(path ...string) []byte { return host.Content(filepath.Join(append([]string{root}, path...)...)) }
+	release := string(bytes.TrimSpace(read("proc/sys/kernel/osrelease")))
+	loadable, builtIn := read("lib/modules", release, "modules.dep"), read("lib/modules", release, "modules.builtin")
+	var missing []string
+	for _, name := range names {
+		file := []byte("/" + name + ".ko")
+		switch {
+		case host.Exists(filepath.Join(root, "sys/module", name)) || bytes.Contains(builtIn, file):
+		case name == "br_netfilter" && host.Exists(filepath.Join(root, "proc/sys/net/bridge")):
+		case name == "overlay" && bytes.Contains(read("proc/filesystems"), []byte("\toverlay\n")):
+		case bytes.Contains(loadable, file) && (!container || name != "br_netfilter"):
+			// The kernel loads the others when they are first used, even for a container.
+		case loadable == nil && name != "br_netfilter" && name != "overlay":
+			// With no list, a module that is built in need leave no sign.
+		default:
+			missing = append(missing, name)
+		}
+	}
+	switch list := strings.Join(missing, " "); {
+	case missing == nil:
+		return nil
+	case container:
+		return fmt.Errorf("the kernel lacks %s; on this container's host, run: modprobe -a %[1]s", list)
+	default:
+		return fmt.Errorf("kernel %s lacks %s; install its extra modules, or reboot into the distribution's usual kernel", release, list)
+	}
+}
+
+// Forwarding wants no firewall to drop, by default, the packets that pods send.
+func Forwarding() Check {
+	return Check{Name: "forwarding", Run: func(ctx context.Context) error {
+		// A machine that lacks one of the programs has no rules of its making.
+		rules, _ := host.Output(host.Command(ctx, "iptables", "-w", "-S", "FORWARD"))
+		chains, _ := host.Output(host.Command(ctx, "nft", "list", "chains"))
+		return checkForwarding(rules, chains)
+	}}
+}
+
+var nftLine = regexp.MustCompile(`(?m)^table (\S+ \S+) \{|^\s+chain (\S+) \{|hook forward .*policy drop`)
+
+func checkForwarding(iptables, nft string) error {
+	if strings.Contains(iptables, "-P FORWARD DROP") {
+		return errors.New(`iptables drops forwarded packets, so pods would reach nothing; run "iptables -P FORWARD ACCEPT", ` +
+			`and keep it so with Docker's setting ip-forward-no-drop, or "ufw default allow routed"`)
+	}
+	var table, chain string
+	for _, match := range nftLine.FindAllStringSubmatch(nft, -1) {
+		switch {
+		case match[1] != "":
+			table = match[1]
+		case match[2] != "":
+			chain = match[2]
+		case !strings.HasPrefix(table, "ip6 "):
+			return fmt.Errorf("the nftables chain %s %s drops forwarded packets, so pods would reach nothing; set its policy to accept", table, chain)
+		}
+	}
+	return nil
+}

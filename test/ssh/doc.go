@@ -1,0 +1,2 @@
+// Package ssh tests the ssh provider, and providers' programs, over real sshd.
+package ssh
