@@ -52,7 +52,7 @@ func newSite(t *testing.T) *site {
 
 // withoutIptables moves the package from the host to a repository of the host's.
 const withoutIptables = `mkdir -p /srv/own/p/DEBIAN; cd /srv/own
-dpkg -L iptables | while read -r f; do [ -d "$f" ] || [ ! -e "$f" ] || cp -a --parents "$f" p; done
+dpkg -L iptables | tar -c --no-recursion --ignore-failed-read -T - 2>/dev/null | tar -x -C p
 dpkg -s iptables | grep -Ev '^(Status|Conffiles| /)' >p/DEBIAN/control
 cp /var/lib/dpkg/info/iptables.postinst p/DEBIAN/postinst
 dpkg-deb -Znone -b p iptables.deb

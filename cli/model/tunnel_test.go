@@ -1,0 +1,36 @@
+package model
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestTunnelPassesOverDeadMasters(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		silent, refusing, good := netip.MustParseAddrPort("192.0.2.1:1"), netip.MustParseAddrPort("192.0.2.2:1"), netip.MustParseAddrPort("192.0.2.3:1")
+		conn, _ := net.Pipe()
+		tun := tunnel{dial: func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+			switch to {
+			case good:
+				return conn, nil
+			case silent:
+				<-ctx.Done()
+			}
+			return nil, errors.New("no")
+		}}
+		for _, want := range []time.Duration{headStart, 0} {
+			began := time.Now()
+			if got := tun.connect(t.Context(), []netip.AddrPort{silent, refusing, good}); got != conn || time.Since(began) != want {
+				t.Errorf("got %v after %s, want a connection after %s", got, time.Since(began), want)
+			}
+		}
+		if got := tun.connect(t.Context(), []netip.AddrPort{refusing}); got != nil {
+			t.Errorf("got %v from a master that refuses", got)
+		}
+	})
+}
