@@ -34,7 +34,7 @@ with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
 .PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos templates lint vet docs clean \
-	_coven _parts _ceph _suite _other-payloads _up _test _test-more _test-long _test-vm _conformance _chaos
+	_coven _parts _ceph _sshd _suite _other-payloads _up _test _test-more _test-long _test-vm _conformance _chaos
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -116,6 +116,10 @@ _parts: _coven
 _ceph: _coven ceph
 	bin/coven payload build --ceph-packages >/dev/null
 
+# The tests cannot download, so these fetch what their hosts and VMs are made of.
+_sshd: _parts
+	go run $(flags) -tags $(tags) ./test/hosts/fetch
+
 _suite: _parts
 	bin/coven payload build --with e2e,e2e-images >/dev/null
 
@@ -145,8 +149,9 @@ _up: _parts build
 # These would take "make test" past a quarter of an hour.
 slower := ^(TestThreeMasters|TestNewcomerWhoIsNotRoot|TestPoolsOverHostGateway|TestOneMachineWithItsOwnNetwork)$$
 
-_test: _parts _ceph _suite build templates test-unit
+_test: _parts _ceph _sshd _suite build templates test-unit
 	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/juju ./test/cluster ./test/ceph -skip '$(slower)|^TestCephComesLater$$'
+	$(cluster_test) -timeout 20m ./test/ssh -run TestSSH
 	$(cluster_test) -timeout 20m ./test/conformance -skip TestConformance
 	$(cluster_test) -timeout 15m ./test/ceph/driver -run TestDriver/sanity
 	$(cluster_test) -timeout 10m ./master-agent/internal/master -run Corpus
@@ -168,7 +173,8 @@ _other-payloads: _coven
 	bin/coven payload build --kubernetes 1.36 >/dev/null
 	go run $(flags) -tags $(tags) ./templates/sync -kubernetes 1.36
 
-_test-long: _parts _ceph _suite _other-payloads _test-more
+_test-long: _parts _ceph _sshd _suite _other-payloads _test-more
+	$(cluster_test) -timeout 30m ./test/ssh -skip TestSSH
 	$(cluster_test) -timeout 90m ./test/rollout ./test/refresh ./test/recovery ./test/metrics ./test/builds -skip TestChanges
 	$(cluster_test) -timeout 90m ./test/long
 	$(cluster_test) -timeout 30m ./test/ceph -run TestCephComesLater

@@ -48,12 +48,12 @@ the command fails once the others are up; run it again to add that one.
 
 A bundle of Charmed Kubernetes is taken too. The command then prints what becomes
 of each application and option, and what is lost.`,
-		Example: "  coven deploy charms/bundles/core.yaml\n  coven deploy -m prod charms/bundles/ha.yaml --overlay ranges.yaml\n  coven deploy ha --provider ssh --hosts hosts.txt\n  coven deploy charmed-kubernetes.yaml --dry-run",
+		Example: "  coven deploy core\n  coven deploy -m prod ha --overlay ranges.yaml\n  coven deploy ha --provider ssh --hosts hosts.txt\n  coven deploy charmed-kubernetes.yaml --dry-run",
 		Args:    needs(1, 1),
 	}
 	overlays := addOverlays(cmd)
 	source := addSource(cmd, "a `FILE` with a host on each line, for the ssh provider").withProvider()
-	payload := cmd.Flags().String("payload", "", "a payload's `FOLDER`, in place of the one built from Coven's pins")
+	payload := cmd.Flags().String("payload", "", "a payload's `FOLDER` or file, in place of the one built from Coven's pins")
 	dryRun := cmd.Flags().Bool("dry-run", false, "change nothing: show a new model's machines and spec, or the plan for an existing model")
 	patience := addPatience(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -24,7 +24,7 @@ destroy-model only deletes this folder.`,
 	}
 	var t model.Takeover
 	cmd.Flags().StringVar(&t.Machines, "machines", "", "the `FOLDER` of the model's local machines on this host: models/NAME/local in the first operator's COVEN_HOME")
-	cmd.Flags().StringVar(&t.Payload, "payload", "", "the `FOLDER` of the cluster's payload, if it is not one of Coven's pins")
+	cmd.Flags().StringVar(&t.Payload, "payload", "", "the `FOLDER` or file of the cluster's payload, if it is not one of Coven's pins")
 	cmd.Flags().SetInterspersed(false)
 	source := addSource(cmd, "a `FILE` with the hosts of a model that was deployed by SSH; no COMMAND is then needed")
 	cmd.MarkFlagsMutuallyExclusive("hosts", "machines")

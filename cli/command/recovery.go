@@ -74,7 +74,7 @@ finishes an interrupted restore.
 		Args:    needs(1, 1),
 	}
 	var r model.Restoration
-	cmd.Flags().StringVar(&r.Payload, "payload", "", "the `FOLDER` of the cluster's payload, if it is not at hand otherwise")
+	cmd.Flags().StringVar(&r.Payload, "payload", "", "the `FOLDER` or file of the cluster's payload, if it is not at hand otherwise")
 	cmd.Flags().StringVar(&r.Snapshot, "snapshot", "", "a later snapshot `FILE` from a master's disk, to restore with the backup's keys")
 	cmd.Flags().BoolVar(&r.Force, "force", false, "stop old masters that still run, and go on though no survivor answers")
 	check := cmd.Flags().Bool("check", false, "only read the backup, and say what it holds")

@@ -84,7 +84,9 @@ func (c *cli) root() *cobra.Command {
 Environment:
   COVEN_HOME     where models are kept (default ~/.local/share/coven)
   COVEN_CACHE    where payloads and machine images are kept (default ~/.cache/coven)
-  COVEN_OFFLINE  1 gives a new model's local machines no way out of the host
+  COVEN_OFFLINE  1 gives a new model's local machines and VMs no way out of the host
+  COVEN_PROVIDER_PROJECT
+                 the cloud project that a new model's provider is to use
 
 Exit status: 0 done, 1 failed, 2 bad usage.`,
 		Example:       "  coven deploy core\n  coven status\n  coven run e2e/0 test",
@@ -116,7 +118,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		{"Save and recover it:", c.recovery()},
 		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.debugLog(), c.dump()}},
 		{"Use it:", []*cobra.Command{c.run(), c.showTask(), c.cancelTask(), c.actions(), c.exec(), c.kubeconfig(), c.kubectl()}},
-		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.destroyModel(), c.machine(), c.payload(), c.importKubeUp(), c.version()}},
+		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.destroyModel(), c.machine(), c.provider(), c.payload(), c.importKubeUp(), c.version()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

@@ -78,7 +78,7 @@ func (c *cli) run() *cobra.Command {
 	}
 	r := runner{cli: c, format: addFormat(cmd, formatPlain), output: addOutput(cmd)}
 	cmd.Flags().BoolVar(&r.background, "background", false, "return once the action has started; see show-task and cancel-task")
-	cmd.Flags().StringVar(&r.payload, "payload", "", "the `FOLDER` of a payload to take upstream's tests from")
+	cmd.Flags().StringVar(&r.payload, "payload", "", "the `FOLDER` or file of a payload to take upstream's tests from")
 	cmd.MarkFlagsMutuallyExclusive("background", "output")
 	cmd.RunE = c.onModel(r.run)
 	return cmd

@@ -105,7 +105,7 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 		Example: "  coven upgrade --payload \"$(coven payload build)\"",
 		Args:    needs(0, 0),
 	}
-	dir := cmd.Flags().String("payload", "", "the payload's `FOLDER`")
+	dir := cmd.Flags().String("payload", "", "the payload's `FOLDER` or file")
 	dryRun := cmd.Flags().Bool("dry-run", false, "only check that the versions allow it")
 	patience := addPatienceOf(cmd, 2*time.Hour)
 	cmd.PreRunE = func(*cobra.Command, []string) error {

@@ -14,6 +14,7 @@ import (
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/shared/storage"
+	"coven/shared/version"
 )
 
 // needsCeph reports whether any agent will want Ceph's packages.
@@ -30,7 +31,10 @@ func (h Home) driver() string { return filepath.Join(h.Programs, storage.Program
 
 func (h Home) checkDriver(s spec.Spec) error {
 	if needsCeph(s) && !host.Exists(h.driver()) {
-		return fmt.Errorf("cannot find %s beside coven, in %s; run \"make ceph\"", storage.Program, h.Programs)
+		if version.IsRelease() {
+			return fmt.Errorf("this release has no %s, in %s; build it with \"make ceph\" in Coven's source, and put it there", storage.Program, h.Programs)
+		}
+		return h.missingProgram(storage.Program, "ceph")
 	}
 	return nil
 }
