@@ -118,6 +118,7 @@ _ceph: _coven ceph
 
 # The tests cannot download, so these fetch what their hosts and VMs are made of.
 _sshd: _parts
+	@scripts/setup-host --ssh
 	go run $(flags) -tags $(tags) ./test/hosts/fetch
 
 _suite: _parts
@@ -164,7 +165,9 @@ _test-more: _parts dist
 	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
 	$(cluster_test) -timeout 15m ./test/release
 
-_test-vm: _parts _ceph build
+_test-vm: _parts _ceph _sshd build
+	@scripts/setup-host --qemu
+	go run $(flags) -tags $(tags) ./test/hosts/fetch bin/coven-provider-qemu
 	$(cluster_test) -timeout 90m ./test/vm
 
 # These need the other pinned version and the optional parts.

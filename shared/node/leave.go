@@ -169,7 +169,7 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 	// These are often disks of their own, which can be emptied but not removed.
 	folders := []string{kubeletDir}
 	if ownsContainerd() {
-		paths, folders = append(paths, containerdConfig, containerdState), append(folders, containerdRoot)
+		paths, folders = append(paths, containerdConfig, containerdState, nriSocket), append(folders, containerdRoot)
 	}
 	if n.Role == catalog.Master {
 		folders = append(folders, kubeadm.EtcdDataDir)
@@ -190,7 +190,22 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 			}
 		}
 	}
-	return p.Remove(paths...)
+	err := p.Remove(paths...)
+	for _, dir := range leftEmpty {
+		// One that others use is not empty, and stays.
+		_ = unix.Rmdir(dir)
+	}
+	return err
+}
+
+const nriSocket = "/run/nri/nri.sock"
+
+// leftEmpty are the folders that a node's programs make, the deepest first.
+var leftEmpty = []string{
+	"/etc/cni/net.d", "/etc/cni", "/opt/cni/bin", "/opt/cni", "/var/lib/cni/networks", "/var/lib/cni/results", "/var/lib/cni",
+	registriesDir, "/etc/containerd", "/run/nri",
+	"/usr/libexec/kubernetes/kubelet-plugins/volume/exec", "/usr/libexec/kubernetes/kubelet-plugins/volume",
+	"/usr/libexec/kubernetes/kubelet-plugins", "/usr/libexec/kubernetes",
 }
 
 func removePayload(_ context.Context, p *phase.Pass) error {

@@ -107,8 +107,8 @@ func (s *Site) Flags(t *testing.T, lines ...string) []string {
 
 // inventory leaves out what a host changes by itself, and what the packages do.
 const inventory = `{
-find /etc /opt /usr/local /usr/libexec /home /root /var/lib /var/log /var/tmp /tmp /run -maxdepth 4 2>/dev/null |
-	grep -Ev '^/(var/lib/(apt|dpkg|sudo|systemd)|var/log/(journal|apt|[a-z]*\.log)|run/(systemd|log|sudo|user|udev|lock|motd|xtables)|etc/(alternatives|ld.so)|(var/)?tmp/systemd-private)'
+find /etc /opt /usr/local /usr/libexec /home /root /var/lib /var/log /var/tmp /tmp /run -xdev -maxdepth 4 2>/dev/null |
+	grep -Ev '^/(var/lib/(apt|dpkg|sudo|systemd)|var/log/(journal|apt|[a-z]*\.log)|run/(shield|mount|netns$|systemd|log|sudo|user|udev|lock|motd|xtables)|etc/(alternatives|ld.so)|home/.*sudo_as|(var/)?tmp/systemd-private)'
 ip -o link | cut -d: -f2; ip -4 route show table all; ip -4 rule
 nft list ruleset | grep -Ev '^table|^\s*(chain (INPUT|OUTPUT|FORWARD|PREROUTING|POSTROUTING) |type .* policy accept|\}|$)' || true
 findmnt -rno TARGET | grep -v ^/run/user

@@ -58,11 +58,12 @@ func TestWorkerInAVM(t *testing.T) {
 		}
 		h.Contains(t, m.Run(t, "debug-log", "--replay", "--no-tail", "--include", vmUnit), "load the kernel module br_netfilter")
 	})
+	sums := map[string]string{}
 	h.Step(t, "the kernel's clients mount volumes", m, func(t *testing.T, m *h.Model) {
 		startKeeper(t, m)
 		wantKernelMounts(t, m)
 		for _, dir := range []string{"/block", "/files"} {
-			m.Kubectl(t, "exec", "keeper", "--", "/toolbox", "write", dir+"/note", "kept")
+			sums[dir+"/data"] = m.Kubectl(t, "exec", "keeper", "--", "/toolbox", "write", dir+"/data", "1000000")
 		}
 	})
 	h.Step(t, "the e2e action passes", m, passesE2E)
@@ -71,9 +72,9 @@ func TestWorkerInAVM(t *testing.T) {
 		reboot(t, inVM)
 		h.Eventually(t, func() error { return m.Try(nil, "wait", "--timeout", slow).Err() })
 		h.Contains(t, m.Sh(t, vmUnit, "cat /proc/swaps"), "/swap")
-		for _, dir := range []string{"/block", "/files"} {
+		for file, sum := range sums {
 			h.Eventually(t, func() error {
-				return h.Has(m.Try(nil, "kubectl", "--", "exec", "keeper", "--", "/toolbox", "read", dir+"/note").Output(), "kept")
+				return h.Is(file, m.Try(nil, "kubectl", "--", "exec", "keeper", "--", "/toolbox", "sum", file).Output(), sum+"\n")
 			})
 		}
 		wantKernelMounts(t, m)
@@ -91,7 +92,7 @@ func TestWorkerInAVM(t *testing.T) {
 }
 
 func startKeeper(t *testing.T, m *h.Model) {
-	for name, kind := range map[string][2]string{"block": {"ceph-rbd", "ReadWriteOnce"}, "files": {"cephfs", "ReadWriteMany"}} {
+	for name, kind := range map[string][2]string{"block": {storage.ClassXFS, "ReadWriteOnce"}, "files": {storage.ClassCephFS, "ReadWriteMany"}} {
 		m.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %s},
 			spec: {storageClassName: %s, accessModes: [%s], resources: {requests: {storage: 320Mi}}}}`, name, kind[0], kind[1]))
 	}

@@ -1,15 +1,27 @@
-// Command fetch downloads the packages that the tests' hosts install.
+// Command fetch downloads the packages that the tests' hosts install. Given the
+// path of coven-provider-qemu, it also has that build the image of the tests' VMs.
 package main
 
 import (
 	"context"
 	"log"
+	"os"
+	"os/exec"
+	"strings"
 
+	"coven/shared/storage"
 	"coven/test/hosts"
 )
 
 func main() {
 	if _, err := hosts.Packages(context.Background()); err != nil {
 		log.Fatal(err)
+	}
+	for _, program := range os.Args[1:] {
+		cmd := exec.Command(program, "image")
+		cmd.Env, cmd.Stderr = append(os.Environ(), "COVEN_QEMU_PACKAGES="+strings.Join(storage.ClientPackages(), ",")), os.Stderr
+		if err := cmd.Run(); err != nil {
+			log.Fatal(err)
+		}
 	}
 }
