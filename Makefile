@@ -2,9 +2,12 @@ export BUNDLE ?= charms/bundles/core.yaml
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null || echo unknown)
 # Asking git once keeps a long build to one version.
-VERSION := $(VERSION)
+VERSION := $(subst /,-,$(VERSION))
 COMMIT := $(COMMIT)
 PREFIX ?= /usr/local
+# Only some shells expand a tilde there.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
+RELEASE ?= dist/release
 ARCHES ?= amd64 arm64
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
@@ -34,7 +37,7 @@ with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
 .PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos templates lint vet docs clean \
-	_coven _parts _ceph _sshd _suite _other-payloads _up _test _test-more _test-long _test-vm _conformance _chaos
+	_coven _parts _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -50,17 +53,18 @@ charms: build ceph ## put the Juju charms, the payload and bundles in dist/charm
 	$(go_build) -o bin/ ./charms/dispatch ./charms/pack
 	payload=$$(bin/coven payload build) && bin/pack --payload "$$payload"
 
-# Under sudo, which hides Go and its caches, it takes what "make build" made.
-install: $(if $(and $(SUDO_USER),$(wildcard bin/coven)),,build $(if $(wildcard bin/coven-ceph),ceph)) ## put the programs, bundles and docs under DESTDIR and PREFIX
+# Where sudo hides Go, it takes what "make build" made.
+install: $(if $(shell command -v go),build $(if $(wildcard bin/coven-ceph),ceph)) ## put the programs, bundles and docs under DESTDIR and PREFIX
+	@[ -e bin/coven ] || { echo 'Go is not on the PATH; run "make build" first, without sudo.' >&2; exit 1; }
 	scripts/install "$(DESTDIR)$(PREFIX)" $(addprefix bin/,coven $(notdir $(companions))) $(wildcard bin/coven-ceph)
 
 uninstall: ## remove what install put there; models and the cache stay
 	scripts/install --remove "$(DESTDIR)$(PREFIX)"
 
-dist: charms ## put a release for each of ARCHES in dist/release/
-	rm -rf dist/release
-	$(MAKE) --no-print-directory VERSION='$(VERSION)' COMMIT='$(COMMIT)' $(addprefix _dist-,$(ARCHES))
-	cd dist/release && LC_ALL=C sh -c 'sha256sum coven-* >SHA256SUMS' && cat SHA256SUMS
+dist: _foreign-payloads charms ## put a release for each of ARCHES in RELEASE
+	rm -f '$(RELEASE)'/coven-*-linux-*.tar.* '$(RELEASE)/SHA256SUMS'
+	$(MAKE) --no-print-directory RELEASE='$(RELEASE)' VERSION='$(VERSION)' COMMIT='$(COMMIT)' $(addprefix _dist-,$(ARCHES))
+	cd '$(RELEASE)' && LC_ALL=C sh -c 'sha256sum coven-* >SHA256SUMS' && cat SHA256SUMS
 	@for arch in $(filter-out $(host_arch),$(ARCHES)); do [ -e dist/$$arch/bin/coven-ceph ] || \
 		echo "coven-ceph is left out for $$arch: this host cannot link Ceph's libraries for it."; done
 
@@ -134,10 +138,13 @@ _dist-%:
 	$(if $(filter $(host_arch),$*),,$(MAKE) --no-print-directory _cross-$*)
 	payload=$$(bin/coven payload build --arch $*) && id=$$(sha256sum <"$$payload/manifest.json") && \
 		GOARCH=$* $(go_build) -ldflags '$(ldflags) -X coven/shared/version.Payload='"$${id%% *}" -o dist/$*/coven ./cli
-	scripts/archive dist/release '$(VERSION)' $* $(dist_charms) dist/$*/coven $(addprefix $(dist_bin)/,$(notdir $(companions))) $$(find $(dist_bin) -name coven-ceph)
+	scripts/archive '$(RELEASE)' '$(VERSION)' $* $(dist_charms) dist/$*/coven $(addprefix $(dist_bin)/,$(notdir $(companions))) $$(find $(dist_bin) -name coven-ceph)
+
+# These come first, since they need the most of the host.
+_foreign-payloads: _coven
+	for arch in $(filter-out $(host_arch),$(ARCHES)); do bin/coven payload build --arch $$arch >/dev/null || exit; done
 
 _cross-%:
-	bin/coven payload build --arch $* >/dev/null
 	GOARCH=$* $(go_build) -o $(dist_bin)/ $(companions) ./charms/dispatch
 	rm -f $(dist_bin)/coven-ceph
 	if echo 'int main(void) { return 0; }' | $(cross_cc) -x c -o dist/$*/probe - -lrados -lrbd -lcephfs 2>/dev/null; then \
@@ -158,6 +165,7 @@ _test: _parts _ceph _sshd _suite build templates test-unit
 	$(cluster_test) -timeout 10m ./master-agent/internal/master -run Corpus
 
 _test-more: ARCHES = $(host_arch)
+_test-more: RELEASE = dist/test-release
 _test-more: _parts dist
 	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
 	$(cluster_test) -timeout 20m ./test/options ./test/dump ./test/seams ./test/kubeup

@@ -48,6 +48,9 @@ func (m *Model) AddUnits(ctx context.Context, a Addition, progress Progress) (ad
 		if o, err = m.ObserveLive(ctx); err != nil {
 			return err
 		}
+		if err := m.adoptStrangers(ctx, a.Source, progress); err != nil {
+			return err
+		}
 		spots, err := m.spots(o, a, progress)
 		if err != nil || len(spots) == 0 {
 			return err

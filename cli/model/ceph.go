@@ -46,53 +46,44 @@ func (h Home) CephPackages(ctx context.Context, progress Progress) (string, erro
 	return local.BuildPackages(ctx, h.Cache, names, func(line string) { progress.Set("Ceph's packages", line) })
 }
 
-func machinesOf(arrivals []arrival) (nodes []string) {
-	for _, a := range arrivals {
-		if a.Role.IsNode() {
-			nodes = append(nodes, a.Machine)
-		}
+// offerCeph puts the packages in reach of local machines. Remote ones have sources of their own.
+func (m *Model) offerCeph(ctx context.Context, progress Progress) error {
+	if !m.isLocal() {
+		return nil
 	}
-	return nodes
+	dir, err := m.home.CephPackages(ctx, progress)
+	if err != nil {
+		return err
+	}
+	return m.Machines.Local.OfferPackages(ctx, dir)
 }
 
-// supplyCeph puts the packages in reach of all machines, and the driver on those of nodes.
-func (m *Model) supplyCeph(ctx context.Context, nodes []string, progress Progress) error {
-	// Remote machines have package sources of their own.
-	if m.isLocal() {
-		dir, err := m.home.CephPackages(ctx, progress)
-		if err == nil {
-			err = m.Machines.Local.OfferPackages(ctx, dir)
-		}
-		if err != nil {
+func (m *Model) supplyDriver(ctx context.Context, machine string, show meter) error {
+	if _, err := m.output(ctx, machine, nil, "test", "-x", host.Bin(storage.Program)); err == nil {
+		return nil
+	}
+	driver, err := openCopyable(m.home.driver())
+	if err != nil {
+		return err
+	}
+	return m.place(ctx, machine, driver, show)
+}
+
+// supplyNodes gives the packages and the driver to the nodes that run now.
+func (m *Model) supplyNodes(ctx context.Context, o Observation, progress Progress) error {
+	return m.locked(ctx, progress, func() error {
+		if err := m.offerCeph(ctx, progress); err != nil {
 			return err
 		}
-	}
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(parallel)
-	for _, machine := range nodes {
-		g.Go(func() error {
-			if _, err := m.output(ctx, machine, nil, "test", "-x", host.Bin(storage.Program)); err == nil {
-				return nil
+		copies, ctx := errgroup.WithContext(ctx)
+		copies.SetLimit(parallel)
+		for _, g := range o.Nodes() {
+			if machine, _ := o.Machine(g.Machine); machine.Running && g.Life == relation.Alive && (machine.Login == "" || !o.Lost(g.Unit)) {
+				copies.Go(func() error { return m.supplyDriver(ctx, g.Machine, newMeter(progress, g.Unit, g.Machine)) })
 			}
-			driver, err := openCopyable(m.home.driver())
-			if err != nil {
-				return err
-			}
-			return m.place(ctx, machine, driver, unmetered)
-		})
-	}
-	return g.Wait()
-}
-
-// supplyNodes is supplyCeph for the nodes that run now.
-func (m *Model) supplyNodes(ctx context.Context, o Observation, progress Progress) error {
-	var nodes []string
-	for _, g := range o.Nodes() {
-		if machine, _ := o.Machine(g.Machine); machine.Running && g.Life == relation.Alive && (machine.Login == "" || !o.Lost(g.Unit)) {
-			nodes = append(nodes, g.Machine)
 		}
-	}
-	return m.locked(ctx, progress, func() error { return m.supplyCeph(ctx, nodes, progress) })
+		return copies.Wait()
+	})
 }
 
 // MendCeph supplies the nodes that were off when Ceph came.

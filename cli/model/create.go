@@ -81,7 +81,7 @@ func (m *Model) create(ctx context.Context, d Deployment, progress Progress) err
 	s.Payload = p.payload.ID
 	e := enrolling{Model: m, arrivals: plan(d.Bundle), payload: p.payload, spec: s, ceph: needsCeph(s), progress: progress}
 	e.orders = m.ordersFor(d, seats, e.arrivals)
-	if err := m.makeWay(ctx, d, e.orders, p); err != nil {
+	if err := m.makeWay(ctx, d, e.orders, p, progress); err != nil {
 		return err
 	}
 	enrolments, err := e.run(ctx)
@@ -120,14 +120,11 @@ func (m *Model) ordersFor(d Deployment, seats []*remote.Host, arrivals []arrival
 
 // makeWay removes what an earlier attempt left, but for the remote machines that
 // are wanted again. Without a state file no agent was installed, so none holds data.
-func (m *Model) makeWay(ctx context.Context, d Deployment, wanted orders, p parts) error {
-	if err := errors.Join(m.Machines.Local.Destroy(ctx), m.Machines.Remote.Keep(ctx, wanted)); err != nil {
+func (m *Model) makeWay(ctx context.Context, d Deployment, wanted orders, p parts, progress Progress) error {
+	if err := errors.Join(m.Machines.Local.Destroy(ctx), m.Machines.Remote.Keep(ctx, wanted, progress.Note)); err != nil {
 		return err
 	}
 	if m.isLocal() {
-		if err := m.Machines.Remote.Destroy(ctx); err != nil {
-			return err
-		}
 		return m.prepareLocal(ctx, p, d.Bundle.Spec.Cluster())
 	}
 	return m.configure(d.Source, d.Bundle.Constraints)

@@ -158,12 +158,11 @@ func (e *enrolling) run(ctx context.Context) (enrolments []relation.Enrolment, e
 	if err := g.Wait(); err != nil {
 		return nil, err
 	}
-	present := slices.DeleteFunc(slices.Clone(e.arrivals), e.isMissed)
-	for _, a := range present {
+	for _, a := range slices.DeleteFunc(slices.Clone(e.arrivals), e.isMissed) {
 		enrolments = append(enrolments, done[a.Unit])
 	}
 	if e.ceph {
-		err = e.supplyCeph(ctx, machinesOf(present), e.progress)
+		err = e.offerCeph(ctx, e.progress)
 	}
 	return enrolments, err
 }
@@ -197,7 +196,10 @@ func (e *enrolling) enrol(ctx context.Context, a arrival) (none relation.Enrolme
 		if err := e.spec.Cluster().CheckRanges(id.Networks); err != nil {
 			return none, err
 		}
-		if err := e.supply(ctx, a.Machine, e.payload, a.Role, host.PayloadDir(e.payload.ID), e.meter(a)); err != nil {
+		if err = e.supply(ctx, a.Machine, e.payload, a.Role, host.PayloadDir(e.payload.ID), e.meter(a)); err == nil && e.ceph {
+			err = e.supplyDriver(ctx, a.Machine, e.meter(a))
+		}
+		if err != nil {
 			return none, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
@@ -143,7 +144,13 @@ func (m *Model) Ledger() relation.Ledger { return m.store.Ledger() }
 // Destroy removes the model's machines and its folder, whatever state they are in.
 // With force it gives up on the remote machines that cannot be removed.
 func (m *Model) Destroy(ctx context.Context, force bool, progress Progress) error {
-	return m.locked(ctx, progress, func() error { return m.destroy(ctx, force, progress) })
+	return m.locked(ctx, progress, func() error {
+		// A folder that cannot be read is destroyed all the same.
+		if m.load() == nil && m.strangers() != nil && !force {
+			return fmt.Errorf("this folder does not know the hosts of %s, which would go on running; deploy again with --hosts listing them, or add --force", strings.Join(m.strangers(), ", "))
+		}
+		return m.destroy(ctx, force, progress)
+	})
 }
 
 func (m *Model) destroy(ctx context.Context, force bool, progress Progress) error {

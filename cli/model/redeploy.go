@@ -38,6 +38,10 @@ func differ(l relation.Ledger, d Deployment) (diff difference, err error) {
 			return diff, err
 		}
 	}
+	// Hosts that are too few for the whole bundle may be enough for what the model lacks.
+	if seated, _, err := d.Seated(); err == nil {
+		d = seated
+	}
 	want, secrets := d.Bundle.Spec.Seal()
 	edit := relation.Edit{Applications: want.Applications, Relations: slices.Concat(l.Spec.Relations, want.Relations)}
 	diff.proposal = relation.Proposal{Base: l.Spec.Revision, Edit: &edit, Secrets: secrets}
@@ -152,6 +156,9 @@ func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) e
 	if err := m.Finish(ctx, progress); err != nil {
 		return err
 	}
+	if err := m.adoptStrangers(ctx, d.Source, progress); err != nil {
+		return err
+	}
 	diff, err := differ(m.Ledger(), d)
 	if err != nil {
 		return err
@@ -216,7 +223,7 @@ func (m *Model) additions(d Deployment, diff difference) (additions []Addition, 
 
 func reseat(d Deployment, apps []string, free []remote.Host) []*remote.Host {
 	hinted := slices.Clone(free)
-	// Hosts that are too few for the whole bundle may be enough for what it lacks.
+	// Those that have a seat are a hint, even if others have none.
 	seated, first, _ := d.Seated()
 	for i, h := range first {
 		if h == nil {

@@ -105,6 +105,10 @@ func (m *Model) settleDepartures(ctx context.Context, progress Progress) error {
 // release takes a unit that has no grant off its machine. With mayDelete, a
 // machine that is then empty goes too, unless it is one to keep.
 func (m *Model) release(ctx context.Context, d departure, mayDelete bool, progress Progress) error {
+	if !m.isLocal() && !m.Machines.Remote.Has(d.Machine) && m.Ledger().IsRevoked(d.Unit) {
+		progress.Note(fmt.Sprintf("WARNING this folder does not know the host of %s; its agent cleans it once it hears of the removal", d.Unit))
+		return nil
+	}
 	err := m.vacate(ctx, d, mayDelete)
 	if !errors.Is(err, ssh.ErrUnreachable) {
 		return err

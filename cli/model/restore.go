@@ -243,7 +243,7 @@ func (m *Model) settleRestore(ctx context.Context, j journal, modelKey relation.
 	if err := host.Save(m.path(viewFile), relation.Batch{Ledger: ledger}); err != nil {
 		return err
 	}
-	if err := errors.Join(m.save(), m.load()); err != nil {
+	if err := errors.Join(m.save(), m.load(), m.Machines.Remote.Confirm()); err != nil {
 		return err
 	}
 	return m.settleArrivals(ctx, progress)

@@ -114,6 +114,30 @@ func (m *Model) adoptHosts(ctx context.Context, s Source, progress Progress) ([]
 	return free, err
 }
 
+// strangers names the units on machines that another operator enrolled, or that a takeover did not reach.
+func (m *Model) strangers() (units []string) {
+	if m.isLocal() || m.store == nil {
+		return nil
+	}
+	for _, g := range m.Ledger().Grants {
+		if !m.Machines.Remote.Has(g.Machine) && !slices.ContainsFunc(m.state.Arrivals, func(a arrival) bool { return a.Unit == g.Unit }) {
+			units = append(units, string(g.Unit))
+		}
+	}
+	return units
+}
+
+// adoptStrangers looks for their machines among a command's hosts.
+func (m *Model) adoptStrangers(ctx context.Context, s Source, progress Progress) error {
+	if s.Hosts == nil || m.strangers() == nil {
+		return nil
+	}
+	if _, err := m.adoptHosts(ctx, s, progress); err != nil {
+		return err
+	}
+	return m.Machines.Remote.Confirm()
+}
+
 // askAdmission tries each of the hosts, unless the takeover has a command of its own.
 func (m *Model) askAdmission(ctx context.Context, t Takeover, key relation.Key) (handover api.Handover, err error) {
 	if t.Hosts == nil || len(t.Via) > 0 {
@@ -180,7 +204,10 @@ func (m *Model) adopt(ctx context.Context, s state, signed relation.Signed, mach
 		return err
 	}
 	m.state = s
-	return errors.Join(m.save(), m.load())
+	if err := errors.Join(m.save(), m.load()); err != nil {
+		return err
+	}
+	return m.Machines.Remote.Confirm()
 }
 
 // Remote reports whether the model was taken over without its machines.

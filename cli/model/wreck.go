@@ -60,7 +60,7 @@ func (m *Model) inspect(ctx context.Context, r Restoration, progress Progress) (
 		}
 		known, w.source = append(known, saved), w.source+sum
 	}
-	if err := m.Machines.Remote.Probe(ctx); err != nil {
+	if err := m.Machines.Remote.Probe(ctx, r.AcceptNew, r.Force); err != nil {
 		return nil, err
 	}
 	if !m.isLocal() {
@@ -144,7 +144,7 @@ func (w *wreck) silent(g relation.Grant) bool {
 // check refuses a restore that could leave two control planes, or forget what the survivors know.
 func (w *wreck) check(force bool) error {
 	elsewhere := func(g relation.Grant) bool { return w.Answers(g.Unit) && !w.hasMachine(g) }
-	if names := w.names(func(g relation.Grant) bool { return g.Role == catalog.Master && elsewhere(g) }); names != "" {
+	if names := w.names(func(g relation.Grant) bool { return g.Role == catalog.Master && w.Answers(g.Unit) && !w.runs(g) }); names != "" {
 		return fmt.Errorf("the old control plane still answers (%s), on machines that this folder cannot stop; switch them off, or to operate that cluster see \"coven takeover\"", names)
 	}
 	if force {
@@ -212,7 +212,11 @@ func (m *Model) clearWreck(ctx context.Context, r Restoration, w *wreck, progres
 		}
 	}
 	for _, id := range w.abandoned {
-		if err := m.Machines.Remove(ctx, id); err != nil {
+		err := m.Machines.Remote.Abandon(ctx, id, progress.Note)
+		if err == nil {
+			err = m.Machines.Local.Remove(ctx, id)
+		}
+		if err != nil {
 			return err
 		}
 	}

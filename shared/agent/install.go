@@ -143,10 +143,10 @@ func (p *program) uninstallCommand() *cobra.Command {
 				return err
 			}
 			next, former := host.Spares(u.Role.Agent())
-			if err := errors.Join(os.RemoveAll(next), os.RemoveAll(former), os.RemoveAll(host.Bin(u.Role.Agent())), os.RemoveAll(settingsPath(u.Role))); err != nil {
+			if err := errors.Join(os.RemoveAll(next), os.RemoveAll(former), os.RemoveAll(host.Bin(u.Role.Agent()))); err != nil {
 				return fmt.Errorf("cannot remove the agent: %w", err)
 			}
-			// Another unit on the machine may still use these, and then they stay.
+			// These stay if they hold another unit's files, or the operator's settings.
 			for _, dir := range []string{host.BinDir, host.Root, host.StateRoot, host.ConfigDir} {
 				_ = os.Remove(dir)
 			}

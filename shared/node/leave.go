@@ -203,7 +203,7 @@ const nriSocket = "/run/nri/nri.sock"
 // leftEmpty are the folders that a node's programs make, the deepest first.
 var leftEmpty = []string{
 	"/etc/cni/net.d", "/etc/cni", "/opt/cni/bin", "/opt/cni", "/var/lib/cni/networks", "/var/lib/cni/results", "/var/lib/cni",
-	registriesDir, "/etc/containerd", "/run/nri",
+	"/etc/containerd", "/run/nri",
 	"/usr/libexec/kubernetes/kubelet-plugins/volume/exec", "/usr/libexec/kubernetes/kubelet-plugins/volume",
 	"/usr/libexec/kubernetes/kubelet-plugins", "/usr/libexec/kubernetes",
 }

@@ -104,7 +104,7 @@ func (n *Node) Checks(cluster spec.Cluster, criSocket string) []preflight.Check 
 	}
 	modules := []string{"overlay", "nf_tables"}
 	if cluster.Backend != catalog.NoBackend {
-		modules, checks = append(modules, network.Modules(cluster.Backend)...), append(checks, preflight.Forwarding())
+		modules, checks = append(modules, network.Modules(cluster.Backend)...), append(checks, preflight.Forwarding(cluster.PodRange))
 	}
 	if checks = append(checks, preflight.Modules(modules...)); !host.InContainer() && host.Exists("/proc/modules") {
 		checks = append(checks, preflight.Program("modprobe", "kmod"))

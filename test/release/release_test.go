@@ -97,7 +97,7 @@ func cacheWithoutPayload(t *testing.T) string {
 }
 
 func TestRelease(t *testing.T) {
-	published := shell{dir: filepath.Join(h.Top, "dist", "release")}
+	published := shell{dir: filepath.Join(h.Top, "dist", "test-release")}
 	archives, err := filepath.Glob(filepath.Join(published.dir, "coven-*-linux-"+runtime.GOARCH+".tar.gz"))
 	if len(archives) != 1 {
 		t.Fatalf("%s has the archives %q (%v); run \"make dist ARCHES=%s\"", published.dir, archives, err, runtime.GOARCH)

@@ -28,7 +28,11 @@ relations: [["master:kube-control", "worker:kube-control"]]`)
 	m.Run(t, with(passphrase, "backup", "-o", backup)...)
 	h.Contains(t, m.Fail(t, 1, with(append(s.Flags(t, "spare"), passphrase...), "restore", backup)...), "the old control plane still runs")
 
+	s.On(t, "old", "systemctl kill ssh; systemctl stop ssh")
+	h.Contains(t, m.Fail(t, 1, with(append(s.Flags(t, "spare"), passphrase...), "restore", backup, "--force")...), "the old control plane still answers")
+
 	h.Must(t, s.Kill(t.Context(), s.Hosts["old"].ID))
+	// The balancer ends with its file.
 	h.Must(t, os.RemoveAll(m.Dir()))
 	m = h.New(t)
 	h.Contains(t, m.Fail(t, 1, with(append(s.Flags(t, "old", "survivor"), passphrase...), "restore", backup)...), "1 more free hosts are needed (for master)")

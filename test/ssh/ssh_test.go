@@ -34,6 +34,7 @@ func newSite(t *testing.T) *site {
 	s.On(t, "birch", withoutIptables)
 	for _, name := range names {
 		s.On(t, name, "echo 'DisableForwarding yes' >/etc/ssh/sshd_config.d/hard.conf; systemctl restart ssh")
+		s.On(t, name, "echo 'Defaults umask=0077' >/etc/sudoers.d/hard")
 		s.bare[name] = s.Inventory(t, name)
 	}
 	gate := s.Hosts["gate"].Address
@@ -183,7 +184,9 @@ func use(t *testing.T, m *h.Model) {
 
 func (s *site) takeOver(t *testing.T, _ *h.Model) {
 	second := &h.Model{Home: t.TempDir()}
-	second.Run(t, with(s.Flags(t, names...), "takeover")...)
+	second.Run(t, with(s.Flags(t, names[:3]...), "takeover")...)
+	h.Contains(t, second.Fail(t, 1, "destroy-model", "default", "--no-prompt"), "does not know the hosts of worker/")
+	second.Run(t, with(s.Flags(t, names...), "deploy", "core")...)
 	h.Equal(t, "machines", len(second.Status(t).Machines), 4)
 	h.Equal(t, "a command", second.Sh(t, "master/0", "uname -n"), "alder")
 }

@@ -106,7 +106,7 @@ func (c *Candidate) Faults(needs Needs) (faults []string) {
 	}
 	switch {
 	case f.claim.tag == c.tag && f.claim.id != c.record.ID:
-		fault("it is machine %s of this model, under another name, or was that; use the number, or %s", f.claim.id, byHand)
+		fault("it is machine %s of this model, under another name, or was that; if \"coven status\" shows no unit on it, %s", f.claim.id, byHand)
 	case f.claim.tag != c.tag && f.held != nil:
 		fault("it holds %s, of another model; destroy that model, or %s", f.held[0], byHand)
 	}

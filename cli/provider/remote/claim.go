@@ -77,13 +77,14 @@ func (p *Provider) Remove(ctx context.Context, id string) error {
 	}
 	r, err := p.record(id)
 	switch {
-	case err != nil:
+	case err != nil || r.Guest:
 	case r.Cloud != "":
 		err = p.delete(ctx, r)
 	default:
 		if err = p.uninstall(ctx, r, append(slices.Clone(clients), catalog.Ceph)...); err == nil {
-			// The claim goes last. Settings that the operator wrote are left.
-			err = p.ifClaimed(ctx, r, `rm -rf --one-file-system "$@"`, host.Root, host.RunDir, host.StateRoot)
+			// The claim goes last. A folder that is a disk of its own can only be emptied.
+			err = p.ifClaimed(ctx, r, `for dir; do [ ! -d "$dir" ] || find "$dir/" -xdev -mindepth 1 ! -name lost+found -delete; rmdir "$dir" 2>/dev/null || true; done`,
+				host.Root, host.RunDir, host.StateRoot)
 		}
 	}
 	if err != nil {
@@ -93,18 +94,35 @@ func (p *Provider) Remove(ctx context.Context, id string) error {
 }
 
 // Keep removes every machine but those that the orders of their numbers ask for.
-func (p *Provider) Keep(ctx context.Context, orders map[string]Order) error {
+// It gives up on one that is out of reach, and says so to note.
+func (p *Provider) Keep(ctx context.Context, orders map[string]Order, note func(string)) error {
 	records, err := p.records()
 	if err != nil {
 		return err
 	}
-	return errors.Join(each(records, func(r record) error {
+	err = errors.Join(each(records, func(r record) error {
 		o, wanted := orders[r.ID]
-		if wanted && r.Cloud == o.Cloud && (r.Cloud == "" && r.Target.SameHost(o.Target) || r.Cloud != "" && strings.HasPrefix(r.Hostname, o.Hostname)) {
+		same := r.Cloud == "" && r.Target.SameHost(o.Target) || r.Cloud != "" && strings.HasPrefix(r.Hostname, o.Hostname)
+		if wanted && !r.Guest && r.Cloud == o.Cloud && same {
 			return nil
 		}
-		return p.Remove(ctx, r.ID)
+		return p.Abandon(ctx, r.ID, note)
 	})...)
+	// The tag may be that of the model which the guests belong to.
+	if records, _ = p.records(); err == nil && len(records) == 0 {
+		return p.Destroy(ctx)
+	}
+	return err
+}
+
+// Abandon is Remove for a machine that never got a unit, and so may be left behind.
+func (p *Provider) Abandon(ctx context.Context, id string, note func(string)) error {
+	err := p.Remove(ctx, id)
+	if !errors.Is(err, ssh.ErrUnreachable) {
+		return err
+	}
+	note(fmt.Sprintf("WARNING %v; before it is used again, %s", err, byHand))
+	return p.Forget(ctx, id)
 }
 
 // Forget drops a machine from the model, and leaves it as it is.
@@ -126,7 +144,7 @@ func (p *Provider) Destroy(ctx context.Context) error {
 	}
 	// Unmounting a volume needs Ceph's servers.
 	errs := each(records, func(r record) error {
-		if r.Cloud != "" {
+		if r.Cloud != "" || r.Guest {
 			return nil
 		}
 		return p.uninstall(ctx, r, clients...)

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -121,6 +122,33 @@ func awaitBoot(ctx context.Context, c *ssh.Client) (facts, error) {
 		case <-time.After(time.Second):
 		}
 	}
+}
+
+// forgetDeleted drops the machines that their programs no longer list.
+func (p *Provider) forgetDeleted(ctx context.Context) error {
+	records, err := p.records()
+	if err != nil {
+		return err
+	}
+	listed := map[string][]plugin.Machine{}
+	for _, r := range records {
+		if r.Cloud == "" {
+			continue
+		}
+		if _, asked := listed[r.Cloud]; !asked {
+			program, model, err := p.program(r.Cloud)
+			if err == nil {
+				listed[r.Cloud], err = program.List(ctx, model)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if !slices.ContainsFunc(listed[r.Cloud], func(m plugin.Machine) bool { return m.ID == r.ID }) {
+			err = errors.Join(err, p.Forget(ctx, r.ID))
+		}
+	}
+	return err
 }
 
 func (p *Provider) delete(ctx context.Context, r record) error {

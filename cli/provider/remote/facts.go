@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +23,9 @@ var factsScript string
 
 // stepTimeout bounds a script, the installing of packages included.
 const stepTimeout = 15 * time.Minute
+
+// sudoNoise is a warning, after which sudo goes on.
+var sudoNoise = regexp.MustCompile(`(?m)^sudo: unable to resolve host.*\n`)
 
 // facts are what facts.sh found.
 type facts struct {
@@ -53,7 +57,7 @@ func sh(ctx context.Context, c *ssh.Client, script string, args ...string) (stri
 	var stdout, stderr bytes.Buffer
 	err := c.Exec(ctx, provider.Command{Args: append([]string{"sh", "-c", script, "sh"}, args...), Stdout: &stdout, Stderr: &stderr})
 	if _, ran := errors.AsType[*provider.ExitError](err); ran {
-		words := host.LastLines(stderr.String(), 3)
+		words := host.LastLines(sudoNoise.ReplaceAllString(stderr.String(), ""), 3)
 		if strings.Contains(words, "sudo") {
 			return "", fmt.Errorf("%s cannot become root (%s); log in as root, or install sudo and give the user NOPASSWD: ALL", c.Target, words)
 		}

@@ -28,10 +28,14 @@ func (p *Provider) Halt(ctx context.Context, id string) error {
 	return err
 }
 
-// Probe asks every machine, so that Machines can tell which are out of reach.
-// It forgets one that has been reinstalled.
-func (p *Provider) Probe(ctx context.Context) error {
+// Probe asks every machine, so that Machines can tell which are out of reach, and
+// Dial can go round them. It forgets one that has been reinstalled or deleted.
+// With force, one that refuses the login counts as out of reach.
+func (p *Provider) Probe(ctx context.Context, acceptNew, force bool) error {
 	s, err := p.Settings()
+	if err == nil {
+		err = p.forgetDeleted(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -39,18 +43,21 @@ func (p *Provider) Probe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	p.mu.Lock()
+	p.probed = true
+	p.mu.Unlock()
 	return errors.Join(each(records, func(r record) error {
-		c, err := p.client(r, false)
+		c, err := p.client(r, acceptNew)
 		if err != nil {
 			return err
 		}
 		f, err := gather(ctx, c)
 		switch {
-		case errors.Is(err, ssh.ErrUnreachable) || err != nil && r.Target == ssh.Target{}:
+		case errors.Is(err, ssh.ErrUnreachable) || err != nil && force:
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.down[r.ID] = true
-			return nil
+			return ctx.Err()
 		case err == nil && r.Cloud == "" && (f.claim.tag != s.Tag || f.claim.id != r.ID):
 			return p.Forget(ctx, r.ID)
 		}
@@ -89,7 +96,7 @@ func (p *Provider) Adopt(ctx context.Context, hosts []Host, acceptNew bool) (fre
 		case len(known)+len(adopted) > 0 && claim.tag != s.Tag || strings.Trim(claim.id, "0123456789") != "":
 			errs[i] = fmt.Errorf("%s belongs to another model than the other machines; take it off the list", h.Target)
 		case !p.Has(claim.id):
-			s.Tag, adopted = claim.tag, append(adopted, record{ID: claim.id, Target: h.Target, Hostname: found[i].hostname, Address: claim.address})
+			s.Tag, adopted = claim.tag, append(adopted, record{ID: claim.id, Target: h.Target, Hostname: found[i].hostname, Address: claim.address, Guest: true})
 		}
 	}
 	if err = errors.Join(errs...); err == nil {
@@ -101,4 +108,16 @@ func (p *Provider) Adopt(ctx context.Context, hosts []Host, acceptNew bool) (fre
 		}
 	}
 	return free, silent, err
+}
+
+// Confirm makes the adopted machines the folder's own.
+func (p *Provider) Confirm() error {
+	records, err := p.records()
+	for _, r := range records {
+		if r.Guest && err == nil {
+			r.Guest = false
+			err = p.save(r)
+		}
+	}
+	return err
 }

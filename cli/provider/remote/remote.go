@@ -45,7 +45,8 @@ type Provider struct {
 	mu      sync.Mutex
 	clients map[ssh.Options]*ssh.Client
 	// down holds the machines that Probe did not reach.
-	down map[string]bool
+	down   map[string]bool
+	probed bool
 }
 
 var _ provider.Provider = (*Provider)(nil)
@@ -122,18 +123,33 @@ func (p *Provider) Dial(ctx context.Context, to netip.AddrPort, direct api.Dial)
 	if err != nil {
 		return nil, err
 	}
+	r, found := p.doorTo(to.Addr(), records)
+	if !found {
+		return direct(ctx, to)
+	}
+	c, err := p.client(r, false)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	return c.Pipe(ctx, api.RelayGreeting, "sh", "-c", relay, host.BinDir, api.RelayCommand, to.String())
+}
+
+// doorTo picks the machine to go through. After Probe any that is up will do, since
+// a master that only the operator cannot reach must not pass for a dead one.
+func (p *Provider) doorTo(address netip.Addr, records []record) (record, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	records = slices.DeleteFunc(records, func(r record) bool { return p.down[r.ID] })
 	// A machine that is gone may have left its address to a later one.
 	for _, r := range slices.Backward(records) {
-		if r.Address != to.Addr() {
-			continue
+		if r.Address == address {
+			return r, true
 		}
-		c, err := p.client(r, false)
-		if err != nil {
-			return nil, err
-		}
-		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-		defer cancel()
-		return c.Pipe(ctx, api.RelayGreeting, "sh", "-c", relay, host.BinDir, api.RelayCommand, to.String())
 	}
-	return direct(ctx, to)
+	if !p.probed || len(records) == 0 {
+		return record{}, false
+	}
+	return records[0], true
 }

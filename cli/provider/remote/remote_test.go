@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"coven/cli/provider/ssh"
 	"coven/test/formats"
 )
 
@@ -91,6 +93,32 @@ func TestFaults(t *testing.T) {
 		candidate.record.Address, candidate.unplaced = f.address(given)
 		if got := fmt.Sprint(candidate.Address(), candidate.Faults(Needs{Arch: "amd64", Bytes: 500 << 20, Node: true})); !strings.Contains(got, c.want) {
 			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+// The hosts do not exist, so any attempt to clean one fails.
+func TestGuestsAreNeverCleaned(t *testing.T) {
+	guest := record{ID: "0", Target: ssh.Target{Host: "-"}, Guest: true}
+	for name, remove := range map[string]func(*Provider) error{
+		"destroy": func(p *Provider) error { return p.Destroy(t.Context()) },
+		"deploy": func(p *Provider) error {
+			return p.Keep(t.Context(), map[string]Order{"0": {Host: Host{Target: guest.Target}}}, nil)
+		},
+	} {
+		for _, confirmed := range []bool{false, true} {
+			p := Open(Config{Dir: filepath.Join(t.TempDir(), "remote")})
+			err := errors.Join(p.Configure(Settings{Tag: "live"}), p.save(guest))
+			if confirmed {
+				err = errors.Join(err, p.Confirm())
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+			err = remove(p)
+			if s, _ := p.Settings(); p.Has("0") != confirmed || (s.Tag == "live") != confirmed || err != nil && !confirmed {
+				t.Errorf("%s, confirmed %t: the machine is kept: %t, with tag %q: %v", name, confirmed, p.Has("0"), s.Tag, err)
+			}
 		}
 	}
 }

@@ -48,6 +48,9 @@ type record struct {
 	Target   ssh.Target `json:"target"`
 	Hostname string     `json:"hostname"`
 	Address  netip.Addr `json:"address"`
+	// Guest is set from Adopt until Confirm. Such a machine may be a live cluster's
+	// that this folder has no key to, so it is never cleaned.
+	Guest bool `json:"guest,omitempty"`
 }
 
 // Settings returns what Configure stored, or nothing.

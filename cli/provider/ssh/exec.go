@@ -16,9 +16,9 @@ import (
 const sshFailed = 255
 
 // asRoot runs its arguments as root, alike for every user and distribution.
-const asRoot = `umask 022; cd /; ` +
-	`set -- env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "SSH_CONNECTION=$SSH_CONNECTION" "$@"; ` +
-	`[ "$(id -u)" = 0 ] || set -- sudo -n -- "$@"; exec "$@"`
+// sudo may set a umask of its own, so that comes after it.
+const asRoot = `cd /; set -- env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "SSH_CONNECTION=$SSH_CONNECTION" ` +
+	`sh -c 'umask 022; exec "$@"' sh "$@"; [ "$(id -u)" = 0 ] || set -- sudo -n -- "$@"; exec "$@"`
 
 var shared = []string{"-o", "ControlMaster=no"}
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -47,14 +48,21 @@ func checkModules(root string, container bool, names []string) error {
 }
 
 // Forwarding wants no firewall to drop, by default, the packets that pods send.
-func Forwarding() Check {
+func Forwarding(pods netip.Prefix) Check {
 	return Check{Name: "forwarding", Run: func(ctx context.Context) error {
 		// A machine that lacks one of the programs has no rules of its making.
 		rules, _ := host.Output(host.Command(ctx, "iptables", "-w", "-S", "FORWARD"))
 		chains, _ := host.Output(host.Command(ctx, "nft", "list", "chains"))
+		// firewalld ends its chains with a rejection, which a trusted source never reaches.
+		source := "--zone=trusted --add-source=" + pods.String()
+		if strings.Contains(chains, "table inet firewalld") && host.Command(ctx, "firewall-cmd", "--zone=trusted", "--query-source="+pods.String()).Run() != nil {
+			return fmt.Errorf("firewalld rejects the packets of pods; run: firewall-cmd --permanent %s && firewall-cmd --reload", source)
+		}
 		return checkForwarding(rules, chains)
 	}}
 }
+
+var lastResort = regexp.MustCompile(`(?m)^-A FORWARD -j (REJECT|DROP).*`)
 
 var nftLine = regexp.MustCompile(`(?m)^table (\S+ \S+) \{|^\s+chain (\S+) \{|hook forward .*policy drop`)
 
@@ -62,6 +70,9 @@ func checkForwarding(iptables, nft string) error {
 	if strings.Contains(iptables, "-P FORWARD DROP") {
 		return errors.New(`iptables drops forwarded packets, so pods would reach nothing; run "iptables -P FORWARD ACCEPT", ` +
 			`and keep it so with Docker's setting ip-forward-no-drop, or "ufw default allow routed"`)
+	}
+	if rule := lastResort.FindString(iptables); rule != "" {
+		return fmt.Errorf("the iptables rule %q stops the packets of pods; delete it, also from the file that brings it back at boot", rule)
 	}
 	var table, chain string
 	for _, match := range nftLine.FindAllStringSubmatch(nft, -1) {

@@ -47,6 +47,7 @@ func TestForwarding(t *testing.T) {
 	for _, c := range [][3]string{
 		{"-P FORWARD ACCEPT\n", chain("inet a", "forward", "accept") + chain("inet b", "input", "drop") + chain("ip6 c", "forward", "drop"), "<nil>"},
 		{"-P FORWARD DROP\n-A FORWARD -j DOCKER-USER\n", "", "iptables -P FORWARD ACCEPT"},
+		{"-P FORWARD ACCEPT\n-A FORWARD -s 10.0.0.1/32 -j DROP\n-A FORWARD -j REJECT --reject-with icmp-host-prohibited\n", "", `rule "-A FORWARD -j REJECT`},
 		{"", chain("inet a", "input", "drop") + chain("inet site", "forward", "drop"), "chain inet site guard drops"},
 	} {
 		if got := fmt.Sprint(checkForwarding(c[0], c[1])); !strings.Contains(got, c[2]) {

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/term"
+
 	"coven/cli/coven-provider-qemu/internal/tool"
 	"coven/cli/provider/local"
 	"coven/shared/debian"
@@ -102,6 +104,10 @@ func (i Image) build(ctx context.Context, progress func(string)) error {
 	defer unlock()
 	if host.Exists(i.Dir) {
 		return nil
+	}
+	// Under coven, a prompt would be lost among the lines of progress.
+	if os.Geteuid() != 0 && !term.IsTerminal(int(os.Stderr.Fd())) && host.Command(ctx, "sudo", "-n", "true").Run() != nil {
+		return errors.New(`that takes root, once; run "coven-provider-qemu image" in a terminal`)
 	}
 	release, err := local.Elevate(ctx)
 	if err != nil {
