@@ -21,6 +21,8 @@ const (
 	vmUnit = "worker/1"
 	vmNode = "worker-1"
 	slow   = "20m"
+	// emulated is for a node that takes minutes to start several pods at once.
+	emulated = "check-timeout=600"
 )
 
 // A worker in a VM joins a master, a worker and Ceph that are enrolled over SSH.
@@ -116,7 +118,7 @@ func wantKernelMounts(t *testing.T, m *h.Model) {
 }
 
 func passesE2E(t *testing.T, m *h.Model) {
-	r := m.Try(nil, "run", "e2e/0", "test")
+	r := m.Try(nil, "run", "e2e/0", "test", emulated)
 	h.Must(t, r.Err())
 	h.Contains(t, r.Output(), `skipped: "0"`)
 	t.Log(r.Output())
@@ -132,6 +134,6 @@ func TestDeployOnQEMU(t *testing.T) {
 	useCephImage(t)
 	m := h.New(t)
 	m.Run(t, "deploy", "single", "--provider", "qemu", "--timeout", slow)
-	t.Log(m.Run(t, "run", "e2e/0", "test"))
+	t.Log(m.Run(t, "run", "e2e/0", "test", emulated))
 	h.Equal(t, "nodes", m.Nodes(t), "master-0")
 }
