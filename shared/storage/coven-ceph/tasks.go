@@ -76,7 +76,7 @@ func prepareCommand() *cobra.Command {
 }
 
 func printWithClients(ctx context.Context, p storage.Probe) error {
-	p.RBD, p.CephFS = attach.ClientFor(ctx, storage.RBD), attach.ClientFor(ctx, storage.CephFS)
+	p.RBD, p.CephFS = attach.ClientFor(ctx, storage.RBD, 2*time.Second), attach.ClientFor(ctx, storage.CephFS, 2*time.Second)
 	return printJSON(p)
 }
 

@@ -27,16 +27,20 @@ type Monitors struct {
 }
 
 // ClientFor chooses the kernel's client for a kind of volume if the machine can use it.
-func ClientFor(ctx context.Context, kind storage.Kind) storage.Client {
+// It waits for the module to load for as long as patience.
+func ClientFor(ctx context.Context, kind storage.Kind, patience time.Duration) storage.Client {
 	module, usable := "rbd", kernelBus.usable
 	if kind == storage.CephFS {
 		module, usable = "ceph", func() bool { return slices.Contains(strings.Fields(readLine("/proc/filesystems")), "ceph") }
 	}
 	if !usable() && !host.InContainer() {
-		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		loading, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		// A kernel without the module is what FUSE is for.
-		_ = host.Command(ctx, "modprobe", module).Run()
+		// A kernel without the module says so at once, and is what FUSE is for. One
+		// that is still loading it is only busy.
+		if host.Command(loading, "modprobe", module).Run() != nil && loading.Err() != nil {
+			return storage.Kernel
+		}
 	}
 	if usable() {
 		return storage.Kernel
