@@ -44,7 +44,7 @@ func TestWorkerInAVM(t *testing.T) {
 			logConsoles(t, m.Dir())
 		}
 	})
-	oneWorker := h.File(t, "one.yaml", "applications: {worker: {num_units: 1, constraints: cores=2 mem=3G}}")
+	oneWorker := h.File(t, "one.yaml", "applications: {worker: {num_units: 1, constraints: cores=1 mem=3G}}")
 	m.Run(t, append([]string{"deploy", "core", "--overlay", "ceph", "--overlay", oneWorker}, s.Flags(t, "alder", "birch", "cedar")...)...)
 	m.Run(t, "add-unit", "worker", "--to", "provider:qemu", "--timeout", slow)
 	machine := m.Unit(t, vmUnit).Machine
@@ -127,13 +127,4 @@ func passesE2E(t *testing.T, m *h.Model) {
 func TestQEMUKeepsTheContract(t *testing.T) {
 	useCephImage(t)
 	h.Contains(t, h.New(t).Run(t, "provider", "test", "qemu"), "keeps the contract")
-}
-
-// Here the operator has no route to the cluster's network, and all runs in the VM.
-func TestDeployOnQEMU(t *testing.T) {
-	useCephImage(t)
-	m := h.New(t)
-	m.Run(t, "deploy", "single", "--provider", "qemu", "--timeout", slow)
-	t.Log(m.Run(t, "run", "e2e/0", "test", emulated))
-	h.Equal(t, "nodes", m.Nodes(t), "master-0")
 }

@@ -34,11 +34,15 @@ func ClientFor(ctx context.Context, kind storage.Kind, patience time.Duration) s
 		module, usable = "ceph", func() bool { return slices.Contains(strings.Fields(readLine("/proc/filesystems")), "ceph") }
 	}
 	if !usable() && !host.InContainer() {
+		// Killing modprobe would fail the load for all who wait on it.
+		loaded := make(chan error, 1)
+		go func() { loaded <- host.Command(context.WithoutCancel(ctx), "modprobe", module).Run() }()
 		loading, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		// A kernel without the module says so at once, and is what FUSE is for. One
-		// that is still loading it is only busy.
-		if host.Command(loading, "modprobe", module).Run() != nil && loading.Err() != nil {
+		select {
+		case <-loaded:
+			// A kernel without the module says so at once, and is what FUSE is for.
+		case <-loading.Done():
 			return storage.Kernel
 		}
 	}
