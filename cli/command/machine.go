@@ -57,7 +57,7 @@ func (c *cli) machine() *cobra.Command {
 		}
 	}
 	start := func(ctx context.Context, m *model.Model, id string) error {
-		if err := of((*local.Provider).Start)(ctx, m, id); err != nil {
+		if err := m.Machines.Start(ctx, id); err != nil {
 			return err
 		}
 		return m.RestartBalancer(ctx)
@@ -72,7 +72,7 @@ func (c *cli) machine() *cobra.Command {
 	remove.Flags().BoolVar(&force, "force", false, "forget a remote machine that is gone for good; this also lifts its fence in Ceph")
 	cmd := group("machine", "Stop, start and break local machines, and remove any",
 		c.machineCommand("stop", "Shut machines down cleanly", "stopped", of((*local.Provider).Stop)),
-		c.machineCommand("start", "Boot machines, also after the host has rebooted", "started", start),
+		c.machineCommand("start", "Boot local machines or a provider's, also after the host has rebooted", "started", start),
 		c.machineCommand("kill", "Cut machines' power", "killed", of((*local.Provider).Kill)),
 		c.machineCommand("isolate", "Cut machines off from the network", "isolated", of((*local.Provider).Isolate)),
 		c.machineCommand("heal", "End machines' isolation", "healed", of((*local.Provider).Heal)),

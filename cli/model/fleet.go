@@ -45,6 +45,14 @@ func (f Fleet) Exec(ctx context.Context, id string, cmd provider.Command) error 
 // Remove deletes a machine, or cleans a host of the operator's.
 func (f Fleet) Remove(ctx context.Context, id string) error { return f.of(id).Remove(ctx, id) }
 
+// Start boots a machine that is off.
+func (f Fleet) Start(ctx context.Context, id string) error {
+	if f.Remote.Has(id) {
+		return f.Remote.Start(ctx, id)
+	}
+	return f.Local.Start(ctx, id)
+}
+
 // halt stops a master that a restore replaces.
 func (f Fleet) halt(ctx context.Context, id string) error {
 	if f.Remote.Has(id) {

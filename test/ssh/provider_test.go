@@ -62,16 +62,21 @@ func provide(ctx context.Context, verb plugin.Verb, req plugin.Request) (answer 
 			if machines = append(machines, made.Machine); err != nil {
 				return nil, err
 			}
+		} else if err := rack.Start(ctx, req.Machine.ID); err != nil {
+			return nil, err
 		}
 	case verb != plugin.List:
 		return nil, fmt.Errorf("there is no verb %q", verb)
 	}
 	for _, m := range machines {
-		key, err := rack.HostKey(ctx, m.ID)
-		if err != nil {
-			return nil, err
+		login := plugin.Login{Host: m.Address.String(), User: hosts.User}
+		if verb == plugin.Create {
+			key, err := rack.HostKey(ctx, m.ID)
+			if login.HostKeys = []string{key}; err != nil {
+				return nil, err
+			}
 		}
-		answer = append(answer, plugin.Machine{ID: m.ID, Address: m.Address, SSH: plugin.Login{Host: m.Address.String(), User: hosts.User, HostKeys: []string{key}}})
+		answer = append(answer, plugin.Machine{ID: m.ID, Address: m.Address, SSH: login})
 	}
 	return answer, nil
 }
@@ -130,6 +135,9 @@ relations: [["master:kube-control", "worker:kube-control"]]`), "--provider", "ra
 		h.Must(t, err)
 		h.Contains(t, string(order), want, `"project":"leased"`, `"offline":true`)
 	}
+	h.Must(t, hosts.Open(dir).Stop(t.Context(), "2"))
+	m.Run(t, "machine", "start", "worker/1")
+	m.Settle(t)
 	m.Run(t, "remove-unit", "worker/1", "--no-prompt")
 	machines, err := hosts.Open(dir).Machines(t.Context())
 	h.Must(t, err)

@@ -70,6 +70,31 @@ func (p *Provider) create(ctx context.Context, o Order, progress func(string)) (
 	return r, p.save(r)
 }
 
+// Start has a machine's program boot it, and learns where its sshd is now.
+func (p *Provider) Start(ctx context.Context, id string) error {
+	r, err := p.record(id)
+	if err != nil {
+		return err
+	}
+	if r.Cloud == "" {
+		return fmt.Errorf("machine %s is a host of yours, which Coven cannot switch on", id)
+	}
+	program, model, err := p.program(r.Cloud)
+	if err != nil {
+		return err
+	}
+	// Asking for one that is gone would make an empty one.
+	listed, err := program.List(ctx, model)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(listed, func(m plugin.Machine) bool { return m.ID == id }) {
+		return fmt.Errorf("provider %s no longer has machine %s; remove its units with --force", r.Cloud, id)
+	}
+	_, err = p.Reach(ctx, Order{ID: id, Cloud: r.Cloud, Hostname: r.Hostname}, func(string) {})
+	return err
+}
+
 func (p *Provider) pinHostKeys(id string, keys []string) error {
 	var lines []byte
 	for _, text := range keys {

@@ -14,7 +14,7 @@ import (
 )
 
 func fixed(name string, err error) Check {
-	return Check{name, func(context.Context) error { return err }}
+	return Check{Name: name, Run: func(context.Context) error { return err }}
 }
 
 func TestRunReportsEveryFailureAndHowToGoOn(t *testing.T) {
@@ -30,7 +30,7 @@ func TestRunReportsEveryFailureAndHowToGoOn(t *testing.T) {
 }
 
 func TestKnown(t *testing.T) {
-	checks := []Check{Memory(1), Cgroups(), NoForeignUnit("kubelet.service")}
+	checks := []Check{Memory(1), Cgroups(), NoForeignUnit("kubelet.service", "uninstall it")}
 	if err := Known(checks, []string{"cgroups", "foreign-kubelet"}); err != nil {
 		t.Error(err)
 	}
@@ -64,7 +64,7 @@ func TestChecks(t *testing.T) {
 		{Program("absent", "b"), "apt-get install b"},
 		{Port(port, "etcd", func() bool { return true }), ""},
 		{Port(port, "etcd", func() bool { return false }), "etcd needs the port"},
-		{NoForeignUnit("coven-absent.service"), ""},
+		{NoForeignUnit("coven-absent.service", "uninstall it"), ""},
 	} {
 		if err := c.check.Run(t.Context()); (err != nil) != (c.fault != "") || err != nil && !strings.Contains(err.Error(), c.fault) {
 			t.Errorf("%s: got %v; want %q", c.check.Name, err, c.fault)
