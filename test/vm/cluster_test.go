@@ -44,7 +44,7 @@ func TestWorkerInAVM(t *testing.T) {
 			logConsoles(t, m.Dir())
 		}
 	})
-	oneWorker := h.File(t, "one.yaml", "applications: {worker: {num_units: 1, constraints: cores=1 mem=3G}}")
+	oneWorker := h.File(t, "one.yaml", "applications: {worker: {num_units: 1, constraints: cores=2 mem=3G}}")
 	m.Run(t, append([]string{"deploy", "core", "--overlay", "ceph", "--overlay", oneWorker}, s.Flags(t, "alder", "birch", "cedar")...)...)
 	m.Run(t, "add-unit", "worker", "--to", "provider:qemu", "--timeout", slow)
 	machine := m.Unit(t, vmUnit).Machine

@@ -90,7 +90,8 @@ func connect(c Config) (kubernetes.Interface, remote, error) {
 		return nil, nil, errors.New("cannot check a cluster without its credentials, its DNS domain and the toolbox image")
 	}
 	config := rest.CopyConfig(c.REST)
-	config.QPS, config.Burst, config.Timeout = 100, 200, callTimeout
+	// On a slow node, calls that are cut short and repeated crowd out those that would finish.
+	config.QPS, config.Burst, config.Timeout = 100, 200, max(callTimeout, c.CheckTimeout/6)
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot make an API client: %w", err)

@@ -20,7 +20,7 @@ func (l live) forward(ctx context.Context, p pod) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return stream(ctx, func(ctx context.Context) (string, error) {
+	return stream(ctx, l.config.Timeout, func(ctx context.Context) (string, error) {
 		upgrade, err := http.NewRequestWithContext(ctx, http.MethodPost, l.subresource(p, "portforward").URL().String(), nil)
 		if err != nil {
 			return "", err

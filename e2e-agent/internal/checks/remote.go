@@ -89,7 +89,7 @@ func (l live) exec(ctx context.Context, p pod, input string, args ...string) (st
 	if err != nil {
 		return "", err
 	}
-	return stream(ctx, func(ctx context.Context) (string, error) {
+	return stream(ctx, l.config.Timeout, func(ctx context.Context) (string, error) {
 		var stdout, stderr strings.Builder
 		streams := remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr}
 		if options.Stdin {
@@ -110,8 +110,8 @@ func (l live) exec(ctx context.Context, p pod, input string, args ...string) (st
 // stream bounds a call that upgrades its connection. client-go does not watch the
 // context during the upgrade, so a call that hangs there is left to end by itself,
 // when the API server gives up on the kubelet.
-func stream(ctx context.Context, call func(context.Context) (string, error)) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+func stream(ctx context.Context, timeout time.Duration, call func(context.Context) (string, error)) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	type answer struct {
 		text string

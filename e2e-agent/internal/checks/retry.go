@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// callTimeout bounds one API call or stream, so that a hung one is tried again.
+	// callTimeout is the least bound on one API call or stream, so that a hung one is tried again.
 	callTimeout = 15 * time.Second
 	firstPause  = 100 * time.Millisecond
 	longPause   = 500 * time.Millisecond
