@@ -85,7 +85,7 @@ func TestWorkerInAVM(t *testing.T) {
 	h.Step(t, "it leaves, and with a wrong clock is refused", m, func(t *testing.T, m *h.Model) {
 		m.Kubectl(t, "delete", "pod", "keeper")
 		m.Run(t, "remove-unit", vmUnit, "--keep-machine", "--no-prompt")
-		h.Equal(t, "what is left", m.Sh(t, machine, "ls /dev/rbd[0-9]* /opt/coven 2>/dev/null; findmnt -nt ceph; pgrep -l 'kube|containerd'; true"), "")
+		h.Equal(t, "what is left", m.Sh(t, machine, "set +e; ls -d /dev/rbd[0-9]* /opt/coven 2>/dev/null; findmnt -nt ceph; pgrep -l 'kube|containerd'; true"), "")
 		m.Sh(t, machine, "date -s '-10 min'")
 		h.Contains(t, m.Fail(t, 1, "add-unit", "worker", "--to", machine), "behind this computer's", "timedatectl set-ntp true")
 		m.Sh(t, machine, "date -s '+10 min'")
