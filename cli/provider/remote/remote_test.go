@@ -27,7 +27,7 @@ func TestReadHosts(t *testing.T) {
 		"# none\n":            "lists no host",
 		"a\nme@A":             "hosts:2: A is listed twice",
 		"a b":                 `hosts:1: "b" is no setting`,
-		"a adress=10.0.0.1":   `did you mean "address"?`,
+		"a addrss=10.0.0.1":   `did you mean "address"?`,
 		"a address=fd00::1":   "is not an IPv4 address",
 		"a app=x app=y":       "app is given twice",
 		"hosts:\n- a":         `hosts:2: "-" is not a host`,
