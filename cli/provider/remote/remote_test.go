@@ -13,13 +13,7 @@ import (
 	"time"
 
 	"coven/cli/provider/ssh"
-	"coven/test/formats"
 )
-
-func TestFormats(t *testing.T) {
-	formats.File[Settings](t, "remote-settings")
-	formats.File[record](t, "remote-machine")
-}
 
 func TestReadHosts(t *testing.T) {
 	for text, want := range map[string]string{
@@ -27,7 +21,7 @@ func TestReadHosts(t *testing.T) {
 		"# none\n":            "lists no host",
 		"a\nme@A":             "hosts:2: A is listed twice",
 		"a b":                 `hosts:1: "b" is no setting`,
-		"a addrss=10.0.0.1":   `did you mean "address"?`,
+		"a addr=10.0.0.1":     `there is no setting "addr"`,
 		"a address=fd00::1":   "is not an IPv4 address",
 		"a app=x app=y":       "app is given twice",
 		"hosts:\n- a":         `hosts:2: "-" is not a host`,

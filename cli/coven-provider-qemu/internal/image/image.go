@@ -31,7 +31,7 @@ const (
 const (
 	// DiskMiB is the size of Disk, and so the least of a VM's.
 	DiskMiB = 4096
-	// User is the account to log in to, and UserID its number and its group's.
+	// User is the account to log in to.
 	User = "coven"
 	// UserID is its number, and that of its group.
 	UserID = 1000
