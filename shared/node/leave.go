@@ -191,6 +191,10 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 		}
 	}
 	err := p.Remove(paths...)
+	// An outside containerd watches the folder of CNI's configuration, and exits if it goes.
+	if !ownsContainerd() {
+		return err
+	}
 	for _, dir := range leftEmpty {
 		// One that others use is not empty, and stays.
 		_ = unix.Rmdir(dir)

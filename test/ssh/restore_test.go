@@ -34,6 +34,7 @@ relations: [["master:kube-control", "worker:kube-control"]]`)
 	h.Must(t, s.Kill(t.Context(), s.Hosts["old"].ID))
 	// The balancer ends with its file.
 	h.Must(t, os.RemoveAll(m.Dir()))
+	m = &h.Model{Home: m.Home}
 	h.Contains(t, m.Fail(t, 1, with(append(s.Flags(t, "old", "survivor"), passphrase...), "restore", backup)...), "1 more free hosts are needed (for master)")
 	m.Run(t, with(append(s.Flags(t, "old", "survivor", "spare"), passphrase...), "restore", backup)...)
 	h.Eventually(t, func() error { return h.Is("nodes", m.Nodes(t), "spare survivor") })
