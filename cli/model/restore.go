@@ -1,10 +1,8 @@
 package model
 
 import (
-	"bytes"
 	"context"
 	"crypto/ed25519"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -210,15 +208,8 @@ func (m *Model) revive(ctx context.Context, first arrival, r Restoration, order 
 		order.Snapshot = path.Join(inbox, "snapshot")
 		files = append(files, file{r.Snapshot, order.Snapshot})
 	}
-	data, err := json.Marshal(order)
-	if err == nil {
-		err = m.upload(ctx, first.Machine, files)
-	}
-	if err == nil {
-		data, err = m.output(ctx, first.Machine, bytes.NewReader(data), host.Bin(catalog.Master.Agent()), api.RestoreCommand)
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &restored)
+	if err = m.upload(ctx, first.Machine, files); err == nil {
+		restored, err = ask[api.Restored](ctx, m, first.Machine, order, host.Bin(catalog.Master.Agent()), api.RestoreCommand)
 	}
 	if err == nil {
 		_, err = m.output(ctx, first.Machine, nil, "rm", "-rf", inbox)

@@ -36,7 +36,7 @@ func (m *Model) SupplySuite(ctx context.Context, g relation.Grant, dir string, i
 		return fmt.Errorf("this run needs other files than task %s:%d may be using; wait for that, or cancel it", g.Unit, t.Number)
 	}
 	progress.Set(string(g.Unit), "copying the tests of Kubernetes "+suite.Kubernetes)
-	return m.upload(ctx, g.Machine, payloadFiles(suite, catalog.E2E, api.SuiteDir))
+	return m.upload(ctx, g.Machine, payloadFiles(suite, suite.ForRole(catalog.E2E), api.SuiteDir))
 }
 
 func (m *Model) suite(ctx context.Context, dir string, images catalog.Images, progress Progress) (p *payload.Payload, err error) {

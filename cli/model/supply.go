@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -127,10 +126,9 @@ func (m *Model) supply(ctx context.Context, machine string, p *payload.Payload, 
 		lacking := strings.Split(string(out), "\n")
 		wanted = slices.DeleteFunc(wanted, func(f payload.File) bool { return !slices.Contains(lacking, f.Path) })
 	}
-	var files []file
 	var size int64
-	for _, f := range append(wanted, payload.File{Path: payload.ManifestName}) {
-		files, size = append(files, file{p.Path(f.Path), path.Join(dir, f.Path)}), size+f.Size
+	for _, f := range wanted {
+		size += f.Size
 	}
-	return m.send(ctx, machine, files, show, size)
+	return m.send(ctx, machine, payloadFiles(p, wanted, dir), show, size)
 }

@@ -11,7 +11,6 @@ import (
 	"path"
 	"strings"
 
-	"coven/shared/catalog"
 	"coven/shared/payload"
 )
 
@@ -19,8 +18,8 @@ import (
 type file struct{ from, to string }
 
 // payloadFiles puts the manifest last, so that a copy which has it is whole.
-func payloadFiles(p *payload.Payload, role catalog.Role, dir string) (files []file) {
-	for _, f := range append(p.ForRole(role), payload.File{Path: payload.ManifestName}) {
+func payloadFiles(p *payload.Payload, wanted []payload.File, dir string) (files []file) {
+	for _, f := range append(wanted, payload.File{Path: payload.ManifestName}) {
 		files = append(files, file{p.Path(f.Path), path.Join(dir, f.Path)})
 	}
 	return files
