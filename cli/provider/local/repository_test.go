@@ -12,7 +12,7 @@ import (
 
 func TestRepackedPackageIsTheSame(t *testing.T) {
 	if _, err := findProgram("dpkg-deb"); err != nil {
-		t.Skip(err)
+		t.Fatal(err)
 	}
 	check := func(text string, err error) string {
 		t.Helper()
