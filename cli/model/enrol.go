@@ -168,8 +168,14 @@ func (e *enrolling) run(ctx context.Context) (enrolments []relation.Enrolment, e
 }
 
 func (e *enrolling) enrol(ctx context.Context, a arrival) (none relation.Enrolment, err error) {
-	if _, far := e.orders[a.Machine]; a.Fresh && !far {
-		if _, err := e.Machines.Local.Create(ctx, provider.Request{ID: a.Machine, Hostname: hostname(a)}); err != nil {
+	_, far := e.orders[a.Machine]
+	outfitted := a.Fresh && !far
+	if outfitted {
+		outfit, err := e.home.Outfit(e.payload, a.Role, e.agents[a.Role].source)
+		if err == nil {
+			_, err = e.Machines.Local.CreateWith(ctx, provider.Request{ID: a.Machine, Hostname: hostname(a)}, outfit)
+		}
+		if err != nil {
 			return none, err
 		}
 	}
@@ -179,7 +185,8 @@ func (e *enrolling) enrol(ctx context.Context, a arrival) (none relation.Enrolme
 	}
 	machine, _ := Observation{Machines: machines}.Machine(a.Machine)
 	e.progress.Set(string(a.Unit), fmt.Sprintf("copying programs to machine %s (%s)", a.Machine, machine.Address))
-	if _, vetted := e.orders[a.Machine]; !vetted {
+	// Vetting has put the agent on a remote machine.
+	if !far && !outfitted {
 		if err := e.place(ctx, a.Machine, e.agents[a.Role], e.meter(a)); err != nil {
 			return none, err
 		}
@@ -196,7 +203,10 @@ func (e *enrolling) enrol(ctx context.Context, a arrival) (none relation.Enrolme
 		if err := e.spec.Cluster().CheckRanges(id.Networks); err != nil {
 			return none, err
 		}
-		if err = e.supply(ctx, a.Machine, e.payload, a.Role, host.PayloadDir(e.payload.ID), e.meter(a)); err == nil && e.ceph {
+		if !outfitted {
+			err = e.supply(ctx, a.Machine, e.payload, a.Role, host.PayloadDir(e.payload.ID), e.meter(a))
+		}
+		if err == nil && e.ceph {
 			err = e.supplyDriver(ctx, a.Machine, e.meter(a))
 		}
 		if err != nil {

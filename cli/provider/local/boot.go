@@ -89,11 +89,10 @@ func (h host) createContainer(ctx context.Context, mc *machine) (process, error)
 		if err := mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 			return err
 		}
-		// Relative paths keep the folder's commas and colons out of the options.
 		if err := os.Chdir(h.disk(mc.ID)); err != nil {
 			return err
 		}
-		if err := mount(h.m.container(*mc), rootfs, "overlay", 0, "lowerdir=../base,upperdir=root,workdir=work,index=off"); err != nil {
+		if err := mountRoot(h.m.container(*mc), rootfs, *mc); err != nil {
 			return fmt.Errorf("%w; COVEN_HOME must be on a local file system such as ext4 or XFS", err)
 		}
 		var root unix.Stat_t

@@ -15,6 +15,8 @@ const (
 	// loopDevices is how many nodes a machine gets. No udev runs there to add
 	// more, and the host's snaps may hold dozens.
 	loopDevices = 256
+	// favouredShares is four times what other machines have.
+	favouredShares = 4096
 )
 
 // capabilityNames is in the kernel's order.
@@ -89,6 +91,9 @@ func containerSpec(m model, mc machine, disk string, capabilities []string, host
 	}
 	for n := range int64(loopDevices) {
 		spec.Linux.Devices = append(spec.Linux.Devices, device(fmt.Sprint("/dev/loop", n), "b", 7, n, 0o660))
+	}
+	if mc.Favoured {
+		spec.Linux.Resources.CPU = &specs.LinuxCPU{Shares: new(uint64(favouredShares))}
 	}
 	if hostModules {
 		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "bind", Source: modulesDir, Destination: modulesDir, Options: []string{"bind", "ro"}})

@@ -88,18 +88,30 @@ func (p *Provider) Tag() (string, error) {
 
 // Create starts a new machine and returns once its systemd takes commands.
 func (p *Provider) Create(ctx context.Context, req provider.Request) (provider.Machine, error) {
-	made, err := p.create(ctx, req)
+	return p.CreateWith(ctx, req, Outfit{})
+}
+
+// Outfit is what a machine has beyond the image.
+type Outfit struct {
+	Layer Layer `json:"layer,omitzero"`
+	// Favoured gives the machine a larger share of the host's processors when they are all busy.
+	Favoured bool `json:"favoured,omitzero"`
+}
+
+// CreateWith is Create for a machine with an outfit.
+func (p *Provider) CreateWith(ctx context.Context, req provider.Request, outfit Outfit) (provider.Machine, error) {
+	made, err := p.create(ctx, req, outfit)
 	return made, wrap("create machine "+req.ID, err)
 }
 
-func (p *Provider) create(ctx context.Context, req provider.Request) (provider.Machine, error) {
+func (p *Provider) create(ctx context.Context, req provider.Request, outfit Outfit) (provider.Machine, error) {
 	if err := errors.Join(checkID(req.ID), checkHostname(req.Hostname)); err != nil {
 		return provider.Machine{}, err
 	}
 	if _, err := p.store().model(); err != nil {
 		return provider.Machine{}, err
 	}
-	if err := p.call(ctx, request{Op: opCreate, ID: req.ID, Hostname: req.Hostname}, streams{}); err != nil {
+	if err := p.call(ctx, request{Op: opCreate, ID: req.ID, Hostname: req.Hostname, Outfit: outfit}, streams{}); err != nil {
 		return provider.Machine{}, err
 	}
 	mc, err := p.store().machine(req.ID)

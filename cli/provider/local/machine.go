@@ -36,7 +36,7 @@ func (h host) lockMachine(ctx context.Context, id string) (unlock func(), err er
 	return lock(ctx, path, unix.LOCK_EX)
 }
 
-func (h host) create(ctx context.Context, id, hostname string) error {
+func (h host) create(ctx context.Context, id, hostname string, outfit Outfit) error {
 	switch old, err := h.machine(id); {
 	case errors.Is(err, errNoMachine):
 	case err != nil:
@@ -48,7 +48,12 @@ func (h host) create(ctx context.Context, id, hostname string) error {
 			return wrap("remove what an earlier attempt left", err)
 		}
 	}
-	mc, err := h.register(ctx, id, hostname)
+	if outfit.Layer.Name != "" {
+		if err := h.ensureLayer(ctx, outfit.Layer); err != nil {
+			return wrap("lay out the machine's files", err)
+		}
+	}
+	mc, err := h.register(ctx, machine{ID: id, Hostname: hostname, Layer: outfit.Layer.Name, Favoured: outfit.Favoured})
 	if err != nil {
 		return err
 	}
@@ -59,8 +64,7 @@ func (h host) create(ctx context.Context, id, hostname string) error {
 }
 
 // register records a new machine with an address of its own.
-func (h host) register(ctx context.Context, id, hostname string) (machine, error) {
-	mc := machine{ID: id, Hostname: hostname}
+func (h host) register(ctx context.Context, mc machine) (machine, error) {
 	unlock, err := lock(ctx, h.records(), unix.LOCK_EX)
 	if err != nil {
 		return mc, err

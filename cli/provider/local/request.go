@@ -40,6 +40,7 @@ type request struct {
 	Setup    Setup     `json:"setup,omitzero"`
 	ID       string    `json:"id,omitzero"`
 	Hostname string    `json:"hostname,omitzero"`
+	Outfit   Outfit    `json:"outfit,omitzero"`
 	Args     []string  `json:"args,omitzero"`
 	Packages string    `json:"packages,omitzero"`
 	Image    imageJob  `json:"image,omitzero"`
@@ -113,7 +114,7 @@ func serveMachine(ctx context.Context, st store, req request) error {
 	}
 	defer unlock()
 	if req.Op == opCreate {
-		return h.create(ctx, req.ID, req.Hostname)
+		return h.create(ctx, req.ID, req.Hostname, req.Outfit)
 	}
 	mc, err := st.machine(req.ID)
 	if req.Op == opRemove && errors.Is(err, errNoMachine) {

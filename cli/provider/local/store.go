@@ -78,6 +78,9 @@ type machine struct {
 	Hostname string     `json:"hostname"`
 	Address  netip.Addr `json:"address"`
 	Isolated bool       `json:"isolated"`
+	// Layer names what lies between the machine's own files and the image, if anything.
+	Layer    string `json:"layer,omitzero"`
+	Favoured bool   `json:"favoured,omitzero"`
 	// Created is false until Create has finished.
 	Created bool `json:"created"`
 
@@ -103,6 +106,7 @@ func (s store) records() string         { return s.path("machines") }
 func (s store) record(id string) string { return s.path("machines", id+".json") }
 func (s store) disks() string           { return s.path("disks") }
 func (s store) base() string            { return s.path("disks", "base") }
+func (s store) layers() string          { return s.path("disks", "layers") }
 func (s store) shelf() string           { return s.path("disks", "packages") }
 func (s store) disk(id string) string   { return s.path("disks", id) }
 
