@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/netip"
 	"reflect"
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	"coven/shared/agent/phase"
-	"coven/shared/host"
 	"coven/shared/relation"
 	"coven/shared/version"
 )
@@ -21,9 +19,8 @@ const (
 	passTimeout = 5 * time.Minute
 	// A pass that stops short is retried after retryFirst, then ever more slowly.
 	retryFirst = 150 * time.Millisecond
-	// These keep a record well under relation.MaxRecordBytes.
-	maxMessage  = 1200
-	maxWarnings = 5
+	// burstGap gathers a burst of records into one pass.
+	burstGap = 50 * time.Millisecond
 )
 
 // SetupStep names the step in which the Pacer steers a pass.
@@ -32,11 +29,15 @@ const SetupStep = "setup"
 // loop runs the phases, and publishes the outcome.
 type loop struct {
 	*Unit
+	publisher
 	steps []phase.Phase
 	pacer Pacer
 	alive *pulse
 	// saved is what the disk has of the view.
 	saved essentials
+	// gossiped tells of a ledger or a peer's record, and seen is what the last pass acted on.
+	gossiped chan struct{}
+	seen     relation.View
 }
 
 func newLoop(u *Unit, role Role, alive *pulse) (*loop, error) {
@@ -44,10 +45,10 @@ func newLoop(u *Unit, role Role, alive *pulse) (*loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &loop{Unit: u, steps: steps, pacer: role.Pacer, alive: alive}
+	l := &loop{Unit: u, publisher: publisher{unit: u}, steps: steps, pacer: role.Pacer, alive: alive, gossiped: make(chan struct{}, 1)}
 	u.Store.Listen(func(update relation.Update) {
 		if update.Unit != u.Name {
-			u.Wake()
+			nudge(l.gossiped)
 		}
 	})
 	// The stored record tells of the last run, and may say "active".
@@ -92,17 +93,29 @@ func (l *loop) run(ctx context.Context, self relation.Grant) error {
 			pause = min(2*pause, l.Settings.Interval)
 		}
 		last = status
-		// The short gap gathers a burst of records into one pass.
-		if !Sleep(ctx, retryFirst/3) {
+		if !l.rest(ctx, pause) {
 			return ctx.Err()
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-l.wake:
-		case <-time.After(pause):
 		}
 	}
+}
+
+// rest returns when there is cause for a pass, and reports false if ctx ends first.
+func (l *loop) rest(ctx context.Context, pause time.Duration) bool {
+	due := time.After(burstGap + pause)
+	for Sleep(ctx, burstGap) {
+		select {
+		case <-ctx.Done():
+		case <-l.wake:
+			return true
+		case <-due:
+			return true
+		case <-l.gossiped:
+			if isNews(l.Name, l.seen, l.Store.View()) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (l *loop) pass(daemon context.Context) relation.Status {
@@ -113,7 +126,9 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 		return relation.Status{State: relation.Error, Message: err.Error()}
 	}
 	defer unlock()
+	defer l.drop()
 	p := l.NewPass()
+	l.seen = p.View
 	if p.Self.Unit == "" {
 		l.Wake()
 		return relation.Status{State: relation.Terminated}
@@ -127,7 +142,7 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 		if before.Phase != phase || before.State != relation.Error && before.State != relation.Blocked {
 			record := p.Record
 			record.Warnings = warnings
-			l.report(record, relation.Status{State: relation.Maintenance, Phase: phase, Message: what})
+			l.progress(record, relation.Status{State: relation.Maintenance, Phase: phase, Message: what})
 		}
 	}
 	steered := false
@@ -204,50 +219,4 @@ func (l *loop) logStatus(before, now relation.Status) {
 		level = slog.LevelError
 	}
 	l.Log.Log(context.Background(), level, now.Message, "status", now.State, "phase", now.Phase)
-}
-
-func (l *loop) report(r relation.Record, s relation.Status) {
-	if err := l.publish(r, s); err != nil {
-		l.Log.Error("cannot publish the unit's record", "error", err)
-	}
-}
-
-func clip(message string) string {
-	message = strings.ReplaceAll(message, "\n", "; ")
-	if len(message) > maxMessage {
-		message = message[:maxMessage] + "..."
-	}
-	return strings.ToValidUTF8(message, "")
-}
-
-// publish signs and gossips the record, if it differs from the last.
-func (l *loop) publish(r relation.Record, s relation.Status) error {
-	// The store's copy has the highest counter known, also one that peers
-	// remember and a restored disk does not.
-	last := l.Store.View().Records[l.Name]
-	s.Message, s.Since = clip(s.Message), last.Status.Since
-	r.APIVersion, r.Status, r.Counter = last.APIVersion, s, last.Counter
-	var warnings []string
-	for _, w := range r.Warnings[:min(len(r.Warnings), maxWarnings)] {
-		warnings = append(warnings, clip(w))
-	}
-	r.Warnings = warnings
-	if reflect.DeepEqual(r, last) {
-		return nil
-	}
-	if s.State != last.Status.State || s.Phase != last.Status.Phase {
-		r.Status.Since = time.Now().UTC().Truncate(time.Second)
-	}
-	r.Counter++
-	signed, err := r.Sign(l.Store.Model(), l.key)
-	if err != nil {
-		return err
-	}
-	// A full disk must not keep the unit from saying so. If the counter is lost
-	// with the write, gossip brings it back.
-	if err := host.Save(l.Path(recordFile), []relation.Signed{signed}); err != nil {
-		l.Log.Error("cannot store the unit's record", "error", err)
-	}
-	notify(fmt.Sprintf("STATUS=%s: %s", s.State, s.Message))
-	return l.Store.MergeRecord(signed)
 }

@@ -28,7 +28,7 @@ func (u *Unit) Install(ctx context.Context, p *phase.Pass, s host.Service) (host
 		return state, err
 	}
 	file := s.File()
-	written := !file.Matches()
+	written, isNew := !file.Matches(), !host.Exists(file.Path)
 	if err := p.Write(file); err != nil {
 		return state, err
 	}
@@ -40,6 +40,10 @@ func (u *Unit) Install(ctx context.Context, p *phase.Pass, s host.Service) (host
 	}
 	switch {
 	case written && !p.DryRun:
+		// systemd reads a unit that it has never had as soon as it is asked about it.
+		if now, err := u.Systemd.State(ctx, s.Name); isNew && state.Stale && err == nil && !now.Stale {
+			return state, host.Enable(s.Name)
+		}
 		return state, load()
 	case written:
 	case !host.Enabled(s.Name):

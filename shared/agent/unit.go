@@ -89,9 +89,11 @@ func (u *Unit) Path(name ...string) string {
 }
 
 // Wake has the phases run again soon.
-func (u *Unit) Wake() {
+func (u *Unit) Wake() { nudge(u.wake) }
+
+func nudge(c chan<- struct{}) {
 	select {
-	case u.wake <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }

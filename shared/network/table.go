@@ -120,17 +120,26 @@ func decideTable(c Config, nodes []netip.Addr, have *tableState) []Change {
 	if have == nil || have.seal != sealOf(want, have.body) {
 		return []Change{change("write nftables table "+tableName, func(ctx context.Context) error { return writeTable(ctx, want, nodes) })}
 	}
+	// Each transaction takes the kernel some tens of milliseconds, however small it is.
 	var changes []Change
-	for _, node := range without(nodes, have.nodes) {
-		changes = append(changes, change(fmt.Sprintf("add %s to the nftables set %s", node, nodeSet), func(ctx context.Context) error {
-			return transact(ctx, tableName, func(tx *knftables.Transaction) { tx.Add(element(node)) })
+	edit := func(what string, nodes []netip.Addr, do func(*knftables.Transaction, knftables.Object)) {
+		var names []string
+		for _, node := range nodes {
+			names = append(names, node.String())
+		}
+		if names == nil {
+			return
+		}
+		changes = append(changes, change(fmt.Sprintf(what+" the nftables set %s", strings.Join(names, ", "), nodeSet), func(ctx context.Context) error {
+			return transact(ctx, tableName, func(tx *knftables.Transaction) {
+				for _, node := range nodes {
+					do(tx, element(node))
+				}
+			})
 		}))
 	}
-	for _, node := range without(have.nodes, nodes) {
-		changes = append(changes, change(fmt.Sprintf("remove %s from the nftables set %s", node, nodeSet), func(ctx context.Context) error {
-			return transact(ctx, tableName, func(tx *knftables.Transaction) { tx.Delete(element(node)) })
-		}))
-	}
+	edit("add %s to", without(nodes, have.nodes), (*knftables.Transaction).Add)
+	edit("remove %s from", without(have.nodes, nodes), (*knftables.Transaction).Delete)
 	return changes
 }
 

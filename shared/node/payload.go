@@ -132,6 +132,11 @@ func (n *Node) installPayload(_ context.Context, p *phase.Pass) error {
 		if err := p.Replace(target, "install "+target, func() error { return install(source, target) }); err != nil {
 			return err
 		}
+		// On an overlay, a file gets another inode with its first link.
+		now, was := stampFile(source, f.File), n.verified[source]
+		if was.inode = now.inode; was == now {
+			n.verified[source] = now
+		}
 	}
 	return nil
 }

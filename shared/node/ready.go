@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -16,7 +18,6 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/node/apiproxy"
 	"coven/shared/node/kubeadm"
 	"coven/shared/node/rollout"
 	"coven/shared/pki"
@@ -93,30 +94,24 @@ func (n *Node) checkHeard(ctx context.Context, name string) error {
 
 var errUnregistered = phase.Waiting("waiting for the kubelet to register its node")
 
-// CheckAPI is the phase that holds back a kubelet's first start until the API
-// is there. A kubelet that starts sooner backs off, and joins later.
+// CheckAPI is the phase that holds back a kubelet's first start until an API
+// server has started. The proxy keeps the kubelet waiting for the last seconds; one
+// that starts much sooner backs off, and joins later.
 func (n *Node) CheckAPI() phase.Phase {
 	return phase.Phase{
-		Name: "check-api", Summary: "Wait for the API before the kubelet's first start",
+		Name: "check-api", Summary: "Wait for an API server before the kubelet's first start",
 		Run: func(ctx context.Context, p *phase.Pass) error {
-			if n.hasRun() {
+			if n.hasRun() || slices.ContainsFunc(p.View.APIServers(), func(server netip.AddrPort) bool { return listens(ctx, server) }) {
 				return nil
 			}
-			control, err := agent.Control(p)
-			if err != nil {
-				return err
-			}
-			config, err := pki.Trust(control.CA)
-			if err != nil {
-				return err
-			}
-			client := &http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
-			if apiproxy.Probe(ctx, client, kubeadm.ProxyAddress()) != nil {
-				return phase.Waiting("waiting for the Kubernetes API on %v", p.View.APIServers())
-			}
-			return nil
+			return phase.Waiting("waiting for the Kubernetes API on %v", p.View.APIServers())
 		},
 	}
+}
+
+func listens(ctx context.Context, server netip.AddrPort) bool {
+	conn, err := (&net.Dialer{Timeout: apiTimeout}).DialContext(ctx, "tcp", server.String())
+	return err == nil && conn.Close() == nil
 }
 
 // Ready is the phase that waits for Kubernetes' own word on the node.

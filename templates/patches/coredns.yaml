@@ -22,8 +22,9 @@ merge:
             # A new replica serves, and a broken one leaves the Service, within
             # seconds rather than the default ten to thirty.
             readinessProbe:
-              periodSeconds: 2
+              periodSeconds: 1
               timeoutSeconds: 2
+              failureThreshold: 6
 ---
 kind: Deployment
 name: coredns

@@ -38,6 +38,9 @@ func renderControlPlane(cfg kubeadm.Config, s spec.Spec, secrets spec.Secrets, e
 	for _, pod := range []podOptions{api, manager, scheduler} {
 		pod.set("feature-gates", o.FeatureGates.String())
 	}
+	// At upstream's 20 calls a second, making the controllers' accounts holds up the first pod for seconds.
+	manager.set("kube-api-qps", "100")
+	manager.set("kube-api-burst", "200")
 	if s.ExternalCloud() {
 		manager.set("cloud-provider", catalog.ExternalCloud)
 	}

@@ -22,6 +22,10 @@ import (
 const (
 	reloadEvery = 500 * time.Millisecond
 	dialTimeout = time.Second
+	// openingPatience is how long a proxy that has just started waits for a ready backend.
+	// No one client waits longer than holdLimit, which is short of its own limit for a handshake.
+	openingPatience = 30 * time.Second
+	holdLimit       = 8 * time.Second
 )
 
 // Config is the content of a proxy's file, which it rereads as it runs.
@@ -34,6 +38,10 @@ type Config struct {
 type proxy struct {
 	log *slog.Logger
 	wg  sync.WaitGroup
+	// opening lasts until the first backend is ready, which calls open. Clients are
+	// kept waiting meanwhile: turned away, they would back off for seconds.
+	opening context.Context
+	open    context.CancelFunc
 
 	mu       sync.Mutex
 	ca       string
@@ -43,8 +51,14 @@ type proxy struct {
 // Serve forwards connections from l until ctx ends. If the file at configPath
 // goes missing or bad, the last good content stays in force.
 func Serve(ctx context.Context, l net.Listener, configPath string, log *slog.Logger) error {
+	return serve(ctx, l, configPath, log, openingPatience)
+}
+
+func serve(ctx context.Context, l net.Listener, configPath string, log *slog.Logger, patience time.Duration) error {
 	ctx, cancel := context.WithCancel(ctx)
 	p := &proxy{log: log}
+	p.opening, p.open = context.WithTimeout(ctx, patience)
+	defer p.open()
 	defer p.wg.Wait()
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
@@ -131,6 +145,7 @@ func (p *proxy) candidates() (all []*backend, anyReady bool) {
 
 func (p *proxy) forward(ctx context.Context, client net.Conn) {
 	defer client.Close()
+	sleep(p.opening, holdLimit)
 	candidates, _ := p.candidates()
 	for _, b := range candidates {
 		server, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", b.addr.String())

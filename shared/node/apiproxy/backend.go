@@ -16,6 +16,8 @@ import (
 const (
 	probeEvery   = time.Second
 	probeTimeout = 2 * time.Second
+	// openingProbeEvery holds while clients wait for the first backend.
+	openingProbeEvery = 150 * time.Millisecond
 	// strikes is how many probes in a row fail before a backend's connections are cut.
 	strikes = 2
 )
@@ -72,11 +74,16 @@ func (p *proxy) watch(b *backend, ca string) {
 		}
 		if failures++; err == nil {
 			failures = 0
+			p.open()
 		}
 		if _, other := p.candidates(); other && failures >= strikes {
 			b.cut()
 		}
-		if !sleep(b.life, probeEvery) {
+		pause := probeEvery
+		if p.opening.Err() == nil {
+			pause = openingProbeEvery
+		}
+		if !sleep(b.life, pause) {
 			return
 		}
 	}

@@ -1,0 +1,117 @@
+package agent
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"sync"
+	"time"
+
+	"coven/shared/host"
+	"coven/shared/relation"
+)
+
+const (
+	// These keep a record well under relation.MaxRecordBytes.
+	maxMessage  = 1200
+	maxWarnings = 5
+	// progressEvery spaces out the records of a unit that is busy. Each costs a write, and a message to every unit.
+	progressEvery = 250 * time.Millisecond
+)
+
+// publisher is the one writer of the unit's record.
+type publisher struct {
+	unit *Unit
+
+	mu sync.Mutex
+	// held is the newest progress that is not published yet, and due publishes it.
+	held *relation.Record
+	due  *time.Timer
+}
+
+// progress tells of a change that is about to be made. Of a run of quick ones, only some are told.
+func (p *publisher) progress(r relation.Record, s relation.Status) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.last().Status.State != relation.Maintenance {
+		p.tell(r, s)
+		return
+	}
+	if p.held == nil {
+		p.due = time.AfterFunc(progressEvery, func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			if p.held != nil {
+				p.tell(*p.held, p.held.Status)
+			}
+		})
+	}
+	r.Status = s
+	p.held = &r
+}
+
+// report publishes the outcome of a pass.
+func (p *publisher) report(r relation.Record, s relation.Status) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tell(r, s)
+}
+
+// drop forgets the progress that is held.
+func (p *publisher) drop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.held = nil
+}
+
+func (p *publisher) tell(r relation.Record, s relation.Status) {
+	if p.held != nil {
+		p.held = nil
+		p.due.Stop()
+	}
+	if err := p.publish(r, s); err != nil {
+		p.unit.Log.Error("cannot publish the unit's record", "error", err)
+	}
+}
+
+// last is the store's copy. That has the highest counter known, also one that
+// peers remember and a restored disk does not.
+func (p *publisher) last() relation.Record { return p.unit.Store.View().Records[p.unit.Name] }
+
+func clip(message string) string {
+	message = strings.ReplaceAll(message, "\n", "; ")
+	if len(message) > maxMessage {
+		message = message[:maxMessage] + "..."
+	}
+	return strings.ToValidUTF8(message, "")
+}
+
+// publish signs and gossips the record, if it differs from the last.
+func (p *publisher) publish(r relation.Record, s relation.Status) error {
+	u, last := p.unit, p.last()
+	s.Message, s.Since = clip(s.Message), last.Status.Since
+	r.APIVersion, r.Status, r.Counter = last.APIVersion, s, last.Counter
+	var warnings []string
+	for _, w := range r.Warnings[:min(len(r.Warnings), maxWarnings)] {
+		warnings = append(warnings, clip(w))
+	}
+	r.Warnings = warnings
+	if reflect.DeepEqual(r, last) {
+		return nil
+	}
+	if s.State != last.Status.State || s.Phase != last.Status.Phase {
+		r.Status.Since = time.Now().UTC().Truncate(time.Second)
+	}
+	r.Counter++
+	signed, err := r.Sign(u.Store.Model(), u.key)
+	if err != nil {
+		return err
+	}
+	// A full disk must not keep the unit from saying so. If the counter is lost
+	// with the write, gossip brings it back.
+	if err := host.Save(u.Path(recordFile), []relation.Signed{signed}); err != nil {
+		u.Log.Error("cannot store the unit's record", "error", err)
+	}
+	notify(fmt.Sprintf("STATUS=%s: %s", s.State, s.Message))
+	return u.Store.MergeRecord(signed)
+}
