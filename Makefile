@@ -37,7 +37,7 @@ with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
 .PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos templates lint vet docs clean \
-	_coven _parts _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos
+	_coven _parts _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos bench _bench
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -88,6 +88,9 @@ conformance: ## all of upstream's conformance tests; the log and JUnit go to dis
 
 chaos: ## STEPS random faults and changes, from SEED
 	@$(with_host) _chaos
+
+bench: ## time Coven beside plain kubeadm, and at 24 workers; BENCH has flags, such as -runs 1 -parts bare
+	@$(with_host) _bench
 
 templates: ## copy the payload's templates to templates/upstream/, and check them against the lock
 	go run $(flags) -tags $(tags) ./templates/sync
@@ -197,3 +200,6 @@ _conformance: _suite build
 
 _chaos: _parts build
 	$(cluster_test) -timeout 0 ./test/chaos -args -steps $(STEPS) -seed $(SEED)
+
+_bench: _parts build
+	COVEN_OFFLINE=1 go run $(flags) -tags $(tags) -exec scripts/as-root ./test/bench/deploy $(BENCH)
