@@ -32,6 +32,11 @@ func chains(c Config) []chain {
 			fmt.Sprintf("iifname %q ip daddr 127.0.0.0/8 drop", bridgeName),
 			fmt.Sprintf("iifname %q ct direction original ip daddr != %s meta mark set meta mark or %#x", bridgeName, c.PodRange, podMark),
 		}},
+		// A call to a Service that kube-proxy has yet to learn of goes nowhere. Dropped here it leaves
+		// nothing in conntrack, so its next packet gets through as soon as the rules are there.
+		{"unknown-services", knftables.FilterType, knftables.ForwardHook, knftables.FilterPriority + "+10", []string{
+			fmt.Sprintf("ip daddr %s drop", c.ServiceRange),
+		}},
 		// This chain follows kube-proxy's and portmap's, whose decisions stand.
 		{"masquerade-pods", knftables.NATType, knftables.PostroutingHook, knftables.SNATPriority + "+10", []string{
 			fmt.Sprintf("ip daddr %s return", c.PodRange),
