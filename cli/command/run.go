@@ -132,10 +132,7 @@ func (r *runner) run(cmd *cobra.Command, m *model.Model, o model.Observation, wo
 		if tasks[g.Unit] = t; !r.format.structured() {
 			failure = errors.Join(failure, t.writeResults(cmd, r.format))
 		}
-		if t.Message != "" {
-			failure = errors.Join(fmt.Errorf("action %s failed on %s: %s", action, g.Unit, t.Message), failure)
-		}
-		if failure != nil {
+		if failure = errors.Join(t.failure(action), failure); failure != nil {
 			break
 		}
 	}

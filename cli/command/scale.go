@@ -72,8 +72,8 @@ func (c *cli) removeUnit() *cobra.Command {
 		Short: "Drain units and take them out of the cluster",
 		Long: `Drain units within disruption budgets, remove their etcd members and Nodes, revoke
 their credentials and delete their machines. A host of yours, or a machine that
-holds another unit, is cleaned instead. A removal that would cost etcd its quorum is refused, and one
-that has begun cannot be called off.`,
+holds another unit, is cleaned instead. A removal that would cost etcd its quorum
+is refused, and one that has begun cannot be called off.`,
 		Example:           "  coven remove-unit worker/2\n  coven remove-unit master/1 --force --no-prompt",
 		Args:              needs(1, -1),
 		ValidArgsFunction: c.completeUnits,

@@ -66,6 +66,14 @@ func (t *task) lose(err error) {
 	t.Status, t.Message, t.Results.code = "error", err.Error(), exitFailed
 }
 
+// failure is nil unless the task has failed.
+func (t *task) failure(action string) error {
+	if t.Message == "" {
+		return nil
+	}
+	return fmt.Errorf("action %s failed on %s: %s", action, t.Unit, t.Message)
+}
+
 func (t *task) start(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) api.Task {
 	started, err := m.StartTask(cmd.Context(), g, action, args)
 	if err != nil {
@@ -155,9 +163,7 @@ func (c *cli) showTask() *cobra.Command {
 		}
 		t := taskOf(g.Unit, stored)
 		fmt.Fprintf(cmd.ErrOrStderr(), "Task %s, action %s: %s\n", t.ID, stored.Action, t.Status)
-		if err = t.fetch(cmd, m, g, *output); t.Message != "" {
-			err = errors.Join(fmt.Errorf("action %s failed on %s: %s", stored.Action, g.Unit, t.Message), err)
-		}
+		err = errors.Join(t.failure(stored.Action), t.fetch(cmd, m, g, *output))
 		if format.structured() {
 			return errors.Join(err, write(cmd.OutOrStdout(), format, t))
 		}

@@ -117,6 +117,7 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		to, err := payload.Open(*dir)
 		if err == nil {
+			// Upgrade checks again under its lock. This refuses before sudo asks.
 			err = m.CheckUpgrade(o, to)
 		}
 		if err != nil {

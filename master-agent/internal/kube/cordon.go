@@ -2,31 +2,14 @@ package kube
 
 import (
 	"context"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 )
 
 // closedFor marks a Node that a rollout has cordoned, and so must open again. It
 // is on the Node, so that it stays with the cordon through a restore.
 const closedFor = "coven/cordoned-for-rollout"
-
-func (c *Client) editNode(ctx context.Context, name string, edit func(*corev1.Node) (changed bool)) error {
-	nodes := c.typed.CoreV1().Nodes()
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
-		if err == nil && edit(node) {
-			_, err = nodes.Update(ctx, node, metav1.UpdateOptions{FieldManager: manager})
-		}
-		return err
-	})
-	if err != nil && !IsNotFound(err) {
-		return fmt.Errorf("cannot change node %s: %w", name, err)
-	}
-	return nil
-}
 
 func unmark(n *corev1.Node) (marked bool) {
 	_, marked = n.Annotations[closedFor]

@@ -15,8 +15,7 @@ import (
 
 // Mark puts the marks on a Node. A missing Node is an error that IsNotFound.
 func (c *Client) Mark(ctx context.Context, name string, m Marks, change Changer) error {
-	nodes := c.typed.CoreV1().Nodes()
-	live, err := nodes.Get(ctx, name, metav1.GetOptions{})
+	live, err := c.typed.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
@@ -24,15 +23,32 @@ func (c *Client) Mark(ctx context.Context, name string, m Marks, change Changer)
 		return nil
 	}
 	return change("set the labels, taints and subnet of node "+name, func() error {
-		return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-			live, err := nodes.Get(ctx, name, metav1.GetOptions{})
-			if err == nil {
-				marked, _ := m.on(live)
-				_, err = nodes.Update(ctx, marked, metav1.UpdateOptions{FieldManager: manager})
-			}
-			return err
+		return c.updateNode(ctx, name, func(n *corev1.Node) bool {
+			marked, differs := m.on(n)
+			*n = *marked
+			return differs
 		})
 	})
+}
+
+// updateNode edits the newest Node, and again if another writer comes between.
+func (c *Client) updateNode(ctx context.Context, name string, edit func(*corev1.Node) (changed bool)) error {
+	nodes := c.typed.CoreV1().Nodes()
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
+		if err == nil && edit(node) {
+			_, err = nodes.Update(ctx, node, metav1.UpdateOptions{FieldManager: manager})
+		}
+		return err
+	})
+}
+
+// editNode is updateNode, where a missing Node is no error.
+func (c *Client) editNode(ctx context.Context, name string, edit func(*corev1.Node) (changed bool)) error {
+	if err := c.updateNode(ctx, name, edit); err != nil && !IsNotFound(err) {
+		return fmt.Errorf("cannot change node %s: %w", name, err)
+	}
+	return nil
 }
 
 // IsNotFound reports whether err says that there is no such object.
