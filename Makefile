@@ -56,6 +56,8 @@ charms: build ceph ## put the Juju charms, the payload and bundles in dist/charm
 # Where sudo hides Go, it takes what "make build" made.
 install: $(if $(shell command -v go),build $(if $(wildcard bin/coven-ceph),ceph)) ## put the programs, bundles and docs under DESTDIR and PREFIX
 	@[ -e bin/coven ] || { echo 'Go is not on the PATH; run "make build" first, without sudo.' >&2; exit 1; }
+	@[ ! -e bin/coven-ceph ] || [ "$$(bin/coven-ceph --version | cut -d' ' -f3)" = "$$(bin/coven --version | cut -d' ' -f3)" ] || \
+		{ echo 'bin/coven-ceph is from another build; run "make build ceph" first, without sudo, or delete it.' >&2; exit 1; }
 	scripts/install "$(DESTDIR)$(PREFIX)" $(addprefix bin/,coven $(notdir $(companions))) $(wildcard bin/coven-ceph)
 
 uninstall: ## remove what install put there; models and the cache stay
