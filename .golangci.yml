@@ -8,6 +8,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - godox
@@ -19,6 +20,56 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    # Imports point one way: from programs to templates, and from both to shared.
+    # The compiler keeps each agent's internal/ to that agent.
+    depguard:
+      rules:
+        shared:
+          files: ["${base-path}/shared/**"]
+          list-mode: lax
+          allow: [coven/shared/, coven/test/]
+          deny: [{pkg: coven/, desc: shared imports neither a program nor templates}]
+        templates:
+          files: ["${base-path}/templates/**"]
+          list-mode: lax
+          allow: [coven/shared/, coven/templates, coven/test/]
+          deny: [{pkg: coven/, desc: templates imports no program}]
+        agents:
+          files: ["${base-path}/*-agent/**"]
+          list-mode: lax
+          allow: [coven/shared/, coven/templates, coven/test/, coven/master-agent/, coven/worker-agent/, coven/e2e-agent/]
+          deny: [{pkg: coven/, desc: an agent imports no front end}]
+        charms:
+          files: ["${base-path}/charms/**"]
+          list-mode: lax
+          allow: [coven/shared/, coven/templates, coven/test/, coven/charms]
+          deny: [{pkg: coven/, desc: the charms import no other program}]
+        cli:
+          files: ["${base-path}/cli/**"]
+          list-mode: lax
+          allow: [coven/shared/, coven/templates, coven/test/, coven/cli/, coven/charms/bundles]
+          deny: [{pkg: coven/, desc: the command imports no other program}]
+        product:
+          files: [$all, "!$test", "!${base-path}/test/**"]
+          deny: [{pkg: coven/test/, desc: only tests import test}]
+        no-io:
+          files:
+            - ${base-path}/shared/catalog/**
+            - ${base-path}/shared/format/**
+            - ${base-path}/shared/pki/**
+            - ${base-path}/shared/relation/**
+            - ${base-path}/shared/spec/**
+            - ${base-path}/shared/suggest/**
+            - "!$test"
+          list-mode: lax
+          allow: [coven/shared/catalog, coven/shared/format, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest]
+          deny:
+            - {pkg: coven/, desc: &pure this package does no I/O}
+            - {pkg: golang.org/x/sys, desc: *pure}
+            - {pkg: net$, desc: *pure}
+            - {pkg: net/http, desc: *pure}
+            - {pkg: os, desc: *pure}
+            - {pkg: syscall, desc: *pure}
     errcheck:
       # What is printed to a terminal that has gone cannot be reported either.
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]

@@ -2,7 +2,7 @@ package catalog
 
 import (
 	"fmt"
-	"net"
+	"net" //nolint:depguard // It only splits and joins HOST:PORT.
 	"net/netip"
 	"slices"
 	"strconv"
