@@ -7,13 +7,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/creack/pty"
+	"github.com/kballard/go-shellquote"
 
 	h "coven/test/harness"
+	"coven/test/manual"
 )
 
 // newcomerSetup gives nobody a password, the use of sudo, and writable views of
@@ -49,18 +52,51 @@ cd "$home/my coven"
 exec setpriv --reuid=65534 --regid=65534 --clear-groups env -i HOME="$home" PATH="$1/go/bin:/usr/bin:/bin" TERM=xterm COVEN_OFFLINE=1 sh -ec "$3"
 `
 
-// newcomerSession pastes every command that "make up" prints.
-const newcomerSession = `
-make up >"$HOME/printed"
+// newcomerSession follows the README: its first commands, then those that they
+// print, and then its tour. The last two end alike, by destroying the model.
+func newcomerSession(first, tour string) string {
+	lines := strings.Split(strings.TrimSpace(tour), "\n")
+	return `{
+` + first + `
+} >"$HOME/printed"
 cat "$HOME/printed"
 test -z "$(find "$HOME/.local/share/coven" -name disks -prune -o ! -user nobody -print)"
-sed -n 's/^    //p' "$HOME/printed" >"$HOME/pasted"
-cd /
-. "$HOME/pasted"
+sed -n 's/^    //p' "$HOME/printed" >"$HOME/offered"
+test "$(tail -n 1 "$HOME/offered")" = ` + shellquote.Join(lines[len(lines)-1]) + `
+sed '$d' "$HOME/offered" >"$HOME/pasted"
+(cd /; . "$HOME/pasted")
+` + tour + `
 echo 'the session has ended'
 `
+}
+
+// readme has the README's first commands, the status that it shows for them, and its tour.
+func readme(t *testing.T) (first, status, tour string) {
+	t.Helper()
+	pages, err := manual.Pages()
+	h.Must(t, err)
+	top, tours := pages["README.md"].Under("Coven"), pages["README.md"].Under("A tour")
+	h.Equal(t, "blocks on the README's first screen", len(top), 2)
+	h.Equal(t, "blocks of the README's tour", len(tours), 1)
+	return top[0], top[1], tours[0]
+}
+
+// outline is a status without its figures: each table's header, and the name and state of each row.
+func outline(status string) (lines []string) {
+	for table := range strings.SplitSeq(strings.TrimSpace(status), "\n\n") {
+		for i, row := range strings.Split(table, "\n") {
+			words := strings.Fields(row)
+			if i > 0 {
+				words = words[:min(len(words), 2)]
+			}
+			lines = append(lines, "\n"+strings.Join(words, " "))
+		}
+	}
+	return lines
+}
 
 func TestNewcomerWhoIsNotRoot(t *testing.T) {
+	first, status, tour := readme(t)
 	top, err := os.MkdirTemp("", "coven-newcomer-")
 	h.Must(t, err)
 	t.Cleanup(func() { h.Must(t, os.RemoveAll(top)) })
@@ -75,7 +111,7 @@ func TestNewcomerWhoIsNotRoot(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "unshare", "--mount", "sh", "-ec", newcomerSetup, "sh", top, h.Top, newcomerSession)
+	cmd := exec.CommandContext(ctx, "unshare", "--mount", "sh", "-ec", newcomerSetup, "sh", top, h.Top, newcomerSession(first, tour))
 	terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 40, Cols: 160})
 	h.Must(t, err)
 	defer terminal.Close()
@@ -88,6 +124,10 @@ func TestNewcomerWhoIsNotRoot(t *testing.T) {
 	h.Equal(t, "passes of the e2e action", strings.Count(screen, `failed: "0"`), 2)
 	// The cursor goes up to redraw each unit's line.
 	h.Contains(t, screen, "\x1b[4A", "Hello from hello-", "pod-subnet:", "Added worker/2, worker/3", "Model default is destroyed", "the session has ended")
+	h.Contains(t, screen, "Added worker/4", "Added master/1, master/2", "the machine is stopped; run: coven machine start master/0")
+	printed, err := os.ReadFile(filepath.Join(top, "home", "printed"))
+	h.Must(t, err)
+	h.Contains(t, regexp.MustCompile(` +`).ReplaceAllString(string(printed), " "), outline(status)...)
 }
 
 // converse reads a terminal to its end, and types an answer at each prompt.
