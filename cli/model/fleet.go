@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"coven/cli/provider"
 	"coven/cli/provider/local"
 	"coven/cli/provider/remote"
+	"coven/shared/host"
 )
 
 // LocalProvider is the name of the provider that makes machines on this host.
@@ -90,4 +92,27 @@ func (m *Model) Enter(ctx context.Context, f func() error) error {
 	}
 	defer release()
 	return f()
+}
+
+// Remote reports whether the model was taken over without its machines.
+func (m *Model) Remote() bool {
+	// A folder that cannot be read is treated as one that may have machines.
+	s, _ := host.Load[state](m.path(stateFile))
+	return s.Remote
+}
+
+// CheckMachines refuses work on machines that the folder cannot reach.
+func (m *Model) CheckMachines() error {
+	if m.state.Remote {
+		return fmt.Errorf("model %s was taken over without its machines, so this folder cannot make, enter or stop one; take it over with --hosts, or on the host of local ones with --machines", m.Name)
+	}
+	return nil
+}
+
+// hostAddress is where this host serves the model's balancer.
+func (m *Model) hostAddress() (netip.Addr, error) {
+	if m.state.Remote || !m.isLocal() {
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
+	}
+	return m.Machines.Local.Gateway()
 }

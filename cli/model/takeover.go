@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -208,49 +207,4 @@ func (m *Model) adopt(ctx context.Context, s state, signed relation.Signed, mach
 		return err
 	}
 	return m.Machines.Remote.Confirm()
-}
-
-// Remote reports whether the model was taken over without its machines.
-func (m *Model) Remote() bool {
-	// A folder that cannot be read is treated as one that may have machines.
-	s, _ := host.Load[state](m.path(stateFile))
-	return s.Remote
-}
-
-// CheckMachines refuses work on machines that the folder cannot reach.
-func (m *Model) CheckMachines() error {
-	if m.state.Remote {
-		return fmt.Errorf("model %s was taken over without its machines, so this folder cannot make, enter or stop one; take it over with --hosts, or on the host of local ones with --machines", m.Name)
-	}
-	return nil
-}
-
-// hostAddress is where this host serves the model's balancer.
-func (m *Model) hostAddress() (netip.Addr, error) {
-	if m.state.Remote || !m.isLocal() {
-		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
-	}
-	return m.Machines.Local.Gateway()
-}
-
-// Operator is the key that this folder proves.
-func (m *Model) Operator() relation.Key {
-	return relation.KeyOf(ed25519.NewKeyFromSeed(m.state.OperatorSeed))
-}
-
-// RemoveOperator takes another operator's key out of the ledger.
-func (m *Model) RemoveOperator(ctx context.Context, key relation.Key) error {
-	if key == m.Operator() {
-		return errors.New("that is this folder's own key; have another operator remove it")
-	}
-	if !slices.Contains(m.Ledger().Operators, key) {
-		return fmt.Errorf("%s is no operator's key; see: %s", key, m.command("operators"))
-	}
-	handover, err := api.AskMasters(m.store.View(), func(master api.Peer) (api.Handover, error) {
-		return m.client.ChangeOperators(ctx, master, relation.OperatorChange{Remove: key})
-	})
-	if err == nil {
-		_, err = m.accept(handover.Ledger)
-	}
-	return err
 }
