@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 
 	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -85,13 +86,31 @@ func SnapshotLedger(path string, model relation.Key) (l relation.Ledger, signed 
 }
 
 func lastLedger(path string) (signed relation.Signed, err error) {
+	// The checksum covers what etcd read from its disk, sound or not, and bbolt trusts every page.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			signed, err = nil, errPages
+		}
+	}()
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
 	db, err := bolt.Open(path, 0o400, &bolt.Options{ReadOnly: true})
 	if err != nil {
 		return nil, err
 	}
 	defer db.Close()
 	err = db.View(func(tx *bolt.Tx) error {
+		if err := checkPages(file, tx.Cursor().Bucket()); err != nil {
+			return err
+		}
 		if revisions := tx.Bucket([]byte(revisionsBucket)); revisions != nil {
+			if err := checkPages(file, revisions); err != nil {
+				return err
+			}
 			cursor := revisions.Cursor()
 			for revision, value := cursor.Last(); revision != nil; revision, value = cursor.Prev() {
 				var kv mvccpb.KeyValue
