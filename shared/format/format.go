@@ -3,7 +3,6 @@
 package format
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -24,7 +23,7 @@ func Check(document []byte) error {
 	var head struct {
 		APIVersion string `json:"apiVersion"`
 	}
-	switch err := json.Unmarshal(document, &head); {
+	switch err := strictjson.UnmarshalCaseSensitivePreserveInts(document, &head); {
 	case err != nil:
 		return fmt.Errorf("it is damaged: %w", err)
 	case head.APIVersion == "":
