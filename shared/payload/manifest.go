@@ -29,6 +29,9 @@ func ImageName(name, version string) string {
 	return Repository + "/" + name + ":" + strings.ReplaceAll(version, "+", "_")
 }
 
+// maxPathBytes is what Linux takes.
+const maxPathBytes = 4095
+
 // Use says who needs a file.
 type Use string
 
@@ -111,15 +114,24 @@ func (m Manifest) validate() error {
 		}
 		seen[f.Path] = true
 	}
+	seen[ManifestName] = true
+	for _, f := range m.Files {
+		for folder := path.Dir(f.Path); folder != "."; folder = path.Dir(folder) {
+			if seen[folder] {
+				return fmt.Errorf("file %q is inside %q, which is a file too", f.Path, folder)
+			}
+		}
+	}
 	return nil
 }
 
 func (f File) validate() error {
 	// Paths are joined to folders on every machine, as root.
-	if !filepath.IsLocal(f.Path) || path.Clean(f.Path) != f.Path || f.Path == "." || f.Path == ManifestName {
+	if !filepath.IsLocal(f.Path) || path.Clean(f.Path) != f.Path || f.Path == "." || f.Path == ManifestName ||
+		len(f.Path) > maxPathBytes || strings.ContainsRune(f.Path, 0) {
 		return errors.New("the path does not name a file inside the payload")
 	}
-	if sum, err := hex.DecodeString(f.SHA256); err != nil || len(sum) != 32 {
+	if sum, err := hex.DecodeString(f.SHA256); err != nil || len(sum) != 32 || hex.EncodeToString(sum) != f.SHA256 {
 		return fmt.Errorf("%q is not a SHA-256 checksum", f.SHA256)
 	}
 	if f.Size < 0 {
