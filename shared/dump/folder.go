@@ -87,10 +87,13 @@ func (f *Folder) Add(unit relation.Unit, part io.Reader) error {
 	if r.Cluster == nil || f.cluster != nil {
 		return root.RemoveAll(ClusterDir)
 	}
+	if err := f.root.Rename(path.Join(dir, ClusterDir), ClusterDir); err != nil {
+		return err
+	}
 	// All masters tell the same, so the first one's word is kept.
 	f.cluster = r.Cluster
 	f.timeline.add("", r.Cluster.Timeline)
-	return f.root.Rename(path.Join(dir, ClusterDir), ClusterDir)
+	return nil
 }
 
 // extract trusts nothing of a part: it makes only plain files, within root and the limits.
