@@ -117,6 +117,10 @@ func (l *Ledger) freeSubnet() (netip.Prefix, error) {
 		used[g.Subnet] = true
 	}
 	c := l.Spec.Cluster()
+	// The proposal may have set the option too, and the spec is checked last.
+	if !c.PodRange.IsValid() {
+		return netip.Prefix{}, fmt.Errorf("%s is not valid", catalog.OptPodCIDR)
+	}
 	// The search starts after the subnets of removed nodes, so that a subnet
 	// rests for as long as it can before another node gets it.
 	start := len(l.Nodes())

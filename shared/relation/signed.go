@@ -134,6 +134,10 @@ func OpenRecord(model Key, s Signed) (Record, error) {
 	}
 	// Only its own unit signs a record, and that starts from what it knows.
 	r, _, err := format.Decode[Record](body)
+	if err == nil {
+		// Go reads some times that it cannot write, and one would spoil the whole status.
+		_, err = r.Status.Since.MarshalJSON()
+	}
 	if err != nil {
 		return Record{}, fmt.Errorf("cannot decode a record: %w", err)
 	}
