@@ -22,11 +22,18 @@ import (
 // out those that hold only comments.
 func Documents(text string) ([]json.RawMessage, error) {
 	var docs []json.RawMessage
+	// The reader drops a last line that has no end and just fills its buffer.
+	if text != "" && !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
 	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(strings.TrimPrefix(text, "\ufeff"))))
 	for {
 		doc, err := reader.Read()
 		if errors.Is(err, io.EOF) {
 			return docs, nil
+		}
+		if outgrows(string(doc)) {
+			return nil, errAliases
 		}
 		if err == nil {
 			doc, err = yaml.YAMLToJSONStrict(doc)
@@ -115,17 +122,18 @@ func parseConfig(s, example, kind string, upstream any, owned []claim) (Mapping,
 
 func (m Mapping) checkClaims(prefix string, owned []claim) error {
 	for _, key := range slices.Sorted(maps.Keys(m)) {
-		name := prefix + key
+		name, claimsPart := prefix+key, false
+		under := func(pattern string) bool { return strings.HasPrefix(pattern, name+".") }
 		for _, c := range owned {
+			claimsPart = claimsPart || slices.ContainsFunc(c.names, under)
 			// A null deletes all that is under it.
-			under := func(pattern string) bool { return strings.HasPrefix(pattern, name+".") }
 			deletes := string(m[key]) == "null" && slices.ContainsFunc(c.names, under)
 			if deletes || c.covers(name) && (c.allows == nil || !c.allows(m.text(key))) {
 				return fmt.Errorf("cannot take %s: %s", name, c.why)
 			}
 		}
 		var inner Mapping
-		if json.Unmarshal(m[key], &inner) == nil {
+		if claimsPart && json.Unmarshal(m[key], &inner) == nil {
 			if err := inner.checkClaims(name+".", owned); err != nil {
 				return err
 			}

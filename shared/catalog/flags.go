@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -36,7 +37,8 @@ func ParseFlags(s string) ([]Flag, error) {
 	var flags []Flag
 	awaitsValue := false
 	for _, word := range flagWord.FindAllString(plain(s), -1) {
-		word = strings.TrimSpace(word)
+		// The pattern takes a space that is not plain for a word.
+		word = cmp.Or(strings.TrimSpace(word), word)
 		name, value, hasValue := strings.Cut(strings.TrimLeft(word, "-"), "=")
 		dashed := word[0] == '-'
 		switch {

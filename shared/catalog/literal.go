@@ -22,6 +22,9 @@ var (
 // has there, even that of a number. The error names only a line, since the
 // text may be a secret.
 func decodeLiterally(s string, into any, want string) error {
+	if outgrows(s) {
+		return errAliases
+	}
 	decoder := yaml.NewDecoder(strings.NewReader(s))
 	decoder.KnownFields(true)
 	err := decoder.Decode(into)

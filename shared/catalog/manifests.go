@@ -21,6 +21,9 @@ type Manifest struct {
 	JSON json.RawMessage
 }
 
+// maxLists bounds the work, since each list is read again for those inside it.
+const maxLists = 8
+
 var (
 	documentMark = regexp.MustCompile(`^(---|\.\.\.)(\s|$)`)
 	groupVersion = regexp.MustCompile(`^([a-z0-9][a-z0-9.-]*/)?[a-z][a-z0-9-]*$`)
@@ -66,7 +69,11 @@ func (r *manifestReader) document(lines []string, before int) error {
 		}
 		line++
 	}
-	data, err := yaml.YAMLToJSONStrict([]byte(strings.Join(lines, "")))
+	text := strings.Join(lines, "")
+	if outgrows(text) {
+		return fmt.Errorf("line %d: %w", line, errAliases)
+	}
+	data, err := yaml.YAMLToJSONStrict([]byte(text))
 	if err != nil {
 		if n, noLine := strconv.Atoi(strings.TrimPrefix(faultLine.FindString(err.Error()), "line ")); noLine == nil {
 			line = before + n
@@ -79,13 +86,13 @@ func (r *manifestReader) document(lines []string, before int) error {
 	if string(data) == "null" {
 		return nil
 	}
-	if err := r.object(data, line); err != nil {
+	if err := r.object(data, line, 0); err != nil {
 		return fmt.Errorf("line %d: %w", line, err)
 	}
 	return nil
 }
 
-func (r *manifestReader) object(data json.RawMessage, line int) error {
+func (r *manifestReader) object(data json.RawMessage, line, lists int) error {
 	var o struct {
 		APIVersion string `json:"apiVersion"`
 		Kind       string `json:"kind"`
@@ -104,8 +111,11 @@ func (r *manifestReader) object(data json.RawMessage, line int) error {
 	case !kindName.MatchString(o.Kind):
 		return errors.New("kind is missing or not valid; write the like of ConfigMap")
 	case strings.HasSuffix(o.Kind, "List") && json.Unmarshal(o.Items, &items) == nil:
+		if lists == maxLists {
+			return fmt.Errorf("it has over %d lists inside one another; use one", maxLists)
+		}
 		for i, item := range items {
-			if err := r.object(item, line); err != nil {
+			if err := r.object(item, line, lists+1); err != nil {
 				return fmt.Errorf("item %d: %w", i+1, err)
 			}
 		}
