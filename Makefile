@@ -13,6 +13,8 @@ GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 STEPS ?= 100
 SEED ?= 1
+FUZZTIME ?= 10s
+FUZZ ?= .
 
 # The payload is compiled with these same flags, so Go compiles the libraries
 # that both use only once. They are arguments, which leaves GOFLAGS to its owner.
@@ -38,6 +40,9 @@ with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 .NOTPARALLEL:
 .PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos templates lint vet docs clean \
 	_coven _parts _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos bench _bench
+
+.PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos fuzz templates lint vet docs clean \
+	_coven _parts _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -93,6 +98,9 @@ chaos: ## STEPS random faults and changes, from SEED
 
 bench: ## time Coven beside plain kubeadm, and at 24 workers; BENCH has flags, such as -runs 1 -parts bare
 	@$(with_host) _bench
+
+fuzz: ## fuzz each decoder for FUZZTIME; FUZZ picks some, by folder or name
+	COVEN_OFFLINE=1 scripts/fuzz '$(FUZZTIME)' '$(FUZZ)' $(flags) -tags $(tags)
 
 templates: ## copy the payload's templates to templates/upstream/, and check them against the lock
 	go run $(flags) -tags $(tags) ./templates/sync

@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -58,7 +58,7 @@ func sampleSnapshot() []byte {
 	return append(data, sum[:]...)
 }
 
-func sampleManifest(t *testing.T) Manifest {
+func sampleManifest(t testing.TB) Manifest {
 	t.Helper()
 	seed := bytes.Repeat([]byte{7}, ed25519.SeedSize)
 	l := relation.Ledger{APIVersion: relation.APIVersion, Model: "shop", Spec: spec.Spec{APIVersion: spec.APIVersion, Payload: "old"}}

@@ -1,0 +1,212 @@
+package relation
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"encoding/json"
+	"errors"
+	"net/netip"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"coven/shared/catalog"
+	"coven/shared/spec"
+	"coven/test/fuzzing"
+)
+
+// signBody signs any bytes, as a faulty writer would.
+func signBody(k kind, signer string, body []byte) Signed {
+	return append(ed25519.Sign(private(signer), k.message(public("model"), body)), body...)
+}
+
+// fullRecord has every bag, and asks for a turn.
+func fullRecord(l Ledger, g Grant) Record {
+	r, running := recordOf(g, 7), SetupOf(l.Spec)
+	next := running
+	next.Renewal++
+	r.Status.Since, r.Warnings = time.Date(2026, 1, 2, 3, 4, 5, 0, time.FixedZone("", 23*3600)), []string{"low on disk"}
+	r.Peers = &PeersBag{Address: g.Address, Etcd: Voter, Term: 2, Departures: []Progress{{"worker/1", "draining"}}}
+	r.Control = &ControlBag{APIEndpoint: g.APIServer(), DNSAddress: spare}
+	r.CNI = &CNIBag{Subnet: g.Subnet, Address: g.Address, MTU: 1450}
+	r.Ceph = &CephBag{Address: spare, Dropped: Version{1, 1}}
+	r.Rollout = &RolloutBag{Running: running, Healthy: true, Assessed: 1, Wants: &Step{From: running, To: next, Drain: "kubelet"}}
+	return r
+}
+
+// consult asks a view all that agents and front ends ask of one.
+func consult(t *testing.T, v View) {
+	t.Helper()
+	lost := func(u Unit) bool { return u == "master/1" }
+	if unit, _, _ := v.NextTurn(lost); unit != "" && v.Records[unit].Rollout.Wants == nil {
+		t.Errorf("%s gets a turn that it did not ask for", unit)
+	}
+	if leader, ok := v.Leader(); ok && grant(t, v.Ledger, leader.Unit).Role != catalog.Master {
+		t.Errorf("%s leads", leader.Unit)
+	}
+	for _, g := range v.Grants {
+		_, _ = v.Next(g, Setup{})
+		_, _ = v.FenceOn(g), v.Departure(g.Unit, lost)
+	}
+	for _, f := range v.Fences {
+		_ = v.Spent(f)
+	}
+	_, _, _, _, _ = v.Warnings(), v.APIServers(), v.AddonsDue(lost), v.PayloadsInUse(), v.SecretRefs()
+	// Status and the dump print these.
+	fuzzing.JSON(t, v.Records)
+}
+
+func FuzzRecord(f *testing.F) {
+	l := sample(f)
+	ledger := signLedger(f, l)
+	var others []Signed
+	for _, g := range l.Grants {
+		signed := signRecord(f, fullRecord(l, g))
+		f.Add([]byte(signed[ed25519.SignatureSize:]), g.Role == catalog.Master)
+		if g.Unit == "master/1" || g.Unit == "worker/1" {
+			others = append(others, signed)
+		}
+	}
+	own := signRecord(f, fullRecord(l, grant(f, l, "worker/0")))
+	// Go reads this offset, and cannot write it.
+	f.Add(bytes.Replace(own[ed25519.SignatureSize:], []byte("+23:00"), []byte("+24:00"), 1), false)
+	f.Fuzz(func(t *testing.T, body []byte, asMaster bool) {
+		signer := Unit("worker/0")
+		if asMaster {
+			signer = "master/0"
+		}
+		s, err := NewStore(public("model"), ledger)
+		check(t, errors.Join(err, s.Merge(Batch{Records: others})))
+		before, signed := s.View(), signBody(recordKind, string(signer), body)
+		if s.MergeRecord(signBody(recordKind, "stranger", body)) == nil && !bytes.Contains(body, []byte(public("stranger").String())) {
+			t.Fatal("a stranger's signature passes")
+		}
+		fuzzing.Bounded(t, len(body), func() { err = s.MergeRecord(signed) })
+		v := s.View()
+		consult(t, v)
+		if r, taken := v.Records[signer]; taken && err == nil {
+			g := grant(t, l, signer)
+			if !asMaster && (r.Peers != nil || r.Control != nil) || r.CNI != nil && (r.CNI.Subnet != g.Subnet || r.CNI.Address != g.Address) {
+				t.Errorf("%+v goes beyond its grant", r)
+			}
+			delete(v.Records, signer)
+		}
+		if !reflect.DeepEqual(v, before) {
+			t.Errorf("with the error %v, the rest of the view changes to %+v", err, v.Records)
+		}
+	})
+}
+
+func FuzzLedger(f *testing.F) {
+	first := sample(f)
+	later := revoke(f, apply(f, first, reserve("worker", 1), admit(enrol("worker/2")), load("a", "app:v1"), depart(false, "master/1")), "worker/1")
+	later.Storage, later.Fences = &Storage{FSID: "f"}, []Fence{{Unit: "worker/1", Addresses: []netip.Addr{spare}, Since: Version{1, 1}}}
+	later.Rollout.Turns, later.Rollout.Halt = []Turn{{Unit: "worker/0"}}, Halt{Revision: 2, Unit: "worker/1", Cause: "it broke"}
+	later.Held = map[string]spec.Application{"worker": {Role: catalog.Worker}}
+	f.Add(fuzzing.JSON(f, first))
+	f.Add(fuzzing.JSON(f, later))
+	f.Add([]byte(`{"apiVersion":"coven/v1","version":{"epoch":2},"spec":{"apiVersion":"coven/v1"},"grants":[{"unit":"worker/0","role":"master"}],"newer":1}`))
+	base := signLedger(f, first)
+	records := Batch{Records: []Signed{signRecord(f, fullRecord(first, grant(f, first, "worker/0"))), signRecord(f, fullRecord(later, grant(f, later, "worker/2")))}}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		s, err := NewStore(public("model"), base)
+		check(t, errors.Join(err, s.Merge(records)))
+		before, signed := held(s), signBody(ledgerKind, "model", body)
+		if s.MergeLedger(signBody(recordKind, "model", body)) == nil || s.MergeLedger(body) == nil && !bytes.Equal(body, base) {
+			t.Fatal("it passes without a ledger's signature")
+		}
+		if fuzzing.Bounded(t, len(body), func() { err = s.MergeLedger(signed) }); err != nil {
+			if !reflect.DeepEqual(held(s), before) {
+				t.Fatalf("it is refused with %v, and changes the store", err)
+			}
+			return
+		}
+		v := s.View()
+		if v.Version.Compare(first.Version) < 0 || v.APIVersion != APIVersion {
+			t.Errorf("the store has gone to %v of %q", v.Version, v.APIVersion)
+		}
+		for unit, r := range v.Records {
+			if grant(t, v.Ledger, unit).Key != r.Key {
+				t.Errorf("the record of %s outlives its grant", unit)
+			}
+		}
+		consult(t, v)
+		other, err := NewStore(public("model"), signed)
+		check(t, errors.Join(err, other.MergeLedger(base)))
+		if !bytes.Equal(other.SignedLedger(), s.SignedLedger()) {
+			t.Error("the order of arrival decides which ledger counts")
+		}
+	})
+}
+
+// FuzzProposal joins the body to the parts that the bits of mix pick, since one
+// proposal may carry any of them together.
+func FuzzProposal(f *testing.F) {
+	master := func(option, value string) spec.Application {
+		return spec.Application{Role: catalog.Master, Options: spec.Options{option: value}}
+	}
+	var parts [][]byte
+	for i, p := range []Proposal{
+		admit(enrol("worker/2")), reserve("worker", 2), depart(true, "worker/0", "master/1"), move("worker/0", spare), load("a", "app:v1"),
+		{Configure: &Configuration{"master", master(catalog.OptPodCIDR, "10.1.0.0/16")}},
+		{Configure: &Configuration{"master", master(catalog.OptHoldChanges, "true")}},
+		{Configure: &Configuration{"pool", spec.Application{Role: catalog.Worker, Options: spec.Options{catalog.OptLabels: "a=b"}}}},
+		{Edit: &Edit{Applications: map[string]spec.Application{"master": master(catalog.OptAPIArgs, "v=2")}, Relations: []spec.Relation{*control("e2e")}}},
+		{Relate: control("e2e")}, {Unrelate: control("worker")}, {Upgrade: "next"}, {Hold: true}, {Release: true, Resume: true}, {Clear: "worker/1"}, {Base: 1},
+	} {
+		parts = append(parts, fuzzing.JSON(f, p))
+		f.Add(parts[i], uint16(0), i%2 == 0)
+	}
+	// A node is admitted before the spec is checked.
+	f.Add(fuzzing.JSON(f, Proposal{Configure: &Configuration{"master", master(catalog.OptPodCIDR, "x")}}), uint16(1), false)
+	base := revoke(f, apply(f, sample(f), reserve("worker", 1)), "worker/1")
+	f.Fuzz(func(t *testing.T, body []byte, mix uint16, juju bool) {
+		var p Proposal
+		for i, part := range parts {
+			if mix>>i&1 == 1 {
+				check(t, json.Unmarshal(part, &p))
+			}
+		}
+		if json.Unmarshal(body, &p) != nil {
+			return
+		}
+		l := base
+		l.Juju = juju
+		before := fuzzing.JSON(t, l)
+		next, err := l.Apply(p)
+		after := fuzzing.JSON(t, next)
+		if !bytes.Equal(fuzzing.JSON(t, l), before) {
+			t.Fatal("it changes the ledger that it is applied to")
+		}
+		if changed := !bytes.Equal(after, before); changed && (err != nil || next.Version.Revision != l.Version.Revision+1) {
+			t.Fatalf("with the error %v, it makes version %v", err, next.Version)
+		} else if !changed {
+			return
+		}
+		check(t, errors.Join(next.Spec.Validate(), next.Spec.CheckChange(l.Spec), next.Spec.CheckSealed(), spec.Spec{Applications: next.Held}.CheckSealed()))
+		checkGrants(t, next)
+		read, err := decodeLedger(after)
+		if err != nil || read.Understood() != nil || !bytes.Equal(fuzzing.JSON(t, read), after) {
+			t.Errorf("the ledger does not come back: %v, %v", err, read.Understood())
+		}
+	})
+}
+
+func checkGrants(t *testing.T, l Ledger) {
+	t.Helper()
+	if !slices.ContainsFunc(l.Masters(), func(g Grant) bool { return g.Life == Alive }) {
+		t.Error("no master stays")
+	}
+	subnets := map[netip.Prefix]bool{}
+	for _, g := range l.Grants {
+		check(t, l.CheckPlace(g))
+		if holder, _ := l.Holder(g.Key); holder != g || grant(t, l, g.Unit) != g || l.IsRevoked(g.Unit) || l.Spec.Applications[g.Unit.App()].Role != g.Role {
+			t.Errorf("%+v clashes with the ledger", g)
+		}
+		if g.Role.IsNode() && (subnets[g.Subnet] || !l.Spec.Cluster().PodRange.Contains(g.Subnet.Addr())) {
+			t.Errorf("%s has the subnet %s", g.Unit, g.Subnet)
+		}
+		subnets[g.Subnet] = true
+	}
+}
