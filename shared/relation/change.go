@@ -204,7 +204,10 @@ func (l Ledger) apply(p Proposal) (Ledger, error) {
 		if p.Clear != "" {
 			errs = append(errs, n.clear(p.Clear))
 		}
-		return errors.Join(errs...)
+		if err := errors.Join(errs...); err != nil {
+			return err
+		}
+		return n.checkHeld(l)
 	})
 }
 

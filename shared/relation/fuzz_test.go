@@ -160,6 +160,10 @@ func FuzzProposal(f *testing.F) {
 	}
 	// A node is admitted before the spec is checked.
 	f.Add(fuzzing.JSON(f, Proposal{Configure: &Configuration{"master", master(catalog.OptPodCIDR, "x")}}), uint16(1), false)
+	// Under Juju, the edit holds what the same proposal has configured.
+	const withEdit = 1 << 8
+	f.Add(fuzzing.JSON(f, Proposal{Configure: &Configuration{"master", master("unknown", "x")}}), uint16(withEdit), true)
+	f.Add(fuzzing.JSON(f, Proposal{Configure: &Configuration{"master", master(catalog.OptHTTPProxy, "a:b@proxy")}}), uint16(withEdit), true)
 	base := revoke(f, apply(f, sample(f), reserve("worker", 1)), "worker/1")
 	f.Fuzz(func(t *testing.T, body []byte, mix uint16, juju bool) {
 		var p Proposal

@@ -91,6 +91,23 @@ func (l *Ledger) unhold(name string) {
 	}
 }
 
+// checkHeld checks what is newly held. An edit sets aside the options that it finds,
+// and those may have come in the same proposal.
+func (l *Ledger) checkHeld(old Ledger) error {
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(l.Held)) {
+		app := l.Held[name]
+		if app.Equal(old.Held[name]) || app.Equal(old.Spec.Applications[name]) {
+			continue
+		}
+		for _, fault := range app.Complete().Check(name) {
+			errs = append(errs, fault)
+		}
+		errs = append(errs, spec.Spec{Applications: map[string]spec.Application{name: app}}.CheckSealed())
+	}
+	return errors.Join(errs...)
+}
+
 // offer takes an application's options from a front end. Juju offers them on
 // every hook, so an offer that is held or was rolled back must not take effect.
 func (l *Ledger) offer(c Configuration, hold bool) error {
