@@ -125,17 +125,24 @@ func FuzzSnapshot(f *testing.F) {
 	_, _, err := SnapshotLedger(fuzzing.Put(f, "sound", withChecksum(sound)), model)
 	fuzzing.Check(f, err)
 	inline, _ := database(f, relation.Signed("short"), 0)
-	f.Add(sound)
-	f.Add(inline)
-	f.Add(sound[:root])
+	// An edit is two bytes of a place and one of a value, so the other pages stay where they are.
+	edit := func(at int, value byte) []byte { return append(binary.BigEndian.AppendUint16(nil, uint16(at)), value) }
+	f.Add(true, uint16(0), []byte(nil))
+	f.Add(false, uint16(len(sound)-root), []byte(nil))
 	// The root page gets another number, then a child far away, and then itself as a child.
-	const secondChild = 40
-	for _, edit := range [][2]int{{0, 99}, {secondChild, 1 << 30}, {secondChild, root / (2 * pageBytes)}} {
-		damaged := slices.Clone(sound)
-		binary.NativeEndian.PutUint64(damaged[root+edit[0]:], uint64(edit[1]))
-		f.Add(damaged)
+	child := root + headerBytes + entryBytes + childAt
+	for _, edits := range [][]byte{edit(root, 99), edit(child+3, 64), edit(child, byte(root/(2*pageBytes)))} {
+		f.Add(false, uint16(0), edits)
 	}
-	f.Fuzz(func(t *testing.T, data []byte) {
+	f.Fuzz(func(t *testing.T, small bool, cut uint16, edits []byte) {
+		data := slices.Clone(sound)
+		if small {
+			data = slices.Clone(inline)
+		}
+		for ; len(edits) >= 3; edits = edits[3:] {
+			data[int(binary.BigEndian.Uint16(edits))%len(data)] = edits[2]
+		}
+		data = data[:len(data)-int(cut)%len(data)]
 		path := put(t, withChecksum(data))
 		if CheckSnapshot(path) != nil {
 			return
