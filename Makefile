@@ -38,11 +38,8 @@ cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -ex
 with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos templates lint vet docs clean \
-	_coven _parts _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos bench _bench
-
-.PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos fuzz templates lint vet docs clean \
-	_coven _parts _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos
+.PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos bench bench-gossip fuzz templates lint vet docs clean \
+	_coven _parts _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -101,6 +98,9 @@ bench: ## time Coven beside plain kubeadm, and at 24 workers; BENCH has flags, s
 
 fuzz: ## fuzz each decoder for FUZZTIME; FUZZ picks some, by folder or name
 	COVEN_OFFLINE=1 scripts/fuzz '$(FUZZTIME)' '$(FUZZ)' $(flags) -tags $(tags)
+
+bench-gossip: ## time gossip among 10, 100 and 1,000 units on a simulated network, from SEED
+	$(go_test) -tags $(tags) -count 1 -v -timeout 30m ./test/bench/gossip -args -units 10,100,1000 -seed $(SEED)
 
 templates: ## copy the payload's templates to templates/upstream/, and check them against the lock
 	go run $(flags) -tags $(tags) ./templates/sync

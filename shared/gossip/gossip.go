@@ -37,6 +37,8 @@ type Config struct {
 	// Locate returns where the holder of a grant gossips.
 	Locate func(relation.Grant) netip.AddrPort
 	Timing Timing
+	// Transport, if set, stands in for the machine's UDP and TCP.
+	Transport memberlist.Transport
 }
 
 // Timing holds the protocol's intervals and limits.
@@ -117,6 +119,7 @@ func Listen(cfg Config) (*Pool, error) {
 	c.Name = string(cfg.Unit)
 	c.BindAddr, c.BindPort = cfg.Bind.Addr().String(), int(cfg.Bind.Port())
 	c.AdvertiseAddr, c.AdvertisePort = c.BindAddr, c.BindPort
+	c.Transport = cfg.Transport
 	c.Label = cfg.Store.Model().String()[:16]
 	c.SecretKey = cfg.Key
 	c.GossipInterval, c.ProbeInterval, c.ProbeTimeout = cfg.Timing.Gossip, cfg.Timing.Probe, cfg.Timing.Probe/2

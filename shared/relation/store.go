@@ -69,6 +69,17 @@ func NewStore(model Key, ledger Signed) (*Store, error) {
 	return s, nil
 }
 
+// Clone returns a store that holds the same, with no listeners. The two share
+// the memory of what both hold, and change apart.
+func (s *Store) Clone() *Store {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return &Store{
+		model: s.model, ledger: s.ledger, signed: s.signed, unread: s.unread,
+		records: maps.Clone(s.records), early: maps.Clone(s.early),
+	}
+}
+
 // Model is the key that the store trusts.
 func (s *Store) Model() Key { return s.model }
 
