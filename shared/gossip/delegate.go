@@ -14,7 +14,7 @@ import (
 // each only copies, signals and returns.
 type delegate struct{ pool *Pool }
 
-func (d delegate) NodeMeta(int) []byte { return nil }
+func (d delegate) NodeMeta(int) []byte { return []byte{takesWants} }
 
 func (d delegate) NotifyMsg(message []byte) {
 	p := d.pool
@@ -54,7 +54,7 @@ func (d delegate) NotifyAlive(n *memberlist.Node) error {
 func (d delegate) NotifyJoin(n *memberlist.Node) {
 	d.pool.mu.Lock()
 	defer d.pool.mu.Unlock()
-	d.pool.members[relation.Unit(n.Name)] = address(n)
+	d.pool.members[relation.Unit(n.Name)] = peer{address(n), bytes.IndexByte(n.Meta, takesWants) >= 0}
 }
 
 func (d delegate) NotifyUpdate(n *memberlist.Node) { d.NotifyJoin(n) }

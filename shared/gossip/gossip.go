@@ -37,8 +37,8 @@ type Config struct {
 	// Locate returns where the holder of a grant gossips.
 	Locate func(relation.Grant) netip.AddrPort
 	Timing Timing
-	// Transport, if set, stands in for the machine's UDP and TCP.
-	Transport memberlist.Transport
+	// Adjust, if set, has the last word on memberlist's settings. A simulation puts in its Transport.
+	Adjust func(*memberlist.Config)
 }
 
 // Timing holds the protocol's intervals and limits.
@@ -77,6 +77,8 @@ const (
 	senders     = 8
 	// rejoinFanOut bounds the calls of one round, however many units are missing.
 	rejoinFanOut = 4
+	// callers is about how many units call on a missing one in a round, however large the pool.
+	callers = 16
 )
 
 // Pool is a unit's membership of the gossip pool.
@@ -86,13 +88,22 @@ type Pool struct {
 	broadcasts *memberlist.TransmitLimitedQueue
 	inbox      chan []byte
 	outbox     chan letter
+	stirred    chan struct{} // tells that something is urgent
 	limiter    *rate.Limiter
 	complain   rate.Sometimes
 
+	// asked has the notices that caused a fetch since asking. Only the reader of the inbox uses them.
+	asked  []string
+	asking time.Time
+
 	mu      sync.Mutex
-	members map[relation.Unit]netip.AddrPort
-	asked   time.Time // when a notice last made this unit ask for more
-	askedOf string    // which notice that was
+	members map[relation.Unit]peer
+	urgent  []broadcast
+}
+
+type peer struct {
+	addr       netip.AddrPort
+	takesWants bool
 }
 
 type letter struct {
@@ -110,16 +121,16 @@ func Listen(cfg Config) (*Pool, error) {
 		cfg:      cfg,
 		inbox:    make(chan []byte, queueLength),
 		outbox:   make(chan letter, queueLength),
+		stirred:  make(chan struct{}, 1),
 		limiter:  rate.NewLimiter(cfg.Timing.Messages, 10*int(cfg.Timing.Messages)),
 		complain: rate.Sometimes{Interval: 10 * time.Second},
-		members:  map[relation.Unit]netip.AddrPort{},
+		members:  map[relation.Unit]peer{},
 	}
 	c := memberlist.DefaultLANConfig()
 	p.broadcasts = &memberlist.TransmitLimitedQueue{NumNodes: p.size, RetransmitMult: c.RetransmitMult}
 	c.Name = string(cfg.Unit)
 	c.BindAddr, c.BindPort = cfg.Bind.Addr().String(), int(cfg.Bind.Port())
 	c.AdvertiseAddr, c.AdvertisePort = c.BindAddr, c.BindPort
-	c.Transport = cfg.Transport
 	c.Label = cfg.Store.Model().String()[:16]
 	c.SecretKey = cfg.Key
 	c.GossipInterval, c.ProbeInterval, c.ProbeTimeout = cfg.Timing.Gossip, cfg.Timing.Probe, cfg.Timing.Probe/2
@@ -130,6 +141,9 @@ func Listen(cfg Config) (*Pool, error) {
 	c.UDPBufferSize = packetBytes
 	c.Delegate, c.Events, c.Alive = delegate{p}, delegate{p}, delegate{p}
 	c.Logger = slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug)
+	if cfg.Adjust != nil {
+		cfg.Adjust(c)
+	}
 	list, err := memberlist.Create(c)
 	if err != nil {
 		return nil, fmt.Errorf("cannot gossip on %s: %w", cfg.Bind, err)
@@ -144,23 +158,37 @@ func Listen(cfg Config) (*Pool, error) {
 func (p *Pool) Run(ctx context.Context) error {
 	var wg sync.WaitGroup
 	wg.Go(func() { consume(ctx, p.inbox, p.receive) })
+	wg.Go(func() { consume(ctx, p.stirred, func(struct{}) { p.push(ctx) }) })
 	for range senders {
 		wg.Go(func() { consume(ctx, p.outbox, p.deliver) })
 	}
 	// Peers that start at the same moment are not listening yet, so the first
 	// rounds come quickly.
 	for pause := p.cfg.Timing.Gossip; ctx.Err() == nil; pause = min(2*pause, p.cfg.Timing.Rejoin) {
-		for _, g := range p.missing() {
-			wg.Go(func() { p.join(g) })
+		for i, g := range p.missing() {
+			// A call that gets through brings all members, and spares the later ones.
+			wait := time.Duration(i) * pause / (2 * rejoinFanOut)
+			wg.Go(func() {
+				if sleep(ctx, wait) && !p.peer(g.Unit).addr.IsValid() {
+					p.join(g)
+				}
+			})
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		sleep(ctx, pause)
 	}
 	err := p.list.Shutdown()
 	wg.Wait()
 	return err
+}
+
+// sleep reports false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
 }
 
 func consume[T any](ctx context.Context, queue <-chan T, handle func(T)) {
@@ -177,10 +205,11 @@ func consume[T any](ctx context.Context, queue <-chan T, handle func(T)) {
 // missing picks granted units that are not members. memberlist forgets the
 // dead, so calling on them is what ends a long partition.
 func (p *Pool) missing() []relation.Grant {
-	alive := p.snapshot()
-	grants := p.cfg.Store.Ledger().Select(func(g relation.Grant) bool { return !alive[g.Unit].IsValid() })
-	rand.Shuffle(len(grants), func(i, j int) { grants[i], grants[j] = grants[j], grants[i] })
-	return grants[:min(len(grants), rejoinFanOut)]
+	grants := p.cfg.Store.Ledger().Select(func(g relation.Grant) bool { return !p.peer(g.Unit).addr.IsValid() })
+	if rand.IntN(max(1, p.size())) >= callers*len(grants) {
+		return nil
+	}
+	return some(grants, rejoinFanOut)
 }
 
 func (p *Pool) join(g relation.Grant) {
@@ -191,13 +220,20 @@ func (p *Pool) join(g relation.Grant) {
 
 // Alive lists the units that answer, this one included.
 func (p *Pool) Alive() []relation.Unit {
-	return slices.SortedFunc(maps.Keys(p.snapshot()), relation.Unit.Compare)
+	return slices.SortedFunc(slices.Values(p.names()), relation.Unit.Compare)
 }
 
-func (p *Pool) snapshot() map[relation.Unit]netip.AddrPort {
+func (p *Pool) names() []relation.Unit {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return maps.Clone(p.members)
+	return slices.Collect(maps.Keys(p.members))
+}
+
+// peer is zero for a unit that is not a member.
+func (p *Pool) peer(u relation.Unit) peer {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.members[u]
 }
 
 func (p *Pool) size() int {
@@ -208,17 +244,24 @@ func (p *Pool) size() int {
 
 // deliver sends over TCP, to the granted address where there is one.
 func (p *Pool) deliver(l letter) {
-	p.mu.Lock()
-	addr := p.members[l.to]
-	p.mu.Unlock()
+	addr := p.peer(l.to).addr
 	if g, ok := p.cfg.Store.Ledger().Grant(l.to); ok {
 		addr = p.cfg.Locate(g)
 	}
 	if !addr.IsValid() {
 		return
 	}
-	node := &memberlist.Node{Name: string(l.to), Addr: net.IP(addr.Addr().AsSlice()), Port: addr.Port()}
-	if err := p.list.SendReliable(node, l.message); err != nil {
+	if err := p.list.SendReliable(node(l.to, addr), l.message); err != nil {
 		p.cfg.Log.Debug("cannot send to a peer", "unit", l.to, "error", err)
 	}
+}
+
+func node(u relation.Unit, addr netip.AddrPort) *memberlist.Node {
+	return &memberlist.Node{Name: string(u), Addr: net.IP(addr.Addr().AsSlice()), Port: addr.Port()}
+}
+
+// some picks at most n at random.
+func some[T any](all []T, n int) []T {
+	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	return all[:min(len(all), n)]
 }

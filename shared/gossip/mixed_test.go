@@ -29,7 +29,7 @@ func TestOlderUnitsCarryWhatANewerOneSays(t *testing.T) {
 		Ledger:  newer(t, "ledger", "model", m.sign(m.padded(1)), wider),
 		Records: []relation.Signed{newer(t, "record", master, m.record(master, 1, "wider"), wider)},
 	}
-	a.deliver(letter{worker, []byte{batchMessage + 1, '?'}})
+	a.deliver(letter{worker, []byte{wantMessage + 1, '?'}})
 	a.deliver(letter{worker, encode(batchMessage, relation.Batch{
 		Ledger:  newer(t, "ledger", "model", m.sign(m.padded(2)), later),
 		Records: []relation.Signed{newer(t, "record", master, m.record(master, 2, "later"), later)},

@@ -4,9 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
-
-	"github.com/hashicorp/memberlist"
 
 	"coven/shared/relation"
 )
@@ -17,7 +16,12 @@ const (
 	noticeMessage                 // an offer: the sender has this
 	digestMessage                 // an offer: the sender has only this, and wants the rest
 	batchMessage                  // a relation.Batch
+	wantMessage                   // an offer: the sender has this, and wants what is newer of just these
 )
+
+// takesWants is in the memberlist metadata of a unit that knows wantMessage.
+// Older agents have none, and are sent a whole digest.
+const takesWants byte = 1
 
 type offer struct {
 	From   relation.Unit   `json:"from"`
@@ -28,15 +32,6 @@ func encode[T offer | relation.Batch](kind byte, body T) []byte {
 	// Neither type holds a value that JSON cannot encode.
 	data, _ := json.Marshal(body)
 	return append([]byte{kind}, data...)
-}
-
-// announce passes on what the store took, from whatever source.
-func (p *Pool) announce(u relation.Update) {
-	message := append([]byte{recordMessage}, u.Signed...)
-	if u.Unit == "" || len(message) > inlineBytes {
-		message = encode(noticeMessage, offer{From: p.cfg.Unit, Digest: u.Digest})
-	}
-	p.broadcasts.QueueBroadcast(broadcast{writer: "about " + string(u.Unit), message: message})
 }
 
 func (p *Pool) digest() []byte {
@@ -67,15 +62,18 @@ func (p *Pool) handle(kind byte, body []byte) error {
 			return fmt.Errorf("cannot decode a batch: %w", err)
 		}
 		return store.Merge(b)
-	case noticeMessage, digestMessage:
+	case noticeMessage, digestMessage, wantMessage:
 		var o offer
 		if err := json.Unmarshal(body, &o); err != nil {
 			return fmt.Errorf("cannot decode a digest: %w", err)
 		}
-		if kind == digestMessage {
-			p.answer(o)
-		} else if store.Behind(o.Digest) && p.firstNotice(o.Digest) {
-			p.send(o.From, p.digest())
+		switch {
+		case kind == digestMessage:
+			p.answer(o.From, store.Since(o.Digest))
+		case kind == wantMessage:
+			p.answer(o.From, store.Supply(o.Digest))
+		case store.Behind(o.Digest):
+			p.fetch(o)
 		}
 	}
 	// A kind that a newer agent added is passed over.
@@ -84,9 +82,8 @@ func (p *Pool) handle(kind byte, body []byte) error {
 
 // answer sends a peer what it lacks. A removed unit gets only the ledger,
 // which tells it so.
-func (p *Pool) answer(o offer) {
-	b := p.cfg.Store.Since(o.Digest)
-	if p.cfg.Store.Ledger().IsRevoked(o.From) {
+func (p *Pool) answer(to relation.Unit, b relation.Batch) {
+	if p.cfg.Store.Ledger().IsRevoked(to) {
 		b.Records = nil
 	}
 	size := 0
@@ -98,21 +95,27 @@ func (p *Pool) answer(o offer) {
 		}
 	}
 	if b.Ledger != nil || len(b.Records) > 0 {
-		p.send(o.From, encode(batchMessage, b))
+		p.send(to, encode(batchMessage, b))
 	}
 }
 
-// firstNotice keeps the copies of one notice, which arrive together from
-// several peers, from each causing a fetch.
-func (p *Pool) firstNotice(d relation.Digest) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	notice := fmt.Sprint(d)
-	if notice == p.askedOf && time.Since(p.asked) < p.cfg.Timing.Gossip {
-		return false
+// fetch asks for what a notice names. The copies of one notice, which arrive
+// together from several peers, cause one fetch. Many notices mean that the unit
+// is far behind, and it asks once for everything.
+func (p *Pool) fetch(o offer) {
+	if time.Since(p.asking) >= p.cfg.Timing.Gossip {
+		p.asking, p.asked = time.Now(), nil
 	}
-	p.asked, p.askedOf = time.Now(), notice
-	return true
+	notice := fmt.Sprint(o.Digest)
+	if len(p.asked) > wantsPerRound || slices.Contains(p.asked, notice) {
+		return
+	}
+	p.asked = append(p.asked, notice)
+	if len(p.asked) <= wantsPerRound && p.peer(o.From).takesWants {
+		p.send(o.From, encode(wantMessage, offer{From: p.cfg.Unit, Digest: p.cfg.Store.Want(o.Digest)}))
+	} else {
+		p.send(o.From, p.digest())
+	}
 }
 
 func (p *Pool) send(to relation.Unit, message []byte) {
@@ -121,21 +124,4 @@ func (p *Pool) send(to relation.Unit, message []byte) {
 	default:
 		p.refuse(fmt.Errorf("the limit of %d unsent answers is reached", queueLength))
 	}
-}
-
-// broadcast is a queued message. A later one about the same writer replaces it.
-type broadcast struct {
-	writer  string
-	message []byte
-}
-
-var _ memberlist.NamedBroadcast = broadcast{}
-
-func (b broadcast) Name() string    { return b.writer }
-func (b broadcast) Message() []byte { return b.message }
-func (b broadcast) Finished()       {}
-
-func (b broadcast) Invalidates(other memberlist.Broadcast) bool {
-	named, ok := other.(memberlist.NamedBroadcast)
-	return ok && named.Name() == b.writer
 }

@@ -98,7 +98,7 @@ func TestALargeBacklogComesInMessagesThatMemberlistTakes(t *testing.T) {
 
 func TestDamagedMessagesAreRefusedAndNewKindsPassedOver(t *testing.T) {
 	a := newModel(t).unplugged(master)
-	for kind, refused := range map[byte]bool{recordMessage: true, noticeMessage: true, digestMessage: true, batchMessage: true, 99: false} {
+	for kind, refused := range map[byte]bool{recordMessage: true, noticeMessage: true, digestMessage: true, batchMessage: true, wantMessage: true, 99: false} {
 		for _, body := range []string{"", "{", noise(200)} {
 			if err := a.handle(kind, []byte(body)); (err != nil) != refused {
 				t.Errorf("kind %d with %q: got %v", kind, body, err)

@@ -22,21 +22,39 @@ type Store struct {
 	mu        sync.Mutex
 	ledger    Ledger
 	signed    Signed
-	records   map[Unit]entry
-	early     map[Key]entry // ahead of the ledger that grants their key
+	records   map[Unit]*entry
+	known     map[mark]*entry // the same records, to tell a copy without opening it
+	early     map[Key]*entry  // ahead of the ledger that grants their key
 	listeners []func(Update)
 	// unread is why a ledger of a later format was refused, until another is taken.
 	unread error
 }
 
+// An entry never changes once it is made.
 type entry struct {
 	record Record
 	signed Signed
 }
 
+// counter is zero for a unit that has no record.
+func (e *entry) counter() uint64 {
+	if e == nil {
+		return 0
+	}
+	return e.record.Counter
+}
+
+// mark is the start of a signature.
+type mark [8]byte
+
+func markOf(s Signed) (m mark) {
+	copy(m[:], s)
+	return m
+}
+
 // newerThan breaks a tie by the bytes, so that all stores pick the same.
-func (e entry) newerThan(old entry) bool {
-	return cmp.Or(cmp.Compare(e.record.Counter, old.record.Counter), bytes.Compare(e.signed, old.signed)) > 0
+func (e *entry) newerThan(old *entry) bool {
+	return old == nil || cmp.Or(cmp.Compare(e.record.Counter, old.record.Counter), bytes.Compare(e.signed, old.signed)) > 0
 }
 
 // Update is a ledger or a record that a store took as its newest.
@@ -62,7 +80,7 @@ type Digest struct {
 
 // NewStore starts a store from a ledger that the model's key signed.
 func NewStore(model Key, ledger Signed) (*Store, error) {
-	s := &Store{model: model, records: map[Unit]entry{}, early: map[Key]entry{}}
+	s := &Store{model: model, records: map[Unit]*entry{}, known: map[mark]*entry{}, early: map[Key]*entry{}}
 	if err := s.MergeLedger(ledger); err != nil {
 		return nil, err
 	}
@@ -76,7 +94,7 @@ func (s *Store) Clone() *Store {
 	defer s.mu.Unlock()
 	return &Store{
 		model: s.model, ledger: s.ledger, signed: s.signed, unread: s.unread,
-		records: maps.Clone(s.records), early: maps.Clone(s.early),
+		records: maps.Clone(s.records), known: maps.Clone(s.known), early: maps.Clone(s.early),
 	}
 }
 
@@ -121,6 +139,9 @@ func (s *Store) Merge(b Batch) error {
 
 // MergeLedger takes the ledger if it is newer than the store's.
 func (s *Store) MergeLedger(signed Signed) error {
+	if held := s.SignedLedger(); held != nil && bytes.Equal(signed, held) {
+		return nil
+	}
 	l, err := OpenLedger(s.model, signed)
 	if errors.Is(err, format.ErrNewer) {
 		s.mu.Lock()
@@ -136,9 +157,13 @@ func (s *Store) MergeLedger(signed Signed) error {
 		}
 		s.ledger, s.signed, s.unread = l, signed, nil
 		updates := []Update{{Signed: signed, Digest: Digest{Ledger: l.Version}}}
-		maps.DeleteFunc(s.records, func(_ Unit, e entry) bool { return !s.granted(e.record) })
+		for unit, e := range s.records {
+			if !s.granted(e.record) {
+				s.drop(unit)
+			}
+		}
 		early := s.early
-		s.early = map[Key]entry{}
+		s.early = map[Key]*entry{}
 		for _, e := range early {
 			// One that the new ledger refuses is dropped, as it would be on arrival.
 			taken, _ := s.take(e)
@@ -150,11 +175,29 @@ func (s *Store) MergeLedger(signed Signed) error {
 
 // MergeRecord takes the record if it is its unit's newest.
 func (s *Store) MergeRecord(signed Signed) error {
+	// Gossip brings each record many times.
+	if s.holds(signed) {
+		return nil
+	}
 	r, err := OpenRecord(s.model, signed)
 	if err != nil {
 		return fmt.Errorf("record refused: %w", err)
 	}
-	return s.update(func() ([]Update, error) { return s.take(entry{r, signed}) })
+	return s.update(func() ([]Update, error) { return s.take(&entry{r, signed}) })
+}
+
+func (s *Store) holds(signed Signed) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.known[markOf(signed)]
+	return e != nil && bytes.Equal(e.signed, signed)
+}
+
+func (s *Store) drop(unit Unit) {
+	if e, ok := s.records[unit]; ok {
+		delete(s.known, markOf(e.signed))
+		delete(s.records, unit)
+	}
 }
 
 func (s *Store) granted(r Record) bool {
@@ -162,13 +205,14 @@ func (s *Store) granted(r Record) bool {
 	return ok && g.Key == r.Key
 }
 
-func (s *Store) take(e entry) ([]Update, error) {
+func (s *Store) take(e *entry) ([]Update, error) {
 	r := e.record
 	if s.granted(r) {
 		if !e.newerThan(s.records[r.Unit]) {
 			return nil, nil
 		}
-		s.records[r.Unit] = e
+		s.drop(r.Unit)
+		s.records[r.Unit], s.known[markOf(e.signed)] = e, e
 		return []Update{{Unit: r.Unit, Signed: e.signed, Digest: Digest{Records: map[Unit]uint64{r.Unit: r.Counter}}}}, nil
 	}
 	if _, taken := s.ledger.Grant(r.Unit); taken || r.Granted.Compare(s.ledger.Version) <= 0 {
@@ -235,7 +279,7 @@ func (s *Store) Behind(d Digest) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for unit, counter := range d.Records {
-		if counter > s.records[unit].record.Counter && !s.ledger.IsRevoked(unit) {
+		if counter > s.records[unit].counter() && !s.ledger.IsRevoked(unit) {
 			return true
 		}
 	}
@@ -251,7 +295,34 @@ func (s *Store) Since(d Digest) Batch {
 		b.Ledger = s.signed
 	}
 	for _, g := range s.ledger.Grants {
-		if e := s.records[g.Unit]; e.record.Counter > d.Records[g.Unit] {
+		if e := s.records[g.Unit]; e.counter() > d.Records[g.Unit] {
+			b.Records = append(b.Records, e.signed)
+		}
+	}
+	return b
+}
+
+// Want returns the store's own versions of the ledger and of the records that d names.
+func (s *Store) Want(d Digest) Digest {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	want := Digest{Ledger: s.ledger.Version, Records: make(map[Unit]uint64, len(d.Records))}
+	for unit := range d.Records {
+		want.Records[unit] = s.records[unit].counter()
+	}
+	return want
+}
+
+// Supply is Since for a digest from Want: it leaves out the records that d does not name.
+func (s *Store) Supply(d Digest) Batch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var b Batch
+	if s.ledger.Version.Compare(d.Ledger) > 0 {
+		b.Ledger = s.signed
+	}
+	for unit, counter := range d.Records {
+		if e := s.records[unit]; e.counter() > counter {
 			b.Records = append(b.Records, e.signed)
 		}
 	}

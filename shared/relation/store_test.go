@@ -154,3 +154,58 @@ func TestBehind(t *testing.T) {
 		}
 	}
 }
+
+func TestACopyIsNotOpenedAgain(t *testing.T) {
+	l := sample(t)
+	s, copies := storeOf(t, l), Batch{Ledger: signLedger(t, l), Records: []Signed{signRecord(t, recordOf(grant(t, l, "worker/0"), 1))}}
+	check(t, s.Merge(copies))
+	// Decoding allocates.
+	if n := testing.AllocsPerRun(10, func() { check(t, s.Merge(copies)) }); n > 0 {
+		t.Errorf("a copy took %v allocations", n)
+	}
+}
+
+func TestOnlyAWholeCopyOfWhatIsHeldPassesUnopened(t *testing.T) {
+	l := sample(t)
+	s, g := storeOf(t, l), grant(t, l, "worker/0")
+	record := signRecord(t, recordOf(g, 2))
+	check(t, s.Merge(Batch{Records: []Signed{signRecord(t, recordOf(g, 1)), record}}))
+	wantFault(t, s.MergeRecord(append(slices.Clone(record), ' ')), ErrSignature.Error())
+	wantFault(t, s.MergeLedger(append(signLedger(t, l), ' ')), ErrSignature.Error())
+	_, err := NewStore(s.Model(), nil)
+	wantFault(t, err, ErrSignature.Error())
+
+	check(t, s.MergeLedger(signLedger(t, revoke(t, l, g.Unit))))
+	wantFault(t, s.MergeRecord(record), ErrNoGrant.Error())
+	if len(s.known) > 0 {
+		t.Errorf("%d records stay in memory", len(s.known))
+	}
+}
+
+func TestAWantIsSuppliedWithWhatItNamesAlone(t *testing.T) {
+	l := sample(t)
+	record := func(u Unit, counter uint64) Signed { return signRecord(t, recordOf(grant(t, l, u), counter)) }
+	behind, ahead := storeOf(t, l), storeOf(t, apply(t, l, reserve("worker", 1)))
+	check(t, behind.MergeRecord(record("worker/0", 1)))
+	check(t, ahead.Merge(Batch{Records: []Signed{record("worker/0", 1), record("worker/1", 1), record("master/0", 1)}}))
+	got := ahead.Supply(behind.Want(Digest{Records: map[Unit]uint64{"worker/0": 1, "worker/1": 1, "worker/9": 1}}))
+	if want := (Batch{Ledger: ahead.SignedLedger(), Records: []Signed{record("worker/1", 1)}}); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q", got)
+	}
+	if got := ahead.Supply(ahead.Want(ahead.Digest())); !reflect.DeepEqual(got, Batch{}) {
+		t.Errorf("a store that lacks nothing got %q", got)
+	}
+}
+
+func TestACloneChangesApart(t *testing.T) {
+	l := sample(t)
+	s, g := storeOf(t, l), grant(t, l, "worker/0")
+	check(t, s.MergeRecord(signRecord(t, recordOf(g, 1))))
+	before, clone := held(s), s.Clone()
+	wantHeld(t, clone, before)
+	news := Batch{Ledger: signLedger(t, apply(t, l, reserve("worker", 1))), Records: []Signed{signRecord(t, recordOf(g, 2))}}
+	check(t, clone.Merge(news))
+	wantHeld(t, s, before)
+	check(t, s.Merge(news))
+	wantHeld(t, s, news)
+}

@@ -1,0 +1,92 @@
+package gossip
+
+import (
+	"context"
+	"slices"
+
+	"github.com/hashicorp/memberlist"
+
+	"coven/shared/relation"
+)
+
+const (
+	// A packet holds one record, or a dozen notices. So with inlineQueue broadcasts
+	// waiting, a small record too goes as a notice.
+	inlineQueue = 2
+	// broadcastQueue keeps a unit that has caught up from repeating it all. A peer
+	// that lacks it too asks for everything, after wantsPerRound notices.
+	broadcastQueue = 32
+	wantsPerRound  = 4
+	// pushFanOut is how many members are sent urgent news directly.
+	pushFanOut = 3
+)
+
+// announce passes on what the store took, from whatever source.
+func (p *Pool) announce(u relation.Update) {
+	b := broadcast{writer: "about " + string(u.Unit)}
+	if u.Unit == "" || len(u.Signed) >= inlineBytes || p.broadcasts.NumQueued() >= inlineQueue {
+		b.message = encode(noticeMessage, offer{From: p.cfg.Unit, Digest: u.Digest})
+	} else {
+		b.message = append([]byte{recordMessage}, u.Signed...)
+	}
+	// Room is made first, since pruning could pick the newcomer.
+	if p.broadcasts.NumQueued() >= broadcastQueue {
+		p.broadcasts.Prune(broadcastQueue - 1)
+	}
+	p.broadcasts.QueueBroadcast(b)
+	if u.Unit == "" || u.Unit == p.cfg.Unit {
+		p.hurry(b)
+	}
+}
+
+// hurry has a broadcast pushed as well. memberlist fills its packets with news of
+// members first, and has half a minute of that after joining a pool of a thousand.
+func (p *Pool) hurry(b broadcast) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.urgent = append(slices.DeleteFunc(p.urgent, func(old broadcast) bool { return b.Invalidates(old) }), b)
+	select {
+	case p.stirred <- struct{}{}:
+	default:
+	}
+}
+
+// push gathers what is urgent for one round, and sends it to a few members.
+func (p *Pool) push(ctx context.Context) {
+	if !sleep(ctx, p.cfg.Timing.Gossip) {
+		return
+	}
+	p.mu.Lock()
+	urgent := p.urgent
+	p.urgent = nil
+	p.mu.Unlock()
+	for _, b := range urgent {
+		others := slices.DeleteFunc(p.names(), func(u relation.Unit) bool { return u == p.cfg.Unit })
+		for _, u := range some(others, pushFanOut) {
+			addr := p.peer(u).addr
+			if !addr.IsValid() {
+				continue
+			}
+			if err := p.list.SendBestEffort(node(u, addr), b.message); err != nil {
+				p.cfg.Log.Debug("cannot send to a peer", "unit", u, "error", err)
+			}
+		}
+	}
+}
+
+// broadcast is a queued message. A later one about the same writer replaces it.
+type broadcast struct {
+	writer  string
+	message []byte
+}
+
+var _ memberlist.NamedBroadcast = broadcast{}
+
+func (b broadcast) Name() string    { return b.writer }
+func (b broadcast) Message() []byte { return b.message }
+func (b broadcast) Finished()       {}
+
+func (b broadcast) Invalidates(other memberlist.Broadcast) bool {
+	named, ok := other.(memberlist.NamedBroadcast)
+	return ok && named.Name() == b.writer
+}
