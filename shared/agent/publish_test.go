@@ -1,0 +1,95 @@
+package agent
+
+import (
+	"errors"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+var ready = relation.Status{State: relation.Active, Message: "Ready"}
+
+func enrolWorker(number int) relation.Enrolment {
+	u := relation.NewUnit("worker", number)
+	return relation.Enrolment{Unit: u, Key: relation.KeyOf(keyFor(string(u))), Node: "node" + string(rune('a'+number)), Address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + number)})}
+}
+
+// settledLoop is worker/0's loop, once it has published that it is ready.
+func settledLoop(t *testing.T) *loop {
+	t.Helper()
+	t.Setenv("NOTIFY_SOCKET", "")
+	s := spec.Spec{Payload: "p", Applications: map[string]spec.Application{"master": {Role: catalog.Master}, "worker": {Role: catalog.Worker}}}
+	master := enrolWorker(9)
+	master.Unit = "master/0"
+	ledger := must(relation.NewLedger("prod", s.Complete(), relation.KeyOf(keyFor("operator")), []relation.Enrolment{master, enrolWorker(0)}, 2))
+	// The role names the state folder, which this puts in the test's own.
+	u := newUnit(catalog.Role(must(filepath.Rel(host.StateRoot, t.TempDir()))))
+	u.Name, u.key, u.Log = "worker/0", keyFor("worker/0"), slog.New(slog.DiscardHandler)
+	u.Store = must(relation.NewStore(relation.KeyOf(keyFor("model")), must(ledger.Sign(keyFor("model")))))
+	l := must(newLoop(u, Role{}, new(pulse)))
+	l.endPass(t, ready)
+	return l
+}
+
+// endPass publishes as a pass does, with a bag that is made anew.
+func (l *loop) endPass(t *testing.T, s relation.Status) {
+	t.Helper()
+	p := l.NewPass()
+	p.Record.CNI = &relation.CNIBag{Subnet: p.Self.Subnet, Address: p.Self.Address, MTU: 1450}
+	p.Record.Applied.Revision = p.View.Spec.Revision
+	if err := l.publish(p.Record, s); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (l *loop) counter() uint64 { return l.Store.Digest().Records[l.Name] }
+
+func TestAPeersChangeWakesAUnitButIsNoNewsOfItsOwn(t *testing.T) {
+	l := settledLoop(t)
+	before, peer := l.counter(), enrolWorker(1)
+	commit := func(next relation.Ledger, err error) error {
+		return errors.Join(err, l.Store.MergeLedger(must(next.Sign(keyFor("model")))))
+	}
+	say := func(counter uint64, state relation.State) error {
+		g, _ := l.Store.Ledger().Grant(peer.Unit)
+		r := relation.Record{
+			Unit: g.Unit, Key: g.Key, Granted: g.Since, Counter: counter, Status: relation.Status{State: state, Since: time.Now()},
+			CNI: &relation.CNIBag{Subnet: g.Subnet, Address: g.Address, MTU: 1450},
+		}
+		return l.Store.MergeRecord(must(r.Sign(l.Store.Model(), keyFor(string(g.Unit)))))
+	}
+	for _, step := range []struct {
+		name string
+		do   func() error
+	}{
+		{"is admitted", func() error {
+			return commit(l.Store.Ledger().Apply(relation.Proposal{Reserve: &relation.Reservation{App: "worker", Units: 1}, Admit: []relation.Enrolment{peer}}))
+		}},
+		{"comes up", func() error { return say(1, relation.Active) }},
+		{"fails", func() error { return say(2, relation.Error) }},
+		{"is removed", func() error { return commit(l.Store.Ledger().Revoke(peer.Unit)) }},
+	} {
+		if err := step.do(); err != nil {
+			t.Fatal(err)
+		}
+		select {
+		case <-l.wake:
+		default:
+			t.Errorf("the peer %s, and the unit sleeps on", step.name)
+		}
+		if l.endPass(t, ready); l.counter() != before {
+			t.Fatalf("the peer %s, and the unit publishes", step.name)
+		}
+	}
+	l.endPass(t, relation.Status{State: relation.Blocked})
+	if l.counter() != before+1 || len(l.wake) > 0 {
+		t.Errorf("its own change took the counter from %d to %d, and woke it %d times", before, l.counter(), len(l.wake))
+	}
+}
