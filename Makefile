@@ -15,6 +15,7 @@ STEPS ?= 100
 SEED ?= 1
 FUZZTIME ?= 10s
 FUZZ ?= .
+UNITS ?= 10,100,1000
 
 # The payload is compiled with these same flags, so Go compiles the libraries
 # that both use only once. They are arguments, which leaves GOFLAGS to its owner.
@@ -99,8 +100,8 @@ bench: ## time Coven beside plain kubeadm, and at 24 workers; BENCH has flags, s
 fuzz: ## fuzz each decoder for FUZZTIME; FUZZ picks some, by folder or name
 	COVEN_OFFLINE=1 scripts/fuzz '$(FUZZTIME)' '$(FUZZ)' $(flags) -tags $(tags)
 
-bench-gossip: ## time gossip among 10, 100 and 1,000 units on a simulated network, from SEED
-	$(go_test) -tags $(tags) -count 1 -v -timeout 30m ./test/bench/gossip -args -units 10,100,1000 -seed $(SEED)
+bench-gossip: ## time gossip in pools of UNITS units on a simulated network, from SEED
+	$(go_test) -tags $(tags) -count 1 -v -timeout 30m ./test/bench/gossip -args -units $(UNITS) -seed $(SEED)
 
 templates: ## copy the payload's templates to templates/upstream/, and check them against the lock
 	go run $(flags) -tags $(tags) ./templates/sync

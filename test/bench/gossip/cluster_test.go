@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/memberlist"
+
 	"coven/shared/gossip"
 	"coven/shared/relation"
 )
@@ -28,13 +30,16 @@ type unit struct {
 	*gossip.Pool
 	store *relation.Store
 	stop  func()
+	list  *memberlist.Config
 }
 
 func (c *cluster) start(i int, store *relation.Store) {
 	g := c.ledger.Grants[i]
+	var list *memberlist.Config
 	pool, err := gossip.Listen(gossip.Config{
 		Unit: g.Unit, Bind: g.Gossip(), Key: private("gossip").Seed(), Store: store, Log: slog.New(slog.DiscardHandler),
-		Locate: relation.Grant.Gossip, Timing: gossip.DefaultTiming(), Transport: c.net.listen(g.Gossip(), i%2),
+		Locate: relation.Grant.Gossip, Timing: gossip.DefaultTiming(),
+		Adjust: func(m *memberlist.Config) { list, m.Transport = m, c.net.listen(g.Gossip(), i%2) },
 	})
 	check(c.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -44,7 +49,7 @@ func (c *cluster) start(i int, store *relation.Store) {
 			c.t.Error(err)
 		}
 	})
-	c.units[i] = unit{pool, store, func() { cancel(); wg.Wait() }}
+	c.units[i] = unit{pool, store, func() { cancel(); wg.Wait() }, list}
 }
 
 func (c *cluster) stop() {

@@ -33,9 +33,9 @@ const (
 	// Churn is so many changes of records, at this interval.
 	churnChanges, churnInterval = 50, 100 * time.Millisecond
 	// memberlist forgets a unit that is 30 s dead when it has probed all others,
-	// one a second. In a pool over maxCutUnits that is too long to simulate.
-	cutTime     = 4 * time.Minute
-	maxCutUnits = 100
+	// one a second. Only in a small pool is that short enough to simulate.
+	cutTime   = 4 * time.Minute
+	smallPool = 100
 )
 
 func TestScale(t *testing.T) {
@@ -87,12 +87,7 @@ func run(t *testing.T, size int, report func(name, figure string)) {
 	}
 
 	// Halves that never met are what a partition leaves, once memberlist has forgotten.
-	c.net.cut.Store(true)
-	for i := range size {
-		c.start(i, loaded.Clone())
-		// The units' rounds are out of step, as on machines.
-		time.Sleep(time.Duration(c.net.pick(1+2000/size)) * time.Millisecond)
-	}
+	c.form(loaded)
 	report("halves that never met merge: records, and members too", c.merge())
 
 	report("idle: sent, CPU", c.meter(func() { time.Sleep(idleTime) }).rate())
@@ -127,13 +122,20 @@ func run(t *testing.T, size int, report func(name, figure string)) {
 	changes("a ledger", ledgerChanges, c.commit)
 	report("a restarted unit's record reaches all", seconds(c.restart(c.anyWorker())))
 
-	if size > maxCutUnits {
-		report("halves merge after a cut: records, and members too", "not run")
-		return
+	// A large pool would take size² signature checks for the one, and too long for the other.
+	burst, merged := "not run", "not run"
+	if size <= smallPool {
+		c.settle()
+		for i := range size {
+			c.publish(i)
+		}
+		burst = seconds(c.spread())
+		c.net.cut.Store(true)
+		time.Sleep(cutTime)
+		merged = c.merge()
 	}
-	c.net.cut.Store(true)
-	time.Sleep(cutTime)
-	report("halves merge after a cut: records, and members too", c.merge())
+	report("all units publish at once: all agree after", burst)
+	report("halves merge after a cut: records, and members too", merged)
 }
 
 // merge has both sides of the cut change records, and ends the cut. It tells when
@@ -153,6 +155,7 @@ func (c *cluster) merge() string {
 	figure := seconds(c.spread())
 	c.awaitMembers()
 	figure += ", " + seconds(time.Since(start))
+	c.flush()
 	c.settle()
 	c.verify()
 	return figure

@@ -17,6 +17,7 @@ const (
 	// A delay is whole milliseconds, so that many units have work at the same
 	// instant of the virtual clock, and all cores are of use.
 	minDelay, maxDelay = 1, 5
+	mtu                = 1500
 	udpHeaders         = 28
 	// socketQueue is how many packets or connections wait for a unit.
 	socketQueue = 128
@@ -25,6 +26,8 @@ const (
 // network joins ports. It has two sides, which a cut keeps apart.
 type network struct {
 	cut atomic.Bool
+	// jumbo lets packets over the MTU through.
+	jumbo atomic.Bool
 	// bytes and packets count what is sent, lost or not. packets is UDP alone.
 	bytes, packets atomic.Int64
 
@@ -94,7 +97,7 @@ func (p *port) Shutdown() error {
 func (p *port) WriteTo(b []byte, addr string) (time.Time, error) {
 	p.packets.Add(1)
 	p.bytes.Add(int64(len(b) + udpHeaders))
-	if to := p.reach(addr); to != nil && !p.loses() {
+	if to := p.reach(addr); to != nil && (len(b)+udpHeaders <= mtu || p.jumbo.Load()) && !p.loses() {
 		b = bytes.Clone(b)
 		time.AfterFunc(p.delay(), func() {
 			select {
