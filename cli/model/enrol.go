@@ -184,7 +184,11 @@ func (e *enrolling) enrol(ctx context.Context, a arrival) (none relation.Enrolme
 		return none, err
 	}
 	machine, _ := Observation{Machines: machines}.Machine(a.Machine)
-	e.progress.Set(string(a.Unit), fmt.Sprintf("copying programs to machine %s (%s)", a.Machine, machine.Address))
+	doing := "copying programs to"
+	if outfitted {
+		doing = "enrolling"
+	}
+	e.progress.Set(string(a.Unit), fmt.Sprintf("%s machine %s (%s)", doing, a.Machine, machine.Address))
 	// Vetting has put the agent on a remote machine.
 	if !far && !outfitted {
 		if err := e.place(ctx, a.Machine, e.agents[a.Role], e.meter(a)); err != nil {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"coven/shared/catalog"
@@ -51,7 +52,7 @@ func (l *loop) endPass(t *testing.T, s relation.Status) {
 
 func (l *loop) counter() uint64 { return l.Store.Digest().Records[l.Name] }
 
-func TestAPeersChangeWakesAUnitButIsNoNewsOfItsOwn(t *testing.T) {
+func TestAPeersChangeIsHeardButNotRepublished(t *testing.T) {
 	l := settledLoop(t)
 	before, peer := l.counter(), enrolWorker(1)
 	commit := func(next relation.Ledger, err error) error {
@@ -80,16 +81,42 @@ func TestAPeersChangeWakesAUnitButIsNoNewsOfItsOwn(t *testing.T) {
 			t.Fatal(err)
 		}
 		select {
-		case <-l.wake:
+		case <-l.gossiped:
 		default:
-			t.Errorf("the peer %s, and the unit sleeps on", step.name)
+			t.Errorf("the peer %s, and the unit does not hear of it", step.name)
 		}
 		if l.endPass(t, ready); l.counter() != before {
 			t.Fatalf("the peer %s, and the unit publishes", step.name)
 		}
 	}
 	l.endPass(t, relation.Status{State: relation.Blocked})
-	if l.counter() != before+1 || len(l.wake) > 0 {
-		t.Errorf("its own change took the counter from %d to %d, and woke it %d times", before, l.counter(), len(l.wake))
+	if l.counter() != before+1 || len(l.gossiped) > 0 {
+		t.Errorf("its own change took the counter from %d to %d, and woke it %d times", before, l.counter(), len(l.gossiped))
 	}
+}
+
+func TestQuickStepsShareARecord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := settledLoop(t)
+		before := l.counter()
+		step := func(what string) { l.progress(l.last(), relation.Status{State: relation.Maintenance, Message: what}) }
+		want := func(records uint64, message string) {
+			t.Helper()
+			synctest.Wait()
+			if got := l.last().Status.Message; l.counter()-before != records || got != message {
+				t.Fatalf("%d records, the last saying %q; want %d and %q", l.counter()-before, got, records, message)
+			}
+		}
+		step("first")
+		step("second")
+		step("third")
+		want(1, "first")
+		time.Sleep(progressEvery)
+		want(2, "third")
+
+		step("fourth")
+		l.report(l.last(), ready)
+		time.Sleep(2 * progressEvery)
+		want(3, ready.Message)
+	})
 }

@@ -5,6 +5,7 @@ package network
 import (
 	"context"
 	"io/fs"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -78,10 +79,24 @@ func TestTraffic(t *testing.T) {
 		// These rules stand in for kube-proxy: a Service whose endpoint is another node.
 		service := n.config.ServiceRange.Addr().Next()
 		n.run("ip route del default")
+		early := make(chan error, 1)
+		go func() {
+			early <- second.try(func() error {
+				c, err := net.DialTimeout("tcp4", netip.AddrPortFrom(service, serverPort).String(), 20*time.Second)
+				if err != nil {
+					return err
+				}
+				return c.Close()
+			})
+		}()
+		time.Sleep(200 * time.Millisecond)
 		n.run("nft add table ip proxy")
 		for _, hook := range []string{"prerouting", "output"} {
 			n.run("nft add chain ip proxy %s { type nat hook %[1]s priority -100 ; }", hook)
 			n.run("nft add rule ip proxy %s ip daddr %s dnat to %s", hook, service, l.nodes[1].config.Address)
+		}
+		if err := <-early; err != nil {
+			t.Errorf("a call that began before the Service had rules: %v", err)
 		}
 		n.expect(service, serverPort, n.config.Address)
 		second.expect(service, serverPort, second.address)
@@ -183,7 +198,9 @@ func TestRunningPodsFollowTheMTUAndBackend(t *testing.T) {
 
 func TestBackendNoneSetsOnlySysctls(t *testing.T) {
 	n := newLab(t, catalog.NoBackend, 1).nodes[0]
-	done := n.apply(func(ctx context.Context) ([]Change, error) { return n.plan(ctx, Config{Backend: catalog.NoBackend}) })
+	done := n.apply(func(ctx context.Context) ([]Change, error) {
+		return n.plan(ctx, Config{Backend: catalog.NoBackend}, &n.listed)
+	})
 	if diff := cmp.Diff(whats([]Change{ipForward.set(), bridgeFilter.set()}), done); diff != "" {
 		t.Error(diff)
 	}

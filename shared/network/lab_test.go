@@ -156,6 +156,7 @@ var outsideAddress = addr("10.77.0.1")
 type labNode struct {
 	*namespace
 	paths
+	listed tableMemo
 	config Config
 }
 
@@ -225,7 +226,7 @@ func (n *labNode) converge() []string {
 	n.t.Helper()
 	n.do(func() (err error) { n.config.MTU, err = PodMTU(n.config.Address, n.config.Backend); return err })
 	must(n.t, os.WriteFile(n.conf, n.currentConflist(), 0o600))
-	return n.apply(func(ctx context.Context) ([]Change, error) { return n.plan(ctx, n.config) })
+	return n.apply(func(ctx context.Context) ([]Change, error) { return n.plan(ctx, n.config, &n.listed) })
 }
 
 func (n *labNode) currentConflist() []byte {

@@ -30,7 +30,7 @@ type state struct {
 	table           *tableState
 }
 
-func observe(ctx context.Context) (state, error) {
+func observe(ctx context.Context, listed *tableMemo) (state, error) {
 	var s state
 	all, err := listLinks()
 	if err != nil {
@@ -59,7 +59,7 @@ func observe(ctx context.Context) (state, error) {
 	if s.rules, err = observeRules(); err != nil {
 		return s, err
 	}
-	s.table, err = observeTable(ctx)
+	s.table, err = listed.observe(ctx)
 	return s, err
 }
 

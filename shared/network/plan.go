@@ -9,14 +9,19 @@ import (
 	"coven/shared/catalog"
 )
 
+// Planner plans for one machine. Its zero value is ready, and it is for one goroutine at a time.
+type Planner struct{ listed tableMemo }
+
 // Plan returns, in order, the changes that make this machine carry the pod network.
 //
 // A peer that cannot be routed, such as one that is off the link under host-gw,
 // is not an error of Plan. It is a last change that fails with the cause, so that
 // one bad peer does not cut this node off from the others.
-func Plan(ctx context.Context, c Config) ([]Change, error) { return system.plan(ctx, c) }
+func (p *Planner) Plan(ctx context.Context, c Config) ([]Change, error) {
+	return system.plan(ctx, c, &p.listed)
+}
 
-func (p paths) plan(ctx context.Context, c Config) ([]Change, error) {
+func (p paths) plan(ctx context.Context, c Config, listed *tableMemo) ([]Change, error) {
 	changes, err := planSysctls(c.Backend)
 	if err != nil || c.Backend == catalog.NoBackend {
 		return changes, err
@@ -24,7 +29,7 @@ func (p paths) plan(ctx context.Context, c Config) ([]Change, error) {
 	if err := c.check(); err != nil {
 		return nil, fmt.Errorf("cannot plan the pod network: %w", err)
 	}
-	have, err := observe(ctx)
+	have, err := observe(ctx, listed)
 	if err != nil {
 		return nil, err
 	}

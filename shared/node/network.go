@@ -17,7 +17,7 @@ const leakRecheck = 20 * time.Second
 // Network is the phase that connects the node's pods to the others'.
 func (n *Node) Network() phase.Phase {
 	return phase.Phase{Name: "network", Summary: "Set up the pod network", Phases: []phase.Phase{
-		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: overlay, Aside: true},
+		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: n.overlay, Aside: true},
 		{Name: "cni", Summary: "Validate and install the CNI configuration; free leaked addresses", Run: n.cni, Aside: true},
 	}}
 }
@@ -54,13 +54,13 @@ func apply(ctx context.Context, p *phase.Pass, changes []network.Change, planErr
 	return errors.Join(errs...)
 }
 
-func overlay(ctx context.Context, p *phase.Pass) error {
+func (n *Node) overlay(ctx context.Context, p *phase.Pass) error {
 	c, err := observeNetwork(p)
 	if err != nil {
 		return err
 	}
 	p.Record.CNI = &relation.CNIBag{Subnet: c.Subnet, Address: c.Address, MTU: c.MTU}
-	changes, err := network.Plan(ctx, c)
+	changes, err := n.planner.Plan(ctx, c)
 	return apply(ctx, p, changes, err)
 }
 

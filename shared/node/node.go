@@ -37,6 +37,7 @@ type Node struct {
 	verified     map[string]fileStamp
 	kubeletStage kubeadm.Stage
 	images       recheck
+	planner      network.Planner
 	leaks        recheck
 	readiness    recheck
 	message      string

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"coven/shared/agent"
@@ -139,7 +140,9 @@ func (n *Node) Ready() phase.Phase {
 
 func (n *Node) checkNode(ctx context.Context, p *phase.Pass) (message string, err error) {
 	// For a while after a reboot, the API still has the last boot's word.
-	if err := Healthy(ctx, http.DefaultClient, kubeletHealth); err != nil {
+	if err := Healthy(ctx, http.DefaultClient, kubeletHealth); errors.Is(err, syscall.ECONNREFUSED) {
+		return "", phase.Waiting("waiting for the kubelet to start")
+	} else if err != nil {
 		return "", phase.Waiting("waiting for the kubelet: %v", err)
 	}
 	node, err := get[nodeObject](ctx, n, "/api/v1/nodes/"+p.Self.Node)

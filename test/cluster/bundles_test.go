@@ -72,7 +72,7 @@ func TestInterruptedDeployLeavesNothing(t *testing.T) {
 	for _, c := range []struct {
 		at     string
 		signal syscall.Signal
-	}{{"waiting for machine 0", syscall.SIGKILL}, {"copying programs", syscall.SIGINT}} {
+	}{{"waiting for machine 0", syscall.SIGKILL}, {"enrolling machine", syscall.SIGINT}} {
 		t.Run(c.signal.String(), func(t *testing.T) {
 			m := h.New(t)
 			cmd := m.Command(t.Context(), "deploy", h.Bundle("core"))

@@ -44,7 +44,7 @@ func finishesCommands(t *testing.T, m *h.Model) {
 	stderr, err := cmd.StderrPipe()
 	h.Must(t, err)
 	h.Must(t, cmd.Start())
-	for lines := bufio.NewScanner(stderr); lines.Scan() && !strings.Contains(lines.Text(), "copying programs"); {
+	for lines := bufio.NewScanner(stderr); lines.Scan() && !strings.Contains(lines.Text(), "enrolling machine"); {
 		t.Log(lines.Text())
 	}
 	h.Must(t, cmd.Process.Kill())

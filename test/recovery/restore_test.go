@@ -161,7 +161,7 @@ func (d *disaster) interrupt(t *testing.T, m *h.Model, words string) {
 }
 
 func (d *disaster) restores(t *testing.T, m *h.Model) {
-	d.interrupt(t, m, "copying programs")
+	d.interrupt(t, m, "enrolling machine")
 	began := time.Now()
 	d.interrupt(t, m, "agent installed")
 	r := m.Try(nil, d.restore()...)

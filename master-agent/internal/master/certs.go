@@ -1,6 +1,7 @@
 package master
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -80,6 +81,9 @@ func (m *master) kubeconfigFiles(ctx context.Context, p *phase.Pass) (kubeadm.Fi
 	if err != nil {
 		return nil, err
 	}
+	if maps.EqualFunc(staged, m.proxied.from, bytes.Equal) {
+		return m.proxied.files, nil
+	}
 	files := kubeadm.Files{}
 	for name, data := range staged {
 		if !strings.HasSuffix(name, ".conf") {
@@ -89,6 +93,7 @@ func (m *master) kubeconfigFiles(ctx context.Context, p *phase.Pass) (kubeadm.Fi
 			return nil, fmt.Errorf("cannot read the %s that kubeadm wrote: %w", name, err)
 		}
 	}
+	m.proxied.from, m.proxied.files = staged, files
 	return files, nil
 }
 

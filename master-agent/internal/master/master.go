@@ -44,6 +44,8 @@ type master struct {
 	// These are used under the unit's lock.
 	certs, serving, kubeconfigs                 kubeadm.Stage
 	etcdStage, apiServerStage, controllersStage kubeadm.Stage
+	// proxied spares a pass the rewriting of the same kubeconfigs.
+	proxied struct{ from, files kubeadm.Files }
 	// pods are those installed, and finished the last that were rendered. seen has the digest at which each was seen to run.
 	pods, finished map[string]staticPod
 	seen           map[string]string

@@ -28,6 +28,17 @@ func TestConnectionsLeaveAFailedServerAndReturnWhenItHeals(t *testing.T) {
 	}
 }
 
+func TestAProxyThatHasJustStartedHoldsClientsForAReadyServer(t *testing.T) {
+	r := newRig(t)
+	r.opening = patience
+	r.start(r.refusing())
+	c := r.dial()
+	r.configure(r.ca, r.server("late", ready))
+	if got := c.ask(); got != "late" {
+		t.Errorf("the client that came first got %q", got)
+	}
+}
+
 func TestReadyServersComeFirstAndShareTheLoad(t *testing.T) {
 	p := &proxy{}
 	for i := range 4 {

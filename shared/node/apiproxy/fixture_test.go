@@ -53,6 +53,8 @@ type rig struct {
 	path string
 	addr string
 	stop func()
+	// opening is how long the proxy waits for its first ready server.
+	opening time.Duration
 }
 
 func newRig(t *testing.T) *rig {
@@ -150,7 +152,7 @@ func (r *rig) start(servers ...*server) {
 	check(r.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
-	go func() { done <- Serve(ctx, l, r.path, slog.New(slog.DiscardHandler)) }()
+	go func() { done <- serve(ctx, l, r.path, slog.New(slog.DiscardHandler), r.opening) }()
 	r.addr = l.Addr().String()
 	r.stop = sync.OnceFunc(func() { cancel(); check(r.t, <-done) })
 	r.t.Cleanup(r.stop)

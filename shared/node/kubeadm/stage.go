@@ -1,6 +1,7 @@
 package kubeadm
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -20,6 +21,9 @@ type Stage struct {
 	Path string
 	// recent has the newest first. It outlasts damage to the file, and holds what dry runs made.
 	recent []Staged
+	// stored is what the file holds for as long as it has this content.
+	stored  []Staged
+	content []byte
 }
 
 // Staged is a job's output, with the digest of its inputs.
@@ -46,6 +50,18 @@ func first(s Staged, rest []Staged, limit int) []Staged {
 	return all[:min(len(all), limit)]
 }
 
+// load reads the file, and decodes it if it has changed.
+func (s *Stage) load() ([]Staged, error) {
+	if content := host.Content(s.Path); !bytes.Equal(content, s.content) {
+		stored, err := host.LoadCache[[]Staged](s.Path)
+		if err != nil {
+			return nil, err
+		}
+		s.stored, s.content = stored, content
+	}
+	return s.stored, nil
+}
+
 // Files returns the job's output, and runs the job only if the stage lacks it.
 // In a dry run the output is not stored.
 func (s *Stage) Files(ctx context.Context, j Job, dryRun bool) (Files, error) {
@@ -54,7 +70,7 @@ func (s *Stage) Files(ctx context.Context, j Job, dryRun bool) (Files, error) {
 		return nil, err
 	}
 	// A damaged file is written again. The disk comes first: a phase run by hand may have staged other keys.
-	stored, err := host.LoadCache[[]Staged](s.Path)
+	stored, err := s.load()
 	if err != nil {
 		return nil, err
 	}

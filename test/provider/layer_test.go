@@ -1,0 +1,38 @@
+//go:build cluster
+
+package provider
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"coven/cli/provider"
+	"coven/cli/provider/local"
+)
+
+func TestAMachineChangesALayerForItselfAlone(t *testing.T) {
+	m, source := newModel(t, true, 0), filepath.Join(t.TempDir(), "file")
+	must(t, os.WriteFile(source, []byte("first"), 0o644))
+	outfit := local.Outfit{Layer: local.Layer{Name: "shared", Files: []local.LayerFile{
+		{From: source, To: "/opt/shared/linked", Link: true}, {From: source, To: "/opt/shared/copied"},
+	}}}
+	for _, id := range []string{"0", "1"} {
+		_, err := m.CreateWith(t.Context(), provider.Request{ID: id, Hostname: "node-" + id}, outfit)
+		must(t, err)
+	}
+	m.sh(t, "0", "cd /opt/shared; ln linked alias; chmod 700 alias; printf ' and more' >>alias; rm copied")
+	must(t, m.Stop(t.Context(), "0"))
+	must(t, m.Start(t.Context(), "0"))
+	m.expect(t, "0", "cd /opt/shared; cat linked; echo; ls", "first and more\nalias\nlinked")
+	m.expect(t, "1", "cd /opt/shared; cat linked copied; stat -c ' %a' linked", "firstfirst 644")
+	data, err := os.ReadFile(source)
+	must(t, err)
+	if string(data) != "first" {
+		t.Errorf("the host's file holds %q", data)
+	}
+
+	outfit.Layer.Name = "../base"
+	_, err = m.CreateWith(t.Context(), provider.Request{ID: "2", Hostname: "node-2"}, outfit)
+	wantError(t, err, "is not a layer's name")
+}
