@@ -101,7 +101,7 @@ fuzz: ## fuzz each decoder for FUZZTIME; FUZZ picks some, by folder or name
 	COVEN_OFFLINE=1 scripts/fuzz '$(FUZZTIME)' '$(FUZZ)' $(flags) -tags $(tags)
 
 bench-gossip: ## time gossip in pools of UNITS units on a simulated network, from SEED
-	$(go_test) -tags $(tags) -count 1 -v -timeout 30m ./test/bench/gossip -args -units $(UNITS) -seed $(SEED)
+	$(go_test) -tags $(tags) -exec 'env GOGC=100' -count 1 -v -timeout 60m ./test/bench/gossip -args -units $(UNITS) -seed $(SEED)
 
 templates: ## copy the payload's templates to templates/upstream/, and check them against the lock
 	go run $(flags) -tags $(tags) ./templates/sync

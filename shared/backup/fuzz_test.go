@@ -75,6 +75,9 @@ func FuzzFile(f *testing.F) {
 		var err error
 		var got bytes.Buffer
 		fuzzing.Bounded(t, len(data), func() { b, err = Read(put(t, data), passphrase, &got) })
+		if err != nil && bytes.Equal(data, file.Bytes()) {
+			t.Errorf("the backup itself does not read: %v", err)
+		}
 		if err == nil && (!bytes.Equal(fuzzing.JSON(t, b.Manifest), manifest) || !bytes.Equal(got.Bytes(), snapshot)) {
 			t.Errorf("it reads as %+v", b.Manifest)
 		}

@@ -13,8 +13,8 @@ const (
 	// A packet holds one record, or a dozen notices. So with inlineQueue broadcasts
 	// waiting, a small record too goes as a notice.
 	inlineQueue = 2
-	// broadcastQueue keeps a unit that has caught up from repeating it all. A peer
-	// that lacks it too asks for everything, after wantsPerRound notices.
+	// broadcastQueue keeps a unit that has caught up from repeating it all. A peer that lacks
+	// over wantsPerRound of the rest asks for everything; any other has it from the next digest.
 	broadcastQueue = 32
 	wantsPerRound  = 4
 	// pushFanOut is how many members are sent urgent news directly.

@@ -3,9 +3,12 @@ package gossip
 import (
 	"bytes"
 	"log/slog"
+	"net"
 	"net/netip"
 	"slices"
 	"testing"
+
+	"github.com/hashicorp/memberlist"
 
 	"coven/shared/catalog"
 	"coven/shared/relation"
@@ -41,6 +44,8 @@ func FuzzMessage(f *testing.F) {
 	for _, message := range [][]byte{
 		append([]byte{recordMessage}, news.Records[1]...), encode(batchMessage, news), encode(batchMessage, relation.Batch{Records: news.Records}),
 		encode(noticeMessage, ahead), encode(digestMessage, ahead), encode(digestMessage, offer{From: worker}), {255}, {},
+		encode(wantMessage, ahead), encode(wantMessage, offer{From: worker, Digest: relation.Digest{Records: map[relation.Unit]uint64{master: 0}}}),
+		encode(batchMessage, start),
 	} {
 		f.Add(message, false)
 		f.Add(message, true)
@@ -55,6 +60,7 @@ func FuzzMessage(f *testing.F) {
 		})
 		check(t, err)
 		defer func() { check(t, p.list.Shutdown()) }()
+		delegate{p}.NotifyJoin(&memberlist.Node{Name: string(worker), Addr: net.IPv4(127, 0, 1, 2), Meta: []byte{takesWants}})
 		fuzzing.Bounded(t, len(message), func() {
 			d, buffer := delegate{p}, bytes.Clone(message)
 			if asState {

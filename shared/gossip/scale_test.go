@@ -107,6 +107,8 @@ func (crowdedOut) LocalState(bool) []byte          { return nil }
 
 func TestOwnRecordsAndLedgersNeedNoRoomInMemberlistsPackets(t *testing.T) {
 	m := newModel(t)
+	// A push is sent once, and not to a member that a probe has just missed.
+	m.timing.Probe = patience
 	start := func(u relation.Unit) member {
 		cfg := m.config(u)
 		cfg.Adjust = func(c *memberlist.Config) { c.Delegate = crowdedOut{c.Delegate} }

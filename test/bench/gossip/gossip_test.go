@@ -109,42 +109,49 @@ func run(t *testing.T, size int, report func(name, figure string)) {
 	changes("a worker's record", recordChanges, func() { c.publish(c.anyWorker()) })
 	changes("a master's record", recordChanges, func() { c.publish(c.anyMaster()) })
 
-	report("churn: sent, CPU", c.meter(func() {
+	var agreed time.Duration
+	var held string
+	churn := c.meter(func() {
 		for range churnChanges {
 			time.Sleep(churnInterval)
 			c.publish(c.net.pick(size))
 		}
-	}).rate())
-	report("churn: memory", memory())
-	report("churn: all agree after", seconds(c.spread()))
-	c.settle()
+		held, agreed = memory(), c.spread()
+		c.settle()
+	})
+	// Under churn that goes on, what follows the last change falls within the same time.
+	churn.over = churnChanges * churnInterval
+	report("churn: sent, CPU", churn.rate())
+	report("churn: memory", held)
+	report("churn: all agree after", seconds(agreed))
 
 	changes("a ledger", ledgerChanges, c.commit)
 	report("a restarted unit's record reaches all", seconds(c.restart(c.anyWorker())))
 
-	// A large pool would take size² signature checks for the one, and too long for the other.
-	burst, merged := "not run", "not run"
+	// All of a large pool would take size² signature checks.
+	c.settle()
+	for i := range min(size, smallPool) {
+		c.publish(i)
+	}
+	report(fmt.Sprintf("up to %d units publish at once: all agree after", smallPool), seconds(c.spread()))
+
+	merged := "not run"
 	if size <= smallPool {
-		c.settle()
-		for i := range size {
-			c.publish(i)
-		}
-		burst = seconds(c.spread())
 		c.net.cut.Store(true)
 		time.Sleep(cutTime)
 		merged = c.merge()
 	}
-	report("all units publish at once: all agree after", burst)
 	report("halves merge after a cut: records, and members too", merged)
 }
 
-// merge has both sides of the cut change records, and ends the cut. It tells when
+// merge has both sides of the cut change records and one the ledger, and ends the cut. It tells when
 // the last unit has all records, and when it also sees all units.
 func (c *cluster) merge() string {
 	c.awaitMembers()
 	for i := range 10 {
 		c.publish((masters + i) % len(c.units))
 	}
+	c.commit()
 	time.Sleep(time.Second)
 	c.settle()
 	if !c.units[0].store.Behind(c.news) || !c.units[1].store.Behind(c.news) {
