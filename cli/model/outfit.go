@@ -15,27 +15,30 @@ import (
 // those of Coven's programs that are named, and a node's part of the payload.
 func (h Home) Outfit(p *payload.Payload, role catalog.Role, programs ...string) (local.Outfit, error) {
 	var files []local.LayerFile
-	content := p.ID
 	for _, program := range programs {
 		source, err := filepath.Abs(program)
 		if err != nil {
 			return local.Outfit{}, err
 		}
-		info, err := os.Stat(source)
-		if err != nil {
-			return local.Outfit{}, err
-		}
-		content += fmt.Sprintln(source, info.Size(), info.ModTime().UnixNano())
-		files = append(files, local.LayerFile{From: source, To: host.Bin(info.Name())})
+		files = append(files, local.LayerFile{From: source, To: host.Bin(filepath.Base(source))})
 	}
 	if role.IsNode() {
 		for _, f := range payloadFiles(p, p.ForRole(role), host.PayloadDir(p.ID)) {
 			files = append(files, local.LayerFile{From: f.from, To: f.to, Link: h.caches(p)})
 		}
 	}
+	// A payload keeps its ID when a damaged file of it is mended.
+	var content []byte
+	for _, f := range files {
+		info, err := os.Stat(f.From)
+		if err != nil {
+			return local.Outfit{}, err
+		}
+		content = fmt.Appendln(content, f.From, f.To, info.Size(), info.ModTime().UnixNano())
+	}
 	// Every other machine waits for the masters, as it comes up and ever after.
 	return local.Outfit{
-		Layer:    local.Layer{Name: fmt.Sprintf("%s-%.16s", role, host.Digest([]byte(content))), Files: files},
+		Layer:    local.Layer{Name: fmt.Sprintf("%s-%.16s", role, host.Digest(content)), Files: files},
 		Favoured: role == catalog.Master,
 	}, nil
 }

@@ -3,6 +3,8 @@ package agent
 import (
 	"maps"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"coven/shared/relation"
 )
@@ -32,4 +34,36 @@ func TestWhatIsNews(t *testing.T) {
 			t.Errorf("%s: news is %t", c.name, got)
 		}
 	}
+}
+
+func TestOnlyNewsEndsARestEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, peer := settledLoop(t), enrolWorker(1)
+		ledger := must(l.Store.Ledger().Apply(relation.Proposal{Reserve: &relation.Reservation{App: "worker", Units: 1}, Admit: []relation.Enrolment{peer}}))
+		if err := l.Store.MergeLedger(must(ledger.Sign(keyFor("model")))); err != nil {
+			t.Fatal(err)
+		}
+		g, _ := ledger.Grant(peer.Unit)
+		r := relation.Record{Unit: g.Unit, Key: g.Key, Granted: g.Since, Status: ready}
+		for _, c := range []struct {
+			name   string
+			change func()
+			early  bool
+		}{
+			{"a first record", func() {}, true},
+			{"a new state", func() { r.Status.State = relation.Error }, false},
+			{"a new bag", func() { r.CNI = &relation.CNIBag{Subnet: g.Subnet, Address: g.Address, MTU: 1450} }, true},
+		} {
+			l.seen = l.Store.View()
+			r.Counter++
+			c.change()
+			if err := l.Store.MergeRecord(must(r.Sign(l.Store.Model(), keyFor(string(g.Unit))))); err != nil {
+				t.Fatal(err)
+			}
+			began := time.Now()
+			if !l.rest(t.Context(), time.Minute) || (time.Since(began) < time.Minute) != c.early {
+				t.Errorf("after %s of a worker, the unit rests for %s", c.name, time.Since(began))
+			}
+		}
+	})
 }

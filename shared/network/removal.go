@@ -23,7 +23,7 @@ const portmapTable = "cni_hostport"
 func PlanRemoval(ctx context.Context) ([]Change, error) { return system.planRemoval(ctx) }
 
 func (p paths) planRemoval(ctx context.Context) ([]Change, error) {
-	have, err := observe(ctx)
+	have, err := observe(ctx, new(tableMemo))
 	if err != nil {
 		return nil, err
 	}

@@ -77,7 +77,8 @@ func (n *Node) payloadImages(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	if n.Hurries(p) {
+	n.hurries = p.View.Founder == p.Self.Key && !p.ByHand && !p.DryRun && !n.hasRun() && !n.runtime().outside
+	if n.hurries {
 		files = slices.DeleteFunc(files, func(f sourced) bool { return !slices.Contains(firstImages, f.Path) })
 	}
 	return n.runtime().importImages(ctx, p, &n.images, archivesOf(files))
@@ -88,9 +89,7 @@ var firstImages = []string{"images/pause.tar", "images/etcd.tar", "images/kube-a
 
 // Hurries reports whether the pass is to start the cluster's first API server, for
 // which all else waits. The other images are imported while that starts.
-func (n *Node) Hurries(p *phase.Pass) bool {
-	return p.View.Founder == p.Self.Key && !p.ByHand && !p.DryRun && !n.hasRun() && !n.runtime().outside
-}
+func (n *Node) Hurries(p *phase.Pass) bool { return n.hurries && !p.DryRun }
 
 func (r containerRuntime) importImages(ctx context.Context, p *phase.Pass, checked *recheck, archives []archive) error {
 	return checked.every(imageRecheck, fmt.Sprint(archives), func() error {

@@ -43,6 +43,8 @@ type Node struct {
 	message      string
 	reregistered time.Time
 	cephProbe    agent.Chore[storage.Probe]
+	// hurries is decided with the images, once a pass: the kubelet may start at any moment.
+	hurries bool
 	// uninitialized is set while the Node waits for a cloud controller.
 	uninitialized bool
 	// touched is set by an action that may have changed the node, outside the lock.

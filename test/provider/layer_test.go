@@ -14,8 +14,12 @@ import (
 func TestAMachineChangesALayerForItselfAlone(t *testing.T) {
 	m, source := newModel(t, true, 0), filepath.Join(t.TempDir(), "file")
 	must(t, os.WriteFile(source, []byte("first"), 0o644))
+	theirs := source + ".theirs"
+	must(t, os.WriteFile(theirs, nil, 0o644))
+	must(t, os.Chown(theirs, 1234, 1234))
 	outfit := local.Outfit{Layer: local.Layer{Name: "shared", Files: []local.LayerFile{
 		{From: source, To: "/opt/shared/linked", Link: true}, {From: source, To: "/opt/shared/copied"},
+		{From: theirs, To: "/opt/theirs", Link: true},
 	}}}
 	for _, id := range []string{"0", "1"} {
 		_, err := m.CreateWith(t.Context(), provider.Request{ID: id, Hostname: "node-" + id}, outfit)
@@ -26,6 +30,7 @@ func TestAMachineChangesALayerForItselfAlone(t *testing.T) {
 	must(t, m.Start(t.Context(), "0"))
 	m.expect(t, "0", "cd /opt/shared; cat linked; echo; ls", "first and more\nalias\nlinked")
 	m.expect(t, "1", "cd /opt/shared; cat linked copied; stat -c ' %a' linked", "firstfirst 644")
+	m.expect(t, "1", "stat -c %u /opt/theirs", "0")
 	data, err := os.ReadFile(source)
 	must(t, err)
 	if string(data) != "first" {

@@ -67,8 +67,9 @@ func (l Layer) fill(root string) error {
 }
 
 func (f LayerFile) put(target string) error {
-	// A link fails across file systems.
-	if info, err := os.Lstat(f.From); f.Link && err == nil && info.Mode().IsRegular() && os.Link(f.From, target) == nil {
+	// A link fails across file systems, and would leave another owner able to change what root runs.
+	var source unix.Stat_t
+	if f.Link && unix.Lstat(f.From, &source) == nil && source.Mode&unix.S_IFMT == unix.S_IFREG && source.Uid == 0 && os.Link(f.From, target) == nil {
 		return nil
 	}
 	file, err := os.Open(f.From)

@@ -49,6 +49,8 @@ network() {
 		[ "$peer" = "$own" ] || bridge fdb append 00:00:00:00:00:00 dev pods dst "${1%.*}.$peer"
 		[ "$peer" = "$own" ] || ip route add "10.244.$peer.0/24" via "10.243.0.$peer"
 	done
+	# As in Coven's network, a call to a Service that comes before kube-proxy's rules is not refused.
+	nft 'add table ip pods; add chain ip pods early { type filter hook forward priority 10; }; add rule ip pods early ip daddr 10.96.0.0/12 drop'
 	mkdir -p /etc/cni/net.d
 	cat >/etc/cni/net.d/10-pods.conflist <<-END
 		{"cniVersion": "1.0.0", "name": "pods", "plugins": [
