@@ -51,7 +51,7 @@
         containers:
           - name: coredns
             image: localhost/coven/coredns:v1
-            readinessProbe: {tcpSocket: {port: 1}, periodSeconds: 2, timeoutSeconds: 2}
+            readinessProbe: {tcpSocket: {port: 1}, periodSeconds: 1, timeoutSeconds: 2, failureThreshold: 6}
 - apiVersion: policy/v1
   kind: PodDisruptionBudget
   metadata: {name: coredns, namespace: kube-system}

@@ -53,7 +53,7 @@ func TestAnOptionChangesOnlyItsPods(t *testing.T) {
 		{spec.Options{catalog.OptExtraFiles: files}, "", nil},
 		{spec.Options{catalog.OptFeatureGates: "B A=false"}, "kube-apiserver kube-controller-manager kube-scheduler", []string{"{feature-gates A=false,B=true}"}},
 		{spec.Options{catalog.OptEtcdArgs: "feature-gates=A=true"}, "etcd", []string{"{feature-gates InitialCorruptCheck=true,A=true}", "{initial-cluster-state existing}"}},
-		{spec.Options{catalog.OptControllerManagerArgs: "controllers=-ttl,* x=$(A)"}, "kube-controller-manager", []string{"false} {controllers -ttl,*} {x $$(A)}]"}},
+		{spec.Options{catalog.OptControllerManagerArgs: "controllers=-ttl,* x=$(A)"}, "kube-controller-manager", []string{"burst 200} {controllers -ttl,*} {x $$(A)}]"}},
 		{
 			spec.Options{catalog.OptEnableAdmission: "A", catalog.OptAPIArgs: "enable-admission-plugins=B service-account-issuer=https://id.test"},
 			"kube-apiserver", []string{"NodeRestriction,A,B}", "{service-account-issuer https://id.test} {service-account-issuer https://kubernetes.default.svc.cluster.local}"},
