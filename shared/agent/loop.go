@@ -133,18 +133,8 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 		l.Wake()
 		return relation.Status{State: relation.Terminated}
 	}
-	before, warnings := p.Record.Status, l.Store.View().Records[l.Name].Warnings
-	p.Finished = l.Metrics.observe
-	p.Announce = func(phase, what string) {
-		l.Log.Info(what, "phase", phase)
-		l.Metrics.changes.WithLabelValues(phase).Inc()
-		// Retrying a failed step does not hide the failure.
-		if before.Phase != phase || before.State != relation.Error && before.State != relation.Blocked {
-			record := p.Record
-			record.Warnings = warnings
-			l.progress(record, relation.Status{State: relation.Maintenance, Phase: phase, Message: what})
-		}
-	}
+	before := p.Record.Status
+	p.Finished, p.Announce = l.Metrics.observe, l.announcer(p)
 	steered := false
 	steer := func(_ context.Context, p *phase.Pass) (err error) {
 		if l.pacer != nil {
@@ -173,6 +163,24 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 	l.logStatus(before, status)
 	l.report(p.Record, status)
 	return status
+}
+
+// announcer logs, counts and publishes the changes of a pass.
+func (l *loop) announcer(p *phase.Pass) func(step, what string) {
+	before, warnings := p.Record.Status, l.last().Warnings
+	return func(step, what string) {
+		l.Log.Info(what, "phase", step)
+		l.Metrics.changes.WithLabelValues(step).Inc()
+		if slices.ContainsFunc(l.steps, func(s phase.Phase) bool { return s.Name == step && s.Quiet }) {
+			return
+		}
+		// Retrying a failed step does not hide the failure.
+		if before.Phase != step || before.State != relation.Error && before.State != relation.Blocked {
+			record := p.Record
+			record.Warnings = warnings
+			l.progress(record, relation.Status{State: relation.Maintenance, Phase: step, Message: what})
+		}
+	}
 }
 
 // essentials is the part of a view that a machine's state depends on. A peer's

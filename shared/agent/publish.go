@@ -15,9 +15,15 @@ const (
 	// These keep a record well under relation.MaxRecordBytes.
 	maxMessage  = 1200
 	maxWarnings = 5
-	// progressEvery spaces out the records of a unit that is busy. Each costs a write, and a message to every unit.
-	progressEvery = 250 * time.Millisecond
+	// progressEvery spaces out the records of a unit that is busy. Each costs a write and
+	// a message to every unit, so in a large model there is progressPerUnit for each of them.
+	progressEvery, progressPerUnit, progressLimit = 250 * time.Millisecond, 200 * time.Millisecond, 30 * time.Second
+	smallModel                                    = 4
 )
+
+func progressGap(units int) time.Duration {
+	return min(progressEvery+time.Duration(max(0, units-smallModel))*progressPerUnit, progressLimit)
+}
 
 // publisher is the one writer of the unit's record.
 type publisher struct {
@@ -38,7 +44,7 @@ func (p *publisher) progress(r relation.Record, s relation.Status) {
 		return
 	}
 	if p.held == nil {
-		p.due = time.AfterFunc(progressEvery, func() {
+		p.due = time.AfterFunc(progressGap(len(p.unit.Store.Ledger().Grants)), func() {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			if p.held != nil {

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/relation"
@@ -119,4 +120,16 @@ func TestQuickStepsShareARecord(t *testing.T) {
 		time.Sleep(2 * progressEvery)
 		want(3, ready.Message)
 	})
+}
+
+func TestAQuietStepsChangeIsNotPublished(t *testing.T) {
+	l := settledLoop(t)
+	l.steps = []phase.Phase{{Name: "routes", Quiet: true}, {Name: "files"}}
+	before, announce := l.counter(), l.announcer(l.NewPass())
+	if announce("routes", "add a route"); l.counter() != before {
+		t.Errorf("the unit publishes %+v", l.last().Status)
+	}
+	if announce("files", "write a file"); l.last().Status.Message != "write a file" {
+		t.Errorf("the unit's record says %+v", l.last().Status)
+	}
 }

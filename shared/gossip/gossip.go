@@ -139,6 +139,8 @@ func Listen(cfg Config) (*Pool, error) {
 	// A unit whose grant was moved comes back under its name at a new address.
 	c.DeadNodeReclaimTime = cfg.Timing.Probe
 	c.UDPBufferSize = packetBytes
+	// Its LZW takes 64 KiB of new memory for each packet, also a ping.
+	c.EnableCompression = false
 	c.Delegate, c.Events, c.Alive = delegate{p}, delegate{p}, delegate{p}
 	c.Logger = slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug)
 	if cfg.Adjust != nil {

@@ -17,7 +17,7 @@ const leakRecheck = 20 * time.Second
 // Network is the phase that connects the node's pods to the others'.
 func (n *Node) Network() phase.Phase {
 	return phase.Phase{Name: "network", Summary: "Set up the pod network", Phases: []phase.Phase{
-		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: n.overlay, Aside: true},
+		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: n.overlay, Aside: true, Quiet: true},
 		{Name: "cni", Summary: "Validate and install the CNI configuration; free leaked addresses", Run: n.cni, Aside: true},
 	}}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -71,12 +72,16 @@ func get[T any](ctx context.Context, n *Node, path string) (object T, err error)
 	}
 	resp, err := client.Do(req)
 	if err != nil {
-		return object, phase.Waiting("waiting for the Kubernetes API: no master answers")
+		return object, errUnanswered
 	}
 	defer resp.Body.Close()
 	switch resp.StatusCode {
 	case http.StatusOK:
-		return object, json.NewDecoder(resp.Body).Decode(&object)
+		body, err := io.ReadAll(resp.Body)
+		if err != nil {
+			return object, errUnanswered
+		}
+		return object, json.Unmarshal(body, &object)
 	case http.StatusNotFound:
 		return object, errUnregistered
 	}
@@ -93,7 +98,10 @@ func (n *Node) checkHeard(ctx context.Context, name string) error {
 	return err
 }
 
-var errUnregistered = phase.Waiting("waiting for the kubelet to register its node")
+var (
+	errUnanswered   = phase.Waiting("waiting for the Kubernetes API: no master answers")
+	errUnregistered = phase.Waiting("waiting for the kubelet to register its node")
+)
 
 // CheckAPI is the phase that holds back a kubelet's first start until an API
 // server has started. The proxy keeps the kubelet waiting for the last seconds; one

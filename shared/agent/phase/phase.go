@@ -24,6 +24,9 @@ type Phase struct {
 	// Aside marks a step that later ones do not need. If it fails they still run,
 	// so that one lasting fault does not end all repair.
 	Aside bool
+	// Quiet marks a step that follows other units. Its changes are logged and not
+	// published: each unit would tell all others of every unit that comes or goes.
+	Quiet bool
 	// Early marks a step at the head of the list that needs no setup, and runs before that is read.
 	Early bool
 	// Renders marks a step whose files or restarts follow from the pass's Spec and
