@@ -12,13 +12,16 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/node"
+	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
 )
 
 const (
 	joinPhase = "control-plane-join/etcd"
 	// joinPause leaves the turn to other masters after a join that failed.
-	joinPause = 20 * time.Second
+	joinPause        = 20 * time.Second
+	firstAPIPatience = 20 * time.Second
 	// probeTimeout is for a member on this machine, which answers at once or not at all.
 	probeTimeout = time.Second
 )
@@ -100,6 +103,9 @@ func (m *master) learn(ctx context.Context, p *phase.Pass, held *powers) error {
 	if m.Grant().Life != relation.Alive {
 		return errLeaving
 	}
+	if len(members) == 1 && !p.DryRun && !p.ByHand && m.awaitsFirstAPI(ctx) {
+		return phase.Waiting("waiting for the first API server")
+	}
 	// A member that lost its data has forgotten its votes, and must not come back.
 	if old, listed := members.At(p.Self.Address); listed {
 		if err := p.Change("remove this master's former etcd member", func() error { return via.Remove(ctx, old) }); err != nil {
@@ -128,6 +134,15 @@ func (m *master) learn(ctx context.Context, p *phase.Pass, held *powers) error {
 	}
 	m.failedJoin, m.spell = failure{}, spell{}
 	return m.installManifests(ctx, p)
+}
+
+// awaitsFirstAPI lets a new cluster's API server write its first objects to an etcd of one member, and
+// alone. If it takes long, this master may be the one to bring the API up, and joins all the same.
+func (m *master) awaitsFirstAPI(ctx context.Context) bool {
+	if m.firstAPIDue.IsZero() {
+		m.firstAPIDue = time.Now().Add(firstAPIPatience)
+	}
+	return time.Now().Before(m.firstAPIDue) && node.Healthy(ctx, prober, "https://"+kubeadm.ProxyAddress()+"/readyz") != nil
 }
 
 // nameOf words an etcd member as its unit.

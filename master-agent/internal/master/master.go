@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
@@ -44,6 +45,7 @@ type master struct {
 	// These are used under the unit's lock.
 	certs, serving, kubeconfigs                 kubeadm.Stage
 	etcdStage, apiServerStage, controllersStage kubeadm.Stage
+	firstAPIDue                                 time.Time
 	// proxied spares a pass the rewriting of the same kubeconfigs.
 	proxied struct{ from, files kubeadm.Files }
 	// pods are those installed, and finished the last that were rendered. seen has the digest at which each was seen to run.
