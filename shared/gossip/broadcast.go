@@ -14,9 +14,11 @@ const (
 	// waiting, a small record too goes as a notice.
 	inlineQueue = 2
 	// broadcastQueue keeps a unit that has caught up from repeating it all. A peer that lacks
-	// over wantsPerRound of the rest asks for everything; any other has it from the next digest.
+	// over wantsPerRound of the rest asks for everything.
 	broadcastQueue = 32
 	wantsPerRound  = 4
+	// After a burst that overflowed its queue, a unit makes extraPulls, one every pullRounds rounds.
+	extraPulls, pullRounds = 2, 10
 	// pushFanOut is how many members are sent urgent news directly.
 	pushFanOut = 3
 )
@@ -32,6 +34,7 @@ func (p *Pool) announce(u relation.Update) {
 	// Room is made first, since pruning could pick the newcomer.
 	if p.broadcasts.NumQueued() >= broadcastQueue {
 		p.broadcasts.Prune(broadcastQueue - 1)
+		nudge(p.overflowed)
 	}
 	p.broadcasts.QueueBroadcast(b)
 	if u.Unit == "" || u.Unit == p.cfg.Unit {
@@ -45,10 +48,29 @@ func (p *Pool) hurry(b broadcast) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.urgent = append(slices.DeleteFunc(p.urgent, func(old broadcast) bool { return b.Invalidates(old) }), b)
+	nudge(p.stirred)
+}
+
+func nudge(c chan<- struct{}) {
 	select {
-	case p.stirred <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
+}
+
+// pull asks for what a burst may have left out: the unit's peers dropped broadcasts
+// too, and in a large pool the next exchange of digests is long in coming.
+func (p *Pool) pull(ctx context.Context) {
+	for i := 0; i < extraPulls && sleep(ctx, pullRounds*p.cfg.Timing.Gossip); i++ {
+		for _, u := range p.others(1) {
+			p.send(u, p.digest())
+		}
+	}
+}
+
+// others picks at most n of the other members.
+func (p *Pool) others(n int) []relation.Unit {
+	return some(slices.DeleteFunc(p.names(), func(u relation.Unit) bool { return u == p.cfg.Unit }), n)
 }
 
 // push gathers what is urgent for one round, and sends it to a few members.
@@ -61,8 +83,7 @@ func (p *Pool) push(ctx context.Context) {
 	p.urgent = nil
 	p.mu.Unlock()
 	for _, b := range urgent {
-		others := slices.DeleteFunc(p.names(), func(u relation.Unit) bool { return u == p.cfg.Unit })
-		for _, u := range some(others, pushFanOut) {
+		for _, u := range p.others(pushFanOut) {
 			addr := p.peer(u).addr
 			if !addr.IsValid() {
 				continue

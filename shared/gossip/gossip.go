@@ -89,6 +89,7 @@ type Pool struct {
 	inbox      chan []byte
 	outbox     chan letter
 	stirred    chan struct{} // tells that something is urgent
+	overflowed chan struct{} // tells that broadcasts were dropped
 	limiter    *rate.Limiter
 	complain   rate.Sometimes
 
@@ -118,13 +119,14 @@ func Listen(cfg Config) (*Pool, error) {
 		return nil, fmt.Errorf("cannot gossip on %s: the gossip key has %d bytes, not %d", cfg.Bind, len(cfg.Key), KeyBytes)
 	}
 	p := &Pool{
-		cfg:      cfg,
-		inbox:    make(chan []byte, queueLength),
-		outbox:   make(chan letter, queueLength),
-		stirred:  make(chan struct{}, 1),
-		limiter:  rate.NewLimiter(cfg.Timing.Messages, 10*int(cfg.Timing.Messages)),
-		complain: rate.Sometimes{Interval: 10 * time.Second},
-		members:  map[relation.Unit]peer{},
+		cfg:        cfg,
+		inbox:      make(chan []byte, queueLength),
+		outbox:     make(chan letter, queueLength),
+		stirred:    make(chan struct{}, 1),
+		overflowed: make(chan struct{}, 1),
+		limiter:    rate.NewLimiter(cfg.Timing.Messages, 10*int(cfg.Timing.Messages)),
+		complain:   rate.Sometimes{Interval: 10 * time.Second},
+		members:    map[relation.Unit]peer{},
 	}
 	c := memberlist.DefaultLANConfig()
 	p.broadcasts = &memberlist.TransmitLimitedQueue{NumNodes: p.size, RetransmitMult: c.RetransmitMult}
@@ -161,6 +163,7 @@ func (p *Pool) Run(ctx context.Context) error {
 	var wg sync.WaitGroup
 	wg.Go(func() { consume(ctx, p.inbox, p.receive) })
 	wg.Go(func() { consume(ctx, p.stirred, func(struct{}) { p.push(ctx) }) })
+	wg.Go(func() { consume(ctx, p.overflowed, func(struct{}) { p.pull(ctx) }) })
 	for range senders {
 		wg.Go(func() { consume(ctx, p.outbox, p.deliver) })
 	}
