@@ -8,7 +8,9 @@ import (
 
 func TestPathHasOnlyTheRunsOwnStepsInOrder(t *testing.T) {
 	began := time.Now()
-	at := func(step string, seconds time.Duration) mark { return mark{step, began.Add(seconds * time.Second)} }
+	at := func(step string, seconds int) mark {
+		return mark{step, began.Add(time.Duration(seconds) * time.Second)}
+	}
 	got := pathOf(began, 5*time.Second, []mark{at("answer", 5), at("earlier", -1), at("later", 6), at("machines", 2)})
 	if want := []span{{"machines", 2 * time.Second, 2 * time.Second}, {"answer", 3 * time.Second, 5 * time.Second}}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
