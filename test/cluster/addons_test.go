@@ -21,12 +21,12 @@ func patchIsLive(t *testing.T, m *h.Model) {
 	h.Must(t, err)
 	patch, err := os.ReadFile(filepath.Join(h.Top, "templates", "patches", "coredns.yaml"))
 	h.Must(t, err)
-	const patched = "periodSeconds: 2"
+	const patched = "periodSeconds: 1\n"
 	h.Contains(t, string(patch), patched)
 	if strings.Contains(string(upstream), patched) {
 		t.Fatalf("upstream has %q itself, so this shows nothing", patched)
 	}
-	h.Equal(t, "the live period", coreDNS(m, "{.spec.template.spec.containers[0].readinessProbe.periodSeconds}"), "2")
+	h.Equal(t, "the live period", coreDNS(m, "{.spec.template.spec.containers[0].readinessProbe.periodSeconds}"), "1")
 }
 
 func putsBackCoreDNS(t *testing.T, m *h.Model) {
