@@ -40,8 +40,9 @@ func (u *Unit) Install(ctx context.Context, p *phase.Pass, s host.Service) (host
 	}
 	switch {
 	case written && !p.DryRun:
-		// systemd reads a unit that it has never had as soon as it is asked about it.
-		if now, err := u.Systemd.State(ctx, s.Name); isNew && state.Stale && err == nil && !now.Stale {
+		// systemd reads a unit that it has never had as soon as it is asked about it. But only a reload
+		// tells it that a target wants the unit, which it must know of the agent that starts the others.
+		if now, err := u.Systemd.State(ctx, s.Name); isNew && s.Name != u.Role.Service() && state.Stale && err == nil && !now.Stale {
 			return state, host.Enable(s.Name)
 		}
 		return state, load()
