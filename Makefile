@@ -184,6 +184,7 @@ _test-more: _parts dist
 	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
 	$(cluster_test) -timeout 20m ./test/options ./test/dump ./test/seams ./test/kubeup
 	$(cluster_test) -timeout 30m ./test/rollout -run TestChanges
+	$(cluster_test) -timeout 15m ./test/refresh
 	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
 	$(cluster_test) -timeout 15m ./test/release
 
@@ -200,7 +201,7 @@ _other-payloads: _coven
 
 _test-long: _parts _ceph _sshd _suite _other-payloads _test-more
 	$(cluster_test) -timeout 30m ./test/ssh -skip TestSSH
-	$(cluster_test) -timeout 90m ./test/rollout ./test/refresh ./test/recovery ./test/metrics ./test/builds -skip TestChanges
+	$(cluster_test) -timeout 90m ./test/rollout ./test/recovery ./test/metrics ./test/builds -skip TestChanges
 	$(cluster_test) -timeout 90m ./test/long
 	$(cluster_test) -timeout 30m ./test/ceph -run TestCephComesLater
 	$(cluster_test) -timeout 30m ./test/ceph/driver

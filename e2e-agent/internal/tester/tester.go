@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net/http"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -25,9 +23,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/node/apiproxy"
 	"coven/shared/payload"
-	"coven/shared/pki"
 	"coven/shared/relation"
 )
 
@@ -173,27 +169,4 @@ func writeKubeconfig(path string, c *rest.Config) error {
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
 	}, path)
-}
-
-// connect picks an API server that is ready. An e2e unit is no node, and has no
-// local proxy.
-func connect(ctx context.Context, v relation.View, c pki.Credential) (*rest.Config, error) {
-	trust, err := pki.Trust(c.CA)
-	if err != nil {
-		return nil, err
-	}
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: trust, DisableKeepAlives: true}}
-	servers := v.APIServers()
-	var causes []error
-	for _, i := range rand.Perm(len(servers)) {
-		err := apiproxy.Probe(ctx, client, servers[i].String())
-		if err == nil {
-			return &rest.Config{
-				Host:            "https://" + servers[i].String(),
-				TLSClientConfig: rest.TLSClientConfig{CAData: []byte(c.CA), CertData: []byte(c.Certificate), KeyData: []byte(c.Key)},
-			}, nil
-		}
-		causes = append(causes, fmt.Errorf("%s: %w", servers[i], api.Cause(err)))
-	}
-	return nil, fmt.Errorf("no API server is ready: %w", errors.Join(causes...))
 }
