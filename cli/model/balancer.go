@@ -20,6 +20,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/node/apiproxy"
+	"coven/shared/waiting"
 )
 
 // A kubeconfig names one server. So that it outlasts any one master, a process
@@ -89,7 +90,7 @@ func (m *Model) startBalancer(ctx context.Context, ca string) (address netip.Add
 		if err != nil {
 			return address, fmt.Errorf("cannot start the balancer in front of the masters: %w", err)
 		}
-		if address.IsValid() || !sleep(ctx, 100*time.Millisecond) {
+		if address.IsValid() || !waiting.Sleep(ctx, 100*time.Millisecond) {
 			break
 		}
 	}
@@ -164,7 +165,7 @@ func ServeBalancer(ctx context.Context, configPath string) error {
 	watcher.Go(func() {
 		defer cancel()
 		for host.Exists(configPath) && ctx.Err() == nil {
-			sleep(ctx, pollEvery)
+			waiting.Sleep(ctx, pollEvery)
 		}
 	})
 	machines := remote.Open(remote.Config{Dir: filepath.Join(filepath.Dir(configPath), remoteDir)})
@@ -187,7 +188,7 @@ func (m *Model) stopBalancer(ctx context.Context) error {
 		} else if lock != nil {
 			return lock.Close()
 		}
-		if !sleep(ctx, 50*time.Millisecond) {
+		if !waiting.Sleep(ctx, 50*time.Millisecond) {
 			break
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"coven/shared/format"
 	"coven/shared/relation"
 	"coven/shared/suggest"
+	"coven/shared/waiting"
 )
 
 const (
@@ -186,7 +187,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 // ObserveLive is Observe for a command that acts on who is alive, and so cannot
 // make do with the folder's copy.
 func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
-	for deadline := time.Now().Add(10 * time.Second); ; sleep(ctx, pollEvery) {
+	for deadline := time.Now().Add(10 * time.Second); ; waiting.Sleep(ctx, pollEvery) {
 		o, err := m.Observe(ctx)
 		if err != nil || len(o.Alive) > 0 {
 			return o, err
@@ -209,7 +210,7 @@ func (m *Model) Propose(ctx context.Context, p relation.Proposal) (relation.Ledg
 		if api.IsFinal(err) {
 			return relation.Ledger{}, err
 		}
-		if !sleep(ctx, pollEvery) {
+		if !waiting.Sleep(ctx, pollEvery) {
 			return relation.Ledger{}, ctx.Err()
 		}
 		if time.Now().After(deadline) {
@@ -230,13 +231,4 @@ func (m *Model) accept(signed relation.Signed) (relation.Ledger, error) {
 		return l, err
 	}
 	return l, m.remember()
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

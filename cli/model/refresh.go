@@ -15,6 +15,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/relation"
 	"coven/shared/storage"
+	"coven/shared/waiting"
 )
 
 const (
@@ -164,7 +165,7 @@ func (r *refresh) stateOf(ctx context.Context, g relation.Grant) (relation.State
 		if silence == nil && (passed(record.Status) || time.Now().After(deadline)) {
 			return record.Status.State, nil
 		}
-		if time.Now().After(deadline) || !sleep(ctx, pollEvery) {
+		if time.Now().After(deadline) || !waiting.Sleep(ctx, pollEvery) {
 			if s, err := r.service(ctx, g.Machine, g.Role.Service()); err == nil && !s.running() {
 				return relation.Unknown, nil
 			}
@@ -269,7 +270,7 @@ func (r *refresh) await(ctx context.Context, check func(context.Context) error) 
 		case time.Since(good) >= steadyFor:
 			return nil
 		}
-		if !sleep(ctx, pollEvery) {
+		if !waiting.Sleep(ctx, pollEvery) {
 			return ctx.Err()
 		}
 	}

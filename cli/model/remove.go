@@ -12,6 +12,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/host"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 // Removal is units to take out of a model.
@@ -77,7 +78,7 @@ func (m *Model) AwaitRemoval(ctx context.Context, units []relation.Grant, timeou
 		if left == nil {
 			break
 		}
-		if time.Now().After(deadline) || !sleep(ctx, pollEvery) {
+		if time.Now().After(deadline) || !waiting.Sleep(ctx, pollEvery) {
 			return fmt.Errorf("%s\nThe masters go on trying. Run the command again to wait longer, or add --force to skip the drain", strings.Join(left, "\n"))
 		}
 	}

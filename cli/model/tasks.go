@@ -7,6 +7,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 const (
@@ -48,7 +49,7 @@ func (m *Model) WatchTask(ctx context.Context, g relation.Grant, t api.Task, log
 		if shown = t.Dropped + len(t.Log); t.Outcome != nil {
 			return t, nil
 		}
-		if !sleep(ctx, taskPoll) {
+		if !waiting.Sleep(ctx, taskPoll) {
 			return t, ctx.Err()
 		}
 		if now, err := m.Task(ctx, g, t.Number); err == nil {

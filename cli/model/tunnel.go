@@ -14,6 +14,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/host"
 	"coven/shared/node/apiproxy"
+	"coven/shared/waiting"
 )
 
 // headStart is how long a master has before the next is tried as well.
@@ -38,7 +39,7 @@ func (t *tunnel) serve(ctx context.Context, l net.Listener) error {
 		case errors.Is(err, net.ErrClosed):
 			return nil
 		default:
-			sleep(ctx, pollEvery)
+			waiting.Sleep(ctx, pollEvery)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/relation"
 	"coven/shared/suggest"
+	"coven/shared/waiting"
 )
 
 const (
@@ -110,7 +111,7 @@ func (m *Model) Wait(ctx context.Context, goal Goal, progress Progress) error {
 			return m.diagnose(ctx, "model "+m.Name+" cannot settle", goal, o, failed)
 		case time.Now().After(deadline):
 			return m.diagnose(ctx, fmt.Sprintf("model %s did not settle in %s", m.Name, goal.Timeout), goal, o, short)
-		case !sleep(ctx, pollEvery):
+		case !waiting.Sleep(ctx, pollEvery):
 			return ctx.Err()
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/gossip"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 // errPlaceChanged ends the daemon's work at one address.
@@ -32,20 +33,10 @@ func (p *pulse) feedWatchdog(ctx context.Context, idle time.Duration) {
 	if err != nil || interval == 0 {
 		return
 	}
-	for Sleep(ctx, interval/3) {
+	for waiting.Sleep(ctx, interval/3) {
 		if time.Since(*p.last.Load()) < idle+passTimeout+interval {
 			notify(daemon.SdNotifyWatchdog)
 		}
-	}
-}
-
-// Sleep waits for d, and reports false if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 

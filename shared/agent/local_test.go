@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"coven/shared/agent/api"
+	"coven/shared/waiting"
 )
 
 func TestRootIsAnOperatorAndNoUnit(t *testing.T) {
@@ -28,7 +29,7 @@ func TestRootIsAnOperatorAndNoUnit(t *testing.T) {
 	})
 	client, peer := api.Local(socket)
 	summary, err := client.Summary(ctx, peer)
-	for err != nil && Sleep(ctx, time.Millisecond) {
+	for err != nil && waiting.Sleep(ctx, time.Millisecond) {
 		summary, err = client.Summary(ctx, peer)
 	}
 	if err != nil || summary.Ledger != s.Store.Ledger().Version {

@@ -13,6 +13,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/relation"
 	"coven/shared/version"
+	"coven/shared/waiting"
 )
 
 const (
@@ -48,7 +49,7 @@ func newLoop(u *Unit, role Role, alive *pulse) (*loop, error) {
 	l := &loop{Unit: u, publisher: publisher{unit: u}, steps: steps, pacer: role.Pacer, alive: alive, gossiped: make(chan struct{}, 1)}
 	u.Store.Listen(func(update relation.Update) {
 		if update.Unit != u.Name {
-			nudge(l.gossiped)
+			waiting.Nudge(l.gossiped)
 		}
 	})
 	// The stored record tells of the last run, and may say "active".
@@ -102,7 +103,7 @@ func (l *loop) run(ctx context.Context, self relation.Grant) error {
 // rest returns when there is cause for a pass, and reports false if ctx ends first.
 func (l *loop) rest(ctx context.Context, pause time.Duration) bool {
 	due := time.After(burstGap + pause)
-	for Sleep(ctx, burstGap) {
+	for waiting.Sleep(ctx, burstGap) {
 		select {
 		case <-ctx.Done():
 		case <-l.wake:

@@ -14,6 +14,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/network"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 // checkPlace refuses to act on a machine that lacks the granted address: it is
@@ -57,7 +58,7 @@ func (u *Unit) awaitPlace(ctx context.Context, alive *pulse) error {
 			u.Log.Debug("cannot fetch the ledger", "error", err)
 		}
 		alive.beat()
-		if !Sleep(ctx, 2*time.Second) {
+		if !waiting.Sleep(ctx, 2*time.Second) {
 			return ctx.Err()
 		}
 	}

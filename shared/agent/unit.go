@@ -21,6 +21,7 @@ import (
 	"coven/shared/format"
 	"coven/shared/host"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 // The files of a unit's state folder.
@@ -89,14 +90,7 @@ func (u *Unit) Path(name ...string) string {
 }
 
 // Wake has the phases run again soon.
-func (u *Unit) Wake() { nudge(u.wake) }
-
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (u *Unit) Wake() { waiting.Nudge(u.wake) }
 
 // Grant is the unit's own grant; it is zero once the unit is removed.
 func (u *Unit) Grant() relation.Grant {

@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 const (
@@ -34,7 +35,7 @@ func (p *Pool) announce(u relation.Update) {
 	// Room is made first, since pruning could pick the newcomer.
 	if p.broadcasts.NumQueued() >= broadcastQueue {
 		p.broadcasts.Prune(broadcastQueue - 1)
-		nudge(p.overflowed)
+		waiting.Nudge(p.overflowed)
 	}
 	p.broadcasts.QueueBroadcast(b)
 	if u.Unit == "" || u.Unit == p.cfg.Unit {
@@ -48,20 +49,13 @@ func (p *Pool) hurry(b broadcast) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.urgent = append(slices.DeleteFunc(p.urgent, func(old broadcast) bool { return b.Invalidates(old) }), b)
-	nudge(p.stirred)
-}
-
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	waiting.Nudge(p.stirred)
 }
 
 // pull asks for what a burst may have left out: the unit's peers dropped broadcasts
 // too, and in a large pool the next exchange of digests is long in coming.
 func (p *Pool) pull(ctx context.Context) {
-	for i := 0; i < extraPulls && sleep(ctx, pullRounds*p.cfg.Timing.Gossip); i++ {
+	for i := 0; i < extraPulls && waiting.Sleep(ctx, pullRounds*p.cfg.Timing.Gossip); i++ {
 		for _, u := range p.others(1) {
 			p.send(u, p.digest())
 		}
@@ -75,7 +69,7 @@ func (p *Pool) others(n int) []relation.Unit {
 
 // push gathers what is urgent for one round, and sends it to a few members.
 func (p *Pool) push(ctx context.Context) {
-	if !sleep(ctx, p.cfg.Timing.Gossip) {
+	if !waiting.Sleep(ctx, p.cfg.Timing.Gossip) {
 		return
 	}
 	p.mu.Lock()

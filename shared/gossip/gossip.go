@@ -22,6 +22,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 // KeyBytes is the length of a gossip key.
@@ -174,26 +175,16 @@ func (p *Pool) Run(ctx context.Context) error {
 			// A call that gets through brings all members, and spares the later ones.
 			wait := time.Duration(i) * pause / (2 * rejoinFanOut)
 			wg.Go(func() {
-				if sleep(ctx, wait) && !p.peer(g.Unit).addr.IsValid() {
+				if waiting.Sleep(ctx, wait) && !p.peer(g.Unit).addr.IsValid() {
 					p.join(g)
 				}
 			})
 		}
-		sleep(ctx, pause)
+		waiting.Sleep(ctx, pause)
 	}
 	err := p.list.Shutdown()
 	wg.Wait()
 	return err
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 func consume[T any](ctx context.Context, queue <-chan T, handle func(T)) {

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"time"
 
-	"coven/shared/agent"
 	"coven/shared/agent/api"
+	"coven/shared/waiting"
 )
 
 const kubeletHealth = "http://127.0.0.1:10248/healthz"
@@ -43,7 +43,7 @@ func AwaitHealthy(ctx context.Context, name string, client *http.Client, url str
 		if err == nil {
 			return nil
 		}
-		if !agent.Sleep(ctx, 200*time.Millisecond) {
+		if !waiting.Sleep(ctx, 200*time.Millisecond) {
 			return fmt.Errorf("%s did not come back: %w", name, err)
 		}
 	}

@@ -290,14 +290,19 @@ func (s *Store) Behind(d Digest) bool {
 func (s *Store) Since(d Digest) Batch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var b Batch
-	if s.ledger.Version.Compare(d.Ledger) > 0 {
-		b.Ledger = s.signed
-	}
+	b := s.ledgerAfter(d.Ledger)
 	for _, g := range s.ledger.Grants {
 		if e := s.records[g.Unit]; e.counter() > d.Records[g.Unit] {
 			b.Records = append(b.Records, e.signed)
 		}
+	}
+	return b
+}
+
+// ledgerAfter starts a batch, with the ledger if that is newer than v. The caller holds the lock.
+func (s *Store) ledgerAfter(v Version) (b Batch) {
+	if s.ledger.Version.Compare(v) > 0 {
+		b.Ledger = s.signed
 	}
 	return b
 }
@@ -317,10 +322,7 @@ func (s *Store) Want(d Digest) Digest {
 func (s *Store) Supply(d Digest) Batch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var b Batch
-	if s.ledger.Version.Compare(d.Ledger) > 0 {
-		b.Ledger = s.signed
-	}
+	b := s.ledgerAfter(d.Ledger)
 	for unit, counter := range d.Records {
 		if e := s.records[unit]; e.counter() > counter {
 			b.Records = append(b.Records, e.signed)

@@ -11,11 +11,11 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/node/apiproxy"
 	"coven/shared/pki"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 // apiPatience outlasts the busy spell of an API server that many nodes have just joined.
@@ -49,7 +49,7 @@ func awaitReady(ctx context.Context, servers []netip.AddrPort, probe func(netip.
 			}
 			causes = append(causes, fmt.Errorf("%s: %w", servers[i], api.Cause(err)))
 		}
-		if time.Since(began) >= apiPatience || !agent.Sleep(ctx, time.Second) {
+		if time.Since(began) >= apiPatience || !waiting.Sleep(ctx, time.Second) {
 			return netip.AddrPort{}, fmt.Errorf("no API server is ready: %w", errors.Join(causes...))
 		}
 	}

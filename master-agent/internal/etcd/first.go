@@ -14,11 +14,11 @@ import (
 	"syscall"
 	"time"
 
-	"coven/shared/agent"
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 // A member's first start is the only one from an empty folder, and it happens
@@ -87,7 +87,7 @@ func await(ctx context.Context, c *Client, done func(Status) bool) (Status, erro
 		if now := stagedBytes(); now > size {
 			size, advanced = now, time.Now()
 		}
-		if !agent.Sleep(ctx, pollEvery) {
+		if !waiting.Sleep(ctx, pollEvery) {
 			return Status{}, context.Cause(ctx)
 		}
 	}

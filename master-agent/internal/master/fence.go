@@ -17,6 +17,7 @@ import (
 	"coven/shared/node"
 	"coven/shared/relation"
 	"coven/shared/storage"
+	"coven/shared/waiting"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 
 // serveVolumes provisions, attaches and resizes while the cluster has a Ceph.
 func (l *leader) serveVolumes(ctx context.Context) {
-	for agent.Sleep(ctx, retryEvery) {
+	for waiting.Sleep(ctx, retryEvery) {
 		if l.Store.Ledger().Storage == nil {
 			continue
 		}
@@ -40,7 +41,7 @@ func (l *leader) serveVolumes(ctx context.Context) {
 				Client: l.held.kube.Typed(), Socket: storage.ControllerSocket, Log: l.Log.With("phase", "volumes"), Fence: l.fence, Fenced: l.fenced,
 			})
 		}()
-		for said := ""; l.Store.Ledger().Storage != nil && agent.Sleep(connected, time.Second); {
+		for said := ""; l.Store.Ledger().Storage != nil && waiting.Sleep(connected, time.Second); {
 			err := l.liftFences(connected)
 			if err != nil && err.Error() != said && connected.Err() == nil {
 				l.Log.Warn("cannot lift a fence", "error", err)
@@ -50,7 +51,7 @@ func (l *leader) serveVolumes(ctx context.Context) {
 		disconnect()
 		if err := <-ended; err != nil && !errors.Is(err, context.Canceled) {
 			l.Log.Warn("cannot serve volumes", "error", err)
-			agent.Sleep(ctx, dutyEvery)
+			waiting.Sleep(ctx, dutyEvery)
 		}
 	}
 }

@@ -14,10 +14,10 @@ import (
 
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
-	"coven/shared/agent"
 	"coven/shared/node"
 	"coven/shared/node/rollout"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 const (
@@ -47,7 +47,7 @@ func (m *master) background(ctx context.Context) {
 	var wg sync.WaitGroup
 	repeat := func(what string, f func(*powers, *etcd.Client) error) {
 		wg.Go(func() {
-			for agent.Sleep(ctx, retryEvery) {
+			for waiting.Sleep(ctx, retryEvery) {
 				held, c, err := m.local()
 				if err == nil {
 					err = f(held, c)
@@ -152,7 +152,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 		if busy || err != nil {
 			pause = busyEvery
 		}
-		if !agent.Sleep(ctx, retryEvery/4) {
+		if !waiting.Sleep(ctx, retryEvery/4) {
 			return
 		}
 		select {

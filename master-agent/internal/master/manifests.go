@@ -34,16 +34,16 @@ func (m *master) installManifests(ctx context.Context, p *phase.Pass) error {
 		m.pods = pods
 	}
 	order := []string{etcdPod, apiServerPod, controllerManagerPod, schedulerPod}
-	if m.Hurries(p) && !replaces(etcdPod, pods[etcdPod]) {
-		// The kubelet would try to pull the others' images, and then back off.
-		order = order[:2]
-	} else if replaces(etcdPod, pods[etcdPod]) {
+	if replaces(etcdPod, pods[etcdPod]) {
 		// The phases that follow still run: it takes the kubelet to stop a pod.
 		if stopped, err := m.standDown(ctx, p); err != nil {
 			return err
 		} else if !stopped {
 			order = order[2:]
 		}
+	} else if m.Hurries(p) {
+		// The kubelet would try to pull the others' images, and then back off.
+		order = order[:2]
 	}
 	for _, name := range order {
 		if replaces(name, pods[name]) {

@@ -18,6 +18,7 @@ import (
 	"coven/shared/node"
 	"coven/shared/relation"
 	"coven/shared/spec"
+	"coven/shared/waiting"
 )
 
 // restore goes back to a backup or a snapshot, on a master that has joined.
@@ -252,7 +253,7 @@ func (m *master) reviveHere(ctx context.Context, r revival, log func(string), pr
 	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
 	defer cancel()
 	for !etcd.Holds(l.Cluster) || node.Healthy(ctx, prober, components[0].health) != nil {
-		if !agent.Sleep(ctx, retryEvery) {
+		if !waiting.Sleep(ctx, retryEvery) {
 			return results, fmt.Errorf("the data is restored, but the API server is not back yet; the agent goes on, and %q shows how far it is", l.Command("status"))
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/node"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 func (m *master) routes() []agent.Route {
@@ -196,7 +197,7 @@ func (m *master) cordon(ctx context.Context, c agent.Caller, r api.Cordon, log f
 			return nil
 		case errors.Is(err, kube.ErrWouldLose):
 			return fmt.Errorf("cannot drain %s: %w", c.Node, err)
-		case time.Now().After(deadline) || !agent.Sleep(ctx, busyEvery):
+		case time.Now().After(deadline) || !waiting.Sleep(ctx, busyEvery):
 			return fmt.Errorf("cannot drain %s in %s: %w; the node stays cordoned until it is resumed", c.Node, r.Timeout, err)
 		case err.Error() != said:
 			said = err.Error()

@@ -17,6 +17,7 @@ import (
 
 	"coven/shared/host"
 	"coven/shared/pki"
+	"coven/shared/waiting"
 )
 
 const (
@@ -68,7 +69,7 @@ func serve(ctx context.Context, l net.Listener, configPath string, log *slog.Log
 	}
 	p.configure(ctx, config)
 	p.wg.Go(func() {
-		for sleep(ctx, reloadEvery) {
+		for waiting.Sleep(ctx, reloadEvery) {
 			config, err := host.Peek[Config](configPath)
 			if err != nil {
 				continue
@@ -91,17 +92,8 @@ func serve(ctx context.Context, l net.Listener, configPath string, log *slog.Log
 		default:
 			// Out of file descriptors, say: the open connections must live on.
 			log.Warn("cannot accept a connection", "error", err)
-			sleep(ctx, reloadEvery)
+			waiting.Sleep(ctx, reloadEvery)
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 
@@ -145,7 +137,7 @@ func (p *proxy) candidates() (all []*backend, anyReady bool) {
 
 func (p *proxy) forward(ctx context.Context, client net.Conn) {
 	defer client.Close()
-	sleep(p.opening, holdLimit)
+	waiting.Sleep(p.opening, holdLimit)
 	candidates, _ := p.candidates()
 	for _, b := range candidates {
 		server, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", b.addr.String())

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"coven/shared/pki"
+	"coven/shared/waiting"
 )
 
 const (
@@ -83,7 +84,7 @@ func (p *proxy) watch(b *backend, ca string) {
 		if p.opening.Err() == nil {
 			pause = openingProbeEvery
 		}
-		if !sleep(b.life, pause) {
+		if !waiting.Sleep(b.life, pause) {
 			return
 		}
 	}
