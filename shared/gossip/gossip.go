@@ -170,7 +170,7 @@ func (p *Pool) Run(ctx context.Context) error {
 	}
 	// Peers that start at the same moment are not listening yet, so the first
 	// rounds come quickly.
-	for pause := p.cfg.Timing.Gossip; ctx.Err() == nil; pause = min(2*pause, p.cfg.Timing.Rejoin) {
+	for pause := min(p.cfg.Timing.Gossip, p.cfg.Timing.Rejoin); ctx.Err() == nil; pause = min(2*pause, p.cfg.Timing.Rejoin) {
 		for i, g := range p.missing() {
 			// A call that gets through brings all members, and spares the later ones.
 			wait := time.Duration(i) * pause / (2 * rejoinFanOut)
