@@ -81,6 +81,10 @@ type Option struct {
 	Name        string
 	Description string
 	Default     string
+	// Before is the value that clusters ran with before this option or this default
+	// existed. Set it if Default would restart something there: those clusters then keep
+	// Before, and "coven refresh" offers Default. Without it they get Default at once.
+	Before *string
 	// Check refuses a bad value, with the cause and the fix. It may be nil.
 	Check func(value string) error
 	// Fixed is why the option cannot change once the cluster is founded, if so.
@@ -89,6 +93,14 @@ type Option struct {
 	Secret bool
 	// ForNodes lets workers read a secret option of the master.
 	ForNodes bool
+}
+
+// Inherited is the option's value in a stored spec that is older than the option.
+func (o Option) Inherited() string {
+	if o.Before != nil {
+		return *o.Before
+	}
+	return o.Default
 }
 
 // Type is Juju's word for the option's type.

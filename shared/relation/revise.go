@@ -51,6 +51,9 @@ func (l *Ledger) configure(c Configuration) error {
 			return fmt.Errorf("the cluster still has %s, which is a %s; give the application another name", g.Unit, g.Role)
 		}
 	}
+	if l.Spec.Applications[c.App].Role != c.Role {
+		c.Application = c.WithDefaults()
+	}
 	if !l.Spec.Applications[c.App].Equal(c.Application) {
 		l.Spec.Applications[c.App] = c.Application
 	}

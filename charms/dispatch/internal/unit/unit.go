@@ -162,7 +162,7 @@ func (u *unit) readRelations(ctx context.Context, _ *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	u.wanted = relation.Configuration{App: u.juju.Unit.App(), Application: spec.Application{Role: u.charm.Role, Options: options}.Complete()}
+	u.wanted = relation.Configuration{App: u.juju.Unit.App(), Application: spec.Application{Role: u.charm.Role, Options: options}.WithDefaults()}
 	asked := time.Now()
 	if leads, err := u.juju.IsLeader(ctx); err != nil {
 		return err
