@@ -38,6 +38,12 @@ type Proposal struct {
 	Load      *spec.Image    `json:"load,omitempty"`
 	// Clear says that the machine of a removed unit holds no Ceph mount.
 	Clear Unit `json:"clear,omitempty"`
+	// Stay calls off the removal of units that are still being drained.
+	Stay []Unit `json:"stay,omitempty"`
+	// Remove takes an application that has no units out of the spec.
+	Remove string `json:"remove,omitempty"`
+	// FromBundle replaces the ledger's FromBundle, for the applications that it lists.
+	FromBundle OptionNames `json:"fromBundle,omitempty"`
 	// Secrets are the values of the secret options.
 	Secrets spec.Secrets `json:"secrets,omitempty"`
 }
@@ -189,6 +195,12 @@ func (l Ledger) apply(p Proposal) (Ledger, error) {
 		if p.Depart != nil {
 			errs = append(errs, n.depart(*p.Depart))
 		}
+		for _, unit := range p.Stay {
+			errs = append(errs, n.stay(unit))
+		}
+		if p.Remove != "" {
+			errs = append(errs, n.removeApplication(p.Remove))
+		}
 		if p.Move != nil {
 			errs = append(errs, n.move(*p.Move))
 		}
@@ -207,6 +219,7 @@ func (l Ledger) apply(p Proposal) (Ledger, error) {
 		if err := errors.Join(errs...); err != nil {
 			return err
 		}
+		n.trackBundle(l, p.FromBundle)
 		return n.checkHeld(l)
 	})
 }

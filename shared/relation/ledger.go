@@ -53,6 +53,9 @@ type Ledger struct {
 	// HeldPayload is the ID of the masters' resource, while that waits too.
 	HeldPayload string         `json:"heldPayload,omitempty"`
 	Former      []FormerSecret `json:"former,omitempty"`
+	// FromBundle names the options whose values the last bundle set. An
+	// application is missing if it was deployed before Coven kept this list.
+	FromBundle OptionNames `json:"fromBundle,omitempty"`
 	// NextUnit holds each application's lowest number that was never given out.
 	NextUnit    map[string]int `json:"nextUnit"`
 	NextMachine int            `json:"nextMachine"`
@@ -128,6 +131,8 @@ type Grant struct {
 	// Since is the ledger that first held the grant.
 	Since Version `json:"since"`
 	Life  Life    `json:"life,omitempty"`
+	// Drained is set once a leaving node is empty. Its removal can then no longer be called off.
+	Drained bool `json:"drained,omitempty"`
 }
 
 // Gossip is where the unit's agent gossips.

@@ -219,9 +219,15 @@ func (l Ledger) backTo(old spec.Spec) Proposal {
 	}
 	// Under Juju the relations are Juju's to say.
 	if !l.Juju {
-		e.Relations = append(slices.DeleteFunc(slices.Clone(e.Relations), func(r spec.Relation) bool {
+		inBoth := func(r spec.Relation) bool {
 			return e.Applications[r.Provider].Role != "" && e.Applications[r.Requirer].Role != ""
-		}), old.Relations...)
+		}
+		e.Relations = slices.DeleteFunc(slices.Clone(e.Relations), inBoth)
+		for _, r := range old.Relations {
+			if inBoth(r) {
+				e.Relations = append(e.Relations, r)
+			}
+		}
 	}
 	return Proposal{Base: l.Spec.Revision, Edit: &e}
 }

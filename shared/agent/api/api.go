@@ -122,6 +122,8 @@ type Cordon struct {
 	Drain   bool          `json:"drain"`
 	Force   bool          `json:"force,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`
+	// DeleteEmptyDir lets the drain lose emptyDir data, and no pod that lacks a controller.
+	DeleteEmptyDir bool `json:"deleteEmptyDir,omitempty"`
 }
 
 // Identity is what an agent's "identify" command prints.
