@@ -36,6 +36,8 @@ type Proposal struct {
 	Relate    *spec.Relation `json:"relate,omitempty"`
 	Unrelate  *spec.Relation `json:"unrelate,omitempty"`
 	Load      *spec.Image    `json:"load,omitempty"`
+	// Unload takes image names out of the spec.
+	Unload []string `json:"unload,omitempty"`
 	// Clear says that the machine of a removed unit holds no Ceph mount.
 	Clear Unit `json:"clear,omitempty"`
 	// Stay calls off the removal of units that are still being drained.
@@ -213,6 +215,9 @@ func (l Ledger) apply(p Proposal) (Ledger, error) {
 		if p.Load != nil {
 			n.load(*p.Load)
 		}
+		if len(p.Unload) > 0 {
+			n.unload(p.Unload)
+		}
 		if p.Clear != "" {
 			errs = append(errs, n.clear(p.Clear))
 		}
@@ -224,15 +229,20 @@ func (l Ledger) apply(p Proposal) (Ledger, error) {
 	})
 }
 
-// load puts the archive last, where its names win, and forgets archives that
-// have no name left.
+// load puts the archive last, where its names win.
 func (l *Ledger) load(image spec.Image) {
+	l.unload(image.Names)
+	l.Spec.Images = append(l.Spec.Images, image)
+}
+
+// unload takes names from the archives, and forgets those that have no name left.
+func (l *Ledger) unload(names []string) {
 	var images []spec.Image
 	for _, old := range l.Spec.Images {
-		old.Names = slices.DeleteFunc(slices.Clone(old.Names), func(name string) bool { return slices.Contains(image.Names, name) })
+		old.Names = slices.DeleteFunc(slices.Clone(old.Names), func(name string) bool { return slices.Contains(names, name) })
 		if len(old.Names) > 0 {
 			images = append(images, old)
 		}
 	}
-	l.Spec.Images = append(images, image)
+	l.Spec.Images = images
 }
