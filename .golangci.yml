@@ -56,13 +56,14 @@ linters:
           files:
             - ${base-path}/shared/catalog/**
             - ${base-path}/shared/format/**
+            - ${base-path}/shared/health/**
             - ${base-path}/shared/pki/**
             - ${base-path}/shared/relation/**
             - ${base-path}/shared/spec/**
             - ${base-path}/shared/suggest/**
             - "!$test"
           list-mode: lax
-          allow: [coven/shared/catalog, coven/shared/format, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest]
+          allow: [coven/shared/catalog, coven/shared/format, coven/shared/health, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest]
           deny:
             - {pkg: coven/, desc: &pure this package does no I/O}
             - {pkg: golang.org/x/sys, desc: *pure}

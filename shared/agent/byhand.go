@@ -152,8 +152,8 @@ func (p *program) stepByHand(ctx context.Context, step phase.Phase, dryRun bool,
 		if last = status; status.State == relation.Waiting && !dryRun && ctx.Err() == nil && time.Now().Before(deadline) {
 			continue
 		}
-		for _, warning := range pass.Record.Warnings {
-			say(step.Name, "warning: "+warning)
+		for _, warning := range pass.Record.Conditions.Warnings() {
+			say(step.Name, "warning: "+warning.Error())
 		}
 		if status.State == relation.Active && !changed {
 			say(step.Name, "nothing to change")

@@ -5,6 +5,7 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/relation"
 )
@@ -13,7 +14,7 @@ import (
 func Related(p *phase.Pass) error {
 	if s, app := p.View.Spec, p.Self.Unit.App(); !s.Controlled(app) {
 		fix := fmt.Sprintf("integrate %[2]s:%[1]s %[3]s:%[1]s", catalog.KubeControl, s.MasterApp(), app)
-		return phase.Blocked("no %s relation; run: %s", catalog.KubeControl, p.View.Command(fix))
+		return health.Blocked(health.Unrelated, "no %s relation", catalog.KubeControl).WithFix("run: %s", p.View.Command(fix))
 	}
 	return nil
 }

@@ -3,12 +3,11 @@ package agent
 import (
 	"context"
 	"crypto/x509"
-	"slices"
-	"strings"
 	"time"
 
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
+	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/pki"
 )
@@ -31,6 +30,11 @@ func (u *Unit) credentialPath(purpose api.Purpose) string {
 	return u.Path("credentials", string(purpose)+".json")
 }
 
+const (
+	codeAuthorityExpires health.Code = "authority-expires"
+	codeRenewalLate      health.Code = "renewal-late"
+)
+
 // Holds notes a certificate that is in use: for the metrics, for renewal, and for
 // a warning. The first that is near expiry speaks for all that are renewed with it.
 func (u *Unit) Holds(p *phase.Pass, name string, cert *x509.Certificate) {
@@ -41,13 +45,12 @@ func (u *Unit) Holds(p *phase.Pass, name string, cert *x509.Certificate) {
 	if !cert.IsCA {
 		p.Certificates = append(p.Certificates, cert)
 	}
-	const late = "its renewal is late"
 	switch expiry := cert.NotAfter.UTC().Format(time.RFC3339); {
 	case !pki.NearExpiry(cert, time.Now()):
 	case cert.IsCA:
-		p.Warn("certificate authority %s expires at %s, and cannot be renewed; move to a new cluster before then", name, expiry)
-	case !slices.ContainsFunc(p.Record.Warnings, func(w string) bool { return strings.Contains(w, late) }):
-		p.Warn("certificate %s expires at %s, and %s; see what holds up the rollout", name, expiry, late)
+		p.Report(health.Warning(codeAuthorityExpires, "certificate authority %s expires at %s, and cannot be renewed", name, expiry).WithFix("move to a new cluster before then"))
+	case !p.Record.Conditions.Has(codeRenewalLate):
+		p.Report(health.Warning(codeRenewalLate, "certificate %s expires at %s, and its renewal is late", name, expiry).WithFix("see what holds up the rollout"))
 	}
 }
 

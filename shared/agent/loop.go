@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"coven/shared/agent/phase"
+	"coven/shared/health"
 	"coven/shared/relation"
 	"coven/shared/version"
 	"coven/shared/waiting"
@@ -22,6 +23,12 @@ const (
 	retryFirst = 150 * time.Millisecond
 	// burstGap gathers a burst of records into one pass.
 	burstGap = 50 * time.Millisecond
+)
+
+const (
+	codeStrayUnit     health.Code = "stray-unit"
+	codeAgentOutdated health.Code = "agent-outdated"
+	codePhasesSkipped health.Code = "phases-skipped"
 )
 
 // SetupStep names the step in which the Pacer steers a pass.
@@ -64,9 +71,12 @@ func (u *Unit) NewPass() *phase.Pass {
 	p.Follow(v.Spec, relation.SetupOf(v.Spec))
 	p.Record.Unit, p.Record.Key, p.Record.Granted = u.Name, self.Key, self.Since
 	p.Record.Applied.Agent = version.Version
-	p.Record.Warnings = u.copies.warnings(v.Ledger)
+	p.Record.Conditions, p.Record.Warnings = nil, nil
+	for _, warning := range u.copies.warnings(v.Ledger) {
+		p.Report(health.Warning(codeStrayUnit, "%s", warning))
+	}
 	if err := u.Store.Outdated(); err != nil {
-		p.Warn("%v for this unit's agent too, with: %s", err, v.Command("refresh"))
+		p.Report(health.Warning(codeAgentOutdated, "%v for this unit's agent too, with: %s", err, v.Command("refresh")))
 	}
 	return p
 }
@@ -159,7 +169,7 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 		p.Record.Applied.Revision = p.View.Spec.Revision
 	}
 	if skipped := l.Settings.SkipPhases; len(skipped) > 0 {
-		p.Warn("skips phase %s; see %s", strings.Join(skipped, ", "), settingsPath(l.Role))
+		p.Report(health.Warning(codePhasesSkipped, "skips phase %s", strings.Join(skipped, ", ")).WithFix("see %s", settingsPath(l.Role)))
 	}
 	l.logStatus(before, status)
 	l.report(p.Record, status)
@@ -168,7 +178,7 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 
 // announcer logs, counts and publishes the changes of a pass.
 func (l *loop) announcer(p *phase.Pass) func(step, what string) {
-	before, warnings := p.Record.Status, l.last().Warnings
+	before, warnings := p.Record.Status, l.last().Conditions.Warnings()
 	return func(step, what string) {
 		l.Log.Info(what, "phase", step)
 		l.Metrics.changes.WithLabelValues(step).Inc()
@@ -178,7 +188,7 @@ func (l *loop) announcer(p *phase.Pass) func(step, what string) {
 		// Retrying a failed step does not hide the failure.
 		if before.Phase != step || before.State != relation.Error && before.State != relation.Blocked {
 			record := p.Record
-			record.Warnings = warnings
+			record.Conditions = warnings
 			l.progress(record, relation.Status{State: relation.Maintenance, Phase: step, Message: what})
 		}
 	}
@@ -220,7 +230,7 @@ func (l *loop) store(ctx context.Context, p *phase.Pass) error {
 // logStatus logs a status that is news. Coming back to the same one after a
 // repair is not: the repair has had its line.
 func (l *loop) logStatus(before, now relation.Status) {
-	if before.State == now.State && before.Phase == now.Phase && before.Message == clip(now.Message) {
+	if before.State == now.State && before.Phase == now.Phase && before.Message == clip(now.Message, maxMessage) {
 		return
 	}
 	level := slog.LevelInfo

@@ -25,7 +25,7 @@ func isNews(self relation.Unit, seen, now relation.View) bool {
 
 func actedOn(g relation.Grant, r relation.Record) relation.Record {
 	state := r.Status.State
-	r.Counter, r.Status, r.Warnings = 0, relation.Status{}, nil
+	r.Counter, r.Status, r.Conditions, r.Warnings = 0, relation.Status{}, nil, nil
 	if g.Role == catalog.Master {
 		r.Status.State = state
 	}

@@ -7,14 +7,17 @@ import (
 	"sync"
 	"time"
 
+	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/relation"
 )
 
 const (
-	// These keep a record well under relation.MaxRecordBytes.
-	maxMessage  = 1200
-	maxWarnings = 5
+	// These keep a record well under relation.MaxRecordBytes. The first conditions share
+	// maxCauses bytes; each one after that keeps its code and the start of its cause.
+	maxMessage, maxCause, maxFix = 2000, 1200, 300
+	maxCauses, shortCause        = 3000, 100
+	maxConditions                = 16
 	// progressEvery spaces out the records of a unit that is busy. Each costs a write and
 	// a message to every unit, so in a large model there is progressPerUnit for each of them.
 	progressEvery, progressPerUnit, progressLimit = 250 * time.Millisecond, 200 * time.Millisecond, 30 * time.Second
@@ -84,24 +87,33 @@ func (p *publisher) tell(r relation.Record, s relation.Status) {
 // peers remember and a restored disk does not.
 func (p *publisher) last() relation.Record { return p.unit.Store.View().Records[p.unit.Name] }
 
-func clip(message string) string {
-	message = strings.ReplaceAll(message, "\n", "; ")
-	if len(message) > maxMessage {
-		message = message[:maxMessage] + "..."
+func clip(text string, limit int) string {
+	text = strings.ReplaceAll(text, "\n", "; ")
+	if len(text) > limit {
+		text = text[:limit] + "..."
 	}
-	return strings.ToValidUTF8(message, "")
+	return strings.ToValidUTF8(text, "")
+}
+
+// fit sorts conditions, and shortens them to fit in a record.
+func fit(conditions health.List) (fitted health.List) {
+	used := 0
+	for _, c := range conditions.Sorted()[:min(len(conditions), maxConditions)] {
+		if c.Cause, c.Fix = clip(c.Cause, maxCause), clip(c.Fix, maxFix); used > maxCauses {
+			c.Cause, c.Fix = clip(c.Cause, shortCause), ""
+		}
+		used += len(c.Cause) + len(c.Fix)
+		fitted = append(fitted, c)
+	}
+	return fitted
 }
 
 // publish signs and gossips the record, if it differs from the last.
 func (p *publisher) publish(r relation.Record, s relation.Status) error {
 	u, last := p.unit, p.last()
-	s.Message, s.Since = clip(s.Message), last.Status.Since
+	s.Message, s.Since = clip(s.Message, maxMessage), last.Status.Since
 	r.APIVersion, r.Status, r.Counter = last.APIVersion, s, last.Counter
-	var warnings []string
-	for _, w := range r.Warnings[:min(len(r.Warnings), maxWarnings)] {
-		warnings = append(warnings, clip(w))
-	}
-	r.Warnings = warnings
+	r.Conditions = fit(r.Conditions)
 	if reflect.DeepEqual(r, last) {
 		return nil
 	}

@@ -21,6 +21,8 @@ const minSecret = 4
 // Redactor takes out of a text the secrets that it was told, and what has the
 // shape of one. Its zero value knows only the shapes.
 type Redactor struct {
+	// shortest, if set, takes the place of minSecret.
+	shortest int
 	known    map[string]bool
 	replacer *strings.Replacer
 }
@@ -28,7 +30,7 @@ type Redactor struct {
 // Add has a value redacted: as it is, quoted, and in the encodings that logs use.
 func (r *Redactor) Add(value string) {
 	trimmed := strings.TrimSpace(value)
-	if len(trimmed) < minSecret {
+	if len(trimmed) < max(minSecret, r.shortest) {
 		return
 	}
 	if r.known == nil {

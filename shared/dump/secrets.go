@@ -16,12 +16,14 @@ import (
 // maxSecretBytes is above Kubernetes' limit on a Secret, and Coven's on a request.
 const maxSecretBytes = 2 << 20
 
-// secretSources says where a machine has secrets, and how each file holds them.
-// It covers all units of the machine, since they share its journal.
-var secretSources = []struct {
+// secretSource says where a machine has secrets, and how each file holds them.
+type secretSource struct {
 	patterns []string
 	learn    func(*Redactor, string)
-}{
+}
+
+// unitSecrets covers all units of the machine, since they share its journal.
+var unitSecrets = []secretSource{
 	{[]string{host.StateRoot + "/*/vault/*.json"}, func(r *Redactor, text string) { r.stored(text, r.option) }},
 	{[]string{host.StateRoot + "/*/key.json"}, func(r *Redactor, text string) { r.stored(text, r.encoded) }},
 	{[]string{
@@ -31,6 +33,9 @@ var secretSources = []struct {
 	{[]string{
 		kubeDir + "/*.conf", kubeDir + "/pki/*.key", kubeDir + "/pki/etcd/*.key", kubeletDir + "/pki/*.key", host.StateRoot + "/*/kubeconfig",
 	}, (*Redactor).keys},
+}
+
+var podSecrets = []secretSource{
 	{[]string{kubeletDir + "/pods/*/volumes/kubernetes.io~secret/*/..data/*"}, (*Redactor).mounted},
 	{[]string{kubeletDir + "/pods/*/volumes/kubernetes.io~projected/*/..data/token"}, (*Redactor).Add},
 }
@@ -38,7 +43,12 @@ var secretSources = []struct {
 // Redactor returns one that knows the machine's secrets.
 func (m Machine) Redactor() *Redactor {
 	r := new(Redactor)
-	for _, source := range secretSources {
+	m.teach(r, slices.Concat(unitSecrets, podSecrets))
+	return r
+}
+
+func (m Machine) teach(r *Redactor, sources []secretSource) {
+	for _, source := range sources {
 		for _, path := range m.glob(source.patterns...) {
 			// A pod's files go with it, and a folder holds no text.
 			if text, _, err := m.tail(path, maxSecretBytes); err == nil {
@@ -46,7 +56,6 @@ func (m Machine) Redactor() *Redactor {
 			}
 		}
 	}
-	return r
 }
 
 // stored learns the one value of a stored file, or the words of a damaged one.
@@ -197,9 +206,12 @@ func (r *Redactor) mounted(text string) {
 	r.file(text)
 }
 
+// typedPassword also matches one with a slash that is not escaped. That breaks its URL, so an error quotes it.
+var typedPassword = regexp.MustCompile(`(://[^/\s:@"]*:)([^\s"]+)@`)
+
 // passwords learns those of the URLs in a text.
 func (r *Redactor) passwords(text string) {
-	for _, match := range urlPassword.FindAllStringSubmatch(text, -1) {
+	for _, match := range append(urlPassword.FindAllStringSubmatch(text, -1), typedPassword.FindAllStringSubmatch(text, -1)...) {
 		r.Add(match[2])
 		if plain, err := url.PathUnescape(match[2]); err == nil {
 			r.Add(plain)

@@ -12,6 +12,7 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/spec"
 )
@@ -109,8 +110,8 @@ func TestSysctlsAreSetAndPutBack(t *testing.T) {
 			value, _ := k.read(name)
 			got += value
 		}
-		if err != nil || got != values || len(p.Effects.Files) != changes || !slices.EqualFunc(p.Record.Warnings, warnings, strings.Contains) {
-			t.Fatalf("%q: the values are %s, after %q, with %q and %v", want, got, p.Effects.Files, p.Record.Warnings, err)
+		if err != nil || got != values || len(p.Effects.Files) != changes || !slices.EqualFunc(p.Record.Conditions, warnings, func(c health.Condition, w string) bool { return strings.Contains(c.Cause, w) }) {
+			t.Fatalf("%q: the values are %s, after %q, with %q and %v", want, got, p.Effects.Files, p.Record.Conditions, err)
 		}
 	}
 	all := map[string]string{local: "2", global: "2", leak: "2", "net/absent": "2"}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"coven/shared/catalog"
+	"coven/shared/health"
 )
 
 // State is one of Juju's words for how a unit is doing.
@@ -44,8 +45,11 @@ type Record struct {
 	// of the reader's ledger from that of a removed unit.
 	Granted Version `json:"granted"`
 	// Counter orders the unit's records.
-	Counter  uint64   `json:"counter"`
-	Status   Status   `json:"status"`
+	Counter uint64 `json:"counter"`
+	Status  Status `json:"status"`
+	// Conditions is all that the unit's last pass found wrong. Read it through Health.
+	Conditions health.List `json:"conditions,omitempty"`
+	// Warnings is how records from before conditions have their warnings.
 	Warnings []string `json:"warnings,omitempty"`
 	// Applied is what workers and e2e units send back on kube-control, and what
 	// masters tell their peers.

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	"coven/shared/health"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -38,6 +39,8 @@ type Pass struct {
 	Announce func(phase, what string)
 	// Finished is told how each phase ended. It may be nil.
 	Finished func(phase string, took time.Duration, err error)
+	// Redact takes the secrets out of a condition's words. It may be nil.
+	Redact func(string) string
 	// Effects grows with each change.
 	Effects Effects
 	// Stopped is the status of the step that ended the pass early, if one did.
@@ -47,7 +50,8 @@ type Pass struct {
 	// Staged is the ID of the view's payload, once the machine is ready to run it.
 	Staged string
 
-	phase string
+	phase     string
+	stoppedBy health.Code
 	// pretended holds the files that a dry run has not written.
 	pretended map[string][]byte
 }
@@ -62,11 +66,13 @@ func (p *Pass) Series() string {
 	return fmt.Sprintf("%d/%s", p.Setup.Renewal, p.Spec.CertificateLife())
 }
 
-// Run runs steps in order, up to the first that does not pass and is not Aside.
-// The status is that of the first that did not pass.
+// Run runs steps in order. One that does not pass and is not Aside stops the
+// pass, and only the steps marked Always run after it.
 func (p *Pass) Run(ctx context.Context, steps []Phase) relation.Status {
-	var first relation.Status
 	for _, step := range steps {
+		if p.Stopped.State != "" && !step.Always {
+			continue
+		}
 		p.phase = step.Name
 		start := time.Now()
 		err := step.Run(ctx, p)
@@ -76,13 +82,32 @@ func (p *Pass) Run(ctx context.Context, steps []Phase) relation.Status {
 		if err == nil {
 			continue
 		}
-		status := relation.Status{State: StateOf(err), Phase: step.Name, Message: err.Error()}
-		if first = cmp.Or(first, status); !step.Aside {
-			p.Stopped = status
-			break
+		c := p.report(health.Of(err))
+		if c.IsFault() && !step.Aside && p.Stopped.State == "" {
+			p.Stopped, p.stoppedBy = relation.Status{State: relation.State(c.Severity), Phase: c.Phase, Message: c.Error()}, c.Code
 		}
 	}
-	return cmp.Or(first, relation.Status{State: relation.Active, Message: p.Message})
+	return p.Status()
+}
+
+// Status words the conditions that the pass has found.
+func (p *Pass) Status() relation.Status { return relation.StatusOf(p.Record.Conditions, p.Message) }
+
+// Report adds a condition, and lets the pass go on. One with no code takes the
+// name of its phase. One that is found after the pass was stopped counts as a consequence of that.
+func (p *Pass) Report(c health.Condition) { p.report(c) }
+
+func (p *Pass) report(c health.Condition) health.Condition {
+	c.Phase = cmp.Or(c.Phase, p.phase)
+	c.Code = cmp.Or(c.Code, health.Code(c.Phase))
+	if p.stoppedBy != "" && p.stoppedBy != c.Code && c.IsFault() {
+		c.ExplainedBy = append(slices.Clip(c.ExplainedBy), p.stoppedBy)
+	}
+	if p.Redact != nil {
+		c.Cause, c.Fix = p.Redact(c.Cause), p.Redact(c.Fix)
+	}
+	p.Record.Conditions = append(p.Record.Conditions, c)
+	return c
 }
 
 // Say puts a clause at the start of the status message.
@@ -93,40 +118,25 @@ func (p *Pass) Say(clause string) {
 	p.Message = clause + p.Message
 }
 
-// Warn adds a line to what status shows for the unit.
-func (p *Pass) Warn(format string, args ...any) {
-	p.Record.Warnings = append(p.Record.Warnings, fmt.Sprintf(format, args...))
-}
+// Warn reports a warning that needs no code but its phase's name.
+func (p *Pass) Warn(format string, args ...any) { p.Report(health.Warning("", format, args...)) }
 
-type halt struct {
-	state   relation.State
-	message string
-}
-
-func (h *halt) Error() string { return h.message }
-
-// Waiting ends a pass for lack of something that comes by itself.
+// Waiting ends a phase for lack of something that comes by itself. Like Busy and
+// Blocked, it makes a condition whose code is the phase's name.
 func Waiting(format string, args ...any) error {
-	return &halt{relation.Waiting, strings.TrimSpace(fmt.Sprintf(format, args...))}
+	return health.Waiting("", "%s", strings.TrimSpace(fmt.Sprintf(format, args...)))
 }
 
-// Busy ends a pass while work that was started goes on.
-func Busy(format string, args ...any) error {
-	return &halt{relation.Maintenance, fmt.Sprintf(format, args...)}
-}
+// Busy ends a phase while work that was started goes on.
+func Busy(format string, args ...any) error { return health.Busy("", format, args...) }
 
-// Blocked ends a pass on a fault that needs a person. Name the cause and the fix.
-func Blocked(format string, args ...any) error {
-	return &halt{relation.Blocked, fmt.Sprintf(format, args...)}
-}
+// Blocked ends a phase on a fault that needs a person. Name the cause and the fix.
+func Blocked(format string, args ...any) error { return health.Blocked("", format, args...) }
 
 // StateOf is the state that a phase's result puts its unit in.
 func StateOf(err error) relation.State {
-	if h, ok := errors.AsType[*halt](err); ok {
-		return h.state
+	if err == nil {
+		return relation.Active
 	}
-	if err != nil {
-		return relation.Error
-	}
-	return relation.Active
+	return relation.StatusOf(health.List{health.Of(err)}, "").State
 }

@@ -24,6 +24,8 @@ type Phase struct {
 	// Aside marks a step that later ones do not need. If it fails they still run,
 	// so that one lasting fault does not end all repair.
 	Aside bool
+	// Always marks a check that runs even after an earlier step has stopped the pass.
+	Always bool
 	// Quiet marks a step that follows other units. Its changes are logged and not
 	// published: each unit would tell all others of every unit that comes or goes.
 	Quiet bool

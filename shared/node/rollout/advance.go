@@ -8,12 +8,15 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/health"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
 // rehearseAgain is how soon a rehearsal that failed is repeated.
 const rehearseAgain = 3 * time.Second
+
+const codeHalted health.Code = "rollout-halted"
 
 // judgement is the outcome of the last rehearsal.
 type judgement struct {
@@ -56,7 +59,7 @@ func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*relation
 	}
 	switch follows := s.Good.Setup.Follows(relation.SetupOf(v.Spec)); {
 	case halted && halt.Unit == p.Self.Unit:
-		err = phase.Blocked("%s", v.HaltAdvice(halt))
+		err = health.Blocked(codeHalted, "%s", v.HaltAdvice(halt))
 	case err != nil:
 	case halted && !follows:
 		err = phase.Waiting("revision %d is halted at %s", halt.Revision, halt.Unit)

@@ -5,12 +5,12 @@ package rollout
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
 
 	"coven/shared/agent/phase"
+	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/relation"
 	"coven/shared/spec"
@@ -87,8 +87,8 @@ func (c *Pacer) Steer(p *phase.Pass) error {
 }
 
 // Judge takes the outcome of a pass that was steered, moves on if it may, and
-// returns the unit's status. The node's record tells only of what is on its disk.
-func (c *Pacer) Judge(ctx context.Context, p *phase.Pass, status relation.Status) relation.Status {
+// reports what it waits for. The node's record tells only of what is on its disk.
+func (c *Pacer) Judge(ctx context.Context, p *phase.Pass, _ relation.Status) relation.Status {
 	next := *c.state
 	bag := relation.RolloutBag{Healthy: p.Stopped.State == "", Staged: p.Staged}
 	var err error
@@ -128,11 +128,12 @@ func (c *Pacer) Judge(ctx context.Context, p *phase.Pass, status relation.Status
 		bag.Ended, bag.Failure = next.Turn, next.Failure
 	}
 	p.Record.Rollout = &bag
-	// The machine's own trouble comes first, unless the rollout has more to say.
-	if state := phase.StateOf(err); err != nil && (status.State == relation.Active || bag.Healthy && state != relation.Waiting || errors.Is(err, errGoingBack)) {
-		return relation.Status{State: state, Phase: Phase, Message: err.Error()}
+	if err != nil {
+		c := health.Of(err)
+		c.Phase = Phase
+		p.Report(c)
 	}
-	return status
+	return p.Status()
 }
 
 // describe words a step for the log and the status.

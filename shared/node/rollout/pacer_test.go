@@ -86,7 +86,7 @@ func (r *rig) passes(n int) {
 			r.cert = &x509.Certificate{NotBefore: r.now.Add(-pki.Backdate), NotAfter: r.now.Add(1000 * time.Second)}
 		}
 		r.ran, p.Certificates = p.Setup, []*x509.Certificate{r.cert}
-		r.status = r.pacer.Judge(r.t.Context(), p, p.Run(r.t.Context(), []phase.Phase{{Name: "kubelet", Run: func(context.Context, *phase.Pass) error {
+		p.Run(r.t.Context(), []phase.Phase{{Name: "kubelet", Run: func(context.Context, *phase.Pass) error {
 			switch {
 			case strings.Contains(labels(p.Spec), "broken"):
 				return errors.New("unknown flag")
@@ -94,8 +94,9 @@ func (r *rig) passes(n int) {
 				return phase.Waiting("waiting for the kubelet")
 			}
 			return nil
-		}}}))
-		r.bag = *p.Record.Rollout
+		}}})
+		r.pacer.Judge(r.t.Context(), p, p.Status())
+		r.status, r.bag = p.Status(), *p.Record.Rollout
 	}
 }
 

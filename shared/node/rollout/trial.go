@@ -19,8 +19,6 @@ const (
 	maxFailure    = 700
 )
 
-var errGoingBack = phase.Busy("going back to the last good files")
-
 // watch is how a trial has gone. An agent that restarts watches anew.
 type watch struct {
 	began, healthy, failing time.Time
@@ -62,5 +60,5 @@ func (c *Pacer) try(ctx context.Context, p *phase.Pass, s *State) error {
 	}
 	c.Log.Error("go back to the last good files: "+s.Failure, "phase", Phase)
 	s.Trial = nil
-	return errGoingBack
+	return phase.Busy("going back to the last good files")
 }

@@ -50,7 +50,9 @@ func (u *unit) consultAgent(ctx context.Context, p *phase.Pass) error {
 		return u.agentAway(ctx)
 	}
 	own := s.Records[u.juju.Unit]
-	p.Record.Warnings = own.Warnings
+	for _, warning := range own.Health().Warnings() {
+		p.Report(warning)
+	}
 	if err := u.juju.OpenPorts(ctx, u.charm.Exposed); err != nil {
 		return err
 	}
@@ -63,7 +65,9 @@ func (u *unit) consultAgent(ctx context.Context, p *phase.Pass) error {
 	var duties error
 	if u.isMaster() && u.home != "" {
 		duties = u.serve(ctx, p, &s, attached)
-		p.Record.Warnings = append(p.Record.Warnings, s.Warnings()...)
+		for _, warning := range s.Warnings() {
+			p.Warn("%s", warning)
+		}
 	}
 	duties = cmp.Or(duties, u.discardPayloads(p, s))
 	status := u.statusOf(s, p)

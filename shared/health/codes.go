@@ -1,0 +1,11 @@
+package health
+
+// These codes are read by another program than the one that reports them. The
+// others are declared where they are reported.
+const (
+	// Unrelated is a unit whose application has no kube-control relation.
+	Unrelated Code = "no-relation"
+	// KubeProxyAddon and DNSAddon are the leading master's word on those add-ons.
+	KubeProxyAddon Code = "addon-kube-proxy"
+	DNSAddon       Code = "addon-coredns"
+)

@@ -1,0 +1,69 @@
+package relation
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"coven/shared/catalog"
+	"coven/shared/health"
+)
+
+const (
+	codeUnitLost     health.Code = "unit-lost"
+	codeQuorumAtRisk health.Code = "quorum-at-risk"
+	codeLoneMaster   health.Code = "lone-master"
+	// codeOther is for what a record says in words alone, outside any phase.
+	codeOther health.Code = "other"
+)
+
+// StatusOf is the status of a unit with these conditions. With no fault it is active, and has the message.
+func StatusOf(conditions health.List, message string) Status {
+	faults := conditions.Sorted().Faults()
+	if len(faults) == 0 {
+		return Status{State: Active, Message: message}
+	}
+	return Status{State: State(faults[0].Severity), Phase: faults[0].Phase, Message: faults.Summary()}
+}
+
+// Health returns the unit's conditions, the worst root cause first. It includes
+// what the record says only in words, such as the step that a busy unit is at.
+func (r Record) Health() health.List {
+	all := slices.Clone(r.Conditions)
+	if s := r.Status; len(all.Faults()) == 0 && slices.Contains([]State{Error, Blocked, Maintenance, Waiting}, s.State) {
+		all = append(all, health.Condition{Code: cmp.Or(health.Code(s.Phase), codeOther), Severity: health.Severity(s.State), Phase: s.Phase, Cause: s.Message})
+	}
+	for _, warning := range r.Warnings {
+		all = append(all, health.Warning(codeOther, "%s", warning))
+	}
+	return all.Sorted()
+}
+
+// maxNamed bounds the lost units that a condition names.
+const maxNamed = 5
+
+// ApplicationHealth returns what is wrong with an application as a whole, which no one unit of it can say.
+func (v View) ApplicationHealth(app string, lost func(Unit) bool) (conditions health.List) {
+	units := v.Select(func(g Grant) bool { return g.Unit.App() == app && g.Life == Alive })
+	var missing []string
+	for _, g := range units {
+		// A unit that was never heard from is still being installed.
+		if _, heard := v.Records[g.Unit]; heard && lost(g.Unit) {
+			missing = append(missing, string(g.Unit))
+		}
+	}
+	if len(missing) > 0 {
+		conditions = append(conditions, health.Waiting(codeUnitLost, "%d of %d units lost: %s", len(missing), len(units), strings.Join(missing[:min(len(missing), maxNamed)], ", ")))
+	}
+	if v.Spec.Applications[app].Role != catalog.Master {
+		return conditions
+	}
+	switch left := len(units) - len(missing); {
+	case left != len(units)/2+1:
+	case left == 1:
+		conditions = append(conditions, health.Info(codeLoneMaster, "the API stops if this one master does"))
+	default:
+		conditions = append(conditions, health.Warning(codeQuorumAtRisk, "the next loss of a master would end etcd's quorum"))
+	}
+	return conditions
+}
