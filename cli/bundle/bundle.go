@@ -68,7 +68,7 @@ func Read(path string, overlays ...string) (*Bundle, error) {
 	migration := r.migrate(data)
 	s := spec.Spec{Applications: r.applications(data)}
 	s.Relations = r.relations(data, s.Applications)
-	s = s.Complete()
+	s = s.WithDefaults()
 	r.checkSpec(s)
 	r.checkCounts(data, s)
 	r.checkPlacements(data)

@@ -48,13 +48,13 @@ func quote(value string) string {
 	return fmt.Sprintf("%q", value)
 }
 
-// Equal compares applications with the defaults applied to both, so that an
+// Equal completes both applications before it compares them, so that an
 // option which is new to Coven is no difference.
 func (a Application) Equal(other Application) bool {
 	return a.Role == other.Role && maps.Equal(a.Complete().Options, other.Complete().Options)
 }
 
-// Diff lists how s differs from old, with the defaults applied to both.
+// Diff lists how s differs from old, with both completed.
 func (s Spec) Diff(old Spec) (changes []Change) {
 	s, old = s.Complete(), old.Complete()
 	if s.Payload != old.Payload {
@@ -64,7 +64,7 @@ func (s Spec) Diff(old Spec) (changes []Change) {
 		now, was := s.Applications[name], old.Applications[name]
 		if now.Role != was.Role {
 			changes = append(changes, Change{Kind: ApplicationChange, To: name})
-			was = Application{Role: now.Role}.Complete()
+			was = Application{Role: now.Role}.WithDefaults()
 		}
 		for _, key := range slices.Sorted(maps.Keys(now.Options)) {
 			if now.Options[key] != was.Options[key] {

@@ -56,8 +56,8 @@ type Image struct {
 	Names  []string `json:"names"`
 }
 
-// Complete returns a copy of s with every default filled in and its relations
-// in order.
+// Complete migrates a stored spec: it returns a copy with a value for every
+// option, and with its relations in order. A new spec needs WithDefaults instead.
 func (s Spec) Complete() Spec {
 	s.APIVersion = APIVersion
 	apps := make(map[string]Application, len(s.Applications))
@@ -72,11 +72,12 @@ func (s Spec) Complete() Spec {
 	return s
 }
 
-// Complete returns a copy of a with every default filled in.
+// Complete returns a copy of a in which each option that it lacks has the value
+// that applications ran with before the option existed.
 func (a Application) Complete() Application {
 	options := Options{}
 	for _, o := range catalog.ForRole(a.Role).Options {
-		options[o.Name] = o.Default
+		options[o.Name] = o.Inherited()
 	}
 	maps.Copy(options, a.Options)
 	return Application{Role: a.Role, Options: options}
@@ -179,7 +180,7 @@ func (s Spec) Pool(app string) Pool {
 	return p
 }
 
-// options looks values up, with the default for one that an older spec lacks.
+// options looks values up, also one that an older spec lacks.
 func (s Spec) options(name string) func(string) string {
 	app := s.Applications[name]
 	return func(option string) string {
@@ -187,6 +188,6 @@ func (s Spec) options(name string) func(string) string {
 			return value
 		}
 		o, _ := catalog.ForRole(app.Role).Option(option)
-		return o.Default
+		return o.Inherited()
 	}
 }
