@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -101,7 +102,7 @@ func newServer(u *Unit, role Role, pool membership) *server {
 			return api.Snapshot{Batch: u.Store.Since(relation.Digest{}), Alive: pool.Alive()}, nil
 		})},
 		{"GET " + api.RecordPath, Operators, JSON(func(context.Context, Caller, struct{}) (relation.Record, error) {
-			return u.Store.View().Records[u.Name], nil
+			return *cmp.Or(u.published.Load(), new(relation.Record)), nil
 		})},
 		{"GET " + api.LedgerPath, Anyone, JSON(func(context.Context, Caller, struct{}) (relation.Signed, error) {
 			return u.Store.SignedLedger(), nil

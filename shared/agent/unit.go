@@ -18,6 +18,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/dump"
 	"coven/shared/format"
 	"coven/shared/host"
 	"coven/shared/relation"
@@ -42,6 +43,8 @@ type Unit struct {
 	Log      *slog.Logger
 	Systemd  Systemd
 	Metrics  *Metrics
+	// Redactor is for words that may quote a failing program.
+	Redactor dump.MessageRedactor
 
 	// These are set once the state is loaded.
 	Name   relation.Unit
@@ -57,6 +60,8 @@ type Unit struct {
 	copies    sightings
 	saving    sync.Mutex
 	stopped   atomic.Pointer[relation.Status]
+	// published is the last record of this run of the agent. The store may hold one from an earlier run.
+	published atomic.Pointer[relation.Record]
 	// chores end with life, which is the daemon's.
 	chores sync.WaitGroup
 	life   context.Context
