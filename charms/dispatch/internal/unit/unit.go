@@ -124,8 +124,8 @@ func (u *unit) reconcile(ctx context.Context) (err error) {
 	if status.State == relation.Error {
 		status.State, status.Message = relation.Maintenance, "retrying: "+status.Message
 	}
-	for _, warning := range pass.Record.Warnings {
-		status.Message = sentences(status.Message, warning)
+	for _, warning := range pass.Record.Conditions.Warnings() {
+		status.Message = sentences(status.Message, warning.Error())
 	}
 	return errors.Join(u.juju.SetStatus(ctx, status.State, status.Message), u.markUnfinished())
 }
