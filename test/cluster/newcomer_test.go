@@ -124,7 +124,7 @@ func TestNewcomerWhoIsNotRoot(t *testing.T) {
 	h.Equal(t, "passes of the e2e action", strings.Count(screen, `failed: "0"`), 2)
 	// The cursor goes up to redraw each unit's line.
 	h.Contains(t, screen, "\x1b[4A", "Hello from hello-", "pod-subnet:", "Added worker/2, worker/3", "Model default is destroyed", "the session has ended")
-	h.Contains(t, screen, "Added worker/4", "Added master/1, master/2", "the machine is stopped; run: coven machine start master/0")
+	h.Contains(t, screen, "Added worker/4", "Added master/1, master/2", "the machine is stopped; run: coven -m default machine start master/0")
 	printed, err := os.ReadFile(filepath.Join(top, "home", "printed"))
 	h.Must(t, err)
 	h.Contains(t, regexp.MustCompile(` +`).ReplaceAllString(string(printed), " "), outline(status)...)

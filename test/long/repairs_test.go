@@ -49,7 +49,7 @@ func finishesCommands(t *testing.T, m *h.Model) {
 	}
 	h.Must(t, cmd.Process.Kill())
 	h.Equal(t, "add-unit was killed", cmd.Wait() != nil, true)
-	h.Contains(t, m.Run(t, "status"), "worker-1", "run: coven wait")
+	h.Contains(t, m.Run(t, "status"), "worker-1", "run: coven -m default wait")
 	m.Settle(t)
 	h.Equal(t, "machines", len(m.Status(t).Machines), 2)
 
