@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"coven/shared/agent/api"
-	"coven/shared/catalog"
+	"coven/shared/health"
 	"coven/shared/relation"
 	"coven/shared/suggest"
 	"coven/shared/waiting"
@@ -60,15 +60,27 @@ func (goal Goal) judge(o Observation, g relation.Grant) standing {
 	case o.Lost(g.Unit):
 		return standing{text: "lost: its agent does not answer", patience: errorPatience}
 	case goal.Unrelated:
-		return standing{text: text, reached: s.State == relation.Blocked && strings.Contains(s.Message, catalog.KubeControl)}
-	case s.State == relation.Blocked:
-		return standing{text: text, patience: blockedPatience}
-	case s.State == relation.Error:
-		return standing{text: text, patience: errorPatience}
-	case s.State == relation.Active && r.Applied.Revision < o.Spec.Revision:
+		return standing{text: text, reached: r.Conditions.Has(health.Unrelated)}
+	case s.State != relation.Active:
+		return standing{text: text, patience: patienceFor(r.Health())}
+	case r.Applied.Revision < o.Spec.Revision:
 		return standing{text: fmt.Sprintf("waiting for revision %d", o.Spec.Revision)}
 	}
-	return standing{text: text, reached: s.State == relation.Active}
+	return standing{text: text, reached: true}
+}
+
+// patienceFor is zero if each root cause is under way or heals by itself.
+func patienceFor(conditions health.List) (patience time.Duration) {
+	for _, c := range conditions.RootFaults() {
+		switch {
+		case c.Heals:
+		case c.Severity == health.SeverityBlocked:
+			return blockedPatience
+		case c.Severity == health.SeverityError:
+			patience = errorPatience
+		}
+	}
+	return patience
 }
 
 // Wait only watches: the cluster comes up without it. If the goal is not

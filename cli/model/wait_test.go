@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"coven/shared/health"
 	"coven/shared/relation"
 )
 
@@ -16,24 +17,32 @@ func TestJudge(t *testing.T) {
 			o.Records[unit] = r
 		}
 	}
+	has := func(conditions ...health.Condition) func(*Observation) {
+		return func(o *Observation) {
+			o.Records[unit] = relation.Record{Status: relation.StatusOf(conditions, ""), Conditions: conditions}
+		}
+	}
 	for name, c := range map[string]struct {
 		goal             Goal
 		change           func(*Observation)
 		text             string
 		reached, givesUp bool
 	}{
-		"active":                    {change: func(*Observation) {}, text: "active", reached: true},
-		"behind":                    {change: func(o *Observation) { o.Spec.Revision = 2 }, text: "waiting for revision 2"},
-		"waiting":                   {change: in(relation.Waiting), text: "waiting in phase preflight: why"},
-		"blocked":                   {change: in(relation.Blocked), text: "blocked in phase preflight: why", givesUp: true},
-		"failing":                   {change: in(relation.Error), text: "error in phase", givesUp: true},
-		"never heard":               {change: func(o *Observation) { delete(o.Records, unit) }, text: "first word", givesUp: true},
-		"lost":                      {change: func(o *Observation) { o.Alive = nil }, text: "lost", givesUp: true},
-		"stopped":                   {change: func(o *Observation) { o.Machines[2].Running = false }, text: "coven -m prod machine start worker/1", givesUp: true},
-		"leaving":                   {change: func(o *Observation) { o.Grants[3].Life = relation.Leaving }, text: "leaving"},
-		"blocked for another cause": {goal: Goal{Unrelated: true}, change: in(relation.Blocked), text: "blocked"},
+		"active":                            {change: func(*Observation) {}, text: "active", reached: true},
+		"behind":                            {change: func(o *Observation) { o.Spec.Revision = 2 }, text: "waiting for revision 2"},
+		"waiting":                           {change: in(relation.Waiting), text: "waiting in phase preflight: why"},
+		"blocked":                           {change: in(relation.Blocked), text: "blocked in phase preflight: why", givesUp: true},
+		"failing":                           {change: in(relation.Error), text: "error in phase", givesUp: true},
+		"healing":                           {change: has(health.Blocked("ceph-down", "Ceph is away").Healing()), text: "Ceph is away"},
+		"blocked behind a fault that heals": {change: has(health.Failed("dns-down", "no DNS").Healing(), health.Blocked("route", "in the way")), text: "also: in the way", givesUp: true},
+		"failing for what it waits for":     {change: has(health.Failed("addons", "cannot apply").Because("quorum"), health.Waiting("quorum", "no quorum")), text: "waiting: no quorum"},
+		"never heard":                       {change: func(o *Observation) { delete(o.Records, unit) }, text: "first word", givesUp: true},
+		"lost":                              {change: func(o *Observation) { o.Alive = nil }, text: "lost", givesUp: true},
+		"stopped":                           {change: func(o *Observation) { o.Machines[2].Running = false }, text: "coven -m prod machine start worker/1", givesUp: true},
+		"leaving":                           {change: func(o *Observation) { o.Grants[3].Life = relation.Leaving }, text: "leaving"},
+		"blocked for another cause":         {goal: Goal{Unrelated: true}, change: in(relation.Blocked), text: "blocked"},
 		"unrelated": {goal: Goal{Unrelated: true}, text: "blocked", reached: true, change: func(o *Observation) {
-			o.Records[unit] = relation.Record{Status: relation.Status{State: relation.Blocked, Message: "no kube-control relation"}}
+			o.Records[unit] = relation.Record{Status: relation.Status{State: relation.Blocked, Message: "no kube-control relation"}, Conditions: health.List{health.Blocked(health.Unrelated, "no relation")}}
 		}},
 		"still related": {goal: Goal{Unrelated: true}, change: func(*Observation) {}, text: "active"},
 	} {

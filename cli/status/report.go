@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"coven/cli/model"
 	"coven/shared/catalog"
+	"coven/shared/health"
 	"coven/shared/relation"
 	"coven/shared/suggest"
 	"coven/shared/version"
@@ -77,15 +79,17 @@ type Machine struct {
 
 // Application describes an application and its units.
 type Application struct {
-	Charm       string                 `json:"charm"`
-	CharmName   string                 `json:"charm-name"`
-	CharmOrigin string                 `json:"charm-origin"`
-	CharmRev    int                    `json:"charm-rev"`
-	Exposed     bool                   `json:"exposed"`
-	Version     string                 `json:"version,omitempty"`
-	Status      Status                 `json:"application-status"`
-	Relations   map[string][]Related   `json:"relations,omitempty"`
-	Units       map[relation.Unit]Unit `json:"units,omitempty"`
+	Charm       string `json:"charm"`
+	CharmName   string `json:"charm-name"`
+	CharmOrigin string `json:"charm-origin"`
+	CharmRev    int    `json:"charm-rev"`
+	Exposed     bool   `json:"exposed"`
+	Version     string `json:"version,omitempty"`
+	Status      Status `json:"application-status"`
+	// Conditions is Coven's own: those of the application as a whole.
+	Conditions health.List            `json:"conditions,omitempty"`
+	Relations  map[string][]Related   `json:"relations,omitempty"`
+	Units      map[relation.Unit]Unit `json:"units,omitempty"`
 }
 
 // Related is the other end of a relation.
@@ -103,6 +107,8 @@ type Unit struct {
 	Machine  string     `json:"machine"`
 	Ports    []string   `json:"open-ports,omitempty"`
 	Address  netip.Addr `json:"public-address"`
+	// Conditions is Coven's own. A lost unit has none, since they would be stale.
+	Conditions health.List `json:"conditions,omitempty"`
 }
 
 // New words an observation.
@@ -138,7 +144,7 @@ func New(o model.Observation, now time.Time) Report {
 		r.Applications[name] = application(o, name)
 	}
 	for _, g := range o.Grants {
-		for _, warning := range o.Records[g.Unit].Warnings {
+		for _, warning := range o.Records[g.Unit].Health().Warnings() {
 			if !o.Lost(g.Unit) {
 				r.Warnings = append(r.Warnings, fmt.Sprintf("%s: %s", g.Unit, warning))
 			}
@@ -173,12 +179,25 @@ func application(o model.Observation, name string) Application {
 			app.Version = v
 		}
 	}
+	app.Conditions = o.ApplicationHealth(name, o.Lost)
+	app.Status = app.Status.with(app.Conditions)
 	for _, e := range charm.Endpoints {
 		for _, other := range relatedApps(o, name, e) {
 			app.Relations[e.Name] = append(app.Relations[e.Name], Related{other, e.Interface, "global"})
 		}
 	}
 	return app
+}
+
+// with adds an application's own conditions to the status of its worst unit.
+func (s Status) with(conditions health.List) Status {
+	if len(conditions.Faults()) > 0 && s.Current == string(relation.Active) {
+		s = Status{Current: string(relation.StatusOf(conditions, "").State)}
+	}
+	for _, c := range conditions {
+		s.Message = strings.TrimPrefix(s.Message+"; "+c.Error(), "; ")
+	}
+	return s
 }
 
 // relatedApps lists the applications at the other end of an endpoint.
@@ -221,6 +240,9 @@ func unit(o model.Observation, g relation.Grant) Unit {
 		}
 	case s.State == relation.Maintenance:
 		u.Agent.Current = "executing"
+	}
+	if !o.Lost(g.Unit) {
+		u.Conditions = r.Health()
 	}
 	if g.Life != relation.Alive {
 		u.Workload, u.Agent.Life = Status{Current: string(relation.Maintenance), Message: "leaving: " + o.DepartureOf(g.Unit)}, "dying"

@@ -2,6 +2,7 @@ package status
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"coven/cli/model"
+	"coven/shared/health"
 	"coven/shared/relation"
 )
 
@@ -75,6 +77,35 @@ func TestOnlyTwoMastersGetAWarning(t *testing.T) {
 	o := healthy(t, masters...)
 	if o.Grants[2].Life = relation.Leaving; !warned(o) {
 		t.Error("a master that is leaving counts as a third")
+	}
+}
+
+func TestAnApplicationTellsOfLostUnitsAndOfItsQuorum(t *testing.T) {
+	masters := []relation.Unit{"master/0", "master/1", "master/2", "master/3", "master/4"}
+	for _, c := range []struct {
+		units, lost  int
+		state, codes string
+	}{
+		{1, 0, "active", "[lone-master]"},
+		{2, 0, "active", "[quorum-at-risk]"},
+		{3, 0, "active", "[]"},
+		{3, 1, "waiting", "[unit-lost quorum-at-risk]"},
+		{3, 2, "waiting", "[unit-lost]"},
+		{5, 1, "waiting", "[unit-lost]"},
+		{5, 2, "waiting", "[unit-lost quorum-at-risk]"},
+	} {
+		o := healthy(t, masters[:c.units]...)
+		o.Alive = o.Alive[:c.units-c.lost]
+		app := New(o, now).Applications["master"]
+		var codes []health.Code
+		for _, condition := range app.Conditions {
+			if codes = append(codes, condition.Code); !strings.Contains(app.Status.Message, condition.Cause) {
+				t.Errorf("%q hides %q", app.Status.Message, condition.Cause)
+			}
+		}
+		if app.Status.Current != c.state || fmt.Sprint(codes) != c.codes {
+			t.Errorf("with %d of %d lost: got %s and %v", c.lost, c.units, app.Status.Current, codes)
+		}
 	}
 }
 

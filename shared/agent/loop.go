@@ -57,6 +57,9 @@ func newLoop(u *Unit, role Role, alive *pulse) (*loop, error) {
 	u.Store.Listen(func(update relation.Update) {
 		if update.Unit != u.Name {
 			waiting.Nudge(l.gossiped)
+		} else if update.Digest.Records[u.Name] > u.own().Counter {
+			// Peers remember a record from before the agent started, which a new one must outrank.
+			u.Wake()
 		}
 	})
 	// The stored record tells of the last run, and may say "active".
@@ -67,7 +70,7 @@ func newLoop(u *Unit, role Role, alive *pulse) (*loop, error) {
 func (u *Unit) NewPass() *phase.Pass {
 	v := u.Store.View()
 	self, _ := v.Grant(u.Name)
-	p := &phase.Pass{View: v, Self: self, Record: v.Records[u.Name]}
+	p := &phase.Pass{View: v, Self: self, Record: v.Records[u.Name], Redact: u.Redactor.Text}
 	p.Follow(v.Spec, relation.SetupOf(v.Spec))
 	p.Record.Unit, p.Record.Key, p.Record.Granted = u.Name, self.Key, self.Since
 	p.Record.Applied.Agent = version.Version
@@ -178,7 +181,7 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 
 // announcer logs, counts and publishes the changes of a pass.
 func (l *loop) announcer(p *phase.Pass) func(step, what string) {
-	before, warnings := p.Record.Status, l.last().Conditions.Warnings()
+	before, lasting := p.Record.Status, slices.DeleteFunc(slices.Clone(l.last().Conditions), health.Condition.IsFault)
 	return func(step, what string) {
 		l.Log.Info(what, "phase", step)
 		l.Metrics.changes.WithLabelValues(step).Inc()
@@ -188,7 +191,7 @@ func (l *loop) announcer(p *phase.Pass) func(step, what string) {
 		// Retrying a failed step does not hide the failure.
 		if before.Phase != step || before.State != relation.Error && before.State != relation.Blocked {
 			record := p.Record
-			record.Conditions = warnings
+			record.Conditions = lasting
 			l.progress(record, relation.Status{State: relation.Maintenance, Phase: step, Message: what})
 		}
 	}

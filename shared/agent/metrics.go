@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"time"
@@ -62,11 +61,11 @@ func (m *Metrics) Expires(certificate string, at time.Time) {
 	m.expiry.WithLabelValues(certificate).Set(float64(at.Unix()))
 }
 
-// serveMetrics needs no key of its callers, so it tells no more than numbers
-// and the unit's state.
+// serveMetrics needs no key of its callers, so it tells no more than numbers,
+// the unit's state and the codes of its conditions.
 func (u *Unit) serveMetrics(ctx context.Context, self relation.Grant, pool membership) error {
 	r := u.Metrics.registry
-	r.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	r.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), conditionMetrics{u, pool})
 	gauge := func(name, help string, labels prometheus.Labels, value func() int) {
 		promauto.With(r).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels},
 			func() float64 { return float64(value()) })
@@ -83,17 +82,10 @@ func (u *Unit) serveMetrics(ctx context.Context, self relation.Grant, pool membe
 	const peersHelp = "Other units of the model, by whether they answer gossip."
 	gauge("coven_peers", peersHelp, prometheus.Labels{"state": "alive"}, alivePeers)
 	gauge("coven_peers", peersHelp, prometheus.Labels{"state": "lost"}, func() int { return len(u.Store.Ledger().Grants) - 1 - alivePeers() })
-	own := func() relation.Record { return u.Store.View().Records[u.Name] }
-	gauge("coven_applied_revision", "The last spec that the unit carried out in full.", nil, func() int { return int(own().Applied.Revision) })
+	gauge("coven_applied_revision", "The last spec that the unit carried out in full.", nil, func() int { return int(u.own().Applied.Revision) })
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(r, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		state := own().Status.State
-		if state != relation.Active {
-			w.WriteHeader(http.StatusServiceUnavailable)
-		}
-		fmt.Fprintln(w, state)
-	})
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeHealth(w, u.own()) })
 	return u.serveHTTP(ctx, netip.AddrPortFrom(self.Address, catalog.ForRole(u.Role).Ports.Metrics), nil, mux)
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
@@ -87,6 +88,9 @@ func (p *publisher) tell(r relation.Record, s relation.Status) {
 // peers remember and a restored disk does not.
 func (p *publisher) last() relation.Record { return p.unit.Store.View().Records[p.unit.Name] }
 
+// own is what the unit has said since its agent started.
+func (u *Unit) own() relation.Record { return *cmp.Or(u.published.Load(), new(relation.Record)) }
+
 func clip(text string, limit int) string {
 	text = strings.ReplaceAll(text, "\n", "; ")
 	if len(text) > limit {
@@ -115,6 +119,7 @@ func (p *publisher) publish(r relation.Record, s relation.Status) error {
 	r.APIVersion, r.Status, r.Counter = last.APIVersion, s, last.Counter
 	r.Conditions = fit(r.Conditions)
 	if reflect.DeepEqual(r, last) {
+		u.published.Store(&r)
 		return nil
 	}
 	if s.State != last.Status.State || s.Phase != last.Status.Phase {
@@ -130,6 +135,7 @@ func (p *publisher) publish(r relation.Record, s relation.Status) error {
 	if err := host.Save(u.Path(recordFile), []relation.Signed{signed}); err != nil {
 		u.Log.Error("cannot store the unit's record", "error", err)
 	}
+	u.published.Store(&r)
 	notify(fmt.Sprintf("STATUS=%s: %s", s.State, s.Message))
 	return u.Store.MergeRecord(signed)
 }

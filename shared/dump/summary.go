@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"coven/shared/health"
 	"coven/shared/relation"
 )
 
@@ -24,6 +25,17 @@ func describe(s relation.Status) string {
 	return text
 }
 
+// coded words the faults and warnings of a unit or an application, each with its code.
+func coded(name string, conditions health.List) (lines []string) {
+	for _, c := range conditions.Faults() {
+		lines = append(lines, fmt.Sprintf("%s is %s [%s]", name, describe(relation.StatusOf(health.List{c}, "")), c.Code))
+	}
+	for _, c := range conditions.Warnings() {
+		lines = append(lines, fmt.Sprintf("%s: %v [%s]", name, c, c.Code))
+	}
+	return lines
+}
+
 // problems is what the ledger and the records show to be wrong.
 func (m Model) problems() (lines []string) {
 	if h, halted := m.Halted(); halted && !m.IsRevoked(h.Unit) {
@@ -36,13 +48,15 @@ func (m Model) problems() (lines []string) {
 			lines = append(lines, fmt.Sprintf("%s has not been heard from", g.Unit))
 		case m.Lost(g.Unit):
 			lines = append(lines, fmt.Sprintf("%s is lost; it was last %s", g.Unit, describe(r.Status)))
-		case r.Status.State != relation.Active:
-			lines = append(lines, fmt.Sprintf("%s is %s", g.Unit, describe(r.Status)))
+		default:
+			lines = append(lines, coded(string(g.Unit), r.Health())...)
 		}
 		if g.Life != relation.Alive {
 			lines = append(lines, fmt.Sprintf("%s is leaving: %s", g.Unit, m.Departure(g.Unit, m.Lost)))
 		}
-		lines = append(lines, listed(string(g.Unit)+": ", r.Warnings)...)
+	}
+	for _, app := range slices.Sorted(maps.Keys(m.Spec.Applications)) {
+		lines = append(lines, coded(app, m.ApplicationHealth(app, m.Lost))...)
 	}
 	return append(lines, m.Warnings()...)
 }

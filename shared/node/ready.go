@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,6 +18,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/node/kubeadm"
 	"coven/shared/node/rollout"
@@ -27,8 +27,14 @@ import (
 )
 
 const (
-	readyRecheck = 10 * time.Second
-	apiTimeout   = 2 * time.Second
+	readyRecheck   = 10 * time.Second
+	apiTimeout     = 2 * time.Second
+	runtimeTimeout = 5 * time.Second
+
+	codeRuntimeDown    health.Code = "runtime-down"
+	codeKubeletDown    health.Code = "kubelet-down"
+	codeAPIUnreachable health.Code = "api-unreachable"
+	codeNotReady       health.Code = "node-not-ready"
 )
 
 // apiClient reads the API through the node's proxy. One GET is all that a
@@ -85,22 +91,26 @@ func get[T any](ctx context.Context, n *Node, path string) (object T, err error)
 	case http.StatusNotFound:
 		return object, errUnregistered
 	}
-	return object, phase.Waiting("waiting for the Kubernetes API: it answers %s", resp.Status)
+	return object, health.Waiting(codeAPIUnreachable, "waiting for the Kubernetes API: it answers %s", resp.Status)
 }
 
 // checkHeard waits for the API to hear from the kubelet that runs now. Until
 // then the Node shows the word of the one before. Both times are this machine's.
 func (n *Node) checkHeard(ctx context.Context, name string) error {
 	lease, err := get[struct{ Spec struct{ RenewTime time.Time } }](ctx, n, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+name)
+	if errors.Is(err, errUnregistered) {
+		// A new node has no earlier word to mistake, and its first Lease may take ten seconds.
+		return nil
+	}
 	if err == nil && lease.Spec.RenewTime.Before(host.Started(kubeletUnit)) {
-		return phase.Waiting("waiting for the kubelet to reach the API")
+		return health.Waiting(codeKubeletDown, "waiting for the kubelet to reach the API")
 	}
 	return err
 }
 
 var (
-	errUnanswered   = phase.Waiting("waiting for the Kubernetes API: no master answers")
-	errUnregistered = phase.Waiting("waiting for the kubelet to register its node")
+	errUnanswered   = health.Waiting(codeAPIUnreachable, "waiting for the Kubernetes API: no master answers")
+	errUnregistered = health.Waiting(codeUnregistered, "waiting for the kubelet to register its node")
 )
 
 // CheckAPI is the phase that holds back a kubelet's first start until an API
@@ -125,6 +135,7 @@ func listens(ctx context.Context, server netip.AddrPort) bool {
 
 // Ready is the phase that waits for Kubernetes' own word on the node.
 func (n *Node) Ready() phase.Phase {
+	var registering registration
 	return phase.Phase{
 		Name: "node-ready", Summary: "Wait for the node to be Ready",
 		Run: func(ctx context.Context, p *phase.Pass) error {
@@ -137,7 +148,7 @@ func (n *Node) Ready() phase.Phase {
 				n.readiness = recheck{}
 			}
 			err := n.readiness.every(readyRecheck, fmt.Sprint(p.View.Spec.Revision), func() (err error) {
-				n.message, err = n.checkNode(ctx, p)
+				n.message, err = n.checkNode(ctx, p, &registering)
 				return err
 			})
 			p.Say(n.message)
@@ -146,20 +157,31 @@ func (n *Node) Ready() phase.Phase {
 	}
 }
 
-func (n *Node) checkNode(ctx context.Context, p *phase.Pass) (message string, err error) {
+func (n *Node) checkNode(ctx context.Context, p *phase.Pass, registering *registration) (message string, err error) {
+	// A runtime that hangs is active to systemd, and the kubelet takes half a minute to miss it.
+	asking, cancel := context.WithTimeout(ctx, runtimeTimeout)
+	defer cancel()
+	if _, err := n.CRI().Name(asking); err != nil {
+		return "", health.Waiting(codeRuntimeDown, "the container runtime does not answer: %v", err)
+	}
 	// For a while after a reboot, the API still has the last boot's word.
 	if err := Healthy(ctx, http.DefaultClient, kubeletHealth); errors.Is(err, syscall.ECONNREFUSED) {
-		return "", phase.Waiting("waiting for the kubelet to start")
+		return "", health.Waiting(codeKubeletDown, "waiting for the kubelet to start")
 	} else if err != nil {
-		return "", phase.Waiting("waiting for the kubelet: %v", err)
+		return "", health.Waiting(codeKubeletDown, "waiting for the kubelet: %v", err)
 	}
 	node, err := get[nodeObject](ctx, n, "/api/v1/nodes/"+p.Self.Node)
-	if errors.Is(err, errUnregistered) && p.Record.Applied.Revision > 0 && p.Self.Life == relation.Alive && time.Since(n.reregistered) > time.Minute {
-		// A kubelet registers only as it starts.
-		n.reregistered = time.Now()
-		err = cmp.Or(p.Change("restart "+kubeletUnit+", since its Node was deleted", func() error { return n.Systemd.Restart(ctx, kubeletUnit) }), err)
+	if errors.Is(err, errUnregistered) {
+		if p.Record.Applied.Revision > 0 && p.Self.Life == relation.Alive && time.Since(registering.restarted) > time.Minute {
+			// A kubelet registers only as it starts.
+			registering.restarted = time.Now()
+			if err := p.Change("restart "+kubeletUnit+", since its Node was deleted", func() error { return n.Systemd.Restart(ctx, kubeletUnit) }); err != nil {
+				return "", err
+			}
+		}
+		return "", registering.explain(ctx)
 	}
-	if err == nil && p.Trial {
+	if registering.missing = (time.Time{}); err == nil {
 		err = n.checkHeard(ctx, p.Self.Node)
 	}
 	if err != nil {
@@ -185,5 +207,5 @@ func (n *Node) checkNode(ctx context.Context, p *phase.Pass) (message string, er
 			cause = c.Message
 		}
 	}
-	return "", phase.Waiting("node %s is not Ready: %s", p.Self.Node, cause)
+	return "", health.Waiting(codeNotReady, "node %s is not Ready: %s", p.Self.Node, cause)
 }

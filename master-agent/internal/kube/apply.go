@@ -72,7 +72,7 @@ func (c *Client) apply(ctx context.Context, want Object, change Changer) error {
 // apply drops those it does not want. It is nil if there are none.
 func takeOverPatch(live Object) ([]byte, error) {
 	// The controllers' notes and "kubectl rollout restart" are no edits.
-	welcome := sets.New(manager, "kube-controller-manager", "kubectl-rollout")
+	welcome := sets.New(manager, reloadManager, "kube-controller-manager", "kubectl-rollout")
 	editors := sets.New[string]()
 	entries := live.GetManagedFields()
 	for i, e := range entries {
@@ -118,13 +118,4 @@ func (c *Client) Delete(ctx context.Context, objects []Object, change Changer) (
 		}
 	}
 	return existed, nil
-}
-
-// ReadyReplicas counts the pods of a Deployment that serve.
-func (c *Client) ReadyReplicas(ctx context.Context, namespace, name string) (int32, error) {
-	d, err := c.typed.AppsV1().Deployments(namespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return 0, err
-	}
-	return d.Status.ReadyReplicas, nil
 }

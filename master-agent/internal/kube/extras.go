@@ -104,7 +104,8 @@ func foldStringData(o Object) error {
 }
 
 // KeepExtras applies the objects, and once all are in place deletes those that
-// it applied before and that are no longer among them. It reports whether there
+// it applied before and that are no longer among them. Webhooks and the like go
+// even while others are not in place. It reports whether there
 // was anything to keep or to delete.
 func (c *Client) KeepExtras(ctx context.Context, objects []Object, change Changer) (busy bool, err error) {
 	inv, err := c.readInventory(ctx)
@@ -125,7 +126,9 @@ func (c *Client) KeepExtras(ctx context.Context, objects []Object, change Change
 		}
 	}
 	if err != nil {
-		return busy, err
+		// What refuses the objects may be among those that left, and would then stay for ever.
+		gates := slices.DeleteFunc(slices.Clone(inv.entries), func(e entry) bool { return !e.guardsAdmission() || slices.ContainsFunc(objects, e.names) })
+		return busy, cmp.Or(c.deleteExtras(ctx, gates, change), err)
 	}
 	return busy, c.prune(ctx, inv, wanted, change)
 }
@@ -196,12 +199,20 @@ func (c *Client) applyExtra(ctx context.Context, inv *inventory, e entry, want O
 }
 
 func (c *Client) prune(ctx context.Context, inv *inventory, wanted []entry, change Changer) error {
-	surplus := func(e entry) bool { return !slices.ContainsFunc(wanted, e.is) }
-	if !slices.ContainsFunc(inv.entries, surplus) {
+	surplus := slices.DeleteFunc(slices.Clone(inv.entries), func(e entry) bool { return slices.ContainsFunc(wanted, e.is) })
+	if len(surplus) == 0 {
 		return nil
 	}
-	for _, e := range slices.Backward(inv.entries) {
-		if !surplus(e) || HoldsData(schema.GroupKind{Group: e.Group, Kind: e.Kind}) {
+	if err := c.deleteExtras(ctx, surplus, change); err != nil {
+		return err
+	}
+	return inv.store(ctx, wanted, "forget the objects that left "+catalog.OptExtraManifests, change)
+}
+
+// deleteExtras goes on after a failure, since a later object may be what refuses the deletion.
+func (c *Client) deleteExtras(ctx context.Context, entries []entry, change Changer) (first error) {
+	for _, e := range slices.Backward(entries) {
+		if HoldsData(schema.GroupKind{Group: e.Group, Kind: e.Kind}) {
 			continue
 		}
 		live, err := c.at(e).Get(ctx, e.Name, metav1.GetOptions{})
@@ -215,13 +226,15 @@ func (c *Client) prune(ctx context.Context, inv *inventory, wanted []entry, chan
 			err = change("delete "+e.String(), func() error { return c.at(e).Delete(ctx, e.Name, options) })
 		}
 		if err != nil && !IsNotFound(err) {
-			return fmt.Errorf("cannot delete %s: %w", e, err)
+			first = cmp.Or(first, fmt.Errorf("cannot delete %s: %w", e, err))
 		}
 	}
-	return inv.store(ctx, wanted, "forget the objects that left "+catalog.OptExtraManifests, change)
+	return first
 }
 
 var schemaFault = regexp.MustCompile(`(\.[A-Za-z][\w.-]*): (field not declared in schema|expected \w+)`)
+
+var webhookName = regexp.MustCompile(`(failed calling|admission) webhook "[\w.-]+"`)
 
 // discreet words the API's refusal of an object without the values that it quotes.
 func discreet(err error) error {
@@ -237,6 +250,9 @@ func discreet(err error) error {
 		}
 	}
 	if match := schemaFault.FindString(status.Message); match != "" && isSchemaError(err) {
+		faults = append(faults, match)
+	}
+	if match := webhookName.FindString(status.Message); match != "" {
 		faults = append(faults, match)
 	}
 	cause := cmp.Or(strings.Join(faults, ", "), string(status.Reason), fmt.Sprint("status ", status.Code))

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -35,6 +36,18 @@ func (e entry) String() string { return e.Kind + " " + path.Join(e.Namespace, e.
 func (e entry) is(other entry) bool {
 	e.Version = other.Version
 	return e == other
+}
+
+// names reports whether the entry is that of an object in a manifest.
+func (e entry) names(o Object) bool {
+	kind := o.GroupVersionKind()
+	return kind.Group == e.Group && kind.Kind == e.Kind && o.GetName() == e.Name &&
+		(e.Namespace == "" || e.Namespace == cmp.Or(o.GetNamespace(), metav1.NamespaceDefault))
+}
+
+// guardsAdmission reports whether the object can have the API refuse others.
+func (e entry) guardsAdmission() bool {
+	return e.Group == "admissionregistration.k8s.io" || e.Group == "" && (e.Kind == "ResourceQuota" || e.Kind == "LimitRange")
 }
 
 func (c *Client) at(e entry) dynamic.ResourceInterface {

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"coven/shared/host"
 )
@@ -51,12 +51,8 @@ func (c *Client) RolledOut(ctx context.Context, o Object) error {
 	if PodTemplate(o) == nil {
 		return nil
 	}
-	live, err := c.resource(o).Get(ctx, o.GetName(), metav1.GetOptions{})
+	w, err := c.workload(ctx, o)
 	if err != nil {
-		return err
-	}
-	var w workload
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &w); err != nil {
 		return err
 	}
 	have, want, done := w.progress()
@@ -74,8 +70,9 @@ type workload struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		Replicas int32                 `json:"replicas"`
-		Selector *metav1.LabelSelector `json:"selector"`
+		Replicas int32                  `json:"replicas"`
+		Selector *metav1.LabelSelector  `json:"selector"`
+		Template corev1.PodTemplateSpec `json:"template"`
 	} `json:"spec"`
 	Status struct {
 		ObservedGeneration     int64 `json:"observedGeneration"`
@@ -121,13 +118,21 @@ func (c *Client) checkPods(ctx context.Context, w workload) error {
 		if cause := unscheduled(pod); cause != "" && !slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return p.Spec.NodeName != "" }) {
 			return &Failure{fmt.Errorf("pod %s/%s has no node: %s", pod.Namespace, pod.Name, cause)}
 		}
-		for _, s := range pod.Status.ContainerStatuses {
-			if cause := c.fault(ctx, pod, s); cause != "" {
-				return &Failure{fmt.Errorf("pod %s/%s on %s %s", pod.Namespace, pod.Name, pod.Spec.NodeName, cause)}
-			}
+		if cause := c.podFault(ctx, pod); cause != "" {
+			return &Failure{errors.New(cause)}
 		}
 	}
 	return nil
+}
+
+// podFault says why a pod cannot run; "" if it may yet.
+func (c *Client) podFault(ctx context.Context, pod corev1.Pod) string {
+	for _, s := range pod.Status.ContainerStatuses {
+		if cause := c.fault(ctx, pod, s); cause != "" {
+			return fmt.Sprintf("pod %s/%s on %s %s", pod.Namespace, pod.Name, pod.Spec.NodeName, cause)
+		}
+	}
+	return ""
 }
 
 func unscheduled(pod corev1.Pod) (cause string) {

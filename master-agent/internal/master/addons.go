@@ -142,26 +142,19 @@ func (m *master) applyAddons(ctx context.Context, p *phase.Pass) error {
 	return m.keep(ctx, p, objects)
 }
 
-func (m *master) dnsReady(ctx context.Context, p *phase.Pass) error {
-	if !m.leads(p) {
-		return nil
-	}
+// appliedAddons serves an addonCheck.
+func (m *master) appliedAddons(p *phase.Pass) ([]kube.Object, kube.Workloads, error) {
 	held, err := m.need()
-	if err != nil {
-		return err
+	if err != nil || !m.leads(p) {
+		return nil, kube.Workloads{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
-	ready, err := held.kube.ReadyReplicas(ctx, "kube-system", "coredns")
-	switch {
-	case err != nil:
-		return phase.Waiting("waiting for CoreDNS: %v", err)
-	case ready > 0:
-	case p.Record.Applied.Revision == 0 && p.Cluster.Backend != catalog.NoBackend && dnsNodes(p.View.Ledger) > 0:
-		return phase.Waiting("waiting for CoreDNS")
-	default:
-		// The cause may lie with any node, or with the operator's own network.
-		p.Warn("CoreDNS has no ready pod; see with kubectl: describe pods -n kube-system -l k8s-app=kube-dns")
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	l := m.Store.Ledger()
+	objects, err := m.renderAddons(l, l.Rollout.Applied())
+	if err != nil && l.Rollout.Trial != nil {
+		// The trial tells of add-ons that do not render.
+		objects, err = m.renderAddons(l, l.Rollout.Addons)
 	}
-	return nil
+	return objects, kube.Workloads{Client: held.kube}, err
 }

@@ -39,7 +39,10 @@ func (l *leader) rollAddons(ctx context.Context, lost func(relation.Unit) bool) 
 		if err := l.dropSurplus(ctx, v.Ledger, tried, good); err != nil {
 			return err
 		}
-		cause := fmt.Sprintf("the add-ons went back to their last good state, since %.600s", failure.Error())
+		if err := l.reloadGood(ctx, v.Ledger, good, tried); err != nil {
+			return err
+		}
+		cause := fmt.Sprintf("the add-ons went back to their last good state, since %.600s", l.Redactor.Text(failure.Error()))
 		return l.decide(ctx, v, "end the turn of the add-ons: "+cause, func(r *relation.Rollout) {
 			if r.Trial = nil; tried.Equal(relation.AddonsOf(v.Spec)) {
 				r.Halt = relation.Halt{Revision: v.Spec.Revision, Unit: l.Name, Cause: cause, Upgrade: tried.Payload != good.Payload}
@@ -68,14 +71,50 @@ func (l *leader) tryAddons(ctx context.Context, ledger relation.Ledger, good, tr
 	}
 	// A master that joined during an upgrade lacks the payload before, and then checks them all.
 	before, _ := l.renderAddons(ledger, good)
+	if err := l.reload(ctx, before, objects); err != nil {
+		return err
+	}
 	for _, o := range objects {
-		if changeOf(before, o) != nil {
+		if changeOf(before, o) != nil || reconfigured(before, objects, o) {
 			if err := l.held.kube.RolledOut(ctx, o); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// reconfigured reports whether a Deployment that was there before mounts a ConfigMap that differs.
+func reconfigured(before, after []kube.Object, o kube.Object) bool {
+	i := indexOf(before, o)
+	return i >= 0 && kube.ConfigDigest(before[i], before) != kube.ConfigDigest(o, after)
+}
+
+// reload starts new pods on a new configuration. Pods that run on would hide
+// a bad one, such as a Corefile with an unknown plugin, until their next restart.
+func (l *leader) reload(ctx context.Context, before, after []kube.Object) error {
+	for _, o := range after {
+		if reconfigured(before, after, o) {
+			if err := (kube.Workloads{Client: l.held.kube}).Reload(ctx, o, kube.ConfigDigest(o, after)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// reloadGood replaces the pods of a failed trial, which would otherwise sit out their back-off.
+func (l *leader) reloadGood(ctx context.Context, ledger relation.Ledger, good, tried relation.Addons) error {
+	// A master that lacks either payload reloads nothing.
+	failed, _ := l.renderAddons(ledger, tried)
+	objects, _ := l.renderAddons(ledger, good)
+	if !slices.ContainsFunc(objects, func(o kube.Object) bool { return reconfigured(failed, objects, o) }) {
+		return nil
+	}
+	if err := l.held.keeper.Keep(ctx, objects, l.change); err != nil {
+		return err
+	}
+	return l.reload(ctx, failed, objects)
 }
 
 // dropSurplus deletes the objects of one state that none of the others has.
@@ -124,7 +163,9 @@ func (m *master) planAddons(now, next relation.Ledger) (changes []api.Addon, err
 		return nil, err
 	}
 	for _, o := range after {
-		if change := changeOf(before, o); change != nil {
+		if reconfigured(before, after, o) {
+			changes = append(changes, api.Addon{Verb: "apply", Object: kube.Describe(o), Restarts: true})
+		} else if change := changeOf(before, o); change != nil {
 			changes = append(changes, *change)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"coven/shared/agent/phase"
+	"coven/shared/dump"
 	"coven/shared/node"
 )
 
@@ -94,7 +95,7 @@ func (m *master) unhealthy(p *phase.Pass, pod string, cause error) error {
 	}
 	// Each new message wakes every agent, so a line is kept for a while.
 	if time.Since(s.quoted) > time.Minute {
-		s.line, s.quoted = node.LastWords(pod), time.Now()
+		s.line, s.quoted = dump.Quote(node.LastWords(pod)), time.Now()
 	}
 	err := fmt.Errorf("%s does not start: %w; see journalctl -u kubelet", pod, cause)
 	if s.line != "" {

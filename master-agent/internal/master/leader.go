@@ -14,8 +14,10 @@ import (
 
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
+	"coven/shared/health"
 	"coven/shared/node"
 	"coven/shared/node/rollout"
+	"coven/shared/node/serving"
 	"coven/shared/relation"
 	"coven/shared/waiting"
 )
@@ -29,7 +31,6 @@ const (
 	// learnerPatience is how long a learner that is not copying data keeps its turn.
 	learnerPatience = 45 * time.Second
 	unwellPatience  = 30 * time.Second
-	dnsPhase        = "dns-ready"
 )
 
 func (m *master) wakeDuties() {
@@ -58,6 +59,7 @@ func (m *master) background(ctx context.Context) {
 			}
 		})
 	}
+	wg.Go(func() { m.hearing.watch(ctx) })
 	repeat("follow the ledger", func(_ *powers, c *etcd.Client) error { return c.WatchLedger(ctx, m.Accept) })
 	repeat("stand for election", func(held *powers, c *etcd.Client) error {
 		if !m.mayLead() {
@@ -81,20 +83,26 @@ func (m *master) mayLead() bool {
 	if m.Store.Outdated() != nil {
 		return false
 	}
-	own := v.Records[m.Name].Status
-	unwell := !controlPlaneWorks(own) && own.Phase != dnsPhase && time.Since(own.Since) > unwellPatience
+	if m.hearing.better.Load() != nil {
+		return false
+	}
+	own := v.Records[m.Name]
+	unwell := !controlPlaneWorks(own) && time.Since(own.Status.Since) > unwellPatience
 	return !unwell || !slices.ContainsFunc(v.Masters(), func(g relation.Grant) bool { return m.isWell(v, g) })
 }
 
-// controlPlaneWorks holds despite trouble with Ceph, the cloud or the extra manifests, or a
-// rollout that waits, which no other master would escape.
-func controlPlaneWorks(s relation.Status) bool {
-	return s.State == relation.Active || slices.Contains([]string{node.StoragePhase, node.CloudPhase, extrasPhase, rollout.Phase}, s.Phase)
+// clusterPhases find trouble of the cluster as a whole, which no other master would escape.
+var clusterPhases = []string{node.StoragePhase, node.CloudPhase, extrasPhase, rollout.Phase, dnsPhase, addonHealthPhase, serving.PhaseName}
+
+// controlPlaneWorks reports whether a master has no fault of its own.
+func controlPlaneWorks(r relation.Record) bool {
+	own := func(c health.Condition) bool { return !slices.Contains(clusterPhases, c.Phase) }
+	return r.Status.State != "" && !slices.ContainsFunc(r.Health().Faults(), own)
 }
 
 // isWell reports whether another master stays, answers and is active.
 func (m *master) isWell(v relation.View, g relation.Grant) bool {
-	return g.Unit != m.Name && g.Life == relation.Alive && controlPlaneWorks(v.Records[g.Unit].Status) &&
+	return g.Unit != m.Name && g.Life == relation.Alive && controlPlaneWorks(v.Records[g.Unit]) &&
 		(m.Alive == nil || slices.Contains(m.Alive(), g.Unit))
 }
 

@@ -17,6 +17,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/node"
 	"coven/shared/node/kubeadm"
+	"coven/shared/node/serving"
 	"coven/shared/relation"
 	"coven/shared/storage"
 )
@@ -39,6 +40,7 @@ type master struct {
 	addons   []rendered
 	// rolling is what the leader's rollout waits for.
 	rolling atomic.Pointer[relation.Waits]
+	hearing hearing
 	// draining holds the units that have a pause under way here.
 	draining sync.Map
 
@@ -79,7 +81,7 @@ func newMaster(u *agent.Unit) *master {
 		certs: stage("certs"), serving: stage("serving"), kubeconfigs: stage("kubeconfigs"),
 		etcdStage: stage("etcd"), apiServerStage: stage("apiserver"), controllersStage: stage("controllers"),
 	}
-	m.Sign = m.signOwn
+	m.Sign, m.hearing.unit = m.signOwn, u
 	m.extras.Retry, m.extras.Timeout = extrasRetry, extrasTimeout
 	return m
 }
@@ -107,6 +109,8 @@ func (m *master) role() agent.Role {
 	actions := m.actions()
 	maps.Copy(actions, recovery.Actions)
 	maps.Copy(actions, m.changeActions())
+	dns := &addonCheck{picks: func(name string) bool { return name == dnsAddon }, applied: m.appliedAddons}
+	otherAddons := &addonCheck{picks: func(name string) bool { return name != dnsAddon }, applied: m.appliedAddons}
 	return m.Paced(agent.Role{
 		Phases: slices.Concat(m.groundwork(), []phase.Phase{
 			{Name: "check-etcd", Summary: "Found the cluster if this unit is to, or check that etcd can be joined", Run: m.checkEtcd},
@@ -126,11 +130,14 @@ func (m *master) role() agent.Role {
 			{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: m.warnOfPolicies, Aside: true},
 			m.Ready(),
 			m.Initialized(),
-			{Name: dnsPhase, Summary: "On the leader: wait for CoreDNS", Run: m.dnsReady, Aside: true},
+			{Name: addonHealthPhase, Summary: "On the leader: check kube-proxy and the optional add-ons", Run: otherAddons.run, Aside: true},
+			{Name: dnsPhase, Summary: "On the leader: check CoreDNS", Run: dns.run, Aside: true},
+			new(serving.Checker).Phase(),
+			{Name: "gossip", Summary: "Warn if this master's gossip is cut off", Run: m.hearing.report, Aside: true, Always: true},
 		}, recovery.Phases),
 		Leave:      m.Leave(),
 		Actions:    actions,
-		Routes:     slices.Concat(m.routes(), m.Routes(), recovery.Routes),
+		Routes:     slices.Concat(m.routes(), m.Routes(), recovery.Routes, []agent.Route{m.hearing.route()}),
 		Dump:       m.dumpCluster,
 		Background: m.background,
 		Checks:     m.Checks,

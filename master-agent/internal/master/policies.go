@@ -6,9 +6,12 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/health"
 )
 
 const policyRecheck = 15 * time.Second
+
+const codePolicyIgnored health.Code = "network-policy-ignored"
 
 // warnOfPolicies says nothing of an operator's own network, which Coven cannot judge.
 func (m *master) warnOfPolicies(ctx context.Context, p *phase.Pass) error {
@@ -22,7 +25,8 @@ func (m *master) warnOfPolicies(ctx context.Context, p *phase.Pass) error {
 	}
 	// An API that does not answer is for the health phase to report.
 	if name := m.idlePolicy.Look(ctx, m.Unit, p, "", policyRecheck, held.kube.IdlePolicy).Value; name != "" {
-		p.Warn("nothing enforces NetworkPolicies such as %s: Coven's pod network lets all traffic through; install a policy controller, such as kube-network-policies", name)
+		p.Report(health.Warning(codePolicyIgnored, "nothing enforces NetworkPolicies such as %s: Coven's pod network lets all traffic through", name).
+			WithFix("install a policy controller, such as kube-network-policies"))
 	}
 	return nil
 }

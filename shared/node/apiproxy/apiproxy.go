@@ -55,6 +55,11 @@ func Serve(ctx context.Context, l net.Listener, configPath string, log *slog.Log
 	return serve(ctx, l, configPath, log, openingPatience)
 }
 
+// ServeAtOnce is Serve without keeping the first clients waiting for a ready backend.
+func ServeAtOnce(ctx context.Context, l net.Listener, configPath string, log *slog.Logger) error {
+	return serve(ctx, l, configPath, log, 0)
+}
+
 func serve(ctx context.Context, l net.Listener, configPath string, log *slog.Logger, patience time.Duration) error {
 	ctx, cancel := context.WithCancel(ctx)
 	p := &proxy{log: log}

@@ -1,0 +1,146 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"coven/shared/host"
+)
+
+// Workloads looks into the DaemonSets and Deployments of the add-ons.
+type Workloads struct{ *Client }
+
+// WorkloadState is how a workload's pods are doing.
+type WorkloadState struct {
+	Wanted, Available int32
+	// Refusal is why the API takes no new pod, Fault why a pod cannot run, and Pending why one has no node.
+	Refusal, Fault, Pending string
+}
+
+func (c *Client) workload(ctx context.Context, o Object) (w workload, err error) {
+	live, err := c.resource(o).Get(ctx, o.GetName(), metav1.GetOptions{})
+	if err == nil {
+		err = runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &w)
+	}
+	return w, err
+}
+
+// State looks at the pods only if some are not available.
+func (c Workloads) State(ctx context.Context, o Object) (s WorkloadState, err error) {
+	w, err := c.workload(ctx, o)
+	if err != nil {
+		return s, err
+	}
+	s.Wanted, s.Available = w.Spec.Replicas+w.Status.DesiredNumberScheduled, w.Status.AvailableReplicas+w.Status.NumberAvailable
+	// A DaemonSet whose first pods are refused may have no status at all.
+	if s.Available >= s.Wanted && s.Available > 0 && w.Status.ObservedGeneration >= w.Generation {
+		return s, nil
+	}
+	pods, err := c.typed.CoreV1().Pods(w.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(w.Spec.Selector), ResourceVersion: "0"})
+	if err != nil {
+		return s, err
+	}
+	if len(pods.Items) < max(1, int(s.Wanted)) {
+		s.Refusal = c.refusal(ctx, w)
+	}
+	for _, pod := range pods.Items {
+		for _, condition := range pod.Status.Conditions {
+			if condition.Reason == corev1.PodReasonUnschedulable {
+				s.Pending = condition.Message
+			}
+		}
+		if s.Fault = c.podFault(ctx, pod); s.Fault != "" {
+			break
+		}
+	}
+	return s, nil
+}
+
+// admissionPatience is short of a webhook's own timeout, so that one which hangs holds up no pass.
+const admissionPatience = 3 * time.Second
+
+// refusal tries a pod as a dry run. The controller's Events would still tell of a refusal that has ended.
+func (c Workloads) refusal(ctx context.Context, w workload) string {
+	pod := &corev1.Pod{ObjectMeta: w.Spec.Template.ObjectMeta, Spec: w.Spec.Template.Spec}
+	pod.Name = w.Name + "-probe"
+	trying, cancel := context.WithTimeout(ctx, admissionPatience)
+	defer cancel()
+	_, err := c.typed.CoreV1().Pods(w.Namespace).Create(trying, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err == nil {
+		return ""
+	}
+	if refused, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		return refused.Error()
+	}
+	events, err := c.typed.CoreV1().Events(w.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=FailedCreate"})
+	if err != nil {
+		return ""
+	}
+	for _, e := range slices.Backward(events.Items) {
+		if strings.HasPrefix(e.InvolvedObject.Name, w.Name) {
+			return e.Message
+		}
+	}
+	return ""
+}
+
+// Unavailable says why the API cannot reach the server of an APIService; "" if it can.
+func (c Workloads) Unavailable(ctx context.Context, service Object) (string, error) {
+	live, err := c.resource(service).Get(ctx, service.GetName(), metav1.GetOptions{})
+	if err != nil {
+		return "", err
+	}
+	var state struct {
+		Status struct {
+			Conditions []metav1.Condition `json:"conditions"`
+		} `json:"status"`
+	}
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &state)
+	for _, condition := range state.Status.Conditions {
+		if condition.Type == "Available" && condition.Status != metav1.ConditionTrue {
+			return condition.Message, err
+		}
+	}
+	return "", err
+}
+
+// reloadManager owns the annotation that replaces a Deployment's pods for a new configuration.
+const reloadManager = "coven-reload"
+
+// ConfigDigest covers those of the objects that a Deployment mounts as ConfigMaps. It is "" for any other kind.
+func ConfigDigest(deployment Object, objects []Object) string {
+	if deployment.GetKind() != "Deployment" {
+		return ""
+	}
+	var data []byte
+	volumes, _, _ := unstructured.NestedSlice(PodTemplate(deployment), "spec", "volumes")
+	for _, volume := range volumes {
+		fields, _ := volume.(map[string]any)
+		name, _, _ := unstructured.NestedString(fields, "configMap", "name")
+		for _, o := range objects {
+			if o.GetKind() == "ConfigMap" && o.GetName() == name && o.GetNamespace() == deployment.GetNamespace() {
+				// A map is printed in the order of its keys.
+				data = fmt.Appendf(data, "%q", o.Object["data"])
+			}
+		}
+	}
+	return host.Digest(data)
+}
+
+// Reload replaces a Deployment's pods, unless it last did so for the same digest of their configuration.
+func (c Workloads) Reload(ctx context.Context, deployment Object, digest string) error {
+	patch := fmt.Appendf(nil, `{"spec": {"template": {"metadata": {"annotations": {"coven/loaded-config": %q}}}}}`, digest)
+	_, err := c.resource(deployment).Patch(ctx, deployment.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: reloadManager})
+	return err
+}

@@ -1,0 +1,114 @@
+package master
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"coven/master-agent/internal/kube"
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/health"
+)
+
+const (
+	dnsPhase         = "dns-ready"
+	addonHealthPhase = "addons-ready"
+
+	// refusalPatience is the time that a new service account or webhook has to start working.
+	refusalPatience = 15 * time.Second
+)
+
+// addonCheck is the leader's phase that keeps checking some of the add-ons.
+type addonCheck struct {
+	// picks tells which add-ons it checks, by their names.
+	picks func(name string) bool
+	// applied returns the add-ons as they are to be now, or nothing on a master that does not lead.
+	applied func(*phase.Pass) ([]kube.Object, kube.Workloads, error)
+	// refused holds since when the API has refused each add-on's pods.
+	refused map[string]time.Time
+}
+
+func (a *addonCheck) run(ctx context.Context, p *phase.Pass) error {
+	objects, workloads, err := a.applied(p)
+	if err != nil || objects == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	// With no pod network of Coven's, or no node that takes pods, the cause lies with the operator.
+	excused := p.Cluster.Backend == catalog.NoBackend || dnsNodes(p.View.Ledger) == 0
+	runs, refused := map[string]bool{}, map[string]time.Time{}
+	defer func() { a.refused = refused }()
+	for _, o := range objects {
+		name := o.GetName()
+		if o.GetKind() == "APIService" && a.picks(name) && !excused {
+			if cause, err := workloads.Unavailable(ctx, o); err == nil && cause != "" {
+				p.Report(health.Waiting(codeAddonAPI, "the API cannot reach %s: %s", name, cause).Because(addonCode("metrics-server")))
+			}
+		}
+		if kube.PodTemplate(o) == nil || !a.picks(name) {
+			continue
+		}
+		state, err := workloads.State(ctx, o)
+		if err != nil {
+			return phase.Waiting("waiting for %s: %v", name, err)
+		}
+		addon := addonState{WorkloadState: state, name: name, everyNode: o.GetKind() == "DaemonSet", excused: excused}
+		if state.Refusal != "" {
+			refused[name] = cmp.Or(a.refused[name], time.Now())
+			addon.refusedFor = time.Since(refused[name])
+		}
+		runs[name] = addon.everyNode || state.Wanted > 0 && (!excused || state.Available > 0)
+		if c, found := addon.judge(); found {
+			p.Report(c)
+		}
+	}
+	// This tells the nodes not to expect them.
+	if a.picks(dnsAddon) && !runs[dnsAddon] {
+		p.Report(health.Info(health.DNSOff, "the options leave Coven no CoreDNS to run"))
+	}
+	if a.picks(kubeProxyAddon) && !runs[kubeProxyAddon] {
+		p.Report(health.Info(health.KubeProxyOff, "the options leave Coven no kube-proxy to run"))
+	}
+	return nil
+}
+
+const (
+	dnsAddon, kubeProxyAddon = "coredns", "kube-proxy"
+
+	codeAddonAPI health.Code = "addon-api"
+)
+
+func addonCode(name string) health.Code { return health.Code("addon-" + name) }
+
+type addonState struct {
+	kube.WorkloadState
+	name string
+	// everyNode is set for a DaemonSet. Each node reports the lack of its own pod.
+	everyNode bool
+	// excused is set where pods cannot be expected to run.
+	excused    bool
+	refusedFor time.Duration
+}
+
+// judge finds a fault if the add-on does not serve, and a warning if only some of its pods fail.
+func (s addonState) judge() (c health.Condition, found bool) {
+	code, describe := addonCode(s.name), "see with kubectl: describe pods -n kube-system "+s.name
+	down := !s.everyNode && s.Wanted > 0 && s.Available == 0
+	switch {
+	case s.Refusal != "" && s.refusedFor > refusalPatience:
+		c = health.Blocked(code, "the API refuses the pods of %s: %s", s.name, s.Refusal).WithFix("mend what refuses them, or have it leave out the namespace kube-system")
+		down = down || s.everyNode
+	case s.Fault != "":
+		c = health.Failed(code, "%s", s.Fault).WithFix("%s", describe).Healing()
+	case down:
+		c = health.Waiting(code, "%s has no ready pod", s.name).WithFix("%s", cmp.Or(s.Pending, describe))
+	default:
+		return c, false
+	}
+	if !down || s.excused && !s.everyNode {
+		c.Severity, c.Heals = health.SeverityWarning, false
+	}
+	return c, true
+}

@@ -1,0 +1,94 @@
+// Package serving checks that a node's Services and DNS work, by using them.
+package serving
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/health"
+	"coven/shared/node"
+	"coven/shared/relation"
+)
+
+const (
+	// PhaseName is the name of the phase that checks.
+	PhaseName = "services"
+
+	codeKubeProxyDown health.Code = "kube-proxy-down"
+	codeDNSDown       health.Code = "dns-down"
+
+	recheck = 10 * time.Second
+	// patience is how long a fault counts as a start that is still under way.
+	patience = time.Minute
+)
+
+// Checker remembers how the last checks went. It is used under the unit's lock.
+type Checker struct {
+	passed, failing time.Time
+}
+
+// Phase is aside, so that a change which mends an add-on can still roll out.
+func (c *Checker) Phase() phase.Phase {
+	return phase.Phase{Name: PhaseName, Summary: "Check that kube-proxy runs, and that the cluster's DNS answers", Aside: true, Run: c.run}
+}
+
+func (c *Checker) run(ctx context.Context, p *phase.Pass) error {
+	// Whatever unsettled the unit may have unsettled its Services.
+	settled := p.Record.Status.State == relation.Active && p.Effects.Changes == 0
+	if p.Self.Life != relation.Alive || settled && time.Since(c.passed) < recheck {
+		return nil
+	}
+	leader, _ := p.View.Leader()
+	seen := observe(ctx, p, leader.Conditions)
+	if seen.kubeProxy == nil && seen.dns == nil {
+		c.passed, c.failing = time.Now(), time.Time{}
+		return nil
+	}
+	if c.passed = (time.Time{}); c.failing.IsZero() {
+		c.failing = time.Now()
+	}
+	return judge(seen, leader.Conditions, time.Since(c.failing))
+}
+
+// observation has the errors of the probes.
+type observation struct{ kubeProxy, dns error }
+
+func observe(ctx context.Context, p *phase.Pass, leader health.List) (seen observation) {
+	if !leader.Has(health.KubeProxyOff) {
+		if seen.kubeProxy = probeKubeProxy(ctx, p.Self.Address); seen.kubeProxy != nil {
+			return seen
+		}
+	}
+	// An operator's own pod network need not carry the host's traffic to a Service.
+	if p.Cluster.Backend != catalog.NoBackend && !leader.Has(health.DNSOff) {
+		seen.dns = probeDNS(ctx, p.Self.Address, netip.AddrPortFrom(p.Cluster.DNSAddress(), 53), p.Cluster.DNSDomain)
+	}
+	return seen
+}
+
+// judge words a failed probe. The leading master sees the add-ons' pods, and so may know the cause.
+func judge(seen observation, leader health.List, lasted time.Duration) health.Condition {
+	addon := health.DNSAddon
+	c := health.Waiting(codeDNSDown, "the cluster's DNS does not answer this node: %v", seen.dns).
+		Because(addon, health.KubeProxyAddon, node.CloudPhase)
+	fix := "see with kubectl: get pods -n kube-system -l k8s-app=kube-dns -o wide; if they are ready, check the network between the nodes"
+	if seen.kubeProxy != nil {
+		addon = health.KubeProxyAddon
+		c = health.Waiting(codeKubeProxyDown, "kube-proxy does not run on this node: %v", seen.kubeProxy).Because(addon)
+		fix = "see with kubectl: describe pods -n kube-system -l k8s-app=kube-proxy"
+	}
+	if cause, known := leader.Find(addon); known && cause.Severity != health.SeverityWaiting {
+		c.Cause, fix = c.Cause+"; "+cause.Cause, cause.Fix
+		if cause.Severity == health.SeverityBlocked {
+			c.Severity, c.Fix = cause.Severity, fix
+			return c
+		}
+	}
+	if lasted > patience {
+		c.Severity, c.Fix, c.Heals = health.SeverityError, fix, true
+	}
+	return c
+}
