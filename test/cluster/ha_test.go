@@ -18,6 +18,7 @@ func TestThreeMasters(t *testing.T) {
 	h.Equal(t, "members", m.Etcd(t, "master/0").Names(), "master-0 master-1 master-2")
 	h.Step(t, "WritesOutliveEveryAgent", m, outlivesAgents)
 	h.Step(t, "WritesOutliveAnyOneMaster", m, outlivesMasters)
+	h.Step(t, "ALeaderThatHearsNoGossipGivesWay", m, deafLeaderGivesWay)
 	h.Step(t, "ReplacesALiveAndADeadMaster", m, replacesMasters)
 }
 
@@ -67,6 +68,24 @@ func outlivesMasters(t *testing.T, m *h.Model) {
 			t.Errorf("writes stopped for over %s", outageLimit)
 		}
 	}
+}
+
+func deafLeaderGivesWay(t *testing.T, m *h.Model) {
+	leader := m.Leader(t)
+	m.Sh(t, leader, `nft 'table inet deaf {
+		chain in { type filter hook input priority 0; meta l4proto { tcp, udp } th dport 7710 drop; }
+		chain out { type filter hook output priority 0; meta l4proto { tcp, udp } th dport { 7710, 7720, 7730 } drop; }
+	}'`)
+	m.Run(t, "config", "worker", "kubelet-extra-config={maxPods: 99}", "--no-wait")
+	for _, unit := range m.Units(t, "worker") {
+		h.Eventually(t, func() error { return m.TrySh(unit, "grep 'maxPods: 99' /var/lib/kubelet/config.yaml").Err() })
+	}
+	if m.Leader(t) == leader {
+		t.Errorf("%s still leads", leader)
+	}
+	h.Contains(t, m.Status(t).Applications["master"].Status.Message, "1 of 3 units lost: "+leader, "the next loss of a master")
+	m.Sh(t, leader, "nft delete table inet deaf")
+	m.Settle(t)
 }
 
 func replacesMasters(t *testing.T, m *h.Model) {

@@ -13,6 +13,7 @@ import (
 	"coven/cli/provider"
 	"coven/cli/provider/local"
 	"coven/cli/status"
+	"coven/shared/health"
 	"coven/shared/relation"
 )
 
@@ -60,6 +61,19 @@ func (m *Model) AwaitMessage(t *testing.T, unit string, parts ...string) {
 		u := m.Unit(t, unit)
 		return Has(u.Agent.Current+" "+u.Workload.Current+" "+u.Workload.Message, parts...)
 	})
+}
+
+// AwaitCondition waits until a unit has a condition, and returns it.
+func (m *Model) AwaitCondition(t *testing.T, unit string, code health.Code) (c health.Condition) {
+	t.Helper()
+	Eventually(t, func() error {
+		conditions, found := m.Unit(t, unit).Conditions, false
+		if c, found = conditions.Find(code); !found {
+			return fmt.Errorf("%s has no condition %s, but %+v", unit, code, conditions)
+		}
+		return nil
+	})
+	return c
 }
 
 // Node is the name of a local unit's node.
