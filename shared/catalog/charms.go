@@ -29,8 +29,10 @@ const (
 
 	ParamTimeout = "timeout"
 	ParamForce   = "force"
-	ParamUnit    = "unit"
-	ParamAddress = "address"
+	// ParamEmptyDir has the name of kubectl drain's flag.
+	ParamEmptyDir = "delete-emptydir-data"
+	ParamUnit     = "unit"
+	ParamAddress  = "address"
 )
 
 // Backend is the way pod traffic crosses between nodes.
@@ -151,6 +153,7 @@ var (
 		Description: "Cordon the node and drain it, within disruption budgets.",
 		Params: []Param{
 			{Name: ParamTimeout, Type: Integer, Description: "Seconds that the drain may take.", Default: "300"},
+			{Name: ParamEmptyDir, Type: Boolean, Description: "Also evict pods that have emptyDir data, and lose that data. A pod with no controller still stops the drain.", Default: "false"},
 			{Name: ParamForce, Type: Boolean, Description: "Also evict pods that have emptyDir data or no controller, and lose that.", Default: "false"},
 		},
 	}
