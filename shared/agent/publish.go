@@ -135,6 +135,9 @@ func (p *publisher) publish(r relation.Record, s relation.Status) error {
 	if err := host.Save(u.Path(recordFile), []relation.Signed{signed}); err != nil {
 		u.Log.Error("cannot store the unit's record", "error", err)
 	}
+	if err := statusLogOf(u).add(r.Status, time.Now()); err != nil {
+		u.Log.Error("cannot store the unit's status log", "error", err)
+	}
 	u.published.Store(&r)
 	notify(fmt.Sprintf("STATUS=%s: %s", s.State, s.Message))
 	return u.Store.MergeRecord(signed)
