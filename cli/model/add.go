@@ -2,6 +2,7 @@ package model
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -95,12 +96,16 @@ func (m *Model) reserve(ctx context.Context, a Addition, spots []spot, e *enroll
 	if err != nil {
 		return err
 	}
-	reservation := relation.Reservation{App: a.App, Units: len(spots), Machines: len(spots) - len(existing)}
+	reservation := relation.Reservation{ID: rand.Text(), App: a.App, Units: len(spots), Machines: len(spots) - len(existing)}
 	l, err := m.Propose(ctx, relation.Proposal{Reserve: &reservation})
 	if err != nil {
 		return err
 	}
-	e.arrivals, e.orders, e.spec, e.ceph = number(l, reservation, existing), orders{}, l.Spec, needsCeph(l.Spec) || l.UsesCeph()
+	taken, found := l.Reservation(reservation.ID)
+	if !found {
+		return errors.New("the masters have not kept the numbers for the new units; run the command again")
+	}
+	e.arrivals, e.orders, e.spec, e.ceph = number(l, reservation, taken, existing), orders{}, l.Spec, needsCeph(l.Spec) || l.UsesCeph()
 	for i, arrival := range e.arrivals {
 		if s := spots[i]; s.host != nil || s.cloud != "" {
 			e.orders[arrival.Machine] = a.order(arrival, s.host, s.cloud, settings.Constraints[a.App])
@@ -113,10 +118,10 @@ func (m *Model) reserve(ctx context.Context, a Addition, spots []spot, e *enroll
 }
 
 // number gives the units of a reservation the numbers that it took.
-func number(l relation.Ledger, r relation.Reservation, existing map[int]string) []arrival {
-	arrivals, machine := make([]arrival, r.Units), l.NextMachine-r.Machines
+func number(l relation.Ledger, r relation.Reservation, taken relation.Reserved, existing map[int]string) []arrival {
+	arrivals, machine := make([]arrival, r.Units), taken.FirstMachine
 	for i := range arrivals {
-		a := arrival{Unit: relation.NewUnit(r.App, l.NextUnit[r.App]-r.Units+i), Role: l.Spec.Applications[r.App].Role, Machine: existing[i]}
+		a := arrival{Unit: relation.NewUnit(r.App, taken.FirstUnit+i), Role: l.Spec.Applications[r.App].Role, Machine: existing[i]}
 		if a.Machine == "" {
 			a.Machine, a.Fresh = strconv.Itoa(machine), true
 			machine++

@@ -9,7 +9,7 @@ import (
 )
 
 func TestNumber(t *testing.T) {
-	r := relation.Reservation{App: "worker", Units: 3, Machines: 2}
+	r := relation.Reservation{ID: "a", App: "worker", Units: 3, Machines: 2}
 	l, err := deployed(t).Apply(relation.Proposal{Reserve: &r})
 	if err != nil {
 		t.Fatal(err)
@@ -19,7 +19,8 @@ func TestNumber(t *testing.T) {
 		{Unit: "worker/3", Role: catalog.Worker, Machine: "3"},
 		{Unit: "worker/4", Role: catalog.Worker, Machine: "5", Fresh: true},
 	}
-	if got := number(l, r, map[int]string{1: "3"}); !slices.Equal(got, want) {
+	taken, _ := l.Reservation(r.ID)
+	if got := number(l, r, taken, map[int]string{1: "3"}); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

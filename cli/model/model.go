@@ -56,6 +56,9 @@ type state struct {
 	// These two are kept only until the founder has them.
 	ModelSeed []byte       `json:"modelSeed,omitempty"`
 	Secrets   spec.Secrets `json:"secrets,omitempty"`
+	// SecretKey tells whether a secret's value is the one that the ledger names.
+	// A folder that lacks it asks a master.
+	SecretKey spec.SecretKey `json:"secretKey,omitempty"`
 	// Payload is the folder of the payload that the spec names.
 	Payload string `json:"payload"`
 	// Arrivals and Departures are written before the work starts, so that the

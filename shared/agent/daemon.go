@@ -42,8 +42,9 @@ func (p *pulse) feedWatchdog(ctx context.Context, idle time.Duration) {
 
 func (p *program) daemon(ctx context.Context) error {
 	u := p.unit
-	if err := u.load(); err != nil {
-		return err
+	unread := u.load()
+	if unread != nil && !errors.Is(unread, errLedgerLost) {
+		return unread
 	}
 	var alive pulse
 	alive.beat()
@@ -52,6 +53,11 @@ func (p *program) daemon(ctx context.Context) error {
 	g.Go(func() error { alive.feedWatchdog(work, u.Settings.Interval); return nil })
 	g.Go(func() error {
 		defer stop()
+		if unread != nil {
+			if err := p.refetchLedger(work, unread, &alive); err != nil {
+				return err
+			}
+		}
 		err := u.awaitPlace(work, &alive)
 		if err == nil {
 			err = p.serve(work, &alive)
@@ -92,6 +98,7 @@ func (p *program) serve(ctx context.Context, alive *pulse) error {
 		g.Go(func() error { return s.serve(ctx, self.API()) })
 		g.Go(func() error { return s.serveRoot(ctx, api.SocketPath(u.Role)) })
 		g.Go(func() error { return u.serveMetrics(ctx, self, pool) })
+		g.Go(func() error { u.keepState(ctx); return nil })
 		if p.role.Background != nil {
 			g.Go(func() error { p.role.Background(ctx); return nil })
 		}

@@ -52,7 +52,11 @@ func Anyone(Caller) bool { return true }
 // JSON makes a handler of a function of the request's body.
 func JSON[In, Out any](f func(context.Context, Caller, In) (Out, error)) Handler {
 	return func(w http.ResponseWriter, r *http.Request, c Caller) error {
-		in, err := decode[In](w, r)
+		limit := int64(api.MaxRequestBytes)
+		if c.Operator || c.Role == catalog.Master {
+			limit = api.MaxOptionsBytes
+		}
+		in, err := decodeWithin[In](w, r, limit)
 		if err != nil {
 			return err
 		}
@@ -64,16 +68,20 @@ func JSON[In, Out any](f func(context.Context, Caller, In) (Out, error)) Handler
 	}
 }
 
-func decode[In any](w http.ResponseWriter, r *http.Request) (in In, err error) {
+func decode[In any](w http.ResponseWriter, r *http.Request) (In, error) {
+	return decodeWithin[In](w, r, api.MaxRequestBytes)
+}
+
+func decodeWithin[In any](w http.ResponseWriter, r *http.Request, limit int64) (in In, err error) {
 	if r.Method == http.MethodGet {
 		return in, nil
 	}
 	// A field that this agent does not know would be dropped in silence.
-	d := json.NewDecoder(http.MaxBytesReader(w, r.Body, api.MaxRequestBytes))
+	d := json.NewDecoder(http.MaxBytesReader(w, r.Body, limit))
 	d.DisallowUnknownFields()
 	err = d.Decode(&in)
 	if _, big := errors.AsType[*http.MaxBytesError](err); big {
-		return in, api.Errorf(http.StatusRequestEntityTooLarge, "the request is over the limit of %d bytes", api.MaxRequestBytes)
+		return in, api.Errorf(http.StatusRequestEntityTooLarge, "the request is over the limit of %d bytes", limit)
 	}
 	if err != nil {
 		return in, api.Errorf(http.StatusBadRequest, "cannot decode the request: %v", err)
@@ -107,6 +115,9 @@ func newServer(u *Unit, role Role, pool membership) *server {
 		{"GET " + api.LedgerPath, Anyone, JSON(func(context.Context, Caller, struct{}) (relation.Signed, error) {
 			return u.Store.SignedLedger(), nil
 		})},
+		{"POST " + api.NewerLedgerPath, Operators, JSON(func(_ context.Context, _ Caller, l relation.Signed) (struct{}, error) {
+			return struct{}{}, u.Learn(l)
+		})},
 		{"GET " + api.SummaryPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Summary, error) {
 			v := u.Store.View()
 			self, _ := v.Grant(u.Name)
@@ -115,6 +126,7 @@ func newServer(u *Unit, role Role, pool membership) *server {
 		{"POST " + api.LeavePath, Operators, JSON(u.askToLeave)},
 		{"POST " + api.ActionsPath + "{name}", Operators, s.tasks.attend},
 		{"POST " + api.DumpPath, Operators, dumper{u, role}.send},
+		statusLogOf(u).route(),
 	}
 	for _, route := range slices.Concat(common, s.tasks.routes(), role.Routes) {
 		s.mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {

@@ -54,6 +54,7 @@ type Unit struct {
 	Alive func() []relation.Unit
 
 	key       ed25519.PrivateKey
+	modelKey  relation.Key
 	gossipKey []byte
 	level     slog.LevelVar
 	wake      chan struct{}
@@ -62,6 +63,8 @@ type Unit struct {
 	stopped   atomic.Pointer[relation.Status]
 	// published is the last record of this run of the agent. The store may hold one from an earlier run.
 	published atomic.Pointer[relation.Record]
+	// caughtUp is set once other units have been asked for a newer ledger.
+	caughtUp atomic.Bool
 	// chores end with life, which is the daemon's.
 	chores sync.WaitGroup
 	life   context.Context
@@ -140,15 +143,22 @@ func (u *Unit) load() error {
 		return err
 	}
 	e, err := host.Load[enrolment](u.Path(enrolmentFile))
-	ledger, ledgerErr := host.Load[relation.Signed](u.Path(ledgerFile))
-	if err = errors.Join(err, ledgerErr, u.loadKey()); errors.Is(err, fs.ErrNotExist) {
+	if err = errors.Join(err, u.loadKey()); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("this machine holds no whole %s unit in %s; if it was wiped, remove its unit with --force and add a new one", u.Role, u.Path())
 	} else if err != nil {
 		return err
 	}
-	u.Name, u.gossipKey = e.Unit, e.GossipKey
-	if u.Store, err = relation.NewStore(e.ModelKey, ledger); err != nil {
-		return fmt.Errorf("cannot read %s: %w", u.Path(ledgerFile), err)
+	u.Name, u.modelKey, u.gossipKey = e.Unit, e.ModelKey, e.GossipKey
+	ledger, err := host.Load[relation.Signed](u.Path(ledgerFile))
+	if err == nil {
+		if u.Store, err = relation.NewStore(e.ModelKey, ledger); err != nil {
+			err = fmt.Errorf("cannot read %s: %w", u.Path(ledgerFile), err)
+		}
+	}
+	if errors.Is(err, format.ErrNewer) {
+		return err
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", errLedgerLost, err)
 	}
 	if g, ok := u.Store.Ledger().Grant(u.Name); ok && g.Key != relation.KeyOf(u.key) {
 		return fmt.Errorf("%s was granted to another key; remove it with --force and add a new unit", u.Name)
@@ -176,6 +186,16 @@ func (u *Unit) Accept(ledger relation.Signed) error {
 		return err
 	}
 	return u.saveLedger()
+}
+
+// Learn is Accept for a caller to whom a failed write is no error: the ledger is
+// committed all the same. The next pass writes it again, and reports the disk.
+func (u *Unit) Learn(ledger relation.Signed) error {
+	err := u.Store.MergeLedger(ledger)
+	if err == nil && u.saveLedger() != nil {
+		u.Wake()
+	}
+	return err
 }
 
 // saveLedger reads and writes under one lock, so that an older ledger never

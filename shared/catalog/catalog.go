@@ -89,7 +89,7 @@ type Option struct {
 	Check func(value string) error
 	// Fixed is why the option cannot change once the cluster is founded, if so.
 	Fixed string
-	// Secret keeps the value out of the spec, which then holds only its digest.
+	// Secret keeps the value out of the spec, which then holds only a keyed digest.
 	Secret bool
 	// ForNodes lets workers read a secret option of the master.
 	ForNodes bool

@@ -50,13 +50,6 @@ type Proposal struct {
 	Secrets spec.Secrets `json:"secrets,omitempty"`
 }
 
-// Reservation takes unit and machine numbers, which are then never given again.
-type Reservation struct {
-	App      string `json:"app"`
-	Units    int    `json:"units"`
-	Machines int    `json:"machines"`
-}
-
 // Departure starts the removal of units.
 type Departure struct {
 	Units []Unit `json:"units"`
@@ -97,7 +90,8 @@ func first(l Ledger, units []Enrolment) (Ledger, error) {
 		return Ledger{}, errors.New("a model needs a master")
 	}
 	l.Founder = masters[0].Key
-	return l.WithoutRollout(), nil
+	l = l.WithoutRollout()
+	return l, l.checkRoom(Ledger{})
 }
 
 // next returns the ledger after edit, at the next revision. If edit changes
@@ -163,6 +157,11 @@ func (l Ledger) Apply(p Proposal) (Ledger, error) {
 		return l, fmt.Errorf("plan %q is out of date, since the spec or what is held has changed; nothing was applied, so run the %s action again", p.Planned, catalog.ActPlan)
 	}
 	next, err := l.apply(p)
+	if err == nil && (next.Spec.Revision != l.Spec.Revision || len(p.Admit) > 0 || next.Holds()) {
+		if err = next.checkRoom(l); err != nil {
+			next = l
+		}
+	}
 	// A repeat of a proposal that went through changes nothing, and passes.
 	if p.Base != 0 && p.Base != l.Spec.Revision && (err != nil || next.Spec.Revision != l.Spec.Revision) {
 		return l, fmt.Errorf("the change was made from revision %d, and another has made revision %d since; nothing was changed, so look at that and try again", p.Base, l.Spec.Revision)

@@ -59,6 +59,8 @@ type Ledger struct {
 	// NextUnit holds each application's lowest number that was never given out.
 	NextUnit    map[string]int `json:"nextUnit"`
 	NextMachine int            `json:"nextMachine"`
+	// Reserved has the latest reservations, so that one that is sent again takes no more numbers.
+	Reserved []Reserved `json:"reserved,omitempty"`
 	// Unknown names what a newer Coven put in the signed ledger, and this value lacks or cannot check.
 	Unknown []string `json:"-"`
 }

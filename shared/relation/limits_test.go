@@ -27,7 +27,11 @@ func TestRecordSizeLimit(t *testing.T) {
 func TestLedgerSizeLimit(t *testing.T) {
 	l := sample(t)
 	fault := fmt.Sprint("over the limit of ", MaxLedgerBytes)
-	_, err := apply(t, l, load("a", strings.Repeat("x", MaxLedgerBytes))).Sign(private("model"))
+	_, err := l.Apply(load("a", strings.Repeat("x", MaxLedgerBytes)))
+	wantFault(t, err, "its ledger holds 1400 KiB")
+	large := l
+	large.Model = strings.Repeat("x", MaxLedgerBytes)
+	_, err = large.Sign(private("model"))
 	wantFault(t, err, fault)
 	wantFault(t, storeOf(t, l).MergeLedger(make(Signed, MaxLedgerBytes+1)), fault)
 }
@@ -42,6 +46,7 @@ func TestAFullModelFitsItsLedgerAndTakesNoMore(t *testing.T) {
 		l.Grants = append(l.Grants, Grant{Enrolment: e, Role: catalog.Worker, Subnet: subnet, Since: Version{1, 10000}})
 	}
 	signLedger(t, l)
+	check(t, l.checkRoom(Ledger{}))
 	_, err := l.Apply(admit(enrol("e2e/0")))
 	wantFault(t, err, "at most 5000 units")
 }

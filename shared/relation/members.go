@@ -13,25 +13,6 @@ import (
 	"coven/shared/spec"
 )
 
-func (l *Ledger) reserve(r Reservation) error {
-	app, err := l.Application(r.App)
-	if err != nil {
-		return err
-	}
-	if r.Units < 1 || r.Machines < 0 || r.Machines > r.Units || r.Units > spec.MaxUnits-len(l.Grants) {
-		return fmt.Errorf("cannot add %d units to %d: a model holds at most %d", r.Units, len(l.Grants), spec.MaxUnits)
-	}
-	if c := l.Spec.Cluster(); app.Role.IsNode() && len(l.Nodes())+r.Units > c.MaxNodes() {
-		return fmt.Errorf("cannot add %d nodes to %d: %s %s has room for %d", r.Units, len(l.Nodes()), catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
-	}
-	if app.Role == catalog.Ceph && (r.Units > 1 || l.hasUnits(r.App)) {
-		return errOneCeph
-	}
-	l.NextUnit[r.App] += r.Units
-	l.NextMachine += r.Machines
-	return nil
-}
-
 func (l *Ledger) admit(e Enrolment) error {
 	app, err := l.Application(e.Unit.App())
 	if err != nil {

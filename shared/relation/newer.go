@@ -22,6 +22,7 @@ func decodeLedger(body []byte) (Ledger, error) {
 		}
 	}
 	l, unknown, err := format.Decode[Ledger](body)
+	l = l.expanded()
 	apps := slices.AppendSeq(slices.Collect(maps.Values(l.Spec.Applications)), maps.Values(l.Held))
 	for _, app := range append(apps, l.Rollout.Addons.Master, l.Rollout.Applied().Master) {
 		unknown = append(unknown, unknownIn(app)...)

@@ -58,12 +58,17 @@ type Halt struct {
 type Addons struct {
 	Payload string           `json:"payload"`
 	Master  spec.Application `json:"master"`
+	// AsInSpec lists the options that a signed ledger leaves out of Master, since they
+	// have the spec's values. Opening the ledger puts them back, and clears this.
+	AsInSpec []string `json:"asInSpec,omitempty"`
 }
 
 // AddonsOf picks that from a spec.
-func AddonsOf(s spec.Spec) Addons { return Addons{s.Payload, s.Applications[s.MasterApp()]} }
+func AddonsOf(s spec.Spec) Addons {
+	return Addons{Payload: s.Payload, Master: s.Applications[s.MasterApp()]}
+}
 
-// Equal applies the defaults to both sides. It leaves out the options of a newer
+// Equal completes both sides. It leaves out the options of a newer
 // Coven, whose defaults it cannot know.
 func (a Addons) Equal(other Addons) bool {
 	return a.Payload == other.Payload && knownPart(a.Master).Equal(knownPart(other.Master))

@@ -100,7 +100,7 @@ func (l Ledger) Sign(model ed25519.PrivateKey) (Signed, error) {
 	if err := l.Understood(); err != nil {
 		return nil, err
 	}
-	return sign(ledgerKind, KeyOf(model), model, l)
+	return sign(ledgerKind, KeyOf(model), model, l.abridged())
 }
 
 // OpenLedger returns the ledger in s, if the model's key signed it.

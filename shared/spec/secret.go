@@ -1,29 +1,76 @@
 package spec
 
 import (
+	"crypto/hmac"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"coven/shared/catalog"
 )
 
-// SecretRef stands for a secret in a spec or a ledger, which every unit reads.
-// It is a digest, so it hides only a value that cannot be guessed.
+// SecretRef stands for a secret. It has two forms. A plain one is the digest of the
+// value, so whoever reads it can test a guess: it is for proposals, which only masters
+// read. A keyed one is for the ledger, which every unit reads.
 type SecretRef string
 
-var secretRef = regexp.MustCompile(`^secret-sha256:[0-9a-f]{64}$`)
+const (
+	plainPrefix = "secret-sha256:"
+	keyedPrefix = "secret-hmac:"
+)
 
-// RefOf returns the reference to a value.
+var secretRef = regexp.MustCompile(`^(` + plainPrefix + `|` + keyedPrefix + `)[0-9a-f]{64}$`)
+
+// RefOf returns the plain reference to a value.
 func RefOf(value string) SecretRef {
-	return SecretRef(fmt.Sprintf("secret-sha256:%x", sha256.Sum256([]byte(value))))
+	return PlainRef(fmt.Sprintf("%x", sha256.Sum256([]byte(value))))
 }
+
+// PlainRef returns the plain reference that has this digest.
+func PlainRef(digest string) SecretRef { return SecretRef(plainPrefix + digest) }
 
 // Valid reports whether r has the form of a reference.
 func (r SecretRef) Valid() bool { return secretRef.MatchString(string(r)) }
+
+// Plain reports whether r is a reference that is not keyed.
+func (r SecretRef) Plain() bool { return r.Valid() && strings.HasPrefix(string(r), plainPrefix) }
+
+// Digest is the reference without its prefix.
+func (r SecretRef) Digest() string {
+	_, digest, _ := strings.Cut(string(r), ":")
+	return digest
+}
+
+// SecretKey turns plain references into keyed ones. Masters and operators hold it.
+type SecretKey []byte
+
+// NewSecretKey derives a model's key for references from its private key's seed.
+func NewSecretKey(modelSeed []byte) SecretKey { return mac(modelSeed, "coven secret references") }
+
+func mac(key []byte, text string) []byte {
+	h := hmac.New(sha256.New, key)
+	h.Write([]byte(text))
+	return h.Sum(nil)
+}
+
+// Keyed returns the keyed form of a plain reference. It needs no value, so stored
+// references can be converted. Anything else stays as it is, as does all with a nil key.
+func (k SecretKey) Keyed(r SecretRef) SecretRef {
+	if k == nil || !r.Plain() {
+		return r
+	}
+	return SecretRef(fmt.Sprintf("%s%x", keyedPrefix, mac(k, string(r))))
+}
+
+// Fits reports whether value may be the one that r stands for. With a nil key
+// there is no telling for a keyed reference, which is the purpose of those.
+func (k SecretKey) Fits(r SecretRef, value string) bool {
+	return k == nil && !r.Plain() || k.Keyed(RefOf(value)) == k.Keyed(r)
+}
 
 // Secrets holds values by their references. Only the direct call carries it.
 type Secrets map[SecretRef]string
@@ -54,6 +101,26 @@ func (s Spec) Seal() (Spec, Secrets) {
 		s.Applications[name] = app.Seal(secrets)
 	}
 	return s, secrets
+}
+
+// MapRefs returns a copy of a with each secret's reference replaced by what f makes of it.
+func (a Application) MapRefs(f func(SecretRef) SecretRef) Application {
+	a.Options = maps.Clone(a.Options)
+	for _, o := range catalog.ForRole(a.Role).Options {
+		if value := a.Options[o.Name]; o.Secret && value != "" {
+			a.Options[o.Name] = string(f(SecretRef(value)))
+		}
+	}
+	return a
+}
+
+// MapRefs is Application.MapRefs for a whole spec.
+func (s Spec) MapRefs(f func(SecretRef) SecretRef) Spec {
+	s.Applications = maps.Clone(s.Applications)
+	for name, app := range s.Applications {
+		s.Applications[name] = app.MapRefs(f)
+	}
+	return s
 }
 
 // Refs lists the values of the secret options that are set. In a sealed spec

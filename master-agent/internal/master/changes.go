@@ -66,7 +66,7 @@ func (m *master) applyHeld(ctx context.Context, args catalog.Args, _ func(string
 }
 
 func (m *master) showHistory(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
-	history, err := m.history(ctx, agent.Caller{}, struct{}{})
+	history, err := m.keyedHistory(ctx, agent.Caller{}, struct{}{})
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func (m *master) showHistory(ctx context.Context, _ catalog.Args, _ func(string)
 }
 
 func (m *master) rollBack(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
-	history, err := m.history(ctx, agent.Caller{}, struct{}{})
+	history, err := m.keyedHistory(ctx, agent.Caller{}, struct{}{})
 	if err != nil {
 		return nil, err
 	}

@@ -34,8 +34,9 @@ func (m *master) routes() []agent.Route {
 				return m.propose(ctx, relation.Proposal{Depart: &relation.Departure{Units: []relation.Unit{c.Unit}}})
 			},
 		)},
-		{Pattern: "POST " + api.PlanPath, Allow: agent.Operators, Handle: agent.JSON(m.plan)},
-		{Pattern: "GET " + api.HistoryPath, Allow: agent.Operators, Handle: agent.JSON(m.history)},
+		{Pattern: "POST " + api.PlanPath, Allow: agent.Operators, Handle: agent.JSON(m.planKeyed)},
+		{Pattern: "GET " + api.HistoryPath, Allow: agent.Operators, Handle: agent.JSON(m.keyedHistory)},
+		{Pattern: "GET " + api.SecretKeyPath, Allow: agent.Operators, Handle: agent.JSON(m.supplySecretKey)},
 		{Pattern: "POST " + api.CertificatesPath, Allow: agent.Anyone, Handle: agent.JSON(m.sign)},
 		{Pattern: "GET " + api.SecretsPath, Allow: masters, Handle: agent.JSON(m.supplySecrets)},
 		{Pattern: "GET " + api.VaultPath + "{ref}", Allow: nodes, Handle: m.supplyVault},
@@ -67,8 +68,8 @@ func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Sig
 	if err != nil {
 		return nil, err
 	}
-	signed, err := c.Commit(ctx, held.ModelKey(), func(l relation.Ledger) (relation.Ledger, error) {
-		next, err := l.Apply(p)
+	signed, err := m.commitTo(ctx, held, c, func(l relation.Ledger) (relation.Ledger, error) {
+		next, err := l.Apply(l.KeySecrets(p, held.secretKey()))
 		if err != nil {
 			return l, refuse(err)
 		}
@@ -82,7 +83,7 @@ func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Sig
 	} else if err != nil {
 		return nil, err
 	}
-	return signed, m.Accept(signed)
+	return signed, m.Learn(signed)
 }
 
 // commit makes a change of the masters' own to the ledger.
@@ -93,11 +94,11 @@ func (m *master) commit(ctx context.Context, edit func(relation.Ledger) (relatio
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	signed, err := c.Commit(ctx, held.ModelKey(), edit)
+	signed, err := m.commitTo(ctx, held, c, edit)
 	if err != nil {
 		return fmt.Errorf("cannot commit to etcd: %w", err)
 	}
-	return m.Accept(signed)
+	return m.Learn(signed)
 }
 
 // founded returns the master's powers, once they are those of a cluster.

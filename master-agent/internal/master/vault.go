@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"coven/shared/agent"
+	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/relation"
@@ -56,4 +57,37 @@ func (m *master) supplyVault(w http.ResponseWriter, r *http.Request, c agent.Cal
 		return errors.New(string(m.Name) + " lacks it")
 	}
 	return json.NewEncoder(w).Encode(value)
+}
+
+func (held *powers) secretKey() spec.SecretKey { return spec.NewSecretKey(held.ModelSeed) }
+
+// supplySecretKey lets an operator tell whether a value is the one that the spec names.
+func (m *master) supplySecretKey(context.Context, agent.Caller, struct{}) (spec.SecretKey, error) {
+	held, err := m.held()
+	if err != nil {
+		return nil, err
+	}
+	return held.secretKey(), nil
+}
+
+// planKeyed plans a proposal as it would be committed.
+func (m *master) planKeyed(ctx context.Context, c agent.Caller, p relation.Proposal) (api.Plan, error) {
+	held, err := m.held()
+	if err != nil {
+		return api.Plan{}, err
+	}
+	return m.plan(ctx, c, m.Store.Ledger().KeySecrets(p, held.secretKey()))
+}
+
+// keyedHistory names the secrets of old revisions as the ledger does now. The change
+// from plain references to keyed ones is then no difference between two revisions.
+func (m *master) keyedHistory(ctx context.Context, c agent.Caller, _ struct{}) (api.History, error) {
+	history, err := m.history(ctx, c, struct{}{})
+	name := m.Store.Ledger().SecretNamer(m.SecretKey())
+	for i := range history {
+		if history[i].Spec = history[i].Spec.MapRefs(name); i > 0 {
+			history[i].Changes = history[i].Spec.Diff(history[i-1].Spec)
+		}
+	}
+	return history, err
 }

@@ -15,6 +15,7 @@ const (
 	ViewPath         = "/v1/view"
 	LedgerPath       = "/v1/ledger"
 	RecordPath       = "/v1/record"
+	NewerLedgerPath  = "/v1/newer-ledger"
 	SummaryPath      = "/v1/summary"
 	LeavePath        = "/v1/leave"
 	ActionsPath      = "/v1/actions/"
@@ -22,6 +23,7 @@ const (
 	ProposalsPath    = "/v1/proposals"
 	CertificatesPath = "/v1/certificates"
 	SecretsPath      = "/v1/secrets"
+	SecretKeyPath    = "/v1/secret-key"
 	CordonPath       = "/v1/cordon"
 	PromotionPath    = "/v1/promotion"
 	VaultPath        = "/v1/vault/"
@@ -35,6 +37,9 @@ const CephPath = "/v1/ceph"
 // Limits on calls.
 const (
 	MaxRequestBytes = 1 << 20
+	// MaxOptionsBytes is for operators and masters, whose requests may hold all of a
+	// bundle's options. JSON takes up to six bytes for one of text.
+	MaxOptionsBytes = 32 << 20
 	MaxImageBytes   = 16 << 30
 	// RequestsPerSecond holds for each caller, with a burst of RequestBurst.
 	RequestsPerSecond = 50

@@ -169,6 +169,17 @@ func (c *Client) Ledger(ctx context.Context, peer Peer) (relation.Signed, error)
 	return call[relation.Signed](ctx, c, peer, http.MethodGet, LedgerPath, nil)
 }
 
+// OfferLedger gives a unit a ledger, which it takes if that is newer than its own.
+func (c *Client) OfferLedger(ctx context.Context, peer Peer, ledger relation.Signed) error {
+	_, err := post[struct{}](ctx, c, peer, NewerLedgerPath, ledger)
+	return err
+}
+
+// SecretKey asks a master for the key of the ledger's references to secrets.
+func (c *Client) SecretKey(ctx context.Context, master Peer) (spec.SecretKey, error) {
+	return call[spec.SecretKey](ctx, c, master, http.MethodGet, SecretKeyPath, nil)
+}
+
 // Record asks a unit for its own newest record.
 func (c *Client) Record(ctx context.Context, peer Peer) (relation.Record, error) {
 	return call[relation.Record](ctx, c, peer, http.MethodGet, RecordPath, nil)

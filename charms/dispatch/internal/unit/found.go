@@ -83,7 +83,7 @@ func (u *unit) found(ctx context.Context, p *phase.Pass, self applicant, id api.
 	if err != nil {
 		return err
 	}
-	signed, err := l.Sign(ed25519.NewKeyFromSeed(u.state.ModelSeed))
+	signed, err := l.WithKeyedSecrets(spec.NewSecretKey(u.state.ModelSeed)).Sign(ed25519.NewKeyFromSeed(u.state.ModelSeed))
 	if err != nil {
 		return err
 	}

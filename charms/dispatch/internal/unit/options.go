@@ -78,9 +78,13 @@ func (u *unit) lead(ctx context.Context, valid bool) error {
 func (o *offer) update(app spec.Application, defaults spec.Options) {
 	if o.Application != nil && !o.Application.Equal(app) {
 		o.Hold = false
-		for name, was := range o.Defaults {
-			now, declared := defaults[name]
-			o.Hold = o.Hold || declared && now != was && o.Application.Options[name] == was && app.Options[name] == now
+		before := o.Application.Complete().Options
+		for name, now := range defaults {
+			was, existed := o.Defaults[name]
+			if !existed {
+				was = before[name]
+			}
+			o.Hold = o.Hold || now != was && before[name] == was && app.Options[name] == now
 		}
 	}
 	o.Application, o.Defaults = &app, defaults

@@ -26,3 +26,12 @@ func TestOnlyANewDefaultIsOfferedToBeHeld(t *testing.T) {
 		}
 	}
 }
+
+func TestTheDefaultOfANewOptionIsHeldIfOlderClustersRanWithAnother(t *testing.T) {
+	// The option is missing from the older charm, so its units ran with no labels.
+	o := offer{Application: &spec.Application{Role: catalog.Worker}, Defaults: spec.Options{}}
+	defaults := spec.Options{catalog.OptLabels: "a=1"}
+	if o.update(spec.Application{Role: catalog.Worker, Options: defaults}, defaults); !o.Hold {
+		t.Error("the refresh would start a rollout")
+	}
+}

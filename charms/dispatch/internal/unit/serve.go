@@ -48,8 +48,14 @@ func (u *unit) serve(ctx context.Context, p *phase.Pass, s *sight, attached reso
 	}
 	// Nothing tells of a unit's end, once it has left the relation.
 	u.unfinished = u.unfinished || model.awaitsAnEnd(*s)
-	for _, app := range model.apps {
-		failure = errors.Join(failure, u.answer(ctx, app, *s))
+	// The ticket of the masters' options is a digest of their secrets too, and is not for other applications.
+	forOthers := maps.Clone(u.refusals)
+	if own := model.apps[0]; own.offer.Application != nil {
+		delete(forOthers, ticket(relation.Configuration{App: own.name, Application: *own.offer.Application}))
+	}
+	failure = errors.Join(failure, u.answer(ctx, model.apps[0], *s, u.refusals))
+	for _, app := range model.apps[1:] {
+		failure = errors.Join(failure, u.answer(ctx, app, *s, forOthers))
 	}
 	return failure
 }
@@ -92,7 +98,7 @@ func (u *unit) propose(ctx context.Context, s *sight, proposal relation.Proposal
 
 // answer publishes the ledger only while a unit waits for its grant: each new
 // value costs every unit on the relation a hook.
-func (u *unit) answer(ctx context.Context, app application, s sight) error {
+func (u *unit) answer(ctx context.Context, app application, s sight, refused refusals) error {
 	bag := app.relation.Of(u.juju.Unit)
 	for _, a := range app.applicants {
 		if g, granted := s.Grant(a.Unit); granted && g.Key == a.Key {
@@ -102,7 +108,7 @@ func (u *unit) answer(ctx context.Context, app application, s sight) error {
 			break
 		}
 	}
-	return refusalsKey.Set(ctx, bag, u.refusals)
+	return refusalsKey.Set(ctx, bag, refused)
 }
 
 func (u *unit) survey(ctx context.Context, s sight) (survey, error) {

@@ -1,0 +1,83 @@
+package master
+
+import (
+	"context"
+	"net/netip"
+
+	"coven/master-agent/internal/authority"
+	"coven/master-agent/internal/etcd"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/host"
+	"coven/shared/relation"
+	"coven/shared/version"
+	"coven/shared/waiting"
+)
+
+// commitTo is the one way by which a master changes the ledger. It starts from the
+// newest ledger that it can learn of, so an etcd that went back in time undoes nothing.
+func (m *master) commitTo(ctx context.Context, held *powers, c *etcd.Client, edit func(relation.Ledger) (relation.Ledger, error)) (relation.Signed, error) {
+	m.CatchUp(ctx)
+	known := m.Store.Ledger()
+	return c.Commit(ctx, held.ModelKey(), func(stored relation.Ledger) (relation.Ledger, error) {
+		latest, err := stored.Latest(known)
+		if err != nil {
+			return stored, err
+		}
+		if latest.Version != stored.Version {
+			m.Log.Warn("etcd has gone back in time, so the ledger that the other units hold replaces its own; Kubernetes' later writes are lost",
+				"stored", stored.Version.Revision, "newest", latest.Version.Revision)
+		}
+		return edit(latest)
+	})
+}
+
+// tendLedger is the leader's care for the ledger itself, until ctx ends. It gives etcd a
+// newer ledger that gossip has brought, and keys the references that an earlier Coven wrote.
+func (m *master) tendLedger(ctx context.Context) {
+	var checked relation.Version
+	for waiting.Sleep(ctx, busyEvery) {
+		v := m.Store.View()
+		rekey := v.RekeyDue(version.Version)
+		if v.Version == checked && !rekey {
+			continue
+		}
+		err := m.commit(ctx, func(l relation.Ledger) (relation.Ledger, error) {
+			if key := m.SecretKey(); rekey && key != nil && l.Version == v.Version {
+				return l.Rekey(key), nil
+			}
+			return l, nil
+		})
+		if err != nil {
+			m.Log.Debug("cannot check the ledger in etcd", "error", err)
+			continue
+		}
+		checked = v.Version
+	}
+}
+
+// ledgerInEtcd reads the ledger from this master's own member, with nothing but the stored keys.
+func (m *master) ledgerInEtcd(ctx context.Context, self netip.Addr) (relation.Signed, error) {
+	secrets, err := host.Load[api.Secrets](m.Path(agent.SecretsFile))
+	if err != nil {
+		return nil, err
+	}
+	keys, err := authority.Open(secrets)
+	if err != nil {
+		return nil, err
+	}
+	credential, err := keys.Etcd.Own()
+	if err != nil {
+		return nil, err
+	}
+	pool, err := etcd.NewPool(credential)
+	if err != nil {
+		return nil, err
+	}
+	defer pool.Keep(nil)
+	c, err := pool.At(self)
+	if err != nil {
+		return nil, err
+	}
+	return c.Ledger(ctx)
+}

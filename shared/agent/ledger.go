@@ -1,0 +1,159 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/relation"
+	"coven/shared/waiting"
+)
+
+const (
+	// ledgerSources bounds the units that are asked for their ledger at once.
+	ledgerSources = 16
+	// ledgerTimeout is how long they have to answer.
+	ledgerTimeout = 2 * time.Second
+)
+
+var errLedgerLost = errors.New("the unit's copy of the ledger is lost")
+
+type ledgerSource func(context.Context) (relation.Signed, error)
+
+// collectLedgers asks the sources at once, and returns what they gave in time.
+func collectLedgers(ctx context.Context, sources []ledgerSource) (ledgers []relation.Signed) {
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	var wg sync.WaitGroup
+	for _, ask := range sources[:min(len(sources), ledgerSources)] {
+		wg.Go(func() {
+			if signed, err := ask(ctx); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				ledgers = append(ledgers, signed)
+			}
+		})
+	}
+	wg.Wait()
+	return ledgers
+}
+
+// CatchUp asks other units for a newer ledger, unless one has answered since the agent
+// started. A master does this before it commits: its disks may have been put back to an
+// earlier state, and gossip may not have told it yet.
+func (u *Unit) CatchUp(ctx context.Context) {
+	if u.caughtUp.Load() {
+		return
+	}
+	var sources []ledgerSource
+	for _, g := range u.Store.Ledger().Select(func(g relation.Grant) bool { return g.Unit != u.Name }) {
+		sources = append(sources, func(ctx context.Context) (relation.Signed, error) { return u.Client.Ledger(ctx, api.PeerOf(g)) })
+	}
+	rand.Shuffle(len(sources), func(i, j int) { sources[i], sources[j] = sources[j], sources[i] })
+	answered := false
+	for _, signed := range collectLedgers(ctx, sources) {
+		answered = u.Learn(signed) == nil || answered
+	}
+	u.caughtUp.CompareAndSwap(false, answered)
+}
+
+// keepState writes back the files that the agent cannot start without, if they are
+// damaged while it runs. It looks once more as the agent stops.
+func (u *Unit) keepState(ctx context.Context) {
+	for running := true; running; {
+		running = waiting.Sleep(ctx, u.Settings.Interval)
+		// A machine that was wiped is no longer this unit.
+		if !host.Exists(u.Path(enrolmentFile)) {
+			continue
+		}
+		err := errors.Join(u.saveLedger(), host.Save(u.Path(keyFile), u.key.Seed()), host.Save(u.Path(enrolmentFile), enrolment{u.Name, u.modelKey, u.gossipKey}))
+		if err != nil {
+			u.Log.Warn("cannot store the unit's state", "error", err)
+		}
+	}
+}
+
+// refetchLedger returns once the unit has loaded a ledger in place of the one that it lost.
+func (p *program) refetchLedger(ctx context.Context, cause error, alive *pulse) error {
+	u := p.unit
+	sources, err := p.knownSources()
+	if err != nil {
+		return err
+	}
+	if len(sources) == 0 {
+		return fmt.Errorf("%w; the unit knows no peer to ask, so copy that file from another unit, or remove the unit with --force and add a new one", cause)
+	}
+	message := fmt.Sprintf("%v; asking the other units for it", cause)
+	u.Log.Warn(message, "status", relation.Waiting)
+	notify(fmt.Sprintf("%s\nSTATUS=%s: %s", daemon.SdNotifyReady, relation.Waiting, message))
+	for {
+		if signed := u.newestOf(collectLedgers(ctx, sources)); signed != nil {
+			u.Log.Info("store the ledger again")
+			if err := host.Save(u.Path(ledgerFile), signed); err != nil {
+				return err
+			}
+			return u.load()
+		}
+		alive.beat()
+		if !waiting.Sleep(ctx, time.Second) {
+			return ctx.Err()
+		}
+	}
+}
+
+// knownSources finds the other nodes by the records that the unit has stored, masters first.
+func (p *program) knownSources() ([]ledgerSource, error) {
+	u := p.unit
+	client, err := api.NewClient(u.key, netip.Addr{})
+	if err != nil {
+		return nil, err
+	}
+	at := func(address netip.Addr, role catalog.Role) ledgerSource {
+		return func(ctx context.Context) (relation.Signed, error) {
+			return client.LedgerAt(ctx, netip.AddrPortFrom(address, catalog.ForRole(role).Ports.API))
+		}
+	}
+	var masters, workers []ledgerSource
+	for _, name := range []string{recordFile, peersFile} {
+		// A file that is lost too names no peer.
+		records, _ := host.Load[[]relation.Signed](u.Path(name))
+		for _, signed := range records {
+			switch r, err := relation.OpenRecord(u.modelKey, signed); {
+			case err != nil:
+			case r.Unit == u.Name && r.Peers != nil && p.role.CommittedLedger != nil:
+				masters = append(masters, func(ctx context.Context) (relation.Signed, error) {
+					return p.role.CommittedLedger(ctx, r.Peers.Address)
+				})
+			case r.Unit == u.Name:
+			case r.Peers != nil:
+				masters = append(masters, at(r.Peers.Address, catalog.Master))
+			case r.CNI != nil:
+				workers = append(workers, at(r.CNI.Address, catalog.Worker))
+			}
+		}
+	}
+	return append(masters, workers...), nil
+}
+
+// newestOf picks among the ledgers that know this unit. One from before the founding
+// does not count, since it could let the founder found the cluster again.
+func (u *Unit) newestOf(ledgers []relation.Signed) (newest relation.Signed) {
+	var version relation.Version
+	for _, signed := range ledgers {
+		l, err := relation.OpenLedger(u.modelKey, signed)
+		if _, granted := l.Grant(u.Name); err == nil && l.Founded() && (granted || l.IsRevoked(u.Name)) && l.Version.Compare(version) > 0 {
+			newest, version = signed, l.Version
+		}
+	}
+	return newest
+}

@@ -1,0 +1,120 @@
+package relation
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"coven/shared/spec"
+)
+
+const (
+	// spareBytes of a ledger are kept free for what the masters add by themselves:
+	// turns, a halt, removals and fences.
+	spareBytes = 64 << 10
+	// abridgeFrom is the size of the masters' options from which a signed ledger holds
+	// each value once. Smaller ledgers stay in the form that all agents read.
+	abridgeFrom = 16 << 10
+)
+
+func encodedSize[T Ledger | spec.Application](v T) int {
+	// A ledger that does not encode is refused when it is signed.
+	data, _ := json.Marshal(v)
+	return len(data)
+}
+
+// mapAddons returns the ledger with f applied to the add-ons' good state, and to their trial.
+func (l Ledger) mapAddons(f func(Addons) Addons) Ledger {
+	if l.Rollout.Addons = f(l.Rollout.Addons); l.Rollout.Trial != nil {
+		l.Rollout.Trial = new(f(*l.Rollout.Trial))
+	}
+	return l
+}
+
+// abridged leaves out of the add-ons' states the values that the spec has too. A
+// trial of the spec then takes no room, so a change that was accepted can be rolled out.
+func (l Ledger) abridged() Ledger {
+	current := AddonsOf(l.Spec).Master
+	if encodedSize(current) < abridgeFrom {
+		return l
+	}
+	return l.mapAddons(func(a Addons) Addons {
+		a.Master.Options = maps.Clone(a.Master.Options)
+		for _, name := range slices.Sorted(maps.Keys(a.Master.Options)) {
+			if value := a.Master.Options[name]; value != "" && value == current.Options[name] {
+				a.AsInSpec = append(a.AsInSpec, name)
+				delete(a.Master.Options, name)
+			}
+		}
+		return a
+	})
+}
+
+// expanded undoes abridged.
+func (l Ledger) expanded() Ledger {
+	current := AddonsOf(l.Spec).Master
+	return l.mapAddons(func(a Addons) Addons {
+		if len(a.AsInSpec) > 0 {
+			options := spec.Options{}
+			maps.Copy(options, a.Master.Options)
+			for _, name := range a.AsInSpec {
+				options[name] = current.Options[name]
+			}
+			a.Master.Options, a.AsInSpec = options, nil
+		}
+		return a
+	})
+}
+
+// roomNeeded is the size that the ledger must be able to reach. It counts the masters'
+// options twice, since the last good ones are kept while others are tried.
+func (l Ledger) roomNeeded() int {
+	l.Rollout.Turns, l.Rollout.Halt = nil, Halt{}
+	now := encodedSize(l.abridged())
+	l.Rollout, l.Held = Rollout{}, nil
+	return spareBytes + max(now, encodedSize(l)+encodedSize(AddonsOf(l.Spec).Master))
+}
+
+// checkRoom refuses a ledger that has grown too large to be changed again.
+func (l Ledger) checkRoom(old Ledger) error {
+	needed := l.roomNeeded()
+	if needed <= MaxLedgerBytes || needed <= old.roomNeeded() {
+		return nil
+	}
+	fix := "remove units or loaded images"
+	if large := l.largeOptions(); large != nil {
+		fix = "shorten " + strings.Join(large, " or ")
+	}
+	if l.Rollout.Trial != nil || l.Holds() {
+		fix = "let the change before it finish, or " + fix
+	}
+	return fmt.Errorf("the model would need %d KiB, with room for its rollouts, and its ledger holds %d KiB; %s", needed>>10+1, MaxLedgerBytes>>10, fix)
+}
+
+// largeOptions words the options that take much of the room, the largest first.
+func (l Ledger) largeOptions() (words []string) {
+	type option struct {
+		app, name string
+		size      int
+	}
+	var large []option
+	for _, apps := range []map[string]spec.Application{l.Spec.Applications, l.Held} {
+		for app, a := range apps {
+			for name, value := range a.Options {
+				if len(value) >= abridgeFrom {
+					large = append(large, option{app, name, len(value)})
+				}
+			}
+		}
+	}
+	slices.SortFunc(large, func(a, b option) int {
+		return cmp.Or(b.size-a.size, cmp.Compare(a.app, b.app), cmp.Compare(a.name, b.name))
+	})
+	for _, o := range slices.Compact(large) {
+		words = append(words, fmt.Sprintf("%s of %s (%d KiB)", o.name, o.app, o.size>>10))
+	}
+	return words[:min(len(words), 3)]
+}

@@ -1,0 +1,92 @@
+package relation
+
+import (
+	"slices"
+
+	"coven/shared/spec"
+)
+
+// SecretNamer returns the function that gives a secret its reference in this ledger.
+// That is the keyed one, unless an earlier Coven left the plain one in the ledger:
+// agents that are not refreshed yet still need that.
+func (l Ledger) SecretNamer(key spec.SecretKey) func(spec.SecretRef) spec.SecretRef {
+	named := l.SecretRefs()
+	return func(ref spec.SecretRef) spec.SecretRef {
+		if slices.Contains(named, ref) {
+			return ref
+		}
+		return key.Keyed(ref)
+	}
+}
+
+// KeySecrets returns the proposal with its secrets named as this ledger is to name them.
+func (l Ledger) KeySecrets(p Proposal, key spec.SecretKey) Proposal {
+	name := l.SecretNamer(key)
+	if p.Configure != nil {
+		p.Configure = &Configuration{App: p.Configure.App, Application: p.Configure.MapRefs(name)}
+	}
+	if p.Edit != nil {
+		edit := *p.Edit
+		edit.Applications = spec.Spec{Applications: edit.Applications}.MapRefs(name).Applications
+		p.Edit = &edit
+	}
+	values := spec.Secrets{}
+	for ref, value := range p.Secrets {
+		values[name(ref)] = value
+	}
+	p.Secrets = values
+	return p
+}
+
+// WithKeyedSecrets returns the ledger, at the same version, with no plain reference left.
+func (l Ledger) WithKeyedSecrets(key spec.SecretKey) Ledger {
+	ceph := l.Spec.Ceph()
+	l.Spec = l.Spec.MapRefs(key.Keyed)
+	l.Held = spec.Spec{Applications: l.Held}.MapRefs(key.Keyed).Applications
+	l.Former = slices.Clone(l.Former)
+	for i, f := range l.Former {
+		l.Former[i].Ref = key.Keyed(f.Ref)
+	}
+	if l.Storage != nil {
+		s := *l.Storage
+		s.Controller.Key, s.Node.Key = key.Keyed(s.Controller.Key), key.Keyed(s.Node.Key)
+		// Source is a digest of the administrator's reference too. If it fits the options it
+		// must go on doing so, or Ceph would be set up anew with a key that may be withdrawn.
+		if s.Source = ""; l.Storage.Source == s.SourceOf(ceph) {
+			s.Source = s.SourceOf(l.Spec.Ceph())
+		}
+		l.Storage = &s
+	}
+	return l.mapAddons(func(a Addons) Addons {
+		a.Master = a.Master.MapRefs(key.Keyed)
+		return a
+	})
+}
+
+// RekeyDue reports whether the ledger has plain references, and may drop them now: no
+// rollout is under way, and every unit that has started runs this version of the agent.
+func (v View) RekeyDue(agentVersion string) bool {
+	other := func(g Grant) bool {
+		r, started := v.Records[g.Unit]
+		return started && r.Applied.Agent != agentVersion
+	}
+	return slices.ContainsFunc(v.SecretRefs(), spec.SecretRef.Plain) && len(v.Rollout.Turns) == 0 && v.Rollout.Trial == nil &&
+		!slices.ContainsFunc(v.Grants, other)
+}
+
+// Rekey returns the next ledger, in which every reference is keyed. The values stay,
+// so nodes take the new revision with no restart, and a halt stays in force.
+func (l Ledger) Rekey(key spec.SecretKey) Ledger {
+	if !slices.ContainsFunc(l.SecretRefs(), spec.SecretRef.Plain) {
+		return l
+	}
+	n := l.WithKeyedSecrets(key)
+	n.Version.Revision++
+	if slices.ContainsFunc(l.Spec.Refs(), spec.SecretRef.Plain) {
+		n.Spec.Revision++
+		if _, halted := l.Halted(); halted {
+			n.Rollout.Halt.Revision = n.Spec.Revision
+		}
+	}
+	return n
+}
