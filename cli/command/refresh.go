@@ -10,7 +10,7 @@ import (
 )
 
 func (c *cli) refresh() *cobra.Command {
-	var timeout time.Duration
+	var options model.RefreshOptions
 	cmd := &cobra.Command{
 		Use:   "refresh [UNIT]...",
 		Short: "Replace the agents with those beside coven, and restart nothing else",
@@ -21,7 +21,10 @@ passed over. An agent that does not come back gets its old program again, and
 the command stops. Run it again for units that were out of reach.
 
 With Ceph, a volume driver that differs is replaced too. That restarts the
-driver's services, and leaves volumes mounted.`,
+driver's services, and leaves volumes mounted.
+
+It ends with the plan for any new default that would restart something.
+"coven apply-defaults" applies those.`,
 		Example:           "  coven refresh\n  coven refresh worker/0",
 		ValidArgsFunction: c.completeUnits,
 		RunE: c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
@@ -33,9 +36,14 @@ driver's services, and leaves volumes mounted.`,
 				}
 				units = append(units, g.Unit)
 			}
-			return m.Refresh(cmd.Context(), units, timeout, c.board)
+			if err := m.Refresh(cmd.Context(), units, options, c.board); err != nil || units != nil {
+				return err
+			}
+			c.offerDefaults(cmd, m)
+			return nil
 		}),
 	}
-	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long each unit has to come back")
+	cmd.Flags().DurationVar(&options.Timeout, "timeout", 2*time.Minute, "how long each unit has to come back")
+	cmd.Flags().BoolVar(&options.Force, "force", false, "keep a new agent that runs, even if it reports a fault that the old one did not")
 	return cmd
 }

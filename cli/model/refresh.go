@@ -38,19 +38,28 @@ func openProgram(name, path string) (program, error) {
 	return program{name, path, host.Digest(data)}, err
 }
 
+// RefreshOptions say when a refreshed unit counts as back.
+type RefreshOptions struct {
+	// Timeout is how long each unit has to come back.
+	Timeout time.Duration
+	// Force keeps an agent that runs and answers, whatever it reports: it may see a
+	// fault that the old one was blind to.
+	Force bool
+}
+
 // refresh is one run of Refresh.
 type refresh struct {
 	*Model
 	agents map[catalog.Role]program
 	// driver is zero if there is none beside coven.
-	driver   program
-	patience time.Duration
+	driver program
+	RefreshOptions
 	progress Progress
 }
 
 // Refresh gives units, or with none named all, the programs that are beside coven.
-// It takes one at a time, masters first, and each has patience to come back.
-func (m *Model) Refresh(ctx context.Context, units []relation.Unit, patience time.Duration, progress Progress) error {
+// It takes one at a time, masters first.
+func (m *Model) Refresh(ctx context.Context, units []relation.Unit, options RefreshOptions, progress Progress) error {
 	if err := m.CheckMachines(); err != nil {
 		return err
 	}
@@ -64,7 +73,7 @@ func (m *Model) Refresh(ctx context.Context, units []relation.Unit, patience tim
 			return fmt.Errorf("cannot refresh model %s: %w", m.Name, err)
 		}
 		grants := refreshOrder(o.Ledger, units)
-		r := refresh{Model: m, patience: patience, progress: progress}
+		r := refresh{Model: m, RefreshOptions: options, progress: progress}
 		if err := r.findPrograms(grants); err != nil {
 			return err
 		}
@@ -154,6 +163,9 @@ func (r *refresh) replaceAgent(ctx context.Context, g relation.Grant) (outcome s
 	if err != nil {
 		return "", err
 	}
+	if r.Force {
+		before = relation.Unknown
+	}
 	r.progress.Set(string(g.Unit), "replacing "+s.name)
 	return "agent replaced", s.replace(ctx, func(ctx context.Context) error { return restart(ctx, before) })
 }
@@ -203,6 +215,9 @@ func (r *refresh) restartAgent(ctx context.Context, g relation.Grant, before rel
 		record, err := r.client.Record(ctx, api.PeerOf(g))
 		if s := record.Status; err == nil && !isBack(before, s) {
 			err = fmt.Errorf("it is %s in phase %s: %s", s.State, cmp.Or(s.Phase, "start"), s.Message)
+			if s.State == relation.Blocked {
+				err = fmt.Errorf("%w\nIf the old agent only overlooked that fault, keep the new one with: %s", err, r.command("refresh --force"))
+			}
 		}
 		return err
 	})
@@ -256,13 +271,13 @@ func (r *refresh) runInPlace(ctx context.Context, s slot, services []string) err
 
 // await waits until check has passed for steadyFor. An exit ends it at once.
 func (r *refresh) await(ctx context.Context, check func(context.Context) error) error {
-	deadline := time.Now().Add(r.patience)
+	deadline := time.Now().Add(r.Timeout)
 	for good := (time.Time{}); ; {
 		switch err := check(ctx); {
 		case errors.Is(err, errExited):
 			return err
 		case err != nil && time.Now().After(deadline):
-			return fmt.Errorf("after %s, %w", r.patience, err)
+			return fmt.Errorf("after %s, %w", r.Timeout, err)
 		case err != nil:
 			good = time.Time{}
 		case good.IsZero():
