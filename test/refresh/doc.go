@@ -1,2 +1,3 @@
-// Package refresh tests "coven refresh", and a cluster of mixed agents, on real machines.
+// Package refresh takes a cluster of the released Coven to this one, on real machines:
+// through mixed agents, a restore of its backup, and the new defaults.
 package refresh

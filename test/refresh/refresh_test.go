@@ -4,16 +4,19 @@ package refresh
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
@@ -27,29 +30,39 @@ func TestMain(m *testing.M) { h.Main(m) }
 const (
 	worker = "worker/0"
 	bundle = `applications:
-  master: {charm: coven-master, num_units: 2}
+  master:
+    charm: coven-master
+    num_units: 2
+    options:
+      custom_registries: '[{"url": "https://registry.example.com", "username": "robot", "password": "hunter2"}]'
+      extra-manifests: '{apiVersion: v1, kind: Secret, metadata: {name: given, namespace: default}, stringData: {word: sesame}}'
   worker: {charm: coven-worker, num_units: 1}
 relations:
 - [master:kube-control, worker:kube-control]
 `
 )
 
-// story is a cluster that moves from the programs in bin/ to newer ones.
+// story is a cluster that moves from the released programs to those in bin/.
 type story struct {
-	newer release
+	older, newer release
 	// early is the master that is refreshed first, and late the one that leads until then.
 	early, late string
+	// backup was taken by the released Coven, and passphrase is the path of its passphrase.
+	backup, passphrase string
 }
 
-func TestNewerAgentsRestartNothing(t *testing.T) {
-	s := story{newer: release(t.TempDir()), early: "master/1", late: "master/0"}
-	began := time.Now()
-	h.Must(t, buildNewer(string(s.newer)))
-	t.Logf("built the newer Coven in %.0f s", time.Since(began).Seconds())
-	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle))
+func TestAReleasedClusterIsRefreshedAndRestored(t *testing.T) {
+	s := story{older: buildReleased(t), newer: release(filepath.Join(h.Top, "bin")), early: "master/1", late: "master/0"}
+	s.backup, s.passphrase = filepath.Join(t.TempDir(), "backup"), h.File(t, "passphrase", "correct horse battery staple")
+
+	m := h.New(t)
+	s.older.run(t, m, 0, "deploy", h.File(t, "bundle.yaml", bundle), "--timeout", "5m")
 	for _, addon := range []string{"daemonset/kube-proxy", "deployment/coredns"} {
 		m.Run(t, "kubectl", "--", "rollout", "status", "-n", "kube-system", addon, "--timeout=3m")
 	}
+	m.Run(t, "kubectl", "--", "create", "configmap", "before-the-backup")
+	s.older.run(t, m, 0, "backup", "-o", s.backup, "--passphrase-file", s.passphrase)
+	m.Run(t, "kubectl", "--", "create", "configmap", "after-the-backup")
 	if m.Leader(t) != s.late {
 		s.early, s.late = s.late, s.early
 	}
@@ -57,8 +70,10 @@ func TestNewerAgentsRestartNothing(t *testing.T) {
 	h.Step(t, "a broken agent is put back", m, s.putsBack)
 	h.Step(t, "a refresh that was killed is finished", m, s.resumes)
 	h.Step(t, "an older master leaves a newer ledger alone", m, s.givesWay)
-	h.Step(t, "a unit out of reach is refreshed later", m, s.finishes)
+	h.Step(t, "a unit out of reach is refreshed later, and the secrets get keyed names", m, s.finishes)
 	h.Step(t, "a newer file is refused untouched", m, s.refuses)
+	h.Step(t, "the released Coven's backup is restored", m, s.restores)
+	h.Step(t, "one command applies the new defaults", m, s.takesDefaults)
 }
 
 // footprint lists the files that Coven may write and the processes of Kubernetes,
@@ -70,11 +85,31 @@ find /etc/kubernetes /etc/containerd /etc/cni /etc/coven /etc/systemd/system /op
 systemctl show -p Id,MainPID,InvocationID containerd kubelet coven-api-proxy
 grep -sE '^(etcd|kube|coredns|pause|containerd)' /proc/[0-9]*/comm || true`
 
+// inTheStateFolder matches the lines of a footprint that a refresh may replace.
+var inTheStateFolder = regexp.MustCompile(`^/var/lib/coven/[a-z]+/(ledger|rollout)\.json `)
+
 func (s story) units() []string { return []string{s.early, s.late, worker} }
 
 // undisturbed wants f to leave each machine's footprint as it was, and to restart
 // the agents of no units but those.
 func (s story) undisturbed(t *testing.T, m *h.Model, restarted []string, f func()) {
+	t.Helper()
+	s.compare(t, m, restarted, f, func(string, []string) bool { return false })
+}
+
+// refreshed is undisturbed for a unit that keeps a newer agent. That may add files,
+// and commit to the ledger. It may rewrite no other file, and restart no process.
+func (s story) refreshed(t *testing.T, m *h.Model, unit string, f func()) {
+	t.Helper()
+	s.compare(t, m, []string{unit}, f, func(line string, before []string) bool {
+		path, _, _ := strings.Cut(line, " ")
+		isFile := strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "/proc/")
+		return inTheStateFolder.MatchString(line) || isFile && !slices.ContainsFunc(before, func(old string) bool { return strings.HasPrefix(old, path+" ") })
+	})
+	wantNewer(t, m, unit, true)
+}
+
+func (s story) compare(t *testing.T, m *h.Model, restarted []string, f func(), allowed func(line string, before []string) bool) {
 	t.Helper()
 	agent := func(unit string) string {
 		return m.Sh(t, unit, "systemctl show -p InvocationID coven-"+relation.Unit(unit).App())
@@ -87,7 +122,9 @@ func (s story) undisturbed(t *testing.T, m *h.Model, restarted []string, f func(
 	f()
 	m.Settle(t)
 	for _, unit := range s.units() {
-		if diff := cmp.Diff(strings.Split(before[unit], "\n"), strings.Split(m.Sh(t, unit, footprint), "\n")); diff != "" {
+		was := strings.Split(before[unit], "\n")
+		ignored := cmpopts.IgnoreSliceElements(func(line string) bool { return allowed(line, was) })
+		if diff := cmp.Diff(was, strings.Split(m.Sh(t, unit, footprint), "\n"), ignored); diff != "" {
 			t.Errorf("%s was disturbed:\n%s", unit, diff)
 		}
 		h.Equal(t, "the agent of "+unit+" restarted", agent(unit) != agents[unit], slices.Contains(restarted, unit))
@@ -112,24 +149,25 @@ func held(t *testing.T, m *h.Model, unit string) (s api.Snapshot) {
 func wantNewer(t *testing.T, m *h.Model, unit string, want bool) {
 	t.Helper()
 	body, _ := call(t, m, unit, api.RecordPath)
-	h.Equal(t, unit+" runs the newer agent", strings.Contains(body, newVersion), want)
+	h.Equal(t, unit+" runs the newer agent", !strings.Contains(body, releasedCommit), want)
 }
 
 func (s story) mixes(t *testing.T, m *h.Model) {
-	s.undisturbed(t, m, []string{s.early}, func() { s.newer.run(t, m, 0, "refresh", s.early) })
-	wantNewer(t, m, s.early, true)
+	s.refreshed(t, m, s.early, func() { s.newer.run(t, m, 0, "refresh", s.early) })
+	wantNewer(t, m, worker, false)
 	h.Eventually(t, func() error {
 		records := held(t, m, s.early).Records
-		own := records[slices.IndexFunc(records, func(r relation.Signed) bool { return bytes.Contains(r, []byte(newField)) })]
+		own := records[slices.IndexFunc(records, func(r relation.Signed) bool { return !bytes.Contains(r, []byte(releasedCommit)) })]
 		same := slices.ContainsFunc(held(t, m, worker).Records, func(r relation.Signed) bool { return bytes.Equal(r, own) })
 		return h.Is("the older worker holds the newer record, byte for byte", same, true)
 	})
-	m.Run(t, "config", "master", "sysctl={net.core.somaxconn: 5001}")
+
+	s.older.run(t, m, 0, "config", "master", "sysctl={net.core.somaxconn: 5001}")
 	for _, unit := range []string{s.early, s.late} {
 		h.Equal(t, "somaxconn of "+unit, m.Sh(t, unit, "cat /proc/sys/net/core/somaxconn"), "5001")
 	}
 	// The older leader made that change, so the steps that follow still have an older spec.
-	h.Equal(t, "the spec has the new option", bytes.Contains(held(t, m, worker).Ledger, []byte(newOption)), false)
+	h.Equal(t, "the spec has the new option", bytes.Contains(held(t, m, worker).Ledger, []byte(newOption(t).Name)), false)
 }
 
 func script(onRun string) string { return "#!/bin/sh\n[ \"$1\" = run ] || exit 0\n" + onRun + "\n" }
@@ -150,7 +188,7 @@ func (s story) putsBack(t *testing.T, m *h.Model) {
 }
 
 func (s story) resumes(t *testing.T, m *h.Model) {
-	s.undisturbed(t, m, []string{worker}, func() {
+	s.refreshed(t, m, worker, func() {
 		cmd := s.newer.withWorker(t, script("touch /tmp/hung; exec sleep 600")).command(t, m, "refresh", worker)
 		h.Must(t, cmd.Start())
 		h.Eventually(t, func() error { return m.TrySh(worker, "test -e /tmp/hung").Err() })
@@ -158,10 +196,10 @@ func (s story) resumes(t *testing.T, m *h.Model) {
 		h.Contains(t, fmt.Sprint(cmd.Wait()), "killed")
 		h.Contains(t, s.newer.run(t, m, 0, "refresh", worker), "taking back a refresh that was cut short", "agent replaced")
 	})
-	wantNewer(t, m, worker, true)
 }
 
 func (s story) givesWay(t *testing.T, m *h.Model) {
+	option := newOption(t)
 	propose := func(master, value string) (body, status string) {
 		return call(t, m, master, api.ProposalsPath, "-d",
 			`{"configure":{"app":"worker","role":"worker","options":{"sysctl":"{net.core.somaxconn: `+value+`}"}}}`)
@@ -172,16 +210,14 @@ func (s story) givesWay(t *testing.T, m *h.Model) {
 	m.Settle(t)
 	h.Equal(t, "somaxconn", m.Sh(t, worker, "cat /proc/sys/net/core/somaxconn"), "5002")
 	ledger := string(held(t, m, s.late).Ledger)
-	h.Contains(t, ledger, `"`+newOption+`":"on"`)
-	h.Contains(t, m.Run(t, "status"), "option "+newOption, "coven refresh")
+	h.Contains(t, ledger, fmt.Sprintf("%q:%q", option.Name, *option.Before), plainDigest)
+	h.Contains(t, m.Run(t, "status"), "option "+option.Name, "coven refresh")
 
 	body, status = propose(s.late, "5003")
 	h.Equal(t, "status of "+body, status, "503")
-	h.Contains(t, body, "option "+newOption, "use a newer Coven")
+	h.Contains(t, body, "option "+option.Name, "use a newer Coven")
 	h.Equal(t, "the ledger is as it was", string(held(t, m, s.early).Ledger) == ledger, true)
-	h.Contains(t, m.Fail(t, 1, "refresh"), "use a newer Coven")
-	s.newer.run(t, m, 0, "config", "worker", newOption+"=off")
-	h.Contains(t, string(held(t, m, s.late).Ledger), `"`+newOption+`":"off"`)
+	h.Contains(t, s.older.run(t, m, 1, "refresh"), "use a newer Coven")
 }
 
 func (s story) finishes(t *testing.T, m *h.Model) {
@@ -190,14 +226,44 @@ func (s story) finishes(t *testing.T, m *h.Model) {
 		catalog.ForRole(catalog.Master).Ports.API)
 	s.undisturbed(t, m, nil, func() {
 		m.Sh(t, s.late, cut)
-		h.Contains(t, s.newer.run(t, m, 1, "refresh"), s.late+" is out of reach", worker+": agent up to date", "When they are back, run: coven refresh")
+		h.Contains(t, s.newer.run(t, m, 1, "refresh"), s.late+" is out of reach", worker+": agent up to date", "When they are back, run: coven -m default refresh")
 		m.Sh(t, s.late, "nft delete table inet cut")
 	})
-	s.undisturbed(t, m, []string{s.late}, func() {
-		s.newer.run(t, m, 0, "refresh")
+	s.refreshed(t, m, s.late, func() {
+		out := s.newer.run(t, m, 0, "refresh")
+		h.Contains(t, out, "change "+newOption(t).Name+" of master", "  restart ", "coven -m default apply-defaults")
+		h.Eventually(t, func() error { return wantKeyed(t, m) })
 		h.Equal(t, "units that are up to date", strings.Count(s.newer.run(t, m, 0, "refresh"), "up to date"), len(s.units()))
 	})
-	wantNewer(t, m, s.late, true)
+	h.Equal(t, "the option", m.Run(t, "config", "master", newOption(t).Name), *newOption(t).Before)
+}
+
+const plainDigest = "secret-sha256:"
+
+func wantKeyed(t *testing.T, m *h.Model) error {
+	ledger := string(held(t, m, worker).Ledger)
+	return errors.Join(h.Has(ledger, "secret-hmac:"), h.Is("the worker reads a plain digest", strings.Contains(ledger, plainDigest), false))
+}
+
+func (s story) restores(t *testing.T, m *h.Model) {
+	// One master is quicker to replace, and to roll out to.
+	m.Run(t, "remove-unit", s.late, "--no-prompt")
+	out := s.newer.run(t, m, 0, "restore", s.backup, "--passphrase-file", s.passphrase, "--force", "--timeout", "4m")
+	h.Equal(t, "a secret is lost", strings.Contains(out, "is lost"), false)
+
+	names := m.Run(t, "kubectl", "--", "get", "configmaps,secrets", "-o", "name")
+	h.Contains(t, names, "configmap/before-the-backup", "secret/given")
+	h.Equal(t, "a later write is there", strings.Contains(names, "after-the-backup"), false)
+	m.Run(t, "kubectl", "--", "create", "configmap", "after-the-restore")
+	// The backup names its secrets by plain digests, and the surviving worker's ledger by keyed ones.
+	h.Must(t, wantKeyed(t, m))
+	h.Contains(t, m.Sh(t, "master/2", "cat /etc/kubernetes/registries/registry.example.com/hosts.toml"), base64.StdEncoding.EncodeToString([]byte("robot:hunter2")))
+}
+
+func (s story) takesDefaults(t *testing.T, m *h.Model) {
+	s.newer.run(t, m, 0, "apply-defaults", "--timeout", "4m")
+	h.Equal(t, "the option", m.Run(t, "config", "master", newOption(t).Name), newOption(t).Default)
+	h.Equal(t, "refresh still offers defaults", strings.Contains(s.newer.run(t, m, 0, "refresh"), "apply-defaults"), false)
 }
 
 func (s story) refuses(t *testing.T, m *h.Model) {
