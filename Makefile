@@ -40,7 +40,7 @@ with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
 .PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos bench bench-gossip fuzz templates lint vet docs clean \
-	_coven _parts _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
+	_coven _parts _released _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -139,6 +139,10 @@ _sshd: _parts
 	@scripts/setup-host --ssh
 	go run $(flags) -tags $(tags) ./test/hosts/fetch
 
+# test/refresh deploys a cluster with this commit, and cannot download what its payload needs.
+_released:
+	scripts/build-commit 32e1b3a
+
 _suite: _parts
 	bin/coven payload build --with e2e,e2e-images >/dev/null
 
@@ -180,11 +184,11 @@ _test: _parts _ceph _sshd _suite build templates test-unit
 
 _test-more: ARCHES = $(host_arch)
 _test-more: RELEASE = dist/test-release
-_test-more: _parts dist
+_test-more: _parts _released dist
 	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
 	$(cluster_test) -timeout 20m ./test/options ./test/dump ./test/seams ./test/kubeup
 	$(cluster_test) -timeout 30m ./test/rollout -run TestChanges
-	$(cluster_test) -timeout 15m ./test/refresh
+	$(cluster_test) -timeout 20m ./test/refresh ./test/ledger
 	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
 	$(cluster_test) -timeout 15m ./test/release
 

@@ -203,7 +203,7 @@ func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
 func (m *Model) Propose(ctx context.Context, p relation.Proposal) (relation.Ledger, error) {
 	const patience = 20 * time.Second
 	for deadline := time.Now().Add(patience); ; {
-		signed, err := api.AskMasters(m.store.View(), func(master api.Peer) (relation.Signed, error) { return m.client.Propose(ctx, master, p) })
+		signed, err := api.AskMasters(m.store.View(), func(master api.Peer) (relation.Signed, error) { return m.proposeTo(ctx, master, p) })
 		if err == nil {
 			return m.accept(signed)
 		}
@@ -230,5 +230,7 @@ func (m *Model) accept(signed relation.Signed) (relation.Ledger, error) {
 	if err != nil {
 		return l, err
 	}
-	return l, m.remember()
+	// The change is committed, and the folder's copy is only a cache.
+	_ = m.remember()
+	return l, nil
 }

@@ -23,6 +23,9 @@ const (
 	podPatience = 4 * time.Minute
 )
 
+// quotedLines is more than one, since standard output and standard error may be logged out of order.
+const quotedLines = 3
+
 // Failure says that an object cannot work as it is, so that waiting is of no use.
 type Failure struct{ error }
 
@@ -173,9 +176,9 @@ func (c *Client) fault(ctx context.Context, pod corev1.Pod, s corev1.ContainerSt
 	if s.Ready || s.RestartCount < crashes || s.State.Running != nil {
 		return ""
 	}
-	log, err := c.typed.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: s.Name, TailLines: new(int64(1))}).DoRaw(ctx)
+	log, err := c.typed.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: s.Name, TailLines: new(int64(quotedLines))}).DoRaw(ctx)
 	if err != nil || len(log) == 0 {
 		return "keeps exiting"
 	}
-	return "keeps exiting; it last logged: " + host.LastLines(string(log), 1)
+	return "keeps exiting; it last logged: " + host.LastLines(string(log), quotedLines)
 }

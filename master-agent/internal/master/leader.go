@@ -142,6 +142,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 	}()
 	wg.Go(func() { l.held.keeper.Run(ctx) })
 	wg.Go(func() { l.serveVolumes(ctx) })
+	wg.Go(func() { l.tendLedger(ctx) })
 	wg.Go(func() {
 		// An informer that starts before the API server backs off for seconds.
 		if node.AwaitHealthy(ctx, components[0].name, prober, components[0].health) == nil {

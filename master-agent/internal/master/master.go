@@ -135,13 +135,14 @@ func (m *master) role() agent.Role {
 			new(serving.Checker).Phase(),
 			{Name: "gossip", Summary: "Warn if this master's gossip is cut off", Run: m.hearing.report, Aside: true, Always: true},
 		}, recovery.Phases),
-		Leave:      m.Leave(),
-		Actions:    actions,
-		Routes:     slices.Concat(m.routes(), m.Routes(), recovery.Routes, []agent.Route{m.hearing.route()}),
-		Dump:       m.dumpCluster,
-		Background: m.background,
-		Checks:     m.Checks,
-		Commands:   append(m.Commands(), recovery.Commands...),
+		Leave:           m.Leave(),
+		Actions:         actions,
+		Routes:          slices.Concat(m.routes(), m.Routes(), recovery.Routes, []agent.Route{m.hearing.route()}),
+		Dump:            m.dumpCluster,
+		Background:      m.background,
+		CommittedLedger: m.ledgerInEtcd,
+		Checks:          m.Checks,
+		Commands:        append(m.Commands(), recovery.Commands...),
 	}, m)
 }
 

@@ -14,6 +14,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/relation"
+	"coven/shared/spec"
 )
 
 // errorPatience is how long an agent may retry a step before a person is asked.
@@ -25,6 +26,13 @@ type sight struct {
 	relation.View
 	signed relation.Signed
 	alive  []relation.Unit
+	// secretKey is nil on any unit but a master that holds the cluster's keys.
+	secretKey spec.SecretKey
+}
+
+// Apply names the proposal's secrets as the masters will, so that the same value is no change.
+func (s sight) Apply(p relation.Proposal) (relation.Ledger, error) {
+	return s.View.Apply(s.KeySecrets(p, s.secretKey))
 }
 
 func (s sight) lost(unit relation.Unit) bool { return !slices.Contains(s.alive, unit) }
@@ -40,7 +48,12 @@ func (u *unit) look(ctx context.Context) (sight, error) {
 	}
 	// A record that is ahead of its grant is of no use here.
 	_ = store.Merge(snapshot.Batch)
-	return sight{store.View(), snapshot.Ledger, snapshot.Alive}, nil
+	s := sight{View: store.View(), signed: snapshot.Ledger, alive: snapshot.Alive}
+	if u.isMaster() {
+		// A master that is still joining has no key, and proposes nothing yet.
+		s.secretKey, _ = u.client.SecretKey(ctx, u.agent)
+	}
+	return s, nil
 }
 
 // consultAgent does a master's duties, and has the unit show the agent's status.
