@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"coven/shared/catalog"
+	"coven/shared/text"
 )
 
 // core has the master on line 2, the worker on 3, e2e on 4 and relations on 6 and 7.
@@ -81,6 +82,11 @@ func checkLines(t *testing.T, got, want []string) {
 	}
 }
 
+const (
+	byteOrderMark = "\ufeff"
+	maxFileBytes  = text.MaxBytes
+)
+
 func inUTF16(order binary.AppendByteOrder, text string) string {
 	var raw []byte
 	for _, u := range utf16.Encode([]rune(text)) {
@@ -118,10 +124,10 @@ func TestSpellingsChangeNothing(t *testing.T) {
 		"CRLF":            strings.ReplaceAll(core, "\n", "\r\n"),
 		"CR":              strings.ReplaceAll(core, "\n", "\r"),
 		"UTF-16LE":        inUTF16(binary.LittleEndian, byteOrderMark+core),
-		"UTF-16BE, bare":  inUTF16(binary.BigEndian, core),
+		"UTF-16BE":        inUTF16(binary.BigEndian, byteOrderMark+core),
 		"directive":       "%YAML 1.2\n---\n" + core + "...\n",
 		"empty documents": "---\n# none\n---\n" + core + "---\n",
-		"joined files":    edit("2", "7") + "---\n" + byteOrderMark + set("worker: {num_units: 2}"),
+		"joined files":    edit("2", "7") + "---\n" + set("worker: {num_units: 2}"),
 		"comments":        "# a: b\n" + strings.ReplaceAll(core, "\n", " # c: [d\n"),
 		"quoted number":   edit("2", `"2"`),
 		"float":           edit("2", "2.0"),

@@ -14,7 +14,6 @@ import (
 // The limits. Those on values and text hold for all documents together, with
 // aliases expanded and files included.
 const (
-	maxFileBytes = 1 << 20
 	maxTextBytes = 4 << 20
 	maxValues    = 200_000
 	maxDepth     = 32

@@ -16,17 +16,20 @@ import (
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
+
+	"coven/shared/text"
 )
 
 // Documents splits a YAML stream, and returns each document as JSON. It leaves
 // out those that hold only comments.
-func Documents(text string) ([]json.RawMessage, error) {
+func Documents(s string) ([]json.RawMessage, error) {
+	s = text.JSONAsYAML(text.Decode(s))
 	var docs []json.RawMessage
 	// The reader drops a last line that has no end and just fills its buffer.
-	if text != "" && !strings.HasSuffix(text, "\n") {
-		text += "\n"
+	if s != "" && !strings.HasSuffix(s, "\n") {
+		s += "\n"
 	}
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(strings.TrimPrefix(text, "\ufeff"))))
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(s)))
 	for {
 		doc, err := reader.Read()
 		if errors.Is(err, io.EOF) {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"coven/shared/text"
 )
 
 // Flag is an argument of a program, without its dashes.
@@ -29,8 +31,8 @@ var (
 	apiName      = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*(/[a-z0-9]+){0,2}$`)
 )
 
-// plain drops the mark that some editors put at the start of a file.
-func plain(s string) string { return strings.TrimSpace(strings.TrimPrefix(s, "\ufeff")) }
+// plain drops the byte-order mark that a value from Juju or from a stored spec may have.
+func plain(s string) string { return strings.TrimSpace(text.Decode(s)) }
 
 // ParseFlags reads an option with extra arguments. A flag with no value is true.
 func ParseFlags(s string) ([]Flag, error) {

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"gopkg.in/yaml.v3"
+
+	"coven/shared/text"
 )
 
 var (
@@ -22,7 +24,7 @@ var (
 // has there, even that of a number. The error names only a line, since the
 // text may be a secret.
 func decodeLiterally(s string, into any, want string) error {
-	if outgrows(s) {
+	if s = text.JSONAsYAML(text.Decode(s)); outgrows(s) {
 		return errAliases
 	}
 	decoder := yaml.NewDecoder(strings.NewReader(s))

@@ -12,6 +12,8 @@ import (
 
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
+
+	"coven/shared/text"
 )
 
 // Manifest is one object of the extra-manifests option.
@@ -37,7 +39,7 @@ var (
 func ParseManifests(s string) ([]Manifest, error) {
 	r := manifestReader{seen: map[string]int{}}
 	// A value loses its last line break on the way, which a block of text would show.
-	lines := strings.SplitAfter(strings.TrimRight(strings.TrimPrefix(s, "\ufeff"), "\r\n")+"\n", "\n")
+	lines := strings.SplitAfter(strings.TrimRight(text.Decode(s), "\r\n")+"\n", "\n")
 	start := 0
 	for i := 1; i <= len(lines); i++ {
 		if i < len(lines) && !documentMark.MatchString(lines[i]) {
@@ -63,17 +65,17 @@ type manifestReader struct {
 // document reads lines, which come after so many others.
 func (r *manifestReader) document(lines []string, before int) error {
 	line := before + 1
-	for _, text := range lines {
-		if text = strings.TrimSpace(strings.TrimPrefix(text, "---")); text != "" && text[0] != '#' {
+	for _, s := range lines {
+		if s = strings.TrimSpace(strings.TrimPrefix(s, "---")); s != "" && s[0] != '#' {
 			break
 		}
 		line++
 	}
-	text := strings.Join(lines, "")
-	if outgrows(text) {
+	document := text.JSONAsYAML(strings.Join(lines, ""))
+	if outgrows(document) {
 		return fmt.Errorf("line %d: %w", line, errAliases)
 	}
-	data, err := yaml.YAMLToJSONStrict([]byte(text))
+	data, err := yaml.YAMLToJSONStrict([]byte(document))
 	if err != nil {
 		if n, noLine := strconv.Atoi(strings.TrimPrefix(faultLine.FindString(err.Error()), "line ")); noLine == nil {
 			line = before + n

@@ -97,7 +97,7 @@ var clusterOptions = []Option{
 	{
 		Name: OptRegistries,
 		Description: "Registries and mirrors for every node, as a JSON or YAML list. Each has a url, and may have host (the registry " +
-			"that it mirrors), username, password, ca_file, cert_file, key_file and insecure_skip_verify.",
+			"that it mirrors), username, password, ca_file, cert_file, key_file, insecure_skip_verify and override_path.",
 		Check:    checker(ParseRegistries),
 		Secret:   true,
 		ForNodes: true,

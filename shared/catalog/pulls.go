@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -20,34 +21,40 @@ const dockerHub = "docker.io"
 
 // Registry is a server that images are pulled from.
 type Registry struct {
-	URL string `yaml:"url"`
+	URL string
 	// Host is the registry in the images' names. It is the URL's, unless this is a mirror.
-	Host     string `yaml:"host"`
-	Username string `yaml:"username"`
-	Password string `yaml:"password"`
+	Host               string
+	Username, Password string
 	// These are PEM, which an operator may give in base64.
-	CA         string `yaml:"ca_file"`
-	Cert       string `yaml:"cert_file"`
-	Key        string `yaml:"key_file"`
-	SkipVerify bool   `yaml:"insecure_skip_verify"`
+	CA, Cert, Key string
+	SkipVerify    bool
+	// OverridePath says whether the URL has the whole path of the API. It is nil if it was not given.
+	OverridePath *bool
 }
 
-// ParseRegistries reads the custom_registries option. Its errors quote nothing of it.
+// ParseRegistries reads the custom_registries option. Its errors quote none of its values.
 func ParseRegistries(s string) ([]Registry, error) {
-	var registries []Registry
-	const want = "a list of mappings with the keys url, host, username, password, ca_file, cert_file, key_file and insecure_skip_verify"
-	if err := decodeLiterally(s, &registries, want); err != nil {
+	var entries []registryFields
+	if err := decodeLiterally(s, &entries, `a list of mappings with each key once, like [{"url": "https://registry.example.com"}]`); err != nil {
 		return nil, err
 	}
-	for i := range registries {
-		r := &registries[i]
-		err := r.complete()
-		if err == nil && slices.ContainsFunc(registries[:i], func(other Registry) bool { return other.Host == r.Host && other.URL == r.URL }) {
+	isJSON := json.Valid([]byte(plain(s)))
+	var registries []Registry
+	for i, fields := range entries {
+		if fields == nil {
+			continue
+		}
+		r, err := fields.registry(isJSON)
+		if err == nil {
+			err = r.complete()
+		}
+		if err == nil && slices.ContainsFunc(registries, func(other Registry) bool { return other.Host == r.Host && other.URL == r.URL }) {
 			err = errors.New("an earlier one has the same host and url; keep one")
 		}
 		if err != nil {
 			return nil, fmt.Errorf("registry %d: %w", i+1, err)
 		}
+		registries = append(registries, r)
 	}
 	return registries, nil
 }

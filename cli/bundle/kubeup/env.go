@@ -1,20 +1,14 @@
 package kubeup
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"regexp"
 	"strings"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"coven/shared/text"
 )
-
-const maxFileBytes = 1 << 20
 
 // Job is the variables of a kube-up job, by name.
 type Job map[string]variable
@@ -43,18 +37,22 @@ var (
 	expansion  = regexp.MustCompile("\\$[A-Za-z_({]|`")
 	comment    = regexp.MustCompile(`(^|[ \t])#.*`)
 	another    = regexp.MustCompile(`[ \t;][A-Z][A-Z0-9_]*=`)
-	lineEnds   = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 )
 
 // ReadFile takes every variable of an env file. A value with no quotes runs to
 // the end of its line, spaces and all, as in the files of Kubernetes' own jobs.
 func ReadFile(path string) (Job, error) {
-	text, err := readText(path)
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the env file: %w", err)
 	}
+	defer func() { _ = f.Close() }()
+	content, err := text.Read(f)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the env file %s: %w", path, err)
+	}
 	job := Job{}
-	for rest, line := text, 1; rest != ""; {
+	for rest, line := content, 1; rest != ""; {
 		before := rest
 		rest = strings.TrimLeft(rest, " \t")
 		at := fmt.Sprintf("%s:%d: ", path, line)
@@ -74,26 +72,6 @@ func ReadFile(path string) (Job, error) {
 		line += strings.Count(before[:len(before)-len(rest)], "\n")
 	}
 	return job, nil
-}
-
-func readText(path string) (string, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = f.Close() }()
-	raw, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
-	if err != nil {
-		return "", err
-	}
-	if len(raw) > maxFileBytes {
-		return "", fmt.Errorf("%s is larger than %d MiB; check that it is the right file", path, maxFileBytes>>20)
-	}
-	raw, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	if err != nil || !utf8.Valid(raw) || bytes.IndexByte(raw, 0) >= 0 {
-		return "", fmt.Errorf("%s is not UTF-8 or UTF-16 text; save it as UTF-8", path)
-	}
-	return lineEnds.Replace(string(raw)), nil
 }
 
 // cutValue reads the value that s starts with, and returns the lines after it.

@@ -35,8 +35,7 @@ func FuzzHosts(f *testing.F) {
 				written.WriteString(" address=" + h.Address.String())
 			}
 		}
-		// Dropping one byte order mark can put another together.
-		if again, err := ReadHosts(fuzzing.Put(t, "again", []byte(written.String()))); err != nil || !slices.Equal(again, hosts) && !strings.Contains(written.String(), "\ufeff") {
+		if again, err := ReadHosts(fuzzing.Put(t, "again", []byte(written.String()))); err != nil || !slices.Equal(again, hosts) {
 			t.Errorf("%v come back as %v, %v", hosts, again, err)
 		}
 	})

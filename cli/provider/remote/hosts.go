@@ -10,6 +10,7 @@ import (
 
 	"coven/cli/provider/ssh"
 	"coven/shared/suggest"
+	"coven/shared/text"
 )
 
 // Host is a machine that the operator has.
@@ -29,17 +30,18 @@ const (
 // ReadHosts reads a file with a host on each line, as
 // [USER@]HOST[:PORT] [app=NAME] [address=IPV4]. The error has a line for each fault.
 func ReadHosts(path string) ([]Host, error) {
-	data, err := os.ReadFile(path)
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the hosts: %w", err)
 	}
+	defer file.Close()
+	content, err := text.Read(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
 	var hosts []Host
 	var faults []error
-	text := strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(string(data))
-	if strings.ContainsRune(text, 0) {
-		return nil, fmt.Errorf("%s is not UTF-8 text; save it as that", path)
-	}
-	for i, line := range strings.Split(text, "\n") {
+	for i, line := range strings.Split(content, "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		words := strings.Fields(line)
 		if len(words) == 0 {
@@ -61,7 +63,17 @@ func ReadHosts(path string) ([]Host, error) {
 	return hosts, errors.Join(faults[:min(len(faults), 20)]...)
 }
 
+// isHeading reports whether a word heads a group of hosts, as in Ansible's
+// inventories. An address may be in brackets too.
+func isHeading(word string) bool {
+	_, notAddress := netip.ParseAddr(strings.Trim(word, "[]"))
+	return strings.HasPrefix(word, "[") && strings.HasSuffix(word, "]") && notAddress != nil
+}
+
 func parseHost(words []string) (h Host, err error) {
+	if isHeading(words[0]) {
+		return h, fmt.Errorf("%q heads a group, and a hosts file has no groups; remove the line, and write %s=NAME after each host that is kept for an application", words[0], keyApp)
+	}
 	if h.Target, err = ssh.ParseTarget(strings.TrimPrefix(words[0], Placement)); err != nil {
 		return h, err
 	}

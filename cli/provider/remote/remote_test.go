@@ -25,7 +25,11 @@ func TestReadHosts(t *testing.T) {
 		"a address=fd00::1":   "is not an IPv4 address",
 		"a app=x app=y":       "app is given twice",
 		"hosts:\n- a":         `hosts:2: "-" is not a host`,
-		"\xff\xfea\x00\n\x00": "is not UTF-8",
+		"\xff\xfea\x00\n\x00": "[{a  invalid IP}] <nil>",
+		"a\n# caf\xe9":        "line 2 is neither UTF-8",
+		"a\n[workers]\nb":     `hosts:2: "[workers]" heads a group`,
+		"[all:vars]":          "heads a group",
+		"[fd00::1]\n[b]:2222": "[{fd00::1  invalid IP} {b:2222  invalid IP}] <nil>",
 	} {
 		path := filepath.Join(t.TempDir(), "hosts")
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
