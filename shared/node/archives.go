@@ -11,13 +11,17 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/google/renameio/v2"
 
 	"coven/shared/agent"
 	"coven/shared/agent/api"
+	"coven/shared/image"
 	"coven/shared/payload"
+	"coven/shared/spec"
 )
 
 // store keeps an archive if it has the checksum that names it.
@@ -76,54 +80,79 @@ func (n *Node) Routes() []agent.Route {
 
 // receive takes an operator's archive and tries it, so that one which
 // containerd cannot use is refused before it is in the spec of every node. It
-// returns the names that containerd gives the archive's images.
+// returns the full names of the archive's images.
 func (n *Node) receive(ctx context.Context, sum string, r io.Reader) ([]string, error) {
-	runtime := n.runtime()
-	if can, err := runtime.imports(ctx); err != nil {
+	target := n.runtime()
+	if can, err := target.imports(ctx); err != nil {
 		return nil, err
 	} else if !can {
 		return nil, api.Errorf(http.StatusBadRequest, "the runtime of %s is not containerd, so Coven cannot read the archive; load it into each node's runtime yourself, or use a registry", n.Name)
 	}
-	if _, err := runtime.ctr(ctx, "version"); err != nil {
+	if _, err := target.ctr(ctx, "version"); err != nil {
 		return nil, fmt.Errorf("containerd on %s is not ready: %w", n.Name, err)
 	}
 	if err := n.store(sum, r); err != nil {
 		return nil, err
 	}
+	names, refused := target.try(ctx, sum, n.archivePath(sum))
+	if refused == nil {
+		return names, nil
+	}
+	refusal := api.Errorf(http.StatusBadRequest, "cannot import the archive: %v", refused)
+	// An archive that is already loaded stays, since other nodes fetch it from here.
+	if slices.ContainsFunc(n.Store.Ledger().Spec.Images, func(loaded spec.Image) bool { return loaded.SHA256 == sum }) {
+		return nil, refusal
+	}
+	return nil, errors.Join(refusal, os.Remove(n.archivePath(sum)))
+}
+
+// try imports an archive where no pod sees it, and removes it again.
+func (r containerRuntime) try(ctx context.Context, sum, path string) ([]string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	// All nodes of a model have one architecture.
+	if err := image.CheckPlatform(file, runtime.GOARCH); err != nil {
+		return nil, err
+	}
 	trial := "coven-trial-" + sum[:16]
-	_, refused := runtime.ctrIn(ctx, trial, "images", "import", "--local", n.archivePath(sum))
-	listed, err := runtime.ctrIn(ctx, trial, "images", "list", "--quiet")
+	_, refused := r.ctrIn(ctx, trial, "images", "import", "--local", path)
+	listed, err := r.ctrIn(ctx, trial, "images", "list", "--quiet")
 	names := strings.Fields(listed)
 	if err == nil && len(names) > 0 {
-		_, err = runtime.ctrIn(ctx, trial, append([]string{"images", "remove"}, names...)...)
+		_, err = r.ctrIn(ctx, trial, append([]string{"images", "remove", "--"}, names...)...)
+	}
+	if refused != nil {
+		return nil, fmt.Errorf("%w; give a whole Docker or OCI archive, as \"docker save\" writes", refused)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if refused == nil {
-		refused = checkNames(names)
-	}
-	if refused != nil {
-		return nil, errors.Join(api.Errorf(http.StatusBadRequest, "cannot import the archive: %v", refused), os.Remove(n.archivePath(sum)))
-	}
-	return names, nil
+	return usableNames(names)
 }
 
 // madeUpName is what containerd calls an image that has only a tag.
 var madeUpName = regexp.MustCompile(`^import-\d{4}-\d\d-\d\d[:@]`)
 
-func checkNames(names []string) error {
+// usableNames returns an archive's names in full, or why pods could not use them.
+func usableNames(names []string) (full []string, err error) {
 	const fix = `save it under a full name, as with "docker save example.com/app:v1"`
 	if len(names) == 0 {
-		return errors.New("it names no image; " + fix)
+		return nil, errors.New("it names no image; " + fix)
 	}
 	for _, name := range names {
 		if madeUpName.MatchString(name) {
-			return errors.New("an image has a tag but no name; " + fix)
+			return nil, errors.New("an image has a tag but no name; " + fix)
+		}
+		if name, err = image.FullName(name); err != nil {
+			return nil, fmt.Errorf("%w; %s", err, fix)
 		}
 		if strings.HasPrefix(name, payload.Repository+"/") {
-			return fmt.Errorf("%s is under %s, which is the payload's; give it another name", name, payload.Repository)
+			return nil, fmt.Errorf("%s is under %s, which is the payload's; give it another name", name, payload.Repository)
 		}
+		full = append(full, name)
 	}
-	return nil
+	return slices.Compact(slices.Sorted(slices.Values(full))), nil
 }

@@ -7,15 +7,16 @@ import (
 	"coven/shared/payload"
 )
 
-func TestCheckNames(t *testing.T) {
+func TestNamesThatPodsCannotUseAreRefused(t *testing.T) {
 	for names, refusal := range map[string]string{
 		"example.com/app:v1 example.com/import-tool:v2": "",
 		payload.Repository + "-fork/app:v1":             "",
 		"":                                              "names no image",
+		"App:1":                                         "is not an image's name",
 		"import-2026-01-02:v1":                          "a tag but no name",
 		"example.com/app:v1 " + payload.PauseImage: "which is the payload's",
 	} {
-		if err := checkNames(strings.Fields(names)); (err != nil) != (refusal != "") || err != nil && !strings.Contains(err.Error(), refusal) {
+		if _, err := usableNames(strings.Fields(names)); (err != nil) != (refusal != "") || err != nil && !strings.Contains(err.Error(), refusal) {
 			t.Errorf("%q gives %v, want %q", names, err, refusal)
 		}
 	}

@@ -2,6 +2,8 @@ package node
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -19,7 +21,18 @@ func (r containerRuntime) ctr(ctx context.Context, args ...string) (string, erro
 }
 
 func (r containerRuntime) ctrIn(ctx context.Context, namespace string, args ...string) (string, error) {
-	return host.Output(host.Command(ctx, host.Bin("ctr"), append([]string{"--address", string(r.Socket), "--namespace", namespace}, args...)...))
+	// ctr logs warnings about containerd's configuration, which would hide its own error.
+	cmd := host.Command(ctx, host.Bin("ctr"), append([]string{"--address", string(r.Socket), "--namespace", namespace}, args...)...)
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err == nil {
+		return string(out), nil
+	}
+	if _, cause, found := strings.Cut("\n"+stderr.String(), "\nctr: "); found {
+		return "", errors.New(host.LastLines(cause, 3))
+	}
+	return "", fmt.Errorf("ctr: %w", err)
 }
 
 // liveSandboxes lists IDs, among them that of each sandbox which runs.

@@ -37,25 +37,6 @@ type archive struct {
 	spec.Image
 }
 
-// missing picks the archives that have a name which containerd lacks, or has
-// from elsewhere, or has unpinned.
-func (r containerRuntime) missing(ctx context.Context, archives []archive) ([]archive, error) {
-	out, err := r.ctr(ctx, "images", "list")
-	if err != nil {
-		return nil, fmt.Errorf("cannot list images: %w", err)
-	}
-	rows := map[string]string{}
-	for row := range strings.Lines(out) {
-		name, _, _ := strings.Cut(row, " ")
-		rows[name] = row
-	}
-	return slices.DeleteFunc(slices.Clone(archives), func(a archive) bool {
-		return !slices.ContainsFunc(a.Names, func(name string) bool {
-			return !strings.Contains(rows[name], sourceLabel+"="+a.SHA256) || !strings.Contains(rows[name], pinLabel)
-		})
-	}), nil
-}
-
 func (r containerRuntime) load(ctx context.Context, a archive) error {
 	if _, err := r.ctr(ctx, "images", "import", "--local", "--label", sourceLabel+"="+a.SHA256, "--label", pinLabel, a.path); err != nil {
 		return fmt.Errorf("cannot import %s: %w", strings.Join(a.Names, ", "), err)
@@ -99,7 +80,8 @@ func (r containerRuntime) importImages(ctx context.Context, p *phase.Pass, check
 		} else if !can {
 			return r.demand(ctx, archives)
 		}
-		archives, err := r.missing(ctx, archives)
+		held, err := r.listImages(ctx)
+		archives := slices.DeleteFunc(slices.Clone(archives), func(a archive) bool { return held.has(a.Image) })
 		if err != nil && p.DryRun {
 			return phase.Waiting("%v", err)
 		}
@@ -135,8 +117,9 @@ func (n *Node) LoadImages() phase.Phase {
 func (n *Node) archivePath(sha256 string) string { return n.Path("images", sha256+".tar") }
 
 func (n *Node) loadImages(ctx context.Context, p *phase.Pass) error {
+	loaded := withFullNames(p.View.Spec.Images)
 	var archives []archive
-	for _, image := range p.View.Spec.Images {
+	for _, image := range loaded {
 		a := archive{n.archivePath(image.SHA256), image}
 		archives = append(archives, a)
 		// Every node keeps the archive, so that it can mend itself and serve the next.
@@ -152,18 +135,72 @@ func (n *Node) loadImages(ctx context.Context, p *phase.Pass) error {
 	} else if !can {
 		return errors.Join(r.demand(ctx, archives), n.dropUnlisted(p, archives))
 	}
+	held, err := r.listImages(ctx)
+	if err != nil {
+		return err
+	}
 	// An older archive may also hold a name that a newer one took over, so each
 	// is judged after the ones before it are in.
 	for _, a := range archives {
-		lacking, err := r.missing(ctx, []archive{a})
-		if err == nil && len(lacking) > 0 {
-			err = p.Change("import "+strings.Join(a.Names, ", "), func() error { return r.load(ctx, a) })
+		if held.has(a.Image) {
+			continue
 		}
+		err := p.Change("import "+strings.Join(a.Names, ", "), func() (err error) {
+			held, err = r.loadUnderFullNames(ctx, a)
+			return err
+		})
 		if err != nil {
 			return err
 		}
 	}
+	if err := r.tidyNames(ctx, p, held, loaded); err != nil {
+		return err
+	}
 	return n.dropUnlisted(p, archives)
+}
+
+// loadUnderFullNames imports an operator's archive, and returns what containerd then holds.
+func (r containerRuntime) loadUnderFullNames(ctx context.Context, a archive) (imageList, error) {
+	if err := r.load(ctx, a); err != nil {
+		return nil, err
+	}
+	held, err := r.listImages(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, full := range held.fullNames(a.Image) {
+		if err := r.tag(ctx, full); err != nil {
+			return nil, err
+		}
+		held[full.name] = held[full.of]
+	}
+	return held, nil
+}
+
+// tag copies the image's labels too, so the new name is pinned.
+func (r containerRuntime) tag(ctx context.Context, a alias) error {
+	if _, err := r.ctr(ctx, "images", "tag", "--local", "--force", a.of, a.name); err != nil {
+		return fmt.Errorf("cannot give %s the name %s: %w", a.of, a.name, err)
+	}
+	return nil
+}
+
+// tidyNames lets pods name the loaded images by digest, and removes the names of those that were
+// unloaded or replaced. An image with no name is not pinned, so the kubelet collects it once no pod uses it.
+func (r containerRuntime) tidyNames(ctx context.Context, p *phase.Pass, held imageList, loaded []spec.Image) error {
+	missing, unwanted := held.tidy(loaded)
+	for _, a := range missing {
+		if err := p.Change("add the image name "+a.name, func() error { return r.tag(ctx, a) }); err != nil {
+			return err
+		}
+	}
+	if len(unwanted) == 0 {
+		return nil
+	}
+	return p.Change("remove the image names "+strings.Join(unwanted, ", "), func() error {
+		_, err := r.ctr(ctx, append([]string{"images", "delete", "--"}, unwanted...)...)
+		return err
+	})
 }
 
 func (n *Node) dropUnlisted(p *phase.Pass, archives []archive) error {

@@ -72,6 +72,9 @@ func RenderRegistries(value string) ([]host.File, error) {
 			return name
 		}
 		h := registryHost{Capabilities: []string{"pull", "resolve"}, SkipVerify: r.SkipVerify, OverridePath: strings.Contains(r.URL, "/v2/")}
+		if r.OverridePath != nil {
+			h.OverridePath = *r.OverridePath
+		}
 		if r.CA != "" {
 			h.CA = keep("ca", r.CA)
 		}
@@ -88,13 +91,21 @@ func RenderRegistries(value string) ([]host.File, error) {
 		}
 		// containerd tries the servers in the file's order, which one map would lose.
 		path := filepath.Join(dir, "hosts.toml")
-		if i := slices.IndexFunc(lists, func(f host.File) bool { return f.Path == path }); i >= 0 {
-			lists[i].Data = append(lists[i].Data, bytes.TrimPrefix(table, []byte("[host]"))...)
-		} else {
+		further := bytes.TrimPrefix(table, []byte("[host]"))
+		switch i := slices.IndexFunc(lists, hasPath(path)); {
+		case i >= 0:
+			lists[i].Data = append(lists[i].Data, further...)
+		case path == localhostHosts:
+			lists = append(lists, host.Secret(path, append(imageServerHosts(), further...)))
+		default:
 			lists = append(lists, host.Secret(path, table))
 		}
 	}
 	return append(keys, lists...), nil
+}
+
+func hasPath(path string) func(host.File) bool {
+	return func(f host.File) bool { return f.Path == path }
 }
 
 func (n *Node) registries(ctx context.Context, p *phase.Pass) error {
@@ -110,6 +121,10 @@ func (n *Node) registries(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
+	// The image server's phase makes this file. It must stay, without any registry that the option has lost.
+	if host.Exists(localhostHosts) && !slices.ContainsFunc(files, hasPath(localhostHosts)) {
+		files = append(files, host.Secret(localhostHosts, imageServerHosts()))
+	}
 	if err := p.Write(files...); err != nil {
 		return err
 	}
@@ -123,7 +138,7 @@ func strays(dir string, files []host.File) (paths []string) {
 		switch path := filepath.Join(dir, e.Name()); {
 		case slices.ContainsFunc(files, func(f host.File) bool { return strings.HasPrefix(f.Path, path+"/") }):
 			paths = append(paths, strays(path, files)...)
-		case !slices.ContainsFunc(files, func(f host.File) bool { return f.Path == path }):
+		case !slices.ContainsFunc(files, hasPath(path)):
 			paths = append(paths, path)
 		}
 	}

@@ -81,6 +81,10 @@ func TestAMasterRunsInAnOutsideRuntime(t *testing.T) {
 	apiServer := func() string { return m.Sh(t, master, "pgrep -x kube-apiserver") }
 	before := apiServer()
 	h.Contains(t, m.Sh(t, master, otherCtr+"tasks list"), " "+strings.TrimSpace(before)+" ")
+	h.Contains(t, m.Run(t, h.Exec(master, "crictl", "pods")...), "kube-apiserver-master-0")
+	// This is the fix that status gives under AlwaysPullImages.
+	m.Sh(t, master, "mkdir -p /etc/containerd/certs.d && ln -s /etc/kubernetes/registries/localhost /etc/containerd/certs.d/localhost")
+	m.Run(t, h.Exec(master, "crictl", "pull", payload.ToolboxImage)...)
 	m.Run(t, "run", master, "restart")
 	h.Equal(t, "whether the API server restarted", apiServer() != before, true)
 	h.Equal(t, "the runtime", m.Sh(t, master, otherState), state)

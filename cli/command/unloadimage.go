@@ -1,0 +1,48 @@
+package command
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"coven/cli/model"
+	"coven/shared/relation"
+)
+
+func (c *cli) unloadImage() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "unload-image IMAGE...",
+		Short: "Take a loaded image off every node",
+		Long: `Take images that "coven load-image" loaded off every node. Containers that run
+them go on, but cannot start again unless a registry has the image.`,
+		Example: "  coven unload-image example.com/app:v1",
+		Args:    needs(1, -1),
+	}
+	noPrompt, patience := addNoPrompt(cmd), addPatience(cmd)
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
+		o, err := m.ObserveLive(cmd.Context())
+		if err != nil {
+			return err
+		}
+		names, err := model.FindLoaded(o.Spec.Images, args)
+		if err != nil {
+			return err
+		}
+		listed := strings.Join(names, ", ")
+		if !*noPrompt {
+			if err := confirm(cmd, "This deletes "+listed+" from every node. Continue? [y/N] ", "y", "yes"); err != nil {
+				return err
+			}
+		}
+		if _, err := m.Propose(cmd.Context(), relation.Proposal{Unload: names}); err != nil {
+			return err
+		}
+		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil {
+			return err
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), "Unloaded", listed)
+		return nil
+	})
+	return cmd
+}

@@ -1,0 +1,116 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/health"
+	"coven/shared/host"
+	"coven/shared/node/cri"
+	"coven/shared/node/imageserver"
+)
+
+const (
+	imageServerUnit = "coven-images.service"
+	imageServerName = "image-server"
+	imageServerPort = 6445
+	imageServerCA   = host.RunDir + "/image-server.crt"
+	// localhostDir holds containerd's settings for the registry in the names of the payload's images.
+	localhostDir   = registriesDir + "/localhost"
+	localhostHosts = localhostDir + "/hosts.toml"
+	// outsideLocalhostDir is where a containerd with default settings looks for the same.
+	outsideLocalhostDir = "/etc/containerd/certs.d/localhost"
+
+	codeOwnImagesPulled health.Code = "own-images-pulled"
+)
+
+var imageServerAddress = net.JoinHostPort("127.0.0.1", strconv.Itoa(imageServerPort))
+
+// imageServerHosts is the start of localhostHosts. With "server" set, containerd
+// never falls back on ports 443 and 80 of localhost.
+func imageServerHosts() []byte {
+	return fmt.Appendf(nil, "server = %[1]q\nca = %[2]q\n\n[host.%[1]q]\ncapabilities = [\"pull\", \"resolve\"]\nca = %[2]q\n", "https://"+imageServerAddress, imageServerCA)
+}
+
+// serveOwnImages has a pull of one of the payload's images answered from the node
+// itself. The server is a service of its own, so pods can start while the agent is down.
+func (n *Node) serveOwnImages(ctx context.Context, p *phase.Pass) error {
+	r := n.runtime()
+	if r.outside && !host.Exists(outsideLocalhostDir) && alwaysPulls(p) {
+		p.Report(health.Warning(codeOwnImagesPulled, "AlwaysPullImages has the runtime at %s pull Coven's own images from localhost, so their pods cannot start", r.Socket).
+			WithFix("turn the plugin off, or for containerd run on this machine: mkdir -p /etc/containerd/certs.d && ln -s %s %s", localhostDir, outsideLocalhostDir))
+	}
+	// The phase "registries" writes the file too, if custom_registries adds to it.
+	if hosts := imageServerHosts(); !strings.HasPrefix(string(p.Read(localhostHosts)), string(hosts)) {
+		if err := p.Write(host.Secret(localhostHosts, hosts)); err != nil {
+			return err
+		}
+	}
+	if n.Hurries(p) {
+		return nil
+	}
+	return n.keep(ctx, p, host.Service{
+		Name:        imageServerUnit,
+		Description: "answers pulls of the payload's images",
+		Command:     []string{host.Bin(n.Role.Agent()), imageServerName, string(r.Socket)},
+		Settings:    []host.Setting{{Name: "Type", Value: "exec"}},
+	}, "")
+}
+
+func alwaysPulls(p *phase.Pass) bool {
+	const plugin = "AlwaysPullImages"
+	c := p.Spec.ControlPlane()
+	return slices.Contains(c.EnableAdmission, plugin) || slices.ContainsFunc(c.Flags[catalog.OptAPIArgs], func(f catalog.Flag) bool {
+		return f.Name == catalog.OptEnableAdmission && slices.Contains(strings.Split(f.Value, ","), plugin)
+	})
+}
+
+func imageServerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   imageServerName + " SOCKET",
+		Short: "Answer containerd's pulls of the payload's images, as its systemd unit does",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			l, err := new(net.ListenConfig).Listen(cmd.Context(), "tcp", imageServerAddress)
+			if err != nil {
+				return err
+			}
+			manifests := manifestFinder{runtime: containerRuntime{Socket: cri.Socket(args[0])}}
+			return imageserver.Serve(cmd.Context(), l, manifests.find, func(certificate []byte) error { return host.Public(imageServerCA, certificate).Write() })
+		},
+	}
+}
+
+// manifestFinder reads manifests from containerd.
+type manifestFinder struct {
+	runtime containerRuntime
+	// mu keeps a flood of requests from starting a flood of processes.
+	mu sync.Mutex
+}
+
+func (f *manifestFinder) find(ctx context.Context, name string) (imageserver.Manifest, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	images, err := f.runtime.listImages(ctx, "name=="+strconv.Quote(name))
+	if err != nil {
+		return imageserver.Manifest{}, err
+	}
+	held, ok := images[name]
+	if !ok {
+		return imageserver.Manifest{}, imageserver.ErrNotFound
+	}
+	content, err := f.runtime.ctr(ctx, "content", "get", held.digest)
+	return imageserver.Manifest{MediaType: held.mediaType, Digest: held.digest, Content: []byte(content)}, err
+}
