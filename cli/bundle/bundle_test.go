@@ -245,7 +245,7 @@ func TestIncludes(t *testing.T) {
 
 	for content, want := range map[string]string{
 		"include-file://x":                  "names another file",
-		"\xff\xff\xff":                      "not UTF-8",
+		"\xff\xff\xff":                      "neither UTF-8",
 		strings.Repeat("x", maxFileBytes+1): "limit of 1 MiB",
 	} {
 		write(t, "my bundle/the value", content)
