@@ -27,7 +27,7 @@ import (
 const (
 	manifestEntry    = "manifest.json"
 	snapshotEntry    = "etcd.db"
-	maxManifestBytes = 64 << 20
+	maxManifestBytes = 512 << 20
 )
 
 // Manifest is all of a backup but etcd's snapshot.

@@ -104,8 +104,8 @@ var master = Charm{
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	}, nodeOptions, clusterOptions, seamOptions, cephOptions, masterRolloutOptions, backupOptions),
-	Actions: sorted(rolloutActions, backupActions, []Action{
+	}, nodeOptions, clusterOptions, seamOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions),
+	Actions: sorted(rolloutActions, etcdActions, backupActions, []Action{
 		{
 			Name:        ActEvictUnit,
 			Description: "Take a unit whose machine is gone out of the cluster, with no drain. Only for one that remove-unit can no longer name.",

@@ -21,6 +21,7 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/pki"
+	"coven/shared/spec"
 )
 
 const callTimeout = 3 * time.Second
@@ -112,6 +113,11 @@ func dial(endpoint string, config *tls.Config) (*Client, error) {
 // close has nothing to report: the client holds only a connection.
 func (c *Client) close() { _ = c.v3.Close() }
 
+// maintenance uses the open connection, where the client's own methods would dial another.
+func (c *Client) maintenance() clientv3.Maintenance {
+	return clientv3.NewMaintenanceFromMaintenanceClient(clientv3.RetryMaintenanceClient(c.v3, c.v3.ActiveConnection()), c.v3)
+}
+
 // call bounds a request, and words its error the same way each time.
 func call[T any](ctx context.Context, f func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -130,22 +136,23 @@ type Status struct {
 	Version             string
 	// Committed and Applied are positions in the log.
 	Committed, Applied uint64
-	// Bytes is the size of the database.
-	Bytes int64
+	// Bytes is the size of the database, which counts against Quota. InUse is the part that holds data.
+	Bytes, InUse, Quota int64
+	Revision            int64
+	// Troubled is set if an alarm is raised, or there is no leader.
+	Troubled bool
 }
 
 // Status asks the member about itself. It needs no quorum.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	s, err := call(ctx, func(ctx context.Context) (*clientv3.StatusResponse, error) {
-		// This form uses the open connection, where c.v3.Status would dial another.
-		return clientv3.NewMaintenanceFromMaintenanceClient(clientv3.RetryMaintenanceClient(c.v3, c.v3.ActiveConnection()), c.v3).Status(ctx, "")
-	})
+	s, err := call(ctx, func(ctx context.Context) (*clientv3.StatusResponse, error) { return c.maintenance().Status(ctx, "") })
 	if err != nil {
 		return Status{}, err
 	}
 	return Status{
 		Cluster: s.Header.ClusterId, ID: s.Header.MemberId, Leader: s.Leader, Learner: s.IsLearner, Version: s.Version,
-		Committed: s.RaftIndex, Applied: s.RaftAppliedIndex, Bytes: s.DbSize,
+		Committed: s.RaftIndex, Applied: s.RaftAppliedIndex, Revision: s.Header.Revision, Troubled: len(s.Errors) > 0,
+		Bytes: s.DbSize, InUse: s.DbSizeInUse, Quota: spec.QuotaOfFlag(s.DbSizeQuota),
 	}, nil
 }
 

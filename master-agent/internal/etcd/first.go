@@ -175,15 +175,29 @@ func (p *Pool) runStaged(ctx context.Context, flags []string, use func(context.C
 	c.close()
 	stop(nil)
 	<-exited
-	if err != nil {
-		return errors.Join(fmt.Errorf("cannot start etcd: %w%s", err, lastWords(log.String())), os.RemoveAll(stagingDir))
+	if err == nil {
+		return nil
 	}
-	return nil
+	// An etcd that is stopped, or killed for want of memory, ends by a signal.
+	if words := lastWords(log.String()); cmd.ProcessState.ExitCode() > 0 {
+		err = &crashError{words}
+	} else {
+		err = fmt.Errorf("%w%s", err, words)
+	}
+	return errors.Join(fmt.Errorf("cannot start etcd: %w", err), os.RemoveAll(stagingDir))
 }
+
+// crashError is an etcd that exited by itself, with its lastWords.
+type crashError struct{ words string }
+
+func (e *crashError) Error() string { return "it ended early" + e.words }
 
 // lastWords picks the cause out of etcd's log.
 func lastWords(log string) (words string) {
 	for line := range strings.Lines(log) {
+		if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") {
+			return ": " + strings.TrimSpace(line)
+		}
 		var entry struct{ Msg, Error string }
 		if json.Unmarshal([]byte(line), &entry) == nil && entry.Error != "" {
 			words = ": " + entry.Msg + ": " + entry.Error

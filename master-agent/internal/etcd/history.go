@@ -31,11 +31,18 @@ func remember(s spec.Spec) (clientv3.Op, error) {
 	), nil
 }
 
-// Remember adds a spec that came by no commit, as that of a founding does, to the history.
+// Remember adds a spec to the history, unless it is there.
 func (c *Client) Remember(ctx context.Context, s spec.Spec) error {
+	// Reading first keeps the history readable while etcd takes no writes.
+	known, err := call(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) {
+		return c.v3.Get(ctx, historyKey(s.Revision), clientv3.WithCountOnly())
+	})
+	if err != nil || known.Count > 0 {
+		return err
+	}
 	op, err := remember(s)
 	if err == nil {
-		_, err = call(ctx, func(ctx context.Context) (clientv3.OpResponse, error) { return c.v3.Do(ctx, op) })
+		_, err = writeEvenIfFull(ctx, c, func(ctx context.Context) (clientv3.OpResponse, error) { return c.v3.Do(ctx, op) })
 	}
 	return err
 }

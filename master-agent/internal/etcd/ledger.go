@@ -1,7 +1,7 @@
 package etcd
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"crypto/ed25519"
 	"errors"
@@ -38,14 +38,25 @@ func (c *Client) Ledger(ctx context.Context) (relation.Signed, error) {
 	return signed, err
 }
 
-// swapLedger writes the ledger if the stored one is still at revision.
-func (c *Client) swapLedger(ctx context.Context, revision int64, signed relation.Signed, also ...clientv3.Op) (bool, error) {
-	txn, err := call(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+// ledgerSwap is the request that writes the ledger if the stored one is still at revision, and else reads it.
+func (c *Client) ledgerSwap(revision int64, signed relation.Signed) func(context.Context) (*clientv3.TxnResponse, error) {
+	return func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return c.v3.Txn(ctx).
 			If(clientv3.Compare(clientv3.ModRevision(ledgerKey), "=", revision)).
-			Then(append(also, clientv3.OpPut(ledgerKey, string(signed)))...).Commit()
-	})
-	return err == nil && txn.Succeeded, err
+			Then(clientv3.OpPut(ledgerKey, string(signed))).
+			Else(clientv3.OpGet(ledgerKey)).Commit()
+	}
+}
+
+// swapLedger makes that request, and reports whether the ledger is now the stored one.
+func (c *Client) swapLedger(ctx context.Context, revision int64, signed relation.Signed) (bool, error) {
+	txn, err := writeEvenIfFull(ctx, c, c.ledgerSwap(revision, signed))
+	if err != nil || txn.Succeeded {
+		return err == nil, err
+	}
+	// An earlier try may have been applied, though a full etcd answered it with an error.
+	stored := txn.Responses[0].GetResponseRange().Kvs
+	return len(stored) > 0 && bytes.Equal(stored[0].Value, signed), nil
 }
 
 // Commit changes the ledger by compare-and-swap. edit runs again whenever
@@ -72,17 +83,22 @@ func (c *Client) Commit(ctx context.Context, key ed25519.PrivateKey, edit func(r
 		if signed, err = next.Sign(key); err != nil {
 			return nil, err
 		}
-		var also []clientv3.Op
-		if next.Spec.Revision != old.Spec.Revision {
-			op, err := remember(next.Spec)
-			if err = cmp.Or(err, c.Remember(ctx, old.Spec)); err != nil {
+		revised := next.Spec.Revision != old.Spec.Revision
+		if revised {
+			if err := c.Remember(ctx, old.Spec); err != nil {
 				return nil, err
 			}
-			also = append(also, op)
 		}
-		if swapped, err := c.swapLedger(ctx, revision, signed, also...); err != nil {
+		swapped, err := c.swapLedger(ctx, revision, signed)
+		if err != nil {
 			return nil, err
-		} else if swapped {
+		}
+		if swapped && revised {
+			// Together with the ledger it could be over etcd's limit on a request. If
+			// this fails, the next commit or reading of the history makes up for it.
+			_ = c.Remember(ctx, next.Spec)
+		}
+		if swapped {
 			return signed, nil
 		}
 	}
@@ -113,7 +129,7 @@ func (c *Client) WatchLedger(ctx context.Context, accept func(relation.Signed) e
 // Lead waits to be elected, and then runs lead. Its context ends when the lead
 // is lost. term grows from one leader to the next.
 func (c *Client) Lead(ctx context.Context, unit relation.Unit, lead func(ctx context.Context, term int64)) error {
-	lease, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) { return c.v3.Grant(ctx, leaderLease) })
+	lease, err := writeEvenIfFull(ctx, c, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) { return c.v3.Grant(ctx, leaderLease) })
 	if err != nil {
 		return err
 	}
@@ -128,7 +144,7 @@ func (c *Client) Lead(ctx context.Context, unit relation.Unit, lead func(ctx con
 		return err
 	}
 	defer session.Orphan()
-	term, err := campaign(session, unit)
+	term, err := c.campaign(session, unit)
 	if err == nil {
 		lead(session.Ctx(), term)
 	}
@@ -138,10 +154,13 @@ func (c *Client) Lead(ctx context.Context, unit relation.Unit, lead func(ctx con
 // campaign waits until no older candidate is left. The library's own Campaign
 // is not used: when cancelled it resigns with no deadline, and so never returns
 // while etcd is down.
-func campaign(session *concurrency.Session, unit relation.Unit) (term int64, err error) {
-	ctx, v3 := session.Ctx(), session.Client()
+func (c *Client) campaign(session *concurrency.Session, unit relation.Unit) (term int64, err error) {
+	ctx := session.Ctx()
 	key := fmt.Sprintf("%s/%x", leaderPrefix, session.Lease())
-	if _, err := v3.Put(ctx, key, string(unit), clientv3.WithLease(session.Lease())); err != nil {
+	_, err = writeEvenIfFull(ctx, c, func(ctx context.Context) (*clientv3.PutResponse, error) {
+		return c.v3.Put(ctx, key, string(unit), clientv3.WithLease(session.Lease()))
+	})
+	if err != nil {
 		return 0, err
 	}
 	for first := range concurrency.NewElection(session, leaderPrefix).Observe(ctx) {

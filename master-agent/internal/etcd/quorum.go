@@ -15,6 +15,8 @@ type Voter struct {
 	Member
 	Healthy bool
 	Leads   bool
+	// Status is zero if the member did not answer.
+	Status Status
 }
 
 // Voters asks each voting member whether it is well.
@@ -25,7 +27,7 @@ func (p *Pool) Voters(ctx context.Context, members Members) []Voter {
 	for i, m := range members {
 		wg.Go(func() {
 			s, err := p.Status(ctx, m.Address)
-			voters[i] = Voter{Member: m, Healthy: err == nil && s.ID == m.ID && s.Leader != 0, Leads: s.Leader == m.ID}
+			voters[i] = Voter{Member: m, Healthy: err == nil && s.ID == m.ID && s.Leader != 0, Leads: s.Leader == m.ID, Status: s}
 		})
 	}
 	wg.Wait()

@@ -8,11 +8,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/pkg/v3/traceutil"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/lease"
 	"go.etcd.io/etcd/server/v3/storage/backend"
@@ -44,7 +44,7 @@ const (
 func (c *Client) ClaimRestore(ctx context.Context, unit relation.Unit) (release func(), err error) {
 	granted, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) { return c.v3.Grant(ctx, claimLease) })
 	// A full etcd takes no claim, and is a reason to restore.
-	if errors.Is(err, rpctypes.ErrNoSpace) {
+	if errors.Is(err, ErrFull) {
 		return func() {}, nil
 	}
 	if err != nil {
@@ -144,7 +144,8 @@ func (r Rebirth) build(dir string, data Restoration) error {
 	if err != nil {
 		return err
 	}
-	db := backend.NewDefaultBackend(zap.NewNop(), filepath.Join(dir, "member", "snap", "db"))
+	snapDir := filepath.Join(dir, "member", "snap")
+	db := backend.NewDefaultBackend(zap.NewNop(), filepath.Join(snapDir, "db"))
 	// An alarm would outlive the member that raised it, and refuse every write.
 	tx := db.BatchTx()
 	tx.LockOutsideApply()
@@ -163,8 +164,17 @@ func (r Rebirth) build(dir string, data Restoration) error {
 		store.DeleteRange([]byte("/registry/minions/"+node), nil)
 	}
 	store.Put([]byte(ledgerKey), data.Ledger, lease.NoLease)
+	// A snapshot is as large as the database once was, which may be over the quota.
+	compacted, err := store.Compact(traceutil.TODO(), store.Rev())
+	if err == nil {
+		<-compacted
+	}
 	store.Commit()
-	return errors.Join(store.Close(), db.Close(), host.SyncDir(filepath.Join(dir, "member", "snap")))
+	// A disk with no room for a second copy is no reason to give up the first.
+	if err = errors.Join(err, store.Close()); err == nil && checkRoom(dir, db.SizeInUse()) == nil {
+		err = db.Defrag()
+	}
+	return errors.Join(err, db.Close(), host.SyncDir(snapDir))
 }
 
 // RestoredLedger returns the ledger of a committed restore whose data has yet to

@@ -77,3 +77,22 @@ func TestRestoredDataIsAheadAndHasNoOldLeader(t *testing.T) {
 		t.Error("two restores at one address got the same cluster ID")
 	}
 }
+
+func TestRestoredDataHasNoRoomForWhatWasDeleted(t *testing.T) {
+	db, dir := filepath.Join(t.TempDir(), "db"), t.TempDir()
+	withStore(t, db, func(store mvcc.KV) {
+		for i := range 20 {
+			store.Put(fmt.Append(nil, "/filler/", i), make([]byte, 900_000), lease.NoLease)
+		}
+		store.DeleteRange([]byte("/filler/"), []byte("/filler0"))
+	})
+	birth, err := NewRebirth(Member{Name: "master-1", Address: netip.MustParseAddr("192.0.2.1")})
+	if err = errors.Join(err, birth.build(dir, Restoration{Snapshot: snapshotOf(t, db), Ledger: []byte("new"), Epochs: 1})); err != nil {
+		t.Fatal(err)
+	}
+	restored := backend.NewDefaultBackend(zap.NewNop(), filepath.Join(dir, "member", "snap", "db"))
+	defer restored.Close()
+	if size := restored.Size(); size > 1<<20 {
+		t.Errorf("the restored database counts %d bytes against the quota", size)
+	}
+}

@@ -6,40 +6,54 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
 
 	"coven/shared/catalog"
+	"coven/shared/node/kubeadm"
 )
 
 // Salvage takes a snapshot of all that the machine's stopped member holds, with no
 // need of a quorum. It works on a copy.
 func (p *Pool) Salvage(ctx context.Context, self Member, path string) error {
-	err := clearStaging()
-	if err == nil {
-		err = CheckRoomFor(memberDir+"/snap/db", stagingDir)
-	}
-	if err == nil {
-		err = os.CopyFS(stagingDir+"/member", os.DirFS(memberDir))
-	}
+	err := stageCopy()
 	if err == nil {
 		err = commitLog(stagingDir + "/member/wal")
 	}
 	if err == nil {
-		// The copy keeps the cluster's ID, so no other member may reach it.
-		flags := append(firstFlags(self, Members{self}), "--force-new-cluster", "--listen-peer-urls="+httpsURL(loopback, catalog.EtcdPeerPort))
-		err = p.runStaged(ctx, flags, func(ctx context.Context, c *Client) error {
-			if _, err := await(ctx, c, func(s Status) bool { return s.Leader != 0 && s.Applied >= s.Committed }); err != nil {
-				return err
-			}
-			return c.Snapshot(ctx, path)
-		})
+		err = p.runAlone(ctx, self, []string{"--force-new-cluster"}, func(ctx context.Context, c *Client) error { return c.Snapshot(ctx, path) })
 	}
 	if err != nil {
 		err = fmt.Errorf("cannot read this master's data: %w", err)
 	}
 	return errors.Join(err, os.RemoveAll(stagingDir))
+}
+
+// stageCopy copies the member's data to the staging folder.
+func stageCopy() error {
+	err := clearStaging()
+	if err == nil {
+		err = checkRoom(stagingDir, DatabaseBytes())
+	}
+	if err == nil {
+		err = os.CopyFS(stagingDir+"/member", os.DirFS(memberDir))
+	}
+	return err
+}
+
+// runAlone runs a cluster of one on the staging folder, and calls use once that serves.
+// A copy keeps the cluster's ID, so it must not meet another member: it listens on
+// loopback, and trusts an authority that signed none of them.
+func (p *Pool) runAlone(ctx context.Context, self Member, flags []string, use func(context.Context, *Client) error) error {
+	apart := []string{"--listen-peer-urls=" + httpsURL(loopback, catalog.EtcdPeerPort), "--peer-trusted-ca-file=" + kubeadm.PKIDir + "/ca.crt"}
+	return p.runStaged(ctx, slices.Concat(firstFlags(self, Members{self}), apart, flags), func(ctx context.Context, c *Client) error {
+		if _, err := await(ctx, c, func(s Status) bool { return s.Leader != 0 && s.Applied >= s.Committed }); err != nil {
+			return err
+		}
+		return use(ctx, c)
+	})
 }
 
 // commitLog marks the whole log as committed. A leader acknowledges a write before

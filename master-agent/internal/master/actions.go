@@ -20,6 +20,8 @@ const restartTimeout = 5 * time.Minute
 
 func (m *master) actions() map[string]agent.Action {
 	actions := m.Actions()
+	actions[catalog.ActDefragment] = m.etcdMember().Defragment
+	actions[catalog.ActEtcdStatus] = m.etcdMember().Status
 	actions[catalog.ActEvictUnit] = m.evictUnit
 	actions[catalog.ActGetKubeconfig] = m.getKubeconfig
 	actions[catalog.ActMoveUnit] = m.moveUnit

@@ -184,6 +184,19 @@ func (l *leader) releaseVolumes(ctx context.Context, g relation.Grant) error {
 	return waiting
 }
 
+// releaseRestored does the same for the Node of a removed unit, which a restore has
+// brought back with its volumes. If the unit needed a fence, it got one as it was removed.
+func (l *leader) releaseRestored(ctx context.Context, name string) error {
+	if l.Store.Ledger().Storage == nil {
+		return nil
+	}
+	attached, err := volumes.Attached(ctx, l.held.kube.Typed(), name)
+	if err != nil || len(attached) == 0 {
+		return err
+	}
+	return cmp.Or(l.held.kube.DeclareLost(ctx, name, l.change), fmt.Errorf("waiting for volumes to detach from %s: %s", name, strings.Join(attached, ", ")))
+}
+
 // cleaned takes a removed unit's word that its machine holds no mount.
 func (m *master) cleaned(ctx context.Context, c agent.Caller, _ struct{}) (struct{}, error) {
 	_, err := m.propose(ctx, relation.Proposal{Clear: c.Removed})

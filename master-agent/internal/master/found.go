@@ -5,14 +5,21 @@ import (
 	"fmt"
 
 	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
 )
 
-var errForeignData = phase.Blocked("%s holds etcd data that is not this model's; move it away", kubeadm.EtcdDataDir)
+const (
+	codeForeignData health.Code = "etcd-foreign-data"
+	codeDataLost    health.Code = "etcd-data-lost"
+)
+
+var errForeignData = health.Blocked(codeForeignData, "%s holds etcd data that is not this model's", kubeadm.EtcdDataDir).WithFix("move it away")
 
 func member(g relation.Grant) etcd.Member { return etcd.Member{Name: g.Node, Address: g.Address} }
 
@@ -36,8 +43,8 @@ func (m *master) checkEtcd(ctx context.Context, p *phase.Pass) error {
 	}
 	setMembership(p, relation.NoMember)
 	if len(p.View.Masters()) == 1 {
-		return phase.Blocked("etcd's data in %s is gone and no other master holds it; run the %s action with a backup, or with one of the snapshots in %s",
-			kubeadm.EtcdDataDir, catalog.ActRestore, m.Path(snapshotsDir))
+		return health.Blocked(codeDataLost, "etcd's data in %s is gone and no other master holds it", kubeadm.EtcdDataDir).
+			WithFix("run the %s action with a backup, or with one of the snapshots in %s", catalog.ActRestore, m.Path(snapshotsDir))
 	}
 	_, _, err = m.others(ctx, p, held)
 	return err
@@ -122,7 +129,7 @@ func (m *master) others(ctx context.Context, p *phase.Pass, held *powers) (*etcd
 		}
 	}
 	if best.via == nil {
-		return nil, nil, phase.Waiting("waiting for the other masters' etcd: none answers with a quorum")
+		return nil, nil, health.Waiting(upkeep.CodeNoQuorum, "waiting for the other masters' etcd: none answers with a quorum")
 	}
 	return best.via, best.members, nil
 }

@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/health"
 	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
@@ -70,6 +72,9 @@ func (m *master) joinEtcd(ctx context.Context, p *phase.Pass) error {
 
 // awaitMember handles a member that has data but does not serve.
 func (m *master) awaitMember(ctx context.Context, p *phase.Pass, held *powers, running bool) error {
+	if etcd.Defragmenting() {
+		return health.Busy(upkeep.CodeDefragmenting, "defragmenting etcd")
+	}
 	if _, members, err := m.others(ctx, p, held); err == nil {
 		if _, listed := members.At(p.Self.Address); !listed {
 			setMembership(p, relation.NoMember)
@@ -82,12 +87,16 @@ func (m *master) awaitMember(ctx context.Context, p *phase.Pass, held *powers, r
 		}
 	}
 	if running {
-		return phase.Waiting("etcd has no quorum: a majority of the masters must be up and in reach; if they are gone for good, run the %s action", catalog.ActRecoverQuorum)
+		return errNoQuorum
 	}
 	return m.unhealthy(p, etcdPod, etcd.ErrNoAnswer)
 }
 
-var errLeaving = phase.Waiting("leaving the cluster")
+var (
+	errLeaving  = phase.Waiting("leaving the cluster")
+	errNoQuorum = health.Waiting(upkeep.CodeNoQuorum, "etcd has no quorum: a majority of the masters must be up and in reach").
+			WithFix("if they are gone for good, run the %s action", catalog.ActRecoverQuorum)
+)
 
 // learn joins etcd with no data. etcd takes one learner at a time, which is how
 // masters take turns.

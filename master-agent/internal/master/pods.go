@@ -6,17 +6,21 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
+	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 	"coven/shared/payload"
+	"coven/shared/spec"
 )
 
 // The static pods.
@@ -120,6 +124,11 @@ func (m *master) renderPods(ctx context.Context, p *phase.Pass) (pods map[string
 		if err != nil {
 			return nil, nil, err
 		}
+		if slices.Contains(source.pods, etcdPod) {
+			if err := setQuota(p, &plane.config.Cluster.Etcd.Local.Component); err != nil {
+				return nil, nil, err
+			}
+		}
 		written, err := source.stage.Files(ctx, kubeadm.Job{Kubeadm: pl.Path("bin/kubeadm"), Config: plane.config, Phases: source.phases}, p.DryRun)
 		if err != nil {
 			return nil, nil, err
@@ -132,6 +141,15 @@ func (m *master) renderPods(ctx context.Context, p *phase.Pass) (pods map[string
 		}
 	}
 	return pods, files, nil
+}
+
+// setQuota gives etcd this master's quota. It depends on the machine, and so is no part of what all masters share.
+func setQuota(p *phase.Pass, pod *kubeadm.Component) error {
+	quota, err := upkeep.QuotaFlag(p)
+	if quota != 0 {
+		podOptions{Component: pod}.add([]catalog.Flag{{Name: spec.QuotaFlag, Value: strconv.FormatInt(quota, 10)}})
+	}
+	return err
 }
 
 // finish is finishPod, which it spares the passes that change nothing.

@@ -63,10 +63,13 @@ func (m *master) restore(ctx context.Context, args catalog.Args, log func(string
 		}
 		defer release()
 		if args.Bool(catalog.ParamSaveFirst) {
-			kept := m.Path(snapshotsDir, "before-restore-"+time.Now().UTC().Format(stampLayout)+".db")
+			kept := m.Path(snapshotsDir, beforeRestore+time.Now().UTC().Format(stampLayout)+".db")
 			log("saving the present data as " + kept)
 			if err := quorum.Snapshot(ctx, kept); err != nil {
 				return nil, fmt.Errorf("nothing was restored: %w; to do without it, add %s=false", err, catalog.ParamSaveFirst)
+			}
+			if err := pruneNamed(m.Path(snapshotsDir), beforeRestore, snapshot); err != nil {
+				return nil, fmt.Errorf("nothing was restored: %w", err)
 			}
 		}
 	}
@@ -250,14 +253,33 @@ func (m *master) reviveHere(ctx context.Context, r revival, log func(string), pr
 	if restored.Notes != nil {
 		results["notes"] = strings.Join(restored.Notes, "\n")
 	}
-	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
-	defer cancel()
-	for !etcd.Holds(l.Cluster) || node.Healthy(ctx, prober, components[0].health) != nil {
-		if !waiting.Sleep(ctx, retryEvery) {
-			return results, fmt.Errorf("the data is restored, but the API server is not back yet; the agent goes on, and %q shows how far it is", l.Command("status"))
-		}
+	if err := m.awaitWrites(ctx, l.Cluster); err != nil {
+		return results, fmt.Errorf("the data is restored, but %w; the agent goes on, and %q shows what is missing", err, l.Command("status"))
 	}
 	return results, nil
+}
+
+// awaitWrites waits until this master's API server takes a write into a cluster's etcd.
+func (m *master) awaitWrites(ctx context.Context, cluster relation.Identity) error {
+	held, own, err := m.local()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
+	defer cancel()
+	for waiting.Sleep(ctx, retryEvery) {
+		if !etcd.Holds(cluster) {
+			continue
+		}
+		// Restored data is compact, so waiting would make no room.
+		if errors.Is(own.CheckWrite(ctx), etcd.ErrFull) {
+			return errors.New("it fills etcd's quota, so writes fail")
+		}
+		if node.Healthy(ctx, prober, components[0].health) == nil && held.kube.CheckWrite(ctx) == nil {
+			return nil
+		}
+	}
+	return errors.New("the API server takes no writes yet")
 }
 
 func (m *master) commitHere(ctx context.Context, r revival, prepare func() error) (api.Restored, error) {

@@ -98,15 +98,17 @@ func (m *master) dropOutdated(ctx context.Context, p *phase.Pass) error {
 	if !outdated(p) {
 		return nil
 	}
-	return m.dropData(ctx, p)
+	return m.dropData(ctx, p, dataBeforeRestore)
 }
 
-func (m *master) dropData(ctx context.Context, p *phase.Pass) error {
+const dataBeforeRestore = "the data from before the restore"
+
+func (m *master) dropData(ctx context.Context, p *phase.Pass, what string) error {
 	setMembership(p, relation.NoMember)
 	if err := m.stopControlPlane(ctx, p); err != nil || !etcd.HasData() {
 		return err
 	}
-	return p.Change("move the data from before the restore to "+etcd.DroppedDir, etcd.SetAside)
+	return p.Change("move "+what+" to "+etcd.DroppedDir, etcd.SetAside)
 }
 
 // followRestore has restored data take over on the master that made it.
@@ -118,7 +120,7 @@ func (m *master) followRestore(ctx context.Context, p *phase.Pass) error {
 	if !restored {
 		return m.dropOutdated(ctx, p)
 	}
-	if err := m.dropData(ctx, p); err != nil {
+	if err := m.dropData(ctx, p, dataBeforeRestore); err != nil {
 		return err
 	}
 	if err := p.Change("give etcd the restored data", etcd.AdoptRestored); err != nil {

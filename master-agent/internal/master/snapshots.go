@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
@@ -29,17 +31,61 @@ const (
 	snapshotRetry   = time.Minute
 )
 
+// The snapshots that upgrades and restores take are named so. A master keeps the last namedCount of each.
+const (
+	beforeUpgrade = "before-revision-"
+	beforeRestore = "before-restore-"
+	namedCount    = 3
+)
+
 // snapshot keeps a verified snapshot of etcd under a name, unless there is one.
-// The schedule never deletes it.
-func (m *master) snapshot(ctx context.Context, name string) (path string, err error) {
-	if name == "" || name != filepath.Base(name) || name[0] == '.' {
-		return "", fmt.Errorf("%q cannot name a snapshot", name)
-	}
-	path = m.Path(snapshotsDir, name+".db")
+func (m *master) snapshot(ctx context.Context, kind, name string) error {
+	path := m.Path(snapshotsDir, kind+name+".db")
 	if host.Exists(path) {
-		return path, nil
+		return nil
 	}
-	return path, m.keepSnapshot(ctx, path)
+	if err := m.keepSnapshot(ctx, path); err != nil {
+		return err
+	}
+	return pruneNamed(m.Path(snapshotsDir), kind, "")
+}
+
+// pruneNamed deletes the oldest snapshots of a kind, but not the one that is in use.
+func pruneNamed(dir, kind, inUse string) error {
+	named := oldestFirst(slices.DeleteFunc(snapshotsIn(dir), func(path string) bool { return !strings.HasPrefix(filepath.Base(path), kind) }))
+	for _, path := range named[:max(0, len(named)-namedCount)] {
+		if path == filepath.Clean(inUse) {
+			continue
+		}
+		if err := os.Remove(path); err != nil {
+			return fmt.Errorf("cannot delete an old snapshot: %w", err)
+		}
+	}
+	return nil
+}
+
+func oldestFirst(paths []string) []string {
+	return slices.SortedStableFunc(slices.Values(paths), func(a, b string) int { return modified(a).Compare(modified(b)) })
+}
+
+func modified(path string) time.Time {
+	info, err := os.Stat(path)
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
+
+// surplus picks the oldest of the scheduled snapshots. It spares the last one
+// that fits the quota, which a full etcd would push out with full ones.
+func surplus(kept []string, count int, quota int64) []string {
+	old := slices.Clone(kept[:max(0, len(kept)-count)])
+	for _, path := range slices.Backward(kept) {
+		if info, err := os.Stat(path); err == nil && etcd.Fits(info.Size(), quota) {
+			return slices.DeleteFunc(old, func(other string) bool { return other == path })
+		}
+	}
+	return old
 }
 
 func (m *master) keepSnapshot(ctx context.Context, path string) error {
@@ -61,12 +107,12 @@ func snapshotsIn(dir string) []string {
 }
 
 func age(path string) time.Duration {
-	info, err := os.Stat(path)
-	if err != nil {
+	at := modified(path)
+	if at.IsZero() {
 		return 0
 	}
 	// A clock that was set back must not hold up the schedule.
-	return time.Since(info.ModTime()).Abs()
+	return time.Since(at).Abs()
 }
 
 // scheduledSnapshots only warns of a failure: the master works none the worse.
@@ -94,7 +140,11 @@ func (m *master) scheduledSnapshots() phase.Phase {
 		}
 		partial, _ := filepath.Glob(filepath.Join(dir, ".*"))
 		partial = slices.DeleteFunc(partial, func(path string) bool { return age(path) < abandonedAfter })
-		return p.Remove(slices.Concat(partial, kept[:max(0, len(kept)-schedule.Count)])...)
+		quota, err := upkeep.Quota(p.Spec)
+		if err != nil {
+			return err
+		}
+		return p.Remove(slices.Concat(partial, surplus(kept, schedule.Count, quota))...)
 	}}
 }
 

@@ -106,13 +106,14 @@ func (m *master) inherit(ctx context.Context, order api.RestoreOrder, b backup.F
 	for _, g := range newest.Masters() {
 		r.Lost = append(r.Lost, g.Unit)
 	}
+	// The vault names secrets by a key that comes from these.
+	if err := host.Save(m.Path(agent.SecretsFile), b.Secrets); err != nil {
+		return out, err
+	}
 	if err := m.Deposit(b.Vault); err != nil {
 		return out, err
 	}
-	if out, err = m.revive(r); err != nil {
-		return out, err
-	}
-	return out, host.Save(m.Path(agent.SecretsFile), b.Secrets)
+	return m.revive(r)
 }
 
 func checkAllLost(ctx context.Context, r revival) error {

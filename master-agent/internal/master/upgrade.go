@@ -2,6 +2,7 @@ package master
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"coven/shared/catalog"
@@ -37,7 +38,7 @@ func (m *master) Prepare(ctx context.Context, from, to relation.Setup) error {
 	if from.Etcd == to.Etcd {
 		return nil
 	}
-	if _, err := m.snapshot(ctx, fmt.Sprintf("before-revision-%d", to.Revision)); err != nil {
+	if err := m.snapshot(ctx, beforeUpgrade, fmt.Sprint(to.Revision)); err != nil {
 		return fmt.Errorf("cannot take the snapshot that comes before an upgrade: %w", err)
 	}
 	return nil
@@ -70,6 +71,12 @@ func (m *master) checkSpec(old, next relation.Ledger) error {
 		if err := checkUpgrade(relation.View{Ledger: old, Records: m.Store.View().Records}, next.Spec.Payload); err != nil {
 			return err
 		}
+	}
+	// The one call that this makes has a deadline of its own.
+	if refusal, err := m.etcdMember().QuotaRefusal(context.Background(), old, next); err != nil {
+		return fmt.Errorf("cannot compare the quota with etcd's size: %w", err)
+	} else if refusal != "" {
+		return refuse(errors.New(refusal))
 	}
 	addons := relation.AddonsOf(next.Spec)
 	if addons.Equal(relation.AddonsOf(old.Spec)) {

@@ -1,0 +1,83 @@
+package upkeep
+
+import (
+	"time"
+
+	"coven/master-agent/internal/etcd"
+)
+
+const (
+	// reserve is the space below the quota that a full etcd must have for Coven's own
+	// writes, and extension what it gets if it has less.
+	reserve   = 4 << 20
+	extension = 16 << 20
+	// A database is defragmented for tidiness when this much of it, and half of it, is unused.
+	worthShrinking = 100 << 20
+	tidyEvery      = time.Hour
+	// restFactor keeps a member from spending more than a small part of its time on defragmenting.
+	restFactor = 10
+)
+
+// step is what a master does next about its member's space.
+type step int
+
+const (
+	nothing step = iota
+	disarm
+	compact
+	defragment
+	extend
+)
+
+// space is what a master knows of its member's database.
+type space struct {
+	etcd.Status
+	// asked is the spec's quota. The member may run with another: an older one, or an extended one.
+	asked int64
+	full  bool
+}
+
+func (s space) limit() int64 { return min(s.asked, s.Quota) }
+
+func (s space) hasRoom() bool { return etcd.Fits(s.Bytes, s.limit()) }
+
+func (s space) nearlyFull() bool { return s.Bytes >= s.limit()/5*4 }
+
+func lacksReserve(s etcd.Status) bool { return s.InUse+reserve > s.Quota }
+
+// history is what a master has done about it.
+type history struct {
+	// These are the revisions at which it last did so, while etcd was full.
+	compacted, defragmented int64
+	// The last defragmentation ended then, and took so long.
+	ended time.Time
+	took  time.Duration
+}
+
+func decide(s space, h history, now time.Time) step {
+	rested := now.Sub(h.ended) >= restFactor*h.took
+	unused := s.Bytes - s.InUse
+	if !s.full {
+		pressing := s.nearlyFull() && unused >= s.limit()/10 && rested
+		untidy := unused >= max(worthShrinking, s.Bytes/2) && now.Sub(h.ended) >= tidyEvery
+		if pressing || untidy {
+			return defragment
+		}
+		return nothing
+	}
+	switch {
+	case s.hasRoom():
+		return disarm
+	case h.defragmented != 0 && lacksReserve(s.Status) && (h.defragmented == s.Revision || !rested):
+		return extend
+	case h.defragmented == s.Revision:
+		return nothing
+	case h.compacted != s.Revision:
+		// The API server cannot compact a full etcd: it must write first.
+		return compact
+	case rested || etcd.Fits(s.InUse, s.limit()):
+		// InUse lags behind a compaction, so only a defragmentation shows how much room there is.
+		return defragment
+	}
+	return nothing
+}

@@ -1,0 +1,186 @@
+package upkeep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"coven/master-agent/internal/etcd"
+	"coven/shared/agent"
+	"coven/shared/agent/phase"
+	"coven/shared/health"
+)
+
+const (
+	shrinkTimeout = 15 * time.Minute
+	shrinkPause   = time.Second
+	shrinkRetry   = 15 * time.Second
+	// downPatience is how long a full etcd waits for a member that may only be busy.
+	downPatience = 2 * time.Minute
+)
+
+// spaceKeeper keeps a member writable, and says so if it is not.
+type spaceKeeper struct {
+	Member
+	shrinking agent.Chore[struct{}]
+	// alarmed is set if the last pass found etcd full.
+	alarmed bool
+	// heldUp is since when an extension of the quota has waited for other members.
+	heldUp time.Time
+
+	mu   sync.Mutex
+	done history
+}
+
+// SpacePhase is the phase that checks a write, and makes room for more.
+func (m Member) SpacePhase() phase.Phase {
+	k := &spaceKeeper{Member: m}
+	k.shrinking.Timeout, k.shrinking.Retry = shrinkTimeout, shrinkRetry
+	return phase.Phase{Name: "etcd-space", Summary: "Check that etcd takes a write; compact, defragment and disarm its alarm when due", Run: k.run}
+}
+
+func (k *spaceKeeper) run(ctx context.Context, p *phase.Pass) error {
+	pool, own, err := k.connect()
+	if err != nil || p.DryRun {
+		return err
+	}
+	var s space
+	if s.asked, err = Quota(p.Spec); err != nil {
+		return err
+	}
+	refusal := own.CheckWrite(ctx)
+	if refusal == nil && p.Trial {
+		refusal = own.CheckCommit(ctx, k.Unit.Store.SignedLedger())
+	}
+	alarmed := errors.Is(refusal, etcd.ErrFull)
+	if refusal != nil && !alarmed {
+		return failTrial(p, notWritable(refusal))
+	}
+	if s.Status, err = own.Status(ctx); err != nil {
+		return failTrial(p, notWritable(err))
+	}
+	// A master disarms the alarm for a moment to write the ledger, so one write proves no room.
+	s.full, k.alarmed = alarmed || k.alarmed && !s.hasRoom(), alarmed
+
+	next := decide(s, k.history(s.full), time.Now())
+	switch next {
+	case nothing:
+	case disarm:
+		s.full, err = k.disarm(ctx, p, pool, own)
+	case extend:
+		err = k.extend(ctx, p, pool, own, s)
+	case compact, defragment:
+		outcome := k.shrinking.Look(ctx, k.Unit, p, fmt.Sprint(next), shrinkPause, func(ctx context.Context) (struct{}, error) {
+			return struct{}{}, k.shrink(ctx, next, s)
+		})
+		err = outcome.Err
+	}
+	if err != nil {
+		p.Report(health.Warning(codeNotShrunk, "%v", err))
+	}
+	return report(p, s, next != nothing && err == nil)
+}
+
+// history forgets what was done for a full etcd once that is over.
+func (k *spaceKeeper) history(full bool) history {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !full {
+		k.done.compacted, k.done.defragmented, k.heldUp = 0, 0, time.Time{}
+	}
+	return k.done
+}
+
+// disarm ends the alarm, unless another member would raise it again at once.
+func (k *spaceKeeper) disarm(ctx context.Context, p *phase.Pass, pool *etcd.Pool, own *etcd.Client) (stillFull bool, err error) {
+	others, err := k.otherVoters(ctx, pool, own)
+	if err != nil || slices.ContainsFunc(others, func(v etcd.Voter) bool { return v.Healthy && !etcd.Fits(v.Status.Bytes, v.Status.Quota) }) {
+		return true, err
+	}
+	alarms, err := own.Alarms(ctx, etcd.NoSpace)
+	if err == nil {
+		err = p.Change("disarm etcd's NOSPACE alarm, since there is room", func() error { return own.Disarm(ctx, alarms) })
+	}
+	return err != nil || own.CheckWrite(ctx) != nil, err
+}
+
+// extend restarts the member with a reserve. The members go in the order of their addresses.
+func (k *spaceKeeper) extend(ctx context.Context, p *phase.Pass, pool *etcd.Pool, own *etcd.Client, s space) error {
+	// It would let a quota that is too small pass its trial.
+	if p.Trial {
+		return nil
+	}
+	others, err := k.otherVoters(ctx, pool, own)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(others, func(v etcd.Voter) bool { return !v.Healthy || v.Address.Less(p.Self.Address) && lacksReserve(v.Status) }) {
+		if k.heldUp.IsZero() {
+			k.heldUp = time.Now()
+		}
+		if time.Since(k.heldUp) < downPatience {
+			return nil
+		}
+	}
+	defer k.Unit.Wake()
+	to := s.Bytes + extension
+	return p.Change("extend etcd's quota to "+etcd.Size(to)+", so that the model can still be changed", func() error { return extendQuota(p.Spec, to) })
+}
+
+func (k *spaceKeeper) shrink(ctx context.Context, next step, s space) error {
+	_, own, err := k.connect()
+	if err != nil {
+		return err
+	}
+	if next == compact {
+		if err = own.Compact(ctx, s.Revision); err == nil {
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			k.done.compacted = s.Revision
+		}
+		return err
+	}
+	result, err := k.defragment(ctx, s.full)
+	if err == nil {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.done.defragmented, k.done.ended, k.done.took = k.done.compacted, time.Now(), result.took
+	}
+	return err
+}
+
+// report tells of a member that is full, or nearly so.
+func report(p *phase.Pass, s space, makingRoom bool) error {
+	usage := fmt.Sprintf("%s of its quota of %s", etcd.Size(s.Bytes), etcd.Size(s.limit()))
+	if !s.full {
+		if s.nearlyFull() {
+			p.Report(health.Warning(codeNearlyFull, "etcd uses %s, and takes no writes once it is full", usage).
+				WithFix("delete objects, or %s", raiseCommand(p.View.Ledger, s.Bytes)))
+		}
+		return nil
+	}
+	newest, newestErr := Quota(p.View.Spec)
+	proven, provenErr := Quota(p.View.Rollout.Addons.Spec())
+	if err := errors.Join(newestErr, provenErr); err != nil {
+		return err
+	}
+	const cause = "etcd is full, and its NOSPACE alarm stops all writes"
+	_, halted := p.View.Halted()
+	switch {
+	case p.Trial && s.asked < proven && !s.hasRoom():
+		// Other changes must be able to pass while etcd is full: they may be the cure.
+		return health.Blocked(codeFull, "%s: it uses %s", cause, usage)
+	case s.hasRoom():
+		p.Report(health.Waiting(codeFull, "%s: waiting for the other members to have room", cause))
+	case etcd.Fits(s.Bytes, newest) && !halted:
+		p.Report(health.Waiting(codeFull, "%s: waiting for the new quota of %s", cause, etcd.Size(newest)))
+	default:
+		c := health.Blocked(codeFull, "%s: it uses %s", cause, usage)
+		c.Heals = makingRoom
+		p.Report(c.WithFix("delete at least %s of objects, or %s", etcd.Size(s.Bytes-s.limit()+etcd.Room(s.limit())), raiseCommand(p.View.Ledger, s.Bytes)))
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+package upkeep
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"coven/master-agent/internal/etcd"
+	"coven/shared/spec"
+)
+
+const (
+	mib = 1 << 20
+	gib = 1 << 30
+)
+
+func TestTheAutomaticQuotaSuitsTheMachine(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		machine
+		want int64
+	}{
+		{"a small machine gets etcd's own", machine{memory: 2 * gib, disk: 20 * gib}, 2 * gib},
+		{"8 GiB as a kernel reports them", machine{memory: 7700 * mib, disk: 100 * gib}, 4 * gib},
+		{"16 GiB", machine{memory: 15600 * mib, disk: 100 * gib}, 8 * gib},
+		{"never more than advised", machine{memory: 512 * gib, disk: 4096 * gib}, 8 * gib},
+		{"a small disk", machine{memory: 64 * gib, disk: 40 * gib}, 4 * gib},
+		{"restored data that is larger than the machine suggests", machine{memory: 4 * gib, disk: 40 * gib, database: 3 * gib}, 4 * gib},
+	} {
+		if got := autoQuota(c.machine); got != c.want {
+			t.Errorf("%s: got %s, want %s", c.name, etcd.Size(got), etcd.Size(c.want))
+		}
+	}
+}
+
+func TestWhatAMasterDoesAboutItsSpace(t *testing.T) {
+	now := time.Now()
+	at := func(bytes, inUse, quota int64, full bool) space {
+		return space{Status: etcd.Status{Bytes: bytes * mib, InUse: inUse * mib, Quota: quota * mib, Revision: 9}, asked: quota * mib, full: full}
+	}
+	extended := at(1000, 1000, 1200, true)
+	extended.asked = 1000 * mib
+	unlimited := at(5000, 4000, 0, true)
+	unlimited.asked, unlimited.Quota = spec.NoQuota, spec.NoQuota
+	tired := history{compacted: 9, defragmented: 5, ended: now.Add(-time.Minute), took: time.Minute}
+	for _, c := range []struct {
+		name string
+		space
+		history
+		want step
+	}{
+		{"a small database is left alone", at(90, 5, 2048, false), history{}, nothing},
+		{"one that is mostly unused shrinks", at(400, 100, 2048, false), history{}, defragment},
+		{"but not after every compaction", at(400, 100, 2048, false), history{ended: now.Add(-5 * time.Minute)}, nothing},
+		{"near the quota less is enough", at(900, 750, 1000, false), history{ended: now.Add(-5 * time.Minute)}, defragment},
+		{"near the quota with nothing to gain", at(900, 880, 1000, false), history{}, nothing},
+		{"full: the history goes first", at(1000, 1000, 1000, true), history{}, compact},
+		{"full: then the file shrinks", at(1000, 1000, 1000, true), history{compacted: 9}, defragment},
+		{"full: nothing more to gain", at(990, 990, 1000, true), history{compacted: 9, defragmented: 9}, nothing},
+		{"full: objects were deleted", at(990, 990, 1000, true), history{compacted: 5, defragmented: 5}, compact},
+		{"full: a few deletions wait", at(990, 980, 1000, true), tired, nothing},
+		{"full: enough deletions do not", at(990, 500, 1000, true), tired, defragment},
+		{"full with no reserve", at(999, 999, 1000, true), history{compacted: 9, defragmented: 9}, extend},
+		{"an extension is no room", extended, history{compacted: 9, defragmented: 9}, nothing},
+		{"room again", at(800, 800, 1000, true), history{}, disarm},
+		{"the quota was switched off", unlimited, history{}, disarm},
+	} {
+		if got := decide(c.space, c.history, now); got != c.want {
+			t.Errorf("%s: got step %d, want %d", c.name, got, c.want)
+		}
+	}
+}
+
+func TestNoTwoMastersBeginToDefragmentAtOnce(t *testing.T) {
+	const masters = 3
+	for now := time.Unix(1e9, 0); now.Before(time.Unix(1e9+20, 0)); now = now.Add(50 * time.Millisecond) {
+		for rank := range masters {
+			begins := now.Add(untilSlot(now, rank, masters))
+			if untilSlot(begins, rank, masters) != 0 {
+				t.Fatalf("master %d waits until %s, and may not begin then", rank, begins)
+			}
+			for other := range masters {
+				if wait := untilSlot(begins, other, masters); other != rank && wait < slotMargin {
+					t.Fatalf("master %d begins %s after master %d", other, wait, rank)
+				}
+			}
+		}
+	}
+}
+
+func TestDataIsGivenUpOnlyIfTheOthersAreAMajority(t *testing.T) {
+	up, down := etcd.Voter{Healthy: true}, etcd.Voter{}
+	for want, cases := range map[bool][][]etcd.Voter{
+		true:  {{up, up}, {up, up, up, down}},
+		false: {nil, {up}, {up, down}, {up, up, down}, {up, up, down, down}},
+	} {
+		for _, others := range cases {
+			if canSpare(others) != want {
+				t.Errorf("with %d of %d others healthy: want %t", len(healthy(others)), len(others), want)
+			}
+		}
+	}
+}
+
+func TestOnlyRunsOfOnePodCountAsCrashes(t *testing.T) {
+	var runs []string
+	for _, log := range []string{"old/4.log", "old/5.log", "new/0.log", "new/0.log", "new/1.log"} {
+		runs = withRun(runs, log)
+	}
+	if want := []string{"new/0.log", "new/1.log"}; !slices.Equal(runs, want) {
+		t.Errorf("got %v, want %v", runs, want)
+	}
+}

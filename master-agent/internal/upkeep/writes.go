@@ -1,0 +1,61 @@
+package upkeep
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"coven/master-agent/internal/etcd"
+	"coven/shared/agent/phase"
+	"coven/shared/health"
+)
+
+const (
+	apiWriteEvery   = 3 * time.Second
+	apiWriteTimeout = 5 * time.Second
+)
+
+// failTrial stops a pass that tries a change, so that the change goes back. Any
+// other pass goes on, since a later phase may remove the cause.
+func failTrial(p *phase.Pass, c health.Condition) error {
+	if p.Trial {
+		return c
+	}
+	p.Report(c)
+	return nil
+}
+
+func notWritable(err error) health.Condition {
+	refusal, answered := errors.AsType[rpctypes.EtcdError](err)
+	if errors.Is(err, etcd.ErrNoAnswer) || answered && refusal.Code() == codes.Unavailable {
+		return health.Waiting(codeEtcdReadOnly, "waiting for etcd to take a write: %v", err)
+	}
+	return health.Failed(codeEtcdReadOnly, "etcd refuses writes: %v", err)
+}
+
+// APIWritePhase is the phase that checks a write through this master's API server.
+func APIWritePhase(write func(context.Context) error) phase.Phase {
+	var written time.Time
+	return phase.Phase{Name: "api-write", Summary: "Check that the API server takes a write", Run: func(ctx context.Context, p *phase.Pass) error {
+		known := p.Record.Conditions.Has(codeFull) || p.Record.Conditions.Has(codeEtcdReadOnly)
+		if p.DryRun || known || !p.Trial && time.Since(written) < apiWriteEvery {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(ctx, apiWriteTimeout)
+		defer cancel()
+		err := write(ctx)
+		if err == nil {
+			written = time.Now()
+			return nil
+		}
+		_, answered := errors.AsType[*apierrors.StatusError](err)
+		if !answered || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsTimeout(err) {
+			return failTrial(p, health.Waiting(codeAPIReadOnly, "waiting for the API server to take a write: %v", err))
+		}
+		return failTrial(p, health.Failed(codeAPIReadOnly, "the API server refuses writes: %v", err))
+	}}
+}

@@ -1,0 +1,104 @@
+//go:build cluster
+
+package etcd
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	h "coven/test/harness"
+)
+
+func TestALoneMasterLooksAfterEtcd(t *testing.T) {
+	m := h.Deploy(t, bundle(t, 1, "etcd-extra-args: quota-backend-bytes=67108864, snapshot-interval: 10s, snapshot-count: 1"))
+	h.Step(t, "refuse a quota that cannot work", m, refusesBadQuotas)
+	h.Step(t, "be blocked when full, and still be run", m, worksWhileFull)
+	h.Step(t, "take writes again once objects are deleted", m, healsAfterDeletion)
+	h.Step(t, "take writes again once the quota is raised", m, healsAfterRaise)
+	h.Step(t, "restore a compact database", m, restoresCompactly)
+}
+
+func refusesBadQuotas(t *testing.T, m *h.Model) {
+	status := act(t, m, "master/0", "etcd-status")
+	h.Contains(t, status["members"], "master/0", "leader", "64 MiB")
+	h.Equal(t, "alarms", status["alarms"], "none")
+	h.Contains(t, m.Fail(t, 1, "config", "master", "etcd-extra-args=quota-backend-bytes=8"), "a quota of 8 B leaves etcd no room", "at least 64 MiB")
+	h.Contains(t, m.Fail(t, 1, "config", "master", "etcd-quota=1GiB"), "would have no effect")
+}
+
+func worksWhileFull(t *testing.T, m *h.Model) {
+	h.Eventually(t, func() error { return h.Has(act(t, m, "master/0", "list-snapshots")["latest"], ".db") })
+	fill(t, m)
+	m.AwaitMessage(t, "master/0", "blocked", "NOSPACE", "delete at least", "quota-backend-bytes=134217728")
+	h.Contains(t, act(t, m, "master/0", "etcd-status")["alarms"], "NOSPACE")
+
+	since := m.Sh(t, "master/0", "date +%s; systemctl restart coven-master")
+	h.Eventually(t, func() error {
+		return h.Has(m.Sh(t, "master/0", "journalctl --no-pager -u coven-master --since @"+since), "lead the masters")
+	})
+	m.Run(t, "config", "master", "extra-sans=", "snapshot-interval=11s", "--no-wait")
+	m.Run(t, "rollback", "--no-wait")
+	h.Contains(t, m.Run(t, "history"), "11s")
+	h.Equal(t, "the option", m.Run(t, "config", "master", "snapshot-interval"), "10s")
+
+	// One is the newest, and the other the last that would fit.
+	h.Eventually(t, func() error {
+		const count = "cd /var/lib/coven/master/snapshots/scheduled; echo $(find . -name '2*.db' -size -59000k | wc -l) $(find . -name '2*.db' -size +59000k | wc -l)"
+		return h.Is("small and full snapshots", m.Sh(t, "master/0", count), "1 1")
+	})
+	m.AwaitMessage(t, "master/0", "blocked", "NOSPACE")
+}
+
+func healsAfterDeletion(t *testing.T, m *h.Model) {
+	deleteFiller(t, m)
+	m.Settle(t)
+	wantWrites(t, m)
+	h.Equal(t, "alarms", act(t, m, "master/0", "etcd-status")["alarms"], "none")
+}
+
+func healsAfterRaise(t *testing.T, m *h.Model) {
+	fill(t, m)
+	m.Run(t, "config", "master", "etcd-extra-args=", "etcd-quota=1GiB", "snapshot-interval=0", "--timeout", h.Patience.String())
+	wantWrites(t, m)
+	h.Contains(t, act(t, m, "master/0", "etcd-status")["members"], "1.0 GiB")
+}
+
+func restoresCompactly(t *testing.T, m *h.Model) {
+	deleteFiller(t, m)
+	m.Sh(t, "master/0", "echo secret words >/root/passphrase")
+	backup := act(t, m, "master/0", "backup", "passphrase-file=/root/passphrase")["path"]
+	if before := size(t, m.Sh(t, "master/0", "stat -c %s "+database)); before < 50<<20 {
+		t.Fatalf("the database had shrunk to %d bytes before the backup", before)
+	}
+	m.Sh(t, "master/0", "cd /var/lib/coven/master/snapshots; for n in 1 2 3 4; do touch -d 2020-01-0$n before-restore-$n.db; done")
+	act(t, m, "master/0", "restore", "path="+backup, "passphrase-file=/root/passphrase", "force=true")
+	wantWrites(t, m)
+	if restored := size(t, act(t, m, "master/0", "defragment")["before"]); restored > 16<<20 {
+		t.Errorf("the restored database has %d bytes", restored)
+	}
+	named := strings.Fields(act(t, m, "master/0", "list-snapshots")["named"])
+	h.Equal(t, "the snapshots that restores took", len(named), 3)
+	h.Equal(t, "the oldest that is kept", filepath.Base(named[1]), "before-restore-3.db")
+}
+
+// With this quota not even the ledger can be written, and the API server never starts.
+func TestSlowALoneMasterOutlivesAHopelessQuotaAndDamage(t *testing.T) {
+	m := h.New(t)
+	m.Run(t, "deploy", bundle(t, 1, "etcd-extra-args: quota-backend-bytes=8, snapshot-interval: 10s"), "--no-wait")
+	h.Step(t, "raise a quota that is below the data's size", m, func(t *testing.T, m *h.Model) {
+		m.AwaitMessage(t, "master/0", "blocked", "NOSPACE", "quota of 8 B")
+		m.Run(t, "config", "master", "etcd-extra-args=", "--timeout", h.Patience.String())
+		wantWrites(t, m)
+	})
+	h.Step(t, "name the newest snapshot when the data is damaged", m, func(t *testing.T, m *h.Model) {
+		h.Eventually(t, func() error { return h.Has(act(t, m, "master/0", "list-snapshots")["latest"], ".db") })
+		damage(t, m, "master/0", breakPages)
+		c := m.AwaitCondition(t, "master/0", "etcd-damaged")
+		t.Log(c)
+		newest := act(t, m, "master/0", "list-snapshots")["latest"]
+		h.Contains(t, c.Fix, "run master/0 restore path="+newest)
+		act(t, m, "master/0", "restore", "path="+newest)
+		wantWrites(t, m)
+	})
+}
