@@ -34,6 +34,9 @@ func TestComplete(t *testing.T) {
 			want, set := original.Applications[name].Options[o.Name]
 			if !set {
 				want = o.Default
+				if o.Before != nil {
+					want = *o.Before
+				}
 			}
 			if got, ok := app.Options[o.Name]; !ok || got != want {
 				t.Errorf("%s %s is %q, want %q", name, o.Name, got, want)

@@ -5,6 +5,7 @@ package ceph
 import (
 	"testing"
 
+	"coven/shared/storage"
 	h "coven/test/harness"
 )
 
@@ -19,7 +20,7 @@ relations:
   - ["master:kube-control", "worker:kube-control"]
   - ["master:ceph-client", "ceph:ceph-client"]
 `))
-	claim(t, m, "data", "ceph-rbd", "ReadWriteOnce")
+	claim(t, m, "data", storage.ClassXFS, "ReadWriteOnce")
 	start(t, m, "before", "worker-0", "data")
 	awaitReady(t, m, "before")
 	m.Sh(t, "master/0", "echo secret words >/root/passphrase")

@@ -3,6 +3,7 @@
 package etcd
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -87,7 +88,10 @@ func TestSlowALoneMasterOutlivesAHopelessQuotaAndDamage(t *testing.T) {
 	m := h.New(t)
 	m.Run(t, "deploy", bundle(t, 1, "etcd-extra-args: quota-backend-bytes=8, snapshot-interval: 10s"), "--no-wait")
 	h.Step(t, "raise a quota that is below the data's size", m, func(t *testing.T, m *h.Model) {
-		m.AwaitMessage(t, "master/0", "blocked", "NOSPACE", "quota of 8 B")
+		h.Eventually(t, func() error {
+			c := m.AwaitCondition(t, "master/0", "etcd-full")
+			return h.Has(fmt.Sprint(c.Heals, " ", c.Cause), "false", "NOSPACE", "quota of 8 B")
+		})
 		m.Run(t, "config", "master", "etcd-extra-args=", "--timeout", h.Patience.String())
 		wantWrites(t, m)
 	})
