@@ -61,9 +61,10 @@ linters:
             - ${base-path}/shared/relation/**
             - ${base-path}/shared/spec/**
             - ${base-path}/shared/suggest/**
+            - ${base-path}/shared/text/**
             - "!$test"
           list-mode: lax
-          allow: [coven/shared/catalog, coven/shared/format, coven/shared/health, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest]
+          allow: [coven/shared/catalog, coven/shared/format, coven/shared/health, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest, coven/shared/text]
           deny:
             - {pkg: coven/, desc: &pure this package does no I/O}
             - {pkg: golang.org/x/sys, desc: *pure}
