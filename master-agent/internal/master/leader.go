@@ -227,6 +227,9 @@ func (l *leader) sweep(ctx context.Context, name string) error {
 	if err != nil || slices.ContainsFunc(l.Store.Ledger().Nodes(), func(g relation.Grant) bool { return g.Node == name }) {
 		return err
 	}
+	if err := l.releaseRestored(ctx, name); err != nil {
+		return err
+	}
 	return l.change("delete node "+name+", whose unit was removed", func() error { return l.held.kube.DeleteNode(ctx, name) })
 }
 

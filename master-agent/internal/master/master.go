@@ -111,14 +111,19 @@ func (m *master) role() agent.Role {
 	maps.Copy(actions, m.changeActions())
 	dns := &addonCheck{picks: func(name string) bool { return name == dnsAddon }, applied: m.appliedAddons}
 	otherAddons := &addonCheck{picks: func(name string) bool { return name != dnsAddon }, applied: m.appliedAddons}
+	repair := m.etcdRepair()
 	return m.Paced(agent.Role{
 		Phases: slices.Concat(m.groundwork(), []phase.Phase{
 			{Name: "check-etcd", Summary: "Found the cluster if this unit is to, or check that etcd can be joined", Run: m.checkEtcd},
 			m.Proxy(),
 			m.KubeletStart(),
 			{Name: "control-plane-join", Summary: "Join the control plane", Phases: []phase.Phase{
+				repair.CrashPhase(),
 				{Name: "etcd", Summary: "Join etcd as a learner, catch up, and be promoted", Run: m.joinEtcd},
+				repair.ComparePhase(),
+				m.etcdMember().SpacePhase(),
 				{Name: "health", Summary: "Wait for the API server, the controller manager and the scheduler", Run: m.health},
+				m.apiWritePhase(),
 				{Name: "upload-config", Summary: "On the leader: store kubeadm's configuration and who has access", Run: m.uploadConfig, Aside: true},
 				{Name: "mark-control-plane", Summary: "Label and taint the node", Run: m.markControlPlane},
 			}},
