@@ -44,9 +44,9 @@ func (l Ledger) Restore(r Restoration) (n Ledger, notes []string, err error) {
 			n.Operators = append(slices.Clone(n.Operators), r.Operator)
 		}
 		// A new master has no last good setup to go back to.
-		if h, halted := l.Halted(); halted && h.Unit.App() == l.Spec.MasterApp() && !l.Rollout.Addons.Master.Equal(AddonsOf(l.Spec).Master) {
-			n.Spec.Applications[h.Unit.App()] = l.Rollout.Addons.Master
-			notes = append(notes, fmt.Sprintf("revision %d had halted on %s, so the masters get their last good options", h.Revision, h.Unit))
+		if doubt := l.doubtAboutMasters(r.Lost); doubt != "" && !l.Rollout.Addons.Master.Equal(AddonsOf(l.Spec).Master) {
+			n.Spec.Applications[l.Spec.MasterApp()] = l.Rollout.Addons.Master
+			notes = append(notes, doubt+", so the masters get their last good options")
 		}
 		notes = append(notes, n.dropLostSecrets(r)...)
 		return nil
@@ -83,6 +83,20 @@ func (l Ledger) Restore(r Restoration) (n Ledger, notes []string, err error) {
 		n.Rollout.Addons = l.Rollout.Addons
 	}
 	return n, notes, nil
+}
+
+// doubtAboutMasters says why the masters' newest options may not work, or "". A
+// change that stopped etcd's writes also kept its own halt from being committed.
+func (l Ledger) doubtAboutMasters(lost []Unit) string {
+	if h, halted := l.Halted(); halted && h.Unit.App() == l.Spec.MasterApp() {
+		return fmt.Sprintf("revision %d had halted on %s", h.Revision, h.Unit)
+	}
+	for _, t := range l.Rollout.Turns {
+		if t.Unit.App() == l.Spec.MasterApp() && !t.OnlyRenews() && slices.Contains(lost, t.Unit) {
+			return fmt.Sprintf("%s was lost while it tried revision %d", t.Unit, t.To.Revision)
+		}
+	}
+	return ""
 }
 
 // dropLostSecrets takes back what was set with a secret that only the lost masters held.

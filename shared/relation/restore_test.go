@@ -159,3 +159,13 @@ func TestAModelKeepsAnOperator(t *testing.T) {
 	_, err = l.ChangeOperators(OperatorChange{Add: second})
 	wantFault(t, err, "operated by Juju")
 }
+
+func TestRestoreLeavesOutOptionsThatALostMasterWasTrying(t *testing.T) {
+	saved := withOptions(t, foundedLedger(t), "master", spec.Options{catalog.OptEtcdArgs: "quota-backend-bytes=8"})
+	saved.Rollout.Put(Turn{Unit: "master/0", Step: Step{To: Setup{Revision: saved.Spec.Revision}}})
+	l, notes, err := saved.Restore(restorationOf(saved))
+	check(t, err)
+	if flags := l.Spec.Applications["master"].Options[catalog.OptEtcdArgs]; flags != "" || !strings.Contains(fmt.Sprint(notes), "last good options") {
+		t.Errorf("the new master gets the flags %q, with the notes %q", flags, notes)
+	}
+}
