@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -20,6 +19,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/health"
 	"coven/shared/host"
+	"coven/shared/node/apiproxy"
 	"coven/shared/node/kubeadm"
 	"coven/shared/node/rollout"
 	"coven/shared/pki"
@@ -120,17 +120,12 @@ func (n *Node) CheckAPI() phase.Phase {
 	return phase.Phase{
 		Name: "check-api", Summary: "Wait for an API server before the kubelet's first start",
 		Run: func(ctx context.Context, p *phase.Pass) error {
-			if n.hasRun() || slices.ContainsFunc(p.View.APIServers(), func(server netip.AddrPort) bool { return listens(ctx, server) }) {
+			if n.hasRun() || slices.ContainsFunc(p.View.APIServers(), func(server netip.AddrPort) bool { return apiproxy.Listens(ctx, server) }) {
 				return nil
 			}
 			return phase.Waiting("waiting for the Kubernetes API on %v", p.View.APIServers())
 		},
 	}
-}
-
-func listens(ctx context.Context, server netip.AddrPort) bool {
-	conn, err := (&net.Dialer{Timeout: apiTimeout}).DialContext(ctx, "tcp", server.String())
-	return err == nil && conn.Close() == nil
 }
 
 // Ready is the phase that waits for Kubernetes' own word on the node.

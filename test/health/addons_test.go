@@ -47,6 +47,8 @@ func namesWebhook(t *testing.T, m *h.Model) {
 	m.AwaitMessage(t, "worker/1", "the kubelet cannot register", "closed.example.com")
 
 	m.Apply(t, webhook("pods"))
+	// By itself the kubelet would back off for two minutes.
+	m.Sh(t, "worker/1", "systemctl restart kubelet")
 	m.Kubectl(t, "-n", "kube-system", "delete", "pods", "-l", "k8s-app=kube-dns", "--wait=false")
 	m.AwaitMessage(t, "worker/1", "blocked", "kube-proxy does not run", "closed.example.com")
 	m.AwaitCondition(t, "worker/0", "dns-down")

@@ -55,9 +55,21 @@ func Serve(ctx context.Context, l net.Listener, configPath string, log *slog.Log
 	return serve(ctx, l, configPath, log, openingPatience)
 }
 
-// ServeAtOnce is Serve without keeping the first clients waiting for a ready backend.
-func ServeAtOnce(ctx context.Context, l net.Listener, configPath string, log *slog.Logger) error {
-	return serve(ctx, l, configPath, log, 0)
+// AwaitBackend returns when a backend takes connections, when ctx ends, or when
+// the file at configPath cannot be read, which Serve then reports.
+func AwaitBackend(ctx context.Context, configPath string) {
+	for {
+		config, err := host.Peek[Config](configPath)
+		if err != nil || slices.ContainsFunc(config.Backends, func(b netip.AddrPort) bool { return Listens(ctx, b) }) || !waiting.Sleep(ctx, openingProbeEvery) {
+			return
+		}
+	}
+}
+
+// Listens reports whether a server takes connections.
+func Listens(ctx context.Context, server netip.AddrPort) bool {
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", server.String())
+	return err == nil && conn.Close() == nil
 }
 
 func serve(ctx context.Context, l net.Listener, configPath string, log *slog.Logger, patience time.Duration) error {
