@@ -64,7 +64,7 @@ var workerRolloutOptions = []Option{
 }
 
 var rolloutActions = []Action{
-	{Name: ActApply, Description: "Apply the options and the payload that wait under hold-changes, or the options that a rollback set aside.", Params: []Param{
+	{Name: ActApply, Description: "Apply the options and the payload that wait under hold-changes, the options that a rollback set aside, or those that are held since they delete or switch off something.", Params: []Param{
 		{Name: ParamPlan, Type: String, Description: "The id that the plan action gave. If anything has changed since, nothing is applied."},
 	}},
 	{Name: ActHistory, Description: "List the revisions of the spec, with what each changed."},
@@ -73,6 +73,7 @@ var rolloutActions = []Action{
 	{Name: ActRollback, Description: "Apply the options of an earlier revision, as a new one.", Params: []Param{
 		{Name: ParamRevision, Type: Integer, Description: "The revision; if left out, the last one with other options."},
 		{Name: ParamDryRun, Type: Boolean, Description: "Only show the plan.", Default: "false"},
+		{Name: ParamForce, Type: Boolean, Description: "Go on although objects or data would be deleted, or authentication, auditing or credentials dropped.", Default: "false"},
 	}},
 }
 

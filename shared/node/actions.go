@@ -17,7 +17,8 @@ const restartTimeout = 3 * time.Minute
 func (n *Node) Actions() map[string]agent.Action {
 	return map[string]agent.Action{
 		catalog.ActPause: func(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
-			return n.cordon(ctx, api.Cordon{Drain: true, Force: args.Bool(catalog.ParamForce), Timeout: args.Seconds(catalog.ParamTimeout)}, "paused", log)
+			r := api.Cordon{Drain: true, Force: args.Bool(catalog.ParamForce), DeleteEmptyDir: args.Bool(catalog.ParamEmptyDir), Timeout: args.Seconds(catalog.ParamTimeout)}
+			return n.cordon(ctx, r, "paused", log)
 		},
 		catalog.ActResume: func(ctx context.Context, _ catalog.Args, log func(string)) (api.Results, error) {
 			return n.cordon(ctx, api.Cordon{}, "resumed", log)

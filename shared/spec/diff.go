@@ -72,6 +72,11 @@ func (s Spec) Diff(old Spec) (changes []Change) {
 			}
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(old.Applications)) {
+		if _, stays := s.Applications[name]; !stays {
+			changes = append(changes, Change{Kind: ApplicationChange, From: name})
+		}
+	}
 	for _, r := range old.Relations {
 		if !slices.Contains(s.Relations, r) {
 			changes = append(changes, Change{Kind: RelationChange, From: r.String()})

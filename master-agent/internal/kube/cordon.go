@@ -7,8 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// closedFor marks a Node that a rollout has cordoned, and so must open again. It
-// is on the Node, so that it stays with the cordon through a restore.
+// closedFor marks a Node that a rollout or a removal has cordoned, and so must open
+// again. It is on the Node, so that it stays with the cordon through a restore.
 const closedFor = "coven/cordoned-for-rollout"
 
 func unmark(n *corev1.Node) (marked bool) {
@@ -17,7 +17,7 @@ func unmark(n *corev1.Node) (marked bool) {
 	return marked
 }
 
-// Close cordons a Node for a rollout, unless an operator has.
+// Close cordons a Node for a rollout or a removal, unless an operator has.
 func (c *Client) Close(ctx context.Context, name string) error {
 	return c.editNode(ctx, name, func(n *corev1.Node) bool {
 		if n.Spec.Unschedulable {

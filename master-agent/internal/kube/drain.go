@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,11 +15,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/kubectl/pkg/drain"
+
+	"coven/shared/catalog"
 )
 
 // ErrWouldLose marks a drain that is refused because a pod or its data would
 // not come back.
-var ErrWouldLose = errors.New("pass force=true to lose them")
+var ErrWouldLose = errors.New("the drain would lose pods or data")
 
 // Loss is what a drain may destroy.
 type Loss int
@@ -32,11 +35,55 @@ const (
 	LosePods
 )
 
-func (c *Client) drainer(ctx context.Context, loss Loss) *drain.Helper {
+// drainer lists every pod that a drain moves. Drain itself decides which may be lost.
+func (c *Client) drainer(ctx context.Context) *drain.Helper {
 	return &drain.Helper{
 		Ctx: ctx, Client: c.typed, GracePeriodSeconds: -1, IgnoreAllDaemonSets: true,
-		Force: loss >= LosePods, DeleteEmptyDirData: loss >= LoseScratch, Out: io.Discard, ErrOut: io.Discard,
+		Force: true, DeleteEmptyDirData: true, Out: io.Discard, ErrOut: io.Discard,
 	}
+}
+
+func hasEnded(pod corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// costOf is what evicting a pod destroys.
+func costOf(pod corev1.Pod) Loss {
+	switch {
+	case hasEnded(pod) || isCovens(pod):
+		return LoseNothing
+	case metav1.GetControllerOf(&pod) == nil:
+		return LosePods
+	case slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }):
+		return LoseScratch
+	}
+	return LoseNothing
+}
+
+// podsToEvict lists a node's pods, those that cost least first. It refuses if any costs more than allowed.
+func (c *Client) podsToEvict(ctx context.Context, node string, allowed Loss) ([]corev1.Pod, error) {
+	list, errs := c.drainer(ctx).GetPodsForDeletion(node)
+	if len(errs) > 0 {
+		return nil, errors.Join(errs...)
+	}
+	pods, refused := list.Pods(), map[Loss][]string{}
+	slices.SortStableFunc(pods, func(a, b corev1.Pod) int { return cmp.Compare(costOf(a), costOf(b)) })
+	for _, pod := range pods {
+		if cost := costOf(pod); cost > allowed {
+			refused[cost] = append(refused[cost], pod.Namespace+"/"+pod.Name)
+		}
+	}
+	var causes []string
+	if names := refused[LoseScratch]; names != nil {
+		causes = append(causes, fmt.Sprintf("these have emptyDir data: %s; pass %s=true to lose only that data", strings.Join(names, ", "), catalog.ParamEmptyDir))
+	}
+	if names := refused[LosePods]; names != nil {
+		causes = append(causes, fmt.Sprintf("these have no controller: %s; pass %s=true to lose them", strings.Join(names, ", "), catalog.ParamForce))
+	}
+	if causes != nil {
+		return nil, fmt.Errorf("%w: %s", ErrWouldLose, strings.Join(causes, "; and "))
+	}
+	return pods, nil
 }
 
 // Cordon closes a Node to new pods, or opens it.
@@ -45,25 +92,14 @@ func (c *Client) Cordon(ctx context.Context, name string, closed bool) error {
 	if err != nil {
 		return err
 	}
-	return drain.RunCordonOrUncordon(c.drainer(ctx, LoseNothing), node, closed)
+	return drain.RunCordonOrUncordon(c.drainer(ctx), node, closed)
 }
 
 // Drain cordons a Node and evicts what the disruption budgets allow. It does
 // not wait: until the node is empty it returns what is in the way.
 func (c *Client) Drain(ctx context.Context, name string, loss Loss) error {
-	d := c.drainer(ctx, loss)
-	list, refusals := d.GetPodsForDeletion(name)
-	if list == nil {
-		return errors.Join(refusals...)
-	}
-	if len(refusals) > 0 {
-		// The library's messages name kubectl's flags between brackets.
-		what, rest, refused := strings.Cut(refusals[0].Error(), " (use ")
-		if !refused {
-			return errors.Join(refusals...)
-		}
-		_, pods, _ := strings.Cut(rest, "): ")
-		return fmt.Errorf("%s: %s; %w", what, pods, ErrWouldLose)
+	if _, err := c.podsToEvict(ctx, name, loss); err != nil {
+		return err
 	}
 	if err := c.Cordon(ctx, name, true); IsNotFound(err) {
 		return nil
@@ -71,20 +107,22 @@ func (c *Client) Drain(ctx context.Context, name string, loss Loss) error {
 		return err
 	}
 	// A pod may have been scheduled just before the cordon.
-	if list, refusals = d.GetPodsForDeletion(name); len(refusals) > 0 {
-		return errors.Join(refusals...)
+	pods, err := c.podsToEvict(ctx, name, loss)
+	if err != nil {
+		return err
 	}
 	node, err := c.typed.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
 	var held, stopping error
-	for _, pod := range list.Pods() {
+	for _, pod := range pods {
 		if cameDespiteCordon(pod, node) {
 			continue
 		}
 		stopping = fmt.Errorf("waiting for pod %s/%s to stop", pod.Namespace, pod.Name)
-		if pod.DeletionTimestamp != nil {
+		// A drain that is held up may be given up, so it destroys nothing meanwhile.
+		if pod.DeletionTimestamp != nil || held != nil && costOf(pod) > LoseNothing {
 			continue
 		}
 		if err := c.evict(ctx, pod); held == nil {

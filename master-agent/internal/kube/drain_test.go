@@ -82,7 +82,7 @@ func TestDrain(t *testing.T) {
 		"stopping":                 {change: func(p *corev1.Pod) { p.DeletionTimestamp = new(metav1.Now()) }, want: stopping},
 		"static":                   {change: func(p *corev1.Pod) { p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x"} }},
 		"no controller":            {change: bare, want: "no controller" + wouldLose},
-		"emptyDir":                 {change: scratch, want: "local storage" + wouldLose},
+		"emptyDir":                 {change: scratch, want: "emptyDir data: shop/db-0; pass delete-emptydir-data=true"},
 		"a rollout, emptyDir":      {change: scratch, loss: LoseScratch, evicted: true, want: stopping},
 		"a rollout, no controller": {change: bare, loss: LoseScratch, want: "no controller" + wouldLose},
 		"forced":                   {change: bare, loss: LosePods, evicted: true, want: stopping},

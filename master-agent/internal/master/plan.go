@@ -12,6 +12,7 @@ import (
 
 	"coven/shared/agent"
 	"coven/shared/agent/api"
+	"coven/shared/catalog"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -21,13 +22,9 @@ const maxRehearsals = 64
 
 // plan has every node rehearse a proposal. It changes nothing.
 func (m *master) plan(ctx context.Context, _ agent.Caller, p relation.Proposal) (api.Plan, error) {
-	now := m.Store.Ledger()
-	if !now.Founded() || p.Base > now.Spec.Revision {
-		return api.Plan{}, errors.New(string(m.Name) + " does not have the newest spec")
-	}
-	next, err := now.Apply(p)
+	now, next, err := m.tryProposal(p)
 	if err != nil {
-		return api.Plan{}, refuse(err)
+		return api.Plan{}, err
 	}
 	if err := m.checkSpec(now, next); err != nil {
 		return api.Plan{}, err
@@ -39,34 +36,64 @@ func (m *master) plan(ctx context.Context, _ agent.Caller, p relation.Proposal) 
 	if err := m.planExtras(&plan, now, next, p.Secrets); err != nil {
 		return plan, err
 	}
-	nodes := next.Select(func(g relation.Grant) bool {
-		return g.Role.IsNode() && g.Life == relation.Alive && next.Spec.Controlled(g.Unit.App())
+	plan.Units = m.planUnits(ctx, next, followers(next), p.Secrets)
+	plan.Losses = m.listLosses(ctx, m.changeTo(now, next, p.Secrets), disruption(now, next, p.Depart, plan.Units))
+	return plan, nil
+}
+
+// tryProposal returns the ledger as it is, and as a proposal would leave it.
+func (m *master) tryProposal(p relation.Proposal) (now, next relation.Ledger, err error) {
+	if now = m.Store.Ledger(); !now.Founded() || p.Base > now.Spec.Revision {
+		return now, now, errors.New(string(m.Name) + " does not have the newest spec")
+	}
+	if next, err = now.Apply(p); err != nil {
+		err = refuse(err)
+	}
+	return now, next, err
+}
+
+// followers lists the nodes that a rollout reaches, masters first.
+func followers(l relation.Ledger) []relation.Grant {
+	nodes := l.Select(func(g relation.Grant) bool {
+		return g.Role.IsNode() && g.Life == relation.Alive && l.Spec.Controlled(g.Unit.App())
 	})
 	slices.SortStableFunc(nodes, func(a, b relation.Grant) int { return cmp.Compare(a.Role, b.Role) })
+	return nodes
+}
+
+func (m *master) planUnits(ctx context.Context, next relation.Ledger, nodes []relation.Grant, given spec.Secrets) []api.UnitPlan {
 	ctx, cancel := context.WithTimeout(ctx, api.PlanTimeout)
 	defer cancel()
-	plan.Units = make([]api.UnitPlan, len(nodes))
+	plans := make([]api.UnitPlan, len(nodes))
 	var asking errgroup.Group
 	asking.SetLimit(maxRehearsals)
 	for i, g := range nodes {
 		asking.Go(func() error {
-			plan.Units[i] = m.planUnit(ctx, next, g, p.Secrets)
+			plans[i] = m.planUnit(ctx, next, g, given)
 			return nil
 		})
 	}
-	return plan, asking.Wait()
+	_ = asking.Wait() // The failures are in the plans.
+	return plans
 }
 
 // evictions warns of taints that take pods away: Kubernetes does that with no rollout.
 func evictions(now, next spec.Spec) (warnings []string) {
 	for _, app := range slices.Sorted(maps.Keys(now.Applications)) {
-		for _, t := range next.Pool(app).Taints {
-			if t.Effect == "NoExecute" && !slices.Contains(now.Pool(app).Taints, t) {
-				warnings = append(warnings, fmt.Sprintf("taint %s:%s evicts at once, whatever their budgets, all pods on the nodes of %s that do not tolerate it", t.Key, t.Effect, app))
-			}
+		for _, t := range newEvictingTaints(now, next, app) {
+			warnings = append(warnings, fmt.Sprintf("taint %s:%s evicts at once, whatever their budgets, all pods on the nodes of %s that do not tolerate it", t.Key, t.Effect, app))
 		}
 	}
 	return warnings
+}
+
+func newEvictingTaints(now, next spec.Spec, app string) (taints []catalog.Taint) {
+	for _, t := range next.Pool(app).Taints {
+		if t.Effect == "NoExecute" && !slices.Contains(now.Pool(app).Taints, t) {
+			taints = append(taints, t)
+		}
+	}
+	return taints
 }
 
 func (m *master) planUnit(ctx context.Context, next relation.Ledger, g relation.Grant, given spec.Secrets) api.UnitPlan {

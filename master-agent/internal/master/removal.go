@@ -38,7 +38,7 @@ func (l *leader) removeDeparting(ctx context.Context) (progress []relation.Progr
 // from the cluster, and a new leader starts again from the top.
 func (l *leader) remove(ctx context.Context, g relation.Grant) error {
 	if g.Role.IsNode() && g.Life == relation.Leaving {
-		if err := l.held.kube.Drain(ctx, g.Node, kube.LosePods); err != nil {
+		if err := l.drainForRemoval(ctx, g); err != nil {
 			return fmt.Errorf("draining %s: %w", g.Node, err)
 		}
 	}
@@ -64,12 +64,23 @@ func (l *leader) remove(ctx context.Context, g relation.Grant) error {
 		}
 	}
 	return l.change("revoke the grant of "+string(g.Unit), func() error {
-		signed, err := l.etcd.Commit(ctx, l.held.ModelKey(), revoke)
-		if err != nil {
+		if err := l.commit(ctx, revoke); err != nil {
 			return fmt.Errorf("cannot revoke its grant: %w", err)
 		}
-		return l.Accept(signed)
+		return nil
 	})
+}
+
+// drainForRemoval is the part of a removal that can be called off. The node is
+// closed as for a rollout, so reopenStrays opens it again if it stays.
+func (l *leader) drainForRemoval(ctx context.Context, g relation.Grant) error {
+	if err := l.held.kube.Close(ctx, g.Node); err != nil {
+		return err
+	}
+	if err := l.held.kube.Drain(ctx, g.Node, kube.LosePods); err != nil || g.Drained {
+		return err
+	}
+	return l.commit(ctx, func(now relation.Ledger) (relation.Ledger, error) { return now.FinishDrain(g.Unit) })
 }
 
 // shutOut applies the access rules of the ledger that is about to be committed.

@@ -51,7 +51,7 @@ func (l *leader) roll(ctx context.Context) (w relation.Waits, busy bool) {
 // maxTurnWords keeps the leader's record within relation.MaxRecordBytes.
 const maxTurnWords = 4
 
-// reopenStrays opens the nodes whose turns a restore has done away with.
+// reopenStrays opens the nodes whose turns a restore has done away with, or whose removal was called off.
 func (l *leader) reopenStrays(ctx context.Context) (err error) {
 	ledger := l.Store.Ledger()
 	for _, g := range ledger.Nodes() {

@@ -38,6 +38,8 @@ type Plan struct {
 	Units    []UnitPlan `json:"units"`
 	Addons   []Addon    `json:"addons,omitempty"`
 	Warnings []string   `json:"warnings,omitempty"`
+	// Losses are what the change deletes or switches off. They need the operator's yes.
+	Losses []string `json:"losses,omitempty"`
 }
 
 // UnitPlan is a node's own word on what it would do.
@@ -84,6 +86,12 @@ func (p Plan) Lines() (lines []string) {
 	}
 	for _, warning := range p.Warnings {
 		lines = append(lines, "WARNING "+warning)
+	}
+	if len(p.Losses) > 0 {
+		lines = append(lines, "the change needs a yes, since it would:")
+	}
+	for _, loss := range p.Losses {
+		lines = append(lines, "  "+loss)
 	}
 	return lines
 }
