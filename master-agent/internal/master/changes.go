@@ -90,6 +90,11 @@ func (m *master) rollBack(ctx context.Context, args catalog.Args, log func(strin
 	if args.Bool(catalog.ParamDryRun) {
 		return m.showPlan(ctx, p)
 	}
+	if !args.Bool(catalog.ParamForce) {
+		if err := m.refuseLosses(ctx, p); err != nil {
+			return nil, err
+		}
+	}
 	return m.start(ctx, p)
 }
 

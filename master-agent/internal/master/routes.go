@@ -35,6 +35,7 @@ func (m *master) routes() []agent.Route {
 			},
 		)},
 		{Pattern: "POST " + api.PlanPath, Allow: agent.Operators, Handle: agent.JSON(m.planKeyed)},
+		{Pattern: "POST " + api.LossesPath, Allow: agent.Operators, Handle: agent.JSON(m.losses)},
 		{Pattern: "GET " + api.HistoryPath, Allow: agent.Operators, Handle: agent.JSON(m.keyedHistory)},
 		{Pattern: "GET " + api.SecretKeyPath, Allow: agent.Operators, Handle: agent.JSON(m.supplySecretKey)},
 		{Pattern: "POST " + api.CertificatesPath, Allow: agent.Anyone, Handle: agent.JSON(m.sign)},
@@ -69,7 +70,7 @@ func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Sig
 		return nil, err
 	}
 	signed, err := m.commitTo(ctx, held, c, func(l relation.Ledger) (relation.Ledger, error) {
-		next, err := l.Apply(l.KeySecrets(p, held.secretKey()))
+		next, err := m.applyOrHold(l, l.KeySecrets(p, held.secretKey()))
 		if err != nil {
 			return l, refuse(err)
 		}
@@ -185,10 +186,7 @@ func (m *master) cordon(ctx context.Context, c agent.Caller, r api.Cordon, log f
 		return fmt.Errorf("%s is being drained already", c.Node)
 	}
 	defer m.draining.Delete(c.Unit)
-	deadline, loss := time.Now().Add(r.Timeout), kube.LoseNothing
-	if r.Force {
-		loss = kube.LosePods
-	}
+	deadline, loss := time.Now().Add(r.Timeout), allowedLoss(r)
 	for said := ""; ; {
 		step, cancel := context.WithTimeout(ctx, dutyTimeout)
 		err := cmp.Or(held.kube.Drain(step, c.Node, loss), held.kube.Claim(step, c.Node))
