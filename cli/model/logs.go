@@ -18,17 +18,17 @@ import (
 	"coven/shared/relation"
 )
 
-// LogQuery picks lines of the units' journals.
+// LogQuery picks lines of the units' logs.
 type LogQuery struct {
 	Units []relation.Grant
-	// Services are systemd units; none means each unit's agent.
+	// Services are systemd units, or containers of kube-system; none means each unit's agent.
 	Services []string
 	// Lines is how many of the last lines to give; negative for all.
 	Lines  int
 	Follow bool
 }
 
-// LogLine is one entry of a journal.
+// LogLine is one entry of a log.
 type LogLine struct {
 	Unit    relation.Unit
 	Time    time.Time
@@ -39,38 +39,42 @@ func (l LogLine) String() string {
 	return fmt.Sprintf("%s: %s %s", l.Unit, l.Time.Format("15:04:05.000"), progress.Printable(l.Message))
 }
 
+// logSource is one log on one machine.
+type logSource interface {
+	// past reads at least the last lines, or all for a negative number.
+	past(ctx context.Context, lines int, take func(LogLine)) error
+	// follow reads on from there, until ctx ends.
+	follow(ctx context.Context, take func(LogLine)) error
+}
+
 // Logs passes the lines to show, oldest first. With Follow it goes on until ctx
 // ends. A machine that cannot be read does not hold back the others.
 func (m *Model) Logs(ctx context.Context, q LogQuery, show func(LogLine)) error {
 	if err := m.CheckMachines(); err != nil {
 		return err
 	}
+	sources, unread := logSources(ctx, m.Machines, q)
 	var mu sync.Mutex
-	errs, cursors := make([]error, len(q.Units)), make([]string, len(q.Units))
-	each := func(take func(LogLine), flags func(cursor string) []string) {
+	errs := make([]error, len(sources))
+	each := func(take func(LogLine), read func(logSource, func(LogLine)) error) {
 		var wg sync.WaitGroup
-		for i, g := range q.Units {
+		for i, source := range sources {
 			if errs[i] != nil {
 				continue
 			}
 			wg.Go(func() {
-				errs[i] = m.journal(ctx, g, q.Services, flags(cursors[i]), func(l LogLine, cursor string) {
+				errs[i] = read(source, func(l LogLine) {
 					mu.Lock()
 					defer mu.Unlock()
-					cursors[i] = cursor
 					take(l)
 				})
 			})
 		}
 		wg.Wait()
 	}
+
 	var past []LogLine
-	each(func(l LogLine) { past = append(past, l) }, func(string) []string {
-		if q.Lines < 0 {
-			return nil
-		}
-		return []string{"--lines=" + strconv.Itoa(q.Lines)}
-	})
+	each(func(l LogLine) { past = append(past, l) }, func(s logSource, take func(LogLine)) error { return s.past(ctx, q.Lines, take) })
 	slices.SortStableFunc(past, func(a, b LogLine) int { return a.Time.Compare(b.Time) })
 	if q.Lines >= 0 {
 		past = past[max(0, len(past)-q.Lines):]
@@ -79,24 +83,39 @@ func (m *Model) Logs(ctx context.Context, q LogQuery, show func(LogLine)) error 
 		show(l)
 	}
 	if q.Follow {
-		each(show, func(cursor string) []string {
-			if cursor == "" {
-				return []string{"--follow", "--lines=0"}
-			}
-			return []string{"--follow", "--no-tail", "--after-cursor=" + cursor}
-		})
+		each(show, func(s logSource, take func(LogLine)) error { return s.follow(ctx, take) })
 		// An interrupt is how following ends.
 		errs = slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, context.Canceled) })
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, unread)...)
 }
 
-func (m *Model) journal(ctx context.Context, g relation.Grant, services, flags []string, take func(l LogLine, cursor string)) error {
-	args := append([]string{"journalctl", "--all", "--output=json", "--output-fields=MESSAGE"}, flags...)
-	if services == nil {
-		services = []string{g.Role.Service()}
+// journalLog is what some systemd units wrote to a machine's journal.
+type journalLog struct {
+	machines Fleet
+	unit     relation.Grant
+	services []string
+	// cursor marks the last entry that was read.
+	cursor string
+}
+
+func (j *journalLog) past(ctx context.Context, lines int, take func(LogLine)) error {
+	if lines < 0 {
+		return j.read(ctx, take)
 	}
-	for _, s := range services {
+	return j.read(ctx, take, "--lines="+strconv.Itoa(lines))
+}
+
+func (j *journalLog) follow(ctx context.Context, take func(LogLine)) error {
+	if j.cursor == "" {
+		return j.read(ctx, take, "--follow", "--lines=0")
+	}
+	return j.read(ctx, take, "--follow", "--no-tail", "--after-cursor="+j.cursor)
+}
+
+func (j *journalLog) read(ctx context.Context, take func(LogLine), flags ...string) error {
+	args := append([]string{"journalctl", "--all", "--output=json", "--output-fields=MESSAGE"}, flags...)
+	for _, s := range j.services {
 		args = append(args, "--unit="+s)
 	}
 	r, w := io.Pipe()
@@ -108,17 +127,17 @@ func (m *Model) journal(ctx context.Context, g relation.Grant, services, flags [
 				return
 			}
 			if l, cursor, ok := parseEntry(text); ok {
-				l.Unit = g.Unit
-				take(l, cursor)
+				l.Unit, j.cursor = j.unit.Unit, cursor
+				take(l)
 			}
 		}
 	})
 	var stderr strings.Builder
-	err := m.Machines.Exec(ctx, g.Machine, provider.Command{Args: args, Stdout: w, Stderr: &stderr})
+	err := j.machines.Exec(ctx, j.unit.Machine, provider.Command{Args: args, Stdout: w, Stderr: &stderr})
 	err = errors.Join(err, w.Close())
 	reader.Wait()
 	if err != nil {
-		return fmt.Errorf("cannot read the log of %s: %w %s", g.Unit, err, strings.TrimSpace(stderr.String()))
+		return fmt.Errorf("cannot read the log of %s: %w %s", j.unit.Unit, err, strings.TrimSpace(stderr.String()))
 	}
 	return nil
 }
