@@ -27,31 +27,36 @@ func (c *cli) completeModels(*cobra.Command, []string, string) ([]string, cobra.
 	return names, noFiles
 }
 
-func (c *cli) storedLedger() relation.Ledger {
+func (c *cli) storedLedger(cmd *cobra.Command) relation.Ledger {
 	home, _ := model.DefaultHome()
-	m, err := home.Open(c.modelName)
+	name := c.modelName
+	if !cmd.Flags().Changed("model") {
+		current, _ := home.Current()
+		name = current.Name
+	}
+	m, err := home.Open(name)
 	if err != nil {
 		return relation.Ledger{}
 	}
 	return m.Ledger()
 }
 
-func (c *cli) completeUnits(*cobra.Command, []string, string) (names []string, _ cobra.ShellCompDirective) {
-	for _, g := range c.storedLedger().Grants {
+func (c *cli) completeUnits(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	for _, g := range c.storedLedger(cmd).Grants {
 		names = append(names, string(g.Unit))
 	}
 	return names, noFiles
 }
 
-func (c *cli) completeApps(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	return slices.Sorted(maps.Keys(c.storedLedger().Spec.Applications)), noFiles
+func (c *cli) completeApps(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return slices.Sorted(maps.Keys(c.storedLedger(cmd).Spec.Applications)), noFiles
 }
 
 func (c *cli) completeRun(cmd *cobra.Command, args []string, typed string) (words []string, _ cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		return c.completeUnits(cmd, args, typed)
 	}
-	charm := catalog.ForRole(c.storedLedger().Spec.Applications[relation.Unit(args[0]).App()].Role)
+	charm := catalog.ForRole(c.storedLedger(cmd).Spec.Applications[relation.Unit(args[0]).App()].Role)
 	for _, a := range charm.Actions {
 		if slices.Contains(args, a.Name) {
 			words = nil

@@ -1,48 +1,20 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
-	"coven/cli/provider"
 	"coven/cli/provider/local"
-	"coven/shared/host"
+	"coven/cli/status"
+	"coven/shared/catalog"
+	"coven/shared/relation"
 )
-
-func (c *cli) exec() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "exec --unit UNIT -- COMMAND [ARG]...",
-		Short:   "Run a program as root on a unit's machine",
-		Long:    "Run a program as root on a unit's machine, and exit with its status. No shell\nsees the arguments. The agent and the payload's programs are on the PATH.",
-		Example: "  coven exec --unit master/0 -- master-agent phases\n  coven exec --unit worker/0 -- sh -c 'ip route | grep 167'",
-		Args:    needs(1, -1),
-	}
-	var target string
-	cmd.Flags().StringVarP(&target, "unit", "u", "", "the unit")
-	cmd.Flags().StringVar(&target, "machine", "", "a machine's number, in place of a unit")
-	cmd.Flags().SetInterspersed(false)
-	cmd.MarkFlagsOneRequired("unit", "machine")
-	cmd.MarkFlagsMutuallyExclusive("unit", "machine")
-	completeFlag(cmd, "unit", c.completeUnits)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
-		id, err := o.ResolveMachine(target)
-		if err = cmp.Or(m.CheckMachines(), err); err != nil {
-			return err
-		}
-		return m.Enter(cmd.Context(), func() error {
-			return m.Machines.Exec(cmd.Context(), id, provider.Command{
-				Args:  append([]string{"env", "PATH=" + host.SearchPath}, args...),
-				Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(),
-			})
-		})
-	})
-	return cmd
-}
 
 // machineVerb does something to one machine.
 type machineVerb func(ctx context.Context, m *model.Model, id string) error
@@ -71,7 +43,7 @@ func (c *cli) machine() *cobra.Command {
 	})
 	remove.Flags().BoolVar(&force, "force", false, "forget a remote machine that is gone for good; this also lifts its fence in Ceph")
 	cmd := group("machine", "Stop, start and break local machines, and remove any",
-		c.machineCommand("stop", "Shut machines down cleanly", "stopped", of((*local.Provider).Stop)),
+		c.machineCommand("stop", "Shut machines down cleanly, those with Ceph last", "stopped", of((*local.Provider).Stop)),
 		c.machineCommand("start", "Boot local machines or a provider's, also after the host has rebooted", "started", start),
 		c.machineCommand("kill", "Cut machines' power", "killed", of((*local.Provider).Kill)),
 		c.machineCommand("isolate", "Cut machines off from the network", "isolated", of((*local.Provider).Isolate)),
@@ -103,21 +75,65 @@ func (c *cli) machineCommand(name, short, done string, verb machineVerb) *cobra.
 			}
 			ids[id] = true
 		}
-		return m.Enter(cmd.Context(), func() error {
-			var wg sync.WaitGroup
-			errs := make([]error, len(o.Machines))
-			for i, machine := range o.Machines {
-				if *all || ids[machine.ID] {
+		var chosen []string
+		for _, machine := range o.Machines {
+			if *all || ids[machine.ID] {
+				chosen = append(chosen, machine.ID)
+			}
+		}
+		waves := [][]string{chosen}
+		if name == "stop" {
+			waves = stopOrder(o.Grants, chosen)
+		}
+		return m.Enter(cmd.Context(), func() (err error) {
+			for _, wave := range waves {
+				var wg sync.WaitGroup
+				errs := make([]error, len(wave))
+				for i, id := range wave {
 					wg.Go(func() {
-						if errs[i] = verb(cmd.Context(), m, machine.ID); errs[i] == nil {
-							c.board.Set("machine "+machine.ID, done)
+						if errs[i] = verb(cmd.Context(), m, id); errs[i] == nil {
+							c.board.Set("machine "+id, done)
 						}
 					})
 				}
+				wg.Wait()
+				err = errors.Join(err, errors.Join(errs...))
 			}
-			wg.Wait()
-			return errors.Join(errs...)
+			return err
 		})
+	})
+	return cmd
+}
+
+// stopOrder puts the machines that hold Ceph after the others, which write their
+// volumes out to it as they shut down.
+func stopOrder(units []relation.Grant, ids []string) [][]string {
+	var clients, ceph []string
+	for _, id := range ids {
+		if slices.ContainsFunc(units, func(g relation.Grant) bool { return g.Machine == id && g.Role == catalog.Ceph }) {
+			ceph = append(ceph, id)
+		} else {
+			clients = append(clients, id)
+		}
+	}
+	return [][]string{clients, ceph}
+}
+
+func (c *cli) machines() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "machines", Aliases: []string{"list-machines"}, Short: "List the model's machines, and the units on each",
+		Example: "  coven machines\n  coven machines --format json", Args: needs(0, 0),
+	}
+	format := addFormat(cmd, formatTabular)
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+		if err := m.CheckMachines(); err != nil {
+			return err
+		}
+		report := status.New(o, time.Now())
+		if format.structured() {
+			return write(cmd.OutOrStdout(), format, report.MachineList())
+		}
+		return report.MachineTable(cmd.OutOrStdout())
 	})
 	return cmd
 }

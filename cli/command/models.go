@@ -21,8 +21,13 @@ type modelSummary struct {
 	Units    int    `json:"units"`
 }
 
+type modelList struct {
+	Models  []modelSummary `json:"models"`
+	Current string         `json:"current-model"`
+}
+
 func (c *cli) models() *cobra.Command {
-	cmd := &cobra.Command{Use: "models", Short: "List your models", Example: "  coven models", Args: needs(0, 0)}
+	cmd := &cobra.Command{Use: "models", Aliases: []string{"list-models"}, Short: "List your models; * marks the one that commands work on", Example: "  coven models", Args: needs(0, 0)}
 	format := addFormat(cmd, formatTabular)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		names, err := c.home.Names()
@@ -33,10 +38,13 @@ func (c *cli) models() *cobra.Command {
 		for _, name := range names {
 			s := c.summarise(cmd, name)
 			summaries = append(summaries, s)
-			rows = append(rows, []string{s.Name, s.Cloud, s.Status, strconv.Itoa(s.Machines), strconv.Itoa(s.Units)})
+			if name == c.modelName {
+				name += "*"
+			}
+			rows = append(rows, []string{name, s.Cloud, s.Status, strconv.Itoa(s.Machines), strconv.Itoa(s.Units)})
 		}
 		if format.structured() {
-			return write(cmd.OutOrStdout(), format, map[string][]modelSummary{"models": summaries})
+			return write(cmd.OutOrStdout(), format, modelList{summaries, c.modelName})
 		}
 		return status.Table(cmd.OutOrStdout(), rows)
 	}
@@ -82,6 +90,9 @@ func (c *cli) destroyModel() *cobra.Command {
 	noPrompt := addNoPrompt(cmd)
 	force := cmd.Flags().Bool("force", false, "give up on remote machines that cannot be cleaned or deleted")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if cmd.Flags().Changed("model") && c.modelName != args[0] {
+			return usagef("-m names model %s, and the argument names %s; leave out -m", c.modelName, args[0])
+		}
 		m, err := c.home.Find(args[0])
 		if err != nil {
 			return err

@@ -100,6 +100,9 @@ finishes an interrupted restore.
 		if *check {
 			return nil
 		}
+		if c.chosenBy != "" && c.modelName != r.Model {
+			return usagef("the backup is of model %s, but %s names %s; say with -m which model to restore it as", r.Model, c.chosenBy, c.modelName)
+		}
 		r.Report = cmd.ErrOrStderr()
 		m, err := c.home.Restore(cmd.Context(), r, c.board)
 		if err != nil {

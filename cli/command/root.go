@@ -26,6 +26,12 @@ const (
 	exitUsage  = 2
 )
 
+// The titles of the groups whose commands change a cluster.
+const (
+	groupChange = "Change a cluster:"
+	groupUpkeep = "Keep it up to date:"
+)
+
 // usageError is a mistake in the command line.
 type usageError struct{ error }
 
@@ -34,8 +40,10 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 // cli is what the commands share.
 type cli struct {
 	modelName string
-	home      model.Home
-	board     *progress.Board
+	// chosenBy names what chose the model. It is empty for -m and for the default.
+	chosenBy string
+	home     model.Home
+	board    *progress.Board
 	// started is set once the command line has been accepted.
 	started bool
 }
@@ -54,7 +62,7 @@ func Main(args []string) int {
 	addBuiltins(root)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
-	if exit, passed := err.(*provider.ExitError); passed { //nolint:errorlint // Only "exec" returns it bare.
+	if exit, passed := err.(*provider.ExitError); passed { //nolint:errorlint // Only "exec" and "ssh" return it bare.
 		return exit.Code
 	}
 	if err == nil {
@@ -69,6 +77,9 @@ func Main(args []string) int {
 		fmt.Fprintln(os.Stderr, progress.Printable(strings.ReplaceAll(line, "\t", "  ")))
 	}
 	if _, usage := errors.AsType[usageError](err); usage || !c.started {
+		if cmd.Hidden {
+			cmd = root
+		}
 		fmt.Fprintf(os.Stderr, "See \"%s --help\".\n", cmd.CommandPath())
 		return exitUsage
 	}
@@ -82,6 +93,7 @@ func (c *cli) root() *cobra.Command {
 		Long: `Coven turns Linux machines into an upstream Kubernetes cluster, and keeps it one.
 
 Environment:
+  COVEN_MODEL    the model to work on; it wins over "coven switch", and -m wins over it
   COVEN_HOME     where models are kept (default ~/.local/share/coven)
   COVEN_CACHE    where payloads and machine images are kept (default ~/.cache/coven)
   COVEN_OFFLINE  1 gives a new model's local machines and VMs no way out of the host
@@ -97,28 +109,33 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 			if err := errors.Join(cmd.ValidateFlagGroups(), model.CheckName(c.modelName)); err != nil {
 				return err
 			}
-			if timeout, err := cmd.Flags().GetDuration("timeout"); err == nil && timeout <= 0 {
-				return fmt.Errorf("--timeout is %s; give a time above zero, such as 5m", timeout)
+			for _, flag := range []string{"timeout", "wait"} {
+				if value, err := cmd.Flags().GetDuration(flag); err == nil && value <= 0 && cmd.Flags().Changed(flag) {
+					return fmt.Errorf("--%s is %s; give a time above zero, such as 5m", flag, value)
+				}
 			}
 			c.started, c.board = true, progress.New(cmd.ErrOrStderr())
 			if c.home, err = model.DefaultHome(); err != nil {
 				return err
 			}
+			if err := c.chooseModel(cmd); err != nil {
+				return err
+			}
 			return c.unpackPayloadFlag(cmd)
 		},
 	}
-	root.PersistentFlags().StringVarP(&c.modelName, "model", "m", suggest.DefaultModel, "the model to work on")
+	root.PersistentFlags().StringVarP(&c.modelName, "model", "m", suggest.DefaultModel, "the model to work on, in place of the one that COVEN_MODEL or \"coven switch\" names")
 	completeFlag(root, "model", c.completeModels)
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Change a cluster:", []*cobra.Command{c.deploy(), c.config(), c.addUnit(), c.removeUnit(), c.integrate(), c.removeRelation(), c.loadImage()}},
-		{"Keep it up to date:", c.upkeep()},
+		{groupChange, []*cobra.Command{c.deploy(), c.config(), c.addUnit(), c.removeUnit(), c.integrate(), c.removeRelation(), c.loadImage(), c.unloadImage()}},
+		{groupUpkeep, c.upkeep()},
 		{"Save and recover it:", c.recovery()},
-		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.debugLog(), c.dump()}},
-		{"Use it:", []*cobra.Command{c.run(), c.showTask(), c.cancelTask(), c.actions(), c.exec(), c.kubeconfig(), c.kubectl()}},
-		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.destroyModel(), c.machine(), c.provider(), c.payload(), c.importKubeUp(), c.version()}},
+		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.showStatusLog(), c.debugLog(), c.dump()}},
+		{"Use it:", []*cobra.Command{c.run(), c.showTask(), c.cancelTask(), c.actions(), c.exec(), c.ssh(), c.scp(), c.kubeconfig(), c.kubectl()}},
+		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.switchModel(), c.destroyModel(), c.machines(), c.machine(), c.provider(), c.payload(), c.importKubeUp(), c.version()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -126,6 +143,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 			root.AddCommand(cmd)
 		}
 	}
+	root.AddCommand(jujuOnlyCommands()...)
 	root.AddCommand(&cobra.Command{
 		Use: model.BalancerCommand + " FILE", Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return model.ServeBalancer(cmd.Context(), args[0]) },
@@ -166,6 +184,16 @@ func (c *cli) onModel(f func(cmd *cobra.Command, m *model.Model, o model.Observa
 		}
 		return f(cmd, m, o, args)
 	}
+}
+
+// inMachines is onModel for a command that works inside the model's machines.
+func (c *cli) inMachines(f func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error) func(*cobra.Command, []string) error {
+	return c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+		if err := m.CheckMachines(); err != nil {
+			return err
+		}
+		return m.Enter(cmd.Context(), func() error { return f(cmd, m, o, args) })
+	})
 }
 
 // asRoot runs f with sudo at hand, for work inside local machines.

@@ -20,10 +20,11 @@ import (
 	"coven/shared/suggest"
 )
 
-// task is one action on one unit, in the shape of Juju's.
+// task is one action on one unit, or one command on a machine, in the shape of Juju's.
 type task struct {
 	ID      string        `json:"id"`
-	Unit    relation.Unit `json:"unit"`
+	Unit    relation.Unit `json:"unit,omitempty"`
+	Machine string        `json:"machine,omitempty"`
 	Status  string        `json:"status"`
 	Message string        `json:"message,omitempty"`
 	Results results       `json:"results"`
@@ -69,7 +70,7 @@ func (c *cli) run() *cobra.Command {
 		Use:     "run UNIT... ACTION [KEY=VALUE]...",
 		Short:   "Run an action, such as the e2e test",
 		Long:    "Run an action on each unit in turn, up to the first that fails. A unit may be\ngiven as APP/leader. Interrupting the command cancels the action.\n\nFor upstream's tests, the command first gives the unit those of the cluster's\nversion, and builds them if need be.",
-		Example: "  coven run e2e/0 test\n  coven run e2e/0 test suite=conformance --background\n  coven run worker/1 pause timeout=60\n  coven run master/leader get-kubeconfig --format json",
+		Example: "  coven run e2e/0 test\n  coven run e2e/0 test suite=conformance --background\n  coven run worker/1 pause timeout=60 --wait 2m\n  coven run master/leader get-kubeconfig --format json",
 		Args: cobra.MatchAll(needs(2, -1), func(_ *cobra.Command, words []string) error {
 			_, _, _, err := parseRun(words)
 			return err
@@ -79,6 +80,8 @@ func (c *cli) run() *cobra.Command {
 	r := runner{cli: c, format: addFormat(cmd, formatPlain), output: addOutput(cmd)}
 	cmd.Flags().BoolVar(&r.background, "background", false, "return once the action has started; see show-task and cancel-task")
 	cmd.Flags().StringVar(&r.payload, "payload", "", "the `FOLDER` or file of a payload to take upstream's tests from")
+	cmd.Flags().DurationVar(&r.wait, "wait", 0, "fail if there is no result within this time, and leave the action running as a task (default: no limit)")
+	cmd.MarkFlagsMutuallyExclusive("background", "wait")
 	cmd.MarkFlagsMutuallyExclusive("background", "output")
 	cmd.RunE = c.onModel(r.run)
 	return cmd
@@ -91,6 +94,7 @@ type runner struct {
 	output     *string
 	payload    string
 	background bool
+	wait       time.Duration
 }
 
 func (r *runner) run(cmd *cobra.Command, m *model.Model, o model.Observation, words []string) error {
@@ -114,6 +118,8 @@ func (r *runner) run(cmd *cobra.Command, m *model.Model, o model.Observation, wo
 	if err := r.supply(cmd.Context(), m, grants, action, args); err != nil {
 		return err
 	}
+	waiting, cancel := limit(cmd.Context(), r.wait)
+	defer cancel()
 	tasks := map[relation.Unit]task{}
 	var failure error
 	for i, g := range grants {
@@ -123,8 +129,8 @@ func (r *runner) run(cmd *cobra.Command, m *model.Model, o model.Observation, wo
 			if t.start(cmd, m, g, action, args); t.Message == "" {
 				fmt.Fprintf(cmd.ErrOrStderr(), "Started %s as task %s; follow it with: %s\n", action, t.ID, suggest.Command(m.Name, "show-task "+t.ID+" --watch"))
 			}
-		case runsUpstream(action, args):
-			t.attend(cmd, m, g, action, args)
+		case runsUpstream(action, args) || r.wait > 0:
+			t.attend(waiting, cmd, m, g, action, args)
 		default:
 			t.run(cmd, m, g, action, args)
 		}
@@ -140,6 +146,14 @@ func (r *runner) run(cmd *cobra.Command, m *model.Model, o model.Observation, wo
 		return errors.Join(failure, write(cmd.OutOrStdout(), r.format, tasks))
 	}
 	return failure
+}
+
+// limit ends ctx after the time of a --wait flag, where zero means never.
+func limit(ctx context.Context, wait time.Duration) (context.Context, context.CancelFunc) {
+	if wait == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, wait)
 }
 
 func runsUpstream(action string, args catalog.Args) bool {
@@ -188,6 +202,7 @@ func (t *task) run(cmd *cobra.Command, m *model.Model, g relation.Grant, action 
 func (c *cli) actions() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "actions APP",
+		Aliases:           []string{"list-actions"},
 		Short:             "List an application's actions",
 		Example:           "  coven actions worker",
 		Args:              needs(1, 1),

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"regexp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,33 +15,44 @@ import (
 	"coven/shared/relation"
 )
 
+// interval tells a time such as 5s from a name: an application's starts with a letter, and a machine's has none.
+var interval = regexp.MustCompile(`^[\d.]+\pL`)
+
 func (c *cli) status() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "status",
-		Short:   "Show the model's applications, units and machines",
-		Long:    "Show the model's applications, units and machines. Any unit that is alive can\nanswer. One that is silent shows as lost.",
-		Example: "  coven status --relations\n  coven status --format json\n  coven status --watch",
-		Args:    needs(0, 0),
+		Use:               "status [APP|UNIT|MACHINE]...",
+		Short:             "Show the model's applications, units and machines",
+		Long:              "Show the model's applications, units and machines. Any unit that is alive can\nanswer. One that is silent shows as lost.\n\nWith names, which may have wildcards, it shows only those, and all warnings.",
+		Example:           "  coven status --relations\n  coven status worker master/leader\n  coven status --format json\n  coven status --watch",
+		ValidArgsFunction: c.completeApps,
 	}
 	format := addFormat(cmd, formatTabular)
 	relations := cmd.Flags().Bool("relations", false, "also list the relations")
 	watch := cmd.Flags().Duration("watch", 0, "show it again at this interval, until interrupted")
 	cmd.Flags().Lookup("watch").NoOptDefVal = "2s"
-	// Juju's form is "--watch 5s".
-	cmd.Args = func(cmd *cobra.Command, args []string) (err error) {
-		if len(args) == 1 && *watch > 0 {
-			*watch, err = time.ParseDuration(args[0])
-			return err
+	var filter status.Filter
+	cmd.Args = func(_ *cobra.Command, args []string) (err error) {
+		filter = nil
+		for _, arg := range args {
+			// Juju's form is "--watch 5s".
+			if *watch <= 0 || !interval.MatchString(arg) {
+				filter = append(filter, arg)
+			} else if *watch, err = time.ParseDuration(arg); err != nil {
+				return err
+			}
 		}
-		return needs(0, 0)(cmd, args)
+		return nil
 	}
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) (err error) {
+		if err := filter.Check(status.New(o, time.Now())); err != nil {
+			return err
+		}
 		for {
 			var frame bytes.Buffer
 			if *watch > 0 && !format.structured() && progress.New(cmd.OutOrStdout()).Live() {
 				frame.WriteString("\x1b[H\x1b[2J")
 			}
-			if report := status.New(o, time.Now()); format.structured() {
+			if report := filter.Apply(status.New(o, time.Now())); format.structured() {
 				err = write(&frame, format, report)
 			} else {
 				err = report.Tabular(&frame, *relations)
@@ -91,14 +103,14 @@ func (c *cli) debugLog() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "debug-log",
 		Short:   "Show the agents' logs, merged by time",
-		Long:    "Show the agents' logs, merged by time. On a terminal it goes on following them.",
-		Example: "  coven debug-log --replay --no-tail\n  coven debug-log --include worker/0 --service kubelet -n 50",
+		Long:    "Show the agents' logs, merged by time. On a terminal it goes on following them.\n\nAll logs are read from the machines' disks, so the Kubernetes API need not be up.",
+		Example: "  coven debug-log --replay --no-tail\n  coven debug-log --include worker/0 --service kubelet -n 50\n  coven debug-log --service kube-apiserver --service etcd",
 		Args:    needs(0, 0),
 	}
 	var q model.LogQuery
 	flags := cmd.Flags()
 	include := flags.StringArrayP("include", "i", nil, "only this `UNIT`, or this application's units; may be repeated")
-	flags.StringArrayVar(&q.Services, "service", nil, "this systemd `SERVICE` in place of the agent, such as kubelet or containerd; may be repeated")
+	flags.StringArrayVar(&q.Services, "service", nil, "this systemd `SERVICE` or container of kube-system in place of the agent, such as kubelet or etcd; may be repeated")
 	flags.IntVarP(&q.Lines, "lines", "n", 50, "how many past lines to show")
 	replay := flags.Bool("replay", false, "show all past lines")
 	tail := flags.Bool("tail", false, "go on following the logs")

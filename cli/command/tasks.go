@@ -71,6 +71,9 @@ func (t *task) failure(action string) error {
 	if t.Message == "" {
 		return nil
 	}
+	if t.Status == "running" {
+		return fmt.Errorf("action %s on %s: %s", action, t.Unit, t.Message)
+	}
 	return fmt.Errorf("action %s failed on %s: %s", action, t.Unit, t.Message)
 }
 
@@ -85,15 +88,26 @@ func (t *task) start(cmd *cobra.Command, m *model.Model, g relation.Grant, actio
 }
 
 // attend runs a long action as a task, so that neither an interrupt nor a lost terminal loses its results.
-func (t *task) attend(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) {
+// If waiting reaches its deadline, the task is left running, as Juju leaves it.
+func (t *task) attend(waiting context.Context, cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) {
 	stored := t.start(cmd, m, g, action, args)
 	if t.Message != "" {
 		return
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "Running %s on %s, as task %s\n", action, g.Unit, t.ID)
-	stored, err := m.WatchTask(cmd.Context(), g, stored, func(e api.Event) { printEvent(cmd, e) })
+	stored, err := m.WatchTask(waiting, g, stored, func(e api.Event) { printEvent(cmd, e) })
+	if err != nil && errors.Is(waiting.Err(), context.DeadlineExceeded) {
+		// The task may have ended since it was last asked for.
+		if now, err := m.Task(cmd.Context(), g, stored.Number); err == nil {
+			stored = now
+		}
+		if *t = taskOf(g.Unit, stored); stored.Outcome == nil {
+			t.Message = "timed out waiting for its results; it goes on, see: " + suggest.Command(m.Name, "show-task "+t.ID+" --watch")
+		}
+		return
+	}
 	if err != nil && cmd.Context().Err() != nil {
-		fmt.Fprintln(cmd.ErrOrStderr(), "Cancelling, and waiting for the tests to clean up")
+		fmt.Fprintln(cmd.ErrOrStderr(), "Cancelling, and waiting for the action to clean up")
 		ctx, stop := signal.NotifyContext(context.WithoutCancel(cmd.Context()), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		stored, err = m.StopTask(ctx, g, stored.Number)

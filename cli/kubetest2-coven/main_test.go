@@ -33,6 +33,7 @@ if [ "$call" = "$FAIL" ]; then printf 'no <luck> \033\n' >&2; exit 1; fi
 const fakeCoven = `#!/bin/sh
 call=$1
 echo "$* project=$COVEN_PROVIDER_PROJECT nodes=$NUM_NODES" >>lines
+echo "$COVEN_MODEL" >>chosen
 case "$1 $2" in
 "models "*) if [ -e model ]; then echo "{\"models\":[{\"name\":\"$(cat model)\"}]}"; else echo '{"models":[]}'; fi; exit ;;
 "payload show") echo '{"kubernetes":"v1.2.3"}'; exit ;;
@@ -54,6 +55,7 @@ call=tester
 echo "$call" >>calls
 printf '%s\n' "$@" "$(cat "$KUBECONFIG")" "$ARTIFACTS" "$KUBETEST2_RUN_ID" "$KUBETEST2_RUN_DIR" "$(command -v ginkgo)" >seen
 echo "$KUBECONFIG" >kubeconfig-path
+echo "$COVEN_MODEL" >>chosen
 ` + misbehave
 
 // job is a folder with a fake coven and a fake tester.
@@ -248,6 +250,13 @@ func TestSeparateCalls(t *testing.T) {
 	if j.has("model") || !j.has("_artifacts/cluster-logs-2") {
 		t.Error("the model is left, or the second dump is missing")
 	}
+}
+
+func TestTheUsersOwnModelIsLeftAlone(t *testing.T) {
+	j := newJob(t)
+	j.run(0, everything, "COVEN_MODEL=prod")
+	j.holds("lines", "deploy -m kubetest2 ", "destroy-model --no-prompt -- kubetest2 ")
+	j.equal("other models in the environment", strings.ReplaceAll(j.read("chosen"), "kubetest2\n", ""), "")
 }
 
 func TestDownFindsAnUpWithNoRunID(t *testing.T) {

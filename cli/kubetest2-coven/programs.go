@@ -33,10 +33,13 @@ func findProgram(name string) (string, error) {
 	return path, nil
 }
 
+// modelVariable keeps coven, also in a tester's script, off a model that the user has chosen for other work.
+func (d *deployer) modelVariable() string { return "COVEN_MODEL=" + d.model }
+
 // command prepares a run of coven. It stays in this process group, where sudo can ask for a password.
 func (d *deployer) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, d.covenPath, args...)
-	cmd.Env = os.Environ()
+	cmd.Env = append(os.Environ(), d.modelVariable())
 	if d.project != "" {
 		cmd.Env = append(cmd.Env, projectVariable+"="+d.project)
 	}
@@ -98,7 +101,7 @@ func (d *deployer) test(ctx context.Context) error {
 	cmd := exec.CommandContext(ctx, d.testerPath, d.testerArgs...)
 	cmd.Env = append(os.Environ(),
 		"KUBECONFIG="+f.Name(), "ARTIFACTS="+d.artifacts, "KUBETEST2_RUN_ID="+d.runID, "KUBETEST2_RUN_DIR="+d.runDir,
-		"PATH="+d.runDir+string(filepath.ListSeparator)+os.Getenv("PATH"), "KUBETEST2_COVEN_MODEL="+d.model)
+		"PATH="+d.runDir+string(filepath.ListSeparator)+os.Getenv("PATH"), "KUBETEST2_COVEN_MODEL="+d.model, d.modelVariable())
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	// A tester passes no signal on to the suite that it runs, so its whole group gets it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 
 	"coven/cli/provider"
@@ -42,6 +43,11 @@ func (f Fleet) Machines(ctx context.Context) ([]provider.Machine, error) {
 // Exec runs cmd on a machine.
 func (f Fleet) Exec(ctx context.Context, id string, cmd provider.Command) error {
 	return f.of(id).Exec(ctx, id, cmd)
+}
+
+// Attach runs a program on a machine, with the operator's terminal.
+func (f Fleet) Attach(ctx context.Context, id string, args []string, in, out *os.File) error {
+	return f.of(id).Attach(ctx, id, args, in, out)
 }
 
 // Remove deletes a machine, or cleans a host of the operator's.

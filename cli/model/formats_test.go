@@ -10,6 +10,7 @@ import (
 )
 
 func TestFormats(t *testing.T) {
+	formats.File[switched](t, "current-model")
 	formats.File[state](t, "model")
 	formats.File[relation.Batch](t, "batch")
 	formats.File[pki.Credential](t, "admin-credential")

@@ -132,6 +132,9 @@ func (h Home) Find(name string) (*Model, error) {
 	if len(names) == 0 {
 		return nil, fmt.Errorf("there is no model %s in %s; make one with \"coven deploy BUNDLE\"", name, h.Dir)
 	}
+	if current, err := h.Current(); err == nil && current.Name == name && current.By != "" {
+		return nil, fmt.Errorf("there is no model %s, which %s names; %s", name, current.By, suggest.Hint(name, names))
+	}
 	return nil, fmt.Errorf("there is no model %s; %s", name, suggest.Hint(name, names))
 }
 

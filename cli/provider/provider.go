@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"os"
 )
 
 // Machine is a Linux host that runs systemd.
@@ -46,6 +47,9 @@ type Provider interface {
 	Machines(ctx context.Context) ([]Machine, error)
 	// Exec runs cmd on a machine.
 	Exec(ctx context.Context, id string, cmd Command) error
+	// Attach runs a program as root on a machine, with a terminal that is joined to
+	// the operator's. in and out must be that terminal.
+	Attach(ctx context.Context, id string, args []string, in, out *os.File) error
 	// Remove deletes a machine with its disk. A missing machine is no error.
 	Remove(ctx context.Context, id string) error
 	// Destroy removes all that the provider made for the model, also after a

@@ -15,6 +15,7 @@ func TestFormats(t *testing.T) {
 	formats.File[[]relation.Signed](t, "signed-list")
 	formats.File[StoredCredential](t, "credential")
 	formats.File[api.Task](t, "task")
+	formats.File[[]api.PastStatus](t, "status-log")
 	formats.File[string](t, "vault-entry")
 	formats.File[api.Secrets](t, "master-secrets")
 }

@@ -11,10 +11,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/host"
 	"coven/shared/relation"
-	"coven/test/formats"
 )
-
-func TestFormatsOfTheStatusLog(t *testing.T) { formats.File[[]api.PastStatus](t, "status-log") }
 
 func TestAStatusThatStaysIsNotWrittenAgain(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "log.json")

@@ -37,7 +37,7 @@ func enter() error {
 	if err != nil {
 		return err
 	}
-	if err := os.Setenv("COVEN_OFFLINE", "1"); err != nil {
+	if err := errors.Join(os.Setenv("COVEN_OFFLINE", "1"), os.Unsetenv("COVEN_MODEL")); err != nil {
 		return err
 	}
 	if outside := os.Getenv(outsideVariable); outside != "" && outside != here {

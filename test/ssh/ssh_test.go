@@ -80,6 +80,7 @@ func TestSSH(t *testing.T) {
 	h.Step(t, "hosts that are out of reach do not stop the rest", m, s.piecemeal)
 	h.Step(t, "a worker is added", m, s.addWorker)
 	h.Step(t, "the cluster is used through SSH alone", m, use)
+	h.Step(t, "ssh, scp and exec reach the hosts", m, reachHosts)
 	h.Step(t, "another operator takes over", m, s.takeOver)
 	h.Step(t, "the hosts come back clean", m, s.handBack)
 }
@@ -180,6 +181,16 @@ func use(t *testing.T, m *h.Model) {
 	h.Contains(t, m.Run(t, "dump", "-o", t.TempDir()), "The dump is in")
 	h.Contains(t, m.Try(nil, "refresh").Output(), "up to date")
 	h.Contains(t, m.Fail(t, 1, "machine", "kill", "master/0"), "is not a local one")
+}
+
+func reachHosts(t *testing.T, m *h.Model) {
+	worker := m.Units(t, "worker")[0]
+	m.CopyFiles(t, "master/0", worker)
+	h.Contains(t, m.Run(t, "exec", "--all", "uname -n | tr a-z A-Z"), "ALDER", "BIRCH", "CEDAR", "DAMSON")
+	h.Contains(t, m.Run(t, "debug-log", "--service", "etcd", "--replay"), "ready to serve client requests")
+	m.UseShell(t, "master/0", "alder")
+	// The hosts are compared later with how they were.
+	m.Sh(t, "master/0", "rm /root/.bash_history")
 }
 
 func (s *site) takeOver(t *testing.T, _ *h.Model) {

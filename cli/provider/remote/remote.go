@@ -102,15 +102,19 @@ func (p *Provider) Find(t ssh.Target) (id string, found bool) {
 
 // Exec runs cmd on a machine, as ssh.Client.Exec does.
 func (p *Provider) Exec(ctx context.Context, id string, cmd provider.Command) error {
-	r, err := p.record(id)
-	if err != nil {
-		return err
-	}
-	c, err := p.client(r, false)
+	c, err := p.clientOf(id)
 	if err != nil {
 		return err
 	}
 	return c.Exec(ctx, cmd)
+}
+
+func (p *Provider) clientOf(id string) (*ssh.Client, error) {
+	r, err := p.record(id)
+	if err != nil {
+		return nil, err
+	}
+	return p.client(r, false)
 }
 
 // relay runs whichever agent the machine has.

@@ -1,0 +1,42 @@
+package access
+
+import (
+	"context"
+	"io"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/cli/provider"
+)
+
+// parallel bounds the machines that run a command at one time.
+const parallel = 32
+
+// Outcome is how a command ended on one machine.
+type Outcome struct {
+	Stdout, Stderr string
+	Started, Ended time.Time
+	// Err is a *provider.ExitError if the command ran and failed.
+	Err error
+}
+
+// RunOnEach runs a command on the machines side by side, and gives each all of
+// stdin. A failure on one does not stop the others. The outcomes are in the order of ids.
+func RunOnEach(ctx context.Context, machines Machines, ids, args []string, stdin io.Reader) []Outcome {
+	outcomes, input := make([]Outcome, len(ids)), newSharedInput(stdin)
+	var runs errgroup.Group
+	runs.SetLimit(parallel)
+	for i, id := range ids {
+		runs.Go(func() error {
+			var stdout, stderr strings.Builder
+			started := time.Now()
+			err := machines.Exec(ctx, id, provider.Command{Args: args, Stdin: &inputReader{input: input}, Stdout: &stdout, Stderr: &stderr})
+			outcomes[i] = Outcome{stdout.String(), stderr.String(), started, time.Now(), err}
+			return nil
+		})
+	}
+	_ = runs.Wait() // Each outcome has its own error.
+	return outcomes
+}

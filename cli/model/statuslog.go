@@ -1,0 +1,22 @@
+package model
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"coven/shared/agent/api"
+	"coven/shared/relation"
+)
+
+// StatusLog asks a unit for its past statuses, oldest first.
+func (m *Model) StatusLog(ctx context.Context, g relation.Grant) ([]api.PastStatus, error) {
+	past, err := m.client.StatusLog(ctx, api.PeerOf(g))
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
+		return nil, fmt.Errorf("the agent of %s is too old to keep a status log; run: %s", g.Unit, m.command("refresh"))
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; the agent's own log has its statuses too: %s", err, m.command("debug-log --include "+string(g.Unit)))
+	}
+	return past, nil
+}

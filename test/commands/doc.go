@@ -1,0 +1,2 @@
+// Package commands tests, on one small cluster, the commands that Juju's users type.
+package commands
