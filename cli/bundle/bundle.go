@@ -9,6 +9,7 @@ package bundle
 import (
 	"coven/cli/bundle/charmed"
 	"coven/cli/provider"
+	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -16,6 +17,8 @@ import (
 type Bundle struct {
 	// Spec is complete and valid. Its Payload and Revision are unset.
 	Spec spec.Spec
+	// Named lists the options that the bundle sets. The others have their defaults in Spec.
+	Named relation.OptionNames
 	// Machines lists those with masters first, and each application's nodes in
 	// the order of their units.
 	Machines []Machine
@@ -26,6 +29,8 @@ type Bundle struct {
 	// Migration tells what became of the applications of Charmed Kubernetes. It
 	// is nil if there are none.
 	Migration *charmed.Report
+
+	digests []digest
 }
 
 // Machine is a machine that the bundle asks for.
@@ -87,5 +92,8 @@ func Read(path string, overlays ...string) (*Bundle, error) {
 			constraints[name] = constraintsOf(app.Constraints)
 		}
 	}
-	return &Bundle{Spec: s, Machines: machines, Constraints: constraints, Warnings: r.warningLines(), Migration: migration}, nil
+	return &Bundle{
+		Spec: s, Named: r.namedOptions(s), Machines: machines, Constraints: constraints,
+		Warnings: r.warningLines(), Migration: migration, digests: r.digests(s),
+	}, nil
 }

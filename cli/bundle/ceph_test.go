@@ -55,7 +55,6 @@ func TestCephFaults(t *testing.T) {
 		"ceph-mon":     {core, set("ceph: {charm: ceph-mon, num_units: 1}") + related, "o1.yaml:2: set ceph-monitors, ceph-user and ceph-key"},
 		"ceph-csi":     {charmedBundle, set("csi: {charm: ceph-csi}") + "relations: [[csi:kubernetes, plane:juju-info]]", "o1.yaml:2: set ceph-monitors"},
 		"the old ceph": {core, set("ceph: {charm: ceph, num_units: 3}"), "o1.yaml:2: set ceph-monitors"},
-		"a digest":     {core, set("master: {options: {ceph-key: '" + string(spec.RefOf(testKey)) + "'}}"), "o1.yaml:2: write the value"},
 	} {
 		t.Run(name, func(t *testing.T) { checkFaults(t, c[:2], c[2]) })
 	}

@@ -1,13 +1,16 @@
 package bundle
 
 import (
+	"fmt"
 	"path"
 	"regexp"
 	"strings"
 
 	"github.com/juju/charm/v12"
 
+	"coven/cli/bundle/charmed"
 	"coven/shared/catalog"
+	"coven/shared/suggest"
 )
 
 // standIn replaces a charm that is built in or reported as unknown, so that Juju
@@ -35,6 +38,18 @@ func charmName(reference string) string {
 		return url.Name
 	}
 	return reference
+}
+
+// FindCharm returns the charm that a reference stands for, as the key charm of a bundle does.
+func FindCharm(reference string) (catalog.Charm, error) {
+	name := charmName(reference)
+	if c, ok := catalog.ByName(name); ok {
+		return c, nil
+	}
+	if c, ok := charmed.ByName(name); ok && !c.BuiltIn() {
+		return catalog.Charm{}, fmt.Errorf("%s is a charm of Charmed Kubernetes; use %s", name, catalog.ForRole(c.Role).Name)
+	}
+	return catalog.Charm{}, fmt.Errorf("there is no charm %q; %s", name, suggest.Hint(name, charmNames()))
 }
 
 // jujuCharm presents a charm of the catalog to Juju's verifier.

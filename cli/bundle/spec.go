@@ -81,9 +81,6 @@ func (r *reader) options(c catalog.Charm, app *charm.ApplicationSpec, origin *ap
 		switch {
 		case !known:
 			r.fault(at, "%s has no option %q; %s", c.Name, name, optionHint(c, name))
-		case option.Secret && spec.SecretRef(text).Valid():
-			r.fault(at, "option %s has a secret's digest, which cannot stand in for it; write the value, or %sPATH", name, includeFile)
-			options[name] = text
 		case set:
 			options[name] = text
 		case present && option.Default != "":

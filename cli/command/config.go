@@ -41,17 +41,19 @@ func (c *cli) config() *cobra.Command {
 		Short: "Show or change an application's options",
 		Long: `Show all of an application's options, print one, or set some. KEY=@FILE takes the
 value from a file, and KEY=@- from standard input. A secret option can be set only
-that way, and shows as a digest.
+that way or with --file, and shows as a digest. An option that is set here stays
+when a bundle that does not name it is deployed.
 
 A change that touches a machine rolls out node by node. --dry-run shows which files
-would change and which components would restart.`,
-		Example:           "  coven config worker\n  coven config worker labels='tier=web'\n  coven config master ceph-monitors=10.0.0.5 ceph-key=@admin.key",
+would change and which components would restart. A change that deletes objects or
+data, or drops authentication, auditing or credentials, names them and asks first.`,
+		Example:           "  coven config worker\n  coven config worker labels='tier=web'\n  coven config worker --file options.yaml\n  coven config master ceph-monitors=10.0.0.5 ceph-key=@admin.key",
 		Args:              needs(1, -1),
 		ValidArgsFunction: c.completeApps,
 	}
 	reset := cmd.Flags().StringSlice("reset", nil, "options to put back to their defaults")
-	format, patience := addFormat(cmd, formatYAML), addPatience(cmd)
-	dryRun := addDryRun(cmd)
+	file := cmd.Flags().String("file", "", "a YAML `FILE` with options under the application's name, or - for standard input")
+	format, change := addFormat(cmd, formatYAML), addChangeFlags(cmd)
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		name, words := args[0], args[1:]
 		app, err := o.Application(name)
@@ -59,15 +61,26 @@ would change and which components would restart.`,
 			return err
 		}
 		app = app.Complete()
-		if len(*reset) == 0 && len(words) == 0 {
+		reads := len(*reset) == 0 && !cmd.Flags().Changed("file")
+		if reads && len(words) == 0 {
 			return write(cmd.OutOrStdout(), format, describeOptions(name, app))
 		}
-		if len(*reset) == 0 && len(words) == 1 && !strings.Contains(words[0], "=") {
+		if reads && len(words) == 1 && !strings.Contains(words[0], "=") {
 			if _, err := findOption(app, words[0]); err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), app.Options[words[0]])
 			return nil
+		}
+		var keys []string
+		if cmd.Flags().Changed("file") {
+			if keys, err = applyOptionFile(name, app, *file, cmd.InOrStdin()); err != nil {
+				return err
+			}
+		}
+		for _, word := range slices.Concat(words, *reset) {
+			key, _, _ := strings.Cut(word, "=")
+			keys = append(keys, key)
 		}
 		if err := editOptions(app, words, *reset, cmd.InOrStdin()); err != nil {
 			return err
@@ -75,9 +88,9 @@ would change and which components would restart.`,
 		if faults := app.Check(name); len(faults) > 0 {
 			return faults[0]
 		}
-		p := relation.Proposal{Base: o.Spec.Revision, Secrets: spec.Secrets{}}
+		p := relation.Proposal{Base: o.Spec.Revision, Secrets: spec.Secrets{}, FromBundle: model.SetByHand(o.Ledger, name, keys)}
 		p.Configure = &relation.Configuration{App: name, Application: app.Seal(p.Secrets)}
-		return c.apply(cmd, m, o, p, dryRun, patience)
+		return c.apply(cmd, m, o, p, change)
 	})
 	return cmd
 }

@@ -55,14 +55,14 @@ ordinary rollout. "coven rollback" takes that back. Run "coven refresh" first.`,
 		Example: "  coven apply-defaults --dry-run\n  coven apply-defaults",
 		Args:    needs(0, 0),
 	}
-	dryRun, patience := addDryRun(cmd), addPatience(cmd)
+	change := addChangeFlags(cmd)
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		p, changes := newDefaults(o.Ledger)
 		if !changes {
 			c.board.Note("Model " + m.Name + " has this Coven's defaults already.")
 			return nil
 		}
-		return c.apply(cmd, m, o, p, dryRun, patience)
+		return c.apply(cmd, m, o, p, change)
 	})
 	return cmd
 }

@@ -12,6 +12,7 @@ import (
 	"coven/cli/bundle"
 	"coven/cli/model"
 	"coven/cli/progress"
+	"coven/shared/agent/api"
 	"coven/shared/relation"
 )
 
@@ -32,55 +33,76 @@ func (c *cli) readBundle(path string, overlays []string) (*bundle.Bundle, error)
 
 func (c *cli) deploy() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "deploy BUNDLE",
-		Short: "Make a cluster from a Juju bundle",
+		Use:   "deploy BUNDLE | CHARM [NAME]",
+		Short: "Make a cluster from a Juju bundle, or add an application to one",
 		Long: `Make a cluster from a Juju bundle, building the payload first if need be.
 
 Once the agents are installed the command only watches: the cluster comes up even
 if it is killed. Deploying the same bundle again finishes an interrupted deploy.
 
-On an existing model it sets the bundle's options, also those left at their
-defaults, and adds the applications, relations and units that are missing. It
-removes nothing.
+On an existing model it sets the options that the bundle names, and resets those
+that only the last bundle set. Options that you set with "coven config" stay. It
+adds the applications, relations and units that are missing, and removes none. If
+the new options delete or switch off anything, it names that and asks first.
+
+With a charm, such as coven-worker, it adds one application to an existing model
+and relates it to the masters.
 
 Hosts are checked before any is changed. One that is out of reach is left out, and
 the command fails once the others are up; run it again to add that one.
 
 A bundle of Charmed Kubernetes is taken too. The command then prints what becomes
 of each application and option, and what is lost.`,
-		Example: "  coven deploy core\n  coven deploy -m prod ha --overlay ranges.yaml\n  coven deploy ha --provider ssh --hosts hosts.txt\n  coven deploy charmed-kubernetes.yaml --dry-run",
-		Args:    needs(1, 1),
+		Example: "  coven deploy core\n  coven deploy -m prod ha --overlay ranges.yaml\n  coven deploy ha --provider ssh --hosts hosts.txt\n  coven deploy charmed-kubernetes.yaml --dry-run\n  coven deploy coven-worker gpu -n 2 --config labels=tier=gpu",
+		Args:    needs(1, 2),
 	}
 	overlays := addOverlays(cmd)
 	source := addSource(cmd, "a `FILE` with a host on each line, for the ssh provider").withProvider()
 	payload := cmd.Flags().String("payload", "", "a payload's `FOLDER` or file, in place of the one built from Coven's pins")
-	dryRun := cmd.Flags().Bool("dry-run", false, "change nothing: show a new model's machines and spec, or the plan for an existing model")
-	patience := addPatience(cmd)
+	charm, change, format := addCharmFlags(cmd), addChangeFlags(cmd), addFormat(cmd, formatPlain)
+	cmd.Flag("dry-run").Usage = "change nothing: show a new model's machines and spec, or the plan for an existing model"
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		if format.structured() && !*change.dryRun {
+			return usagef("--format is for the output of --dry-run; add that, or leave it out")
+		}
+		if namesCharm(args) {
+			return refuseFlags(cmd, onlyForBundles, "is for a bundle, not a charm; leave it out")
+		}
+		return refuseFlags(cmd, onlyForCharms, "is for a charm; for a bundle, put that in an --overlay")
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		from, err := source.read(c.home)
 		if err != nil {
 			return err
+		}
+		if namesCharm(args) {
+			return c.deployCharm(cmd, args, charm, from, change)
 		}
 		b, err := c.readBundle(args[0], *overlays)
 		if err != nil {
 			return err
 		}
 		d := model.Deployment{Model: c.modelName, Bundle: b, Payload: *payload, Report: cmd.ErrOrStderr(), Source: from}
+		d.Approve = func(m *model.Model, q api.LossQuery) error { return change.consent.ask(m, q) }
 		kubernetes, err := c.home.Kubernetes(d)
 		if err != nil {
 			return err
 		}
-		if err := showMigration(cmd.OutOrStdout(), b.Migration, kubernetes); err != nil {
+		out := cmd.OutOrStdout()
+		if format.structured() {
+			out = cmd.ErrOrStderr()
+		}
+		if err := showMigration(out, b.Migration, kubernetes); err != nil {
 			return err
 		}
-		if *dryRun {
-			return c.rehearse(cmd, d, kubernetes)
+		if *change.dryRun {
+			return c.rehearse(cmd, d, kubernetes, format)
 		}
 		m, missed := c.home.Deploy(cmd.Context(), d, c.board)
 		if _, partial := errors.AsType[model.PartialError](missed); missed != nil && !partial {
 			return missed
 		}
-		if err := errors.Join(c.await(cmd.Context(), m, patience, model.Goal{}), missed); err != nil || patience.noWait {
+		if err := errors.Join(c.await(cmd.Context(), m, change.patience, model.Goal{}), missed); err != nil || change.patience.noWait {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is ready.\n", m.Name)

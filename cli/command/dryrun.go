@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -10,29 +11,52 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
-	"coven/cli/progress"
 	"coven/cli/status"
 	"coven/shared/agent/api"
 	"coven/shared/relation"
+	"coven/shared/spec"
 )
 
-func addDryRun(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool("dry-run", false, "change nothing: show the changes to the spec, and each unit's files and restarts")
+// changeFlags are those of a command that changes the spec.
+type changeFlags struct {
+	dryRun   *bool
+	consent  consent
+	patience *patience
+}
+
+const dryRunUsage = "change nothing: show the changes to the spec, each unit's files and restarts, and what would be lost"
+
+func addChangeFlags(cmd *cobra.Command) *changeFlags {
+	return &changeFlags{cmd.Flags().Bool("dry-run", false, dryRunUsage), addConsent(cmd), addPatience(cmd)}
 }
 
 // apply commits a change and waits for its rollout, or only shows its plan.
-func (c *cli) apply(cmd *cobra.Command, m *model.Model, o model.Observation, p relation.Proposal, dryRun *bool, patience *patience) error {
-	if !*dryRun {
-		if err := m.Change(cmd.Context(), p, c.board); err != nil {
-			return err
-		}
-		return c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)})
+func (c *cli) apply(cmd *cobra.Command, m *model.Model, o model.Observation, p relation.Proposal, f *changeFlags) error {
+	if *f.dryRun {
+		return showChange(cmd, m, p)
 	}
+	if err := c.commit(cmd, m, p, f); err != nil {
+		return err
+	}
+	return c.await(cmd.Context(), m, f.patience, model.Goal{Units: working(o)})
+}
+
+// commit makes a change, once the operator has agreed to what it loses.
+func (c *cli) commit(cmd *cobra.Command, m *model.Model, p relation.Proposal, f *changeFlags) error {
+	if err := f.consent.ask(m, api.LossQuery{Proposal: p}); err != nil {
+		return err
+	}
+	return m.Change(cmd.Context(), p, c.board)
+}
+
+// showChange prints the plan of a proposal, and the steps that would follow it.
+func showChange(cmd *cobra.Command, m *model.Model, p relation.Proposal, then ...string) error {
 	preview, err := m.Preview(cmd.Context(), p)
 	if err != nil {
 		return err
 	}
-	if f := cmd.Flags().Lookup("format"); f != nil && f.Changed {
+	preview.Steps = append(preview.Steps, then...)
+	if f := cmd.Flags().Lookup("format"); f != nil && f.Changed && f.Value.String() != formatPlain {
 		return write(cmd.OutOrStdout(), &format{value: f.Value.String()}, preview)
 	}
 	heading := "Nothing was changed. The command would:"
@@ -49,22 +73,23 @@ func showDeployment(out io.Writer, name string, p model.Preview) error {
 	return showPreview(out, "Model "+name+" exists. Nothing was changed. Deploying would:", p)
 }
 
-// showPreview fails if a unit has no plan, since then its restarts are not known.
 func showPreview(out io.Writer, heading string, p model.Preview) error {
-	section := func(heading string, lines []string) {
-		fmt.Fprintln(out, heading)
-		for _, line := range lines {
-			fmt.Fprintln(out, "  "+progress.Printable(line))
-		}
-	}
-	section(heading, p.Steps)
+	showSection(out, heading, p.Steps)
 	if len(p.Kept) > 0 {
-		section("The model has these beyond the bundle, and keeps them:", p.Kept)
+		showSection(out, "The model has these beyond the bundle, and keeps them:", p.Kept)
 	}
 	if p.Plan == nil {
 		return nil
 	}
-	section(fmt.Sprintf("The agents' plan, from revision %d:", p.Plan.Revision), p.Plan.Lines())
+	showSection(out, fmt.Sprintf("The agents' plan, from revision %d:", p.Plan.Revision), p.Plan.Lines())
+	return checkWhole(p)
+}
+
+// checkWhole fails if a unit has no plan, since then its restarts are not known.
+func checkWhole(p model.Preview) error {
+	if p.Plan == nil {
+		return nil
+	}
 	if i := slices.IndexFunc(p.Plan.Units, func(u api.UnitPlan) bool { return u.Failure != "" }); i >= 0 {
 		return fmt.Errorf("the plan is not whole: %s has none", p.Plan.Units[i].Unit)
 	}
@@ -102,32 +127,73 @@ and what only the model has. It changes nothing.`,
 	return cmd
 }
 
+// rehearsal is what deploy --dry-run prints as JSON or YAML. A new model has
+// machines and a spec, and one that exists has the rest of the preview.
+type rehearsal struct {
+	Model      string `json:"model"`
+	Exists     bool   `json:"exists"`
+	Kubernetes string `json:"kubernetes"`
+	model.Preview
+	Machines []plannedMachine `json:"machines,omitempty"`
+	Spec     *spec.Spec       `json:"spec,omitempty"`
+}
+
+type plannedMachine struct {
+	ID    string   `json:"id"`
+	Units []string `json:"units"`
+	Host  string   `json:"host,omitempty"`
+}
+
 // rehearse is deploy with --dry-run.
-func (c *cli) rehearse(cmd *cobra.Command, d model.Deployment, kubernetes string) error {
-	exists, preview, err := c.home.Rehearse(cmd.Context(), d, c.board)
-	if err != nil {
+func (c *cli) rehearse(cmd *cobra.Command, d model.Deployment, kubernetes string, f *format) (err error) {
+	r := rehearsal{Model: d.Model, Kubernetes: strings.TrimPrefix(kubernetes, "v")}
+	if r.Exists, r.Preview, err = c.home.Rehearse(cmd.Context(), d, c.board); err != nil {
 		return err
 	}
-	out := cmd.OutOrStdout()
-	if exists {
-		return showDeployment(out, d.Model, preview)
+	if !r.Exists {
+		if err := r.describeNew(d); err != nil {
+			return err
+		}
 	}
+	switch out := cmd.OutOrStdout(); {
+	case f.structured():
+		return cmp.Or(write(out, f, r), checkWhole(r.Preview))
+	case r.Exists:
+		return showDeployment(out, d.Model, r.Preview)
+	default:
+		return r.showNew(out)
+	}
+}
+
+func (r *rehearsal) describeNew(d model.Deployment) error {
 	d, seats, err := d.Seated()
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "Model %s would run Kubernetes %s on these machines. Nothing was made.\n\n", d.Model, strings.TrimPrefix(kubernetes, "v"))
-	rows := [][]string{{"Machine", "Units"}}
 	for id, units := range d.Units() {
-		rows = append(rows, []string{strconv.Itoa(id), strings.Join(units, ", ")})
+		r.Machines = append(r.Machines, plannedMachine{ID: strconv.Itoa(id), Units: units})
 	}
 	for id, h := range seats {
-		rows[0], rows[id+1] = append(rows[0][:2], "Host"), append(rows[id+1], h.Target.String())
+		r.Machines[id].Host = h.Target.String()
+	}
+	sealed, _ := d.Bundle.Spec.Seal()
+	r.Steps, r.Spec = []string{"make model " + d.Model}, &sealed
+	return nil
+}
+
+func (r *rehearsal) showNew(out io.Writer) error {
+	fmt.Fprintf(out, "Model %s would run Kubernetes %s on these machines. Nothing was made.\n\n", r.Model, r.Kubernetes)
+	rows := [][]string{{"Machine", "Units"}}
+	for _, machine := range r.Machines {
+		row := []string{machine.ID, strings.Join(machine.Units, ", ")}
+		if machine.Host != "" {
+			rows[0], row = append(rows[0][:2], "Host"), append(row, machine.Host)
+		}
+		rows = append(rows, row)
 	}
 	if err := status.Table(out, rows); err != nil {
 		return err
 	}
 	fmt.Fprint(out, "\n# The completed spec. Deploying fills in its payload and revision.\n")
-	sealed, _ := d.Bundle.Spec.Seal()
-	return write(out, &format{value: formatYAML}, sealed)
+	return write(out, &format{value: formatYAML}, r.Spec)
 }

@@ -26,14 +26,15 @@ func (c *cli) removeRelation() *cobra.Command {
 		Short: "End a relation",
 		Long: `End a relation. Without kube-control, units are blocked and get no certificates.
 Workers keep their pods and take no new ones; e2e units lose their access.
-Without ceph-client, volumes work on, and the masters are blocked until none is left.`,
+Without ceph-client, volumes work on, and the masters are blocked until none is left.
+The command names what ends, and asks first.`,
 		Example: "  coven remove-relation master e2e",
 	})
 }
 
 func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = needs(2, 2), c.completeApps
-	patience := addPatience(cmd)
+	change := addChangeFlags(cmd)
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		r, err := model.Relation(o.Ledger, args[0], args[1])
 		if err != nil {
@@ -46,7 +47,10 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 			}
 			p = relation.Proposal{Unrelate: &r}
 		}
-		if err := m.Change(cmd.Context(), p, c.board); err != nil {
+		if *change.dryRun {
+			return showChange(cmd, m, p)
+		}
+		if err := c.commit(cmd, m, p, change); err != nil {
 			return err
 		}
 		if o, err = m.ObserveLive(cmd.Context()); err != nil {
@@ -54,7 +58,7 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 		}
 		if r.Endpoint == catalog.CephClient {
 			// ceph-dev is blocked without it, as it should be.
-			return c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)})
+			return c.await(cmd.Context(), m, change.patience, model.Goal{Units: working(o)})
 		}
 		// The leader gives and takes the access, so both ends count.
 		for _, app := range []string{r.Provider, r.Requirer} {
@@ -62,7 +66,7 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 				Units:     func(g relation.Grant) bool { return g.Unit.App() == app && g.Life == relation.Alive && !o.Lost(g.Unit) },
 				Unrelated: !add && app == r.Requirer,
 			}
-			if err := c.await(cmd.Context(), m, patience, goal); err != nil {
+			if err := c.await(cmd.Context(), m, change.patience, goal); err != nil {
 				return err
 			}
 		}

@@ -1,9 +1,6 @@
 package command
 
 import (
-	"errors"
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -44,16 +41,7 @@ func (c *cli) addUnit() *cobra.Command {
 		if from.Hosts != nil && !cmd.Flags().Changed("num-units") && len(*to) == 0 {
 			a.Units = 0
 		}
-		added, missed := m.AddUnits(cmd.Context(), a, c.board)
-		if _, partial := errors.AsType[model.PartialError](missed); missed != nil && !partial || len(added) == 0 {
-			return missed
-		}
-		goal := model.Goal{Units: func(g relation.Grant) bool { return slices.Contains(added, g.Unit) }}
-		if err := c.await(cmd.Context(), m, patience, goal); err != nil {
-			return errors.Join(err, missed)
-		}
-		fmt.Fprintln(cmd.OutOrStdout(), "Added", list(added))
-		return missed
+		return c.addUnits(cmd, m, a, patience)
 	})
 	return cmd
 }
@@ -64,54 +52,4 @@ func list(units []relation.Unit) string {
 		names[i] = string(u)
 	}
 	return strings.Join(names, ", ")
-}
-
-func (c *cli) removeUnit() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "remove-unit UNIT...",
-		Short: "Drain units and take them out of the cluster",
-		Long: `Drain units within disruption budgets, remove their etcd members and Nodes, revoke
-their credentials and delete their machines. A host of yours, or a machine that
-holds another unit, is cleaned instead. A removal that would cost etcd its quorum
-is refused, and one that has begun cannot be called off.`,
-		Example:           "  coven remove-unit worker/2\n  coven remove-unit master/1 --force --no-prompt",
-		Args:              needs(1, -1),
-		ValidArgsFunction: c.completeUnits,
-	}
-	var r model.Removal
-	cmd.Flags().BoolVar(&r.Force, "force", false, "skip the drain, for a machine that is dead")
-	cmd.Flags().BoolVar(&r.KeepMachines, "keep-machine", false, "clean an emptied machine, and from now on keep it, for add-unit --to")
-	noPrompt, patience := addNoPrompt(cmd), addPatience(cmd)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
-		var units []relation.Unit
-		for _, name := range args {
-			g, err := o.Resolve(name)
-			// Its machine may still be there to clean, or to keep.
-			if i := slices.IndexFunc(o.Revoked, func(r relation.Revocation) bool { return string(r.Unit) == name }); i >= 0 {
-				c.board.Note(name + " has left the cluster already")
-				g.Unit, g.Machine = o.Revoked[i].Unit, o.Revoked[i].Machine
-			} else if err != nil {
-				return err
-			}
-			if !slices.Contains(units, g.Unit) {
-				r.Units, units = append(r.Units, g), append(units, g.Unit)
-			}
-		}
-		if !*noPrompt {
-			if err := confirm(cmd, fmt.Sprintf("This removes %s from model %s, with all data on the machine. Continue [y/N]? ", list(units), m.Name), "y", "yes"); err != nil {
-				return err
-			}
-		}
-		return m.Enter(cmd.Context(), func() error {
-			if err := m.StartRemoval(cmd.Context(), r, c.board); err != nil || patience.noWait {
-				return err
-			}
-			if err := m.AwaitRemoval(cmd.Context(), r.Units, patience.timeout, c.board); err != nil {
-				return err
-			}
-			fmt.Fprintln(cmd.OutOrStdout(), "Removed", list(units))
-			return nil
-		})
-	})
-	return cmd
 }

@@ -11,11 +11,12 @@ import (
 	"coven/cli/model"
 	"coven/cli/progress"
 	"coven/cli/status"
+	"coven/shared/agent/api"
 	"coven/shared/payload"
 )
 
 func (c *cli) upkeep() []*cobra.Command {
-	return []*cobra.Command{c.diffBundle(), c.history(), c.rollback(), c.upgrade(), c.refresh()}
+	return []*cobra.Command{c.diffBundle(), c.exportBundle(), c.history(), c.rollback(), c.upgrade(), c.refresh(), c.applyDefaults()}
 }
 
 func (c *cli) history() *cobra.Command {
@@ -62,11 +63,12 @@ func (c *cli) rollback() *cobra.Command {
 		Short: "Apply an earlier revision's options and relations",
 		Long: `Apply an earlier revision's options and relations, as a new revision. With no
 REVISION it takes the last one in which they differ from now. Units, the payload,
-loaded images and applications that came later all stay.`,
+loaded images and applications that came later all stay. A rollback that deletes
+objects, or drops authentication, auditing or credentials, asks first.`,
 		Example: "  coven rollback\n  coven rollback 4 --dry-run",
 		Args:    needs(0, 1),
 	}
-	dryRun, patience := addDryRun(cmd), addPatience(cmd)
+	change := addChangeFlags(cmd)
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		if n, err := strconv.ParseUint(append(args, "1")[0], 10, 64); err != nil || n == 0 {
 			return usagef("%q is not a revision; \"coven history\" lists them", args[0])
@@ -85,7 +87,7 @@ loaded images and applications that came later all stay.`,
 			return err
 		}
 		c.board.Note(fmt.Sprintf("Going back to the options and relations of revision %d.", to))
-		return c.apply(cmd, m, o, p, dryRun, patience)
+		return c.apply(cmd, m, o, p, change)
 	})
 	return cmd
 }
@@ -98,7 +100,8 @@ func (c *cli) upgrade() *cobra.Command {
 
 Each master takes a snapshot of etcd. Then etcd, the API servers, the controllers,
 the add-ons, the masters' kubelets and the workers move in that order, node by node.
-A jump over a minor version, or a downgrade, is refused.
+A jump over a minor version, or a downgrade, is refused. A new minor version drains
+the nodes, so the command names the emptyDir data that this deletes, and asks.
 
 Once the payload is copied the upgrade goes on without the command. Running it again
 finishes the copying, resumes an upgrade that halted, and waits.`,
@@ -106,8 +109,8 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 		Args:    needs(0, 0),
 	}
 	dir := cmd.Flags().String("payload", "", "the payload's `FOLDER` or file")
-	dryRun := cmd.Flags().Bool("dry-run", false, "only check that the versions allow it")
-	patience := addPatienceOf(cmd, 2*time.Hour)
+	dryRun := cmd.Flags().Bool("dry-run", false, "only check that the versions allow it, and show what the drains would delete")
+	consent, patience := addConsent(cmd), addPatienceOf(cmd, 2*time.Hour)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *dir == "" {
 			return usagef("name the payload with --payload FOLDER; \"coven payload build\" prints that of this Coven")
@@ -124,9 +127,20 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 			return err
 		}
 		version := strings.TrimPrefix(to.Kubernetes, "v")
+		q := api.LossQuery{Kubernetes: to.Kubernetes}
 		if *dryRun {
+			losses, err := m.Losses(cmd.Context(), q)
+			if err != nil {
+				return err
+			}
 			fmt.Fprintf(cmd.OutOrStdout(), "Model %s can move to Kubernetes %s. Nothing was changed.\n", m.Name, version)
+			if len(losses) > 0 {
+				showSection(cmd.OutOrStdout(), "The upgrade needs a yes, since it would:", losses)
+			}
 			return nil
+		}
+		if err := consent.ask(m, q); err != nil {
+			return err
 		}
 		if err := m.Upgrade(cmd.Context(), to, c.board); err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 
+	"coven/cli/bundle"
 	"coven/cli/provider/local"
 	"coven/cli/provider/remote"
 	"coven/shared/catalog"
@@ -94,7 +95,7 @@ func (m *Model) create(ctx context.Context, d Deployment, progress Progress) err
 	if !slices.ContainsFunc(e.arrivals, func(a arrival) bool { return a.Role == catalog.Master && !e.isMissed(a) }) {
 		return fmt.Errorf("no master is in reach, so the other machines are only made ready\n%w", errors.Join(e.misses()...))
 	}
-	if err := m.found(s, enrolments, len(d.Bundle.Machines)); err != nil {
+	if err := m.found(s, enrolments, d.Bundle); err != nil {
 		return err
 	}
 	if err := m.settleArrivals(ctx, progress); err != nil {
@@ -131,12 +132,15 @@ func (m *Model) makeWay(ctx context.Context, d Deployment, wanted orders, p part
 }
 
 // found makes the model's keys and its first ledger.
-func (m *Model) found(s spec.Spec, enrolments []relation.Enrolment, machines int) error {
+func (m *Model) found(s spec.Spec, enrolments []relation.Enrolment, b *bundle.Bundle) error {
 	modelKey, operatorKey := ed25519.NewKeyFromSeed(random(ed25519.SeedSize)), ed25519.NewKeyFromSeed(random(ed25519.SeedSize))
-	ledger, err := relation.NewLedger(m.Name, s, relation.KeyOf(operatorKey), enrolments, machines)
+	ledger, err := relation.NewLedger(m.Name, s, relation.KeyOf(operatorKey), enrolments, len(b.Machines))
 	if err != nil {
 		return err
 	}
+	key := spec.NewSecretKey(modelKey.Seed())
+	ledger, m.state.SecretKey = ledger.WithKeyedSecrets(key), key
+	ledger.FromBundle = b.Named
 	signed, err := ledger.Sign(modelKey)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"coven/shared/payload"
 	"coven/shared/payload/build"
 	"coven/shared/relation"
+	"coven/shared/spec"
 )
 
 var errTaken = errors.New("exists")
@@ -27,6 +28,8 @@ type Deployment struct {
 	Payload string
 	// Report takes what the check of the host finds.
 	Report io.Writer
+	// Approve is asked before the spec of a model that exists is changed.
+	Approve func(*Model, api.LossQuery) error
 	Source
 }
 
@@ -63,7 +66,7 @@ func (h Home) Deploy(ctx context.Context, d Deployment, progress Progress) (*Mod
 	} else if !errors.Is(err, errNoCluster) {
 		return nil, err
 	}
-	if err := m.choose(d.Source); err != nil {
+	if err := cmp.Or(d.Bundle.CheckDigests(spec.Spec{}), m.choose(d.Source)); err != nil {
 		return nil, err
 	}
 	if err := m.checkHost(ctx, d.Report); err != nil {
@@ -106,7 +109,7 @@ func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (ex
 		return false, preview, err
 	}
 	if err := m.load(); errors.Is(err, errNoCluster) {
-		return false, preview, cmp.Or(m.checkUnused(), m.choose(d.Source))
+		return false, preview, cmp.Or(m.checkUnused(), d.Bundle.CheckDigests(spec.Spec{}), m.choose(d.Source))
 	} else if err != nil {
 		return false, preview, err
 	}
@@ -126,11 +129,13 @@ func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (ex
 	if ctx.Err() != nil {
 		return true, preview, ctx.Err()
 	}
-	answers := err == nil
-	if !answers {
+	answers, l, key := err == nil, m.Ledger(), m.state.SecretKey
+	if answers {
+		l, key = m.ledgerWithSources(ctx), m.secretKey(ctx)
+	} else {
 		progress.Note("WARNING no master of model " + m.Name + " answers, so this compares the bundle with the model as it was last seen")
 	}
-	diff, err := differ(m.Ledger(), d)
+	diff, err := differ(l, d, key)
 	if err == nil && answers {
 		if preview, err = m.Preview(ctx, diff.proposal); err != nil && !api.IsFinal(err) && ctx.Err() == nil {
 			progress.Note("WARNING " + err.Error())

@@ -8,6 +8,7 @@ import (
 
 	"coven/cli/bundle"
 	"coven/shared/catalog"
+	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -26,7 +27,9 @@ func TestPlan(t *testing.T) {
 func TestDiffer(t *testing.T) {
 	const key = "AQBvaBFZAAAAABAA9VHgwCg3rWn8fMaX8KL01A=="
 	set := func(app, option, value string) func(*bundle.Bundle) {
-		return func(b *bundle.Bundle) { b.Spec.Applications[app].Options[option] = value }
+		return func(b *bundle.Bundle) {
+			b.Spec.Applications[app].Options[option], b.Named = value, relation.OptionNames{app: {option}}
+		}
 	}
 	for name, c := range map[string]struct {
 		change func(*bundle.Bundle)
@@ -46,7 +49,7 @@ func TestDiffer(t *testing.T) {
 	} {
 		b := testBundle()
 		c.change(b)
-		diff, err := differ(deployed(t).Ledger, Deployment{Bundle: b})
+		diff, err := differ(deployed(t).Ledger, Deployment{Bundle: b}, nil)
 		if got := fmt.Sprint(diff.lines, diff.units, err); !strings.Contains(got, c.want) || strings.Contains(got, key) {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}

@@ -2,10 +2,14 @@ package model
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
+	"time"
 
 	"coven/shared/agent/api"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 // Preview is what a command would do to a model that exists.
@@ -31,6 +35,35 @@ func (m *Model) Preview(ctx context.Context, p relation.Proposal) (Preview, erro
 		preview.Steps = append(preview.Steps, c.String())
 	}
 	return preview, nil
+}
+
+// unansweredError means that no master told what a change would lose. None has refused the change.
+type unansweredError struct{ error }
+
+// IsUnanswered reports whether an error of Losses leaves the change itself possible.
+func IsUnanswered(err error) bool {
+	_, unanswered := errors.AsType[unansweredError](err)
+	return unanswered
+}
+
+// Losses asks the masters what a change would delete or switch off.
+func (m *Model) Losses(ctx context.Context, q api.LossQuery) ([]string, error) {
+	// Agents that are restarting, or founding the cluster, answer within seconds.
+	const patience = 20 * time.Second
+	for deadline := time.Now().Add(patience); ; {
+		losses, err := api.AskMasters(m.store.View(), func(master api.Peer) ([]string, error) { return m.client.Losses(ctx, master, q) })
+		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
+			return nil, unansweredError{fmt.Errorf("the masters' agents are too old to tell what this would delete; first run: %s", m.command("refresh"))}
+		}
+		switch {
+		case err == nil || api.IsFinal(err):
+			return losses, err
+		case !waiting.Sleep(ctx, pollEvery):
+			return nil, ctx.Err()
+		case time.Now().After(deadline):
+			return nil, unansweredError{fmt.Errorf("cannot learn what this would delete: %w; a change needs a majority of the masters up and in touch", err)}
+		}
+	}
 }
 
 // History lists the revisions that the masters keep.

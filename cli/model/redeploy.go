@@ -9,8 +9,10 @@ import (
 	"slices"
 
 	"coven/cli/provider/remote"
+	"coven/shared/agent/api"
 	"coven/shared/payload"
 	"coven/shared/relation"
+	"coven/shared/spec"
 )
 
 // difference is what a bundle asks for and a model lacks.
@@ -28,7 +30,7 @@ type addition struct {
 }
 
 // differ refuses a bundle that the masters would, so that none is half applied.
-func differ(l relation.Ledger, d Deployment) (diff difference, err error) {
+func differ(l relation.Ledger, d Deployment, key spec.SecretKey) (diff difference, err error) {
 	if d.Payload != "" {
 		p, err := payload.Open(d.Payload)
 		if err == nil && p.ID != l.Spec.Payload {
@@ -42,9 +44,13 @@ func differ(l relation.Ledger, d Deployment) (diff difference, err error) {
 	if seated, _, err := d.Seated(); err == nil {
 		d = seated
 	}
-	want, secrets := d.Bundle.Spec.Seal()
+	if err := d.Bundle.CheckDigests(l.Spec); err != nil {
+		return diff, err
+	}
+	merged, keptOptions := mergeOptions(l, d.Bundle)
+	want, secrets := merged.Seal()
 	edit := relation.Edit{Applications: want.Applications, Relations: slices.Concat(l.Spec.Relations, want.Relations)}
-	diff.proposal = relation.Proposal{Base: l.Spec.Revision, Edit: &edit, Secrets: secrets}
+	diff.proposal = l.KeySecrets(relation.Proposal{Base: l.Spec.Revision, Edit: &edit, Secrets: secrets, FromBundle: d.Bundle.Named}, key)
 	next, err := l.Apply(diff.proposal)
 	if err != nil {
 		return diff, fmt.Errorf("model %s exists, and cannot follow the bundle: %w; or deploy to another model with -m NAME", l.Model, err)
@@ -53,7 +59,7 @@ func differ(l relation.Ledger, d Deployment) (diff difference, err error) {
 		diff.lines = append(diff.lines, c.String())
 	}
 	diff.addUnits(l, d)
-	diff.kept = surplus(l, d)
+	diff.kept = append(keptOptions, surplus(l, d)...)
 	return diff, nil
 }
 
@@ -159,7 +165,7 @@ func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) e
 	if err := m.adoptStrangers(ctx, d.Source, progress); err != nil {
 		return err
 	}
-	diff, err := differ(m.Ledger(), d)
+	diff, err := differ(m.ledgerWithSources(ctx), d, m.secretKey(ctx))
 	if err != nil {
 		return err
 	}
@@ -167,12 +173,23 @@ func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) e
 	if err != nil {
 		return err
 	}
+	for _, line := range diff.kept {
+		progress.Note("Model " + m.Name + " keeps what the bundle lacks: " + line)
+	}
 	if len(diff.lines) == 0 {
 		progress.Note("Model " + m.Name + " exists and matches the bundle.")
-		return nil
+		// The bundle may name other options than the last one did, with the same values.
+		if next, err := m.Ledger().Apply(diff.proposal); err != nil || !next.Founded() || next.Version == m.Ledger().Version {
+			return err
+		}
+		_, err = m.Propose(ctx, diff.proposal)
+		return err
 	}
 	for _, line := range diff.lines {
 		progress.Note("Model " + m.Name + ": " + line)
+	}
+	if err := d.Approve(m, api.LossQuery{Proposal: diff.proposal}); err != nil {
+		return err
 	}
 	if err := m.Change(ctx, diff.proposal, progress); err != nil {
 		return err

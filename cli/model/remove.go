@@ -24,6 +24,37 @@ type Removal struct {
 	KeepMachines bool
 }
 
+// Proposal is what the masters are asked for.
+func (r Removal) Proposal() relation.Proposal {
+	d := relation.Departure{Force: r.Force}
+	for _, g := range r.Units {
+		d.Units = append(d.Units, g.Unit)
+	}
+	return relation.Proposal{Depart: &d}
+}
+
+// Check refuses to start a drain that cannot end. Once a unit's removal has
+// begun, the masters say what holds it up.
+func (r Removal) Check(o Observation) error {
+	for _, g := range r.Units {
+		if now, granted := o.Grant(g.Unit); granted && now.Life == relation.Alive && !r.Force && g.Role.IsNode() && len(o.Alive) > 0 && o.Lost(g.Unit) {
+			return fmt.Errorf("%s is lost, so its pods cannot be drained; start it, or pass --force if its machine is dead", g.Unit)
+		}
+	}
+	return nil
+}
+
+// CancelRemoval has the masters keep units that they are still draining.
+func (m *Model) CancelRemoval(ctx context.Context, units []relation.Unit, progress Progress) error {
+	for _, unit := range units {
+		if g, granted := m.Ledger().Grant(unit); granted && g.Life == relation.Alive {
+			progress.Note(string(unit) + " is not being removed")
+		}
+	}
+	_, err := m.Propose(ctx, relation.Proposal{Stay: units})
+	return err
+}
+
 // StartRemoval has the masters remove units. They go on without this command.
 func (m *Model) StartRemoval(ctx context.Context, r Removal, progress Progress) error {
 	return m.exclusive(ctx, progress, func() error {
@@ -31,13 +62,10 @@ func (m *Model) StartRemoval(ctx context.Context, r Removal, progress Progress) 
 		if err != nil {
 			return err
 		}
-		d := relation.Departure{Force: r.Force}
+		if err := r.Check(o); err != nil {
+			return err
+		}
 		for _, g := range r.Units {
-			// Once a unit's removal has begun, the masters say what holds it up.
-			if now, granted := o.Grant(g.Unit); granted && now.Life == relation.Alive && !r.Force && g.Role.IsNode() && o.Lost(g.Unit) {
-				return fmt.Errorf("%s is lost, so its pods cannot be drained; start it, or pass --force if its machine is dead", g.Unit)
-			}
-			d.Units = append(d.Units, g.Unit)
 			if leaving := (departure{g.Unit, g.Role, g.Machine}); !slices.Contains(m.state.Departures, leaving) && !o.IsRevoked(g.Unit) {
 				m.state.Departures = append(m.state.Departures, leaving)
 			}
@@ -51,7 +79,7 @@ func (m *Model) StartRemoval(ctx context.Context, r Removal, progress Progress) 
 		if err := m.save(); err != nil {
 			return err
 		}
-		_, err = m.Propose(ctx, relation.Proposal{Depart: &d})
+		_, err = m.Propose(ctx, r.Proposal())
 		if api.IsFinal(err) {
 			m.state.Kept = kept
 			return errors.Join(err, m.settleDepartures(ctx, progress))
@@ -70,7 +98,9 @@ func (m *Model) AwaitRemoval(ctx context.Context, units []relation.Grant, timeou
 		}
 		var left []string
 		for _, g := range units {
-			if !o.IsRevoked(g.Unit) {
+			if now, granted := o.Grant(g.Unit); granted && now.Life == relation.Alive {
+				return fmt.Errorf("the removal of %s was called off; any other goes on", g.Unit)
+			} else if granted {
 				progress.Set(string(g.Unit), "leaving: "+o.DepartureOf(g.Unit))
 				left = append(left, fmt.Sprintf("%s is not removed yet: %s", g.Unit, o.DepartureOf(g.Unit)))
 			}
@@ -79,7 +109,8 @@ func (m *Model) AwaitRemoval(ctx context.Context, units []relation.Grant, timeou
 			break
 		}
 		if time.Now().After(deadline) || !waiting.Sleep(ctx, pollEvery) {
-			return fmt.Errorf("%s\nThe masters go on trying. Run the command again to wait longer, or add --force to skip the drain", strings.Join(left, "\n"))
+			return fmt.Errorf("%s\nThe masters go on trying. Run the command again to wait longer, or add --force to skip the drain. To keep a node that is still draining, run: %s",
+				strings.Join(left, "\n"), m.command("remove-unit --cancel UNIT"))
 		}
 	}
 	return m.exclusive(ctx, progress, func() error { return m.settleDepartures(ctx, progress) })
@@ -90,7 +121,7 @@ func (m *Model) settleDepartures(ctx context.Context, progress Progress) error {
 	var errs []error
 	m.state.Departures = slices.DeleteFunc(m.state.Departures, func(d departure) bool {
 		if g, granted := m.Ledger().Grant(d.Unit); granted {
-			// The masters never took this removal on.
+			// The masters never took this removal on, or it was called off.
 			return g.Life == relation.Alive
 		}
 		if err := m.release(ctx, d, true, progress); err != nil {

@@ -33,7 +33,7 @@ func addsCephLive(t *testing.T, m *h.Model) {
 	m.Run(t, "deploy", h.Bundle("core"), "--overlay", h.Bundle("ceph"))
 	h.Equal(t, "the master's containers", m.Containers(t, "master/0"), before)
 	passesE2E(t, m)
-	m.Run(t, "remove-relation", "master", "ceph")
+	m.Run(t, "remove-relation", "master", "ceph", "--no-prompt")
 	h.Equal(t, "connected", m.Status(t).Ceph != nil, false)
 }
 

@@ -19,6 +19,7 @@ func TestVolumes(t *testing.T) {
 	h.Step(t, "NeverFormatsOrDeletesWhatIsForeign", m, sparesForeignImages)
 	h.Step(t, "WritesOutliveAgentsAndDrivers", m, outlivesRestarts)
 	h.Step(t, "RefreshReplacesTheDriver", m, refreshesDriver)
+	h.Step(t, "WaitOutlastsCephsRestart", m, waitsWhileCephHeals)
 	h.Step(t, "OneNodeAtATimeWrites", m, admitsOneWriter)
 	h.Step(t, "LostNodeIsFencedUntilItLetsGo", m, fencesALostNode)
 	h.Step(t, "RemovingTheRelationDestroysNothing", m, survivesUnrelating)
@@ -187,7 +188,7 @@ func fencesALostNode(t *testing.T, m *h.Model) {
 }
 
 func survivesUnrelating(t *testing.T, m *h.Model) {
-	m.Run(t, "remove-relation", "master", "ceph", "--no-wait")
+	m.Run(t, "remove-relation", "master", "ceph", "--no-prompt", "--no-wait")
 	m.AwaitMessage(t, "master/0", "blocked", "cannot let go of Ceph while volumes exist (2)")
 	h.Contains(t, m.Fail(t, 1, "remove-unit", "ceph/0", "--no-prompt"), "it holds the cluster's volumes")
 	h.Equal(t, "data written meanwhile", toolbox(t, m, "block", "write", "/data/new", "1000000"), toolbox(t, m, "block", "sum", "/data/new"))

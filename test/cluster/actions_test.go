@@ -46,8 +46,8 @@ func runsActions(t *testing.T, m *h.Model) {
 
 func relatesLive(t *testing.T, m *h.Model) {
 	taints := func() string { return m.Kubectl(t, "get", "node", "worker-0", "-o", "jsonpath={.spec.taints[*].key}") }
-	m.Run(t, "remove-relation", "master", "worker")
-	m.AwaitMessage(t, "worker/0", "blocked", "coven integrate master:kube-control worker:kube-control")
+	m.Run(t, "remove-relation", "master", "worker", "--no-prompt")
+	m.AwaitMessage(t, "worker/0", "blocked", "coven -m default integrate master:kube-control worker:kube-control")
 	h.Eventually(t, func() error { return h.Is("taints", taints(), "coven/unrelated") })
 	m.Run(t, "integrate", "worker:kube-control", "master")
 	h.Eventually(t, func() error { return h.Is("taints", taints(), "") })
@@ -56,7 +56,7 @@ func relatesLive(t *testing.T, m *h.Model) {
 		return strings.TrimSpace(m.Try(nil, "kubectl", "--", "auth", "can-i", "create", "pods", "--as", "coven:unit:e2e/0").Stdout)
 	}
 	h.Equal(t, "the e2e unit has access", mayTest(), "yes")
-	m.Run(t, "remove-relation", "master", "e2e")
+	m.Run(t, "remove-relation", "master", "e2e", "--no-prompt")
 	h.Eventually(t, func() error { return h.Is("the e2e unit has access", mayTest(), "no") })
 	h.Contains(t, m.Fail(t, 1, "run", "e2e/0", "test"), "no kube-control relation")
 	m.Run(t, "integrate", "master", "e2e")

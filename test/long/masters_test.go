@@ -57,7 +57,7 @@ func longPartition(t *testing.T, m *h.Model) {
 	m.AwaitMessage(t, cut, "lost")
 	t.Log("as the leader is cut off: ", w.Lap(t))
 	// The majority decides, and the minority must hear of it afterwards.
-	m.Run(t, "remove-relation", "master", "e2e", "--no-wait")
+	m.Run(t, "remove-relation", "master", "e2e", "--no-prompt", "--no-wait")
 	m.Run(t, "integrate", "master", "e2e", "--no-wait")
 	h.Throughout(t, 125*time.Second, func() error { return h.Is("members", m.Etcd(t, other).Names(), threeMembers) })
 	period := w.Lap(t)

@@ -87,7 +87,7 @@ func TestOptions(t *testing.T) {
 // config sets options. Each value passes through a file, as a secret one must.
 func config(t *testing.T, m *h.Model, app string, options ...string) {
 	t.Helper()
-	args := []string{"config", app, "--timeout", "4m"}
+	args := []string{"config", app, "--no-prompt", "--timeout", "4m"}
 	for _, option := range options {
 		name, value, _ := strings.Cut(option, "=")
 		args = append(args, name+"=@"+h.File(t, name, value))
@@ -152,7 +152,7 @@ func showsNoSecret(t *testing.T, m *h.Model) {
 }
 
 func resets(t *testing.T, m *h.Model) {
-	m.Run(t, "config", "master", "--timeout", "4m", "--reset",
+	m.Run(t, "config", "master", "--no-prompt", "--timeout", "4m", "--reset",
 		"api-extra-args,extra-files,audit-policy,audit-webhook-config,custom_registries,https_proxy,no_proxy,addon-patches")
 	h.Equal(t, "the control plane's files", m.Sh(t, master, "ls /etc/kubernetes/options"), "encryption.json")
 	for _, unit := range []string{master, worker} {

@@ -53,7 +53,7 @@ func marks(t *testing.T, m *h.Model) {
 	h.Equal(t, "restarts", asPlanned(t, m, "config", "worker", "labels=tier=web", "register-with-taints=slow:PreferNoSchedule"), "")
 	h.Contains(t, m.Kubectl(t, "get", "node", "worker-1", "-o", "yaml"), "tier: web", "key: slow")
 
-	smaller := h.File(t, "smaller.yaml", "applications:\n  worker: {num_units: 1}\n")
+	smaller := h.File(t, "smaller.yaml", "applications:\n  worker: {num_units: 1, options: {labels: '', register-with-taints: ''}}\n")
 	h.Contains(t, m.Run(t, "diff-bundle", h.Bundle("ha"), "--overlay", smaller), `change labels of worker from "tier=web" to ""`, "more units of worker: 1")
 	m.Run(t, "deploy", h.Bundle("ha"), "--overlay", smaller)
 	h.Equal(t, "workers", fmt.Sprint(m.Units(t, "worker")), fmt.Sprint(workers))

@@ -150,19 +150,19 @@ func manifestsAreKeptAndPruned(t *testing.T, m *h.Model) {
 
 	said := m.Try(nil, option(lasting+"---\nkind: Secret\n")...).Output()
 	h.Contains(t, said, "line 17", "apiVersion is missing")
-	said += m.Fail(t, 1, option("{apiVersion: v1, kind: ConfigMap, metadata: {name: coredns, namespace: kube-system}}")...)
+	said += m.Fail(t, 1, option("{apiVersion: v1, kind: ConfigMap, metadata: {name: coredns, namespace: kube-system}}", "--no-prompt")...)
 	h.Contains(t, said, "one of Coven's own objects")
 
 	// An object that the API refuses holds up all pruning.
-	m.Run(t, option(lasting+"---\n{apiVersion: v1, kind: Service, metadata: {name: bad}, spec: {type: "+password+"}}", "--no-wait")...)
+	m.Run(t, option(lasting+"---\n{apiVersion: v1, kind: Service, metadata: {name: bad}, spec: {type: "+password+"}}", "--no-wait", "--no-prompt")...)
 	m.AwaitMessage(t, master, "cannot apply Service bad", "spec.type")
 	m.Kubectl(t, "get", "herd/bull", "configmap/zones")
 	said += m.Run(t, "status")
-	m.Run(t, option(lasting+passing, "--no-wait")...)
+	m.Run(t, option(lasting+passing, "--no-wait", "--no-prompt")...)
 
 	said += m.Try(nil, option(lasting, "--dry-run")...).Output()
 	h.Contains(t, said, "delete Moose bull", "delete ConfigMap zones", "Namespace cloud stays")
-	m.Run(t, option(lasting, "--timeout", "1m")...)
+	m.Run(t, option(lasting, "--timeout", "1m", "--no-prompt")...)
 	h.Contains(t, get(m, "herd/bull", "configmap/zones"), `"bull" not found`, `"zones" not found`)
 	h.Equal(t, "the deletions of what stays", m.Kubectl(t, "get", "-n", "cloud", "namespace/cloud", "crd/herd.cloud.test", "secret/credentials", "-o", "jsonpath={.items[*].metadata.deletionTimestamp}"), "")
 

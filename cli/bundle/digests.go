@@ -1,0 +1,51 @@
+package bundle
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"coven/shared/catalog"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// namedOptions lists the options that the documents set, also those set to their defaults.
+func (r *reader) namedOptions(s spec.Spec) relation.OptionNames {
+	named := relation.OptionNames{}
+	for name := range s.Applications {
+		named[name] = append([]string{}, slices.Sorted(maps.Keys(r.origins.applications[name].options))...)
+	}
+	return named
+}
+
+// digest is a secret option that a bundle gives by its digest, as an exported one does.
+type digest struct {
+	app, option string
+	at          position
+}
+
+func (r *reader) digests(s spec.Spec) (digests []digest) {
+	for _, name := range slices.Sorted(maps.Keys(s.Applications)) {
+		app := s.Applications[name]
+		for _, o := range catalog.ForRole(app.Role).Options {
+			if o.Secret && spec.SecretRef(app.Options[o.Name]).Valid() {
+				digests = append(digests, digest{name, o.Name, r.origins.applications[name].options[o.Name]})
+			}
+		}
+	}
+	return digests
+}
+
+// CheckDigests refuses each secret's digest that is not the model's present
+// value of that option. For a new model, pass the zero spec.
+func (b *Bundle) CheckDigests(model spec.Spec) error {
+	var errs []error
+	for _, d := range b.digests {
+		if model.Applications[d.app].Options[d.option] != b.Spec.Applications[d.app].Options[d.option] {
+			errs = append(errs, fmt.Errorf("%s: option %s has the digest of a secret that the model does not have now; write the value, or %sPATH", d.at, d.option, includeFile))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,160 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"coven/cli/bundle"
+	"coven/cli/model"
+	"coven/shared/catalog"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// charmFlags are those of deploy that describe one new application.
+type charmFlags struct {
+	units       int
+	to, options []string
+	constraints string
+}
+
+// The flags that suit only one of deploy's two forms.
+var (
+	onlyForCharms  = []string{"num-units", "to", "config", "constraints"}
+	onlyForBundles = []string{"overlay", "payload"}
+)
+
+func addCharmFlags(cmd *cobra.Command) *charmFlags {
+	f := &charmFlags{}
+	cmd.Flags().IntVarP(&f.units, "num-units", "n", 1, "with a charm: how many units to add")
+	cmd.Flags().StringSliceVar(&f.to, "to", nil, "with a charm: where the units go, as in add-unit")
+	cmd.Flags().StringArrayVar(&f.options, "config", nil, "with a charm: an option as `KEY=VALUE`, or a YAML file of options; may be repeated")
+	cmd.Flags().StringVar(&f.constraints, "constraints", "", "with a charm: the size of the machines, as in a bundle")
+	return f
+}
+
+func refuseFlags(cmd *cobra.Command, names []string, why string) error {
+	if i := slices.IndexFunc(names, cmd.Flags().Changed); i >= 0 {
+		return usagef("--%s %s", names[i], why)
+	}
+	return nil
+}
+
+// namesCharm tells deploy's two forms apart. With one argument, a file comes before a charm.
+func namesCharm(args []string) bool {
+	_, err := bundle.FindCharm(args[0])
+	_, absent := os.Stat(args[0])
+	return len(args) == 2 || err == nil && absent != nil
+}
+
+// application makes the new application's options of the flags.
+func (f *charmFlags) application(cmd *cobra.Command, name string, charm catalog.Charm) (spec.Application, error) {
+	app := spec.Application{Role: charm.Role}.WithDefaults()
+	var words []string
+	for _, value := range f.options {
+		if strings.Contains(value, "=") {
+			words = append(words, value)
+		} else if _, err := applyOptionFile(name, app, value, cmd.InOrStdin()); err != nil {
+			return app, err
+		}
+	}
+	return app, editOptions(app, words, nil, cmd.InOrStdin())
+}
+
+// deployCharm adds an application to a model that exists.
+func (c *cli) deployCharm(cmd *cobra.Command, args []string, f *charmFlags, from model.Source, change *changeFlags) error {
+	charm, err := bundle.FindCharm(args[0])
+	if err != nil {
+		return usagef("%v. To deploy a bundle, name only one, and give others with --overlay", err)
+	}
+	a := model.Addition{App: append(args, charm.Name)[1], Units: f.units, To: f.to, Source: from}
+	if a.Units < 0 || len(a.To) > a.Units {
+		return usagef("-n is %d, and --to names %d places; raise -n", a.Units, len(a.To))
+	}
+	constraints, err := bundle.ParseConstraints(f.constraints)
+	if err != nil {
+		return usagef("--constraints: %v", err)
+	}
+	app, err := f.application(cmd, a.App, charm)
+	if err != nil {
+		return err
+	}
+	return c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+		p, err := model.NewApplication(o.Ledger, a.App, app)
+		if err == nil {
+			err = m.CheckAddition(o, p, a, c.board)
+		}
+		if err != nil {
+			return err
+		}
+		if *change.dryRun {
+			return showChange(cmd, m, p, fmt.Sprintf("add units to %s: %d", a.App, a.Units))
+		}
+		if f.constraints != "" {
+			if err := m.Constrain(a.App, constraints, from, c.board); err != nil {
+				return err
+			}
+		}
+		if err := m.Change(cmd.Context(), p, c.board); err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "Added application %s, related to %s\n", a.App, o.Spec.MasterApp())
+		if a.Units == 0 {
+			return nil
+		}
+		return c.addUnits(cmd, m, a, change.patience)
+	})(cmd, args)
+}
+
+func (c *cli) addUnits(cmd *cobra.Command, m *model.Model, a model.Addition, patience *patience) error {
+	added, missed := m.AddUnits(cmd.Context(), a, c.board)
+	if _, partial := errors.AsType[model.PartialError](missed); missed != nil && !partial || len(added) == 0 {
+		return missed
+	}
+	goal := model.Goal{Units: func(g relation.Grant) bool { return slices.Contains(added, g.Unit) }}
+	if err := c.await(cmd.Context(), m, patience, goal); err != nil {
+		return errors.Join(err, missed)
+	}
+	fmt.Fprintln(cmd.OutOrStdout(), "Added", list(added))
+	return missed
+}
+
+func (c *cli) exportBundle() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export-bundle",
+		Short: "Print the model as a bundle",
+		Long: `Print the model as a bundle, with each option that differs from its default.
+Deploying it onto this model changes nothing. A secret option is given by its
+digest; for another model, put the value or include-file://PATH in its place.`,
+		Example: "  coven export-bundle --filename prod.yaml",
+		Args:    needs(0, 0),
+	}
+	filename := cmd.Flags().String("filename", "", "a new `FILE` to write the bundle to")
+	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+		exported, err := m.Export()
+		if err != nil {
+			return err
+		}
+		if len(o.Alive) == 0 {
+			c.board.Note("WARNING no unit of model " + m.Name + " answers, so this is the model as it was last seen")
+		}
+		if len(o.Spec.Refs()) > 0 {
+			c.board.Note("Secret options are given by their digests, which only this model accepts.")
+		}
+		if *filename == "" {
+			return write(cmd.OutOrStdout(), &format{value: formatYAML}, exported)
+		}
+		// The file may be the operator's own bundle, with the only copy of its secrets.
+		file, err := os.OpenFile(*filename, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil {
+			return fmt.Errorf("cannot write the bundle: %w; name a new file", err)
+		}
+		return errors.Join(write(file, &format{value: formatYAML}, exported), file.Close())
+	})
+	return cmd
+}
