@@ -15,10 +15,8 @@ import (
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/shared/suggest"
+	"coven/shared/text"
 )
-
-// maxOptionBytes bounds a value that is read from a file.
-const maxOptionBytes = 256 << 10
 
 // settings is the output of "coven config APP", in Juju's shape.
 type settings struct {
@@ -158,12 +156,12 @@ func readOption(path string, source io.Reader) (string, error) {
 		defer file.Close()
 		source = file
 	}
-	data, err := io.ReadAll(io.LimitReader(source, maxOptionBytes+1))
-	if err == nil && len(data) > maxOptionBytes {
-		err = fmt.Errorf("%s is over the limit of %d KiB", path, maxOptionBytes>>10)
+	content, err := text.Read(source)
+	if err != nil {
+		return "", fmt.Errorf("cannot read @%s: %w", path, err)
 	}
-	value := strings.TrimRight(string(data), "\r\n")
-	if err == nil && value == "" {
+	value := strings.TrimRight(content, "\n")
+	if value == "" {
 		// That is what a command which failed leaves behind.
 		err = fmt.Errorf("@%s is empty; to clear an option write KEY=, or use --reset", path)
 	}

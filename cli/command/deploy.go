@@ -154,7 +154,8 @@ func (c *cli) loadImage() *cobra.Command {
 		Use:   "load-image TAR",
 		Short: "Put a container image on every node, present and future",
 		Long: `Put the images of a Docker or OCI archive on every node. Nodes added later get
-them too, and garbage collection leaves them alone.`,
+them too, and garbage collection leaves them alone. The archive may be compressed
+with gzip, bzip2, xz or zstd.`,
 		Example: "  docker save example.com/app:v1 -o app.tar\n  coven load-image app.tar",
 		Args:    needs(1, 1),
 	}

@@ -87,6 +87,13 @@ func (s Spec) Diff(old Spec) (changes []Change) {
 			changes = append(changes, Change{Kind: RelationChange, To: r.String()})
 		}
 	}
+	for _, image := range old.Images {
+		for _, name := range image.Names {
+			if !slices.ContainsFunc(s.Images, func(i Image) bool { return slices.Contains(i.Names, name) }) {
+				changes = append(changes, Change{Kind: ImageChange, From: name})
+			}
+		}
+	}
 	for _, image := range s.Images {
 		if !slices.ContainsFunc(old.Images, func(i Image) bool { return i.SHA256 == image.SHA256 }) {
 			changes = append(changes, Change{Kind: ImageChange, To: strings.Join(image.Names, ", ")})
