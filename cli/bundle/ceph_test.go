@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"coven/shared/catalog"
-	"coven/shared/spec"
 )
 
 const (
