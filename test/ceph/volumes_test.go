@@ -15,6 +15,7 @@ func TestVolumes(t *testing.T) {
 	m := h.Deploy(t, h.Bundle("core"), "--overlay", h.Bundle("ceph"))
 	h.Step(t, "PassesTheE2EAction", m, passesE2E)
 	h.Step(t, "ShowsCephInStatus", m, showsCeph)
+	h.Step(t, "StoppingAllKeepsUnsyncedWrites", m, stopsClientsBeforeCeph)
 	h.Step(t, "KeepsKeysFromThoseWhoNeedNone", m, keepsKeys)
 	h.Step(t, "NeverFormatsOrDeletesWhatIsForeign", m, sparesForeignImages)
 	h.Step(t, "WritesOutliveAgentsAndDrivers", m, outlivesRestarts)
