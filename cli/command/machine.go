@@ -22,7 +22,7 @@ type machineVerb func(ctx context.Context, m *model.Model, id string) error
 func (c *cli) machine() *cobra.Command {
 	of := func(f func(*local.Provider, context.Context, string) error) machineVerb {
 		return func(ctx context.Context, m *model.Model, id string) error {
-			if err := m.Machines.CheckLocal(id); err != nil {
+			if err := m.CheckLocal(id); err != nil {
 				return err
 			}
 			return f(m.Machines.Local, ctx, id)

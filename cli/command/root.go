@@ -130,7 +130,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{groupChange, []*cobra.Command{c.deploy(), c.config(), c.addUnit(), c.removeUnit(), c.integrate(), c.removeRelation(), c.loadImage(), c.unloadImage()}},
+		{groupChange, []*cobra.Command{c.deploy(), c.config(), c.addUnit(), c.removeUnit(), c.removeApplication(), c.integrate(), c.removeRelation(), c.loadImage(), c.unloadImage()}},
 		{groupUpkeep, c.upkeep()},
 		{"Save and recover it:", c.recovery()},
 		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.showStatusLog(), c.debugLog(), c.dump()}},

@@ -70,9 +70,9 @@ func (f Fleet) halt(ctx context.Context, id string) error {
 }
 
 // CheckLocal refuses a machine whose power and network Coven does not control.
-func (f Fleet) CheckLocal(id string) error {
-	if f.Remote.Has(id) {
-		return fmt.Errorf("machine %s is not a local one; use its own console, or \"coven exec --machine %[1]s -- systemctl reboot\"", id)
+func (m *Model) CheckLocal(id string) error {
+	if m.Machines.Remote.Has(id) {
+		return fmt.Errorf("machine %s is not a local one; use its own console, or %q", id, m.command("exec --machine "+id+" -- systemctl reboot"))
 	}
 	return nil
 }
