@@ -29,8 +29,8 @@ type Bundle struct {
 	// Migration tells what became of the applications of Charmed Kubernetes. It
 	// is nil if there are none.
 	Migration *charmed.Report
-
-	digests []digest
+	// Digests are for CheckDigests.
+	Digests []Digest
 }
 
 // Machine is a machine that the bundle asks for.
@@ -94,6 +94,6 @@ func Read(path string, overlays ...string) (*Bundle, error) {
 	}
 	return &Bundle{
 		Spec: s, Named: r.namedOptions(s), Machines: machines, Constraints: constraints,
-		Warnings: r.warningLines(), Migration: migration, digests: r.digests(s),
+		Warnings: r.warningLines(), Migration: migration, Digests: r.digests(s),
 	}, nil
 }

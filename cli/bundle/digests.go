@@ -20,18 +20,19 @@ func (r *reader) namedOptions(s spec.Spec) relation.OptionNames {
 	return named
 }
 
-// digest is a secret option that a bundle gives by its digest, as an exported one does.
-type digest struct {
-	app, option string
-	at          position
+// Digest is a secret option that a bundle gives by its digest, as an exported one does.
+type Digest struct {
+	App, Option string
+	// At is FILE:LINE.
+	At string
 }
 
-func (r *reader) digests(s spec.Spec) (digests []digest) {
+func (r *reader) digests(s spec.Spec) (digests []Digest) {
 	for _, name := range slices.Sorted(maps.Keys(s.Applications)) {
 		app := s.Applications[name]
 		for _, o := range catalog.ForRole(app.Role).Options {
 			if o.Secret && spec.SecretRef(app.Options[o.Name]).Valid() {
-				digests = append(digests, digest{name, o.Name, r.origins.applications[name].options[o.Name]})
+				digests = append(digests, Digest{name, o.Name, r.origins.applications[name].options[o.Name].String()})
 			}
 		}
 	}
@@ -42,9 +43,9 @@ func (r *reader) digests(s spec.Spec) (digests []digest) {
 // value of that option. For a new model, pass the zero spec.
 func (b *Bundle) CheckDigests(model spec.Spec) error {
 	var errs []error
-	for _, d := range b.digests {
-		if model.Applications[d.app].Options[d.option] != b.Spec.Applications[d.app].Options[d.option] {
-			errs = append(errs, fmt.Errorf("%s: option %s has the digest of a secret that the model does not have now; write the value, or %sPATH", d.at, d.option, includeFile))
+	for _, d := range b.Digests {
+		if model.Applications[d.App].Options[d.Option] != b.Spec.Applications[d.App].Options[d.Option] {
+			errs = append(errs, fmt.Errorf("%s: option %s has the digest of a secret that the model does not have now; write the value, or %sPATH", d.At, d.Option, includeFile))
 		}
 	}
 	return errors.Join(errs...)
