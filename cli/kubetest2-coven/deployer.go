@@ -100,7 +100,7 @@ func (d *deployer) deploy(ctx context.Context) error {
 		return err
 	}
 	d.made = !existed
-	return finish(d.command(ctx, "deploy", "-m", d.model, "--provider", d.provider, "--payload", payload, "--", bundle))
+	return finish(d.command(ctx, "deploy", "-m", d.model, "--provider", d.provider, "--payload", payload, "--no-prompt", "--", bundle))
 }
 
 func (d *deployer) modelExists(ctx context.Context) (bool, error) {

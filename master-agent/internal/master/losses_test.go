@@ -1,0 +1,41 @@
+package master
+
+import (
+	"net/netip"
+	"testing"
+
+	"coven/shared/catalog"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+func TestJujusOptionsThatSwitchOffAuditingWaitForApply(t *testing.T) {
+	const policy = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}"
+	app := func(options spec.Options) spec.Application {
+		return spec.Application{Role: catalog.Master, Options: options}.WithDefaults()
+	}
+	s := spec.Spec{Applications: map[string]spec.Application{"master": app(nil)}}.WithDefaults()
+	l, err := relation.NewJujuLedger("m", s, relation.Enrolment{Unit: "master/0", Key: relation.Key{1}, Address: netip.MustParseAddr("192.0.2.1"), Node: "n"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	offer := func(options spec.Options) relation.Proposal {
+		return relation.Proposal{Configure: &relation.Configuration{App: "master", Application: app(options)}}
+	}
+	for _, step := range []struct {
+		name         string
+		proposal     relation.Proposal
+		audits, held bool
+	}{
+		{"turned on", offer(spec.Options{catalog.OptAuditPolicy: policy}), true, false},
+		{"turned off", offer(nil), true, true},
+		{"offered again", offer(nil), true, true},
+		{"with another change", offer(spec.Options{catalog.OptLabels: "a=b"}), true, true},
+		{"applied", relation.Proposal{Release: true}, false, false},
+	} {
+		l, err = new(master).applyOrHold(l, step.proposal)
+		if audits := l.Spec.ControlPlane().AuditPolicy != ""; err != nil || audits != step.audits || l.Holds() != step.held {
+			t.Fatalf("%s: audits is %t, held is %t, %v", step.name, audits, l.Holds(), err)
+		}
+	}
+}
