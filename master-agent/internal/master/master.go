@@ -133,6 +133,7 @@ func (m *master) role() agent.Role {
 			{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.copySecrets, Aside: true},
 			{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: m.storage, Aside: true},
 			{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: m.warnOfPolicies, Aside: true},
+			{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: (&unservedCheck{unit: m.Unit, leads: m.leads, keys: m.need}).run, Aside: true},
 			m.Ready(),
 			m.Initialized(),
 			{Name: addonHealthPhase, Summary: "On the leader: check kube-proxy and the optional add-ons", Run: otherAddons.run, Aside: true},
