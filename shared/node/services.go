@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/network"
 	"coven/shared/node/apiproxy"
@@ -64,6 +65,11 @@ func (n *Node) Commands() []*cobra.Command {
 		Short: "Run the node's API proxy, as its systemd unit does",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			// A kubelet that has run before asks the API about its volumes before it starts any pod,
+			// the API server's too. It goes on at once if it is refused, but retries for ten seconds if it is cut off.
+			if n.Role == catalog.Master && n.hasRun() {
+				apiproxy.AwaitBackend(cmd.Context(), proxyConfig)
+			}
 			l, err := new(net.ListenConfig).Listen(cmd.Context(), "tcp", kubeadm.ProxyAddress())
 			if err != nil {
 				return err
