@@ -71,6 +71,7 @@ func TestAReleasedClusterIsRefreshedAndRestored(t *testing.T) {
 	h.Step(t, "a refresh that was killed is finished", m, s.resumes)
 	h.Step(t, "an older master leaves a newer ledger alone", m, s.givesWay)
 	h.Step(t, "a unit out of reach is refreshed later, and the secrets get keyed names", m, s.finishes)
+	h.Step(t, "a redeploy keeps what the released Coven set with config", m, redeploys)
 	h.Step(t, "a newer file is refused untouched", m, s.refuses)
 	h.Step(t, "the released Coven's backup is restored", m, s.restores)
 	h.Step(t, "one command applies the new defaults", m, s.takesDefaults)
