@@ -232,7 +232,7 @@ func (s story) finishes(t *testing.T, m *h.Model) {
 	})
 	s.refreshed(t, m, s.late, func() {
 		out := s.newer.run(t, m, 0, "refresh")
-		h.Contains(t, out, "change "+newOption(t).Name+" of master", "  restart ", "coven -m default apply-defaults")
+		h.Contains(t, out, "change "+newOption(t).Name+" of master", "The agents' plan", "coven -m default apply-defaults")
 		h.Eventually(t, func() error { return wantKeyed(t, m) })
 		h.Equal(t, "units that are up to date", strings.Count(s.newer.run(t, m, 0, "refresh"), "up to date"), len(s.units()))
 	})
