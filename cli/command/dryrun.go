@@ -38,7 +38,11 @@ func (c *cli) apply(cmd *cobra.Command, m *model.Model, o model.Observation, p r
 	if err := c.commit(cmd, m, p, f); err != nil {
 		return err
 	}
-	return c.await(cmd.Context(), m, f.patience, model.Goal{Units: working(o)})
+	revision := m.Ledger().Spec.Revision
+	if err := c.await(cmd.Context(), m, f.patience, model.Goal{Units: working(o)}); err != nil {
+		return fmt.Errorf("%w\nThe change is committed, as revision %d", err, revision)
+	}
+	return nil
 }
 
 // commit makes a change, once the operator has agreed to what it loses.
