@@ -118,7 +118,7 @@ func (c *cli) addUnits(cmd *cobra.Command, m *model.Model, a model.Addition, pat
 	}
 	goal := model.Goal{Units: func(g relation.Grant) bool { return slices.Contains(added, g.Unit) }}
 	if err := c.await(cmd.Context(), m, patience, goal); err != nil {
-		return errors.Join(err, missed)
+		return errors.Join(fmt.Errorf("%w\nThe model has %s all the same, so do not add them again", err, list(added)), missed)
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), "Added", list(added))
 	return missed
