@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"strconv"
 	"fmt"
 
 	"github.com/dustin/go-humanize"
@@ -49,4 +50,11 @@ func ParseEtcdQuota(value string) (int64, error) {
 		return 0, fmt.Errorf("%q is not a quota; give %s, or a size from 64MiB to 8GiB", value, autoQuota)
 	}
 	return int64(bytes), nil
+}
+
+// holdsKubernetes is false of a value of etcd's own quota flag under which no API server could start.
+func holdsKubernetes(flag string) bool {
+	// etcd itself refuses what is no number, and reads the values below 1 as its default and as no quota.
+	bytes, _ := strconv.ParseInt(flag, 0, 64)
+	return bytes < 1 || bytes >= 8<<20
 }

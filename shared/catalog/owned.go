@@ -96,6 +96,7 @@ var ownedFlags = map[string][]claim{
 		own(whyAddress, "listen-client-*", "listen-peer-urls", "advertise-client-urls", "initial-advertise-peer-urls"),
 		own(whyCredentials, "cert-file", "key-file", "trusted-ca-file", "client-cert-*", "client-key-file", "auto-tls",
 			"peer-cert-*", "peer-key-file", "peer-trusted-ca-file", "peer-client-cert-*", "peer-client-key-file", "peer-auto-tls"),
+		own("Kubernetes' own objects would not fit; give at least 8388608, or set "+OptEtcdQuota, "quota-backend-bytes").but(holdsKubernetes),
 		own("etcd would then ignore all its flags; give the settings as flags", "config-file"),
 	},
 	OptKubeletArgs: {

@@ -3,7 +3,6 @@
 package etcd
 
 import (
-	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -24,7 +23,7 @@ func refusesBadQuotas(t *testing.T, m *h.Model) {
 	status := act(t, m, "master/0", "etcd-status")
 	h.Contains(t, status["members"], "master/0", "leader", "64 MiB")
 	h.Equal(t, "alarms", status["alarms"], "none")
-	h.Contains(t, m.Fail(t, 1, "config", "master", "etcd-extra-args=quota-backend-bytes=8"), "a quota of 8 B leaves etcd no room", "at least 64 MiB")
+	h.Contains(t, m.Fail(t, 1, "config", "master", "etcd-extra-args=quota-backend-bytes=8"), "own objects would not fit")
 	h.Contains(t, m.Fail(t, 1, "config", "master", "etcd-quota=1GiB"), "would have no effect")
 }
 
@@ -38,7 +37,7 @@ func worksWhileFull(t *testing.T, m *h.Model) {
 	h.Eventually(t, func() error {
 		return h.Has(m.Sh(t, "master/0", "journalctl --no-pager -u coven-master --since @"+since), "lead the masters")
 	})
-	m.Run(t, "config", "master", "extra-sans=", "snapshot-interval=11s", "--no-wait")
+	m.Run(t, "config", "master", "snapshot-interval=11s", "--no-wait")
 	m.Run(t, "rollback", "--no-wait")
 	h.Contains(t, m.Run(t, "history"), "11s")
 	h.Equal(t, "the option", m.Run(t, "config", "master", "snapshot-interval"), "10s")
@@ -83,26 +82,14 @@ func restoresCompactly(t *testing.T, m *h.Model) {
 	h.Equal(t, "the oldest that is kept", filepath.Base(named[1]), "before-restore-3.db")
 }
 
-// With this quota not even the ledger can be written, and the API server never starts.
-func TestSlowALoneMasterOutlivesAHopelessQuotaAndDamage(t *testing.T) {
-	m := h.New(t)
-	m.Run(t, "deploy", bundle(t, 1, "etcd-extra-args: quota-backend-bytes=8, snapshot-interval: 10s"), "--no-wait")
-	h.Step(t, "raise a quota that is below the data's size", m, func(t *testing.T, m *h.Model) {
-		h.Eventually(t, func() error {
-			c := m.AwaitCondition(t, "master/0", "etcd-full")
-			return h.Has(fmt.Sprint(c.Heals, " ", c.Cause), "false", "NOSPACE", "quota of 8 B")
-		})
-		m.Run(t, "config", "master", "etcd-extra-args=", "--timeout", h.Patience.String())
-		wantWrites(t, m)
-	})
-	h.Step(t, "name the newest snapshot when the data is damaged", m, func(t *testing.T, m *h.Model) {
-		h.Eventually(t, func() error { return h.Has(act(t, m, "master/0", "list-snapshots")["latest"], ".db") })
-		damage(t, m, "master/0", breakPages)
-		c := m.AwaitCondition(t, "master/0", "etcd-damaged")
-		t.Log(c)
-		newest := act(t, m, "master/0", "list-snapshots")["latest"]
-		h.Contains(t, c.Fix, "run master/0 restore path="+newest)
-		act(t, m, "master/0", "restore", "path="+newest)
-		wantWrites(t, m)
-	})
+func TestSlowALoneMasterWithDamagedDataNamesItsNewestSnapshot(t *testing.T) {
+	m := h.Deploy(t, bundle(t, 1, "snapshot-interval: 10s"))
+	h.Eventually(t, func() error { return h.Has(act(t, m, "master/0", "list-snapshots")["latest"], ".db") })
+	damage(t, m, "master/0", breakPages)
+	c := m.AwaitCondition(t, "master/0", "etcd-damaged")
+	t.Log(c)
+	newest := act(t, m, "master/0", "list-snapshots")["latest"]
+	h.Contains(t, c.Fix, "run master/0 restore path="+newest)
+	act(t, m, "master/0", "restore", "path="+newest)
+	wantWrites(t, m)
 }

@@ -16,7 +16,11 @@ func TestSlowThreeMastersLookAfterEtcd(t *testing.T) {
 	h.Step(t, "replace a file with an altered value", m, replacesAlteredData)
 	h.Step(t, "raise the quota of a full etcd", m, func(t *testing.T, m *h.Model) {
 		fill(t, m)
-		m.Run(t, "config", "master", "etcd-quota=1GiB", "--timeout", "5m")
+		h.Contains(t, m.Fail(t, 1, "config", "master", "etcd-extra-args=quota-backend-bytes=33554432"), "a quota of 32 MiB leaves etcd no room", "at least 128 MiB")
+		// A kubelet that restarts cannot renew its Lease, which must not fail the trial.
+		m.Sh(t, "master/0", "systemctl restart kubelet")
+		m.Run(t, "config", "master", "etcd-quota=1GiB", "--timeout", "4m")
+		t.Log(m.Run(t, "debug-log", "-n", "250"))
 		wantWrites(t, m)
 		h.Equal(t, "members with the new quota", strings.Count(act(t, m, "master/0", "etcd-status")["members"], "1.0 GiB"), 3)
 	})

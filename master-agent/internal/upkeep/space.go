@@ -109,9 +109,10 @@ func (k *spaceKeeper) disarm(ctx context.Context, p *phase.Pass, pool *etcd.Pool
 
 // extend restarts the member with a reserve. The members go in the order of their addresses.
 func (k *spaceKeeper) extend(ctx context.Context, p *phase.Pass, pool *etcd.Pool, own *etcd.Client, s space) error {
-	// It would let a quota that is too small pass its trial.
-	if p.Trial {
-		return nil
+	flag, err := QuotaFlag(p)
+	// An extension would let a quota that is too small pass its trial. A larger flag means that the restart is under way.
+	if err != nil || p.Trial || flag > s.Quota {
+		return err
 	}
 	others, err := k.otherVoters(ctx, pool, own)
 	if err != nil {

@@ -59,3 +59,18 @@ func APIWritePhase(write func(context.Context) error) phase.Phase {
 		return failTrial(p, health.Failed(codeAPIReadOnly, "the API server refuses writes: %v", err))
 	}}
 }
+
+// NeedsWrites wraps a phase that cannot pass while etcd is full. It then stops no
+// pass, since the trial of a larger quota must end before there are writes again.
+func NeedsWrites(step phase.Phase) phase.Phase {
+	run := step.Run
+	step.Run = func(ctx context.Context, p *phase.Pass) error {
+		err := run(ctx, p)
+		if err == nil || !p.Record.Conditions.Has(codeFull) {
+			return err
+		}
+		p.Report(health.Of(err).Because(codeFull))
+		return nil
+	}
+	return step
+}
