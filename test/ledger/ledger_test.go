@@ -109,7 +109,7 @@ func commitsOnce(t *testing.T, m *h.Model) {
 	m.Settle(t)
 	before, _ := stored(t, m, worker)
 	m.Sh(t, master, "head -c 65M /dev/zero >/var/lib/coven/master/filler || true")
-	m.Run(t, "config", "worker", "labels=tier=web", "--no-wait")
+	h.Contains(t, m.Fail(t, 1, "config", "worker", "labels=tier=web", "--timeout", "2s"), fmt.Sprint("committed, as revision ", before.Spec.Revision+1))
 	m.Run(t, "add-unit", "worker", "--no-wait")
 	m.AwaitMessage(t, master, "no space left")
 
