@@ -63,17 +63,15 @@ func (m *Model) AwaitMessage(t *testing.T, unit string, parts ...string) {
 	})
 }
 
-// AwaitCondition waits until a unit has a condition, and returns it.
-func (m *Model) AwaitCondition(t *testing.T, unit string, code health.Code) (c health.Condition) {
+// AwaitCondition waits until a unit has a condition.
+func (m *Model) AwaitCondition(t *testing.T, unit string, code health.Code) {
 	t.Helper()
 	Eventually(t, func() error {
-		conditions, found := m.Unit(t, unit).Conditions, false
-		if c, found = conditions.Find(code); !found {
+		if conditions := m.Unit(t, unit).Conditions; !conditions.Has(code) {
 			return fmt.Errorf("%s has no condition %s, but %+v", unit, code, conditions)
 		}
 		return nil
 	})
-	return c
 }
 
 // Node is the name of a local unit's node.

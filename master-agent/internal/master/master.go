@@ -13,6 +13,7 @@ import (
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
 	"coven/shared/node"
@@ -125,7 +126,7 @@ func (m *master) role() agent.Role {
 				{Name: "health", Summary: "Wait for the API server, the controller manager and the scheduler", Run: m.health},
 				m.apiWritePhase(),
 				{Name: "upload-config", Summary: "On the leader: store kubeadm's configuration and who has access", Run: m.uploadConfig, Aside: true},
-				{Name: "mark-control-plane", Summary: "Label and taint the node", Run: m.markControlPlane},
+				upkeep.NeedsWrites(phase.Phase{Name: "mark-control-plane", Summary: "Label and taint the node", Run: m.markControlPlane}),
 			}},
 			{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.applyAddons, Aside: true},
 			{Name: extrasPhase, Summary: "On the leader: apply the extra manifests, and delete what left them", Run: m.applyExtras, Aside: true},
@@ -134,7 +135,7 @@ func (m *master) role() agent.Role {
 			{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: m.storage, Aside: true},
 			{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: m.warnOfPolicies, Aside: true},
 			{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: (&unservedCheck{unit: m.Unit, leads: m.leads, keys: m.need}).run, Aside: true},
-			m.Ready(),
+			upkeep.NeedsWrites(m.Ready()),
 			m.Initialized(),
 			{Name: addonHealthPhase, Summary: "On the leader: check kube-proxy and the optional add-ons", Run: otherAddons.run, Aside: true},
 			{Name: dnsPhase, Summary: "On the leader: check CoreDNS", Run: dns.run, Aside: true},

@@ -82,8 +82,8 @@ func (p *Pass) Run(ctx context.Context, steps []Phase) relation.Status {
 		if err == nil {
 			continue
 		}
-		c := p.report(health.Of(err))
-		if c.IsFault() && !step.Aside && p.Stopped.State == "" {
+		p.Report(health.Of(err))
+		if c := p.Record.Conditions[len(p.Record.Conditions)-1]; c.IsFault() && !step.Aside && p.Stopped.State == "" {
 			p.Stopped, p.stoppedBy = relation.Status{State: relation.State(c.Severity), Phase: c.Phase, Message: c.Error()}, c.Code
 		}
 	}
@@ -95,9 +95,7 @@ func (p *Pass) Status() relation.Status { return relation.StatusOf(p.Record.Cond
 
 // Report adds a condition, and lets the pass go on. One with no code takes the
 // name of its phase. One that is found after the pass was stopped counts as a consequence of that.
-func (p *Pass) Report(c health.Condition) { p.report(c) }
-
-func (p *Pass) report(c health.Condition) health.Condition {
+func (p *Pass) Report(c health.Condition) {
 	c.Phase = cmp.Or(c.Phase, p.phase)
 	c.Code = cmp.Or(c.Code, health.Code(c.Phase))
 	if p.stoppedBy != "" && p.stoppedBy != c.Code && c.IsFault() {
@@ -107,7 +105,6 @@ func (p *Pass) report(c health.Condition) health.Condition {
 		c.Cause, c.Fix = p.Redact(c.Cause), p.Redact(c.Fix)
 	}
 	p.Record.Conditions = append(p.Record.Conditions, c)
-	return c
 }
 
 // Say puts a clause at the start of the status message.
