@@ -21,7 +21,7 @@ import (
 //go:embed upstream.lock
 var Lock string
 
-//go:embed patches/*.yaml extra/*.yaml
+//go:embed patches/*.yaml patches/optional/*.yaml extra/*.yaml
 var own embed.FS
 
 // applyOrder puts what an object refers to before it. Other kinds come last.
@@ -62,6 +62,13 @@ func render(p *payload.Payload, v Values, own fs.FS) ([]*unstructured.Unstructur
 	patches, err := parseFiles(own, "patches/*.yaml", parsePatches)
 	if err != nil {
 		return nil, err
+	}
+	if v.HostNft {
+		hostNft, err := parseFiles(own, "patches/optional/host-nft.yaml", parsePatches)
+		if err != nil {
+			return nil, err
+		}
+		patches = append(patches, hostNft...)
 	}
 	optional, err := optionPatches(v.Options)
 	if err != nil {

@@ -30,6 +30,8 @@ type Values struct {
 	OneNode bool
 	// Metrics adds metrics-server.
 	Metrics bool
+	// HostNft has kube-proxy run each machine's own nft.
+	HostNft bool
 	Options spec.Addons
 }
 

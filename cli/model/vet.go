@@ -33,6 +33,8 @@ type newcomer struct {
 	// missed is why the others go on without it.
 	missed   error
 	packages []string
+	// payloadBytes is the size of its part of the payload.
+	payloadBytes int64
 }
 
 func (n *newcomer) name() string {
@@ -152,10 +154,11 @@ func (v *vetting) look(ctx context.Context) {
 			if a.Role.IsNode() {
 				needs.Node = true
 				for _, f := range v.payload.ForRole(a.Role) {
-					needs.Bytes += f.Size
+					n.payloadBytes += f.Size
 				}
 			}
 		}
+		needs.Bytes += n.payloadBytes
 		n.faults = n.Faults(needs)
 		return nil
 	})
@@ -194,7 +197,8 @@ func (v *vetting) check(ctx context.Context) {
 			if err := v.place(ctx, a.Machine, agent, v.meter(a)); err != nil {
 				return err
 			}
-			verdict, err := ask[api.Verdict](ctx, v.Model, a.Machine, api.Candidacy{Spec: v.spec, App: a.Unit.App()}, host.Bin(agent.name), api.CheckCommand)
+			candidacy := api.Candidacy{Spec: v.spec, App: a.Unit.App(), Node: n.Node(), Address: n.Address(), Copy: uint64(n.Lacks(n.payloadBytes))}
+			verdict, err := ask[api.Verdict](ctx, v.Model, a.Machine, candidacy, host.Bin(agent.name), api.CheckCommand)
 			if err != nil {
 				return fmt.Errorf("cannot run %s: %w", host.Bin(agent.name), err)
 			}

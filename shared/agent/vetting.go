@@ -16,14 +16,13 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/host/preflight"
 	"coven/shared/host/reach"
-	"coven/shared/spec"
 )
 
-func (p *program) checks(cluster spec.Cluster, criSocket string) []preflight.Check {
+func (p *program) checks(c api.Candidacy) []preflight.Check {
 	if p.role.Checks == nil {
 		return nil
 	}
-	return p.role.Checks(cluster, criSocket)
+	return p.role.Checks(c)
 }
 
 func (p *program) checkCommand() *cobra.Command {
@@ -35,7 +34,7 @@ func (p *program) checkCommand() *cobra.Command {
 				return fmt.Errorf("cannot read the spec from standard input: %w", err)
 			}
 			var v api.Verdict
-			checks := slices.DeleteFunc(p.checks(c.Spec.Cluster(), c.Spec.CRISocket(c.App)), func(check preflight.Check) bool {
+			checks := slices.DeleteFunc(p.checks(c), func(check preflight.Check) bool {
 				if check.Package != "" && check.Run(cmd.Context()) != nil {
 					v.Packages = append(v.Packages, check.Package)
 				}

@@ -7,10 +7,18 @@ import (
 
 // The names of the options that let other programs take a part of Coven's work.
 const (
-	OptCRISocket      = "cri-socket"
-	OptCloudProvider  = "cloud-provider"
-	OptExtraManifests = "extra-manifests"
-	OptProxyMode      = "proxy-mode"
+	OptCRISocket            = "cri-socket"
+	OptCloudProvider        = "cloud-provider"
+	OptExtraManifests       = "extra-manifests"
+	OptProxyMode            = "proxy-mode"
+	OptProxyNft             = "proxy-nft"
+	OptAllowPublicAddresses = "allow-public-addresses"
+)
+
+// The values of the proxy-nft option.
+const (
+	HostNft    = "host"
+	PayloadNft = "payload"
 )
 
 // ExternalCloud is the value of cloud-provider for a cloud controller that the operator brings.
@@ -52,6 +60,19 @@ var seamOptions = []Option{
 		Default:     string(NFTables),
 		Check:       checkProxyMode,
 	},
+	{
+		Name:        OptProxyNft,
+		Description: "Which nft kube-proxy runs: host for each machine's own, or payload for the one in its image. Two versions of nft on one machine can crash each other.",
+		Default:     HostNft,
+		Before:      new(PayloadNft),
+		Check:       checkProxyNft,
+	},
+	{
+		Name:        OptAllowPublicAddresses,
+		Description: "Whether a new node may have a public address. The pod network runs between the nodes' addresses, and is not encrypted.",
+		Default:     "false",
+		Check:       checker(ParseBool),
+	},
 }
 
 // A socket's address holds 107 bytes.
@@ -79,6 +100,13 @@ func checkCloudProvider(s string) error {
 func checkProxyMode(s string) error {
 	if mode := ProxyMode(s); mode != NFTables && mode != IPTables {
 		return fmt.Errorf("%q is not a mode that Coven runs; give %s or %s", s, NFTables, IPTables)
+	}
+	return nil
+}
+
+func checkProxyNft(s string) error {
+	if s != HostNft && s != PayloadNft {
+		return fmt.Errorf("%q is not valid; give %s or %s", s, HostNft, PayloadNft)
 	}
 	return nil
 }

@@ -25,6 +25,11 @@ func (d Distribution) Download(ctx context.Context, work, status string, names [
 	if err != nil {
 		return nil, err
 	}
+	return DownloadFrom(ctx, sources, work, status, names)
+}
+
+// DownloadFrom is Download with the text of another sources.list.
+func DownloadFrom(ctx context.Context, sources, work, status string, names []string) ([]string, error) {
 	var errs []error
 	for _, dir := range []string{"etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial", "var/lib/dpkg", "var/cache/apt/archives/partial"} {
 		errs = append(errs, os.MkdirAll(filepath.Join(work, dir), 0o755))

@@ -74,7 +74,7 @@ func (p paths) conflist(c Config) ([]byte, error) {
 				HairpinMode: true,
 				IPAM:        ipam{Type: "host-local", Ranges: [][]addressRange{{{c.Subnet}}}, DataDir: p.ipamDir()},
 			},
-			{Type: "portmap", Backend: "nftables", Capabilities: capabilities{PortMappings: true}},
+			{Type: portmapPlugin, Backend: "nftables", Capabilities: capabilities{PortMappings: true}},
 			{Type: "bandwidth", Capabilities: capabilities{Bandwidth: true}},
 		},
 	}, "", "  ")

@@ -45,11 +45,12 @@ func (p paths) decide(c Config, have state) []Change {
 	changes = append(changes, p.decideMTU(c.MTU, have)...)
 	want, refusals := desire(c, have)
 	return slices.Concat(
+		// The table comes first, since it guards the tunnel.
+		decideTable(chains(c, have.uplink.name), want.nodes, have.table),
 		changes,
 		decideEntries(want.entries, have.entries),
 		decideRoutes(want.routes, have.routes),
 		decideRules(want.rules, have.rules),
-		decideTable(c, want.nodes, have.table),
 		refusals,
 	)
 }
@@ -59,7 +60,7 @@ type desired struct {
 	routes  []route
 	entries []entry
 	rules   []rule
-	// nodes are the addresses that pods reach without being masqueraded.
+	// nodes are the addresses that pods reach without being masqueraded, and that may send into the tunnel.
 	nodes []netip.Addr
 }
 

@@ -36,7 +36,7 @@ func settled(c Config) state {
 	s := freshMachine()
 	want, _ := desire(c, s)
 	s.routes, s.entries, s.rules = want.routes, want.entries, want.rules
-	s.table = &tableState{body: "rules", seal: sealOf(chains(c), "rules"), nodes: want.nodes}
+	s.table = &tableState{body: "rules", seal: sealOf(chains(c, "eth0"), "rules"), nodes: want.nodes}
 	s.bridge, s.podLinks = &link{bridgeName, c.MTU}, []link{{"veth1", c.MTU}}
 	if c.Backend == catalog.VXLAN {
 		s.tunnel = &tunnelState{
@@ -81,31 +81,31 @@ func TestDecide(t *testing.T) {
 		{"silent peer", catalog.HostGateway, silence, nil},
 		{"own record among the peers", catalog.VXLAN, func(c *Config, _ *state) { c.Peers = append(c.Peers, Peer{c.Subnet, c.Address}) }, nil},
 		{"fresh", catalog.VXLAN, func(_ *Config, s *state) { *s = freshMachine() },
-			append(slices.Clone(build), "add routing rule from 10.1.1.0/24 to table 1670", "write nftables table coven-pods")},
+			slices.Concat([]string{"write nftables table coven-pods"}, build, []string{"add routing rule from 10.1.1.0/24 to table 1670"})},
 		{"fresh", catalog.HostGateway, func(_ *Config, s *state) { *s = freshMachine() }, []string{
+			"write nftables table coven-pods",
 			"add route 10.152.183.0/24 on eth0",
 			"add route 10.1.2.0/24 via 10.77.0.12 on eth0",
-			"write nftables table coven-pods",
 		}},
 		{"tunnel on another link", catalog.VXLAN, func(_ *Config, s *state) { s.tunnel.uplink = "eth1" },
 			append([]string{"delete link coven-vxlan"}, build...)},
 		{"new peer", catalog.VXLAN, func(c *Config, _ *state) { c.Peers = append(c.Peers, third) }, []string{
+			"add 10.77.0.13 to the nftables set nodes",
 			"add forwarding entry 02:c0:0a:01:03:00 to 10.77.0.13",
 			"add neighbour 10.1.3.0 at 02:c0:0a:01:03:00",
 			"add route 10.1.3.0/24 via 10.1.3.0 on coven-vxlan",
 			"add route 10.77.0.13/32 via 10.1.3.0 on coven-vxlan in table 1670",
-			"add 10.77.0.13 to the nftables set nodes",
 		}},
 		{"removed peer", catalog.HostGateway, func(c *Config, _ *state) { c.Peers = nil }, []string{
-			"remove route 10.1.2.0/24 via 10.77.0.12 on eth0",
 			"remove 10.77.0.12 from the nftables set nodes",
+			"remove route 10.1.2.0/24 via 10.77.0.12 on eth0",
 		}},
 		{"moved peer that is also kept", catalog.HostGateway, func(c *Config, _ *state) {
 			c.Peers[0].Address, c.Keep = third.Address, []netip.Prefix{c.Peers[0].Subnet}
 		}, []string{
-			"replace route 10.1.2.0/24 via 10.77.0.13 on eth0",
 			"add 10.77.0.13 to the nftables set nodes",
 			"remove 10.77.0.12 from the nftables set nodes",
+			"replace route 10.1.2.0/24 via 10.77.0.13 on eth0",
 		}},
 		{"silent peer's address reused", catalog.VXLAN, func(c *Config, _ *state) {
 			c.Keep, c.Peers[0].Subnet = []netip.Prefix{c.Peers[0].Subnet}, third.Subnet
@@ -145,7 +145,7 @@ func TestBadPeerFailsLastAndAlone(t *testing.T) {
 		c.Peers = append(c.Peers, peer)
 		have.foreign = append(have.foreign, route{table: mainTable, to: prefix("10.1.9.0/24"), link: "eth1"})
 		changes := system.decide(c, have)
-		good := []string{"add route 10.152.183.0/24 on eth0", "add route 10.1.2.0/24 via 10.77.0.12 on eth0", "write nftables table coven-pods"}
+		good := []string{"write nftables table coven-pods", "add route 10.152.183.0/24 on eth0", "add route 10.1.2.0/24 via 10.77.0.12 on eth0"}
 		if len(changes) != len(good)+1 || !slices.Equal(whats(changes[:len(good)]), good) {
 			t.Fatalf("with peer %v the plan is %q", peer, whats(changes))
 		}

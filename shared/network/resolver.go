@@ -6,45 +6,87 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 )
 
-// Resolver is the path of a resolv.conf that pods can use, or "" if the machine has
-// none. Inside a pod a loopback stub is the pod itself, and CoreDNS would loop on it.
-func Resolver() (string, error) {
-	return firstResolver("/etc/resolv.conf", "/run/systemd/resolve/resolv.conf")
+// maxNameServers is how many of a file's servers the kubelet passes on to a pod.
+const maxNameServers = 3
+
+// Resolver says where pods get the machine's name servers from.
+type Resolver struct {
+	// Path is a file of the machine that the kubelet can use as it is.
+	Path string
+	// Text is set instead if a file serves only once it is cut down to what pods reach.
+	Text string
+	// Reachable is false if a pod can reach none of the machine's servers.
+	Reachable bool
 }
 
-func firstResolver(paths ...string) (string, error) {
-	for _, path := range paths {
+// FindResolver picks name servers for pods. Those have IPv4 only. Inside a pod a
+// loopback stub is the pod itself, and CoreDNS would loop on it.
+func FindResolver() (Resolver, error) {
+	var files []resolvConf
+	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
 		data, err := os.ReadFile(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", fmt.Errorf("cannot read the machine's name servers: %w", err)
+			return Resolver{}, fmt.Errorf("cannot read the machine's name servers: %w", err)
 		}
-		if servesPods(string(data)) {
-			return path, nil
-		}
+		files = append(files, parseResolvConf(path, string(data)))
 	}
-	return "", nil
+	return chooseResolver(files), nil
 }
 
-// servesPods is false for a file with no server too, since that means loopback.
-func servesPods(conf string) bool {
-	found := false
-	for line := range strings.Lines(conf) {
-		line, _, _ = strings.Cut(line, "#")
-		fields := strings.Fields(line)
-		if len(fields) < 2 || fields[0] != "nameserver" {
-			continue
+type resolvConf struct {
+	path    string
+	servers []netip.Addr
+	// forPods is the text without the servers that pods cannot reach.
+	forPods string
+}
+
+func parseResolvConf(path, text string) resolvConf {
+	c := resolvConf{path: path}
+	for line := range strings.Lines(text) {
+		setting, _, _ := strings.Cut(line, "#")
+		if fields := strings.Fields(setting); len(fields) > 1 && fields[0] == "nameserver" {
+			server, err := netip.ParseAddr(fields[1])
+			if err != nil {
+				continue
+			}
+			if c.servers = append(c.servers, server); !podsReach(server) {
+				continue
+			}
 		}
-		server, err := netip.ParseAddr(fields[1])
-		if err != nil {
-			continue
-		}
-		if server.IsLoopback() || server.IsUnspecified() {
-			return false
-		}
-		found = true
+		c.forPods += line
 	}
-	return found
+	return c
+}
+
+func isLocal(server netip.Addr) bool { return server.IsLoopback() || server.IsUnspecified() }
+
+func podsReach(server netip.Addr) bool { return server.Is4() && !isLocal(server) }
+
+// mayLoop is true for a file with no server too, since that means loopback.
+func (c resolvConf) mayLoop() bool {
+	return len(c.servers) == 0 || slices.ContainsFunc(c.servers, isLocal)
+}
+
+func chooseResolver(files []resolvConf) Resolver {
+	for _, c := range files {
+		if !c.mayLoop() && slices.ContainsFunc(c.servers[:min(len(c.servers), maxNameServers)], podsReach) {
+			return Resolver{Path: c.path, Reachable: true}
+		}
+	}
+	for _, c := range files {
+		if slices.ContainsFunc(c.servers, podsReach) {
+			return Resolver{Text: c.forPods, Reachable: true}
+		}
+	}
+	// Pods on the machine's own network can still use servers that have only IPv6.
+	for _, c := range files {
+		if !c.mayLoop() {
+			return Resolver{Path: c.path}
+		}
+	}
+	return Resolver{}
 }

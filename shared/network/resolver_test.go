@@ -19,25 +19,32 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func TestResolver(t *testing.T) {
-	const good = "nameserver 192.0.2.53 # upstream\n"
-	for _, test := range []struct{ etc, resolved, want string }{
-		{"# nameserver 127.0.0.1\n" + good, good, "etc"},
-		{"nameserver 127.0.0.53\n", good, "resolved"},
-		{good + "nameserver ::1\n", good, "resolved"},
-		{"search example.com\n", good, "resolved"},
-		{"", good, "resolved"},
-		{"nameserver 0.0.0.0\n", "", ""},
-		{"nameserver 127.0.0.53\n", "nameserver 127.0.0.1\n", ""},
+func TestPodsGetNameServersThatTheyReach(t *testing.T) {
+	const (
+		good  = "nameserver 192.0.2.53 # upstream\n"
+		stub  = "nameserver 127.0.0.53\n"
+		three = "nameserver 2001:db8::1\nnameserver 2001:db8::2\nnameserver fe80::1%eth0\n"
+	)
+	etc, resolved := Resolver{Path: "etc", Reachable: true}, Resolver{Path: "resolved", Reachable: true}
+	for _, test := range []struct {
+		etc, resolved string
+		want          Resolver
+	}{
+		{"# nameserver 127.0.0.1\n" + good, good, etc},
+		{good + three, "", etc},
+		{stub, good, resolved},
+		{good + "nameserver ::1\n", good, resolved},
+		{"search example.com\n", good, resolved},
+		{"", good, resolved},
+		{three + good + "search example.com\n", "", Resolver{Text: good + "search example.com\n", Reachable: true}},
+		{stub, three + good, Resolver{Text: good, Reachable: true}},
+		{stub + good, "", Resolver{Text: good, Reachable: true}},
+		{three, "", Resolver{Path: "etc"}},
+		{"nameserver 0.0.0.0\n", "", Resolver{}},
+		{stub, "nameserver 127.0.0.1\n", Resolver{}},
 	} {
-		t.Chdir(t.TempDir())
-		for name, content := range map[string]string{"etc": test.etc, "resolved": test.resolved} {
-			if content != "" {
-				writeFile(t, name, content)
-			}
-		}
-		if got, err := firstResolver("etc", "resolved"); got != test.want || err != nil {
-			t.Errorf("%+v: got %q, %v", test, got, err)
+		if got := chooseResolver([]resolvConf{parseResolvConf("etc", test.etc), parseResolvConf("resolved", test.resolved)}); got != test.want {
+			t.Errorf("%+v: got %+v", test, got)
 		}
 	}
 }

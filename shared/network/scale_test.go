@@ -28,26 +28,26 @@ func TestOnePeerAmongAThousandChangesOnlyItsOwnEntries(t *testing.T) {
 	}{
 		"another order": {func(c *Config) { slices.Reverse(c.Peers) }, nil},
 		"joins": {func(c *Config) { c.Peers = slices.Insert(c.Peers, 0, Peer{prefix("10.40.0.0/24"), addr("172.15.0.1")}) }, []string{
+			"add 172.15.0.1 to the nftables set nodes",
 			"add forwarding entry 02:c0:0a:28:00:00 to 172.15.0.1",
 			"add neighbour 10.40.0.0 at 02:c0:0a:28:00:00",
 			"add route 10.40.0.0/24 via 10.40.0.0 on coven-vxlan",
 			"add route 172.15.0.1/32 via 10.40.0.0 on coven-vxlan in table 1670",
-			"add 172.15.0.1 to the nftables set nodes",
 		}},
 		"moves": {func(c *Config) { c.Peers[7].Address = addr("172.15.0.1") }, []string{
+			"add 172.15.0.1 to the nftables set nodes",
+			"remove 172.16.0.7 from the nftables set nodes",
 			"remove forwarding entry 02:c0:0a:20:07:00 to 172.16.0.7",
 			"add forwarding entry 02:c0:0a:20:07:00 to 172.15.0.1",
 			"add route 172.15.0.1/32 via 10.32.7.0 on coven-vxlan in table 1670",
 			"remove route 172.16.0.7/32 via 10.32.7.0 on coven-vxlan in table 1670",
-			"add 172.15.0.1 to the nftables set nodes",
-			"remove 172.16.0.7 from the nftables set nodes",
 		}},
 		"leaves": {func(c *Config) { c.Peers = slices.Delete(c.Peers, 7, 8) }, []string{
+			"remove 172.16.0.7 from the nftables set nodes",
 			"remove forwarding entry 02:c0:0a:20:07:00 to 172.16.0.7",
 			"remove neighbour 10.32.7.0 at 02:c0:0a:20:07:00",
 			"remove route 10.32.7.0/24 via 10.32.7.0 on coven-vxlan",
 			"remove route 172.16.0.7/32 via 10.32.7.0 on coven-vxlan in table 1670",
-			"remove 172.16.0.7 from the nftables set nodes",
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

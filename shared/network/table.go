@@ -12,9 +12,16 @@ import (
 	"strings"
 
 	"sigs.k8s.io/knftables"
+
+	"coven/shared/catalog"
 )
 
-const nodeSet = "nodes"
+const (
+	nodeSet = "nodes"
+	// nodeSetType is given by "typeof". If nft 1.1.2 or newer makes a set by "type",
+	// every older nft on the machine crashes on it, such as the one in kube-proxy's image.
+	nodeSetType = "ip daddr"
+)
 
 // chain is a base chain of the masquerade table.
 type chain struct {
@@ -25,8 +32,8 @@ type chain struct {
 	rules    []string
 }
 
-func chains(c Config) []chain {
-	return []chain{
+func chains(c Config, uplink string) []chain {
+	all := []chain{
 		{"from-pods", knftables.FilterType, knftables.PreroutingHook, knftables.ManglePriority, []string{
 			// portmap lets the bridge route loopback addresses, which would open the node's local ports to pods.
 			fmt.Sprintf("iifname %q ip daddr 127.0.0.0/8 drop", bridgeName),
@@ -46,6 +53,17 @@ func chains(c Config) []chain {
 			fmt.Sprintf("ip saddr %s masquerade fully-random", c.Subnet),
 		}},
 	}
+	if c.Backend != catalog.VXLAN {
+		return all
+	}
+	// The kernel takes tunnel packets from anyone, on any link. The 24 bits are the
+	// tunnel's ID, so other tunnels on the same port are left alone.
+	tunnel := fmt.Sprintf("udp dport %d @th,96,24 %d", catalog.VXLANPort, vni)
+	return append(all, chain{"tunnel-peers", knftables.FilterType, knftables.InputHook, knftables.FilterPriority + "-10", []string{
+		fmt.Sprintf("%s iifname != %q drop", tunnel, uplink),
+		fmt.Sprintf("%s ip daddr != %s drop", tunnel, c.Address),
+		fmt.Sprintf("%s ip saddr != @%s drop", tunnel, nodeSet),
+	}})
 }
 
 // tableState is the masquerade table as nft lists it.
@@ -67,7 +85,7 @@ var (
 )
 
 func sealOf(want []chain, body string) string {
-	digest := sha256.Sum256(fmt.Append(nil, want, body))
+	digest := sha256.Sum256(fmt.Append(nil, nodeSetType, want, body))
 	return fmt.Sprintf("seal-%x", digest[:8])
 }
 
@@ -120,8 +138,7 @@ func listTable(ctx context.Context, name string) (string, error) {
 	return string(out), nil
 }
 
-func decideTable(c Config, nodes []netip.Addr, have *tableState) []Change {
-	want := chains(c)
+func decideTable(want []chain, nodes []netip.Addr, have *tableState) []Change {
 	if have == nil || have.seal != sealOf(want, have.body) {
 		return []Change{change("write nftables table "+tableName, func(ctx context.Context) error { return writeTable(ctx, want, nodes) })}
 	}
@@ -156,7 +173,7 @@ func writeTable(ctx context.Context, want []chain, nodes []netip.Addr) error {
 	err := transact(ctx, tableName, func(tx *knftables.Transaction) {
 		dropTable(tx)
 		tx.Add(&knftables.Table{})
-		tx.Add(&knftables.Set{Name: nodeSet, Type: "ipv4_addr"})
+		tx.Add(&knftables.Set{Name: nodeSet, TypeOf: nodeSetType})
 		for _, node := range nodes {
 			tx.Add(element(node))
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 
@@ -14,6 +15,7 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/network"
 	"coven/shared/node/kubeadm"
@@ -27,19 +29,23 @@ const (
 	kubeletKubeconfig = kubeadm.Dir + "/kubelet.conf"
 	servingCert       = kubeletDir + "/pki/kubelet.crt"
 	servingKey        = kubeletDir + "/pki/kubelet.key"
-	emptyResolver     = kubeletDir + "/resolv.conf"
+	ownResolver       = kubeletDir + "/resolv.conf"
 	caPath            = kubeadm.PKIDir + "/ca.crt"
 	// KubeletConfig is the kubelet's configuration file.
 	KubeletConfig = kubeletDir + "/config.yaml"
 )
+
+const codeNoResolver health.Code = "no-resolver"
 
 // KubeletStart is the phase that runs the kubelet.
 func (n *Node) KubeletStart() phase.Phase {
 	return phase.Phase{Name: "kubelet-start", Summary: "Start the kubelet", Phases: []phase.Phase{
 		{Name: "credentials", Summary: "Have a master sign the kubelet's certificates", Run: n.credentials, Renders: true},
 		{Name: "sysctl", Summary: "Keep the kernel settings of the sysctl option", Run: n.sysctls, Renders: true},
+		{Name: "limits", Summary: "Raise the kernel's limits that are too low for a full node", Run: raiseLimits, Aside: true},
 		{Name: "config", Summary: "Generate the kubelet's configuration", Run: n.kubeletConfig, Renders: true},
 		{Name: "service", Summary: "Run the kubelet", Run: n.kubelet, Renders: true},
+		gracefulShutdown(),
 	}}
 }
 
@@ -53,9 +59,7 @@ func kubeletSettings(role catalog.Role, control relation.ControlBag, f Facts, re
 		k.FailCgroupV1 = new(false)
 	}
 	if f.Container {
-		// The disk is the host's: its percentages say nothing of this node, and
-		// deleting the node's images would not mend them.
-		k.EvictionHard = map[string]string{"memory.available": "100Mi", "nodefs.available": "200Mi", "imagefs.available": "200Mi"}
+		k.EvictionHard = containerEviction()
 		k.ImageGCHighThresholdPercent = 100
 	}
 	if role == catalog.Master {
@@ -64,6 +68,12 @@ func kubeletSettings(role catalog.Role, control relation.ControlBag, f Facts, re
 		k.CrashLoopBackOff.MaxContainerRestartPeriod = "10s"
 	}
 	return k
+}
+
+// containerEviction is for a machine whose disk is its host's: percentages of that
+// say nothing of this node, and deleting the node's images would not mend them.
+func containerEviction() map[string]string {
+	return map[string]string{"memory.available": "100Mi", "nodefs.available": "200Mi", "imagefs.available": "200Mi"}
 }
 
 // KubeletJob has kubeadm generate a kubelet's config.yaml, as it is before the options.
@@ -100,6 +110,9 @@ func RenderKubeletConfig(generated []byte, o spec.Kubelet) (host.File, error) {
 		endpoint, _ := json.Marshal(map[string]string{"containerRuntimeEndpoint": runtimeAt(o.CRISocket).Endpoint()})
 		merge(endpoint)
 	}
+	if !allowsRestartPeriod(o) {
+		merge([]byte(`{"crashLoopBackOff": {"maxContainerRestartPeriod": null}}`))
+	}
 	if len(o.Config) > 0 {
 		merge(o.Config.JSON())
 	}
@@ -112,6 +125,46 @@ func RenderKubeletConfig(generated []byte, o spec.Kubelet) (host.File, error) {
 	return host.Public(KubeletConfig, config), nil
 }
 
+// allowsRestartPeriod reports whether the beta gate of maxContainerRestartPeriod is on.
+// Without it the kubelet refuses the setting.
+func allowsRestartPeriod(o spec.Kubelet) bool {
+	config := struct{ FeatureGates map[string]bool }{maps.Clone(o.FeatureGates)}
+	if len(o.Config) > 0 {
+		// The option was checked against the kubelet's type, and its gates are added to the others.
+		_ = json.Unmarshal(o.Config.JSON(), &config)
+	}
+	for _, gate := range []string{"KubeletCrashLoopBackOffMax", "AllBeta"} {
+		if on, set := config.FeatureGates[gate]; set {
+			return on
+		}
+	}
+	return true
+}
+
+// installResolver returns the path of the resolv.conf from which pods get the machine's name servers.
+func installResolver(p *phase.Pass) (string, error) {
+	r, err := network.FindResolver()
+	if err != nil {
+		return "", err
+	}
+	if !r.Reachable {
+		p.Report(health.Warning(codeNoResolver, "the machine has no resolver but a loopback stub or IPv6 servers, so pods cannot look up outside names").
+			WithFix("name an IPv4 server in /etc/resolv.conf"))
+	}
+	if r.Path != "" {
+		return r.Path, nil
+	}
+	if r.Text == "" {
+		// CoreDNS does not start without a server to forward to. This is the last
+		// address of the node's own subnet, which is never a pod's: a query fails
+		// without leaving the cluster, and cannot loop.
+		nowhere := p.Self.Subnet.Addr().As4()
+		nowhere[3] = 255
+		r.Text = "nameserver " + netip.AddrFrom4(nowhere).String() + "\n"
+	}
+	return ownResolver, p.Write(host.Public(ownResolver, []byte(r.Text)))
+}
+
 func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 	control, err := agent.Control(p)
 	if err != nil {
@@ -121,21 +174,9 @@ func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	resolver, err := network.Resolver()
+	resolver, err := installResolver(p)
 	if err != nil {
 		return err
-	}
-	if resolver == "" {
-		resolver = emptyResolver
-		p.Warn("the machine has no resolver but a loopback stub, so pods cannot look up outside names; name a server in /etc/resolv.conf")
-		// CoreDNS does not start without a server to forward to. This is the last
-		// address of the node's own subnet, which is never a pod's: a query fails
-		// without leaving the cluster, and cannot loop.
-		nowhere := p.Self.Subnet.Addr().As4()
-		nowhere[3] = 255
-		if err := p.Write(host.Public(resolver, []byte("nameserver "+netip.AddrFrom4(nowhere).String()+"\n"))); err != nil {
-			return err
-		}
 	}
 	job := KubeletJob(p.View.Model, p.Cluster, pl, p.Self, control, n.Facts(), resolver)
 	job.Config = job.Config.On(n.CRI().Endpoint())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,6 +28,7 @@ func (n *Node) Leave() []phase.Phase {
 		{Name: StoragePhase, Run: n.leaveStorage},
 		{Name: "mounts", Run: unmountAll},
 		{Name: "network", Run: removeNetwork},
+		{Name: "tools", Run: removeTools},
 		{Name: "files", Run: n.removeFiles},
 	}
 	// A unit that never passed preflight installed nothing, and what the machine
@@ -43,7 +45,7 @@ func (n *Node) Leave() []phase.Phase {
 }
 
 func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
-	services := []string{kubeletUnit, "kubepods.slice", proxyUnit}
+	services := []string{kubeletUnit, "kubepods.slice", proxyUnit, imageServerUnit}
 	if ownsContainerd() {
 		services = slices.Insert(services, 2, containerdUnit)
 	}
@@ -69,7 +71,7 @@ func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
-	units := []string{host.UnitPath(kubeletUnit), host.UnitPath(proxyUnit)}
+	units := []string{host.UnitPath(kubeletUnit), host.UnitPath(proxyUnit), host.UnitPath(imageServerUnit)}
 	if ownsContainerd() {
 		// containerd's shims outlive it by design. Having none left is no fault.
 		_ = n.Systemd.Kill(ctx, containerdUnit)
@@ -165,9 +167,11 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 	} else if len(mounts) > 0 {
 		return fmt.Errorf("%s is still mounted; unmount it", mounts[0].Mountpoint)
 	}
-	paths := []string{network.ConfPath, proxyConfig, kubeadm.Dir, "/var/log/pods", "/var/log/containers"}
-	// These are often disks of their own, which can be emptied but not removed.
-	folders := []string{kubeletDir}
+	paths := []string{network.ConfPath, proxyConfig, imageServerCA, host.NftDir}
+	for _, f := range network.NetworkdFiles() {
+		paths = append(paths, f.Path)
+	}
+	folders := []string{kubeletDir, kubeadm.PKIDir, kubeadm.Dir, "/var/log/pods", "/var/log/containers"}
 	if ownsContainerd() {
 		paths, folders = append(paths, containerdConfig, containerdState, nriSocket), append(folders, containerdRoot)
 	}
@@ -175,12 +179,11 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 		folders = append(folders, kubeadm.EtcdDataDir)
 	}
 	for _, dir := range folders {
-		if mounted, _ := mountinfo.Mounted(dir); mounted {
-			entries, _ := filepath.Glob(dir + "/*")
-			paths = append(paths, entries...)
-		} else {
-			paths = append(paths, dir)
+		contents, err := removable(dir)
+		if err != nil {
+			return err
 		}
+		paths = append(paths, contents...)
 	}
 	// Without a manifest there is no telling which plugins are Coven's.
 	for _, pl := range heldPayloads() {
@@ -202,12 +205,37 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 	return err
 }
 
+// removable lists what to delete to be rid of a folder's data. A folder that is a
+// disk of its own, or a link to one, is the operator's: it is emptied and stays.
+func removable(dir string) ([]string, error) {
+	info, err := os.Lstat(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if mounted, _ := mountinfo.Mounted(dir); !mounted && info.Mode()&fs.ModeSymlink == 0 {
+		return []string{dir}, nil
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var paths []string
+	for _, e := range entries {
+		if e.Name() != "lost+found" {
+			paths = append(paths, filepath.Join(dir, e.Name()))
+		}
+	}
+	return paths, nil
+}
+
 const nriSocket = "/run/nri/nri.sock"
 
 // leftEmpty are the folders that a node's programs make, the deepest first.
 var leftEmpty = []string{
 	"/etc/cni/net.d", "/etc/cni", "/opt/cni/bin", "/opt/cni", "/var/lib/cni/networks", "/var/lib/cni/results", "/var/lib/cni",
-	"/etc/containerd", "/run/nri",
+	"/etc/containerd", "/run/nri", "/etc/systemd/networkd.conf.d",
 	"/usr/libexec/kubernetes/kubelet-plugins/volume/exec", "/usr/libexec/kubernetes/kubelet-plugins/volume",
 	"/usr/libexec/kubernetes/kubelet-plugins", "/usr/libexec/kubernetes",
 }

@@ -77,5 +77,5 @@ func (n *Node) Commands() []*cobra.Command {
 			return apiproxy.Serve(cmd.Context(), l, proxyConfig, n.Log)
 		},
 	}
-	return []*cobra.Command{beforeStart, proxy}
+	return []*cobra.Command{beforeStart, proxy, imageServerCommand(), nftCommand()}
 }

@@ -18,3 +18,12 @@ func (s Spec) ExternalCloud() bool {
 func (s Spec) Manifests() SecretRef {
 	return SecretRef(s.options(s.MasterApp())(catalog.OptExtraManifests))
 }
+
+// HostNft reports whether kube-proxy runs each machine's own nft.
+func (s Spec) HostNft() bool { return s.options(s.MasterApp())(catalog.OptProxyNft) == catalog.HostNft }
+
+// AllowsPublicAddresses reports whether a new node may have a public address.
+func (s Spec) AllowsPublicAddresses() bool {
+	allowed, _ := catalog.ParseBool(s.options(s.MasterApp())(catalog.OptAllowPublicAddresses))
+	return allowed
+}

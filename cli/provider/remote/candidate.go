@@ -91,6 +91,9 @@ func (c *Candidate) Address() netip.Addr { return c.record.Address }
 // Node is the name that its node would have.
 func (c *Candidate) Node() string { return strings.ToLower(c.record.Hostname) }
 
+// Lacks is how much of files of that size is yet to be copied, going by what an earlier try left.
+func (c *Candidate) Lacks(bytes int64) int64 { return max(bytes-c.facts.used, 0) }
+
 // Faults lists what keeps Coven off the machine, each with its fix.
 func (c *Candidate) Faults(needs Needs) (faults []string) {
 	f := c.facts
@@ -124,7 +127,7 @@ func (c *Candidate) Faults(needs Needs) (faults []string) {
 		fault("it has no sha256sum; install coreutils")
 	}
 	if len(f.disks) == 2 {
-		programs, state, want := f.disks[0], f.disks[1], max(needs.Bytes-f.used, 0)
+		programs, state, want := f.disks[0], f.disks[1], c.Lacks(needs.Bytes)
 		if programs.device == state.device && needs.Node {
 			want += stateBytes
 		}

@@ -46,6 +46,6 @@ func addonValues(s spec.Spec, sharedKernel, oneNode bool) templates.Values {
 	return templates.Values{
 		DNSAddress: c.DNSAddress(), DNSDomain: c.DNSDomain, PodRange: c.PodRange,
 		APIServer: "https://" + kubeadm.ProxyAddress(), SharedKernel: sharedKernel, OneNode: oneNode,
-		Metrics: s.Metrics(), Options: s.Addons(),
+		Metrics: s.Metrics(), HostNft: s.HostNft(), Options: s.Addons(),
 	}
 }

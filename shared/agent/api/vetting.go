@@ -25,6 +25,11 @@ const (
 type Candidacy struct {
 	Spec spec.Spec `json:"spec"`
 	App  string    `json:"app"`
+	// Node and Address are the name and the address that its node would have.
+	Node    string     `json:"node"`
+	Address netip.Addr `json:"address"`
+	// Copy is the number of bytes that are yet to be copied to Coven's folder of programs.
+	Copy uint64 `json:"copy,omitempty"`
 }
 
 // Verdict is what stands in the way of a Candidacy.

@@ -30,20 +30,6 @@ func Memory(mib uint64) Check {
 	}}
 }
 
-// Disk wants that many MiB free under dir.
-func Disk(dir string, mib uint64) Check {
-	return Check{Name: "disk", Run: func(context.Context) error {
-		var fs unix.Statfs_t
-		if err := unix.Statfs(dir, &fs); err != nil {
-			return fmt.Errorf("cannot read the free space of %s: %w", dir, err)
-		}
-		if have := fs.Bavail * uint64(fs.Bsize) >> 20; have < mib {
-			return fmt.Errorf("%s has %d MiB free; make room for at least %d", dir, have, mib)
-		}
-		return nil
-	}}
-}
-
 // Program wants a program of the distribution's.
 func Program(name, debianPackage string) Check {
 	return Check{Name: "program-" + name, Package: debianPackage, Run: func(context.Context) error {

@@ -13,6 +13,26 @@ import (
 	"coven/shared/host"
 )
 
+// KernelVersion wants a kernel that kube-proxy's nftables mode runs on. Older ones
+// come with an nft that is too old for the pod network too.
+func KernelVersion() Check {
+	return Check{Name: "kernel-version", Run: func(context.Context) error {
+		return checkKernelVersion(string(bytes.TrimSpace(host.Content("/proc/sys/kernel/osrelease"))))
+	}}
+}
+
+func checkKernelVersion(release string) error {
+	const oldestMajor, oldestMinor = 5, 13
+	var major, minor int
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil {
+		return fmt.Errorf("cannot read the kernel's version %q: %w", release, err)
+	}
+	if major < oldestMajor || major == oldestMajor && minor < oldestMinor {
+		return fmt.Errorf("the kernel is %s, and a node needs %d.%d or newer; use Debian 12, Ubuntu 22.04, RHEL 9 or a later release", release, oldestMajor, oldestMinor)
+	}
+	return nil
+}
+
 // Modules wants each of the kernel's modules to be built in, loaded or loadable.
 func Modules(names ...string) Check {
 	return Check{Name: "kernel-modules", Run: func(context.Context) error { return checkModules("/", host.InContainer(), names) }}

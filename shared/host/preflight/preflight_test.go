@@ -59,15 +59,13 @@ func TestChecks(t *testing.T) {
 		{Memory(math.MaxUint32), "give it at least 4294967295"},
 		{Disk(dir, 0), ""},
 		{Disk(dir, math.MaxUint64), "make room"},
-		{Disk(filepath.Join(dir, "absent"), 0), "cannot read the free space"},
+		{Disk(filepath.Join(dir, "absent"), 0), ""},
 		{Program("present", "a"), ""},
 		{Program("absent", "b"), "apt-get install b"},
 		{Port(port, "etcd", func() bool { return true }), ""},
 		{Port(port, "etcd", func() bool { return false }), "etcd needs the port"},
 		{NoForeignUnit("coven-absent.service", "uninstall it"), ""},
 	} {
-		if err := c.check.Run(t.Context()); (err != nil) != (c.fault != "") || err != nil && !strings.Contains(err.Error(), c.fault) {
-			t.Errorf("%s: got %v; want %q", c.check.Name, err, c.fault)
-		}
+		wantFault(t, c.check.Name, c.check.Run(t.Context()), c.fault)
 	}
 }

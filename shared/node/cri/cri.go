@@ -132,6 +132,22 @@ func (s Socket) stop(ctx context.Context, name string, grace time.Duration) erro
 	})
 }
 
+// RemoveContainers kills and removes the containers of that name in kube-system, those
+// that have exited too. The kubelet then starts a new one without backing off.
+func (s Socket) RemoveContainers(ctx context.Context, name string) error {
+	return s.call(ctx, "remove "+name, time.Minute, func(ctx context.Context, c client) error {
+		list, err := c.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
+			LabelSelector: map[string]string{namespaceLabel: system, containerLabel: name},
+		}})
+		for _, container := range list.GetContainers() {
+			if _, err := c.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: container.GetId()}); err != nil {
+				return err
+			}
+		}
+		return err
+	})
+}
+
 // RemovePods stops and removes every pod. One that fails does not hold up the rest.
 func (s Socket) RemovePods(ctx context.Context) error {
 	ids, err := s.sandboxes(ctx, nil)

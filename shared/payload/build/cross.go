@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"coven/shared/debian"
+	"coven/shared/host/linker"
 	"coven/shared/payload"
 )
 
@@ -126,7 +127,7 @@ func (s sysroot) nft() (nft, error) {
 		plugin := path.Join(plugins, entry.Name())
 		n.files = append(n.files, layerFile{path: plugin, mode: 0o644, source: filepath.Join(s.dir, plugin)})
 	}
-	loader, err := loaderOf(n.files[0].source)
+	loader, err := linker.Loader(n.files[0].source)
 	if err != nil {
 		return nft{}, err
 	}

@@ -53,10 +53,3 @@ func TestImageArchive(t *testing.T) {
 		t.Error("the program cannot bind low ports")
 	}
 }
-
-func TestParseLoaderListing(t *testing.T) {
-	got := parseLoaderListing("\tlinux-vdso.so.1 (0x7f)\n\tlibc.so.6 => /lib/libc.so.6 (0x7e)\n\t/lib64/ld.so (0x7d)\n")
-	if want := []string{"/lib/libc.so.6", "/lib64/ld.so"}; !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
-	}
-}

@@ -2,10 +2,8 @@ package build
 
 import (
 	"context"
-	"debug/elf"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +12,7 @@ import (
 
 	"golang.org/x/mod/semver"
 
+	"coven/shared/host/linker"
 	"coven/shared/payload"
 )
 
@@ -125,15 +124,11 @@ func packIptables(ctx context.Context, dir string) (files []layerFile, libraries
 
 // sharedLibraries returns the program's loader and all that it loads, sorted.
 func sharedLibraries(ctx context.Context, program string) ([]string, error) {
-	loader, err := loaderOf(program)
+	loader, libraries, err := linker.Libraries(ctx, program)
 	if err != nil || loader == "" {
 		return nil, err
 	}
-	listing, err := ask(ctx, []string{}, loader, "--list", program)
-	if err != nil {
-		return nil, err
-	}
-	libraries := append(parseLoaderListing(listing), loader)
+	libraries = append(libraries, loader)
 	for _, library := range libraries {
 		// Before glibc 2.34, reading /etc/protocols takes a plug-in that no listing shows.
 		plugin := filepath.Join(filepath.Dir(library), "libnss_files.so.2")
@@ -143,31 +138,4 @@ func sharedLibraries(ctx context.Context, program string) ([]string, error) {
 	}
 	slices.Sort(libraries)
 	return slices.Compact(libraries), nil
-}
-
-// parseLoaderListing picks the paths from lines like "NAME => PATH (ADDRESS)".
-func parseLoaderListing(listing string) []string {
-	var paths []string
-	for word := range strings.FieldsSeq(listing) {
-		if filepath.IsAbs(word) {
-			paths = append(paths, filepath.Clean(word))
-		}
-	}
-	return paths
-}
-
-// loaderOf returns the program's dynamic loader, or "" if it is static.
-func loaderOf(program string) (string, error) {
-	file, err := elf.Open(program)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = file.Close() }()
-	for _, segment := range file.Progs {
-		if segment.Type == elf.PT_INTERP {
-			name, err := io.ReadAll(segment.Open())
-			return strings.TrimRight(string(name), "\x00"), err
-		}
-	}
-	return "", nil
 }

@@ -10,12 +10,17 @@ import (
 	"strings"
 
 	"coven/shared/storage"
+	"coven/test/debian13"
 	"coven/test/hosts"
 )
 
 func main() {
 	if _, err := hosts.Packages(context.Background()); err != nil {
 		log.Fatal(err)
+	}
+	// Only the tests that need it fail without it.
+	if _, err := debian13.Nft(context.Background()); err != nil {
+		log.Print(err)
 	}
 	for _, program := range os.Args[1:] {
 		cmd := exec.Command(program, "image")

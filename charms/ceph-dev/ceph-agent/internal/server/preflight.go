@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 
 	"coven/charms/ceph-dev/ceph-agent/internal/ceph"
+	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
 	"coven/shared/host/preflight"
-	"coven/shared/spec"
 )
 
 func checks() []preflight.Check {
@@ -40,7 +40,7 @@ func noOtherCeph(root string) error {
 }
 
 // Checks lists what Preflight wants.
-func (*Server) Checks(spec.Cluster, string) []preflight.Check { return checks() }
+func (*Server) Checks(api.Candidacy) []preflight.Check { return checks() }
 
 // Preflight keeps an unfit machine from being changed.
 func (s *Server) Preflight(ctx context.Context, p *phase.Pass) error {
@@ -49,7 +49,9 @@ func (s *Server) Preflight(ctx context.Context, p *phase.Pass) error {
 		return nil
 	}
 	warnings, err := preflight.Run(ctx, checks(), s.unit.Settings.IgnorePreflight)
-	p.Record.Warnings = append(p.Record.Warnings, warnings...)
+	for _, warning := range warnings {
+		p.Warn("%s", warning)
+	}
 	if err != nil {
 		return phase.Blocked("%v", err)
 	}

@@ -1,0 +1,159 @@
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/health"
+	"coven/shared/host"
+	"coven/shared/host/preflight"
+	"coven/shared/network"
+	"coven/shared/node/kubeadm"
+	"coven/shared/spec"
+)
+
+const codePreflight health.Code = "preflight-failed"
+
+// Preflight is the phase that keeps an unfit machine from being changed.
+func (n *Node) Preflight() phase.Phase {
+	// passed lists the checks that are not worth repeating on each pass until the kubelet runs.
+	var passed []string
+	return phase.Phase{
+		Name: "preflight", Summary: "Check that the machine can be a node",
+		Flags: []string{agent.FlagIgnorePreflight},
+		Run: func(ctx context.Context, p *phase.Pass) error {
+			// Once the machine is a node, a disk that fills up must not stop its repair.
+			if n.hasRun() && !p.ByHand {
+				return nil
+			}
+			checks := n.Checks(api.Candidacy{Spec: p.Spec, App: p.Self.Unit.App(), Node: p.Self.Node, Address: p.Self.Address})
+			checks = slices.DeleteFunc(checks, func(c preflight.Check) bool { return slices.Contains(passed, c.Name) })
+			warnings, err := preflight.Run(ctx, checks, n.Settings.IgnorePreflight)
+			for _, warning := range warnings {
+				p.Warn("%s", warning)
+			}
+			if err != nil {
+				return health.Blocked(codePreflight, "%v", err)
+			}
+			if warnings == nil {
+				passed = []string{podInputCheck}
+			}
+			return nil
+		},
+	}
+}
+
+// Checks lists what Preflight wants.
+func (n *Node) Checks(c api.Candidacy) []preflight.Check {
+	cluster, ownRuntime := c.Spec.Cluster(), c.Spec.CRISocket(c.App) == ""
+	owns := func(unit string) func() bool { return func() bool { return host.OwnsUnit(unit) } }
+	checks := []preflight.Check{
+		preflight.Rooms(rooms(c, evictionThresholds(n.Facts(), c.Spec.Kubelet(c.App)), host.Exists(host.Bin("kubelet")))...),
+		preflight.Cgroups(),
+		preflight.KernelVersion(),
+		preflight.NodeName(c.Node),
+		preflight.Program("nft", "nftables"),
+		preflight.Program("iptables", "iptables"),
+		preflight.NoForeignUnit(kubeletUnit, "uninstall it"),
+		preflight.Port(catalog.KubeletPort, "the kubelet", owns(kubeletUnit)),
+		preflight.Port(kubeadm.ProxyPort, "the API proxy", owns(proxyUnit)),
+		preflight.Port(imageServerPort, "the image server", owns(imageServerUnit)),
+		{Name: "ranges", Run: func(ctx context.Context) error {
+			networks, err := network.HostNetworks(ctx)
+			return errors.Join(err, cluster.CheckRanges(networks))
+		}},
+	}
+	if ownRuntime {
+		checks = append(checks, preflight.NoForeignUnit(containerdUnit, "uninstall it, and Docker if that brought it, or run the pods in it with the option "+catalog.OptCRISocket))
+	}
+	modules := []string{"overlay", "nf_tables"}
+	if cluster.Backend != catalog.NoBackend {
+		modules = append(modules, network.Modules(cluster.Backend)...)
+		checks = append(checks, preflight.Forwarding(cluster.PodRange), podInput(n.Role, cluster.PodRange, c.Address),
+			preflight.PrivateAddress(c.Address, c.Spec.AllowsPublicAddresses()))
+	}
+	if checks = append(checks, preflight.Modules(modules...)); !host.InContainer() && host.Exists("/proc/modules") {
+		checks = append(checks, preflight.Program("modprobe", "kmod"))
+	}
+	if n.Role != catalog.Master {
+		return append(checks, preflight.Memory(900))
+	}
+	return append(checks,
+		preflight.Memory(1700),
+		preflight.Check{Name: "etcd-data", Run: func(context.Context) error {
+			if host.Exists(kubeadm.EtcdDataDir+"/member/wal") && !host.Exists(kubeadm.EtcdMarker) {
+				return errors.New(kubeadm.EtcdDataDir + " holds the data of another etcd; move it away")
+			}
+			return nil
+		}},
+		preflight.Port(catalog.APIServerPort, "the API server", owns(kubeletUnit)),
+		preflight.Port(catalog.EtcdClientPort, "etcd", owns(kubeletUnit)),
+		preflight.Port(catalog.EtcdPeerPort, "etcd", owns(kubeletUnit)),
+	)
+}
+
+const podInputCheck = "pod-input"
+
+// podInput wants the firewall to let pods call the node. They do so from their own addresses, not from a node's.
+func podInput(role catalog.Role, pods netip.Prefix, address netip.Addr) preflight.Check {
+	ports := []uint16{catalog.KubeletPort}
+	if role == catalog.Master {
+		ports = []uint16{catalog.APIServerPort, catalog.KubeletPort}
+	}
+	return preflight.Check{Name: podInputCheck, Run: func(ctx context.Context) error {
+		// The trial opens the ports, and must not hold one as its real user starts.
+		if host.OwnsUnit(kubeletUnit) {
+			return nil
+		}
+		port, err := network.BlockedForPods(ctx, pods, address, ports)
+		if err != nil || port == 0 {
+			return err
+		}
+		return fmt.Errorf(`the firewall keeps pods from TCP port %d of this machine; accept input from the pod range, with nftables' rule "ip saddr %s accept", `+
+			`"iptables -I INPUT -s %[2]s -j ACCEPT", "ufw allow from %[2]s" or "firewall-cmd --permanent --zone=trusted --add-source=%[2]s"`, port, pods)
+	}}
+}
+
+// defaultEviction holds the kubelet's own thresholds for disks.
+var defaultEviction = map[string]string{"nodefs.available": "10%", "nodefs.inodesFree": "5%", "imagefs.available": "15%", "imagefs.inodesFree": "5%"}
+
+// evictionThresholds returns the hard thresholds that the node's kubelet will have.
+func evictionThresholds(f Facts, o spec.Kubelet) map[string]string {
+	var c kubeletconfig.KubeletConfiguration
+	if f.Container {
+		c.EvictionHard = containerEviction()
+	}
+	if len(o.Config) > 0 {
+		// The option was checked against this type.
+		_ = json.Unmarshal(o.Config.JSON(), &c)
+	}
+	thresholds := map[string]string{}
+	if c.EvictionHard == nil || c.MergeDefaultEvictionSettings != nil && *c.MergeDefaultEvictionSettings {
+		maps.Copy(thresholds, defaultEviction)
+	}
+	maps.Copy(thresholds, c.EvictionHard)
+	return thresholds
+}
+
+// rooms lists what the node needs of its disks. Once installing has begun, the
+// room for that is being used, and only the kubelet's thresholds still count.
+func rooms(c api.Candidacy, evict map[string]string, installing bool) []preflight.Room {
+	const least, images = 2 << 30, 1 << 30
+	pods := preflight.Room{Dir: kubeletDir, Evict: evict["nodefs.available"], EvictInodes: evict["nodefs.inodesFree"], Copy: c.Copy, CopyDir: host.Root}
+	runtime := preflight.Room{Dir: containerdRoot, Evict: evict["imagefs.available"], EvictInodes: evict["imagefs.inodesFree"], Copy: c.Copy, CopyDir: host.Root}
+	if !installing {
+		runtime.Least, runtime.Growth = least, images
+	}
+	return []preflight.Room{runtime, pods}
+}
