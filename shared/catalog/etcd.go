@@ -1,8 +1,8 @@
 package catalog
 
 import (
-	"strconv"
 	"fmt"
+	"strconv"
 
 	"github.com/dustin/go-humanize"
 )
