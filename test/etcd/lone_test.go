@@ -86,7 +86,8 @@ func TestSlowALoneMasterWithDamagedDataNamesItsNewestSnapshot(t *testing.T) {
 	m := h.Deploy(t, bundle(t, 1, "snapshot-interval: 10s"))
 	h.Eventually(t, func() error { return h.Has(act(t, m, "master/0", "list-snapshots")["latest"], ".db") })
 	damage(t, m, "master/0", breakPages)
-	c := m.AwaitCondition(t, "master/0", "etcd-damaged")
+	m.AwaitCondition(t, "master/0", "etcd-damaged")
+	c, _ := m.Unit(t, "master/0").Conditions.Find("etcd-damaged")
 	t.Log(c)
 	newest := act(t, m, "master/0", "list-snapshots")["latest"]
 	h.Contains(t, c.Fix, "run master/0 restore path="+newest)
