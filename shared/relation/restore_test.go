@@ -161,7 +161,7 @@ func TestAModelKeepsAnOperator(t *testing.T) {
 }
 
 func TestRestoreLeavesOutOptionsThatALostMasterWasTrying(t *testing.T) {
-	saved := withOptions(t, foundedLedger(t), "master", spec.Options{catalog.OptEtcdArgs: "quota-backend-bytes=8"})
+	saved := withOptions(t, foundedLedger(t), "master", spec.Options{catalog.OptEtcdArgs: "max-request-bytes=8"})
 	saved.Rollout.Put(Turn{Unit: "master/0", Step: Step{To: Setup{Revision: saved.Spec.Revision}}})
 	l, notes, err := saved.Restore(restorationOf(saved))
 	check(t, err)
