@@ -112,6 +112,7 @@ func TestChanges(t *testing.T) {
 	m.step(t, "deploy", func(t *testing.T, m model) { m.deployPair(t, packed(payload.ArchiveName)) })
 	m.step(t, "hold, plan and apply", appliesWhatWasPlanned)
 	m.step(t, "roll back", rollsBackForGood)
+	m.step(t, "options that switch off auditing are held", holdsALoss)
 	m.step(t, "halt on a bad flag", haltsOnABadFlag)
 	m.step(t, "refresh to a new default", refreshesToANewDefault)
 }
@@ -166,6 +167,22 @@ func rollsBackForGood(t *testing.T, m model) {
 	m.Configure("worker", map[string]string{"kubelet-extra-args": "max-pods=60"})
 	m.awaitNothingHeld()
 	h.Equal(t, "the revision once Juju agrees", m.revision(t), back["revision"])
+}
+
+func holdsALoss(t *testing.T, m model) {
+	audited := map[string]string{"audit-policy": "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, verbs: [delete]}]}"}
+	m.Configure("master", audited)
+	m.await(t, "master/0", "ps -ww -o args= -C kube-apiserver | grep -c audit-policy-file", "1")
+	m.WaitActive(patience)
+	revision := m.revision(t)
+
+	m.Configure("master", map[string]string{"audit-policy": ""})
+	m.awaitStatus("master/0", "active", "Juju has options for master that are not applied")
+	h.Contains(t, m.run(t, "master/leader", "plan", nil).Results["plan"], "switch off auditing")
+	m.wantFailure(t, "rollback", nil, "switch off auditing")
+	m.Configure("master", audited)
+	m.awaitNothingHeld()
+	h.Equal(t, "the revision", m.revision(t), revision)
 }
 
 func haltsOnABadFlag(t *testing.T, m model) {
