@@ -27,6 +27,24 @@ func refusesBadQuotas(t *testing.T, m *h.Model) {
 	h.Contains(t, m.Fail(t, 1, "config", "master", "etcd-quota=1GiB"), "would have no effect")
 }
 
+func tellsOfRefusedWrites(t *testing.T, m *h.Model) {
+	m.Apply(t, `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: frozen}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [leases], resourceNames: [coven-write-check]}]}
+  validations: [{expression: "false", message: the cluster is frozen}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: frozen}
+spec: {policyName: frozen, validationActions: [Deny]}`)
+	m.AwaitMessage(t, "master/0", "error", "the API server refuses writes", "the cluster is frozen")
+	m.Kubectl(t, "delete", "validatingadmissionpolicybinding", "frozen")
+	m.Settle(t)
+}
+
 func worksWhileFull(t *testing.T, m *h.Model) {
 	h.Eventually(t, func() error { return h.Has(act(t, m, "master/0", "list-snapshots")["latest"], ".db") })
 	fill(t, m)
@@ -84,8 +102,11 @@ func restoresCompactly(t *testing.T, m *h.Model) {
 
 func TestSlowALoneMasterWithDamagedDataNamesItsNewestSnapshot(t *testing.T) {
 	m := h.Deploy(t, bundle(t, 1, "snapshot-interval: 10s"))
+	h.Step(t, "tell of an API that takes no writes", m, tellsOfRefusedWrites)
 	h.Eventually(t, func() error { return h.Has(act(t, m, "master/0", "list-snapshots")["latest"], ".db") })
 	damage(t, m, "master/0", breakPages)
+	defer func() {
+		t.Log(m.TrySh("master/0", "journalctl --no-pager -u kubelet | cut -c1-260 | grep -i 'etcd\\|mirror\\|Started kub' | tail -60").Output(), m.Run(t, "debug-log", "-n", "25"))
 	m.AwaitCondition(t, "master/0", "etcd-damaged")
 	c, _ := m.Unit(t, "master/0").Conditions.Find("etcd-damaged")
 	t.Log(c)

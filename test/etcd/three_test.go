@@ -20,7 +20,6 @@ func TestSlowThreeMastersLookAfterEtcd(t *testing.T) {
 		// A kubelet that restarts cannot renew its Lease, which must not fail the trial.
 		m.Sh(t, "master/0", "systemctl restart kubelet")
 		m.Run(t, "config", "master", "etcd-quota=1GiB", "--timeout", "4m")
-		t.Log(m.Run(t, "debug-log", "-n", "250"))
 		wantWrites(t, m)
 		h.Equal(t, "members with the new quota", strings.Count(act(t, m, "master/0", "etcd-status")["members"], "1.0 GiB"), 3)
 	})

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
 
 // Agreement is how a member's data compares with that of the others.
@@ -58,6 +60,16 @@ func (p *Pool) Compare(ctx context.Context, own *Client, others Members) (Agreem
 		hashes = append(hashes, theirs.Hash)
 	}
 	return agreement(mine.Hash, hashes), nil
+}
+
+// Running reports whether a process has the machine's database open, as etcd has from its start on.
+func Running() bool {
+	db, err := os.Open(databaseFile)
+	if err != nil {
+		return false
+	}
+	defer db.Close()
+	return unix.Flock(int(db.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
 }
 
 // Differs is the damage of a member that is Outvoted.

@@ -2,6 +2,7 @@ package master
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"coven/master-agent/internal/etcd"
@@ -28,7 +29,7 @@ func (m *master) etcdRepair() *upkeep.Repair {
 			if err := p.Remove(manifestPath(etcdPod)); err != nil {
 				return err
 			}
-			return m.CRI().KillContainer(ctx, etcdPod)
+			return errors.Join(m.CRI().KillContainer(ctx, etcdPod), m.CRI().KillContainer(ctx, apiServerPod))
 		},
 		DropData: func(ctx context.Context, p *phase.Pass) error { return m.dropData(ctx, p, "etcd's damaged data") },
 		NewestSnapshot: func() string {

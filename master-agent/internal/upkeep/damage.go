@@ -19,6 +19,8 @@ import (
 const (
 	// suspectAfter is how many runs of one pod, with no answer from any, have its data examined.
 	suspectAfter = 3
+	// So has this long with no run: an API server that hangs for want of etcd can keep the kubelet from starting it.
+	idlePatience = time.Minute
 	examineEvery = 10 * time.Minute
 	// A comparison has every member read its whole database.
 	compareEvery   = 6 * time.Hour
@@ -33,23 +35,24 @@ type Repair struct {
 	Member
 	// NewestLog is the log file of etcd's latest run. The runs of one pod share a folder.
 	NewestLog func() string
-	// StopEtcd stops the pod until the next pass, and DropData sets its data aside.
+	// StopEtcd stops etcd and its API server until the next pass, and DropData sets its data aside.
 	StopEtcd, DropData func(context.Context, *phase.Pass) error
 	// NewestSnapshot is the path of the master's latest snapshot, or "".
 	NewestSnapshot func() string
 
 	// runs holds the logs since etcd last answered.
-	runs     []string
-	examined time.Time
+	runs []string
+	// idle is since when no etcd has been seen to run.
+	idle, examined time.Time
 	// damage is what the last examination found in the data of cluster.
 	damage    string
 	cluster   relation.Identity
 	comparing agent.Chore[etcd.Agreement]
 }
 
-// CrashPhase is the phase for a member that keeps exiting. It comes before the wait for that member.
+// CrashPhase is the phase for a member that does not start. It comes before the wait for that member.
 func (r *Repair) CrashPhase() phase.Phase {
-	return phase.Phase{Name: "etcd-data", Summary: "If etcd keeps exiting: examine its data, and set it aside if it is damaged", Run: r.watchCrashes}
+	return phase.Phase{Name: "etcd-data", Summary: "If etcd does not start: examine its data, and set it aside if it is damaged", Run: r.watchCrashes}
 }
 
 // ComparePhase is the phase for a member that runs.
@@ -69,13 +72,21 @@ func withRun(runs []string, log string) []string {
 	return append(runs, log)
 }
 
+func (r *Repair) forget() { r.runs, r.damage, r.idle, r.examined = nil, "", time.Time{}, time.Time{} }
+
 func (r *Repair) watchCrashes(ctx context.Context, p *phase.Pass) error {
 	// In a trial the new settings are the suspect, and going back is the cure.
 	if p.Trial || p.DryRun || !etcd.HasData() || r.cluster != p.View.Cluster {
-		r.runs, r.damage, r.examined, r.cluster = nil, "", time.Time{}, p.View.Cluster
+		r.forget()
+		r.cluster = p.View.Cluster
 		return nil
 	}
-	if r.runs = withRun(r.runs, r.NewestLog()); len(r.runs) == 1 && r.damage == "" {
+	if r.idle.IsZero() || etcd.Running() {
+		r.idle = time.Now()
+	}
+	r.runs = withRun(r.runs, r.NewestLog())
+	suspect := len(r.runs) >= suspectAfter || time.Since(r.idle) >= idlePatience
+	if len(r.runs) == 1 && !suspect && r.damage == "" {
 		return nil
 	}
 	pool, own, err := r.connect()
@@ -85,10 +96,10 @@ func (r *Repair) watchCrashes(ctx context.Context, p *phase.Pass) error {
 	probe, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	if _, err := own.Status(probe); err == nil {
-		r.runs, r.damage, r.examined = nil, "", time.Time{}
+		r.forget()
 		return nil
 	}
-	if r.damage == "" && (len(r.runs) < suspectAfter || time.Since(r.examined) < examineEvery) {
+	if r.damage == "" && (!suspect || time.Since(r.examined) < examineEvery) {
 		return nil
 	}
 	others := r.othersWithQuorum(ctx, p, pool)
@@ -105,7 +116,7 @@ func (r *Repair) examine(ctx context.Context, p *phase.Pass, pool *etcd.Pool, ot
 	if err := r.StopEtcd(ctx, p); err != nil {
 		return err
 	}
-	return p.Change("examine etcd's data, since etcd keeps exiting", func() (err error) {
+	return p.Change("examine etcd's data, since etcd does not start", func() (err error) {
 		r.damage, err = pool.FindDamage(ctx, etcd.Member{Name: p.Self.Node, Address: p.Self.Address}, healthy(others))
 		return err
 	})

@@ -16,6 +16,8 @@ const (
 	tidyEvery      = time.Hour
 	// restFactor keeps a member from spending more than a small part of its time on defragmenting.
 	restFactor = 10
+	// longRest is longer than a change of the model should wait for the next defragmentation.
+	longRest = 30 * time.Second
 )
 
 // step is what a master does next about its member's space.
@@ -43,19 +45,21 @@ func (s space) hasRoom() bool { return etcd.Fits(s.Bytes, s.limit()) }
 
 func (s space) nearlyFull() bool { return s.Bytes >= s.limit()/5*4 }
 
-func lacksReserve(s etcd.Status) bool { return s.InUse+reserve > s.Quota }
+func lacksReserve(size, quota int64) bool { return size+reserve > quota }
 
 // history is what a master has done about it.
 type history struct {
 	// These are the revisions at which it last did so, while etcd was full.
 	compacted, defragmented int64
-	// The last defragmentation ended then, and took so long.
+	// The last defragmentation ended then, took so long, and left a database of that size.
 	ended time.Time
 	took  time.Duration
+	left  int64
 }
 
 func decide(s space, h history, now time.Time) step {
-	rested := now.Sub(h.ended) >= restFactor*h.took
+	rest := restFactor*h.took - now.Sub(h.ended)
+	rested := rest <= 0
 	unused := s.Bytes - s.InUse
 	if !s.full {
 		pressing := s.nearlyFull() && unused >= s.limit()/10 && rested
@@ -68,7 +72,7 @@ func decide(s space, h history, now time.Time) step {
 	switch {
 	case s.hasRoom():
 		return disarm
-	case h.defragmented != 0 && lacksReserve(s.Status) && (h.defragmented == s.Revision || !rested):
+	case h.defragmented != 0 && lacksReserve(h.left, s.Quota) && (h.defragmented == s.Revision || !rested):
 		return extend
 	case h.defragmented == s.Revision:
 		return nothing
@@ -78,6 +82,9 @@ func decide(s space, h history, now time.Time) step {
 	case rested || etcd.Fits(s.InUse, s.limit()):
 		// InUse lags behind a compaction, so only a defragmentation shows how much room there is.
 		return defragment
+	case s.Bytes >= s.Quota && rest > longRest:
+		// Coven's own writes have used the reserve up.
+		return extend
 	}
 	return nothing
 }

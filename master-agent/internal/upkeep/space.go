@@ -12,6 +12,7 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
 	"coven/shared/health"
+	"coven/shared/relation"
 )
 
 const (
@@ -28,8 +29,9 @@ type spaceKeeper struct {
 	shrinking agent.Chore[struct{}]
 	// alarmed is set if the last pass found etcd full.
 	alarmed bool
-	// heldUp is since when an extension of the quota has waited for other members.
+	// heldUp is since when an extension of the quota has waited, with the ledger at heldAt.
 	heldUp time.Time
+	heldAt relation.Version
 
 	mu   sync.Mutex
 	done history
@@ -118,13 +120,17 @@ func (k *spaceKeeper) extend(ctx context.Context, p *phase.Pass, pool *etcd.Pool
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(others, func(v etcd.Voter) bool { return !v.Healthy || v.Address.Less(p.Self.Address) && lacksReserve(v.Status) }) {
-		if k.heldUp.IsZero() {
-			k.heldUp = time.Now()
-		}
-		if time.Since(k.heldUp) < downPatience {
-			return nil
-		}
+	goesFirst := func(v etcd.Voter) bool {
+		return !v.Healthy || v.Address.Less(p.Self.Address) && lacksReserve(v.Status.InUse, v.Status.Quota)
+	}
+	// A rollout restarts members too, and so comes first for as long as it makes progress.
+	_, halted := p.View.Halted()
+	rolling := len(p.View.Rollout.Turns) > 0 || !halted && p.Spec.Revision != p.View.Spec.Revision
+	if k.heldUp.IsZero() || k.heldAt != p.View.Version {
+		k.heldUp, k.heldAt = time.Now(), p.View.Version
+	}
+	if (rolling || slices.ContainsFunc(others, goesFirst)) && time.Since(k.heldUp) < downPatience {
+		return nil
 	}
 	defer k.Unit.Wake()
 	to := s.Bytes + extension
@@ -148,7 +154,7 @@ func (k *spaceKeeper) shrink(ctx context.Context, next step, s space) error {
 	if err == nil {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		k.done.defragmented, k.done.ended, k.done.took = k.done.compacted, time.Now(), result.took
+		k.done.defragmented, k.done.ended, k.done.took, k.done.left = k.done.compacted, time.Now(), result.took, result.after
 	}
 	return err
 }

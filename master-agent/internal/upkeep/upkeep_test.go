@@ -60,8 +60,10 @@ func TestWhatAMasterDoesAboutItsSpace(t *testing.T) {
 		{"full: objects were deleted", at(990, 990, 1000, true), history{compacted: 5, defragmented: 5}, compact},
 		{"full: a few deletions wait", at(990, 980, 1000, true), tired, nothing},
 		{"full: enough deletions do not", at(990, 500, 1000, true), tired, defragment},
-		{"full with no reserve", at(999, 999, 1000, true), history{compacted: 9, defragmented: 9}, extend},
-		{"an extension is no room", extended, history{compacted: 9, defragmented: 9}, nothing},
+		{"full with no reserve", at(999, 999, 1000, true), history{compacted: 9, defragmented: 9, left: 999 * mib}, extend},
+		{"the reserve is used up, and the next defragmentation is far off", at(1001, 992, 1000, true), tired, extend},
+		{"the reserve is used up, and the next is near", at(1001, 998, 1000, true), history{compacted: 9, defragmented: 5, ended: now, took: time.Second, left: 990 * mib}, nothing},
+		{"an extension is no room", extended, history{compacted: 9, defragmented: 9, left: 1000 * mib}, nothing},
 		{"room again", at(800, 800, 1000, true), history{}, disarm},
 		{"the quota was switched off", unlimited, history{}, disarm},
 	} {
