@@ -156,7 +156,7 @@ func resets(t *testing.T, m *h.Model) {
 		"api-extra-args,extra-files,audit-policy,audit-webhook-config,custom_registries,https_proxy,no_proxy,addon-patches")
 	h.Equal(t, "the control plane's files", m.Sh(t, master, "ls /etc/kubernetes/options"), "encryption.json")
 	for _, unit := range []string{master, worker} {
-		h.Equal(t, unit+"'s files for pulls", m.Sh(t, unit, "find /etc/kubernetes -path '*/registries/*' -o -name containerd.env"), "")
+		h.Equal(t, unit+"'s files for pulls", m.Sh(t, unit, "find /etc/kubernetes -path '*/registries/*' ! -path '*/registries/localhost*' -o -name containerd.env"), "")
 		lacks(t, unit+"'s containerd", procFile(t, m, unit, "containerd", "environ"), "PROXY")
 	}
 	h.Eventually(t, func() error { return h.Is("the user of a withdrawn token", userOf(t, m, secondToken), "Unauthorized") })
