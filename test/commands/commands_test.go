@@ -46,6 +46,7 @@ func TestCommands(t *testing.T) {
 		{"RunStopsWaitingAndLeavesTheTask", runStopsWaiting},
 		{"StatusLogOutlivesTheAgentAndIsIdleWithIt", keepsAStatusLog},
 		{"PendingClaimAndBalancerAreWarnedOf", warnsOfWhatIsPending},
+		{"RestoreRefusesAModelOtherThanTheChosen", restoreRefusesAnotherModel},
 		{"ServiceLogsHaveNoSecrets", redactsServiceLogs},
 		{"StaticPodsLogsAreReadWithTheAPIDown", readsLogsWithTheAPIDown},
 		{"ExecGoesOnPastAStoppedMachine", execGoesOnPastAStoppedMachine},
@@ -147,11 +148,18 @@ func warnsOfWhatIsPending(t *testing.T, m *h.Model) {
 	})
 }
 
+func restoreRefusesAnotherModel(t *testing.T, m *h.Model) {
+	file, passphrase := t.TempDir()+"/default.backup", h.File(t, "passphrase", "a passphrase for this test")
+	m.Run(t, "backup", "-o", file, "--passphrase-file", passphrase)
+	t.Setenv("COVEN_MODEL", "staging")
+	h.Contains(t, m.Fail(t, 2, "restore", file, "--passphrase-file", passphrase, "--force"), "is of model default, but COVEN_MODEL names staging")
+}
+
 func redactsServiceLogs(t *testing.T, m *h.Model) {
 	// This key has no telling shape, so only the machine can know it for a secret.
 	const key = `sed -n 's/.*"gossipKey": "\(.*\)".*/\1/p' /var/lib/coven/worker/enrolment.json`
 	m.Sh(t, "worker/0", `said="it is $(`+key+`) today"
-		systemd-run --quiet --wait --unit chatty sh -c "echo '$said'; sleep 1"
+		systemd-run --quiet --wait --unit chatty --description chatty sh -c "echo '$said'; sleep 1"
 		d=/var/log/pods/kube-system_chatty_0/chatter; mkdir -p $d; echo "$(date -u +%FT%TZ) stderr F $said" >$d/0.log`)
 	for _, service := range []string{"chatty", "chatter"} {
 		h.Equal(t, "redacted lines of "+service, strings.Count(m.Run(t, "debug-log", "--service", service), "it is [redacted] today"), 1)
