@@ -131,7 +131,7 @@ func (s *site) refusals(t *testing.T, m *h.Model) {
 		return "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; add rule ip wall in " + rule + "'"
 	}
 	s.refused(t, m,
-		mischief{"alder", firewall("tcp dport 6443 reject"), "nft flush ruleset", "TCP port 6443 (the Kubernetes API) of " + s.Hosts["alder"].Address.String()},
+		mischief{"alder", firewall("iifname eth0 tcp dport 6443 reject"), "nft flush ruleset", "TCP port 6443 (the Kubernetes API) of " + s.Hosts["alder"].Address.String()},
 		mischief{"cedar", firewall("udp dport 4789 drop"), "nft flush ruleset", "UDP port 4789 (the pod network) of " + s.Hosts["cedar"].Address.String()})
 }
 
