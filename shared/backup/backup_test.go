@@ -188,3 +188,18 @@ func TestPayloadIsTheNewestSpecs(t *testing.T) {
 	wantFault(t, b.CheckPayload(of("old", "v1.36.3"), upgraded), "upgraded after the backup; use payload new")
 	wantFault(t, b.CheckPayload(of("new", "v1.38.0"), upgraded), "too old")
 }
+
+func TestAByteOrderMarkIsNoPartOfThePassphrase(t *testing.T) {
+	for _, saved := range []string{"\ufeffab", "\xff\xfea\x00b\x00"} {
+		words, err := ReadPassphrase(put(t, []byte(saved)))
+		if err != nil || words != "ab" {
+			t.Errorf("%q: got %q, %v", saved, words, err)
+		}
+		// An earlier Coven encrypted with the file's bytes.
+		path := filepath.Join(t.TempDir(), "backup")
+		_, err = Write(path, saved, false, packer(t, sampleManifest(t)))
+		must(t, err)
+		_, err = Read(path, "ab", io.Discard)
+		must(t, err)
+	}
+}

@@ -15,9 +15,12 @@ import (
 
 	"filippo.io/age"
 	"golang.org/x/sys/unix"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 
 	"coven/shared/format"
 	"coven/shared/host"
+	"coven/shared/text"
 )
 
 const (
@@ -48,11 +51,29 @@ func ReadPassphrase(path string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot read the passphrase: %w", err)
 	}
-	text := strings.TrimRight(string(data), "\r\n")
-	if text == "" || len(data) > maxPassphraseBytes || strings.Contains(text, "\n") {
+	line := strings.TrimRight(text.Decode(string(data)), "\r\n")
+	if line == "" || len(data) > maxPassphraseBytes || strings.Contains(line, "\n") {
 		return "", fmt.Errorf("%s holds no passphrase; put it there as one line of up to %d bytes", path, maxPassphraseBytes)
 	}
-	return text, nil
+	return line, nil
+}
+
+// identities are the keys that a passphrase may stand for. An earlier Coven took a
+// passphrase file's bytes as they were, with their byte-order mark.
+func identities(passphrase string) (all []age.Identity, err error) {
+	for _, form := range []encoding.Encoding{encoding.Nop, unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)} {
+		saved, err := form.NewEncoder().String(passphrase)
+		if err != nil {
+			return nil, err
+		}
+		identity, err := age.NewScryptIdentity(saved)
+		if err != nil {
+			return nil, err
+		}
+		identity.SetMaxWorkFactor(maxWorkFactor)
+		all = append(all, identity)
+	}
+	return all, nil
 }
 
 // IsEncrypted tells a backup from a snapshot by its first bytes.
@@ -87,12 +108,11 @@ func read(path, passphrase string, snapshot io.Writer) (File, error) {
 	if start, _ := in.Peek(len(ageMagic)); !bytes.Equal(start, []byte(ageMagic)) {
 		return File{}, errors.New("it is no backup of Coven's, or its start is damaged")
 	}
-	identity, err := age.NewScryptIdentity(passphrase)
+	keys, err := identities(passphrase)
 	if err != nil {
 		return File{}, err
 	}
-	identity.SetMaxWorkFactor(maxWorkFactor)
-	plain, err := age.Decrypt(in, identity)
+	plain, err := age.Decrypt(in, keys...)
 	if _, wrong := errors.AsType[*age.NoIdentityMatchError](err); wrong {
 		return File{}, errors.New("the passphrase is wrong, or the file's header is damaged")
 	}
