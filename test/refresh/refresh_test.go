@@ -78,16 +78,16 @@ func TestAReleasedClusterIsRefreshedAndRestored(t *testing.T) {
 }
 
 // footprint lists the files that Coven may write and the processes of Kubernetes,
-// but for the agent's program and the records, which tell of its version.
+// but for the agent's program, and the records and statuses that tell of its restart.
 const footprint = `
 find /etc/kubernetes /etc/containerd /etc/cni /etc/coven /etc/systemd/system /opt/coven /var/lib/coven /run/coven \
 	/var/lib/kubelet/config.yaml /var/lib/kubelet/pki -type f -printf '%p %i %T@\n' 2>/dev/null |
-	grep -Ev '^/opt/coven/bin/[a-z]+-agent |^/var/lib/coven/[a-z]+/(record|peers).json ' | sort
+	grep -Ev '^/opt/coven/bin/[a-z]+-agent |^/var/lib/coven/[a-z]+/(record|peers|status-log).json ' | sort
 systemctl show -p Id,MainPID,InvocationID containerd kubelet coven-api-proxy
 grep -sE '^(etcd|kube|coredns|pause|containerd)' /proc/[0-9]*/comm || true`
 
 // inTheStateFolder matches the lines of a footprint that a refresh may replace.
-var inTheStateFolder = regexp.MustCompile(`^/var/lib/coven/[a-z]+/(ledger|rollout)\.json `)
+var inTheStateFolder = regexp.MustCompile(`^/var/lib/coven/[a-z]+/(ledger|setup)\.json `)
 
 func (s story) units() []string { return []string{s.early, s.late, worker} }
 
