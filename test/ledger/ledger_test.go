@@ -166,5 +166,5 @@ func leavesRoom(t *testing.T, m *h.Model) {
 
 	h.Contains(t, m.Fail(t, 1, "config", "master", "audit-policy="+padded(t, policy, 500)), "shorten audit-policy of master")
 	m.Run(t, "rollback")
-	m.Run(t, "remove-unit", "worker/1", "--no-prompt")
+	m.Run(t, "remove-unit", worker, "--no-prompt")
 }
