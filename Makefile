@@ -187,7 +187,7 @@ _test: _parts _ceph _sshd _suite build templates test-unit
 
 _test-more: ARCHES = $(host_arch)
 _test-more: RELEASE = dist/test-release
-_test-more: _parts _released dist
+_test-more: _parts _sshd _released dist
 	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
 	$(cluster_test) -timeout 20m ./test/options ./test/dump ./test/seams ./test/kubeup
 	$(cluster_test) -timeout 30m ./test/rollout -run TestChanges

@@ -109,6 +109,16 @@ func TestAnApplicationTellsOfLostUnitsAndOfItsQuorum(t *testing.T) {
 	}
 }
 
+func TestAMasterThatAnswersButIsNotHealthyPutsTheQuorumAtRisk(t *testing.T) {
+	o := healthy(t, "master/0", "master/1", "master/2")
+	r := o.Records["master/2"]
+	r.Rollout = &relation.RolloutBag{Healthy: false}
+	o.Records["master/2"] = r
+	if got := New(o, now).Applications["master"].Conditions; !got.Has("quorum-at-risk") {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestAModelThatDoesNotAnswer(t *testing.T) {
 	o := healthy(t, "master/0")
 	o.Alive = nil

@@ -8,7 +8,7 @@ const (
 	// KubeProxyAddon and DNSAddon are the leading master's word on those add-ons.
 	KubeProxyAddon Code = "addon-kube-proxy"
 	DNSAddon       Code = "addon-coredns"
-	// KubeProxyOff and DNSOff are its word that the options do without them.
-	KubeProxyOff Code = "kube-proxy-off"
-	DNSOff       Code = "dns-off"
+	// KubeProxyOff and DNSOff are its word that the nodes are not to check them.
+	KubeProxyOff Code = "kube-proxy-unchecked"
+	DNSOff       Code = "dns-unchecked"
 )

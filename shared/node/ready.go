@@ -35,6 +35,7 @@ const (
 	codeKubeletDown    health.Code = "kubelet-down"
 	codeAPIUnreachable health.Code = "api-unreachable"
 	codeNotReady       health.Code = "node-not-ready"
+	codePressure       health.Code = "node-under-pressure"
 )
 
 // apiClient reads the API through the node's proxy. One GET is all that a
@@ -102,7 +103,8 @@ func (n *Node) checkHeard(ctx context.Context, name string) error {
 		// A new node has no earlier word to mistake, and its first Lease may take ten seconds.
 		return nil
 	}
-	if err == nil && lease.Spec.RenewTime.Before(host.Started(kubeletUnit)) {
+	// A start in the future means that the clock was set back, and then the two times say nothing.
+	if started := host.Started(kubeletUnit); err == nil && lease.Spec.RenewTime.Before(started) && started.Before(time.Now()) {
 		return health.Waiting(codeKubeletDown, "waiting for the kubelet to reach the API")
 	}
 	return err
@@ -131,6 +133,7 @@ func (n *Node) CheckAPI() phase.Phase {
 // Ready is the phase that waits for Kubernetes' own word on the node.
 func (n *Node) Ready() phase.Phase {
 	var registering registration
+	var seen nodeState
 	return phase.Phase{
 		Name: "node-ready", Summary: "Wait for the node to be Ready",
 		Run: func(ctx context.Context, p *phase.Pass) error {
@@ -143,27 +146,37 @@ func (n *Node) Ready() phase.Phase {
 				n.readiness = recheck{}
 			}
 			err := n.readiness.every(readyRecheck, fmt.Sprint(p.View.Spec.Revision), func() (err error) {
-				n.message, err = n.checkNode(ctx, p, &registering)
+				seen, err = n.checkNode(ctx, p, &registering)
 				return err
 			})
-			p.Say(n.message)
+			// This stops no rollout, since a change may be the cure.
+			if p.Say(seen.message); seen.pressure != "" {
+				p.Report(health.Blocked(codePressure, "the kubelet evicts pods and refuses new ones: %s", seen.pressure).WithFix("free some, or give the machine more").Healing())
+			}
 			return err
 		},
 	}
 }
 
-func (n *Node) checkNode(ctx context.Context, p *phase.Pass, registering *registration) (message string, err error) {
+// nodeState is what a Node that is in order says of itself.
+type nodeState struct {
+	message string
+	// pressure is the kubelet's word on a resource that runs out, if one does.
+	pressure string
+}
+
+func (n *Node) checkNode(ctx context.Context, p *phase.Pass, registering *registration) (seen nodeState, err error) {
 	// A runtime that hangs is active to systemd, and the kubelet takes half a minute to miss it.
 	asking, cancel := context.WithTimeout(ctx, runtimeTimeout)
 	defer cancel()
 	if _, err := n.CRI().Name(asking); err != nil {
-		return "", health.Waiting(codeRuntimeDown, "the container runtime does not answer: %v", err)
+		return seen, health.Waiting(codeRuntimeDown, "the container runtime does not answer: %v", err)
 	}
 	// For a while after a reboot, the API still has the last boot's word.
 	if err := Healthy(ctx, http.DefaultClient, kubeletHealth); errors.Is(err, syscall.ECONNREFUSED) {
-		return "", health.Waiting(codeKubeletDown, "waiting for the kubelet to start")
+		return seen, health.Waiting(codeKubeletDown, "waiting for the kubelet to start")
 	} else if err != nil {
-		return "", health.Waiting(codeKubeletDown, "waiting for the kubelet: %v", err)
+		return seen, health.Waiting(codeKubeletDown, "waiting for the kubelet: %v", err)
 	}
 	node, err := get[nodeObject](ctx, n, "/api/v1/nodes/"+p.Self.Node)
 	if errors.Is(err, errUnregistered) {
@@ -171,36 +184,41 @@ func (n *Node) checkNode(ctx context.Context, p *phase.Pass, registering *regist
 			// A kubelet registers only as it starts.
 			registering.restarted = time.Now()
 			if err := p.Change("restart "+kubeletUnit+", since its Node was deleted", func() error { return n.Systemd.Restart(ctx, kubeletUnit) }); err != nil {
-				return "", err
+				return seen, err
 			}
 		}
-		return "", registering.explain(ctx)
+		return seen, registering.explain(ctx)
 	}
 	if registering.missing = (time.Time{}); err == nil {
 		err = n.checkHeard(ctx, p.Self.Node)
 	}
 	if err != nil {
-		return "", err
+		return seen, err
 	}
 	n.uninitialized = slices.ContainsFunc(node.Spec.Taints, func(t catalog.Taint) bool { return t.Key == uninitializedTaint })
 	for key, value := range p.View.Spec.Pool(p.Self.Unit.App()).Labels {
 		if have, ok := node.Metadata.Labels[key]; !ok || have != value {
-			return "", phase.Waiting("waiting for the leading master to label node %s", p.Self.Node)
+			return seen, phase.Waiting("waiting for the leading master to label node %s", p.Self.Node)
 		}
 	}
 	cause := "the kubelet has not reported"
 	for _, c := range node.Status.Conditions {
 		switch {
+		case strings.HasSuffix(c.Type, "Pressure") && c.Status == "True":
+			seen.pressure = c.Message
 		case c.Type != "Ready":
 		case c.Status == "True" && node.Spec.Unschedulable:
-			return "Paused: the node takes no new pods", nil
+			seen.message = "Paused: the node takes no new pods"
 		case c.Status == "True":
-			return "Ready", nil
+			seen.message = "Ready"
 		case p.Cluster.Backend == catalog.NoBackend && strings.Contains(c.Message, "NetworkPluginNotReady"):
-			return "Joined; install a pod network, since " + catalog.OptCNIBackend + " is none", nil
+			seen.message = "Joined; install a pod network, since " + catalog.OptCNIBackend + " is none"
 		default:
 			cause = c.Message
 		}
 	}
-	return "", health.Waiting(codeNotReady, "node %s is not Ready: %s", p.Self.Node, cause)
+	if seen.message != "" {
+		return seen, nil
+	}
+	return seen, health.Waiting(codeNotReady, "node %s is not Ready: %s", p.Self.Node, cause)
 }

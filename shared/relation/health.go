@@ -58,9 +58,17 @@ func (v View) ApplicationHealth(app string, lost func(Unit) bool) (conditions he
 	if v.Spec.Applications[app].Role != catalog.Master {
 		return conditions
 	}
-	switch left := len(units) - len(missing); {
-	case left != len(units)/2+1:
-	case left == 1:
+	voters, serving := 0, 0
+	for _, g := range units {
+		if r := v.Records[g.Unit]; r.Peers != nil && r.Peers.Etcd == Voter {
+			if voters++; !lost(g.Unit) && (r.Rollout == nil || r.Rollout.Healthy) {
+				serving++
+			}
+		}
+	}
+	switch {
+	case serving != voters/2+1:
+	case voters == 1:
 		conditions = append(conditions, health.Info(codeLoneMaster, "the API stops if this one master does"))
 	default:
 		conditions = append(conditions, health.Warning(codeQuorumAtRisk, "the next loss of a master would end etcd's quorum"))

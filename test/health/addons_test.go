@@ -59,7 +59,7 @@ func namesWebhook(t *testing.T, m *h.Model) {
 		return m.Sh(t, "worker/1", fmt.Sprintf("curl -s http://%s:7722%s", m.Unit(t, "worker/1").Address, path))
 	}
 	m.AwaitCondition(t, "worker/1", "kube-proxy-down")
-	h.Equal(t, "/healthz", ask("/healthz"), "blocked\nkube-proxy-down blocked")
+	h.Equal(t, "/healthz", ask("/healthz"), "blocked\nkube-proxy-down blocked\nservice-rules-missing waiting")
 	h.Contains(t, ask("/metrics"), `coven_condition{code="kube-proxy-down",severity="blocked"} 1`)
 	dump := filepath.Join(t.TempDir(), "dump")
 	h.Contains(t, m.Run(t, "dump", "-o", dump), "[kube-proxy-down]", "[dns-down]", "[addon-kube-proxy]")

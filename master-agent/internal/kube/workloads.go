@@ -24,6 +24,8 @@ type Workloads struct{ *Client }
 // WorkloadState is how a workload's pods are doing.
 type WorkloadState struct {
 	Wanted, Available int32
+	// Idle is set if the workload asks for no pod, as when its selector matches no node.
+	Idle bool
 	// Refusal is why the API takes no new pod, Fault why a pod cannot run, and Pending why one has no node.
 	Refusal, Fault, Pending string
 }
@@ -44,7 +46,8 @@ func (c Workloads) State(ctx context.Context, o Object) (s WorkloadState, err er
 	}
 	s.Wanted, s.Available = w.Spec.Replicas+w.Status.DesiredNumberScheduled, w.Status.AvailableReplicas+w.Status.NumberAvailable
 	// A DaemonSet whose first pods are refused may have no status at all.
-	if s.Available >= s.Wanted && s.Available > 0 && w.Status.ObservedGeneration >= w.Generation {
+	if w.Status.ObservedGeneration >= w.Generation && s.Available >= s.Wanted {
+		s.Idle = s.Wanted == 0
 		return s, nil
 	}
 	pods, err := c.typed.CoreV1().Pods(w.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(w.Spec.Selector), ResourceVersion: "0"})
@@ -93,6 +96,12 @@ func (c Workloads) refusal(ctx context.Context, w workload) string {
 		}
 	}
 	return ""
+}
+
+// Guarded reports whether a namespace has a NetworkPolicy.
+func (c Workloads) Guarded(ctx context.Context, namespace string) bool {
+	policies, err := c.typed.NetworkingV1().NetworkPolicies(namespace).List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	return err == nil && len(policies.Items) > 0
 }
 
 // Unavailable says why the API cannot reach the server of an APIService; "" if it can.

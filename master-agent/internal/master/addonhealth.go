@@ -5,6 +5,8 @@ import (
 	"context"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"coven/master-agent/internal/kube"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
@@ -59,7 +61,7 @@ func (a *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 			refused[name] = cmp.Or(a.refused[name], time.Now())
 			addon.refusedFor = time.Since(refused[name])
 		}
-		runs[name] = addon.everyNode || state.Wanted > 0 && (!excused || state.Available > 0)
+		runs[name] = !state.Idle && (addon.everyNode || !excused || state.Available > 0)
 		if c, found := addon.judge(); found {
 			p.Report(c)
 		}
@@ -67,6 +69,8 @@ func (a *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 	// This tells the nodes not to expect them.
 	if a.picks(dnsAddon) && !runs[dnsAddon] {
 		p.Report(health.Info(health.DNSOff, "the options leave Coven no CoreDNS to run"))
+	} else if a.picks(dnsAddon) && workloads.Guarded(ctx, metav1.NamespaceSystem) {
+		p.Report(health.Info(health.DNSOff, "a NetworkPolicy in kube-system may keep the hosts' queries from CoreDNS"))
 	}
 	if a.picks(kubeProxyAddon) && !runs[kubeProxyAddon] {
 		p.Report(health.Info(health.KubeProxyOff, "the options leave Coven no kube-proxy to run"))

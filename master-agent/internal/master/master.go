@@ -136,6 +136,7 @@ func (m *master) role() agent.Role {
 			{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: m.warnOfPolicies, Aside: true},
 			{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: (&unservedCheck{unit: m.Unit, leads: m.leads, keys: m.need}).run, Aside: true},
 			upkeep.NeedsWrites(m.Ready()),
+			m.ServiceRules(),
 			m.Initialized(),
 			{Name: addonHealthPhase, Summary: "On the leader: check kube-proxy and the optional add-ons", Run: otherAddons.run, Aside: true},
 			{Name: dnsPhase, Summary: "On the leader: check CoreDNS", Run: dns.run, Aside: true},

@@ -28,6 +28,8 @@ const (
 // Checker remembers how the last checks went. It is used under the unit's lock.
 type Checker struct {
 	passed, failing time.Time
+	// addons is the leader's last word on which add-ons to check. It outlasts a leader that restarts or is unwell.
+	addons health.List
 }
 
 // Phase is aside, so that a change which mends an add-on can still roll out.
@@ -42,7 +44,13 @@ func (c *Checker) run(ctx context.Context, p *phase.Pass) error {
 		return nil
 	}
 	leader, _ := p.View.Leader()
-	seen := observe(ctx, p, leader.Conditions)
+	if leader.Unit == p.Self.Unit {
+		leader = p.Record
+	}
+	if leader.Conditions.Has(health.KubeProxyOff) || leader.Conditions.Has(health.DNSOff) || leader.Status.State == relation.Active {
+		c.addons = leader.Conditions
+	}
+	seen := observe(ctx, p, c.addons)
 	if seen.kubeProxy == nil && seen.dns == nil {
 		c.passed, c.failing = time.Now(), time.Time{}
 		return nil
@@ -73,7 +81,7 @@ func observe(ctx context.Context, p *phase.Pass, leader health.List) (seen obser
 func judge(seen observation, leader health.List, lasted time.Duration) health.Condition {
 	addon := health.DNSAddon
 	c := health.Waiting(codeDNSDown, "the cluster's DNS does not answer this node: %v", seen.dns).
-		Because(addon, health.KubeProxyAddon, node.CloudPhase)
+		Because(addon, health.KubeProxyAddon, node.CodeServiceRules, node.CloudPhase)
 	fix := "see with kubectl: get pods -n kube-system -l k8s-app=kube-dns -o wide; if they are ready, check the network between the nodes"
 	if seen.kubeProxy != nil {
 		addon = health.KubeProxyAddon
