@@ -25,6 +25,7 @@ const (
 	corednsModule    = "github.com/coredns/coredns"
 	containerdModule = "github.com/containerd/containerd/v2"
 	cniModule        = "github.com/containernetworking/plugins"
+	criToolsModule   = "sigs.k8s.io/cri-tools"
 	runcModule       = "github.com/opencontainers/runc"
 )
 
@@ -73,7 +74,7 @@ func recipeWith(v Variant, given givenBuild) (recipe, error) {
 		CNI:        common.versions[cniModule],
 		Runc:       runcs.versions[runcModule],
 	}
-	upstream.Flags = goFlags(sharedTags, slices.Concat(runtimeStamps(m), kubernetesStamps(m.Kubernetes))...)
+	upstream.Flags = goFlags(sharedTags, slices.Concat(runtimeStamps(m, common), kubernetesStamps(m.Kubernetes))...)
 	runc.Flags, runc.Cgo = goFlags("seccomp,netgo,osusergo,urfave_cli_no_docs", "-linkmode external -extldflags -static"), true
 	from := modules{upstream: upstream, kubernetes: upstream, runc: runc, own: ownModule(common.goVersion)}
 	if release.pins != upstreamPins {
@@ -119,6 +120,7 @@ func contents(m payload.Manifest, from modules) ([]output, error) {
 	var (
 		kubeadm = kube("kubeadm")
 		etcd    = &program{Name: "etcd", Module: from.kubernetes, Package: etcdModule}
+		etcdctl = &program{Name: "etcdctl", Module: from.kubernetes, Package: "./etcdctl", Sources: []source{{"etcdctl/main.go", etcdctlMain}}}
 		runc    = &program{Name: "runc", Module: from.runc, Package: runcModule}
 		coredns = &program{Name: "coredns", Module: from.upstream, Package: "./coredns", Sources: []source{{"coredns/main.go", corednsMain}}}
 		pause   = &program{Name: "pause", Module: from.own, Package: "./pause", Sources: pauseSources}
@@ -131,6 +133,7 @@ func contents(m payload.Manifest, from modules) ([]output, error) {
 		binary(node, "bin", pinned(containerdModule+"/cmd/containerd")),
 		binary(node, "bin", pinned(containerdModule+"/cmd/containerd-shim-runc-v2")),
 		binary(node, "bin", pinned(containerdModule+"/cmd/ctr")),
+		binary(node, "bin", pinned(criToolsModule+"/cmd/crictl")),
 		binary(node, "bin", runc),
 		binary(node, "cni", pinned(cniModule+"/plugins/main/bridge")),
 		binary(node, "cni", pinned(cniModule+"/plugins/ipam/host-local")),
@@ -143,6 +146,7 @@ func contents(m payload.Manifest, from modules) ([]output, error) {
 		archive(node, toolbox, image{Name: payload.ToolboxImage, Path: "/toolbox", User: nonRoot, Args: []string{"serve"}}),
 
 		binary(master, "bin", etcd),
+		binary(master, "bin", etcdctl),
 		archive(master, kube("kube-apiserver"), kubeImage("kube-apiserver")),
 		archive(master, kube("kube-controller-manager"), kubeImage("kube-controller-manager")),
 		archive(master, kube("kube-scheduler"), kubeImage("kube-scheduler")),
@@ -183,8 +187,9 @@ func goFlags(tags string, ldflags ...string) []string {
 // runtimeStamps and kubernetesStamps set what upstream's release scripts set. The
 // linker ignores a stamp for a package that a program lacks; etcd, CoreDNS and
 // runc carry their versions in their source.
-func runtimeStamps(m payload.Manifest) []string {
+func runtimeStamps(m payload.Manifest, common pins) []string {
 	return []string{
+		"-X " + criToolsModule + "/pkg/version.Version=" + common.versions[criToolsModule],
 		"-X " + containerdModule + "/version.Version=" + m.Containerd,
 		"-X " + cniModule + "/pkg/utils/buildversion.BuildVersion=" + m.CNI,
 	}

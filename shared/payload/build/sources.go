@@ -16,6 +16,8 @@ var (
 	pinFiles embed.FS
 	//go:embed pins/coredns.go.txt
 	corednsMain []byte
+	//go:embed pins/etcdctl.go.txt
+	etcdctlMain []byte
 	//go:embed programs
 	ownPrograms embed.FS
 )
