@@ -26,6 +26,7 @@ const (
 	containerdModule = "github.com/containerd/containerd/v2"
 	cniModule        = "github.com/containernetworking/plugins"
 	criToolsModule   = "sigs.k8s.io/cri-tools"
+	crictlPackage    = criToolsModule + "/cmd/crictl"
 	runcModule       = "github.com/opencontainers/runc"
 )
 
@@ -74,7 +75,10 @@ func recipeWith(v Variant, given givenBuild) (recipe, error) {
 		CNI:        common.versions[cniModule],
 		Runc:       runcs.versions[runcModule],
 	}
-	upstream.Flags = goFlags(sharedTags, slices.Concat(runtimeStamps(m, common), kubernetesStamps(m.Kubernetes))...)
+	upstream.Flags = goFlags(sharedTags, slices.Concat(runtimeStamps(m), kubernetesStamps(m.Kubernetes))...)
+	// A stamp changes the build ID of every program that is linked with it, and an upgrade
+	// restarts whatever changed. So this one is for crictl's package alone.
+	upstream.Flags = append(upstream.Flags, "-ldflags="+crictlPackage+"=-s -w -X "+criToolsModule+"/pkg/version.Version="+common.versions[criToolsModule])
 	runc.Flags, runc.Cgo = goFlags("seccomp,netgo,osusergo,urfave_cli_no_docs", "-linkmode external -extldflags -static"), true
 	from := modules{upstream: upstream, kubernetes: upstream, runc: runc, own: ownModule(common.goVersion)}
 	if release.pins != upstreamPins {
@@ -133,7 +137,7 @@ func contents(m payload.Manifest, from modules) ([]output, error) {
 		binary(node, "bin", pinned(containerdModule+"/cmd/containerd")),
 		binary(node, "bin", pinned(containerdModule+"/cmd/containerd-shim-runc-v2")),
 		binary(node, "bin", pinned(containerdModule+"/cmd/ctr")),
-		binary(node, "bin", pinned(criToolsModule+"/cmd/crictl")),
+		binary(node, "bin", pinned(crictlPackage)),
 		binary(node, "bin", runc),
 		binary(node, "cni", pinned(cniModule+"/plugins/main/bridge")),
 		binary(node, "cni", pinned(cniModule+"/plugins/ipam/host-local")),
@@ -187,9 +191,8 @@ func goFlags(tags string, ldflags ...string) []string {
 // runtimeStamps and kubernetesStamps set what upstream's release scripts set. The
 // linker ignores a stamp for a package that a program lacks; etcd, CoreDNS and
 // runc carry their versions in their source.
-func runtimeStamps(m payload.Manifest, common pins) []string {
+func runtimeStamps(m payload.Manifest) []string {
 	return []string{
-		"-X " + criToolsModule + "/pkg/version.Version=" + common.versions[criToolsModule],
 		"-X " + containerdModule + "/version.Version=" + m.Containerd,
 		"-X " + cniModule + "/pkg/utils/buildversion.BuildVersion=" + m.CNI,
 	}

@@ -37,7 +37,7 @@ func TestVariantsShareAllElseWithTheDefault(t *testing.T) {
 	}{
 		{Variant{With: []string{payload.MetricsServer}}, []string{"images/metrics-server.tar"}},
 		{Variant{Kubernetes: Versions()[1]}, []string{
-			"bin/etcd", "bin/kubeadm", "bin/kubectl", "bin/kubelet", "images/etcd.tar", "images/kube-apiserver.tar",
+			"bin/etcd", "bin/etcdctl", "bin/kubeadm", "bin/kubectl", "bin/kubelet", "images/etcd.tar", "images/kube-apiserver.tar",
 			"images/kube-controller-manager.tar", "images/kube-proxy.tar", "images/kube-scheduler.tar",
 			payload.CoreDNSTemplate, payload.KubeProxyTemplate,
 		}},
