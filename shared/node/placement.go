@@ -9,6 +9,8 @@ import (
 
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 	"sigs.k8s.io/yaml"
+
+	"coven/shared/catalog"
 )
 
 // The kubelet notes here which CPUs and memory it gave to containers. It does
@@ -56,6 +58,18 @@ func placements(c kubeletconfig.KubeletConfiguration) []placement {
 		{"topologyManagerScope", cmp.Or(c.TopologyManagerScope, kubeletconfig.ContainerTopologyManagerScope), ""},
 		{"topologyManagerPolicyOptions", fmt.Sprint(c.TopologyManagerPolicyOptions), ""},
 	}
+}
+
+// NeedsDrain reports whether a change of kubelet-extra-config has the nodes drained.
+func NeedsDrain(was, now catalog.Mapping) bool {
+	of := func(m catalog.Mapping) []placement {
+		var c kubeletconfig.KubeletConfiguration
+		// The mapping was read from JSON, and the masters refuse fields of the wrong type.
+		data, _ := json.Marshal(m)
+		_ = json.Unmarshal(data, &c)
+		return placements(c)
+	}
+	return !slices.Equal(of(was), of(now))
 }
 
 // upheaval says why a node must be drained for a configuration of its kubelet,

@@ -99,10 +99,12 @@ func evictionsAreNamed(t *testing.T, m *h.Model) {
 
 func removalIsCalledOff(t *testing.T, m *h.Model) {
 	m.Pod(t, "bare", node)
-	m.Kubectl(t, "create", "poddisruptionbudget", "keep-cache", "--selector=app=cache", "--min-available=1")
+	// The pods that are listed before this one must outlast the wait for it too.
+	m.Pod(t, "db", node)
+	m.Kubectl(t, "create", "poddisruptionbudget", "keep-db", "--selector=app=db", "--min-available=1")
 	removal := make(chan h.Result, 1)
 	go func() { removal <- m.Try(nil, "remove-unit", unit, "--no-prompt", "--timeout", "3m") }()
-	h.Eventually(t, func() error { return h.Has(m.Run(t, "status"), "held by budget default/keep-cache") })
+	h.Eventually(t, func() error { return h.Has(m.Run(t, "status"), "held by budget default/keep-db") })
 	h.Equal(t, "cordoned", cordoned(t, m), true)
 
 	m.Run(t, "remove-unit", unit, "--cancel")
@@ -110,7 +112,7 @@ func removalIsCalledOff(t *testing.T, m *h.Model) {
 	h.Equal(t, "the removal's exit status", r.Code, 1)
 	h.Contains(t, r.Stderr, "delete pod default/bare", "was called off")
 	h.Eventually(t, func() error { return h.Is("cordoned", cordoned(t, m), false) })
-	m.Kubectl(t, "delete", "poddisruptionbudget", "keep-cache")
+	m.Kubectl(t, "delete", "poddisruptionbudget", "keep-db")
 	m.Settle(t)
 	h.Equal(t, "nodes", m.Nodes(t), "master-0 "+node)
 	h.Equal(t, "the pods", phase(t, m, "bare")+" "+phase(t, m, "cache-0"), "Running Running")

@@ -60,14 +60,13 @@ func costOf(pod corev1.Pod) Loss {
 	return LoseNothing
 }
 
-// podsToEvict lists a node's pods, those that cost least first. It refuses if any costs more than allowed.
+// podsToEvict lists a node's pods. It refuses if any costs more than allowed.
 func (c *Client) podsToEvict(ctx context.Context, node string, allowed Loss) ([]corev1.Pod, error) {
 	list, errs := c.drainer(ctx).GetPodsForDeletion(node)
 	if len(errs) > 0 {
 		return nil, errors.Join(errs...)
 	}
 	pods, refused := list.Pods(), map[Loss][]string{}
-	slices.SortStableFunc(pods, func(a, b corev1.Pod) int { return cmp.Compare(costOf(a), costOf(b)) })
 	for _, pod := range pods {
 		if cost := costOf(pod); cost > allowed {
 			refused[cost] = append(refused[cost], pod.Namespace+"/"+pod.Name)
@@ -115,24 +114,37 @@ func (c *Client) Drain(ctx context.Context, name string, loss Loss) error {
 	if err != nil {
 		return err
 	}
-	var held, stopping error
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return cameDespiteCordon(pod, node) })
+	if len(pods) == 0 {
+		return nil
+	}
+	stopping := fmt.Errorf("waiting for pod %s/%s to stop", pods[0].Namespace, pods[0].Name)
+	var free, costly []corev1.Pod
 	for _, pod := range pods {
-		if cameDespiteCordon(pod, node) {
-			continue
-		}
-		stopping = fmt.Errorf("waiting for pod %s/%s to stop", pod.Namespace, pod.Name)
-		// A drain that is held up may be given up, so it destroys nothing meanwhile.
-		if pod.DeletionTimestamp != nil || held != nil && costOf(pod) > LoseNothing {
-			continue
-		}
-		if err := c.evict(ctx, pod); held == nil {
-			held = err
+		switch {
+		case pod.DeletionTimestamp != nil:
+		case costOf(pod) == LoseNothing:
+			free = append(free, pod)
+		default:
+			costly = append(costly, pod)
 		}
 	}
-	if held != nil {
-		return held
+	// A drain that is held up may be given up, so it destroys nothing until every budget allows it.
+	if err := c.evictAll(ctx, free); err != nil {
+		return err
 	}
-	return stopping
+	if err := c.evictAll(ctx, costly, metav1.DryRunAll); err != nil {
+		return err
+	}
+	return cmp.Or(c.evictAll(ctx, costly), stopping)
+}
+
+// evictAll tries every pod, and returns the first refusal.
+func (c *Client) evictAll(ctx context.Context, pods []corev1.Pod, dryRun ...string) (err error) {
+	for _, pod := range pods {
+		err = cmp.Or(err, c.evict(ctx, pod, dryRun))
+	}
+	return err
 }
 
 // cameDespiteCordon is true of a pod that would come back however often it was evicted.
@@ -147,10 +159,11 @@ func cameDespiteCordon(pod corev1.Pod, node *corev1.Node) bool {
 	return false
 }
 
-func (c *Client) evict(ctx context.Context, pod corev1.Pod) error {
+func (c *Client) evict(ctx context.Context, pod corev1.Pod, dryRun []string) error {
+	eviction := policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &metav1.DeleteOptions{DryRun: dryRun}}
 	// A refusal may ask the client to retry in ten seconds, which the typed call obeys.
 	err := c.typed.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
-		MaxRetries(0).Body(&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}).Do(ctx).Error()
+		MaxRetries(0).Body(&eviction).Do(ctx).Error()
 	switch {
 	case err == nil || IsNotFound(err):
 		return nil

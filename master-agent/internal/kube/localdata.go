@@ -54,7 +54,7 @@ func (d Disruption) losses(pods []corev1.Pod, volumes []corev1.PersistentVolume)
 		if claim := v.Spec.ClaimRef; claim != nil {
 			name += fmt.Sprintf(" (claim %s/%s)", claim.Namespace, claim.Name)
 		}
-		if node := holderOf(v, pods); d.Removed[node] {
+		if node := d.holderOf(v, pods); d.Removed[node] {
 			losses = append(losses, fmt.Sprintf("lose the data of %s, which is on %s", name, node))
 		} else if d.CephRemoved && v.Spec.CSI != nil && v.Spec.CSI.Driver == storage.Driver {
 			losses = append(losses, fmt.Sprintf("lose the data of %s, which is in Ceph", name))
@@ -109,13 +109,13 @@ func writesTo(pod corev1.Pod, v corev1.Volume) bool {
 	})
 }
 
-// holderOf names the node whose disk has a volume, or returns "". A volume that is
-// tied to a zone yields the zone's name, which is no node's.
-func holderOf(v corev1.PersistentVolume, pods []corev1.Pod) string {
+// holderOf names the node whose disk has a volume, if that node is being removed or
+// has the volume's pod. A driver may tie its volumes to a node by any label.
+func (d Disruption) holderOf(v corev1.PersistentVolume, pods []corev1.Pod) string {
 	if affinity := v.Spec.NodeAffinity; affinity != nil && affinity.Required != nil && len(affinity.Required.NodeSelectorTerms) == 1 {
 		term := affinity.Required.NodeSelectorTerms[0]
 		for _, r := range slices.Concat(term.MatchFields, term.MatchExpressions) {
-			if r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1 {
+			if r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1 && d.Removed[r.Values[0]] {
 				return r.Values[0]
 			}
 		}

@@ -33,7 +33,7 @@ pods:
         - {name: claim, persistentVolumeClaim: {claimName: db}}
 volumes:
   - {metadata: {name: path}, spec: {hostPath: {path: /x}, claimRef: {namespace: a, name: db}}}
-  - {metadata: {name: here}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{operator: In, values: [one]}]}]}}}}
+  - {metadata: {name: here}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{operator: In, values: [zone]}, {operator: In, values: [one]}]}]}}}}
   - {metadata: {name: there}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{operator: In, values: [two]}]}]}}}}
   - {metadata: {name: rbd}, spec: {csi: {driver: `+storage.Driver+`}}}
 `), &cluster); err != nil {

@@ -109,11 +109,20 @@ func disruption(now, next relation.Ledger, depart *relation.Departure, plans []a
 // from it that would lose something are held for the apply action.
 func (m *master) applyOrHold(l relation.Ledger, p relation.Proposal) (relation.Ledger, error) {
 	next, err := l.Apply(p)
-	if err == nil && l.Juju && p.Configure != nil && len(m.changeTo(l, next, p.Secrets).OfOptions()) > 0 {
+	if err != nil || !l.Juju || p.Configure == nil {
+		return next, err
+	}
+	if evictsPods(l, next, p.Configure.App) || len(m.changeTo(l, next, p.Secrets).OfOptions()) > 0 {
 		p.Hold = true
 		return l.Apply(p)
 	}
-	return next, err
+	return next, nil
+}
+
+// evictsPods reports whether an application's new options take pods off its nodes, by a taint or a drain.
+func evictsPods(now, next relation.Ledger, app string) bool {
+	hasNodes := slices.ContainsFunc(now.Nodes(), func(g relation.Grant) bool { return g.Unit.App() == app })
+	return hasNodes && (newEvictingTaints(now.Spec, next.Spec, app) != nil || node.NeedsDrain(now.Spec.Kubelet(app).Config, next.Spec.Kubelet(app).Config))
 }
 
 // refuseLosses is for an action, which cannot ask either.

@@ -9,7 +9,7 @@ import (
 	"coven/shared/spec"
 )
 
-func TestJujusOptionsThatSwitchOffAuditingWaitForApply(t *testing.T) {
+func TestJujusOptionsThatLoseSomethingWaitForApply(t *testing.T) {
 	const policy = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}"
 	app := func(options spec.Options) spec.Application {
 		return spec.Application{Role: catalog.Master, Options: options}.WithDefaults()
@@ -32,6 +32,9 @@ func TestJujusOptionsThatSwitchOffAuditingWaitForApply(t *testing.T) {
 		{"offered again", offer(nil), true, true},
 		{"with another change", offer(spec.Options{catalog.OptLabels: "a=b"}), true, true},
 		{"applied", relation.Proposal{Release: true}, false, false},
+		{"a taint that evicts", offer(spec.Options{catalog.OptTaints: "gone:NoExecute"}), false, true},
+		{"no drain", offer(spec.Options{catalog.OptKubeletConfig: "{maxPods: 50}"}), false, false},
+		{"a drain", offer(spec.Options{catalog.OptKubeletConfig: "{topologyManagerPolicy: best-effort}"}), false, true},
 	} {
 		l, err = new(master).applyOrHold(l, step.proposal)
 		if audits := l.Spec.ControlPlane().AuditPolicy != ""; err != nil || audits != step.audits || l.Holds() != step.held {
