@@ -166,7 +166,7 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 		return status
 	}
 	if steered {
-		status = l.pacer.Judge(ctx, p, status)
+		status = l.pacer.Judge(ctx, p)
 	}
 	if status.State == relation.Active {
 		p.Record.Applied.Revision = p.View.Spec.Revision

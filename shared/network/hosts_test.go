@@ -152,3 +152,33 @@ func TestAnOlderNftReadsWhatANewerOneWrote(t *testing.T) {
 	l.nodes[0].run("nft list ruleset")
 	l.expectTraffic(pods)
 }
+
+func TestServiceRulesOfEitherModeAreSeen(t *testing.T) {
+	n := newNamespace(t)
+	for _, c := range []struct {
+		command string
+		want    bool
+	}{
+		{"nft flush ruleset", false},
+		{"iptables-nft -t nat -N KUBE-POSTROUTING", false},
+		{"iptables-nft -t nat -A KUBE-POSTROUTING -m mark ! --mark 0x4000/0x4000 -j RETURN", false},
+		{"iptables-nft -t nat -A KUBE-POSTROUTING -j MARK --xor-mark 0x4000", false},
+		{"iptables-nft -t nat -A KUBE-POSTROUTING -m comment --comment services -j MASQUERADE --random-fully", false},
+		{"iptables-nft -N KUBE-FORWARD", false},
+		{"iptables-nft -A KUBE-FORWARD -m conntrack --ctstate INVALID -j DROP", true},
+		{"iptables-nft -t nat -F", false},
+		{"nft add table ip kube-proxy ; add chain ip kube-proxy services ; add rule ip kube-proxy services counter", false},
+		{"nft add chain ip kube-proxy nat-output ; add rule ip kube-proxy nat-output jump services", false},
+		{"nft add chain ip kube-proxy nat-prerouting ; add rule ip kube-proxy nat-prerouting jump services", true},
+		{"nft flush table ip kube-proxy", false},
+	} {
+		n.run("%s", c.command)
+		n.do(func() error {
+			got, err := HasServiceRules()
+			if got != c.want {
+				t.Errorf("after %q: got %t", c.command, got)
+			}
+			return err
+		})
+	}
+}

@@ -34,7 +34,6 @@ type Node struct {
 	planner      network.Planner
 	leaks        recheck
 	readiness    recheck
-	message      string
 	cephProbe    agent.Chore[storage.Probe]
 	// hurries is decided with the images, once a pass: the kubelet may start at any moment.
 	hurries bool

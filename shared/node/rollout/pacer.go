@@ -88,7 +88,7 @@ func (c *Pacer) Steer(p *phase.Pass) error {
 
 // Judge takes the outcome of a pass that was steered, moves on if it may, and
 // reports what it waits for. The node's record tells only of what is on its disk.
-func (c *Pacer) Judge(ctx context.Context, p *phase.Pass, _ relation.Status) relation.Status {
+func (c *Pacer) Judge(ctx context.Context, p *phase.Pass) relation.Status {
 	next := *c.state
 	bag := relation.RolloutBag{Healthy: p.Stopped.State == "", Staged: p.Staged}
 	var err error

@@ -95,7 +95,7 @@ func (r *rig) passes(n int) {
 			}
 			return nil
 		}}})
-		r.pacer.Judge(r.t.Context(), p, p.Status())
+		r.pacer.Judge(r.t.Context(), p)
 		r.status, r.bag = p.Status(), *p.Record.Rollout
 	}
 }
