@@ -105,8 +105,6 @@ func TestSlowALoneMasterWithDamagedDataNamesItsNewestSnapshot(t *testing.T) {
 	h.Step(t, "tell of an API that takes no writes", m, tellsOfRefusedWrites)
 	h.Eventually(t, func() error { return h.Has(act(t, m, "master/0", "list-snapshots")["latest"], ".db") })
 	damage(t, m, "master/0", breakPages)
-	defer func() {
-		t.Log(m.TrySh("master/0", "journalctl --no-pager -u kubelet | cut -c1-260 | grep -i 'etcd\\|mirror\\|Started kub' | tail -60").Output(), m.Run(t, "debug-log", "-n", "25"))
 	m.AwaitCondition(t, "master/0", "etcd-damaged")
 	c, _ := m.Unit(t, "master/0").Conditions.Find("etcd-damaged")
 	t.Log(c)
