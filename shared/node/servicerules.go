@@ -1,10 +1,11 @@
 package node
 
 import (
+	"bufio"
 	"context"
-	"encoding/json"
+	"io"
 	"net/http"
-	"time"
+	"strings"
 
 	"coven/shared/agent/phase"
 	"coven/shared/health"
@@ -15,23 +16,27 @@ const (
 	// CodeServiceRules says that kube-proxy's rules are not in the node's kernel.
 	CodeServiceRules health.Code = "service-rules-missing"
 
-	kubeProxyName     = "kube-proxy"
-	kubeProxyLiveness = "http://127.0.0.1:10256/livez"
+	kubeProxyName    = "kube-proxy"
+	kubeProxyMetrics = "http://127.0.0.1:10249/metrics"
+	lastSyncMetric   = `kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family="IPv4"}`
 )
 
 // ServiceRules is the phase that wants kube-proxy's rules in the kernel. When a
 // firewall's reload has flushed them, kube-proxy may not notice for an hour, so it is restarted.
 func (n *Node) ServiceRules() phase.Phase {
+	// wasPresent also serves where a patch has moved kube-proxy's metrics.
+	wasPresent := false
 	return phase.Phase{
 		Name: "service-rules", Summary: "Check that kube-proxy's rules are there, and have it write them again if not", Aside: true,
 		Run: func(ctx context.Context, p *phase.Pass) error {
 			leader, _ := p.View.Leader()
 			if present, err := network.HasServiceRules(); present || err != nil || leader.Conditions.Has(health.KubeProxyOff) {
+				wasPresent = present
 				return err
 			}
 			missing := health.Waiting(CodeServiceRules, "Services do not work on this node: waiting for kube-proxy to write its rules").Because(health.KubeProxyAddon)
 			// One that has yet to write them gains nothing by a restart.
-			if !kubeProxyHasSynced(ctx) {
+			if !wasPresent && !kubeProxyHasSynced(ctx) {
 				return missing
 			}
 			// It may have written them only just now.
@@ -42,16 +47,18 @@ func (n *Node) ServiceRules() phase.Phase {
 			if err != nil {
 				return err
 			}
+			wasPresent = false
 			return missing
 		},
 	}
 }
 
 // kubeProxyHasSynced reports whether kube-proxy runs, and has written its rules since it started.
+// Its health endpoints do not tell: they show an update as soon as it begins to try.
 func kubeProxyHasSynced(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, kubeProxyLiveness, nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, kubeProxyMetrics, nil)
 	if err != nil {
 		return false
 	}
@@ -60,10 +67,15 @@ func kubeProxyHasSynced(ctx context.Context) bool {
 		return false
 	}
 	defer resp.Body.Close()
-	var answer struct {
-		Status struct {
-			IPv4 struct{ LastUpdated time.Time }
+	return showsSync(resp.Body)
+}
+
+// showsSync reads kube-proxy's metrics.
+func showsSync(metrics io.Reader) bool {
+	for lines := bufio.NewScanner(metrics); lines.Scan(); {
+		if at, found := strings.CutPrefix(lines.Text(), lastSyncMetric+" "); found {
+			return at != "0"
 		}
 	}
-	return json.NewDecoder(resp.Body).Decode(&answer) == nil && !answer.Status.IPv4.LastUpdated.IsZero()
+	return false
 }

@@ -110,6 +110,9 @@ func (s *site) comesUp(t *testing.T, m *h.Model) {
 		s.On(t, name, fmt.Sprintf("printf 'nameserver %%s\\n' 2001:db8::1 2001:db8::2 2001:db8::3 %s >/etc/resolv.conf", s.Hosts[name].Address))
 	}
 	m.Run(t, append(s.deploy, s.Flags(t, master, worker)...)...)
+	if log := m.Run(t, "debug-log", "--replay", "--no-tail"); strings.Contains(log, "restart kube-proxy") {
+		t.Errorf("kube-proxy was restarted before it had written its rules:\n%s", log)
+	}
 	for _, name := range []string{master, worker} {
 		pod := m.Kubectl(t, "get", "pods", "-n", "kube-system", "-l", "k8s-app=kube-proxy", "--field-selector", "spec.nodeName="+name, "-o", "name")
 		h.Equal(t, "kube-proxy's nft on "+name, m.Kubectl(t, "exec", "-n", "kube-system", pod, "--", "nft", "--version"), s.On(t, name, "nft --version"))
