@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"coven/shared/catalog"
 	"coven/shared/spec"
@@ -44,9 +45,11 @@ func (l Ledger) Restore(r Restoration) (n Ledger, notes []string, err error) {
 			n.Operators = append(slices.Clone(n.Operators), r.Operator)
 		}
 		// A new master has no last good setup to go back to.
-		if doubt := l.doubtAboutMasters(r.Lost); doubt != "" && !l.Rollout.Addons.Master.Equal(AddonsOf(l.Spec).Master) {
-			n.Spec.Applications[l.Spec.MasterApp()] = l.Rollout.Addons.Master
-			notes = append(notes, doubt+", so the masters get their last good options")
+		if doubt := l.doubtAboutMasters(r.Lost); doubt != "" {
+			if good, changed := l.lastGoodMaster(); len(changed) > 0 {
+				n.Spec.Applications[l.Spec.MasterApp()] = good
+				notes = append(notes, doubt+", so the masters get their last good options back: "+strings.Join(changed, ", "))
+			}
 		}
 		notes = append(notes, n.dropLostSecrets(r)...)
 		return nil
@@ -97,6 +100,20 @@ func (l Ledger) doubtAboutMasters(lost []Unit) string {
 		}
 	}
 	return ""
+}
+
+// lastGoodMaster returns the masters' options that last passed a trial, and names those that differ now.
+// The extra manifests stay as they are, since going back would delete objects.
+func (l Ledger) lastGoodMaster() (good spec.Application, changed []string) {
+	now := l.Spec.Applications[l.Spec.MasterApp()].Complete()
+	good = l.Rollout.Addons.Master.Complete()
+	good.Options[catalog.OptExtraManifests] = now.Options[catalog.OptExtraManifests]
+	for _, o := range catalog.ForRole(now.Role).Options {
+		if good.Options[o.Name] != now.Options[o.Name] {
+			changed = append(changed, o.Name)
+		}
+	}
+	return good, changed
 }
 
 // dropLostSecrets takes back what was set with a secret that only the lost masters held.

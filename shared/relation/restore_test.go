@@ -169,3 +169,14 @@ func TestRestoreLeavesOutOptionsThatALostMasterWasTrying(t *testing.T) {
 		t.Errorf("the new master gets the flags %q, with the notes %q", flags, notes)
 	}
 }
+
+func TestRestoreKeepsTheExtraManifestsWhenOtherOptionsGoBack(t *testing.T) {
+	saved := withOptions(t, foundedLedger(t), "master", spec.Options{catalog.OptEtcdArgs: "max-request-bytes=8"})
+	const manifests = "sha256:0123"
+	saved.Spec.Applications["master"].Options[catalog.OptExtraManifests] = manifests
+	saved.Rollout.Put(Turn{Unit: "master/0", Step: Step{To: Setup{Revision: saved.Spec.Revision}}})
+	good, changed := saved.lastGoodMaster()
+	if good.Options[catalog.OptExtraManifests] != manifests || !slices.Equal(changed, []string{catalog.OptEtcdArgs}) {
+		t.Errorf("the options %q go back, to %v", changed, good.Options)
+	}
+}
