@@ -1,6 +1,7 @@
 package upkeep
 
 import (
+	"net/netip"
 	"time"
 
 	"coven/master-agent/internal/etcd"
@@ -87,4 +88,18 @@ func decide(s space, h history, now time.Time) step {
 		return extend
 	}
 	return nothing
+}
+
+// mayExtend reports whether a member may restart with a reserve now. It waits for a rollout, for a member that is
+// down and for those with lower addresses, but not for ever. Members stop waiting one by one, so that they do not restart together.
+func mayExtend(self netip.Addr, others []etcd.Voter, rolling bool, waited time.Duration) bool {
+	heldUp, patience := rolling, downPatience
+	for _, v := range others {
+		before := v.Address.Less(self)
+		if before {
+			patience += downPatience / 2
+		}
+		heldUp = heldUp || !v.Healthy || before && lacksReserve(v.Status.Bytes, v.Status.Quota)
+	}
+	return !heldUp || waited >= patience
 }

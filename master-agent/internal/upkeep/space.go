@@ -120,16 +120,13 @@ func (k *spaceKeeper) extend(ctx context.Context, p *phase.Pass, pool *etcd.Pool
 	if err != nil {
 		return err
 	}
-	goesFirst := func(v etcd.Voter) bool {
-		return !v.Healthy || v.Address.Less(p.Self.Address) && lacksReserve(v.Status.InUse, v.Status.Quota)
-	}
 	// A rollout restarts members too, and so comes first for as long as it makes progress.
 	_, halted := p.View.Halted()
 	rolling := len(p.View.Rollout.Turns) > 0 || !halted && p.Spec.Revision != p.View.Spec.Revision
 	if k.heldUp.IsZero() || k.heldAt != p.View.Version {
 		k.heldUp, k.heldAt = time.Now(), p.View.Version
 	}
-	if (rolling || slices.ContainsFunc(others, goesFirst)) && time.Since(k.heldUp) < downPatience {
+	if !mayExtend(p.Self.Address, others, rolling, time.Since(k.heldUp)) {
 		return nil
 	}
 	defer k.Unit.Wake()

@@ -1,6 +1,7 @@
 package upkeep
 
 import (
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -111,5 +112,33 @@ func TestOnlyRunsOfOnePodCountAsCrashes(t *testing.T) {
 	}
 	if want := []string{"new/0.log", "new/1.log"}; !slices.Equal(runs, want) {
 		t.Errorf("got %v, want %v", runs, want)
+	}
+}
+
+func TestFullMembersRestartOneAtATime(t *testing.T) {
+	address := func(n byte) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, n}) }
+	member := func(n byte, healthy bool, quota int64) etcd.Voter {
+		return etcd.Voter{Member: etcd.Member{Address: address(n)}, Healthy: healthy, Status: etcd.Status{Bytes: 64 * mib, InUse: 32 * mib, Quota: quota}}
+	}
+	full, extended := int64(64*mib), int64(80*mib)
+	for _, c := range []struct {
+		name    string
+		self    byte
+		others  []etcd.Voter
+		rolling bool
+		waited  time.Duration
+		want    bool
+	}{
+		{"the first", 1, []etcd.Voter{member(2, true, full), member(3, true, full)}, false, 0, true},
+		{"the second waits", 2, []etcd.Voter{member(1, true, full), member(3, true, full)}, false, 0, false},
+		{"the second follows", 2, []etcd.Voter{member(1, true, extended), member(3, true, full)}, false, 0, true},
+		{"a member is down", 1, []etcd.Voter{member(2, false, 0), member(3, true, full)}, false, time.Minute, false},
+		{"a rollout is stuck", 1, []etcd.Voter{member(2, true, full), member(3, true, full)}, true, downPatience, true},
+		{"the second does not give up with the first", 2, []etcd.Voter{member(1, true, full), member(3, true, full)}, true, downPatience, false},
+		{"the first has no agent", 2, []etcd.Voter{member(1, true, full), member(3, true, full)}, false, 2 * downPatience, true},
+	} {
+		if got := mayExtend(address(c.self), c.others, c.rolling, c.waited); got != c.want {
+			t.Errorf("%s: got %t", c.name, got)
+		}
 	}
 }
