@@ -26,7 +26,7 @@ type Change struct {
 
 // OfOptions lists what the new options delete or switch off.
 func (c Change) OfOptions() []string {
-	return slices.Concat(c.objects(), c.authentication(), c.auditing(), c.credentials())
+	return slices.Concat(c.objects(), c.droppedAddons(), c.authentication(), c.auditing(), c.credentials())
 }
 
 // OfRelations lists what ends with a relation, or with the options of an existing Ceph.
@@ -84,6 +84,19 @@ func (c Change) objects() (losses []string) {
 		}
 	}
 	return losses
+}
+
+// droppedAddons names the add-ons' objects that a new patch drops.
+func (c Change) droppedAddons() []string {
+	drops := func(s spec.Spec) (objects []string) {
+		for _, p := range s.Addons().Patches {
+			if p.Drop {
+				objects = append(objects, p.Kind+" "+p.Name)
+			}
+		}
+		return objects
+	}
+	return dropped("delete %s, which "+catalog.OptAddonPatches+" drops", drops(c.Next.Spec), drops(c.Now.Spec))
 }
 
 // dropped words each name that is in before and not in after.

@@ -28,6 +28,8 @@ func TestOptionsThatDeleteOrSwitchOffAreNamed(t *testing.T) {
 		"an object is edited":     {catalog.OptExtraManifests, secret, strings.Replace(secret, "name: db", "name: db, namespace: default", 1), "", ""},
 		"an object changes group": {catalog.OptExtraManifests, secret, strings.Replace(secret, "v1", "example.com/v1", 1), "", "delete Secret db"},
 		"an object comes":         {catalog.OptExtraManifests, "", secret, "", ""},
+		"a patch drops":           {catalog.OptAddonPatches, "", "{kind: Deployment, name: coredns, drop: true}", "", "delete Deployment coredns, which addon-patches drops"},
+		"a patch stops dropping":  {catalog.OptAddonPatches, "{kind: Deployment, name: coredns, drop: true}", "", "", ""},
 		"metrics":                 {catalog.OptEnableMetrics, "true", "false", "", `delete metrics-server, which "kubectl top" and autoscaling need`},
 		"an OIDC flag goes":       {catalog.OptAPIArgs, "oidc-groups-claim=g v=2", "v=2", "", "drop the API server's flag oidc-groups-claim, which controls access"},
 		"another issuer":          {catalog.OptAPIArgs, "oidc-issuer-url=https://a", "oidc-issuer-url=https://b", "", "stop accepting tokens from https://a"},

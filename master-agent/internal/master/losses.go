@@ -112,7 +112,8 @@ func (m *master) applyOrHold(l relation.Ledger, p relation.Proposal) (relation.L
 	if err != nil || !l.Juju || p.Configure == nil {
 		return next, err
 	}
-	if evictsPods(l, next, p.Configure.App) || len(m.changeTo(l, next, p.Secrets).OfOptions()) > 0 {
+	change := m.changeTo(l, next, p.Secrets)
+	if evictsPods(l, next, p.Configure.App) || len(change.OfOptions())+len(change.OfRelations()) > 0 {
 		p.Hold = true
 		return l.Apply(p)
 	}
