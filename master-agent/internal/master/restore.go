@@ -68,13 +68,17 @@ func (m *master) restore(ctx context.Context, args catalog.Args, log func(string
 			if err := quorum.Snapshot(ctx, kept); err != nil {
 				return nil, fmt.Errorf("nothing was restored: %w; to do without it, add %s=false", err, catalog.ParamSaveFirst)
 			}
-			if err := pruneNamed(m.Path(snapshotsDir), beforeRestore, snapshot); err != nil {
-				return nil, fmt.Errorf("nothing was restored: %w", err)
-			}
 		}
 	}
 	r.snapshot = snapshot
-	return m.reviveHere(ctx, r, log, func() error { return nil })
+	results, err := m.reviveHere(ctx, r, log, func() error { return nil })
+	// Tries that fail must not push out the snapshot of the data from before the first.
+	if err == nil {
+		if err := pruneNamed(m.Path(snapshotsDir), beforeRestore, snapshot); err != nil {
+			log(err.Error())
+		}
+	}
+	return results, err
 }
 
 // openSaved checks the file that an action names, and returns the path of its

@@ -54,7 +54,7 @@ func (m *master) snapshot(ctx context.Context, kind, name string) error {
 func pruneNamed(dir, kind, inUse string) error {
 	named := oldestFirst(slices.DeleteFunc(snapshotsIn(dir), func(path string) bool { return !strings.HasPrefix(filepath.Base(path), kind) }))
 	for _, path := range named[:max(0, len(named)-namedCount)] {
-		if path == filepath.Clean(inUse) {
+		if sameFile(path, inUse) {
 			continue
 		}
 		if err := os.Remove(path); err != nil {
@@ -62,6 +62,12 @@ func pruneNamed(dir, kind, inUse string) error {
 		}
 	}
 	return nil
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
 }
 
 func oldestFirst(paths []string) []string {
