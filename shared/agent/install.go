@@ -131,6 +131,8 @@ func (p *program) uninstallCommand() *cobra.Command {
 			// A newer agent may have installed what this one would not remove.
 			if err := u.load(); errors.Is(err, format.ErrNewer) && !force {
 				return err
+			} else if errors.Is(err, errLedgerLost) && !force {
+				return fmt.Errorf("%s may still belong to its cluster, but %w; run \"coven remove-unit %[1]s\", or pass --force to delete its pods and data now", u.Name, err)
 			} else if err == nil && !force && !u.Store.Ledger().IsRevoked(u.Name) {
 				return fmt.Errorf("%s still belongs to its cluster; run \"coven remove-unit %[1]s\", or pass --force to delete its pods and data now", u.Name)
 			}

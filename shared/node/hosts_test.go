@@ -105,6 +105,17 @@ func TestALinkedFolderIsEmptiedAndStays(t *testing.T) {
 	}
 }
 
+func TestAFolderWithAMountInsideIsNotEmptied(t *testing.T) {
+	// Every Linux machine has something mounted inside /dev.
+	link := t.TempDir() + "/link"
+	if err := os.Symlink("/dev", link); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := removable(link); err == nil || !strings.Contains(err.Error(), "unmount it") {
+		t.Errorf("%q goes, %v", got, err)
+	}
+}
+
 func TestShutdownGrace(t *testing.T) {
 	for config, want := range map[string]time.Duration{
 		"": 0, "shutdownGracePeriod: 30s": 30 * time.Second,
@@ -112,6 +123,21 @@ func TestShutdownGrace(t *testing.T) {
 	} {
 		if got := shutdownGrace([]byte(config)); got != want {
 			t.Errorf("%q gives %s, want %s", config, got, want)
+		}
+	}
+}
+
+func TestAKubeProxyThatHasOnlyStartedHasNotSynced(t *testing.T) {
+	const name = "kubeproxy_sync_proxy_rules_last_"
+	const started = "# TYPE " + name + "timestamp_seconds gauge\n" + name + `queued_timestamp_seconds{ip_family="IPv4"} 1.79e+09` + "\n"
+	for metrics, want := range map[string]bool{
+		started: false,
+		started + name + `timestamp_seconds{ip_family="IPv4"} 0`:        false,
+		started + name + `timestamp_seconds{ip_family="IPv6"} 1.79e+09`: false,
+		started + name + `timestamp_seconds{ip_family="IPv4"} 1.79e+09`: true,
+	} {
+		if got := showsSync(strings.NewReader(metrics)); got != want {
+			t.Errorf("got %t for:\n%s", got, metrics)
 		}
 	}
 }

@@ -214,6 +214,9 @@ func removable(dir string) ([]string, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	if err := refuseMountsBelow(dir); err != nil {
+		return nil, err
+	}
 	if mounted, _ := mountinfo.Mounted(dir); !mounted && info.Mode()&fs.ModeSymlink == 0 {
 		return []string{dir}, nil
 	}
@@ -228,6 +231,26 @@ func removable(dir string) ([]string, error) {
 		}
 	}
 	return paths, nil
+}
+
+// refuseMountsBelow keeps another disk from being emptied along with the folder that it is mounted in.
+func refuseMountsBelow(dir string) error {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(resolved))
+	if err != nil {
+		return fmt.Errorf("cannot list mounts: %w", err)
+	}
+	for _, m := range mounts {
+		if m.Mountpoint != resolved {
+			return fmt.Errorf("%s is mounted inside %s, which is to be emptied; unmount it", m.Mountpoint, dir)
+		}
+	}
+	return nil
 }
 
 const nriSocket = "/run/nri/nri.sock"
