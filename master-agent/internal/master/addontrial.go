@@ -9,6 +9,7 @@ import (
 
 	"coven/master-agent/internal/kube"
 	"coven/shared/agent/api"
+	"coven/shared/dump"
 	"coven/shared/relation"
 )
 
@@ -42,7 +43,7 @@ func (l *leader) rollAddons(ctx context.Context, lost func(relation.Unit) bool) 
 		if err := l.reloadGood(ctx, v.Ledger, good, tried); err != nil {
 			return err
 		}
-		cause := fmt.Sprintf("the add-ons went back to their last good state, since %.600s", l.Redactor.Text(failure.Error()))
+		cause := fmt.Sprintf("the add-ons went back to their last good state, since %.600s", dump.Quote(failure.Error()))
 		return l.decide(ctx, v, "end the turn of the add-ons: "+cause, func(r *relation.Rollout) {
 			if r.Trial = nil; tried.Equal(relation.AddonsOf(v.Spec)) {
 				r.Halt = relation.Halt{Revision: v.Spec.Revision, Unit: l.Name, Cause: cause, Upgrade: tried.Payload != good.Payload}

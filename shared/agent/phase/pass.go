@@ -101,10 +101,16 @@ func (p *Pass) Report(c health.Condition) {
 	if p.stoppedBy != "" && p.stoppedBy != c.Code && c.IsFault() {
 		c.ExplainedBy = append(slices.Clip(c.ExplainedBy), p.stoppedBy)
 	}
-	if p.Redact != nil {
-		c.Cause, c.Fix = p.Redact(c.Cause), p.Redact(c.Fix)
-	}
+	c.Cause, c.Fix = p.Redacted(c.Cause), p.Redacted(c.Fix)
 	p.Record.Conditions = append(p.Record.Conditions, c)
+}
+
+// Redacted returns words that are to be published, without their secrets.
+func (p *Pass) Redacted(words string) string {
+	if p.Redact == nil {
+		return words
+	}
+	return p.Redact(words)
 }
 
 // Say puts a clause at the start of the status message.

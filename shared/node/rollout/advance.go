@@ -133,7 +133,7 @@ func (c *Pacer) take(ctx context.Context, p *phase.Pass, s *State, turn relation
 		return nil, phase.Busy("renewing the certificates")
 	}
 	if err := c.Machine.Prepare(ctx, turn.From, turn.To); err != nil {
-		s.Turn, s.Failure = turn.Since, clip(err.Error())
+		s.Turn, s.Failure = turn.Since, clip(p.Redacted(err.Error()))
 		return nil, err
 	}
 	trial := Version{turn.To, p.View.Spec}
