@@ -9,15 +9,16 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"coven/shared/spec"
+	"coven/shared/text"
 )
 
 // applyOptionFile sets the options that a file has for an application, and returns their names.
 func applyOptionFile(name string, app spec.Application, path string, stdin io.Reader) ([]string, error) {
-	text, err := readOption(path, stdin)
+	content, err := readOption(path, stdin)
 	if err != nil {
 		return nil, err
 	}
-	values, err := parseOptionFile(name, app, text)
+	values, err := parseOptionFile(name, app, content)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -37,9 +38,9 @@ func applyOptionFile(name string, app spec.Application, path string, stdin io.Re
 // parseOptionFile reads Juju's two forms: options under the application's name,
 // or what "config APP" prints. A nil value stands for the default. The parser's
 // errors are left out, since they may quote a secret.
-func parseOptionFile(name string, app spec.Application, text string) (values map[string]*string, err error) {
+func parseOptionFile(name string, app spec.Application, content string) (values map[string]*string, err error) {
 	var top map[string]yaml.Node
-	if yaml.Unmarshal([]byte(text+"\n"), &top) != nil {
+	if yaml.Unmarshal([]byte(text.JSONAsYAML(content)+"\n"), &top) != nil {
 		return nil, fmt.Errorf("it is not a YAML mapping with each key once; write %q, and under it an indented KEY: VALUE for each option", name+":")
 	}
 	if printed, ok := top["settings"]; ok && top["application"].Value == name {

@@ -15,12 +15,13 @@ func TestOptionsAreReadFromAFileAsWritten(t *testing.T) {
 		"master:\n  labels:\n":                         "[labels=node-role.kubernetes.io/control-plane=]",
 		"master:\n  ceph-key: hunter2\n  labels: '@x'": "[ceph-key=hunter2 labels=@x]",
 		"application: master\nsettings: {labels: {value: old=yes}, ceph-pool: {value: p}}": "[ceph-pool=p]",
-		"labels: a=b":                    "no options for master",
-		"master: {lables: a}":            `did you mean "labels"`,
-		"master: {sysctl: {a: b}}":       "put YAML in quotes",
-		"master: {labels: a, labels: b}": "once",
-		"master: hunter2":                "line 1",
-		"hunter2":                        "not a YAML mapping",
+		`{"master": {"labels": "a\/b=c"}}`:                                                 "[labels=a/b=c]",
+		"labels: a=b":                                                                      "no options for master",
+		"master: {lables: a}":                                                              `did you mean "labels"`,
+		"master: {sysctl: {a: b}}":                                                         "put YAML in quotes",
+		"master: {labels: a, labels: b}":                                                   "once",
+		"master: hunter2":                                                                  "line 1",
+		"hunter2":                                                                          "not a YAML mapping",
 	} {
 		app := spec.Application{Role: catalog.Master, Options: spec.Options{catalog.OptLabels: "old=yes"}}.WithDefaults()
 		keys, err := applyOptionFile("master", app, "-", strings.NewReader(text))
