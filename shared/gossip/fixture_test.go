@@ -141,8 +141,10 @@ func (m *model) sign(l relation.Ledger) relation.Signed {
 // padded is the next ledger, larger by that many bytes.
 func (m *model) padded(bytes int) relation.Ledger {
 	m.t.Helper()
-	l, err := m.ledger.Apply(relation.Proposal{Load: &spec.Image{SHA256: strings.Repeat("a", 64), Names: []string{noise(bytes)}}})
+	l, err := m.ledger.Apply(relation.Proposal{Load: &spec.Image{SHA256: strings.Repeat("a", 64), Names: []string{"padding"}}})
 	check(m.t, err)
+	// A proposal may not use the room that is kept for rollouts, and gossip must carry that too.
+	l.Spec.Images[0].Names = []string{noise(bytes)}
 	return l
 }
 
