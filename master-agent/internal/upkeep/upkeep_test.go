@@ -3,10 +3,12 @@ package upkeep
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"coven/master-agent/internal/etcd"
+	"coven/shared/agent/phase"
 	"coven/shared/spec"
 )
 
@@ -139,6 +141,17 @@ func TestFullMembersRestartOneAtATime(t *testing.T) {
 	} {
 		if got := mayExtend(address(c.self), c.others, c.rolling, c.waited); got != c.want {
 			t.Errorf("%s: got %t", c.name, got)
+		}
+	}
+}
+
+func TestAMasterWarnsBeforeEtcdIsFull(t *testing.T) {
+	for used, want := range map[int64]bool{790 * mib: false, 810 * mib: true} {
+		p := new(phase.Pass)
+		err := report(p, space{Status: etcd.Status{Bytes: used, InUse: used, Quota: 1000 * mib}, asked: 1000 * mib}, false)
+		c, warned := p.Record.Conditions.Find(codeNearlyFull)
+		if err != nil || warned != want || warned && (c.IsFault() || !strings.Contains(c.Fix, "etcd-quota=")) {
+			t.Errorf("at %s: %+v, %v", etcd.Size(used), p.Record.Conditions, err)
 		}
 	}
 }
