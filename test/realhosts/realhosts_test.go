@@ -144,6 +144,8 @@ func (s *site) reloads(t *testing.T, m *h.Model) {
 	h.Eventually(t, works)
 	// The kubelet would back off from a kube-proxy that had merely been killed twice.
 	for range 2 {
+		// Only a quiet node has nothing else that would make kube-proxy write its rules.
+		m.Settle(t)
 		s.On(t, worker, "nft -f /etc/nftables.conf")
 		t.Logf("all was back after %.0f s", h.Eventually(t, works).Seconds())
 	}
