@@ -26,6 +26,8 @@ type WorkloadState struct {
 	Wanted, Available int32
 	// Idle is set if the workload asks for no pod, as when its selector matches no node.
 	Idle bool
+	// Lacking is set if its controller has made fewer pods than it should.
+	Lacking bool
 	// Refusal is why the API takes no new pod, Fault why a pod cannot run, and Pending why one has no node.
 	Refusal, Fault, Pending string
 }
@@ -54,7 +56,7 @@ func (c Workloads) State(ctx context.Context, o Object) (s WorkloadState, err er
 	if err != nil {
 		return s, err
 	}
-	if len(pods.Items) < max(1, int(s.Wanted)) {
+	if s.Lacking = len(pods.Items) < max(1, int(s.Wanted)); s.Lacking {
 		s.Refusal = c.refusal(ctx, w)
 	}
 	for _, pod := range pods.Items {
@@ -98,6 +100,34 @@ func (c Workloads) refusal(ctx context.Context, w workload) string {
 	return ""
 }
 
+// Retry has a workload's controller try its pods again. After refusals it would wait for
+// up to a quarter of an hour, unless the object that owns the pods changes.
+func (c Workloads) Retry(ctx context.Context, o Object) error {
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"coven/retried": %q}}}`, time.Now().UTC().Format(time.RFC3339))
+	options := metav1.PatchOptions{FieldManager: reloadManager}
+	if o.GetKind() != "Deployment" {
+		_, err := c.resource(o).Patch(ctx, o.GetName(), types.MergePatchType, patch, options)
+		return err
+	}
+	w, err := c.workload(ctx, o)
+	if err != nil {
+		return err
+	}
+	client := c.typed.AppsV1().ReplicaSets(w.Namespace)
+	sets, err := client.List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(w.Spec.Selector)})
+	if err != nil {
+		return err
+	}
+	for _, set := range sets.Items {
+		if metav1.IsControlledBy(&set, &w) && set.Status.Replicas < *set.Spec.Replicas {
+			if _, err := client.Patch(ctx, set.Name, types.MergePatchType, patch, options); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // Guarded reports whether a namespace has a NetworkPolicy.
 func (c Workloads) Guarded(ctx context.Context, namespace string) bool {
 	policies, err := c.typed.NetworkingV1().NetworkPolicies(namespace).List(ctx, metav1.ListOptions{ResourceVersion: "0"})
@@ -124,7 +154,7 @@ func (c Workloads) Unavailable(ctx context.Context, service Object) (string, err
 	return "", err
 }
 
-// reloadManager owns the annotation that replaces a Deployment's pods for a new configuration.
+// reloadManager owns the annotations that have a controller make pods.
 const reloadManager = "coven-reload"
 
 // ConfigDigest covers those of the objects that a Deployment mounts as ConfigMaps. It is "" for any other kind.

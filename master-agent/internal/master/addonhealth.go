@@ -29,6 +29,8 @@ type addonCheck struct {
 	applied func(*phase.Pass) ([]kube.Object, kube.Workloads, error)
 	// refused holds since when the API has refused each add-on's pods.
 	refused map[string]time.Time
+	// lacking holds since when each add-on has lacked pods, or when its controller was last told to retry.
+	lacking map[string]time.Time
 }
 
 func (a *addonCheck) run(ctx context.Context, p *phase.Pass) error {
@@ -40,8 +42,8 @@ func (a *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 	defer cancel()
 	// With no pod network of Coven's, or no node that takes pods, the cause lies with the operator.
 	excused := p.Cluster.Backend == catalog.NoBackend || dnsNodes(p.View.Ledger) == 0
-	runs, refused := map[string]bool{}, map[string]time.Time{}
-	defer func() { a.refused = refused }()
+	runs, refused, lacking := map[string]bool{}, map[string]time.Time{}, map[string]time.Time{}
+	defer func() { a.refused, a.lacking = refused, lacking }()
 	for _, o := range objects {
 		name := o.GetName()
 		if o.GetKind() == "APIService" && a.picks(name) && !excused {
@@ -60,6 +62,15 @@ func (a *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 		if state.Refusal != "" {
 			refused[name] = cmp.Or(a.refused[name], time.Now())
 			addon.refusedFor = time.Since(refused[name])
+		}
+		if state.Lacking {
+			lacking[name] = cmp.Or(a.lacking[name], time.Now())
+		}
+		if state.Lacking && state.Refusal == "" && time.Since(lacking[name]) > refusalPatience {
+			lacking[name] = time.Now()
+			if err := p.Change("have the controller of "+name+" try its pods again", func() error { return workloads.Retry(ctx, o) }); err != nil {
+				p.Warn("%v", err)
+			}
 		}
 		runs[name] = !state.Idle && (addon.everyNode || !excused || state.Available > 0)
 		if c, found := addon.judge(); found {
