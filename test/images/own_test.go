@@ -22,7 +22,9 @@ const corefile = `.:5300 {
 		expr true
 	}
 	nsid coven
-	dns64
+	dns64 {
+		allow_ipv4
+	}
 	forward . tls://127.0.0.1:8530 {
 		tls /conf/crt
 		tls_servername dns.test
