@@ -171,7 +171,7 @@ func (p *program) leave(ctx context.Context, announce func(phase, what string)) 
 	defer unlock()
 	var steps []phase.Phase
 	if host.Exists(u.Path()) {
-		steps = p.role.Leave
+		steps = phase.Uninterrupted(p.role.Leave)
 	}
 	steps = append(steps[:len(steps):len(steps)], phase.Phase{Name: "forget", Run: func(ctx context.Context, pass *phase.Pass) error {
 		name := u.Role.Service()

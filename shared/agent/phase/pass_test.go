@@ -79,3 +79,16 @@ func TestAFailureAsideIsReportedAndStopsNothing(t *testing.T) {
 		t.Errorf("ran %s, with status %+v", got, s)
 	}
 }
+
+func TestNothingFollowsAStepThatWasCutOff(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var ran []string
+	step := func(name string, do func()) Phase {
+		return Phase{Name: name, Run: func(context.Context, *Pass) error { ran = append(ran, name); do(); return nil }}
+	}
+	status := new(Pass).Run(ctx, Uninterrupted([]Phase{step("services", func() {}), step("network", cancel), step("payload", func() {})}))
+	if status.State != relation.Error || status.Phase != "network" || !slices.Equal(ran, []string{"services", "network"}) {
+		t.Errorf("ran %v, with status %+v; want an error that ends the pass at network", ran, status)
+	}
+}

@@ -6,6 +6,7 @@
 package phase
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -73,4 +74,14 @@ func Select(phases []Phase, only string, skip []string) ([]Phase, error) {
 		under := func(group string) bool { return p.Name == group || strings.HasPrefix(p.Name, group+"/") }
 		return p.Run == nil || only != "" && !under(only) || slices.ContainsFunc(skip, under)
 	}), nil
+}
+
+// Uninterrupted returns steps that fail if their context ended while they ran. A step that
+// is cut off cannot look at the machine, and may take that for having nothing left to do.
+func Uninterrupted(steps []Phase) []Phase {
+	wrapped := slices.Clone(steps)
+	for i, step := range steps {
+		wrapped[i].Run = func(ctx context.Context, p *Pass) error { return cmp.Or(step.Run(ctx, p), ctx.Err()) }
+	}
+	return wrapped
 }
