@@ -28,8 +28,10 @@ const (
 	// localhostDir holds containerd's settings for the registry in the names of the payload's images.
 	localhostDir   = registriesDir + "/localhost"
 	localhostHosts = localhostDir + "/hosts.toml"
-	// outsideLocalhostDir is where a containerd with default settings looks for the same.
-	outsideLocalhostDir = "/etc/containerd/certs.d/localhost"
+	// outsideRegistriesDir is where containerd usually has the same. It must be set as config_path:
+	// the default is a list of folders, which containerd's transfer service reads as one path.
+	outsideRegistriesDir = "/etc/containerd/certs.d"
+	outsideLocalhostDir  = outsideRegistriesDir + "/localhost"
 
 	codeOwnImagesPulled health.Code = "own-images-pulled"
 )
@@ -48,7 +50,8 @@ func (n *Node) serveOwnImages(ctx context.Context, p *phase.Pass) error {
 	r := n.runtime()
 	if r.outside && !host.Exists(outsideLocalhostDir) && alwaysPulls(p) {
 		p.Report(health.Warning(codeOwnImagesPulled, "AlwaysPullImages has the runtime at %s pull Coven's own images from localhost, so their pods cannot start", r.Socket).
-			WithFix("turn the plugin off, or for containerd run on this machine: mkdir -p /etc/containerd/certs.d && ln -s %s %s", localhostDir, outsideLocalhostDir))
+			WithFix("turn the plugin off, or set containerd's registry config_path to %[1]s and run on this machine: mkdir -p %[1]s && ln -s %s %s",
+				outsideRegistriesDir, localhostDir, outsideLocalhostDir))
 	}
 	// The phase "registries" writes the file too, if custom_registries adds to it.
 	if hosts := imageServerHosts(); !strings.HasPrefix(string(p.Read(localhostHosts)), string(hosts)) {

@@ -32,6 +32,8 @@ state = "/run/other"
 address = "` + socket + `"
 [plugins."io.containerd.cri.v1.images".pinned_images]
 sandbox = "` + payload.PauseImage + `"
+[plugins."io.containerd.cri.v1.images".registry]
+config_path = "/etc/containerd/certs.d"
 [plugins."io.containerd.cri.v1.runtime"]
 restrict_oom_score_adj = true
 disable_apparmor = true
