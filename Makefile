@@ -176,7 +176,7 @@ _up: _parts build
 slower := ^(TestThreeMasters|TestNewcomerWhoIsNotRoot|TestPoolsOverHostGateway|TestOneMachineWithItsOwnNetwork)$$
 
 # A test whose name starts with TestSlow is left to "make test-long".
-faults := ./test/health ./test/etcd ./test/safety ./test/realhosts ./test/images ./test/commands
+faults := ./test/health ./test/etcd ./test/ledger ./test/safety ./test/realhosts ./test/images ./test/commands
 
 _test: _parts _ceph _sshd _suite build templates test-unit
 	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/juju ./test/cluster ./test/ceph -skip '$(slower)|^TestCephComesLater$$|^TestSlow'
@@ -191,7 +191,7 @@ _test-more: _parts _sshd _released dist
 	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
 	$(cluster_test) -timeout 20m ./test/options ./test/dump ./test/seams ./test/kubeup
 	$(cluster_test) -timeout 30m ./test/rollout -run TestChanges
-	$(cluster_test) -timeout 20m ./test/refresh ./test/ledger -skip ^TestSlow
+	$(cluster_test) -timeout 20m ./test/refresh
 	$(cluster_test) -timeout 20m $(faults) -skip ^TestSlow
 	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
 	$(cluster_test) -timeout 15m ./test/release
@@ -212,7 +212,7 @@ _test-long: _parts _ceph _sshd _suite _other-payloads _test-more
 	$(cluster_test) -timeout 90m ./test/rollout ./test/recovery ./test/metrics ./test/builds -skip TestChanges
 	$(cluster_test) -timeout 90m ./test/long
 	$(cluster_test) -timeout 30m ./test/ceph -run TestCephComesLater
-	$(cluster_test) -timeout 60m $(faults) ./test/ceph ./test/refresh ./test/ledger -run ^TestSlow
+	$(cluster_test) -timeout 60m $(faults) ./test/ceph -run ^TestSlow
 	$(cluster_test) -timeout 30m ./test/ceph/driver
 	$(cluster_test) -timeout 90m ./test/charms -args -seeds 1,2,3
 

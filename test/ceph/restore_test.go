@@ -9,8 +9,7 @@ import (
 	h "coven/test/harness"
 )
 
-// Kubernetes alone would wait six minutes, which is longer than this test does.
-func TestSlowARestoreMovesTheVolumesOfARemovedWorker(t *testing.T) {
+func TestSlowVolumesOutliveStopsAndRestores(t *testing.T) {
 	m := h.Deploy(t, h.File(t, "bundle.yaml", `
 applications:
   master: {charm: coven-master, num_units: 1, options: {register-with-taints: ""}}
@@ -20,6 +19,13 @@ relations:
   - ["master:kube-control", "worker:kube-control"]
   - ["master:ceph-client", "ceph:ceph-client"]
 `))
+	h.Step(t, "StoppingAllKeepsUnsyncedWrites", m, stopsClientsBeforeCeph)
+	h.Step(t, "WaitOutlastsCephsRestart", m, waitsWhileCephHeals)
+	h.Step(t, "ARestoreMovesTheVolumesOfARemovedWorker", m, restoresWithoutWorker)
+}
+
+// Kubernetes alone would wait six minutes, which is longer than this test does.
+func restoresWithoutWorker(t *testing.T, m *h.Model) {
 	claim(t, m, "data", storage.ClassXFS, "ReadWriteOnce")
 	start(t, m, "before", "worker-0", "data")
 	awaitReady(t, m, "before")

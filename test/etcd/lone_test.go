@@ -10,11 +10,17 @@ import (
 	h "coven/test/harness"
 )
 
+const smallQuota = "etcd-extra-args: quota-backend-bytes=67108864, snapshot-interval: 10s, snapshot-count: 1"
+
 func TestALoneMasterLooksAfterEtcd(t *testing.T) {
-	m := h.Deploy(t, bundle(t, 1, "etcd-extra-args: quota-backend-bytes=67108864, snapshot-interval: 10s, snapshot-count: 1"))
+	m := h.Deploy(t, bundle(t, 1, smallQuota))
 	h.Step(t, "refuse a quota that cannot work", m, refusesBadQuotas)
 	h.Step(t, "be blocked when full, and still be run", m, worksWhileFull)
 	h.Step(t, "take writes again once objects are deleted", m, healsAfterDeletion)
+}
+
+func TestSlowALoneMasterOutgrowsItsQuota(t *testing.T) {
+	m := h.Deploy(t, bundle(t, 1, smallQuota))
 	h.Step(t, "take writes again once the quota is raised", m, healsAfterRaise)
 	h.Step(t, "restore a compact database", m, restoresCompactly)
 }

@@ -23,12 +23,16 @@ relations: [["master:kube-control", "worker:kube-control"]]
 
 func TestStatusTellsTheTruth(t *testing.T) {
 	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle))
-	t.Run("WaitReturnsOnlyOnceARestartedMasterServes", func(t *testing.T) { restartsMaster(t, m) })
 	t.Run("ACorefileThatCannotLoadGoesBack", func(t *testing.T) { triesCorefile(t, m) })
 	t.Run("AWebhookCannotPreventItsOwnRemoval", func(t *testing.T) { rollsBackWebhook(t, m) })
-	t.Run("AFailingComponentLeaksNoSecret", func(t *testing.T) { redactsFailure(t, m) })
 	t.Run("ARuntimeThatHangsShows", func(t *testing.T) { showsHungRuntime(t, m) })
 	t.Run("AWebhookThatRefusesNodesOrPodsIsNamed", func(t *testing.T) { namesWebhook(t, m) })
+}
+
+func TestSlowStatusTellsTheTruthOfAMasterThatIsDown(t *testing.T) {
+	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle))
+	t.Run("WaitReturnsOnlyOnceARestartedMasterServes", func(t *testing.T) { restartsMaster(t, m) })
+	t.Run("AFailingComponentLeaksNoSecret", func(t *testing.T) { redactsFailure(t, m) })
 }
 
 // resolves wants a node to reach CoreDNS through its Service now.

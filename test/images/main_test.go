@@ -22,7 +22,7 @@ relations: [[master, worker]]
 
 func TestMain(m *testing.M) { h.Main(m) }
 
-func TestImagesAndInput(t *testing.T) {
+func TestSlowImagesAndInput(t *testing.T) {
 	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle))
 	for _, step := range []struct {
 		name string
