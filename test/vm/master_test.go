@@ -54,8 +54,21 @@ func restartNetworkd(t *testing.T, g guest) {
 		show    = "ip -4 route show table all proto 167; ip -4 rule; ip -o link show master coven-pods | cut -d: -f2"
 		restart = "systemctl restart systemd-networkd; /lib/systemd/systemd-networkd-wait-online -i eth0 -i eth1; sleep 3; "
 	)
-	// The agent would repair what is lost. The route is as a peer has under host-gw.
+	// The networkd of Debian 12 takes the machine's own address away for a moment. The kernel
+	// then deletes the routes that use that address, and the agent has to put them back.
+	programmed := g.sh(t, show)
+	g.sh(t, restart)
+	t.Logf("the routes were back after another %s", h.Eventually(t, func() error {
+		if now := g.sh(t, show); now != programmed {
+			return fmt.Errorf("routes, rules and pods' links are\n%s\nand were\n%s", now, programmed)
+		}
+		return nil
+	}))
+
+	// While the address stays, nothing is lost, even with no agent. The route is as a peer has under host-gw.
 	g.sh(t, `systemctl stop coven-master; printf '[Match]\nName=*\n' >/etc/systemd/network/99-all.network
+		mkdir /etc/systemd/network/10-model.network.d
+		printf '[Network]\nKeepConfiguration=static\n' >/etc/systemd/network/10-model.network.d/keep.conf
 		ip route add 10.1.99.0/24 via 10.192.0.1 dev eth1 proto 167`)
 	defer g.sh(t, "systemctl start coven-master")
 	before := g.sh(t, show)
@@ -69,16 +82,17 @@ func restartNetworkd(t *testing.T, g guest) {
 }
 
 func crowd(t *testing.T, m *h.Model, g guest) {
-	var containers, pods []string
+	var containers []string
 	for i := range crowdContainers {
 		containers = append(containers, fmt.Sprintf(`{name: c%d, image: %q, command: [/toolbox, serve, -listen, ":%d"]}`, i, payload.ToolboxImage, 9000+i))
 	}
+	// One pod at a time leaves one of the two emulated processors to etcd and the API server.
 	for i := range crowdPods {
-		pods = append(pods, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: crowd-%d},
+		m.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: crowd-%d},
 			spec: {automountServiceAccountToken: false, containers: [%s]}}`, i, strings.Join(containers, ", ")))
+		m.Kubectl(t, "wait", "--for=condition=Ready", "--timeout=10m", fmt.Sprint("pod/crowd-", i))
+		t.Logf("%d containers run at %s", (i+1)*crowdContainers, time.Now().Format(time.TimeOnly))
 	}
-	m.Apply(t, strings.Join(pods, "\n---\n"))
-	m.Kubectl(t, "wait", "--for=condition=Ready", "--timeout=12m", "pods", "--all")
 	used, err := strconv.Atoi(g.sh(t, "ls -l /proc/[0-9]*/fd 2>/dev/null | grep -c inotify"))
 	if t.Logf("%d inotify instances are in use", used); err != nil || used <= defaultInstances {
 		t.Fatalf("that is within the default, so the test shows nothing: %v", err)
