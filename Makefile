@@ -85,7 +85,7 @@ test-more: ## three masters, other networks, a user who is not root, options, ro
 test-long: ## test-more, and then upgrades, renewals, restores and the slowest tests of faults
 	@$(with_host) _test-long
 
-test-vm: ## a worker in a QEMU virtual machine, with Ceph's kernel clients and a reboot
+test-vm: ## a master and a worker in QEMU virtual machines, with Ceph's kernel clients and a reboot
 	@$(with_host) _test-vm
 
 conformance: ## all of upstream's conformance tests; the log and JUnit go to dist/conformance/
@@ -199,7 +199,7 @@ _test-more: _parts _sshd _released dist
 _test-vm: _parts _ceph _sshd build
 	@scripts/setup-host --qemu
 	go run $(flags) -tags $(tags) ./test/hosts/fetch bin/coven-provider-qemu
-	$(cluster_test) -timeout 90m ./test/vm
+	$(cluster_test) -timeout 2h ./test/vm
 
 # These need the other pinned version and the optional parts.
 _other-payloads: _coven
