@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"sync"
 	"time"
@@ -62,7 +63,17 @@ func (a *actor) read(w http.ResponseWriter, r *http.Request) (name string, args 
 	return declared.Name, args, nil
 }
 
+// run redacts an action's log and error, which may quote a failing program. Its results
+// stay whole, since a credential may be what was asked for.
 func (a *actor) run(ctx context.Context, name string, args catalog.Args, log func(string)) (api.Results, error) {
+	results, err := a.runInTurn(ctx, name, args, func(line string) { log(a.Redactor.Text(line)) })
+	if err != nil {
+		err = errors.New(a.Redactor.Text(err.Error()))
+	}
+	return results, err
+}
+
+func (a *actor) runInTurn(ctx context.Context, name string, args catalog.Args, log func(string)) (api.Results, error) {
 	// A dump is wanted most while another action hangs.
 	if name == catalog.ActDump {
 		return a.actions[name](ctx, args, log)

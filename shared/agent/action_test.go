@@ -40,6 +40,21 @@ func TestAnActionStreamsItsLogAndThenItsOutcome(t *testing.T) {
 	}
 }
 
+func TestAnActionsLogAndErrorAreRedacted(t *testing.T) {
+	const said, want = "cannot reach http://ann:hunter2-hunter2@proxy.example", "cannot reach http://ann:[redacted]@proxy.example"
+	s := serveRole(t, Role{Actions: map[string]Action{
+		catalog.ActPause: func(_ context.Context, _ catalog.Args, log func(string)) (api.Results, error) {
+			log(said)
+			return api.Results{"asked": said}, errors.New(said)
+		},
+	}})
+	var logged string
+	outcome := must(clientFor("operator").Action(t.Context(), s.peer, catalog.ActPause, nil, func(e api.Event) { logged = e.Log }))
+	if logged != want || outcome.Failure != want || outcome.Results["asked"] != said {
+		t.Errorf("it logged %q, and ended with %+v", logged, outcome)
+	}
+}
+
 func TestABadActionIsRefused(t *testing.T) {
 	s, operator := serveRole(t, Role{}), clientFor("operator")
 	_, err := operator.Action(t.Context(), s.peer, "puase", nil, nil)
