@@ -90,6 +90,10 @@ func decide(s space, h history, now time.Time) step {
 	return nothing
 }
 
+// makesRoom reports whether a full member has something left to try. One that is resting
+// before its first defragmentation has, although it does nothing now.
+func makesRoom(next step, h history) bool { return next != nothing || h.defragmented == 0 }
+
 // mayExtend reports whether a member may restart with a reserve now. It waits for a rollout, for a member that is
 // down and for those with lower addresses, but not for ever. Members stop waiting one by one, so that they do not restart together.
 func mayExtend(self netip.Addr, others []etcd.Voter, rolling bool, waited time.Duration) bool {

@@ -67,7 +67,8 @@ func (k *spaceKeeper) run(ctx context.Context, p *phase.Pass) error {
 	// A master disarms the alarm for a moment to write the ledger, so one write proves no room.
 	s.full, k.alarmed = alarmed || k.alarmed && !s.hasRoom(), alarmed
 
-	next := decide(s, k.history(s.full), time.Now())
+	done := k.history(s.full)
+	next := decide(s, done, time.Now())
 	switch next {
 	case nothing:
 	case disarm:
@@ -83,7 +84,7 @@ func (k *spaceKeeper) run(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		p.Report(health.Warning(codeNotShrunk, "%v", err))
 	}
-	return report(p, s, next != nothing && err == nil)
+	return report(p, s, makesRoom(next, done) && err == nil)
 }
 
 // history forgets what was done for a full etcd once that is over.

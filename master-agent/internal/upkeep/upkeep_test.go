@@ -155,3 +155,17 @@ func TestAMasterWarnsBeforeEtcdIsFull(t *testing.T) {
 		}
 	}
 }
+
+func TestAFullMemberThatRestsIsStillMakingRoom(t *testing.T) {
+	now := time.Now()
+	s := space{Status: etcd.Status{Bytes: 65 << 20, InUse: 62 << 20, Quota: 64 << 20, Revision: 9}, asked: 64 << 20, full: true}
+	resting := history{compacted: 9, ended: now, took: time.Second}
+	if next := decide(s, resting, now); next != nothing || !makesRoom(next, resting) {
+		t.Errorf("while it rests, the next step is %d, and makesRoom says %t", next, makesRoom(next, resting))
+	}
+	s.Quota = 81 << 20
+	tried := history{compacted: 9, defragmented: 9, ended: now, took: time.Second, left: 62 << 20}
+	if next := decide(s, tried, now); makesRoom(next, tried) {
+		t.Errorf("it has tried everything, but is making room by step %d", next)
+	}
+}
