@@ -47,6 +47,7 @@ func TestCommands(t *testing.T) {
 		{"StatusLogOutlivesTheAgentAndIsIdleWithIt", keepsAStatusLog},
 		{"PendingClaimAndBalancerAreWarnedOf", warnsOfWhatIsPending},
 		{"RestoreRefusesAModelOtherThanTheChosen", restoreRefusesAnotherModel},
+		{"SwitchChoosesTheModel", switchesModel},
 		{"ServiceLogsHaveNoSecrets", redactsServiceLogs},
 		{"StaticPodsLogsAreReadWithTheAPIDown", readsLogsWithTheAPIDown},
 		{"ExecGoesOnPastAStoppedMachine", execGoesOnPastAStoppedMachine},
@@ -153,6 +154,19 @@ func restoreRefusesAnotherModel(t *testing.T, m *h.Model) {
 	m.Run(t, "backup", "-o", file, "--passphrase-file", passphrase)
 	t.Setenv("COVEN_MODEL", "staging")
 	h.Contains(t, m.Fail(t, 2, "restore", file, "--passphrase-file", passphrase, "--force"), "is of model default, but COVEN_MODEL names staging")
+}
+
+func switchesModel(t *testing.T, m *h.Model) {
+	const nodes = "jsonpath={.items[*].metadata.name}"
+	first := m.Kubectl(t, "get", "nodes", "-o", nodes)
+	lone := h.File(t, "lone.yaml", `applications: {lone: {charm: coven-master, num_units: 1, options: {register-with-taints: ""}}}`)
+	defer m.Run(t, "switch", "default")
+	defer m.Run(t, "destroy-model", "second", "--no-prompt")
+	m.Run(t, "deploy", lone, "-m", "second", "--timeout", "5m")
+	m.Run(t, "switch", "second")
+	h.Equal(t, "the chosen model", m.Run(t, "switch"), "second")
+	h.Equal(t, "its nodes", m.Kubectl(t, "get", "nodes", "-o", nodes), "lone-0")
+	h.Equal(t, "the nodes of the model after -m", m.Run(t, "kubectl", "-m", "default", "--", "get", "nodes", "-o", nodes), first)
 }
 
 func redactsServiceLogs(t *testing.T, m *h.Model) {
