@@ -173,7 +173,7 @@ func (p *program) leave(ctx context.Context, announce func(phase, what string)) 
 	if host.Exists(u.Path()) {
 		steps = phase.Uninterrupted(p.role.Leave)
 	}
-	steps = append(steps[:len(steps):len(steps)], phase.Phase{Name: "forget", Run: func(ctx context.Context, pass *phase.Pass) error {
+	steps = append(steps, phase.Phase{Name: "forget", Run: func(ctx context.Context, pass *phase.Pass) error {
 		name := u.Role.Service()
 		return errors.Join(pass.Remove(u.Path(), host.WantsPath(name), host.UnitPath(name)), u.Systemd.Reload(ctx))
 	}})
