@@ -57,6 +57,7 @@ linters:
             - ${base-path}/shared/catalog/**
             - ${base-path}/shared/format/**
             - ${base-path}/shared/health/**
+            - ${base-path}/shared/ledger/**
             - ${base-path}/shared/pki/**
             - ${base-path}/shared/relation/**
             - ${base-path}/shared/spec/**
@@ -64,7 +65,7 @@ linters:
             - ${base-path}/shared/text/**
             - "!$test"
           list-mode: lax
-          allow: [coven/shared/catalog, coven/shared/format, coven/shared/health, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest, coven/shared/text]
+          allow: [coven/shared/catalog, coven/shared/format, coven/shared/health, coven/shared/ledger, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest, coven/shared/text]
           deny:
             - {pkg: coven/, desc: &pure this package does no I/O}
             - {pkg: golang.org/x/sys, desc: *pure}

@@ -9,7 +9,7 @@ package bundle
 import (
 	"coven/cli/bundle/charmed"
 	"coven/cli/provider"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -18,7 +18,7 @@ type Bundle struct {
 	// Spec is complete and valid. Its Payload and Revision are unset.
 	Spec spec.Spec
 	// Named lists the options that the bundle sets. The others have their defaults in Spec.
-	Named relation.OptionNames
+	Named ledger.OptionNames
 	// Machines lists those with masters first, and each application's nodes in
 	// the order of their units.
 	Machines []Machine

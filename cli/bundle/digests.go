@@ -7,13 +7,13 @@ import (
 	"slices"
 
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
 // namedOptions lists the options that the documents set, also those set to their defaults.
-func (r *reader) namedOptions(s spec.Spec) relation.OptionNames {
-	named := relation.OptionNames{}
+func (r *reader) namedOptions(s spec.Spec) ledger.OptionNames {
+	named := ledger.OptionNames{}
 	for name := range s.Applications {
 		named[name] = append([]string{}, slices.Sorted(maps.Keys(r.origins.applications[name].options))...)
 	}

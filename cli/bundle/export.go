@@ -7,7 +7,7 @@ import (
 
 	"coven/cli/provider"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // Exported is a model in the form of a bundle.
@@ -27,7 +27,7 @@ type ExportedApplication struct {
 
 // Export describes a model so that deploying the result onto it changes nothing.
 // A secret option is given by its digest.
-func Export(l relation.Ledger, constraints map[string]provider.Constraints) Exported {
+func Export(l ledger.Ledger, constraints map[string]provider.Constraints) Exported {
 	e := Exported{Applications: map[string]ExportedApplication{}}
 	places := placesOf(l)
 	for name, app := range l.Spec.Complete().Applications {
@@ -51,15 +51,15 @@ func Export(l relation.Ledger, constraints map[string]provider.Constraints) Expo
 
 // placesOf gives each unit that stays an entry of "to". A bundle numbers units
 // from 0, whatever their numbers in the model.
-func placesOf(l relation.Ledger) map[string][]string {
-	units := l.Select(func(g relation.Grant) bool { return g.Life == relation.Alive })
-	slices.SortStableFunc(units, func(a, b relation.Grant) int { return rank(a.Role) - rank(b.Role) })
+func placesOf(l ledger.Ledger) map[string][]string {
+	units := l.Select(func(g ledger.Grant) bool { return g.Alive() })
+	slices.SortStableFunc(units, func(a, b ledger.Grant) int { return rank(a.Role) - rank(b.Role) })
 	places, firstOn := map[string][]string{}, map[string]string{}
 	for _, g := range units {
 		app := g.Unit.App()
 		to, shared := firstOn[g.Machine]
 		if !shared {
-			to, firstOn[g.Machine] = newMachine, string(relation.NewUnit(app, len(places[app])))
+			to, firstOn[g.Machine] = newMachine, string(ledger.NewUnit(app, len(places[app])))
 		}
 		places[app] = append(places[app], to)
 	}

@@ -12,7 +12,7 @@ import (
 	"coven/cli/bundle"
 	"coven/cli/model"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -116,7 +116,7 @@ func (c *cli) addUnits(cmd *cobra.Command, m *model.Model, a model.Addition, pat
 	if _, partial := errors.AsType[model.PartialError](missed); missed != nil && !partial || len(added) == 0 {
 		return missed
 	}
-	goal := model.Goal{Units: func(g relation.Grant) bool { return slices.Contains(added, g.Unit) }}
+	goal := model.Goal{Units: func(g ledger.Grant) bool { return slices.Contains(added, g.Unit) }}
 	if err := c.await(cmd.Context(), m, patience, goal); err != nil {
 		return errors.Join(fmt.Errorf("%w\nThe model has %s all the same, so do not add them again", err, list(added)), missed)
 	}

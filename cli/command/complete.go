@@ -8,7 +8,7 @@ import (
 
 	"coven/cli/model"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // Completion reads only the model's folder, so it never waits for a machine.
@@ -27,7 +27,7 @@ func (c *cli) completeModels(*cobra.Command, []string, string) ([]string, cobra.
 	return names, noFiles
 }
 
-func (c *cli) storedLedger(cmd *cobra.Command) relation.Ledger {
+func (c *cli) storedLedger(cmd *cobra.Command) ledger.Ledger {
 	home, _ := model.DefaultHome()
 	name := c.modelName
 	if !cmd.Flags().Changed("model") {
@@ -36,7 +36,7 @@ func (c *cli) storedLedger(cmd *cobra.Command) relation.Ledger {
 	}
 	m, err := home.Open(name)
 	if err != nil {
-		return relation.Ledger{}
+		return ledger.Ledger{}
 	}
 	return m.Ledger()
 }
@@ -56,7 +56,7 @@ func (c *cli) completeRun(cmd *cobra.Command, args []string, typed string) (word
 	if len(args) == 0 {
 		return c.completeUnits(cmd, args, typed)
 	}
-	charm := catalog.ForRole(c.storedLedger(cmd).Spec.Applications[relation.Unit(args[0]).App()].Role)
+	charm := catalog.ForRole(c.storedLedger(cmd).Spec.Applications[ledger.Unit(args[0]).App()].Role)
 	for _, a := range charm.Actions {
 		if slices.Contains(args, a.Name) {
 			words = nil

@@ -12,7 +12,7 @@ import (
 
 	"coven/cli/model"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 	"coven/shared/suggest"
 	"coven/shared/text"
@@ -86,8 +86,8 @@ data, or drops authentication, auditing or credentials, names them and asks firs
 		if faults := app.Check(name); len(faults) > 0 {
 			return faults[0]
 		}
-		p := relation.Proposal{Base: o.Spec.Revision, Secrets: spec.Secrets{}, FromBundle: model.SetByHand(o.Ledger, name, keys)}
-		p.Configure = &relation.Configuration{App: name, Application: app.Seal(p.Secrets)}
+		p := ledger.Proposal{Base: o.Spec.Revision, Secrets: spec.Secrets{}, FromBundle: model.SetByHand(o.Ledger, name, keys)}
+		p.Configure = &ledger.Configuration{App: name, Application: app.Seal(p.Secrets)}
 		return c.apply(cmd, m, o, p, change)
 	})
 	return cmd

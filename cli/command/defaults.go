@@ -6,16 +6,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/suggest"
 )
 
 const applyDefaultsName = "apply-defaults"
 
 // newDefaults is the proposal that gives a model today's defaults, and whether that changes anything.
-func newDefaults(l relation.Ledger) (p relation.Proposal, changes bool) {
+func newDefaults(l ledger.Ledger) (p ledger.Proposal, changes bool) {
 	s := l.Spec.WithNewDefaults()
-	return relation.Proposal{Base: s.Revision, Edit: &relation.Edit{Applications: s.Applications, Relations: s.Relations}}, len(s.Diff(l.Spec)) > 0
+	return ledger.Proposal{Base: s.Revision, Edit: &ledger.Edit{Applications: s.Applications, Relations: s.Relations}}, len(s.Diff(l.Spec)) > 0
 }
 
 // offerDefaults ends a refresh. That has succeeded, so a plan that is missing is only a warning.

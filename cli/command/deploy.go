@@ -13,7 +13,7 @@ import (
 	"coven/cli/model"
 	"coven/cli/progress"
 	"coven/shared/agent/api"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 func addOverlays(cmd *cobra.Command) *[]string {
@@ -143,9 +143,9 @@ interrupted deploy, add-unit or remove-unit left to do on the machines.`,
 }
 
 // working picks the nodes that a change reaches now. The others get it when they are back.
-func working(o model.Observation) func(relation.Grant) bool {
-	return func(g relation.Grant) bool {
-		return g.Role.IsNode() && g.Life == relation.Alive && !o.Lost(g.Unit) && o.Spec.Controlled(g.Unit.App())
+func working(o model.Observation) func(ledger.Grant) bool {
+	return func(g ledger.Grant) bool {
+		return g.Role.IsNode() && g.Alive() && !o.Lost(g.Unit) && o.Spec.Controlled(g.Unit.App())
 	}
 }
 

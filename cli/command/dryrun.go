@@ -13,7 +13,7 @@ import (
 	"coven/cli/model"
 	"coven/cli/status"
 	"coven/shared/agent/api"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -31,7 +31,7 @@ func addChangeFlags(cmd *cobra.Command) *changeFlags {
 }
 
 // apply commits a change and waits for its rollout, or only shows its plan.
-func (c *cli) apply(cmd *cobra.Command, m *model.Model, o model.Observation, p relation.Proposal, f *changeFlags) error {
+func (c *cli) apply(cmd *cobra.Command, m *model.Model, o model.Observation, p ledger.Proposal, f *changeFlags) error {
 	if *f.dryRun {
 		return showChange(cmd, m, p)
 	}
@@ -46,7 +46,7 @@ func (c *cli) apply(cmd *cobra.Command, m *model.Model, o model.Observation, p r
 }
 
 // commit makes a change, once the operator has agreed to what it loses.
-func (c *cli) commit(cmd *cobra.Command, m *model.Model, p relation.Proposal, f *changeFlags) error {
+func (c *cli) commit(cmd *cobra.Command, m *model.Model, p ledger.Proposal, f *changeFlags) error {
 	if err := f.consent.ask(m, api.LossQuery{Proposal: p}); err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (c *cli) commit(cmd *cobra.Command, m *model.Model, p relation.Proposal, f 
 }
 
 // showChange prints the plan of a proposal, and the steps that would follow it.
-func showChange(cmd *cobra.Command, m *model.Model, p relation.Proposal, then ...string) error {
+func showChange(cmd *cobra.Command, m *model.Model, p ledger.Proposal, then ...string) error {
 	preview, err := m.Preview(cmd.Context(), p)
 	if err != nil {
 		return err

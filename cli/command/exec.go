@@ -17,7 +17,7 @@ import (
 	"coven/cli/provider"
 	"coven/shared/agent/api"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // execTargets is the flags that say where a command runs.
@@ -57,7 +57,7 @@ func (t execTargets) resolve(o model.Observation) (targets []execTarget, err err
 		if _, err := o.Application(app); err != nil {
 			return nil, err
 		}
-		units := o.Select(func(g relation.Grant) bool { return g.Unit.App() == app })
+		units := o.Select(func(g ledger.Grant) bool { return g.Unit.App() == app })
 		if len(units) == 0 {
 			return nil, fmt.Errorf("application %s has no units", app)
 		}
@@ -188,7 +188,7 @@ func endLine(text string) string {
 func execTask(id, target string, o access.Outcome) task {
 	t := task{ID: id, Status: "completed", Results: results{values: api.Results{"stdout": o.Stdout, "stderr": o.Stderr}}}
 	if strings.Contains(target, "/") {
-		t.Unit = relation.Unit(target)
+		t.Unit = ledger.Unit(target)
 	} else {
 		t.Machine = target
 	}

@@ -13,7 +13,7 @@ import (
 	"coven/cli/provider/local"
 	"coven/cli/status"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // machineVerb does something to one machine.
@@ -107,10 +107,10 @@ func (c *cli) machineCommand(name, short, done string, verb machineVerb) *cobra.
 
 // stopOrder puts the machines that hold Ceph after the others, which write their
 // volumes out to it as they shut down.
-func stopOrder(units []relation.Grant, ids []string) [][]string {
+func stopOrder(units []ledger.Grant, ids []string) [][]string {
 	var clients, ceph []string
 	for _, id := range ids {
-		if slices.ContainsFunc(units, func(g relation.Grant) bool { return g.Machine == id && g.Role == catalog.Ceph }) {
+		if slices.ContainsFunc(units, func(g ledger.Grant) bool { return g.Machine == id && g.Role == catalog.Ceph }) {
 			ceph = append(ceph, id)
 		} else {
 			clients = append(clients, id)

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 func (c *cli) takeover() *cobra.Command {
@@ -76,7 +76,7 @@ valid: an administrator's certificate until it expires, and any backup.`,
 		Example: "  coven remove-operator -- 3q2-7wXr0jD1kYw6o3T5ZlQm8cVb4nHs9aPuEiLxGyA",
 		Args:    needs(1, 1),
 		RunE: c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
-			var key relation.Key
+			var key ledger.Key
 			if err := key.UnmarshalText([]byte(args[0])); err != nil {
 				return usagef("%v; \"coven operators\" lists them", err)
 			}

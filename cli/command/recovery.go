@@ -10,7 +10,7 @@ import (
 
 	"coven/cli/model"
 	"coven/shared/backup"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 func (c *cli) recovery() []*cobra.Command {
@@ -112,7 +112,7 @@ finishes an interrupted restore.
 		if err != nil {
 			return err
 		}
-		running := func(g relation.Grant) bool { machine, _ := o.Machine(g.Machine); return machine.Running }
+		running := func(g ledger.Grant) bool { machine, _ := o.Machine(g.Machine); return machine.Running }
 		err = c.await(cmd.Context(), m, patience, model.Goal{Units: running})
 		if cmd.Context().Err() != nil {
 			return err

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 func (c *cli) refresh() *cobra.Command {
@@ -28,7 +28,7 @@ It ends with the plan for any new default that would restart something.
 		Example:           "  coven refresh\n  coven refresh worker/0",
 		ValidArgsFunction: c.completeUnits,
 		RunE: c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
-			var units []relation.Unit
+			var units []ledger.Unit
 			for _, name := range args {
 				g, err := o.Resolve(name)
 				if err != nil {

@@ -8,7 +8,7 @@ import (
 
 	"coven/cli/model"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 func (c *cli) integrate() *cobra.Command {
@@ -40,12 +40,12 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		p := relation.Proposal{Relate: &r}
+		p := ledger.Proposal{Relate: &r}
 		if !add {
 			if !slices.Contains(o.Spec.Relations, r) {
 				return fmt.Errorf("there is no relation %s; \"coven status --relations\" lists them", r)
 			}
-			p = relation.Proposal{Unrelate: &r}
+			p = ledger.Proposal{Unrelate: &r}
 		}
 		if *change.dryRun {
 			return showChange(cmd, m, p)
@@ -63,7 +63,7 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 		// The leader gives and takes the access, so both ends count.
 		for _, app := range []string{r.Provider, r.Requirer} {
 			goal := model.Goal{
-				Units:     func(g relation.Grant) bool { return g.Unit.App() == app && g.Life == relation.Alive && !o.Lost(g.Unit) },
+				Units:     func(g ledger.Grant) bool { return g.Unit.App() == app && g.Alive() && !o.Lost(g.Unit) },
 				Unrelated: !add && app == r.Requirer,
 			}
 			if err := c.await(cmd.Context(), m, change.patience, goal); err != nil {

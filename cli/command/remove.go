@@ -9,7 +9,7 @@ import (
 	"coven/cli/model"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // removal is a command that takes units away, with the flags that all such have.
@@ -95,11 +95,11 @@ asks. While a node is still being drained, --cancel calls its removal off.`,
 	return cmd
 }
 
-func (c *cli) unitsToRemove(o model.Observation, names []string) (units []relation.Grant, err error) {
+func (c *cli) unitsToRemove(o model.Observation, names []string) (units []ledger.Grant, err error) {
 	for _, name := range names {
 		g, err := o.Resolve(name)
 		// Its machine may still be there to clean, or to keep.
-		if i := slices.IndexFunc(o.Revoked, func(r relation.Revocation) bool { return string(r.Unit) == name }); i >= 0 {
+		if i := slices.IndexFunc(o.Revoked, func(r ledger.Revocation) bool { return string(r.Unit) == name }); i >= 0 {
 			c.board.Note(name + " has left the cluster already")
 			g.Unit, g.Machine = o.Revoked[i].Unit, o.Revoked[i].Machine
 		} else if err != nil {
@@ -112,11 +112,11 @@ func (c *cli) unitsToRemove(o model.Observation, names []string) (units []relati
 	return units, nil
 }
 
-func (c *cli) cancelRemoval(cmd *cobra.Command, m *model.Model, units []relation.Unit, patience *patience) error {
+func (c *cli) cancelRemoval(cmd *cobra.Command, m *model.Model, units []ledger.Unit, patience *patience) error {
 	if err := m.CancelRemoval(cmd.Context(), units, c.board); err != nil {
 		return err
 	}
-	goal := model.Goal{Units: func(g relation.Grant) bool { return slices.Contains(units, g.Unit) }}
+	goal := model.Goal{Units: func(g ledger.Grant) bool { return slices.Contains(units, g.Unit) }}
 	if err := c.await(cmd.Context(), m, patience, goal); err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ removed; see destroy-model.`,
 			}
 			steps = append(steps, "remove application "+name+", with its options and relations")
 		}
-		r.Units = o.Select(func(g relation.Grant) bool { return slices.Contains(names, g.Unit.App()) })
+		r.Units = o.Select(func(g ledger.Grant) bool { return slices.Contains(names, g.Unit.App()) })
 		if agreed, err := r.agree(cmd, m, o, steps...); !agreed {
 			return err
 		}

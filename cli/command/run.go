@@ -16,19 +16,19 @@ import (
 	"coven/cli/status"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/suggest"
 )
 
 // task is one action on one unit, or one command on a machine, in the shape of Juju's.
 type task struct {
-	ID      string        `json:"id"`
-	Unit    relation.Unit `json:"unit,omitempty"`
-	Machine string        `json:"machine,omitempty"`
-	Status  string        `json:"status"`
-	Message string        `json:"message,omitempty"`
-	Results results       `json:"results"`
-	Log     []string      `json:"log,omitempty"`
+	ID      string      `json:"id"`
+	Unit    ledger.Unit `json:"unit,omitempty"`
+	Machine string      `json:"machine,omitempty"`
+	Status  string      `json:"status"`
+	Message string      `json:"message,omitempty"`
+	Results results     `json:"results"`
+	Log     []string    `json:"log,omitempty"`
 	Timing  struct {
 		Enqueued  time.Time `json:"enqueued"`
 		Started   time.Time `json:"started"`
@@ -102,7 +102,7 @@ func (r *runner) run(cmd *cobra.Command, m *model.Model, o model.Observation, wo
 	if err != nil {
 		return err
 	}
-	grants := make([]relation.Grant, len(names))
+	grants := make([]ledger.Grant, len(names))
 	for i, name := range names {
 		if grants[i], err = o.Resolve(name); err != nil {
 			return err
@@ -120,7 +120,7 @@ func (r *runner) run(cmd *cobra.Command, m *model.Model, o model.Observation, wo
 	}
 	waiting, cancel := limit(cmd.Context(), r.wait)
 	defer cancel()
-	tasks := map[relation.Unit]task{}
+	tasks := map[ledger.Unit]task{}
 	var failure error
 	for i, g := range grants {
 		t := task{ID: strconv.Itoa(i + 1), Unit: g.Unit}
@@ -161,7 +161,7 @@ func runsUpstream(action string, args catalog.Args) bool {
 }
 
 // supply gives the units upstream's tests, if the action needs them.
-func (r *runner) supply(ctx context.Context, m *model.Model, grants []relation.Grant, action string, args catalog.Args) error {
+func (r *runner) supply(ctx context.Context, m *model.Model, grants []ledger.Grant, action string, args catalog.Args) error {
 	switch needed := runsUpstream(action, args); {
 	case !needed && r.payload != "":
 		return usagef("--payload is for upstream's tests; leave it out, or select those with %s=%s", catalog.ParamSuite, catalog.Conformance)
@@ -182,7 +182,7 @@ func (r *runner) supply(ctx context.Context, m *model.Model, grants []relation.G
 	})
 }
 
-func (t *task) run(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) {
+func (t *task) run(cmd *cobra.Command, m *model.Model, g ledger.Grant, action string, args catalog.Args) {
 	t.Timing.Enqueued = time.Now().UTC().Truncate(time.Second)
 	t.Timing.Started = t.Timing.Enqueued
 	fmt.Fprintf(cmd.ErrOrStderr(), "Running %s on %s\n", action, g.Unit)

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -46,7 +46,7 @@ func (c *cli) addUnit() *cobra.Command {
 	return cmd
 }
 
-func list(units []relation.Unit) string {
+func list(units []ledger.Unit) string {
 	names := make([]string, len(units))
 	for i, u := range units {
 		names[i] = string(u)

@@ -14,6 +14,7 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -62,14 +63,14 @@ func makeModel(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	modelKey, operator := newKey(), newKey()
 	s := spec.Spec{Payload: "p", Applications: map[string]spec.Application{"master": {Role: catalog.Master}, "worker": {Role: catalog.Worker}}}
-	l, err := relation.NewLedger(args[0], s.Complete(), relation.KeyOf(operator), []relation.Enrolment{
-		{Unit: "master/0", Key: relation.KeyOf(newKey()), Machine: "0", Node: "m", Address: netip.MustParseAddr("127.0.0.2")},
-		{Unit: "worker/0", Key: relation.KeyOf(newKey()), Machine: "1", Node: "w", Address: netip.MustParseAddr("127.0.0.3")},
+	l, err := ledger.New(args[0], s.Complete(), ledger.KeyOf(operator), []ledger.Enrolment{
+		{Unit: "master/0", Key: ledger.KeyOf(newKey()), Machine: "0", Node: "m", Address: netip.MustParseAddr("127.0.0.2")},
+		{Unit: "worker/0", Key: ledger.KeyOf(newKey()), Machine: "1", Node: "w", Address: netip.MustParseAddr("127.0.0.3")},
 	}, 2)
 	ts.Check(err)
 	signed, err := l.Sign(modelKey)
 	ts.Check(err)
 	dir := filepath.Join(ts.Getenv("COVEN_HOME"), "models", args[0])
 	ts.Check(host.Save(filepath.Join(dir, "view.json"), relation.Batch{Ledger: signed}))
-	ts.Check(host.Save(filepath.Join(dir, "model.json"), map[string]any{"provider": "local", "modelKey": relation.KeyOf(modelKey), "operatorSeed": operator.Seed()}))
+	ts.Check(host.Save(filepath.Join(dir, "model.json"), map[string]any{"provider": "local", "modelKey": ledger.KeyOf(modelKey), "operatorSeed": operator.Seed()}))
 }

@@ -12,7 +12,7 @@ import (
 	"coven/cli/model"
 	"coven/cli/progress"
 	"coven/cli/status"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // interval tells a time such as 5s from a name: an application's starts with a letter, and a machine's has none.
@@ -86,7 +86,7 @@ func (c *cli) showUnit() *cobra.Command {
 	}
 	format := addFormat(cmd, formatYAML)
 	cmd.RunE = c.onModel(func(cmd *cobra.Command, _ *model.Model, o model.Observation, args []string) error {
-		details := map[relation.Unit]status.Details{}
+		details := map[ledger.Unit]status.Details{}
 		for _, name := range args {
 			g, err := o.Resolve(name)
 			if err != nil {
@@ -132,7 +132,7 @@ func (c *cli) debugLog() *cobra.Command {
 			}
 			wanted[name] = true
 		}
-		q.Units = o.Select(func(g relation.Grant) bool {
+		q.Units = o.Select(func(g ledger.Grant) bool {
 			machine, _ := o.Machine(g.Machine)
 			return len(wanted) == 0 && machine.Running || wanted[g.Unit.App()] || wanted[string(g.Unit)]
 		})

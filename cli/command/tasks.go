@@ -18,14 +18,14 @@ import (
 	"coven/cli/progress"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/suggest"
 )
 
 // A task's ID is UNIT:NUMBER, since no controller numbers them all.
-func taskID(unit relation.Unit, number int) string { return fmt.Sprintf("%s:%d", unit, number) }
+func taskID(unit ledger.Unit, number int) string { return fmt.Sprintf("%s:%d", unit, number) }
 
-func resolveTask(o model.Observation, id string) (g relation.Grant, number int, err error) {
+func resolveTask(o model.Observation, id string) (g ledger.Grant, number int, err error) {
 	unit, text, numbered := strings.Cut(id, ":")
 	if number, err = strconv.Atoi(text); numbered && (err != nil || number < 1) || !strings.Contains(unit, "/") {
 		return g, 0, usagef("%q is not a task; write UNIT:NUMBER, like e2e/0:1, or a unit for its newest", id)
@@ -34,7 +34,7 @@ func resolveTask(o model.Observation, id string) (g relation.Grant, number int, 
 	return g, number, err
 }
 
-func taskOf(unit relation.Unit, stored api.Task) task {
+func taskOf(unit ledger.Unit, stored api.Task) task {
 	t := task{ID: taskID(unit, stored.Number), Unit: unit, Status: "running"}
 	t.Timing.Started, t.Timing.Completed = stored.Started.Truncate(time.Second), stored.Ended.Truncate(time.Second)
 	t.Timing.Enqueued = t.Timing.Started
@@ -77,7 +77,7 @@ func (t *task) failure(action string) error {
 	return fmt.Errorf("action %s failed on %s: %s", action, t.Unit, t.Message)
 }
 
-func (t *task) start(cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) api.Task {
+func (t *task) start(cmd *cobra.Command, m *model.Model, g ledger.Grant, action string, args catalog.Args) api.Task {
 	started, err := m.StartTask(cmd.Context(), g, action, args)
 	if err != nil {
 		t.lose(err)
@@ -89,7 +89,7 @@ func (t *task) start(cmd *cobra.Command, m *model.Model, g relation.Grant, actio
 
 // attend runs a long action as a task, so that neither an interrupt nor a lost terminal loses its results.
 // If waiting reaches its deadline, the task is left running, as Juju leaves it.
-func (t *task) attend(waiting context.Context, cmd *cobra.Command, m *model.Model, g relation.Grant, action string, args catalog.Args) {
+func (t *task) attend(waiting context.Context, cmd *cobra.Command, m *model.Model, g ledger.Grant, action string, args catalog.Args) {
 	stored := t.start(cmd, m, g, action, args)
 	if t.Message != "" {
 		return
@@ -128,7 +128,7 @@ func addOutput(cmd *cobra.Command) *string {
 }
 
 // fetch copies the files that a test's results name, and adds their paths on this host.
-func (t *task) fetch(cmd *cobra.Command, m *model.Model, g relation.Grant, dir string) (err error) {
+func (t *task) fetch(cmd *cobra.Command, m *model.Model, g ledger.Grant, dir string) (err error) {
 	// A run that was interrupted has files too.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), usualTimeout)
 	defer cancel()

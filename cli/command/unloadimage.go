@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 func (c *cli) unloadImage() *cobra.Command {
@@ -35,7 +35,7 @@ them go on, but cannot start again unless a registry has the image.`,
 				return err
 			}
 		}
-		if _, err := m.Propose(cmd.Context(), relation.Proposal{Unload: names}); err != nil {
+		if _, err := m.Propose(cmd.Context(), ledger.Proposal{Unload: names}); err != nil {
 			return err
 		}
 		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil {

@@ -12,6 +12,7 @@ import (
 	"coven/cli/progress"
 	"coven/cli/status"
 	"coven/shared/agent/api"
+	"coven/shared/ledger"
 	"coven/shared/payload"
 )
 
@@ -82,7 +83,7 @@ objects, or drops authentication, auditing or credentials, asks first.`,
 		if err != nil {
 			return err
 		}
-		p, to, err := o.RollBack(history.Revisions(), revision)
+		p, to, err := ledger.RollBack(o.Ledger, history.Revisions(), revision)
 		if err != nil {
 			return err
 		}

@@ -10,7 +10,7 @@ import (
 
 	"coven/cli/provider/remote"
 	"coven/shared/agent/api"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // Addition is units to add to an application.
@@ -26,7 +26,7 @@ type Addition struct {
 }
 
 // AddUnits adds units and installs their agents. With a PartialError, some are added all the same.
-func (m *Model) AddUnits(ctx context.Context, a Addition, progress Progress) (added []relation.Unit, err error) {
+func (m *Model) AddUnits(ctx context.Context, a Addition, progress Progress) (added []ledger.Unit, err error) {
 	if err := m.CheckMachines(); err != nil {
 		return nil, err
 	}
@@ -59,11 +59,11 @@ func (m *Model) AddUnits(ctx context.Context, a Addition, progress Progress) (ad
 		if err := m.reserve(ctx, a, spots, &e); err != nil {
 			return err
 		}
-		e.members = membersOf(o.Grants, func(u relation.Unit) bool { return !o.Lost(u) })
+		e.members = membersOf(o.Grants, func(u ledger.Unit) bool { return !o.Lost(u) })
 		enrolments, err := e.run(ctx)
 		if err == nil && len(enrolments) > 0 {
 			// With no answer the units may be admitted or not; the next command finds out.
-			if _, err = m.Propose(ctx, relation.Proposal{Admit: enrolments}); err != nil && !api.IsFinal(err) {
+			if _, err = m.Propose(ctx, ledger.Proposal{Admit: enrolments}); err != nil && !api.IsFinal(err) {
 				return fmt.Errorf("%w; %q then finishes or undoes this", err, m.command("wait"))
 			}
 		}
@@ -96,8 +96,8 @@ func (m *Model) reserve(ctx context.Context, a Addition, spots []spot, e *enroll
 	if err != nil {
 		return err
 	}
-	reservation := relation.Reservation{ID: rand.Text(), App: a.App, Units: len(spots), Machines: len(spots) - len(existing)}
-	l, err := m.Propose(ctx, relation.Proposal{Reserve: &reservation})
+	reservation := ledger.Reservation{ID: rand.Text(), App: a.App, Units: len(spots), Machines: len(spots) - len(existing)}
+	l, err := m.Propose(ctx, ledger.Proposal{Reserve: &reservation})
 	if err != nil {
 		return err
 	}
@@ -118,10 +118,10 @@ func (m *Model) reserve(ctx context.Context, a Addition, spots []spot, e *enroll
 }
 
 // number gives the units of a reservation the numbers that it took.
-func number(l relation.Ledger, r relation.Reservation, taken relation.Reserved, existing map[int]string) []arrival {
+func number(l ledger.Ledger, r ledger.Reservation, taken ledger.Reserved, existing map[int]string) []arrival {
 	arrivals, machine := make([]arrival, r.Units), taken.FirstMachine
 	for i := range arrivals {
-		a := arrival{Unit: relation.NewUnit(r.App, taken.FirstUnit+i), Role: l.Spec.Applications[r.App].Role, Machine: existing[i]}
+		a := arrival{Unit: ledger.NewUnit(r.App, taken.FirstUnit+i), Role: l.Spec.Applications[r.App].Role, Machine: existing[i]}
 		if a.Machine == "" {
 			a.Machine, a.Fresh = strconv.Itoa(machine), true
 			machine++

@@ -5,12 +5,12 @@ import (
 	"testing"
 
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 func TestNumber(t *testing.T) {
-	r := relation.Reservation{ID: "a", App: "worker", Units: 3, Machines: 2}
-	l, err := deployed(t).Apply(relation.Proposal{Reserve: &r})
+	r := ledger.Reservation{ID: "a", App: "worker", Units: 3, Machines: 2}
+	l, err := ledger.Apply(deployed(t).Ledger, ledger.Proposal{Reserve: &r})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -7,13 +7,13 @@ import (
 	"coven/cli/bundle"
 	"coven/cli/provider"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
 // NewApplication makes the proposal that adds an application to a model, related to its masters.
-func NewApplication(l relation.Ledger, name string, app spec.Application) (relation.Proposal, error) {
-	p := relation.Proposal{Base: l.Spec.Revision, Secrets: spec.Secrets{}}
+func NewApplication(l ledger.Ledger, name string, app spec.Application) (ledger.Proposal, error) {
+	p := ledger.Proposal{Base: l.Spec.Revision, Secrets: spec.Secrets{}}
 	if _, exists := l.Spec.Applications[name]; exists {
 		return p, fmt.Errorf("model %s has an application %s already; choose another name, or run: %s", l.Model, name, l.Command("add-unit "+name))
 	}
@@ -28,19 +28,19 @@ func NewApplication(l relation.Ledger, name string, app spec.Application) (relat
 	if faults := app.Check(name); len(faults) > 0 {
 		return p, faults[0]
 	}
-	p.Configure = &relation.Configuration{App: name, Application: app.Seal(p.Secrets)}
+	p.Configure = &ledger.Configuration{App: name, Application: app.Seal(p.Secrets)}
 	return p, nil
 }
 
 // CheckAddition refuses units that have no place, before their application is added by p.
-func (m *Model) CheckAddition(o Observation, p relation.Proposal, a Addition, progress Progress) (err error) {
+func (m *Model) CheckAddition(o Observation, p ledger.Proposal, a Addition, progress Progress) (err error) {
 	if err := m.checkSource(a.Source); err != nil {
 		return err
 	}
-	if o.Ledger, err = o.Apply(p); err != nil || a.Units == 0 {
+	if o.Ledger, err = ledger.Apply(o.Ledger, p); err != nil || a.Units == 0 {
 		return err
 	}
-	if _, err := o.Apply(relation.Proposal{Reserve: &relation.Reservation{App: a.App, Units: a.Units}}); err != nil {
+	if _, err := ledger.Apply(o.Ledger, ledger.Proposal{Reserve: &ledger.Reservation{App: a.App, Units: a.Units}}); err != nil {
 		return err
 	}
 	_, err = m.spots(o, a, progress)
@@ -58,7 +58,7 @@ func (m *Model) Constrain(app string, c provider.Constraints, s Source, progress
 
 // RemoveApplication takes an application whose units have left out of the spec.
 func (m *Model) RemoveApplication(ctx context.Context, name string) error {
-	_, err := m.Propose(ctx, relation.Proposal{Remove: name})
+	_, err := m.Propose(ctx, ledger.Proposal{Remove: name})
 	return err
 }
 

@@ -13,7 +13,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // settleArrivals installs the arrivals that have a grant, and takes back what
@@ -56,7 +56,7 @@ func (m *Model) settleArrivals(ctx context.Context, progress Progress) error {
 	return errors.Join(append(errs, m.save())...)
 }
 
-func (m *Model) install(ctx context.Context, g relation.Grant, progress Progress) error {
+func (m *Model) install(ctx context.Context, g ledger.Grant, progress Progress) error {
 	in := api.Installation{Unit: g.Unit, ModelKey: m.state.ModelKey, GossipKey: m.state.GossipKey, Ledger: m.store.SignedLedger()}
 	if g.Key == m.Ledger().Founder {
 		in.ModelSeed, in.Secrets = m.state.ModelSeed, m.state.Secrets

@@ -11,6 +11,7 @@ import (
 	"coven/cli/provider/local"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/shared/storage"
@@ -78,7 +79,7 @@ func (m *Model) supplyNodes(ctx context.Context, o Observation, progress Progres
 		copies, ctx := errgroup.WithContext(ctx)
 		copies.SetLimit(parallel)
 		for _, g := range o.Nodes() {
-			if machine, _ := o.Machine(g.Machine); machine.Running && g.Life == relation.Alive && (machine.Login == "" || !o.Lost(g.Unit)) {
+			if machine, _ := o.Machine(g.Machine); machine.Running && g.Alive() && (machine.Login == "" || !o.Lost(g.Unit)) {
 				copies.Go(func() error { return m.supplyDriver(ctx, g.Machine, newMeter(progress, g.Unit, g.Machine)) })
 			}
 		}
@@ -88,7 +89,7 @@ func (m *Model) supplyNodes(ctx context.Context, o Observation, progress Progres
 
 // MendCeph supplies the nodes that were off when Ceph came.
 func (m *Model) MendCeph(ctx context.Context, o Observation, progress Progress) error {
-	lacking := func(g relation.Grant) bool {
+	lacking := func(g ledger.Grant) bool {
 		return o.Records[g.Unit].Ceph == nil && o.Records[g.Unit].Status.State == relation.Blocked
 	}
 	if !o.UsesCeph() || !slices.ContainsFunc(o.Nodes(), lacking) {
@@ -101,9 +102,9 @@ func (m *Model) MendCeph(ctx context.Context, o Observation, progress Progress) 
 }
 
 // clearFence is for a unit whose machine was deleted or cleaned, and so holds no mount.
-func (m *Model) clearFence(ctx context.Context, unit relation.Unit) (err error) {
-	if slices.ContainsFunc(m.Ledger().Fences, func(f relation.Fence) bool { return f.Unit == unit }) {
-		_, err = m.Propose(ctx, relation.Proposal{Clear: unit})
+func (m *Model) clearFence(ctx context.Context, unit ledger.Unit) (err error) {
+	if slices.ContainsFunc(m.Ledger().Fences, func(f ledger.Fence) bool { return f.Unit == unit }) {
+		_, err = m.Propose(ctx, ledger.Proposal{Clear: unit})
 	}
 	return err
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // lock keeps other commands from making or removing the model's machines.
@@ -82,7 +82,7 @@ func (m *Model) finish(ctx context.Context, progress Progress) error {
 	}
 	// Only etcd can say that a unit was not admitted.
 	if slices.ContainsFunc(m.state.Arrivals, func(a arrival) bool { _, granted := m.Ledger().Grant(a.Unit); return !granted }) {
-		if _, err := m.Propose(ctx, relation.Proposal{}); err != nil {
+		if _, err := m.Propose(ctx, ledger.Proposal{}); err != nil {
 			return fmt.Errorf("cannot finish an earlier command: %w", err)
 		}
 	}

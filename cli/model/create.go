@@ -17,6 +17,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/gossip"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/relation"
 	"coven/shared/spec"
@@ -132,20 +133,20 @@ func (m *Model) makeWay(ctx context.Context, d Deployment, wanted orders, p part
 }
 
 // found makes the model's keys and its first ledger.
-func (m *Model) found(s spec.Spec, enrolments []relation.Enrolment, b *bundle.Bundle) error {
+func (m *Model) found(s spec.Spec, enrolments []ledger.Enrolment, b *bundle.Bundle) error {
 	modelKey, operatorKey := ed25519.NewKeyFromSeed(random(ed25519.SeedSize)), ed25519.NewKeyFromSeed(random(ed25519.SeedSize))
-	ledger, err := relation.NewLedger(m.Name, s, relation.KeyOf(operatorKey), enrolments, len(b.Machines))
+	first, err := ledger.New(m.Name, s, ledger.KeyOf(operatorKey), enrolments, len(b.Machines))
 	if err != nil {
 		return err
 	}
 	key := spec.NewSecretKey(modelKey.Seed())
-	ledger, m.state.SecretKey = ledger.WithKeyedSecrets(key), key
-	ledger.FromBundle = b.Named
-	signed, err := ledger.Sign(modelKey)
+	first, m.state.SecretKey = ledger.WithKeyedSecrets(first, key), key
+	first.FromBundle = b.Named
+	signed, err := first.Sign(modelKey)
 	if err != nil {
 		return err
 	}
-	m.state.ModelKey, m.state.ModelSeed = relation.KeyOf(modelKey), modelKey.Seed()
+	m.state.ModelKey, m.state.ModelSeed = ledger.KeyOf(modelKey), modelKey.Seed()
 	m.state.OperatorSeed, m.state.GossipKey = operatorKey.Seed(), random(gossip.KeyBytes)
 	if err := host.Save(m.path(viewFile), relation.Batch{Ledger: signed}); err != nil {
 		return err

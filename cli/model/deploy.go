@@ -12,6 +12,7 @@ import (
 	"coven/cli/bundle"
 	"coven/shared/agent/api"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
 	"coven/shared/relation"
@@ -117,7 +118,7 @@ func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (ex
 		return true, preview, err
 	}
 	// Observe would update the folder and the balancer.
-	_, err = api.AskMasters(m.store.View(), func(master api.Peer) (relation.Signed, error) {
+	_, err = api.AskMasters(m.store.View(), func(master api.Peer) (ledger.Signed, error) {
 		ctx, cancel := context.WithTimeout(ctx, m.patience().all)
 		defer cancel()
 		signed, err := m.client.Ledger(ctx, master)
@@ -171,7 +172,7 @@ func plan(b *bundle.Bundle) (arrivals []arrival) {
 	for id, machine := range b.Machines {
 		for i, app := range machine.Units {
 			arrivals = append(arrivals, arrival{
-				Unit: relation.NewUnit(app, next[app]), Role: b.Spec.Applications[app].Role, Machine: strconv.Itoa(id), Fresh: i == 0,
+				Unit: ledger.NewUnit(app, next[app]), Role: b.Spec.Applications[app].Role, Machine: strconv.Itoa(id), Fresh: i == 0,
 			})
 			next[app]++
 		}

@@ -8,7 +8,7 @@ import (
 
 	"coven/cli/bundle"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -28,7 +28,7 @@ func TestDiffer(t *testing.T) {
 	const key = "AQBvaBFZAAAAABAA9VHgwCg3rWn8fMaX8KL01A=="
 	set := func(app, option, value string) func(*bundle.Bundle) {
 		return func(b *bundle.Bundle) {
-			b.Spec.Applications[app].Options[option], b.Named = value, relation.OptionNames{app: {option}}
+			b.Spec.Applications[app].Options[option], b.Named = value, ledger.OptionNames{app: {option}}
 		}
 	}
 	for name, c := range map[string]struct {

@@ -18,7 +18,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/dump"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 const (
@@ -35,7 +35,7 @@ func (m *Model) Dump(ctx context.Context, o Observation, dir string, options dum
 	}
 	defer folder.Close()
 	// each returns the errors by the units' places among the grants.
-	each := func(collect func(ctx context.Context, i int, g relation.Grant) error) []error {
+	each := func(collect func(ctx context.Context, i int, g ledger.Grant) error) []error {
 		errs := make([]error, len(o.Grants))
 		var group errgroup.Group
 		group.SetLimit(dumpsAtOnce)
@@ -51,7 +51,7 @@ func (m *Model) Dump(ctx context.Context, o Observation, dir string, options dum
 		_ = group.Wait()
 		return errs
 	}
-	called := each(func(ctx context.Context, _ int, g relation.Grant) error {
+	called := each(func(ctx context.Context, _ int, g ledger.Grant) error {
 		part, err := m.client.Dump(ctx, api.PeerOf(g), options)
 		if err != nil {
 			return err
@@ -62,7 +62,7 @@ func (m *Model) Dump(ctx context.Context, o Observation, dir string, options dum
 	entered, barred := make([]error, len(called)), m.CheckMachines()
 	if barred == nil && cmp.Or(called...) != nil {
 		barred = m.Enter(ctx, func() error {
-			entered = each(func(ctx context.Context, i int, g relation.Grant) error {
+			entered = each(func(ctx context.Context, i int, g ledger.Grant) error {
 				if called[i] == nil {
 					return nil
 				}
@@ -74,7 +74,7 @@ func (m *Model) Dump(ctx context.Context, o Observation, dir string, options dum
 	if err := ctx.Err(); err != nil {
 		return "", fmt.Errorf("cannot finish the dump in %s: %w", dir, err)
 	}
-	var silent []relation.Unit
+	var silent []ledger.Unit
 	for i, g := range o.Grants {
 		if called[i] == nil {
 			continue
@@ -87,12 +87,12 @@ func (m *Model) Dump(ctx context.Context, o Observation, dir string, options dum
 		}
 	}
 	// Gossip takes some seconds to miss a unit.
-	lost := func(unit relation.Unit) bool { return o.Lost(unit) || slices.Contains(silent, unit) }
+	lost := func(unit ledger.Unit) bool { return o.Lost(unit) || slices.Contains(silent, unit) }
 	return folder.Finish(dump.Model{View: o.View, Lost: lost}, new(dump.Redactor), time.Now())
 }
 
 // dumpInside runs the agent's program on the unit's machine.
-func (m *Model) dumpInside(ctx context.Context, g relation.Grant, options dump.Options, folder *dump.Folder) error {
+func (m *Model) dumpInside(ctx context.Context, g ledger.Grant, options dump.Options, folder *dump.Folder) error {
 	args := []string{host.Bin(g.Role.Agent()), api.DumpCommand, fmt.Sprintf("--%s=%t", catalog.ParamWorkloadLogs, options.Workloads)}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

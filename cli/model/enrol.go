@@ -18,8 +18,8 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/payload"
-	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -122,7 +122,7 @@ func (e *enrolling) partial() error {
 }
 
 // run makes the machines, puts their files on them, and returns what the grants need.
-func (e *enrolling) run(ctx context.Context) (enrolments []relation.Enrolment, err error) {
+func (e *enrolling) run(ctx context.Context) (enrolments []ledger.Enrolment, err error) {
 	e.agents, e.missed = map[catalog.Role]copyable{}, map[string]error{}
 	for _, a := range e.arrivals {
 		e.progress.Set(string(a.Unit), "waiting for machine "+a.Machine)
@@ -135,7 +135,7 @@ func (e *enrolling) run(ctx context.Context) (enrolments []relation.Enrolment, e
 	if err := e.vet(ctx); err != nil {
 		return nil, err
 	}
-	done := map[relation.Unit]relation.Enrolment{}
+	done := map[ledger.Unit]ledger.Enrolment{}
 	g, working := errgroup.WithContext(ctx)
 	g.SetLimit(parallel)
 	for _, group := range byMachine(slices.DeleteFunc(slices.Clone(e.arrivals), e.isMissed)) {
@@ -167,7 +167,7 @@ func (e *enrolling) run(ctx context.Context) (enrolments []relation.Enrolment, e
 	return enrolments, err
 }
 
-func (e *enrolling) enrol(ctx context.Context, a arrival) (none relation.Enrolment, err error) {
+func (e *enrolling) enrol(ctx context.Context, a arrival) (none ledger.Enrolment, err error) {
 	_, far := e.orders[a.Machine]
 	outfitted := a.Fresh && !far
 	if outfitted {
@@ -217,7 +217,7 @@ func (e *enrolling) enrol(ctx context.Context, a arrival) (none relation.Enrolme
 			return none, err
 		}
 	}
-	return relation.Enrolment{Unit: a.Unit, Key: id.Key, Machine: a.Machine, Address: machine.Address, Node: id.Hostname}, nil
+	return ledger.Enrolment{Unit: a.Unit, Key: id.Key, Machine: a.Machine, Address: machine.Address, Node: id.Hostname}, nil
 }
 
 func (e *enrolling) meter(a arrival) meter { return newMeter(e.progress, a.Unit, a.Machine) }

@@ -8,6 +8,7 @@ import (
 	"coven/cli/bundle"
 	"coven/cli/provider"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -28,11 +29,11 @@ func testBundle() *bundle.Bundle {
 func deployed(t *testing.T) Observation {
 	t.Helper()
 	var o Observation
-	o.Records = map[relation.Unit]relation.Record{}
-	var enrolments []relation.Enrolment
+	o.Records = map[ledger.Unit]relation.Record{}
+	var enrolments []ledger.Enrolment
 	for i, a := range plan(testBundle()) {
 		address := netip.MustParseAddr("192.0.2.1" + a.Machine)
-		enrolments = append(enrolments, relation.Enrolment{Unit: a.Unit, Key: relation.Key{1, byte(i)}, Machine: a.Machine, Address: address, Node: "n" + a.Machine})
+		enrolments = append(enrolments, ledger.Enrolment{Unit: a.Unit, Key: ledger.Key{1, byte(i)}, Machine: a.Machine, Address: address, Node: "n" + a.Machine})
 		o.Alive = append(o.Alive, a.Unit)
 		o.Records[a.Unit] = relation.Record{Unit: a.Unit, Status: relation.Status{State: relation.Active}, Applied: relation.Applied{Revision: 1}}
 	}
@@ -40,7 +41,7 @@ func deployed(t *testing.T) Observation {
 		o.Machines = append(o.Machines, provider.Machine{ID: id, Running: true})
 	}
 	var err error
-	if o.Ledger, err = relation.NewLedger("prod", testBundle().Spec, relation.Key{2}, enrolments, len(o.Machines)); err != nil {
+	if o.Ledger, err = ledger.New("prod", testBundle().Spec, ledger.Key{2}, enrolments, len(o.Machines)); err != nil {
 		t.Fatal(err)
 	}
 	return o

@@ -14,7 +14,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/image"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -41,7 +41,7 @@ func (m *Model) LoadImage(ctx context.Context, path string, progress Progress) (
 	if err != nil {
 		return nil, fmt.Errorf("cannot load %s: %w", path, err)
 	}
-	_, err = m.Propose(ctx, relation.Proposal{Load: &spec.Image{SHA256: sum, Names: names}})
+	_, err = m.Propose(ctx, ledger.Proposal{Load: &spec.Image{SHA256: sum, Names: names}})
 	return names, err
 }
 

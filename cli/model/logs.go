@@ -15,12 +15,12 @@ import (
 
 	"coven/cli/progress"
 	"coven/cli/provider"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // LogQuery picks lines of the units' logs.
 type LogQuery struct {
-	Units []relation.Grant
+	Units []ledger.Grant
 	// Services are systemd units, or containers of kube-system; none means each unit's agent.
 	Services []string
 	// Lines is how many of the last lines to give; negative for all.
@@ -30,7 +30,7 @@ type LogQuery struct {
 
 // LogLine is one entry of a log.
 type LogLine struct {
-	Unit    relation.Unit
+	Unit    ledger.Unit
 	Time    time.Time
 	Message string
 }
@@ -93,7 +93,7 @@ func (m *Model) Logs(ctx context.Context, q LogQuery, show func(LogLine)) error 
 // journalLog is what some systemd units wrote to a machine's journal.
 type journalLog struct {
 	machines Fleet
-	unit     relation.Grant
+	unit     ledger.Grant
 	services []string
 	// cursor marks the last entry that was read.
 	cursor string

@@ -8,7 +8,7 @@ import (
 
 	"coven/cli/bundle"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -16,7 +16,7 @@ import (
 // have. Those that the bundle names, or that the last bundle set, get the
 // bundle's value or the default. All others stay, and kept words those of them
 // that a new model would not have.
-func mergeOptions(l relation.Ledger, b *bundle.Bundle) (merged spec.Spec, kept []string) {
+func mergeOptions(l ledger.Ledger, b *bundle.Bundle) (merged spec.Spec, kept []string) {
 	merged = b.Spec.WithDefaults()
 	for _, name := range slices.Sorted(maps.Keys(merged.Applications)) {
 		app, present := merged.Applications[name], l.Spec.Applications[name].Complete()
@@ -36,7 +36,7 @@ func mergeOptions(l relation.Ledger, b *bundle.Bundle) (merged spec.Spec, kept [
 
 // ledgerWithSources completes FromBundle from the history, for a model that was
 // deployed before Coven kept that list. With no history, every option stays.
-func (m *Model) ledgerWithSources(ctx context.Context) relation.Ledger {
+func (m *Model) ledgerWithSources(ctx context.Context) ledger.Ledger {
 	l := m.Ledger()
 	if _, tracked := l.FromBundle[l.Spec.MasterApp()]; tracked || !l.Founded() {
 		return l
@@ -51,15 +51,15 @@ func (m *Model) ledgerWithSources(ctx context.Context) relation.Ledger {
 
 // unchangedSinceDeploy names the options that the first bundle set, and that
 // nothing has changed since. A later revision may be a bundle's or an operator's.
-func unchangedSinceDeploy(history []relation.Revision) relation.OptionNames {
-	names := relation.OptionNames{}
+func unchangedSinceDeploy(history []ledger.Revision) ledger.OptionNames {
+	names := ledger.OptionNames{}
 	if len(history) == 0 || history[0].Spec.Revision != 1 {
 		return names
 	}
 	for name, app := range history[0].Spec.Applications {
 		for _, o := range catalog.ForRole(app.Role).Options {
 			value, stored := app.Options[o.Name]
-			changed := func(r relation.Revision) bool { return r.Spec.Applications[name].Options[o.Name] != value }
+			changed := func(r ledger.Revision) bool { return r.Spec.Applications[name].Options[o.Name] != value }
 			if stored && value != o.Default && value != o.Inherited() && !slices.ContainsFunc(history, changed) {
 				names[name] = append(names[name], o.Name)
 			}
@@ -70,10 +70,10 @@ func unchangedSinceDeploy(history []relation.Revision) relation.OptionNames {
 
 // SetByHand is the FromBundle of a proposal in which an operator sets options.
 // It matters where a value stays the same: the next bundle must leave that alone too.
-func SetByHand(l relation.Ledger, app string, options []string) relation.OptionNames {
+func SetByHand(l ledger.Ledger, app string, options []string) ledger.OptionNames {
 	names := slices.DeleteFunc(slices.Clone(l.FromBundle[app]), func(name string) bool { return slices.Contains(options, name) })
 	if len(names) == len(l.FromBundle[app]) {
 		return nil
 	}
-	return relation.OptionNames{app: names}
+	return ledger.OptionNames{app: names}
 }

@@ -13,13 +13,13 @@ import (
 	"coven/cli/bundle"
 	"coven/cli/provider"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
-func applied(t *testing.T, l relation.Ledger, p relation.Proposal) relation.Ledger {
+func applied(t *testing.T, l ledger.Ledger, p ledger.Proposal) ledger.Ledger {
 	t.Helper()
-	next, err := l.Apply(p)
+	next, err := ledger.Apply(l, p)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -27,10 +27,10 @@ func applied(t *testing.T, l relation.Ledger, p relation.Proposal) relation.Ledg
 }
 
 // redeployed deploys testBundle, with the workers' labels if they are not empty.
-func redeployed(t *testing.T, l relation.Ledger, labels string) relation.Ledger {
+func redeployed(t *testing.T, l ledger.Ledger, labels string) ledger.Ledger {
 	t.Helper()
 	b := testBundle()
-	b.Named = relation.OptionNames{"master": {}, "worker": {}}
+	b.Named = ledger.OptionNames{"master": {}, "worker": {}}
 	if labels != "" {
 		b.Spec.Applications["worker"].Options[catalog.OptLabels], b.Named["worker"] = labels, []string{catalog.OptLabels}
 	}
@@ -41,12 +41,12 @@ func redeployed(t *testing.T, l relation.Ledger, labels string) relation.Ledger 
 	return applied(t, l, diff.proposal)
 }
 
-func configured(t *testing.T, l relation.Ledger, name, option, value string) relation.Ledger {
+func configured(t *testing.T, l ledger.Ledger, name, option, value string) ledger.Ledger {
 	t.Helper()
 	app := l.Spec.Applications[name].Complete()
 	app.Options[option] = value
-	c := relation.Configuration{App: name, Application: app.Seal(spec.Secrets{})}
-	return applied(t, l, relation.Proposal{Configure: &c, FromBundle: SetByHand(l, name, []string{option})})
+	c := ledger.Configuration{App: name, Application: app.Seal(spec.Secrets{})}
+	return applied(t, l, ledger.Proposal{Configure: &c, FromBundle: SetByHand(l, name, []string{option})})
 }
 
 func TestARedeployResetsOnlyWhatABundleSet(t *testing.T) {
@@ -75,7 +75,7 @@ func TestAnOlderModelsHistoryTellsWhatItsBundleSet(t *testing.T) {
 	first := configured(t, configured(t, deployed(t).Ledger, "worker", catalog.OptLabels, "a=b"), "worker", catalog.OptMaxUnavailable, "2")
 	later := configured(t, configured(t, first, "worker", catalog.OptMaxUnavailable, "3"), "worker", catalog.OptDrainTimeout, "1m")
 	first.Spec.Revision = 1
-	history := []relation.Revision{{Spec: first.Spec}, {Spec: later.Spec}}
+	history := []ledger.Revision{{Spec: first.Spec}, {Spec: later.Spec}}
 	if got, want := fmt.Sprint(unchangedSinceDeploy(history)), "map[worker:[labels]]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
@@ -92,7 +92,7 @@ func TestAnExportedBundleDeploysWithNoDiff(t *testing.T) {
 	l = configured(t, l, "master", catalog.OptTaints, "")
 	l = configured(t, l, "master", catalog.OptCephPool, "1.10")
 	l = configured(t, l, "worker", catalog.OptKubeletConfig, "# It's \"big\": é\r\nmaxPods: 200\n\n")
-	l.FromBundle = relation.OptionNames{"master": {catalog.OptHTTPSProxy, catalog.OptTaints}}
+	l.FromBundle = ledger.OptionNames{"master": {catalog.OptHTTPSProxy, catalog.OptTaints}}
 	constraints := map[string]provider.Constraints{"worker": {Cores: 2, MemMiB: 4096, Other: map[string]string{"tags": "a b"}}}
 	data, err := yaml.Marshal(bundle.Export(l, constraints))
 	path := filepath.Join(t.TempDir(), "exported.yaml")
@@ -116,19 +116,19 @@ func TestAnExportedBundleDeploysWithNoDiff(t *testing.T) {
 }
 
 func TestARemovalIsCalledOffOnlyWhileItDrains(t *testing.T) {
-	depart := func(unit relation.Unit, force bool) relation.Ledger {
-		return applied(t, deployed(t).Ledger, relation.Proposal{Depart: &relation.Departure{Units: []relation.Unit{unit}, Force: force}})
+	depart := func(unit ledger.Unit, force bool) ledger.Ledger {
+		return applied(t, deployed(t).Ledger, ledger.Proposal{Depart: &ledger.Departure{Units: []ledger.Unit{unit}, Force: force}})
 	}
-	stay := relation.Proposal{Stay: []relation.Unit{"worker/1"}}
-	if _, err := applied(t, depart("worker/1", false), stay).FinishDrain("worker/1"); !says(err, "called off") {
+	stay := ledger.Proposal{Stay: []ledger.Unit{"worker/1"}}
+	if _, err := ledger.FinishDrain(applied(t, depart("worker/1", false), stay), "worker/1"); !says(err, "called off") {
 		t.Errorf("a drain that ends after the cancellation: %v", err)
 	}
-	drained, err := depart("worker/1", false).FinishDrain("worker/1")
+	drained, err := ledger.FinishDrain(depart("worker/1", false), "worker/1")
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name, l := range map[string]relation.Ledger{"drained": drained, "forced": depart("worker/1", true)} {
-		if _, err := l.Apply(stay); !says(err, "cannot call off") {
+	for name, l := range map[string]ledger.Ledger{"drained": drained, "forced": depart("worker/1", true)} {
+		if _, err := ledger.Apply(l, stay); !says(err, "cannot call off") {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -136,7 +136,7 @@ func TestARemovalIsCalledOffOnlyWhileItDrains(t *testing.T) {
 
 func TestAnApplicationWithUnitsIsNotRemoved(t *testing.T) {
 	for app, want := range map[string]string{"worker": "still has units", "master": "control plane"} {
-		if _, err := deployed(t).Apply(relation.Proposal{Remove: app}); !says(err, want) {
+		if _, err := ledger.Apply(deployed(t).Ledger, ledger.Proposal{Remove: app}); !says(err, want) {
 			t.Errorf("%s: got %v", app, err)
 		}
 	}

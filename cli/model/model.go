@@ -14,6 +14,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/shared/suggest"
@@ -49,10 +50,10 @@ type Model struct {
 // state is what only the operator's folder knows. The cluster's own state is
 // the agents'; the folder has just a copy, to find them by.
 type state struct {
-	Provider     string       `json:"provider"`
-	ModelKey     relation.Key `json:"modelKey"`
-	OperatorSeed []byte       `json:"operatorSeed"`
-	GossipKey    []byte       `json:"gossipKey"`
+	Provider     string     `json:"provider"`
+	ModelKey     ledger.Key `json:"modelKey"`
+	OperatorSeed []byte     `json:"operatorSeed"`
+	GossipKey    []byte     `json:"gossipKey"`
 	// These two are kept only until the founder has them.
 	ModelSeed []byte       `json:"modelSeed,omitempty"`
 	Secrets   spec.Secrets `json:"secrets,omitempty"`
@@ -73,18 +74,18 @@ type state struct {
 
 // arrival is a unit whose agent is not installed yet.
 type arrival struct {
-	Unit    relation.Unit `json:"unit"`
-	Role    catalog.Role  `json:"role"`
-	Machine string        `json:"machine"`
+	Unit    ledger.Unit  `json:"unit"`
+	Role    catalog.Role `json:"role"`
+	Machine string       `json:"machine"`
 	// Fresh is set if the machine is made for this unit.
 	Fresh bool `json:"fresh,omitempty"`
 }
 
 // departure is a unit whose machine is not cleaned yet.
 type departure struct {
-	Unit    relation.Unit `json:"unit"`
-	Role    catalog.Role  `json:"role"`
-	Machine string        `json:"machine"`
+	Unit    ledger.Unit  `json:"unit"`
+	Role    catalog.Role `json:"role"`
+	Machine string       `json:"machine"`
 }
 
 // Progress is told how the work goes.
@@ -142,7 +143,7 @@ func (m *Model) remember() error {
 }
 
 // Ledger is the newest ledger that the folder or a call has shown.
-func (m *Model) Ledger() relation.Ledger { return m.store.Ledger() }
+func (m *Model) Ledger() ledger.Ledger { return m.store.Ledger() }
 
 // Destroy removes the model's machines and its folder, whatever state they are in.
 // With force it gives up on the remote machines that cannot be removed.

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -49,7 +50,7 @@ func TestResolve(t *testing.T) {
 		}
 	}
 	o.Records["master/0"] = relation.Record{Unit: "master/0", Peers: &relation.PeersBag{Term: 1}}
-	for name, want := range map[string]relation.Unit{"worker/1": "worker/1", "worker/leader": "worker/0", "master/leader": "master/0"} {
+	for name, want := range map[string]ledger.Unit{"worker/1": "worker/1", "worker/leader": "worker/0", "master/leader": "master/0"} {
 		if g, err := o.Resolve(name); err != nil || g.Unit != want {
 			t.Errorf("%s gives %s, %v; want %s", name, g.Unit, err, want)
 		}

@@ -13,6 +13,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/format"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/suggest"
 	"coven/shared/waiting"
@@ -42,7 +43,7 @@ type Observation struct {
 	relation.View
 	// Alive lists the units that answer gossip. It is empty if no unit could be
 	// reached, and the view is then the last that the folder has.
-	Alive    []relation.Unit
+	Alive    []ledger.Unit
 	Machines []provider.Machine
 	Provider string
 	// Unfinished is set while a command has work left on the machines.
@@ -50,7 +51,7 @@ type Observation struct {
 }
 
 // Lost reports whether a unit is silent.
-func (o Observation) Lost(unit relation.Unit) bool {
+func (o Observation) Lost(unit ledger.Unit) bool {
 	g, _ := o.Grant(unit)
 	machine, known := o.Machine(g.Machine)
 	return !slices.Contains(o.Alive, unit) || known && !machine.Running
@@ -67,7 +68,7 @@ func (o Observation) Remedy() string {
 // Silent reports whether a machine has units, and all of them are lost.
 func (o Observation) Silent(machine string) bool {
 	units := o.unitsOn(machine)
-	return len(units) > 0 && !slices.ContainsFunc(units, func(g relation.Grant) bool { return !o.Lost(g.Unit) })
+	return len(units) > 0 && !slices.ContainsFunc(units, func(g ledger.Grant) bool { return !o.Lost(g.Unit) })
 }
 
 // Machine returns the machine of that number.
@@ -81,7 +82,7 @@ func (o Observation) Machine(id string) (provider.Machine, bool) {
 
 // Leading returns an application's leader: the elected master, or in any other
 // application, where leading means nothing, the unit with the lowest number.
-func (o Observation) Leading(app string) (relation.Unit, bool) {
+func (o Observation) Leading(app string) (ledger.Unit, bool) {
 	if o.Spec.Applications[app].Role == catalog.Master {
 		r, ok := o.Leader()
 		return r.Unit, ok && !o.Lost(r.Unit)
@@ -95,26 +96,26 @@ func (o Observation) Leading(app string) (relation.Unit, bool) {
 }
 
 // Resolve finds the unit that an operator means by APP/NUMBER or APP/leader.
-func (o Observation) Resolve(name string) (relation.Grant, error) {
-	if app := relation.Unit(name).App(); name == app+"/leader" {
+func (o Observation) Resolve(name string) (ledger.Grant, error) {
+	if app := ledger.Unit(name).App(); name == app+"/leader" {
 		if _, err := o.Application(app); err != nil {
-			return relation.Grant{}, err
+			return ledger.Grant{}, err
 		}
 		unit, ok := o.Leading(app)
 		if !ok {
-			return relation.Grant{}, fmt.Errorf("%s has no leader now; name a unit by its number", app)
+			return ledger.Grant{}, fmt.Errorf("%s has no leader now; name a unit by its number", app)
 		}
 		name = string(unit)
 	}
-	unit, err := relation.ParseUnit(name)
+	unit, err := ledger.ParseUnit(name)
 	if err != nil {
-		return relation.Grant{}, err
+		return ledger.Grant{}, err
 	}
 	return o.Find(unit)
 }
 
 // DepartureOf tells what a departing unit's removal is waiting for.
-func (o Observation) DepartureOf(unit relation.Unit) string {
+func (o Observation) DepartureOf(unit ledger.Unit) string {
 	return o.Departure(unit, o.Lost)
 }
 
@@ -122,14 +123,14 @@ func (o Observation) DepartureOf(unit relation.Unit) string {
 // answers at once. All answers are signed, so they can be merged.
 func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	masters := m.Ledger().Masters()
-	others := m.Ledger().Select(func(g relation.Grant) bool { return g.Role != catalog.Master })
+	others := m.Ledger().Select(func(g ledger.Grant) bool { return g.Role != catalog.Master })
 	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
 	others = others[:min(len(others), maxWitnesses)]
 
 	asking, cancel := context.WithTimeout(ctx, m.patience().all)
 	defer cancel()
 	answers, pending := make(chan *api.Snapshot, len(masters)+len(others)), 0
-	ask := func(grants []relation.Grant) {
+	ask := func(grants []ledger.Grant) {
 		pending += len(grants)
 		for _, g := range grants {
 			go func() {
@@ -200,30 +201,30 @@ func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
 
 // Propose has the masters commit a change, and returns the ledger that holds it.
 // It tries for a while, since an election takes some seconds.
-func (m *Model) Propose(ctx context.Context, p relation.Proposal) (relation.Ledger, error) {
+func (m *Model) Propose(ctx context.Context, p ledger.Proposal) (ledger.Ledger, error) {
 	const patience = 20 * time.Second
 	for deadline := time.Now().Add(patience); ; {
-		signed, err := api.AskMasters(m.store.View(), func(master api.Peer) (relation.Signed, error) { return m.proposeTo(ctx, master, p) })
+		signed, err := api.AskMasters(m.store.View(), func(master api.Peer) (ledger.Signed, error) { return m.proposeTo(ctx, master, p) })
 		if err == nil {
 			return m.accept(signed)
 		}
 		if api.IsFinal(err) {
-			return relation.Ledger{}, err
+			return ledger.Ledger{}, err
 		}
 		if !waiting.Sleep(ctx, pollEvery) {
-			return relation.Ledger{}, ctx.Err()
+			return ledger.Ledger{}, ctx.Err()
 		}
 		if time.Now().After(deadline) {
-			return relation.Ledger{}, fmt.Errorf("%w; a change needs a majority of the masters up and in touch", err)
+			return ledger.Ledger{}, fmt.Errorf("%w; a change needs a majority of the masters up and in touch", err)
 		}
 		if _, err := m.Observe(ctx); err != nil {
-			return relation.Ledger{}, err
+			return ledger.Ledger{}, err
 		}
 	}
 }
 
-func (m *Model) accept(signed relation.Signed) (relation.Ledger, error) {
-	l, err := relation.OpenLedger(m.state.ModelKey, signed)
+func (m *Model) accept(signed ledger.Signed) (ledger.Ledger, error) {
+	l, err := ledger.Open(m.state.ModelKey, signed)
 	if err == nil {
 		err = m.store.MergeLedger(signed)
 	}

@@ -8,16 +8,16 @@ import (
 	"slices"
 
 	"coven/shared/agent/api"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // Operator is the key that this folder proves.
-func (m *Model) Operator() relation.Key {
-	return relation.KeyOf(ed25519.NewKeyFromSeed(m.state.OperatorSeed))
+func (m *Model) Operator() ledger.Key {
+	return ledger.KeyOf(ed25519.NewKeyFromSeed(m.state.OperatorSeed))
 }
 
 // RemoveOperator takes another operator's key out of the ledger.
-func (m *Model) RemoveOperator(ctx context.Context, key relation.Key) error {
+func (m *Model) RemoveOperator(ctx context.Context, key ledger.Key) error {
 	if key == m.Operator() {
 		return errors.New("that is this folder's own key; have another operator remove it")
 	}
@@ -25,7 +25,7 @@ func (m *Model) RemoveOperator(ctx context.Context, key relation.Key) error {
 		return fmt.Errorf("%s is no operator's key; see: %s", key, m.command("operators"))
 	}
 	handover, err := api.AskMasters(m.store.View(), func(master api.Peer) (api.Handover, error) {
-		return m.client.ChangeOperators(ctx, master, relation.OperatorChange{Remove: key})
+		return m.client.ChangeOperators(ctx, master, ledger.OperatorChange{Remove: key})
 	})
 	if err == nil {
 		_, err = m.accept(handover.Ledger)

@@ -10,7 +10,7 @@ import (
 	"coven/cli/provider/remote"
 	"coven/cli/provider/ssh"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 const (
@@ -32,8 +32,8 @@ type spot struct {
 func (s spot) isRemote() bool { return s.empty || s.host != nil || s.cloud != "" }
 
 // unitsOn lists a machine's units.
-func (o Observation) unitsOn(machine string) []relation.Grant {
-	return o.Select(func(g relation.Grant) bool { return g.Machine == machine })
+func (o Observation) unitsOn(machine string) []ledger.Grant {
+	return o.Select(func(g ledger.Grant) bool { return g.Machine == machine })
 }
 
 // freeHosts leaves out those that hold a unit.
@@ -71,7 +71,7 @@ func (m *Model) spots(o Observation, a Addition, progress Progress) (spots []spo
 			s.machine, _ = m.Machines.Remote.Find(s.host.Target)
 		}
 		units := o.unitsOn(s.machine)
-		if at := slices.IndexFunc(units, func(g relation.Grant) bool { return g.Unit.App() == a.App }); at >= 0 && s.host != nil {
+		if at := slices.IndexFunc(units, func(g ledger.Grant) bool { return g.Unit.App() == a.App }); at >= 0 && s.host != nil {
 			progress.Note(fmt.Sprintf("%s holds %s already.", s.host.Target, units[at].Unit))
 			continue
 		}
@@ -116,7 +116,7 @@ func (m *Model) spot(o Observation, target string, hosts bool, seats *[]*remote.
 	return s, err
 }
 
-func checkRoom(s spot, role catalog.Role, units []relation.Grant, earlier []spot) error {
+func checkRoom(s spot, role catalog.Role, units []ledger.Grant, earlier []spot) error {
 	for _, g := range units {
 		if g.Role.IsNode() == role.IsNode() {
 			return fmt.Errorf("machine %s holds %s, and has room for one node and one e2e unit; use another machine", s.machine, g.Unit)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"coven/shared/agent/api"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/waiting"
 )
 
@@ -23,7 +23,7 @@ type Preview struct {
 }
 
 // Preview has the agents rehearse a proposal.
-func (m *Model) Preview(ctx context.Context, p relation.Proposal) (Preview, error) {
+func (m *Model) Preview(ctx context.Context, p ledger.Proposal) (Preview, error) {
 	plan, err := api.AskMasters(m.store.View(), func(master api.Peer) (api.Plan, error) { return m.client.Plan(ctx, master, p) })
 	if api.IsFinal(err) {
 		return Preview{}, err

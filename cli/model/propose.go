@@ -7,13 +7,13 @@ import (
 	"net/http"
 
 	"coven/shared/agent/api"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
 // proposeTo first gives the master the folder's ledger, if that is newer than its own.
 // A master whose machine was reverted would otherwise build on what it has forgotten.
-func (m *Model) proposeTo(ctx context.Context, master api.Peer, p relation.Proposal) (relation.Signed, error) {
+func (m *Model) proposeTo(ctx context.Context, master api.Peer, p ledger.Proposal) (ledger.Signed, error) {
 	theirs, err := m.client.Summary(ctx, master)
 	if err != nil {
 		return nil, err

@@ -13,7 +13,7 @@ import (
 	"coven/cli/provider"
 	"coven/shared/agent/api"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // redactedLog is the log of a program that is not Coven's, and so may print a secret
@@ -21,7 +21,7 @@ import (
 type redactedLog struct {
 	source   logSource
 	machines Fleet
-	unit     relation.Grant
+	unit     ledger.Grant
 }
 
 func (r redactedLog) past(ctx context.Context, lines int, take func(LogLine)) error {

@@ -10,14 +10,14 @@ import (
 
 	"coven/cli/provider/remote"
 	"coven/shared/agent/api"
+	"coven/shared/ledger"
 	"coven/shared/payload"
-	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
 // difference is what a bundle asks for and a model lacks.
 type difference struct {
-	proposal relation.Proposal
+	proposal ledger.Proposal
 	units    []addition
 	// lines word it for the operator, and kept what only the model has.
 	lines, kept []string
@@ -30,7 +30,7 @@ type addition struct {
 }
 
 // differ refuses a bundle that the masters would, so that none is half applied.
-func differ(l relation.Ledger, d Deployment, key spec.SecretKey) (diff difference, err error) {
+func differ(l ledger.Ledger, d Deployment, key spec.SecretKey) (diff difference, err error) {
 	if d.Payload != "" {
 		p, err := payload.Open(d.Payload)
 		if err == nil && p.ID != l.Spec.Payload {
@@ -49,9 +49,9 @@ func differ(l relation.Ledger, d Deployment, key spec.SecretKey) (diff differenc
 	}
 	merged, keptOptions := mergeOptions(l, d.Bundle)
 	want, secrets := merged.Seal()
-	edit := relation.Edit{Applications: want.Applications, Relations: slices.Concat(l.Spec.Relations, want.Relations)}
-	diff.proposal = l.KeySecrets(relation.Proposal{Base: l.Spec.Revision, Edit: &edit, Secrets: secrets, FromBundle: d.Bundle.Named}, key)
-	next, err := l.Apply(diff.proposal)
+	edit := ledger.Edit{Applications: want.Applications, Relations: slices.Concat(l.Spec.Relations, want.Relations)}
+	diff.proposal = ledger.KeySecrets(l, ledger.Proposal{Base: l.Spec.Revision, Edit: &edit, Secrets: secrets, FromBundle: d.Bundle.Named}, key)
+	next, err := ledger.Apply(l, diff.proposal)
 	if err != nil {
 		return diff, fmt.Errorf("model %s exists, and cannot follow the bundle: %w; or deploy to another model with -m NAME", l.Model, err)
 	}
@@ -64,9 +64,9 @@ func differ(l relation.Ledger, d Deployment, key spec.SecretKey) (diff differenc
 }
 
 // surplus words what a model has beyond a bundle.
-func surplus(l relation.Ledger, d Deployment) (lines []string) {
+func surplus(l ledger.Ledger, d Deployment) (lines []string) {
 	units := map[string]int{}
-	for _, g := range l.Select(func(g relation.Grant) bool { return g.Life == relation.Alive }) {
+	for _, g := range l.Select(func(g ledger.Grant) bool { return g.Alive() }) {
 		units[g.Unit.App()]++
 	}
 	for _, a := range plan(d.Bundle) {
@@ -88,20 +88,20 @@ func surplus(l relation.Ledger, d Deployment) (lines []string) {
 }
 
 // addUnits takes a model's units for the first of the bundle's, whatever their numbers.
-func (diff *difference) addUnits(l relation.Ledger, d Deployment) {
+func (diff *difference) addUnits(l ledger.Ledger, d Deployment) {
 	arrivals := plan(d.Bundle)
-	alive := func(app string) []relation.Grant {
-		return l.Select(func(g relation.Grant) bool { return g.Unit.App() == app && g.Life == relation.Alive })
+	alive := func(app string) []ledger.Grant {
+		return l.Select(func(g ledger.Grant) bool { return g.Unit.App() == app && g.Alive() })
 	}
 	// name is what a unit of the bundle is called in the model, or will be.
-	name := func(u relation.Unit) relation.Unit {
+	name := func(u ledger.Unit) ledger.Unit {
 		have := alive(u.App())
 		if u.Number() < len(have) {
 			return have[u.Number()].Unit
 		}
-		return relation.NewUnit(u.App(), l.NextUnit[u.App()]+u.Number()-len(have))
+		return ledger.NewUnit(u.App(), l.NextUnit[u.App()]+u.Number()-len(have))
 	}
-	var first relation.Unit
+	var first ledger.Unit
 	places := map[string][]string{}
 	for _, a := range arrivals {
 		to := newMachine
@@ -126,12 +126,12 @@ func (diff *difference) addUnits(l relation.Ledger, d Deployment) {
 }
 
 // Change has the masters commit a change to the spec, once the machines have what it needs.
-func (m *Model) Change(ctx context.Context, p relation.Proposal, progress Progress) error {
+func (m *Model) Change(ctx context.Context, p ledger.Proposal, progress Progress) error {
 	o, err := m.ObserveLive(ctx)
 	if err != nil {
 		return err
 	}
-	next, err := o.Apply(p)
+	next, err := ledger.Apply(o.Ledger, p)
 	if err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) e
 	if len(diff.lines) == 0 {
 		progress.Note("Model " + m.Name + " exists and matches the bundle.")
 		// The bundle may name other options than the last one did, with the same values.
-		if next, err := m.Ledger().Apply(diff.proposal); err != nil || !next.Founded() || next.Version == m.Ledger().Version {
+		if next, err := ledger.Apply(m.Ledger(), diff.proposal); err != nil || !next.Founded() || next.Version == m.Ledger().Version {
 			return err
 		}
 		_, err = m.Propose(ctx, diff.proposal)

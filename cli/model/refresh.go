@@ -13,6 +13,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/storage"
 	"coven/shared/waiting"
@@ -59,7 +60,7 @@ type refresh struct {
 
 // Refresh gives units, or with none named all, the programs that are beside coven.
 // It takes one at a time, masters first.
-func (m *Model) Refresh(ctx context.Context, units []relation.Unit, options RefreshOptions, progress Progress) error {
+func (m *Model) Refresh(ctx context.Context, units []ledger.Unit, options RefreshOptions, progress Progress) error {
 	if err := m.CheckMachines(); err != nil {
 		return err
 	}
@@ -94,17 +95,17 @@ func (m *Model) Refresh(ctx context.Context, units []relation.Unit, options Refr
 	})
 }
 
-func refreshOrder(l relation.Ledger, units []relation.Unit) []relation.Grant {
-	pick := func(masters bool) []relation.Grant {
-		return l.Select(func(g relation.Grant) bool {
-			return (g.Role == catalog.Master) == masters && g.Life != relation.Evicted && (units == nil || slices.Contains(units, g.Unit))
+func refreshOrder(l ledger.Ledger, units []ledger.Unit) []ledger.Grant {
+	pick := func(masters bool) []ledger.Grant {
+		return l.Select(func(g ledger.Grant) bool {
+			return (g.Role == catalog.Master) == masters && g.Removal != ledger.Evicted && (units == nil || slices.Contains(units, g.Unit))
 		})
 	}
 	return append(pick(true), pick(false)...)
 }
 
 // findPrograms fails for a missing agent before any unit is touched.
-func (r *refresh) findPrograms(grants []relation.Grant) (err error) {
+func (r *refresh) findPrograms(grants []ledger.Grant) (err error) {
 	r.agents = map[catalog.Role]program{}
 	for _, g := range grants {
 		if _, found := r.agents[g.Role]; found {
@@ -125,7 +126,7 @@ func (r *refresh) findPrograms(grants []relation.Grant) (err error) {
 	return err
 }
 
-func (r *refresh) unit(ctx context.Context, o Observation, g relation.Grant) error {
+func (r *refresh) unit(ctx context.Context, o Observation, g ledger.Grant) error {
 	if machine, _ := o.Machine(g.Machine); !machine.Running {
 		return fmt.Errorf("%w: its machine is stopped", errOutOfReach)
 	}
@@ -140,7 +141,7 @@ func (r *refresh) unit(ctx context.Context, o Observation, g relation.Grant) err
 	return err
 }
 
-func (r *refresh) replaceAgent(ctx context.Context, g relation.Grant) (outcome string, err error) {
+func (r *refresh) replaceAgent(ctx context.Context, g ledger.Grant) (outcome string, err error) {
 	s := slot{r.Model, g.Machine, r.agents[g.Role]}
 	restart := func(ctx context.Context, before relation.State) error { return r.restartAgent(ctx, g, before) }
 	held, unfinished, err := s.look(ctx)
@@ -171,7 +172,7 @@ func (r *refresh) replaceAgent(ctx context.Context, g relation.Grant) (outcome s
 }
 
 // stateOf is Unknown for an agent that does not run, which a refresh may mend.
-func (r *refresh) stateOf(ctx context.Context, g relation.Grant) (relation.State, error) {
+func (r *refresh) stateOf(ctx context.Context, g ledger.Grant) (relation.State, error) {
 	for deadline := time.Now().Add(answerPatience); ; {
 		record, silence := r.client.Record(ctx, api.PeerOf(g))
 		if silence == nil && (passed(record.Status) || time.Now().After(deadline)) {
@@ -202,7 +203,7 @@ func isBack(before relation.State, now relation.Status) bool {
 	return slices.Index(order, now.State) >= slices.Index(order, before)
 }
 
-func (r *refresh) restartAgent(ctx context.Context, g relation.Grant, before relation.State) error {
+func (r *refresh) restartAgent(ctx context.Context, g ledger.Grant, before relation.State) error {
 	name := g.Role.Service()
 	// After the stop, whatever answers is the program that is in place. The reset zeroes the count of its exits.
 	if _, err := r.output(ctx, g.Machine, nil, "sh", "-ec", `systemctl stop "$0"; systemctl reset-failed "$0"; systemctl start --no-block "$0"`, name); err != nil {
@@ -224,7 +225,7 @@ func (r *refresh) restartAgent(ctx context.Context, g relation.Grant, before rel
 }
 
 // replaceDriver leaves the restart to the agent, which does it for a new program.
-func (r *refresh) replaceDriver(ctx context.Context, g relation.Grant) (outcome string, err error) {
+func (r *refresh) replaceDriver(ctx context.Context, g ledger.Grant) (outcome string, err error) {
 	if r.driver.name == "" || !g.Role.IsNode() {
 		return "", nil
 	}

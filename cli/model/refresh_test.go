@@ -9,15 +9,16 @@ import (
 
 	"coven/shared/format"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
 func TestRefreshTakesMastersFirst(t *testing.T) {
-	for want, units := range map[string][]relation.Unit{
+	for want, units := range map[string][]ledger.Unit{
 		"[master/0 e2e/0 worker/0 worker/1]": nil,
 		"[master/0 worker/1]":                {"worker/1", "master/0", "worker/1"},
 	} {
-		var got []relation.Unit
+		var got []ledger.Unit
 		for _, g := range refreshOrder(deployed(t).Ledger, units) {
 			got = append(got, g.Unit)
 		}

@@ -15,6 +15,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -35,7 +36,7 @@ func TestRehearseAsksTheMasterAndWritesNothing(t *testing.T) {
 	l := deployed(t).Ledger
 	for i, g := range l.Grants {
 		if g.Role == catalog.Master {
-			l.Grants[i].Address, l.Grants[i].Key = netip.MustParseAddr("127.0.0.9"), relation.KeyOf(key)
+			l.Grants[i].Address, l.Grants[i].Key = netip.MustParseAddr("127.0.0.9"), ledger.KeyOf(key)
 		}
 	}
 	stale, err := l.Sign(key)
@@ -59,7 +60,7 @@ func TestRehearseAsksTheMasterAndWritesNothing(t *testing.T) {
 			}
 		}),
 	}}
-	master.TLS, err = api.ServerTLS(key, func(relation.Key) error { return nil })
+	master.TLS, err = api.ServerTLS(key, func(ledger.Key) error { return nil })
 	must(err)
 	master.StartTLS()
 	defer master.Close()
@@ -67,7 +68,7 @@ func TestRehearseAsksTheMasterAndWritesNothing(t *testing.T) {
 	h := Home{Dir: t.TempDir()}
 	m, err := h.at("prod")
 	must(err)
-	m.state = state{ModelKey: relation.KeyOf(key), OperatorSeed: key.Seed()}
+	m.state = state{ModelKey: ledger.KeyOf(key), OperatorSeed: key.Seed()}
 	must(os.MkdirAll(m.dir, 0o700), m.save(), host.Save(m.path(viewFile), relation.Batch{Ledger: stale}))
 	paths, past := []string{m.dir, m.path(stateFile), m.path(viewFile)}, time.Unix(1e9, 0)
 	for _, path := range paths {

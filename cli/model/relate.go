@@ -5,12 +5,12 @@ import (
 	"strings"
 
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
 // Relation finds the relation that an operator means by two of APP[:ENDPOINT].
-func Relation(l relation.Ledger, a, b string) (spec.Relation, error) {
+func Relation(l ledger.Ledger, a, b string) (spec.Relation, error) {
 	type end struct {
 		app, endpoint string
 		charm         catalog.Charm

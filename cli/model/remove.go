@@ -11,13 +11,13 @@ import (
 	"coven/cli/provider/ssh"
 	"coven/shared/agent/api"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/waiting"
 )
 
 // Removal is units to take out of a model.
 type Removal struct {
-	Units []relation.Grant
+	Units []ledger.Grant
 	// Force skips the drain, for machines that are dead.
 	Force bool
 	// KeepMachines cleans machines that become empty, and does not delete them.
@@ -25,19 +25,19 @@ type Removal struct {
 }
 
 // Proposal is what the masters are asked for.
-func (r Removal) Proposal() relation.Proposal {
-	d := relation.Departure{Force: r.Force}
+func (r Removal) Proposal() ledger.Proposal {
+	d := ledger.Departure{Force: r.Force}
 	for _, g := range r.Units {
 		d.Units = append(d.Units, g.Unit)
 	}
-	return relation.Proposal{Depart: &d}
+	return ledger.Proposal{Depart: &d}
 }
 
 // Check refuses to start a drain that cannot end. Once a unit's removal has
 // begun, the masters say what holds it up.
 func (r Removal) Check(o Observation) error {
 	for _, g := range r.Units {
-		if now, granted := o.Grant(g.Unit); granted && now.Life == relation.Alive && !r.Force && g.Role.IsNode() && len(o.Alive) > 0 && o.Lost(g.Unit) {
+		if now, granted := o.Grant(g.Unit); granted && now.Alive() && !r.Force && g.Role.IsNode() && len(o.Alive) > 0 && o.Lost(g.Unit) {
 			return fmt.Errorf("%s is lost, so its pods cannot be drained; start it, or pass --force if its machine is dead", g.Unit)
 		}
 	}
@@ -45,13 +45,13 @@ func (r Removal) Check(o Observation) error {
 }
 
 // CancelRemoval has the masters keep units that they are still draining.
-func (m *Model) CancelRemoval(ctx context.Context, units []relation.Unit, progress Progress) error {
+func (m *Model) CancelRemoval(ctx context.Context, units []ledger.Unit, progress Progress) error {
 	for _, unit := range units {
-		if g, granted := m.Ledger().Grant(unit); granted && g.Life == relation.Alive {
+		if g, granted := m.Ledger().Grant(unit); granted && g.Alive() {
 			progress.Note(string(unit) + " is not being removed")
 		}
 	}
-	_, err := m.Propose(ctx, relation.Proposal{Stay: units})
+	_, err := m.Propose(ctx, ledger.Proposal{Stay: units})
 	return err
 }
 
@@ -90,7 +90,7 @@ func (m *Model) StartRemoval(ctx context.Context, r Removal, progress Progress) 
 
 // AwaitRemoval waits until the cluster has let go of the units, and then cleans
 // or deletes their machines.
-func (m *Model) AwaitRemoval(ctx context.Context, units []relation.Grant, timeout time.Duration, progress Progress) error {
+func (m *Model) AwaitRemoval(ctx context.Context, units []ledger.Grant, timeout time.Duration, progress Progress) error {
 	for deadline := time.Now().Add(timeout); ; {
 		o, err := m.Observe(ctx)
 		if err != nil {
@@ -98,7 +98,7 @@ func (m *Model) AwaitRemoval(ctx context.Context, units []relation.Grant, timeou
 		}
 		var left []string
 		for _, g := range units {
-			if now, granted := o.Grant(g.Unit); granted && now.Life == relation.Alive {
+			if now, granted := o.Grant(g.Unit); granted && now.Alive() {
 				return fmt.Errorf("the removal of %s was called off; any other goes on", g.Unit)
 			} else if granted {
 				progress.Set(string(g.Unit), "leaving: "+o.DepartureOf(g.Unit))
@@ -122,7 +122,7 @@ func (m *Model) settleDepartures(ctx context.Context, progress Progress) error {
 	m.state.Departures = slices.DeleteFunc(m.state.Departures, func(d departure) bool {
 		if g, granted := m.Ledger().Grant(d.Unit); granted {
 			// The masters never took this removal on, or it was called off.
-			return g.Life == relation.Alive
+			return g.Alive()
 		}
 		if err := m.release(ctx, d, true, progress); err != nil {
 			errs = append(errs, fmt.Errorf("%s has left the cluster, but its machine is not cleaned: %w", d.Unit, err))
@@ -151,7 +151,7 @@ func (m *Model) release(ctx context.Context, d departure, mayDelete bool, progre
 }
 
 func (m *Model) vacate(ctx context.Context, d departure, mayDelete bool) error {
-	others := m.Ledger().Select(func(g relation.Grant) bool { return g.Machine == d.Machine })
+	others := m.Ledger().Select(func(g ledger.Grant) bool { return g.Machine == d.Machine })
 	if len(others) == 0 && mayDelete && !slices.Contains(m.state.Kept, d.Machine) {
 		if err := m.Machines.Remove(ctx, d.Machine); err != nil {
 			return err
@@ -167,7 +167,7 @@ func (m *Model) vacate(ctx context.Context, d departure, mayDelete bool) error {
 		return nil
 	}
 	// The machine may have got another unit of this kind since.
-	if slices.ContainsFunc(others, func(g relation.Grant) bool { return g.Role.IsNode() == d.Role.IsNode() }) {
+	if slices.ContainsFunc(others, func(g ledger.Grant) bool { return g.Role.IsNode() == d.Role.IsNode() }) {
 		return nil
 	}
 	agent := host.Bin(d.Role.Agent())

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"coven/cli/provider/remote"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // restoreOrders asks for the machines of a restore's new units, unless they are local ones.
@@ -35,10 +35,10 @@ func (m *Model) restoreOrders(r Restoration, w *wreck, arrivals []arrival) (orde
 }
 
 // enrolReplacements needs all of them, since the restore that follows is not repeated.
-func (m *Model) enrolReplacements(ctx context.Context, r Restoration, w *wreck, arrivals []arrival, p parts, progress Progress) (_ []relation.Enrolment, err error) {
+func (m *Model) enrolReplacements(ctx context.Context, r Restoration, w *wreck, arrivals []arrival, p parts, progress Progress) (_ []ledger.Enrolment, err error) {
 	s := w.Newest.Spec
 	e := enrolling{Model: m, arrivals: arrivals, payload: p.payload, spec: s, ceph: needsCeph(s) || w.Newest.UsesCeph(), progress: progress}
-	e.members = membersOf(w.Newest.Select(w.stays), func(relation.Unit) bool { return false })
+	e.members = membersOf(w.Newest.Select(w.stays), func(ledger.Unit) bool { return false })
 	if e.orders, err = m.restoreOrders(r, w, arrivals); err == nil && m.isLocal() {
 		err = m.prepareLocal(ctx, p, s.Cluster())
 	}

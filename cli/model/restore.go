@@ -15,6 +15,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/gossip"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
 	"coven/shared/relation"
@@ -167,7 +168,7 @@ func (m *Model) rebuild(ctx context.Context, r Restoration, w *wreck, parts part
 		}
 	}
 	order := api.RestoreOrder{
-		Passphrase: r.Passphrase, Known: w.Signed, GossipKey: j.GossipKey, Operator: relation.KeyOf(ed25519.NewKeyFromSeed(j.OperatorSeed)),
+		Passphrase: r.Passphrase, Known: w.Signed, GossipKey: j.GossipKey, Operator: ledger.KeyOf(ed25519.NewKeyFromSeed(j.OperatorSeed)),
 	}
 	j.Arrivals, order.Lost = w.replacements()
 	for _, note := range w.notes() {
@@ -221,7 +222,7 @@ func (m *Model) revive(ctx context.Context, first arrival, r Restoration, order 
 }
 
 // settleRestore makes the folder that of the restored model, and installs the other new units.
-func (m *Model) settleRestore(ctx context.Context, j journal, modelKey relation.Key, ledger relation.Signed, progress Progress) error {
+func (m *Model) settleRestore(ctx context.Context, j journal, modelKey ledger.Key, signed ledger.Signed, progress Progress) error {
 	// What an unreadable file held is lost either way.
 	m.state, _ = host.Load[state](m.path(stateFile))
 	m.state.Provider, m.state.ModelKey, m.state.Payload, m.state.Remote = m.Provider(), modelKey, j.Payload, false
@@ -231,7 +232,7 @@ func (m *Model) settleRestore(ctx context.Context, j journal, modelKey relation.
 			m.state.Arrivals = append(m.state.Arrivals, a)
 		}
 	}
-	if err := host.Save(m.path(viewFile), relation.Batch{Ledger: ledger}); err != nil {
+	if err := host.Save(m.path(viewFile), relation.Batch{Ledger: signed}); err != nil {
 		return err
 	}
 	if err := errors.Join(m.save(), m.load(), m.Machines.Remote.Confirm()); err != nil {

@@ -13,7 +13,7 @@ import (
 	"coven/cli/podlog"
 	"coven/cli/provider"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/suggest"
 )
 
@@ -128,9 +128,9 @@ func logSources(ctx context.Context, machines Fleet, q LogQuery) (sources []logS
 }
 
 // onePerMachine keeps a service's lines from showing once for each unit of its machine. They go under the node's name.
-func onePerMachine(units []relation.Grant) (kept []relation.Grant) {
+func onePerMachine(units []ledger.Grant) (kept []ledger.Grant) {
 	for _, g := range units {
-		if i := slices.IndexFunc(kept, func(k relation.Grant) bool { return k.Machine == g.Machine }); i < 0 {
+		if i := slices.IndexFunc(kept, func(k ledger.Grant) bool { return k.Machine == g.Machine }); i < 0 {
 			kept = append(kept, g)
 		} else if g.Role.IsNode() {
 			kept[i] = g
@@ -164,7 +164,7 @@ func checkServices(names []string, machines []services) error {
 
 // containerLog is what some containers of kube-system wrote on a unit's machine.
 type containerLog struct {
-	unit   relation.Unit
+	unit   ledger.Unit
 	reader *podlog.Reader
 }
 

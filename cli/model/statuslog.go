@@ -7,11 +7,11 @@ import (
 	"net/http"
 
 	"coven/shared/agent/api"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // StatusLog asks a unit for its past statuses, oldest first.
-func (m *Model) StatusLog(ctx context.Context, g relation.Grant) ([]api.PastStatus, error) {
+func (m *Model) StatusLog(ctx context.Context, g ledger.Grant) ([]api.PastStatus, error) {
 	past, err := m.client.StatusLog(ctx, api.PeerOf(g))
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
 		return nil, fmt.Errorf("the agent of %s is too old to keep a status log; run: %s", g.Unit, m.command("refresh"))

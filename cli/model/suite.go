@@ -12,14 +12,14 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/atomicfile"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
-	"coven/shared/relation"
 )
 
 // SupplySuite gives an e2e unit upstream's tests, unless it has them: those of the
 // payload in dir if that is set, and otherwise those of the cluster's version.
-func (m *Model) SupplySuite(ctx context.Context, g relation.Grant, dir string, images catalog.Images, progress Progress) error {
+func (m *Model) SupplySuite(ctx context.Context, g ledger.Grant, dir string, images catalog.Images, progress Progress) error {
 	suite, err := m.suite(ctx, dir, images, progress)
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func (m *Model) suite(ctx context.Context, dir string, images catalog.Images, pr
 
 // FetchResult copies a file that an e2e unit's results name into a folder of the run's
 // in dir, or else in the model's own, and returns its path.
-func (m *Model) FetchResult(ctx context.Context, g relation.Grant, remote, dir string) (local string, err error) {
+func (m *Model) FetchResult(ctx context.Context, g ledger.Grant, remote, dir string) (local string, err error) {
 	name := filepath.Join(path.Base(path.Dir(remote)), path.Base(remote))
 	if !filepath.IsLocal(name) {
 		return "", fmt.Errorf("%q is not the name of a result", remote)

@@ -12,8 +12,8 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/payload"
-	"coven/shared/relation"
 )
 
 // counted tells of each read.
@@ -33,7 +33,7 @@ type meter func(r io.Reader, size int64) io.Reader
 
 func unmetered(r io.Reader, _ int64) io.Reader { return r }
 
-func newMeter(progress Progress, unit relation.Unit, machine string) meter {
+func newMeter(progress Progress, unit ledger.Unit, machine string) meter {
 	every := 5 * time.Second
 	if progress.Live() {
 		every = pollEvery

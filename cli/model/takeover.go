@@ -18,6 +18,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/relation"
 )
@@ -78,7 +79,7 @@ func (h Home) TakeOver(ctx context.Context, t Takeover, progress Progress) (_ *M
 			return nil, err
 		}
 	}
-	handover, err := m.askAdmission(ctx, t, relation.KeyOf(ed25519.NewKeyFromSeed(s.OperatorSeed)))
+	handover, err := m.askAdmission(ctx, t, ledger.KeyOf(ed25519.NewKeyFromSeed(s.OperatorSeed)))
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +139,7 @@ func (m *Model) adoptStrangers(ctx context.Context, s Source, progress Progress)
 }
 
 // askAdmission tries each of the hosts, unless the takeover has a command of its own.
-func (m *Model) askAdmission(ctx context.Context, t Takeover, key relation.Key) (handover api.Handover, err error) {
+func (m *Model) askAdmission(ctx context.Context, t Takeover, key ledger.Key) (handover api.Handover, err error) {
 	if t.Hosts == nil || len(t.Via) > 0 {
 		return t.ask(ctx, key)
 	}
@@ -159,7 +160,7 @@ func (m *Model) askAdmission(ctx context.Context, t Takeover, key relation.Key) 
 	return handover, err
 }
 
-func (t Takeover) ask(ctx context.Context, key relation.Key) (handover api.Handover, err error) {
+func (t Takeover) ask(ctx context.Context, key ledger.Key) (handover api.Handover, err error) {
 	request, err := json.Marshal(key)
 	if err != nil {
 		return handover, err
@@ -178,8 +179,8 @@ func (t Takeover) ask(ctx context.Context, key relation.Key) (handover api.Hando
 	return handover, nil
 }
 
-func (m *Model) adopt(ctx context.Context, s state, signed relation.Signed, machines string) error {
-	l, err := relation.OpenLedger(s.ModelKey, signed)
+func (m *Model) adopt(ctx context.Context, s state, signed ledger.Signed, machines string) error {
+	l, err := ledger.Open(s.ModelKey, signed)
 	if err = errors.Join(err, m.checkVacant()); err != nil {
 		return err
 	}
@@ -189,7 +190,7 @@ func (m *Model) adopt(ctx context.Context, s state, signed relation.Signed, mach
 	}
 	if s.Remote = len(w.machines) == 0; !s.Remote && !slices.ContainsFunc(l.Grants, w.hasMachine) {
 		return fmt.Errorf("the machines in the provider's folder are not those of model %s; name its own, or none. The key %s was admitted in vain, so remove it afterwards",
-			l.Model, relation.KeyOf(ed25519.NewKeyFromSeed(s.OperatorSeed)))
+			l.Model, ledger.KeyOf(ed25519.NewKeyFromSeed(s.OperatorSeed)))
 	}
 	if link := m.path(machinesDir); machines != "" && machines != link {
 		if target, _ := os.Readlink(link); target != machines {

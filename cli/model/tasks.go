@@ -6,7 +6,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/waiting"
 )
 
@@ -17,22 +17,22 @@ const (
 )
 
 // Run runs an action on a unit. Ending ctx cancels it.
-func (m *Model) Run(ctx context.Context, g relation.Grant, action string, args catalog.Args, log func(api.Event)) (api.Outcome, error) {
+func (m *Model) Run(ctx context.Context, g ledger.Grant, action string, args catalog.Args, log func(api.Event)) (api.Outcome, error) {
 	return m.client.Action(ctx, api.PeerOf(g), action, args, log)
 }
 
 // StartTask starts an action in the background.
-func (m *Model) StartTask(ctx context.Context, g relation.Grant, action string, args catalog.Args) (api.Task, error) {
+func (m *Model) StartTask(ctx context.Context, g ledger.Grant, action string, args catalog.Args) (api.Task, error) {
 	return m.client.StartTask(ctx, api.PeerOf(g), action, args)
 }
 
 // Task returns one of a unit's tasks, or for zero its newest.
-func (m *Model) Task(ctx context.Context, g relation.Grant, number int) (api.Task, error) {
+func (m *Model) Task(ctx context.Context, g ledger.Grant, number int) (api.Task, error) {
 	return m.client.Task(ctx, api.PeerOf(g), number)
 }
 
 // StopTask cancels a task, and waits for its end.
-func (m *Model) StopTask(ctx context.Context, g relation.Grant, number int) (api.Task, error) {
+func (m *Model) StopTask(ctx context.Context, g ledger.Grant, number int) (api.Task, error) {
 	t, err := m.client.CancelTask(ctx, api.PeerOf(g), number)
 	if err != nil {
 		return t, err
@@ -41,7 +41,7 @@ func (m *Model) StopTask(ctx context.Context, g relation.Grant, number int) (api
 }
 
 // WatchTask passes on a task's log until it has ended. Ending ctx leaves the task running.
-func (m *Model) WatchTask(ctx context.Context, g relation.Grant, t api.Task, log func(api.Event)) (api.Task, error) {
+func (m *Model) WatchTask(ctx context.Context, g ledger.Grant, t api.Task, log func(api.Event)) (api.Task, error) {
 	for shown, answered := 0, time.Now(); ; {
 		for _, e := range t.Log[min(len(t.Log), max(0, shown-t.Dropped)):] {
 			log(e)

@@ -9,9 +9,9 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
-	"coven/shared/relation"
 )
 
 // CheckUpgrade refuses what the masters would, where this host has the payloads to tell.
@@ -45,9 +45,9 @@ func (m *Model) Upgrade(ctx context.Context, to *payload.Payload, progress Progr
 		if err := m.CheckUpgrade(o, to); err != nil {
 			return err
 		}
-		nodes := o.Select(func(g relation.Grant) bool {
+		nodes := o.Select(func(g ledger.Grant) bool {
 			bag := o.Records[g.Unit].Rollout
-			return g.Role.IsNode() && g.Life == relation.Alive && (bag == nil || bag.Staged != to.ID)
+			return g.Role.IsNode() && g.Alive() && (bag == nil || bag.Staged != to.ID)
 		})
 		for _, g := range nodes {
 			if o.Lost(g.Unit) {
@@ -67,7 +67,7 @@ func (m *Model) Upgrade(ctx context.Context, to *payload.Payload, progress Progr
 		if err := copies.Wait(); err != nil {
 			return fmt.Errorf("%w; nothing was changed, and running the command again goes on", err)
 		}
-		if _, err := m.Propose(ctx, relation.Proposal{Base: o.Spec.Revision, Upgrade: to.ID, Resume: true}); err != nil {
+		if _, err := m.Propose(ctx, ledger.Proposal{Base: o.Spec.Revision, Upgrade: to.ID, Resume: true}); err != nil {
 			return err
 		}
 		m.state.Payload = to.Dir
@@ -76,7 +76,7 @@ func (m *Model) Upgrade(ctx context.Context, to *payload.Payload, progress Progr
 }
 
 // supplyPayload copies beside the payload's place and renames, so that a copy which is there is whole.
-func (m *Model) supplyPayload(ctx context.Context, g relation.Grant, p *payload.Payload, progress Progress) error {
+func (m *Model) supplyPayload(ctx context.Context, g ledger.Grant, p *payload.Payload, progress Progress) error {
 	dir := host.PayloadDir(p.ID)
 	if _, err := m.output(ctx, g.Machine, nil, "test", "-f", path.Join(dir, payload.ManifestName)); err == nil {
 		return nil

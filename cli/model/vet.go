@@ -18,7 +18,7 @@ import (
 	"coven/cli/provider/ssh"
 	"coven/shared/agent/api"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // errRefused opens the list of what is wrong with the machines.
@@ -238,11 +238,11 @@ func ask[Out, In any](ctx context.Context, m *Model, machine string, in In, args
 
 // member is a unit that the model has already.
 type member struct {
-	relation.Grant
+	ledger.Grant
 	answers bool
 }
 
-func membersOf(grants []relation.Grant, answers func(relation.Unit) bool) (members []member) {
+func membersOf(grants []ledger.Grant, answers func(ledger.Unit) bool) (members []member) {
 	for _, g := range grants {
 		members = append(members, member{g, answers(g.Unit)})
 	}

@@ -11,6 +11,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/suggest"
 	"coven/shared/waiting"
@@ -28,7 +29,7 @@ const (
 // Goal is what a command waits for.
 type Goal struct {
 	// Units picks the units that count; nil picks all.
-	Units func(relation.Grant) bool
+	Units func(ledger.Grant) bool
 	// Unrelated is set when the units are to end up blocked for want of a relation.
 	Unrelated bool
 	Timeout   time.Duration
@@ -42,7 +43,7 @@ type standing struct {
 	patience time.Duration
 }
 
-func (goal Goal) judge(o Observation, g relation.Grant) standing {
+func (goal Goal) judge(o Observation, g ledger.Grant) standing {
 	r, heard := o.Records[g.Unit]
 	machine, known := o.Machine(g.Machine)
 	s := r.Status
@@ -51,7 +52,7 @@ func (goal Goal) judge(o Observation, g relation.Grant) standing {
 		text = fmt.Sprintf("%s: %s", s.State, s.Message)
 	}
 	switch {
-	case g.Life != relation.Alive:
+	case !g.Alive():
 		return standing{text: "leaving: " + o.DepartureOf(g.Unit)}
 	case known && !machine.Running:
 		return standing{text: "its machine is stopped; run: " + suggest.Command(o.Model, "machine start "+string(g.Unit)), patience: time.Nanosecond}
@@ -91,13 +92,13 @@ func (m *Model) Wait(ctx context.Context, goal Goal, progress Progress) error {
 		patience time.Duration
 		since    time.Time
 	}
-	troubled := map[relation.Unit]trouble{}
+	troubled := map[ledger.Unit]trouble{}
 	for {
 		o, err := m.Observe(ctx)
 		if err != nil {
 			return err
 		}
-		var watched, short, failed []relation.Grant
+		var watched, short, failed []ledger.Grant
 		for _, g := range o.Grants {
 			if goal.Units != nil && !goal.Units(g) {
 				continue
@@ -130,7 +131,7 @@ func (m *Model) Wait(ctx context.Context, goal Goal, progress Progress) error {
 }
 
 // unconfirmed asks each unit itself, since gossip takes seconds to miss one.
-func (m *Model) unconfirmed(ctx context.Context, goal Goal, o Observation, grants []relation.Grant) (short []relation.Grant) {
+func (m *Model) unconfirmed(ctx context.Context, goal Goal, o Observation, grants []ledger.Grant) (short []ledger.Grant) {
 	var g errgroup.Group
 	g.SetLimit(maxWitnesses)
 	records := make([]relation.Record, len(grants))
@@ -153,12 +154,12 @@ func (m *Model) unconfirmed(ctx context.Context, goal Goal, o Observation, grant
 	return short
 }
 
-func (m *Model) diagnose(ctx context.Context, summary string, goal Goal, o Observation, grants []relation.Grant) error {
+func (m *Model) diagnose(ctx context.Context, summary string, goal Goal, o Observation, grants []ledger.Grant) error {
 	report := []string{summary}
 	for _, g := range grants[:min(len(grants), maxDiagnoses)] {
 		report = append(report, fmt.Sprintf("%s: %s", g.Unit, goal.judge(o, g).text))
 		// The log is an extra, which a stopped machine or a lack of root may deny.
-		_ = m.Logs(ctx, LogQuery{Units: []relation.Grant{g}, Lines: 8}, func(l LogLine) { report = append(report, "    "+l.String()) })
+		_ = m.Logs(ctx, LogQuery{Units: []ledger.Grant{g}, Lines: 8}, func(l LogLine) { report = append(report, "    "+l.String()) })
 	}
 	if more := len(grants) - maxDiagnoses; more > 0 {
 		report = append(report, fmt.Sprintf("and %d more units", more))

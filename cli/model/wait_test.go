@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -39,7 +40,7 @@ func TestJudge(t *testing.T) {
 		"never heard":                       {change: func(o *Observation) { delete(o.Records, unit) }, text: "first word", givesUp: true},
 		"lost":                              {change: func(o *Observation) { o.Alive = nil }, text: "lost", givesUp: true},
 		"stopped":                           {change: func(o *Observation) { o.Machines[2].Running = false }, text: "coven -m prod machine start worker/1", givesUp: true},
-		"leaving":                           {change: func(o *Observation) { o.Grants[3].Life = relation.Leaving }, text: "leaving"},
+		"leaving":                           {change: func(o *Observation) { o.Grants[3].Removal = ledger.Leaving }, text: "leaving"},
 		"blocked for another cause":         {goal: Goal{Unrelated: true}, change: in(relation.Blocked), text: "blocked"},
 		"unrelated": {goal: Goal{Unrelated: true}, text: "blocked", reached: true, change: func(o *Observation) {
 			o.Records[unit] = relation.Record{Status: relation.Status{State: relation.Blocked, Message: "no kube-control relation"}, Conditions: health.List{health.Blocked(health.Unrelated, "no relation")}}

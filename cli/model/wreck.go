@@ -15,6 +15,7 @@ import (
 	"coven/shared/backup"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/relation"
 )
@@ -44,11 +45,11 @@ func (m *Model) inspect(ctx context.Context, r Restoration, progress Progress) (
 		return nil, err
 	}
 	other := fmt.Errorf("%s holds another model than the backup's; name another with -m", m.dir)
-	_, viewErr = relation.OpenLedger(r.Backup.Model(), view.Ledger)
-	if w.state.OperatorSeed != nil && w.state.ModelKey != r.Backup.Model() || view.Ledger != nil && errors.Is(viewErr, relation.ErrSignature) {
+	_, viewErr = ledger.Open(r.Backup.Model(), view.Ledger)
+	if w.state.OperatorSeed != nil && w.state.ModelKey != r.Backup.Model() || view.Ledger != nil && errors.Is(viewErr, ledger.ErrSignature) {
 		return nil, other
 	}
-	known := []relation.Signed{r.Backup.Ledger, view.Ledger}
+	known := []ledger.Signed{r.Backup.Ledger, view.Ledger}
 	if r.Snapshot != "" {
 		if err := backup.CheckSnapshot(r.Snapshot); err != nil {
 			return nil, err
@@ -78,7 +79,7 @@ func (m *Model) inspect(ctx context.Context, r Restoration, progress Progress) (
 	return w, nil
 }
 
-func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...relation.Signed) (err error) {
+func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...ledger.Signed) (err error) {
 	if w.machines, err = m.Machines.Machines(ctx); err != nil {
 		return err
 	}
@@ -93,8 +94,8 @@ func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...re
 	}
 	w.abandoned = nil
 	for _, a := range w.journal.Arrivals {
-		used := slices.ContainsFunc(w.Newest.Grants, func(g relation.Grant) bool { return g.Machine == a.Machine }) ||
-			slices.ContainsFunc(w.Newest.Revoked, func(r relation.Revocation) bool { return r.Machine == a.Machine })
+		used := slices.ContainsFunc(w.Newest.Grants, func(g ledger.Grant) bool { return g.Machine == a.Machine }) ||
+			slices.ContainsFunc(w.Newest.Revoked, func(r ledger.Revocation) bool { return r.Machine == a.Machine })
 		if !used {
 			w.abandoned = append(w.abandoned, a.Machine)
 		}
@@ -108,14 +109,14 @@ func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...re
 	return nil
 }
 
-func (w *wreck) machine(g relation.Grant) (provider.Machine, bool) {
+func (w *wreck) machine(g ledger.Grant) (provider.Machine, bool) {
 	machine, ok := Observation{Machines: w.machines}.Machine(g.Machine)
 	return machine, ok && machine.Address == g.Address
 }
 
-func (w *wreck) hasMachine(g relation.Grant) bool { _, ok := w.machine(g); return ok }
+func (w *wreck) hasMachine(g ledger.Grant) bool { _, ok := w.machine(g); return ok }
 
-func (w *wreck) runs(g relation.Grant) bool {
+func (w *wreck) runs(g ledger.Grant) bool {
 	machine, ok := w.machine(g)
 	return ok && machine.Running
 }
@@ -126,7 +127,7 @@ func (w *wreck) resumes() bool {
 	return granted && w.journal.Source == w.source && g.Since.Epoch > w.journal.Epoch && w.runs(g)
 }
 
-func (w *wreck) names(match func(relation.Grant) bool) string {
+func (w *wreck) names(match func(ledger.Grant) bool) string {
 	var names []string
 	for _, g := range w.Newest.Select(match) {
 		names = append(names, string(g.Unit))
@@ -135,22 +136,22 @@ func (w *wreck) names(match func(relation.Grant) bool) string {
 }
 
 // stays reports whether a unit keeps its grant.
-func (w *wreck) stays(g relation.Grant) bool { return g.Role != catalog.Master && w.hasMachine(g) }
+func (w *wreck) stays(g ledger.Grant) bool { return g.Role != catalog.Master && w.hasMachine(g) }
 
-func (w *wreck) silent(g relation.Grant) bool {
+func (w *wreck) silent(g ledger.Grant) bool {
 	return w.stays(g) && !w.Answers(g.Unit)
 }
 
 // check refuses a restore that could leave two control planes, or forget what the survivors know.
 func (w *wreck) check(force bool) error {
-	elsewhere := func(g relation.Grant) bool { return w.Answers(g.Unit) && !w.hasMachine(g) }
-	if names := w.names(func(g relation.Grant) bool { return g.Role == catalog.Master && w.Answers(g.Unit) && !w.runs(g) }); names != "" {
+	elsewhere := func(g ledger.Grant) bool { return w.Answers(g.Unit) && !w.hasMachine(g) }
+	if names := w.names(func(g ledger.Grant) bool { return g.Role == catalog.Master && w.Answers(g.Unit) && !w.runs(g) }); names != "" {
 		return fmt.Errorf("the old control plane still answers (%s), on machines that this folder cannot stop; switch them off, or to operate that cluster see \"coven takeover\"", names)
 	}
 	if force {
 		return nil
 	}
-	if names := w.names(func(g relation.Grant) bool { return g.Role == catalog.Master && w.runs(g) }); names != "" {
+	if names := w.names(func(g ledger.Grant) bool { return g.Role == catalog.Master && w.runs(g) }); names != "" {
 		return fmt.Errorf("the old control plane still runs (%s), and its data is newer than the backup's; the masters' actions %s and %s mend it in place, and --force stops those machines and replaces them",
 			names, catalog.ActRecoverQuorum, catalog.ActRestore)
 	}
@@ -167,17 +168,17 @@ func (w *wreck) notes() (notes []string) {
 	if names := w.names(w.silent); names != "" {
 		notes = append(notes, "no answer from "+names+"; each keeps its grant, and rejoins when it is back")
 	}
-	if names := w.names(func(g relation.Grant) bool { return g.Role == catalog.Ceph && !w.hasMachine(g) }); names != "" {
+	if names := w.names(func(g ledger.Grant) bool { return g.Role == catalog.Ceph && !w.hasMachine(g) }); names != "" {
 		notes = append(notes, "the machine of "+names+" is gone, and a backup holds no volume's data")
 	}
-	if names := w.names(func(g relation.Grant) bool { return g.Role == catalog.Master && w.hasMachine(g) }); names != "" {
+	if names := w.names(func(g ledger.Grant) bool { return g.Role == catalog.Master && w.hasMachine(g) }); names != "" {
 		notes = append(notes, "the disks of "+names+" are kept, and hold the cluster's keys; delete them with \"coven machine remove\"")
 	}
 	return notes
 }
 
 // replacements gives each lost unit that was to stay a new one. Units that shared a machine do so again.
-func (w *wreck) replacements() (arrivals []arrival, lost []relation.Unit) {
+func (w *wreck) replacements() (arrivals []arrival, lost []ledger.Unit) {
 	nextUnit, nextMachine := maps.Clone(w.Newest.NextUnit), w.Newest.NextMachine
 	for _, machine := range w.machines {
 		if id, err := strconv.Atoi(machine.ID); err == nil {
@@ -185,12 +186,12 @@ func (w *wreck) replacements() (arrivals []arrival, lost []relation.Unit) {
 		}
 	}
 	successors := map[string]string{}
-	for _, g := range append(w.Newest.Masters(), w.Newest.Select(func(g relation.Grant) bool { return g.Role != catalog.Master && !w.hasMachine(g) })...) {
-		if lost = append(lost, g.Unit); g.Life != relation.Alive {
+	for _, g := range append(w.Newest.Masters(), w.Newest.Select(func(g ledger.Grant) bool { return g.Role != catalog.Master && !w.hasMachine(g) })...) {
+		if lost = append(lost, g.Unit); !g.Alive() {
 			continue
 		}
 		app := g.Unit.App()
-		a := arrival{Unit: relation.NewUnit(app, nextUnit[app]), Role: g.Role, Machine: successors[g.Machine]}
+		a := arrival{Unit: ledger.NewUnit(app, nextUnit[app]), Role: g.Role, Machine: successors[g.Machine]}
 		if nextUnit[app]++; a.Machine == "" {
 			a.Machine, a.Fresh = strconv.Itoa(nextMachine), true
 			successors[g.Machine] = a.Machine
@@ -204,7 +205,7 @@ func (w *wreck) replacements() (arrivals []arrival, lost []relation.Unit) {
 // clearWreck stops the old masters and deletes what an earlier attempt made. Either
 // may have made a ledger until then, so the survivors are asked once more.
 func (m *Model) clearWreck(ctx context.Context, r Restoration, w *wreck, progress Progress) error {
-	running := slices.DeleteFunc(w.Newest.Masters(), func(g relation.Grant) bool { return !w.runs(g) })
+	running := slices.DeleteFunc(w.Newest.Masters(), func(g ledger.Grant) bool { return !w.runs(g) })
 	for _, g := range running {
 		progress.Set(string(g.Unit), "stopping machine "+g.Machine)
 		if err := m.Machines.halt(ctx, g.Machine); err != nil {

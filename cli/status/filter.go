@@ -6,7 +6,7 @@ import (
 	"path"
 	"slices"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/suggest"
 )
 
@@ -52,7 +52,7 @@ func (f Filter) Apply(r Report) Report {
 	apps, used := map[string]Application{}, map[string]bool{}
 	for name, app := range r.Applications {
 		app.Units = maps.Clone(app.Units)
-		maps.DeleteFunc(app.Units, func(unit relation.Unit, u Unit) bool {
+		maps.DeleteFunc(app.Units, func(unit ledger.Unit, u Unit) bool {
 			wanted := f.matches(name, string(unit), u.Machine) || u.Leader && f.matches(name+"/leader")
 			return !wanted
 		})

@@ -7,16 +7,16 @@ import (
 	"strings"
 	"testing"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 func reportToFilter() Report {
 	return Report{
 		Machines: map[string]Machine{"0": {}, "1": {}, "2": {}, "3": {}},
 		Applications: map[string]Application{
-			"master": {Units: map[relation.Unit]Unit{"master/0": {Machine: "0", Leader: true}}},
-			"e2e":    {Units: map[relation.Unit]Unit{"e2e/0": {Machine: "0"}}},
-			"worker": {Units: map[relation.Unit]Unit{"worker/0": {Machine: "1", Leader: true}, "worker/1": {Machine: "2"}}},
+			"master": {Units: map[ledger.Unit]Unit{"master/0": {Machine: "0", Leader: true}}},
+			"e2e":    {Units: map[ledger.Unit]Unit{"e2e/0": {Machine: "0"}}},
+			"worker": {Units: map[ledger.Unit]Unit{"worker/0": {Machine: "1", Leader: true}, "worker/1": {Machine: "2"}}},
 			"gpu":    {},
 		},
 	}
@@ -33,7 +33,7 @@ func TestAFilterKeepsWhatIsNamedWithItsApplicationsAndMachines(t *testing.T) {
 	} {
 		f := Filter(strings.Fields(names))
 		r := f.Apply(reportToFilter())
-		var units []relation.Unit
+		var units []ledger.Unit
 		for _, app := range r.Applications {
 			units = slices.AppendSeq(units, maps.Keys(app.Units))
 		}

@@ -15,6 +15,7 @@ import (
 	"coven/cli/model"
 	"coven/cli/provider"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -26,7 +27,7 @@ var (
 
 // healthy is a model of active units, each on its own machine, numbered in the
 // order given. master/0 leads.
-func healthy(t *testing.T, units ...relation.Unit) model.Observation {
+func healthy(t *testing.T, units ...ledger.Unit) model.Observation {
 	t.Helper()
 	s := spec.Spec{
 		Payload:      "p",
@@ -34,17 +35,17 @@ func healthy(t *testing.T, units ...relation.Unit) model.Observation {
 		Relations:    []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "worker"}},
 	}.Complete()
 	o := model.Observation{Alive: units}
-	var enrolments []relation.Enrolment
+	var enrolments []ledger.Enrolment
 	for i, unit := range units {
 		m := provider.Machine{ID: strconv.Itoa(i), Hostname: fmt.Sprint("host-", i), Address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + i)}), Running: true}
 		o.Machines = append(o.Machines, m)
-		enrolments = append(enrolments, relation.Enrolment{Unit: unit, Key: relation.Key{1, byte(i)}, Machine: m.ID, Address: m.Address, Node: m.Hostname})
+		enrolments = append(enrolments, ledger.Enrolment{Unit: unit, Key: ledger.Key{1, byte(i)}, Machine: m.ID, Address: m.Address, Node: m.Hostname})
 	}
 	var err error
-	if o.Ledger, err = relation.NewLedger("prod", s, relation.Key{2}, enrolments, len(units)); err != nil {
+	if o.Ledger, err = ledger.New("prod", s, ledger.Key{2}, enrolments, len(units)); err != nil {
 		t.Fatal(err)
 	}
-	o.Records = map[relation.Unit]relation.Record{}
+	o.Records = map[ledger.Unit]relation.Record{}
 	for _, g := range o.Grants {
 		r := relation.Record{
 			Unit: g.Unit, Status: relation.Status{State: relation.Active, Message: "ready", Since: now},
@@ -61,7 +62,7 @@ func healthy(t *testing.T, units ...relation.Unit) model.Observation {
 	return o
 }
 
-func say(o *model.Observation, unit relation.Unit, s relation.Status, warnings ...string) {
+func say(o *model.Observation, unit ledger.Unit, s relation.Status, warnings ...string) {
 	r := o.Records[unit]
 	r.Status, r.Warnings = s, warnings
 	o.Records[unit] = r

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // MachineList is the output of "coven machines".
@@ -17,12 +17,12 @@ type MachineList struct {
 // ListedMachine is a machine with its units, which are Coven's own addition.
 type ListedMachine struct {
 	Machine
-	Units []relation.Unit `json:"units,omitempty"`
+	Units []ledger.Unit `json:"units,omitempty"`
 }
 
 // MachineList is the machines' part of the report.
 func (r Report) MachineList() MachineList {
-	units := map[string][]relation.Unit{}
+	units := map[string][]ledger.Unit{}
 	for _, app := range r.Applications {
 		for name, u := range app.Units {
 			units[u.Machine] = append(units[u.Machine], name)
@@ -30,7 +30,7 @@ func (r Report) MachineList() MachineList {
 	}
 	list := MachineList{r.Model.Name, map[string]ListedMachine{}}
 	for id, m := range r.Machines {
-		slices.SortFunc(units[id], relation.Unit.Compare)
+		slices.SortFunc(units[id], ledger.Unit.Compare)
 		list.Machines[id] = ListedMachine{m, units[id]}
 	}
 	return list

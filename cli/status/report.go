@@ -12,6 +12,7 @@ import (
 	"coven/cli/model"
 	"coven/shared/catalog"
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/suggest"
 	"coven/shared/version"
@@ -87,9 +88,9 @@ type Application struct {
 	Version     string `json:"version,omitempty"`
 	Status      Status `json:"application-status"`
 	// Conditions is Coven's own: those of the application as a whole.
-	Conditions health.List            `json:"conditions,omitempty"`
-	Relations  map[string][]Related   `json:"relations,omitempty"`
-	Units      map[relation.Unit]Unit `json:"units,omitempty"`
+	Conditions health.List          `json:"conditions,omitempty"`
+	Relations  map[string][]Related `json:"relations,omitempty"`
+	Units      map[ledger.Unit]Unit `json:"units,omitempty"`
 }
 
 // Related is the other end of a relation.
@@ -164,11 +165,11 @@ func application(o model.Observation, name string) Application {
 	charm := catalog.ForRole(o.Spec.Applications[name].Role)
 	app := Application{
 		Charm: charm.Name, CharmName: charm.Name, CharmOrigin: "local", Status: Status{Current: string(relation.Unknown)},
-		Relations: map[string][]Related{}, Units: map[relation.Unit]Unit{},
+		Relations: map[string][]Related{}, Units: map[ledger.Unit]Unit{},
 	}
 	severity := func(s Status) int { return slices.Index(relation.BySeverity(), relation.State(s.Current)) }
 	leader, led := o.Leading(name)
-	for _, g := range o.Select(func(g relation.Grant) bool { return g.Unit.App() == name }) {
+	for _, g := range o.Select(func(g ledger.Grant) bool { return g.Unit.App() == name }) {
 		u := unit(o, g)
 		u.Leader = led && leader == g.Unit
 		app.Units[g.Unit] = u
@@ -218,7 +219,7 @@ func relatedApps(o model.Observation, app string, e catalog.Endpoint) (apps []st
 	return apps
 }
 
-func unit(o model.Observation, g relation.Grant) Unit {
+func unit(o model.Observation, g ledger.Grant) Unit {
 	r, heard := o.Records[g.Unit]
 	s := r.Status
 	u := Unit{
@@ -244,7 +245,7 @@ func unit(o model.Observation, g relation.Grant) Unit {
 	if !o.Lost(g.Unit) {
 		u.Conditions = r.Health()
 	}
-	if g.Life != relation.Alive {
+	if !g.Alive() {
 		u.Workload, u.Agent.Life = Status{Current: string(relation.Maintenance), Message: "leaving: " + o.DepartureOf(g.Unit)}, "dying"
 	}
 	return u

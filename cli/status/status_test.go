@@ -11,6 +11,7 @@ import (
 
 	"coven/cli/model"
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -38,7 +39,7 @@ func TestTabular(t *testing.T) {
 
 func TestUnitsInTrouble(t *testing.T) {
 	const worker = "worker/0"
-	leave := func(o *model.Observation) { o.Grants[1].Life = relation.Leaving }
+	leave := func(o *model.Observation) { o.Grants[1].Removal = ledger.Leaving }
 	for name, c := range map[string]struct {
 		change                         func(*model.Observation)
 		workload, agent, life, message string
@@ -68,20 +69,20 @@ func TestOnlyTwoMastersGetAWarning(t *testing.T) {
 	warned := func(o model.Observation) bool {
 		return slices.ContainsFunc(New(o, now).Warnings, func(w string) bool { return strings.Contains(w, "two masters tolerate no failure") })
 	}
-	masters := []relation.Unit{"master/0", "master/1", "master/2"}
+	masters := []ledger.Unit{"master/0", "master/1", "master/2"}
 	for n := 1; n <= len(masters); n++ {
 		if got := warned(healthy(t, masters[:n]...)); got != (n == 2) {
 			t.Errorf("with %d masters, warned is %t", n, got)
 		}
 	}
 	o := healthy(t, masters...)
-	if o.Grants[2].Life = relation.Leaving; !warned(o) {
+	if o.Grants[2].Removal = ledger.Leaving; !warned(o) {
 		t.Error("a master that is leaving counts as a third")
 	}
 }
 
 func TestAnApplicationTellsOfLostUnitsAndOfItsQuorum(t *testing.T) {
-	masters := []relation.Unit{"master/0", "master/1", "master/2", "master/3", "master/4"}
+	masters := []ledger.Unit{"master/0", "master/1", "master/2", "master/3", "master/4"}
 	for _, c := range []struct {
 		units, lost  int
 		state, codes string

@@ -12,7 +12,7 @@ import (
 
 	"coven/cli/progress"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // Table writes rows in aligned columns.
@@ -98,7 +98,7 @@ func (r Report) unitRows() [][]string {
 	rows := [][]string{{"Unit", "Workload", "Agent", "Machine", "Public address", "Ports", "Message"}}
 	for _, app := range r.appNames() {
 		units := r.Applications[app].Units
-		for _, name := range slices.SortedFunc(maps.Keys(units), relation.Unit.Compare) {
+		for _, name := range slices.SortedFunc(maps.Keys(units), ledger.Unit.Compare) {
 			u := units[name]
 			if u.Leader {
 				name += "*"

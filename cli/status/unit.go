@@ -6,6 +6,7 @@ import (
 
 	"coven/cli/model"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -23,10 +24,10 @@ type Details struct {
 
 // RelationInfo is the data on one of a unit's endpoints.
 type RelationInfo struct {
-	Endpoint        string                 `json:"endpoint"`
-	RelatedEndpoint string                 `json:"related-endpoint"`
-	Local           Side                   `json:"local-unit"`
-	Related         map[relation.Unit]Side `json:"related-units,omitempty"`
+	Endpoint        string               `json:"endpoint"`
+	RelatedEndpoint string               `json:"related-endpoint"`
+	Local           Side                 `json:"local-unit"`
+	Related         map[ledger.Unit]Side `json:"related-units,omitempty"`
 }
 
 // Side is one unit's part in a relation.
@@ -47,14 +48,14 @@ type Bag struct {
 }
 
 // Show describes a unit, with its relation data and that of the units it is related to.
-func Show(o model.Observation, g relation.Grant) Details {
+func Show(o model.Observation, g ledger.Grant) Details {
 	charm := catalog.ForRole(g.Role)
 	leader, led := o.Leading(g.Unit.App())
 	d := Details{
 		WorkloadVersion: o.Records[g.Unit].Applied.Kubernetes, Machine: g.Machine, Address: g.Address,
 		Charm: charm.Name, Leader: led && leader == g.Unit, Life: "alive", Node: g.Node,
 	}
-	if g.Life != relation.Alive {
+	if !g.Alive() {
 		d.Life = "dying"
 	}
 	for _, e := range charm.Endpoints {
@@ -62,7 +63,7 @@ func Show(o model.Observation, g relation.Grant) Details {
 		if len(apps) == 0 {
 			continue
 		}
-		info := RelationInfo{Endpoint: e.Name, RelatedEndpoint: e.Name, Local: side(o, g, e.Name), Related: map[relation.Unit]Side{}}
+		info := RelationInfo{Endpoint: e.Name, RelatedEndpoint: e.Name, Local: side(o, g, e.Name), Related: map[ledger.Unit]Side{}}
 		for _, other := range o.Grants {
 			if other.Unit != g.Unit && slices.Contains(apps, other.Unit.App()) {
 				info.Related[other.Unit] = side(o, other, e.Name)
@@ -73,7 +74,7 @@ func Show(o model.Observation, g relation.Grant) Details {
 	return d
 }
 
-func side(o model.Observation, g relation.Grant, endpoint string) Side {
+func side(o model.Observation, g ledger.Grant, endpoint string) Side {
 	r, heard := o.Records[g.Unit]
 	switch {
 	case !heard:

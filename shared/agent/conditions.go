@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -35,7 +36,7 @@ func (m conditionMetrics) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	alive := m.pool.Alive()
-	lost := func(unit relation.Unit) bool { return !slices.Contains(alive, unit) }
+	lost := func(unit ledger.Unit) bool { return !slices.Contains(alive, unit) }
 	export(unitCondition, m.unit.own().Health())
 	export(appCondition, m.unit.Store.View().ApplicationHealth(m.unit.Name.App(), lost))
 }

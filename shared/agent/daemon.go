@@ -12,6 +12,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/gossip"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/waiting"
 )
@@ -79,7 +80,7 @@ func (p *program) serve(ctx context.Context, alive *pulse) error {
 	self := u.Grant()
 	pool, err := gossip.Listen(gossip.Config{
 		Unit: u.Name, Bind: self.Gossip(), Key: u.gossipKey, Store: u.Store, Log: u.Log,
-		Locate: relation.Grant.Gossip, Timing: gossip.DefaultTiming(),
+		Locate: ledger.Grant.Gossip, Timing: gossip.DefaultTiming(),
 	})
 	if err != nil {
 		return err

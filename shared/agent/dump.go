@@ -19,7 +19,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/dump"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // keptDumps is how many archives of the dump action stay on the machine.
@@ -68,7 +68,7 @@ func (d dumper) send(w http.ResponseWriter, r *http.Request, _ Caller) error {
 }
 
 // archive makes a whole dump of this one unit.
-func (d dumper) archive(ctx context.Context, o dump.Options, alive []relation.Unit) (api.Results, error) {
+func (d dumper) archive(ctx context.Context, o dump.Options, alive []ledger.Unit) (api.Results, error) {
 	scratch := d.Path("dumps", "scratch")
 	// One that was killed may have left it.
 	if err := os.RemoveAll(scratch); err != nil {
@@ -89,7 +89,7 @@ func (d dumper) archive(ctx context.Context, o dump.Options, alive []relation.Un
 		return nil, fmt.Errorf("cannot dump %s: %w", d.Name, err)
 	}
 	now := time.Now().UTC()
-	lost := func(unit relation.Unit) bool { return !slices.Contains(alive, unit) }
+	lost := func(unit ledger.Unit) bool { return !slices.Contains(alive, unit) }
 	summary, err := folder.Finish(dump.Model{View: d.Store.View(), Lost: lost}, d.machine().Redactor(), now)
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -30,7 +31,7 @@ func keyFor(name string) ed25519.PrivateKey {
 
 type nobody struct{}
 
-func (nobody) Alive() []relation.Unit { return nil }
+func (nobody) Alive() []ledger.Unit { return nil }
 
 // served is the API of master/0 on loopback. Every call comes from 127.0.0.1,
 // where worker/0 is granted and worker/1 is not.
@@ -42,23 +43,23 @@ type served struct {
 func serveRole(t *testing.T, role Role) served {
 	t.Helper()
 	s := spec.Spec{Payload: "p", Applications: map[string]spec.Application{"master": {Role: catalog.Master}, "worker": {Role: catalog.Worker}}}
-	var units []relation.Enrolment
+	var units []ledger.Enrolment
 	for i, name := range []string{"worker/0", "worker/1", "master/0"} {
-		units = append(units, relation.Enrolment{
-			Unit: relation.Unit(name), Key: relation.KeyOf(keyFor(name)), Node: strings.ReplaceAll(name, "/", "-"), Address: netip.AddrFrom4([4]byte{127, 0, 0, byte(i + 1)}),
+		units = append(units, ledger.Enrolment{
+			Unit: ledger.Unit(name), Key: ledger.KeyOf(keyFor(name)), Node: strings.ReplaceAll(name, "/", "-"), Address: netip.AddrFrom4([4]byte{127, 0, 0, byte(i + 1)}),
 		})
 	}
-	l := must(relation.NewLedger("prod", s.Complete(), relation.KeyOf(keyFor("operator")), units, len(units)))
+	l := must(ledger.New("prod", s.Complete(), ledger.KeyOf(keyFor("operator")), units, len(units)))
 	u := newUnit(catalog.Master)
 	u.Name, u.key, u.Log = "master/0", keyFor("master/0"), slog.New(slog.DiscardHandler)
-	u.Store = must(relation.NewStore(relation.KeyOf(keyFor("model")), must(l.Sign(keyFor("model")))))
+	u.Store = must(relation.NewStore(ledger.KeyOf(keyFor("model")), must(l.Sign(keyFor("model")))))
 
 	srv := newServer(u, role, nobody{})
 	listener := httptest.NewUnstartedServer(srv.mux)
 	listener.TLS, listener.Config.ErrorLog = must(srv.tls()), slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
 	listener.StartTLS()
 	t.Cleanup(listener.Close)
-	return served{srv, api.Peer{Unit: u.Name, Address: netip.MustParseAddrPort(listener.Listener.Addr().String()), Key: relation.KeyOf(u.key)}}
+	return served{srv, api.Peer{Unit: u.Name, Address: netip.MustParseAddrPort(listener.Listener.Addr().String()), Key: ledger.KeyOf(u.key)}}
 }
 
 func clientFor(name string) *api.Client { return must(api.NewClient(keyFor(name), netip.Addr{})) }

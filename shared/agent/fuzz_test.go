@@ -12,7 +12,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 	"coven/test/fuzzing"
 )
@@ -43,14 +43,14 @@ func decodes[In any](t *testing.T, body []byte) {
 }
 
 func FuzzRequest(f *testing.F) {
-	key := relation.KeyOf(keyFor("worker/0"))
+	key := ledger.KeyOf(keyFor("worker/0"))
 	app := spec.Application{Role: catalog.Worker, Options: spec.Options{catalog.OptLabels: "a=b"}}
 	kinds := []struct {
 		decodes func(*testing.T, []byte)
 		seed    []byte
 	}{
-		{decodes[relation.Proposal], fuzzing.JSON(f, relation.Proposal{Configure: &relation.Configuration{App: "a", Application: app}, Admit: []relation.Enrolment{{Key: key}}})},
-		{decodes[relation.OperatorChange], fuzzing.JSON(f, relation.OperatorChange{Add: key})},
+		{decodes[ledger.Proposal], fuzzing.JSON(f, ledger.Proposal{Configure: &ledger.Configuration{App: "a", Application: app}, Admit: []ledger.Enrolment{{Key: key}}})},
+		{decodes[ledger.OperatorChange], fuzzing.JSON(f, ledger.OperatorChange{Add: key})},
 		{decodes[api.CertificateRequest], fuzzing.JSON(f, api.CertificateRequest{Purpose: api.Admin, PublicKey: key[:]})},
 		{decodes[api.Cordon], fuzzing.JSON(f, api.Cordon{Drain: true, Timeout: 5})},
 		{decodes[api.Rehearsal], fuzzing.JSON(f, api.Rehearsal{Spec: spec.Spec{Applications: map[string]spec.Application{"a": app}}, Secrets: spec.Secrets{"a": "b"}})},

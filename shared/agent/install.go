@@ -16,6 +16,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/format"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/network"
 	"coven/shared/relation"
 )
@@ -49,7 +50,7 @@ func (u *Unit) identify(ctx context.Context) (id api.Identity, err error) {
 	if err != nil {
 		return id, err
 	}
-	id.Key = relation.KeyOf(u.key)
+	id.Key = ledger.KeyOf(u.key)
 	if id.Hostname, err = os.Hostname(); err != nil {
 		return id, fmt.Errorf("cannot read the host name: %w", err)
 	}
@@ -78,11 +79,11 @@ func (u *Unit) Enlist(ctx context.Context, in api.Installation) error {
 	if err := u.loadKey(); err != nil {
 		return fmt.Errorf("cannot install before %s identify has run: %w", u.Role.Agent(), err)
 	}
-	ledger, err := relation.OpenLedger(in.ModelKey, in.Ledger)
+	current, err := ledger.Open(in.ModelKey, in.Ledger)
 	if err != nil {
 		return fmt.Errorf("cannot install: %w", err)
 	}
-	if g, _ := ledger.Grant(in.Unit); g.Key != relation.KeyOf(u.key) || g.Role != u.Role {
+	if g, _ := current.Grant(in.Unit); g.Key != ledger.KeyOf(u.key) || g.Role != u.Role {
 		return fmt.Errorf("cannot install: %s is not granted to this machine's %s key", in.Unit, u.Role)
 	}
 	// An installed unit keeps its state: an older ledger could let it found again.

@@ -14,6 +14,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/waiting"
 )
@@ -27,10 +28,10 @@ const (
 
 var errLedgerLost = errors.New("the unit's copy of the ledger is lost")
 
-type ledgerSource func(context.Context) (relation.Signed, error)
+type ledgerSource func(context.Context) (ledger.Signed, error)
 
 // collectLedgers asks the sources at once, and returns what they gave in time.
-func collectLedgers(ctx context.Context, sources []ledgerSource) (ledgers []relation.Signed) {
+func collectLedgers(ctx context.Context, sources []ledgerSource) (ledgers []ledger.Signed) {
 	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
 	var mu sync.Mutex
@@ -56,8 +57,8 @@ func (u *Unit) CatchUp(ctx context.Context) {
 		return
 	}
 	var sources []ledgerSource
-	for _, g := range u.Store.Ledger().Select(func(g relation.Grant) bool { return g.Unit != u.Name }) {
-		sources = append(sources, func(ctx context.Context) (relation.Signed, error) { return u.Client.Ledger(ctx, api.PeerOf(g)) })
+	for _, g := range u.Store.Ledger().Select(func(g ledger.Grant) bool { return g.Unit != u.Name }) {
+		sources = append(sources, func(ctx context.Context) (ledger.Signed, error) { return u.Client.Ledger(ctx, api.PeerOf(g)) })
 	}
 	rand.Shuffle(len(sources), func(i, j int) { sources[i], sources[j] = sources[j], sources[i] })
 	answered := false
@@ -119,19 +120,19 @@ func (p *program) knownSources() ([]ledgerSource, error) {
 		return nil, err
 	}
 	at := func(address netip.Addr, role catalog.Role) ledgerSource {
-		return func(ctx context.Context) (relation.Signed, error) {
+		return func(ctx context.Context) (ledger.Signed, error) {
 			return client.LedgerAt(ctx, netip.AddrPortFrom(address, catalog.ForRole(role).Ports.API))
 		}
 	}
 	var masters, workers []ledgerSource
 	for _, name := range []string{recordFile, peersFile} {
 		// A file that is lost too names no peer.
-		records, _ := host.Load[[]relation.Signed](u.Path(name))
+		records, _ := host.Load[[]ledger.Signed](u.Path(name))
 		for _, signed := range records {
 			switch r, err := relation.OpenRecord(u.modelKey, signed); {
 			case err != nil:
 			case r.Unit == u.Name && r.Peers != nil && p.role.CommittedLedger != nil:
-				masters = append(masters, func(ctx context.Context) (relation.Signed, error) {
+				masters = append(masters, func(ctx context.Context) (ledger.Signed, error) {
 					return p.role.CommittedLedger(ctx, r.Peers.Address)
 				})
 			case r.Unit == u.Name:
@@ -147,10 +148,10 @@ func (p *program) knownSources() ([]ledgerSource, error) {
 
 // newestOf picks among the ledgers that know this unit. One from before the founding
 // does not count, since it could let the founder found the cluster again.
-func (u *Unit) newestOf(ledgers []relation.Signed) (newest relation.Signed) {
-	var version relation.Version
+func (u *Unit) newestOf(ledgers []ledger.Signed) (newest ledger.Signed) {
+	var version ledger.Version
 	for _, signed := range ledgers {
-		l, err := relation.OpenLedger(u.modelKey, signed)
+		l, err := ledger.Open(u.modelKey, signed)
 		if _, granted := l.Grant(u.Name); err == nil && l.Founded() && (granted || l.IsRevoked(u.Name)) && l.Version.Compare(version) > 0 {
 			newest, version = signed, l.Version
 		}

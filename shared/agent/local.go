@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 
 	"coven/shared/agent/api"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // serveRoot takes the calls of root on this machine, as an operator's. That
@@ -28,15 +28,15 @@ func (s *server) serveRoot(ctx context.Context, socket string) error {
 }
 
 // askToLeave returns the ledger in which the unit is leaving, or is gone.
-func (u *Unit) askToLeave(ctx context.Context, _ Caller, _ struct{}) (relation.Signed, error) {
+func (u *Unit) askToLeave(ctx context.Context, _ Caller, _ struct{}) (ledger.Signed, error) {
 	v := u.Store.View()
-	signed, err := api.AskMasters(v, func(master api.Peer) (relation.Signed, error) { return u.Client.Depart(ctx, master) })
+	signed, err := api.AskMasters(v, func(master api.Peer) (ledger.Signed, error) { return u.Client.Depart(ctx, master) })
 	if err == nil {
 		return signed, u.Accept(signed)
 	}
 	if api.IsFinal(err) {
 		// A unit that is gone already is refused everything but the ledger.
-		signed, missed := api.AskMasters(v, func(master api.Peer) (relation.Signed, error) { return u.Client.Ledger(ctx, master) }, u.Name)
+		signed, missed := api.AskMasters(v, func(master api.Peer) (ledger.Signed, error) { return u.Client.Ledger(ctx, master) }, u.Name)
 		if missed == nil && u.Accept(signed) == nil && u.Store.Ledger().IsRevoked(u.Name) {
 			return signed, nil
 		}

@@ -12,6 +12,7 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/version"
 	"coven/shared/waiting"
@@ -71,7 +72,7 @@ func (u *Unit) NewPass() *phase.Pass {
 	v := u.Store.View()
 	self, _ := v.Grant(u.Name)
 	p := &phase.Pass{View: v, Self: self, Record: v.Records[u.Name], Redact: u.Redactor.Text}
-	p.Follow(v.Spec, relation.SetupOf(v.Spec))
+	p.Follow(v.Spec, ledger.SetupOf(v.Spec))
 	p.Record.Unit, p.Record.Key, p.Record.Granted = u.Name, self.Key, self.Since
 	p.Record.Applied.Agent = version.Version
 	p.Record.Conditions, p.Record.Warnings = nil, nil
@@ -84,7 +85,7 @@ func (u *Unit) NewPass() *phase.Pass {
 	return p
 }
 
-func (l *loop) run(ctx context.Context, self relation.Grant) error {
+func (l *loop) run(ctx context.Context, self ledger.Grant) error {
 	var last relation.Status
 	var pause time.Duration
 	for {
@@ -200,7 +201,7 @@ func (l *loop) announcer(p *phase.Pass) func(step, what string) {
 // essentials is the part of a view that a machine's state depends on. A peer's
 // status is not among them, and so costs no write.
 type essentials struct {
-	ledger  relation.Version
+	ledger  ledger.Version
 	cni     []*relation.CNIBag
 	control []*relation.ControlBag
 	servers []netip.AddrPort

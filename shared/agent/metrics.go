@@ -13,6 +13,7 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -63,7 +64,7 @@ func (m *Metrics) Expires(certificate string, at time.Time) {
 
 // serveMetrics needs no key of its callers, so it tells no more than numbers,
 // the unit's state and the codes of its conditions.
-func (u *Unit) serveMetrics(ctx context.Context, self relation.Grant, pool membership) error {
+func (u *Unit) serveMetrics(ctx context.Context, self ledger.Grant, pool membership) error {
 	r := u.Metrics.registry
 	r.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), conditionMetrics{u, pool})
 	gauge := func(name, help string, labels prometheus.Labels, value func() int) {

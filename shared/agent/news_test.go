@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -13,7 +14,7 @@ func TestWhatIsNews(t *testing.T) {
 	seen := settledLoop(t).Store.View()
 	for _, c := range []struct {
 		name       string
-		self, peer relation.Unit
+		self, peer ledger.Unit
 		change     func(*relation.Record)
 		news       bool
 	}{
@@ -39,11 +40,11 @@ func TestWhatIsNews(t *testing.T) {
 func TestOnlyNewsEndsARestEarly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, peer := settledLoop(t), enrolWorker(1)
-		ledger := must(l.Store.Ledger().Apply(relation.Proposal{Reserve: &relation.Reservation{App: "worker", Units: 1}, Admit: []relation.Enrolment{peer}}))
-		if err := l.Store.MergeLedger(must(ledger.Sign(keyFor("model")))); err != nil {
+		next := must(ledger.Apply(l.Store.Ledger(), ledger.Proposal{Reserve: &ledger.Reservation{App: "worker", Units: 1}, Admit: []ledger.Enrolment{peer}}))
+		if err := l.Store.MergeLedger(must(next.Sign(keyFor("model")))); err != nil {
 			t.Fatal(err)
 		}
-		g, _ := ledger.Grant(peer.Unit)
+		g, _ := next.Grant(peer.Unit)
 		r := relation.Record{Unit: g.Unit, Key: g.Key, Granted: g.Since, Status: ready}
 		for _, c := range []struct {
 			name   string

@@ -12,6 +12,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"coven/shared/agent/api"
+	"coven/shared/ledger"
 	"coven/shared/network"
 	"coven/shared/relation"
 	"coven/shared/waiting"
@@ -50,9 +51,9 @@ func (u *Unit) awaitPlace(ctx context.Context, alive *pulse) error {
 			u.Log.Error(said, "status", relation.Blocked)
 			notify(fmt.Sprintf("%s\nSTATUS=%s: %s", daemon.SdNotifyReady, relation.Blocked, said))
 		}
-		ledger, err := api.AskMasters(u.Store.View(), func(master api.Peer) (relation.Signed, error) { return stray.Ledger(ctx, master) })
+		signed, err := api.AskMasters(u.Store.View(), func(master api.Peer) (ledger.Signed, error) { return stray.Ledger(ctx, master) })
 		if err == nil {
-			err = u.Accept(ledger)
+			err = u.Accept(signed)
 		}
 		if err != nil {
 			u.Log.Debug("cannot fetch the ledger", "error", err)
@@ -71,7 +72,7 @@ const sightingLife = 20 * time.Second
 // sightings are the units whose keys called from other addresses than granted.
 type sightings struct {
 	mu   sync.Mutex
-	last map[relation.Unit]sighting
+	last map[ledger.Unit]sighting
 }
 
 type sighting struct {
@@ -79,16 +80,16 @@ type sighting struct {
 	at   time.Time
 }
 
-func (s *sightings) note(unit relation.Unit, from netip.Addr) {
+func (s *sightings) note(unit ledger.Unit, from netip.Addr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.last == nil {
-		s.last = map[relation.Unit]sighting{}
+		s.last = map[ledger.Unit]sighting{}
 	}
 	s.last[unit] = sighting{from, time.Now()}
 }
 
-func (s *sightings) warnings(l relation.Ledger) []string {
+func (s *sightings) warnings(l ledger.Ledger) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var lines []string

@@ -10,6 +10,7 @@ import (
 
 	"coven/shared/health"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -132,7 +133,7 @@ func (p *publisher) publish(r relation.Record, s relation.Status) error {
 	}
 	// A full disk must not keep the unit from saying so. If the counter is lost
 	// with the write, gossip brings it back.
-	if err := host.Save(u.Path(recordFile), []relation.Signed{signed}); err != nil {
+	if err := host.Save(u.Path(recordFile), []ledger.Signed{signed}); err != nil {
 		u.Log.Error("cannot store the unit's record", "error", err)
 	}
 	if err := statusLogOf(u).add(r.Status, time.Now()); err != nil {

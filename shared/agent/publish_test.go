@@ -12,15 +12,16 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
 var ready = relation.Status{State: relation.Active, Message: "Ready"}
 
-func enrolWorker(number int) relation.Enrolment {
-	u := relation.NewUnit("worker", number)
-	return relation.Enrolment{Unit: u, Key: relation.KeyOf(keyFor(string(u))), Node: "node" + string(rune('a'+number)), Address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + number)})}
+func enrolWorker(number int) ledger.Enrolment {
+	u := ledger.NewUnit("worker", number)
+	return ledger.Enrolment{Unit: u, Key: ledger.KeyOf(keyFor(string(u))), Node: "node" + string(rune('a'+number)), Address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + number)})}
 }
 
 // settledLoop is worker/0's loop, once it has published that it is ready.
@@ -30,11 +31,11 @@ func settledLoop(t *testing.T) *loop {
 	s := spec.Spec{Payload: "p", Applications: map[string]spec.Application{"master": {Role: catalog.Master}, "worker": {Role: catalog.Worker}}}
 	master := enrolWorker(9)
 	master.Unit = "master/0"
-	ledger := must(relation.NewLedger("prod", s.Complete(), relation.KeyOf(keyFor("operator")), []relation.Enrolment{master, enrolWorker(0)}, 2))
+	first := must(ledger.New("prod", s.Complete(), ledger.KeyOf(keyFor("operator")), []ledger.Enrolment{master, enrolWorker(0)}, 2))
 	// The role names the state folder, which this puts in the test's own.
 	u := newUnit(catalog.Role(must(filepath.Rel(host.StateRoot, t.TempDir()))))
 	u.Name, u.key, u.Log = "worker/0", keyFor("worker/0"), slog.New(slog.DiscardHandler)
-	u.Store = must(relation.NewStore(relation.KeyOf(keyFor("model")), must(ledger.Sign(keyFor("model")))))
+	u.Store = must(relation.NewStore(ledger.KeyOf(keyFor("model")), must(first.Sign(keyFor("model")))))
 	l := must(newLoop(u, Role{}, new(pulse)))
 	l.endPass(t, ready)
 	return l
@@ -56,7 +57,7 @@ func (l *loop) counter() uint64 { return l.Store.Digest().Records[l.Name] }
 func TestAPeersChangeIsHeardButNotRepublished(t *testing.T) {
 	l := settledLoop(t)
 	before, peer := l.counter(), enrolWorker(1)
-	commit := func(next relation.Ledger, err error) error {
+	commit := func(next ledger.Ledger, err error) error {
 		return errors.Join(err, l.Store.MergeLedger(must(next.Sign(keyFor("model")))))
 	}
 	say := func(counter uint64, state relation.State) error {
@@ -72,11 +73,11 @@ func TestAPeersChangeIsHeardButNotRepublished(t *testing.T) {
 		do   func() error
 	}{
 		{"is admitted", func() error {
-			return commit(l.Store.Ledger().Apply(relation.Proposal{Reserve: &relation.Reservation{App: "worker", Units: 1}, Admit: []relation.Enrolment{peer}}))
+			return commit(ledger.Apply(l.Store.Ledger(), ledger.Proposal{Reserve: &ledger.Reservation{App: "worker", Units: 1}, Admit: []ledger.Enrolment{peer}}))
 		}},
 		{"comes up", func() error { return say(1, relation.Active) }},
 		{"fails", func() error { return say(2, relation.Error) }},
-		{"is removed", func() error { return commit(l.Store.Ledger().Revoke(peer.Unit)) }},
+		{"is removed", func() error { return commit(ledger.Revoke(l.Store.Ledger(), peer.Unit)) }},
 	} {
 		if err := step.do(); err != nil {
 			t.Fatal(err)

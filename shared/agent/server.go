@@ -20,15 +20,16 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
 // Caller is who proved their key on a call: an operator, or a granted unit.
 type Caller struct {
 	Operator bool
-	relation.Grant
+	ledger.Grant
 	// Removed names the caller in place of a grant, on the one route that it may call.
-	Removed relation.Unit
+	Removed ledger.Unit
 }
 
 // Handler answers a call. Its error goes to the caller, as a refusal if it is
@@ -89,7 +90,7 @@ func decodeWithin[In any](w http.ResponseWriter, r *http.Request, limit int64) (
 	return in, nil
 }
 
-type membership interface{ Alive() []relation.Unit }
+type membership interface{ Alive() []ledger.Unit }
 
 type server struct {
 	*Unit
@@ -97,11 +98,11 @@ type server struct {
 	tasks *tasks
 
 	mu       sync.Mutex
-	limiters map[relation.Key]*rate.Limiter
+	limiters map[ledger.Key]*rate.Limiter
 }
 
 func newServer(u *Unit, role Role, pool membership) *server {
-	s := &server{Unit: u, mux: http.NewServeMux(), limiters: map[relation.Key]*rate.Limiter{}}
+	s := &server{Unit: u, mux: http.NewServeMux(), limiters: map[ledger.Key]*rate.Limiter{}}
 	actions := map[string]Action{catalog.ActDump: dumper{u, role}.action(pool)}
 	maps.Copy(actions, role.Actions)
 	s.tasks = &tasks{actor: &actor{u, actions, make(chan struct{}, 1)}, dir: u.Path("tasks"), running: map[int]*job{}}
@@ -112,16 +113,16 @@ func newServer(u *Unit, role Role, pool membership) *server {
 		{"GET " + api.RecordPath, Operators, JSON(func(context.Context, Caller, struct{}) (relation.Record, error) {
 			return *cmp.Or(u.published.Load(), new(relation.Record)), nil
 		})},
-		{"GET " + api.LedgerPath, Anyone, JSON(func(context.Context, Caller, struct{}) (relation.Signed, error) {
+		{"GET " + api.LedgerPath, Anyone, JSON(func(context.Context, Caller, struct{}) (ledger.Signed, error) {
 			return u.Store.SignedLedger(), nil
 		})},
-		{"POST " + api.NewerLedgerPath, Operators, JSON(func(_ context.Context, _ Caller, l relation.Signed) (struct{}, error) {
+		{"POST " + api.NewerLedgerPath, Operators, JSON(func(_ context.Context, _ Caller, l ledger.Signed) (struct{}, error) {
 			return struct{}{}, u.Learn(l)
 		})},
 		{"GET " + api.SummaryPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Summary, error) {
 			v := u.Store.View()
 			self, _ := v.Grant(u.Name)
-			return api.Summary{Counter: v.Records[u.Name].Counter, Life: self.Life, Ledger: v.Version, Alive: len(pool.Alive())}, nil
+			return api.Summary{Counter: v.Records[u.Name].Counter, Removal: self.Removal, Ledger: v.Version, Alive: len(pool.Alive())}, nil
 		})},
 		{"POST " + api.LeavePath, Operators, JSON(u.askToLeave)},
 		{"POST " + api.ActionsPath + "{name}", Operators, s.tasks.attend},
@@ -148,7 +149,7 @@ func newServer(u *Unit, role Role, pool membership) *server {
 	return s
 }
 
-func (s *server) identify(key relation.Key) (Caller, error) {
+func (s *server) identify(key ledger.Key) (Caller, error) {
 	l := s.Store.Ledger()
 	if slices.Contains(l.Operators, key) {
 		return Caller{Operator: true}, nil
@@ -159,7 +160,7 @@ func (s *server) identify(key relation.Key) (Caller, error) {
 	return Caller{}, api.Errorf(http.StatusForbidden, "the caller's key has no grant in model %s", l.Model)
 }
 
-func (s *server) nameOfRemoved(key relation.Key) relation.Unit {
+func (s *server) nameOfRemoved(key ledger.Key) ledger.Unit {
 	for _, r := range s.Store.Ledger().Revoked {
 		if r.Key == key {
 			return r.Unit
@@ -168,7 +169,7 @@ func (s *server) nameOfRemoved(key relation.Key) relation.Unit {
 	return ""
 }
 
-func (s *server) removed(key relation.Key) bool { return s.nameOfRemoved(key) != "" }
+func (s *server) removed(key ledger.Key) bool { return s.nameOfRemoved(key) != "" }
 
 // admit checks each request anew: a connection may outlive its caller's grant.
 func (s *server) admit(r *http.Request, route Route) (Caller, error) {
@@ -215,7 +216,7 @@ func (s *server) admit(r *http.Request, route Route) (Caller, error) {
 	return c, nil
 }
 
-func (s *server) limiter(key relation.Key) *rate.Limiter {
+func (s *server) limiter(key ledger.Key) *rate.Limiter {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.limiters[key] == nil {
@@ -225,7 +226,7 @@ func (s *server) limiter(key relation.Key) *rate.Limiter {
 }
 
 func (s *server) tls() (*tls.Config, error) {
-	return api.ServerTLS(s.key, func(key relation.Key) error {
+	return api.ServerTLS(s.key, func(key ledger.Key) error {
 		// A removed unit gets as far as being told so.
 		if s.removed(key) || key == s.Store.Model() {
 			return nil

@@ -14,14 +14,14 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // echo is a role with a route that any unit may call. It answers with the
 // caller's name.
 func echo() Role {
 	type note struct{ Text string }
-	return Role{Routes: []Route{{Pattern: "POST /echo", Allow: Anyone, Handle: JSON(func(_ context.Context, c Caller, n note) (relation.Unit, error) {
+	return Role{Routes: []Route{{Pattern: "POST /echo", Allow: Anyone, Handle: JSON(func(_ context.Context, c Caller, n note) (ledger.Unit, error) {
 		if n.Text == "fail" {
 			return "", errors.New("etcd is away")
 		}
@@ -81,7 +81,7 @@ func TestARevokedKeyIsRefusedOnAnOpenConnection(t *testing.T) {
 	if got, err := s.post("worker/0", "{}"); err != nil || got != `"worker/0"` {
 		t.Fatalf("got %s, %v", got, err)
 	}
-	if err := s.Store.MergeLedger(must(must(s.Store.Ledger().Revoke("worker/0")).Sign(keyFor("model")))); err != nil {
+	if err := s.Store.MergeLedger(must(must(ledger.Revoke(s.Store.Ledger(), "worker/0")).Sign(keyFor("model")))); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := s.post("worker/0", "{}"); !api.IsFinal(err) {

@@ -21,6 +21,7 @@ import (
 	"coven/shared/dump"
 	"coven/shared/format"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/waiting"
 )
@@ -47,14 +48,14 @@ type Unit struct {
 	Redactor dump.MessageRedactor
 
 	// These are set once the state is loaded.
-	Name   relation.Unit
+	Name   ledger.Unit
 	Store  *relation.Store
 	Client *api.Client
 	// Alive lists the units that answer gossip. Only the daemon sets it.
-	Alive func() []relation.Unit
+	Alive func() []ledger.Unit
 
 	key       ed25519.PrivateKey
-	modelKey  relation.Key
+	modelKey  ledger.Key
 	gossipKey []byte
 	level     slog.LevelVar
 	wake      chan struct{}
@@ -72,9 +73,9 @@ type Unit struct {
 }
 
 type enrolment struct {
-	Unit      relation.Unit `json:"unit"`
-	ModelKey  relation.Key  `json:"modelKey"`
-	GossipKey []byte        `json:"gossipKey"`
+	Unit      ledger.Unit `json:"unit"`
+	ModelKey  ledger.Key  `json:"modelKey"`
+	GossipKey []byte      `json:"gossipKey"`
 }
 
 func newUnit(role catalog.Role) *Unit {
@@ -101,7 +102,7 @@ func (u *Unit) Path(name ...string) string {
 func (u *Unit) Wake() { waiting.Nudge(u.wake) }
 
 // Grant is the unit's own grant; it is zero once the unit is removed.
-func (u *Unit) Grant() relation.Grant {
+func (u *Unit) Grant() ledger.Grant {
 	g, _ := u.Store.Ledger().Grant(u.Name)
 	return g
 }
@@ -149,9 +150,9 @@ func (u *Unit) load() error {
 		return err
 	}
 	u.Name, u.modelKey, u.gossipKey = e.Unit, e.ModelKey, e.GossipKey
-	ledger, err := host.Load[relation.Signed](u.Path(ledgerFile))
+	signed, err := host.Load[ledger.Signed](u.Path(ledgerFile))
 	if err == nil {
-		if u.Store, err = relation.NewStore(e.ModelKey, ledger); err != nil {
+		if u.Store, err = relation.NewStore(e.ModelKey, signed); err != nil {
 			err = fmt.Errorf("cannot read %s: %w", u.Path(ledgerFile), err)
 		}
 	}
@@ -160,11 +161,11 @@ func (u *Unit) load() error {
 	} else if err != nil {
 		return fmt.Errorf("%w: %w", errLedgerLost, err)
 	}
-	if g, ok := u.Store.Ledger().Grant(u.Name); ok && g.Key != relation.KeyOf(u.key) {
+	if g, ok := u.Store.Ledger().Grant(u.Name); ok && g.Key != ledger.KeyOf(u.key) {
 		return fmt.Errorf("%s was granted to another key; remove it with --force and add a new unit", u.Name)
 	}
 	for _, name := range []string{recordFile, peersFile} {
-		records, err := host.LoadOptional[[]relation.Signed](u.Path(name))
+		records, err := host.LoadOptional[[]ledger.Signed](u.Path(name))
 		if err == nil {
 			err = u.Store.Merge(relation.Batch{Records: records})
 		}
@@ -181,8 +182,8 @@ func (u *Unit) load() error {
 }
 
 // Accept takes a ledger, and has it on disk before it returns.
-func (u *Unit) Accept(ledger relation.Signed) error {
-	if err := u.Store.MergeLedger(ledger); err != nil {
+func (u *Unit) Accept(signed ledger.Signed) error {
+	if err := u.Store.MergeLedger(signed); err != nil {
 		return err
 	}
 	return u.saveLedger()
@@ -190,8 +191,8 @@ func (u *Unit) Accept(ledger relation.Signed) error {
 
 // Learn is Accept for a caller to whom a failed write is no error: the ledger is
 // committed all the same. The next pass writes it again, and reports the disk.
-func (u *Unit) Learn(ledger relation.Signed) error {
-	err := u.Store.MergeLedger(ledger)
+func (u *Unit) Learn(signed ledger.Signed) error {
+	err := u.Store.MergeLedger(signed)
 	if err == nil && u.saveLedger() != nil {
 		u.Wake()
 	}

@@ -13,7 +13,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -40,7 +40,7 @@ func keyedName(path string, key spec.SecretKey) spec.SecretRef {
 // master that holds the model's private key.
 func (u *Unit) SecretKey() spec.SecretKey {
 	s, err := host.Load[api.Secrets](u.Path(SecretsFile))
-	if err != nil || len(s.ModelSeed) != ed25519.SeedSize || u.Store != nil && relation.KeyOf(ed25519.NewKeyFromSeed(s.ModelSeed)) != u.Store.Model() {
+	if err != nil || len(s.ModelSeed) != ed25519.SeedSize || u.Store != nil && ledger.KeyOf(ed25519.NewKeyFromSeed(s.ModelSeed)) != u.Store.Model() {
 		return nil
 	}
 	return spec.NewSecretKey(s.ModelSeed)

@@ -18,8 +18,8 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/format"
+	"coven/shared/ledger"
 	"coven/shared/payload"
-	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -37,25 +37,25 @@ type Manifest struct {
 	// Versions is the manifest of the cluster's payload, without its files.
 	Versions payload.Manifest `json:"versions"`
 	// Ledger is the one in the snapshot. It holds the spec.
-	Ledger    relation.Signed `json:"ledger"`
-	Secrets   api.Secrets     `json:"secrets"`
-	GossipKey []byte          `json:"gossipKey"`
-	Vault     spec.Secrets    `json:"vault,omitempty"`
+	Ledger    ledger.Signed `json:"ledger"`
+	Secrets   api.Secrets   `json:"secrets"`
+	GossipKey []byte        `json:"gossipKey"`
+	Vault     spec.Secrets  `json:"vault,omitempty"`
 }
 
 // Contents is a manifest that was read and checked.
 type Contents struct {
 	Manifest
 	// Saved is the manifest's ledger.
-	Saved    relation.Ledger
+	Saved    ledger.Ledger
 	ModelKey ed25519.PrivateKey
 }
 
 // Model is the public half of the model's key.
-func (c Contents) Model() relation.Key { return relation.KeyOf(c.ModelKey) }
+func (c Contents) Model() ledger.Key { return ledger.KeyOf(c.ModelKey) }
 
 // CheckPayload refuses a payload that cannot run the newest spec on the backup's data.
-func (c Contents) CheckPayload(p *payload.Payload, newest relation.Ledger) error {
+func (c Contents) CheckPayload(p *payload.Payload, newest ledger.Ledger) error {
 	switch want := newest.Spec.Payload; {
 	case p.ID != want && want == c.Saved.Spec.Payload:
 		return fmt.Errorf("payload %.12s is not the cluster's; use payload %.12s, of Kubernetes %s", p.ID, want, c.Versions.Kubernetes)
@@ -153,6 +153,6 @@ func parse(manifest []byte) (c Contents, err error) {
 		return c, errors.New("it lacks the cluster's keys")
 	}
 	c.ModelKey = ed25519.NewKeyFromSeed(c.Secrets.ModelSeed)
-	c.Saved, err = relation.OpenLedger(c.Model(), c.Ledger)
+	c.Saved, err = ledger.Open(c.Model(), c.Ledger)
 	return c, cmp.Or(err, c.Saved.Understood())
 }

@@ -17,8 +17,8 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/payload"
-	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -61,7 +61,7 @@ func sampleSnapshot() []byte {
 func sampleManifest(t testing.TB) Manifest {
 	t.Helper()
 	seed := bytes.Repeat([]byte{7}, ed25519.SeedSize)
-	l := relation.Ledger{APIVersion: relation.APIVersion, Model: "shop", Spec: spec.Spec{APIVersion: spec.APIVersion, Payload: "old"}}
+	l := ledger.Ledger{APIVersion: ledger.APIVersion, Model: "shop", Spec: spec.Spec{APIVersion: spec.APIVersion, Payload: "old"}}
 	signed, err := l.Sign(ed25519.NewKeyFromSeed(seed))
 	must(t, err)
 	return Manifest{
@@ -181,7 +181,7 @@ func TestPayloadIsTheNewestSpecs(t *testing.T) {
 	of := func(id, kubernetes string) *payload.Payload {
 		return &payload.Payload{ID: id, Manifest: payload.Manifest{Kubernetes: kubernetes, Etcd: "v3.6.17"}}
 	}
-	upgraded := relation.Ledger{Spec: spec.Spec{Payload: "new"}}
+	upgraded := ledger.Ledger{Spec: spec.Spec{Payload: "new"}}
 	must(t, b.CheckPayload(of("old", "v1.36.3"), b.Saved))
 	must(t, b.CheckPayload(of("new", "v1.37.2"), upgraded))
 	wantFault(t, b.CheckPayload(of("new", "v1.37.2"), b.Saved), "use payload old, of Kubernetes v1.36.3")

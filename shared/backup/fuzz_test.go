@@ -16,7 +16,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/test/fuzzing"
 )
 
@@ -49,7 +49,7 @@ func FuzzContents(f *testing.F) {
 			}
 			return
 		}
-		_, err = relation.OpenLedger(c.Model(), c.Ledger)
+		_, err = ledger.Open(c.Model(), c.Ledger)
 		must(t, err)
 		must(t, Pack(&packed, c.Manifest, put(t, got.Bytes())))
 		d, err := unpack(&packed, &again)
@@ -86,14 +86,14 @@ func FuzzFile(f *testing.F) {
 
 // database is one of etcd's in small pages, with that many other keys after the
 // ledger. root is where the first page of those lies.
-func database(t testing.TB, ledger relation.Signed, others int) (data []byte, root int) {
+func database(t testing.TB, signed ledger.Signed, others int) (data []byte, root int) {
 	db, err := bolt.Open(filepath.Join(t.TempDir(), "db"), 0o600, &bolt.Options{PageSize: 2 * pageBytes, NoSync: true})
 	fuzzing.Check(t, err)
 	defer db.Close()
 	fuzzing.Check(t, db.Update(func(tx *bolt.Tx) error {
 		revisions, err := tx.CreateBucket([]byte(revisionsBucket))
 		fuzzing.Check(t, err)
-		kv := &mvccpb.KeyValue{Key: []byte(ledgerKey), Value: ledger}
+		kv := &mvccpb.KeyValue{Key: []byte(ledgerKey), Value: signed}
 		for i := range others + 1 {
 			value, err := proto.Marshal(kv)
 			fuzzing.Check(t, err)
@@ -113,7 +113,7 @@ func database(t testing.TB, ledger relation.Signed, others int) (data []byte, ro
 
 func TestTheLedgerIsFoundInATreeOfAnyDepth(t *testing.T) {
 	for _, others := range []int{0, 5, 30, 5000} {
-		data, _ := database(t, relation.Signed("ledger"), others)
+		data, _ := database(t, ledger.Signed("ledger"), others)
 		if got, err := lastLedger(put(t, withChecksum(data))); err != nil || string(got) != "ledger" {
 			t.Errorf("before %d other keys: got %q, %v", others, got, err)
 		}
@@ -123,11 +123,11 @@ func TestTheLedgerIsFoundInATreeOfAnyDepth(t *testing.T) {
 // FuzzSnapshot damages the data before its checksum is taken, as a bad disk under etcd does.
 func FuzzSnapshot(f *testing.F) {
 	m := sampleManifest(f)
-	model := relation.KeyOf(ed25519.NewKeyFromSeed(m.Secrets.ModelSeed))
+	model := ledger.KeyOf(ed25519.NewKeyFromSeed(m.Secrets.ModelSeed))
 	sound, root := database(f, m.Ledger, 30)
 	_, _, err := SnapshotLedger(fuzzing.Put(f, "sound", withChecksum(sound)), model)
 	fuzzing.Check(f, err)
-	inline, _ := database(f, relation.Signed("short"), 0)
+	inline, _ := database(f, ledger.Signed("short"), 0)
 	// An edit is two bytes of a place and one of a value, so the other pages stay where they are.
 	edit := func(at int, value byte) []byte { return append(binary.BigEndian.AppendUint16(nil, uint16(at)), value) }
 	f.Add(true, uint16(0), []byte(nil))

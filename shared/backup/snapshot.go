@@ -13,7 +13,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // These find the ledger in a snapshot: the bucket with every revision of every key, and the key.
@@ -72,11 +72,11 @@ func CheckSnapshot(path string) error {
 
 // SnapshotLedger returns the ledger in a snapshot that has passed CheckSnapshot,
 // and refuses the snapshot of another model.
-func SnapshotLedger(path string, model relation.Key) (l relation.Ledger, signed relation.Signed, err error) {
+func SnapshotLedger(path string, model ledger.Key) (l ledger.Ledger, signed ledger.Signed, err error) {
 	if signed, err = lastLedger(path); err == nil {
-		l, err = relation.OpenLedger(model, signed)
+		l, err = ledger.Open(model, signed)
 	}
-	if errors.Is(err, relation.ErrSignature) {
+	if errors.Is(err, ledger.ErrSignature) {
 		err = errors.New("it is that of another cluster")
 	}
 	if err != nil {
@@ -85,7 +85,7 @@ func SnapshotLedger(path string, model relation.Key) (l relation.Ledger, signed 
 	return l, signed, nil
 }
 
-func lastLedger(path string) (signed relation.Signed, err error) {
+func lastLedger(path string) (signed ledger.Signed, err error) {
 	// The checksum covers what etcd read from its disk, sound or not, and bbolt trusts every page.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {

@@ -13,6 +13,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -26,22 +27,22 @@ const (
 // Survivors is what is left of a model.
 type Survivors struct {
 	// Newest is the latest ledger that anyone has.
-	Newest relation.Ledger
-	Signed relation.Signed
+	Newest ledger.Ledger
+	Signed ledger.Signed
 	// Answering lists its grants whose agents answered.
-	Answering []relation.Grant
+	Answering []ledger.Grant
 }
 
 // Answers reports whether the unit's agent answered.
-func (s Survivors) Answers(unit relation.Unit) bool {
-	return slices.ContainsFunc(s.Answering, func(g relation.Grant) bool { return g.Unit == unit })
+func (s Survivors) Answers(unit ledger.Unit) bool {
+	return slices.ContainsFunc(s.Answering, func(g ledger.Grant) bool { return g.Unit == unit })
 }
 
 // Survey asks every unit of the newest known ledger for a newer one, and then the
 // units that this names. It also tries machines, in case no known unit is left.
 // It changes nothing.
-func Survey(ctx context.Context, key ed25519.PrivateKey, known []relation.Signed, machines []netip.Addr, detour api.Detour) (Survivors, error) {
-	store, err := relation.NewStore(relation.KeyOf(key), known[0])
+func Survey(ctx context.Context, key ed25519.PrivateKey, known []ledger.Signed, machines []netip.Addr, detour api.Detour) (Survivors, error) {
+	store, err := relation.NewStore(ledger.KeyOf(key), known[0])
 	for _, signed := range known[1:] {
 		if err == nil && signed != nil {
 			err = store.MergeLedger(signed)
@@ -62,7 +63,7 @@ func Survey(ctx context.Context, key ed25519.PrivateKey, known []relation.Signed
 	var answered sync.Map
 	var g errgroup.Group
 	g.SetLimit(askParallel)
-	ask := func(peer api.Peer, call func(context.Context) (relation.Signed, error)) {
+	ask := func(peer api.Peer, call func(context.Context) (ledger.Signed, error)) {
 		g.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, patience)
 			defer cancel()
@@ -78,11 +79,11 @@ func Survey(ctx context.Context, key ed25519.PrivateKey, known []relation.Signed
 		})
 	}
 	for _, address := range machines {
-		if slices.ContainsFunc(store.Ledger().Grants, func(g relation.Grant) bool { return g.Address == address }) {
+		if slices.ContainsFunc(store.Ledger().Grants, func(g ledger.Grant) bool { return g.Address == address }) {
 			continue
 		}
 		for _, charm := range catalog.Charms() {
-			ask(api.Peer{}, func(ctx context.Context) (relation.Signed, error) {
+			ask(api.Peer{}, func(ctx context.Context) (ledger.Signed, error) {
 				return client.LedgerAt(ctx, netip.AddrPortFrom(address, charm.Ports.API))
 			})
 		}
@@ -93,21 +94,21 @@ func Survey(ctx context.Context, key ed25519.PrivateKey, known []relation.Signed
 		for _, grant := range l.Grants {
 			if peer := api.PeerOf(grant); !asked[peer] {
 				asked[peer] = true
-				ask(peer, func(ctx context.Context) (relation.Signed, error) { return client.Ledger(ctx, peer) })
+				ask(peer, func(ctx context.Context) (ledger.Signed, error) { return client.Ledger(ctx, peer) })
 			}
 		}
 		if err := g.Wait(); err != nil {
 			return Survivors{}, err
 		}
 		if store.Ledger().Version == l.Version {
-			answering := l.Select(func(g relation.Grant) bool { _, ok := answered.Load(api.PeerOf(g)); return ok })
+			answering := l.Select(func(g ledger.Grant) bool { _, ok := answered.Load(api.PeerOf(g)); return ok })
 			return Survivors{Newest: l, Signed: store.SignedLedger(), Answering: answering}, cmp.Or(ctx.Err(), l.Understood())
 		}
 	}
 }
 
 // signedBy tells a ledger of the model from that of a stranger.
-func signedBy(key ed25519.PrivateKey, signed relation.Signed) bool {
-	_, err := relation.OpenLedger(relation.KeyOf(key), signed)
+func signedBy(key ed25519.PrivateKey, signed ledger.Signed) bool {
+	_, err := ledger.Open(ledger.KeyOf(key), signed)
 	return err == nil
 }

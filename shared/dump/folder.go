@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -29,7 +30,7 @@ type Folder struct {
 	root *os.Root
 
 	mu       sync.Mutex
-	reports  map[relation.Unit]report
+	reports  map[ledger.Unit]report
 	cluster  *Findings
 	gaps     []string
 	timeline timeline
@@ -51,21 +52,21 @@ func Create(dir string) (*Folder, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot dump into %s: %w; name another folder", dir, err)
 	}
-	return &Folder{root: root, reports: map[relation.Unit]report{}}, nil
+	return &Folder{root: root, reports: map[ledger.Unit]report{}}, nil
 }
 
 // Close lets go of the folder, which stays.
 func (f *Folder) Close() error { return f.root.Close() }
 
 // Gap notes what could not be collected from a unit.
-func (f *Folder) Gap(unit relation.Unit, text string) {
+func (f *Folder) Gap(unit ledger.Unit, text string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.gaps = append(f.gaps, fmt.Sprintf("%s: %s", unit, text))
 }
 
 // Add unpacks a unit's part. On an error, the files that came before it stay.
-func (f *Folder) Add(unit relation.Unit, part io.Reader) error {
+func (f *Folder) Add(unit ledger.Unit, part io.Reader) error {
 	dir := path.Join("units", strings.ReplaceAll(string(unit), "/", "-"))
 	if err := f.root.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -140,7 +141,7 @@ func create(root *os.Root, name string, content io.Reader) error {
 // Model is the model as the maker of a dump sees it.
 type Model struct {
 	relation.View
-	Lost func(relation.Unit) bool
+	Lost func(ledger.Unit) bool
 }
 
 // Finish writes what is of the whole model, and returns the summary. r redacts
@@ -152,13 +153,13 @@ func (f *Folder) Finish(m Model, r *Redactor, now time.Time) (string, error) {
 		}
 	}
 	spec, specErr := indented(m.Spec)
-	ledger, ledgerErr := indented(m.Ledger)
+	ledgerText, ledgerErr := indented(m.Ledger)
 	records, recordsErr := indented(m.Records)
 	timeline := f.timeline.render()
 	summary := f.summary(m, r, now)
 	err := cmp.Or(specErr, ledgerErr, recordsErr)
 	for _, file := range [][2]string{
-		{SummaryFile, summary}, {TimelineFile, timeline}, {"spec.json", r.Text(spec)}, {"ledger.json", r.Text(ledger)}, {"relations.json", r.Text(records)},
+		{SummaryFile, summary}, {TimelineFile, timeline}, {"spec.json", r.Text(spec)}, {"ledger.json", r.Text(ledgerText)}, {"relations.json", r.Text(records)},
 	} {
 		err = cmp.Or(err, create(f.root, file[0], strings.NewReader(file[1])))
 	}

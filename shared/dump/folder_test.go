@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -44,7 +45,7 @@ func assemble(t *testing.T, m Model, parts ...func(*Part)) (dir, summary string)
 		p := NewPart(&sent, &r)
 		fill(p)
 		must(t, p.Close())
-		must(t, f.Add(relation.Unit(fmt.Sprint("master/", i)), &sent))
+		must(t, f.Add(ledger.Unit(fmt.Sprint("master/", i)), &sent))
 	}
 	summary, err = f.Finish(m, new(Redactor), time.Unix(0, 0))
 	must(t, err)
@@ -96,15 +97,15 @@ func TestASecretAtTheEndOfALongLineIsNotHalved(t *testing.T) {
 }
 
 func TestTheSummaryNamesWhatIsWrong(t *testing.T) {
-	m := Model{Lost: func(u relation.Unit) bool { return u == "worker/1" }}
-	m.Spec.Revision, m.Rollout.Halt = 2, relation.Halt{Revision: 2, Unit: "worker/0", Cause: "the kubelet does not start"}
-	m.Records = map[relation.Unit]relation.Record{
+	m := Model{Lost: func(u ledger.Unit) bool { return u == "worker/1" }}
+	m.Spec.Revision, m.Rollout.Halt = 2, ledger.Halt{Revision: 2, Unit: "worker/0", Cause: "the kubelet does not start"}
+	m.Records = map[ledger.Unit]relation.Record{
 		"master/0": {Status: relation.Status{State: relation.Active}, Warnings: []string{"a certificate expires"}},
 		"worker/0": {Status: relation.Status{State: relation.Blocked, Phase: "preflight", Message: "cannot reach http://me:word@proxy"}},
 		"worker/1": {Status: relation.Status{State: relation.Active}},
 	}
-	for _, unit := range []relation.Unit{"master/0", "worker/0", "worker/1", "worker/2"} {
-		m.Grants = append(m.Grants, relation.Grant{Enrolment: relation.Enrolment{Unit: unit}, Life: relation.Alive})
+	for _, unit := range []ledger.Unit{"master/0", "worker/0", "worker/1", "worker/2"} {
+		m.Grants = append(m.Grants, ledger.Grant{Enrolment: ledger.Enrolment{Unit: unit}})
 	}
 	_, summary := assemble(t, m, func(p *Part) {
 		p.add(&p.report.Machine, Findings{Problems: failedUnits("a.service loaded failed failed A\nkubelet.service loaded activating auto-restart K\n")})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -51,7 +52,7 @@ func (m Model) problems() (lines []string) {
 		default:
 			lines = append(lines, coded(string(g.Unit), r.Health())...)
 		}
-		if g.Life != relation.Alive {
+		if !g.Alive() {
 			lines = append(lines, fmt.Sprintf("%s is leaving: %s", g.Unit, m.Departure(g.Unit, m.Lost)))
 		}
 	}
@@ -74,7 +75,7 @@ func listed(prefix string, items []string) (lines []string) {
 func (f *Folder) summary(m Model, r *Redactor, now time.Time) string {
 	wrong, gaps := m.problems(), slices.Sorted(slices.Values(f.gaps))
 	var cuts, units []string
-	for _, unit := range slices.SortedFunc(maps.Keys(f.reports), relation.Unit.Compare) {
+	for _, unit := range slices.SortedFunc(maps.Keys(f.reports), ledger.Unit.Compare) {
 		prefix, report := string(unit)+": ", f.reports[unit]
 		wrong = append(wrong, listed(prefix, report.Machine.Problems)...)
 		gaps, cuts = append(gaps, listed(prefix, report.Gaps)...), append(cuts, listed(prefix, report.Cuts)...)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/waiting"
 )
@@ -63,8 +64,8 @@ func (p *Pool) pull(ctx context.Context) {
 }
 
 // others picks at most n of the other members.
-func (p *Pool) others(n int) []relation.Unit {
-	return some(slices.DeleteFunc(p.names(), func(u relation.Unit) bool { return u == p.cfg.Unit }), n)
+func (p *Pool) others(n int) []ledger.Unit {
+	return some(slices.DeleteFunc(p.names(), func(u ledger.Unit) bool { return u == p.cfg.Unit }), n)
 }
 
 // push gathers what is urgent for one round, and sends it to a few members.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // delegate takes memberlist's callbacks. They run under memberlist's locks, so
@@ -44,7 +44,7 @@ func (d delegate) MergeRemoteState(digest []byte, _ bool) { d.NotifyMsg(digest) 
 // ledger lacks passes: its grant may be on the way, and membership alone gives
 // no right to speak.
 func (d delegate) NotifyAlive(n *memberlist.Node) error {
-	g, ok := d.pool.cfg.Store.Ledger().Grant(relation.Unit(n.Name))
+	g, ok := d.pool.cfg.Store.Ledger().Grant(ledger.Unit(n.Name))
 	if ok && address(n) != d.pool.cfg.Locate(g) {
 		return fmt.Errorf("%s is granted at %s, not %s", n.Name, g.Address, address(n))
 	}
@@ -54,7 +54,7 @@ func (d delegate) NotifyAlive(n *memberlist.Node) error {
 func (d delegate) NotifyJoin(n *memberlist.Node) {
 	d.pool.mu.Lock()
 	defer d.pool.mu.Unlock()
-	d.pool.members[relation.Unit(n.Name)] = peer{address(n), bytes.IndexByte(n.Meta, takesWants) >= 0}
+	d.pool.members[ledger.Unit(n.Name)] = peer{address(n), bytes.IndexByte(n.Meta, takesWants) >= 0}
 }
 
 func (d delegate) NotifyUpdate(n *memberlist.Node) { d.NotifyJoin(n) }
@@ -62,7 +62,7 @@ func (d delegate) NotifyUpdate(n *memberlist.Node) { d.NotifyJoin(n) }
 func (d delegate) NotifyLeave(n *memberlist.Node) {
 	d.pool.mu.Lock()
 	defer d.pool.mu.Unlock()
-	delete(d.pool.members, relation.Unit(n.Name))
+	delete(d.pool.members, ledger.Unit(n.Name))
 }
 
 func address(n *memberlist.Node) netip.AddrPort {

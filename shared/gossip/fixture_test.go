@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -25,9 +26,9 @@ import (
 const patience = 2 * time.Minute
 
 const (
-	master  relation.Unit = "master/0"
-	worker  relation.Unit = "worker/0"
-	another relation.Unit = "worker/1"
+	master  ledger.Unit = "master/0"
+	worker  ledger.Unit = "worker/0"
+	another ledger.Unit = "worker/1"
 )
 
 func check(t *testing.T, err error) {
@@ -51,7 +52,7 @@ func private[S ~string](name S) ed25519.PrivateKey {
 	return ed25519.NewKeyFromSeed(seed[:])
 }
 
-func public[S ~string](name S) relation.Key { return relation.KeyOf(private(name)) }
+func public[S ~string](name S) ledger.Key { return ledger.KeyOf(private(name)) }
 
 // noise is text that compression cannot shrink much.
 func noise(bytes int) string {
@@ -108,30 +109,30 @@ func (s *seat) hold() error {
 // model is a ledger with three units, and a seat for each.
 type model struct {
 	t      *testing.T
-	ledger relation.Ledger
-	seats  map[relation.Unit]*seat
+	ledger ledger.Ledger
+	seats  map[ledger.Unit]*seat
 	key    []byte
 	timing Timing
 }
 
 func newModel(t *testing.T) *model {
 	t.Parallel()
-	m := &model{t: t, seats: map[relation.Unit]*seat{}, key: []byte(noise(KeyBytes)), timing: DefaultTiming()}
+	m := &model{t: t, seats: map[ledger.Unit]*seat{}, key: []byte(noise(KeyBytes)), timing: DefaultTiming()}
 	m.timing.Gossip, m.timing.Probe = 20*time.Millisecond, 200*time.Millisecond
 	m.timing.Sync, m.timing.Rejoin, m.timing.TCP = 300*time.Millisecond, 200*time.Millisecond, 30*time.Second
-	var units []relation.Enrolment
-	for i, u := range []relation.Unit{master, worker, another} {
+	var units []ledger.Enrolment
+	for i, u := range []ledger.Unit{master, worker, another} {
 		m.seats[u] = newSeat(t)
-		units = append(units, relation.Enrolment{Unit: u, Key: public(u), Node: fmt.Sprint("node", i), Address: netip.AddrFrom4([4]byte{127, 0, 1, byte(1 + i)})})
+		units = append(units, ledger.Enrolment{Unit: u, Key: public(u), Node: fmt.Sprint("node", i), Address: netip.AddrFrom4([4]byte{127, 0, 1, byte(1 + i)})})
 	}
 	s := spec.Spec{Applications: map[string]spec.Application{"master": {Role: catalog.Master}, "worker": {Role: catalog.Worker}}}
 	var err error
-	m.ledger, err = relation.NewLedger("test", s.Complete(), public("operator"), units, len(units))
+	m.ledger, err = ledger.New("test", s.Complete(), public("operator"), units, len(units))
 	check(t, err)
 	return m
 }
 
-func (m *model) sign(l relation.Ledger) relation.Signed {
+func (m *model) sign(l ledger.Ledger) ledger.Signed {
 	m.t.Helper()
 	signed, err := l.Sign(private("model"))
 	check(m.t, err)
@@ -139,29 +140,29 @@ func (m *model) sign(l relation.Ledger) relation.Signed {
 }
 
 // padded is the next ledger, larger by that many bytes.
-func (m *model) padded(bytes int) relation.Ledger {
+func (m *model) padded(bytes int) ledger.Ledger {
 	m.t.Helper()
-	l, err := m.ledger.Apply(relation.Proposal{Load: &spec.Image{SHA256: strings.Repeat("a", 64), Names: []string{"padding"}}})
+	l, err := ledger.Apply(m.ledger, ledger.Proposal{Load: &spec.Image{SHA256: strings.Repeat("a", 64), Names: []string{"padding"}}})
 	check(m.t, err)
 	// A proposal may not use the room that is kept for rollouts, and gossip must carry that too.
 	l.Spec.Images[0].Names = []string{noise(bytes)}
 	return l
 }
 
-func (m *model) record(u relation.Unit, counter uint64, message string) relation.Signed {
+func (m *model) record(u ledger.Unit, counter uint64, message string) ledger.Signed {
 	m.t.Helper()
 	signed, err := relation.Record{Unit: u, Key: public(u), Counter: counter, Status: relation.Status{Message: message}}.Sign(public("model"), private(u))
 	check(m.t, err)
 	return signed
 }
 
-func (m *model) config(u relation.Unit) Config {
+func (m *model) config(u ledger.Unit) Config {
 	m.t.Helper()
 	store, err := relation.NewStore(public("model"), m.sign(m.ledger))
 	check(m.t, err)
 	return Config{
 		Unit: u, Bind: m.seats[u].addr, Key: m.key, Store: store, Timing: m.timing, Log: slog.New(slog.DiscardHandler),
-		Locate: func(g relation.Grant) netip.AddrPort { return m.seats[g.Unit].addr },
+		Locate: func(g ledger.Grant) netip.AddrPort { return m.seats[g.Unit].addr },
 	}
 }
 
@@ -171,7 +172,7 @@ type member struct {
 	stop func()
 }
 
-func (m *model) start(u relation.Unit) member { return m.run(m.config(u), m.seats[u]) }
+func (m *model) start(u ledger.Unit) member { return m.run(m.config(u), m.seats[u]) }
 
 func (m *model) run(cfg Config, s *seat) member {
 	m.t.Helper()
@@ -202,7 +203,7 @@ func (m *model) awaitHeld(want relation.Batch, members ...member) {
 // awaitPool waits until each member has seen exactly these, which come in order.
 func (m *model) awaitPool(members ...member) {
 	m.t.Helper()
-	var want []relation.Unit
+	var want []ledger.Unit
 	for _, p := range members {
 		want = append(want, p.cfg.Unit)
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/hashicorp/memberlist"
 	"golang.org/x/time/rate"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/waiting"
 )
@@ -30,13 +31,13 @@ const KeyBytes = 32
 
 // Config describes one member of a model's gossip pool.
 type Config struct {
-	Unit  relation.Unit
+	Unit  ledger.Unit
 	Bind  netip.AddrPort
 	Key   []byte
 	Store *relation.Store
 	Log   *slog.Logger
 	// Locate returns where the holder of a grant gossips.
-	Locate func(relation.Grant) netip.AddrPort
+	Locate func(ledger.Grant) netip.AddrPort
 	Timing Timing
 	// Adjust, if set, has the last word on memberlist's settings. A simulation puts in its Transport.
 	Adjust func(*memberlist.Config)
@@ -99,7 +100,7 @@ type Pool struct {
 	asking time.Time
 
 	mu      sync.Mutex
-	members map[relation.Unit]peer
+	members map[ledger.Unit]peer
 	urgent  []broadcast
 }
 
@@ -109,7 +110,7 @@ type peer struct {
 }
 
 type letter struct {
-	to      relation.Unit
+	to      ledger.Unit
 	message []byte
 }
 
@@ -127,7 +128,7 @@ func Listen(cfg Config) (*Pool, error) {
 		overflowed: make(chan struct{}, 1),
 		limiter:    rate.NewLimiter(cfg.Timing.Messages, 10*int(cfg.Timing.Messages)),
 		complain:   rate.Sometimes{Interval: 10 * time.Second},
-		members:    map[relation.Unit]peer{},
+		members:    map[ledger.Unit]peer{},
 	}
 	c := memberlist.DefaultLANConfig()
 	p.broadcasts = &memberlist.TransmitLimitedQueue{NumNodes: p.size, RetransmitMult: c.RetransmitMult}
@@ -200,33 +201,33 @@ func consume[T any](ctx context.Context, queue <-chan T, handle func(T)) {
 
 // missing picks granted units that are not members. memberlist forgets the
 // dead, so calling on them is what ends a long partition.
-func (p *Pool) missing() []relation.Grant {
-	grants := p.cfg.Store.Ledger().Select(func(g relation.Grant) bool { return !p.peer(g.Unit).addr.IsValid() })
+func (p *Pool) missing() []ledger.Grant {
+	grants := p.cfg.Store.Ledger().Select(func(g ledger.Grant) bool { return !p.peer(g.Unit).addr.IsValid() })
 	if rand.IntN(max(1, p.size())) >= callers*len(grants) {
 		return nil
 	}
 	return some(grants, rejoinFanOut)
 }
 
-func (p *Pool) join(g relation.Grant) {
+func (p *Pool) join(g ledger.Grant) {
 	if _, err := p.list.Join([]string{p.cfg.Locate(g).String()}); err != nil {
 		p.cfg.Log.Debug("cannot reach a peer", "unit", g.Unit, "error", err)
 	}
 }
 
 // Alive lists the units that answer, this one included.
-func (p *Pool) Alive() []relation.Unit {
-	return slices.SortedFunc(slices.Values(p.names()), relation.Unit.Compare)
+func (p *Pool) Alive() []ledger.Unit {
+	return slices.SortedFunc(slices.Values(p.names()), ledger.Unit.Compare)
 }
 
-func (p *Pool) names() []relation.Unit {
+func (p *Pool) names() []ledger.Unit {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Collect(maps.Keys(p.members))
 }
 
 // peer is zero for a unit that is not a member.
-func (p *Pool) peer(u relation.Unit) peer {
+func (p *Pool) peer(u ledger.Unit) peer {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.members[u]
@@ -252,7 +253,7 @@ func (p *Pool) deliver(l letter) {
 	}
 }
 
-func node(u relation.Unit, addr netip.AddrPort) *memberlist.Node {
+func node(u ledger.Unit, addr netip.AddrPort) *memberlist.Node {
 	return &memberlist.Node{Name: string(u), Addr: net.IP(addr.Addr().AsSlice()), Port: addr.Port()}
 }
 

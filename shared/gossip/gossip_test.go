@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -12,8 +13,8 @@ func TestRecordsAndLargeLedgersSpread(t *testing.T) {
 	a, b, c := m.start(master), m.start(worker), m.start(another)
 	m.awaitPool(a, b, c)
 	want := relation.Batch{
-		Ledger:  m.sign(m.padded(relation.MaxLedgerBytes - 4096)),
-		Records: []relation.Signed{m.record(worker, 1, "small"), m.record(another, 1, noise(relation.MaxRecordBytes-1024))},
+		Ledger:  m.sign(m.padded(ledger.MaxBytes - 4096)),
+		Records: []ledger.Signed{m.record(worker, 1, "small"), m.record(another, 1, noise(relation.MaxRecordBytes-1024))},
 	}
 	check(t, a.MergeLedger(want.Ledger))
 	check(t, b.MergeRecord(want.Records[0]))
@@ -26,7 +27,7 @@ func TestDigestsAloneAreEnough(t *testing.T) {
 	m.timing.Gossip = 10 * patience
 	a, b := m.start(master), m.start(worker)
 	m.awaitPool(a, b)
-	want := relation.Batch{Ledger: m.sign(m.padded(1)), Records: []relation.Signed{m.record(master, 1, noise(2*inlineBytes))}}
+	want := relation.Batch{Ledger: m.sign(m.padded(1)), Records: []ledger.Signed{m.record(master, 1, noise(2*inlineBytes))}}
 	check(t, a.Merge(want))
 	// Probes carry broadcasts too.
 	a.broadcasts.Reset()
@@ -42,7 +43,7 @@ func TestPoolsMergeAfterARestart(t *testing.T) {
 
 	want := relation.Batch{
 		Ledger:  m.sign(m.padded(1)),
-		Records: []relation.Signed{m.record(master, 1, "while it was away"), m.record(another, 1, "on its own")},
+		Records: []ledger.Signed{m.record(master, 1, "while it was away"), m.record(another, 1, "on its own")},
 	}
 	check(t, a.Merge(relation.Batch{Ledger: want.Ledger, Records: want.Records[:1]}))
 	cfg := m.config(another)
@@ -55,7 +56,7 @@ func TestPoolsMergeAfterARestart(t *testing.T) {
 func TestARemovedUnitLearnsOfIt(t *testing.T) {
 	m := newModel(t)
 	a := m.start(master)
-	without, err := m.ledger.Revoke(worker)
+	without, err := ledger.Revoke(m.ledger, worker)
 	check(t, err)
 	check(t, a.MergeLedger(m.sign(without)))
 	m.awaitHeld(a.held(), m.start(worker))

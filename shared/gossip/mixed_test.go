@@ -6,11 +6,12 @@ import (
 	"slices"
 	"testing"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
 // newer signs a document again with another start, as a later Coven might write it.
-func newer[S ~string](t *testing.T, kind string, signer S, s relation.Signed, start string) relation.Signed {
+func newer[S ~string](t *testing.T, kind string, signer S, s ledger.Signed, start string) ledger.Signed {
 	t.Helper()
 	rest, ok := bytes.CutPrefix(s[ed25519.SignatureSize:], []byte(`{"apiVersion":"coven/v1"`))
 	if !ok {
@@ -27,12 +28,12 @@ func TestOlderUnitsCarryWhatANewerOneSays(t *testing.T) {
 	const wider, later = `{"apiVersion":"coven/v1","novelty":{"a":[1]}`, `{"apiVersion":"coven/v2"`
 	want := relation.Batch{
 		Ledger:  newer(t, "ledger", "model", m.sign(m.padded(1)), wider),
-		Records: []relation.Signed{newer(t, "record", master, m.record(master, 1, "wider"), wider)},
+		Records: []ledger.Signed{newer(t, "record", master, m.record(master, 1, "wider"), wider)},
 	}
 	a.deliver(letter{worker, []byte{wantMessage + 1, '?'}})
 	a.deliver(letter{worker, encode(batchMessage, relation.Batch{
 		Ledger:  newer(t, "ledger", "model", m.sign(m.padded(2)), later),
-		Records: []relation.Signed{newer(t, "record", master, m.record(master, 2, "later"), later)},
+		Records: []ledger.Signed{newer(t, "record", master, m.record(master, 2, "later"), later)},
 	})})
 	eventually(t, "the later ledger is refused", func() bool { return b.Outdated() != nil })
 	check(t, a.Merge(want))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -24,7 +25,7 @@ const (
 const takesWants byte = 1
 
 type offer struct {
-	From   relation.Unit   `json:"from"`
+	From   ledger.Unit     `json:"from"`
 	Digest relation.Digest `json:"digest"`
 }
 
@@ -82,7 +83,7 @@ func (p *Pool) handle(kind byte, body []byte) error {
 
 // answer sends a peer what it lacks. A removed unit gets only the ledger,
 // which tells it so.
-func (p *Pool) answer(to relation.Unit, b relation.Batch) {
+func (p *Pool) answer(to ledger.Unit, b relation.Batch) {
 	if p.cfg.Store.Ledger().IsRevoked(to) {
 		b.Records = nil
 	}
@@ -118,7 +119,7 @@ func (p *Pool) fetch(o offer) {
 	}
 }
 
-func (p *Pool) send(to relation.Unit, message []byte) {
+func (p *Pool) send(to ledger.Unit, message []byte) {
 	select {
 	case p.outbox <- letter{to, message}:
 	default:

@@ -7,11 +7,12 @@ import (
 	"github.com/hashicorp/memberlist"
 	"golang.org/x/time/rate"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
 // unplugged is a pool without sockets, whose messages the test carries.
-func (m *model) unplugged(u relation.Unit) member {
+func (m *model) unplugged(u ledger.Unit) member {
 	cfg := m.config(u)
 	p := &Pool{
 		cfg: cfg, inbox: make(chan []byte, queueLength), outbox: make(chan letter, queueLength),
@@ -38,8 +39,8 @@ func TestBroadcastsAloneAreEnough(t *testing.T) {
 		news    relation.Batch
 		fetches int
 	}{
-		{"a small record", relation.Batch{Records: []relation.Signed{m.record(master, 1, ""), m.record(master, 2, "")}}, 0},
-		{"a large record", relation.Batch{Records: []relation.Signed{m.record(master, 3, noise(inlineBytes))}}, 1},
+		{"a small record", relation.Batch{Records: []ledger.Signed{m.record(master, 1, ""), m.record(master, 2, "")}}, 0},
+		{"a large record", relation.Batch{Records: []ledger.Signed{m.record(master, 3, noise(inlineBytes))}}, 1},
 		{"a ledger", relation.Batch{Ledger: m.sign(m.padded(1))}, 1},
 	} {
 		check(t, a.Merge(c.news))
@@ -60,9 +61,9 @@ func TestBroadcastsAloneAreEnough(t *testing.T) {
 func TestARemovedUnitIsAnsweredWithTheLedgerAlone(t *testing.T) {
 	m := newModel(t)
 	a, b := m.unplugged(master), m.unplugged(worker)
-	without, err := m.ledger.Revoke(worker)
+	without, err := ledger.Revoke(m.ledger, worker)
 	check(t, err)
-	check(t, a.Merge(relation.Batch{Ledger: m.sign(without), Records: []relation.Signed{m.record(master, 1, "")}}))
+	check(t, a.Merge(relation.Batch{Ledger: m.sign(without), Records: []ledger.Signed{m.record(master, 1, "")}}))
 	a.receive(b.digest())
 	post(a, b)
 	if !reflect.DeepEqual(b.held(), relation.Batch{Ledger: m.sign(without)}) {
@@ -76,8 +77,8 @@ func TestALargeBacklogComesInMessagesThatMemberlistTakes(t *testing.T) {
 	var backlog relation.Batch
 	text := noise(relation.MaxRecordBytes - 1024)
 	for i := range 1100 {
-		u := relation.NewUnit("worker", 2+i)
-		m.ledger.Grants = append(m.ledger.Grants, relation.Grant{Enrolment: relation.Enrolment{Unit: u, Key: public(u)}})
+		u := ledger.NewUnit("worker", 2+i)
+		m.ledger.Grants = append(m.ledger.Grants, ledger.Grant{Enrolment: ledger.Enrolment{Unit: u, Key: public(u)}})
 		backlog.Records = append(backlog.Records, m.record(u, 1, text))
 	}
 	a, b := m.unplugged(master), m.unplugged(worker)

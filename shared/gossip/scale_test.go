@@ -7,23 +7,24 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
 // crowd grants that many more workers, and returns a record of each.
 func (m *model) crowd(workers int) (all relation.Batch) {
 	for i := range workers {
-		u := relation.NewUnit("worker", 2+i)
-		m.ledger.Grants = append(m.ledger.Grants, relation.Grant{Enrolment: relation.Enrolment{Unit: u, Key: public(u)}})
+		u := ledger.NewUnit("worker", 2+i)
+		m.ledger.Grants = append(m.ledger.Grants, ledger.Grant{Enrolment: ledger.Enrolment{Unit: u, Key: public(u)}})
 		all.Records = append(all.Records, m.record(u, 1, ""))
 	}
 	return all
 }
 
 // meet makes a unit a member, with the metadata that its agent gives.
-func (m member) meet(u relation.Unit, meta []byte) {
+func (m member) meet(u ledger.Unit, meta []byte) {
 	if m.members == nil {
-		m.members = map[relation.Unit]peer{}
+		m.members = map[ledger.Unit]peer{}
 	}
 	delegate{m.Pool}.NotifyJoin(&memberlist.Node{Name: string(u), Addr: []byte{127, 0, 0, 2}, Meta: meta})
 }
@@ -89,9 +90,9 @@ func TestABacklogIsPassedOnInFewMessages(t *testing.T) {
 func TestARemovedUnitIsSuppliedWithTheLedgerAlone(t *testing.T) {
 	m := newModel(t)
 	a, b := m.unplugged(master), m.unplugged(worker)
-	without, err := m.ledger.Revoke(worker)
+	without, err := ledger.Revoke(m.ledger, worker)
 	check(t, err)
-	check(t, a.Merge(relation.Batch{Ledger: m.sign(without), Records: []relation.Signed{m.record(master, 1, "")}}))
+	check(t, a.Merge(relation.Batch{Ledger: m.sign(without), Records: []ledger.Signed{m.record(master, 1, "")}}))
 	a.receive(encode(wantMessage, offer{From: worker, Digest: b.Want(a.Digest())}))
 	post(a, b)
 	if !reflect.DeepEqual(b.held(), relation.Batch{Ledger: m.sign(without)}) {
@@ -109,7 +110,7 @@ func TestOwnRecordsAndLedgersNeedNoRoomInMemberlistsPackets(t *testing.T) {
 	m := newModel(t)
 	// A push is sent once, and not to a member that a probe has just missed.
 	m.timing.Probe = patience
-	start := func(u relation.Unit) member {
+	start := func(u ledger.Unit) member {
 		cfg := m.config(u)
 		cfg.Adjust = func(c *memberlist.Config) { c.Delegate = crowdedOut{c.Delegate} }
 		return m.run(cfg, m.seats[u])
@@ -117,7 +118,7 @@ func TestOwnRecordsAndLedgersNeedNoRoomInMemberlistsPackets(t *testing.T) {
 	a, b := start(master), start(worker)
 	m.awaitPool(a, b)
 	// A record that travels whole brings no ledger with it.
-	want := relation.Batch{Ledger: m.sign(m.ledger), Records: []relation.Signed{m.record(master, 1, "")}}
+	want := relation.Batch{Ledger: m.sign(m.ledger), Records: []ledger.Signed{m.record(master, 1, "")}}
 	check(t, a.Merge(want))
 	m.awaitHeld(want, b)
 	want.Ledger = m.sign(m.padded(1))

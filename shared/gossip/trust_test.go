@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -37,7 +38,7 @@ func TestAStrangerLearnsNothingAndChangesNothing(t *testing.T) {
 	stranger := m.run(cfg, m.seats[another])
 	check(t, stranger.MergeRecord(m.record(another, 1, "outside")))
 	outside := stranger.held()
-	inside := relation.Batch{Ledger: m.sign(m.padded(1)), Records: []relation.Signed{m.record(master, 1, "inside")}}
+	inside := relation.Batch{Ledger: m.sign(m.padded(1)), Records: []ledger.Signed{m.record(master, 1, "inside")}}
 	check(t, a.Merge(inside))
 
 	for _, pair := range [][2]member{{stranger, a}, {a, stranger}} {
@@ -50,7 +51,7 @@ func TestAStrangerLearnsNothingAndChangesNothing(t *testing.T) {
 	}
 	m.awaitPool(a, b)
 	m.awaitHeld(inside, a, b)
-	if !reflect.DeepEqual(stranger.held(), outside) || !slices.Equal(stranger.Alive(), []relation.Unit{another}) {
+	if !reflect.DeepEqual(stranger.held(), outside) || !slices.Equal(stranger.Alive(), []ledger.Unit{another}) {
 		t.Errorf("the stranger holds %v and sees %v", stranger.Digest(), stranger.Alive())
 	}
 }
@@ -59,23 +60,23 @@ func TestAMemberCannotForgeOrReplay(t *testing.T) {
 	m := newModel(t)
 	a, rogue := m.start(master), m.start(another)
 	newest := m.padded(1)
-	want := relation.Batch{Ledger: m.sign(newest), Records: []relation.Signed{m.record(worker, 2, "genuine")}}
+	want := relation.Batch{Ledger: m.sign(newest), Records: []ledger.Signed{m.record(worker, 2, "genuine")}}
 	check(t, a.Merge(want))
 
-	sign := func(key, model relation.Key, signer relation.Unit) []relation.Signed {
+	sign := func(key, model ledger.Key, signer ledger.Unit) []ledger.Signed {
 		signed, err := relation.Record{Unit: worker, Key: key, Counter: 9}.Sign(model, private(signer))
 		check(t, err)
-		return []relation.Signed{signed}
+		return []ledger.Signed{signed}
 	}
 	newest.Version.Revision++
-	ledger, err := newest.Sign(private(another))
+	signed, err := newest.Sign(private(another))
 	check(t, err)
 	for i, b := range []relation.Batch{
 		{Records: sign(public(worker), public("model"), another)},
 		{Records: sign(public(another), public("model"), another)},
 		{Records: sign(public(worker), public("other model"), worker)},
-		{Records: []relation.Signed{m.record(worker, 1, "older")}},
-		{Ledger: ledger},
+		{Records: []ledger.Signed{m.record(worker, 1, "older")}},
+		{Ledger: signed},
 		{Ledger: m.sign(m.ledger)},
 	} {
 		// The rogue's own record comes last in the batch, and shows that it was read.
@@ -95,7 +96,7 @@ func TestAMemberCannotForgeOrReplay(t *testing.T) {
 func TestANameIsAliveOnlyAtItsGrantedAddress(t *testing.T) {
 	m := newModel(t)
 	d := delegate{&Pool{cfg: m.config(master)}}
-	node := func(u relation.Unit, at netip.AddrPort) *memberlist.Node {
+	node := func(u ledger.Unit, at netip.AddrPort) *memberlist.Node {
 		addr := at.Addr().As16()
 		return &memberlist.Node{Name: string(u), Addr: addr[:], Port: at.Port()}
 	}

@@ -17,6 +17,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/health"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/network"
 	"coven/shared/node/kubeadm"
 	"coven/shared/payload"
@@ -77,7 +78,7 @@ func containerEviction() map[string]string {
 }
 
 // KubeletJob has kubeadm generate a kubelet's config.yaml, as it is before the options.
-func KubeletJob(model string, c spec.Cluster, pl *payload.Payload, self relation.Grant, control relation.ControlBag, f Facts, resolver string) kubeadm.Job {
+func KubeletJob(model string, c spec.Cluster, pl *payload.Payload, self ledger.Grant, control relation.ControlBag, f Facts, resolver string) kubeadm.Job {
 	cfg := kubeadm.New(model, c, pl.Manifest, self.Node, self.Address)
 	cfg.Kubelet = kubeletSettings(self.Role, control, f, resolver)
 	return kubeadm.Job{
@@ -216,7 +217,7 @@ func installKubeletConfig(p *phase.Pass, config host.File) error {
 }
 
 // KubeletService returns the kubelet's service, and the files that it reads as it starts.
-func KubeletService(self relation.Grant, o spec.Kubelet) (s host.Service, inputs []string) {
+func KubeletService(self ledger.Grant, o spec.Kubelet) (s host.Service, inputs []string) {
 	address := self.Address.String()
 	s = host.Service{
 		Name:        kubeletUnit,

@@ -7,15 +7,16 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/network"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
 func TestNetworkConfig(t *testing.T) {
-	grant := func(unit relation.Unit, role catalog.Role, n byte) relation.Grant {
-		return relation.Grant{
-			Enrolment: relation.Enrolment{Unit: unit, Address: netip.AddrFrom4([4]byte{192, 0, 2, n})},
+	grant := func(unit ledger.Unit, role catalog.Role, n byte) ledger.Grant {
+		return ledger.Grant{
+			Enrolment: ledger.Enrolment{Unit: unit, Address: netip.AddrFrom4([4]byte{192, 0, 2, n})},
 			Role:      role, Subnet: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1, n, 0}), 24),
 		}
 	}
@@ -23,9 +24,9 @@ func TestNetworkConfig(t *testing.T) {
 	p := &phase.Pass{Self: self, Cluster: spec.Cluster{
 		Backend: catalog.VXLAN, PodRange: netip.MustParsePrefix("10.1.0.0/16"), ServiceRange: netip.MustParsePrefix("10.96.0.0/24"),
 	}}
-	p.View.Grants = []relation.Grant{grant("e2e/0", catalog.E2E, 4), master, self, unheard}
-	p.View.Records = map[relation.Unit]relation.Record{}
-	for _, g := range []relation.Grant{master, self} {
+	p.View.Grants = []ledger.Grant{grant("e2e/0", catalog.E2E, 4), master, self, unheard}
+	p.View.Records = map[ledger.Unit]relation.Record{}
+	for _, g := range []ledger.Grant{master, self} {
 		p.View.Records[g.Unit] = relation.Record{CNI: &relation.CNIBag{Subnet: g.Subnet, Address: g.Address}}
 	}
 	want := network.Config{

@@ -11,6 +11,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/node/rollout"
 	"coven/shared/payload"
 	"coven/shared/relation"
@@ -46,14 +47,14 @@ func (n *Node) Plan(ctx context.Context, r api.Rehearsal) (phase.Effects, error)
 		if err := n.checkHolds(p.View, r.Spec.Payload); err != nil {
 			return phase.Effects{}, err
 		}
-		p.Setup.Payloads = relation.SetupOf(r.Spec).Payloads
+		p.Setup.Payloads = ledger.SetupOf(r.Spec).Payloads
 	}
 	p.Setup.Revision = r.Spec.Revision
 	return n.Rehearse(ctx, r.Spec, p.Setup, r.Secrets)
 }
 
 // Rehearse is a dry run of the phases that render, so a plan comes from the code that applies it.
-func (n *Node) Rehearse(ctx context.Context, s spec.Spec, to relation.Setup, secrets spec.Secrets) (phase.Effects, error) {
+func (n *Node) Rehearse(ctx context.Context, s spec.Spec, to ledger.Setup, secrets spec.Secrets) (phase.Effects, error) {
 	steps, err := phase.Select(n.phases, "", n.Settings.SkipPhases)
 	if err != nil {
 		return phase.Effects{}, err
@@ -81,7 +82,7 @@ func (n *Node) Rehearse(ctx context.Context, s spec.Spec, to relation.Setup, sec
 }
 
 // Prepare has nothing to do on a worker.
-func (n *Node) Prepare(context.Context, relation.Setup, relation.Setup) error { return nil }
+func (n *Node) Prepare(context.Context, ledger.Setup, ledger.Setup) error { return nil }
 
 // Retreat takes a worker all the way back.
-func (n *Node) Retreat(_ context.Context, good, _ relation.Setup) relation.Setup { return good }
+func (n *Node) Retreat(_ context.Context, good, _ ledger.Setup) ledger.Setup { return good }

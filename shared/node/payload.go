@@ -16,9 +16,9 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/network"
 	"coven/shared/payload"
-	"coven/shared/relation"
 )
 
 // Payload opens the machine's copy of a payload.
@@ -84,7 +84,7 @@ type sourced struct {
 }
 
 // partOf picks the payload that a setup takes a file from.
-func partOf(f payload.File, s relation.Setup) string {
+func partOf(f payload.File, s ledger.Setup) string {
 	switch strings.TrimSuffix(path.Base(f.Path), ".tar") {
 	case "etcd":
 		return s.Etcd
@@ -97,7 +97,7 @@ func partOf(f payload.File, s relation.Setup) string {
 }
 
 // payloadFiles verifies the payloads of a setup, and lists the files that it takes from them.
-func (n *Node) payloadFiles(s relation.Setup) (files []sourced, err error) {
+func (n *Node) payloadFiles(s ledger.Setup) (files []sourced, err error) {
 	for _, id := range slices.Compact(s.List()) {
 		pl, err := Payload(id)
 		if err != nil {

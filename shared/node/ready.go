@@ -180,7 +180,7 @@ func (n *Node) checkNode(ctx context.Context, p *phase.Pass, registering *regist
 	}
 	node, err := get[nodeObject](ctx, n, "/api/v1/nodes/"+p.Self.Node)
 	if errors.Is(err, errUnregistered) {
-		if p.Record.Applied.Revision > 0 && p.Self.Life == relation.Alive && time.Since(registering.restarted) > time.Minute {
+		if p.Record.Applied.Revision > 0 && p.Self.Alive() && time.Since(registering.restarted) > time.Minute {
 			// A kubelet registers only as it starts.
 			registering.restarted = time.Now()
 			if err := p.Change("restart "+kubeletUnit+", since its Node was deleted", func() error { return n.Systemd.Restart(ctx, kubeletUnit) }); err != nil {

@@ -9,6 +9,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/relation"
 )
@@ -30,7 +31,7 @@ func (n *Node) NextPayload() phase.Phase {
 // stage imports ahead of the node's turn, since the add-ons move before it. An
 // image that has the name of one in use waits for the turn.
 func (n *Node) stage(ctx context.Context, p *phase.Pass) error {
-	target := relation.SetupOf(p.View.Spec)
+	target := ledger.SetupOf(p.View.Spec)
 	if target.Payloads == p.Setup.Payloads {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/health"
+	"coven/shared/ledger"
 )
 
 const (
@@ -43,8 +44,8 @@ func (r Record) Health() health.List {
 const maxNamed = 5
 
 // ApplicationHealth returns what is wrong with an application as a whole, which no one unit of it can say.
-func (v View) ApplicationHealth(app string, lost func(Unit) bool) (conditions health.List) {
-	units := v.Select(func(g Grant) bool { return g.Unit.App() == app && g.Life == Alive })
+func (v View) ApplicationHealth(app string, lost func(ledger.Unit) bool) (conditions health.List) {
+	units := v.Select(func(g ledger.Grant) bool { return g.Unit.App() == app && g.Alive() })
 	var missing []string
 	for _, g := range units {
 		// A unit that was never heard from is still being installed.

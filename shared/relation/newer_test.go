@@ -8,28 +8,30 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/format"
+	"coven/shared/ledger"
+	"coven/test/sample"
 )
 
 // rewrite is the document as a newer Coven might sign it.
-func rewrite(t *testing.T, k kind, signer string, s Signed, from, to string) Signed {
+func rewrite(t *testing.T, k ledger.Kind, signer string, s ledger.Signed, from, to string) ledger.Signed {
 	t.Helper()
 	body := bytes.Replace(s[ed25519.SignatureSize:], []byte(from), []byte(to), 1)
 	if bytes.Equal(body, s[ed25519.SignatureSize:]) {
 		t.Fatalf("no %s in %s", from, body)
 	}
-	return append(ed25519.Sign(private(signer), k.message(public("model"), body)), body...)
+	return signBody(k, signer, body)
 }
 
 // storeAndNext returns a store, and a ledger that follows its own.
-func storeAndNext(t *testing.T) (*Store, Signed) {
+func storeAndNext(t *testing.T) (*Store, ledger.Signed) {
 	t.Helper()
-	first, err := sample(t).Sign(private("model"))
-	check(t, err)
-	store, err := NewStore(public("model"), first)
-	check(t, err)
-	check(t, store.Outdated())
-	next, err := apply(t, sample(t), reserve("worker", 1)).Sign(private("model"))
-	check(t, err)
+	first, err := sample.Ledger(t).Sign(sample.Private("model"))
+	sample.Check(t, err)
+	store, err := NewStore(sample.Public("model"), first)
+	sample.Check(t, err)
+	sample.Check(t, store.Outdated())
+	next, err := sample.Apply(t, sample.Ledger(t), sample.Reserve("worker", 1)).Sign(sample.Private("model"))
+	sample.Check(t, err)
 	return store, next
 }
 
@@ -43,14 +45,14 @@ func TestALedgerWithUnknownPartsIsFollowedButNeverSignedAgain(t *testing.T) {
 		{`"role":"e2e"`, `"role":"gateway"`, "role gateway"},
 	} {
 		store, next := storeAndNext(t)
-		newer := rewrite(t, ledgerKind, "model", next, c.from, c.to)
-		check(t, store.MergeLedger(newer))
+		newer := rewrite(t, testLedgerKind, "model", next, c.from, c.to)
+		sample.Check(t, store.MergeLedger(newer))
 		if !bytes.Equal(store.Since(Digest{}).Ledger, newer) {
 			t.Errorf("%s: the ledger is not passed on as it came", c.named)
 		}
-		wantFault(t, store.Outdated(), c.named)
-		_, err := apply(t, store.Ledger(), reserve("worker", 1)).Sign(private("model"))
-		if wantFault(t, err, c.named); !errors.Is(err, format.ErrNewer) {
+		sample.WantFault(t, store.Outdated(), c.named)
+		_, err := sample.Apply(t, store.Ledger(), sample.Reserve("worker", 1)).Sign(sample.Private("model"))
+		if sample.WantFault(t, err, c.named); !errors.Is(err, format.ErrNewer) {
 			t.Errorf("%s: got %v", c.named, err)
 		}
 	}
@@ -64,10 +66,10 @@ func TestALedgerOfAnotherVersionIsRefusedWithoutHarm(t *testing.T) {
 		store, next := storeAndNext(t)
 		before := store.SignedLedger()
 		// Only the model's key can tell a unit that it is outdated.
-		wantFault(t, store.MergeLedger(rewrite(t, ledgerKind, "worker/0", next, from, to)), ErrSignature.Error())
-		check(t, store.Outdated())
-		wantFault(t, store.MergeLedger(rewrite(t, ledgerKind, "model", next, from, to)), "use a newer Coven")
-		wantFault(t, store.Outdated(), "coven/v2")
+		sample.WantFault(t, store.MergeLedger(rewrite(t, testLedgerKind, "worker/0", next, from, to)), ledger.ErrSignature.Error())
+		sample.Check(t, store.Outdated())
+		sample.WantFault(t, store.MergeLedger(rewrite(t, testLedgerKind, "model", next, from, to)), "use a newer Coven")
+		sample.WantFault(t, store.Outdated(), "coven/v2")
 		if !bytes.Equal(store.SignedLedger(), before) {
 			t.Error("the store's ledger changed")
 		}
@@ -76,26 +78,26 @@ func TestALedgerOfAnotherVersionIsRefusedWithoutHarm(t *testing.T) {
 
 func TestANewerRecordSpoilsNothingElseInItsBatch(t *testing.T) {
 	store, _ := storeAndNext(t)
-	recordOf := func(u Unit) Signed {
-		s, err := Record{Unit: u, Key: public(u), Counter: 1}.Sign(public("model"), private(u))
-		check(t, err)
+	recordOf := func(u ledger.Unit) ledger.Signed {
+		s, err := Record{Unit: u, Key: sample.Public(u), Counter: 1}.Sign(sample.Public("model"), sample.Private(u))
+		sample.Check(t, err)
 		return s
 	}
 	later := rewrite(t, recordKind, "worker/0", recordOf("worker/0"), `"coven/v1"`, `"coven/v2","warnings":7`)
 	wider := rewrite(t, recordKind, "worker/1", recordOf("worker/1"), `"counter"`, `"load":[1,2],"counter"`)
-	if err := store.Merge(Batch{Records: []Signed{recordOf("worker/9"), later, wider}}); !errors.Is(err, format.ErrNewer) {
+	if err := store.Merge(Batch{Records: []ledger.Signed{recordOf("worker/9"), later, wider}}); !errors.Is(err, format.ErrNewer) {
 		t.Errorf("got %v", err)
 	}
 	if held := store.Since(Digest{}).Records; len(held) != 1 || !bytes.Equal(held[0], wider) {
 		t.Errorf("the store holds %q", held)
 	}
-	check(t, store.Outdated())
+	sample.Check(t, store.Outdated())
 }
 
 // A newer master fills its new option into the spec, and has no cause to roll the add-ons for that.
 func TestAnOlderMasterDoesNotWaitForAnOptionThatItLacks(t *testing.T) {
-	l := sample(t)
-	now := AddonsOf(l.Spec.Complete())
+	l := sample.Ledger(t)
+	now := ledger.AddonsOf(l.Spec.Complete())
 	if now.Master.Options["novelty"] = "on"; !l.Rollout.Addons.Equal(now) {
 		t.Error("an unknown option counts as a change")
 	}

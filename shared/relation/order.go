@@ -6,19 +6,20 @@ import (
 	"slices"
 
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 )
 
 // The order of a rollout is a pure function of the view. Only nodes that stay,
 // and have run at least once, have a place in it.
 
 type member struct {
-	Grant
+	ledger.Grant
 	RolloutBag
 }
 
 func (v View) members() (all []member) {
 	for _, g := range v.Nodes() {
-		if bag := v.Records[g.Unit].Rollout; bag != nil && g.Life == Alive && bag.Running.Revision > 0 {
+		if bag := v.Records[g.Unit].Rollout; bag != nil && g.Alive() && bag.Running.Revision > 0 {
 			all = append(all, member{g, *bag})
 		}
 	}
@@ -28,14 +29,14 @@ func (v View) members() (all []member) {
 // upgradeStage is a part that every master moves before any moves the next.
 type upgradeStage struct {
 	name string
-	part func(*Payloads) *string
+	part func(*ledger.Payloads) *string
 }
 
 var upgradeStages = []upgradeStage{
-	{"etcd", func(p *Payloads) *string { return &p.Etcd }},
-	{"the API server", func(p *Payloads) *string { return &p.ControlPlane }},
-	{"the controllers", func(p *Payloads) *string { return &p.Controllers }},
-	{"the kubelet", func(p *Payloads) *string { return &p.Node }},
+	{"etcd", func(p *ledger.Payloads) *string { return &p.Etcd }},
+	{"the API server", func(p *ledger.Payloads) *string { return &p.ControlPlane }},
+	{"the controllers", func(p *ledger.Payloads) *string { return &p.Controllers }},
+	{"the kubelet", func(p *ledger.Payloads) *string { return &p.Node }},
 }
 
 // behind says which master has yet to move one of the stages; "" if none has.
@@ -57,9 +58,9 @@ func (v View) ControlPlaneBehind() string { return v.behind(upgradeStages[:len(u
 
 // Next is the furthest setup that a node may move to now. If that falls short of
 // the spec, waits says what for.
-func (v View) Next(g Grant, running Setup) (next Setup, waits string) {
+func (v View) Next(g ledger.Grant, running ledger.Setup) (next ledger.Setup, waits string) {
 	next, next.Revision = running, v.Spec.Revision
-	target := SetupOf(v.Spec).Payloads
+	target := ledger.SetupOf(v.Spec).Payloads
 	at := slices.IndexFunc(upgradeStages, func(s upgradeStage) bool { return *s.part(&next.Payloads) != v.Spec.Payload })
 	if at < 0 {
 		return next, ""
@@ -88,15 +89,15 @@ func (v View) Next(g Grant, running Setup) (next Setup, waits string) {
 
 // mastersBehind reports whether a master may yet restart for the spec's options. A
 // lost one holds nobody up: it gets its turn when it is back.
-func (v View) mastersBehind(lost func(Unit) bool) bool {
+func (v View) mastersBehind(lost func(ledger.Unit) bool) bool {
 	return slices.ContainsFunc(v.members(), func(m member) bool {
 		return m.Role == catalog.Master && m.Running.Revision != v.Spec.Revision && !lost(m.Unit)
 	})
 }
 
 // AddonsDue reports whether the add-ons are to be tried on the spec now.
-func (v View) AddonsDue(lost func(Unit) bool) bool {
-	if _, halted := v.Halted(); halted || v.Rollout.Applied().Equal(AddonsOf(v.Spec)) || v.mastersBehind(lost) {
+func (v View) AddonsDue(lost func(ledger.Unit) bool) bool {
+	if _, halted := v.Halted(); halted || v.Rollout.Applied().Equal(ledger.AddonsOf(v.Spec)) || v.mastersBehind(lost) {
 		return false
 	}
 	return v.Rollout.Addons.Payload == v.Spec.Payload || v.ControlPlaneBehind() == "" &&
@@ -104,7 +105,7 @@ func (v View) AddonsDue(lost func(Unit) bool) bool {
 }
 
 // mayGo reports whether a node asks for a step that is still wanted.
-func (v View) mayGo(m member, lost func(Unit) bool) bool {
+func (v View) mayGo(m member, lost func(ledger.Unit) bool) bool {
 	if _, holds := v.Turn(m.Unit); m.Wants == nil || holds || lost(m.Unit) {
 		return false
 	}
@@ -118,7 +119,7 @@ func (v View) mayGo(m member, lost func(Unit) bool) bool {
 // NextTurn picks the node that is to go now: one master at a time, and then the
 // workers of one application after another, by their numbers. If none may go for
 // a reason that needs an operator, it says that.
-func (v View) NextTurn(lost func(Unit) bool) (unit Unit, step Step, waits string) {
+func (v View) NextTurn(lost func(ledger.Unit) bool) (unit ledger.Unit, step ledger.Step, waits string) {
 	members := v.members()
 	asking := slices.DeleteFunc(slices.Clone(members), func(m member) bool { return !v.mayGo(m, lost) })
 	// An unwell master holds up the others, and the step may be its cure. An unwell
@@ -149,13 +150,13 @@ func (v View) NextTurn(lost func(Unit) bool) (unit Unit, step Step, waits string
 		}
 		held[k], waits = true, cmp.Or(waits, why)
 	}
-	return "", Step{}, waits
+	return "", ledger.Step{}, waits
 }
 
-func (v View) isFree(m member, members []member, lost func(Unit) bool) (free bool, why string) {
+func (v View) isFree(m member, members []member, lost func(ledger.Unit) bool) (free bool, why string) {
 	app, turns := m.Unit.App(), v.Rollout.Turns
 	var units, done int
-	var down []Unit
+	var down []ledger.Unit
 	for _, other := range members {
 		if other.Unit.App() != app {
 			continue
@@ -171,7 +172,7 @@ func (v View) isFree(m member, members []member, lost func(Unit) bool) (free boo
 	}
 	limit := v.Spec.MaxUnavailable(app, units)
 	if len(turns) > 0 && (turns[0].Unit.App() != app || len(turns) >= limit || done == 0) {
-		if i := slices.IndexFunc(turns, func(t Turn) bool { return lost(t.Unit) }); i >= 0 {
+		if i := slices.IndexFunc(turns, func(t ledger.Turn) bool { return lost(t.Unit) }); i >= 0 {
 			why = fmt.Sprintf("%s has the turn and does not answer; start it, or remove it with --force", turns[i].Unit)
 		}
 		return false, why
@@ -200,15 +201,15 @@ func (v View) isAssessing(m member) bool {
 
 // OnlyEtcdOf reports whether nothing but etcd runs from a payload that is in use.
 func (v View) OnlyEtcdOf(id string) bool {
-	return id != v.Rollout.Addons.Payload && id != v.Rollout.Applied().Payload && !slices.ContainsFunc(v.setups(), func(s Setup) bool {
+	return id != v.Rollout.Addons.Payload && id != v.Rollout.Applied().Payload && !slices.ContainsFunc(v.setups(), func(s ledger.Setup) bool {
 		return slices.Contains(s.List()[1:], id)
 	})
 }
 
 // setups lists those that any node runs, or may be trying.
-func (v View) setups() (all []Setup) {
+func (v View) setups() (all []ledger.Setup) {
 	for _, g := range v.Nodes() {
-		setup := SetupOf(v.Spec)
+		setup := ledger.SetupOf(v.Spec)
 		if bag := v.Records[g.Unit].Rollout; bag != nil && bag.Running.Revision > 0 {
 			setup = bag.Running
 		} else if v.ControlPlaneBehind() != "" {

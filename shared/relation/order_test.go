@@ -7,31 +7,33 @@ import (
 	"testing"
 
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/spec"
+	"coven/test/sample"
 )
 
 // rolling plays a rollout: nodes that ask for every step, and a leader that gives the turns.
 type rolling struct {
 	View
 	t    *testing.T
-	down []Unit
+	down []ledger.Unit
 }
 
 func newRolling(t *testing.T) *rolling {
-	l := ledgerOf(t, "10.1.0.0/16", "master/0", "master/1", "master/2", "worker/0", "worker/1", "worker/2", "worker/3")
-	r := &rolling{t: t, View: View{Ledger: l, Records: map[Unit]Record{}}}
+	l := sample.LedgerOf(t, "10.1.0.0/16", "master/0", "master/1", "master/2", "worker/0", "worker/1", "worker/2", "worker/3")
+	r := &rolling{t: t, View: View{Ledger: l, Records: map[ledger.Unit]Record{}}}
 	for _, g := range l.Nodes() {
-		r.Records[g.Unit] = Record{Rollout: &RolloutBag{Running: SetupOf(l.Spec), Healthy: true}}
+		r.Records[g.Unit] = Record{Rollout: &RolloutBag{Running: ledger.SetupOf(l.Spec), Healthy: true}}
 	}
 	return r
 }
 
-func (r *rolling) lost(u Unit) bool       { return slices.Contains(r.down, u) }
-func (r *rolling) bag(u Unit) *RolloutBag { return r.Records[u].Rollout }
-func (r *rolling) propose(p Proposal)     { r.Ledger = apply(r.t, r.Ledger, p) }
+func (r *rolling) lost(u ledger.Unit) bool       { return slices.Contains(r.down, u) }
+func (r *rolling) bag(u ledger.Unit) *RolloutBag { return r.Records[u].Rollout }
+func (r *rolling) propose(p ledger.Proposal)     { r.Ledger = sample.Apply(r.t, r.Ledger, p) }
 
 // ask has the nodes that are up ask for their next steps. Only those that changes picks need a turn.
-func (r *rolling) ask(drain string, changes func(g Grant, s Step) bool) {
+func (r *rolling) ask(drain string, changes func(g ledger.Grant, s ledger.Step) bool) {
 	for _, g := range r.Nodes() {
 		bag := r.bag(g.Unit)
 		if bag.Wants = nil; r.lost(g.Unit) {
@@ -39,7 +41,7 @@ func (r *rolling) ask(drain string, changes func(g Grant, s Step) bool) {
 		}
 		to, _ := r.Next(g, bag.Running)
 		bag.Assessed = r.Spec.Revision
-		if step := (Step{From: bag.Running, To: to, Drain: drain}); to != bag.Running && changes(g, step) {
+		if step := (ledger.Step{From: bag.Running, To: to, Drain: drain}); to != bag.Running && changes(g, step) {
 			bag.Wants = &step
 		} else {
 			bag.Running = to
@@ -48,12 +50,12 @@ func (r *rolling) ask(drain string, changes func(g Grant, s Step) bool) {
 }
 
 // play lists who goes together, round by round, and what the rollout then waits for.
-func (r *rolling) play(drain string, changes func(Grant, Step) bool) (order []string, waits string) {
+func (r *rolling) play(drain string, changes func(ledger.Grant, ledger.Step) bool) (order []string, waits string) {
 	for range 40 {
 		r.ask(drain, changes)
 		r.ask(drain, changes)
 		if r.AddonsDue(r.lost) {
-			r.Rollout.Addons, order = AddonsOf(r.Spec), append(order, "add-ons")
+			r.Rollout.Addons, order = ledger.AddonsOf(r.Spec), append(order, "add-ons")
 			continue
 		}
 		var round []string
@@ -62,7 +64,7 @@ func (r *rolling) play(drain string, changes func(Grant, Step) bool) (order []st
 			if waits = why; unit == "" {
 				break
 			}
-			r.Rollout.Put(Turn{Unit: unit, Step: step})
+			r.Rollout.Put(ledger.Turn{Unit: unit, Step: step})
 			round = append(round, strings.ReplaceAll(strings.ReplaceAll(string(unit), "master/", "m"), "worker/", "w"))
 		}
 		if round == nil {
@@ -77,19 +79,19 @@ func (r *rolling) play(drain string, changes func(Grant, Step) bool) (order []st
 	return nil, ""
 }
 
-func everyNode(Grant, Step) bool       { return true }
-func onlyWorkers(g Grant, _ Step) bool { return g.Role == catalog.Worker }
+func everyNode(ledger.Grant, ledger.Step) bool       { return true }
+func onlyWorkers(g ledger.Grant, _ ledger.Step) bool { return g.Role == catalog.Worker }
 
 func TestOrderOfARollout(t *testing.T) {
-	names := configure("master", catalog.Master, spec.Options{catalog.OptExtraSANs: "k8s.example.com"})
-	width := func(n string) Proposal {
-		return configure("worker", catalog.Worker, spec.Options{catalog.OptMaxUnavailable: n})
+	names := sample.Configure("master", catalog.Master, spec.Options{catalog.OptExtraSANs: "k8s.example.com"})
+	width := func(n string) ledger.Proposal {
+		return sample.Configure("worker", catalog.Worker, spec.Options{catalog.OptMaxUnavailable: n})
 	}
 	for name, c := range map[string]struct {
-		change        Proposal
-		changes       func(Grant, Step) bool
+		change        ledger.Proposal
+		changes       func(ledger.Grant, ledger.Step) bool
 		drain         string
-		lost, unwell  Unit
+		lost, unwell  ledger.Unit
 		want, waiting string
 	}{
 		"masters, add-ons, workers":               {change: names, changes: everyNode, want: "m0 m1 m2 add-ons w0 w1 w2 w3"},
@@ -105,7 +107,7 @@ func TestOrderOfARollout(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRolling(t)
-			if r.down = []Unit{c.lost}; c.unwell != "" {
+			if r.down = []ledger.Unit{c.lost}; c.unwell != "" {
 				r.bag(c.unwell).Healthy = false
 			}
 			r.propose(c.change)
@@ -119,9 +121,9 @@ func TestOrderOfARollout(t *testing.T) {
 
 func TestAnUpgradeKeepsToTheSkewPolicy(t *testing.T) {
 	r := newRolling(t)
-	r.propose(Proposal{Upgrade: "new"})
+	r.propose(ledger.Proposal{Upgrade: "new"})
 	var moves []string
-	moving := func(g Grant, s Step) bool {
+	moving := func(g ledger.Grant, s ledger.Step) bool {
 		for _, stage := range upgradeStages {
 			if move := fmt.Sprint(g.Role, " ", stage.name); *stage.part(&s.From.Payloads) != *stage.part(&s.To.Payloads) && !slices.Contains(moves, move) {
 				moves = append(moves, move)
@@ -149,19 +151,19 @@ func TestAnUpgradeKeepsToTheSkewPolicy(t *testing.T) {
 }
 
 func TestAHaltStopsAllButRenewalsUntilResumedOrRevised(t *testing.T) {
-	for name, on := range map[string]Proposal{"resumed": {Resume: true}, "revised": configure("worker", catalog.Worker, spec.Options{catalog.OptLabels: "a=c"})} {
+	for name, on := range map[string]ledger.Proposal{"resumed": {Resume: true}, "revised": sample.Configure("worker", catalog.Worker, spec.Options{catalog.OptLabels: "a=c"})} {
 		r := newRolling(t)
-		r.propose(configure("worker", catalog.Worker, spec.Options{catalog.OptLabels: "a=b"}))
-		r.Rollout.Halt = Halt{Revision: r.Spec.Revision, Unit: "worker/0", Cause: "it failed"}
+		r.propose(sample.Configure("worker", catalog.Worker, spec.Options{catalog.OptLabels: "a=b"}))
+		r.Rollout.Halt = ledger.Halt{Revision: r.Spec.Revision, Unit: "worker/0", Cause: "it failed"}
 		if order, _ := r.play("", onlyWorkers); order != nil {
 			t.Fatalf("%v went though halted", order)
 		}
-		r.propose(load("1", "app:v1"))
+		r.propose(sample.Load("1", "app:v1"))
 		if order, _ := r.play("", onlyWorkers); order != nil {
 			t.Fatalf("%v went for a revision that mends nothing", order)
 		}
 		bag := r.bag("worker/1")
-		bag.Wants = &Step{From: bag.Running, To: bag.Running}
+		bag.Wants = &ledger.Step{From: bag.Running, To: bag.Running}
 		bag.Wants.To.Renewal++
 		if unit, _, _ := r.NextTurn(r.lost); unit != "worker/1" {
 			t.Errorf("the renewal's turn went to %q", unit)
@@ -175,13 +177,13 @@ func TestAHaltStopsAllButRenewalsUntilResumedOrRevised(t *testing.T) {
 
 func TestOnlyRemovalTakesATurnFromASilentNode(t *testing.T) {
 	r := newRolling(t)
-	r.propose(configure("worker", catalog.Worker, spec.Options{catalog.OptLabels: "a=b"}))
-	r.Rollout.Put(Turn{Unit: "worker/0"})
-	r.down = []Unit{"worker/0"}
+	r.propose(sample.Configure("worker", catalog.Worker, spec.Options{catalog.OptLabels: "a=b"}))
+	r.Rollout.Put(ledger.Turn{Unit: "worker/0"})
+	r.down = []ledger.Unit{"worker/0"}
 	if order, waits := r.play("", onlyWorkers); order != nil || !strings.Contains(waits, "worker/0 has the turn and does not answer") {
 		t.Fatalf("got %v, then %q", order, waits)
 	}
-	r.Ledger = revoke(t, r.Ledger, "worker/0")
+	r.Ledger = sample.Revoke(t, r.Ledger, "worker/0")
 	if order, _ := r.play("", onlyWorkers); len(order) != 3 {
 		t.Errorf("after its removal: %v", order)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/health"
+	"coven/shared/ledger"
 )
 
 // State is one of Juju's words for how a unit is doing.
@@ -38,12 +39,12 @@ type Status struct {
 
 // Record is all that one unit publishes: its status and its side of each relation.
 type Record struct {
-	APIVersion string `json:"apiVersion"`
-	Unit       Unit   `json:"unit"`
-	Key        Key    `json:"key"`
+	APIVersion string      `json:"apiVersion"`
+	Unit       ledger.Unit `json:"unit"`
+	Key        ledger.Key  `json:"key"`
 	// Granted is the Since of the unit's grant. It tells a record that is ahead
 	// of the reader's ledger from that of a removed unit.
-	Granted Version `json:"granted"`
+	Granted ledger.Version `json:"granted"`
 	// Counter orders the unit's records.
 	Counter uint64 `json:"counter"`
 	Status  Status `json:"status"`
@@ -81,9 +82,9 @@ const (
 
 // PeersBag is a master's side of the peers relation.
 type PeersBag struct {
-	Cluster Identity   `json:"cluster"`
-	Address netip.Addr `json:"address"`
-	Etcd    Membership `json:"etcd-member"`
+	Cluster ledger.Identity `json:"cluster"`
+	Address netip.Addr      `json:"address"`
+	Etcd    Membership      `json:"etcd-member"`
 	// Term is not zero on the leader. It grows with each election, so a master
 	// that died leading does not outrank its successor.
 	Term int64 `json:"leader-term,omitempty"`
@@ -94,8 +95,8 @@ type PeersBag struct {
 
 // Progress tells how far a unit's removal has come.
 type Progress struct {
-	Unit    Unit   `json:"unit"`
-	Message string `json:"message"`
+	Unit    ledger.Unit `json:"unit"`
+	Message string      `json:"message"`
 }
 
 // ControlBag is a master's side of the kube-control relation.
@@ -126,11 +127,11 @@ type CephBag struct {
 	Address netip.Addr `json:"address,omitzero"`
 	Clients string     `json:"clients,omitempty"`
 	// Dropped is the fence for which the node has dropped its mounts.
-	Dropped Version `json:"dropped,omitzero"`
+	Dropped ledger.Version `json:"dropped,omitzero"`
 }
 
 // within drops what the record claims beyond its grant.
-func (r Record) within(g Grant) Record {
+func (r Record) within(g ledger.Grant) Record {
 	if g.Role != catalog.Master {
 		r.Peers, r.Control = nil, nil
 	}
@@ -140,34 +141,26 @@ func (r Record) within(g Grant) Record {
 	return r
 }
 
-// View is a moment's ledger with the records of its units. It is read-only.
-type View struct {
-	Ledger
-	Records map[Unit]Record
+// RolloutBag is a node's side of the rollout.
+type RolloutBag struct {
+	// Running is the last setup that proved good.
+	Running ledger.Setup `json:"running"`
+	// Healthy is set while the node's components are.
+	Healthy bool `json:"healthy"`
+	// Staged is the spec's payload, once the node has verified it and imported its images.
+	Staged string `json:"staged,omitempty"`
+	// Assessed is the revision that Wants answers.
+	Assessed uint64       `json:"assessed,omitempty"`
+	Wants    *ledger.Step `json:"wants,omitempty"`
+	// Ended is the Since of the node's last turn. Failure is why it went back, if it did.
+	Ended   ledger.Version `json:"ended,omitzero"`
+	Failure string         `json:"failure,omitempty"`
 }
 
-// Leader returns the record of the master that leads, as far as is known.
-func (v View) Leader() (leader Record, ok bool) {
-	for _, g := range v.Masters() {
-		r := v.Records[g.Unit]
-		if r.Peers != nil && r.Peers.Term > 0 && (!ok || r.Peers.Term > leader.Peers.Term) {
-			leader, ok = r, true
-		}
-	}
-	return leader, ok
-}
-
-// Departure tells how far a unit's removal has come. The word of a leader that
-// is lost does not count.
-func (v View) Departure(unit Unit, lost func(Unit) bool) string {
-	leader, ok := v.Leader()
-	if !ok || lost(leader.Unit) {
-		return "waiting for the masters to elect a leader"
-	}
-	for _, p := range leader.Peers.Departures {
-		if p.Unit == unit {
-			return p.Message
-		}
-	}
-	return "waiting for " + string(leader.Unit)
+// Waits is the leader's word on what a rollout waits for. Every waiting node
+// repeats the obstacle in its status, so that must not change with each turn.
+type Waits struct {
+	Obstacle string     `json:"obstacle,omitempty"`
+	Addons   string     `json:"addons,omitempty"`
+	Turns    []Progress `json:"turns,omitempty"`
 }

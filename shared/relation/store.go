@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"coven/shared/format"
+	"coven/shared/ledger"
 )
 
 // ErrNoGrant reports a record whose key may not speak for its unit.
@@ -17,14 +18,14 @@ var ErrNoGrant = errors.New("the key has no grant for that unit")
 // Store merges ledgers and records. The newest of each wins, so stores that
 // got the same ones agree, whatever the order or repetition.
 type Store struct {
-	model Key
+	model ledger.Key
 
 	mu        sync.Mutex
-	ledger    Ledger
-	signed    Signed
-	records   map[Unit]*entry
-	known     map[mark]*entry // the same records, to tell a copy without opening it
-	early     map[Key]*entry  // ahead of the ledger that grants their key
+	ledger    ledger.Ledger
+	signed    ledger.Signed
+	records   map[ledger.Unit]*entry
+	known     map[mark]*entry       // the same records, to tell a copy without opening it
+	early     map[ledger.Key]*entry // ahead of the ledger that grants their key
 	listeners []func(Update)
 	// unread is why a ledger of a later format was refused, until another is taken.
 	unread error
@@ -33,7 +34,7 @@ type Store struct {
 // An entry never changes once it is made.
 type entry struct {
 	record Record
-	signed Signed
+	signed ledger.Signed
 }
 
 // counter is zero for a unit that has no record.
@@ -47,7 +48,7 @@ func (e *entry) counter() uint64 {
 // mark is the start of a signature.
 type mark [8]byte
 
-func markOf(s Signed) (m mark) {
+func markOf(s ledger.Signed) (m mark) {
 	copy(m[:], s)
 	return m
 }
@@ -60,28 +61,28 @@ func (e *entry) newerThan(old *entry) bool {
 // Update is a ledger or a record that a store took as its newest.
 type Update struct {
 	// Unit is empty for a ledger.
-	Unit   Unit
-	Signed Signed
+	Unit   ledger.Unit
+	Signed ledger.Signed
 	// Digest holds the version of this update alone.
 	Digest Digest
 }
 
 // Batch is a ledger, records, or both, as they travel and are stored.
 type Batch struct {
-	Ledger  Signed   `json:"ledger,omitempty"`
-	Records []Signed `json:"records,omitempty"`
+	Ledger  ledger.Signed   `json:"ledger,omitempty"`
+	Records []ledger.Signed `json:"records,omitempty"`
 }
 
 // Digest tells what a store holds, without the content.
 type Digest struct {
-	Ledger  Version         `json:"ledger"`
-	Records map[Unit]uint64 `json:"records,omitempty"`
+	Ledger  ledger.Version         `json:"ledger"`
+	Records map[ledger.Unit]uint64 `json:"records,omitempty"`
 }
 
 // NewStore starts a store from a ledger that the model's key signed.
-func NewStore(model Key, ledger Signed) (*Store, error) {
-	s := &Store{model: model, records: map[Unit]*entry{}, known: map[mark]*entry{}, early: map[Key]*entry{}}
-	if err := s.MergeLedger(ledger); err != nil {
+func NewStore(model ledger.Key, signed ledger.Signed) (*Store, error) {
+	s := &Store{model: model, records: map[ledger.Unit]*entry{}, known: map[mark]*entry{}, early: map[ledger.Key]*entry{}}
+	if err := s.MergeLedger(signed); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -99,7 +100,7 @@ func (s *Store) Clone() *Store {
 }
 
 // Model is the key that the store trusts.
-func (s *Store) Model() Key { return s.model }
+func (s *Store) Model() ledger.Key { return s.model }
 
 // Listen has f called after each update. f must not block.
 func (s *Store) Listen(f func(Update)) {
@@ -138,11 +139,11 @@ func (s *Store) Merge(b Batch) error {
 }
 
 // MergeLedger takes the ledger if it is newer than the store's.
-func (s *Store) MergeLedger(signed Signed) error {
+func (s *Store) MergeLedger(signed ledger.Signed) error {
 	if held := s.SignedLedger(); held != nil && bytes.Equal(signed, held) {
 		return nil
 	}
-	l, err := OpenLedger(s.model, signed)
+	l, err := ledger.Open(s.model, signed)
 	if errors.Is(err, format.ErrNewer) {
 		s.mu.Lock()
 		s.unread = err
@@ -163,7 +164,7 @@ func (s *Store) MergeLedger(signed Signed) error {
 			}
 		}
 		early := s.early
-		s.early = map[Key]*entry{}
+		s.early = map[ledger.Key]*entry{}
 		for _, e := range early {
 			// One that the new ledger refuses is dropped, as it would be on arrival.
 			taken, _ := s.take(e)
@@ -174,7 +175,7 @@ func (s *Store) MergeLedger(signed Signed) error {
 }
 
 // MergeRecord takes the record if it is its unit's newest.
-func (s *Store) MergeRecord(signed Signed) error {
+func (s *Store) MergeRecord(signed ledger.Signed) error {
 	// Gossip brings each record many times.
 	if s.holds(signed) {
 		return nil
@@ -186,14 +187,14 @@ func (s *Store) MergeRecord(signed Signed) error {
 	return s.update(func() ([]Update, error) { return s.take(&entry{r, signed}) })
 }
 
-func (s *Store) holds(signed Signed) bool {
+func (s *Store) holds(signed ledger.Signed) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.known[markOf(signed)]
 	return e != nil && bytes.Equal(e.signed, signed)
 }
 
-func (s *Store) drop(unit Unit) {
+func (s *Store) drop(unit ledger.Unit) {
 	if e, ok := s.records[unit]; ok {
 		delete(s.known, markOf(e.signed))
 		delete(s.records, unit)
@@ -213,7 +214,7 @@ func (s *Store) take(e *entry) ([]Update, error) {
 		}
 		s.drop(r.Unit)
 		s.records[r.Unit], s.known[markOf(e.signed)] = e, e
-		return []Update{{Unit: r.Unit, Signed: e.signed, Digest: Digest{Records: map[Unit]uint64{r.Unit: r.Counter}}}}, nil
+		return []Update{{Unit: r.Unit, Signed: e.signed, Digest: Digest{Records: map[ledger.Unit]uint64{r.Unit: r.Counter}}}}, nil
 	}
 	if _, taken := s.ledger.Grant(r.Unit); taken || r.Granted.Compare(s.ledger.Version) <= 0 {
 		return nil, fmt.Errorf("record of %.80q refused: %w", r.Unit, ErrNoGrant)
@@ -229,7 +230,7 @@ func (s *Store) take(e *entry) ([]Update, error) {
 }
 
 // Ledger returns the newest ledger. It is read-only.
-func (s *Store) Ledger() Ledger {
+func (s *Store) Ledger() ledger.Ledger {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.ledger
@@ -244,7 +245,7 @@ func (s *Store) Outdated() error {
 }
 
 // SignedLedger returns the newest ledger as it was signed.
-func (s *Store) SignedLedger() Signed {
+func (s *Store) SignedLedger() ledger.Signed {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.signed
@@ -254,7 +255,7 @@ func (s *Store) SignedLedger() Signed {
 func (s *Store) View() View {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	v := View{Ledger: s.ledger, Records: make(map[Unit]Record, len(s.records))}
+	v := View{Ledger: s.ledger, Records: make(map[ledger.Unit]Record, len(s.records))}
 	for _, g := range s.ledger.Grants {
 		if e, ok := s.records[g.Unit]; ok {
 			v.Records[g.Unit] = e.record.within(g)
@@ -267,7 +268,7 @@ func (s *Store) View() View {
 func (s *Store) Digest() Digest {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	d := Digest{Ledger: s.ledger.Version, Records: make(map[Unit]uint64, len(s.records))}
+	d := Digest{Ledger: s.ledger.Version, Records: make(map[ledger.Unit]uint64, len(s.records))}
 	for unit, e := range s.records {
 		d.Records[unit] = e.record.Counter
 	}
@@ -300,7 +301,7 @@ func (s *Store) Since(d Digest) Batch {
 }
 
 // ledgerAfter starts a batch, with the ledger if that is newer than v. The caller holds the lock.
-func (s *Store) ledgerAfter(v Version) (b Batch) {
+func (s *Store) ledgerAfter(v ledger.Version) (b Batch) {
 	if s.ledger.Version.Compare(v) > 0 {
 		b.Ledger = s.signed
 	}
@@ -311,7 +312,7 @@ func (s *Store) ledgerAfter(v Version) (b Batch) {
 func (s *Store) Want(d Digest) Digest {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	want := Digest{Ledger: s.ledger.Version, Records: make(map[Unit]uint64, len(d.Records))}
+	want := Digest{Ledger: s.ledger.Version, Records: make(map[ledger.Unit]uint64, len(d.Records))}
 	for unit := range d.Records {
 		want.Records[unit] = s.records[unit].counter()
 	}

@@ -8,7 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 type condition int
@@ -41,7 +41,7 @@ type step struct {
 	args       []string
 }
 
-func (s step) kind() string { return s.verb + " " + relation.Unit(s.unit).App() }
+func (s step) kind() string { return s.verb + " " + ledger.Unit(s.unit).App() }
 
 // plan picks steps from the seed alone. It does what an operator may do and
 // what may befall a cluster, short of costing etcd its majority.
@@ -61,7 +61,7 @@ func newPlan(seed uint64) *plan {
 
 func (p *plan) units(app string, conditions ...condition) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.state)), func(unit string) bool {
-		return relation.Unit(unit).App() != app || !slices.Contains(conditions, p.state[unit])
+		return ledger.Unit(unit).App() != app || !slices.Contains(conditions, p.state[unit])
 	})
 }
 
@@ -77,7 +77,7 @@ func (p *plan) next() step {
 }
 
 func (p *plan) try(verb, unit string) (step, bool) {
-	app := relation.Unit(unit).App()
+	app := ledger.Unit(unit).App()
 	size, well, isUp := len(p.units(app, up, killed, isolated)), len(p.units(app, up)), p.state[unit] == up
 	quorum := func(well, size int) bool { return app != "master" || well > size/2 }
 	down := len(p.state) - len(p.units("master", up)) - len(p.units("worker", up))

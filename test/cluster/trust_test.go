@@ -18,6 +18,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/pki"
 	"coven/shared/relation"
 	h "coven/test/harness"
@@ -28,8 +29,8 @@ const asWorkerRole = "as-worker"
 
 type workerState struct {
 	key    ed25519.PrivateKey
-	ledger relation.Ledger
-	self   relation.Grant
+	ledger ledger.Ledger
+	self   ledger.Grant
 }
 
 // peek reads some of a stored file's fields, where host.Load insists on them all.
@@ -45,14 +46,14 @@ func peek[T any](path string) (T, error) {
 func loadWorker() (w workerState, err error) {
 	const dir = "/var/lib/coven/worker/"
 	seed, seedErr := host.Load[[]byte](dir + "key.json")
-	enrolment, enrolmentErr := peek[struct{ ModelKey relation.Key }](dir + "enrolment.json")
-	signed, ledgerErr := host.Load[relation.Signed](dir + "ledger.json")
+	enrolment, enrolmentErr := peek[struct{ ModelKey ledger.Key }](dir + "enrolment.json")
+	signed, ledgerErr := host.Load[ledger.Signed](dir + "ledger.json")
 	if err := errors.Join(seedErr, enrolmentErr, ledgerErr); err != nil {
 		return w, err
 	}
 	w.key = ed25519.NewKeyFromSeed(seed)
-	w.ledger, err = relation.OpenLedger(enrolment.ModelKey, signed)
-	w.self, _ = w.ledger.Holder(relation.KeyOf(w.key))
+	w.ledger, err = ledger.Open(enrolment.ModelKey, signed)
+	w.self, _ = w.ledger.Holder(ledger.KeyOf(w.key))
 	return w, err
 }
 
@@ -83,7 +84,7 @@ func callAsWorker() error {
 	report("stranger", err)
 	_, err = client.Secrets(ctx, master)
 	report("secrets", err)
-	_, err = client.Propose(ctx, master, relation.Proposal{Reserve: &relation.Reservation{App: "master", Units: 1}})
+	_, err = client.Propose(ctx, master, ledger.Proposal{Reserve: &ledger.Reservation{App: "master", Units: 1}})
 	report("proposal", err)
 	_, err = client.Promote(ctx, master)
 	report("promotion", err)

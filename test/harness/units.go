@@ -14,7 +14,7 @@ import (
 	"coven/cli/provider/local"
 	"coven/cli/status"
 	"coven/shared/health"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // Status runs "coven status".
@@ -27,13 +27,13 @@ func (m *Model) Status(t *testing.T) (r status.Report) {
 // Unit is a unit's part of the status.
 func (m *Model) Unit(t *testing.T, name string) status.Unit {
 	t.Helper()
-	return m.Status(t).Applications[relation.Unit(name).App()].Units[relation.Unit(name)]
+	return m.Status(t).Applications[ledger.Unit(name).App()].Units[ledger.Unit(name)]
 }
 
 // Units lists an application's units in order.
 func (m *Model) Units(t *testing.T, app string) (names []string) {
 	t.Helper()
-	for _, u := range slices.SortedFunc(maps.Keys(m.Status(t).Applications[app].Units), relation.Unit.Compare) {
+	for _, u := range slices.SortedFunc(maps.Keys(m.Status(t).Applications[app].Units), ledger.Unit.Compare) {
 		names = append(names, string(u))
 	}
 	return names

@@ -10,7 +10,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 	h "coven/test/harness"
 )
@@ -45,10 +45,10 @@ func TestTheLedgerLosesAndLeaksNothing(t *testing.T) {
 	}
 }
 
-func roleOf(unit string) string { return relation.Unit(unit).App() }
+func roleOf(unit string) string { return ledger.Unit(unit).App() }
 
 // stored returns the ledger on a unit's disk, as the unit could read it.
-func stored(t *testing.T, m *h.Model, unit string) (l relation.Ledger, text string) {
+func stored(t *testing.T, m *h.Model, unit string) (l ledger.Ledger, text string) {
 	t.Helper()
 	var file struct{ Data []byte }
 	h.Must(t, json.Unmarshal([]byte(m.Sh(t, unit, "cat /var/lib/coven/"+roleOf(unit)+"/ledger.json")), &file))

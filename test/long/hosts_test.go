@@ -17,7 +17,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/gossip"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	h "coven/test/harness"
 )
 
@@ -159,12 +159,12 @@ func reusesMachine(t *testing.T, m *h.Model) {
 	b.Spec.Payload = h.Payload.ID
 	_, key, err := ed25519.GenerateKey(nil)
 	h.Must(t, err)
-	ledger, err := relation.NewLedger("other", b.Spec, relation.Key{1}, []relation.Enrolment{{Unit: "master/0", Key: id.Key, Machine: "0", Address: machine.Address, Node: id.Hostname}}, 1)
+	first, err := ledger.New("other", b.Spec, ledger.Key{1}, []ledger.Enrolment{{Unit: "master/0", Key: id.Key, Machine: "0", Address: machine.Address, Node: id.Hostname}}, 1)
 	h.Must(t, err)
-	signed, err := ledger.Sign(key)
+	signed, err := first.Sign(key)
 	h.Must(t, err)
 	installation, err := json.Marshal(api.Installation{
-		Unit: "master/0", ModelKey: relation.KeyOf(key), ModelSeed: key.Seed(), GossipKey: make([]byte, gossip.KeyBytes), Ledger: signed,
+		Unit: "master/0", ModelKey: ledger.KeyOf(key), ModelSeed: key.Seed(), GossipKey: make([]byte, gossip.KeyBytes), Ledger: signed,
 	})
 	h.Must(t, err)
 	h.Must(t, m.Try(bytes.NewReader(installation), h.Exec(machine.Machine, "master-agent", "install")...).Err())

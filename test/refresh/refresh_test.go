@@ -21,7 +21,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	h "coven/test/harness"
 )
 
@@ -113,7 +113,7 @@ func (s story) refreshed(t *testing.T, m *h.Model, unit string, f func()) {
 func (s story) compare(t *testing.T, m *h.Model, restarted []string, f func(), allowed func(line string, before []string) bool) {
 	t.Helper()
 	agent := func(unit string) string {
-		return m.Sh(t, unit, "systemctl show -p InvocationID coven-"+relation.Unit(unit).App())
+		return m.Sh(t, unit, "systemctl show -p InvocationID coven-"+ledger.Unit(unit).App())
 	}
 	before, agents := map[string]string{}, map[string]string{}
 	for _, unit := range s.units() {
@@ -135,7 +135,7 @@ func (s story) compare(t *testing.T, m *h.Model, restarted []string, f func(), a
 // call is root's call to a unit's own agent. It prints the status last.
 func call(t *testing.T, m *h.Model, unit, path string, flags ...string) (body, status string) {
 	t.Helper()
-	socket := api.SocketPath(catalog.Role(relation.Unit(unit).App()))
+	socket := api.SocketPath(catalog.Role(ledger.Unit(unit).App()))
 	out := m.Run(t, h.Exec(unit, append([]string{"curl", "-sS", "-w", "%{http_code}", "--unix-socket", socket, "http://agent" + path}, flags...)...)...)
 	return out[:len(out)-3], out[len(out)-3:]
 }
@@ -158,8 +158,8 @@ func (s story) mixes(t *testing.T, m *h.Model) {
 	wantNewer(t, m, worker, false)
 	h.Eventually(t, func() error {
 		records := held(t, m, s.early).Records
-		own := records[slices.IndexFunc(records, func(r relation.Signed) bool { return !bytes.Contains(r, []byte(releasedCommit)) })]
-		same := slices.ContainsFunc(held(t, m, worker).Records, func(r relation.Signed) bool { return bytes.Equal(r, own) })
+		own := records[slices.IndexFunc(records, func(r ledger.Signed) bool { return !bytes.Contains(r, []byte(releasedCommit)) })]
+		same := slices.ContainsFunc(held(t, m, worker).Records, func(r ledger.Signed) bool { return bytes.Equal(r, own) })
 		return h.Is("the older worker holds the newer record, byte for byte", same, true)
 	})
 
@@ -210,14 +210,14 @@ func (s story) givesWay(t *testing.T, m *h.Model) {
 	h.Eventually(t, func() error { return h.Is("the leader", m.Leader(t), s.early) })
 	m.Settle(t)
 	h.Equal(t, "somaxconn", m.Sh(t, worker, "cat /proc/sys/net/core/somaxconn"), "5002")
-	ledger := string(held(t, m, s.late).Ledger)
-	h.Contains(t, ledger, fmt.Sprintf("%q:%q", option.Name, *option.Before), plainDigest)
+	ledgerText := string(held(t, m, s.late).Ledger)
+	h.Contains(t, ledgerText, fmt.Sprintf("%q:%q", option.Name, *option.Before), plainDigest)
 	h.Contains(t, m.Run(t, "status"), "option "+option.Name, "coven refresh")
 
 	body, status = propose(s.late, "5003")
 	h.Equal(t, "status of "+body, status, "503")
 	h.Contains(t, body, "option "+option.Name, "use a newer Coven")
-	h.Equal(t, "the ledger is as it was", string(held(t, m, s.early).Ledger) == ledger, true)
+	h.Equal(t, "the ledger is as it was", string(held(t, m, s.early).Ledger) == ledgerText, true)
 	h.Contains(t, s.older.run(t, m, 1, "refresh"), "use a newer Coven")
 }
 
@@ -242,8 +242,8 @@ func (s story) finishes(t *testing.T, m *h.Model) {
 const plainDigest = "secret-sha256:"
 
 func wantKeyed(t *testing.T, m *h.Model) error {
-	ledger := string(held(t, m, worker).Ledger)
-	return errors.Join(h.Has(ledger, "secret-hmac:"), h.Is("the worker reads a plain digest", strings.Contains(ledger, plainDigest), false))
+	ledgerText := string(held(t, m, worker).Ledger)
+	return errors.Join(h.Has(ledgerText, "secret-hmac:"), h.Is("the worker reads a plain digest", strings.Contains(ledgerText, plainDigest), false))
 }
 
 func (s story) restores(t *testing.T, m *h.Model) {

@@ -116,7 +116,7 @@ func (t *tester) runChecks(ctx context.Context, args catalog.Args, dir string, l
 	}
 	var nodes []string
 	for _, g := range v.Nodes() {
-		if g.Life == relation.Alive && v.Spec.Controlled(g.Unit.App()) {
+		if g.Alive() && v.Spec.Controlled(g.Unit.App()) {
 			nodes = append(nodes, g.Node)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/pki"
-	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/test/fuzzing"
 )
@@ -25,11 +25,11 @@ func FuzzCertificateRequest(f *testing.F) {
 	}
 	f.Add(string(api.KubeletClient), must(x509.MarshalPKIXPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))))
 	issuer := must(Open(newSecrets(time.Now().Add(10 * Life)))).Kubernetes
-	l := relation.Ledger{Spec: spec.Spec{
+	l := ledger.Ledger{Spec: spec.Spec{
 		Applications: map[string]spec.Application{"master": {Role: catalog.Master}, "worker": {Role: catalog.Worker}},
 		Relations:    []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "worker"}},
 	}}
-	g := relation.Grant{Enrolment: relation.Enrolment{Unit: "worker/0", Node: "n", Address: address}, Role: catalog.Worker}
+	g := ledger.Grant{Enrolment: ledger.Enrolment{Unit: "worker/0", Node: "n", Address: address}, Role: catalog.Worker}
 	f.Fuzz(func(t *testing.T, purpose string, key []byte) {
 		subject, err := For(l, g, api.Purpose(purpose))
 		if err != nil {

@@ -6,7 +6,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // AdminGroup is bound to cluster-admin, as on any kubeadm cluster.
@@ -26,14 +26,14 @@ func Operator() Subject { return Subject{User: "coven:operator", Groups: []strin
 
 // UnitName stands for a unit in Kubernetes. Unit names are never reused, so
 // rights can be given and refused by it, although certificates cannot be recalled.
-func UnitName(unit relation.Unit) string { return "coven:unit:" + string(unit) }
+func UnitName(unit ledger.Unit) string { return "coven:unit:" + string(unit) }
 
 // For returns the names that a grant entitles its holder to. The caller has no
 // say in them.
-func For(l relation.Ledger, g relation.Grant, purpose api.Purpose) (Subject, error) {
+func For(l ledger.Ledger, g ledger.Grant, purpose api.Purpose) (Subject, error) {
 	node := "system:node:" + g.Node
 	switch {
-	case g.Life == relation.Evicted:
+	case g.Removal == ledger.Evicted:
 		return Subject{}, fmt.Errorf("%s is being removed", g.Unit)
 	case !l.Spec.Controlled(g.Unit.App()):
 		return Subject{}, fmt.Errorf("%s has no %s relation", g.Unit.App(), catalog.KubeControl)

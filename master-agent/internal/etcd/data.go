@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node/kubeadm"
-	"coven/shared/relation"
 )
 
 const (
@@ -38,16 +38,16 @@ func heldID() uint64 {
 }
 
 // Holds reports whether the machine's data is that of a cluster.
-func Holds(cluster relation.Identity) bool { return cluster.EtcdID != 0 && heldID() == cluster.EtcdID }
+func Holds(cluster ledger.Identity) bool { return cluster.EtcdID != 0 && heldID() == cluster.EtcdID }
 
 // Outdated reports whether a restore has replaced the data that the machine holds.
 // served says that the unit has been a master of the cluster. It may then have missed
 // several restores, or made one that another overtook; other data is a stranger's.
-func Outdated(cluster relation.Identity, served bool) bool {
+func Outdated(cluster ledger.Identity, served bool) bool {
 	return outdated(heldID(), cluster, served)
 }
 
-func outdated(held uint64, cluster relation.Identity, served bool) bool {
+func outdated(held uint64, cluster ledger.Identity, served bool) bool {
 	return held != 0 && cluster.Replaces != 0 && held != cluster.EtcdID && (served || held == cluster.Replaces)
 }
 
@@ -57,8 +57,8 @@ func markStaged(cluster uint64) error {
 }
 
 // FoundingLedger returns the ledger that Found left with the data.
-func FoundingLedger() (relation.Signed, error) {
-	return host.Load[relation.Signed](filepath.Join(memberDir, foundingFile))
+func FoundingLedger() (ledger.Signed, error) {
+	return host.Load[ledger.Signed](filepath.Join(memberDir, foundingFile))
 }
 
 // SetAside moves the member's data to DroppedDir.

@@ -3,15 +3,15 @@ package etcd
 import (
 	"testing"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 func TestOutdatedTellsReplacedDataFromAStrangers(t *testing.T) {
-	founded, restored := relation.Identity{EtcdID: 1}, relation.Identity{EtcdID: 3, Replaces: 2}
+	founded, restored := ledger.Identity{EtcdID: 1}, ledger.Identity{EtcdID: 3, Replaces: 2}
 	for _, c := range []struct {
 		name         string
 		held         uint64
-		cluster      relation.Identity
+		cluster      ledger.Identity
 		served, want bool
 	}{
 		{"no data", 0, restored, true, false},

@@ -16,8 +16,8 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node/kubeadm"
-	"coven/shared/relation"
 	"coven/shared/waiting"
 )
 
@@ -35,7 +35,7 @@ const (
 var errStalled = fmt.Errorf("it made no progress in %s", startPatience)
 
 // Found makes the data of a new cluster, with the ledger that seal returns in it.
-func (p *Pool) Found(ctx context.Context, self Member, seal func(cluster uint64) (relation.Signed, error)) error {
+func (p *Pool) Found(ctx context.Context, self Member, seal func(cluster uint64) (ledger.Signed, error)) error {
 	// A lone member wins its election as soon as its timer lets it stand.
 	flags := []string{"--initial-cluster-state=new", "--heartbeat-interval=10", "--election-timeout=100"}
 	return p.firstStart(ctx, self, Members{self}, flags, func(ctx context.Context, c *Client) error {

@@ -10,7 +10,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"coven/shared/format"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -20,11 +20,11 @@ func historyKey(revision uint64) string { return fmt.Sprintf("%s%020d", historyP
 
 // remember is the operations that add a spec to the history, unless it is there, and drop the oldest.
 func remember(s spec.Spec) (clientv3.Op, error) {
-	data, err := json.Marshal(relation.Revision{APIVersion: relation.APIVersion, Time: time.Now().UTC().Truncate(time.Second), Spec: s})
+	data, err := json.Marshal(ledger.Revision{APIVersion: ledger.APIVersion, Time: time.Now().UTC().Truncate(time.Second), Spec: s})
 	if err != nil {
 		return clientv3.Op{}, fmt.Errorf("cannot encode revision %d: %w", s.Revision, err)
 	}
-	key, oldest := historyKey(s.Revision), historyKey(max(s.Revision+1, relation.HistoryLength)-relation.HistoryLength)
+	key, oldest := historyKey(s.Revision), historyKey(max(s.Revision+1, ledger.HistoryLength)-ledger.HistoryLength)
 	return clientv3.OpTxn(
 		[]clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", 0)},
 		[]clientv3.Op{clientv3.OpPut(key, string(data)), clientv3.OpDelete(historyPrefix, clientv3.WithRange(oldest))}, nil,
@@ -48,17 +48,17 @@ func (c *Client) Remember(ctx context.Context, s spec.Spec) error {
 }
 
 // History returns the revisions that are kept, oldest first.
-func (c *Client) History(ctx context.Context) ([]relation.Revision, error) {
+func (c *Client) History(ctx context.Context) ([]ledger.Revision, error) {
 	got, err := call(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) {
 		return c.v3.Get(ctx, historyPrefix, clientv3.WithPrefix())
 	})
 	if err != nil {
 		return nil, err
 	}
-	revisions := make([]relation.Revision, len(got.Kvs))
+	revisions := make([]ledger.Revision, len(got.Kvs))
 	for i, kv := range got.Kvs {
 		// A rollback to a revision that was read in part would drop the rest.
-		revision, unknown, err := format.Decode[relation.Revision](kv.Value)
+		revision, unknown, err := format.Decode[ledger.Revision](kv.Value)
 		if err = cmp.Or(err, format.Refuse(unknown)); err != nil {
 			return nil, fmt.Errorf("cannot read %s in etcd: %w", kv.Key, err)
 		}

@@ -11,7 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 	leaderLease = 8
 )
 
-func (c *Client) readLedger(ctx context.Context) (signed relation.Signed, revision int64, err error) {
+func (c *Client) readLedger(ctx context.Context) (signed ledger.Signed, revision int64, err error) {
 	got, err := call(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return c.v3.Get(ctx, ledgerKey) })
 	if err != nil {
 		return nil, 0, err
@@ -33,13 +33,13 @@ func (c *Client) readLedger(ctx context.Context) (signed relation.Signed, revisi
 }
 
 // Ledger returns the ledger that a quorum last committed.
-func (c *Client) Ledger(ctx context.Context) (relation.Signed, error) {
+func (c *Client) Ledger(ctx context.Context) (ledger.Signed, error) {
 	signed, _, err := c.readLedger(ctx)
 	return signed, err
 }
 
 // ledgerSwap is the request that writes the ledger if the stored one is still at revision, and else reads it.
-func (c *Client) ledgerSwap(revision int64, signed relation.Signed) func(context.Context) (*clientv3.TxnResponse, error) {
+func (c *Client) ledgerSwap(revision int64, signed ledger.Signed) func(context.Context) (*clientv3.TxnResponse, error) {
 	return func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return c.v3.Txn(ctx).
 			If(clientv3.Compare(clientv3.ModRevision(ledgerKey), "=", revision)).
@@ -49,7 +49,7 @@ func (c *Client) ledgerSwap(revision int64, signed relation.Signed) func(context
 }
 
 // swapLedger makes that request, and reports whether the ledger is now the stored one.
-func (c *Client) swapLedger(ctx context.Context, revision int64, signed relation.Signed) (bool, error) {
+func (c *Client) swapLedger(ctx context.Context, revision int64, signed ledger.Signed) (bool, error) {
 	txn, err := writeEvenIfFull(ctx, c, c.ledgerSwap(revision, signed))
 	if err != nil || txn.Succeeded {
 		return err == nil, err
@@ -62,13 +62,13 @@ func (c *Client) swapLedger(ctx context.Context, revision int64, signed relation
 // Commit changes the ledger by compare-and-swap. edit runs again whenever
 // another change came first. The signed result is seen by no one until it is
 // committed, so there is never more than one ledger of a version.
-func (c *Client) Commit(ctx context.Context, key ed25519.PrivateKey, edit func(relation.Ledger) (relation.Ledger, error)) (relation.Signed, error) {
+func (c *Client) Commit(ctx context.Context, key ed25519.PrivateKey, edit func(ledger.Ledger) (ledger.Ledger, error)) (ledger.Signed, error) {
 	for {
 		signed, revision, err := c.readLedger(ctx)
 		if err != nil {
 			return nil, err
 		}
-		old, err := relation.OpenLedger(relation.KeyOf(key), signed)
+		old, err := ledger.Open(ledger.KeyOf(key), signed)
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the ledger in etcd: %w", err)
 		}
@@ -106,7 +106,7 @@ func (c *Client) Commit(ctx context.Context, key ed25519.PrivateKey, edit func(r
 
 // WatchLedger passes on the committed ledger and each later one, until ctx ends
 // or the member loses its quorum.
-func (c *Client) WatchLedger(ctx context.Context, accept func(relation.Signed) error) error {
+func (c *Client) WatchLedger(ctx context.Context, accept func(ledger.Signed) error) error {
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
 	// Watching starts first, so that no change falls between it and the read.
@@ -128,7 +128,7 @@ func (c *Client) WatchLedger(ctx context.Context, accept func(relation.Signed) e
 
 // Lead waits to be elected, and then runs lead. Its context ends when the lead
 // is lost. term grows from one leader to the next.
-func (c *Client) Lead(ctx context.Context, unit relation.Unit, lead func(ctx context.Context, term int64)) error {
+func (c *Client) Lead(ctx context.Context, unit ledger.Unit, lead func(ctx context.Context, term int64)) error {
 	lease, err := writeEvenIfFull(ctx, c, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) { return c.v3.Grant(ctx, leaderLease) })
 	if err != nil {
 		return err
@@ -154,7 +154,7 @@ func (c *Client) Lead(ctx context.Context, unit relation.Unit, lead func(ctx con
 // campaign waits until no older candidate is left. The library's own Campaign
 // is not used: when cancelled it resigns with no deadline, and so never returns
 // while etcd is down.
-func (c *Client) campaign(session *concurrency.Session, unit relation.Unit) (term int64, err error) {
+func (c *Client) campaign(session *concurrency.Session, unit ledger.Unit) (term int64, err error) {
 	ctx := session.Ctx()
 	key := fmt.Sprintf("%s/%x", leaderPrefix, session.Lease())
 	_, err = writeEvenIfFull(ctx, c, func(ctx context.Context) (*clientv3.PutResponse, error) {

@@ -21,8 +21,8 @@ import (
 	"go.uber.org/zap"
 
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node/kubeadm"
-	"coven/shared/relation"
 )
 
 // A restore makes a whole member's data with no etcd running, with the next
@@ -41,7 +41,7 @@ const (
 
 // ClaimRestore keeps other masters from restoring until release is called. Of two
 // that restore at once, one is undone.
-func (c *Client) ClaimRestore(ctx context.Context, unit relation.Unit) (release func(), err error) {
+func (c *Client) ClaimRestore(ctx context.Context, unit ledger.Unit) (release func(), err error) {
 	granted, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) { return c.v3.Grant(ctx, claimLease) })
 	// A full etcd takes no claim, and is a reason to restore.
 	if errors.Is(err, ErrFull) {
@@ -107,7 +107,7 @@ func (r Rebirth) initialCluster() string { return r.self.Name + "=" + peerURL(r.
 type Restoration struct {
 	Snapshot string
 	// Ledger replaces the snapshot's, and Epochs is how many it is ahead.
-	Ledger relation.Signed
+	Ledger ledger.Signed
 	Epochs uint64
 	// Nodes are deleted.
 	Nodes []string
@@ -179,8 +179,8 @@ func (r Rebirth) build(dir string, data Restoration) error {
 
 // RestoredLedger returns the ledger of a committed restore whose data has yet to
 // take over, and nil if there is none.
-func RestoredLedger() (relation.Signed, error) {
-	return host.LoadOptional[relation.Signed](filepath.Join(restoredDir, foundingFile))
+func RestoredLedger() (ledger.Signed, error) {
+	return host.LoadOptional[ledger.Signed](filepath.Join(restoredDir, foundingFile))
 }
 
 // AdoptRestored makes that data the member's, which must have none.

@@ -13,7 +13,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -54,7 +54,7 @@ func (c *Client) CheckWrite(ctx context.Context) error {
 
 // CheckCommit sends the request that would commit a ledger, with a
 // condition that never holds. It fails if etcd's limits leave no way to change the model.
-func (c *Client) CheckCommit(ctx context.Context, signed relation.Signed) error {
+func (c *Client) CheckCommit(ctx context.Context, signed ledger.Signed) error {
 	_, err := call(ctx, c.ledgerSwap(-1, signed))
 	return err
 }

@@ -16,7 +16,7 @@ import (
 
 	"coven/master-agent/internal/authority"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 const (
@@ -26,12 +26,12 @@ const (
 )
 
 // Access returns the objects that say who may use the cluster.
-func Access(l relation.Ledger) ([]Object, error) {
+func Access(l ledger.Ledger) ([]Object, error) {
 	var testers, removed []string
 	for _, g := range l.Grants {
-		if g.Role == catalog.E2E && g.Life == relation.Alive && l.Spec.Controlled(g.Unit.App()) {
+		if g.Role == catalog.E2E && g.Alive() && l.Spec.Controlled(g.Unit.App()) {
 			testers = append(testers, authority.UnitName(g.Unit))
-		} else if g.Role.IsNode() && g.Life == relation.Evicted {
+		} else if g.Role.IsNode() && g.Removal == ledger.Evicted {
 			removed = append(removed, authority.UnitName(g.Unit))
 		}
 	}

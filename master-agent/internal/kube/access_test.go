@@ -10,16 +10,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
-func grant(unit relation.Unit, role catalog.Role, life relation.Life) relation.Grant {
-	return relation.Grant{Enrolment: relation.Enrolment{Unit: unit}, Role: role, Life: life}
+func grant(unit ledger.Unit, role catalog.Role, life ledger.Removal) ledger.Grant {
+	return ledger.Grant{Enrolment: ledger.Enrolment{Unit: unit}, Role: role, Removal: life}
 }
 
 // accessObject returns what Access has under a description, or nil.
-func accessObject[T any](t *testing.T, l relation.Ledger, description string) *T {
+func accessObject[T any](t *testing.T, l ledger.Ledger, description string) *T {
 	t.Helper()
 	objects, err := Access(l)
 	if err != nil {
@@ -37,14 +37,14 @@ func accessObject[T any](t *testing.T, l relation.Ledger, description string) *T
 }
 
 func TestOnlyRelatedTestersThatStayAreAdmins(t *testing.T) {
-	l := relation.Ledger{
+	l := ledger.Ledger{
 		Spec: spec.Spec{
 			Applications: map[string]spec.Application{"master": {Role: catalog.Master}},
 			Relations:    []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "e2e"}},
 		},
-		Grants: []relation.Grant{
-			grant("e2e/0", catalog.E2E, relation.Alive), grant("e2e/1", catalog.E2E, relation.Leaving),
-			grant("master/0", catalog.Master, relation.Alive), grant("unrelated/0", catalog.E2E, relation.Alive),
+		Grants: []ledger.Grant{
+			grant("e2e/0", catalog.E2E, ""), grant("e2e/1", catalog.E2E, ledger.Leaving),
+			grant("master/0", catalog.Master, ""), grant("unrelated/0", catalog.E2E, ""),
 		},
 	}
 	const testers = "ClusterRoleBinding coven:testers"
@@ -59,7 +59,7 @@ func TestOnlyRelatedTestersThatStayAreAdmins(t *testing.T) {
 }
 
 func TestRemovedKubeletsAreRefused(t *testing.T) {
-	l := relation.Ledger{Grants: []relation.Grant{grant("worker/0", catalog.Worker, relation.Leaving)}}
+	l := ledger.Ledger{Grants: []ledger.Grant{grant("worker/0", catalog.Worker, ledger.Leaving)}}
 	policy := func() *admissionv1.ValidatingAdmissionPolicy {
 		return accessObject[admissionv1.ValidatingAdmissionPolicy](t, l, "ValidatingAdmissionPolicy "+revocationPolicy)
 	}
@@ -67,8 +67,8 @@ func TestRemovedKubeletsAreRefused(t *testing.T) {
 		t.Errorf("a node that is still draining gives %v", p)
 	}
 
-	l.Grants = append(l.Grants, grant("worker/2", catalog.Worker, relation.Evicted))
-	l.Revoked = []relation.Revocation{{Unit: "worker/1", Node: "n"}, {Unit: "e2e/0"}}
+	l.Grants = append(l.Grants, grant("worker/2", catalog.Worker, ledger.Evicted))
+	l.Revoked = []ledger.Revocation{{Unit: "worker/1", Node: "n"}, {Unit: "e2e/0"}}
 	const want = `!request.userInfo.groups.exists(g, g in ["coven:unit:worker/1", "coven:unit:worker/2"])`
 	if p := policy(); p == nil || len(p.Spec.Validations) != 1 || p.Spec.Validations[0].Expression != want {
 		t.Fatalf("got %v, want %s", p, want)
@@ -79,7 +79,7 @@ func TestRemovedKubeletsAreRefused(t *testing.T) {
 	}
 
 	for i := range namesPerRule {
-		l.Revoked = append(l.Revoked, relation.Revocation{Unit: relation.NewUnit("pool", i), Node: "n"})
+		l.Revoked = append(l.Revoked, ledger.Revocation{Unit: ledger.NewUnit("pool", i), Node: "n"})
 	}
 	var counts []int
 	for _, v := range policy().Spec.Validations {

@@ -12,14 +12,14 @@ import (
 
 	"coven/master-agent/internal/kube"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 	"coven/shared/storage"
 )
 
 // Change is a step from one ledger to the next.
 type Change struct {
-	Now, Next relation.Ledger
+	Now, Next ledger.Ledger
 	// Secrets has the values of both ledgers' secret options.
 	Secrets spec.Secrets
 }
@@ -32,7 +32,7 @@ func (c Change) OfOptions() []string {
 // OfRelations lists what ends with a relation, or with the options of an existing Ceph.
 func (c Change) OfRelations() (losses []string) {
 	for _, r := range c.Now.Spec.Relations {
-		stays := func(g relation.Grant) bool { return g.Unit.App() == r.Requirer && g.Life == relation.Alive }
+		stays := func(g ledger.Grant) bool { return g.Unit.App() == r.Requirer && g.Alive() }
 		if r.Endpoint != catalog.KubeControl || c.Next.Spec.Controlled(r.Requirer) || !slices.ContainsFunc(c.Next.Grants, stays) {
 			continue
 		}

@@ -5,13 +5,13 @@ import (
 	"testing"
 
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
-func ledgerWith(options spec.Options, secrets spec.Secrets) relation.Ledger {
+func ledgerWith(options spec.Options, secrets spec.Secrets) ledger.Ledger {
 	master := spec.Application{Role: catalog.Master, Options: options}.WithDefaults().Seal(secrets)
-	return relation.Ledger{Spec: spec.Spec{Applications: map[string]spec.Application{"master": master}}}
+	return ledger.Ledger{Spec: spec.Spec{Applications: map[string]spec.Application{"master": master}}}
 }
 
 func TestOptionsThatDeleteOrSwitchOffAreNamed(t *testing.T) {
@@ -47,7 +47,7 @@ func TestOptionsThatDeleteOrSwitchOffAreNamed(t *testing.T) {
 		"no credential provider":  {catalog.OptKubeletArgs, "image-credential-provider-config=/etc/p", "", "", "drop the registry credential provider of master"},
 	} {
 		change := Change{Secrets: spec.Secrets{}}
-		for value, l := range map[string]*relation.Ledger{c.was: &change.Now, c.now: &change.Next} {
+		for value, l := range map[string]*ledger.Ledger{c.was: &change.Now, c.now: &change.Next} {
 			options := spec.Options{catalog.OptAPIArgs: c.flags}
 			options[c.option] = value
 			*l = ledgerWith(options, change.Secrets)
@@ -74,8 +74,8 @@ func TestEndingARelationNamesWhatStops(t *testing.T) {
 		now.Spec.Relations = append(now.Spec.Relations, spec.Relation{Endpoint: catalog.KubeControl, Provider: "master", Requirer: name})
 	}
 	now.Spec.Relations = append(now.Spec.Relations, spec.Relation{Endpoint: catalog.CephClient, Provider: "ceph", Requirer: "master"})
-	now.Grants = []relation.Grant{{Enrolment: relation.Enrolment{Unit: "web/0"}}, {Enrolment: relation.Enrolment{Unit: "e2e/0"}}}
-	now.Storage = &relation.Storage{}
+	now.Grants = []ledger.Grant{{Enrolment: ledger.Enrolment{Unit: "web/0"}}, {Enrolment: ledger.Enrolment{Unit: "e2e/0"}}}
+	now.Storage = &ledger.Storage{}
 	if got := (Change{Now: now, Next: now}).OfRelations(); got != nil {
 		t.Errorf("with no change: %q", got)
 	}

@@ -12,8 +12,8 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node"
-	"coven/shared/relation"
 )
 
 const restartTimeout = 5 * time.Minute
@@ -54,7 +54,7 @@ func (m *master) getKubeconfig(context.Context, catalog.Args, func(string)) (api
 }
 
 func (m *master) moveUnit(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
-	unit, err := relation.ParseUnit(args[catalog.ParamUnit])
+	unit, err := ledger.ParseUnit(args[catalog.ParamUnit])
 	if err != nil {
 		return nil, err
 	}
@@ -62,21 +62,21 @@ func (m *master) moveUnit(ctx context.Context, args catalog.Args, _ func(string)
 	if err != nil {
 		return nil, fmt.Errorf("%q is not an IPv4 address", args[catalog.ParamAddress])
 	}
-	if _, err := m.propose(ctx, relation.Proposal{Move: &relation.Move{Unit: unit, Address: address}}); err != nil {
+	if _, err := m.propose(ctx, ledger.Proposal{Move: &ledger.Move{Unit: unit, Address: address}}); err != nil {
 		return nil, err
 	}
 	return api.Results{"unit": string(unit), "address": address.String()}, nil
 }
 
 func (m *master) evictUnit(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
-	unit, err := relation.ParseUnit(args[catalog.ParamUnit])
+	unit, err := ledger.ParseUnit(args[catalog.ParamUnit])
 	if err != nil {
 		return nil, err
 	}
 	if slices.Contains(m.Alive(), unit) {
 		return nil, fmt.Errorf("%s still answers, so its pods may be running; stop its machine, or run: %s", unit, m.Store.Ledger().Command("remove-unit "+string(unit)))
 	}
-	if _, err := m.propose(ctx, relation.Proposal{Depart: &relation.Departure{Units: []relation.Unit{unit}, Force: true}}); err != nil {
+	if _, err := m.propose(ctx, ledger.Proposal{Depart: &ledger.Departure{Units: []ledger.Unit{unit}, Force: true}}); err != nil {
 		return nil, err
 	}
 	return api.Results{"unit": string(unit), "status": "leaving"}, nil

@@ -13,8 +13,8 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node"
-	"coven/shared/relation"
 	"coven/templates"
 )
 
@@ -71,7 +71,7 @@ func (m *master) uploadConfig(ctx context.Context, p *phase.Pass) error {
 	return m.keep(ctx, p, append(access, stored...))
 }
 
-func (held *powers) marks(l relation.Ledger, g relation.Grant) kube.Marks {
+func (held *powers) marks(l ledger.Ledger, g ledger.Grant) kube.Marks {
 	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnet: g.Subnet, Unrelated: !l.Spec.Controlled(g.Unit.App()), Secret: held.ModelSeed}
 }
 
@@ -90,13 +90,13 @@ func (m *master) markControlPlane(ctx context.Context, p *phase.Pass) error {
 }
 
 // dnsNodes counts the nodes that stay, and whose taints CoreDNS tolerates.
-func dnsNodes(l relation.Ledger) (n int) {
+func dnsNodes(l ledger.Ledger) (n int) {
 	controlPlane := catalog.Taint{Key: "node-role.kubernetes.io/control-plane", Effect: "NoSchedule"}
 	repels := func(t catalog.Taint) bool {
 		return t.Effect != "PreferNoSchedule" && t.Key != "CriticalAddonsOnly" && t != controlPlane
 	}
 	for _, g := range l.Nodes() {
-		if app := g.Unit.App(); g.Life == relation.Alive && l.Spec.Controlled(app) && !slices.ContainsFunc(l.Spec.Pool(app).Taints, repels) {
+		if app := g.Unit.App(); g.Alive() && l.Spec.Controlled(app) && !slices.ContainsFunc(l.Spec.Pool(app).Taints, repels) {
 			n++
 		}
 	}
@@ -104,7 +104,7 @@ func dnsNodes(l relation.Ledger) (n int) {
 }
 
 // renderAddons needs m.applying. The objects are shared, and must not be changed.
-func (m *master) renderAddons(l relation.Ledger, a relation.Addons) ([]kube.Object, error) {
+func (m *master) renderAddons(l ledger.Ledger, a ledger.Addons) ([]kube.Object, error) {
 	values := addonValues(a.Spec(), host.InContainer(), dnsNodes(l) < 2)
 	for _, r := range m.addons {
 		if r.payload == a.Payload && reflect.DeepEqual(r.values, values) {

@@ -10,21 +10,21 @@ import (
 	"coven/master-agent/internal/kube"
 	"coven/shared/agent/api"
 	"coven/shared/dump"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // rollAddons tries the add-ons on the spec, after the masters and before the
 // workers. Kubernetes replaces their pods; this waits for that, and goes back if
 // a new pod fails. The error is what it waits for.
-func (l *leader) rollAddons(ctx context.Context, lost func(relation.Unit) bool) error {
+func (l *leader) rollAddons(ctx context.Context, lost func(ledger.Unit) bool) error {
 	l.applying.Lock()
 	defer l.applying.Unlock()
 	v := l.Store.View()
 	if v.AddonsDue(lost) {
-		if err := l.dropSurplus(ctx, v.Ledger, v.Rollout.Applied(), v.Rollout.Addons, relation.AddonsOf(v.Spec)); err != nil {
+		if err := l.dropSurplus(ctx, v.Ledger, v.Rollout.Applied(), v.Rollout.Addons, ledger.AddonsOf(v.Spec)); err != nil {
 			return err
 		}
-		if err := l.decide(ctx, v, "give the turn to the add-ons", func(r *relation.Rollout) { r.Trial = new(relation.AddonsOf(v.Spec)) }); err != nil {
+		if err := l.decide(ctx, v, "give the turn to the add-ons", func(r *ledger.Rollout) { r.Trial = new(ledger.AddonsOf(v.Spec)) }); err != nil {
 			return err
 		}
 		v = l.Store.View()
@@ -44,14 +44,14 @@ func (l *leader) rollAddons(ctx context.Context, lost func(relation.Unit) bool) 
 			return err
 		}
 		cause := fmt.Sprintf("the add-ons went back to their last good state, since %.600s", dump.Quote(failure.Error()))
-		return l.decide(ctx, v, "end the turn of the add-ons: "+cause, func(r *relation.Rollout) {
-			if r.Trial = nil; tried.Equal(relation.AddonsOf(v.Spec)) {
-				r.Halt = relation.Halt{Revision: v.Spec.Revision, Unit: l.Name, Cause: cause, Upgrade: tried.Payload != good.Payload}
+		return l.decide(ctx, v, "end the turn of the add-ons: "+cause, func(r *ledger.Rollout) {
+			if r.Trial = nil; tried.Equal(ledger.AddonsOf(v.Spec)) {
+				r.Halt = ledger.Halt{Revision: v.Spec.Revision, Unit: l.Name, Cause: cause, Upgrade: tried.Payload != good.Payload}
 			}
 		})
 	case err != nil:
 		// Kubernetes replaces no pod while one is on a node that is down.
-		if down := slices.IndexFunc(v.Nodes(), func(g relation.Grant) bool { return lost(g.Unit) }); down >= 0 {
+		if down := slices.IndexFunc(v.Nodes(), func(g ledger.Grant) bool { return lost(g.Unit) }); down >= 0 {
 			return fmt.Errorf("%w; %s does not answer, so start it or remove it", err, v.Nodes()[down].Unit)
 		}
 		return err
@@ -59,11 +59,11 @@ func (l *leader) rollAddons(ctx context.Context, lost func(relation.Unit) bool) 
 	if err := l.dropSurplus(ctx, v.Ledger, good, tried); err != nil {
 		return err
 	}
-	return l.decide(ctx, v, "end the turn of the add-ons", func(r *relation.Rollout) { r.Addons, r.Trial = tried, nil })
+	return l.decide(ctx, v, "end the turn of the add-ons", func(r *ledger.Rollout) { r.Addons, r.Trial = tried, nil })
 }
 
-func (l *leader) tryAddons(ctx context.Context, ledger relation.Ledger, good, tried relation.Addons) error {
-	objects, err := l.renderAddons(ledger, tried)
+func (l *leader) tryAddons(ctx context.Context, current ledger.Ledger, good, tried ledger.Addons) error {
+	objects, err := l.renderAddons(current, tried)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (l *leader) tryAddons(ctx context.Context, ledger relation.Ledger, good, tr
 		return kube.AsFailure(err)
 	}
 	// A master that joined during an upgrade lacks the payload before, and then checks them all.
-	before, _ := l.renderAddons(ledger, good)
+	before, _ := l.renderAddons(current, good)
 	if err := l.reload(ctx, before, objects); err != nil {
 		return err
 	}
@@ -105,10 +105,10 @@ func (l *leader) reload(ctx context.Context, before, after []kube.Object) error 
 }
 
 // reloadGood replaces the pods of a failed trial, which would otherwise sit out their back-off.
-func (l *leader) reloadGood(ctx context.Context, ledger relation.Ledger, good, tried relation.Addons) error {
+func (l *leader) reloadGood(ctx context.Context, current ledger.Ledger, good, tried ledger.Addons) error {
 	// A master that lacks either payload reloads nothing.
-	failed, _ := l.renderAddons(ledger, tried)
-	objects, _ := l.renderAddons(ledger, good)
+	failed, _ := l.renderAddons(current, tried)
+	objects, _ := l.renderAddons(current, good)
 	if !slices.ContainsFunc(objects, func(o kube.Object) bool { return reconfigured(failed, objects, o) }) {
 		return nil
 	}
@@ -119,11 +119,11 @@ func (l *leader) reloadGood(ctx context.Context, ledger relation.Ledger, good, t
 }
 
 // dropSurplus deletes the objects of one state that none of the others has.
-func (l *leader) dropSurplus(ctx context.Context, ledger relation.Ledger, of relation.Addons, others ...relation.Addons) error {
+func (l *leader) dropSurplus(ctx context.Context, current ledger.Ledger, of ledger.Addons, others ...ledger.Addons) error {
 	// A master that joined during an upgrade lacks the payload before, and then deletes nothing.
-	surplus, _ := l.renderAddons(ledger, of)
+	surplus, _ := l.renderAddons(current, of)
 	for _, other := range others {
-		if kept, err := l.renderAddons(ledger, other); err == nil {
+		if kept, err := l.renderAddons(current, other); err == nil {
 			surplus = without(surplus, kept)
 		} else {
 			surplus = nil
@@ -155,11 +155,11 @@ func changeOf(before []kube.Object, o kube.Object) *api.Addon {
 }
 
 // planAddons tells how the add-ons would change.
-func (m *master) planAddons(now, next relation.Ledger) (changes []api.Addon, err error) {
+func (m *master) planAddons(now, next ledger.Ledger) (changes []api.Addon, err error) {
 	m.applying.Lock()
 	defer m.applying.Unlock()
 	before, beforeErr := m.renderAddons(now, now.Rollout.Applied())
-	after, afterErr := m.renderAddons(next, relation.AddonsOf(next.Spec))
+	after, afterErr := m.renderAddons(next, ledger.AddonsOf(next.Spec))
 	if err := errors.Join(beforeErr, afterErr); err != nil {
 		return nil, err
 	}

@@ -16,8 +16,8 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/backup"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/node"
-	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -48,7 +48,7 @@ func (m *master) gather(ctx context.Context, path string) (manifest backup.Manif
 	if err := c.Snapshot(ctx, path); err != nil {
 		return manifest, err
 	}
-	var l relation.Ledger
+	var l ledger.Ledger
 	if l, manifest.Ledger, err = backup.SnapshotLedger(path, m.Store.Model()); err != nil {
 		return manifest, err
 	}

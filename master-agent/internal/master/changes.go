@@ -10,7 +10,7 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // changeActions are the commands that plan, apply and take back, for a front end that has only actions.
@@ -26,14 +26,14 @@ func (m *master) changeActions() map[string]agent.Action {
 
 func (m *master) planHeld(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
 	l := m.Store.Ledger()
-	results, err := m.showPlan(ctx, relation.Proposal{Release: true, Planned: l.PlanID()})
+	results, err := m.showPlan(ctx, ledger.Proposal{Release: true, Planned: l.PlanID()})
 	if err == nil && l.Holds() {
 		results["id"] = l.PlanID()
 	}
 	return results, err
 }
 
-func (m *master) showPlan(ctx context.Context, p relation.Proposal) (api.Results, error) {
+func (m *master) showPlan(ctx context.Context, p ledger.Proposal) (api.Results, error) {
 	plan, err := m.plan(ctx, agent.Caller{}, p)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (m *master) showPlan(ctx context.Context, p relation.Proposal) (api.Results
 }
 
 // start commits a proposal. The rollout goes on without the action.
-func (m *master) start(ctx context.Context, p relation.Proposal) (api.Results, error) {
+func (m *master) start(ctx context.Context, p ledger.Proposal) (api.Results, error) {
 	before := m.Store.Ledger().Spec.Revision
 	if _, err := m.propose(ctx, p); err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func (m *master) applyHeld(ctx context.Context, args catalog.Args, _ func(string
 	if !m.Store.Ledger().Holds() {
 		return nil, errors.New("nothing is held; if you have just made a change, wait for the masters' status to show it")
 	}
-	return m.start(ctx, relation.Proposal{Release: true, Planned: args[catalog.ParamPlan]})
+	return m.start(ctx, ledger.Proposal{Release: true, Planned: args[catalog.ParamPlan]})
 }
 
 func (m *master) showHistory(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
@@ -82,7 +82,7 @@ func (m *master) rollBack(ctx context.Context, args catalog.Args, log func(strin
 	if err != nil {
 		return nil, err
 	}
-	p, to, err := m.Store.Ledger().RollBack(history.Revisions(), uint64(args.Number(catalog.ParamRevision)))
+	p, to, err := ledger.RollBack(m.Store.Ledger(), history.Revisions(), uint64(args.Number(catalog.ParamRevision)))
 	if err != nil {
 		return nil, err
 	}
@@ -102,5 +102,5 @@ func (m *master) resumeRollout(ctx context.Context, _ catalog.Args, _ func(strin
 	if _, halted := m.Store.Ledger().Halted(); !halted {
 		return nil, errors.New("no rollout is halted")
 	}
-	return m.start(ctx, relation.Proposal{Resume: true})
+	return m.start(ctx, ledger.Proposal{Resume: true})
 }

@@ -9,18 +9,18 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/version"
 	"coven/shared/waiting"
 )
 
 // commitTo is the one way by which a master changes the ledger. It starts from the
 // newest ledger that it can learn of, so an etcd that went back in time undoes nothing.
-func (m *master) commitTo(ctx context.Context, held *powers, c *etcd.Client, edit func(relation.Ledger) (relation.Ledger, error)) (relation.Signed, error) {
+func (m *master) commitTo(ctx context.Context, held *powers, c *etcd.Client, edit func(ledger.Ledger) (ledger.Ledger, error)) (ledger.Signed, error) {
 	m.CatchUp(ctx)
 	known := m.Store.Ledger()
-	return c.Commit(ctx, held.ModelKey(), func(stored relation.Ledger) (relation.Ledger, error) {
-		latest, err := stored.Latest(known)
+	return c.Commit(ctx, held.ModelKey(), func(stored ledger.Ledger) (ledger.Ledger, error) {
+		latest, err := ledger.Latest(stored, known)
 		if err != nil {
 			return stored, err
 		}
@@ -35,16 +35,16 @@ func (m *master) commitTo(ctx context.Context, held *powers, c *etcd.Client, edi
 // tendLedger is the leader's care for the ledger itself, until ctx ends. It gives etcd a
 // newer ledger that gossip has brought, and keys the references that an earlier Coven wrote.
 func (m *master) tendLedger(ctx context.Context) {
-	var checked relation.Version
+	var checked ledger.Version
 	for waiting.Sleep(ctx, busyEvery) {
 		v := m.Store.View()
 		rekey := v.RekeyDue(version.Version)
 		if v.Version == checked && !rekey {
 			continue
 		}
-		err := m.commit(ctx, func(l relation.Ledger) (relation.Ledger, error) {
+		err := m.commit(ctx, func(l ledger.Ledger) (ledger.Ledger, error) {
 			if key := m.SecretKey(); rekey && key != nil && l.Version == v.Version {
-				return l.Rekey(key), nil
+				return ledger.Rekey(l, key), nil
 			}
 			return l, nil
 		})
@@ -57,7 +57,7 @@ func (m *master) tendLedger(ctx context.Context) {
 }
 
 // ledgerInEtcd reads the ledger from this master's own member, with nothing but the stored keys.
-func (m *master) ledgerInEtcd(ctx context.Context, self netip.Addr) (relation.Signed, error) {
+func (m *master) ledgerInEtcd(ctx context.Context, self netip.Addr) (ledger.Signed, error) {
 	secrets, err := host.Load[api.Secrets](m.Path(agent.SecretsFile))
 	if err != nil {
 		return nil, err

@@ -37,6 +37,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 	"coven/shared/payload"
@@ -135,25 +136,25 @@ func (idleSystemd) Start(context.Context, string) error { return nil }
 type bench struct {
 	order
 	secrets api.Secrets
-	ledger  relation.Ledger
+	ledger  ledger.Ledger
 	unit    *agent.Unit
 }
 
 func newBench(o order) *bench {
 	b := &bench{order: o, secrets: steadySecrets()}
 	b.Spec.Payload = standInPayload(o)
-	var units []relation.Enrolment
+	var units []ledger.Enrolment
 	for i, app := range slices.Sorted(maps.Keys(b.Spec.Applications)) {
-		units = append(units, relation.Enrolment{
-			Unit: relation.NewUnit(app, 0), Key: relation.Key(seed(app)), Machine: fmt.Sprint(i), Node: app + "-0", Address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + i)}),
+		units = append(units, ledger.Enrolment{
+			Unit: ledger.NewUnit(app, 0), Key: ledger.Key(seed(app)), Machine: fmt.Sprint(i), Node: app + "-0", Address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + i)}),
 		})
 	}
-	b.ledger = sure(relation.NewLedger("corpus", b.Spec, relation.Key{}, units, len(units)))
-	b.ledger.Cluster = relation.Identity{CAHash: host.Digest(b.secrets.PKI["ca.crt"]), EtcdID: 1}
+	b.ledger = sure(ledger.New("corpus", b.Spec, ledger.Key{}, units, len(units)))
+	b.ledger.Cluster = ledger.Identity{CAHash: host.Digest(b.secrets.PKI["ca.crt"]), EtcdID: 1}
 	key := ed25519.NewKeyFromSeed(b.secrets.ModelSeed)
 	b.unit = &agent.Unit{
-		Role: b.Spec.Applications[o.App].Role, Name: relation.NewUnit(o.App, 0), Log: slog.New(slog.DiscardHandler), Metrics: agent.NewMetrics(),
-		Systemd: idleSystemd{}, Store: sure(relation.NewStore(relation.KeyOf(key), sure(b.ledger.Sign(key)))),
+		Role: b.Spec.Applications[o.App].Role, Name: ledger.NewUnit(o.App, 0), Log: slog.New(slog.DiscardHandler), Metrics: agent.NewMetrics(),
+		Systemd: idleSystemd{}, Store: sure(relation.NewStore(ledger.KeyOf(key), sure(b.ledger.Sign(key)))),
 	}
 	vault := spec.Secrets{}
 	for _, value := range o.Secrets {

@@ -10,7 +10,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -94,7 +94,7 @@ func (m *master) extrasOf(s spec.Spec, given spec.Secrets) ([]kube.Object, error
 }
 
 // checkExtras refuses new manifests that name an add-on.
-func (m *master) checkExtras(old, next relation.Ledger, given spec.Secrets) error {
+func (m *master) checkExtras(old, next ledger.Ledger, given spec.Secrets) error {
 	if next.Spec.Manifests() == old.Spec.Manifests() {
 		return nil
 	}
@@ -104,7 +104,7 @@ func (m *master) checkExtras(old, next relation.Ledger, given spec.Secrets) erro
 	}
 	m.applying.Lock()
 	defer m.applying.Unlock()
-	addons, err := m.renderAddons(next, relation.AddonsOf(next.Spec))
+	addons, err := m.renderAddons(next, ledger.AddonsOf(next.Spec))
 	for _, o := range objects {
 		if indexOf(addons, o) >= 0 {
 			return refuse(fmt.Errorf("option %s: %s: %w", catalog.OptExtraManifests, kube.Describe(o), kube.ErrOwn))
@@ -114,7 +114,7 @@ func (m *master) checkExtras(old, next relation.Ledger, given spec.Secrets) erro
 }
 
 // planExtras adds the objects that would change to a plan, by name only.
-func (m *master) planExtras(plan *api.Plan, now, next relation.Ledger, given spec.Secrets) error {
+func (m *master) planExtras(plan *api.Plan, now, next ledger.Ledger, given spec.Secrets) error {
 	if next.Spec.Manifests() == now.Spec.Manifests() {
 		return nil
 	}

@@ -14,8 +14,8 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/node"
-	"coven/shared/relation"
 	"coven/shared/storage"
 	"coven/shared/waiting"
 )
@@ -56,10 +56,10 @@ func (l *leader) serveVolumes(ctx context.Context) {
 	}
 }
 
-func nodeNamed(l relation.Ledger, name string) (relation.Grant, bool) {
-	grants := l.Select(func(g relation.Grant) bool { return g.Node == name })
+func nodeNamed(l ledger.Ledger, name string) (ledger.Grant, bool) {
+	grants := l.Select(func(g ledger.Grant) bool { return g.Node == name })
 	if len(grants) == 0 {
-		return relation.Grant{}, false
+		return ledger.Grant{}, false
 	}
 	return grants[0], true
 }
@@ -67,7 +67,7 @@ func nodeNamed(l relation.Ledger, name string) (relation.Grant, bool) {
 func (l *leader) fenced(name string) bool {
 	v := l.Store.View()
 	g, granted := nodeNamed(v.Ledger, name)
-	return !granted || g.Life == relation.Evicted || v.FenceOn(g) != relation.Version{}
+	return !granted || g.Removal == ledger.Evicted || v.FenceOn(g) != ledger.Version{}
 }
 
 func runFence(ctx context.Context, verb string, addresses []netip.Addr, handles []string) error {
@@ -86,15 +86,15 @@ func runFence(ctx context.Context, verb string, addresses []netip.Addr, handles 
 
 // noteFence commits a node's fence before Ceph hears of it, so that no fence is
 // ever forgotten, and so that the node's addresses outlast its grant.
-func (l *leader) noteFence(ctx context.Context, g relation.Grant) error {
+func (l *leader) noteFence(ctx context.Context, g ledger.Grant) error {
 	v := l.Store.View()
-	f := relation.Fence{Unit: g.Unit, Node: g.Node, Addresses: v.CephAddresses(g)}
-	if slices.ContainsFunc(v.Fences, func(old relation.Fence) bool { return old.Unit == g.Unit }) {
+	f := ledger.Fence{Unit: g.Unit, Node: g.Node, Addresses: v.CephAddresses(g)}
+	if slices.ContainsFunc(v.Fences, func(old ledger.Fence) bool { return old.Unit == g.Unit }) {
 		return nil
 	}
-	f.Shared = slices.ContainsFunc(v.Nodes(), func(other relation.Grant) bool { return other.Unit != g.Unit && v.Covers(f, other) })
+	f.Shared = slices.ContainsFunc(v.Nodes(), func(other ledger.Grant) bool { return other.Unit != g.Unit && v.Covers(f, other) })
 	return l.change(fmt.Sprintf("fence %s at %s", g.Unit, f.Addresses), func() error {
-		return l.commit(ctx, func(ledger relation.Ledger) (relation.Ledger, error) { return ledger.Fence(f) })
+		return l.commit(ctx, func(current ledger.Ledger) (ledger.Ledger, error) { return ledger.AddFence(current, f) })
 	})
 }
 
@@ -137,7 +137,7 @@ func (l *leader) liftFences(ctx context.Context) error {
 			}
 		}
 		free := slices.DeleteFunc(slices.Clone(f.Addresses), func(a netip.Addr) bool {
-			return slices.ContainsFunc(v.Fences, func(other relation.Fence) bool { return other.Since != f.Since && slices.Contains(other.Addresses, a) })
+			return slices.ContainsFunc(v.Fences, func(other ledger.Fence) bool { return other.Since != f.Since && slices.Contains(other.Addresses, a) })
 		})
 		// One at a time, so that the last fence on an address frees it.
 		return l.change("lift the fence of "+string(f.Unit), func() error {
@@ -146,7 +146,7 @@ func (l *leader) liftFences(ctx context.Context) error {
 					return err
 				}
 			}
-			return l.commit(ctx, func(ledger relation.Ledger) (relation.Ledger, error) { return ledger.Lift(f) })
+			return l.commit(ctx, func(current ledger.Ledger) (ledger.Ledger, error) { return ledger.LiftFence(current, f) })
 		})
 	}
 	return nil
@@ -155,7 +155,7 @@ func (l *leader) liftFences(ctx context.Context) error {
 // releaseVolumes gets a departing node's volumes off it while its Node exists,
 // since Kubernetes would wait six minutes afterwards. A Ceph that is away holds
 // up the volumes of a dead node, behind the fence, and not its removal.
-func (l *leader) releaseVolumes(ctx context.Context, g relation.Grant) error {
+func (l *leader) releaseVolumes(ctx context.Context, g ledger.Grant) error {
 	if l.Store.Ledger().Storage == nil {
 		return nil
 	}
@@ -169,7 +169,7 @@ func (l *leader) releaseVolumes(ctx context.Context, g relation.Grant) error {
 	overdue := time.Since(l.detaching[g]) > detachPatience
 	waiting := fmt.Errorf("waiting for volumes to detach: %s", strings.Join(attached, ", "))
 	// A fence would cost a healthy node the writes that it is still flushing.
-	if g.Life == relation.Leaving {
+	if g.Removal == ledger.Leaving {
 		if overdue {
 			return cmp.Or(l.held.kube.Vacate(ctx, g.Node, l.change), fmt.Errorf("%w; stop the pods that still use them on %s", waiting, g.Node))
 		}
@@ -199,19 +199,19 @@ func (l *leader) releaseRestored(ctx context.Context, name string) error {
 
 // cleaned takes a removed unit's word that its machine holds no mount.
 func (m *master) cleaned(ctx context.Context, c agent.Caller, _ struct{}) (struct{}, error) {
-	_, err := m.propose(ctx, relation.Proposal{Clear: c.Removed})
+	_, err := m.propose(ctx, ledger.Proposal{Clear: c.Removed})
 	return struct{}{}, err
 }
 
 func (m *master) unfence(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
-	unit, err := relation.ParseUnit(args[catalog.ParamUnit])
+	unit, err := ledger.ParseUnit(args[catalog.ParamUnit])
 	if err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(m.Store.Ledger().Fences, func(f relation.Fence) bool { return f.Unit == unit }) {
+	if !slices.ContainsFunc(m.Store.Ledger().Fences, func(f ledger.Fence) bool { return f.Unit == unit }) {
 		return nil, fmt.Errorf("%s is not fenced; status lists those that are", unit)
 	}
-	if _, err := m.propose(ctx, relation.Proposal{Clear: unit}); err != nil {
+	if _, err := m.propose(ctx, ledger.Proposal{Clear: unit}); err != nil {
 		return nil, err
 	}
 	return api.Results{"unit": string(unit), "status": "lifting"}, nil

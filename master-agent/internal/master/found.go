@@ -10,6 +10,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/health"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
 )
@@ -21,7 +22,7 @@ const (
 
 var errForeignData = health.Blocked(codeForeignData, "%s holds etcd data that is not this model's", kubeadm.EtcdDataDir).WithFix("move it away")
 
-func member(g relation.Grant) etcd.Member { return etcd.Member{Name: g.Node, Address: g.Address} }
+func member(g ledger.Grant) etcd.Member { return etcd.Member{Name: g.Node, Address: g.Address} }
 
 func (m *master) checkEtcd(ctx context.Context, p *phase.Pass) error {
 	held, err := m.need()
@@ -53,8 +54,8 @@ func (m *master) checkEtcd(ctx context.Context, p *phase.Pass) error {
 func (m *master) found(ctx context.Context, p *phase.Pass, held *powers) error {
 	if !etcd.HasData() {
 		err := p.Change("found the cluster", func() error {
-			return held.etcd.Found(ctx, member(p.Self), func(id uint64) (relation.Signed, error) {
-				l, err := p.View.Found(relation.Identity{CAHash: host.Digest([]byte(held.Kubernetes.PEM)), EtcdID: id})
+			return held.etcd.Found(ctx, member(p.Self), func(id uint64) (ledger.Signed, error) {
+				l, err := ledger.Found(p.View.Ledger, ledger.Identity{CAHash: host.Digest([]byte(held.Kubernetes.PEM)), EtcdID: id})
 				if err != nil {
 					return nil, err
 				}
@@ -111,7 +112,7 @@ func (m *master) others(ctx context.Context, p *phase.Pass, held *powers) (*etcd
 		members etcd.Members
 		err     error
 	}
-	masters := p.View.Select(func(g relation.Grant) bool { return g.Role == m.Role && g.Unit != m.Name })
+	masters := p.View.Select(func(g ledger.Grant) bool { return g.Role == m.Role && g.Unit != m.Name })
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	answers := make(chan answer, len(masters))
@@ -134,7 +135,7 @@ func (m *master) others(ctx context.Context, p *phase.Pass, held *powers) (*etcd
 	return best.via, best.members, nil
 }
 
-func (m *master) ask(ctx context.Context, held *powers, other relation.Grant) (*etcd.Client, etcd.Members, error) {
+func (m *master) ask(ctx context.Context, held *powers, other ledger.Grant) (*etcd.Client, etcd.Members, error) {
 	via, err := held.etcd.At(other.Address)
 	if err != nil {
 		return nil, nil, err

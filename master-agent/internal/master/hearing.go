@@ -11,7 +11,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/health"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/waiting"
 )
 
@@ -28,7 +28,7 @@ const (
 type hearing struct {
 	unit *agent.Unit
 	// better is the master that hears more units than this one, and could lead.
-	better atomic.Pointer[relation.Unit]
+	better atomic.Pointer[ledger.Unit]
 }
 
 func (h *hearing) watch(ctx context.Context) {
@@ -37,7 +37,7 @@ func (h *hearing) watch(ctx context.Context) {
 	}
 }
 
-func (h *hearing) findBetter(ctx context.Context) *relation.Unit {
+func (h *hearing) findBetter(ctx context.Context) *ledger.Unit {
 	for _, g := range h.unit.Store.Ledger().Masters() {
 		if g.Unit == h.unit.Name || slices.Contains(h.unit.Alive(), g.Unit) {
 			continue
@@ -57,7 +57,7 @@ func (h *hearing) route() agent.Route {
 		Pattern: "GET " + api.HearingPath,
 		Allow:   func(c agent.Caller) bool { return c.Role == catalog.Master },
 		Handle: agent.JSON(func(context.Context, agent.Caller, struct{}) (api.Hearing, error) {
-			fit := h.unit.Grant().Life == relation.Alive && h.unit.Store.Outdated() == nil && controlPlaneWorks(h.unit.Store.View().Records[h.unit.Name])
+			fit := h.unit.Grant().Alive() && h.unit.Store.Outdated() == nil && controlPlaneWorks(h.unit.Store.View().Records[h.unit.Name])
 			return api.Hearing{Units: len(h.unit.Alive()), Fit: fit}, nil
 		}),
 	}

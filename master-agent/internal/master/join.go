@@ -14,6 +14,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 	"coven/shared/relation"
@@ -78,7 +79,7 @@ func (m *master) awaitMember(ctx context.Context, p *phase.Pass, held *powers, r
 	if _, members, err := m.others(ctx, p, held); err == nil {
 		if _, listed := members.At(p.Self.Address); !listed {
 			setMembership(p, relation.NoMember)
-			if m.Grant().Life != relation.Alive {
+			if !m.Grant().Alive() {
 				return errLeaving
 			}
 			m.failedJoin.at = time.Now()
@@ -109,7 +110,7 @@ func (m *master) learn(ctx context.Context, p *phase.Pass, held *powers) error {
 	if err != nil {
 		return err
 	}
-	if m.Grant().Life != relation.Alive {
+	if !m.Grant().Alive() {
 		return errLeaving
 	}
 	if len(members) == 1 && !p.DryRun && !p.ByHand && m.awaitsFirstAPI(ctx) {
@@ -155,18 +156,18 @@ func (m *master) awaitsFirstAPI(ctx context.Context) bool {
 }
 
 // nameOf words an etcd member as its unit.
-func nameOf(l relation.Ledger, m etcd.Member) string {
+func nameOf(l ledger.Ledger, m etcd.Member) string {
 	if g, ok := masterAt(l, m.Address); ok {
 		return string(g.Unit)
 	}
 	return "the member at " + m.Address.String()
 }
 
-func masterAt(l relation.Ledger, addr netip.Addr) (relation.Grant, bool) {
+func masterAt(l ledger.Ledger, addr netip.Addr) (ledger.Grant, bool) {
 	for _, g := range l.Masters() {
 		if g.Address == addr {
 			return g, true
 		}
 	}
-	return relation.Grant{}, false
+	return ledger.Grant{}, false
 }

@@ -15,6 +15,7 @@ import (
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/node/rollout"
 	"coven/shared/node/serving"
@@ -76,7 +77,7 @@ func (m *master) background(ctx context.Context) {
 // has one that is unwell give way, since its passes stop short of the add-ons.
 func (m *master) mayLead() bool {
 	v := m.Store.View()
-	if g, granted := v.Grant(m.Name); !granted || g.Life != relation.Alive || !etcd.Holds(v.Cluster) {
+	if g, granted := v.Grant(m.Name); !granted || !g.Alive() || !etcd.Holds(v.Cluster) {
 		return false
 	}
 	// It could commit nothing, and would act on less than the ledger says.
@@ -88,7 +89,7 @@ func (m *master) mayLead() bool {
 	}
 	own := v.Records[m.Name]
 	unwell := !controlPlaneWorks(own) && time.Since(own.Status.Since) > unwellPatience
-	return !unwell || !slices.ContainsFunc(v.Masters(), func(g relation.Grant) bool { return m.isWell(v, g) })
+	return !unwell || !slices.ContainsFunc(v.Masters(), func(g ledger.Grant) bool { return m.isWell(v, g) })
 }
 
 // clusterPhases find trouble of the cluster as a whole, which no other master would escape.
@@ -101,8 +102,8 @@ func controlPlaneWorks(r relation.Record) bool {
 }
 
 // isWell reports whether another master stays, answers and is active.
-func (m *master) isWell(v relation.View, g relation.Grant) bool {
-	return g.Unit != m.Name && g.Life == relation.Alive && controlPlaneWorks(v.Records[g.Unit]) &&
+func (m *master) isWell(v relation.View, g ledger.Grant) bool {
+	return g.Unit != m.Name && g.Alive() && controlPlaneWorks(v.Records[g.Unit]) &&
 		(m.Alive == nil || slices.Contains(m.Alive(), g.Unit))
 }
 
@@ -116,7 +117,7 @@ type leader struct {
 	learners map[uint64]time.Time
 	// detaching holds since when each departing node's volumes are waited for. Force
 	// changes the grant, and so starts the wait anew.
-	detaching map[relation.Grant]time.Time
+	detaching map[ledger.Grant]time.Time
 	// fencing keeps a fence from being lifted while it is made.
 	fencing sync.Mutex
 }
@@ -129,7 +130,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	l.nodes, l.learners = l.held.kube.WatchNodes(l.wakeDuties), map[uint64]time.Time{}
-	l.detaching = map[relation.Grant]time.Time{}
+	l.detaching = map[ledger.Grant]time.Time{}
 	l.term.Store(term)
 	l.Wake()
 	defer func() {
@@ -199,18 +200,18 @@ func (l *leader) change(what string, do func() error) error {
 // tendNodes marks the nodes of granted units, and deletes any that a removed
 // unit registered before its credentials stopped working.
 func (l *leader) tendNodes(ctx context.Context) error {
-	ledger := l.Store.Ledger()
+	current := l.Store.Ledger()
 	var errs []error
 	granted := map[string]bool{}
-	for _, g := range ledger.Nodes() {
+	for _, g := range current.Nodes() {
 		granted[g.Node] = true
-		if m := l.held.marks(ledger, g); l.nodes.Lacks(g.Node, m) {
+		if m := l.held.marks(current, g); l.nodes.Lacks(g.Node, m) {
 			if err := l.held.kube.Mark(ctx, g.Node, m, l.change); !kube.IsNotFound(err) {
 				errs = append(errs, err)
 			}
 		}
 	}
-	for _, r := range ledger.Revoked {
+	for _, r := range current.Revoked {
 		if !granted[r.Node] && l.nodes.Has(r.Node) {
 			errs = append(errs, l.sweep(ctx, r.Node))
 		}
@@ -224,7 +225,7 @@ func (l *leader) sweep(ctx context.Context, name string) error {
 	if err == nil {
 		err = l.Accept(signed)
 	}
-	if err != nil || slices.ContainsFunc(l.Store.Ledger().Nodes(), func(g relation.Grant) bool { return g.Node == name }) {
+	if err != nil || slices.ContainsFunc(l.Store.Ledger().Nodes(), func(g ledger.Grant) bool { return g.Node == name }) {
 		return err
 	}
 	if err := l.releaseRestored(ctx, name); err != nil {

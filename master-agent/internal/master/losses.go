@@ -13,9 +13,9 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/payload"
-	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -26,7 +26,7 @@ func (m *master) losses(ctx context.Context, _ agent.Caller, q api.LossQuery) ([
 	if err != nil {
 		return nil, err
 	}
-	q.Proposal = m.Store.Ledger().KeySecrets(q.Proposal, held.secretKey())
+	q.Proposal = ledger.KeySecrets(m.Store.Ledger(), q.Proposal, held.secretKey())
 	now, next, err := m.tryProposal(q.Proposal)
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func (m *master) losses(ctx context.Context, _ agent.Caller, q api.LossQuery) ([
 		}
 	}
 	// Of all options, only the kubelet's configuration can call for a drain.
-	nodes := slices.DeleteFunc(followers(next), func(g relation.Grant) bool {
+	nodes := slices.DeleteFunc(followers(next), func(g ledger.Grant) bool {
 		return reflect.DeepEqual(now.Spec.Kubelet(g.Unit.App()).Config, next.Spec.Kubelet(g.Unit.App()).Config)
 	})
 	d := disruption(now, next, q.Depart, m.planUnits(ctx, next, nodes, q.Secrets))
@@ -55,7 +55,7 @@ func (m *master) losses(ctx context.Context, _ agent.Caller, q api.LossQuery) ([
 }
 
 // changeTo gathers the values of both ledgers' secret options.
-func (m *master) changeTo(now, next relation.Ledger, given spec.Secrets) losses.Change {
+func (m *master) changeTo(now, next ledger.Ledger, given spec.Secrets) losses.Change {
 	c := losses.Change{Now: now, Next: next, Secrets: spec.Secrets{}}
 	for _, ref := range slices.Concat(now.Spec.Refs(), next.Spec.Refs()) {
 		if value, held := m.Held(ref); held {
@@ -85,7 +85,7 @@ func (m *master) listLosses(ctx context.Context, c losses.Change, d kube.Disrupt
 }
 
 // disruption works out which nodes lose pods: to a removal, a new taint or a rollout's drain.
-func disruption(now, next relation.Ledger, depart *relation.Departure, plans []api.UnitPlan) kube.Disruption {
+func disruption(now, next ledger.Ledger, depart *ledger.Departure, plans []api.UnitPlan) kube.Disruption {
 	d := kube.Disruption{Removed: map[string]bool{}, Drained: map[string]bool{}, Tainted: map[string][]catalog.Taint{}}
 	for _, g := range next.Grants {
 		leaves := depart != nil && slices.Contains(depart.Units, g.Unit)
@@ -107,27 +107,27 @@ func disruption(now, next relation.Ledger, depart *relation.Departure, plans []a
 
 // applyOrHold carries out a proposal. Juju cannot ask the operator, so options
 // from it that would lose something are held for the apply action.
-func (m *master) applyOrHold(l relation.Ledger, p relation.Proposal) (relation.Ledger, error) {
-	next, err := l.Apply(p)
+func (m *master) applyOrHold(l ledger.Ledger, p ledger.Proposal) (ledger.Ledger, error) {
+	next, err := ledger.Apply(l, p)
 	if err != nil || !l.Juju || p.Configure == nil {
 		return next, err
 	}
 	change := m.changeTo(l, next, p.Secrets)
 	if evictsPods(l, next, p.Configure.App) || len(change.OfOptions())+len(change.OfRelations()) > 0 {
 		p.Hold = true
-		return l.Apply(p)
+		return ledger.Apply(l, p)
 	}
 	return next, nil
 }
 
 // evictsPods reports whether an application's new options take pods off its nodes, by a taint or a drain.
-func evictsPods(now, next relation.Ledger, app string) bool {
-	hasNodes := slices.ContainsFunc(now.Nodes(), func(g relation.Grant) bool { return g.Unit.App() == app })
+func evictsPods(now, next ledger.Ledger, app string) bool {
+	hasNodes := slices.ContainsFunc(now.Nodes(), func(g ledger.Grant) bool { return g.Unit.App() == app })
 	return hasNodes && (newEvictingTaints(now.Spec, next.Spec, app) != nil || node.NeedsDrain(now.Spec.Kubelet(app).Config, next.Spec.Kubelet(app).Config))
 }
 
 // refuseLosses is for an action, which cannot ask either.
-func (m *master) refuseLosses(ctx context.Context, p relation.Proposal) error {
+func (m *master) refuseLosses(ctx context.Context, p ledger.Proposal) error {
 	list, err := m.losses(ctx, agent.Caller{}, api.LossQuery{Proposal: p})
 	if err == nil && len(list) > 0 {
 		err = fmt.Errorf("nothing was changed, since this would %s; pass %s=true to go on", strings.Join(list, "; "), catalog.ParamForce)

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -15,23 +15,23 @@ func TestJujusOptionsThatLoseSomethingWaitForApply(t *testing.T) {
 		return spec.Application{Role: catalog.Master, Options: options}.WithDefaults()
 	}
 	s := spec.Spec{Applications: map[string]spec.Application{"master": app(nil)}}.WithDefaults()
-	l, err := relation.NewJujuLedger("m", s, relation.Enrolment{Unit: "master/0", Key: relation.Key{1}, Address: netip.MustParseAddr("192.0.2.1"), Node: "n"})
+	l, err := ledger.NewForJuju("m", s, ledger.Enrolment{Unit: "master/0", Key: ledger.Key{1}, Address: netip.MustParseAddr("192.0.2.1"), Node: "n"})
 	if err != nil {
 		t.Fatal(err)
 	}
-	offer := func(options spec.Options) relation.Proposal {
-		return relation.Proposal{Configure: &relation.Configuration{App: "master", Application: app(options)}}
+	offer := func(options spec.Options) ledger.Proposal {
+		return ledger.Proposal{Configure: &ledger.Configuration{App: "master", Application: app(options)}}
 	}
 	for _, step := range []struct {
 		name         string
-		proposal     relation.Proposal
+		proposal     ledger.Proposal
 		audits, held bool
 	}{
 		{"turned on", offer(spec.Options{catalog.OptAuditPolicy: policy}), true, false},
 		{"turned off", offer(nil), true, true},
 		{"offered again", offer(nil), true, true},
 		{"with another change", offer(spec.Options{catalog.OptLabels: "a=b"}), true, true},
-		{"applied", relation.Proposal{Release: true}, false, false},
+		{"applied", ledger.Proposal{Release: true}, false, false},
 		{"a taint that evicts", offer(spec.Options{catalog.OptTaints: "gone:NoExecute"}), false, true},
 		{"no drain", offer(spec.Options{catalog.OptKubeletConfig: "{maxPods: 50}"}), false, false},
 		{"a drain", offer(spec.Options{catalog.OptKubeletConfig: "{topologyManagerPolicy: best-effort}"}), false, true},

@@ -8,8 +8,8 @@ import (
 
 	"coven/shared/agent"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/node/kubeadm"
-	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -74,7 +74,7 @@ func TestAChangedFileRestartsOnlyItsReaders(t *testing.T) {
 func TestDNSNodes(t *testing.T) {
 	for _, c := range []struct {
 		taints    string
-		life      relation.Life
+		life      ledger.Removal
 		unrelated bool
 		want      int
 	}{
@@ -82,16 +82,16 @@ func TestDNSNodes(t *testing.T) {
 		{taints: "gpu:PreferNoSchedule CriticalAddonsOnly:NoSchedule", want: 2},
 		{taints: "gpu:NoSchedule", want: 1},
 		{taints: "gpu:NoExecute", want: 1},
-		{life: relation.Leaving, want: 1},
+		{life: ledger.Leaving, want: 1},
 		{unrelated: true, want: 1},
 	} {
-		l := relation.Ledger{
+		l := ledger.Ledger{
 			Spec: spec.Spec{Applications: map[string]spec.Application{
 				"master": {Role: catalog.Master}, "worker": {Role: catalog.Worker, Options: spec.Options{catalog.OptTaints: c.taints}},
 			}},
-			Grants: []relation.Grant{
-				{Enrolment: relation.Enrolment{Unit: "master/0"}, Role: catalog.Master},
-				{Enrolment: relation.Enrolment{Unit: "worker/0"}, Role: catalog.Worker, Life: c.life},
+			Grants: []ledger.Grant{
+				{Enrolment: ledger.Enrolment{Unit: "master/0"}, Role: catalog.Master},
+				{Enrolment: ledger.Enrolment{Unit: "worker/0"}, Role: catalog.Worker, Removal: c.life},
 			},
 		}
 		if !c.unrelated {

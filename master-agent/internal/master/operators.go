@@ -7,12 +7,12 @@ import (
 
 	"coven/shared/agent"
 	"coven/shared/agent/api"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
-func (m *master) changeOperators(ctx context.Context, _ agent.Caller, c relation.OperatorChange) (api.Handover, error) {
-	err := m.commit(ctx, func(l relation.Ledger) (relation.Ledger, error) {
-		next, err := l.ChangeOperators(c)
+func (m *master) changeOperators(ctx context.Context, _ agent.Caller, c ledger.OperatorChange) (api.Handover, error) {
+	err := m.commit(ctx, func(l ledger.Ledger) (ledger.Ledger, error) {
+		next, err := ledger.ChangeOperators(l, c)
 		if err != nil {
 			return l, refuse(err)
 		}
@@ -28,9 +28,9 @@ func (m *master) changeOperators(ctx context.Context, _ agent.Caller, c relation
 }
 
 // admitOperator goes through the agent's socket, which only root reaches.
-func (m *master) admitOperator(ctx context.Context, key relation.Key) (api.Handover, error) {
+func (m *master) admitOperator(ctx context.Context, key ledger.Key) (api.Handover, error) {
 	client, self := api.Local(api.SocketPath(m.Role))
-	handover, err := client.ChangeOperators(ctx, self, relation.OperatorChange{Add: key})
+	handover, err := client.ChangeOperators(ctx, self, ledger.OperatorChange{Add: key})
 	if err != nil && !api.IsFinal(err) {
 		err = fmt.Errorf("%w; this needs root on a master whose agent runs, and a majority of the masters up", err)
 	}

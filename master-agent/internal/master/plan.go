@@ -13,7 +13,7 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -21,7 +21,7 @@ import (
 const maxRehearsals = 64
 
 // plan has every node rehearse a proposal. It changes nothing.
-func (m *master) plan(ctx context.Context, _ agent.Caller, p relation.Proposal) (api.Plan, error) {
+func (m *master) plan(ctx context.Context, _ agent.Caller, p ledger.Proposal) (api.Plan, error) {
 	now, next, err := m.tryProposal(p)
 	if err != nil {
 		return api.Plan{}, err
@@ -42,26 +42,26 @@ func (m *master) plan(ctx context.Context, _ agent.Caller, p relation.Proposal) 
 }
 
 // tryProposal returns the ledger as it is, and as a proposal would leave it.
-func (m *master) tryProposal(p relation.Proposal) (now, next relation.Ledger, err error) {
+func (m *master) tryProposal(p ledger.Proposal) (now, next ledger.Ledger, err error) {
 	if now = m.Store.Ledger(); !now.Founded() || p.Base > now.Spec.Revision {
 		return now, now, errors.New(string(m.Name) + " does not have the newest spec")
 	}
-	if next, err = now.Apply(p); err != nil {
+	if next, err = ledger.Apply(now, p); err != nil {
 		err = refuse(err)
 	}
 	return now, next, err
 }
 
 // followers lists the nodes that a rollout reaches, masters first.
-func followers(l relation.Ledger) []relation.Grant {
-	nodes := l.Select(func(g relation.Grant) bool {
-		return g.Role.IsNode() && g.Life == relation.Alive && l.Spec.Controlled(g.Unit.App())
+func followers(l ledger.Ledger) []ledger.Grant {
+	nodes := l.Select(func(g ledger.Grant) bool {
+		return g.Role.IsNode() && g.Alive() && l.Spec.Controlled(g.Unit.App())
 	})
-	slices.SortStableFunc(nodes, func(a, b relation.Grant) int { return cmp.Compare(a.Role, b.Role) })
+	slices.SortStableFunc(nodes, func(a, b ledger.Grant) int { return cmp.Compare(a.Role, b.Role) })
 	return nodes
 }
 
-func (m *master) planUnits(ctx context.Context, next relation.Ledger, nodes []relation.Grant, given spec.Secrets) []api.UnitPlan {
+func (m *master) planUnits(ctx context.Context, next ledger.Ledger, nodes []ledger.Grant, given spec.Secrets) []api.UnitPlan {
 	ctx, cancel := context.WithTimeout(ctx, api.PlanTimeout)
 	defer cancel()
 	plans := make([]api.UnitPlan, len(nodes))
@@ -96,7 +96,7 @@ func newEvictingTaints(now, next spec.Spec, app string) (taints []catalog.Taint)
 	return taints
 }
 
-func (m *master) planUnit(ctx context.Context, next relation.Ledger, g relation.Grant, given spec.Secrets) api.UnitPlan {
+func (m *master) planUnit(ctx context.Context, next ledger.Ledger, g ledger.Grant, given spec.Secrets) api.UnitPlan {
 	r := api.Rehearsal{Spec: next.Spec, Secrets: spec.Secrets{}}
 	for _, ref := range next.Spec.Refs() {
 		value, known := given[ref]
@@ -124,7 +124,7 @@ func (m *master) history(ctx context.Context, _ agent.Caller, _ struct{}) (api.H
 	if err == nil {
 		err = c.Remember(ctx, m.Store.Ledger().Spec)
 	}
-	var revisions []relation.Revision
+	var revisions []ledger.Revision
 	if err == nil {
 		revisions, err = c.History(ctx)
 	}

@@ -10,6 +10,7 @@ import (
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/relation"
 )
@@ -23,9 +24,9 @@ const (
 // removeDeparting takes each departing unit as far as it can go now, and
 // returns what holds up those that are left.
 func (l *leader) removeDeparting(ctx context.Context) (progress []relation.Progress) {
-	departing := l.Store.Ledger().Select(func(g relation.Grant) bool { return g.Life != relation.Alive })
+	departing := l.Store.Ledger().Select(func(g ledger.Grant) bool { return !g.Alive() })
 	// Dead masters go first, since that makes it safe for others to go.
-	slices.SortStableFunc(departing, func(a, b relation.Grant) int { return cmp.Compare(a.Life, b.Life) })
+	slices.SortStableFunc(departing, func(a, b ledger.Grant) int { return cmp.Compare(a.Removal, b.Removal) })
 	for _, g := range departing {
 		if err := l.remove(ctx, g); err != nil && len(progress) < maxDepartures {
 			progress = append(progress, relation.Progress{Unit: g.Unit, Message: fmt.Sprintf("%.*s", maxDepartureLength, err)})
@@ -36,8 +37,8 @@ func (l *leader) removeDeparting(ctx context.Context) (progress []relation.Progr
 
 // remove revokes the grant last, so a unit that is gone from the ledger is gone
 // from the cluster, and a new leader starts again from the top.
-func (l *leader) remove(ctx context.Context, g relation.Grant) error {
-	if g.Role.IsNode() && g.Life == relation.Leaving {
+func (l *leader) remove(ctx context.Context, g ledger.Grant) error {
+	if g.Role.IsNode() && g.Removal == ledger.Leaving {
 		if err := l.drainForRemoval(ctx, g); err != nil {
 			return fmt.Errorf("draining %s: %w", g.Node, err)
 		}
@@ -54,7 +55,7 @@ func (l *leader) remove(ctx context.Context, g relation.Grant) error {
 	}
 	l.access.Lock()
 	defer l.access.Unlock()
-	revoke := func(ledger relation.Ledger) (relation.Ledger, error) { return ledger.Revoke(g.Unit) }
+	revoke := func(current ledger.Ledger) (ledger.Ledger, error) { return ledger.Revoke(current, g.Unit) }
 	if err := l.shutOut(ctx, revoke); err != nil {
 		return fmt.Errorf("revoking its credentials: %w", err)
 	}
@@ -73,18 +74,18 @@ func (l *leader) remove(ctx context.Context, g relation.Grant) error {
 
 // drainForRemoval is the part of a removal that can be called off. The node is
 // closed as for a rollout, so reopenStrays opens it again if it stays.
-func (l *leader) drainForRemoval(ctx context.Context, g relation.Grant) error {
+func (l *leader) drainForRemoval(ctx context.Context, g ledger.Grant) error {
 	if err := l.held.kube.Close(ctx, g.Node); err != nil {
 		return err
 	}
 	if err := l.held.kube.Drain(ctx, g.Node, kube.LosePods); err != nil || g.Drained {
 		return err
 	}
-	return l.commit(ctx, func(now relation.Ledger) (relation.Ledger, error) { return now.FinishDrain(g.Unit) })
+	return l.commit(ctx, func(now ledger.Ledger) (ledger.Ledger, error) { return ledger.FinishDrain(now, g.Unit) })
 }
 
 // shutOut applies the access rules of the ledger that is about to be committed.
-func (l *leader) shutOut(ctx context.Context, edit func(relation.Ledger) (relation.Ledger, error)) error {
+func (l *leader) shutOut(ctx context.Context, edit func(ledger.Ledger) (ledger.Ledger, error)) error {
 	next, err := edit(l.Store.Ledger())
 	if err != nil {
 		return err
@@ -96,7 +97,7 @@ func (l *leader) shutOut(ctx context.Context, edit func(relation.Ledger) (relati
 	return l.held.keeper.Keep(ctx, objects, l.change)
 }
 
-func (l *leader) removeMember(ctx context.Context, g relation.Grant) error {
+func (l *leader) removeMember(ctx context.Context, g ledger.Grant) error {
 	members, err := l.etcd.Members(ctx)
 	if err != nil {
 		return err
@@ -105,13 +106,13 @@ func (l *leader) removeMember(ctx context.Context, g relation.Grant) error {
 	if !listed {
 		return nil
 	}
-	ledger := l.Store.Ledger()
+	current := l.Store.Ledger()
 	voters := l.held.etcd.Voters(ctx, members)
-	if err := etcd.CheckLoss(voters, []netip.Addr{m.Address}, func(m etcd.Member) string { return nameOf(ledger, m) }); err != nil {
+	if err := etcd.CheckLoss(voters, []netip.Addr{m.Address}, func(m etcd.Member) string { return nameOf(current, m) }); err != nil {
 		return err
 	}
 	// The last API server that works must not be the one to go.
-	if err := node.Healthy(ctx, prober, components[0].health); err != nil && g.Life == relation.Leaving {
+	if err := node.Healthy(ctx, prober, components[0].health); err != nil && g.Removal == ledger.Leaving {
 		return fmt.Errorf("waiting for the API server of %s: %w", l.Name, err)
 	}
 	if slices.ContainsFunc(voters, func(v etcd.Voter) bool { return v.ID == m.ID && v.Leads }) {
@@ -128,10 +129,10 @@ func (l *leader) removeMember(ctx context.Context, g relation.Grant) error {
 }
 
 // checkDeparture refuses a ledger whose departing masters etcd cannot do without.
-func checkDeparture(ctx context.Context, held *powers, c *etcd.Client, next relation.Ledger) error {
+func checkDeparture(ctx context.Context, held *powers, c *etcd.Client, next ledger.Ledger) error {
 	var lost []netip.Addr
 	for _, g := range next.Masters() {
-		if g.Life != relation.Alive {
+		if !g.Alive() {
 			lost = append(lost, g.Address)
 		}
 	}

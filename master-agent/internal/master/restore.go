@@ -15,6 +15,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/backup"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/relation"
 	"coven/shared/spec"
@@ -156,12 +157,12 @@ func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(stri
 	}
 	log("asking the other units what they know")
 	r = revival{self: m.Name, keys: held.Authority}
-	if r.survivors, err = backup.Survey(ctx, held.ModelKey(), []relation.Signed{m.Store.SignedLedger()}, nil, nil); err != nil {
+	if r.survivors, err = backup.Survey(ctx, held.ModelKey(), []ledger.Signed{m.Store.SignedLedger()}, nil, nil); err != nil {
 		return r, nil, err
 	}
 	l := r.survivors.Newest
 	for _, name := range strings.Fields(strings.ReplaceAll(args[catalog.ParamLost], ",", " ")) {
-		unit := relation.Unit(name)
+		unit := ledger.Unit(name)
 		if l.IsRevoked(unit) {
 			continue
 		}
@@ -185,7 +186,7 @@ func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(stri
 			silent = append(silent, string(g.Unit))
 		}
 	}
-	if slices.ContainsFunc(silent, func(unit string) bool { return !slices.Contains(r.Lost, relation.Unit(unit)) }) {
+	if slices.ContainsFunc(silent, func(unit string) bool { return !slices.Contains(r.Lost, ledger.Unit(unit)) }) {
 		return r, nil, fmt.Errorf("no answer from %s; start what can be started, or make sure that the machines are off for good and add %s=%s",
 			strings.Join(silent, ", "), catalog.ParamLost, strings.Join(silent, ","))
 	}
@@ -221,7 +222,7 @@ func (m *master) gatherSecrets(ctx context.Context, r revival) error {
 }
 
 // checkDown refuses a master whose control plane has outlived its agent, and so would never hear of a restore.
-func checkDown(ctx context.Context, pool *etcd.Pool, g relation.Grant) error {
+func checkDown(ctx context.Context, pool *etcd.Pool, g ledger.Grant) error {
 	if _, err := pool.Status(ctx, g.Address); err == nil {
 		return fmt.Errorf("the etcd of %s still runs, so there could be two control planes; start its agent, or switch its machine off", g.Unit)
 	}
@@ -229,13 +230,13 @@ func checkDown(ctx context.Context, pool *etcd.Pool, g relation.Grant) error {
 }
 
 // fellows lists the other masters that answer.
-func (m *master) fellows(r revival) []relation.Grant {
-	return slices.DeleteFunc(slices.Clone(r.survivors.Answering), func(g relation.Grant) bool { return g.Role != catalog.Master || g.Unit == m.Name })
+func (m *master) fellows(r revival) []ledger.Grant {
+	return slices.DeleteFunc(slices.Clone(r.survivors.Answering), func(g ledger.Grant) bool { return g.Role != catalog.Master || g.Unit == m.Name })
 }
 
 // quorum returns a member of etcd that has one, or nil.
 func (m *master) quorum(ctx context.Context, held *powers, r revival) *etcd.Client {
-	for _, g := range append([]relation.Grant{m.Grant()}, m.fellows(r)...) {
+	for _, g := range append([]ledger.Grant{m.Grant()}, m.fellows(r)...) {
 		if via, _, err := m.ask(ctx, held, g); err == nil {
 			return via
 		}
@@ -264,7 +265,7 @@ func (m *master) reviveHere(ctx context.Context, r revival, log func(string), pr
 }
 
 // awaitWrites waits until this master's API server takes a write into a cluster's etcd.
-func (m *master) awaitWrites(ctx context.Context, cluster relation.Identity) error {
+func (m *master) awaitWrites(ctx context.Context, cluster ledger.Identity) error {
 	held, own, err := m.local()
 	if err != nil {
 		return err

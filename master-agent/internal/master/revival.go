@@ -12,6 +12,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/backup"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/payload"
 	"coven/shared/relation"
@@ -21,8 +22,8 @@ import (
 // revival is what every way of bringing a cluster back comes down to: a snapshot,
 // the keys, and the ledger that the survivors have.
 type revival struct {
-	relation.Restoration
-	self      relation.Unit
+	ledger.Restoration
+	self      ledger.Unit
 	keys      *authority.Authority
 	snapshot  string
 	survivors backup.Survivors
@@ -30,7 +31,7 @@ type revival struct {
 
 // revive commits the restore, which is the point of no return.
 func (m *master) revive(r revival) (out api.Restored, err error) {
-	if r.Saved, _, err = backup.SnapshotLedger(r.snapshot, relation.KeyOf(r.keys.ModelKey())); err != nil {
+	if r.Saved, _, err = backup.SnapshotLedger(r.snapshot, ledger.KeyOf(r.keys.ModelKey())); err != nil {
 		return out, err
 	}
 	if err := checkAge(r.snapshot, r.survivors.Newest); err != nil {
@@ -47,11 +48,11 @@ func (m *master) revive(r revival) (out api.Restored, err error) {
 		return out, err
 	}
 	r.EtcdID, r.Holds = birth.ID, func(ref spec.SecretRef) bool { _, held := m.Held(ref); return held }
-	next, notes, err := r.survivors.Newest.Restore(r.Restoration)
+	next, notes, err := ledger.Restore(r.survivors.Newest, r.Restoration)
 	if err != nil {
 		return out, fmt.Errorf("cannot restore: %w", err)
 	}
-	if g, _ := next.Grant(r.self); g.Role != m.Role || g.Life != relation.Alive {
+	if g, _ := next.Grant(r.self); g.Role != m.Role || !g.Alive() {
 		return out, fmt.Errorf("cannot restore on %s, which is no master that stays; use another unit", r.self)
 	}
 	if out.Ledger, err = next.Sign(r.keys.ModelKey()); err != nil {
@@ -59,12 +60,12 @@ func (m *master) revive(r revival) (out api.Restored, err error) {
 	}
 	out.Notes = notes
 	return out, birth.Commit(etcd.Restoration{
-		Snapshot: r.snapshot, Ledger: out.Ledger, Epochs: next.Version.Epoch - r.Saved.Version.Epoch, Nodes: next.Renamed(r.Saved),
+		Snapshot: r.snapshot, Ledger: out.Ledger, Epochs: next.Version.Epoch - r.Saved.Version.Epoch, Nodes: ledger.ReusedNodeNames(next, r.Saved),
 	})
 }
 
 // checkAge refuses data that the cluster's etcd would not start on.
-func checkAge(snapshot string, l relation.Ledger) error {
+func checkAge(snapshot string, l ledger.Ledger) error {
 	pl, err := node.Payload(l.Spec.Payload)
 	if err != nil {
 		return err
@@ -135,7 +136,7 @@ func (m *master) pendingRestore(p *phase.Pass) (bool, error) {
 	if err != nil || signed == nil {
 		return false, err
 	}
-	l, err := relation.OpenLedger(m.Store.Model(), signed)
+	l, err := ledger.Open(m.Store.Model(), signed)
 	switch {
 	case err == nil && l.Cluster == p.View.Cluster:
 		return true, nil

@@ -13,25 +13,25 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/node"
-	"coven/shared/relation"
 	"coven/shared/waiting"
 )
 
 func (m *master) routes() []agent.Route {
-	masters := func(c agent.Caller) bool { return c.Role == catalog.Master && c.Life == relation.Alive }
+	masters := func(c agent.Caller) bool { return c.Role == catalog.Master && c.Alive() }
 	nodes := func(c agent.Caller) bool { return c.Role.IsNode() }
 	// Juju tells a unit of its removal, and not the masters.
 	jujuUnits := func(c agent.Caller) bool { return !c.Operator && m.Store.Ledger().Juju }
 	return []agent.Route{
 		{Pattern: "POST " + api.ProposalsPath, Allow: agent.Operators, Handle: agent.JSON(
-			func(ctx context.Context, _ agent.Caller, p relation.Proposal) (relation.Signed, error) {
+			func(ctx context.Context, _ agent.Caller, p ledger.Proposal) (ledger.Signed, error) {
 				return m.propose(ctx, p)
 			},
 		)},
 		{Pattern: "POST " + api.DeparturePath, Allow: jujuUnits, Handle: agent.JSON(
-			func(ctx context.Context, c agent.Caller, _ struct{}) (relation.Signed, error) {
-				return m.propose(ctx, relation.Proposal{Depart: &relation.Departure{Units: []relation.Unit{c.Unit}}})
+			func(ctx context.Context, c agent.Caller, _ struct{}) (ledger.Signed, error) {
+				return m.propose(ctx, ledger.Proposal{Depart: &ledger.Departure{Units: []ledger.Unit{c.Unit}}})
 			},
 		)},
 		{Pattern: "POST " + api.PlanPath, Allow: agent.Operators, Handle: agent.JSON(m.planKeyed)},
@@ -61,7 +61,7 @@ func withAPIServer(handle agent.Handler) agent.Handler {
 // refuse makes an error final: no other master would answer differently.
 func refuse(err error) error { return api.Errorf(http.StatusConflict, "%v", err) }
 
-func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Signed, error) {
+func (m *master) propose(ctx context.Context, p ledger.Proposal) (ledger.Signed, error) {
 	held, c, err := m.local()
 	if err == nil {
 		err = m.Deposit(p.Secrets)
@@ -69,8 +69,8 @@ func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Sig
 	if err != nil {
 		return nil, err
 	}
-	signed, err := m.commitTo(ctx, held, c, func(l relation.Ledger) (relation.Ledger, error) {
-		next, err := m.applyOrHold(l, l.KeySecrets(p, held.secretKey()))
+	signed, err := m.commitTo(ctx, held, c, func(l ledger.Ledger) (ledger.Ledger, error) {
+		next, err := m.applyOrHold(l, ledger.KeySecrets(l, p, held.secretKey()))
 		if err != nil {
 			return l, refuse(err)
 		}
@@ -88,7 +88,7 @@ func (m *master) propose(ctx context.Context, p relation.Proposal) (relation.Sig
 }
 
 // commit makes a change of the masters' own to the ledger.
-func (m *master) commit(ctx context.Context, edit func(relation.Ledger) (relation.Ledger, error)) error {
+func (m *master) commit(ctx context.Context, edit func(ledger.Ledger) (ledger.Ledger, error)) error {
 	held, c, err := m.local()
 	if err != nil {
 		return err
@@ -175,7 +175,7 @@ func (m *master) cordon(ctx context.Context, c agent.Caller, r api.Cordon, log f
 		return err
 	}
 	if !r.Drain {
-		if c.Life != relation.Alive {
+		if !c.Alive() {
 			return fmt.Errorf("%s is being removed", c.Unit)
 		}
 		ctx, cancel := context.WithTimeout(ctx, apiTimeout)

@@ -13,7 +13,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // mayFound is true of one unit, until the cluster exists.
@@ -79,7 +79,7 @@ func (m *master) open(s api.Secrets) (*authority.Authority, error) {
 		return nil, err
 	}
 	l := m.Store.Ledger()
-	if relation.KeyOf(a.ModelKey()) != m.Store.Model() || l.Founded() && host.Digest([]byte(a.Kubernetes.PEM)) != l.Cluster.CAHash {
+	if ledger.KeyOf(a.ModelKey()) != m.Store.Model() || l.Founded() && host.Digest([]byte(a.Kubernetes.PEM)) != l.Cluster.CAHash {
 		return nil, errors.New("they are not those that the cluster was founded with")
 	}
 	return a, nil

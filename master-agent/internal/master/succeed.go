@@ -14,8 +14,8 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/backup"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node"
-	"coven/shared/relation"
 )
 
 const receiptFile = "restored.json"
@@ -42,7 +42,7 @@ func (m *master) succeed(ctx context.Context, order api.RestoreOrder) (out api.R
 	if err != nil {
 		return out, err
 	}
-	if order.ModelKey != (relation.Key{}) && order.ModelKey != b.Model() {
+	if order.ModelKey != (ledger.Key{}) && order.ModelKey != b.Model() {
 		return out, otherModel(b)
 	}
 	// Until the agent is installed no other machine knows of an earlier attempt, so that is made anew.
@@ -86,11 +86,11 @@ func (m *master) inherit(ctx context.Context, order api.RestoreOrder, b backup.F
 	if err != nil {
 		return out, err
 	}
-	if r.survivors, err = backup.Survey(ctx, b.ModelKey, []relation.Signed{b.Ledger, saved, order.Known}, order.Machines, nil); err != nil {
+	if r.survivors, err = backup.Survey(ctx, b.ModelKey, []ledger.Signed{b.Ledger, saved, order.Known}, order.Machines, nil); err != nil {
 		return out, err
 	}
 	newest := r.survivors.Newest
-	if newest.Juju != (order.Operator == relation.Key{}) {
+	if newest.Juju != (order.Operator == ledger.Key{}) {
 		return out, errors.New("a model of Juju's is restored by the restore action, and any other by coven restore")
 	}
 	if err := checkAllLost(ctx, r); err != nil {

@@ -13,6 +13,7 @@ import (
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/node/apiproxy"
 	"coven/shared/pki"
 	"coven/shared/relation"
@@ -22,7 +23,7 @@ import (
 // All its state is in the ledger, so a new leader goes on from the top.
 func (l *leader) roll(ctx context.Context) (w relation.Waits, busy bool) {
 	alive := sets.New(l.Alive()...)
-	lost := func(unit relation.Unit) bool { return !alive.Has(unit) }
+	lost := func(unit ledger.Unit) bool { return !alive.Has(unit) }
 	brief := func(err error) string { return fmt.Sprintf("%.*s", maxDepartureLength, err) }
 	for _, t := range l.Store.Ledger().Rollout.Turns {
 		if err := l.tendTurn(ctx, t.Unit); err != nil && !errors.Is(err, errOvertaken) && len(w.Turns) < maxTurnWords {
@@ -53,9 +54,9 @@ const maxTurnWords = 4
 
 // reopenStrays opens the nodes whose turns a restore has done away with, or whose removal was called off.
 func (l *leader) reopenStrays(ctx context.Context) (err error) {
-	ledger := l.Store.Ledger()
-	for _, g := range ledger.Nodes() {
-		if _, holds := ledger.Turn(g.Unit); !holds && g.Life == relation.Alive && l.nodes.Closed(g.Node) {
+	current := l.Store.Ledger()
+	for _, g := range current.Nodes() {
+		if _, holds := current.Turn(g.Unit); !holds && g.Alive() && l.nodes.Closed(g.Node) {
 			err = errors.Join(err, l.held.kube.Reopen(ctx, g.Node))
 		}
 	}
@@ -65,34 +66,34 @@ func (l *leader) reopenStrays(ctx context.Context) (err error) {
 var errOvertaken = errors.New("the ledger has just changed")
 
 // decide commits what was decided on a view, unless the ledger has moved on since.
-func (l *leader) decide(ctx context.Context, v relation.View, what string, edit func(*relation.Rollout)) error {
+func (l *leader) decide(ctx context.Context, v relation.View, what string, edit func(*ledger.Rollout)) error {
 	return l.change(what, func() error {
-		return l.commit(ctx, func(now relation.Ledger) (relation.Ledger, error) {
+		return l.commit(ctx, func(now ledger.Ledger) (ledger.Ledger, error) {
 			if now.Version != v.Version {
 				return now, errOvertaken
 			}
-			return now.Roll(edit)
+			return ledger.EditRollout(now, edit)
 		})
 	})
 }
 
-func (l *leader) grant(ctx context.Context, v relation.View, unit relation.Unit, step relation.Step) error {
+func (l *leader) grant(ctx context.Context, v relation.View, unit ledger.Unit, step ledger.Step) error {
 	g, _ := v.Grant(unit)
 	if g.Role == catalog.Master {
 		if err := l.checkOthers(ctx, v, g, step); err != nil {
 			return err
 		}
 	}
-	t := relation.Turn{Unit: unit, Step: step, Since: v.Version}
+	t := ledger.Turn{Unit: unit, Step: step, Since: v.Version}
 	if step.Drain != "" {
 		t.DrainBy = time.Now().Add(v.Spec.DrainTimeout(unit.App())).UTC()
 	}
-	return l.decide(ctx, v, "give the turn to "+string(unit), func(r *relation.Rollout) { r.Put(t) })
+	return l.decide(ctx, v, "give the turn to "+string(unit), func(r *ledger.Rollout) { r.Put(t) })
 }
 
 // checkOthers asks the masters that are to serve meanwhile: their records may be
 // seconds old. What is down on the master that goes costs nothing more to restart.
-func (l *leader) checkOthers(ctx context.Context, v relation.View, going relation.Grant, step relation.Step) error {
+func (l *leader) checkOthers(ctx context.Context, v relation.View, going ledger.Grant, step ledger.Step) error {
 	members, err := l.etcd.Members(ctx)
 	if err != nil {
 		return err
@@ -102,7 +103,7 @@ func (l *leader) checkOthers(ctx context.Context, v relation.View, going relatio
 		return err
 	}
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: trust, DisableKeepAlives: true}}
-	ready := func(g relation.Grant) bool { return apiproxy.Probe(ctx, client, g.APIServer().String()) == nil }
+	ready := func(g ledger.Grant) bool { return apiproxy.Probe(ctx, client, g.APIServer().String()) == nil }
 	// A renewal whose rehearsal failed names no restart, and may have them all.
 	restarts := func(pod string) bool {
 		return slices.Contains(step.Restarts, pod) || step.To.Renewal != step.From.Renewal
@@ -116,7 +117,7 @@ func (l *leader) checkOthers(ctx context.Context, v relation.View, going relatio
 		case g.Unit == going.Unit:
 		case costsVote && !voter.Healthy:
 			return fmt.Errorf("the etcd of %s is not healthy", nameOf(v.Ledger, voter.Member))
-		case g.Life != relation.Alive:
+		case !g.Alive():
 			return fmt.Errorf("%s is leaving", g.Unit)
 		case costsServer && !ready(g):
 			return fmt.Errorf("the API server of %s is not ready", nameOf(v.Ledger, voter.Member))
@@ -126,7 +127,7 @@ func (l *leader) checkOthers(ctx context.Context, v relation.View, going relatio
 }
 
 // tendTurn drains for a turn, and ends it on the node's word.
-func (l *leader) tendTurn(ctx context.Context, unit relation.Unit) error {
+func (l *leader) tendTurn(ctx context.Context, unit ledger.Unit) error {
 	v := l.Store.View()
 	t, holds := v.Turn(unit)
 	g, _ := v.Grant(unit)
@@ -152,7 +153,7 @@ func (l *leader) tendTurn(ctx context.Context, unit relation.Unit) error {
 	switch {
 	case err == nil:
 		t.DrainBy = time.Time{}
-		return l.decide(ctx, v, "let "+string(unit)+" go on, as it is drained", func(r *relation.Rollout) { r.Put(t) })
+		return l.decide(ctx, v, "let "+string(unit)+" go on, as it is drained", func(r *ledger.Rollout) { r.Put(t) })
 	case errors.Is(err, kube.ErrWouldLose):
 		return l.endTurn(ctx, v, t, fmt.Sprintf("cannot drain %s: %v, in the %s action", g.Node, err, catalog.ActPause))
 	case time.Now().After(t.DrainBy) && ctx.Err() == nil:
@@ -162,8 +163,8 @@ func (l *leader) tendTurn(ctx context.Context, unit relation.Unit) error {
 }
 
 // endTurn halts the rollout too, if there is a failure.
-func (l *leader) endTurn(ctx context.Context, v relation.View, t relation.Turn, failure string) error {
-	if g, _ := v.Grant(t.Unit); t.Drain != "" && g.Life == relation.Alive {
+func (l *leader) endTurn(ctx context.Context, v relation.View, t ledger.Turn, failure string) error {
+	if g, _ := v.Grant(t.Unit); t.Drain != "" && g.Alive() {
 		if err := l.held.kube.Reopen(ctx, g.Node); err != nil {
 			return err
 		}
@@ -174,9 +175,9 @@ func (l *leader) endTurn(ctx context.Context, v relation.View, t relation.Turn, 
 	if halts {
 		what += ", and halt: " + failure
 	}
-	return l.decide(ctx, v, what, func(r *relation.Rollout) {
+	return l.decide(ctx, v, what, func(r *ledger.Rollout) {
 		if r.End(t.Unit); halts {
-			r.Halt = relation.Halt{Revision: v.Spec.Revision, Unit: t.Unit, Cause: failure, Renewal: t.OnlyRenews(), Upgrade: t.From.Payloads != t.To.Payloads}
+			r.Halt = ledger.Halt{Revision: v.Spec.Revision, Unit: t.Unit, Cause: failure, Renewal: t.OnlyRenews(), Upgrade: t.From.Payloads != t.To.Payloads}
 		}
 	})
 }

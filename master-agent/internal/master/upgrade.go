@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/payload"
 	"coven/shared/relation"
@@ -34,7 +35,7 @@ func checkUpgrade(v relation.View, id string) error {
 }
 
 // Prepare takes a snapshot of etcd before a master's first step to another payload.
-func (m *master) Prepare(ctx context.Context, from, to relation.Setup) error {
+func (m *master) Prepare(ctx context.Context, from, to ledger.Setup) error {
 	if from.Etcd == to.Etcd {
 		return nil
 	}
@@ -46,7 +47,7 @@ func (m *master) Prepare(ctx context.Context, from, to relation.Setup) error {
 
 // Retreat keeps an etcd of the next minor version once it has answered: it may
 // have moved its data on, which the older could not read.
-func (m *master) Retreat(ctx context.Context, good, tried relation.Setup) relation.Setup {
+func (m *master) Retreat(ctx context.Context, good, tried ledger.Setup) ledger.Setup {
 	if good.Etcd == tried.Etcd {
 		return good
 	}
@@ -66,7 +67,7 @@ func (m *master) Retreat(ctx context.Context, good, tried relation.Setup) relati
 }
 
 // checkSpec refuses a spec that the cluster could not follow.
-func (m *master) checkSpec(old, next relation.Ledger) error {
+func (m *master) checkSpec(old, next ledger.Ledger) error {
 	if next.Spec.Payload != old.Spec.Payload {
 		if err := checkUpgrade(relation.View{Ledger: old, Records: m.Store.View().Records}, next.Spec.Payload); err != nil {
 			return err
@@ -78,8 +79,8 @@ func (m *master) checkSpec(old, next relation.Ledger) error {
 	} else if refusal != "" {
 		return refuse(errors.New(refusal))
 	}
-	addons := relation.AddonsOf(next.Spec)
-	if addons.Equal(relation.AddonsOf(old.Spec)) {
+	addons := ledger.AddonsOf(next.Spec)
+	if addons.Equal(ledger.AddonsOf(old.Spec)) {
 		return nil
 	}
 	m.applying.Lock()

@@ -11,7 +11,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -28,7 +28,7 @@ func (m *master) copySecrets(ctx context.Context, p *phase.Pass) error {
 }
 
 // checkSecrets keeps a ledger from naming a new secret that no master has.
-func (m *master) checkSecrets(old, next relation.Ledger) error {
+func (m *master) checkSecrets(old, next ledger.Ledger) error {
 	for _, ref := range next.SecretRefs() {
 		if _, held := m.Held(ref); !held && !slices.Contains(old.SecretRefs(), ref) {
 			return errors.New("the value of a secret option did not come with it")
@@ -38,12 +38,12 @@ func (m *master) checkSecrets(old, next relation.Ledger) error {
 }
 
 // mayRead gives a worker only what it pulls images with, and the key of Ceph's node user.
-func mayRead(l relation.Ledger, g relation.Grant, ref spec.SecretRef) bool {
+func mayRead(l ledger.Ledger, g ledger.Grant, ref spec.SecretRef) bool {
 	if g.Role == catalog.Master {
-		return g.Life != relation.Evicted
+		return g.Removal != ledger.Evicted
 	}
 	needed := slices.Contains(l.Spec.NodeRefs(g.Unit.App()), ref) || l.Storage != nil && ref == l.Storage.Node.Key
-	return g.Role.IsNode() && g.Life != relation.Evicted && needed
+	return g.Role.IsNode() && g.Removal != ledger.Evicted && needed
 }
 
 // supplyVault never refuses for good: another master's ledger may be newer.
@@ -71,12 +71,12 @@ func (m *master) supplySecretKey(context.Context, agent.Caller, struct{}) (spec.
 }
 
 // planKeyed plans a proposal as it would be committed.
-func (m *master) planKeyed(ctx context.Context, c agent.Caller, p relation.Proposal) (api.Plan, error) {
+func (m *master) planKeyed(ctx context.Context, c agent.Caller, p ledger.Proposal) (api.Plan, error) {
 	held, err := m.held()
 	if err != nil {
 		return api.Plan{}, err
 	}
-	return m.plan(ctx, c, m.Store.Ledger().KeySecrets(p, held.secretKey()))
+	return m.plan(ctx, c, ledger.KeySecrets(m.Store.Ledger(), p, held.secretKey()))
 }
 
 // keyedHistory names the secrets of old revisions as the ledger does now. The change

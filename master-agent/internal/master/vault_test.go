@@ -4,13 +4,13 @@ import (
 	"testing"
 
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
 func TestWhoMayReadASecret(t *testing.T) {
 	node, controller := spec.RefOf("node"), spec.RefOf("controller")
-	l := relation.Ledger{Storage: &relation.Storage{Node: relation.CephUser{Key: node}, Controller: relation.CephUser{Key: controller}}}
+	l := ledger.Ledger{Storage: &ledger.Storage{Node: ledger.CephUser{Key: node}, Controller: ledger.CephUser{Key: controller}}}
 	mirrors, files := spec.RefOf("mirrors"), spec.RefOf("files")
 	l.Spec.Applications = map[string]spec.Application{
 		"master": {Role: catalog.Master, Options: spec.Options{catalog.OptRegistries: string(mirrors), catalog.OptExtraFiles: string(files)}},
@@ -18,23 +18,23 @@ func TestWhoMayReadASecret(t *testing.T) {
 	}
 	for _, c := range []struct {
 		role catalog.Role
-		life relation.Life
+		life ledger.Removal
 		ref  spec.SecretRef
 		want bool
 	}{
-		{catalog.Master, relation.Alive, controller, true},
-		{catalog.Master, relation.Evicted, controller, false},
-		{catalog.Worker, relation.Alive, node, true},
-		{catalog.Worker, relation.Alive, controller, false},
-		{catalog.Worker, relation.Evicted, node, false},
-		{catalog.E2E, relation.Alive, node, false},
-		{catalog.Worker, relation.Alive, mirrors, true},
-		{catalog.Worker, relation.Evicted, mirrors, false},
-		{catalog.Worker, relation.Alive, files, false},
-		{catalog.E2E, relation.Alive, mirrors, false},
+		{catalog.Master, "", controller, true},
+		{catalog.Master, ledger.Evicted, controller, false},
+		{catalog.Worker, "", node, true},
+		{catalog.Worker, "", controller, false},
+		{catalog.Worker, ledger.Evicted, node, false},
+		{catalog.E2E, "", node, false},
+		{catalog.Worker, "", mirrors, true},
+		{catalog.Worker, ledger.Evicted, mirrors, false},
+		{catalog.Worker, "", files, false},
+		{catalog.E2E, "", mirrors, false},
 	} {
-		g := relation.Grant{Role: c.role, Life: c.life}
-		g.Unit = relation.Unit(c.role + "/0")
+		g := ledger.Grant{Role: c.role, Removal: c.life}
+		g.Unit = ledger.Unit(c.role + "/0")
 		if got := mayRead(l, g, c.ref); got != c.want {
 			t.Errorf("%+v: got %t", c, got)
 		}

@@ -13,7 +13,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/dump"
 	"coven/shared/health"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 const (
@@ -46,7 +46,7 @@ type Repair struct {
 	idle, examined time.Time
 	// damage is what the last examination found in the data of cluster.
 	damage    string
-	cluster   relation.Identity
+	cluster   ledger.Identity
 	comparing agent.Chore[etcd.Agreement]
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"coven/master-agent/internal/etcd"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/waiting"
 )
 
@@ -70,7 +70,7 @@ func (m Member) defragment(ctx context.Context, urgent bool) (result shrunk, err
 func (m Member) awaitTurn(ctx context.Context, pool *etcd.Pool, own *etcd.Client, urgent bool) ([]etcd.Voter, error) {
 	for began := time.Now(); ; {
 		masters := m.Unit.Store.Ledger().Masters()
-		rank := slices.IndexFunc(masters, func(g relation.Grant) bool { return g.Unit == m.Unit.Name })
+		rank := slices.IndexFunc(masters, func(g ledger.Grant) bool { return g.Unit == m.Unit.Name })
 		if !waiting.Sleep(ctx, untilSlot(time.Now(), rank, len(masters))) {
 			return nil, ctx.Err()
 		}

@@ -12,8 +12,8 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node/kubeadm"
-	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -115,8 +115,8 @@ func extendQuota(s spec.Spec, to int64) error {
 }
 
 // QuotaRefusal says why a ledger's new quota cannot be used, or "" if it can.
-func (m Member) QuotaRefusal(ctx context.Context, old, next relation.Ledger) (string, error) {
-	option := func(l relation.Ledger) string {
+func (m Member) QuotaRefusal(ctx context.Context, old, next ledger.Ledger) (string, error) {
+	option := func(l ledger.Ledger) string {
 		return l.Spec.Applications[l.Spec.MasterApp()].Complete().Options[catalog.OptEtcdQuota]
 	}
 	asked := next.Spec.EtcdQuota()
@@ -154,7 +154,7 @@ func roomyQuota(size int64) int64 {
 }
 
 // raiseCommand is the command that gives a database of that size a larger quota.
-func raiseCommand(l relation.Ledger, size int64) string {
+func raiseCommand(l ledger.Ledger, size int64) string {
 	quota := roomyQuota(size)
 	setting := fmt.Sprintf("%s=%dMiB", catalog.OptEtcdQuota, quota>>20)
 	if l.Spec.EtcdQuota().ByFlag || quota > catalog.MaxEtcdQuota {

@@ -12,7 +12,7 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
 	"coven/shared/health"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 const (
@@ -31,7 +31,7 @@ type spaceKeeper struct {
 	alarmed bool
 	// heldUp is since when an extension of the quota has waited, with the ledger at heldAt.
 	heldUp time.Time
-	heldAt relation.Version
+	heldAt ledger.Version
 
 	mu   sync.Mutex
 	done history

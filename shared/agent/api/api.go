@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -50,15 +51,15 @@ const (
 type Snapshot struct {
 	relation.Batch
 	// Alive lists the units that answer its gossip.
-	Alive []relation.Unit `json:"alive"`
+	Alive []ledger.Unit `json:"alive"`
 }
 
 // Summary is a unit's view in brief, for one who asks often whether it has changed.
 type Summary struct {
 	// Counter is that of the unit's own record.
-	Counter uint64           `json:"counter"`
-	Life    relation.Life    `json:"life,omitempty"`
-	Ledger  relation.Version `json:"ledger"`
+	Counter uint64         `json:"counter"`
+	Removal ledger.Removal `json:"life,omitempty"`
+	Ledger  ledger.Version `json:"ledger"`
 	// Alive counts the units that answer its gossip.
 	Alive int `json:"alive"`
 }
@@ -133,17 +134,17 @@ type Cordon struct {
 
 // Identity is what an agent's "identify" command prints.
 type Identity struct {
-	Key      relation.Key   `json:"key"`
+	Key      ledger.Key     `json:"key"`
 	Hostname string         `json:"hostname"`
 	Networks []spec.Network `json:"networks"`
 }
 
 // Installation is what an agent's "install" command reads.
 type Installation struct {
-	Unit      relation.Unit   `json:"unit"`
-	ModelKey  relation.Key    `json:"modelKey"`
-	GossipKey []byte          `json:"gossipKey"`
-	Ledger    relation.Signed `json:"ledger"`
+	Unit      ledger.Unit   `json:"unit"`
+	ModelKey  ledger.Key    `json:"modelKey"`
+	GossipKey []byte        `json:"gossipKey"`
+	Ledger    ledger.Signed `json:"ledger"`
 	// ModelSeed goes to the founder alone.
 	ModelSeed []byte `json:"modelSeed,omitempty"`
 	// So do the values of the secret options.
@@ -152,10 +153,10 @@ type Installation struct {
 
 // Peer is an agent to call: where it is, and the key that it must prove.
 type Peer struct {
-	Unit    relation.Unit
+	Unit    ledger.Unit
 	Address netip.AddrPort
-	Key     relation.Key
+	Key     ledger.Key
 }
 
 // PeerOf locates the holder of a grant.
-func PeerOf(g relation.Grant) Peer { return Peer{Unit: g.Unit, Address: g.API(), Key: g.Key} }
+func PeerOf(g ledger.Grant) Peer { return Peer{Unit: g.Unit, Address: g.API(), Key: g.Key} }

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/shared/storage"
@@ -87,7 +88,7 @@ func (c *Client) to(peer Peer) *http.Client {
 			DialContext:         c.dial,
 			TLSHandshakeTimeout: 2 * dialTimeout,
 			IdleConnTimeout:     2 * time.Second,
-			TLSClientConfig: tlsConfig(c.cert, func(key relation.Key) error {
+			TLSClientConfig: tlsConfig(c.cert, func(key ledger.Key) error {
 				if key != peer.Key {
 					return fmt.Errorf("the agent at %s does not hold the key of %s", peer.Address, peer.Unit)
 				}
@@ -165,13 +166,13 @@ func (c *Client) View(ctx context.Context, peer Peer) (Snapshot, error) {
 }
 
 // Ledger asks a unit for its newest ledger.
-func (c *Client) Ledger(ctx context.Context, peer Peer) (relation.Signed, error) {
-	return call[relation.Signed](ctx, c, peer, http.MethodGet, LedgerPath, nil)
+func (c *Client) Ledger(ctx context.Context, peer Peer) (ledger.Signed, error) {
+	return call[ledger.Signed](ctx, c, peer, http.MethodGet, LedgerPath, nil)
 }
 
 // OfferLedger gives a unit a ledger, which it takes if that is newer than its own.
-func (c *Client) OfferLedger(ctx context.Context, peer Peer, ledger relation.Signed) error {
-	_, err := post[struct{}](ctx, c, peer, NewerLedgerPath, ledger)
+func (c *Client) OfferLedger(ctx context.Context, peer Peer, signed ledger.Signed) error {
+	_, err := post[struct{}](ctx, c, peer, NewerLedgerPath, signed)
 	return err
 }
 
@@ -204,13 +205,13 @@ func (c *Client) Promote(ctx context.Context, master Peer) (struct{}, error) {
 }
 
 // Propose asks a master to commit a change, and returns the resulting ledger.
-func (c *Client) Propose(ctx context.Context, master Peer, p relation.Proposal) (relation.Signed, error) {
-	return post[relation.Signed](ctx, c, master, ProposalsPath, p)
+func (c *Client) Propose(ctx context.Context, master Peer, p ledger.Proposal) (ledger.Signed, error) {
+	return post[ledger.Signed](ctx, c, master, ProposalsPath, p)
 }
 
 // Depart asks a master to remove the caller, and returns the resulting ledger.
-func (c *Client) Depart(ctx context.Context, master Peer) (relation.Signed, error) {
-	return post[relation.Signed](ctx, c, master, DeparturePath, struct{}{})
+func (c *Client) Depart(ctx context.Context, master Peer) (ledger.Signed, error) {
+	return post[ledger.Signed](ctx, c, master, DeparturePath, struct{}{})
 }
 
 // Certificate asks a master to sign a key.
@@ -281,8 +282,8 @@ func Follow(events *json.Decoder, log func(Event)) (Outcome, error) {
 
 // AskMasters puts a call to one master after another, the leader first, until
 // one answers or refuses for good. It leaves out the units named in except.
-func AskMasters[T any](v relation.View, ask func(Peer) (T, error), except ...relation.Unit) (answer T, err error) {
-	masters := slices.DeleteFunc(v.Masters(), func(g relation.Grant) bool { return slices.Contains(except, g.Unit) })
+func AskMasters[T any](v relation.View, ask func(Peer) (T, error), except ...ledger.Unit) (answer T, err error) {
+	masters := slices.DeleteFunc(v.Masters(), func(g ledger.Grant) bool { return slices.Contains(except, g.Unit) })
 	if len(masters) == 0 {
 		return answer, errors.New("there is no other master")
 	}

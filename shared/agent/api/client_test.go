@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -31,11 +32,11 @@ func newKey() ed25519.PrivateKey {
 // connect serves handler on loopback, and returns a client and where to call.
 func connect(t *testing.T, handler http.HandlerFunc) (*Client, Peer) {
 	key, server := newKey(), httptest.NewUnstartedServer(handler)
-	server.TLS = must(ServerTLS(key, func(relation.Key) error { return nil }))
+	server.TLS = must(ServerTLS(key, func(ledger.Key) error { return nil }))
 	server.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
 	server.StartTLS()
 	t.Cleanup(server.Close)
-	return must(NewClient(newKey(), netip.Addr{})), Peer{Unit: "master/0", Address: netip.MustParseAddrPort(server.Listener.Addr().String()), Key: relation.KeyOf(key)}
+	return must(NewClient(newKey(), netip.Addr{})), Peer{Unit: "master/0", Address: netip.MustParseAddrPort(server.Listener.Addr().String()), Key: ledger.KeyOf(key)}
 }
 
 func TestAServerWithAnotherKeyGetsNoRequest(t *testing.T) {
@@ -48,7 +49,7 @@ func TestAServerWithAnotherKeyGetsNoRequest(t *testing.T) {
 		t.Fatal(err)
 	}
 	// The connection that is now open must not be used for this.
-	peer.Key = relation.KeyOf(newKey())
+	peer.Key = ledger.KeyOf(newKey())
 	if _, err := c.Record(t.Context(), peer); err == nil || !strings.Contains(err.Error(), "does not hold the key of master/0") || calls.Load() != 1 {
 		t.Errorf("got %v after %d calls", err, calls.Load())
 	}
@@ -64,26 +65,26 @@ func TestAStreamWithNoOutcomeIsAFailure(t *testing.T) {
 }
 
 func TestAskMasters(t *testing.T) {
-	v := relation.View{Records: map[relation.Unit]relation.Record{"m/2": {Unit: "m/2", Peers: &relation.PeersBag{Term: 1}}}}
-	for _, unit := range []relation.Unit{"m/0", "m/1", "m/2"} {
-		v.Grants = append(v.Grants, relation.Grant{Enrolment: relation.Enrolment{Unit: unit}, Role: catalog.Master})
+	v := relation.View{Records: map[ledger.Unit]relation.Record{"m/2": {Unit: "m/2", Peers: &relation.PeersBag{Term: 1}}}}
+	for _, unit := range []ledger.Unit{"m/0", "m/1", "m/2"} {
+		v.Grants = append(v.Grants, ledger.Grant{Enrolment: ledger.Enrolment{Unit: unit}, Role: catalog.Master})
 	}
-	v.Grants = append(v.Grants, relation.Grant{Enrolment: relation.Enrolment{Unit: "w/0"}, Role: catalog.Worker})
+	v.Grants = append(v.Grants, ledger.Grant{Enrolment: ledger.Enrolment{Unit: "w/0"}, Role: catalog.Worker})
 	down, busy := errors.New("down"), Errorf(http.StatusTooManyRequests, "busy")
 	for name, c := range map[string]struct {
 		answers []error
-		except  []relation.Unit
+		except  []ledger.Unit
 		failure string
 	}{
 		"the leader answers":   {answers: []error{nil}},
 		"another answers":      {answers: []error{down, busy, nil}},
 		"a refusal for good":   {answers: []error{Errorf(http.StatusForbidden, "never")}, failure: "never"},
 		"none answers":         {answers: []error{down, Errorf(http.StatusServiceUnavailable, "no quorum"), busy}, failure: "down; no quorum; busy"},
-		"some are left out":    {answers: []error{down}, except: []relation.Unit{"m/0", "m/1"}, failure: "down"},
-		"all masters left out": {except: []relation.Unit{"m/0", "m/1", "m/2"}, failure: "there is no other master"},
+		"some are left out":    {answers: []error{down}, except: []ledger.Unit{"m/0", "m/1"}, failure: "down"},
+		"all masters left out": {except: []ledger.Unit{"m/0", "m/1", "m/2"}, failure: "there is no other master"},
 	} {
-		var asked []relation.Unit
-		got, err := AskMasters(v, func(p Peer) (relation.Unit, error) {
+		var asked []ledger.Unit
+		got, err := AskMasters(v, func(p Peer) (ledger.Unit, error) {
 			asked = append(asked, p.Unit)
 			return p.Unit, c.answers[min(len(asked), len(c.answers))-1]
 		}, c.except...)

@@ -9,7 +9,7 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // EnrolmentFile is in a unit's state folder from its installation to its removal.
@@ -47,6 +47,6 @@ func (c *Client) Summary(ctx context.Context, peer Peer) (Summary, error) {
 }
 
 // Leave has a unit ask the masters for its own removal. It is safe to repeat.
-func (c *Client) Leave(ctx context.Context, peer Peer) (relation.Signed, error) {
-	return post[relation.Signed](ctx, c, peer, LeavePath, struct{}{})
+func (c *Client) Leave(ctx context.Context, peer Peer) (ledger.Signed, error) {
+	return post[ledger.Signed](ctx, c, peer, LeavePath, struct{}{})
 }

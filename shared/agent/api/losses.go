@@ -3,7 +3,7 @@ package api
 import (
 	"context"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // LossesPath is where a master tells what a proposal would delete or switch off.
@@ -11,7 +11,7 @@ const LossesPath = "/v1/losses"
 
 // LossQuery is a change that an operator is about to make.
 type LossQuery struct {
-	relation.Proposal
+	ledger.Proposal
 	// Kubernetes is the version to upgrade to, if any. The masters do not have its payload yet.
 	Kubernetes string `json:"kubernetes,omitempty"`
 }

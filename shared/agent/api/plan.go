@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"coven/shared/agent/phase"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -44,7 +44,7 @@ type Plan struct {
 
 // UnitPlan is a node's own word on what it would do.
 type UnitPlan struct {
-	Unit relation.Unit `json:"unit"`
+	Unit ledger.Unit `json:"unit"`
 	phase.Effects
 	// MayRestart lists components that exit by themselves if their lease runs out meanwhile.
 	MayRestart []string `json:"may-restart,omitempty"`
@@ -120,7 +120,7 @@ func (u UnitPlan) lines() (lines []string) {
 
 // Entry is a revision in the history, with how it differs from the one before.
 type Entry struct {
-	relation.Revision
+	ledger.Revision
 	Changes []spec.Change `json:"changes"`
 }
 
@@ -143,7 +143,7 @@ func (e Entry) Summary() []string {
 type History []Entry
 
 // Revisions leaves out the changes.
-func (h History) Revisions() (revisions []relation.Revision) {
+func (h History) Revisions() (revisions []ledger.Revision) {
 	for _, e := range h {
 		revisions = append(revisions, e.Revision)
 	}
@@ -151,7 +151,7 @@ func (h History) Revisions() (revisions []relation.Revision) {
 }
 
 // Plan asks a master what a proposal would do.
-func (c *Client) Plan(ctx context.Context, master Peer, p relation.Proposal) (Plan, error) {
+func (c *Client) Plan(ctx context.Context, master Peer, p ledger.Proposal) (Plan, error) {
 	return postWithin[Plan](ctx, PlanTimeout+callTimeout, c, master, PlanPath, p)
 }
 

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // The masters' routes for saving a model and for sharing it.
@@ -30,38 +30,38 @@ type RestoreOrder struct {
 	// Snapshot is the path of a snapshot of etcd to use in place of the backup's.
 	Snapshot string `json:"snapshot,omitempty"`
 	// Unit is this machine's, and Admit holds its enrolment among those of all new units.
-	Unit  relation.Unit        `json:"unit"`
-	Admit []relation.Enrolment `json:"admit"`
+	Unit  ledger.Unit        `json:"unit"`
+	Admit []ledger.Enrolment `json:"admit"`
 	// Lost are revoked along with all the old masters.
-	Lost []relation.Unit `json:"lost,omitempty"`
+	Lost []ledger.Unit `json:"lost,omitempty"`
 	// ModelKey, unless zero, is that of the only model whose backup will do.
-	ModelKey relation.Key `json:"modelKey,omitzero"`
+	ModelKey ledger.Key `json:"modelKey,omitzero"`
 	// Known is the newest ledger that the front end has, if any.
-	Known relation.Signed `json:"known,omitempty"`
+	Known ledger.Signed `json:"known,omitempty"`
 	// Machines are asked for a newer one, besides those that the ledgers name.
 	Machines []netip.Addr `json:"machines,omitempty"`
 	// Operator is the key of the coven command, which is added. Juju has none.
-	Operator relation.Key `json:"operator,omitzero"`
+	Operator ledger.Key `json:"operator,omitzero"`
 	// GossipKey, if set, replaces the backup's, and so cuts off every old unit.
 	GossipKey []byte `json:"gossipKey,omitempty"`
 }
 
 // Restored is what "master-agent restore" prints.
 type Restored struct {
-	Ledger relation.Signed `json:"ledger"`
+	Ledger ledger.Signed `json:"ledger"`
 	// Notes tell the operator what could not be kept.
 	Notes []string `json:"notes,omitempty"`
 }
 
 // Handover is what an operator needs, besides their own key, to work on a model.
 type Handover struct {
-	ModelKey  relation.Key    `json:"modelKey"`
-	GossipKey []byte          `json:"gossipKey"`
-	Ledger    relation.Signed `json:"ledger"`
+	ModelKey  ledger.Key    `json:"modelKey"`
+	GossipKey []byte        `json:"gossipKey"`
+	Ledger    ledger.Signed `json:"ledger"`
 }
 
 // ChangeOperators has a master commit the change.
-func (c *Client) ChangeOperators(ctx context.Context, master Peer, change relation.OperatorChange) (Handover, error) {
+func (c *Client) ChangeOperators(ctx context.Context, master Peer, change ledger.OperatorChange) (Handover, error) {
 	return post[Handover](ctx, c, master, OperatorsPath, change)
 }
 
@@ -72,9 +72,9 @@ func (c *Client) Backup(ctx context.Context, master Peer) (io.ReadCloser, error)
 
 // LedgerAt asks whichever agent is at an address for its ledger. The agent's key
 // is not checked, since a ledger's signature is its proof.
-func (c *Client) LedgerAt(ctx context.Context, address netip.AddrPort) (relation.Signed, error) {
-	peer := Peer{Unit: relation.Unit(address.String()), Address: address}
-	anyKey := tlsConfig(c.cert, func(relation.Key) error { return nil })
+func (c *Client) LedgerAt(ctx context.Context, address netip.AddrPort) (ledger.Signed, error) {
+	peer := Peer{Unit: ledger.Unit(address.String()), Address: address}
+	anyKey := tlsConfig(c.cert, func(ledger.Key) error { return nil })
 	transport := &http.Transport{DialContext: c.dial, TLSClientConfig: anyKey, DisableKeepAlives: true}
 	return (&Client{peers: map[Peer]*http.Client{peer: {Transport: transport}}}).Ledger(ctx, peer)
 }

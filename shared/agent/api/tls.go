@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"math/big"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // Both ends prove a bare Ed25519 key, which the other looks up in the ledger.
@@ -26,16 +26,16 @@ func wrap(key ed25519.PrivateKey) (tls.Certificate, error) {
 }
 
 // PeerKey returns the key that the other end of a connection proved.
-func PeerKey(state tls.ConnectionState) (relation.Key, error) {
+func PeerKey(state tls.ConnectionState) (ledger.Key, error) {
 	if len(state.PeerCertificates) > 0 {
 		if key, ok := state.PeerCertificates[0].PublicKey.(ed25519.PublicKey); ok {
-			return relation.Key(key), nil
+			return ledger.Key(key), nil
 		}
 	}
-	return relation.Key{}, errors.New("the peer has no Ed25519 key")
+	return ledger.Key{}, errors.New("the peer has no Ed25519 key")
 }
 
-func tlsConfig(cert tls.Certificate, accept func(relation.Key) error) *tls.Config {
+func tlsConfig(cert tls.Certificate, accept func(ledger.Key) error) *tls.Config {
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
 		Certificates:           []tls.Certificate{cert},
@@ -53,7 +53,7 @@ func tlsConfig(cert tls.Certificate, accept func(relation.Key) error) *tls.Confi
 }
 
 // ServerTLS proves key, and ends the handshake with callers that accept refuses.
-func ServerTLS(key ed25519.PrivateKey, accept func(relation.Key) error) (*tls.Config, error) {
+func ServerTLS(key ed25519.PrivateKey, accept func(ledger.Key) error) (*tls.Config, error) {
 	cert, err := wrap(key)
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -17,12 +18,12 @@ import (
 // Pass is one run through a list of phases, over one reading of the inputs.
 type Pass struct {
 	View relation.View
-	Self relation.Grant
+	Self ledger.Grant
 	// Spec is what the machine's files are rendered from, and Cluster is read from
 	// it. While a node waits for its turn it is older than the view's.
 	Spec    spec.Spec
 	Cluster spec.Cluster
-	Setup   relation.Setup
+	Setup   ledger.Setup
 	// Secrets are values that the unit does not hold, for a dry run that needs them.
 	Secrets spec.Secrets
 	// Record is what the unit will publish. It starts as what it last did.
@@ -57,7 +58,7 @@ type Pass struct {
 }
 
 // Follow has the pass render a spec and a setup.
-func (p *Pass) Follow(s spec.Spec, setup relation.Setup) {
+func (p *Pass) Follow(s spec.Spec, setup ledger.Setup) {
 	p.Spec, p.Cluster, p.Setup = s, s.Cluster(), setup
 }
 

@@ -9,6 +9,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/health"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -20,7 +21,7 @@ const codeHalted health.Code = "rollout-halted"
 
 // judgement is the outcome of the last rehearsal.
 type judgement struct {
-	from, to relation.Setup
+	from, to ledger.Setup
 	effects  phase.Effects
 	err      error
 	at       time.Time
@@ -30,17 +31,17 @@ func join(names []string) string { return strings.Join(names, ", ") }
 
 // advance is for a node that is on no trial. It returns the step that needs a
 // turn, and what keeps the node from the spec.
-func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*relation.Step, error) {
+func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*ledger.Step, error) {
 	good, v := *s.Good, p.View
 	to, waits := v.Next(p.Self, good.Setup)
 	if turn, holds := v.Turn(p.Self.Unit); holds && turn.Since != s.Turn {
 		return c.take(ctx, p, s, turn, to)
 	}
-	if !v.Spec.Controlled(p.Self.Unit.App()) || p.Self.Life != relation.Alive {
+	if !v.Spec.Controlled(p.Self.Unit.App()) || !p.Self.Alive() {
 		return nil, nil
 	}
 	halt, halted := v.Halted()
-	var step *relation.Step
+	var step *ledger.Step
 	var err error
 	if to != good.Setup {
 		var changes bool
@@ -57,7 +58,7 @@ func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*relation
 	if c.due(p) {
 		step = c.withRenewal(ctx, p, *s.Good, step)
 	}
-	switch follows := s.Good.Setup.Follows(relation.SetupOf(v.Spec)); {
+	switch follows := s.Good.Setup.Follows(ledger.SetupOf(v.Spec)); {
 	case halted && halt.Unit == p.Self.Unit:
 		err = health.Blocked(codeHalted, "%s", v.HaltAdvice(halt))
 	case err != nil:
@@ -72,7 +73,7 @@ func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*relation
 		err = phase.Busy("moving to revision %d", v.Spec.Revision)
 	case !follows:
 		err = phase.Waiting("%s", waits)
-	case p.Self.Role == catalog.Master && !v.Rollout.Addons.Equal(relation.AddonsOf(v.Spec)):
+	case p.Self.Role == catalog.Master && !v.Rollout.Addons.Equal(ledger.AddonsOf(v.Spec)):
 		err = phase.Waiting("waiting for the add-ons%s", after(v.Waits().Addons))
 	}
 	return step, err
@@ -94,7 +95,7 @@ func rendersAlike(a, b spec.Spec, app string) bool {
 }
 
 // stepTo rehearses a move to the view's spec, and reports whether it changes the machine.
-func (c *Pacer) stepTo(ctx context.Context, p *phase.Pass, good Version, to relation.Setup) (_ *relation.Step, changes bool, _ error) {
+func (c *Pacer) stepTo(ctx context.Context, p *phase.Pass, good Version, to ledger.Setup) (_ *ledger.Step, changes bool, _ error) {
 	if to.Payloads == good.Setup.Payloads && rendersAlike(good.Spec, p.View.Spec, p.Self.Unit.App()) {
 		return nil, false, nil
 	}
@@ -105,7 +106,7 @@ func (c *Pacer) stepTo(ctx context.Context, p *phase.Pass, good Version, to rela
 	}
 	switch {
 	case j.err == nil:
-		return &relation.Step{From: good.Setup, To: to, Restarts: j.effects.Restarts, Drain: j.effects.Drain}, j.effects.Changes > 0, nil
+		return &ledger.Step{From: good.Setup, To: to, Restarts: j.effects.Restarts, Drain: j.effects.Drain}, j.effects.Changes > 0, nil
 	case phase.StateOf(j.err) == relation.Waiting:
 		return nil, true, j.err
 	}
@@ -113,7 +114,7 @@ func (c *Pacer) stepTo(ctx context.Context, p *phase.Pass, good Version, to rela
 }
 
 // take starts the trial of a turn, or gives the turn up if the spec has moved on.
-func (c *Pacer) take(ctx context.Context, p *phase.Pass, s *State, turn relation.Turn, next relation.Setup) (*relation.Step, error) {
+func (c *Pacer) take(ctx context.Context, p *phase.Pass, s *State, turn ledger.Turn, next ledger.Setup) (*ledger.Step, error) {
 	if turn.From != s.Good.Setup || !turn.OnlyRenews() && !turn.To.Follows(next) {
 		s.Turn, s.Failure = turn.Since, ""
 		return nil, phase.Busy("giving up a turn that is out of date")

@@ -12,6 +12,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/health"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -22,11 +23,11 @@ const Phase = "rollout"
 // Machine is what a Pacer needs of its node.
 type Machine interface {
 	// Rehearse tells what following a spec and a setup would do, and does none of it.
-	Rehearse(ctx context.Context, s spec.Spec, to relation.Setup, secrets spec.Secrets) (phase.Effects, error)
+	Rehearse(ctx context.Context, s spec.Spec, to ledger.Setup, secrets spec.Secrets) (phase.Effects, error)
 	// Prepare comes before each move.
-	Prepare(ctx context.Context, from, to relation.Setup) error
+	Prepare(ctx context.Context, from, to ledger.Setup) error
 	// Retreat returns the setup that a trial could still go back to.
-	Retreat(ctx context.Context, good, tried relation.Setup) relation.Setup
+	Retreat(ctx context.Context, good, tried ledger.Setup) ledger.Setup
 	Wake()
 }
 
@@ -49,16 +50,16 @@ type State struct {
 	// Good is nil until the node has been healthy once. It follows the spec until then.
 	Good *Version `json:"good,omitempty"`
 	// Trial is tried in the turn that Turn names.
-	Trial *Version         `json:"trial,omitempty"`
-	Turn  relation.Version `json:"turn,omitzero"`
+	Trial *Version       `json:"trial,omitempty"`
+	Turn  ledger.Version `json:"turn,omitzero"`
 	// Failure is why the last turn's trial was given up.
 	Failure string `json:"failure,omitempty"`
 }
 
 // Version is a setup, with the spec that it names.
 type Version struct {
-	Setup relation.Setup `json:"setup"`
-	Spec  spec.Spec      `json:"spec"`
+	Setup ledger.Setup `json:"setup"`
+	Spec  spec.Spec    `json:"spec"`
 }
 
 func (s *State) current() *Version {
@@ -137,7 +138,7 @@ func (c *Pacer) Judge(ctx context.Context, p *phase.Pass) relation.Status {
 }
 
 // describe words a step for the log and the status.
-func describe(s relation.Step) string {
+func describe(s ledger.Step) string {
 	what := fmt.Sprintf("revision %d", s.To.Revision)
 	if s.OnlyRenews() {
 		what = "new certificates"

@@ -13,6 +13,7 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/pki"
 	"coven/shared/relation"
 	"coven/shared/spec"
@@ -26,16 +27,16 @@ type rig struct {
 	view   relation.View
 	pacer  *Pacer
 	cert   *x509.Certificate
-	ran    relation.Setup
+	ran    ledger.Setup
 	bag    relation.RolloutBag
 	status relation.Status
 }
 
-const self = relation.Unit("worker/0")
+const self = ledger.Unit("worker/0")
 
 func labels(s spec.Spec) string { return s.Applications["worker"].Options[catalog.OptLabels] }
 
-func (r *rig) Rehearse(_ context.Context, s spec.Spec, to relation.Setup, _ spec.Secrets) (e phase.Effects, err error) {
+func (r *rig) Rehearse(_ context.Context, s spec.Spec, to ledger.Setup, _ spec.Secrets) (e phase.Effects, err error) {
 	if strings.Contains(labels(s), "unrenderable") {
 		return e, errors.New("kubeadm refuses it")
 	}
@@ -45,9 +46,9 @@ func (r *rig) Rehearse(_ context.Context, s spec.Spec, to relation.Setup, _ spec
 	return e, nil
 }
 
-func (*rig) Prepare(context.Context, relation.Setup, relation.Setup) error    { return nil }
-func (*rig) Retreat(_ context.Context, good, _ relation.Setup) relation.Setup { return good }
-func (*rig) Wake()                                                            {}
+func (*rig) Prepare(context.Context, ledger.Setup, ledger.Setup) error    { return nil }
+func (*rig) Retreat(_ context.Context, good, _ ledger.Setup) ledger.Setup { return good }
+func (*rig) Wake()                                                        {}
 
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, path: filepath.Join(t.TempDir(), "setup.json"), now: time.Unix(2e9, 0)}
@@ -77,8 +78,8 @@ func (r *rig) passes(n int) {
 	r.t.Helper()
 	for range n {
 		r.now = r.now.Add(time.Second)
-		p := &phase.Pass{View: r.view, Self: relation.Grant{Enrolment: relation.Enrolment{Unit: self}, Role: catalog.Worker}, Staged: "p"}
-		p.Follow(r.view.Spec, relation.SetupOf(r.view.Spec))
+		p := &phase.Pass{View: r.view, Self: ledger.Grant{Enrolment: ledger.Enrolment{Unit: self}, Role: catalog.Worker}, Staged: "p"}
+		p.Follow(r.view.Spec, ledger.SetupOf(r.view.Spec))
 		if err := r.pacer.Steer(p); err != nil {
 			r.t.Fatal(err)
 		}
@@ -100,13 +101,13 @@ func (r *rig) passes(n int) {
 	}
 }
 
-func (r *rig) grant() relation.Version {
+func (r *rig) grant() ledger.Version {
 	r.t.Helper()
 	if r.bag.Wants == nil {
 		r.t.Fatalf("the node wants no turn: %+v", r.status)
 	}
 	r.view.Version.Revision++
-	r.view.Rollout.Put(relation.Turn{Unit: self, Step: *r.bag.Wants, Since: r.view.Version})
+	r.view.Rollout.Put(ledger.Turn{Unit: self, Step: *r.bag.Wants, Since: r.view.Version})
 	return r.view.Version
 }
 
@@ -164,7 +165,7 @@ func TestAFailedTrialGoesBackWithNoLeader(t *testing.T) {
 		if r.passes(5); r.ran.Revision != 1 || r.bag.Ended != turn || r.bag.Failure != c.cause {
 			t.Errorf("%s: runs %+v with %+v", fault, r.ran, r.bag)
 		}
-		r.view.Rollout = relation.Rollout{Halt: relation.Halt{Revision: 2, Unit: self, Cause: c.cause}}
+		r.view.Rollout = ledger.Rollout{Halt: ledger.Halt{Revision: 2, Unit: self, Cause: c.cause}}
 		r.passes(1)
 		if r.want(1, relation.Blocked, c.cause); r.bag.Wants != nil {
 			t.Errorf("%s: it asks again while halted", fault)

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"coven/shared/agent/phase"
+	"coven/shared/ledger"
 	"coven/shared/pki"
-	"coven/shared/relation"
 )
 
 func (c *Pacer) due(p *phase.Pass) bool {
@@ -17,15 +17,15 @@ func (c *Pacer) due(p *phase.Pass) bool {
 // overdue certificates wait for no turn: a rollout that is stuck must not let them
 // expire. Masters that were made together must not restart together even then.
 func (c *Pacer) overdue(p *phase.Pass) bool {
-	place := max(0, slices.IndexFunc(p.View.Masters(), func(g relation.Grant) bool { return g.Unit == p.Self.Unit }))
+	place := max(0, slices.IndexFunc(p.View.Masters(), func(g ledger.Grant) bool { return g.Unit == p.Self.Unit }))
 	return slices.ContainsFunc(p.Certificates, func(cert *x509.Certificate) bool {
 		return pki.Spent(cert, c.Now()) > 0.95+0.01*float64(place%5) || pki.Premature(cert, c.Now())
 	})
 }
 
 // withRenewal adds new certificates to a step, or makes one of them alone.
-func (c *Pacer) withRenewal(ctx context.Context, p *phase.Pass, good Version, step *relation.Step) *relation.Step {
-	renewing, s := relation.Step{From: good.Setup, To: good.Setup}, good.Spec
+func (c *Pacer) withRenewal(ctx context.Context, p *phase.Pass, good Version, step *ledger.Step) *ledger.Step {
+	renewing, s := ledger.Step{From: good.Setup, To: good.Setup}, good.Spec
 	if step != nil {
 		renewing, s = *step, p.View.Spec
 	}

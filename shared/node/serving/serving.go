@@ -40,7 +40,7 @@ func (c *Checker) Phase() phase.Phase {
 func (c *Checker) run(ctx context.Context, p *phase.Pass) error {
 	// Whatever unsettled the unit may have unsettled its Services.
 	settled := p.Record.Status.State == relation.Active && p.Effects.Changes == 0
-	if p.Self.Life != relation.Alive || settled && time.Since(c.passed) < recheck {
+	if !p.Self.Alive() || settled && time.Since(c.passed) < recheck {
 		return nil
 	}
 	leader, _ := p.View.Leader()

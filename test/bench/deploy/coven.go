@@ -16,7 +16,7 @@ import (
 	"coven/cli/model"
 	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 const bundleText = `applications:
@@ -37,7 +37,7 @@ type coven struct {
 	shape
 	home model.Home
 	// followed is the unit whose steps are told.
-	followed relation.Unit
+	followed ledger.Unit
 }
 
 func (b *bench) newCoven(dir string, s shape) *coven {
@@ -115,7 +115,7 @@ func (c *coven) deploy(ctx context.Context) error {
 }
 
 func (c *coven) addWorker(ctx context.Context) error {
-	c.followed = relation.NewUnit("worker", workers)
+	c.followed = ledger.NewUnit("worker", workers)
 	return c.run(ctx, "add-unit", "worker")
 }
 
@@ -136,7 +136,7 @@ func (c *coven) steps(ctx context.Context) (marks []mark, err error) {
 			current, seen[phase] = phase, true
 		}
 	}
-	err = m.Logs(ctx, model.LogQuery{Units: []relation.Grant{g}, Lines: -1}, func(l model.LogLine) {
+	err = m.Logs(ctx, model.LogQuery{Units: []ledger.Grant{g}, Lines: -1}, func(l model.LogLine) {
 		if match := changeLine.FindStringSubmatch(l.Message); match != nil {
 			next(match[1], l.Time)
 		} else if strings.HasPrefix(l.Message, "Started ") {

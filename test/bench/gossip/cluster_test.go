@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"coven/shared/gossip"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -38,7 +39,7 @@ func (c *cluster) start(i int, store *relation.Store) {
 	var list *memberlist.Config
 	pool, err := gossip.Listen(gossip.Config{
 		Unit: g.Unit, Bind: g.Gossip(), Key: private("gossip").Seed(), Store: store, Log: slog.New(slog.DiscardHandler),
-		Locate: relation.Grant.Gossip, Timing: gossip.DefaultTiming(),
+		Locate: ledger.Grant.Gossip, Timing: gossip.DefaultTiming(),
 		Adjust: func(m *memberlist.Config) { list, m.Transport = m, c.net.listen(g.Gossip(), i%2) },
 	})
 	check(c.t, err)
@@ -70,7 +71,7 @@ func (c *cluster) anyWorker() int { return masters + c.net.pick(len(c.units)-mas
 func (c *cluster) publish(i int) {
 	check(c.t, c.units[i].store.MergeRecord(c.nextRecord(i)))
 	if c.news.Records == nil {
-		c.news.Records = map[relation.Unit]uint64{}
+		c.news.Records = map[ledger.Unit]uint64{}
 	}
 	name := c.ledger.Grants[i].Unit
 	c.news.Records[name] = c.counters[name]

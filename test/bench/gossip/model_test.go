@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -34,9 +35,9 @@ func private[S ~string](name S) ed25519.PrivateKey {
 // Units are numbered as the ledger's grants, so the masters come first.
 type model struct {
 	t        *testing.T
-	key      relation.Key
-	ledger   relation.Ledger
-	counters map[relation.Unit]uint64
+	key      ledger.Key
+	ledger   ledger.Ledger
+	counters map[ledger.Unit]uint64
 	newest   relation.Batch
 }
 
@@ -49,22 +50,22 @@ func newModel(t *testing.T, size int) *model {
 		},
 		Relations: []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "worker"}},
 	}
-	var units []relation.Enrolment
+	var units []ledger.Enrolment
 	for i := range size {
-		u := relation.NewUnit("worker", i-masters)
+		u := ledger.NewUnit("worker", i-masters)
 		if i < masters {
-			u = relation.NewUnit("master", i)
+			u = ledger.NewUnit("master", i)
 		}
-		units = append(units, relation.Enrolment{
-			Unit: u, Key: relation.KeyOf(private(u)), Machine: fmt.Sprint(i), Node: fmt.Sprintf("prod-node-%04d", i),
+		units = append(units, ledger.Enrolment{
+			Unit: u, Key: ledger.KeyOf(private(u)), Machine: fmt.Sprint(i), Node: fmt.Sprintf("prod-node-%04d", i),
 			Address: netip.AddrFrom4([4]byte{172, 16, byte(i / 250), byte(1 + i%250)}),
 		})
 	}
-	l, err := relation.NewLedger("prod", s.Complete(), relation.KeyOf(private("operator")), units, size)
+	l, err := ledger.New("prod", s.Complete(), ledger.KeyOf(private("operator")), units, size)
 	check(t, err)
-	m := &model{t: t, key: relation.KeyOf(private("model")), ledger: l, counters: map[relation.Unit]uint64{}}
+	m := &model{t: t, key: ledger.KeyOf(private("model")), ledger: l, counters: map[ledger.Unit]uint64{}}
 	m.nextLedger()
-	m.newest.Records = make([]relation.Signed, size)
+	m.newest.Records = make([]ledger.Signed, size)
 	for i := range size {
 		m.nextRecord(i)
 	}
@@ -72,9 +73,9 @@ func newModel(t *testing.T, size int) *model {
 }
 
 // nextLedger reserves a unit's number, as add-unit does first.
-func (m *model) nextLedger() relation.Signed {
+func (m *model) nextLedger() ledger.Signed {
 	var err error
-	m.ledger, err = m.ledger.Apply(relation.Proposal{Reserve: &relation.Reservation{App: "worker", Units: 1, Machines: 1}})
+	m.ledger, err = ledger.Apply(m.ledger, ledger.Proposal{Reserve: &ledger.Reservation{App: "worker", Units: 1, Machines: 1}})
 	check(m.t, err)
 	m.newest.Ledger, err = m.ledger.Sign(private("model"))
 	check(m.t, err)
@@ -82,7 +83,7 @@ func (m *model) nextLedger() relation.Signed {
 }
 
 // nextRecord has the fields of a settled node's record.
-func (m *model) nextRecord(i int) relation.Signed {
+func (m *model) nextRecord(i int) ledger.Signed {
 	g, s := m.ledger.Grants[i], m.ledger.Spec
 	m.counters[g.Unit] += uint64(1 + i%3)
 	r := relation.Record{
@@ -90,7 +91,7 @@ func (m *model) nextRecord(i int) relation.Signed {
 		Status:  relation.Status{State: relation.Active, Message: "Ready", Since: time.Now().UTC().Truncate(time.Second)},
 		Applied: relation.Applied{Revision: s.Revision, Agent: "v1.0.0", Kubernetes: "v1.37.0"},
 		CNI:     &relation.CNIBag{Subnet: g.Subnet, Address: g.Address, MTU: 1450},
-		Rollout: &relation.RolloutBag{Running: relation.SetupOf(s), Healthy: true, Staged: s.Payload, Assessed: s.Revision},
+		Rollout: &relation.RolloutBag{Running: ledger.SetupOf(s), Healthy: true, Staged: s.Payload, Assessed: s.Revision},
 	}
 	if g.Role == catalog.Master {
 		// Noise of the size of an RSA-2048 authority's certificate.
@@ -98,7 +99,7 @@ func (m *model) nextRecord(i int) relation.Signed {
 		_, err := rand.NewChaCha8(m.key).Read(der)
 		check(m.t, err)
 		ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-		r.Peers = &relation.PeersBag{Cluster: relation.Identity{CAHash: fmt.Sprintf("%x", sha256.Sum256(ca)), EtcdID: 1 << 63}, Address: g.Address, Etcd: relation.Voter}
+		r.Peers = &relation.PeersBag{Cluster: ledger.Identity{CAHash: fmt.Sprintf("%x", sha256.Sum256(ca)), EtcdID: 1 << 63}, Address: g.Address, Etcd: relation.Voter}
 		r.Control = &relation.ControlBag{APIEndpoint: g.APIServer(), CA: string(ca), DNSAddress: s.Cluster().ServiceRange.Addr().Next(), DNSDomain: "cluster.local"}
 	}
 	signed, err := r.Sign(m.key, private(g.Unit))

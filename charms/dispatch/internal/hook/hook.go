@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 const (
@@ -27,13 +27,13 @@ const (
 type Context struct {
 	// One of Hook and Action is set.
 	Hook, Action string
-	Unit         relation.Unit
+	Unit         ledger.Unit
 	CharmDir     string
 	Model        string
 	ModelUUID    string
 	Machine      string
 	// Departing is the unit that leaves, in a relation-departed hook.
-	Departing relation.Unit
+	Departing ledger.Unit
 	// broken is the relation that a relation-broken hook is about.
 	broken string
 }
@@ -41,12 +41,12 @@ type Context struct {
 // FromEnvironment reads what Juju passes to dispatch.
 func FromEnvironment() (*Context, error) {
 	c := &Context{
-		Unit:      relation.Unit(os.Getenv("JUJU_UNIT_NAME")),
+		Unit:      ledger.Unit(os.Getenv("JUJU_UNIT_NAME")),
 		CharmDir:  cmp.Or(os.Getenv("JUJU_CHARM_DIR"), os.Getenv("CHARM_DIR")),
 		Model:     os.Getenv("JUJU_MODEL_NAME"),
 		ModelUUID: os.Getenv("JUJU_MODEL_UUID"),
 		Machine:   os.Getenv("JUJU_MACHINE_ID"),
-		Departing: relation.Unit(os.Getenv("JUJU_DEPARTING_UNIT")),
+		Departing: ledger.Unit(os.Getenv("JUJU_DEPARTING_UNIT")),
 	}
 	switch kind, name, _ := strings.Cut(os.Getenv("JUJU_DISPATCH_PATH"), "/"); kind {
 	case "hooks":

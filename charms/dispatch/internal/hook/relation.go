@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // Relation is one relation of the unit's, such as "kube-control:7".
@@ -35,8 +35,8 @@ func (r Relation) App(ctx context.Context) (string, error) {
 }
 
 // Units lists the remote units that have joined.
-func (r Relation) Units(ctx context.Context) ([]relation.Unit, error) {
-	return get[[]relation.Unit](ctx, "relation-list", "-r", string(r))
+func (r Relation) Units(ctx context.Context) ([]ledger.Unit, error) {
+	return get[[]ledger.Unit](ctx, "relation-list", "-r", string(r))
 }
 
 // Bag names one of a relation's databags.
@@ -47,7 +47,7 @@ type Bag struct {
 }
 
 // Of is a unit's bag.
-func (r Relation) Of(unit relation.Unit) Bag { return Bag{r, string(unit), false} }
+func (r Relation) Of(unit ledger.Unit) Bag { return Bag{r, string(unit), false} }
 
 // OfApp is an application's bag.
 func (r Relation) OfApp(app string) Bag { return Bag{r, app, true} }

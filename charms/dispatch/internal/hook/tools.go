@@ -12,6 +12,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -42,18 +43,18 @@ func (*Context) Options(ctx context.Context) (spec.Options, error) { return text
 // being removed.
 type Goal struct {
 	// Related are on kube-control, and Ceph on ceph-client.
-	Own, Related, Ceph map[relation.Unit]bool
+	Own, Related, Ceph map[ledger.Unit]bool
 }
 
 // Goal asks the controller.
 func (*Context) Goal(ctx context.Context) (Goal, error) {
-	type units map[relation.Unit]struct{ Status string }
+	type units map[ledger.Unit]struct{ Status string }
 	state, err := get[struct {
 		Units     units
 		Relations map[string]units
 	}](ctx, "goal-state")
-	staying := func(listed units) map[relation.Unit]bool {
-		stays := map[relation.Unit]bool{}
+	staying := func(listed units) map[ledger.Unit]bool {
+		stays := map[ledger.Unit]bool{}
 		for name, u := range listed {
 			// An application's own name is listed too.
 			if name.Number() >= 0 {

@@ -13,6 +13,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -24,18 +25,18 @@ const errorPatience = time.Minute
 // sight is what the unit's agent knows.
 type sight struct {
 	relation.View
-	signed relation.Signed
-	alive  []relation.Unit
+	signed ledger.Signed
+	alive  []ledger.Unit
 	// secretKey is nil on any unit but a master that holds the cluster's keys.
 	secretKey spec.SecretKey
 }
 
 // Apply names the proposal's secrets as the masters will, so that the same value is no change.
-func (s sight) Apply(p relation.Proposal) (relation.Ledger, error) {
-	return s.View.Apply(s.KeySecrets(p, s.secretKey))
+func (s sight) Apply(p ledger.Proposal) (ledger.Ledger, error) {
+	return ledger.Apply(s.View.Ledger, ledger.KeySecrets(s.Ledger, p, s.secretKey))
 }
 
-func (s sight) lost(unit relation.Unit) bool { return !slices.Contains(s.alive, unit) }
+func (s sight) lost(unit ledger.Unit) bool { return !slices.Contains(s.alive, unit) }
 
 func (u *unit) look(ctx context.Context) (sight, error) {
 	snapshot, err := u.client.View(ctx, u.agent)
@@ -105,7 +106,7 @@ func (u *unit) checkOptions(ctx context.Context, p *phase.Pass, s sight) error {
 	if _, held := s.Held[u.wanted.App]; held && !u.isMaster() {
 		p.Warn("new options wait for the %s action of %s", catalog.ActApply, s.Spec.MasterApp())
 	}
-	next, err := s.Apply(relation.Proposal{Configure: &u.wanted})
+	next, err := s.Apply(ledger.Proposal{Configure: &u.wanted})
 	if err != nil {
 		return phase.Blocked("%s", strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
@@ -129,7 +130,7 @@ func (u *unit) turnedDown(ctx context.Context, ticket string) error {
 }
 
 func (u *unit) statusOf(s sight, p *phase.Pass) error {
-	if g, _ := s.Grant(u.juju.Unit); g.Life != relation.Alive {
+	if g, _ := s.Grant(u.juju.Unit); !g.Alive() {
 		u.unfinished = true
 		return phase.Busy("leaving: %s", s.Departure(g.Unit, s.lost))
 	}

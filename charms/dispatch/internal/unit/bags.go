@@ -6,7 +6,7 @@ import (
 
 	"coven/charms/dispatch/internal/hook"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -17,8 +17,8 @@ const (
 	// Every unit writes this.
 	applicantKey hook.Key[applicant] = "applicant"
 	// Each master that has joined writes these.
-	ledgerKey   hook.Key[relation.Signed] = "ledger"
-	refusalsKey hook.Key[refusals]        = "refusals"
+	ledgerKey   hook.Key[ledger.Signed] = "ledger"
+	refusalsKey hook.Key[refusals]      = "refusals"
 	// Each application's leader writes this.
 	offerKey hook.Key[offer] = "offer"
 	// The masters' leader writes this.
@@ -30,18 +30,18 @@ const gossipKeyName = "gossip-key"
 
 // applicant is a unit's request for a grant.
 type applicant struct {
-	relation.Enrolment
+	ledger.Enrolment
 	// Payload is the ID of the one that a node holds.
 	Payload string `json:"payload,omitempty"`
 	// Joined is the key of the model that the unit's agent was installed for.
-	Joined relation.Key `json:"joined,omitzero"`
+	Joined ledger.Key `json:"joined,omitzero"`
 }
 
 // offer is an application's last valid options.
 type offer struct {
 	// Application is absent until the options have once been valid.
 	Application *spec.Application `json:"application,omitempty"`
-	Leader      relation.Unit     `json:"leader"`
+	Leader      ledger.Unit       `json:"leader"`
 	// Defaults are those of the charm that Application was read under.
 	Defaults spec.Options `json:"defaults,omitempty"`
 	// Hold is set if Application has a value that a refresh brought, and no operator chose.
@@ -50,9 +50,9 @@ type offer struct {
 
 // claim names the one unit that may found the cluster. It is written once.
 type claim struct {
-	Founder    relation.Unit `json:"founder"`
-	FounderKey relation.Key  `json:"founderKey"`
-	ModelKey   relation.Key  `json:"modelKey"`
+	Founder    ledger.Unit `json:"founder"`
+	FounderKey ledger.Key  `json:"founderKey"`
+	ModelKey   ledger.Key  `json:"modelKey"`
 	// Secret is the URI of the Juju secret that holds the gossip key.
 	Secret string `json:"secret"`
 }
@@ -67,7 +67,7 @@ func (r refusals) note(ticket string, err error) {
 	}
 }
 
-func ticket[T applicant | relation.Configuration](request T) string {
+func ticket[T applicant | ledger.Configuration](request T) string {
 	// Both types always encode.
 	data, _ := json.Marshal(request)
 	return host.Digest(data)[:16]

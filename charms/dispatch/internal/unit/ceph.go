@@ -12,7 +12,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 	"coven/shared/storage"
 )
@@ -46,7 +46,7 @@ type brokerResponse struct {
 
 // newBrokerRequest asks for the wanted pool, and keeps the rights to the one in
 // use, which may be another that still holds volumes.
-func newBrokerRequest(user string, wanted spec.Ceph, inUse *relation.Storage) brokerRequest {
+func newBrokerRequest(user string, wanted spec.Ceph, inUse *ledger.Storage) brokerRequest {
 	rights := storage.ControllerCapabilities(wanted.Pool, wanted.FileSystem)
 	if inUse != nil {
 		for i, old := range storage.ControllerCapabilities(inUse.Pool, inUse.FileSystem) {
@@ -170,7 +170,7 @@ func (u *unit) askMonitors(ctx context.Context, r hook.Relation, app string) (an
 }
 
 // readMonitors returns their addresses and the user's key, once the request is carried out.
-func readMonitors(bags []hook.Settings, app string, self relation.Unit, request string) (monitors []string, key string, err error) {
+func readMonitors(bags []hook.Settings, app string, self ledger.Unit, request string) (monitors []string, key string, err error) {
 	done := false
 	var failure string
 	for _, bag := range bags {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"coven/charms/dispatch/internal/hook"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -33,10 +33,10 @@ func TestReadMonitors(t *testing.T) {
 func TestTheBrokerRequestKeepsThePoolInUse(t *testing.T) {
 	wanted := spec.Ceph{Pool: "new", FileSystem: "fs"}
 	first := newBrokerRequest("u", wanted, nil)
-	if same := newBrokerRequest("u", wanted, &relation.Storage{Pool: "new", FileSystem: "fs"}); same.RequestID != first.RequestID {
+	if same := newBrokerRequest("u", wanted, &ledger.Storage{Pool: "new", FileSystem: "fs"}); same.RequestID != first.RequestID {
 		t.Error("connecting changes the request")
 	}
-	moving := newBrokerRequest("u", wanted, &relation.Storage{Pool: "old", FileSystem: "fs"})
+	moving := newBrokerRequest("u", wanted, &ledger.Storage{Pool: "old", FileSystem: "fs"})
 	if rights := fmt.Sprint(moving.Ops[1].Permissions); moving.RequestID == first.RequestID || !strings.Contains(rights, "pool=old") || !strings.Contains(rights, "pool=new") {
 		t.Errorf("a move asks for %s", rights)
 	}

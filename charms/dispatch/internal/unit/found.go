@@ -10,7 +10,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/gossip"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -29,12 +29,12 @@ func random(n int) []byte {
 	return data
 }
 
-func (u *unit) firstLedger(self applicant, id api.Identity) (relation.Ledger, error) {
+func (u *unit) firstLedger(self applicant, id api.Identity) (ledger.Ledger, error) {
 	if u.unsure {
-		return relation.Ledger{}, phase.Waiting("waiting for all the options")
+		return ledger.Ledger{}, phase.Waiting("waiting for all the options")
 	}
 	s := spec.Spec{Payload: self.Payload, Applications: map[string]spec.Application{u.wanted.App: u.wanted.Application}}.Complete()
-	l, err := relation.NewJujuLedger(u.juju.Model, s, self.Enrolment)
+	l, err := ledger.NewForJuju(u.juju.Model, s, self.Enrolment)
 	if err == nil {
 		err = s.Cluster().CheckRanges(id.Networks)
 	}
@@ -69,7 +69,7 @@ func (u *unit) stakeClaim(ctx context.Context, p *phase.Pass, self applicant, id
 		if err != nil {
 			return err
 		}
-		modelKey := relation.KeyOf(ed25519.NewKeyFromSeed(u.state.ModelSeed))
+		modelKey := ledger.KeyOf(ed25519.NewKeyFromSeed(u.state.ModelSeed))
 		return claimKey.Set(ctx, u.home.OfApp(u.masters), claim{Founder: self.Unit, FounderKey: self.Key, ModelKey: modelKey, Secret: uri})
 	})
 	if err != nil {
@@ -83,7 +83,7 @@ func (u *unit) found(ctx context.Context, p *phase.Pass, self applicant, id api.
 	if err != nil {
 		return err
 	}
-	signed, err := l.WithKeyedSecrets(spec.NewSecretKey(u.state.ModelSeed)).Sign(ed25519.NewKeyFromSeed(u.state.ModelSeed))
+	signed, err := ledger.WithKeyedSecrets(l, spec.NewSecretKey(u.state.ModelSeed)).Sign(ed25519.NewKeyFromSeed(u.state.ModelSeed))
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (u *unit) passOnClaim(ctx context.Context) error {
 
 // checkFounder blocks a master that waits in vain. Nobody can tell how far a
 // founder that is gone had come, so no other takes its place.
-func (u *unit) checkFounder(ctx context.Context, peers []relation.Unit) error {
+func (u *unit) checkFounder(ctx context.Context, peers []ledger.Unit) error {
 	if _, there := u.goal.Own[u.claim.Founder]; there || !u.isMaster() || len(peers)+1 < len(u.goal.Own) {
 		return nil
 	}

@@ -10,7 +10,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/gossip"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // join asks for a grant, and installs the agent once there is one.
@@ -43,11 +43,11 @@ func (u *unit) join(ctx context.Context, p *phase.Pass) error {
 	case u.claim.FounderKey == id.Key && u.state.ModelSeed != nil:
 		return u.found(ctx, p, self, id)
 	}
-	ledger, err := u.awaitGrant(ctx, self)
+	signed, err := u.awaitGrant(ctx, self)
 	if err != nil {
 		return err
 	}
-	return u.install(ctx, p, api.Installation{Ledger: ledger})
+	return u.install(ctx, p, api.Installation{Ledger: signed})
 }
 
 // application is what the unit asks for a grant with.
@@ -58,26 +58,26 @@ func (u *unit) application(ctx context.Context) (applicant, api.Identity, error)
 	}
 	address, err := u.juju.Address(ctx, u.endpoint())
 	return applicant{
-		Enrolment: relation.Enrolment{Unit: u.juju.Unit, Key: id.Key, Machine: u.juju.Machine, Address: address, Node: id.Hostname},
+		Enrolment: ledger.Enrolment{Unit: u.juju.Unit, Key: id.Key, Machine: u.juju.Machine, Address: address, Node: id.Hostname},
 		Payload:   u.state.Resource,
 	}, id, err
 }
 
 // awaitGrant returns the newest ledger on the relation that grants the unit.
-func (u *unit) awaitGrant(ctx context.Context, self applicant) (relation.Signed, error) {
+func (u *unit) awaitGrant(ctx context.Context, self applicant) (ledger.Signed, error) {
 	masters, err := u.home.Units(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var newest relation.Signed
-	var version relation.Version
+	var newest ledger.Signed
+	var version ledger.Version
 	for _, master := range masters {
 		signed, err := ledgerKey.Get(ctx, u.home.Of(master))
 		if err != nil {
 			return nil, err
 		}
 		// Most masters have published none, or an older one.
-		l, err := relation.OpenLedger(u.claim.ModelKey, signed)
+		l, err := ledger.Open(u.claim.ModelKey, signed)
 		if g, _ := l.Grant(self.Unit); err == nil && g.Key == self.Key && l.Version.Compare(version) > 0 {
 			newest, version = signed, l.Version
 		}
@@ -159,5 +159,5 @@ func (u *unit) stayJoined(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return applicantKey.Set(ctx, u.home.Of(u.juju.Unit), applicant{Enrolment: relation.Enrolment{Unit: u.juju.Unit, Address: address}, Joined: u.state.ModelKey})
+	return applicantKey.Set(ctx, u.home.Of(u.juju.Unit), applicant{Enrolment: ledger.Enrolment{Unit: u.juju.Unit, Address: address}, Joined: u.state.ModelKey})
 }

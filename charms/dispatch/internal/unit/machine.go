@@ -14,7 +14,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/storage"
 )
 
@@ -60,10 +60,10 @@ func (p place) vacate(ctx context.Context, systemd *host.Systemd) error {
 
 // state is what a unit keeps on its machine, so that the watcher has it too.
 type state struct {
-	Unit      relation.Unit `json:"unit"`
-	Role      catalog.Role  `json:"role"`
-	ModelUUID string        `json:"modelUUID"`
-	CharmDir  string        `json:"charmDir"`
+	Unit      ledger.Unit  `json:"unit"`
+	Role      catalog.Role `json:"role"`
+	ModelUUID string       `json:"modelUUID"`
+	CharmDir  string       `json:"charmDir"`
 	// Programs tells the files of the charm that were last copied.
 	Programs string `json:"programs,omitempty"`
 	// Resource is the ID of the payload that is attached to the application.
@@ -72,7 +72,7 @@ type state struct {
 	// ModelSeed is kept from the claim until the founder's agent has it.
 	ModelSeed []byte `json:"modelSeed,omitempty"`
 	// ModelKey is that of the model that the agent is installed for.
-	ModelKey relation.Key `json:"modelKey,omitzero"`
+	ModelKey ledger.Key `json:"modelKey,omitzero"`
 	// Joined stays set when the agent has cleaned the machine.
 	Joined bool `json:"joined,omitempty"`
 	// Needed is set once a master that is being removed has seen units that stay.

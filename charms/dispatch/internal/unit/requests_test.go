@@ -9,13 +9,14 @@ import (
 
 	"coven/charms/dispatch/internal/hook"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
-func applying(unit relation.Unit) heard {
+func applying(unit ledger.Unit) heard {
 	key := sha256.Sum256([]byte(unit))
-	e := relation.Enrolment{Unit: unit, Key: key, Address: netip.AddrFrom4([4]byte{192, 168, key[0], key[1]}), Node: strings.ReplaceAll(string(unit), "/", "-")}
+	e := ledger.Enrolment{Unit: unit, Key: key, Address: netip.AddrFrom4([4]byte{192, 168, key[0], key[1]}), Node: strings.ReplaceAll(string(unit), "/", "-")}
 	return heard{applicant{Enrolment: e, Payload: "p"}, unit}
 }
 
@@ -27,16 +28,16 @@ func settled(t *testing.T) (*survey, *sight) {
 		Payload: "p", Applications: map[string]spec.Application{"master": master, "worker": worker},
 		Relations: []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "worker"}},
 	}
-	l, err := relation.NewJujuLedger("test", s.Complete(), applying("master/0").Enrolment)
-	m := &survey{units: map[relation.Unit]bool{}, apps: []application{
-		{name: "master", offer: offer{Application: &master, Leader: "master/0"}, members: []relation.Unit{"master/1"}},
-		{name: "worker", offer: offer{Application: &worker, Leader: "worker/0"}, members: []relation.Unit{"worker/0", "worker/1"}},
+	l, err := ledger.NewForJuju("test", s.Complete(), applying("master/0").Enrolment)
+	m := &survey{units: map[ledger.Unit]bool{}, apps: []application{
+		{name: "master", offer: offer{Application: &master, Leader: "master/0"}, members: []ledger.Unit{"master/1"}},
+		{name: "worker", offer: offer{Application: &worker, Leader: "worker/0"}, members: []ledger.Unit{"worker/0", "worker/1"}},
 	}}
-	seen := &sight{alive: []relation.Unit{"master/0", "master/1", "worker/0", "worker/1"}}
-	seen.Records = map[relation.Unit]relation.Record{}
+	seen := &sight{alive: []ledger.Unit{"master/0", "master/1", "worker/0", "worker/1"}}
+	seen.Records = map[ledger.Unit]relation.Record{}
 	for _, unit := range seen.alive {
 		if m.units[unit] = true; err == nil {
-			l, err = l.Apply(relation.Proposal{Admit: []relation.Enrolment{applying(unit).Enrolment}})
+			l, err = ledger.Apply(l, ledger.Proposal{Admit: []ledger.Enrolment{applying(unit).Enrolment}})
 		}
 		seen.Records[unit] = relation.Record{Peers: &relation.PeersBag{Etcd: relation.Voter}}
 	}
@@ -47,11 +48,11 @@ func settled(t *testing.T) (*survey, *sight) {
 	return m, seen
 }
 
-func without(units []relation.Unit, unit relation.Unit) []relation.Unit {
-	return slices.DeleteFunc(units, func(u relation.Unit) bool { return u == unit })
+func without(units []ledger.Unit, unit ledger.Unit) []ledger.Unit {
+	return slices.DeleteFunc(units, func(u ledger.Unit) bool { return u == unit })
 }
 
-func forget(m *survey, app int, unit relation.Unit) {
+func forget(m *survey, app int, unit ledger.Unit) {
 	delete(m.units, unit)
 	m.apps[app].members = without(m.apps[app].members, unit)
 }
@@ -85,7 +86,7 @@ func TestWhatAMasterProposes(t *testing.T) {
 		}, "remove relation master:kube-control worker:kube-control"},
 		{"a leaving unit died, and its application is gone", func(m *survey, s *sight) {
 			forget(m, 1, "worker/1")
-			m.apps, s.alive, s.Spec.Relations, s.Grants[3].Life = m.apps[:1], nil, nil, relation.Leaving
+			m.apps, s.alive, s.Spec.Relations, s.Grants[3].Removal = m.apps[:1], nil, nil, ledger.Leaving
 		}, "remove worker/1 by force"},
 		{"a unit applies", func(m *survey, _ *sight) {
 			m.units["worker/2"], m.apps[1].applicants = true, []heard{applying("worker/2")}
@@ -159,7 +160,7 @@ func TestAnotherMasterStandsInForALeaderThatCannotPropose(t *testing.T) {
 }
 
 func TestWhenAClusterEnds(t *testing.T) {
-	type units = map[relation.Unit]bool
+	type units = map[ledger.Unit]bool
 	for _, c := range []struct {
 		name                 string
 		own, related         units

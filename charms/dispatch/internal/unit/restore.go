@@ -14,7 +14,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/backup"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // restoresAnew reports whether the action is a restore on a master that has no agent to pass it to.
@@ -46,7 +46,7 @@ func (u *unit) restoreAnew(ctx context.Context) (api.Outcome, error) {
 	if err := json.Unmarshal([]byte(out), &restored); err != nil {
 		return api.Outcome{}, err
 	}
-	l, err := relation.OpenLedger(order.ModelKey, restored.Ledger)
+	l, err := ledger.Open(order.ModelKey, restored.Ledger)
 	if err != nil {
 		return api.Outcome{}, err
 	}
@@ -79,7 +79,7 @@ func (u *unit) restoreOrder(ctx context.Context) (order api.RestoreOrder, err er
 	if err != nil {
 		return order, err
 	}
-	order = api.RestoreOrder{Backup: path, Unit: self.Unit, Admit: []relation.Enrolment{self.Enrolment}, ModelKey: u.claim.ModelKey}
+	order = api.RestoreOrder{Backup: path, Unit: self.Unit, Admit: []ledger.Enrolment{self.Enrolment}, ModelKey: u.claim.ModelKey}
 	if order.Machines, err = u.neighbours(ctx); err != nil {
 		return order, err
 	}

@@ -10,7 +10,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // serve proposes what Juju has and the ledger lacks, and answers the applicants.
@@ -51,7 +51,7 @@ func (u *unit) serve(ctx context.Context, p *phase.Pass, s *sight, attached reso
 	// The ticket of the masters' options is a digest of their secrets too, and is not for other applications.
 	forOthers := maps.Clone(u.refusals)
 	if own := model.apps[0]; own.offer.Application != nil {
-		delete(forOthers, ticket(relation.Configuration{App: own.name, Application: *own.offer.Application}))
+		delete(forOthers, ticket(ledger.Configuration{App: own.name, Application: *own.offer.Application}))
 	}
 	failure = errors.Join(failure, u.answer(ctx, model.apps[0], *s, u.refusals))
 	for _, app := range model.apps[1:] {
@@ -81,7 +81,7 @@ func (u *unit) submit(ctx context.Context, p *phase.Pass, s *sight, r request) e
 	return nil
 }
 
-func (u *unit) propose(ctx context.Context, s *sight, proposal relation.Proposal) error {
+func (u *unit) propose(ctx context.Context, s *sight, proposal ledger.Proposal) error {
 	if proposal.Configure != nil {
 		proposal.Secrets = u.secrets
 	}
@@ -89,7 +89,7 @@ func (u *unit) propose(ctx context.Context, s *sight, proposal relation.Proposal
 	if err != nil {
 		return err
 	}
-	l, err := relation.OpenLedger(u.state.ModelKey, signed)
+	l, err := ledger.Open(u.state.ModelKey, signed)
 	if err == nil {
 		s.Ledger, s.signed = l, signed
 	}
@@ -138,7 +138,7 @@ func (u *unit) survey(ctx context.Context, s sight) (survey, error) {
 			if err != nil {
 				return model, err
 			}
-			if a.Key != (relation.Key{}) {
+			if a.Key != (ledger.Key{}) {
 				app.applicants = append(app.applicants, heard{a, member})
 			}
 		}

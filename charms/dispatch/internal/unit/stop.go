@@ -12,6 +12,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -49,7 +50,7 @@ func (u *unit) remove(ctx context.Context) error {
 	return u.place.vacate(ctx, &u.systemd)
 }
 
-func anyStays(units map[relation.Unit]bool) bool {
+func anyStays(units map[ledger.Unit]bool) bool {
 	return slices.Contains(slices.Collect(maps.Values(units)), true)
 }
 
@@ -88,7 +89,7 @@ func (u *unit) leftBehind(ctx context.Context, goal hook.Goal) bool {
 		return false
 	}
 	s, err := u.look(ctx)
-	return err != nil || slices.ContainsFunc(s.Grants, func(g relation.Grant) bool {
+	return err != nil || slices.ContainsFunc(s.Grants, func(g ledger.Grant) bool {
 		_, listed := goal.Related[g.Unit]
 		return g.Role != catalog.Master && g.Role != catalog.Ceph && !listed && !s.lost(g.Unit)
 	})

@@ -17,6 +17,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -32,7 +33,7 @@ type unit struct {
 
 	// These are read once in each hook.
 	goal   hook.Goal
-	wanted relation.Configuration
+	wanted ledger.Configuration
 	// secrets holds the values that wanted refers to.
 	secrets spec.Secrets
 	// unsure is set if a part of wanted could not be read, so that it must not be used.
@@ -162,7 +163,7 @@ func (u *unit) readRelations(ctx context.Context, _ *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	u.wanted = relation.Configuration{App: u.juju.Unit.App(), Application: spec.Application{Role: u.charm.Role, Options: options}.WithDefaults()}
+	u.wanted = ledger.Configuration{App: u.juju.Unit.App(), Application: spec.Application{Role: u.charm.Role, Options: options}.WithDefaults()}
 	asked := time.Now()
 	if leads, err := u.juju.IsLeader(ctx); err != nil {
 		return err

@@ -8,8 +8,8 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/payload"
-	"coven/shared/relation"
 )
 
 // The masters' resource is the payload that the cluster is to run.
@@ -43,9 +43,9 @@ func (u *unit) weighResource(s sight) resource {
 // request is a master's, for its resource. One that is refused still ends the holding of the one before.
 func (r resource) request(s sight) request {
 	if r.fault != nil {
-		return request{Proposal: relation.Proposal{Base: s.Spec.Revision, Upgrade: s.Spec.Payload}, what: "drop the held upgrade", reversible: true}
+		return request{Proposal: ledger.Proposal{Base: s.Spec.Revision, Upgrade: s.Spec.Payload}, what: "drop the held upgrade", reversible: true}
 	}
-	return request{Proposal: relation.Proposal{Base: s.Spec.Revision, Upgrade: r.id}, what: fmt.Sprintf("take payload %.12s", r.id), ticket: r.id, reversible: true}
+	return request{Proposal: ledger.Proposal{Base: s.Spec.Revision, Upgrade: r.id}, what: fmt.Sprintf("take payload %.12s", r.id), ticket: r.id, reversible: true}
 }
 
 // confirmResource comes before a master proposes its resource. Units hear of a

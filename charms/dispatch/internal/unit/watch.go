@@ -10,7 +10,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 )
 
 // WatchCommand is the argument that makes dispatch the watcher.
@@ -56,7 +56,7 @@ func Watch(ctx context.Context, dir string) error {
 		// An agent that does not answer is news too.
 		news, _ := client.Summary(ctx, agent)
 		if s.Role != catalog.Master {
-			news.Ledger, news.Alive = relation.Version{}, 0
+			news.Ledger, news.Alive = ledger.Version{}, 0
 		}
 		switch due := time.Since(last) >= wait; {
 		case news != told && !failed:
@@ -75,7 +75,7 @@ func Watch(ctx context.Context, dir string) error {
 	return nil
 }
 
-func runHook(ctx context.Context, unit relation.Unit) error {
+func runHook(ctx context.Context, unit ledger.Unit) error {
 	ctx, cancel := context.WithTimeout(ctx, execTimeout)
 	defer cancel()
 	_, err := host.Output(exec.CommandContext(ctx, "juju-exec", "-u", string(unit), "JUJU_DISPATCH_PATH=hooks/update-status ./dispatch"))

@@ -122,7 +122,7 @@ func related(p *phase.Pass) error {
 func (s *Server) CredentialRoute() agent.Route {
 	return agent.Route{
 		Pattern: "GET " + api.CephPath,
-		Allow:   func(c agent.Caller) bool { return c.Role == catalog.Master && c.Life == relation.Alive },
+		Allow:   func(c agent.Caller) bool { return c.Role == catalog.Master && c.Alive() },
 		Handle: agent.JSON(func(context.Context, agent.Caller, struct{}) (storage.Credential, error) {
 			return s.credential(s.unit.Store.Ledger().Spec.CephApp())
 		}),

@@ -17,6 +17,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -137,14 +138,14 @@ func TestFileSystem(t *testing.T) {
 func TestOnlyRelatedMastersGetTheKey(t *testing.T) {
 	f := newFixture(t)
 	f.found(t)
-	caller := func(role catalog.Role, life relation.Life) agent.Caller {
-		return agent.Caller{Grant: relation.Grant{Role: role, Life: life}}
+	caller := func(role catalog.Role, life ledger.Removal) agent.Caller {
+		return agent.Caller{Grant: ledger.Grant{Enrolment: ledger.Enrolment{Unit: ledger.NewUnit(string(role), 0)}, Role: role, Removal: life}}
 	}
 	allow := f.CredentialRoute().Allow
-	if !allow(caller(catalog.Master, relation.Alive)) {
+	if !allow(caller(catalog.Master, "")) {
 		t.Error("a master is refused")
 	}
-	for _, c := range []agent.Caller{{Operator: true}, caller(catalog.Worker, relation.Alive), caller(catalog.Master, relation.Evicted)} {
+	for _, c := range []agent.Caller{{Operator: true}, caller(catalog.Worker, ""), caller(catalog.Master, ledger.Evicted)} {
 		if allow(c) {
 			t.Errorf("%+v is allowed", c)
 		}

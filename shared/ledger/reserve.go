@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"fmt"
@@ -35,7 +35,7 @@ func (l Ledger) Reservation(id string) (Reserved, bool) {
 	return Reserved{}, false
 }
 
-func (l *Ledger) reserve(r Reservation) error {
+func reserve(l *Ledger, r Reservation) error {
 	if _, repeated := l.Reservation(r.ID); repeated {
 		return nil
 	}

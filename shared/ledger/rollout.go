@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"fmt"
@@ -87,40 +87,8 @@ func (r Rollout) Applied() Addons {
 	return r.Addons
 }
 
-// RolloutBag is a node's side of the rollout.
-type RolloutBag struct {
-	// Running is the last setup that proved good.
-	Running Setup `json:"running"`
-	// Healthy is set while the node's components are.
-	Healthy bool `json:"healthy"`
-	// Staged is the spec's payload, once the node has verified it and imported its images.
-	Staged string `json:"staged,omitempty"`
-	// Assessed is the revision that Wants answers.
-	Assessed uint64 `json:"assessed,omitempty"`
-	Wants    *Step  `json:"wants,omitempty"`
-	// Ended is the Since of the node's last turn. Failure is why it went back, if it did.
-	Ended   Version `json:"ended,omitzero"`
-	Failure string  `json:"failure,omitempty"`
-}
-
-// Waits is the leader's word on what a rollout waits for. Every waiting node
-// repeats the obstacle in its status, so that must not change with each turn.
-type Waits struct {
-	Obstacle string     `json:"obstacle,omitempty"`
-	Addons   string     `json:"addons,omitempty"`
-	Turns    []Progress `json:"turns,omitempty"`
-}
-
-// Waits returns the leader's word.
-func (v View) Waits() Waits {
-	if leader, ok := v.Leader(); ok {
-		return leader.Peers.Rollout
-	}
-	return Waits{}
-}
-
 // carryHalt keeps a halt in force over a revision that could not have mended its cause.
-func (l *Ledger) carryHalt(old Ledger) {
+func carryHalt(l *Ledger, old Ledger) {
 	h, halted := old.Halted()
 	same := func(app string) bool { return l.Spec.Applications[app].Equal(old.Spec.Applications[app]) }
 	if halted && l.Rollout.Halt == h && l.Spec.Payload == old.Spec.Payload && same(h.Unit.App()) && same(l.Spec.MasterApp()) {
@@ -158,14 +126,14 @@ func (l Ledger) HaltAdvice(h Halt) string {
 }
 
 // WithoutRollout returns the ledger as if its spec had just been deployed.
-func (l Ledger) WithoutRollout() Ledger {
+func WithoutRollout(l Ledger) Ledger {
 	l.Rollout = Rollout{Addons: AddonsOf(l.Spec)}
 	return l
 }
 
 // Roll returns the ledger after an edit of its rollout.
-func (l Ledger) Roll(edit func(*Rollout)) (Ledger, error) {
-	return l.next(func(n *Ledger) error { edit(&n.Rollout); return nil })
+func EditRollout(l Ledger, edit func(*Rollout)) (Ledger, error) {
+	return revise(l, func(n *Ledger) error { edit(&n.Rollout); return nil })
 }
 
 // Put adds a turn, or replaces its unit's.

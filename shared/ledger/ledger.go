@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"cmp"
@@ -87,7 +87,7 @@ func (l Ledger) Command(words string) string {
 
 // Warnings lists what deserves attention in the model as a whole.
 func (l Ledger) Warnings() (lines []string) {
-	if masters := l.Select(func(g Grant) bool { return g.Role == catalog.Master && g.Life == Alive }); len(masters) == 2 {
+	if masters := l.Select(func(g Grant) bool { return g.Role == catalog.Master && g.Alive() }); len(masters) == 2 {
 		lines = append(lines, "two masters tolerate no failure, since etcd needs both; add a third with: "+l.Command("add-unit "+l.Spec.MasterApp()))
 	}
 	// While its unit is there, that is blocked with these words.
@@ -114,15 +114,14 @@ type Enrolment struct {
 	Node string `json:"node,omitempty"`
 }
 
-// Life tells whether a unit stays.
-type Life string
+// Life is how a unit is being removed. It is empty while no removal is under way.
+type Removal string
 
 // A departing unit keeps its grant until the cluster has let go of it.
 const (
-	Alive   Life = ""
-	Leaving Life = "leaving"
+	Leaving Removal = "leaving"
 	// Evicted is Leaving without a drain, for a machine that is dead.
-	Evicted Life = "evicted"
+	Evicted Removal = "evicted"
 )
 
 // Grant binds a key to a place in the cluster.
@@ -131,11 +130,15 @@ type Grant struct {
 	Role   catalog.Role `json:"role"`
 	Subnet netip.Prefix `json:"subnet,omitzero"`
 	// Since is the ledger that first held the grant.
-	Since Version `json:"since"`
-	Life  Life    `json:"life,omitempty"`
+	Since   Version `json:"since"`
+	Removal Removal `json:"life,omitempty"`
 	// Drained is set once a leaving node is empty. Its removal can then no longer be called off.
 	Drained bool `json:"drained,omitempty"`
 }
+
+// Alive reports whether the unit belongs to its model and is not being removed. It is
+// false for the zero Grant, which a lookup returns for a unit that has no grant.
+func (g Grant) Alive() bool { return g.Unit != "" && g.Removal == "" }
 
 // Gossip is where the unit's agent gossips.
 func (g Grant) Gossip() netip.AddrPort {
@@ -216,22 +219,6 @@ func (l Ledger) Holder(key Key) (Grant, bool) {
 // Masters lists the masters' grants, departing ones included.
 func (l Ledger) Masters() []Grant {
 	return l.Select(func(g Grant) bool { return g.Role == catalog.Master })
-}
-
-// APIServers lists where the masters serve the Kubernetes API. A departing
-// master is left out, unless it is still needed because no other has come up.
-func (v View) APIServers() []netip.AddrPort {
-	joined := slices.ContainsFunc(v.Masters(), func(g Grant) bool {
-		r := v.Records[g.Unit]
-		return g.Life == Alive && r.Peers != nil && r.Peers.Etcd == Voter && r.Applied.Revision > 0
-	})
-	var servers []netip.AddrPort
-	for _, g := range v.Masters() {
-		if g.Life == Alive || !joined {
-			servers = append(servers, g.APIServer())
-		}
-	}
-	return servers
 }
 
 // Nodes lists the grants of masters and workers.

@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"maps"
@@ -10,7 +10,7 @@ type OptionNames map[string][]string
 
 // trackBundle updates FromBundle after a proposal. An option whose value changed
 // by any other way than a bundle is no longer the bundle's.
-func (l *Ledger) trackBundle(old Ledger, given OptionNames) {
+func trackBundle(l *Ledger, old Ledger, given OptionNames) {
 	names := OptionNames{}
 	for app, options := range old.FromBundle {
 		was, now := old.Spec.Applications[app].Options, l.Spec.Applications[app].Options

@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"cmp"
@@ -45,7 +45,7 @@ type Configuration struct {
 	spec.Application
 }
 
-func (l *Ledger) configure(c Configuration) error {
+func setOptions(l *Ledger, c Configuration) error {
 	for _, g := range l.Grants {
 		if g.Unit.App() == c.App && g.Role != c.Role {
 			return fmt.Errorf("the cluster still has %s, which is a %s; give the application another name", g.Unit, g.Role)
@@ -60,17 +60,17 @@ func (l *Ledger) configure(c Configuration) error {
 	return nil
 }
 
-func (l *Ledger) edit(e Edit) error {
+func applyEdit(l *Ledger, e Edit) error {
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(e.Applications)) {
 		// Juju still has the options that are replaced here, and would offer them again.
 		old, exists := l.Spec.Applications[name]
 		if _, held := l.Held[name]; l.Juju && exists && !held {
-			l.hold(name, old)
+			holdOptions(l, name, old)
 		}
-		errs = append(errs, l.configure(Configuration{name, e.Applications[name]}))
+		errs = append(errs, setOptions(l, Configuration{name, e.Applications[name]}))
 		if l.Held[name].Equal(l.Spec.Applications[name]) {
-			l.unhold(name)
+			dropHeld(l, name)
 		}
 	}
 	if relations := (spec.Spec{Relations: e.Relations}).Complete().Relations; !slices.Equal(relations, l.Spec.Relations) {
@@ -79,7 +79,7 @@ func (l *Ledger) edit(e Edit) error {
 	return errors.Join(errs...)
 }
 
-func (l *Ledger) hold(name string, app spec.Application) {
+func holdOptions(l *Ledger, name string, app spec.Application) {
 	if l.Held == nil {
 		l.Held = map[string]spec.Application{}
 	}
@@ -88,7 +88,7 @@ func (l *Ledger) hold(name string, app spec.Application) {
 	}
 }
 
-func (l *Ledger) unhold(name string) {
+func dropHeld(l *Ledger, name string) {
 	if delete(l.Held, name); len(l.Held) == 0 {
 		l.Held = nil
 	}
@@ -96,7 +96,7 @@ func (l *Ledger) unhold(name string) {
 
 // checkHeld checks what is newly held. An edit sets aside the options that it finds,
 // and those may have come in the same proposal.
-func (l *Ledger) checkHeld(old Ledger) error {
+func checkHeld(l *Ledger, old Ledger) error {
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(l.Held)) {
 		app := l.Held[name]
@@ -113,41 +113,41 @@ func (l *Ledger) checkHeld(old Ledger) error {
 
 // offer takes an application's options from a front end. Juju offers them on
 // every hook, so an offer that is held or was rolled back must not take effect.
-func (l *Ledger) offer(c Configuration, hold bool) error {
+func offerOptions(l *Ledger, c Configuration, hold bool) error {
 	current := l.Spec.Applications[c.App]
 	if !l.Juju || current.Role != c.Role {
-		l.unhold(c.App)
-		return l.configure(c)
+		dropHeld(l, c.App)
+		return setOptions(l, c)
 	}
 	was := l.Spec.HoldsChanges()
 	if c.Role == catalog.Master {
 		current = current.Complete()
 		current.Options[catalog.OptHoldChanges] = c.Complete().Options[catalog.OptHoldChanges]
-		if err := l.configure(Configuration{c.App, current}); err != nil {
+		if err := setOptions(l, Configuration{c.App, current}); err != nil {
 			return err
 		}
 	}
 	holds := l.Spec.HoldsChanges()
 	switch {
 	case current.Equal(c.Application):
-		l.unhold(c.App)
+		dropHeld(l, c.App)
 	case holds || hold || !was && l.Held[c.App].Equal(c.Application):
-		l.hold(c.App, c.Application)
+		holdOptions(l, c.App, c.Application)
 		would := l.Spec.Complete()
 		would.Applications[c.App] = c.Complete()
 		return errors.Join(would.Validate(), would.CheckChange(l.Spec), would.CheckSealed())
 	default:
-		l.unhold(c.App)
+		dropHeld(l, c.App)
 		l.Spec.Applications[c.App] = c.Application
 	}
 	if was && !holds {
-		return l.release()
+		return releaseHeld(l)
 	}
 	return nil
 }
 
 // upgrade takes a payload from a front end. The spec's own ends the holding of another.
-func (l *Ledger) upgrade(id string) {
+func offerPayload(l *Ledger, id string) {
 	if l.Juju && l.Spec.HoldsChanges() && id != l.Spec.Payload {
 		l.HeldPayload = id
 	} else {
@@ -168,9 +168,9 @@ func (l Ledger) PlanID() string {
 }
 
 // release applies the held options and payload.
-func (l *Ledger) release() (err error) {
+func releaseHeld(l *Ledger) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(l.Held)) {
-		err = errors.Join(err, l.configure(Configuration{name, l.Held[name]}))
+		err = errors.Join(err, setOptions(l, Configuration{name, l.Held[name]}))
 	}
 	l.Spec.Payload = cmp.Or(l.HeldPayload, l.Spec.Payload)
 	l.Held, l.HeldPayload = nil, ""
@@ -179,7 +179,7 @@ func (l *Ledger) release() (err error) {
 
 // retire notes the secrets that the spec has ceased to name, and forgets those
 // that the history no longer does.
-func (l *Ledger) retire(old spec.Spec) {
+func retireSecrets(l *Ledger, old spec.Spec) {
 	now := l.Spec.Refs()
 	l.Former = slices.DeleteFunc(slices.Clone(l.Former), func(f FormerSecret) bool {
 		return f.Revision+HistoryLength <= l.Spec.Revision || slices.Contains(now, f.Ref)
@@ -194,10 +194,10 @@ func (l *Ledger) retire(old spec.Spec) {
 // RollBack makes the proposal that brings back the options and relations of a
 // revision; of the last that had others, if revision is 0. The payload, the
 // images, the units and the applications that came later all stay.
-func (l Ledger) RollBack(history []Revision, revision uint64) (p Proposal, to uint64, err error) {
+func RollBack(l Ledger, history []Revision, revision uint64) (p Proposal, to uint64, err error) {
 	for _, r := range slices.Backward(history) {
-		p, to = l.backTo(r.Spec), r.Spec.Revision
-		if next, err := l.Apply(p); to == revision || revision == 0 && (err != nil || next.Spec.Revision != l.Spec.Revision) {
+		p, to = backTo(l, r.Spec), r.Spec.Revision
+		if next, err := Apply(l, p); to == revision || revision == 0 && (err != nil || next.Spec.Revision != l.Spec.Revision) {
 			return p, to, err
 		}
 	}
@@ -207,7 +207,7 @@ func (l Ledger) RollBack(history []Revision, revision uint64) (p Proposal, to ui
 	return p, 0, fmt.Errorf("the history has no revision %d; it keeps the last %d, up to %d", revision, HistoryLength, l.Spec.Revision)
 }
 
-func (l Ledger) backTo(old spec.Spec) Proposal {
+func backTo(l Ledger, old spec.Spec) Proposal {
 	e := Edit{Applications: map[string]spec.Application{}, Relations: l.Spec.Relations}
 	for name, app := range old.Complete().Applications {
 		if now := l.Spec.Applications[name].Complete(); now.Role == app.Role {

@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"errors"
@@ -64,13 +64,13 @@ type Move struct {
 
 // NewLedger makes a model's first ledger. The first master among the units is
 // the founder.
-func NewLedger(model string, s spec.Spec, operator Key, units []Enrolment, machines int) (Ledger, error) {
+func New(model string, s spec.Spec, operator Key, units []Enrolment, machines int) (Ledger, error) {
 	return first(Ledger{Model: model, Spec: s, Operators: []Key{operator}, NextMachine: machines}, units)
 }
 
 // NewJujuLedger makes the first ledger of a model that Juju operates. It has no
 // operator's key: the masters' charms propose through their own agents.
-func NewJujuLedger(model string, s spec.Spec, founder Enrolment) (Ledger, error) {
+func NewForJuju(model string, s spec.Spec, founder Enrolment) (Ledger, error) {
 	return first(Ledger{Model: model, Spec: s, Juju: true}, []Enrolment{founder})
 }
 
@@ -81,7 +81,7 @@ func first(l Ledger, units []Enrolment) (Ledger, error) {
 	}
 	for _, e := range units {
 		l.NextUnit[e.Unit.App()] = max(l.NextUnit[e.Unit.App()], e.Unit.Number()+1)
-		if err := l.admit(e); err != nil {
+		if err := admit(&l, e); err != nil {
 			return Ledger{}, err
 		}
 	}
@@ -90,13 +90,13 @@ func first(l Ledger, units []Enrolment) (Ledger, error) {
 		return Ledger{}, errors.New("a model needs a master")
 	}
 	l.Founder = masters[0].Key
-	l = l.WithoutRollout()
-	return l, l.checkRoom(Ledger{})
+	l = WithoutRollout(l)
+	return l, checkRoom(l, Ledger{})
 }
 
 // next returns the ledger after edit, at the next revision. If edit changes
 // nothing the revision stays, so a proposal is safe to repeat.
-func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
+func revise(l Ledger, edit func(*Ledger) error) (Ledger, error) {
 	n := l
 	n.Version.Revision++
 	n.Grants, n.Revoked, n.NextUnit = slices.Clone(l.Grants), slices.Clone(l.Revoked), maps.Clone(l.NextUnit)
@@ -109,8 +109,8 @@ func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
 	if !reflect.DeepEqual(n.Spec, l.Spec) {
 		n.Spec = n.Spec.Complete()
 		n.Spec.Revision++
-		n.retire(l.Spec)
-		n.carryHalt(l)
+		retireSecrets(&n, l.Spec)
+		carryHalt(&n, l)
 		if err := n.Spec.Validate(); err != nil {
 			return l, err
 		}
@@ -128,8 +128,8 @@ func (l Ledger) next(edit func(*Ledger) error) (Ledger, error) {
 }
 
 // Found returns the ledger that records the cluster's founding.
-func (l Ledger) Found(cluster Identity) (Ledger, error) {
-	return l.next(func(n *Ledger) error {
+func Found(l Ledger, cluster Identity) (Ledger, error) {
+	return revise(l, func(n *Ledger) error {
 		if n.Founded() {
 			return errors.New("the cluster is already founded")
 		}
@@ -139,8 +139,8 @@ func (l Ledger) Found(cluster Identity) (Ledger, error) {
 }
 
 // Revoke returns the ledger without a unit's grant.
-func (l Ledger) Revoke(unit Unit) (Ledger, error) {
-	return l.next(func(n *Ledger) error {
+func Revoke(l Ledger, unit Unit) (Ledger, error) {
+	return revise(l, func(n *Ledger) error {
 		if i, ok := n.index(unit); ok {
 			g := n.Grants[i]
 			n.Revoked = append(n.Revoked, Revocation{Unit: unit, Key: g.Key, Machine: g.Machine, Node: g.Node})
@@ -152,13 +152,13 @@ func (l Ledger) Revoke(unit Unit) (Ledger, error) {
 }
 
 // Apply returns the ledger with the proposal carried out, or why it is refused.
-func (l Ledger) Apply(p Proposal) (Ledger, error) {
+func Apply(l Ledger, p Proposal) (Ledger, error) {
 	if p.Planned != "" && p.Planned != l.PlanID() {
 		return l, fmt.Errorf("plan %q is out of date, since the spec or what is held has changed; nothing was applied, so run the %s action again", p.Planned, catalog.ActPlan)
 	}
-	next, err := l.apply(p)
+	next, err := applyProposal(l, p)
 	if err == nil && (next.Spec.Revision != l.Spec.Revision || len(p.Admit) > 0 || next.Holds()) {
-		if err = next.checkRoom(l); err != nil {
+		if err = checkRoom(next, l); err != nil {
 			next = l
 		}
 	}
@@ -169,41 +169,41 @@ func (l Ledger) Apply(p Proposal) (Ledger, error) {
 	return next, err
 }
 
-func (l Ledger) apply(p Proposal) (Ledger, error) {
-	return l.next(func(n *Ledger) error {
+func applyProposal(l Ledger, p Proposal) (Ledger, error) {
+	return revise(l, func(n *Ledger) error {
 		var errs []error
 		if p.Configure != nil {
-			errs = append(errs, n.offer(*p.Configure, p.Hold))
+			errs = append(errs, offerOptions(n, *p.Configure, p.Hold))
 		}
 		if p.Edit != nil {
-			errs = append(errs, n.edit(*p.Edit))
+			errs = append(errs, applyEdit(n, *p.Edit))
 		}
 		if p.Release {
-			errs = append(errs, n.release())
+			errs = append(errs, releaseHeld(n))
 		}
 		if p.Upgrade != "" {
-			n.upgrade(p.Upgrade)
+			offerPayload(n, p.Upgrade)
 		}
 		if p.Resume {
 			n.Rollout.Halt = Halt{}
 		}
 		if p.Reserve != nil {
-			errs = append(errs, n.reserve(*p.Reserve))
+			errs = append(errs, reserve(n, *p.Reserve))
 		}
 		for _, e := range p.Admit {
-			errs = append(errs, n.admit(e))
+			errs = append(errs, admit(n, e))
 		}
 		if p.Depart != nil {
-			errs = append(errs, n.depart(*p.Depart))
+			errs = append(errs, depart(n, *p.Depart))
 		}
 		for _, unit := range p.Stay {
-			errs = append(errs, n.stay(unit))
+			errs = append(errs, callOffRemoval(n, unit))
 		}
 		if p.Remove != "" {
-			errs = append(errs, n.removeApplication(p.Remove))
+			errs = append(errs, removeApplication(n, p.Remove))
 		}
 		if p.Move != nil {
-			errs = append(errs, n.move(*p.Move))
+			errs = append(errs, move(n, *p.Move))
 		}
 		if p.Relate != nil && !slices.Contains(n.Spec.Relations, *p.Relate) {
 			n.Spec.Relations = append(n.Spec.Relations, *p.Relate)
@@ -212,30 +212,30 @@ func (l Ledger) apply(p Proposal) (Ledger, error) {
 			n.Spec.Relations = slices.DeleteFunc(n.Spec.Relations, func(r spec.Relation) bool { return r == *p.Unrelate })
 		}
 		if p.Load != nil {
-			n.load(*p.Load)
+			loadImage(n, *p.Load)
 		}
 		if len(p.Unload) > 0 {
-			n.unload(p.Unload)
+			unloadImages(n, p.Unload)
 		}
 		if p.Clear != "" {
-			errs = append(errs, n.clear(p.Clear))
+			errs = append(errs, clearFence(n, p.Clear))
 		}
 		if err := errors.Join(errs...); err != nil {
 			return err
 		}
-		n.trackBundle(l, p.FromBundle)
-		return n.checkHeld(l)
+		trackBundle(n, l, p.FromBundle)
+		return checkHeld(n, l)
 	})
 }
 
 // load puts the archive last, where its names win.
-func (l *Ledger) load(image spec.Image) {
-	l.unload(image.Names)
+func loadImage(l *Ledger, image spec.Image) {
+	unloadImages(l, image.Names)
 	l.Spec.Images = append(l.Spec.Images, image)
 }
 
 // unload takes names from the archives, and forgets those that have no name left.
-func (l *Ledger) unload(names []string) {
+func unloadImages(l *Ledger, names []string) {
 	var images []spec.Image
 	for _, old := range l.Spec.Images {
 		old.Names = slices.DeleteFunc(slices.Clone(old.Names), func(name string) bool { return slices.Contains(names, name) })

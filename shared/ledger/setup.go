@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import "coven/shared/spec"
 

@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"encoding/json"
@@ -22,7 +22,7 @@ func decodeLedger(body []byte) (Ledger, error) {
 		}
 	}
 	l, unknown, err := format.Decode[Ledger](body)
-	l = l.expanded()
+	l = expanded(l)
 	apps := slices.AppendSeq(slices.Collect(maps.Values(l.Spec.Applications)), maps.Values(l.Held))
 	for _, app := range append(apps, l.Rollout.Addons.Master, l.Rollout.Applied().Master) {
 		unknown = append(unknown, unknownIn(app)...)

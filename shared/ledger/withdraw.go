@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"errors"
@@ -14,10 +14,10 @@ var ErrStays = errors.New("its removal was called off")
 
 // FinishDrain returns the ledger in which a unit's removal can no longer be
 // called off. The masters commit it before any step that cannot be undone.
-func (l Ledger) FinishDrain(unit Unit) (Ledger, error) {
-	return l.next(func(n *Ledger) error {
+func FinishDrain(l Ledger, unit Unit) (Ledger, error) {
+	return revise(l, func(n *Ledger) error {
 		i, ok := n.index(unit)
-		if !ok || n.Grants[i].Life == Alive {
+		if !ok || n.Grants[i].Alive() {
 			return ErrStays
 		}
 		n.Grants[i].Drained = true
@@ -25,24 +25,24 @@ func (l Ledger) FinishDrain(unit Unit) (Ledger, error) {
 	})
 }
 
-func (l *Ledger) stay(unit Unit) error {
+func callOffRemoval(l *Ledger, unit Unit) error {
 	g, err := l.Find(unit)
-	if err != nil || g.Life == Alive {
+	if err != nil || g.Alive() {
 		return err
 	}
 	if l.Juju {
 		return fmt.Errorf("cannot call off the removal of %s: Juju has let go of the unit; add a new one", unit)
 	}
-	if g.Life == Evicted || g.Drained || !g.Role.IsNode() {
+	if g.Removal == Evicted || g.Drained || !g.Role.IsNode() {
 		return fmt.Errorf("cannot call off the removal of %s: it has no drain left to wait for; let it finish, and then run: %s", unit, l.Command("add-unit "+unit.App()))
 	}
 	i, _ := l.index(unit)
-	l.Grants[i].Life = Alive
+	l.Grants[i].Removal = ""
 	return nil
 }
 
 // removeApplication keeps the application's unit numbers, which are never reused.
-func (l *Ledger) removeApplication(name string) error {
+func removeApplication(l *Ledger, name string) error {
 	if l.Spec.Applications[name].Role == catalog.Master {
 		return fmt.Errorf("cannot remove %s: it runs the control plane; destroy the model instead", name)
 	}

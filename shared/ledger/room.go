@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"cmp"
@@ -27,7 +27,7 @@ func encodedSize[T Ledger | spec.Application](v T) int {
 }
 
 // mapAddons returns the ledger with f applied to the add-ons' good state, and to their trial.
-func (l Ledger) mapAddons(f func(Addons) Addons) Ledger {
+func mapAddons(l Ledger, f func(Addons) Addons) Ledger {
 	if l.Rollout.Addons = f(l.Rollout.Addons); l.Rollout.Trial != nil {
 		l.Rollout.Trial = new(f(*l.Rollout.Trial))
 	}
@@ -36,12 +36,12 @@ func (l Ledger) mapAddons(f func(Addons) Addons) Ledger {
 
 // abridged leaves out of the add-ons' states the values that the spec has too. A
 // trial of the spec then takes no room, so a change that was accepted can be rolled out.
-func (l Ledger) abridged() Ledger {
+func abridged(l Ledger) Ledger {
 	current := AddonsOf(l.Spec).Master
 	if encodedSize(current) < abridgeFrom {
 		return l
 	}
-	return l.mapAddons(func(a Addons) Addons {
+	return mapAddons(l, func(a Addons) Addons {
 		a.Master.Options = maps.Clone(a.Master.Options)
 		for _, name := range slices.Sorted(maps.Keys(a.Master.Options)) {
 			if value := a.Master.Options[name]; value != "" && value == current.Options[name] {
@@ -54,9 +54,9 @@ func (l Ledger) abridged() Ledger {
 }
 
 // expanded undoes abridged.
-func (l Ledger) expanded() Ledger {
+func expanded(l Ledger) Ledger {
 	current := AddonsOf(l.Spec).Master
-	return l.mapAddons(func(a Addons) Addons {
+	return mapAddons(l, func(a Addons) Addons {
 		if len(a.AsInSpec) > 0 {
 			options := spec.Options{}
 			maps.Copy(options, a.Master.Options)
@@ -71,31 +71,31 @@ func (l Ledger) expanded() Ledger {
 
 // roomNeeded is the size that the ledger must be able to reach. It counts the masters'
 // options twice, since the last good ones are kept while others are tried.
-func (l Ledger) roomNeeded() int {
+func roomNeeded(l Ledger) int {
 	l.Rollout.Turns, l.Rollout.Halt = nil, Halt{}
-	now := encodedSize(l.abridged())
+	now := encodedSize(abridged(l))
 	l.Rollout, l.Held = Rollout{}, nil
 	return spareBytes + max(now, encodedSize(l)+encodedSize(AddonsOf(l.Spec).Master))
 }
 
 // checkRoom refuses a ledger that has grown too large to be changed again.
-func (l Ledger) checkRoom(old Ledger) error {
-	needed := l.roomNeeded()
-	if needed <= MaxLedgerBytes || needed <= old.roomNeeded() {
+func checkRoom(l Ledger, old Ledger) error {
+	needed := roomNeeded(l)
+	if needed <= MaxBytes || needed <= roomNeeded(old) {
 		return nil
 	}
 	fix := "remove units or loaded images"
-	if large := l.largeOptions(); large != nil {
+	if large := largeOptions(l); large != nil {
 		fix = "shorten " + strings.Join(large, " or ")
 	}
 	if l.Rollout.Trial != nil || l.Holds() {
 		fix = "let the change before it finish, or " + fix
 	}
-	return fmt.Errorf("the model would need %d KiB, with room for its rollouts, and its ledger holds %d KiB; %s", needed>>10+1, MaxLedgerBytes>>10, fix)
+	return fmt.Errorf("the model would need %d KiB, with room for its rollouts, and its ledger holds %d KiB; %s", needed>>10+1, MaxBytes>>10, fix)
 }
 
 // largeOptions words the options that take much of the room, the largest first.
-func (l Ledger) largeOptions() (words []string) {
+func largeOptions(l Ledger) (words []string) {
 	type option struct {
 		app, name string
 		size      int

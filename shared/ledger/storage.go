@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"crypto/sha256"
@@ -71,8 +71,8 @@ func (l Ledger) SecretRefs() []spec.SecretRef {
 }
 
 // Connect returns the ledger with that Ceph, or with none and no fence.
-func (l Ledger) Connect(s *Storage) (Ledger, error) {
-	return l.next(func(n *Ledger) error {
+func SetStorage(l Ledger, s *Storage) (Ledger, error) {
+	return revise(l, func(n *Ledger) error {
 		if n.Storage = s; s == nil {
 			n.Fences = nil
 		}
@@ -81,8 +81,8 @@ func (l Ledger) Connect(s *Storage) (Ledger, error) {
 }
 
 // Fence returns the ledger with the fence, unless its unit has one.
-func (l Ledger) Fence(f Fence) (Ledger, error) {
-	return l.next(func(n *Ledger) error {
+func AddFence(l Ledger, f Fence) (Ledger, error) {
+	return revise(l, func(n *Ledger) error {
 		if !slices.ContainsFunc(n.Fences, func(old Fence) bool { return old.Unit == f.Unit }) {
 			f.Since = n.Version
 			n.Fences = append(n.Fences, f)
@@ -91,7 +91,7 @@ func (l Ledger) Fence(f Fence) (Ledger, error) {
 	})
 }
 
-func (l *Ledger) clear(unit Unit) error {
+func clearFence(l *Ledger, unit Unit) error {
 	if !l.IsRevoked(unit) {
 		return fmt.Errorf("%s was not removed, so its own agent has its fence lifted; start its machine", unit)
 	}
@@ -102,45 +102,9 @@ func (l *Ledger) clear(unit Unit) error {
 }
 
 // Lift returns the ledger without the fence.
-func (l Ledger) Lift(f Fence) (Ledger, error) {
-	return l.next(func(n *Ledger) error {
+func LiftFence(l Ledger, f Fence) (Ledger, error) {
+	return revise(l, func(n *Ledger) error {
 		n.Fences = slices.DeleteFunc(n.Fences, func(old Fence) bool { return old.Since == f.Since })
 		return nil
-	})
-}
-
-// CephAddresses lists those that a node may reach Ceph from.
-func (v View) CephAddresses(g Grant) []netip.Addr {
-	if bag := v.Records[g.Unit].Ceph; bag != nil && bag.Address.IsValid() && bag.Address != g.Address {
-		return []netip.Addr{g.Address, bag.Address}
-	}
-	return []netip.Addr{g.Address}
-}
-
-// Covers reports whether the fence shuts a node out: the one that it was made
-// for, or one that has its address since.
-func (v View) Covers(f Fence, g Grant) bool {
-	return g.Role.IsNode() && (f.Unit == g.Unit || !f.Shared && slices.ContainsFunc(v.CephAddresses(g), func(a netip.Addr) bool { return slices.Contains(f.Addresses, a) }))
-}
-
-// FenceOn returns the Since of the newest fence that covers a node; zero if none does.
-func (v View) FenceOn(g Grant) (newest Version) {
-	for _, f := range v.Fences {
-		if v.Covers(f, g) {
-			newest = f.Since
-		}
-	}
-	return newest
-}
-
-// Spent reports whether the machine behind a fence has dropped its mounts. While
-// its own unit has a grant, only that unit's word counts. Afterwards it takes a
-// unit whose granted address is the fenced one: it can claim any other.
-func (v View) Spent(f Fence) bool {
-	_, granted := v.Grant(f.Unit)
-	return f.Cleared || slices.ContainsFunc(v.Nodes(), func(g Grant) bool {
-		bag := v.Records[g.Unit].Ceph
-		heir := !granted && slices.Contains(f.Addresses, g.Address)
-		return (g.Unit == f.Unit || heir) && bag != nil && bag.Dropped.Compare(f.Since) >= 0
 	})
 }

@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"errors"
@@ -13,8 +13,8 @@ type OperatorChange struct {
 }
 
 // ChangeOperators returns the ledger with the change. It is safe to repeat.
-func (l Ledger) ChangeOperators(c OperatorChange) (Ledger, error) {
-	return l.next(func(n *Ledger) error {
+func ChangeOperators(l Ledger, c OperatorChange) (Ledger, error) {
+	return revise(l, func(n *Ledger) error {
 		if n.Juju {
 			return errors.New("this model is operated by Juju, which would undo what another front end did; share the Juju model instead")
 		}

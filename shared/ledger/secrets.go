@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"slices"
@@ -20,7 +20,7 @@ func (l Ledger) SecretNamer(key spec.SecretKey) func(spec.SecretRef) spec.Secret
 }
 
 // KeySecrets returns the proposal with its secrets named as this ledger is to name them.
-func (l Ledger) KeySecrets(p Proposal, key spec.SecretKey) Proposal {
+func KeySecrets(l Ledger, p Proposal, key spec.SecretKey) Proposal {
 	name := l.SecretNamer(key)
 	if p.Configure != nil {
 		p.Configure = &Configuration{App: p.Configure.App, Application: p.Configure.MapRefs(name)}
@@ -39,7 +39,7 @@ func (l Ledger) KeySecrets(p Proposal, key spec.SecretKey) Proposal {
 }
 
 // WithKeyedSecrets returns the ledger, at the same version, with no plain reference left.
-func (l Ledger) WithKeyedSecrets(key spec.SecretKey) Ledger {
+func WithKeyedSecrets(l Ledger, key spec.SecretKey) Ledger {
 	ceph := l.Spec.Ceph()
 	l.Spec = l.Spec.MapRefs(key.Keyed)
 	l.Held = spec.Spec{Applications: l.Held}.MapRefs(key.Keyed).Applications
@@ -57,30 +57,19 @@ func (l Ledger) WithKeyedSecrets(key spec.SecretKey) Ledger {
 		}
 		l.Storage = &s
 	}
-	return l.mapAddons(func(a Addons) Addons {
+	return mapAddons(l, func(a Addons) Addons {
 		a.Master = a.Master.MapRefs(key.Keyed)
 		return a
 	})
 }
 
-// RekeyDue reports whether the ledger has plain references, and may drop them now: no
-// rollout is under way, and every unit that has started runs this version of the agent.
-func (v View) RekeyDue(agentVersion string) bool {
-	other := func(g Grant) bool {
-		r, started := v.Records[g.Unit]
-		return started && r.Applied.Agent != agentVersion
-	}
-	return slices.ContainsFunc(v.SecretRefs(), spec.SecretRef.Plain) && len(v.Rollout.Turns) == 0 && v.Rollout.Trial == nil &&
-		!slices.ContainsFunc(v.Grants, other)
-}
-
 // Rekey returns the next ledger, in which every reference is keyed. The values stay,
 // so nodes take the new revision with no restart, and a halt stays in force.
-func (l Ledger) Rekey(key spec.SecretKey) Ledger {
+func Rekey(l Ledger, key spec.SecretKey) Ledger {
 	if !slices.ContainsFunc(l.SecretRefs(), spec.SecretRef.Plain) {
 		return l
 	}
-	n := l.WithKeyedSecrets(key)
+	n := WithKeyedSecrets(l, key)
 	n.Version.Revision++
 	if slices.ContainsFunc(l.Spec.Refs(), spec.SecretRef.Plain) {
 		n.Spec.Revision++

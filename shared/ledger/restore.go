@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"errors"
@@ -30,7 +30,7 @@ type Restoration struct {
 // Restore returns the first ledger of the next epoch, with notes on what it could
 // not keep. All that l decided after the data was saved stands, its spec
 // included: the survivors run that spec, and would restart for any other.
-func (l Ledger) Restore(r Restoration) (n Ledger, notes []string, err error) {
+func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 	if !r.Saved.Founded() || r.Saved.Cluster.CAHash != l.Cluster.CAHash {
 		return l, nil, errors.New("the data is that of another cluster")
 	}
@@ -39,33 +39,33 @@ func (l Ledger) Restore(r Restoration) (n Ledger, notes []string, err error) {
 	}
 	n = l
 	n.Version.Epoch++
-	n, err = n.next(func(n *Ledger) error {
+	n, err = revise(n, func(n *Ledger) error {
 		n.Cluster.EtcdID, n.Cluster.Replaces = r.EtcdID, n.Cluster.EtcdID
 		if r.Operator != (Key{}) && !slices.Contains(n.Operators, r.Operator) {
 			n.Operators = append(slices.Clone(n.Operators), r.Operator)
 		}
 		// A new master has no last good setup to go back to.
-		if doubt := l.doubtAboutMasters(r.Lost); doubt != "" {
-			if good, changed := l.lastGoodMaster(); len(changed) > 0 {
+		if doubt := doubtAboutMasters(l, r.Lost); doubt != "" {
+			if good, changed := lastGoodMaster(l); len(changed) > 0 {
 				n.Spec.Applications[l.Spec.MasterApp()] = good
 				notes = append(notes, doubt+", so the masters get their last good options back: "+strings.Join(changed, ", "))
 			}
 		}
-		notes = append(notes, n.dropLostSecrets(r)...)
+		notes = append(notes, dropLostSecrets(n, r)...)
 		return nil
 	})
 	for _, unit := range r.Lost {
 		if err == nil {
-			n, err = n.lose(unit)
+			n, err = revokeLost(n, unit)
 		}
 	}
 	if err == nil {
-		n, err = n.next(func(n *Ledger) error { return n.admitReplacements(r.Admit) })
+		n, err = revise(n, func(n *Ledger) error { return admitReplacements(n, r.Admit) })
 	}
 	if err != nil {
 		return l, nil, err
 	}
-	if !slices.ContainsFunc(n.Masters(), func(g Grant) bool { return g.Life == Alive }) {
+	if !slices.ContainsFunc(n.Masters(), func(g Grant) bool { return g.Alive() }) {
 		return l, nil, errors.New("no master would stay")
 	}
 	n.Spec.Revision = l.Spec.Revision + 1
@@ -75,14 +75,14 @@ func (l Ledger) Restore(r Restoration) (n Ledger, notes []string, err error) {
 	if slices.ContainsFunc(spec.Spec{Applications: n.Held}.Refs(), lost) {
 		n.Held = nil
 	}
-	n = n.WithoutRollout()
+	n = WithoutRollout(n)
 	// A change that broke a unit is not tried again unasked.
 	if h, halted := l.Halted(); halted && !n.IsRevoked(h.Unit) && n.Spec.Applications[h.Unit.App()].Equal(l.Spec.Applications[h.Unit.App()]) {
 		h.Revision = n.Spec.Revision
 		n.Rollout.Halt = h
 	}
 	// Masters that stay may be part way, and the add-ons must not overtake them.
-	if slices.ContainsFunc(n.Masters(), func(g Grant) bool { _, was := l.Grant(g.Unit); return was && g.Life == Alive }) {
+	if slices.ContainsFunc(n.Masters(), func(g Grant) bool { _, was := l.Grant(g.Unit); return was && g.Alive() }) {
 		n.Rollout.Addons = l.Rollout.Addons
 	}
 	return n, notes, nil
@@ -90,7 +90,7 @@ func (l Ledger) Restore(r Restoration) (n Ledger, notes []string, err error) {
 
 // doubtAboutMasters says why the masters' newest options may not work, or "". A
 // change that stopped etcd's writes also kept its own halt from being committed.
-func (l Ledger) doubtAboutMasters(lost []Unit) string {
+func doubtAboutMasters(l Ledger, lost []Unit) string {
 	if h, halted := l.Halted(); halted && h.Unit.App() == l.Spec.MasterApp() {
 		return fmt.Sprintf("revision %d had halted on %s", h.Revision, h.Unit)
 	}
@@ -104,7 +104,7 @@ func (l Ledger) doubtAboutMasters(lost []Unit) string {
 
 // lastGoodMaster returns the masters' options that last passed a trial, and names those that differ now.
 // The extra manifests stay as they are, since going back would delete objects.
-func (l Ledger) lastGoodMaster() (good spec.Application, changed []string) {
+func lastGoodMaster(l Ledger) (good spec.Application, changed []string) {
 	now := l.Spec.Applications[l.Spec.MasterApp()].Complete()
 	good = l.Rollout.Addons.Master.Complete()
 	good.Options[catalog.OptExtraManifests] = now.Options[catalog.OptExtraManifests]
@@ -117,7 +117,7 @@ func (l Ledger) lastGoodMaster() (good spec.Application, changed []string) {
 }
 
 // dropLostSecrets takes back what was set with a secret that only the lost masters held.
-func (l *Ledger) dropLostSecrets(r Restoration) (notes []string) {
+func dropLostSecrets(l *Ledger, r Restoration) (notes []string) {
 	for _, name := range slices.Sorted(maps.Keys(l.Spec.Applications)) {
 		app := l.Spec.Applications[name]
 		saved, existed := r.Saved.Spec.Applications[name]
@@ -153,17 +153,17 @@ func (l *Ledger) dropLostSecrets(r Restoration) (notes []string) {
 
 // lose revokes a unit that cannot be drained. Nobody knows that its machine is
 // off, so its volumes may move only behind a fence.
-func (l Ledger) lose(unit Unit) (n Ledger, err error) {
+func revokeLost(l Ledger, unit Unit) (n Ledger, err error) {
 	if g, granted := l.Grant(unit); granted && g.Role.IsNode() && l.Storage != nil {
-		if l, err = l.Fence(Fence{Unit: unit, Node: g.Node, Addresses: []netip.Addr{g.Address}}); err != nil {
+		if l, err = AddFence(l, Fence{Unit: unit, Node: g.Node, Addresses: []netip.Addr{g.Address}}); err != nil {
 			return l, err
 		}
 	}
-	return l.Revoke(unit)
+	return Revoke(l, unit)
 }
 
 // admitReplacements takes the numbers too, since no master was there to reserve them.
-func (l *Ledger) admitReplacements(units []Enrolment) error {
+func admitReplacements(l *Ledger, units []Enrolment) error {
 	taken := maps.Clone(l.NextUnit)
 	for _, e := range units {
 		app := e.Unit.App()
@@ -174,7 +174,7 @@ func (l *Ledger) admitReplacements(units []Enrolment) error {
 		if machine, err := strconv.Atoi(e.Machine); err == nil {
 			l.NextMachine = max(l.NextMachine, machine+1)
 		}
-		if err := l.admit(e); err != nil {
+		if err := admit(l, e); err != nil {
 			return err
 		}
 	}
@@ -182,7 +182,7 @@ func (l *Ledger) admitReplacements(units []Enrolment) error {
 }
 
 // Renamed lists the node names that have passed to other units since an earlier ledger.
-func (l Ledger) Renamed(since Ledger) (nodes []string) {
+func ReusedNodeNames(l Ledger, since Ledger) (nodes []string) {
 	for _, g := range l.Nodes() {
 		if slices.ContainsFunc(since.Grants, func(old Grant) bool { return old.Node == g.Node && old.Unit != g.Unit }) {
 			nodes = append(nodes, g.Node)

@@ -1,4 +1,4 @@
-package relation
+package ledger
 
 import (
 	"errors"
@@ -13,7 +13,7 @@ import (
 	"coven/shared/spec"
 )
 
-func (l *Ledger) admit(e Enrolment) error {
+func admit(l *Ledger, e Enrolment) error {
 	app, err := l.Application(e.Unit.App())
 	if err != nil {
 		return err
@@ -28,11 +28,11 @@ func (l *Ledger) admit(e Enrolment) error {
 	if exists && l.Grants[at].Enrolment == g.Enrolment {
 		return nil
 	}
-	if err := l.checkNewcomer(g, exists); err != nil {
+	if err := checkNewcomer(l, g, exists); err != nil {
 		return fmt.Errorf("cannot admit %s: %w", e.Unit, err)
 	}
 	if g.Role.IsNode() {
-		if g.Subnet, err = l.freeSubnet(); err != nil {
+		if g.Subnet, err = freeSubnet(l); err != nil {
 			return fmt.Errorf("cannot admit %s: %w", e.Unit, err)
 		}
 	}
@@ -40,7 +40,7 @@ func (l *Ledger) admit(e Enrolment) error {
 	return nil
 }
 
-func (l *Ledger) checkNewcomer(g Grant, exists bool) error {
+func checkNewcomer(l *Ledger, g Grant, exists bool) error {
 	if _, err := ParseUnit(string(g.Unit)); err != nil {
 		return err
 	}
@@ -62,13 +62,13 @@ func (l *Ledger) checkNewcomer(g Grant, exists bool) error {
 		return errors.New("it has no key of its own")
 	case g.Role.IsNode() && len(content.IsDNS1123Subdomain(g.Node)) > 0:
 		return fmt.Errorf("host name %q cannot name a node; use letters, digits, '-' and '.'", g.Node)
-	case g.Role.IsNode() && l.namesAPIServer(g.Node):
+	case g.Role.IsNode() && namesAPIServer(l, g.Node):
 		return fmt.Errorf("host name %q is a name of the API server, and a node gets a certificate for its name; give the machine another", g.Node)
 	}
 	return l.CheckPlace(g)
 }
 
-func (l *Ledger) namesAPIServer(name string) bool {
+func namesAPIServer(l *Ledger, name string) bool {
 	c := l.Spec.Cluster()
 	_, parent, _ := strings.Cut(name, ".")
 	return slices.Contains([]string{"localhost", "kubernetes", c.APIEndpoint.Host}, name) || strings.HasPrefix(name, "kubernetes.default") ||
@@ -92,7 +92,7 @@ func (l Ledger) CheckPlace(g Grant) error {
 	return nil
 }
 
-func (l *Ledger) freeSubnet() (netip.Prefix, error) {
+func freeSubnet(l *Ledger) (netip.Prefix, error) {
 	used := map[netip.Prefix]bool{}
 	for _, g := range l.Grants {
 		used[g.Subnet] = true
@@ -121,7 +121,7 @@ func (l *Ledger) freeSubnet() (netip.Prefix, error) {
 	return netip.Prefix{}, fmt.Errorf("%s %s has room for %d nodes, and is full", catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
 }
 
-func (l *Ledger) depart(d Departure) error {
+func depart(l *Ledger, d Departure) error {
 	for _, unit := range d.Units {
 		if l.IsRevoked(unit) {
 			continue
@@ -134,12 +134,12 @@ func (l *Ledger) depart(d Departure) error {
 		}
 		i, _ := l.index(unit)
 		if d.Force {
-			l.Grants[i].Life = Evicted
-		} else if l.Grants[i].Life == Alive {
-			l.Grants[i].Life = Leaving
+			l.Grants[i].Removal = Evicted
+		} else if l.Grants[i].Alive() {
+			l.Grants[i].Removal = Leaving
 		}
 	}
-	if !slices.ContainsFunc(l.Masters(), func(g Grant) bool { return g.Life == Alive }) {
+	if !slices.ContainsFunc(l.Masters(), func(g Grant) bool { return g.Alive() }) {
 		if l.Juju {
 			return errors.New("cannot remove the last master that has joined: it holds the cluster's data, and admits no other now; save what you need, and then remove all the applications")
 		}
@@ -148,7 +148,7 @@ func (l *Ledger) depart(d Departure) error {
 	return nil
 }
 
-func (l *Ledger) move(m Move) error {
+func move(l *Ledger, m Move) error {
 	g, err := l.Find(m.Unit)
 	if err != nil {
 		return err

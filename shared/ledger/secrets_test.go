@@ -1,0 +1,86 @@
+package ledger_test
+
+import (
+	"bytes"
+	"reflect"
+	"testing"
+
+	"coven/shared/catalog"
+	"coven/shared/ledger"
+	"coven/shared/relation"
+	"coven/shared/spec"
+	"coven/test/sample"
+)
+
+var testSecretKey = spec.NewSecretKey(sample.Private("model").Seed())
+
+// setMaster proposes the masters' options with some changed, as a front end seals them.
+func setMaster(l ledger.Ledger, options spec.Options) ledger.Proposal {
+	app := l.Spec.Applications["master"].Complete()
+	for name, value := range options {
+		app.Options[name] = value
+	}
+	secrets := spec.Secrets{}
+	return ledger.Proposal{Configure: &ledger.Configuration{App: "master", Application: app.Seal(secrets)}, Secrets: secrets}
+}
+
+// withPlainSecrets has a plain reference in every place where an earlier Coven left them.
+func withPlainSecrets(t *testing.T) ledger.Ledger {
+	l := sample.Ledger(t)
+	for _, key := range []string{"former", "admin"} {
+		l = sample.Apply(t, l, setMaster(l, spec.Options{catalog.OptCephMonitors: "192.0.2.1", catalog.OptCephKey: key}))
+	}
+	l = ledger.WithoutRollout(l)
+	l.Held = map[string]spec.Application{"master": setMaster(l, spec.Options{catalog.OptCephKey: "held"}).Configure.Application}
+	l.Storage = &ledger.Storage{Monitors: []string{"192.0.2.1"}, Controller: ledger.CephUser{Key: spec.RefOf("controller")}, Node: ledger.CephUser{Key: spec.RefOf("node")}}
+	l.Storage.Source = l.Storage.SourceOf(l.Spec.Ceph())
+	l.Rollout.Halt = ledger.Halt{Revision: l.Spec.Revision, Unit: "master/0", Cause: "it broke"}
+	return l
+}
+
+func TestRekeyingLeavesNothingToTestAGuessWithAndStartsNoWork(t *testing.T) {
+	old := withPlainSecrets(t)
+	before := sample.Sign(t, old)
+	l := ledger.Rekey(old, testSecretKey)
+	signed := sample.Sign(t, l)
+	for _, digest := range []string{"former", "admin", "held", "controller", "node"} {
+		ref := spec.RefOf(digest)
+		if bytes.Contains(signed, []byte(ref.Digest())) || !bytes.Contains(signed, []byte(testSecretKey.Keyed(ref))) {
+			t.Errorf("the secret %q is not keyed", digest)
+		}
+	}
+	if l.Storage.Source == old.Storage.Source || l.Storage.Source != l.Storage.SourceOf(l.Spec.Ceph()) {
+		t.Error("Ceph's source does not follow the keyed reference")
+	}
+	if _, halted := l.Halted(); !halted || !l.Rollout.Addons.Equal(ledger.AddonsOf(l.Spec)) || l.Spec.Revision != old.Spec.Revision+1 {
+		t.Errorf("got revision %d with rollout %+v", l.Spec.Revision, l.Rollout)
+	}
+	if !reflect.DeepEqual(ledger.Rekey(l, testSecretKey), l) || !bytes.Equal(sample.Sign(t, old), before) {
+		t.Error("rekeying changes a keyed ledger, or its own input")
+	}
+}
+
+func TestRekeyingWaitsForOlderAgentsAndRollouts(t *testing.T) {
+	v := relation.View{Ledger: withPlainSecrets(t), Records: map[ledger.Unit]relation.Record{"master/0": {Applied: relation.Applied{Agent: "new"}}, "worker/0": {Applied: relation.Applied{Agent: "old"}}}}
+	older := v.RekeyDue("new")
+	v.Records["worker/0"] = v.Records["master/0"]
+	due := v.RekeyDue("new")
+	v.Rollout.Turns = []ledger.Turn{{Unit: "worker/0"}}
+	if older || !due || v.RekeyDue("new") {
+		t.Errorf("due with an older agent: %t; with none: %t; during a turn: %t", older, due, v.RekeyDue("new"))
+	}
+}
+
+func TestTheSameSecretIsNoChangeAndANewOneIsKeyed(t *testing.T) {
+	plain := withPlainSecrets(t)
+	plain.Held = nil
+	for _, l := range []ledger.Ledger{plain, ledger.Rekey(plain, testSecretKey)} {
+		if same := sample.Apply(t, l, ledger.KeySecrets(l, setMaster(l, spec.Options{catalog.OptCephKey: "admin"}), testSecretKey)); same.Version != l.Version {
+			t.Errorf("the same value changes %v", same.Spec.Diff(l.Spec))
+		}
+		p := ledger.KeySecrets(l, setMaster(l, spec.Options{catalog.OptCephKey: "other"}), testSecretKey)
+		if ref := sample.Apply(t, l, p).Spec.Ceph().Key; ref.Plain() || p.Secrets[ref] != "other" || !testSecretKey.Fits(ref, "other") || testSecretKey.Fits(ref, "admin") {
+			t.Errorf("got %s for %v", ref, p.Secrets)
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package relation
+
+import (
+	"net/netip"
+	"slices"
+
+	"coven/shared/ledger"
+	"coven/shared/spec"
+)
+
+// View is a moment's ledger with the records of its units. It is read-only.
+type View struct {
+	ledger.Ledger
+	Records map[ledger.Unit]Record
+}
+
+// Leader returns the record of the master that leads, as far as is known.
+func (v View) Leader() (leader Record, ok bool) {
+	for _, g := range v.Masters() {
+		r := v.Records[g.Unit]
+		if r.Peers != nil && r.Peers.Term > 0 && (!ok || r.Peers.Term > leader.Peers.Term) {
+			leader, ok = r, true
+		}
+	}
+	return leader, ok
+}
+
+// Departure tells how far a unit's removal has come. The word of a leader that
+// is lost does not count.
+func (v View) Departure(unit ledger.Unit, lost func(ledger.Unit) bool) string {
+	leader, ok := v.Leader()
+	if !ok || lost(leader.Unit) {
+		return "waiting for the masters to elect a leader"
+	}
+	for _, p := range leader.Peers.Departures {
+		if p.Unit == unit {
+			return p.Message
+		}
+	}
+	return "waiting for " + string(leader.Unit)
+}
+
+// APIServers lists where the masters serve the Kubernetes API. A departing
+// master is left out, unless it is still needed because no other has come up.
+func (v View) APIServers() []netip.AddrPort {
+	joined := slices.ContainsFunc(v.Masters(), func(g ledger.Grant) bool {
+		r := v.Records[g.Unit]
+		return g.Alive() && r.Peers != nil && r.Peers.Etcd == Voter && r.Applied.Revision > 0
+	})
+	var servers []netip.AddrPort
+	for _, g := range v.Masters() {
+		if g.Alive() || !joined {
+			servers = append(servers, g.APIServer())
+		}
+	}
+	return servers
+}
+
+// Waits returns the leader's word.
+func (v View) Waits() Waits {
+	if leader, ok := v.Leader(); ok {
+		return leader.Peers.Rollout
+	}
+	return Waits{}
+}
+
+// RekeyDue reports whether the ledger has plain references, and may drop them now: no
+// rollout is under way, and every unit that has started runs this version of the agent.
+func (v View) RekeyDue(agentVersion string) bool {
+	other := func(g ledger.Grant) bool {
+		r, started := v.Records[g.Unit]
+		return started && r.Applied.Agent != agentVersion
+	}
+	return slices.ContainsFunc(v.SecretRefs(), spec.SecretRef.Plain) && len(v.Rollout.Turns) == 0 && v.Rollout.Trial == nil &&
+		!slices.ContainsFunc(v.Grants, other)
+}
