@@ -1,9 +1,7 @@
 package model
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -61,15 +59,11 @@ func (m *Model) install(ctx context.Context, g ledger.Grant, progress Progress) 
 	if g.Key == m.Ledger().Founder {
 		in.ModelSeed, in.Secrets = m.state.ModelSeed, m.state.Secrets
 	}
-	data, err := json.Marshal(in)
-	if err != nil {
-		return err
-	}
-	if _, err := m.output(ctx, g.Machine, bytes.NewReader(data), host.Bin(g.Role.Agent()), "install"); err != nil {
+	if err := m.installer(g.Machine).Enlist(ctx, g.Role, in); err != nil {
 		return err
 	}
 	progress.Set(string(g.Unit), "agent installed")
 	// The agent is at work already while the copies reach the disk.
-	_, err = m.output(ctx, g.Machine, nil, "find", host.Root, "-ignore_readdir_race", "!", "-name", ".*", "-exec", "sync", "{}", "+")
+	_, err := m.output(ctx, g.Machine, nil, "find", host.Root, "-ignore_readdir_race", "!", "-name", ".*", "-exec", "sync", "{}", "+")
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"coven/cli/provider/local"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/install"
 	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
@@ -59,15 +60,15 @@ func (m *Model) offerCeph(ctx context.Context, progress Progress) error {
 	return m.Machines.Local.OfferPackages(ctx, dir)
 }
 
-func (m *Model) supplyDriver(ctx context.Context, machine string, show meter) error {
+func (m *Model) supplyDriver(ctx context.Context, machine string, show install.Meter) error {
 	if _, err := m.output(ctx, machine, nil, "test", "-x", host.Bin(storage.Program)); err == nil {
 		return nil
 	}
-	driver, err := openCopyable(m.home.driver())
+	driver, err := install.Open(m.home.driver())
 	if err != nil {
 		return err
 	}
-	return m.place(ctx, machine, driver, show)
+	return m.installer(machine).Copy(ctx, driver, show)
 }
 
 // supplyNodes gives the packages and the driver to the nodes that run now.

@@ -3,7 +3,6 @@ package model
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,9 +14,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"coven/cli/provider"
-	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/install"
 	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/spec"
@@ -65,7 +64,7 @@ type enrolling struct {
 	ceph     bool
 	progress Progress
 
-	agents map[catalog.Role]copyable
+	agents map[catalog.Role]install.Program
 	mu     sync.Mutex
 	// missed has the remote machines that the others went on without.
 	missed map[string]error
@@ -123,10 +122,10 @@ func (e *enrolling) partial() error {
 
 // run makes the machines, puts their files on them, and returns what the grants need.
 func (e *enrolling) run(ctx context.Context) (enrolments []ledger.Enrolment, err error) {
-	e.agents, e.missed = map[catalog.Role]copyable{}, map[string]error{}
+	e.agents, e.missed = map[catalog.Role]install.Program{}, map[string]error{}
 	for _, a := range e.arrivals {
 		e.progress.Set(string(a.Unit), "waiting for machine "+a.Machine)
-		if e.agents[a.Role].name == "" {
+		if e.agents[a.Role].Name == "" {
 			if e.agents[a.Role], err = e.home.openAgent(a.Role); err != nil {
 				return nil, err
 			}
@@ -171,7 +170,7 @@ func (e *enrolling) enrol(ctx context.Context, a arrival) (none ledger.Enrolment
 	_, far := e.orders[a.Machine]
 	outfitted := a.Fresh && !far
 	if outfitted {
-		outfit, err := e.home.Outfit(e.payload, a.Role, e.agents[a.Role].source)
+		outfit, err := e.home.Outfit(e.payload, a.Role, e.agents[a.Role].Source)
 		if err == nil {
 			_, err = e.Machines.Local.CreateWith(ctx, provider.Request{ID: a.Machine, Hostname: hostname(a)}, outfit)
 		}
@@ -191,17 +190,13 @@ func (e *enrolling) enrol(ctx context.Context, a arrival) (none ledger.Enrolment
 	e.progress.Set(string(a.Unit), fmt.Sprintf("%s machine %s (%s)", doing, a.Machine, machine.Address))
 	// Vetting has put the agent on a remote machine.
 	if !far && !outfitted {
-		if err := e.place(ctx, a.Machine, e.agents[a.Role], e.meter(a)); err != nil {
+		if err := e.installer(a.Machine).Copy(ctx, e.agents[a.Role], e.meter(a)); err != nil {
 			return none, err
 		}
 	}
-	out, err := e.output(ctx, a.Machine, nil, host.Bin(a.Role.Agent()), "identify")
+	id, err := e.installer(a.Machine).Identify(ctx, a.Role)
 	if err != nil {
 		return none, err
-	}
-	var id api.Identity
-	if err := json.Unmarshal(out, &id); err != nil {
-		return none, fmt.Errorf("cannot read what %s identify printed: %w", a.Role.Agent(), err)
 	}
 	if a.Role.IsNode() {
 		if err := e.spec.Cluster().CheckRanges(id.Networks); err != nil {
@@ -220,4 +215,4 @@ func (e *enrolling) enrol(ctx context.Context, a arrival) (none ledger.Enrolment
 	return ledger.Enrolment{Unit: a.Unit, Key: id.Key, Machine: a.Machine, Address: machine.Address, Node: id.Hostname}, nil
 }
 
-func (e *enrolling) meter(a arrival) meter { return newMeter(e.progress, a.Unit, a.Machine) }
+func (e *enrolling) meter(a arrival) install.Meter { return newMeter(e.progress, a.Unit, a.Machine) }

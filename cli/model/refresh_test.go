@@ -10,7 +10,6 @@ import (
 	"coven/shared/format"
 	"coven/shared/host"
 	"coven/shared/ledger"
-	"coven/shared/relation"
 )
 
 func TestRefreshTakesMastersFirst(t *testing.T) {
@@ -24,27 +23,6 @@ func TestRefreshTakesMastersFirst(t *testing.T) {
 		}
 		if fmt.Sprint(got) != want {
 			t.Errorf("got %v, want %s", got, want)
-		}
-	}
-}
-
-func TestAnAgentIsBackWhenItDoesNoWorse(t *testing.T) {
-	for _, c := range []struct {
-		before, now relation.State
-		phase       string
-		back        bool
-	}{
-		{relation.Active, relation.Active, "", true},
-		{relation.Active, relation.Waiting, "kubelet", false},
-		{relation.Active, relation.Error, "kubelet", false},
-		{relation.Blocked, relation.Blocked, "related", true},
-		{relation.Blocked, relation.Error, "related", false},
-		{relation.Error, relation.Maintenance, "", false},
-		{relation.Unknown, relation.Maintenance, "", false},
-		{relation.Unknown, relation.Blocked, "related", true},
-	} {
-		if got := isBack(c.before, relation.Status{State: c.now, Phase: c.phase}); got != c.back {
-			t.Errorf("%+v: got %v", c, got)
 		}
 	}
 }

@@ -5,13 +5,13 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/install"
 	"coven/shared/ledger"
 	"coven/shared/payload"
 )
@@ -28,12 +28,9 @@ func (c counted) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// meter shows how much of a stream of that size has been read.
-type meter func(r io.Reader, size int64) io.Reader
-
 func unmetered(r io.Reader, _ int64) io.Reader { return r }
 
-func newMeter(progress Progress, unit ledger.Unit, machine string) meter {
+func newMeter(progress Progress, unit ledger.Unit, machine string) install.Meter {
 	every := 5 * time.Second
 	if progress.Live() {
 		every = pollEvery
@@ -50,52 +47,19 @@ func newMeter(progress Progress, unit ledger.Unit, machine string) meter {
 	}
 }
 
-// copyable is one of Coven's programs, beside coven.
-type copyable struct {
-	name, source string
-	size         int64
-}
-
-func openCopyable(source string) (copyable, error) {
-	info, err := os.Stat(source)
-	if err != nil {
-		return copyable{}, err
-	}
-	return copyable{info.Name(), source, info.Size()}, nil
-}
-
-func (h Home) openAgent(role catalog.Role) (copyable, error) {
+func (h Home) openAgent(role catalog.Role) (install.Program, error) {
 	source, err := h.agent(role)
 	if err != nil {
-		return copyable{}, err
+		return install.Program{}, err
 	}
-	return openCopyable(source)
+	return install.Open(source)
 }
 
-// place puts one of Coven's programs on a machine that lacks it or holds another
-// build. It gets its name only once it is whole, and needs no tar.
-func (m *Model) place(ctx context.Context, machine string, p copyable, show meter) error {
-	target := host.Bin(p.name)
-	if m.Machines.Remote.Has(machine) {
-		if held, err := m.output(ctx, machine, nil, "sha256sum", target); err == nil {
-			if sum, _, err := payload.Checksum(p.source); err != nil || bytes.HasPrefix(held, []byte(sum)) {
-				return err
-			}
-		}
-	}
-	source, err := os.Open(p.source)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	// The transport guards the bytes, so only a copy that was cut short can differ.
-	_, err = m.output(ctx, machine, show(source, p.size), "sh", "-ec", `mkdir -p "${0%/*}"; cat >"$1"
-		[ "$(stat -c %s "$1")" = "$2" ] || { rm "$1"; echo 'the copy was cut short' >&2; exit 1; }
-		chmod 755 "$1"; sync "$1"; mv "$1" "$0"`, target, host.Bin("."+p.name), fmt.Sprint(p.size))
-	if err != nil {
-		return fmt.Errorf("cannot copy %s to machine %s: %w", p.name, machine, err)
-	}
-	return nil
+// installer installs and replaces Coven's programs on a machine.
+func (m *Model) installer(machine string) install.Machine {
+	return install.Machine{ID: machine, Run: func(ctx context.Context, stdin io.Reader, args ...string) ([]byte, error) {
+		return m.output(ctx, machine, stdin, args...)
+	}}
 }
 
 // lacks prints the files, given as "SHA256 PATH" lines, that the folder $0 lacks.
@@ -111,7 +75,7 @@ done`
 
 // supply makes dir on a machine a copy of a role's part of a payload. The manifest
 // comes last, so a copy that has it is whole.
-func (m *Model) supply(ctx context.Context, machine string, p *payload.Payload, role catalog.Role, dir string, show meter) error {
+func (m *Model) supply(ctx context.Context, machine string, p *payload.Payload, role catalog.Role, dir string, show install.Meter) error {
 	wanted := p.ForRole(role)
 	// On this host a copy costs no more than a checksum.
 	if m.Machines.Remote.Has(machine) {

@@ -11,6 +11,7 @@ import (
 	"path"
 	"strings"
 
+	"coven/shared/install"
 	"coven/shared/payload"
 )
 
@@ -30,7 +31,7 @@ func (m *Model) upload(ctx context.Context, machine string, files []file) error 
 	return m.send(ctx, machine, files, unmetered, 0)
 }
 
-func (m *Model) send(ctx context.Context, machine string, files []file, show meter, size int64) error {
+func (m *Model) send(ctx context.Context, machine string, files []file, show install.Meter, size int64) error {
 	r, w := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {

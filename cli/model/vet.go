@@ -150,7 +150,7 @@ func (v *vetting) look(ctx context.Context) {
 		}
 		needs := remote.Needs{Arch: runtime.GOARCH}
 		for _, a := range n.arrivals {
-			needs.Bytes += v.agents[a.Role].size
+			needs.Bytes += v.agents[a.Role].Size
 			if a.Role.IsNode() {
 				needs.Node = true
 				for _, f := range v.payload.ForRole(a.Role) {
@@ -194,13 +194,13 @@ func (v *vetting) check(ctx context.Context) {
 		packages := map[string]bool{}
 		for _, a := range n.arrivals {
 			agent := v.agents[a.Role]
-			if err := v.place(ctx, a.Machine, agent, v.meter(a)); err != nil {
+			if err := v.installer(a.Machine).Copy(ctx, agent, v.meter(a)); err != nil {
 				return err
 			}
 			candidacy := api.Candidacy{Spec: v.spec, App: a.Unit.App(), Node: n.Node(), Address: n.Address(), Copy: uint64(n.Lacks(n.payloadBytes))}
-			verdict, err := ask[api.Verdict](ctx, v.Model, a.Machine, candidacy, host.Bin(agent.name), api.CheckCommand)
+			verdict, err := ask[api.Verdict](ctx, v.Model, a.Machine, candidacy, host.Bin(agent.Name), api.CheckCommand)
 			if err != nil {
-				return fmt.Errorf("cannot run %s: %w", host.Bin(agent.name), err)
+				return fmt.Errorf("cannot run %s: %w", host.Bin(agent.Name), err)
 			}
 			n.faults = append(n.faults, verdict.Faults...)
 			for _, name := range verdict.Packages {

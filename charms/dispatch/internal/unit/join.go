@@ -3,7 +3,6 @@ package unit
 import (
 	"context"
 	"encoding/base64"
-	"encoding/json"
 	"fmt"
 
 	"coven/shared/agent/api"
@@ -123,15 +122,11 @@ func (u *unit) install(ctx context.Context, p *phase.Pass, in api.Installation) 
 	if in.GossipKey, err = base64.StdEncoding.DecodeString(text); err != nil || len(in.GossipKey) != gossip.KeyBytes {
 		return phase.Blocked("%s holds no gossip key; put its first revision back", u.claim.Secret)
 	}
-	data, err := json.Marshal(in)
-	if err != nil {
-		return err
-	}
 	u.state.ModelKey = in.ModelKey
 	if err := u.save(); err != nil {
 		return err
 	}
-	if err := p.Change("install "+u.charm.Role.Agent(), func() error { _, err := u.runAgent(ctx, data, "install"); return err }); err != nil {
+	if err := p.Change("install "+u.charm.Role.Agent(), func() error { return u.installer().Enlist(ctx, u.charm.Role, in) }); err != nil {
 		return fmt.Errorf("cannot install the agent: %w", err)
 	}
 	return u.noteJoined(ctx)

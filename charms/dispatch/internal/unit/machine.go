@@ -1,20 +1,23 @@
 package unit
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
+	"time"
 
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/install"
 	"coven/shared/ledger"
+	"coven/shared/relation"
 	"coven/shared/storage"
 )
 
@@ -31,6 +34,9 @@ func placeFor(role catalog.Role) place {
 
 func (p place) stateFile() string      { return filepath.Join(string(p), "unit.json") }
 func (p place) unfinishedFile() string { return filepath.Join(string(p), "unfinished") }
+
+// failedRefreshFile says why the charm's programs failed their trial. They are not tried again until the next refresh.
+func (p place) failedRefreshFile() string { return filepath.Join(string(p), "failed-refresh") }
 
 // watcher is a copy of dispatch, which a refresh leaves alone while it runs.
 func (p place) watcher() string { return filepath.Join(string(p), "dispatch") }
@@ -124,7 +130,13 @@ func (u *unit) prepareMachine(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
-	return u.systemd.Start(ctx, s.Name)
+	if err := u.systemd.Start(ctx, s.Name); err != nil {
+		return err
+	}
+	if reason := host.Content(u.place.failedRefreshFile()); len(reason) > 0 {
+		return phase.Blocked("%s; run juju refresh with a charm that works", reason)
+	}
+	return nil
 }
 
 // copyPrograms looks in every hook, since a forced refresh brings no upgrade-charm.
@@ -146,29 +158,61 @@ func (u *unit) copyPrograms(ctx context.Context, p *phase.Pass) error {
 	if whole && stamp == u.state.Programs {
 		return nil
 	}
+	watcher, err := os.ReadFile(filepath.Join(u.juju.CharmDir, "dispatch"))
+	if err == nil {
+		err = errors.Join(p.Write(host.File{Path: u.place.watcher(), Data: watcher, Mode: 0o755}), os.RemoveAll(u.place.failedRefreshFile()))
+	}
 	for _, c := range copies {
-		data, err := os.ReadFile(filepath.Join(u.juju.CharmDir, c.from))
-		if err == nil {
-			err = p.Write(host.File{Path: c.to, Data: data, Mode: 0o755})
-		}
-		if err != nil {
-			return err
+		if err == nil && c.to != u.place.watcher() {
+			err = u.installProgram(ctx, c.from)
 		}
 	}
-	if service := u.charm.Role.Service(); u.installed() && host.Exists(host.UnitPath(service)) {
-		if err := p.Change("restart "+service, func() error { return u.systemd.Restart(ctx, service) }); err != nil {
-			return err
-		}
+	if _, failed := errors.AsType[install.TrialError](err); failed {
+		err = host.Secret(u.place.failedRefreshFile(), []byte(strings.ReplaceAll(err.Error(), "\n", ". "))).Write()
+	}
+	if err != nil {
+		return err
 	}
 	u.state.Programs = stamp
 	return u.save()
 }
 
-// runAgent runs one of the agent's commands, as the coven command does.
-func (u *unit) runAgent(ctx context.Context, stdin []byte, args ...string) (string, error) {
-	cmd := host.Command(ctx, host.Bin(u.charm.Role.Agent()), args...)
-	cmd.Stdin = bytes.NewReader(stdin)
-	return host.Output(cmd)
+// trialTimeout is how long a refreshed program has to come up.
+const trialTimeout = 2 * time.Minute
+
+// installProgram copies one of the charm's programs, with a trial if it replaces one that runs.
+func (u *unit) installProgram(ctx context.Context, name string) error {
+	program, err := install.Open(filepath.Join(u.juju.CharmDir, name))
+	if err != nil {
+		return err
+	}
+	refresh := install.Refresh{
+		Machine: u.installer(), Role: u.charm.Role, Timeout: trialTimeout,
+		Record: func(ctx context.Context) (relation.Record, error) { return u.client.Record(ctx, u.agent) },
+		Report: func(step string) { u.juju.Log(ctx, step) },
+		// Juju refreshes all units at once, and may bring a payload and options too.
+		// So a worse status need not be the new agent's fault.
+		Force: true,
+	}
+	switch enlisted := u.installed() && host.Exists(host.UnitPath(u.charm.Role.Service())); {
+	case enlisted && name == u.charm.Role.Agent():
+		_, err = refresh.Agent(ctx, program)
+	case enlisted && host.Exists(host.Bin(name)):
+		_, err = refresh.Driver(ctx, program)
+	default:
+		err = refresh.Machine.Copy(ctx, program, nil)
+	}
+	return err
+}
+
+// installer runs commands on the unit's own machine.
+func (u *unit) installer() install.Machine {
+	return install.Machine{ID: u.juju.Machine, Run: func(ctx context.Context, stdin io.Reader, args ...string) ([]byte, error) {
+		cmd := host.Command(ctx, args[0], args[1:]...)
+		cmd.Stdin = stdin
+		out, err := host.Output(cmd)
+		return []byte(out), err
+	}}
 }
 
 // identify remembers the answer, because an agent that has a grant gives none,
@@ -177,9 +221,10 @@ func (u *unit) identify(ctx context.Context) (api.Identity, error) {
 	if u.installed() {
 		return u.state.Identity, nil
 	}
-	out, err := u.runAgent(ctx, nil, "identify")
-	if err == nil {
-		err = json.Unmarshal([]byte(out), &u.state.Identity)
+	id, err := u.installer().Identify(ctx, u.charm.Role)
+	if err != nil {
+		return id, err
 	}
-	return u.state.Identity, errors.Join(err, u.save())
+	u.state.Identity = id
+	return id, u.save()
 }

@@ -1,6 +1,7 @@
 package unit
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/backup"
 	"coven/shared/catalog"
+	"coven/shared/host"
 	"coven/shared/ledger"
 )
 
@@ -38,12 +40,12 @@ func (u *unit) restoreAnew(ctx context.Context) (api.Outcome, error) {
 		return api.Outcome{}, err
 	}
 	u.juju.Progress(ctx, "checking the backup, asking the survivors and restoring etcd's data")
-	out, err := u.runAgent(ctx, data, api.RestoreCommand)
+	out, err := u.installer().Run(ctx, bytes.NewReader(data), host.Bin(u.charm.Role.Agent()), api.RestoreCommand)
 	if err != nil {
 		return api.Outcome{}, fmt.Errorf("cannot restore: %w", err)
 	}
 	var restored api.Restored
-	if err := json.Unmarshal([]byte(out), &restored); err != nil {
+	if err := json.Unmarshal(out, &restored); err != nil {
 		return api.Outcome{}, err
 	}
 	l, err := ledger.Open(order.ModelKey, restored.Ledger)

@@ -34,7 +34,7 @@ func (u *unit) stop(ctx context.Context) error {
 		return errors.Join(err, u.juju.SetStatus(ctx, relation.Blocked, err.Error()))
 	}
 	if host.Exists(host.Bin(u.charm.Role.Agent())) {
-		if _, err := u.runAgent(ctx, nil, "uninstall", "--force"); err != nil {
+		if _, err := u.installer().Run(ctx, nil, host.Bin(u.charm.Role.Agent()), "uninstall", "--force"); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,48 @@
+# One step of installing or replacing a program. The new copy lies beside the
+# live one until it is whole. The old one is kept there during the new one's
+# trial, so a later run can tell that this one was killed.
+step=$1 live=$2 new=$3 old=$4
+shift 4
+
+case $step in
+inspect)
+	rm -f "$new"
+	[ ! -e "$live" ] || sha256sum <"$live"
+	[ ! -e "$old" ] || echo " unfinished"
+	;;
+receive | install) # SIZE
+	mkdir -p "${live%/*}"
+	cat >"$new"
+	[ "$(stat -c %s "$new")" = "$1" ] || { rm "$new"; echo "the copy was cut short" >&2; exit 1; }
+	chmod 755 "$new"
+	sync "$new"
+	[ "$step" = receive ] || mv "$new" "$live"
+	;;
+verify) # SHA256
+	[ "$(sha256sum <"$new")" = "$1  -" ] || { echo "it changed while it was copied" >&2; exit 1; }
+	timeout 30 "$new" --help >/dev/null
+	;;
+discard)
+	rm -f "$new"
+	;;
+swap)
+	[ -e "$old" ] || [ ! -e "$live" ] || ln "$live" "$old"
+	mv "$new" "$live"
+	sync "${live%/*}"
+	;;
+keep)
+	rm -f "$old"
+	sync "${live%/*}"
+	;;
+revert)
+	[ ! -e "$old" ] || [ "$old" -ef "$live" ] || mv "$old" "$live"
+	rm -f "$old" "$new"
+	sync "${live%/*}"
+	;;
+restart) # SERVICE
+	# After the stop, whatever answers is the live program. The reset zeroes the count of its exits.
+	systemctl stop "$1"
+	systemctl reset-failed "$1"
+	systemctl start --no-block "$1"
+	;;
+esac
