@@ -67,7 +67,7 @@ func (f *charmFlags) application(cmd *cobra.Command, name string, charm catalog.
 }
 
 // deployCharm adds an application to a model that exists.
-func (c *cli) deployCharm(cmd *cobra.Command, args []string, f *charmFlags, from model.Source, change *changeFlags) error {
+func deployCharm(env *environment, cmd *cobra.Command, args []string, f *charmFlags, from model.Source, change *changeFlags) error {
 	charm, err := bundle.FindCharm(args[0])
 	if err != nil {
 		return usagef("%v. To deploy a bundle, name only one, and give others with --overlay", err)
@@ -84,10 +84,10 @@ func (c *cli) deployCharm(cmd *cobra.Command, args []string, f *charmFlags, from
 	if err != nil {
 		return err
 	}
-	return c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+	return env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		p, err := model.NewApplication(o.Ledger, a.App, app)
 		if err == nil {
-			err = m.CheckAddition(o, p, a, c.board)
+			err = m.CheckAddition(o, p, a, env.board)
 		}
 		if err != nil {
 			return err
@@ -96,35 +96,35 @@ func (c *cli) deployCharm(cmd *cobra.Command, args []string, f *charmFlags, from
 			return showChange(cmd, m, p, fmt.Sprintf("add units to %s: %d", a.App, a.Units))
 		}
 		if f.constraints != "" {
-			if err := m.Constrain(a.App, constraints, from, c.board); err != nil {
+			if err := m.Constrain(a.App, constraints, from, env.board); err != nil {
 				return err
 			}
 		}
-		if err := m.Change(cmd.Context(), p, c.board); err != nil {
+		if err := m.Change(cmd.Context(), p, env.board); err != nil {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Added application %s, related to %s\n", a.App, o.Spec.MasterApp())
 		if a.Units == 0 {
 			return nil
 		}
-		return c.addUnits(cmd, m, a, change.patience)
+		return addUnits(env, cmd, m, a, change.patience)
 	})(cmd, args)
 }
 
-func (c *cli) addUnits(cmd *cobra.Command, m *model.Model, a model.Addition, patience *patience) error {
-	added, missed := m.AddUnits(cmd.Context(), a, c.board)
+func addUnits(env *environment, cmd *cobra.Command, m *model.Model, a model.Addition, patience *patience) error {
+	added, missed := m.AddUnits(cmd.Context(), a, env.board)
 	if _, partial := errors.AsType[model.PartialError](missed); missed != nil && !partial || len(added) == 0 {
 		return missed
 	}
 	goal := model.Goal{Units: func(g ledger.Grant) bool { return slices.Contains(added, g.Unit) }}
-	if err := c.await(cmd.Context(), m, patience, goal); err != nil {
+	if err := env.await(cmd.Context(), m, patience, goal); err != nil {
 		return errors.Join(fmt.Errorf("%w\nThe model has %s all the same, so do not add them again", err, list(added)), missed)
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), "Added", list(added))
 	return missed
 }
 
-func (c *cli) exportBundle() *cobra.Command {
+func exportBundleCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export-bundle",
 		Short: "Print the model as a bundle",
@@ -135,16 +135,16 @@ digest; for another model, put the value or include-file://PATH in its place.`,
 		Args:    needs(0, 0),
 	}
 	filename := cmd.Flags().String("filename", "", "a new `FILE` to write the bundle to")
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		exported, err := m.Export()
 		if err != nil {
 			return err
 		}
 		if len(o.Alive) == 0 {
-			c.board.Note("WARNING no unit of model " + m.Name + " answers, so this is the model as it was last seen")
+			env.board.Note("WARNING no unit of model " + m.Name + " answers, so this is the model as it was last seen")
 		}
 		if len(o.Spec.Refs()) > 0 {
-			c.board.Note("Secret options are given by their digests, which only this model accepts.")
+			env.board.Note("Secret options are given by their digests, which only this model accepts.")
 		}
 		if *filename == "" {
 			return write(cmd.OutOrStdout(), &format{value: formatYAML}, exported)

@@ -21,15 +21,15 @@ func completeFlag(cmd *cobra.Command, name string, f cobra.CompletionFunc) {
 	_ = cmd.RegisterFlagCompletionFunc(name, f)
 }
 
-func (c *cli) completeModels(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+func (env *environment) completeModels(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 	home, _ := model.DefaultHome()
 	names, _ := home.Names()
 	return names, noFiles
 }
 
-func (c *cli) storedLedger(cmd *cobra.Command) ledger.Ledger {
+func (env *environment) storedLedger(cmd *cobra.Command) ledger.Ledger {
 	home, _ := model.DefaultHome()
-	name := c.modelName
+	name := env.modelName
 	if !cmd.Flags().Changed("model") {
 		current, _ := home.Current()
 		name = current.Name
@@ -41,22 +41,22 @@ func (c *cli) storedLedger(cmd *cobra.Command) ledger.Ledger {
 	return m.Ledger()
 }
 
-func (c *cli) completeUnits(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	for _, g := range c.storedLedger(cmd).Grants {
+func (env *environment) completeUnits(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	for _, g := range env.storedLedger(cmd).Grants {
 		names = append(names, string(g.Unit))
 	}
 	return names, noFiles
 }
 
-func (c *cli) completeApps(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	return slices.Sorted(maps.Keys(c.storedLedger(cmd).Spec.Applications)), noFiles
+func (env *environment) completeApps(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return slices.Sorted(maps.Keys(env.storedLedger(cmd).Spec.Applications)), noFiles
 }
 
-func (c *cli) completeRun(cmd *cobra.Command, args []string, typed string) (words []string, _ cobra.ShellCompDirective) {
+func (env *environment) completeRun(cmd *cobra.Command, args []string, typed string) (words []string, _ cobra.ShellCompDirective) {
 	if len(args) == 0 {
-		return c.completeUnits(cmd, args, typed)
+		return env.completeUnits(cmd, args, typed)
 	}
-	charm := catalog.ForRole(c.storedLedger(cmd).Spec.Applications[ledger.Unit(args[0]).App()].Role)
+	charm := catalog.ForRole(env.storedLedger(cmd).Spec.Applications[ledger.Unit(args[0]).App()].Role)
 	for _, a := range charm.Actions {
 		if slices.Contains(args, a.Name) {
 			words = nil

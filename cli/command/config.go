@@ -33,7 +33,7 @@ type setting struct {
 	Value       string `json:"value"`
 }
 
-func (c *cli) config() *cobra.Command {
+func configCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "config APP [KEY[=VALUE]]...",
 		Short: "Show or change an application's options",
@@ -47,12 +47,12 @@ would change and which components would restart. A change that deletes objects o
 data, or drops authentication, auditing or credentials, names them and asks first.`,
 		Example:           "  coven config worker\n  coven config worker labels='tier=web'\n  coven config worker --file options.yaml\n  coven config master ceph-monitors=10.0.0.5 ceph-key=@admin.key",
 		Args:              needs(1, -1),
-		ValidArgsFunction: c.completeApps,
+		ValidArgsFunction: env.completeApps,
 	}
 	reset := cmd.Flags().StringSlice("reset", nil, "options to put back to their defaults")
 	file := cmd.Flags().String("file", "", "a YAML `FILE` with options under the application's name, or - for standard input")
 	format, change := addFormat(cmd, formatYAML), addChangeFlags(cmd)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		name, words := args[0], args[1:]
 		app, err := o.Application(name)
 		if err != nil {
@@ -88,7 +88,7 @@ data, or drops authentication, auditing or credentials, names them and asks firs
 		}
 		p := ledger.Proposal{Base: o.Spec.Revision, Secrets: spec.Secrets{}, FromBundle: model.SetByHand(o.Ledger, name, keys)}
 		p.Configure = &ledger.Configuration{App: name, Application: app.Seal(p.Secrets)}
-		return c.apply(cmd, m, o, p, change)
+		return apply(env, cmd, m, o, p, change)
 	})
 	return cmd
 }

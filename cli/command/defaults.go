@@ -19,7 +19,7 @@ func newDefaults(l ledger.Ledger) (p ledger.Proposal, changes bool) {
 }
 
 // offerDefaults ends a refresh. That has succeeded, so a plan that is missing is only a warning.
-func (c *cli) offerDefaults(cmd *cobra.Command, m *model.Model) {
+func offerDefaults(env *environment, cmd *cobra.Command, m *model.Model) {
 	_, err := m.Observe(cmd.Context())
 	p, changes := newDefaults(m.Ledger())
 	if !changes {
@@ -35,7 +35,7 @@ func (c *cli) offerDefaults(cmd *cobra.Command, m *model.Model) {
 		for _, change := range m.Ledger().Spec.WithNewDefaults().Diff(m.Ledger().Spec) {
 			preview.Steps = append(preview.Steps, change.String())
 		}
-		c.board.Note("WARNING " + err.Error())
+		env.board.Note("WARNING " + err.Error())
 	}
 	out := cmd.OutOrStdout()
 	if err := showPreview(out, "New models get safer defaults. They take a rollout, so this model is still without them:", preview); err != nil {
@@ -44,7 +44,7 @@ func (c *cli) offerDefaults(cmd *cobra.Command, m *model.Model) {
 	fmt.Fprintln(out, "To apply them, run:", suggest.Command(m.Name, applyDefaultsName))
 }
 
-func (c *cli) applyDefaults() *cobra.Command {
+func applyDefaultsCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   applyDefaultsName,
 		Short: "Give a model that an older Coven made the defaults of this one",
@@ -56,13 +56,13 @@ ordinary rollout. "coven rollback" takes that back. Run "coven refresh" first.`,
 		Args:    needs(0, 0),
 	}
 	change := addChangeFlags(cmd)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		p, changes := newDefaults(o.Ledger)
 		if !changes {
-			c.board.Note("Model " + m.Name + " has this Coven's defaults already.")
+			env.board.Note("Model " + m.Name + " has this Coven's defaults already.")
 			return nil
 		}
-		return c.apply(cmd, m, o, p, change)
+		return apply(env, cmd, m, o, p, change)
 	})
 	return cmd
 }

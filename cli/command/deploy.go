@@ -20,18 +20,18 @@ func addOverlays(cmd *cobra.Command) *[]string {
 	return cmd.Flags().StringArray("overlay", nil, "a bundle `FILE` to apply on top; may be repeated")
 }
 
-func (c *cli) readBundle(path string, overlays []string) (*bundle.Bundle, error) {
+func readBundle(env *environment, path string, overlays []string) (*bundle.Bundle, error) {
 	b, err := bundle.Read(path, overlays...)
 	if err != nil {
 		return nil, err
 	}
 	for _, warning := range b.Warnings {
-		c.board.Note("WARNING " + progress.Printable(warning))
+		env.board.Note("WARNING " + progress.Printable(warning))
 	}
 	return b, nil
 }
 
-func (c *cli) deploy() *cobra.Command {
+func deployCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "deploy BUNDLE | CHARM [NAME]",
 		Short: "Make a cluster from a Juju bundle, or add an application to one",
@@ -71,20 +71,20 @@ of each application and option, and what is lost.`,
 		return refuseFlags(cmd, onlyForCharms, "is for a charm; for a bundle, put that in an --overlay")
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		from, err := source.read(c.home)
+		from, err := source.read(env.home)
 		if err != nil {
 			return err
 		}
 		if namesCharm(args) {
-			return c.deployCharm(cmd, args, charm, from, change)
+			return deployCharm(env, cmd, args, charm, from, change)
 		}
-		b, err := c.readBundle(args[0], *overlays)
+		b, err := readBundle(env, args[0], *overlays)
 		if err != nil {
 			return err
 		}
-		d := model.Deployment{Model: c.modelName, Bundle: b, Payload: *payload, Report: cmd.ErrOrStderr(), Source: from}
+		d := model.Deployment{Model: env.modelName, Bundle: b, Payload: *payload, Report: cmd.ErrOrStderr(), Source: from}
 		d.Approve = func(m *model.Model, q api.LossQuery) error { return change.consent.ask(m, q) }
-		kubernetes, err := c.home.Kubernetes(d)
+		kubernetes, err := env.home.Kubernetes(d)
 		if err != nil {
 			return err
 		}
@@ -96,13 +96,13 @@ of each application and option, and what is lost.`,
 			return err
 		}
 		if *change.dryRun {
-			return c.rehearse(cmd, d, kubernetes, format)
+			return rehearse(env, cmd, d, kubernetes, format)
 		}
-		m, missed := c.home.Deploy(cmd.Context(), d, c.board)
+		m, missed := env.home.Deploy(cmd.Context(), d, env.board)
 		if _, partial := errors.AsType[model.PartialError](missed); missed != nil && !partial {
 			return missed
 		}
-		if err := errors.Join(c.await(cmd.Context(), m, change.patience, model.Goal{}), missed); err != nil || change.patience.noWait {
+		if err := errors.Join(env.await(cmd.Context(), m, change.patience, model.Goal{}), missed); err != nil || change.patience.noWait {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is ready.\n", m.Name)
@@ -111,7 +111,7 @@ of each application and option, and what is lost.`,
 	return cmd
 }
 
-func (c *cli) wait() *cobra.Command {
+func waitCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait",
 		Short: "Wait until every unit is active",
@@ -122,19 +122,19 @@ interrupted deploy, add-unit or remove-unit left to do on the machines.`,
 		Args:    needs(0, 0),
 	}
 	patience := addTimeout(cmd, usualTimeout)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
-		if err := m.MendCeph(cmd.Context(), o, c.board); err != nil {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+		if err := m.MendCeph(cmd.Context(), o, env.board); err != nil {
 			return err
 		}
 		finish := func() error {
 			ctx, cancel := context.WithTimeout(cmd.Context(), max(patience.timeout, time.Minute))
 			defer cancel()
-			return m.Finish(ctx, c.board)
+			return m.Finish(ctx, env.board)
 		}
 		if err := finish(); err != nil {
 			return err
 		}
-		if err := c.await(cmd.Context(), m, patience, model.Goal{}); err != nil {
+		if err := env.await(cmd.Context(), m, patience, model.Goal{}); err != nil {
 			return err
 		}
 		return finish()
@@ -149,7 +149,7 @@ func working(o model.Observation) func(ledger.Grant) bool {
 	}
 }
 
-func (c *cli) loadImage() *cobra.Command {
+func loadImageCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "load-image TAR",
 		Short: "Put a container image on every node, present and future",
@@ -160,16 +160,16 @@ with gzip, bzip2, xz or zstd.`,
 		Args:    needs(1, 1),
 	}
 	patience := addPatience(cmd)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
 		o, err := m.ObserveLive(cmd.Context())
 		if err != nil {
 			return err
 		}
-		names, err := m.LoadImage(cmd.Context(), args[0], c.board)
+		names, err := m.LoadImage(cmd.Context(), args[0], env.board)
 		if err != nil {
 			return err
 		}
-		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil {
+		if err := env.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Loaded", strings.Join(names, ", "))

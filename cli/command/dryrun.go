@@ -31,26 +31,26 @@ func addChangeFlags(cmd *cobra.Command) *changeFlags {
 }
 
 // apply commits a change and waits for its rollout, or only shows its plan.
-func (c *cli) apply(cmd *cobra.Command, m *model.Model, o model.Observation, p ledger.Proposal, f *changeFlags) error {
+func apply(env *environment, cmd *cobra.Command, m *model.Model, o model.Observation, p ledger.Proposal, f *changeFlags) error {
 	if *f.dryRun {
 		return showChange(cmd, m, p)
 	}
-	if err := c.commit(cmd, m, p, f); err != nil {
+	if err := commit(env, cmd, m, p, f); err != nil {
 		return err
 	}
 	revision := m.Ledger().Spec.Revision
-	if err := c.await(cmd.Context(), m, f.patience, model.Goal{Units: working(o)}); err != nil {
+	if err := env.await(cmd.Context(), m, f.patience, model.Goal{Units: working(o)}); err != nil {
 		return fmt.Errorf("%w\nThe change is committed, as revision %d", err, revision)
 	}
 	return nil
 }
 
 // commit makes a change, once the operator has agreed to what it loses.
-func (c *cli) commit(cmd *cobra.Command, m *model.Model, p ledger.Proposal, f *changeFlags) error {
+func commit(env *environment, cmd *cobra.Command, m *model.Model, p ledger.Proposal, f *changeFlags) error {
 	if err := f.consent.ask(m, api.LossQuery{Proposal: p}); err != nil {
 		return err
 	}
-	return m.Change(cmd.Context(), p, c.board)
+	return m.Change(cmd.Context(), p, env.board)
 }
 
 // showChange prints the plan of a proposal, and the steps that would follow it.
@@ -100,7 +100,7 @@ func checkWhole(p model.Preview) error {
 	return nil
 }
 
-func (c *cli) diffBundle() *cobra.Command {
+func diffBundleCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff-bundle BUNDLE",
 		Short: "Compare a bundle with the model, and show the plan",
@@ -112,27 +112,27 @@ and what only the model has. It changes nothing.`,
 	}
 	overlays, format := addOverlays(cmd), addFormat(cmd, formatPlain)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if _, err := c.home.Open(c.modelName); err != nil {
+		if _, err := env.home.Open(env.modelName); err != nil {
 			return err
 		}
-		b, err := c.readBundle(args[0], *overlays)
+		b, err := readBundle(env, args[0], *overlays)
 		if err != nil {
 			return err
 		}
-		_, preview, err := c.home.Rehearse(cmd.Context(), model.Deployment{Model: c.modelName, Bundle: b}, c.board)
+		_, preview, err := env.home.Rehearse(cmd.Context(), model.Deployment{Model: env.modelName, Bundle: b}, env.board)
 		if err != nil {
 			return err
 		}
 		if format.structured() {
 			return write(cmd.OutOrStdout(), format, preview)
 		}
-		return showDeployment(cmd.OutOrStdout(), c.modelName, preview)
+		return showDeployment(cmd.OutOrStdout(), env.modelName, preview)
 	}
 	return cmd
 }
 
 // rehearsal is what deploy --dry-run prints as JSON or YAML. A new model has
-// machines and a spec, and one that exists has the rest of the preview.
+// machinesCommand and a spec, and one that exists has the rest of the preview.
 type rehearsal struct {
 	Model      string `json:"model"`
 	Exists     bool   `json:"exists"`
@@ -149,9 +149,9 @@ type plannedMachine struct {
 }
 
 // rehearse is deploy with --dry-run.
-func (c *cli) rehearse(cmd *cobra.Command, d model.Deployment, kubernetes string, f *format) (err error) {
+func rehearse(env *environment, cmd *cobra.Command, d model.Deployment, kubernetes string, f *format) (err error) {
 	r := rehearsal{Model: d.Model, Kubernetes: strings.TrimPrefix(kubernetes, "v")}
-	if r.Exists, r.Preview, err = c.home.Rehearse(cmd.Context(), d, c.board); err != nil {
+	if r.Exists, r.Preview, err = env.home.Rehearse(cmd.Context(), d, env.board); err != nil {
 		return err
 	}
 	if !r.Exists {

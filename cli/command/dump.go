@@ -12,7 +12,7 @@ import (
 	"coven/shared/dump"
 )
 
-func (c *cli) dump() *cobra.Command {
+func dumpCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dump",
 		Short: "Collect logs and state from every unit, without secrets",
@@ -26,7 +26,7 @@ func (c *cli) dump() *cobra.Command {
 	var options dump.Options
 	output := cmd.Flags().StringP("output", "o", "", "a new or empty folder (default coven-dump-MODEL-TIME)")
 	cmd.Flags().BoolVar(&options.Workloads, catalog.ParamWorkloadLogs, false, "also take the logs of pods outside kube-system, which may hold your own secrets")
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		dir := cmp.Or(*output, "coven-dump-"+m.Name+time.Now().UTC().Format("-20060102-150405"))
 		summary, err := m.Dump(cmd.Context(), o, dir, options)
 		if fmt.Fprint(cmd.OutOrStdout(), summary); err != nil {

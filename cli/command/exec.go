@@ -77,7 +77,7 @@ func (t execTargets) resolve(o model.Observation) (targets []execTarget, err err
 	return targets, nil
 }
 
-func (c *cli) exec() *cobra.Command {
+func execCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "exec --unit UNIT -- COMMAND [ARG]...",
 		Short: "Run a command as root on the machines of units",
@@ -106,8 +106,8 @@ output comes at the end, under their names, and the exit status is 1 if any fail
 		}
 		return pflag.NormalizedName(name)
 	})
-	completeFlag(cmd, "unit", c.completeUnits)
-	completeFlag(cmd, "application", c.completeApps)
+	completeFlag(cmd, "unit", env.completeUnits)
+	completeFlag(cmd, "application", env.completeApps)
 	cmd.Args = cobra.MatchAll(needs(1, -1), func(*cobra.Command, []string) error {
 		switch named := len(where.units)+len(where.apps)+len(where.machines) > 0; {
 		case named && where.all:
@@ -117,7 +117,7 @@ output comes at the end, under their names, and the exit status is 1 if any fail
 		}
 		return nil
 	})
-	cmd.RunE = c.inMachines(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = env.inMachines(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		targets, err := where.resolve(o)
 		if err != nil {
 			return err

@@ -10,7 +10,7 @@ import (
 	"coven/cli/bundle/kubeup"
 )
 
-func (c *cli) importKubeUp() *cobra.Command {
+func importKubeUpCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import-kube-up",
 		Short: "Translate the environment of a kube-up job into a bundle",
@@ -20,7 +20,7 @@ at the top of the bundle. An env file is read as text, and never run.`,
 		Example: "  NUM_NODES=2 KUBE_FEATURE_GATES=AllBeta=true coven import-kube-up\n  coven import-kube-up --env-file job.env -o job.yaml",
 		Args:    needs(0, 0),
 		// It needs no home, and so works under "env -i".
-		PersistentPreRun: func(*cobra.Command, []string) { c.started = true },
+		PersistentPreRun: func(*cobra.Command, []string) { env.started = true },
 	}
 	envFile := cmd.Flags().String("env-file", "", "a `FILE` of NAME=VALUE lines, in place of this process's environment")
 	output := cmd.Flags().StringP("output", "o", "", "the `FILE` to write, in place of standard output")

@@ -15,7 +15,7 @@ func TestAdviceForJujusCommandsNamesRealOnes(t *testing.T) {
 		}
 		for _, call := range calls {
 			words := strings.Fields(call[1])
-			cmd, _, _ := new(cli).root().Find(words)
+			cmd, _, _ := rootCommand(new(environment)).Find(words)
 			if err := accept(words, false); err != nil || cmd.Hidden {
 				t.Errorf("the advice for %s has coven %s: %v", entry.names, call[1], err)
 			}
@@ -25,7 +25,7 @@ func TestAdviceForJujusCommandsNamesRealOnes(t *testing.T) {
 
 func TestNoNameStandsForTwoCommands(t *testing.T) {
 	seen := map[string]bool{}
-	for _, cmd := range new(cli).root().Commands() {
+	for _, cmd := range rootCommand(new(environment)).Commands() {
 		for _, name := range append([]string{cmd.Name()}, cmd.Aliases...) {
 			if seen[name] {
 				t.Errorf("%s is taken twice", name)

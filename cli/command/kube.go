@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func (c *cli) kubeconfig() *cobra.Command {
+func kubeconfigCommand(env *environment) *cobra.Command {
 	return &cobra.Command{
 		Use:   "kubeconfig",
 		Short: "Print an administrator's kubeconfig",
@@ -20,7 +20,7 @@ api-endpoint option, if that is set.`,
 		Example: "  (umask 077; coven kubeconfig > coven.conf)\n  kubectl --kubeconfig coven.conf get nodes",
 		Args:    needs(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			m, err := c.home.Open(c.modelName)
+			m, err := env.home.Open(env.modelName)
 			if err != nil {
 				return err
 			}
@@ -33,17 +33,17 @@ api-endpoint option, if that is set.`,
 	}
 }
 
-func (c *cli) kubectl() *cobra.Command {
+func kubectlCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "kubectl -- ARGS",
 		Short:   "Run the cluster's own kubectl",
 		Example: "  coven kubectl -- get nodes\n  coven kubectl -m prod -- apply -f docs/examples/hello.yaml",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			m, err := c.home.Open(c.modelName)
+			m, err := env.home.Open(env.modelName)
 			if err != nil {
 				return err
 			}
-			p, err := m.Payload(cmd.Context(), c.board)
+			p, err := m.Payload(cmd.Context(), env.board)
 			if err != nil {
 				return err
 			}
@@ -51,13 +51,13 @@ func (c *cli) kubectl() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "KUBECONFIG=") })
+			variables := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "KUBECONFIG=") })
 			// The variable also reaches plugins, but it is a list, and cannot hold a colon.
 			argv := append([]string{"kubectl"}, args...)
 			if strings.Contains(kubeconfig, ":") {
 				argv = slices.Insert(argv, 1, "--kubeconfig="+kubeconfig)
 			}
-			return fmt.Errorf("cannot run kubectl: %w", syscall.Exec(p.Path("bin/kubectl"), argv, append(env, "KUBECONFIG="+kubeconfig)))
+			return fmt.Errorf("cannot run kubectl: %w", syscall.Exec(p.Path("bin/kubectl"), argv, append(variables, "KUBECONFIG="+kubeconfig)))
 		},
 	}
 	cmd.Flags().SetInterspersed(false)

@@ -19,7 +19,7 @@ import (
 // machineVerb does something to one machine.
 type machineVerb func(ctx context.Context, m *model.Model, id string) error
 
-func (c *cli) machine() *cobra.Command {
+func machineCommand(env *environment) *cobra.Command {
 	of := func(f func(*local.Provider, context.Context, string) error) machineVerb {
 		return func(ctx context.Context, m *model.Model, id string) error {
 			if err := m.CheckLocal(id); err != nil {
@@ -36,26 +36,26 @@ func (c *cli) machine() *cobra.Command {
 	}
 	var one sync.Mutex
 	var force bool
-	remove := c.machineCommand("remove", "Delete machines that hold no unit, or clean such hosts", "removed", func(ctx context.Context, m *model.Model, id string) error {
+	remove := machineSubcommand(env, "remove", "Delete machines that hold no unit, or clean such hosts", "removed", func(ctx context.Context, m *model.Model, id string) error {
 		one.Lock()
 		defer one.Unlock()
-		return m.RemoveMachine(ctx, id, force, c.board)
+		return m.RemoveMachine(ctx, id, force, env.board)
 	})
 	remove.Flags().BoolVar(&force, "force", false, "forget a remote machine that is gone for good; this also lifts its fence in Ceph")
 	cmd := group("machine", "Stop, start and break local machines, and remove any",
-		c.machineCommand("stop", "Shut machines down cleanly, those with Ceph last", "stopped", of((*local.Provider).Stop)),
-		c.machineCommand("start", "Boot local machines or a provider's, also after the host has rebooted", "started", start),
-		c.machineCommand("kill", "Cut machines' power", "killed", of((*local.Provider).Kill)),
-		c.machineCommand("isolate", "Cut machines off from the network", "isolated", of((*local.Provider).Isolate)),
-		c.machineCommand("heal", "End machines' isolation", "healed", of((*local.Provider).Heal)),
+		machineSubcommand(env, "stop", "Shut machines down cleanly, those with Ceph last", "stopped", of((*local.Provider).Stop)),
+		machineSubcommand(env, "start", "Boot local machines or a provider's, also after the host has rebooted", "started", start),
+		machineSubcommand(env, "kill", "Cut machines' power", "killed", of((*local.Provider).Kill)),
+		machineSubcommand(env, "isolate", "Cut machines off from the network", "isolated", of((*local.Provider).Isolate)),
+		machineSubcommand(env, "heal", "End machines' isolation", "healed", of((*local.Provider).Heal)),
 		remove,
 	)
 	cmd.Example = "  coven machine kill master/1\n  coven machine start --all"
 	return cmd
 }
 
-func (c *cli) machineCommand(name, short, done string, verb machineVerb) *cobra.Command {
-	cmd := &cobra.Command{Use: name + " UNIT|MACHINE...", Short: short, Example: "  coven machine " + name + " 2", ValidArgsFunction: c.completeUnits}
+func machineSubcommand(env *environment, name, short, done string, verb machineVerb) *cobra.Command {
+	cmd := &cobra.Command{Use: name + " UNIT|MACHINE...", Short: short, Example: "  coven machine " + name + " 2", ValidArgsFunction: env.completeUnits}
 	all := cmd.Flags().Bool("all", false, "every machine of the model")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if *all {
@@ -63,7 +63,7 @@ func (c *cli) machineCommand(name, short, done string, verb machineVerb) *cobra.
 		}
 		return needs(1, -1)(cmd, args)
 	}
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		if err := m.CheckMachines(); err != nil {
 			return err
 		}
@@ -92,7 +92,7 @@ func (c *cli) machineCommand(name, short, done string, verb machineVerb) *cobra.
 				for i, id := range wave {
 					wg.Go(func() {
 						if errs[i] = verb(cmd.Context(), m, id); errs[i] == nil {
-							c.board.Set("machine "+id, done)
+							env.board.Set("machine "+id, done)
 						}
 					})
 				}
@@ -119,13 +119,13 @@ func stopOrder(units []ledger.Grant, ids []string) [][]string {
 	return [][]string{clients, ceph}
 }
 
-func (c *cli) machines() *cobra.Command {
+func machinesCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "machines", Aliases: []string{"list-machines"}, Short: "List the model's machines, and the units on each",
 		Example: "  coven machines\n  coven machines --format json", Args: needs(0, 0),
 	}
 	format := addFormat(cmd, formatTabular)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		if err := m.CheckMachines(); err != nil {
 			return err
 		}

@@ -16,7 +16,7 @@ import (
 // accept reads a command line as coven does, and runs nothing. One that is not
 // whole, as within a sentence, may lack arguments.
 func accept(words []string, whole bool) error {
-	root := new(cli).root()
+	root := rootCommand(new(environment))
 	addBuiltins(root)
 	cmd, rest, err := root.Find(slices.DeleteFunc(slices.Clone(words), func(w string) bool { return w == "..." }))
 	if err != nil {
@@ -110,7 +110,7 @@ func TestManualShowsRealCommands(t *testing.T) {
 }
 
 func TestHelpShowsRealCommands(t *testing.T) {
-	root := new(cli).root()
+	root := rootCommand(new(environment))
 	for _, cmd := range append(visible(root), root) {
 		if acceptAll(t, "the help of "+cmd.CommandPath(), cmd.Example, true) == 0 {
 			t.Errorf("the examples of %s do not call coven", cmd.CommandPath())

@@ -26,25 +26,25 @@ type modelList struct {
 	Current string         `json:"current-model"`
 }
 
-func (c *cli) models() *cobra.Command {
+func modelsCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{Use: "models", Aliases: []string{"list-models"}, Short: "List your models; * marks the one that commands work on", Example: "  coven models", Args: needs(0, 0)}
 	format := addFormat(cmd, formatTabular)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		names, err := c.home.Names()
+		names, err := env.home.Names()
 		if err != nil {
 			return err
 		}
 		summaries, rows := []modelSummary{}, [][]string{{"Model", "Cloud", "Status", "Machines", "Units"}}
 		for _, name := range names {
-			s := c.summarise(cmd, name)
+			s := summarise(env, cmd, name)
 			summaries = append(summaries, s)
-			if name == c.modelName {
+			if name == env.modelName {
 				name += "*"
 			}
 			rows = append(rows, []string{name, s.Cloud, s.Status, strconv.Itoa(s.Machines), strconv.Itoa(s.Units)})
 		}
 		if format.structured() {
-			return write(cmd.OutOrStdout(), format, modelList{summaries, c.modelName})
+			return write(cmd.OutOrStdout(), format, modelList{summaries, env.modelName})
 		}
 		return status.Table(cmd.OutOrStdout(), rows)
 	}
@@ -53,9 +53,9 @@ func (c *cli) models() *cobra.Command {
 
 // summarise reads only the folder. One that cannot be read is still listed, so
 // that it can be destroyed.
-func (c *cli) summarise(cmd *cobra.Command, name string) modelSummary {
+func summarise(env *environment, cmd *cobra.Command, name string) modelSummary {
 	s := modelSummary{Name: name, Cloud: model.LocalProvider, Status: "incomplete"}
-	m, err := c.home.Open(name)
+	m, err := env.home.Open(name)
 	if errors.Is(err, stored.ErrNewer) {
 		s.Status = "needs a newer Coven"
 	}
@@ -79,21 +79,21 @@ func (c *cli) summarise(cmd *cobra.Command, name string) modelSummary {
 	return s
 }
 
-func (c *cli) destroyModel() *cobra.Command {
+func destroyModelCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "destroy-model MODEL",
 		Short:             "Delete a model, with its machines and all their data",
 		Example:           "  coven destroy-model default --no-prompt",
 		Args:              cobra.MatchAll(needs(1, 1), func(_ *cobra.Command, args []string) error { return model.CheckName(args[0]) }),
-		ValidArgsFunction: c.completeModels,
+		ValidArgsFunction: env.completeModels,
 	}
 	noPrompt := addNoPrompt(cmd)
 	force := cmd.Flags().Bool("force", false, "give up on remote machines that cannot be cleaned or deleted")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if cmd.Flags().Changed("model") && c.modelName != args[0] {
-			return usagef("-m names model %s, and the argument names %s; leave out -m", c.modelName, args[0])
+		if cmd.Flags().Changed("model") && env.modelName != args[0] {
+			return usagef("-m names model %s, and the argument names %s; leave out -m", env.modelName, args[0])
 		}
-		m, err := c.home.Find(args[0])
+		m, err := env.home.Find(args[0])
 		if err != nil {
 			return err
 		}
@@ -109,7 +109,7 @@ func (c *cli) destroyModel() *cobra.Command {
 				return err
 			}
 		}
-		if err := m.Destroy(cmd.Context(), *force, c.board); err != nil {
+		if err := m.Destroy(cmd.Context(), *force, env.board); err != nil {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is %s.\n", m.Name, done)

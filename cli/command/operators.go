@@ -9,7 +9,7 @@ import (
 	"coven/shared/ledger"
 )
 
-func (c *cli) takeover() *cobra.Command {
+func takeoverCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "takeover [-- COMMAND...]",
 		Short: "Become an operator of a running model, given root on a master",
@@ -29,11 +29,11 @@ destroy-model only deletes this folder.`,
 	source := addSource(cmd, "a `FILE` with the hosts of a model that was deployed by SSH; no COMMAND is then needed")
 	cmd.MarkFlagsMutuallyExclusive("hosts", "machines")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if t.Source, err = source.read(c.home); err != nil {
+		if t.Source, err = source.read(env.home); err != nil {
 			return err
 		}
-		t.Model, t.Via, t.Stderr = c.modelName, args, cmd.ErrOrStderr()
-		m, err := c.home.TakeOver(cmd.Context(), t, c.board)
+		t.Model, t.Via, t.Stderr = env.modelName, args, cmd.ErrOrStderr()
+		m, err := env.home.TakeOver(cmd.Context(), t, env.board)
 		if err != nil {
 			return err
 		}
@@ -41,16 +41,16 @@ destroy-model only deletes this folder.`,
 		if o, err := m.Observe(cmd.Context()); err != nil || len(o.Alive) > 0 {
 			return err
 		}
-		c.board.Note("WARNING no unit answers from here; coven must be able to reach the agents at their own addresses")
+		env.board.Note("WARNING no unit answers from here; coven must be able to reach the agents at their own addresses")
 		return nil
 	}
 	return cmd
 }
 
-func (c *cli) operators() *cobra.Command {
+func operatorsCommand(env *environment) *cobra.Command {
 	return &cobra.Command{
 		Use: "operators", Short: "List the keys that may operate the model, oldest first", Example: "  coven operators", Args: needs(0, 0),
-		RunE: c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
+		RunE: env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
 			o, err := m.ObserveLive(cmd.Context())
 			if err != nil {
 				return err
@@ -67,7 +67,7 @@ func (c *cli) operators() *cobra.Command {
 	}
 }
 
-func (c *cli) removeOperator() *cobra.Command {
+func removeOperatorCommand(env *environment) *cobra.Command {
 	return &cobra.Command{
 		Use:   "remove-operator -- KEY",
 		Short: "Shut another operator's key out of the model",
@@ -75,7 +75,7 @@ func (c *cli) removeOperator() *cobra.Command {
 valid: an administrator's certificate until it expires, and any backup.`,
 		Example: "  coven remove-operator -- 3q2-7wXr0jD1kYw6o3T5ZlQm8cVb4nHs9aPuEiLxGyA",
 		Args:    needs(1, 1),
-		RunE: c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
+		RunE: env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
 			var key ledger.Key
 			if err := key.UnmarshalText([]byte(args[0])); err != nil {
 				return usagef("%v; \"coven operators\" lists them", err)

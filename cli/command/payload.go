@@ -11,20 +11,20 @@ import (
 	"coven/shared/payload/build"
 )
 
-func (c *cli) payload() *cobra.Command {
-	cmd := group("payload", "Build, unpack or show the programs and images that nodes run", c.payloadBuild(), c.payloadUnpack(), c.payloadShow())
+func payloadCommand(env *environment) *cobra.Command {
+	cmd := group("payload", "Build, unpack or show the programs and images that nodes run", payloadBuildCommand(env), payloadUnpackCommand(env), payloadShowCommand(env))
 	cmd.Example = "  coven payload build\n  coven payload show"
 	return cmd
 }
 
 // unpackPayloadFlag turns a file given with --payload into its folder, for every
 // command. A dry run reads only the manifest, which the file itself gives.
-func (c *cli) unpackPayloadFlag(cmd *cobra.Command) error {
+func (env *environment) unpackPayloadFlag(cmd *cobra.Command) error {
 	flag := cmd.Flags().Lookup("payload")
 	if dryRun, _ := cmd.Flags().GetBool("dry-run"); dryRun || flag == nil || flag.Value.String() == "" {
 		return nil
 	}
-	p, err := c.home.OpenPayload(flag.Value.String(), c.board)
+	p, err := env.home.OpenPayload(flag.Value.String(), env.board)
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func checkOrigin(cmd *cobra.Command) error {
 	return nil
 }
 
-func (c *cli) payloadBuild() *cobra.Command {
+func payloadBuildCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "build",
 		Short:   "Compile Kubernetes and its companions from pinned Go modules",
@@ -91,9 +91,9 @@ func (c *cli) payloadBuild() *cobra.Command {
 		}
 		if *image || *ceph {
 			err = asRoot(cmd.Context(), func() error {
-				_, _, err := c.home.Parts(cmd.Context(), "", *variant, c.board)
+				_, _, err := env.home.Parts(cmd.Context(), "", *variant, env.board)
 				if err == nil && *ceph {
-					_, err = c.home.CephPackages(cmd.Context(), c.board)
+					_, err = env.home.CephPackages(cmd.Context(), env.board)
 				}
 				return err
 			})
@@ -101,7 +101,7 @@ func (c *cli) payloadBuild() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		p, err := c.home.BuildPayloadFrom(cmd.Context(), *origin, *variant, c.board)
+		p, err := env.home.BuildPayloadFrom(cmd.Context(), *origin, *variant, env.board)
 		if err == nil && *output != "" {
 			err = p.PackFile(*output)
 		}
@@ -113,7 +113,7 @@ func (c *cli) payloadBuild() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) payloadUnpack() *cobra.Command {
+func payloadUnpackCommand(env *environment) *cobra.Command {
 	return &cobra.Command{
 		Use:     "unpack FILE",
 		Short:   "Verify and unpack a payload's file, and print its folder",
@@ -121,7 +121,7 @@ func (c *cli) payloadUnpack() *cobra.Command {
 		Example: "  coven payload unpack payload.tar.zst",
 		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			p, err := build.Unpack(c.home.Cache, args[0])
+			p, err := build.Unpack(env.home.Cache, args[0])
 			if err == nil {
 				fmt.Fprintln(cmd.OutOrStdout(), p.Dir)
 			}
@@ -130,7 +130,7 @@ func (c *cli) payloadUnpack() *cobra.Command {
 	}
 }
 
-func (c *cli) payloadShow() *cobra.Command {
+func payloadShowCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{Use: "show [FOLDER|FILE]", Short: "List a payload's versions and files", Example: "  coven payload show --format json", Args: needs(0, 1)}
 	format := addFormat(cmd, formatTabular)
 	variant := addVariant(cmd)
@@ -145,7 +145,7 @@ func (c *cli) payloadShow() *cobra.Command {
 		if len(args) > 0 {
 			p, err = payload.Open(args[0])
 		} else {
-			p, err = c.home.PeekPayload(*variant)
+			p, err = env.home.PeekPayload(*variant)
 		}
 		if err != nil {
 			return err

@@ -13,11 +13,11 @@ import (
 	"coven/shared/ledger"
 )
 
-func (c *cli) recovery() []*cobra.Command {
-	return []*cobra.Command{c.backup(), c.restore(), c.takeover(), c.operators(), c.removeOperator()}
+func recoveryCommands(env *environment) []*cobra.Command {
+	return []*cobra.Command{backupCommand(env), restoreCommand(env), takeoverCommand(env), operatorsCommand(env), removeOperatorCommand(env)}
 }
 
-func (c *cli) backup() *cobra.Command {
+func backupCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "backup -o FILE",
 		Short: "Write all that a restore needs to one encrypted file",
@@ -38,7 +38,7 @@ volume's data and no image.
 		}
 		return nil
 	}
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
 		if err := backup.CheckFree(*path); err != nil && !*overwrite {
 			return fmt.Errorf("%w, or pass --overwrite", err)
 		}
@@ -57,7 +57,7 @@ volume's data and no image.
 	return cmd
 }
 
-func (c *cli) restore() *cobra.Command {
+func restoreCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Rebuild the control plane from a backup, after all masters are lost",
@@ -82,7 +82,7 @@ finishes an interrupted restore.
 	machines := addSource(cmd, "a `FILE` with free hosts for the new units, and the survivors if the model's folder is lost").withProvider()
 	source, patience := addPassphrase(cmd), addPatience(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if r.Source, err = machines.read(c.home); err != nil {
+		if r.Source, err = machines.read(env.home); err != nil {
 			return err
 		}
 		if r.Passphrase, err = source.read(cmd, false); err != nil {
@@ -95,16 +95,16 @@ finishes an interrupted restore.
 		fmt.Fprintf(cmd.OutOrStdout(), "%s is whole: model %s at revision %d, taken %s, Kubernetes %s, payload %.12s\n",
 			args[0], saved.Model, saved.Spec.Revision, r.Backup.Taken.Format(time.RFC3339), r.Backup.Versions.Kubernetes, saved.Spec.Payload)
 		if r.Model = saved.Model; cmd.Flags().Changed("model") {
-			r.Model = c.modelName
+			r.Model = env.modelName
 		}
 		if *check {
 			return nil
 		}
-		if c.chosenBy != "" && c.modelName != r.Model {
-			return usagef("the backup is of model %s, but %s names %s; say with -m which model to restore it as", r.Model, c.chosenBy, c.modelName)
+		if env.chosenBy != "" && env.modelName != r.Model {
+			return usagef("the backup is of model %s, but %s names %s; say with -m which model to restore it as", r.Model, env.chosenBy, env.modelName)
 		}
 		r.Report = cmd.ErrOrStderr()
-		m, err := c.home.Restore(cmd.Context(), r, c.board)
+		m, err := env.home.Restore(cmd.Context(), r, env.board)
 		if err != nil {
 			return err
 		}
@@ -113,7 +113,7 @@ finishes an interrupted restore.
 			return err
 		}
 		running := func(g ledger.Grant) bool { machine, _ := o.Machine(g.Machine); return machine.Running }
-		err = c.await(cmd.Context(), m, patience, model.Goal{Units: running})
+		err = env.await(cmd.Context(), m, patience, model.Goal{Units: running})
 		if cmd.Context().Err() != nil {
 			return err
 		}

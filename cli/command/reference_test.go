@@ -27,7 +27,7 @@ func visible(parent *cobra.Command) (commands []*cobra.Command) {
 }
 
 func TestEveryCommandHasHelp(t *testing.T) {
-	root := new(cli).root()
+	root := rootCommand(new(environment))
 	for _, cmd := range append(visible(root), root) {
 		if cmd.Short == "" || !strings.Contains(cmd.Example, cmd.CommandPath()) {
 			t.Errorf("%s lacks a short text, or an example of its use", cmd.CommandPath())
@@ -44,7 +44,7 @@ func TestReference(t *testing.T) {
 	for _, charm := range catalog.Charms() {
 		want.charm(charm)
 	}
-	root := new(cli).root()
+	root := rootCommand(new(environment))
 	want.text("## Commands")
 	want.text("Every command takes `--help`, and:")
 	want.flags(root.PersistentFlags())

@@ -9,7 +9,7 @@ import (
 	"coven/shared/ledger"
 )
 
-func (c *cli) refresh() *cobra.Command {
+func refreshCommand(env *environment) *cobra.Command {
 	var options model.RefreshOptions
 	cmd := &cobra.Command{
 		Use:   "refresh [UNIT]...",
@@ -26,8 +26,8 @@ driver's services, and leaves volumes mounted.
 It ends with the plan for any new default that would restart something.
 "coven apply-defaults" applies those.`,
 		Example:           "  coven refresh\n  coven refresh worker/0",
-		ValidArgsFunction: c.completeUnits,
-		RunE: c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+		ValidArgsFunction: env.completeUnits,
+		RunE: env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 			var units []ledger.Unit
 			for _, name := range args {
 				g, err := o.Resolve(name)
@@ -36,10 +36,10 @@ It ends with the plan for any new default that would restart something.
 				}
 				units = append(units, g.Unit)
 			}
-			if err := m.Refresh(cmd.Context(), units, options, c.board); err != nil || units != nil {
+			if err := m.Refresh(cmd.Context(), units, options, env.board); err != nil || units != nil {
 				return err
 			}
-			c.offerDefaults(cmd, m)
+			offerDefaults(env, cmd, m)
 			return nil
 		}),
 	}

@@ -11,8 +11,8 @@ import (
 	"coven/shared/ledger"
 )
 
-func (c *cli) integrate() *cobra.Command {
-	return c.relationCommand(true, &cobra.Command{
+func integrateCommand(env *environment) *cobra.Command {
+	return relationCommand(env, true, &cobra.Command{
 		Use:     "integrate APP[:ENDPOINT] APP[:ENDPOINT]",
 		Aliases: []string{"relate"},
 		Short:   "Relate two applications",
@@ -20,8 +20,8 @@ func (c *cli) integrate() *cobra.Command {
 	})
 }
 
-func (c *cli) removeRelation() *cobra.Command {
-	return c.relationCommand(false, &cobra.Command{
+func removeRelationCommand(env *environment) *cobra.Command {
+	return relationCommand(env, false, &cobra.Command{
 		Use:   "remove-relation APP[:ENDPOINT] APP[:ENDPOINT]",
 		Short: "End a relation",
 		Long: `End a relation. Without kube-control, units are blocked and get no certificates.
@@ -32,10 +32,10 @@ The command names what ends, and asks first.`,
 	})
 }
 
-func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
-	cmd.Args, cmd.ValidArgsFunction = needs(2, 2), c.completeApps
+func relationCommand(env *environment, add bool, cmd *cobra.Command) *cobra.Command {
+	cmd.Args, cmd.ValidArgsFunction = needs(2, 2), env.completeApps
 	change := addChangeFlags(cmd)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		r, err := model.Relation(o.Ledger, args[0], args[1])
 		if err != nil {
 			return err
@@ -50,7 +50,7 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 		if *change.dryRun {
 			return showChange(cmd, m, p)
 		}
-		if err := c.commit(cmd, m, p, change); err != nil {
+		if err := commit(env, cmd, m, p, change); err != nil {
 			return err
 		}
 		if o, err = m.ObserveLive(cmd.Context()); err != nil {
@@ -58,7 +58,7 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 		}
 		if r.Endpoint == catalog.CephClient {
 			// ceph-dev is blocked without it, as it should be.
-			return c.await(cmd.Context(), m, change.patience, model.Goal{Units: working(o)})
+			return env.await(cmd.Context(), m, change.patience, model.Goal{Units: working(o)})
 		}
 		// The leader gives and takes the access, so both ends count.
 		for _, app := range []string{r.Provider, r.Requirer} {
@@ -66,7 +66,7 @@ func (c *cli) relationCommand(add bool, cmd *cobra.Command) *cobra.Command {
 				Units:     func(g ledger.Grant) bool { return g.Unit.App() == app && g.Alive() && !o.Lost(g.Unit) },
 				Unrelated: !add && app == r.Requirer,
 			}
-			if err := c.await(cmd.Context(), m, change.patience, goal); err != nil {
+			if err := env.await(cmd.Context(), m, change.patience, goal); err != nil {
 				return err
 			}
 		}

@@ -47,12 +47,12 @@ func (r *removal) agree(cmd *cobra.Command, m *model.Model, o model.Observation,
 	return false, err
 }
 
-func (c *cli) remove(cmd *cobra.Command, m *model.Model, r model.Removal, patience *patience) error {
+func removeUnits(env *environment, cmd *cobra.Command, m *model.Model, r model.Removal, patience *patience) error {
 	return m.Enter(cmd.Context(), func() error {
-		if err := m.StartRemoval(cmd.Context(), r, c.board); err != nil || patience.noWait {
+		if err := m.StartRemoval(cmd.Context(), r, env.board); err != nil || patience.noWait {
 			return err
 		}
-		if err := m.AwaitRemoval(cmd.Context(), r.Units, patience.timeout, c.board); err != nil {
+		if err := m.AwaitRemoval(cmd.Context(), r.Units, patience.timeout, env.board); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Removed", list(r.Proposal().Depart.Units))
@@ -60,7 +60,7 @@ func (c *cli) remove(cmd *cobra.Command, m *model.Model, r model.Removal, patien
 	})
 }
 
-func (c *cli) removeUnit() *cobra.Command {
+func removeUnitCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "remove-unit UNIT...",
 		Short: "Drain units and take them out of the cluster",
@@ -73,34 +73,34 @@ The command first names the pods that have no controller and the local data, and
 asks. While a node is still being drained, --cancel calls its removal off.`,
 		Example:           "  coven remove-unit worker/2 --dry-run\n  coven remove-unit worker/2\n  coven remove-unit worker/2 --cancel\n  coven remove-unit master/1 --force --no-prompt",
 		Args:              needs(1, -1),
-		ValidArgsFunction: c.completeUnits,
+		ValidArgsFunction: env.completeUnits,
 	}
 	r, patience := addRemoval(cmd), addPatience(cmd)
 	cancel := cmd.Flags().Bool("cancel", false, "call off a removal that is still draining, and open the node again")
 	for _, other := range []string{"force", "keep-machine", "dry-run"} {
 		cmd.MarkFlagsMutuallyExclusive("cancel", other)
 	}
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) (err error) {
-		if r.Units, err = c.unitsToRemove(o, args); err != nil {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) (err error) {
+		if r.Units, err = unitsToRemove(env, o, args); err != nil {
 			return err
 		}
 		if *cancel {
-			return c.cancelRemoval(cmd, m, r.Proposal().Depart.Units, patience)
+			return cancelRemoval(env, cmd, m, r.Proposal().Depart.Units, patience)
 		}
 		if agreed, err := r.agree(cmd, m, o); !agreed {
 			return err
 		}
-		return c.remove(cmd, m, r.Removal, patience)
+		return removeUnits(env, cmd, m, r.Removal, patience)
 	})
 	return cmd
 }
 
-func (c *cli) unitsToRemove(o model.Observation, names []string) (units []ledger.Grant, err error) {
+func unitsToRemove(env *environment, o model.Observation, names []string) (units []ledger.Grant, err error) {
 	for _, name := range names {
 		g, err := o.Resolve(name)
 		// Its machine may still be there to clean, or to keep.
 		if i := slices.IndexFunc(o.Revoked, func(r ledger.Revocation) bool { return string(r.Unit) == name }); i >= 0 {
-			c.board.Note(name + " has left the cluster already")
+			env.board.Note(name + " has left the cluster already")
 			g.Unit, g.Machine = o.Revoked[i].Unit, o.Revoked[i].Machine
 		} else if err != nil {
 			return nil, err
@@ -112,19 +112,19 @@ func (c *cli) unitsToRemove(o model.Observation, names []string) (units []ledger
 	return units, nil
 }
 
-func (c *cli) cancelRemoval(cmd *cobra.Command, m *model.Model, units []ledger.Unit, patience *patience) error {
-	if err := m.CancelRemoval(cmd.Context(), units, c.board); err != nil {
+func cancelRemoval(env *environment, cmd *cobra.Command, m *model.Model, units []ledger.Unit, patience *patience) error {
+	if err := m.CancelRemoval(cmd.Context(), units, env.board); err != nil {
 		return err
 	}
 	goal := model.Goal{Units: func(g ledger.Grant) bool { return slices.Contains(units, g.Unit) }}
-	if err := c.await(cmd.Context(), m, patience, goal); err != nil {
+	if err := env.await(cmd.Context(), m, patience, goal); err != nil {
 		return err
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), "Kept", list(units))
 	return nil
 }
 
-func (c *cli) removeApplication() *cobra.Command {
+func removeApplicationCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "remove-application APP...",
 		Short: "Remove applications, with their units and relations",
@@ -133,10 +133,10 @@ and relations. If the command is interrupted, run it again. The masters cannot b
 removed; see destroy-model.`,
 		Example:           "  coven remove-application gpu --dry-run\n  coven remove-application gpu",
 		Args:              needs(1, -1),
-		ValidArgsFunction: c.completeApps,
+		ValidArgsFunction: env.completeApps,
 	}
 	r, patience := addRemoval(cmd), addTimeout(cmd, usualTimeout)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, names []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, names []string) error {
 		names = slices.Compact(slices.Sorted(slices.Values(names)))
 		var steps []string
 		for _, name := range names {
@@ -154,7 +154,7 @@ removed; see destroy-model.`,
 			return err
 		}
 		if len(r.Units) > 0 {
-			if err := c.remove(cmd, m, r.Removal, patience); err != nil {
+			if err := removeUnits(env, cmd, m, r.Removal, patience); err != nil {
 				return err
 			}
 		}

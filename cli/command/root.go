@@ -37,17 +37,6 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// cli is what the commands share.
-type cli struct {
-	modelName string
-	// chosenBy names what chose the model. It is empty for -m and for the default.
-	chosenBy string
-	home     model.Home
-	board    *progress.Board
-	// started is set once the command line has been accepted.
-	started bool
-}
-
 // Main runs coven and returns its exit status.
 func Main(args []string) int {
 	if len(args) > 0 && args[0] == local.HelperCommand {
@@ -57,8 +46,8 @@ func Main(args []string) int {
 	defer stop()
 	// A second interrupt ends the process at once.
 	defer context.AfterFunc(ctx, stop)()
-	c := &cli{}
-	root := c.root()
+	env := &environment{}
+	root := rootCommand(env)
 	addBuiltins(root)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
@@ -76,7 +65,7 @@ func Main(args []string) int {
 	for line := range strings.SplitSeq("ERROR "+message, "\n") {
 		fmt.Fprintln(os.Stderr, progress.Printable(strings.ReplaceAll(line, "\t", "  ")))
 	}
-	if _, usage := errors.AsType[usageError](err); usage || !c.started {
+	if _, usage := errors.AsType[usageError](err); usage || !env.started {
 		if cmd.Hidden {
 			cmd = root
 		}
@@ -86,7 +75,7 @@ func Main(args []string) int {
 	return exitFailed
 }
 
-func (c *cli) root() *cobra.Command {
+func rootCommand(env *environment) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "coven",
 		Short: "Turn Linux machines into an upstream Kubernetes cluster",
@@ -106,7 +95,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if err := errors.Join(cmd.ValidateFlagGroups(), model.CheckName(c.modelName)); err != nil {
+			if err := errors.Join(cmd.ValidateFlagGroups(), model.CheckName(env.modelName)); err != nil {
 				return err
 			}
 			for _, flag := range []string{"timeout", "wait"} {
@@ -114,28 +103,28 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 					return fmt.Errorf("--%s is %s; give a time above zero, such as 5m", flag, value)
 				}
 			}
-			c.started, c.board = true, progress.New(cmd.ErrOrStderr())
-			if c.home, err = model.DefaultHome(); err != nil {
+			env.started, env.board = true, progress.New(cmd.ErrOrStderr())
+			if env.home, err = model.DefaultHome(); err != nil {
 				return err
 			}
-			if err := c.chooseModel(cmd); err != nil {
+			if err := env.chooseModel(cmd); err != nil {
 				return err
 			}
-			return c.unpackPayloadFlag(cmd)
+			return env.unpackPayloadFlag(cmd)
 		},
 	}
-	root.PersistentFlags().StringVarP(&c.modelName, "model", "m", suggest.DefaultModel, "the model to work on, in place of the one that COVEN_MODEL or \"coven switch\" names")
-	completeFlag(root, "model", c.completeModels)
+	root.PersistentFlags().StringVarP(&env.modelName, "model", "m", suggest.DefaultModel, "the model to work on, in place of the one that COVEN_MODEL or \"coven switch\" names")
+	completeFlag(root, "model", env.completeModels)
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command
 	}{
-		{groupChange, []*cobra.Command{c.deploy(), c.config(), c.addUnit(), c.removeUnit(), c.removeApplication(), c.integrate(), c.removeRelation(), c.loadImage(), c.unloadImage()}},
-		{groupUpkeep, c.upkeep()},
-		{"Save and recover it:", c.recovery()},
-		{"Look at it:", []*cobra.Command{c.status(), c.wait(), c.showUnit(), c.showStatusLog(), c.debugLog(), c.dump()}},
-		{"Use it:", []*cobra.Command{c.run(), c.showTask(), c.cancelTask(), c.actions(), c.exec(), c.ssh(), c.scp(), c.kubeconfig(), c.kubectl()}},
-		{"Models, machines and payloads:", []*cobra.Command{c.models(), c.switchModel(), c.destroyModel(), c.machines(), c.machine(), c.provider(), c.payload(), c.importKubeUp(), c.version()}},
+		{groupChange, []*cobra.Command{deployCommand(env), configCommand(env), addUnitCommand(env), removeUnitCommand(env), removeApplicationCommand(env), integrateCommand(env), removeRelationCommand(env), loadImageCommand(env), unloadImageCommand(env)}},
+		{groupUpkeep, upkeepCommands(env)},
+		{"Save and recover it:", recoveryCommands(env)},
+		{"Look at it:", []*cobra.Command{statusCommand(env), waitCommand(env), showUnitCommand(env), showStatusLogCommand(env), debugLogCommand(env), dumpCommand(env)}},
+		{"Use it:", []*cobra.Command{runCommand(env), showTaskCommand(env), cancelTaskCommand(env), actionsCommand(env), execCommand(env), sshCommand(env), scpCommand(env), kubeconfigCommand(env), kubectlCommand(env)}},
+		{"Models, machines and payloads:", []*cobra.Command{modelsCommand(env), switchCommand(env), destroyModelCommand(env), machinesCommand(env), machineCommand(env), providerCommand(env), payloadCommand(env), importKubeUpCommand(env), versionCommand(env)}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -169,31 +158,6 @@ func needs(least, most int) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-// onModel makes a command's body of a function that gets the model as it is now.
-func (c *cli) onModel(f func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		m, err := c.home.Open(c.modelName)
-		if err != nil {
-			return err
-		}
-		o, err := m.Observe(cmd.Context())
-		if err != nil {
-			return err
-		}
-		return f(cmd, m, o, args)
-	}
-}
-
-// inMachines is onModel for a command that works inside the model's machines.
-func (c *cli) inMachines(f func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error) func(*cobra.Command, []string) error {
-	return c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
-		if err := m.CheckMachines(); err != nil {
-			return err
-		}
-		return m.Enter(cmd.Context(), func() error { return f(cmd, m, o, args) })
-	})
 }
 
 // asRoot runs f with sudo at hand, for work inside local machines.

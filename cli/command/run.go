@@ -65,7 +65,7 @@ func parseRun(words []string) (units []string, action string, args catalog.Args,
 	return words[:i], words[i], args, nil
 }
 
-func (c *cli) run() *cobra.Command {
+func runCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "run UNIT... ACTION [KEY=VALUE]...",
 		Short:   "Run an action, such as the e2e test",
@@ -75,21 +75,21 @@ func (c *cli) run() *cobra.Command {
 			_, _, _, err := parseRun(words)
 			return err
 		}),
-		ValidArgsFunction: c.completeRun,
+		ValidArgsFunction: env.completeRun,
 	}
-	r := runner{cli: c, format: addFormat(cmd, formatPlain), output: addOutput(cmd)}
+	r := runner{env: env, format: addFormat(cmd, formatPlain), output: addOutput(cmd)}
 	cmd.Flags().BoolVar(&r.background, "background", false, "return once the action has started; see show-task and cancel-task")
 	cmd.Flags().StringVar(&r.payload, "payload", "", "the `FOLDER` or file of a payload to take upstream's tests from")
 	cmd.Flags().DurationVar(&r.wait, "wait", 0, "fail if there is no result within this time, and leave the action running as a task (default: no limit)")
 	cmd.MarkFlagsMutuallyExclusive("background", "wait")
 	cmd.MarkFlagsMutuallyExclusive("background", "output")
-	cmd.RunE = c.onModel(r.run)
+	cmd.RunE = env.onModel(r.run)
 	return cmd
 }
 
 // runner is the run command, with its flags.
 type runner struct {
-	*cli
+	env        *environment
 	format     *format
 	output     *string
 	payload    string
@@ -174,7 +174,7 @@ func (r *runner) supply(ctx context.Context, m *model.Model, grants []ledger.Gra
 	}
 	return m.Enter(ctx, func() error {
 		for _, g := range grants {
-			if err := m.SupplySuite(ctx, g, r.payload, images, r.board); err != nil {
+			if err := m.SupplySuite(ctx, g, r.payload, images, r.env.board); err != nil {
 				return err
 			}
 		}
@@ -199,18 +199,18 @@ func (t *task) run(cmd *cobra.Command, m *model.Model, g ledger.Grant, action st
 	}
 }
 
-func (c *cli) actions() *cobra.Command {
+func actionsCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "actions APP",
 		Aliases:           []string{"list-actions"},
 		Short:             "List an application's actions",
 		Example:           "  coven actions worker",
 		Args:              needs(1, 1),
-		ValidArgsFunction: c.completeApps,
+		ValidArgsFunction: env.completeApps,
 	}
 	format := addFormat(cmd, formatTabular)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		m, err := c.home.Open(c.modelName)
+		m, err := env.home.Open(env.modelName)
 		if err != nil {
 			return err
 		}

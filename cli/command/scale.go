@@ -10,18 +10,18 @@ import (
 	"coven/shared/spec"
 )
 
-func (c *cli) addUnit() *cobra.Command {
+func addUnitCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "add-unit APP",
 		Short:             "Add workers, masters or e2e units",
 		Example:           "  coven add-unit worker -n 2\n  coven add-unit master -n 2\n  coven add-unit e2e --to worker/0\n  coven add-unit worker --to ssh:admin@10.0.0.7",
 		Args:              needs(1, 1),
-		ValidArgsFunction: c.completeApps,
+		ValidArgsFunction: env.completeApps,
 	}
 	n := cmd.Flags().IntP("num-units", "n", 1, "how many units to add")
 	to := cmd.Flags().StringSlice("to", nil, "where the units go, in order: new, a machine's number, a unit whose machine to share, ssh:[USER@]HOST[:PORT] or provider:NAME")
 	source := addSource(cmd, "a `FILE` of hosts for the units; without -n, each that is free gets one")
-	completeFlag(cmd, "to", c.completeUnits)
+	completeFlag(cmd, "to", env.completeUnits)
 	patience := addPatience(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *n < 1 || *n > spec.MaxUnits {
@@ -32,8 +32,8 @@ func (c *cli) addUnit() *cobra.Command {
 		}
 		return nil
 	}
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
-		from, err := source.read(c.home)
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
+		from, err := source.read(env.home)
 		if err != nil {
 			return err
 		}
@@ -41,7 +41,7 @@ func (c *cli) addUnit() *cobra.Command {
 		if from.Hosts != nil && !cmd.Flags().Changed("num-units") && len(*to) == 0 {
 			a.Units = 0
 		}
-		return c.addUnits(cmd, m, a, patience)
+		return addUnits(env, cmd, m, a, patience)
 	})
 	return cmd
 }

@@ -54,7 +54,7 @@ func (s *source) read(home model.Home) (given model.Source, err error) {
 	return given, err
 }
 
-func (c *cli) provider() *cobra.Command {
+func providerCommand(env *environment) *cobra.Command {
 	test := &cobra.Command{
 		Use:   "test NAME",
 		Short: "Hold a provider's program to the contract",
@@ -69,19 +69,19 @@ which a cloud charges for, logs in to them, and destroys them.`,
 		if err != nil {
 			return usagef("--constraints: %v", err)
 		}
-		if _, err := plugin.Find(args[0], c.home.Programs); err != nil {
+		if _, err := plugin.Find(args[0], env.home.Programs); err != nil {
 			return usageError{err}
 		}
-		if err := os.MkdirAll(c.home.Dir, 0o700); err != nil {
+		if err := os.MkdirAll(env.home.Dir, 0o700); err != nil {
 			return err
 		}
 		// The folder stays only if machines do.
-		dir, err := os.MkdirTemp(c.home.Dir, "provider-test-")
+		dir, err := os.MkdirTemp(env.home.Dir, "provider-test-")
 		if err != nil {
 			return err
 		}
-		config := remote.Config{Model: "contract", Dir: dir, Programs: c.home.Programs}
-		err = remote.Verify(cmd.Context(), config, c.home.Settings(args[0]), constraints, func(rule string) { fmt.Fprintln(cmd.OutOrStdout(), "ok", rule) })
+		config := remote.Config{Model: "contract", Dir: dir, Programs: env.home.Programs}
+		err = remote.Verify(cmd.Context(), config, env.home.Settings(args[0]), constraints, func(rule string) { fmt.Fprintln(cmd.OutOrStdout(), "ok", rule) })
 		if err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s%s keeps the contract.\n", plugin.Prefix, args[0])
 		}

@@ -16,7 +16,7 @@ import (
 	"coven/shared/host"
 )
 
-func (c *cli) ssh() *cobra.Command {
+func sshCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ssh UNIT|MACHINE [COMMAND]...",
 		Short: "Open a shell as root on a unit's machine",
@@ -24,7 +24,7 @@ func (c *cli) ssh() *cobra.Command {
 status. As with ssh, the command's words are joined into one line for the shell.
 A host is reached as the model reaches it, and a local machine needs no sshd.`,
 		Example:           "  coven ssh worker/0\n  coven ssh master/leader journalctl -u kubelet -n 20",
-		ValidArgsFunction: c.completeUnits,
+		ValidArgsFunction: env.completeUnits,
 		Args: cobra.MatchAll(needs(1, -1), func(_ *cobra.Command, args []string) error {
 			if len(args) > 1 && args[1] != "--" && strings.HasPrefix(args[1], "-") {
 				return fmt.Errorf("cannot take %s after the target; put coven's flags before it, and OpenSSH's options in ~/.ssh/config", args[1])
@@ -34,7 +34,7 @@ A host is reached as the model reaches it, and a local machine needs no sshd.`,
 	}
 	pty := cmd.Flags().Bool("pty", true, "give the command a terminal, if the input and the output are one")
 	cmd.Flags().SetInterspersed(false)
-	cmd.RunE = c.inMachines(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = env.inMachines(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		id, err := machineToEnter(o, args[0])
 		if err != nil {
 			return err
@@ -63,7 +63,7 @@ func machineToEnter(o model.Observation, target string) (string, error) {
 	return o.ResolveMachine(strings.TrimPrefix(target, "root@"))
 }
 
-func (c *cli) scp() *cobra.Command {
+func scpCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "scp SOURCE... DESTINATION",
 		Short: "Copy files to and from machines",
@@ -94,7 +94,7 @@ followed, a new file gets its source's mode, and an existing one is overwritten.
 		}
 		return nil
 	}
-	cmd.RunE = c.inMachines(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) (err error) {
+	cmd.RunE = env.inMachines(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) (err error) {
 		for i, p := range places {
 			if p.Target == "" {
 				continue
@@ -103,7 +103,7 @@ followed, a new file gets its source's mode, and an existing one is overwritten.
 				return err
 			}
 		}
-		copier := access.Copier{Machines: m.Machines, Recursive: *recursive, Warn: func(text string) { c.board.Note("WARNING " + progress.Printable(text)) }}
+		copier := access.Copier{Machines: m.Machines, Recursive: *recursive, Warn: func(text string) { env.board.Note("WARNING " + progress.Printable(text)) }}
 		return copier.Copy(cmd.Context(), places[:len(places)-1], places[len(places)-1])
 	})
 	return cmd

@@ -18,13 +18,13 @@ import (
 // interval tells a time such as 5s from a name: an application's starts with a letter, and a machine's has none.
 var interval = regexp.MustCompile(`^[\d.]+\pL`)
 
-func (c *cli) status() *cobra.Command {
+func statusCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "status [APP|UNIT|MACHINE]...",
 		Short:             "Show the model's applications, units and machines",
 		Long:              "Show the model's applications, units and machines. Any unit that is alive can\nanswer. One that is silent shows as lost.\n\nWith names, which may have wildcards, it shows only those, and all warnings.",
 		Example:           "  coven status --relations\n  coven status worker master/leader\n  coven status --format json\n  coven status --watch",
-		ValidArgsFunction: c.completeApps,
+		ValidArgsFunction: env.completeApps,
 	}
 	format := addFormat(cmd, formatTabular)
 	relations := cmd.Flags().Bool("relations", false, "also list the relations")
@@ -43,7 +43,7 @@ func (c *cli) status() *cobra.Command {
 		}
 		return nil
 	}
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) (err error) {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) (err error) {
 		if err := filter.Check(status.New(o, time.Now())); err != nil {
 			return err
 		}
@@ -76,16 +76,16 @@ func (c *cli) status() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) showUnit() *cobra.Command {
+func showUnitCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "show-unit UNIT...",
 		Short:             "Show a unit's relation data",
 		Example:           "  coven show-unit worker/0",
 		Args:              needs(1, -1),
-		ValidArgsFunction: c.completeUnits,
+		ValidArgsFunction: env.completeUnits,
 	}
 	format := addFormat(cmd, formatYAML)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, _ *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, _ *model.Model, o model.Observation, args []string) error {
 		details := map[ledger.Unit]status.Details{}
 		for _, name := range args {
 			g, err := o.Resolve(name)
@@ -99,7 +99,7 @@ func (c *cli) showUnit() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) debugLog() *cobra.Command {
+func debugLogCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "debug-log",
 		Short:   "Show the agents' logs, merged by time",
@@ -116,8 +116,8 @@ func (c *cli) debugLog() *cobra.Command {
 	tail := flags.Bool("tail", false, "go on following the logs")
 	noTail := flags.Bool("no-tail", false, "stop after the past lines")
 	cmd.MarkFlagsMutuallyExclusive("tail", "no-tail")
-	completeFlag(cmd, "include", c.completeUnits)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+	completeFlag(cmd, "include", env.completeUnits)
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		if q.Follow = *tail || !*noTail && progress.New(cmd.OutOrStdout()).Live(); *replay {
 			q.Lines = -1
 		}

@@ -12,7 +12,7 @@ import (
 	"coven/shared/agent/api"
 )
 
-func (c *cli) showStatusLog() *cobra.Command {
+func showStatusLogCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show-status-log UNIT",
 		Short: "Show a unit's past statuses",
@@ -20,7 +20,7 @@ func (c *cli) showStatusLog() *cobra.Command {
 Of many in a row with one state and phase, it keeps the first four and the newest.`,
 		Example:           "  coven show-status-log worker/0\n  coven show-status-log master/leader --days 2 --format json",
 		Args:              needs(1, 1),
-		ValidArgsFunction: c.completeUnits,
+		ValidArgsFunction: env.completeUnits,
 	}
 	format, flags := addFormat(cmd, formatTabular), cmd.Flags()
 	count := flags.IntP("lines", "n", 20, "how many of the last statuses to show")
@@ -46,7 +46,7 @@ Of many in a row with one state and phase, it keeps the first four and the newes
 		}
 		return nil
 	}
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		g, err := o.Resolve(args[0])
 		if err != nil {
 			return err

@@ -148,7 +148,7 @@ func (t *task) fetch(cmd *cobra.Command, m *model.Model, g ledger.Grant, dir str
 	return err
 }
 
-func (c *cli) showTask() *cobra.Command {
+func showTaskCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show-task TASK",
 		Short: "Show an action that runs, or ran, in the background",
@@ -159,7 +159,7 @@ func (c *cli) showTask() *cobra.Command {
 	}
 	format, output := addFormat(cmd, formatPlain), addOutput(cmd)
 	watch := cmd.Flags().Bool("watch", false, "follow the task to its end")
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		g, number, err := resolveTask(o, args[0])
 		if err != nil {
 			return err
@@ -193,7 +193,7 @@ func (t task) writeResults(cmd *cobra.Command, f *format) error {
 	return write(cmd.OutOrStdout(), f, t.Results.values)
 }
 
-func (c *cli) cancelTask() *cobra.Command {
+func cancelTaskCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "cancel-task TASK",
 		Short:   "Stop an action that runs in the background",
@@ -201,7 +201,7 @@ func (c *cli) cancelTask() *cobra.Command {
 		Example: "  coven cancel-task e2e/0:1",
 		Args:    needs(1, 1),
 	}
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		g, number, err := resolveTask(o, args[0])
 		if err != nil {
 			return err

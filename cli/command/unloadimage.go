@@ -10,7 +10,7 @@ import (
 	"coven/shared/ledger"
 )
 
-func (c *cli) unloadImage() *cobra.Command {
+func unloadImageCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "unload-image IMAGE...",
 		Short: "Take a loaded image off every node",
@@ -20,7 +20,7 @@ them go on, but cannot start again unless a registry has the image.`,
 		Args:    needs(1, -1),
 	}
 	noPrompt, patience := addNoPrompt(cmd), addPatience(cmd)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
 		o, err := m.ObserveLive(cmd.Context())
 		if err != nil {
 			return err
@@ -38,7 +38,7 @@ them go on, but cannot start again unless a registry has the image.`,
 		if _, err := m.Propose(cmd.Context(), ledger.Proposal{Unload: names}); err != nil {
 			return err
 		}
-		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil {
+		if err := env.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Unloaded", listed)

@@ -16,11 +16,11 @@ import (
 	"coven/shared/payload"
 )
 
-func (c *cli) upkeep() []*cobra.Command {
-	return []*cobra.Command{c.diffBundle(), c.exportBundle(), c.history(), c.rollback(), c.upgrade(), c.refresh(), c.applyDefaults()}
+func upkeepCommands(env *environment) []*cobra.Command {
+	return []*cobra.Command{diffBundleCommand(env), exportBundleCommand(env), historyCommand(env), rollbackCommand(env), upgradeCommand(env), refreshCommand(env), applyDefaultsCommand(env)}
 }
 
-func (c *cli) history() *cobra.Command {
+func historyCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "history",
 		Short:   "List the revisions of the spec",
@@ -29,7 +29,7 @@ func (c *cli) history() *cobra.Command {
 		Args:    needs(0, 0),
 	}
 	format := addFormat(cmd, formatTabular)
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
 		history, err := m.History(cmd.Context())
 		if err != nil {
 			return err
@@ -58,7 +58,7 @@ func brief(line string) string {
 	return progress.Printable(line)
 }
 
-func (c *cli) rollback() *cobra.Command {
+func rollbackCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rollback [REVISION]",
 		Short: "Apply an earlier revision's options and relations",
@@ -76,7 +76,7 @@ objects, or drops authentication, auditing or credentials, asks first.`,
 		}
 		return nil
 	}
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		// It is checked above.
 		revision, _ := strconv.ParseUint(append(args, "0")[0], 10, 64)
 		history, err := m.History(cmd.Context())
@@ -87,13 +87,13 @@ objects, or drops authentication, auditing or credentials, asks first.`,
 		if err != nil {
 			return err
 		}
-		c.board.Note(fmt.Sprintf("Going back to the options and relations of revision %d.", to))
-		return c.apply(cmd, m, o, p, change)
+		env.board.Note(fmt.Sprintf("Going back to the options and relations of revision %d.", to))
+		return apply(env, cmd, m, o, p, change)
 	})
 	return cmd
 }
 
-func (c *cli) upgrade() *cobra.Command {
+func upgradeCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "upgrade --payload FOLDER",
 		Short: "Move the cluster to another payload",
@@ -118,7 +118,7 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 		}
 		return nil
 	}
-	cmd.RunE = c.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		to, err := payload.Open(*dir)
 		if err == nil {
 			// Upgrade checks again under its lock. This refuses before sudo asks.
@@ -143,10 +143,10 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 		if err := consent.ask(m, q); err != nil {
 			return err
 		}
-		if err := m.Upgrade(cmd.Context(), to, c.board); err != nil {
+		if err := m.Upgrade(cmd.Context(), to, env.board); err != nil {
 			return err
 		}
-		if err := c.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil || patience.noWait {
+		if err := env.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil || patience.noWait {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s runs Kubernetes %s.\n", m.Name, version)
