@@ -172,10 +172,11 @@ func ServeBalancer(ctx context.Context, configPath string) error {
 	if s, err := machines.Settings(); err != nil || s.Provider == "" || s.Provider == LocalProvider {
 		return errors.Join(err, apiproxy.Serve(ctx, l, configPath, slog.New(slog.DiscardHandler)))
 	}
-	t := tunnel{configPath: configPath, dial: func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-		return machines.Dial(ctx, to, dialDirectly)
-	}}
-	return t.serve(ctx, l)
+	return apiproxy.ServeVia(ctx, l, configPath, slog.New(slog.DiscardHandler), func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+		return machines.Dial(ctx, to, func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+			return (&net.Dialer{Timeout: 2 * time.Second}).DialContext(ctx, "tcp", to.String())
+		})
+	})
 }
 
 func (m *Model) stopBalancer(ctx context.Context) error {

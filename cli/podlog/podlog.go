@@ -5,6 +5,7 @@ package podlog
 import (
 	"cmp"
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
 	"path"
@@ -42,11 +43,11 @@ type file struct {
 func (f file) container() string { return path.Base(path.Dir(f.path)) }
 func (f file) compressed() bool  { return strings.HasSuffix(f.path, ".gz") }
 
-// listFiles prints each log under the folder $1, which a machine without pods lacks.
-const listFiles = `[ ! -d "$1" ] || find -H "$1" -ignore_readdir_race -path '*/kube-system_*/*/*.log*' ! -name '*.tmp' -type f -printf '%i %s %p\n'`
+//go:embed list.sh
+var listScript string
 
 func list(ctx context.Context, run Run, dir string) (files []file, err error) {
-	out, err := run(ctx, "sh", "-c", listFiles, "sh", dir)
+	out, err := run(ctx, "sh", "-c", listScript, "sh", dir)
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ func (h host) runcCommand(ctx context.Context, mc machine, args ...string) *exec
 	if mc.Cgroups.Systemd {
 		global = append(global, "--systemd-cgroup")
 	}
-	return command(ctx, h.runc(), append(global, args...)...)
+	return command(ctx, h.store.runc(), append(global, args...)...)
 }
 
 // boot starts a machine's init, with its network and mounts already in place.
@@ -33,7 +33,7 @@ func (h host) boot(ctx context.Context, mc *machine) (err error) {
 		return wrap("find a cgroup for the machine", err)
 	}
 	mc.Init, mc.RootDevice = process{}, 0
-	if err := h.saveMachine(*mc); err != nil {
+	if err := h.store.saveMachine(*mc); err != nil {
 		return err
 	}
 	if err := errors.Join(h.writeBundle(*mc), h.writeResolver(*mc)); err != nil {
@@ -53,15 +53,15 @@ func (h host) boot(ctx context.Context, mc *machine) (err error) {
 		return err
 	}
 	mc.Init = first
-	return h.saveMachine(*mc)
+	return h.store.saveMachine(*mc)
 }
 
 func (h host) writeBundle(mc machine) error {
 	if err := os.MkdirAll(filepath.Join(h.m.bundle(mc), "rootfs"), 0o700); err != nil {
 		return err
 	}
-	spec := containerSpec(h.m, mc, h.disk(mc.ID), heldCapabilities(), exists(modulesDir))
-	if exists(h.shelf()) {
+	spec := containerSpec(h.m, mc, h.store.disk(mc.ID), heldCapabilities(), exists(modulesDir))
+	if exists(h.store.shelf()) {
 		spec.Mounts = append(spec.Mounts, h.shelfMount())
 	}
 	data, err := json.Marshal(spec)
@@ -89,7 +89,7 @@ func (h host) createContainer(ctx context.Context, mc *machine) (process, error)
 		if err := mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 			return err
 		}
-		if err := os.Chdir(h.disk(mc.ID)); err != nil {
+		if err := os.Chdir(h.store.disk(mc.ID)); err != nil {
 			return err
 		}
 		if err := mountRoot(h.m.container(*mc), rootfs, *mc); err != nil {

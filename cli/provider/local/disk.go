@@ -36,13 +36,13 @@ var baseFiles = []struct{ path, content string }{
 // unpack makes the layer that all of the model's machines share.
 func (h host) unpack(ctx context.Context, image string) error {
 	// The disks hold setuid programs, so only root may reach them.
-	if err := os.MkdirAll(h.disks(), 0o700); err != nil {
+	if err := os.MkdirAll(h.store.disks(), 0o700); err != nil {
 		return err
 	}
 	if err := h.ensureShelf(); err != nil {
 		return err
 	}
-	return buildFolder(h.base(), func(dir string) error {
+	return buildFolder(h.store.base(), func(dir string) error {
 		archive, err := os.Open(image)
 		if err != nil {
 			return err
@@ -77,7 +77,7 @@ func adaptBase(dir string) error {
 
 // ensureDisk makes a machine's own layer and its /var.
 func (h host) ensureDisk(ctx context.Context, mc machine) error {
-	return buildFolder(h.disk(mc.ID), func(dir string) error {
+	return buildFolder(h.store.disk(mc.ID), func(dir string) error {
 		var id [16]byte
 		_, _ = rand.Read(id[:]) // It never fails.
 		etc := filepath.Join(dir, "root/etc")
@@ -89,7 +89,7 @@ func (h host) ensureDisk(ctx context.Context, mc machine) error {
 			writeFile(filepath.Join(etc, "hostname"), mc.Hostname+"\n"),
 			writeFile(filepath.Join(etc, "hosts"), hosts),
 			writeFile(filepath.Join(etc, "machine-id"), fmt.Sprintf("%x\n", id)),
-			quietly(command(ctx, "cp", "--archive", "--reflink=auto", filepath.Join(h.base(), "var"), dir)),
+			quietly(command(ctx, "cp", "--archive", "--reflink=auto", filepath.Join(h.store.base(), "var"), dir)),
 		)
 	})
 }

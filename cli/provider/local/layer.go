@@ -36,15 +36,15 @@ func (h host) ensureLayer(ctx context.Context, l Layer) error {
 	if !layerPattern.MatchString(l.Name) {
 		return fmt.Errorf("%q is not a layer's name", l.Name)
 	}
-	if err := os.MkdirAll(h.layers(), 0o700); err != nil {
+	if err := os.MkdirAll(h.store.layers(), 0o700); err != nil {
 		return err
 	}
-	unlock, err := lock(ctx, h.layers(), unix.LOCK_EX)
+	unlock, err := lock(ctx, h.store.layers(), unix.LOCK_EX)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	return buildFolder(filepath.Join(h.layers(), l.Name), l.fill)
+	return buildFolder(filepath.Join(h.store.layers(), l.Name), l.fill)
 }
 
 func (l Layer) fill(root string) error {

@@ -31,7 +31,7 @@ func (h host) detachLoops(mc machine) error {
 		return nil
 	}
 	private := privateDevices(mc.Init)
-	inodes := diskInodes(h.disk(mc.ID), mc.RootDevice, loops)
+	inodes := diskInodes(h.store.disk(mc.ID), mc.RootDevice, loops)
 	var errs []error
 	for _, l := range loops {
 		if slices.Contains(private, l.device) || slices.Contains(inodes, [2]uint64{l.device, l.inode}) {

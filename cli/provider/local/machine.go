@@ -26,10 +26,10 @@ func (h host) lockMachine(ctx context.Context, id string) (unlock func(), err er
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
-	if !exists(h.base()) {
+	if !exists(h.store.base()) {
 		return nil, errors.New("the model's set-up did not finish; destroy the model and deploy again")
 	}
-	path := h.disk(id) + ".lock"
+	path := h.store.disk(id) + ".lock"
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (h host) lockMachine(ctx context.Context, id string) (unlock func(), err er
 }
 
 func (h host) create(ctx context.Context, id, hostname string, outfit Outfit) error {
-	switch old, err := h.machine(id); {
+	switch old, err := h.store.machine(id); {
 	case errors.Is(err, errNoMachine):
 	case err != nil:
 		return err
@@ -65,16 +65,16 @@ func (h host) create(ctx context.Context, id, hostname string, outfit Outfit) er
 
 // register records a new machine with an address of its own.
 func (h host) register(ctx context.Context, mc machine) (machine, error) {
-	unlock, err := lock(ctx, h.records(), unix.LOCK_EX)
+	unlock, err := lock(ctx, h.store.records(), unix.LOCK_EX)
 	if err != nil {
 		return mc, err
 	}
 	defer unlock()
-	m, err := h.model()
+	m, err := h.store.model()
 	if err != nil {
 		return mc, err
 	}
-	others, err := h.machines()
+	others, err := h.store.machines()
 	if err != nil {
 		return mc, err
 	}
@@ -82,10 +82,10 @@ func (h host) register(ctx context.Context, mc machine) (machine, error) {
 		return mc, err
 	}
 	m.Last = mc.Address
-	if err := h.saveModel(m); err != nil {
+	if err := h.store.saveModel(m); err != nil {
 		return mc, err
 	}
-	return mc, h.saveMachine(mc)
+	return mc, h.store.saveMachine(mc)
 }
 
 func (h host) start(ctx context.Context, mc machine) error {
@@ -109,7 +109,7 @@ func (h host) start(ctx context.Context, mc machine) error {
 		return err
 	}
 	mc.Created = true
-	return h.saveMachine(mc)
+	return h.store.saveMachine(mc)
 }
 
 func (h host) stop(ctx context.Context, mc machine) error {
@@ -176,16 +176,16 @@ func (h host) halt(ctx context.Context, mc machine) error {
 
 func (h host) remove(ctx context.Context, mc machine) error {
 	// The record on disk knows of a boot that the caller's copy may not.
-	if latest, err := h.machine(mc.ID); err == nil {
+	if latest, err := h.store.machine(mc.ID); err == nil {
 		mc = latest
 	}
 	if err := h.halt(ctx, mc); err != nil {
 		return err
 	}
-	if err := errors.Join(os.RemoveAll(h.disk(mc.ID)), os.RemoveAll(h.disk(mc.ID)+unfinished)); err != nil {
+	if err := errors.Join(os.RemoveAll(h.store.disk(mc.ID)), os.RemoveAll(h.store.disk(mc.ID)+unfinished)); err != nil {
 		return err
 	}
-	return ignoreMissing(os.Remove(h.record(mc.ID)))
+	return ignoreMissing(os.Remove(h.store.record(mc.ID)))
 }
 
 func (h host) isolate(mc machine, isolated bool) error {
@@ -195,5 +195,5 @@ func (h host) isolate(mc machine, isolated bool) error {
 			return err
 		}
 	}
-	return h.saveMachine(mc)
+	return h.store.saveMachine(mc)
 }

@@ -12,8 +12,8 @@ import (
 
 // host does the privileged work for one model.
 type host struct {
-	store
-	m model
+	store store
+	m     model
 }
 
 func prepare(ctx context.Context, st store, setup Setup, offline bool) error {

@@ -55,7 +55,7 @@ func (h host) ensureNetwork(ctx context.Context) error {
 
 // checkNetworkIsFree is for a model that has lost its bridge.
 func (h host) checkNetworkIsFree() error {
-	machines, err := h.machines()
+	machines, err := h.store.machines()
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func (h host) writeResolver(mc machine) error {
 		text = fmt.Appendf(text, "nameserver %s\n", server)
 	}
 	// The machine may have put links here, which must not lead into the host.
-	root, err := os.OpenRoot(filepath.Join(h.disk(mc.ID), "root"))
+	root, err := os.OpenRoot(filepath.Join(h.store.disk(mc.ID), "root"))
 	if err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ func (p *Provider) offerPackages(ctx context.Context, dir string) error {
 }
 
 func (h host) ensureShelf() error {
-	return buildFolder(h.shelf(), func(dir string) (err error) {
+	return buildFolder(h.store.shelf(), func(dir string) (err error) {
 		for name := range shelfLinks {
 			err = errors.Join(err, writeFile(filepath.Join(dir, name), ""))
 		}
@@ -69,7 +69,7 @@ func linkShelf(dir string) error {
 }
 
 func (h host) shelfMount() specs.Mount {
-	return specs.Mount{Type: "bind", Source: h.shelf(), Destination: shelfTarget, Options: []string{"bind", "ro"}}
+	return specs.Mount{Type: "bind", Source: h.store.shelf(), Destination: shelfTarget, Options: []string{"bind", "ro"}}
 }
 
 func offer(ctx context.Context, st store, repository string) error {

@@ -3,6 +3,7 @@ package local
 import (
 	"context"
 	"crypto/rand"
+	_ "embed"
 	"errors"
 	"fmt"
 	"os"
@@ -17,23 +18,27 @@ import (
 	"coven/cli/provider"
 )
 
+//go:embed terminal.sh
+var terminalScript string
+
 // Attach runs a program on a terminal that is joined to the operator's. Only plain
 // streams pass through sudo, so the machine's script(1) makes that terminal.
 func (p *Provider) Attach(ctx context.Context, id string, args []string, in, out *os.File) (err error) {
 	// The link lets a later command find the terminal, to resize it.
 	link := "/run/coven-terminal-" + rand.Text()
-	resize := func() []string {
-		// A size that cannot be read stays zero, for which programs assume one.
-		columns, rows, _ := term.GetSize(int(out.Fd()))
-		return []string{"stty", "--file", link, "rows", strconv.Itoa(rows), "cols", strconv.Itoa(columns)}
+	// A size that cannot be read stays zero, for which programs assume one.
+	size := func() (rows, columns string) {
+		width, height, _ := term.GetSize(int(out.Fd()))
+		return strconv.Itoa(height), strconv.Itoa(width)
 	}
 	resized := make(chan os.Signal, 1)
 	signal.Notify(resized, unix.SIGWINCH)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		for range resized {
+			rows, columns := size()
 			// At worst the terminal keeps its old size.
-			_ = p.Exec(ctx, id, provider.Command{Args: resize()})
+			_ = p.Exec(ctx, id, provider.Command{Args: []string{"stty", "--file", link, "rows", rows, "cols", columns}})
 		}
 	})
 	defer func() {
@@ -54,7 +59,8 @@ func (p *Provider) Attach(ctx context.Context, id string, args []string, in, out
 			err = errors.Join(err, failure)
 		}
 	}()
-	start := `ln -s "$(tty)" ` + link + " && " + shellquote.Join(resize()...) + " && exec " + shellquote.Join(args...)
+	rows, columns := size()
+	start := shellquote.Join(append([]string{"exec", "sh", "-c", terminalScript, "sh", link, rows, columns}, args...)...)
 	return p.Exec(ctx, id, provider.Command{
 		Args:  []string{"env", "SHELL=/bin/bash", "TERM=" + os.Getenv("TERM"), "script", "--quiet", "--return", "--command", start, os.DevNull},
 		Stdin: in, Stdout: out, Stderr: out,

@@ -138,17 +138,14 @@ func (c *Candidate) Faults(needs Needs) (faults []string) {
 	return faults
 }
 
-// installers has the scripts that install their arguments, by the program that each needs.
-var installers = []struct{ program, script string }{
-	// apt-get waits for dpkg's lock but not for that of its lists, which a machine
-	// that has just booted often holds.
-	{"apt-get", `export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
-		install() { apt-get -qq -y --no-install-recommends --no-remove -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=false install "$@"; }
-		install "$@" 2>/dev/null && exit
-		for _ in $(seq 24); do apt-get -qq update 2>&1 | grep -q 'Could not get lock' || break; sleep 5; done
-		install "$@"`},
-	{"dnf", `dnf -q -y install "$@"`},
-	{"zypper", `zypper -q -n install "$@"`},
+// installers has the commands that install the packages which follow them, by the program that each needs.
+var installers = []struct {
+	program string
+	command []string
+}{
+	{"apt-get", sh(aptInstallScript)},
+	{"dnf", []string{"dnf", "-q", "-y", "install"}},
+	{"zypper", []string{"zypper", "-q", "-n", "install"}},
 }
 
 // Installer returns the step that gives the machine those packages, and what
@@ -163,7 +160,7 @@ func (c *Candidate) Installer(packages []string) (names []string, install func(c
 	for _, in := range installers {
 		if slices.Contains(c.facts.programs, in.program) {
 			return names, func(ctx context.Context) error {
-				if _, err := sh(ctx, c.client, in.script, names...); err != nil {
+				if _, err := run(ctx, c.client, slices.Concat(in.command, names)...); err != nil {
 					return fmt.Errorf("cannot install %s %w; mend its package sources, or install that yourself", strings.Join(names, ", "), err)
 				}
 				return nil

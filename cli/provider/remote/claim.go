@@ -34,12 +34,7 @@ func (p *Provider) Claim(ctx context.Context, c *Candidate) error {
 	if err := p.save(c.record); err != nil {
 		return err
 	}
-	// Of two models that claim a host at once, only one makes the link.
-	_, err := sh(ctx, c.client, `set -e; mkdir -p "${1%/*}"; new=$1.$$; echo "$2 $3" >"$new"; sync "$new"
-		case $(cat "$1" 2>/dev/null) in
-		"$2 "*) mv "$new" "$1" ;;
-		*) ln "$new" "$1" 2>/dev/null || { rm "$new"; echo 'another model has just taken it' >&2; exit 1; }; rm "$new" ;;
-		esac; sync "${1%/*}"`, claimFile, c.tag+" "+c.record.ID, c.record.Address.String())
+	_, err := run(ctx, c.client, sh(claimScript, claimFile, c.tag+" "+c.record.ID, c.record.Address.String())...)
 	return err
 }
 
@@ -53,8 +48,7 @@ func (p *Provider) ifClaimed(ctx context.Context, r record, script string, args 
 	if err != nil {
 		return err
 	}
-	const guard = `set -e; case $(cat "$1" 2>/dev/null) in "$2 "*) shift 2 ;; *) exit 0 ;; esac; `
-	_, err = sh(ctx, c, guard+script, append([]string{claimFile, s.Tag + " " + r.ID}, args...)...)
+	_, err = run(ctx, c, append(sh(ifClaimedScript+script, claimFile, s.Tag+" "+r.ID), args...)...)
 	return err
 }
 
@@ -63,7 +57,7 @@ func (p *Provider) uninstall(ctx context.Context, r record, roles ...catalog.Rol
 	for _, role := range roles {
 		agents = append(agents, host.Bin(role.Agent()))
 	}
-	return p.ifClaimed(ctx, r, `for agent; do [ ! -e "$agent" ] || "$agent" uninstall --force; done`, agents...)
+	return p.ifClaimed(ctx, r, uninstallScript, agents...)
 }
 
 // clients are the roles that may have Ceph's volumes mounted, or use those that do.
@@ -82,9 +76,8 @@ func (p *Provider) Remove(ctx context.Context, id string) error {
 		err = p.delete(ctx, r)
 	default:
 		if err = p.uninstall(ctx, r, append(slices.Clone(clients), catalog.Ceph)...); err == nil {
-			// The claim goes last. A folder that is a disk of its own can only be emptied.
-			err = p.ifClaimed(ctx, r, `for dir; do [ ! -d "$dir" ] || find "$dir/" -xdev -mindepth 1 ! -name lost+found -delete; rmdir "$dir" 2>/dev/null || true; done`,
-				host.Root, host.RunDir, host.StateRoot)
+			// The claim goes last.
+			err = p.ifClaimed(ctx, r, eraseScript, host.Root, host.RunDir, host.StateRoot)
 		}
 	}
 	if err != nil {

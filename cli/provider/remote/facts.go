@@ -1,31 +1,17 @@
 package remote
 
 import (
-	"bytes"
 	"context"
-	_ "embed"
-	"errors"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"coven/cli/provider"
 	"coven/cli/provider/ssh"
 	"coven/shared/host"
 )
-
-//go:embed facts.sh
-var factsScript string
-
-// stepTimeout bounds a script, the installing of packages included.
-const stepTimeout = 15 * time.Minute
-
-// sudoNoise is a warning, after which sudo goes on.
-var sudoNoise = regexp.MustCompile(`(?m)^sudo: unable to resolve host.*\n`)
 
 // facts are what facts.sh found.
 type facts struct {
@@ -50,28 +36,12 @@ type disk struct {
 	free           int64
 }
 
-// sh runs a script as root. An error holds what it last printed.
-func sh(ctx context.Context, c *ssh.Client, script string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	var stdout, stderr bytes.Buffer
-	err := c.Exec(ctx, provider.Command{Args: append([]string{"sh", "-c", script, "sh"}, args...), Stdout: &stdout, Stderr: &stderr})
-	if _, ran := errors.AsType[*provider.ExitError](err); ran {
-		words := host.LastLines(sudoNoise.ReplaceAllString(stderr.String(), ""), 3)
-		if strings.Contains(words, "sudo") {
-			return "", fmt.Errorf("%s cannot become root (%s); log in as root, or install sudo and give the user NOPASSWD: ALL", c.Target, words)
-		}
-		return "", fmt.Errorf("on %s: %w: %s", c.Target, err, words)
-	}
-	return stdout.String(), err
-}
-
 func gather(ctx context.Context, c *ssh.Client) (facts, error) {
 	if err := c.Connect(ctx); err != nil {
 		return facts{}, err
 	}
 	before := time.Now()
-	out, err := sh(ctx, c, factsScript, claimFile, host.Root, host.StateRoot)
+	out, err := run(ctx, c, sh(factsScript, claimFile, host.Root, host.StateRoot)...)
 	if err != nil {
 		return facts{}, err
 	}

@@ -17,9 +17,7 @@ func (p *Provider) Halt(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	err = p.ifClaimed(ctx, r, `for unit; do ! systemctl cat "$unit" >/dev/null 2>&1 || systemctl disable --now "$unit"; done
-		systemctl kill --signal=KILL kubepods.slice || true
-		! systemctl is-active --quiet kubepods.slice || systemctl stop kubepods.slice`, catalog.Master.Service(), "kubelet.service")
+	err = p.ifClaimed(ctx, r, haltScript, catalog.Master.Service(), "kubelet.service")
 	if err == nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()

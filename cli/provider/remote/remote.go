@@ -117,9 +117,6 @@ func (p *Provider) clientOf(id string) (*ssh.Client, error) {
 	return p.client(r, false)
 }
 
-// relay runs whichever agent the machine has.
-const relay = `for agent in "$0"/*-agent; do exec "$agent" "$@"; done`
-
 // Dial connects to a port of a machine through that machine's own sshd, so the
 // operator needs no other way in. Any other address is dialled directly.
 func (p *Provider) Dial(ctx context.Context, to netip.AddrPort, direct api.Dial) (net.Conn, error) {
@@ -137,7 +134,7 @@ func (p *Provider) Dial(ctx context.Context, to netip.AddrPort, direct api.Dial)
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	return c.Pipe(ctx, api.RelayGreeting, "sh", "-c", relay, host.BinDir, api.RelayCommand, to.String())
+	return c.Pipe(ctx, api.RelayGreeting, "sh", "-c", relayScript, host.BinDir, api.RelayCommand, to.String())
 }
 
 // doorTo picks the machine to go through. After Probe any that is up will do, since

@@ -13,30 +13,30 @@ import (
 	"coven/cli/provider/plugin"
 )
 
-// trial is a run of the contract's test on one program.
-type trial struct {
-	*Provider
-	program plugin.Program
-	model   plugin.Model
-	orders  []Order
-	made    [2]*Candidate
+// contractTest is one run of Verify.
+type contractTest struct {
+	machines *Provider
+	program  plugin.Program
+	model    plugin.Model
+	orders   []Order
+	made     [2]*Candidate
 }
 
 // Verify holds a provider's program to the contract, on two real machines that
 // it then destroys. cfg.Dir must be empty. passed gets each rule that holds.
 func Verify(ctx context.Context, cfg Config, s Settings, constraints provider.Constraints, passed func(rule string)) (err error) {
-	t := trial{Provider: Open(cfg)}
-	if err := t.Configure(s); err != nil {
+	t := contractTest{machines: Open(cfg)}
+	if err := t.machines.Configure(s); err != nil {
 		return err
 	}
-	if t.program, t.model, err = t.Provider.program(s.Provider); err != nil {
+	if t.program, t.model, err = t.machines.program(s.Provider); err != nil {
 		return err
 	}
 	for _, id := range []string{"0", "1"} {
 		t.orders = append(t.orders, Order{ID: id, Cloud: s.Provider, Hostname: "contract-" + id, Constraints: constraints})
 	}
 	defer func() {
-		if failure := t.Destroy(context.WithoutCancel(ctx)); failure != nil {
+		if failure := t.machines.Destroy(context.WithoutCancel(ctx)); failure != nil {
 			err = errors.Join(err, fmt.Errorf("machines with the tag %s may be left: %w", t.model.Tag, failure))
 		}
 	}()
@@ -63,7 +63,7 @@ func Verify(ctx context.Context, cfg Config, s Settings, constraints provider.Co
 	return nil
 }
 
-func (t *trial) refuses(ctx context.Context) error {
+func (t *contractTest) refuses(ctx context.Context) error {
 	if _, err := t.program.Call(ctx, plugin.List, plugin.Request{Version: 1 << 20, Model: t.model}); err == nil {
 		return errors.New("it took a version that does not exist")
 	}
@@ -73,7 +73,7 @@ func (t *trial) refuses(ctx context.Context) error {
 	return nil
 }
 
-func (t *trial) lists(ctx context.Context, model plugin.Model, want ...string) error {
+func (t *contractTest) lists(ctx context.Context, model plugin.Model, want ...string) error {
 	machines, err := t.program.List(ctx, model)
 	var ids []string
 	for _, m := range machines {
@@ -85,20 +85,20 @@ func (t *trial) lists(ctx context.Context, model plugin.Model, want ...string) e
 	return err
 }
 
-func (t *trial) creates(ctx context.Context) error {
+func (t *contractTest) creates(ctx context.Context) error {
 	return errors.Join(each([]int{0, 1}, func(i int) (err error) {
-		t.made[i], err = t.Reach(ctx, t.orders[i], func(string) {})
+		t.made[i], err = t.machines.Reach(ctx, t.orders[i], func(string) {})
 		return err
 	})...)
 }
 
-func (t *trial) fit(ctx context.Context) error {
+func (t *contractTest) fit(ctx context.Context) error {
 	for i, c := range t.made {
 		want := t.orders[i]
 		if faults := c.Faults(Needs{Arch: c.facts.arch, Node: true}); faults != nil {
 			return fmt.Errorf("%s: %s", c, strings.Join(faults, "; "))
 		}
-		out, err := sh(ctx, c.client, `echo $(nproc) $(sed -n 's/^MemTotal: *\([0-9]*\).*/\1/p' /proc/meminfo) $(stat -f -c '%b %S' /var/lib)`)
+		out, err := run(ctx, c.client, sh(sizeScript)...)
 		if err != nil {
 			return err
 		}
@@ -124,11 +124,10 @@ func (t *trial) fit(ctx context.Context) error {
 }
 
 // connected counts a refusal as an answer, since nothing need listen there yet.
-func (t *trial) connected(ctx context.Context) error {
+func (t *contractTest) connected(ctx context.Context) error {
 	for i, c := range t.made {
 		other := netip.AddrPortFrom(t.made[1-i].Address(), 10250)
-		_, err := sh(ctx, c.client, `out=$(LC_ALL=C timeout 20 bash -c ': </dev/tcp/$0/$1' "$1" "$2" 2>&1) ||
-			case $out in *refused*) ;; *) echo "${out:-no answer}" >&2; exit 1 ;; esac`, other.Addr().String(), fmt.Sprint(other.Port()))
+		_, err := run(ctx, c.client, sh(connectScript, other.Addr().String(), fmt.Sprint(other.Port()))...)
 		if err != nil {
 			return fmt.Errorf("cannot reach %s %w", other, err)
 		}
@@ -136,26 +135,26 @@ func (t *trial) connected(ctx context.Context) error {
 	return nil
 }
 
-func (t *trial) repeats(ctx context.Context) error {
+func (t *contractTest) repeats(ctx context.Context) error {
 	const mark = "/var/tmp/coven-contract"
-	if _, err := sh(ctx, t.made[0].client, `touch "$1"`, mark); err != nil {
+	if _, err := run(ctx, t.made[0].client, "touch", mark); err != nil {
 		return err
 	}
 	// A connection that is open would not tell if the login had changed.
 	t.made[0].client.Close(ctx)
-	again, err := t.Reach(ctx, t.orders[0], func(string) {})
+	again, err := t.machines.Reach(ctx, t.orders[0], func(string) {})
 	if err != nil {
 		return err
 	}
-	if _, err := sh(ctx, again.client, `test -e "$1"`, mark); err != nil || again.record != t.made[0].record {
+	if _, err := run(ctx, again.client, "test", "-e", mark); err != nil || again.record != t.made[0].record {
 		return errors.Join(errors.New("the second create gave another machine"), err)
 	}
 	return nil
 }
 
-func (t *trial) apart(ctx context.Context) error {
+func (t *contractTest) apart(ctx context.Context) error {
 	other := t.model
-	other.Dir, other.Tag = filepath.Join(t.cfg.Dir, "other"), strings.Map(func(r rune) rune {
+	other.Dir, other.Tag = filepath.Join(t.machines.cfg.Dir, "other"), strings.Map(func(r rune) rune {
 		if r == '0' {
 			return '1'
 		}
@@ -168,23 +167,23 @@ func (t *trial) apart(ctx context.Context) error {
 }
 
 // gone tries a new login, since an open connection can outlast its machine.
-func (t *trial) gone(ctx context.Context, c *Candidate) error {
+func (t *contractTest) gone(ctx context.Context, c *Candidate) error {
 	c.client.Close(ctx)
-	if _, err := sh(ctx, c.client, "true"); err == nil {
+	if _, err := run(ctx, c.client, "true"); err == nil {
 		return fmt.Errorf("%s still lets the key in", c)
 	}
 	return ctx.Err()
 }
 
-func (t *trial) destroysOne(ctx context.Context) error {
+func (t *contractTest) destroysOne(ctx context.Context) error {
 	if err := errors.Join(t.program.Destroy(ctx, t.model, "0"), t.program.Destroy(ctx, t.model, "0")); err != nil {
 		return err
 	}
-	_, err := sh(ctx, t.made[1].client, "true")
+	_, err := run(ctx, t.made[1].client, "true")
 	return errors.Join(err, t.lists(ctx, t.model, "1"), t.gone(ctx, t.made[0]))
 }
 
-func (t *trial) destroysAll(ctx context.Context) error {
+func (t *contractTest) destroysAll(ctx context.Context) error {
 	if err := errors.Join(t.program.DestroyAll(ctx, t.model), t.program.DestroyAll(ctx, t.model)); err != nil {
 		return err
 	}

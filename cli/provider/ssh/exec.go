@@ -2,6 +2,7 @@ package ssh
 
 import (
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
 	"io"
@@ -15,10 +16,8 @@ import (
 // sshFailed is the status with which ssh reports a failure of its own.
 const sshFailed = 255
 
-// asRoot runs its arguments as root, alike for every user and distribution.
-// sudo may set a umask of its own, so that comes after it.
-const asRoot = `cd /; set -- env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "SSH_CONNECTION=$SSH_CONNECTION" ` +
-	`sh -c 'umask 022; exec "$@"' sh "$@"; [ "$(id -u)" = 0 ] || set -- sudo -n -- "$@"; exec "$@"`
+//go:embed as-root.sh
+var asRoot string
 
 var shared = []string{"-o", "ControlMaster=no"}
 

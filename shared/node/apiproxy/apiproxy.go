@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"coven/shared/host"
@@ -23,6 +24,8 @@ import (
 const (
 	reloadEvery = 500 * time.Millisecond
 	dialTimeout = time.Second
+	// headStart is how long a backend has to take a connection before the next is tried as well.
+	headStart = time.Second
 	// openingPatience is how long a proxy that has just started waits for a ready backend.
 	// No one client waits longer than holdLimit, which is short of its own limit for a handshake.
 	openingPatience = 30 * time.Second
@@ -36,9 +39,15 @@ type Config struct {
 	CA string `json:"ca"`
 }
 
+// Dial opens a connection to a backend.
+type Dial func(ctx context.Context, to netip.AddrPort) (net.Conn, error)
+
 type proxy struct {
-	log *slog.Logger
-	wg  sync.WaitGroup
+	log  *slog.Logger
+	dial Dial
+	// probes says whether backends are probed. If not, the one that last took a connection counts as ready.
+	probes bool
+	wg     sync.WaitGroup
 	// opening lasts until the first backend is ready, which calls open. Clients are
 	// kept waiting meanwhile: turned away, they would back off for seconds.
 	opening context.Context
@@ -52,7 +61,13 @@ type proxy struct {
 // Serve forwards connections from l until ctx ends. If the file at configPath
 // goes missing or bad, the last good content stays in force.
 func Serve(ctx context.Context, l net.Listener, configPath string, log *slog.Logger) error {
-	return serve(ctx, l, configPath, log, openingPatience)
+	return (&proxy{log: log, dial: dialDirectly, probes: true}).serve(ctx, l, configPath, openingPatience)
+}
+
+// ServeVia is Serve for backends that are reached through a tunnel. It sends no
+// probes, so an idle proxy keeps no tunnel open.
+func ServeVia(ctx context.Context, l net.Listener, configPath string, log *slog.Logger, tunnel Dial) error {
+	return (&proxy{log: log, dial: tunnel}).serve(ctx, l, configPath, 0)
 }
 
 // AwaitBackend returns when a backend takes connections, when ctx ends, or when
@@ -68,13 +83,16 @@ func AwaitBackend(ctx context.Context, configPath string) {
 
 // Listens reports whether a server takes connections.
 func Listens(ctx context.Context, server netip.AddrPort) bool {
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", server.String())
+	conn, err := dialDirectly(ctx, server)
 	return err == nil && conn.Close() == nil
 }
 
-func serve(ctx context.Context, l net.Listener, configPath string, log *slog.Logger, patience time.Duration) error {
+func dialDirectly(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", to.String())
+}
+
+func (p *proxy) serve(ctx context.Context, l net.Listener, configPath string, patience time.Duration) error {
 	ctx, cancel := context.WithCancel(ctx)
-	p := &proxy{log: log}
 	p.opening, p.open = context.WithTimeout(ctx, patience)
 	defer p.open()
 	defer p.wg.Wait()
@@ -108,7 +126,7 @@ func serve(ctx context.Context, l net.Listener, configPath string, log *slog.Log
 			return fmt.Errorf("cannot accept connections: %w", err)
 		default:
 			// Out of file descriptors, say: the open connections must live on.
-			log.Warn("cannot accept a connection", "error", err)
+			p.log.Warn("cannot accept a connection", "error", err)
 			waiting.Sleep(ctx, reloadEvery)
 		}
 	}
@@ -130,7 +148,9 @@ func (p *proxy) configure(ctx context.Context, config Config) {
 		if !slices.ContainsFunc(p.backends, func(b *backend) bool { return b.addr == addr }) {
 			b := newBackend(ctx, addr)
 			p.backends = append(p.backends, b)
-			p.wg.Go(func() { p.watch(b, config.CA) })
+			if p.probes {
+				p.wg.Go(func() { p.watch(b, config.CA) })
+			}
 		}
 	}
 }
@@ -141,7 +161,9 @@ func (p *proxy) candidates() (all []*backend, anyReady bool) {
 	p.mu.Lock()
 	all = slices.Clone(p.backends)
 	p.mu.Unlock()
-	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	if p.probes {
+		rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	}
 	ready := 0
 	for i, b := range all {
 		if b.ready.Load() {
@@ -155,18 +177,45 @@ func (p *proxy) candidates() (all []*backend, anyReady bool) {
 func (p *proxy) forward(ctx context.Context, client net.Conn) {
 	defer client.Close()
 	waiting.Sleep(p.opening, holdLimit)
-	candidates, _ := p.candidates()
-	for _, b := range candidates {
-		server, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", b.addr.String())
-		if err != nil {
-			continue
-		}
-		hangUp := func() { _, _ = client.Close(), server.Close() }
-		defer context.AfterFunc(b.connections(), hangUp)()
-		// TLS has no use for a half-closed connection, so either end closes both.
-		p.wg.Go(func() { _, _ = io.Copy(server, client); hangUp() })
-		_, _ = io.Copy(client, server)
-		hangUp()
+	server, b := p.connect(ctx)
+	if server == nil {
 		return
 	}
+	hangUp := func() { _, _ = client.Close(), server.Close() }
+	defer context.AfterFunc(b.connections(), hangUp)()
+	// TLS has no use for a half-closed connection, so either end closes both.
+	p.wg.Go(func() { _, _ = io.Copy(server, client); hangUp() })
+	_, _ = io.Copy(client, server)
+	hangUp()
+}
+
+// connect returns a connection to the first backend that takes one, or nil.
+func (p *proxy) connect(ctx context.Context) (server net.Conn, chosen *backend) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var won atomic.Bool
+	var dials sync.WaitGroup
+	candidates, _ := p.candidates()
+	for _, b := range candidates {
+		alone, done := context.WithTimeout(ctx, headStart)
+		dials.Go(func() {
+			defer done()
+			if conn, err := p.dial(ctx, b.addr); err == nil && won.CompareAndSwap(false, true) {
+				server, chosen = conn, b
+				cancel()
+			} else if err == nil {
+				_ = conn.Close() // Nothing was sent on it.
+			}
+		})
+		if <-alone.Done(); ctx.Err() != nil {
+			break
+		}
+	}
+	dials.Wait()
+	if !p.probes {
+		for _, b := range candidates {
+			b.ready.Store(b == chosen)
+		}
+	}
+	return server, chosen
 }

@@ -152,7 +152,9 @@ func (r *rig) start(servers ...*server) {
 	check(r.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
-	go func() { done <- serve(ctx, l, r.path, slog.New(slog.DiscardHandler), r.opening) }()
+	go func() {
+		done <- (&proxy{log: slog.New(slog.DiscardHandler), dial: dialDirectly, probes: true}).serve(ctx, l, r.path, r.opening)
+	}()
 	r.addr = l.Addr().String()
 	r.stop = sync.OnceFunc(func() { cancel(); check(r.t, <-done) })
 	r.t.Cleanup(r.stop)

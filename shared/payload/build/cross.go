@@ -3,6 +3,7 @@ package build
 import (
 	"context"
 	"debug/elf"
+	_ "embed"
 	"errors"
 	"fmt"
 	"maps"
@@ -98,9 +99,9 @@ func fetchSysroot(ctx context.Context, d debian.Distribution, to, work string) (
 
 // compilerScript adds the sysroot to the cross compiler. As flags, its path
 // would be recorded in Go's cache and in the program's build ID.
-const compilerScript = `#!/bin/sh
-exec "$COVEN_TRIPLE-gcc" -isystem "$COVEN_SYSROOT/usr/include" -L"$COVEN_SYSROOT/usr/lib/$COVEN_TRIPLE" -ffile-prefix-map="$COVEN_SYSROOT"= "$@"
-`
+//
+//go:embed cross-cc.sh
+var compilerScript string
 
 // cgoEnv returns the settings with which the go command links against the sysroot.
 func (s sysroot) cgoEnv() ([]string, error) {
