@@ -32,7 +32,7 @@ const (
 // lendNft is the phase that keeps that copy, and renews it when nft is upgraded.
 func lendNft(role catalog.Role) phase.Phase {
 	var copied recheck
-	return phase.Phase{Name: "nft", Summary: "Copy the machine's nft for kube-proxy", Aside: true, Quiet: true, Run: func(ctx context.Context, p *phase.Pass) error {
+	return phase.Phase{Name: "nft", Summary: "Copy the machine's nft for kube-proxy", Aside: true, Quiet: true, Run: func(_ context.Context, p *phase.Pass) error {
 		program, err := exec.LookPath("nft")
 		if err != nil {
 			return fmt.Errorf("%w; install the nftables package", err)
@@ -42,7 +42,7 @@ func lendNft(role catalog.Role) phase.Phase {
 			return err
 		}
 		return copied.every(nftRecheck, fmt.Sprint(info.Size(), info.ModTime(), host.Exists(nftProgram)), func() error {
-			files, err := nftFiles(ctx, program, role)
+			files, err := nftFiles(program, role)
 			if err != nil {
 				return fmt.Errorf("cannot copy %s for kube-proxy: %w; set option %s to %s", program, err, catalog.OptProxyNft, catalog.PayloadNft)
 			}
@@ -51,8 +51,8 @@ func lendNft(role catalog.Role) phase.Phase {
 	}}
 }
 
-func nftFiles(ctx context.Context, program string, role catalog.Role) ([]host.File, error) {
-	loader, libraries, err := linker.Libraries(ctx, program)
+func nftFiles(program string, role catalog.Role) ([]host.File, error) {
+	libraries, err := linker.Libraries("/", program)
 	if err != nil {
 		return nil, err
 	}
@@ -66,11 +66,11 @@ func nftFiles(ctx context.Context, program string, role catalog.Role) ([]host.Fi
 	}
 	// This is what kube-proxy finds as nft, so it is written last.
 	entry := host.File{Path: filepath.Join(host.NftDir, "nft"), Mode: 0o755}
-	if loader == "" {
+	if libraries == nil {
 		add(program, entry.Path)
 		return files, err
 	}
-	add(loader, nftLoader)
+	add(libraries[0], nftLoader)
 	for _, library := range libraries {
 		add(library, filepath.Join(nftLibraries, filepath.Base(library)))
 	}

@@ -2,9 +2,7 @@ package build
 
 import (
 	"context"
-	"debug/elf"
 	_ "embed"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -116,7 +114,7 @@ func (s sysroot) cgoEnv() ([]string, error) {
 	}, os.WriteFile(filepath.Join(tools, name), []byte(compilerScript), 0o755)
 }
 
-// nft is packNft for programs that cannot run here, so it reads what they load from their headers.
+// nft is packNft for programs that cannot run here.
 func (s sysroot) nft() (nft, error) {
 	n := nft{files: slices.Concat(nftFiles(filepath.Join(s.dir, "usr/sbin/nft")), iptablesFiles(filepath.Join(s.dir, "usr/sbin", iptablesProgram)))}
 	plugins := path.Join("/usr/lib", s.triple, "xtables")
@@ -128,61 +126,33 @@ func (s sysroot) nft() (nft, error) {
 		plugin := path.Join(plugins, entry.Name())
 		n.files = append(n.files, layerFile{path: plugin, mode: 0o644, source: filepath.Join(s.dir, plugin)})
 	}
-	loader, err := linker.Loader(n.files[0].source)
-	if err != nil {
-		return nft{}, err
-	}
-	// The loader's usual path may be an absolute link, which leads out of the sysroot.
-	found, err := s.library(path.Base(loader))
-	if err != nil {
-		return nft{}, err
-	}
-	n.files = append(n.files, layerFile{path: loader, mode: 0o755, source: found.source})
-	taken := map[string]bool{path.Base(loader): true}
-	// The list grows as it is read.
-	for i := 0; i < len(n.files); i++ {
-		needed, err := neededBy(n.files[i])
-		if err != nil {
-			return nft{}, err
-		}
-		for _, name := range needed {
-			if taken[name] {
-				continue
-			}
-			library, err := s.library(name)
-			if err != nil {
-				return nft{}, fmt.Errorf("%s cannot run: %w", n.files[i].path, err)
-			}
-			taken[name], n.files = true, append(n.files, library)
-			if dir := path.Dir(library.path); !slices.Contains(n.libraryDirs, dir) {
-				n.libraryDirs = append(n.libraryDirs, dir)
-			}
+	var programs []string
+	for _, f := range n.files {
+		if f.source != "" {
+			programs = append(programs, f.path)
 		}
 	}
-	return n, nil
+	libraries, err := linker.Libraries(s.dir, programs...)
+	for i, library := range libraries {
+		source := filepath.Join(s.dir, library)
+		if i == 0 {
+			// The loader's usual path may be an absolute link, which leads out of the sysroot.
+			source = s.loader(path.Base(library))
+		} else if dir := path.Dir(library); !slices.Contains(n.libraryDirs, dir) {
+			n.libraryDirs = append(n.libraryDirs, dir)
+		}
+		n.files = append(n.files, layerFile{path: library, mode: 0o755, source: source})
+	}
+	return n, err
 }
 
-func (s sysroot) library(name string) (layerFile, error) {
-	for _, dir := range []string{"/usr/lib", "/lib"} {
-		f := layerFile{path: path.Join(dir, s.triple, name), mode: 0o755}
-		f.source = filepath.Join(s.dir, f.path)
-		if _, err := os.Stat(f.source); !errors.Is(err, os.ErrNotExist) {
-			return f, err
-		}
+// loader returns the dynamic loader's real file, which is in /lib before Debian 13.
+func (s sysroot) loader(name string) string {
+	merged := filepath.Join(s.dir, "usr/lib", s.triple, name)
+	if _, err := os.Stat(merged); err == nil {
+		return merged
 	}
-	return layerFile{}, fmt.Errorf("no package supplies %s", name)
-}
-
-func neededBy(f layerFile) ([]string, error) {
-	if f.source == "" {
-		return nil, nil
-	}
-	file, err := elf.Open(f.source)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w", f.path, err)
-	}
-	defer func() { _ = file.Close() }()
-	return file.ImportedLibraries()
+	return filepath.Join(s.dir, "lib", s.triple, name)
 }
 
 // prepareCross fetches the other architecture's packages, if what is to be made needs them.

@@ -56,11 +56,11 @@ func packNft(ctx context.Context, path string) (nft, error) {
 		return nft{}, fmt.Errorf("it is %s and kube-proxy needs %s; build on Debian 12, Ubuntu 22.04 or newer", words[1], oldestNft)
 	}
 	n := nft{files: nftFiles(path)}
-	libraries, err := sharedLibraries(ctx, path)
+	libraries, err := sharedLibraries(path)
 	if err != nil {
 		return nft{}, err
 	}
-	files, more, err := packIptables(ctx, filepath.Dir(path))
+	files, more, err := packIptables(filepath.Dir(path))
 	if err != nil {
 		return nft{}, err
 	}
@@ -101,9 +101,9 @@ func iptablesFiles(program string) []layerFile {
 }
 
 // packIptables takes the iptables that lies beside nft.
-func packIptables(ctx context.Context, dir string) (files []layerFile, libraries []string, err error) {
+func packIptables(dir string) (files []layerFile, libraries []string, err error) {
 	program := filepath.Join(dir, iptablesProgram)
-	if libraries, err = sharedLibraries(ctx, program); err != nil {
+	if libraries, err = sharedLibraries(program); err != nil {
 		return nil, nil, fmt.Errorf("iptables must be beside it: %w; run: sudo apt-get install iptables", err)
 	}
 	files = iptablesFiles(program)
@@ -122,13 +122,9 @@ func packIptables(ctx context.Context, dir string) (files []layerFile, libraries
 	return files, libraries, nil
 }
 
-// sharedLibraries returns the program's loader and all that it loads, sorted.
-func sharedLibraries(ctx context.Context, program string) ([]string, error) {
-	loader, libraries, err := linker.Libraries(ctx, program)
-	if err != nil || loader == "" {
-		return nil, err
-	}
-	libraries = append(libraries, loader)
+// sharedLibraries returns the program's loader and all that it loads.
+func sharedLibraries(program string) ([]string, error) {
+	libraries, err := linker.Libraries("/", program)
 	for _, library := range libraries {
 		// Before glibc 2.34, reading /etc/protocols takes a plug-in that no listing shows.
 		plugin := filepath.Join(filepath.Dir(library), "libnss_files.so.2")
@@ -136,6 +132,5 @@ func sharedLibraries(ctx context.Context, program string) ([]string, error) {
 			libraries = append(libraries, plugin)
 		}
 	}
-	slices.Sort(libraries)
-	return slices.Compact(libraries), nil
+	return libraries, err
 }
