@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
+	mount "k8s.io/mount-utils"
+	utilexec "k8s.io/utils/exec"
 
 	"coven/shared/host"
 	"coven/shared/storage/coven-ceph/internal/volume"
@@ -152,16 +154,28 @@ func DeviceSize(device string) (int64, error) {
 
 // Grow makes a mounted file system fill its device.
 func Grow(ctx context.Context, device, mountPoint string, t Type) error {
-	switch {
-	case t == XFS:
-		return run(ctx, "xfs_growfs", "-d", mountPoint)
-	case t != Ext4:
-		return fmt.Errorf("it is mounted as %s", t)
-	case growsOnline():
-		return run(ctx, "resize2fs", device)
+	if t == Ext4 && !growsOnline() {
+		if short, err := ext4IsShort(device); err != nil || !short {
+			return err
+		}
+		return volume.Errorf(codes.FailedPrecondition, "this machine lacks CAP_SYS_RESOURCE, so ext4 grows only as it is attached; stop its pod and start it again")
 	}
-	if short, err := ext4IsShort(device); err != nil || !short {
-		return err
+	resized, err := mount.NewResizeFs(boundedExec{utilexec.New(), ctx}).Resize(device, mountPoint)
+	if err == nil && !resized {
+		// mount-utils takes a device that blkid cannot read for one with nothing to resize.
+		return fmt.Errorf("its %s file system cannot be read; see dmesg", t)
 	}
-	return volume.Errorf(codes.FailedPrecondition, "this machine lacks CAP_SYS_RESOURCE, so ext4 grows only as it is attached; stop its pod and start it again")
+	return err
+}
+
+// boundedExec gives the programs that mount-utils runs a deadline and a clean environment.
+type boundedExec struct {
+	utilexec.Interface
+	ctx context.Context
+}
+
+func (e boundedExec) Command(program string, args ...string) utilexec.Cmd {
+	cmd := e.CommandContext(e.ctx, program, args...)
+	cmd.SetEnv([]string{"PATH=" + host.SearchPath})
+	return cmd
 }
