@@ -5,7 +5,6 @@ package standin
 import (
 	"archive/tar"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,10 +13,11 @@ import (
 	"sync"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"k8s.io/client-go/util/cert"
 
-	"coven/shared/host"
+	"coven/shared/image"
 	"coven/shared/payload"
 )
 
@@ -71,60 +71,29 @@ func demo(name string) recipe {
 	}
 }
 
-// blob is a file of the payload, or data.
-type blob struct {
-	path string
-	data []byte
-}
-
-// image is a manifest, and the blobs that it names by their digests.
-type image struct {
-	manifest []byte
-	blobs    map[v1.Hash]blob
-}
-
-func digestOf(data []byte) v1.Hash { return v1.Hash{Algorithm: "sha256", Hex: host.Digest(data)} }
-
-func (r recipe) image(p *payload.Payload, tag string) (image, error) {
-	img := image{blobs: map[v1.Hash]blob{}}
-	add := func(mediaType types.MediaType, data []byte) v1.Descriptor {
-		img.blobs[digestOf(data)] = blob{data: data}
-		return v1.Descriptor{MediaType: mediaType, Size: int64(len(data)), Digest: digestOf(data)}
-	}
-	var layers []v1.Descriptor
+func (r recipe) image(p *payload.Payload, tag string) (v1.Image, error) {
+	var layers []v1.Layer
 	for _, name := range []string{payload.BaseLayer, r.layer} {
 		if f, ok := p.File(name); ok {
-			digest := v1.Hash{Algorithm: "sha256", Hex: f.SHA256}
-			img.blobs[digest] = blob{path: p.Path(name)}
-			layers = append(layers, v1.Descriptor{MediaType: types.OCIUncompressedLayer, Size: f.Size, Digest: digest})
+			layers = append(layers, image.FileLayer(p.Path(name), f.SHA256, f.Size))
 		}
 	}
 	if r.serves {
 		var err error
 		if r.files, err = servingFiles(); err != nil {
-			return img, err
+			return nil, err
 		}
 	}
 	if r.files != nil {
 		data, err := textLayer(r.files)
 		if err != nil {
-			return img, err
+			return nil, err
 		}
-		layers = append(layers, add(types.OCIUncompressedLayer, data))
+		layers = append(layers, static.NewLayer(data, types.OCIUncompressedLayer))
 	}
-	file := v1.ConfigFile{OS: "linux", Architecture: p.Arch, RootFS: v1.RootFS{Type: "layers"}, Config: r.config}
-	file.Config.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
-	// Tests that move from one tag to another expect another image.
-	file.Config.Labels = map[string]string{"coven.stands-in-for": tag}
-	for _, layer := range layers {
-		file.RootFS.DiffIDs = append(file.RootFS.DiffIDs, layer.Digest)
-	}
-	config, err := json.Marshal(file)
-	if err != nil {
-		return img, err
-	}
-	img.manifest, err = json.Marshal(v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: add(types.OCIConfigJSON, config), Layers: layers})
-	return img, err
+	// The label gives each tag its own image ID, which tests that switch tags expect.
+	r.config.Labels = map[string]string{"coven.stands-in-for": tag}
+	return image.Assemble(v1.ConfigFile{Architecture: p.Arch, Config: r.config}, layers...)
 }
 
 func textLayer(files map[string]string) ([]byte, error) {

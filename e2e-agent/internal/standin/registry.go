@@ -1,14 +1,17 @@
 package standin
 
 import (
-	"bytes"
+	"errors"
 	"fmt"
-	"maps"
+	"io"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
+	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"coven/shared/payload"
@@ -22,11 +25,11 @@ type registry struct {
 	payload *payload.Payload
 
 	mu    sync.Mutex
-	blobs map[v1.Hash]blob
+	blobs map[v1.Hash]v1.Layer
 }
 
 func newRegistry(p *payload.Payload) http.Handler {
-	r := &registry{payload: p, blobs: map[v1.Hash]blob{}}
+	r := &registry{payload: p, blobs: map[v1.Hash]v1.Layer{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /v2/{$}", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("GET /v2/{set}/{name}/manifests/{reference}", r.manifest)
@@ -43,26 +46,40 @@ func (r *registry) manifest(w http.ResponseWriter, req *http.Request) {
 	}
 	if _, err := v1.NewHash(reference); err != nil {
 		img, err := recipe.image(r.payload, name+":"+reference)
+		if err == nil {
+			reference, err = r.remember(img)
+		}
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		reference = r.remember(img).String()
 	}
 	w.Header().Set("Content-Type", string(types.OCIManifestSchema1))
 	r.serve(w, req, reference)
 }
 
-func (r *registry) remember(img image) v1.Hash {
+// remember keeps an image's layers, configuration and manifest by their digests, and returns the manifest's.
+func (r *registry) remember(img v1.Image) (string, error) {
+	layers, layersErr := img.Layers()
+	config, configErr := partial.ConfigLayer(img)
+	manifest, manifestErr := img.RawManifest()
+	if err := errors.Join(layersErr, configErr, manifestErr); err != nil {
+		return "", err
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.blobs) > maxBlobs {
 		clear(r.blobs)
 	}
-	maps.Copy(r.blobs, img.blobs)
-	digest := digestOf(img.manifest)
-	r.blobs[digest] = blob{data: img.manifest}
-	return digest
+	for _, blob := range append(layers, config, static.NewLayer(manifest, types.OCIManifestSchema1)) {
+		digest, err := blob.Digest()
+		if err != nil {
+			return "", err
+		}
+		r.blobs[digest] = blob
+	}
+	digest, err := img.Digest()
+	return digest.String(), err
 }
 
 func (r *registry) serve(w http.ResponseWriter, req *http.Request, digest string) {
@@ -75,10 +92,20 @@ func (r *registry) serve(w http.ResponseWriter, req *http.Request, digest string
 		http.NotFound(w, req)
 		return
 	}
-	w.Header().Set("Docker-Content-Digest", digest)
-	if b.path != "" {
-		http.ServeFile(w, req, b.path)
+	size, sizeErr := b.Size()
+	content, err := b.Compressed()
+	if err := errors.Join(sizeErr, err); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	http.ServeContent(w, req, "", time.Time{}, bytes.NewReader(b.data))
+	defer content.Close()
+	w.Header().Set("Docker-Content-Digest", digest)
+	if file, ok := content.(io.ReadSeeker); ok {
+		// This lets a client resume the download of a large layer.
+		http.ServeContent(w, req, "", time.Time{}, file)
+		return
+	}
+	w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+	// A client that hung up tries again.
+	_, _ = io.Copy(w, content)
 }

@@ -2,18 +2,19 @@ package build
 
 import (
 	"archive/tar"
-	"bufio"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"io"
-	"os"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	oci "coven/shared/image"
+	"coven/shared/payload"
 )
 
 const nonRoot = "65532:65532"
@@ -32,14 +33,6 @@ type image struct {
 	NeedsNft bool
 }
 
-// dockerImage is an entry of the manifest.json by which Docker-style tools read
-// an archive.
-type dockerImage struct {
-	Config   string
-	RepoTags []string
-	Layers   []string
-}
-
 func (img image) files(binary string, n nft) []layerFile {
 	program := layerFile{path: img.Path, mode: 0o755, source: binary, bindsLowPorts: img.BindsLowPorts}
 	files := []layerFile{
@@ -54,109 +47,64 @@ func (img image) files(binary string, n nft) []layerFile {
 	return files
 }
 
-func (img image) config(arch string, layer v1.Hash, n nft) v1.ConfigFile {
-	env := []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+func (img image) config(arch string, n nft) v1.ConfigFile {
+	config := v1.Config{Entrypoint: []string{img.Path}, Cmd: img.Args, User: img.User, WorkingDir: "/"}
 	if img.NeedsNft && len(n.libraryDirs) > 0 {
-		// The image has no loader cache to say where the libraries are.
-		env = append(env, "LD_LIBRARY_PATH="+strings.Join(n.libraryDirs, ":"))
+		// The image has no ld.so.cache to say where the libraries are.
+		config.Env = []string{"LD_LIBRARY_PATH=" + strings.Join(n.libraryDirs, ":")}
 	}
-	return v1.ConfigFile{
-		OS:           "linux",
-		Architecture: arch,
-		Created:      v1.Time{Time: epoch},
-		RootFS:       v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{layer}},
-		Config:       v1.Config{Entrypoint: []string{img.Path}, Cmd: img.Args, User: img.User, Env: env, WorkingDir: "/"},
-	}
+	return v1.ConfigFile{Architecture: arch, Created: v1.Time{Time: epoch}, Config: config}
 }
 
-// write stores the image at dst as an OCI layout in a tar file. The layer is not
-// compressed, which spares the build and every import the work of gzip.
-func (img image) write(ctx context.Context, arch, binary string, n nft, dst string) (err error) {
-	files := img.files(binary, n)
-	// The layer's name is its digest, so it is made twice rather than kept.
-	hash, size := sha256.New(), new(counter)
-	if err := writeLayer(ctx, io.MultiWriter(hash, size), files); err != nil {
+// write stores the image at dst as an archive. It leaves the layer beside it, in the build's scratch folder.
+func (img image) write(ctx context.Context, arch, binary string, n nft, dst string) error {
+	layerPath := dst + ".layer"
+	if err := createFile(layerPath, func(w io.Writer) error { return writeLayer(ctx, w, img.files(binary, n)) }); err != nil {
 		return err
 	}
-	layer := v1.Descriptor{MediaType: types.OCIUncompressedLayer, Size: int64(*size), Digest: sha256Hash(hash.Sum(nil))}
-
-	file, err := os.Create(dst)
+	sum, size, err := payload.Checksum(layerPath)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, file.Close()) }()
-	buffered := bufio.NewWriterSize(file, 1<<20)
-	tw := tar.NewWriter(buffered)
-	if err := img.writeMetadata(tw, layer, img.config(arch, layer.Digest, n)); err != nil {
-		return err
-	}
-	if err := tw.WriteHeader(fileHeader(blobPath(layer), 0o644, layer.Size)); err != nil {
-		return err
-	}
-	if err := writeLayer(ctx, tw, files); err != nil {
-		return err
-	}
-	return errors.Join(tw.Close(), buffered.Flush())
-}
-
-func (img image) writeMetadata(tw *tar.Writer, layer v1.Descriptor, settings v1.ConfigFile) error {
-	config, err := writeBlob(tw, types.OCIConfigJSON, settings)
+	assembled, err := oci.Assemble(img.config(arch, n), oci.FileLayer(layerPath, sum, size))
 	if err != nil {
 		return err
 	}
-	manifest, err := writeBlob(tw, types.OCIManifestSchema1, v1.Manifest{
-		SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: config, Layers: []v1.Descriptor{layer},
-	})
-	if err != nil {
-		return err
-	}
-	manifest.Annotations = map[string]string{
-		"io.containerd.image.name":          img.Name,
-		"org.opencontainers.image.ref.name": img.Name,
-	}
-	index, err := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{manifest}})
-	if err != nil {
-		return err
-	}
-	docker, err := json.Marshal([]dockerImage{{Config: blobPath(config), RepoTags: []string{img.Name}, Layers: []string{blobPath(layer)}}})
-	if err != nil {
-		return err
-	}
-	return errors.Join(
-		writeEntry(tw, "oci-layout", []byte(`{"imageLayoutVersion":"1.0.0"}`)),
-		writeEntry(tw, "index.json", index),
-		writeEntry(tw, "manifest.json", docker),
-	)
+	return createFile(dst, func(w io.Writer) error { return img.writeArchive(w, assembled, layerPath) })
 }
 
-func writeBlob[T v1.ConfigFile | v1.Manifest](tw *tar.Writer, mediaType types.MediaType, value T) (v1.Descriptor, error) {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return v1.Descriptor{}, err
-	}
-	sum := sha256.Sum256(data)
-	blob := v1.Descriptor{MediaType: mediaType, Size: int64(len(data)), Digest: sha256Hash(sum[:])}
-	return blob, writeEntry(tw, blobPath(blob), data)
-}
-
-func writeEntry(tw *tar.Writer, name string, data []byte) error {
-	if err := tw.WriteHeader(fileHeader(name, 0o644, int64(len(data)))); err != nil {
+// writeArchive writes a tar file that is both an OCI layout and a Docker archive. The library has no writer for
+// that: its tarball package drops the OCI manifest, and its layout package writes a folder. The bytes must also
+// stay the same, because a static pod restarts when the checksum of its archive changes.
+func (img image) writeArchive(w io.Writer, assembled v1.Image, layerPath string) error {
+	manifest, manifestErr := assembled.Manifest()
+	rawManifest, rawErr := assembled.RawManifest()
+	config, configErr := assembled.RawConfigFile()
+	entry, entryErr := partial.Descriptor(assembled)
+	if err := errors.Join(manifestErr, rawErr, configErr, entryErr); err != nil {
 		return err
 	}
-	_, err := tw.Write(data)
-	return err
-}
-
-func blobPath(blob v1.Descriptor) string { return "blobs/sha256/" + blob.Digest.Hex }
-
-func sha256Hash(sum []byte) v1.Hash {
-	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum)}
-}
-
-// counter counts the bytes written to it.
-type counter int64
-
-func (c *counter) Write(p []byte) (int, error) {
-	*c += counter(len(p))
-	return len(p), nil
+	entry.ArtifactType = ""
+	entry.Annotations = map[string]string{"io.containerd.image.name": img.Name, "org.opencontainers.image.ref.name": img.Name}
+	blob := func(d v1.Descriptor) string { return "blobs/sha256/" + d.Digest.Hex }
+	index, indexErr := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{*entry}})
+	docker, dockerErr := json.Marshal(tarball.Manifest{{Config: blob(manifest.Config), RepoTags: []string{img.Name}, Layers: []string{blob(manifest.Layers[0])}}})
+	if err := errors.Join(indexErr, dockerErr); err != nil {
+		return err
+	}
+	tw := tar.NewWriter(w)
+	for _, f := range []layerFile{
+		{path: blob(manifest.Config), text: string(config)},
+		{path: blob(*entry), text: string(rawManifest)},
+		{path: "oci-layout", text: `{"imageLayoutVersion":"1.0.0"}`},
+		{path: "index.json", text: string(index)},
+		{path: "manifest.json", text: string(docker)},
+		{path: blob(manifest.Layers[0]), source: layerPath},
+	} {
+		f.path, f.mode = "/"+f.path, 0o644
+		if err := f.write(tw); err != nil {
+			return err
+		}
+	}
+	return tw.Close()
 }

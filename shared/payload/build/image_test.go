@@ -9,6 +9,8 @@ import (
 	"slices"
 	"testing"
 
+	"coven/shared/payload"
+
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
@@ -51,5 +53,17 @@ func TestImageArchive(t *testing.T) {
 	}
 	if headers["dns"].PAXRecords["SCHILY.xattr.security.capability"] != bindCapability {
 		t.Error("the program cannot bind low ports")
+	}
+}
+
+// A static pod restarts when its archive's checksum changes, so no upgrade of a library may change the bytes.
+func TestImageArchiveKeepsItsBytes(t *testing.T) {
+	dir := t.TempDir()
+	binary, dst := filepath.Join(dir, "program"), filepath.Join(dir, "image.tar")
+	must(t, os.WriteFile(binary, []byte("code"), 0o600))
+	img := image{Name: "example.invalid/dns:v1", Path: "/dns", Args: []string{"serve"}, User: nonRoot, BindsLowPorts: true, NeedsNft: true}
+	must(t, img.write(t.Context(), "arm64", binary, nft{libraryDirs: []string{"/lib"}}, dst))
+	if sum, _, err := payload.Checksum(dst); err != nil || sum != "ea93c200e635a31d3e32f8d3c455a279718305da45a5705af77dfeb6a38b877d" {
+		t.Errorf("the archive's checksum is %s, %v; if it must change, raise format", sum, err)
 	}
 }

@@ -2,7 +2,9 @@ package build
 
 import (
 	"archive/tar"
+	"bufio"
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"os"
@@ -62,7 +64,7 @@ func (f layerFile) write(tw *tar.Writer) error {
 	if f.link != "" {
 		return tw.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: f.path[1:], Linkname: f.link, Mode: 0o777, ModTime: epoch})
 	}
-	header := fileHeader(f.path[1:], f.mode, int64(len(f.text)))
+	header := &tar.Header{Typeflag: tar.TypeReg, Name: f.path[1:], Mode: f.mode, Size: int64(len(f.text)), ModTime: epoch}
 	var content io.Reader = strings.NewReader(f.text)
 	if f.source != "" {
 		file, err := os.Open(f.source)
@@ -86,6 +88,12 @@ func (f layerFile) write(tw *tar.Writer) error {
 	return err
 }
 
-func fileHeader(name string, mode, size int64) *tar.Header {
-	return &tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode, Size: size, ModTime: epoch}
+// createFile creates the file at path with what write produces.
+func createFile(path string, write func(io.Writer) error) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewWriterSize(file, 1<<20)
+	return errors.Join(write(buffered), buffered.Flush(), file.Close())
 }

@@ -132,7 +132,7 @@ func TestAReleaseIsVerifiedAndFetchedOnce(t *testing.T) {
 	var packed bytes.Buffer
 	stream := gzip.NewWriter(&packed)
 	tw := tar.NewWriter(stream)
-	must(t, errors.Join(writeEntry(tw, "kubernetes/test/bin/ginkgo", []byte("ginkgo")), writeEntry(tw, "kubernetes/test/bin/e2e.test", []byte("e2e.test")), tw.Close(), stream.Close()))
+	must(t, errors.Join(layerFile{path: "/kubernetes/test/bin/ginkgo", mode: 0o644, text: "ginkgo"}.write(tw), layerFile{path: "/kubernetes/test/bin/e2e.test", mode: 0o644, text: "e2e.test"}.write(tw), tw.Close(), stream.Close()))
 	var calls atomic.Int32
 	var damage atomic.Bool
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"io"
 
 	"coven/shared/payload"
 )
@@ -136,7 +137,7 @@ func (o output) write(ctx context.Context, h host, arch, binary, dst string) err
 		return o.Addon.write(ctx, binary, dst)
 	}
 	if o.Layer != nil {
-		return o.Layer.write(ctx, h.distribution, binary, dst)
+		return createFile(dst, func(w io.Writer) error { return o.Layer.write(ctx, h.distribution, binary, dst+".packages", w) })
 	}
 	return o.Image.write(ctx, arch, binary, h.nft, dst)
 }

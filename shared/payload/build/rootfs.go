@@ -2,7 +2,6 @@ package build
 
 import (
 	"archive/tar"
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -26,23 +25,17 @@ type layer struct {
 	Packages []string
 }
 
-func (l layer) write(ctx context.Context, d debian.Distribution, binary, dst string) (err error) {
-	file, err := os.Create(dst)
-	if err != nil {
-		return err
-	}
-	buffered := bufio.NewWriterSize(file, 1<<20)
-	defer func() { err = errors.Join(err, buffered.Flush(), file.Close()) }()
+// write writes the layer to w. work is a scratch folder for its packages.
+func (l layer) write(ctx context.Context, d debian.Distribution, binary, work string, w io.Writer) error {
 	files := append([]layerFile{{path: l.Path, mode: l.Mode, source: binary}}, l.Files...)
 	if l.Packages == nil {
-		return writeLayer(ctx, buffered, files)
+		return writeLayer(ctx, w, files)
 	}
-	work := dst + ".packages"
 	debs, err := d.Download(ctx, work, "", l.Packages)
 	if err != nil {
 		return err
 	}
-	r := rootFS{tw: tar.NewWriter(buffered), taken: map[string]bool{}, busybox: filepath.Join(work, "busybox")}
+	r := rootFS{tw: tar.NewWriter(w), taken: map[string]bool{}, busybox: filepath.Join(work, "busybox")}
 	for _, dir := range mergedFolders {
 		files = append(files, layerFile{path: "/" + dir, link: "usr/" + dir})
 	}
