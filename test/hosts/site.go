@@ -64,7 +64,7 @@ func NewSite(t *testing.T, names ...string) *Site {
 func startAgent(t *testing.T) (publicKey string) {
 	t.Helper()
 	// A socket's path must be short.
-	dir, err := os.MkdirTemp("/tmp", "agent")
+	dir, err := os.MkdirTemp("", "agent")
 	h.Must(t, err)
 	socket, key := filepath.Join(dir, "socket"), filepath.Join(dir, "key")
 	agent := exec.CommandContext(context.Background(), "ssh-agent", "-D", "-a", socket)

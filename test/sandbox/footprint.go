@@ -34,7 +34,7 @@ type Footprint struct {
 func Snapshot(dirs ...string) (*Footprint, error) {
 	f := &Footprint{loops: map[string]uint64{}}
 	for _, dir := range dirs {
-		if err := f.findModels(dir); err != nil {
+		if err := f.addModels(dir); err != nil {
 			return nil, fmt.Errorf("cannot take a snapshot of %s: %w", dir, err)
 		}
 	}
@@ -45,12 +45,27 @@ func Snapshot(dirs ...string) (*Footprint, error) {
 	return f, nil
 }
 
-func (f *Footprint) findModels(top string) error {
-	top, err := filepath.Abs(top)
+func (f *Footprint) addModels(top string) error {
+	dirs, err := findModels(top)
 	if err != nil {
 		return err
 	}
-	return filepath.WalkDir(top, func(dir string, entry fs.DirEntry, err error) error {
+	for _, dir := range dirs {
+		tag, err := local.Open(local.Config{Model: dir, Dir: dir}).Tag()
+		if err != nil {
+			return err
+		}
+		f.dirs, f.tags = append(f.dirs, dir), append(f.tags, tag)
+	}
+	return nil
+}
+
+// findModels lists the local provider's folders in or below top.
+func findModels(top string) (dirs []string, err error) {
+	if top, err = filepath.Abs(top); err != nil {
+		return nil, err
+	}
+	err = filepath.WalkDir(top, func(dir string, entry fs.DirEntry, err error) error {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
@@ -60,13 +75,10 @@ func (f *Footprint) findModels(top string) error {
 		if _, err := os.Stat(filepath.Join(dir, local.StateFile)); errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
-		tag, err := local.Open(local.Config{Model: dir, Dir: dir}).Tag()
-		if err != nil {
-			return err
-		}
-		f.dirs, f.tags = append(f.dirs, dir), append(f.tags, tag)
+		dirs = append(dirs, dir)
 		return fs.SkipDir
 	})
+	return dirs, err
 }
 
 // findLoops notes the loop devices whose files are on the models' disks.
