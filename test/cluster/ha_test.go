@@ -13,8 +13,11 @@ import (
 // outageLimit is the longest that the loss of one master may stop writes.
 const outageLimit = 15 * time.Second
 
+// TestThreeMasters runs its agents under the race detector, since elections, joins
+// and removals give them the most to do at once.
 func TestThreeMasters(t *testing.T) {
-	m := h.Deploy(t, h.Bundle("ha"))
+	m := h.NewWithRaceDetector(t)
+	m.Deploy(t, h.Bundle("ha"))
 	h.Equal(t, "members", m.Etcd(t, "master/0").Names(), "master-0 master-1 master-2")
 	h.Step(t, "WritesOutliveEveryAgent", m, outlivesAgents)
 	h.Step(t, "WritesOutliveAnyOneMaster", m, outlivesMasters)

@@ -4,6 +4,7 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,7 +78,9 @@ func File(t *testing.T, name, content string) string {
 // Model is the model "default" in a COVEN_HOME of its own.
 type Model struct {
 	Home string
-	kube *Kube
+	// Programs is the folder of coven and its agents, if not bin/.
+	Programs string
+	kube     *Kube
 }
 
 // New makes a home. When the test ends its model is destroyed, and must leave
@@ -98,10 +101,16 @@ func New(t *testing.T) *Model {
 func Deploy(t *testing.T, bundle string, flags ...string) *Model {
 	t.Helper()
 	m := New(t)
+	m.Deploy(t, bundle, flags...)
+	return m
+}
+
+// Deploy deploys a bundle, and logs how long that took.
+func (m *Model) Deploy(t *testing.T, bundle string, flags ...string) {
+	t.Helper()
 	began := time.Now()
 	m.Run(t, append([]string{"deploy", bundle, "--timeout", "5m"}, flags...)...)
 	t.Logf("deployed %s in %.0f s", filepath.Base(bundle), time.Since(began).Seconds())
-	return m
 }
 
 // Step runs a part of a test on the shared model, and ends the test if it
@@ -148,7 +157,7 @@ func (m *Model) Report(t *testing.T) {
 
 // Command prepares a run of coven.
 func (m *Model) Command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, filepath.Join(Top, "bin", "coven"), args...)
+	cmd := exec.CommandContext(ctx, filepath.Join(cmp.Or(m.Programs, filepath.Join(Top, "bin")), "coven"), args...)
 	// kubectl keeps a cache in HOME.
 	cmd.Env = append(os.Environ(), "COVEN_HOME="+m.Home, "KUBECACHEDIR="+filepath.Join(m.Home, "kubectl"))
 	cmd.WaitDelay = time.Second

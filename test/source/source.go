@@ -39,7 +39,7 @@ func Go(verb string, args ...string) *exec.Cmd {
 	info, _ := debug.ReadBuildInfo()
 	for _, s := range info.Settings {
 		switch s.Key {
-		case "-tags", "-gcflags", "-trimpath":
+		case "-tags", "-gcflags", "-trimpath", "-race":
 			flags = append(flags, s.Key+"="+s.Value)
 		case "CGO_ENABLED":
 			env = append(env, s.Key+"="+s.Value)
