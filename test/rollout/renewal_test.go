@@ -6,12 +6,14 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"coven/shared/payload"
 	h "coven/test/harness"
 )
 
@@ -59,6 +61,32 @@ func allRenewed(t *testing.T, first, now map[string]time.Time) {
 
 func lifetime(t *testing.T, life string) string {
 	return h.File(t, "life.yaml", "applications:\n  master:\n    options: {certificate-lifetime: "+life+"}\n")
+}
+
+// TestOneMasterAndAWorkerRenew is the renewal that CI has time for. It checks the cluster
+// once the first certificates have expired, when only renewed ones can make it work.
+func TestOneMasterAndAWorkerRenew(t *testing.T) {
+	m := h.Deploy(t, h.File(t, "bundle.yaml", `
+applications:
+  master: {charm: coven-master, num_units: 1, options: {certificate-lifetime: 4m}}
+  worker: {charm: coven-worker, num_units: 1}
+relations: [[master, worker]]`))
+	units := []string{"master/0", "worker/0"}
+	first, secrets := expiries(t, m, units...), m.Secrets(t, "master/0")
+	pod := m.Pod(t, "steady", "worker-0")
+	before := m.Snapshot(t, "worker/0")
+
+	time.Sleep(time.Until(slices.MaxFunc(slices.Collect(maps.Values(first)), time.Time.Compare)))
+	m.Settle(t)
+	allRenewed(t, first, expiries(t, m, units...))
+	h.Equal(t, "secrets", m.Secrets(t, "master/0"), secrets)
+	_, restarted := before.Again(t, m)["worker/0"].Since(before["worker/0"])
+	h.Equal(t, "restarts on the worker", fmt.Sprint(slices.DeleteFunc(restarted, func(name string) bool { return name == "coredns" })), "[kubelet]")
+	// The API server and the kubelet each check the other's certificate for this.
+	m.Kubectl(t, "logs", pod.Name)
+	// A new pod needs the client certificates of the controller manager, the scheduler and the kubelet.
+	m.Kubectl(t, "create", "deployment", "late", "--image", payload.ToolboxImage)
+	m.Kubectl(t, "rollout", "status", "deployment/late", "--timeout", h.Patience.String())
 }
 
 func TestCertificatesRenewThemselves(t *testing.T) {
