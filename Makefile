@@ -11,7 +11,8 @@ RELEASE ?= dist/release
 ARCHES ?= amd64 arm64
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
-STEPS ?= 100
+# A cluster test mostly waits, so several share the processors.
+JOBS ?= 3
 SEED ?= 1
 FUZZTIME ?= 10s
 FUZZ ?= .
@@ -32,15 +33,16 @@ ceph_build := CGO_ENABLED=1 go build $(flags) -tags $(ceph_tags) -ldflags '$(ldf
 companions := ./cli/kubetest2-coven $(wildcard ./cli/coven-provider-qemu) ./master-agent ./worker-agent ./e2e-agent ./charms/ceph-dev/ceph-agent
 host_arch = $(shell go env GOHOSTARCH)
 go_test := COVEN_OFFLINE=1 go test $(flags) -vet=off
-# One package at a time, since each runs whole clusters.
-cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -exec as-root -p 1 -count 1 -v
+cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -exec as-root -count 1 -v
+# tier runs the jobs that test/tiers.txt lists for a tier: $(call tier,NAME,JOBS,TIMEOUT OF EACH)
+tier = scripts/cluster-tests $1 $2 env $(cluster_test) -timeout $3
 
 # with_host checks and sets up the host, and makes a target with one sudo.
 with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance chaos bench bench-gossip fuzz templates lint vet docs clean \
-	_coven _parts _released _ceph _sshd _suite _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
+.PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance simulate chaos bench bench-gossip fuzz templates lint vet docs clean \
+	_coven _parts _released _race _ceph _sshd _suite _older-payload _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -76,13 +78,14 @@ dist: _foreign-payloads charms ## put a release for each of ARCHES in RELEASE
 test: ## the unit tests, and those on real clusters
 	@$(with_host) _test
 
-test-unit: ## only what needs no root and no payload
-	$(go_test) -tags $(tags) ./...
+test-unit: ## the unit tests and the simulation, with the race detector; this installs gcc
+	@scripts/setup-host --cgo
+	CGO_ENABLED=1 $(go_test) -race -tags $(tags) ./...
 
-test-more: ## three masters, other networks, a user who is not root, options, rollouts, the charms, and a release
+test-more: ## three masters, options, rollouts, faults, an upgrade, a restore, a renewal, the charms, and a release
 	@$(with_host) _test-more
 
-test-long: ## test-more, and then upgrades, renewals, restores and the slowest tests of faults
+test-long: ## test-more, and then upgrades, renewals and restores of larger clusters, and the slowest faults
 	@$(with_host) _test-long
 
 test-vm: ## a master and a worker in QEMU virtual machines, with Ceph's kernel clients and a reboot
@@ -91,7 +94,11 @@ test-vm: ## a master and a worker in QEMU virtual machines, with Ceph's kernel c
 conformance: ## all of upstream's conformance tests; the log and JUnit go to dist/conformance/
 	@$(with_host) _conformance
 
-chaos: ## STEPS random faults and changes, from SEED
+simulate: STEPS ?= 10000
+simulate: ## STEPS random faults and changes of a simulated model, from SEED
+	$(go_test) -tags $(tags) -count 1 -v -timeout 0 ./master-agent/internal/simulation -args -steps $(STEPS) -seed $(SEED)
+
+chaos: ## STEPS random faults and changes of a real cluster, from SEED
 	@$(with_host) _chaos
 
 bench: ## time Coven beside plain kubeadm, and at 24 workers; BENCH has flags, such as -runs 1 -parts bare
@@ -143,6 +150,11 @@ _sshd: _parts
 _released:
 	scripts/build-commit 32e1b3a
 
+# TestThreeMasters links these agents itself. Compiling them here keeps that out of its time.
+_race:
+	@scripts/setup-host --cgo
+	CGO_ENABLED=1 go build $(flags) -race -tags $(tags) ./master-agent ./worker-agent ./e2e-agent
+
 _suite: _parts
 	bin/coven payload build --with e2e,e2e-images >/dev/null
 
@@ -172,53 +184,35 @@ _cross-%:
 _up: _parts build
 	@scripts/up "$$BUNDLE"
 
-# These would take "make test" past a quarter of an hour.
-slower := ^(TestThreeMasters|TestNewcomerWhoIsNotRoot|TestPoolsOverHostGateway|TestOneMachineWithItsOwnNetwork)$$
-
-# A test whose name starts with TestSlow is left to "make test-long".
-faults := ./test/health ./test/etcd ./test/ledger ./test/safety ./test/realhosts ./test/images ./test/commands
-
 _test: _parts _ceph _sshd _suite build templates test-unit
-	$(cluster_test) -timeout 45m ./shared/network ./test/provider ./test/juju ./test/cluster ./test/ceph -skip '$(slower)|^TestCephComesLater$$|^TestSlow'
-	$(cluster_test) -timeout 20m ./test/ssh -run TestSSH
-	$(cluster_test) -timeout 20m ./test/conformance -skip TestConformance
-	$(cluster_test) -timeout 15m ./test/ceph/driver -run TestDriver/sanity
-	$(cluster_test) -timeout 10m ./master-agent/internal/master -run Corpus
+	$(call tier,test,$(JOBS),20m)
 
 _test-more: ARCHES = $(host_arch)
 _test-more: RELEASE = dist/test-release
-_test-more: _parts _sshd _released dist
-	$(cluster_test) -timeout 45m ./test/cluster -run '$(slower)'
-	$(cluster_test) -timeout 20m ./test/options ./test/dump ./test/seams ./test/kubeup
-	$(cluster_test) -timeout 30m ./test/rollout -run TestChanges
-	$(cluster_test) -timeout 20m ./test/refresh
-	$(cluster_test) -timeout 20m $(faults) -skip ^TestSlow
-	$(cluster_test) -timeout 30m ./test/charms -run TestLifecycle
-	$(cluster_test) -timeout 15m ./test/release
+_test-more: _parts _sshd _released _older-payload _race dist
+	$(call tier,more,$(JOBS),25m)
 
 _test-vm: _parts _ceph _sshd build
 	@scripts/setup-host --qemu
 	go run $(flags) -tags $(tags) ./test/hosts/fetch bin/coven-provider-qemu
 	$(cluster_test) -timeout 2h ./test/vm
 
-# These need the other pinned version and the optional parts.
-_other-payloads: _coven
-	bin/coven payload build --with metrics-server >/dev/null
+# Upgrades start from the other pinned version.
+_older-payload: _coven
 	bin/coven payload build --kubernetes 1.36 >/dev/null
 	go run $(flags) -tags $(tags) ./templates/sync -kubernetes 1.36
 
+_other-payloads: _older-payload
+	bin/coven payload build --with metrics-server >/dev/null
+
+# These run one at a time, since several count the requests that fail under a fault.
 _test-long: _parts _ceph _sshd _suite _other-payloads _test-more
-	$(cluster_test) -timeout 30m ./test/ssh -skip TestSSH
-	$(cluster_test) -timeout 90m ./test/rollout ./test/recovery ./test/metrics ./test/builds -skip TestChanges
-	$(cluster_test) -timeout 90m ./test/long
-	$(cluster_test) -timeout 30m ./test/ceph -run TestCephComesLater
-	$(cluster_test) -timeout 60m $(faults) ./test/ceph -run ^TestSlow
-	$(cluster_test) -timeout 30m ./test/ceph/driver
-	$(cluster_test) -timeout 90m ./test/charms -args -seeds 1,2,3
+	$(call tier,long,1,90m)
 
 _conformance: _suite build
 	$(cluster_test) -timeout 4h ./test/conformance -run TestConformance -args -output "$$PWD/dist/conformance"
 
+_chaos: STEPS ?= 100
 _chaos: _parts build
 	$(cluster_test) -timeout 0 ./test/chaos -args -steps $(STEPS) -seed $(SEED)
 
