@@ -76,10 +76,7 @@ func (r *reader) checkCounts(data *charm.BundleData, s spec.Spec) {
 		return
 	}
 	master := s.MasterApp()
-	if _, err := catalog.ParsePodRange(s.Applications[master].Options[catalog.OptPodCIDR]); err != nil {
-		return
-	}
-	if c := s.Cluster(); nodes.sum > c.MaxNodes() {
+	if c := s.Cluster(); c.PodRange.IsValid() && nodes.sum > c.MaxNodes() {
 		r.fault(later(nodes.at, r.origins.applications[master].options[catalog.OptPodCIDR]),
 			"the bundle has %d nodes and %s %s has room for %d; lower num_units or widen %[2]s",
 			nodes.sum, catalog.OptPodCIDR, c.PodRange, c.MaxNodes())

@@ -13,8 +13,9 @@ const maxGrowth = 100
 
 var errAliases = errors.New("its aliases repeat too much; use fewer")
 
-// outgrows leaves a document that does not parse to the caller's own parser.
-func outgrows(document string) bool {
+// aliasesTooLarge reports whether a document would grow past maxGrowth. It is false
+// for one that does not parse, so that the caller's own parser gives the error.
+func aliasesTooLarge(document string) bool {
 	var root yaml.Node
 	if !strings.Contains(document, "&") || !strings.Contains(document, "*") || yaml.Unmarshal([]byte(document), &root) != nil {
 		return false

@@ -35,13 +35,13 @@ var backupOptions = []Option{
 		Name:        OptSnapshotInterval,
 		Description: "Time between the snapshots of etcd that each master keeps on its own disk, such as 30m or 6h. 0 takes none.",
 		Default:     "6h",
-		Check:       checker(ParseSnapshotInterval),
+		parse:       into(ParseSnapshotInterval, func(s *Settings, v time.Duration) { s.SnapshotInterval = v }),
 	},
 	{
 		Name:        OptSnapshotCount,
 		Description: "How many scheduled snapshots each master keeps. The oldest goes first.",
 		Default:     "4",
-		Check:       checker(ParseSnapshotCount),
+		parse:       into(ParseSnapshotCount, func(s *Settings, v int) { s.SnapshotCount = v }),
 	},
 }
 

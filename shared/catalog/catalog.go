@@ -76,7 +76,7 @@ type Endpoint struct {
 	Side      Side
 }
 
-// Option is a setting of an application. Values are text.
+// Option is a setting of an application. A spec stores its value as text, and code reads it from Settings.
 type Option struct {
 	Name        string
 	Description string
@@ -85,8 +85,8 @@ type Option struct {
 	// existed. Set it if Default would restart something there: those clusters then keep
 	// Before, and "coven refresh" offers Default. Without it they get Default at once.
 	Before *string
-	// Check refuses a bad value, with the cause and the fix. It may be nil.
-	Check func(value string) error
+	// parse gives the option its type: it is made by into, or for a secret by secret.
+	parse parser
 	// Fixed is why the option cannot change once the cluster is founded, if so.
 	Fixed string
 	// Secret keeps the value out of the spec, which then holds only a keyed digest.
@@ -149,17 +149,19 @@ const (
 )
 
 // Charms lists every charm, masters first.
-func Charms() []Charm { return []Charm{master, worker, e2e, cephDev} }
+func Charms() []Charm { return slices.Clone(charms) }
+
+var charms = []Charm{master, worker, e2e, cephDev}
 
 // ForRole returns the role's charm, or the zero Charm for an unknown role.
 func ForRole(role Role) Charm {
-	c, _ := find(Charms(), func(c Charm) bool { return c.Role == role })
+	c, _ := find(charms, func(c Charm) bool { return c.Role == role })
 	return c
 }
 
 // ByName returns the charm of that name.
 func ByName(name string) (Charm, bool) {
-	return find(Charms(), func(c Charm) bool { return c.Name == name })
+	return find(charms, func(c Charm) bool { return c.Name == name })
 }
 
 // Option returns the charm's option of that name.

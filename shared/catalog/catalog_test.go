@@ -1,6 +1,11 @@
 package catalog
 
-import "testing"
+import (
+	"cmp"
+	"reflect"
+	"slices"
+	"testing"
+)
 
 func TestLookups(t *testing.T) {
 	for _, c := range Charms() {
@@ -19,8 +24,8 @@ func TestLookups(t *testing.T) {
 func TestDefaultsPassTheirChecks(t *testing.T) {
 	for _, c := range Charms() {
 		for _, o := range c.Options {
-			if o.Check == nil {
-				continue
+			if o.parse == nil {
+				t.Errorf("%s %s has no parser", c.Name, o.Name)
 			}
 			if err := o.Check(o.Default); err != nil {
 				t.Errorf("%s %s: %v", c.Name, o.Name, err)
@@ -50,6 +55,36 @@ func TestEndpointsOfOneNameShareAnInterface(t *testing.T) {
 				t.Errorf("%s has the interfaces %s and %s", e.Name, other, e.Interface)
 			}
 			interfaces[e.Name] = e.Interface
+		}
+	}
+}
+
+// A declaration that is copied, and keeps the other option's field, would leave its own field zero.
+func TestEachFieldOfSettingsHasOneOption(t *testing.T) {
+	examples := map[string]string{
+		OptAPIEndpoint: "k8s", OptAllowPublicAddresses: "true", OptCloudProvider: ExternalCloud, OptEnableMetrics: "true", OptHoldChanges: "true",
+		OptEnableAdmission: "A", OptDisableAdmission: "A", OptEtcdQuota: "1GiB", OptCRISocket: "/run/a.sock",
+		OptProxyConfig: "{}", OptKubeletConfig: "{}", OptAddonPatches: "{kind: A, name: b, drop: true}",
+		OptAuditPolicy: "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}",
+	}
+	for name := range restrictedFlags {
+		examples[name] = "v=2"
+	}
+	owners := map[string][]string{}
+	for _, o := range append(slices.Clone(master.Options), workerRolloutOptions[1:]...) {
+		var s Settings
+		if err := o.Read(&s, cmp.Or(examples[o.Name], o.Default)); err != nil {
+			t.Error(err)
+		}
+		for field, value := range reflect.ValueOf(s).Fields() {
+			if !value.IsZero() {
+				owners[field.Name] = append(owners[field.Name], o.Name)
+			}
+		}
+	}
+	for field := range reflect.TypeFor[Settings]().Fields() {
+		if len(owners[field.Name]) != 1 {
+			t.Errorf("%s is set by %q", field.Name, owners[field.Name])
 		}
 	}
 }

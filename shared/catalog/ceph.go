@@ -26,17 +26,27 @@ var cephOptions = []Option{
 	{
 		Name:        OptCephMonitors,
 		Description: "Monitors of an existing Ceph, as HOST or HOST:PORT separated by spaces. Leave it empty if Ceph is related.",
-		Check:       checker(ParseMonitors),
+		parse:       into(ParseMonitors, func(s *Settings, v []string) { s.CephMonitors = v }),
 	},
 	{
 		Name:        OptCephUser,
 		Description: "User of that Ceph, without \"client.\". An administrator is used only to make the pool and limited users.",
 		Default:     "admin",
-		Check:       checkCephUser,
+		parse:       into(parseCephUser, func(s *Settings, v string) { s.CephUser = v }),
 	},
-	{Name: OptCephKey, Description: "That user's key, as \"ceph auth get-key\" prints it.", Secret: true, Check: checkCephKey},
-	{Name: OptCephPool, Description: "Ceph pool for RBD volumes.", Default: "coven", Check: checkCephName},
-	{Name: OptCephFileSystem, Description: "Ceph file system for CephFS volumes.", Default: "coven", Check: checkCephName},
+	{Name: OptCephKey, Description: "That user's key, as \"ceph auth get-key\" prints it.", Secret: true, parse: secret(parseCephKey)},
+	{
+		Name:        OptCephPool,
+		Description: "Ceph pool for RBD volumes.",
+		Default:     "coven",
+		parse:       into(parseCephName, func(s *Settings, v string) { s.CephPool = v }),
+	},
+	{
+		Name:        OptCephFileSystem,
+		Description: "Ceph file system for CephFS volumes.",
+		Default:     "coven",
+		parse:       into(parseCephName, func(s *Settings, v string) { s.CephFileSystem = v }),
+	},
 }
 
 var unfence = Action{
@@ -71,25 +81,25 @@ func ParseMonitors(s string) ([]string, error) {
 // cephName is what can stand in a capability with no quoting.
 var cephName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$`)
 
-func checkCephName(s string) error {
+func parseCephName(s string) (string, error) {
 	if !cephName.MatchString(s) {
-		return fmt.Errorf("%q is not a name that Coven can use in Ceph; use letters, digits, '_', '.' and '-'", s)
+		return s, fmt.Errorf("%q is not a name that Coven can use in Ceph; use letters, digits, '_', '.' and '-'", s)
 	}
-	return nil
+	return s, nil
 }
 
-func checkCephUser(s string) error {
+func parseCephUser(s string) (string, error) {
 	if name, prefixed := strings.CutPrefix(s, "client."); prefixed {
-		return fmt.Errorf("%q has a prefix; write %s", s, name)
+		return s, fmt.Errorf("%q has a prefix; write %s", s, name)
 	}
-	return checkCephName(s)
+	return parseCephName(s)
 }
 
-// checkCephKey never quotes the value.
-func checkCephKey(s string) error {
+// parseCephKey never quotes the value.
+func parseCephKey(s string) (string, error) {
 	// A key has a type, a time, a length and at least 16 bytes.
 	if raw, err := base64.StdEncoding.DecodeString(s); s != "" && (err != nil || len(raw) < 28 || strings.ContainsAny(s, "\r\n")) {
-		return errors.New("it is not a Ceph key; give the one line that \"ceph auth get-key\" prints")
+		return "", errors.New("it is not a Ceph key; give the one line that \"ceph auth get-key\" prints")
 	}
-	return nil
+	return s, nil
 }

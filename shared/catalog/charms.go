@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 )
 
@@ -66,21 +67,21 @@ var master = Charm{
 			Name:        OptPodCIDR,
 			Description: "IPv4 range for pods. Each node gets a /24 of it.",
 			Default:     "10.1.0.0/16",
-			Check:       checker(ParsePodRange),
+			parse:       into(ParsePodRange, func(s *Settings, v netip.Prefix) { s.PodRange = v }),
 			Fixed:       "the nodes' subnets and the pods' addresses are in it",
 		},
 		{
 			Name:        OptServiceCIDR,
 			Description: "IPv4 range for Services. Cluster DNS takes its tenth address.",
 			Default:     "10.152.183.0/24",
-			Check:       checker(ParseServiceRange),
+			parse:       into(ParseServiceRange, func(s *Settings, v netip.Prefix) { s.ServiceRange = v }),
 			Fixed:       "the Services' addresses are in it",
 		},
 		{
 			Name:        OptDNSDomain,
 			Description: "Domain of the cluster's DNS names.",
 			Default:     "cluster.local",
-			Check:       checkDomain,
+			parse:       into(parseDomain, func(s *Settings, v string) { s.DNSDomain = v }),
 			Fixed:       "running pods and service-account tokens carry it",
 		},
 		{
@@ -88,23 +89,23 @@ var master = Charm{
 			Description: "How pod traffic crosses nodes: vxlan (an overlay), host-gw (plain routes; " +
 				"all nodes on one link) or none (install your own network).",
 			Default: string(VXLAN),
-			Check:   checkBackend,
+			parse:   into(parseBackend, func(s *Settings, v Backend) { s.Backend = v }),
 			Fixed:   "running pods are wired for it",
 		},
 		{
 			Name: OptAPIEndpoint,
 			Description: "HOST or HOST:PORT of your own DNS name or balancer in front of the masters. " +
 				"It goes into kubeconfigs and the API server's certificate; nodes do not use it.",
-			Check: checker(ParseEndpoint),
+			parse: into(ParseEndpoint, func(s *Settings, v HostPort) { s.APIEndpoint = v }),
 		},
 		{
 			Name:        OptExtraSANs,
 			Description: "More names and addresses for the API server's certificate, separated by spaces.",
-			Check:       checker(ParseSANs),
+			parse:       into(ParseSANs, func(s *Settings, v []string) { s.ExtraSANs = v }),
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	}, nodeOptions, clusterOptions, seamOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions),
+	}, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions),
 	Actions: sorted(rolloutActions, etcdActions, backupActions, []Action{
 		{
 			Name:        ActEvictUnit,
@@ -176,7 +177,7 @@ func labels(byDefault string) Option {
 		Name:        OptLabels,
 		Description: "Node labels, as KEY=VALUE separated by spaces.",
 		Default:     byDefault,
-		Check:       checker(ParseLabels),
+		parse:       into(ParseLabels, func(s *Settings, v map[string]string) { s.Labels = v }),
 	}
 }
 
@@ -185,13 +186,6 @@ func taints(byDefault string) Option {
 		Name:        OptTaints,
 		Description: "Node taints, as KEY[=VALUE]:EFFECT separated by spaces.",
 		Default:     byDefault,
-		Check:       checker(ParseTaints),
-	}
-}
-
-func checker[T any](parse func(string) (T, error)) func(string) error {
-	return func(value string) error {
-		_, err := parse(value)
-		return err
+		parse:       into(ParseTaints, func(s *Settings, v []Taint) { s.Taints = v }),
 	}
 }

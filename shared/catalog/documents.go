@@ -35,7 +35,7 @@ func Documents(s string) ([]json.RawMessage, error) {
 		if errors.Is(err, io.EOF) {
 			return docs, nil
 		}
-		if outgrows(string(doc)) {
+		if aliasesTooLarge(string(doc)) {
 			return nil, errAliases
 		}
 		if err == nil {
@@ -97,17 +97,17 @@ func DecodeStrictly(data []byte, into any) error {
 
 // ParseKubeletConfig reads the kubelet-extra-config option.
 func ParseKubeletConfig(s string) (Mapping, error) {
-	return parseConfig(s, "{maxPods: 200}", "KubeletConfiguration", &kubeletconfig.KubeletConfiguration{}, ownedKubeletFields)
+	return parseConfig(s, "{maxPods: 200}", "KubeletConfiguration", &kubeletconfig.KubeletConfiguration{}, restrictedKubeletFields)
 }
 
 // ParseProxyConfig reads the proxy-extra-config option.
 func ParseProxyConfig(s string) (Mapping, error) {
-	return parseConfig(s, "{conntrack: {min: 262144}}", "KubeProxyConfiguration", &proxyconfig.KubeProxyConfiguration{}, ownedProxyFields)
+	return parseConfig(s, "{conntrack: {min: 262144}}", "KubeProxyConfiguration", &proxyconfig.KubeProxyConfiguration{}, restrictedProxyFields)
 }
 
-// parseConfig holds a mapping to upstream's type, since the programs themselves
-// pass over a field that they do not know.
-func parseConfig(s, example, kind string, upstream any, owned []claim) (Mapping, error) {
+// parseConfig checks a mapping against upstream's type, because the programs
+// themselves ignore a field that they do not know.
+func parseConfig(s, example, kind string, upstream any, restrictions []restriction) (Mapping, error) {
 	m, err := parseMapping(s, example)
 	if err != nil {
 		return nil, err
@@ -117,18 +117,18 @@ func parseConfig(s, example, kind string, upstream any, owned []claim) (Mapping,
 	}
 	delete(m, "kind")
 	delete(m, "apiVersion")
-	if err := cmp.Or(m.checkClaims("", owned), DecodeStrictly(m.JSON(), upstream)); err != nil {
+	if err := cmp.Or(m.checkRestrictions("", restrictions), DecodeStrictly(m.JSON(), upstream)); err != nil {
 		return nil, err
 	}
 	return m, nil
 }
 
-func (m Mapping) checkClaims(prefix string, owned []claim) error {
+func (m Mapping) checkRestrictions(prefix string, restrictions []restriction) error {
 	for _, key := range slices.Sorted(maps.Keys(m)) {
-		name, claimsPart := prefix+key, false
+		name, restrictsPart := prefix+key, false
 		under := func(pattern string) bool { return strings.HasPrefix(pattern, name+".") }
-		for _, c := range owned {
-			claimsPart = claimsPart || slices.ContainsFunc(c.names, under)
+		for _, c := range restrictions {
+			restrictsPart = restrictsPart || slices.ContainsFunc(c.names, under)
 			// A null deletes all that is under it.
 			deletes := string(m[key]) == "null" && slices.ContainsFunc(c.names, under)
 			if deletes || c.covers(name) && (c.allows == nil || !c.allows(m.text(key))) {
@@ -136,8 +136,8 @@ func (m Mapping) checkClaims(prefix string, owned []claim) error {
 			}
 		}
 		var inner Mapping
-		if claimsPart && json.Unmarshal(m[key], &inner) == nil {
-			if err := inner.checkClaims(name+".", owned); err != nil {
+		if restrictsPart && json.Unmarshal(m[key], &inner) == nil {
+			if err := inner.checkRestrictions(name+".", restrictions); err != nil {
 				return err
 			}
 		}
@@ -145,28 +145,30 @@ func (m Mapping) checkClaims(prefix string, owned []claim) error {
 	return nil
 }
 
-func checkAuditPolicy(s string) error {
+// parseAuditPolicy returns the policy as JSON, or "" if there is none.
+func parseAuditPolicy(s string) (string, error) {
 	const example = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}"
 	m, err := parseMapping(s, example)
-	if err != nil || plain(s) == "" {
-		return err
+	if err != nil || trimmed(s) == "" {
+		return "", err
 	}
 	var rules []Mapping
 	if m.text("apiVersion") != "audit.k8s.io/v1" || m.text("kind") != "Policy" || json.Unmarshal(m["rules"], &rules) != nil || len(rules) == 0 {
-		return errors.New("it is not an audit policy with rules; write the like of " + example)
+		return "", errors.New("it is not an audit policy with rules; write the like of " + example)
 	}
 	for i, rule := range rules {
 		if !oneOf("None", "Metadata", "Request", "RequestResponse")(rule.text("level")) {
-			return fmt.Errorf("rule %d has the level %q; give None, Metadata, Request or RequestResponse", i+1, rule.text("level"))
+			return "", fmt.Errorf("rule %d has the level %q; give None, Metadata, Request or RequestResponse", i+1, rule.text("level"))
 		}
 	}
-	return nil
+	return string(m.JSON()), nil
 }
 
-// checkKubeconfig never quotes the value.
-func checkKubeconfig(s string) error {
-	if m, _ := parseMapping(s, ""); s != "" && m["clusters"] == nil {
-		return errors.New("it is not a kubeconfig; give one YAML document with the webhook under clusters")
+// parseKubeconfig's error never quotes the value, which is a secret.
+func parseKubeconfig(s string) (Mapping, error) {
+	m, err := parseMapping(s, "")
+	if err != nil || s != "" && m["clusters"] == nil {
+		return nil, errors.New("it is not a kubeconfig; give one YAML document with the webhook under clusters")
 	}
-	return nil
+	return m, nil
 }

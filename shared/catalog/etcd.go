@@ -32,7 +32,7 @@ var etcdOptions = []Option{{
 		"A change restarts etcd on one master at a time.",
 	Default: autoQuota,
 	Before:  new("2GiB"),
-	Check:   checker(ParseEtcdQuota),
+	parse:   into(ParseEtcdQuota, func(s *Settings, v int64) { s.EtcdQuota = v }),
 }}
 
 var etcdActions = []Action{
@@ -52,8 +52,8 @@ func ParseEtcdQuota(value string) (int64, error) {
 	return int64(bytes), nil
 }
 
-// holdsKubernetes is false of a value of etcd's own quota flag under which no API server could start.
-func holdsKubernetes(flag string) bool {
+// quotaFitsKubernetes is false for a value of etcd's quota flag that is too small for an API server to start.
+func quotaFitsKubernetes(flag string) bool {
 	// etcd itself refuses what is no number, and reads the values below 1 as its default and as no quota.
 	bytes, _ := strconv.ParseInt(flag, 0, 64)
 	return bytes < 1 || bytes >= 8<<20

@@ -31,15 +31,15 @@ var (
 	apiName      = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*(/[a-z0-9]+){0,2}$`)
 )
 
-// plain drops the byte-order mark that a value from Juju or from a stored spec may have.
-func plain(s string) string { return strings.TrimSpace(text.Decode(s)) }
+// trimmed drops outer spaces, and the byte-order mark that a value from Juju or a stored spec may have.
+func trimmed(s string) string { return strings.TrimSpace(text.Decode(s)) }
 
 // ParseFlags reads an option with extra arguments. A flag with no value is true.
 func ParseFlags(s string) ([]Flag, error) {
 	var flags []Flag
 	awaitsValue := false
-	for _, word := range flagWord.FindAllString(plain(s), -1) {
-		// The pattern takes a space that is not plain for a word.
+	for _, word := range flagWord.FindAllString(trimmed(s), -1) {
+		// The pattern treats a non-ASCII space as a word. Keep it, so that it is refused below.
 		word = cmp.Or(strings.TrimSpace(word), word)
 		name, value, hasValue := strings.Cut(strings.TrimLeft(word, "-"), "=")
 		dashed := word[0] == '-'
@@ -65,24 +65,25 @@ func ParseFlags(s string) ([]Flag, error) {
 
 func isUnseen(r rune) bool { return !unicode.IsPrint(r) }
 
-func checkFlags(s string, owned []claim) error {
+// parseAllowedFlags refuses the flags that Coven must set itself.
+func parseAllowedFlags(s string, restrictions []restriction) ([]Flag, error) {
 	flags, err := ParseFlags(s)
 	for _, f := range flags {
-		for _, c := range owned {
+		for _, c := range restrictions {
 			if c.covers(f.Name) && (c.allows == nil || !c.allows(f.Value)) {
-				return fmt.Errorf("cannot take %s: %s", f.Name, c.why)
+				return flags, fmt.Errorf("cannot take %s: %s", f.Name, c.why)
 			}
 		}
 	}
-	return err
+	return flags, err
 }
 
 // items splits a list at commas and spaces.
-func items(s string) []string { return strings.Fields(strings.ReplaceAll(plain(s), ",", " ")) }
+func items(s string) []string { return strings.Fields(strings.ReplaceAll(trimmed(s), ",", " ")) }
 
 // ParseBool reads a boolean, in any of YAML's spellings.
 func ParseBool(s string) (bool, error) {
-	switch strings.ToLower(plain(s)) {
+	switch strings.ToLower(trimmed(s)) {
 	case "true", "yes", "on", "y":
 		return true, nil
 	case "false", "no", "off", "n":
@@ -141,10 +142,10 @@ func ParsePlugins(s string) ([]string, error) {
 	return slices.Compact(slices.Sorted(slices.Values(names))), nil
 }
 
-func checkDisabledPlugins(s string) error {
-	if !sparesGuards(s) {
-		return fmt.Errorf("cannot take it: %s", whyGuards)
+func parseDisabledPlugins(s string) ([]string, error) {
+	names, err := ParsePlugins(s)
+	if !keepsGuardPlugins(s) {
+		err = fmt.Errorf("cannot take it: %s", whyGuards)
 	}
-	_, err := ParsePlugins(s)
-	return err
+	return names, err
 }

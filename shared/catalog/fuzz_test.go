@@ -13,7 +13,7 @@ import (
 
 // FuzzOption gives a value to one option's check.
 func FuzzOption(f *testing.F) {
-	options := slices.DeleteFunc(slices.Concat(master.Options, workerRolloutOptions), func(o Option) bool { return o.Check == nil })
+	options := slices.Concat(master.Options, workerRolloutOptions)
 	const deep = 3000
 	laughs := "a: &a " + strings.Repeat("x ", 5000) + "\nb: [" + strings.Repeat("*a,", 3000) + "]"
 	examples := map[string][]string{

@@ -24,7 +24,7 @@ var (
 // has there, even that of a number. The error names only a line, since the
 // text may be a secret.
 func decodeLiterally(s string, into any, want string) error {
-	if s = text.JSONAsYAML(text.Decode(s)); outgrows(s) {
+	if s = text.JSONAsYAML(text.Decode(s)); aliasesTooLarge(s) {
 		return errAliases
 	}
 	decoder := yaml.NewDecoder(strings.NewReader(s))
@@ -48,8 +48,8 @@ func decodeLiterally(s string, into any, want string) error {
 // ParseFiles reads the extra-files option. Its errors quote nothing of it.
 func ParseFiles(s string) (map[string]string, error) {
 	var files map[string]string
-	// A value loses its last line break on the way. Without it, the last file would
-	// change when another is added after it.
+	// An option's last line break is trimmed when it is set. Put it back, or the last
+	// file would change when another is added after it.
 	if err := decodeLiterally(strings.TrimRight(s, "\r\n")+"\n", &files, "a YAML mapping with each file once, as \"NAME: |\" and its indented content"); err != nil {
 		return nil, err
 	}

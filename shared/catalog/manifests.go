@@ -38,7 +38,7 @@ var (
 // it but an object's kind and name.
 func ParseManifests(s string) ([]Manifest, error) {
 	r := manifestReader{seen: map[string]int{}}
-	// A value loses its last line break on the way, which a block of text would show.
+	// An option's last line break is trimmed when it is set. Put it back, because it is part of a final block scalar.
 	lines := strings.SplitAfter(strings.TrimRight(text.Decode(s), "\r\n")+"\n", "\n")
 	start := 0
 	for i := 1; i <= len(lines); i++ {
@@ -62,7 +62,7 @@ type manifestReader struct {
 	seen map[string]int
 }
 
-// document reads lines, which come after so many others.
+// document reads one YAML document. before is the number of lines above it.
 func (r *manifestReader) document(lines []string, before int) error {
 	line := before + 1
 	for _, s := range lines {
@@ -72,7 +72,7 @@ func (r *manifestReader) document(lines []string, before int) error {
 		line++
 	}
 	document := text.JSONAsYAML(strings.Join(lines, ""))
-	if outgrows(document) {
+	if aliasesTooLarge(document) {
 		return fmt.Errorf("line %d: %w", line, errAliases)
 	}
 	data, err := yaml.YAMLToJSONStrict([]byte(document))

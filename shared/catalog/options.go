@@ -36,69 +36,69 @@ const (
 
 // clusterOptions are the master's, and hold for the whole cluster.
 var clusterOptions = []Option{
-	extraFlags(OptAPIArgs, "the API server"),
-	extraFlags(OptControllerManagerArgs, "the controller manager"),
-	extraFlags(OptSchedulerArgs, "the scheduler"),
-	extraFlags(OptEtcdArgs, "etcd"),
-	extraFlags(OptProxyArgs, "kube-proxy on every node"),
+	extraFlags(OptAPIArgs, "the API server", func(s *Settings, v []Flag) { s.APIArgs = v }),
+	extraFlags(OptControllerManagerArgs, "the controller manager", func(s *Settings, v []Flag) { s.ControllerManagerArgs = v }),
+	extraFlags(OptSchedulerArgs, "the scheduler", func(s *Settings, v []Flag) { s.SchedulerArgs = v }),
+	extraFlags(OptEtcdArgs, "etcd", func(s *Settings, v []Flag) { s.EtcdArgs = v }),
+	extraFlags(OptProxyArgs, "kube-proxy on every node", func(s *Settings, v []Flag) { s.ProxyArgs = v }),
 	{
 		Name:        OptProxyConfig,
 		Description: "YAML mapping to merge into the KubeProxyConfiguration of every node.",
-		Check:       checker(ParseProxyConfig),
+		parse:       into(ParseProxyConfig, func(s *Settings, v Mapping) { s.ProxyConfig = v }),
 	},
 	{
 		Name:        OptFeatureGates,
 		Description: "Feature gates for every Kubernetes component, as NAME=true or NAME=false separated by commas or spaces.",
-		Check:       checker(ParseFeatureGates),
+		parse:       into(ParseFeatureGates, func(s *Settings, v Switches) { s.FeatureGates = v }),
 	},
 	{
 		Name:        OptRuntimeConfig,
 		Description: "APIs to turn on or off, as GROUP/VERSION=true or GROUP/VERSION=false separated by commas or spaces.",
-		Check:       checker(ParseRuntimeConfig),
+		parse:       into(ParseRuntimeConfig, func(s *Settings, v Switches) { s.RuntimeConfig = v }),
 	},
 	{
 		Name:        OptEnableAdmission,
 		Description: "Admission plugins to run besides Kubernetes' defaults and NodeRestriction, separated by commas or spaces.",
-		Check:       checker(ParsePlugins),
+		parse:       into(ParsePlugins, func(s *Settings, v []string) { s.EnableAdmission = v }),
 	},
 	{
 		Name:        OptDisableAdmission,
 		Description: "Default admission plugins to turn off, separated by commas or spaces.",
-		Check:       checkDisabledPlugins,
+		parse:       into(parseDisabledPlugins, func(s *Settings, v []string) { s.DisableAdmission = v }),
 	},
 	{
 		Name:        OptAuditPolicy,
 		Description: "Audit policy, in YAML. With one, each master keeps a rotated log in " + AuditLog + ".",
-		Check:       checkAuditPolicy,
+		parse:       into(parseAuditPolicy, func(s *Settings, v string) { s.AuditPolicy = v }),
 	},
 	{
 		Name:        OptAuditWebhook,
 		Description: "Kubeconfig of a webhook that gets the audit events too.",
-		Check:       checkKubeconfig,
+		parse:       secret(parseKubeconfig),
 		Secret:      true,
 	},
 	{
 		Name:        OptExtraFiles,
 		Description: "YAML mapping of file names to contents. Extra arguments of the API server, the controller manager and the scheduler can name each as " + ExtraFilesDir + "/NAME.",
-		Check:       checker(ParseFiles),
+		parse:       secret(ParseFiles),
 		Secret:      true,
 	},
 	{
 		Name:        OptAddonPatches,
 		Description: "Patches to the add-ons, as YAML documents with kind, name and merge.",
-		Check:       checker(ParsePatches),
+		parse:       into(ParsePatches, func(s *Settings, v []Patch) { s.AddonPatches = v }),
 	},
 	{
 		Name:        OptEnableMetrics,
 		Description: "Whether to run metrics-server, which \"kubectl top\" and autoscaling need: true or false.",
 		Default:     "false",
-		Check:       checker(ParseBool),
+		parse:       into(ParseBool, func(s *Settings, v bool) { s.Metrics = v }),
 	},
 	{
 		Name: OptRegistries,
 		Description: "Registries and mirrors for every node, as a JSON or YAML list. Each has a url, and may have host (the registry " +
 			"that it mirrors), username, password, ca_file, cert_file, key_file, insecure_skip_verify and override_path.",
-		Check:    checker(ParseRegistries),
+		parse:    secret(ParseRegistries),
 		Secret:   true,
 		ForNodes: true,
 	},
@@ -107,31 +107,31 @@ var clusterOptions = []Option{
 	{
 		Name:        OptNoProxy,
 		Description: "Hosts, domains and ranges to pull from without the proxy, separated by commas or spaces. The cluster's own are always among them.",
-		Check:       checker(ParseNoProxy),
+		parse:       into(ParseNoProxy, func(s *Settings, v []string) { s.NoProxy = v }),
 	},
 }
 
 // nodeOptions hold for the nodes of one application.
 var nodeOptions = []Option{
 	criSocket,
-	extraFlags(OptKubeletArgs, "the kubelet"),
+	extraFlags(OptKubeletArgs, "the kubelet", func(s *Settings, v []Flag) { s.KubeletArgs = v }),
 	{
 		Name:        OptKubeletConfig,
 		Description: "YAML mapping to merge into the KubeletConfiguration, like {maxPods: 200}.",
-		Check:       checker(ParseKubeletConfig),
+		parse:       into(ParseKubeletConfig, func(s *Settings, v Mapping) { s.KubeletConfig = v }),
 	},
 	{
 		Name:        OptSysctl,
 		Description: "YAML mapping of kernel settings, like {net.core.somaxconn: 8192}.",
-		Check:       checker(ParseSysctls),
+		parse:       into(ParseSysctls, func(s *Settings, v map[string]string) { s.Sysctls = v }),
 	},
 }
 
-func extraFlags(name, program string) Option {
+func extraFlags(name, program string, store func(*Settings, []Flag)) Option {
 	return Option{
 		Name:        name,
 		Description: "More flags for " + program + ", as FLAG=VALUE separated by spaces.",
-		Check:       func(value string) error { return checkFlags(value, ownedFlags[name]) },
+		parse:       into(func(text string) ([]Flag, error) { return parseAllowedFlags(text, restrictedFlags[name]) }, store),
 	}
 }
 
@@ -139,7 +139,7 @@ func proxyURL(name, scheme string) Option {
 	return Option{
 		Name:        name,
 		Description: "URL of the proxy through which every node pulls images over " + scheme + ". It may hold a password.",
-		Check:       checker(ParseProxyURL),
+		parse:       secret(ParseProxyURL),
 		Secret:      true,
 		ForNodes:    true,
 	}

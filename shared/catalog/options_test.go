@@ -113,7 +113,7 @@ func TestBadOptionsAreRefusedWithTheReason(t *testing.T) {
 }
 
 func TestFlagsThatCovenDoesNotOwnPass(t *testing.T) {
-	for option := range ownedFlags {
+	for option := range restrictedFlags {
 		if o, _ := master.Option(option); o.Check("no-such-flag=1") != nil {
 			t.Errorf("%s refuses a flag that only its program can judge", option)
 		}
@@ -124,7 +124,7 @@ func TestFlagsThatCovenDoesNotOwnPass(t *testing.T) {
 		OptEtcdArgs:      "listen-metrics-urls=http://0.0.0.0:2381",
 		OptKubeletArgs:   "system-reserved=cpu=1,memory=1Gi",
 	} {
-		if err := checkFlags(value, ownedFlags[option]); err != nil {
+		if _, err := parseAllowedFlags(value, restrictedFlags[option]); err != nil {
 			t.Errorf("%s: %v", option, err)
 		}
 	}

@@ -38,7 +38,7 @@ func ParseRegistries(s string) ([]Registry, error) {
 	if err := decodeLiterally(s, &entries, `a list of mappings with each key once, like [{"url": "https://registry.example.com"}]`); err != nil {
 		return nil, err
 	}
-	isJSON := json.Valid([]byte(plain(s)))
+	isJSON := json.Valid([]byte(trimmed(s)))
 	var registries []Registry
 	for i, fields := range entries {
 		if fields == nil {
@@ -98,7 +98,7 @@ func fromBase64(s string) string {
 
 // parseURL reads the URL of a server, which may lack its scheme.
 func parseURL(s, scheme string) (*url.URL, bool) {
-	if s = plain(s); !strings.Contains(s, "://") {
+	if s = trimmed(s); !strings.Contains(s, "://") {
 		s = scheme + "://" + s
 	}
 	u, err := url.Parse(s)
@@ -113,7 +113,7 @@ func parseURL(s, scheme string) (*url.URL, bool) {
 // ParseProxyURL reads the http_proxy and https_proxy options. Its errors quote
 // nothing of them.
 func ParseProxyURL(s string) (string, error) {
-	if plain(s) == "" {
+	if trimmed(s) == "" {
 		return "", nil
 	}
 	u, ok := parseURL(s, "http")

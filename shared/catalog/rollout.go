@@ -29,7 +29,7 @@ var drainTimeout = Option{
 	Name:        OptDrainTimeout,
 	Description: "How long a rollout may drain one of these nodes before it gives up and halts.",
 	Default:     "10m",
-	Check:       checker(ParseDrainTimeout),
+	parse:       into(durationBetween(5*time.Second, 168*time.Hour, "5s to 168h"), func(s *Settings, v time.Duration) { s.DrainTimeout = v }),
 }
 
 var masterRolloutOptions = []Option{
@@ -38,18 +38,14 @@ var masterRolloutOptions = []Option{
 		Name:        OptCertificateLife,
 		Description: "Life of the certificates of the control plane and the kubelets. They are renewed after two thirds of it.",
 		Default:     "8760h",
-		Check:       checker(ParseCertificateLife),
+		// The authorities last ten years.
+		parse: into(durationBetween(3*time.Minute, 43800*time.Hour, "3m to 43800h"), func(s *Settings, v time.Duration) { s.CertificateLife = v }),
 	},
 	{
 		Name:        OptHoldChanges,
 		Description: "Under Juju, true holds a new payload and any application's new options until the apply action. The coven command has --dry-run instead.",
 		Default:     "false",
-		Check: func(s string) error {
-			if s != "true" && s != "false" {
-				return fmt.Errorf("%q is neither true nor false", s)
-			}
-			return nil
-		},
+		parse:       into(parseStrictBool, func(s *Settings, v bool) { s.HoldChanges = v }),
 	},
 }
 
@@ -59,7 +55,7 @@ var workerRolloutOptions = []Option{
 		Name:        OptMaxUnavailable,
 		Description: "How many of these workers a rollout changes at once: a number, or a share such as 25%. The first goes alone.",
 		Default:     "1",
-		Check:       func(s string) error { _, err := ParseMaxUnavailable(s, 1); return err },
+		parse:       into(parseShare, func(s *Settings, v Share) { s.MaxUnavailable = v }),
 	},
 }
 
@@ -77,37 +73,43 @@ var rolloutActions = []Action{
 	}},
 }
 
-// ParseMaxUnavailable reads the max-unavailable option of an application with
-// that many units. A share is rounded down, but never to none.
-func ParseMaxUnavailable(s string, units int) (int, error) {
-	digits, share := strings.CutSuffix(s, "%")
+// Share is a number of units, or a percentage of them.
+type Share struct {
+	Number  int
+	Percent bool
+}
+
+// Of is the share of that many units. It is rounded down, but is at least one.
+func (s Share) Of(units int) int {
+	if s.Percent {
+		return max(1, units*s.Number/100)
+	}
+	return max(1, s.Number)
+}
+
+func parseShare(s string) (Share, error) {
+	digits, percent := strings.CutSuffix(s, "%")
 	n, err := strconv.Atoi(digits)
-	if err != nil || n < 1 || share && n > 100 {
-		return 1, fmt.Errorf("%q is neither a number from 1 nor a share from 1%% to 100%%", s)
+	if err != nil || n < 1 || percent && n > 100 {
+		return Share{}, fmt.Errorf("%q is neither a number from 1 nor a share from 1%% to 100%%", s)
 	}
-	if share {
-		return max(1, units*n/100), nil
-	}
-	return n, nil
+	return Share{n, percent}, nil
 }
 
-// ParseDrainTimeout reads the drain-timeout option.
-func ParseDrainTimeout(s string) (time.Duration, error) {
-	return parseSpan(s, "5s", "168h")
-}
-
-// ParseCertificateLife reads the certificate-lifetime option. The authorities last ten years.
-func ParseCertificateLife(s string) (time.Duration, error) {
-	return parseSpan(s, "3m", "43800h")
-}
-
-func parseSpan(s, least, most string) (time.Duration, error) {
-	d, err := time.ParseDuration(s)
-	// The bounds are well formed.
-	lower, _ := time.ParseDuration(least)
-	upper, _ := time.ParseDuration(most)
-	if err != nil || d < lower || d > upper {
-		return 0, fmt.Errorf("%q is not a time from %s to %s; write it in h, m or s", s, least, most)
+func parseStrictBool(s string) (bool, error) {
+	if s != "true" && s != "false" {
+		return false, fmt.Errorf("%q is neither true nor false", s)
 	}
-	return d, nil
+	return s == "true", nil
+}
+
+// durationBetween returns a parser. bounds is how its errors word least and most.
+func durationBetween(least, most time.Duration, bounds string) func(string) (time.Duration, error) {
+	return func(s string) (time.Duration, error) {
+		d, err := time.ParseDuration(s)
+		if err != nil || d < least || d > most {
+			return 0, fmt.Errorf("%q is not a time from %s; write it in h, m or s", s, bounds)
+		}
+		return d, nil
+	}
 }

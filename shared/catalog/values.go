@@ -50,18 +50,18 @@ func parseRange(s string, widest, narrowest int) (netip.Prefix, error) {
 	return p, nil
 }
 
-func checkDomain(s string) error {
+func parseDomain(s string) (string, error) {
 	if len(content.IsDNS1123Subdomain(s)) > 0 {
-		return fmt.Errorf("%q is not a DNS name; use lower-case letters, digits, '-' and '.'", s)
+		return s, fmt.Errorf("%q is not a DNS name; use lower-case letters, digits, '-' and '.'", s)
 	}
-	return nil
+	return s, nil
 }
 
-func checkBackend(s string) error {
+func parseBackend(s string) (Backend, error) {
 	if !slices.Contains([]Backend{VXLAN, HostGateway, NoBackend}, Backend(s)) {
-		return fmt.Errorf("%q is not a backend; use %s, %s or %s", s, VXLAN, HostGateway, NoBackend)
+		return "", fmt.Errorf("%q is not a backend; use %s, %s or %s", s, VXLAN, HostGateway, NoBackend)
 	}
-	return nil
+	return Backend(s), nil
 }
 
 func isAddress(s string) bool {
@@ -72,7 +72,7 @@ func isAddress(s string) bool {
 // isHostName refuses a last label of digits alone, which is a mistyped address.
 func isHostName(s string) bool {
 	last := s[strings.LastIndexByte(s, '.')+1:]
-	return checkDomain(s) == nil && strings.Trim(last, "0123456789") != ""
+	return len(content.IsDNS1123Subdomain(s)) == 0 && strings.Trim(last, "0123456789") != ""
 }
 
 // HostPort is where a server is reached. The zero value means none.

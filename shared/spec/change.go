@@ -19,10 +19,10 @@ func (s Spec) CheckChange(old Spec) error {
 				continue
 			}
 		}
-		was, now := old.options(app), s.options(app)
+		was, now := old.Applications[app], s.Applications[app]
 		for _, o := range catalog.ForRole(role).Options {
-			if o.Fixed != "" && now(o.Name) != was(o.Name) {
-				err := fmt.Errorf("it cannot change once %s, because %s; set it back to %q", since, o.Fixed, was(o.Name))
+			if o.Fixed != "" && now.value(&o) != was.value(&o) {
+				err := fmt.Errorf("it cannot change once %s, because %s; set it back to %q", since, o.Fixed, was.value(&o))
 				errs = append(errs, &FieldError{App: app, Option: o.Name, Err: err})
 			}
 		}

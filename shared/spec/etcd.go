@@ -21,12 +21,11 @@ type EtcdQuota struct {
 	ByFlag bool
 }
 
-// EtcdQuota reads the quota from a valid spec.
-func (s Spec) EtcdQuota() (quota EtcdQuota) {
-	option := s.options(s.MasterApp())
-	quota.Bytes, _ = catalog.ParseEtcdQuota(option(catalog.OptEtcdQuota))
-	flags, _ := catalog.ParseFlags(option(catalog.OptEtcdArgs))
-	for _, f := range flags {
+// EtcdQuota returns the quota that etcd gets.
+func (s Spec) EtcdQuota() EtcdQuota {
+	v := s.Master().Settings()
+	quota := EtcdQuota{Bytes: v.EtcdQuota}
+	for _, f := range v.EtcdArgs {
 		if f.Name == QuotaFlag {
 			// etcd itself refuses a value that is no number, which fails the rollout.
 			given, _ := strconv.ParseInt(f.Value, 0, 64)

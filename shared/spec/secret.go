@@ -66,8 +66,8 @@ func (k SecretKey) Keyed(r SecretRef) SecretRef {
 	return SecretRef(fmt.Sprintf("%s%x", keyedPrefix, mac(k, string(r))))
 }
 
-// Fits reports whether value may be the one that r stands for. With a nil key
-// there is no telling for a keyed reference, which is the purpose of those.
+// Fits reports whether value may be the one that r refers to. A keyed reference
+// cannot be tested without the key, so with a nil key any value fits it.
 func (k SecretKey) Fits(r SecretRef, value string) bool {
 	return k == nil && !r.Plain() || k.Keyed(RefOf(value)) == k.Keyed(r)
 }
@@ -81,8 +81,8 @@ func (s Secrets) Add(value string) SecretRef {
 	return RefOf(value)
 }
 
-// Seal returns a copy of a with its secret values moved to secrets. Check the
-// values first: afterwards they are out of sight.
+// Seal returns a copy of a with its secret values moved to secrets. Call Check
+// first, because it cannot validate a value that is sealed.
 func (a Application) Seal(secrets Secrets) Application {
 	a.Options = maps.Clone(a.Options)
 	for _, o := range catalog.ForRole(a.Role).Options {
@@ -151,10 +151,10 @@ func (s Spec) NodeRefs(app string) (refs []SecretRef) {
 	if !s.Applications[app].Role.IsNode() {
 		return nil
 	}
-	option := s.options(s.MasterApp())
+	master := s.Master()
 	for _, o := range catalog.ForRole(catalog.Master).Options {
-		if o.ForNodes && option(o.Name) != "" {
-			refs = append(refs, SecretRef(option(o.Name)))
+		if ref := master.secret(o.Name); o.ForNodes && ref != "" {
+			refs = append(refs, ref)
 		}
 	}
 	return refs

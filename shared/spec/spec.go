@@ -5,7 +5,6 @@ package spec
 import (
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -36,7 +35,7 @@ type Application struct {
 }
 
 // Options holds option values by name, as the operator wrote them. Code reads
-// them through Cluster and Pool.
+// them through Application.Settings, or a part of that such as Spec.Cluster.
 type Options map[string]string
 
 // Relation joins two applications at an endpoint that both call by one name.
@@ -84,13 +83,15 @@ func (a Application) Complete() Application {
 }
 
 // MasterApp is the name of the application that runs the control plane.
-func (s Spec) MasterApp() string {
-	for _, name := range slices.Sorted(maps.Keys(s.Applications)) {
-		if s.Applications[name].Role == catalog.Master {
-			return name
+// An invalid spec may have several, and gives the first by name.
+func (s Spec) MasterApp() (first string) {
+	found := false
+	for name, app := range s.Applications {
+		if app.Role == catalog.Master && (!found || name < first) {
+			first, found = name, true
 		}
 	}
-	return ""
+	return first
 }
 
 // Controlled reports whether the application is the control plane or has a
@@ -112,82 +113,7 @@ func (s Spec) CephApp() string {
 	return ""
 }
 
-// Ceph is the masters' Ceph options.
-type Ceph struct {
-	Monitors         []string
-	User             string
-	Key              SecretRef
-	Pool, FileSystem string
-}
-
-// Ceph reads them from a valid spec.
-func (s Spec) Ceph() Ceph {
-	option := s.options(s.MasterApp())
-	c := Ceph{
-		User: option(catalog.OptCephUser), Key: SecretRef(option(catalog.OptCephKey)),
-		Pool: option(catalog.OptCephPool), FileSystem: option(catalog.OptCephFileSystem),
-	}
-	c.Monitors, _ = catalog.ParseMonitors(option(catalog.OptCephMonitors))
-	return c
-}
-
 // WantsCeph reports whether Ceph is related, or set by options.
-func (s Spec) WantsCeph() bool { return s.CephApp() != "" || len(s.Ceph().Monitors) > 0 }
-
-// Cluster is the settings that hold for the whole cluster.
-type Cluster struct {
-	PodRange     netip.Prefix
-	ServiceRange netip.Prefix
-	DNSDomain    string
-	Backend      catalog.Backend
-	APIEndpoint  catalog.HostPort
-	ExtraSANs    []string
-}
-
-// Cluster reads the cluster's settings from a valid spec.
-func (s Spec) Cluster() Cluster {
-	option := s.options(s.MasterApp())
-	c := Cluster{DNSDomain: option(catalog.OptDNSDomain), Backend: catalog.Backend(option(catalog.OptCNIBackend))}
-	c.PodRange, _ = catalog.ParsePodRange(option(catalog.OptPodCIDR))
-	c.ServiceRange, _ = catalog.ParseServiceRange(option(catalog.OptServiceCIDR))
-	c.APIEndpoint, _ = catalog.ParseEndpoint(option(catalog.OptAPIEndpoint))
-	c.ExtraSANs, _ = catalog.ParseSANs(option(catalog.OptExtraSANs))
-	return c
-}
-
-// DNSAddress is the address of the cluster's DNS Service, which is where
-// kubeadm puts it too.
-func (c Cluster) DNSAddress() netip.Addr {
-	addr := c.ServiceRange.Addr()
-	for range 10 {
-		addr = addr.Next()
-	}
-	return addr
-}
-
-// Pool is the settings that the nodes of one application share.
-type Pool struct {
-	Labels map[string]string
-	Taints []catalog.Taint
-}
-
-// Pool reads an application's node settings from a valid spec.
-func (s Spec) Pool(app string) Pool {
-	option := s.options(app)
-	var p Pool
-	p.Labels, _ = catalog.ParseLabels(option(catalog.OptLabels))
-	p.Taints, _ = catalog.ParseTaints(option(catalog.OptTaints))
-	return p
-}
-
-// options looks values up, also one that an older spec lacks.
-func (s Spec) options(name string) func(string) string {
-	app := s.Applications[name]
-	return func(option string) string {
-		if value, ok := app.Options[option]; ok {
-			return value
-		}
-		o, _ := catalog.ForRole(app.Role).Option(option)
-		return o.Inherited()
-	}
+func (s Spec) WantsCeph() bool {
+	return s.CephApp() != "" || len(s.Master().Settings().CephMonitors) > 0
 }

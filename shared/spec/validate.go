@@ -92,7 +92,7 @@ func (s Spec) Check() []*FieldError {
 	return faults
 }
 
-// Check lists what is wrong with an application in itself, whatever the others are.
+// Check lists the faults of one application, without regard to the others.
 func (a Application) Check(name string) []*FieldError {
 	var faults []*FieldError
 	fault := func(option, format string, args ...any) {
@@ -105,30 +105,36 @@ func (a Application) Check(name string) []*FieldError {
 	case charm.Name == "":
 		fault("", "there is no role %q", a.Role)
 	}
-	for _, key := range slices.Sorted(maps.Keys(a.Options)) {
-		option, ok := charm.Option(key)
-		if !ok {
-			fault(key, "%s has no such option", charm.Name)
-		} else if value := a.Options[key]; !utf8.ValidString(value) || strings.ContainsRune(value, 0) {
-			fault(key, "it is not text; save it as UTF-8")
-		} else if sealed := option.Secret && SecretRef(a.Options[key]).Valid(); option.Check != nil && !sealed {
-			if err := option.Check(a.Options[key]); err != nil {
-				fault(key, "%w", err)
-			}
+	p, unknown := a.parse(), maps.Clone(a.Options)
+	for _, o := range charm.Options {
+		text := a.Options[o.Name]
+		delete(unknown, o.Name)
+		err := p.faults[o.Name]
+		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
+			err = errors.New("it is not text; save it as UTF-8")
+		} else if o.Secret && text != "" && !SecretRef(text).Valid() {
+			err = o.Check(text)
+		}
+		if err != nil {
+			fault(o.Name, "%w", err)
 		}
 	}
-	alone := Spec{Applications: map[string]Application{name: a}}
-	if c := alone.Cluster(); c.PodRange.Overlaps(c.ServiceRange) {
-		fault(catalog.OptServiceCIDR, "%s overlaps %s %s; choose ranges apart", c.ServiceRange, catalog.OptPodCIDR, c.PodRange)
+	for option := range unknown {
+		fault(option, "%s has no such option", charm.Name)
 	}
-	if c := alone.Ceph(); len(c.Monitors) > 0 && c.Key == "" {
+	slices.SortStableFunc(faults, func(a, b *FieldError) int { return strings.Compare(a.Option, b.Option) })
+	v := &p.settings
+	if v.PodRange.Overlaps(v.ServiceRange) {
+		fault(catalog.OptServiceCIDR, "%s overlaps %s %s; choose ranges apart", v.ServiceRange, catalog.OptPodCIDR, v.PodRange)
+	}
+	if len(v.CephMonitors) > 0 && a.secret(catalog.OptCephKey) == "" {
 		fault(catalog.OptCephMonitors, "Ceph needs a key too; set %s", catalog.OptCephKey)
 	}
-	if o := alone.Addons(); o.ProxyMode == catalog.IPTables && o.ProxyConfig["mode"] != nil {
+	if v.ProxyMode == catalog.IPTables && v.ProxyConfig["mode"] != nil {
 		fault(catalog.OptProxyConfig, "its mode would undo %s; remove it", catalog.OptProxyMode)
 	}
-	if len(faults) == 0 {
-		return alone.ControlPlane().check(name)
+	if len(faults) == 0 && a.Role == catalog.Master {
+		return a.controlPlane().check(name)
 	}
 	return faults
 }

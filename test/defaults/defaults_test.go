@@ -74,7 +74,7 @@ func (s *scan) optionNamed(e ast.Expr) string {
 }
 
 func inSpec(o types.Object) bool {
-	return o != nil && o.Pkg() != nil && o.Pkg().Path() == "coven/shared/spec"
+	return o != nil && o.Pkg() != nil && (o.Pkg().Path() == "coven/shared/spec" || o.Pkg().Path() == "coven/shared/catalog" && o.Name() == "Settings")
 }
 
 // others are the spec's types that do not hand out options.
@@ -90,7 +90,11 @@ func (s *scan) optionIn(e ast.Expr) string {
 			return cmp.Or(s.optionNamed(e.Index), "of a spec")
 		}
 	case *ast.SelectorExpr:
-		if t, ok := s.TypeOf(e.X).(*types.Named); ok && inSpec(t.Obj()) && !slices.Contains(others, t.Obj().Name()) {
+		holder := s.TypeOf(e.X)
+		if pointer, ok := holder.(*types.Pointer); ok {
+			holder = pointer.Elem()
+		}
+		if t, ok := holder.(*types.Named); ok && inSpec(t.Obj()) && !slices.Contains(others, t.Obj().Name()) {
 			return t.Obj().Name() + "." + e.Sel.Name
 		}
 		return s.optionIn(e.X)
@@ -245,12 +249,13 @@ func policy(a spec.Application) string {
 	if text == "" { text = "rules: []" }
 	return text
 }`, "shared/spec/stray.go": `package spec
-import "coven/shared/catalog"
+import ("cmp"; "coven/shared/catalog")
 func (s Spec) stray() bool {
-	on, _ := catalog.ParseBool(s.options("master")(catalog.OptEnableMetrics))
+	on, _ := catalog.ParseBool(s.Master().Options[catalog.OptEnableMetrics])
 	if !on { on = true }
 	return on
-}`})
+}
+func user(a Application) string { return cmp.Or(a.Settings().CephUser, "root") }`})
 	got = append(got, inYAML(t, map[string]string{
 		"charms/master/config.yaml":    "options: {labels: {type: string, default: a=b}}",
 		"charms/bundles/stray.yaml":    "applications: {master: {charm: coven-master, options: {enable-metrics: false}}}",
@@ -262,6 +267,7 @@ func (s Spec) stray() bool {
 		"shared/node/stray.go:6: option Cluster.ExtraSANs gets a fallback",
 		"shared/node/stray.go:11: option audit-policy gets a fallback",
 		"shared/spec/stray.go:5: option enable-metrics gets a fallback",
+		"shared/spec/stray.go:8: option Settings.CephUser gets a fallback",
 		"charms/master/config.yaml: option labels has a default",
 		`charms/bundles/stray.yaml: "false" is the default of enable-metrics`,
 		`templates/patches/stray.yaml: "10.1.0.0/16" is the default of ` + catalog.OptPodCIDR,

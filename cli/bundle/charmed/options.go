@@ -171,9 +171,6 @@ func (t *translator) set(from Place, targets []target, value string) error {
 }
 
 func (t target) check(value string) error {
-	if t.Check == nil {
-		return nil
-	}
 	err := t.Check(value)
 	if isRange := t.Name == catalog.OptPodCIDR || t.Name == catalog.OptServiceCIDR; err != nil && isRange && strings.Contains(value, "::") {
 		return errors.New("Coven's networks have no IPv6; give one IPv4 range") //nolint:staticcheck // It starts with a name.

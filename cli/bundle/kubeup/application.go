@@ -41,10 +41,8 @@ func newMaster() *application { return newApplication(catalog.Master, 1) }
 func newWorker() *application { return newApplication(catalog.Worker, 3) }
 
 func (a *application) check(option, value string) error {
-	if o, _ := a.charm.Option(option); o.Check != nil {
-		return o.Check(value)
-	}
-	return nil
+	o, _ := a.charm.Option(option)
+	return o.Check(value)
 }
 
 func (a *application) set(option, value string) error {

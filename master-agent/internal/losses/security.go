@@ -30,19 +30,20 @@ type access struct {
 
 func (c Change) accessOf(s spec.Spec) (a access) {
 	plane := s.ControlPlane()
-	// A file that does not parse lets nobody in, so errors count as no entries.
-	files, _ := catalog.ParseFiles(c.Secrets[plane.Files])
+	files, unreadable := catalog.ParseFiles(c.Secrets[plane.Files])
 	for _, f := range plane.Flags[catalog.OptAPIArgs] {
 		if f.Value == "" || !slices.ContainsFunc(accessFlags, func(start string) bool { return strings.HasPrefix(f.Name, start) }) {
 			continue
 		}
 		a.flags = append(a.flags, f.Name)
-		switch file := files[path.Base(f.Value)]; f.Name {
-		case "oidc-issuer-url":
+		switch file := files[path.Base(f.Value)]; {
+		case f.Name == "oidc-issuer-url":
 			a.issuers = append(a.issuers, f.Value)
-		case "authentication-config":
+		case unreadable != nil:
+			// Files that do not parse let nobody in.
+		case f.Name == "authentication-config":
 			a.issuers = append(a.issuers, issuersIn(file)...)
-		case "token-auth-file":
+		case f.Name == "token-auth-file":
 			a.users = append(a.users, usersIn(file)...)
 		}
 	}
@@ -103,15 +104,19 @@ func (c Change) auditing() (losses []string) {
 // loginsOf names the servers that the nodes log in to when they pull images.
 func (c Change) loginsOf(s spec.Spec) (servers []string) {
 	pulls := s.Pulls()
-	// The options were checked when they were set.
-	registries, _ := catalog.ParseRegistries(c.Secrets[pulls.Registries])
-	for _, r := range registries {
-		if u, err := url.Parse(r.URL); err == nil && (r.Username != "" || r.Cert != "") {
-			servers = append(servers, "registry "+u.Host)
+	// A node cannot use a value that does not parse, so it logs in nowhere with it.
+	if registries, err := catalog.ParseRegistries(c.Secrets[pulls.Registries]); err == nil {
+		for _, r := range registries {
+			if u, err := url.Parse(r.URL); err == nil && (r.Username != "" || r.Cert != "") {
+				servers = append(servers, "registry "+u.Host)
+			}
 		}
 	}
 	for option, ref := range map[string]spec.SecretRef{catalog.OptHTTPProxy: pulls.HTTPProxy, catalog.OptHTTPSProxy: pulls.HTTPSProxy} {
-		text, _ := catalog.ParseProxyURL(c.Secrets[ref])
+		text, err := catalog.ParseProxyURL(c.Secrets[ref])
+		if err != nil {
+			continue
+		}
 		if u, err := url.Parse(text); err == nil && u.User != nil {
 			servers = append(servers, "the proxy of "+option)
 		}

@@ -117,11 +117,10 @@ func extendQuota(s spec.Spec, to int64) error {
 // QuotaRefusal says why a ledger's new quota cannot be used, or "" if it can.
 func (m Member) QuotaRefusal(ctx context.Context, old, next ledger.Ledger) (string, error) {
 	option := func(l ledger.Ledger) string {
-		return l.Spec.Applications[l.Spec.MasterApp()].Complete().Options[catalog.OptEtcdQuota]
+		return l.Spec.Master().Complete().Options[catalog.OptEtcdQuota]
 	}
 	asked := next.Spec.EtcdQuota()
-	// The options were checked before.
-	if ignored, _ := catalog.ParseEtcdQuota(option(next)); asked.ByFlag && option(next) != option(old) && ignored != 0 && asked == old.Spec.EtcdQuota() {
+	if ignored := next.Spec.Master().Settings().EtcdQuota; asked.ByFlag && option(next) != option(old) && ignored != 0 && asked == old.Spec.EtcdQuota() {
 		return fmt.Sprintf("%s would have no effect, since %s sets %s; take that flag out in the same command", catalog.OptEtcdQuota, catalog.OptEtcdArgs, spec.QuotaFlag), nil
 	}
 	// The way back to what the masters last ran is always open.

@@ -31,7 +31,7 @@ func (u *unit) readSecrets(ctx context.Context, _ *phase.Pass) (fault error) {
 			fault = phase.Blocked("cannot read the secret of option %s: %v; run: juju grant-secret %s %s", o.Name, err, uri, u.wanted.App)
 		case value == "":
 			fault = phase.Blocked("the secret of option %s has no key %q; run: juju update-secret %s %[2]s#file=FILE", o.Name, secretValueKey, uri)
-		case o.Check != nil && o.Check(value) != nil:
+		case o.Check(value) != nil:
 			fault = phase.Blocked("%v", &spec.FieldError{App: u.wanted.App, Option: o.Name, Err: o.Check(value)})
 		default:
 			u.wanted.Options[o.Name] = string(u.secrets.Add(value))

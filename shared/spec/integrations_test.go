@@ -28,7 +28,7 @@ func TestAnApplicationKeepsItsRuntime(t *testing.T) {
 	}
 }
 
-func TestBadSeamsAreRefused(t *testing.T) {
+func TestBadIntegrationsAreRefused(t *testing.T) {
 	for want, options := range map[string]Options{
 		"not a socket's path":        {catalog.OptCRISocket: "run/crio.sock"},
 		"at most 107":                {catalog.OptCRISocket: "/" + strings.Repeat("a", 107)},

@@ -37,41 +37,41 @@ var criSocket = Option{
 	Name: OptCRISocket,
 	Description: "Socket of a container runtime that the machines already run, such as /run/crio/crio.sock. " +
 		"Coven then runs no containerd of its own there.",
-	Check: checker(ParseCRISocket),
+	parse: into(ParseCRISocket, func(s *Settings, v string) { s.CRISocket = v }),
 	Fixed: "the nodes' pods and images are in the runtime that they have",
 }
 
-var seamOptions = []Option{
+var integrationOptions = []Option{
 	{
 		Name:        OptCloudProvider,
 		Description: "Set it to external if a cloud controller manager initializes the nodes. Give that in " + OptExtraManifests + ".",
-		Check:       checkCloudProvider,
+		parse:       into(parseCloudProvider, func(s *Settings, v bool) { s.ExternalCloud = v }),
 		Fixed:       "a cloud controller initializes a node only as it registers",
 	},
 	{
 		Name:        OptExtraManifests,
 		Description: "Kubernetes objects to keep in the cluster, as YAML documents. One that is taken out is deleted, unless data would go with it.",
-		Check:       checker(ParseManifests),
+		parse:       secret(ParseManifests),
 		Secret:      true,
 	},
 	{
 		Name:        OptProxyMode,
 		Description: "How kube-proxy carries Services: nftables or iptables.",
 		Default:     string(NFTables),
-		Check:       checkProxyMode,
+		parse:       into(parseProxyMode, func(s *Settings, v ProxyMode) { s.ProxyMode = v }),
 	},
 	{
 		Name:        OptProxyNft,
 		Description: "Which nft kube-proxy runs: host for each machine's own, or payload for the one in its image. Two versions of nft on one machine can crash each other.",
 		Default:     HostNft,
 		Before:      new(PayloadNft),
-		Check:       checkProxyNft,
+		parse:       into(parseProxyNft, func(s *Settings, v bool) { s.HostNft = v }),
 	},
 	{
 		Name:        OptAllowPublicAddresses,
 		Description: "Whether a new node may have a public address. The pod network runs between the nodes' addresses, and is not encrypted.",
 		Default:     "false",
-		Check:       checker(ParseBool),
+		parse:       into(ParseBool, func(s *Settings, v bool) { s.AllowPublicAddresses = v }),
 	},
 }
 
@@ -90,23 +90,25 @@ func ParseCRISocket(s string) (string, error) {
 	return match[1], nil
 }
 
-func checkCloudProvider(s string) error {
+// parseCloudProvider reports whether the provider is external.
+func parseCloudProvider(s string) (bool, error) {
 	if s != "" && s != ExternalCloud {
-		return fmt.Errorf("%q is not valid, since Kubernetes has no cloud provider built in; give %s, or leave it empty", s, ExternalCloud)
+		return false, fmt.Errorf("%q is not valid, since Kubernetes has no cloud provider built in; give %s, or leave it empty", s, ExternalCloud)
 	}
-	return nil
+	return s == ExternalCloud, nil
 }
 
-func checkProxyMode(s string) error {
+func parseProxyMode(s string) (ProxyMode, error) {
 	if mode := ProxyMode(s); mode != NFTables && mode != IPTables {
-		return fmt.Errorf("%q is not a mode that Coven runs; give %s or %s", s, NFTables, IPTables)
+		return "", fmt.Errorf("%q is not a mode that Coven runs; give %s or %s", s, NFTables, IPTables)
 	}
-	return nil
+	return ProxyMode(s), nil
 }
 
-func checkProxyNft(s string) error {
+// parseProxyNft reports whether kube-proxy runs the host's nft.
+func parseProxyNft(s string) (bool, error) {
 	if s != HostNft && s != PayloadNft {
-		return fmt.Errorf("%q is not valid; give %s or %s", s, HostNft, PayloadNft)
+		return false, fmt.Errorf("%q is not valid; give %s or %s", s, HostNft, PayloadNft)
 	}
-	return nil
+	return s == HostNft, nil
 }

@@ -1,0 +1,158 @@
+package spec
+
+import (
+	"net/netip"
+	"time"
+
+	"coven/shared/catalog"
+)
+
+// This file hands each component the part of the parsed settings that it needs.
+// The maps and slices in the results are shared, so callers must not change them.
+
+// Cluster is the cluster's network and names.
+type Cluster struct {
+	PodRange     netip.Prefix
+	ServiceRange netip.Prefix
+	DNSDomain    string
+	Backend      catalog.Backend
+	APIEndpoint  catalog.HostPort
+	ExtraSANs    []string
+}
+
+// Cluster returns the cluster's network and names.
+func (s Spec) Cluster() Cluster {
+	v := s.Master().Settings()
+	return Cluster{v.PodRange, v.ServiceRange, v.DNSDomain, v.Backend, v.APIEndpoint, v.ExtraSANs}
+}
+
+// DNSAddress is the address of the cluster's DNS Service, which is where
+// kubeadm puts it too.
+func (c Cluster) DNSAddress() netip.Addr {
+	addr := c.ServiceRange.Addr()
+	for range 10 {
+		addr = addr.Next()
+	}
+	return addr
+}
+
+// Pool is the labels and taints of one application's nodes.
+type Pool struct {
+	Labels map[string]string
+	Taints []catalog.Taint
+}
+
+// Pool returns the labels and taints of an application's nodes.
+func (s Spec) Pool(app string) Pool {
+	v := s.Applications[app].Settings()
+	return Pool{v.Labels, v.Taints}
+}
+
+// Kubelet is the options of one application's kubelets.
+type Kubelet struct {
+	Flags         []catalog.Flag
+	Config        catalog.Mapping
+	FeatureGates  catalog.Switches
+	CRISocket     string
+	ExternalCloud bool
+}
+
+// Kubelet joins an application's own options with those of the cluster that reach its kubelets.
+func (s Spec) Kubelet(app string) Kubelet {
+	v, cluster := s.Applications[app].Settings(), s.Master().Settings()
+	return Kubelet{v.KubeletArgs, v.KubeletConfig, cluster.FeatureGates, v.CRISocket, cluster.ExternalCloud}
+}
+
+// Addons is the options of the add-ons.
+type Addons struct {
+	ProxyFlags   []catalog.Flag
+	ProxyConfig  catalog.Mapping
+	FeatureGates catalog.Switches
+	Patches      []catalog.Patch
+	ProxyMode    catalog.ProxyMode
+}
+
+// Addons returns the options of the add-ons.
+func (s Spec) Addons() Addons {
+	v := s.Master().Settings()
+	return Addons{v.ProxyArgs, v.ProxyConfig, v.FeatureGates, v.AddonPatches, v.ProxyMode}
+}
+
+// Pulls is the options that say how every node pulls images.
+type Pulls struct {
+	Registries, HTTPProxy, HTTPSProxy SecretRef
+	NoProxy                           []string
+}
+
+// Pulls returns how every node pulls images.
+func (s Spec) Pulls() Pulls {
+	m := s.Master()
+	return Pulls{m.secret(catalog.OptRegistries), m.secret(catalog.OptHTTPProxy), m.secret(catalog.OptHTTPSProxy), m.Settings().NoProxy}
+}
+
+// Ceph is the masters' Ceph options. The ledger stores a digest of it, so its fields must stay as they are.
+type Ceph struct {
+	Monitors         []string
+	User             string
+	Key              SecretRef
+	Pool, FileSystem string
+}
+
+// Ceph returns the masters' Ceph options.
+func (s Spec) Ceph() Ceph {
+	m := s.Master()
+	v := m.Settings()
+	return Ceph{v.CephMonitors, v.CephUser, m.secret(catalog.OptCephKey), v.CephPool, v.CephFileSystem}
+}
+
+// Snapshots is the schedule of each master's snapshots of etcd.
+type Snapshots struct {
+	// Interval is zero if none are taken.
+	Interval time.Duration
+	Count    int
+}
+
+// Snapshots returns the schedule of snapshots.
+func (s Spec) Snapshots() Snapshots {
+	v := s.Master().Settings()
+	return Snapshots{v.SnapshotInterval, v.SnapshotCount}
+}
+
+// Sysctls is an application's kernel settings, by their paths under /proc/sys.
+func (s Spec) Sysctls(app string) map[string]string { return s.Applications[app].Settings().Sysctls }
+
+// CRISocket is the path of the runtime that an application's machines bring; ""
+// if Coven runs containerd there.
+func (s Spec) CRISocket(app string) string { return s.Applications[app].Settings().CRISocket }
+
+// MaxUnavailable is how many of an application's units a rollout changes at once.
+// Masters lack the option, and get 1.
+func (s Spec) MaxUnavailable(app string, units int) int {
+	return s.Applications[app].Settings().MaxUnavailable.Of(units)
+}
+
+// DrainTimeout is how long a rollout may drain one of an application's nodes.
+func (s Spec) DrainTimeout(app string) time.Duration {
+	return s.Applications[app].Settings().DrainTimeout
+}
+
+// CertificateLife is how long the certificates of the cluster's components last.
+func (s Spec) CertificateLife() time.Duration { return s.Master().Settings().CertificateLife }
+
+// HoldsChanges reports whether options from Juju wait for the apply action.
+func (s Spec) HoldsChanges() bool { return s.Master().Settings().HoldChanges }
+
+// Metrics reports whether the cluster runs metrics-server.
+func (s Spec) Metrics() bool { return s.Master().Settings().Metrics }
+
+// ExternalCloud reports whether a cloud controller manager initializes the nodes.
+func (s Spec) ExternalCloud() bool { return s.Master().Settings().ExternalCloud }
+
+// HostNft reports whether kube-proxy runs each machine's own nft.
+func (s Spec) HostNft() bool { return s.Master().Settings().HostNft }
+
+// AllowsPublicAddresses reports whether a new node may have a public address.
+func (s Spec) AllowsPublicAddresses() bool { return s.Master().Settings().AllowPublicAddresses }
+
+// Manifests refers to the extra manifests; it is "" if there are none.
+func (s Spec) Manifests() SecretRef { return s.Master().secret(catalog.OptExtraManifests) }
