@@ -45,9 +45,9 @@ type Dial func(ctx context.Context, to netip.AddrPort) (net.Conn, error)
 type proxy struct {
 	log  *slog.Logger
 	dial Dial
-	// probes says whether backends are probed. If not, the one that last took a connection counts as ready.
-	probes bool
-	wg     sync.WaitGroup
+	// passive is set if backends are not probed. The one that last took a connection then counts as ready.
+	passive bool
+	wg      sync.WaitGroup
 	// opening lasts until the first backend is ready, which calls open. Clients are
 	// kept waiting meanwhile: turned away, they would back off for seconds.
 	opening context.Context
@@ -61,13 +61,13 @@ type proxy struct {
 // Serve forwards connections from l until ctx ends. If the file at configPath
 // goes missing or bad, the last good content stays in force.
 func Serve(ctx context.Context, l net.Listener, configPath string, log *slog.Logger) error {
-	return (&proxy{log: log, dial: dialDirectly, probes: true}).serve(ctx, l, configPath, openingPatience)
+	return (&proxy{log: log, dial: dialDirectly}).serve(ctx, l, configPath, openingPatience)
 }
 
 // ServeVia is Serve for backends that are reached through a tunnel. It sends no
 // probes, so an idle proxy keeps no tunnel open.
 func ServeVia(ctx context.Context, l net.Listener, configPath string, log *slog.Logger, tunnel Dial) error {
-	return (&proxy{log: log, dial: tunnel}).serve(ctx, l, configPath, 0)
+	return (&proxy{log: log, dial: tunnel, passive: true}).serve(ctx, l, configPath, 0)
 }
 
 // AwaitBackend returns when a backend takes connections, when ctx ends, or when
@@ -148,7 +148,7 @@ func (p *proxy) configure(ctx context.Context, config Config) {
 		if !slices.ContainsFunc(p.backends, func(b *backend) bool { return b.addr == addr }) {
 			b := newBackend(ctx, addr)
 			p.backends = append(p.backends, b)
-			if p.probes {
+			if !p.passive {
 				p.wg.Go(func() { p.watch(b, config.CA) })
 			}
 		}
@@ -161,7 +161,7 @@ func (p *proxy) candidates() (all []*backend, anyReady bool) {
 	p.mu.Lock()
 	all = slices.Clone(p.backends)
 	p.mu.Unlock()
-	if p.probes {
+	if !p.passive {
 		rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	}
 	ready := 0
@@ -212,7 +212,7 @@ func (p *proxy) connect(ctx context.Context) (server net.Conn, chosen *backend) 
 		}
 	}
 	dials.Wait()
-	if !p.probes {
+	if p.passive {
 		for _, b := range candidates {
 			b.ready.Store(b == chosen)
 		}

@@ -153,7 +153,7 @@ func (r *rig) start(servers ...*server) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() {
-		done <- (&proxy{log: slog.New(slog.DiscardHandler), dial: dialDirectly, probes: true}).serve(ctx, l, r.path, r.opening)
+		done <- (&proxy{log: slog.New(slog.DiscardHandler), dial: dialDirectly}).serve(ctx, l, r.path, r.opening)
 	}()
 	r.addr = l.Addr().String()
 	r.stop = sync.OnceFunc(func() { cancel(); check(r.t, <-done) })

@@ -15,7 +15,7 @@ func TestTunnelPassesOverDeadMasters(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		silent, refusing, good := netip.MustParseAddrPort("192.0.2.1:1"), netip.MustParseAddrPort("192.0.2.2:1"), netip.MustParseAddrPort("192.0.2.3:1")
 		conn, _ := net.Pipe()
-		p := proxy{log: slog.New(slog.DiscardHandler), dial: func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+		p := proxy{log: slog.New(slog.DiscardHandler), passive: true, dial: func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 			switch to {
 			case good:
 				return conn, nil
