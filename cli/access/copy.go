@@ -74,7 +74,7 @@ func (p Place) argument() string {
 
 // Copier copies files as scp does.
 type Copier struct {
-	Machines Machines
+	Machines provider.Executor
 	// Recursive lets it copy folders.
 	Recursive bool
 	// Warn is told what a copy left out, such as a link that leads nowhere.

@@ -24,7 +24,7 @@ type Outcome struct {
 
 // RunOnEach runs a command on the machines side by side, and gives each all of
 // stdin. A failure on one does not stop the others. The outcomes are in the order of ids.
-func RunOnEach(ctx context.Context, machines Machines, ids, args []string, stdin io.Reader) []Outcome {
+func RunOnEach(ctx context.Context, machines provider.Executor, ids, args []string, stdin io.Reader) []Outcome {
 	outcomes, input := make([]Outcome, len(ids)), newSharedInput(stdin)
 	var runs errgroup.Group
 	runs.SetLimit(parallel)

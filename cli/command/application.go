@@ -11,6 +11,7 @@ import (
 
 	"coven/cli/bundle"
 	"coven/cli/model"
+	"coven/cli/provider"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/spec"
@@ -67,7 +68,7 @@ func (f *charmFlags) application(cmd *cobra.Command, name string, charm catalog.
 }
 
 // deployCharm adds an application to a model that exists.
-func deployCharm(env *environment, cmd *cobra.Command, args []string, f *charmFlags, from model.Source, change *changeFlags) error {
+func deployCharm(env *environment, cmd *cobra.Command, args []string, f *charmFlags, from provider.Source, change *changeFlags) error {
 	charm, err := bundle.FindCharm(args[0])
 	if err != nil {
 		return usagef("%v. To deploy a bundle, name only one, and give others with --overlay", err)

@@ -39,9 +39,9 @@ func (env *environment) onModel(f modelFunc) func(*cobra.Command, []string) erro
 // inMachines is onModel for a command that works inside the model's machines.
 func (env *environment) inMachines(f modelFunc) func(*cobra.Command, []string) error {
 	return env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
-		if err := m.CheckMachines(); err != nil {
+		if err := m.Machines.Check(); err != nil {
 			return err
 		}
-		return m.Enter(cmd.Context(), func() error { return f(cmd, m, o, args) })
+		return m.Machines.Enter(cmd.Context(), func() error { return f(cmd, m, o, args) })
 	})
 }

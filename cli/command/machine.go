@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
-	"coven/cli/provider/local"
+	"coven/cli/provider"
 	"coven/cli/status"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
@@ -20,19 +20,14 @@ import (
 type machineVerb func(ctx context.Context, m *model.Model, id string) error
 
 func machineCommand(env *environment) *cobra.Command {
-	of := func(f func(*local.Provider, context.Context, string) error) machineVerb {
-		return func(ctx context.Context, m *model.Model, id string) error {
-			if err := m.CheckLocal(id); err != nil {
-				return err
-			}
-			return f(m.Machines.Local, ctx, id)
-		}
+	act := func(action provider.Action) machineVerb {
+		return func(ctx context.Context, m *model.Model, id string) error { return m.Machines.Act(ctx, id, action) }
 	}
 	start := func(ctx context.Context, m *model.Model, id string) error {
-		if err := m.Machines.Start(ctx, id); err != nil {
+		if err := m.Machines.Act(ctx, id, provider.Start); err != nil {
 			return err
 		}
-		return m.RestartBalancer(ctx)
+		return m.Balancer.Restart(ctx, m.Store.View().APIServers())
 	}
 	var one sync.Mutex
 	var force bool
@@ -43,11 +38,11 @@ func machineCommand(env *environment) *cobra.Command {
 	})
 	remove.Flags().BoolVar(&force, "force", false, "forget a remote machine that is gone for good; this also lifts its fence in Ceph")
 	cmd := group("machine", "Stop, start and break local machines, and remove any",
-		machineSubcommand(env, "stop", "Shut machines down cleanly, those with Ceph last", "stopped", of((*local.Provider).Stop)),
+		machineSubcommand(env, "stop", "Shut machines down cleanly, those with Ceph last", "stopped", act(provider.Stop)),
 		machineSubcommand(env, "start", "Boot local machines or a provider's, also after the host has rebooted", "started", start),
-		machineSubcommand(env, "kill", "Cut machines' power", "killed", of((*local.Provider).Kill)),
-		machineSubcommand(env, "isolate", "Cut machines off from the network", "isolated", of((*local.Provider).Isolate)),
-		machineSubcommand(env, "heal", "End machines' isolation", "healed", of((*local.Provider).Heal)),
+		machineSubcommand(env, "kill", "Cut machines' power", "killed", act(provider.Kill)),
+		machineSubcommand(env, "isolate", "Cut machines off from the network", "isolated", act(provider.Isolate)),
+		machineSubcommand(env, "heal", "End machines' isolation", "healed", act(provider.Heal)),
 		remove,
 	)
 	cmd.Example = "  coven machine kill master/1\n  coven machine start --all"
@@ -64,7 +59,7 @@ func machineSubcommand(env *environment, name, short, done string, verb machineV
 		return needs(1, -1)(cmd, args)
 	}
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
-		if err := m.CheckMachines(); err != nil {
+		if err := m.Machines.Check(); err != nil {
 			return err
 		}
 		ids := map[string]bool{}
@@ -85,7 +80,7 @@ func machineSubcommand(env *environment, name, short, done string, verb machineV
 		if name == "stop" {
 			waves = stopOrder(o.Grants, chosen)
 		}
-		return m.Enter(cmd.Context(), func() (err error) {
+		return m.Machines.Enter(cmd.Context(), func() (err error) {
 			for _, wave := range waves {
 				var wg sync.WaitGroup
 				errs := make([]error, len(wave))
@@ -126,7 +121,7 @@ func machinesCommand(env *environment) *cobra.Command {
 	}
 	format := addFormat(cmd, formatTabular)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
-		if err := m.CheckMachines(); err != nil {
+		if err := m.Machines.Check(); err != nil {
 			return err
 		}
 		report := status.New(o, time.Now())

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
-	"coven/cli/provider/remote"
+	"coven/cli/provider/fleet"
 	"coven/cli/status"
 	stored "coven/shared/format"
 )
@@ -54,7 +54,7 @@ func modelsCommand(env *environment) *cobra.Command {
 // summarise reads only the folder. One that cannot be read is still listed, so
 // that it can be destroyed.
 func summarise(env *environment, cmd *cobra.Command, name string) modelSummary {
-	s := modelSummary{Name: name, Cloud: model.LocalProvider, Status: "incomplete"}
+	s := modelSummary{Name: name, Cloud: fleet.Default, Status: "incomplete"}
 	m, err := env.home.Open(name)
 	if errors.Is(err, stored.ErrNewer) {
 		s.Status = "needs a newer Coven"
@@ -62,13 +62,13 @@ func summarise(env *environment, cmd *cobra.Command, name string) modelSummary {
 	if m == nil {
 		return s
 	}
-	s.Cloud = m.Provider()
-	machines, listErr := m.Machines.Machines(cmd.Context())
+	s.Cloud = m.Machines.Name()
+	machines, listErr := m.Machines.List(cmd.Context())
 	if s.Machines = len(machines); err != nil || listErr != nil {
 		return s
 	}
 	s.Units, s.Status = len(m.Ledger().Grants), "stopped"
-	if m.Remote() {
+	if m.Detached() {
 		s.Status = "remote"
 	}
 	for _, machine := range machines {
@@ -98,10 +98,10 @@ func destroyModelCommand(env *environment) *cobra.Command {
 			return err
 		}
 		effect, done := "deletes model "+m.Name+", with its machines and all their data", "destroyed"
-		if m.Provider() == remote.SSH {
+		if m.Machines.NeedsHosts() {
 			effect = "deletes model " + m.Name + ", and the cluster and all its data from the hosts"
 		}
-		if m.Remote() {
+		if m.Detached() {
 			effect, done = "deletes your key to model "+m.Name+", whose machines are out of this folder's reach", "forgotten here; its cluster still runs"
 		}
 		if !*noPrompt {

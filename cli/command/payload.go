@@ -1,11 +1,13 @@
 package command
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/provider/local"
 	"coven/cli/status"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
@@ -24,7 +26,7 @@ func (env *environment) unpackPayloadFlag(cmd *cobra.Command) error {
 	if dryRun, _ := cmd.Flags().GetBool("dry-run"); dryRun || flag == nil || flag.Value.String() == "" {
 		return nil
 	}
-	p, err := env.home.OpenPayload(flag.Value.String(), env.board)
+	p, err := env.home.Artifacts.OpenPayload(flag.Value.String(), env.board)
 	if err != nil {
 		return err
 	}
@@ -89,11 +91,14 @@ func payloadBuildCommand(env *environment) *cobra.Command {
 		if err := checkOrigin(cmd); err != nil {
 			return err
 		}
+		store := env.home.Artifacts
 		if *image || *ceph {
 			err = asRoot(cmd.Context(), func() error {
-				_, _, err := env.home.Parts(cmd.Context(), "", *variant, env.board)
+				_, err := local.Open(local.Config{Cache: store.Cache}).Build(cmd.Context(), func(ctx context.Context) (*payload.Payload, error) {
+					return store.PayloadFor(ctx, "", *variant, env.board)
+				}, env.board)
 				if err == nil && *ceph {
-					_, err = env.home.CephPackages(cmd.Context(), env.board)
+					_, err = local.CephPackages(cmd.Context(), store.Cache, env.board)
 				}
 				return err
 			})
@@ -101,7 +106,7 @@ func payloadBuildCommand(env *environment) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		p, err := env.home.BuildPayloadFrom(cmd.Context(), *origin, *variant, env.board)
+		p, err := store.BuildPayloadFrom(cmd.Context(), *origin, *variant, env.board)
 		if err == nil && *output != "" {
 			err = p.PackFile(*output)
 		}
@@ -121,7 +126,7 @@ func payloadUnpackCommand(env *environment) *cobra.Command {
 		Example: "  coven payload unpack payload.tar.zst",
 		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			p, err := build.Unpack(env.home.Cache, args[0])
+			p, err := build.Unpack(env.home.Artifacts.Cache, args[0])
 			if err == nil {
 				fmt.Fprintln(cmd.OutOrStdout(), p.Dir)
 			}
@@ -145,7 +150,7 @@ func payloadShowCommand(env *environment) *cobra.Command {
 		if len(args) > 0 {
 			p, err = payload.Open(args[0])
 		} else {
-			p, err = env.home.PeekPayload(*variant)
+			p, err = env.home.Artifacts.PeekPayload(*variant)
 		}
 		if err != nil {
 			return err
@@ -170,4 +175,14 @@ func payloadShowCommand(env *environment) *cobra.Command {
 		return status.Table(cmd.OutOrStdout(), rows)
 	}
 	return cmd
+}
+
+// asRoot runs f with sudo at hand, for work inside local machines.
+func asRoot(ctx context.Context, f func() error) error {
+	release, err := local.Elevate(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return f()
 }

@@ -48,7 +48,7 @@ func (r *removal) agree(cmd *cobra.Command, m *model.Model, o model.Observation,
 }
 
 func removeUnits(env *environment, cmd *cobra.Command, m *model.Model, r model.Removal, patience *patience) error {
-	return m.Enter(cmd.Context(), func() error {
+	return m.Machines.Enter(cmd.Context(), func() error {
 		if err := m.StartRemoval(cmd.Context(), r, env.board); err != nil || patience.noWait {
 			return err
 		}

@@ -7,14 +7,17 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/balancer"
 	"coven/cli/model"
 	"coven/cli/progress"
 	"coven/cli/provider"
+	"coven/cli/provider/fleet"
 	"coven/cli/provider/local"
 	"coven/shared/suggest"
 	"coven/shared/version"
@@ -134,8 +137,11 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 	}
 	root.AddCommand(jujuOnlyCommands()...)
 	root.AddCommand(&cobra.Command{
-		Use: model.BalancerCommand + " FILE", Hidden: true, Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return model.ServeBalancer(cmd.Context(), args[0]) },
+		Use: balancer.Command + " FILE", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			machines := fleet.Open(fleet.Config{Dir: filepath.Dir(args[0])})
+			return balancer.Serve(cmd.Context(), args[0], machines.Provider.Traits().Tunnel)
+		},
 	})
 	return root
 }
@@ -158,16 +164,6 @@ func needs(least, most int) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-// asRoot runs f with sudo at hand, for work inside local machines.
-func asRoot(ctx context.Context, f func() error) error {
-	release, err := local.Elevate(ctx)
-	if err != nil {
-		return err
-	}
-	defer release()
-	return f()
 }
 
 // addBuiltins adds cobra's own two commands, which by themselves would exit 0 on

@@ -165,14 +165,14 @@ func (r *runner) supply(ctx context.Context, m *model.Model, grants []ledger.Gra
 	switch needed := runsUpstream(action, args); {
 	case !needed && r.payload != "":
 		return usagef("--payload is for upstream's tests; leave it out, or select those with %s=%s", catalog.ParamSuite, catalog.Conformance)
-	case !needed || r.payload == "" && m.CheckMachines() != nil:
+	case !needed || r.payload == "" && m.Machines.Check() != nil:
 		return nil //nolint:nilerr // Without its machines, a model makes do with what the unit holds.
 	}
 	images := args.Images()
 	if args[catalog.ParamKubeconfig] != "" {
 		images = catalog.OfficialImages
 	}
-	return m.Enter(ctx, func() error {
+	return m.Machines.Enter(ctx, func() error {
 		for _, g := range grants {
 			if err := m.SupplySuite(ctx, g, r.payload, images, r.env.board); err != nil {
 				return err

@@ -9,6 +9,8 @@ import (
 
 	"coven/cli/bundle"
 	"coven/cli/model"
+	"coven/cli/provider"
+	"coven/cli/provider/fleet"
 	"coven/cli/provider/plugin"
 	"coven/cli/provider/remote"
 )
@@ -16,7 +18,7 @@ import (
 // source is the flags that say where machines come from.
 type source struct {
 	cmd   *cobra.Command
-	given model.Source
+	given provider.Source
 	hosts string
 }
 
@@ -33,12 +35,10 @@ func (s *source) withProvider() *source {
 	return s
 }
 
-func (s *source) read(home model.Home) (given model.Source, err error) {
+func (s *source) read(home model.Home) (given provider.Source, err error) {
 	given = s.given
-	if name := given.Provider; name != "" && name != model.LocalProvider && name != remote.SSH {
-		if _, err := plugin.Find(name, home.Programs); err != nil {
-			return given, usageError{err}
-		}
+	if err := fleet.CheckName(given.Provider, home.Artifacts.Programs); err != nil {
+		return given, usageError{err}
 	}
 	if given.SSHConfig != "" {
 		if _, err := os.Stat(given.SSHConfig); err != nil {
@@ -69,7 +69,7 @@ which a cloud charges for, logs in to them, and destroys them.`,
 		if err != nil {
 			return usagef("--constraints: %v", err)
 		}
-		if _, err := plugin.Find(args[0], env.home.Programs); err != nil {
+		if _, err := plugin.Find(args[0], env.home.Artifacts.Programs); err != nil {
 			return usageError{err}
 		}
 		if err := os.MkdirAll(env.home.Dir, 0o700); err != nil {
@@ -80,8 +80,8 @@ which a cloud charges for, logs in to them, and destroys them.`,
 		if err != nil {
 			return err
 		}
-		config := remote.Config{Model: "contract", Dir: dir, Programs: env.home.Programs}
-		err = remote.Verify(cmd.Context(), config, env.home.Settings(args[0]), constraints, func(rule string) { fmt.Fprintln(cmd.OutOrStdout(), "ok", rule) })
+		config := remote.Config{Model: "contract", Dir: dir, Programs: env.home.Artifacts.Programs, Provider: args[0], Offline: env.home.Offline}
+		err = remote.Verify(cmd.Context(), config, constraints, func(rule string) { fmt.Fprintln(cmd.OutOrStdout(), "ok", rule) })
 		if err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s%s keeps the contract.\n", plugin.Prefix, args[0])
 		}

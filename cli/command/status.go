@@ -136,7 +136,7 @@ func debugLogCommand(env *environment) *cobra.Command {
 			machine, _ := o.Machine(g.Machine)
 			return len(wanted) == 0 && machine.Running || wanted[g.Unit.App()] || wanted[string(g.Unit)]
 		})
-		return m.Enter(cmd.Context(), func() error {
+		return m.Machines.Enter(cmd.Context(), func() error {
 			return m.Logs(cmd.Context(), q, func(l model.LogLine) { fmt.Fprintln(cmd.OutOrStdout(), l) })
 		})
 	})

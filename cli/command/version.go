@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"coven/cli/model"
+	"coven/cli/artifacts"
 	"coven/cli/status"
 	"coven/shared/payload/build"
 	"coven/shared/version"
@@ -41,7 +41,7 @@ func versionCommand(env *environment) *cobra.Command {
 		r := buildReport{Version: version.Version, Commit: version.Commit, Go: runtime.Version(), Arch: runtime.GOARCH, Kubernetes: pinned}
 		rows := [][]string{{"Version", r.Version}, {"Commit", r.Commit}, {"Go", r.Go}, {"Architecture", r.Arch}, {"Kubernetes", strings.Join(pinned, ", ")}}
 		if version.IsRelease() {
-			r.Payload, r.PayloadFile = version.Payload, model.ReleaseFile()
+			r.Payload, r.PayloadFile = version.Payload, artifacts.ReleaseFile()
 			rows = append(rows, []string{"Payload", r.Payload}, []string{"Payload's file", r.PayloadFile})
 		}
 		if format.structured() {

@@ -5,10 +5,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 
-	"coven/cli/provider/remote"
+	"coven/cli/artifacts"
+	"coven/cli/progress"
+	"coven/cli/provider"
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
 )
@@ -22,12 +23,12 @@ type Addition struct {
 	// machine it shares, "ssh:HOST" or "provider:NAME".
 	To []string
 	// Source has hosts for the units that To leaves to new machines.
-	Source
+	provider.Source
 }
 
 // AddUnits adds units and installs their agents. With a PartialError, some are added all the same.
-func (m *Model) AddUnits(ctx context.Context, a Addition, progress Progress) (added []ledger.Unit, err error) {
-	if err := m.CheckMachines(); err != nil {
+func (m *Model) AddUnits(ctx context.Context, a Addition, progress progress.Reporter) (added []ledger.Unit, err error) {
+	if err := m.Machines.Check(); err != nil {
 		return nil, err
 	}
 	o, err := m.Observe(ctx)
@@ -38,10 +39,10 @@ func (m *Model) AddUnits(ctx context.Context, a Addition, progress Progress) (ad
 	if err != nil {
 		return nil, err
 	}
-	if _, err := m.home.agent(application.Role); err != nil {
+	if _, err := m.Artifacts.Agent(application.Role); err != nil {
 		return nil, err
 	}
-	e := enrolling{Model: m, progress: progress}
+	e := enrolling{source: a.Source}
 	if e.payload, err = m.Payload(ctx, progress); err != nil {
 		return nil, err
 	}
@@ -59,8 +60,10 @@ func (m *Model) AddUnits(ctx context.Context, a Addition, progress Progress) (ad
 		if err := m.reserve(ctx, a, spots, &e); err != nil {
 			return err
 		}
-		e.members = membersOf(o.Grants, func(u ledger.Unit) bool { return !o.Lost(u) })
-		enrolments, err := e.run(ctx)
+		for _, g := range o.Grants {
+			e.members = append(e.members, provider.Member{Grant: g, Answers: !o.Lost(g.Unit)})
+		}
+		enrolments, missed, err := e.run(ctx, m, progress)
 		if err == nil && len(enrolments) > 0 {
 			// With no answer the units may be admitted or not; the next command finds out.
 			if _, err = m.Propose(ctx, ledger.Proposal{Admit: enrolments}); err != nil && !api.IsFinal(err) {
@@ -74,7 +77,7 @@ func (m *Model) AddUnits(ctx context.Context, a Addition, progress Progress) (ad
 		if err := errors.Join(err, m.settleArrivals(context.WithoutCancel(ctx), progress)); err != nil {
 			return err
 		}
-		return e.partial()
+		return partial(missed)
 	})
 	return added, err
 }
@@ -87,12 +90,7 @@ func (m *Model) reserve(ctx context.Context, a Addition, spots []spot, e *enroll
 			existing[i] = s.machine
 		}
 	}
-	if slices.ContainsFunc(spots, spot.isRemote) {
-		if err := m.configure(a.Source, nil); err != nil {
-			return err
-		}
-	}
-	settings, err := m.Machines.Remote.Settings()
+	constraints, err := m.Machines.Constraints()
 	if err != nil {
 		return err
 	}
@@ -105,12 +103,12 @@ func (m *Model) reserve(ctx context.Context, a Addition, spots []spot, e *enroll
 	if !found {
 		return errors.New("the masters have not kept the numbers for the new units; run the command again")
 	}
-	e.arrivals, e.orders, e.spec, e.ceph = number(l, reservation, taken, existing), orders{}, l.Spec, needsCeph(l.Spec) || l.UsesCeph()
+	e.arrivals, e.spec, e.ceph = number(l, reservation, taken, existing), l.Spec, artifacts.NeedsCeph(l.Spec) || l.UsesCeph()
 	for i, arrival := range e.arrivals {
-		if s := spots[i]; s.host != nil || s.cloud != "" {
-			e.orders[arrival.Machine] = a.order(arrival, s.host, s.cloud, settings.Constraints[a.App])
-		} else if s.empty {
-			e.orders[arrival.Machine] = remote.Order{ID: arrival.Machine}
+		if s := spots[i]; !s.shared {
+			order := newOrder(arrival, a.Source, s.host, constraints[a.App])
+			order.Cloud = s.cloud
+			e.orders = append(e.orders, order)
 		}
 	}
 	m.state.Arrivals = append(m.state.Arrivals, e.arrivals...)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"coven/cli/bundle"
+	"coven/cli/progress"
 	"coven/cli/provider"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
@@ -33,8 +34,8 @@ func NewApplication(l ledger.Ledger, name string, app spec.Application) (ledger.
 }
 
 // CheckAddition refuses units that have no place, before their application is added by p.
-func (m *Model) CheckAddition(o Observation, p ledger.Proposal, a Addition, progress Progress) (err error) {
-	if err := m.checkSource(a.Source); err != nil {
+func (m *Model) CheckAddition(o Observation, p ledger.Proposal, a Addition, progress progress.Reporter) (err error) {
+	if err := m.Machines.CheckSource(a.Source); err != nil {
 		return err
 	}
 	if o.Ledger, err = ledger.Apply(o.Ledger, p); err != nil || a.Units == 0 {
@@ -48,12 +49,12 @@ func (m *Model) CheckAddition(o Observation, p ledger.Proposal, a Addition, prog
 }
 
 // Constrain sets the size of an application's new machines.
-func (m *Model) Constrain(app string, c provider.Constraints, s Source, progress Progress) error {
-	if m.isLocal() {
-		progress.Note("WARNING constraints have no effect with provider " + m.Provider() + ", which cannot choose the size of machines")
+func (m *Model) Constrain(app string, c provider.Constraints, s provider.Source, progress progress.Reporter) error {
+	if !m.Machines.Provider.Traits().KeepsConstraints {
+		progress.Note("WARNING constraints have no effect with provider " + m.Machines.Name() + ", which cannot choose the size of machines")
 		return nil
 	}
-	return m.configure(s, map[string]provider.Constraints{app: c})
+	return m.Machines.Provider.Configure(s, map[string]provider.Constraints{app: c})
 }
 
 // RemoveApplication takes an application whose units have left out of the spec.
@@ -64,6 +65,6 @@ func (m *Model) RemoveApplication(ctx context.Context, name string) error {
 
 // Export describes the model as a bundle.
 func (m *Model) Export() (bundle.Exported, error) {
-	settings, err := m.Machines.Remote.Settings()
-	return bundle.Export(m.Ledger(), settings.Constraints), err
+	constraints, err := m.Machines.Constraints()
+	return bundle.Export(m.Ledger(), constraints), err
 }

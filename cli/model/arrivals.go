@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"coven/cli/progress"
 	"coven/shared/agent/api"
 	"coven/shared/host"
 	"coven/shared/ledger"
@@ -16,7 +17,7 @@ import (
 
 // settleArrivals installs the arrivals that have a grant, and takes back what
 // was made for the others.
-func (m *Model) settleArrivals(ctx context.Context, progress Progress) error {
+func (m *Model) settleArrivals(ctx context.Context, progress progress.Reporter) error {
 	l := m.Ledger()
 	var mu sync.Mutex
 	var errs []error
@@ -54,16 +55,16 @@ func (m *Model) settleArrivals(ctx context.Context, progress Progress) error {
 	return errors.Join(append(errs, m.save())...)
 }
 
-func (m *Model) install(ctx context.Context, g ledger.Grant, progress Progress) error {
-	in := api.Installation{Unit: g.Unit, ModelKey: m.state.ModelKey, GossipKey: m.state.GossipKey, Ledger: m.store.SignedLedger()}
+func (m *Model) install(ctx context.Context, g ledger.Grant, progress progress.Reporter) error {
+	in := api.Installation{Unit: g.Unit, ModelKey: m.state.ModelKey, GossipKey: m.state.GossipKey, Ledger: m.Store.SignedLedger()}
 	if g.Key == m.Ledger().Founder {
 		in.ModelSeed, in.Secrets = m.state.ModelSeed, m.state.Secrets
 	}
-	if err := m.installer(g.Machine).Enlist(ctx, g.Role, in); err != nil {
+	if err := m.Machines.Machine(g.Machine).Installer().Enlist(ctx, g.Role, in); err != nil {
 		return err
 	}
 	progress.Set(string(g.Unit), "agent installed")
 	// The agent is at work already while the copies reach the disk.
-	_, err := m.output(ctx, g.Machine, nil, "find", host.Root, "-ignore_readdir_race", "!", "-name", ".*", "-exec", "sync", "{}", "+")
+	_, err := m.Machines.Machine(g.Machine).Run(ctx, nil, "find", host.Root, "-ignore_readdir_race", "!", "-name", ".*", "-exec", "sync", "{}", "+")
 	return err
 }

@@ -12,7 +12,7 @@ import (
 // Backup has a master send all that a restore needs, and encrypts it on its way to path.
 func (m *Model) Backup(ctx context.Context, path, passphrase string, overwrite bool) (backup.File, error) {
 	return backup.Write(path, passphrase, overwrite, func(w io.Writer) error {
-		stream, err := api.AskMasters(m.store.View(), func(master api.Peer) (io.ReadCloser, error) { return m.client.Backup(ctx, master) })
+		stream, err := api.AskMasters(m.Store.View(), func(master api.Peer) (io.ReadCloser, error) { return m.client.Backup(ctx, master) })
 		if err != nil {
 			return fmt.Errorf("%w; a backup needs a majority of the masters up and in touch", err)
 		}

@@ -9,11 +9,12 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"coven/cli/progress"
 	"coven/shared/ledger"
 )
 
 // lock keeps other commands from making or removing the model's machines.
-func (m *Model) lock(ctx context.Context, progress Progress) (unlock func(), err error) {
+func (m *Model) lock(ctx context.Context, progress progress.Reporter) (unlock func(), err error) {
 	lock := flock.New(m.path(lockFile))
 	held, err := lock.TryLock()
 	if err == nil && !held {
@@ -28,22 +29,19 @@ func (m *Model) lock(ctx context.Context, progress Progress) (unlock func(), err
 }
 
 // locked runs f as the only command that works on the machines, with root at hand.
-func (m *Model) locked(ctx context.Context, progress Progress, f func() error) error {
-	release, err := m.elevate(ctx)
-	if err != nil {
-		return err
-	}
-	defer release()
-	unlock, err := m.lock(ctx, progress)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	return f()
+func (m *Model) locked(ctx context.Context, progress progress.Reporter, f func() error) error {
+	return m.Machines.Enter(ctx, func() error {
+		unlock, err := m.lock(ctx, progress)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		return f()
+	})
 }
 
 // exclusive is locked, on the folder as the last command left it.
-func (m *Model) exclusive(ctx context.Context, progress Progress, f func() error) error {
+func (m *Model) exclusive(ctx context.Context, progress progress.Reporter, f func() error) error {
 	return m.locked(ctx, progress, func() error {
 		if err := m.load(); err != nil {
 			return err
@@ -54,7 +52,7 @@ func (m *Model) exclusive(ctx context.Context, progress Progress, f func() error
 
 // change is exclusive, after finishing what earlier commands left. What cannot
 // be finished does not stand in the way of f.
-func (m *Model) change(ctx context.Context, progress Progress, f func() error) error {
+func (m *Model) change(ctx context.Context, progress progress.Reporter, f func() error) error {
 	return m.exclusive(ctx, progress, func() error {
 		if err := m.finish(ctx, progress); err != nil {
 			progress.Note("WARNING " + err.Error())
@@ -69,14 +67,14 @@ func (m *Model) unfinished() bool {
 }
 
 // Finish completes the work of commands that were killed or did not wait.
-func (m *Model) Finish(ctx context.Context, progress Progress) error {
+func (m *Model) Finish(ctx context.Context, progress progress.Reporter) error {
 	if !m.unfinished() {
 		return nil
 	}
 	return m.exclusive(ctx, progress, func() error { return m.finish(ctx, progress) })
 }
 
-func (m *Model) finish(ctx context.Context, progress Progress) error {
+func (m *Model) finish(ctx context.Context, progress progress.Reporter) error {
 	if !m.unfinished() {
 		return nil
 	}

@@ -5,16 +5,14 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
-	"io"
-	"net/netip"
 	"os"
 	"slices"
 	"strconv"
 
+	"coven/cli/artifacts"
 	"coven/cli/bundle"
-	"coven/cli/provider/local"
-	"coven/cli/provider/remote"
-	"coven/shared/catalog"
+	"coven/cli/progress"
+	"coven/cli/provider"
 	"coven/shared/gossip"
 	"coven/shared/host"
 	"coven/shared/ledger"
@@ -23,33 +21,14 @@ import (
 	"coven/shared/spec"
 )
 
-// parts are what new machines are made of. Only local ones have an image.
-type parts struct {
-	payload *payload.Payload
-	image   string
+// buildBase gets what new machines are made from: the payload in dir, or else the pinned one that s needs.
+func (m *Model) buildBase(ctx context.Context, dir string, s spec.Spec, progress progress.Reporter) (provider.Base, error) {
+	return m.Machines.Provider.Build(ctx, func(ctx context.Context) (*payload.Payload, error) {
+		return m.Artifacts.PayloadFor(ctx, dir, artifacts.VariantFor(s), progress)
+	}, progress)
 }
 
-func (m *Model) checkHost(ctx context.Context, report io.Writer) error {
-	if !m.isLocal() {
-		return nil
-	}
-	return local.CheckHost(ctx, m.home.Cache, m.home.Dir, report)
-}
-
-func (m *Model) parts(ctx context.Context, dir string, s spec.Spec, progress Progress) (p parts, err error) {
-	if m.isLocal() {
-		p.payload, p.image, err = m.home.Parts(ctx, dir, variantFor(s), progress)
-	} else {
-		p.payload, err = m.home.PayloadFor(ctx, dir, variantFor(s), progress)
-	}
-	return p, err
-}
-
-func (m *Model) prepareLocal(ctx context.Context, p parts, c spec.Cluster) error {
-	return m.Machines.Local.Prepare(ctx, local.Setup{Image: p.image, Runc: p.payload.Path("bin/runc"), Avoid: []netip.Prefix{c.PodRange, c.ServiceRange}})
-}
-
-func (m *Model) create(ctx context.Context, d Deployment, progress Progress) error {
+func (m *Model) create(ctx context.Context, d Deployment, progress progress.Reporter) error {
 	asked := len(d.Bundle.Machines)
 	d, seats, err := d.Seated()
 	if err != nil {
@@ -58,10 +37,10 @@ func (m *Model) create(ctx context.Context, d Deployment, progress Progress) err
 	if len(d.Bundle.Machines) < asked {
 		progress.Note("There is no host left for the e2e unit, so it shares the first master's.")
 	}
-	if len(d.Bundle.Constraints) > 0 && (m.isLocal() || seats != nil) {
-		progress.Note("WARNING constraints have no effect with provider " + m.Provider() + ", which cannot choose the size of machines")
+	if len(d.Bundle.Constraints) > 0 && (!m.Machines.Provider.Traits().KeepsConstraints || seats != nil) {
+		progress.Note("WARNING constraints have no effect with provider " + m.Machines.Name() + ", which cannot choose the size of machines")
 	}
-	p, err := m.parts(ctx, d.Payload, d.Bundle.Spec, progress)
+	base, err := m.buildBase(ctx, d.Payload, d.Bundle.Spec, progress)
 	if err != nil {
 		return err
 	}
@@ -80,21 +59,21 @@ func (m *Model) create(ctx context.Context, d Deployment, progress Progress) err
 		return err
 	}
 	s, secrets := d.Bundle.Spec.Seal()
-	s.Payload = p.payload.ID
-	e := enrolling{Model: m, arrivals: plan(d.Bundle), payload: p.payload, spec: s, ceph: needsCeph(s), progress: progress}
-	e.orders = m.ordersFor(d, seats, e.arrivals)
-	if err := m.makeWay(ctx, d, e.orders, p, progress); err != nil {
+	s.Payload = base.Payload.ID
+	e := enrolling{source: d.Source, arrivals: plan(d.Bundle), payload: base.Payload, spec: s, ceph: artifacts.NeedsCeph(s)}
+	e.orders = ordersFor(d, seats, e.arrivals)
+	if err := m.setUpMachines(ctx, d, e.orders, base, progress); err != nil {
 		return err
 	}
-	enrolments, err := e.run(ctx)
-	if left, _ := m.Machines.Machines(ctx); errors.Is(err, errRefused) && len(left) == 0 {
+	enrolments, missed, err := e.run(ctx, m, progress)
+	if left, _ := m.Machines.List(ctx); errors.Is(err, provider.ErrRefused) && len(left) == 0 {
 		return errors.Join(err, m.destroy(ctx, false, progress))
 	} else if err != nil {
 		return err
 	}
-	m.state = state{Provider: m.Provider(), Secrets: secrets, Payload: p.payload.Dir, Arrivals: e.arrivals}
-	if !slices.ContainsFunc(e.arrivals, func(a arrival) bool { return a.Role == catalog.Master && !e.isMissed(a) }) {
-		return fmt.Errorf("no master is in reach, so the other machines are only made ready\n%w", errors.Join(e.misses()...))
+	m.state = state{Provider: m.Machines.Name(), Secrets: secrets, Payload: base.Payload.Dir, Arrivals: e.arrivals}
+	if !slices.ContainsFunc(enrolments, func(e ledger.Enrolment) bool { return e.Unit.App() == s.MasterApp() }) {
+		return fmt.Errorf("no master is in reach, so the other machines are only made ready\n%w", missed)
 	}
 	if err := m.found(s, enrolments, d.Bundle); err != nil {
 		return err
@@ -102,34 +81,33 @@ func (m *Model) create(ctx context.Context, d Deployment, progress Progress) err
 	if err := m.settleArrivals(ctx, progress); err != nil {
 		return err
 	}
-	return e.partial()
+	return partial(missed)
 }
 
-// ordersFor asks for a bundle's machines, unless they are local ones.
-func (m *Model) ordersFor(d Deployment, seats []*remote.Host, arrivals []arrival) orders {
-	all := orders{}
+// ordersFor asks for a bundle's machines.
+func ordersFor(d Deployment, seats []*provider.Host, arrivals []arrival) (orders []provider.Order) {
 	for _, a := range arrivals {
-		if id, _ := strconv.Atoi(a.Machine); a.Fresh && !m.isLocal() {
-			var seat *remote.Host
+		if id, _ := strconv.Atoi(a.Machine); a.Fresh {
+			var seat *provider.Host
 			if seats != nil {
 				seat = seats[id]
 			}
-			all[a.Machine] = d.order(a, seat, m.Provider(), d.Bundle.Machines[id].Constraints)
+			orders = append(orders, newOrder(a, d.Source, seat, d.Bundle.Machines[id].Constraints))
 		}
 	}
-	return all
+	return orders
 }
 
-// makeWay removes what an earlier attempt left, but for the remote machines that
-// are wanted again. Without a state file no agent was installed, so none holds data.
-func (m *Model) makeWay(ctx context.Context, d Deployment, wanted orders, p parts, progress Progress) error {
-	if err := errors.Join(m.Machines.Local.Destroy(ctx), m.Machines.Remote.Keep(ctx, wanted, progress.Note)); err != nil {
+// setUpMachines removes what an earlier attempt left, and gets the provider ready. Without
+// a state file no agent was installed, so no machine holds data.
+func (m *Model) setUpMachines(ctx context.Context, d Deployment, orders []provider.Order, base provider.Base, progress progress.Reporter) error {
+	if err := m.Machines.Reset(ctx, orders, progress); err != nil {
 		return err
 	}
-	if m.isLocal() {
-		return m.prepareLocal(ctx, p, d.Bundle.Spec.Cluster())
+	if err := m.Machines.Provider.SetUp(ctx, base, d.Bundle.Spec.Cluster()); err != nil {
+		return err
 	}
-	return m.configure(d.Source, d.Bundle.Constraints)
+	return m.Machines.Provider.Configure(d.Source, d.Bundle.Constraints)
 }
 
 // found makes the model's keys and its first ledger.

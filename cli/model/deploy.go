@@ -9,7 +9,10 @@ import (
 	"io"
 	"strconv"
 
+	"coven/cli/artifacts"
 	"coven/cli/bundle"
+	"coven/cli/progress"
+	"coven/cli/provider"
 	"coven/shared/agent/api"
 	"coven/shared/host"
 	"coven/shared/ledger"
@@ -31,7 +34,7 @@ type Deployment struct {
 	Report io.Writer
 	// Approve is asked before the spec of a model that exists is changed.
 	Approve func(*Model, api.LossQuery) error
-	Source
+	provider.Source
 }
 
 // Units names the units that each machine gets, by the machine's number.
@@ -49,17 +52,17 @@ func (d Deployment) Units() [][]string {
 // Deploy makes machines and installs their agents, which take it from there.
 // Deploying the same bundle again finishes a deploy that was cut short. With a
 // PartialError there is a model all the same.
-func (h Home) Deploy(ctx context.Context, d Deployment, progress Progress) (*Model, error) {
+func (h Home) Deploy(ctx context.Context, d Deployment, progress progress.Reporter) (*Model, error) {
 	m, err := h.at(d.Model)
 	if err != nil {
 		return nil, err
 	}
 	for _, app := range d.Bundle.Spec.Applications {
-		if _, err := h.agent(app.Role); err != nil {
+		if _, err := h.Artifacts.Agent(app.Role); err != nil {
 			return nil, err
 		}
 	}
-	if err := h.checkDriver(d.Bundle.Spec); err != nil {
+	if err := h.Artifacts.CheckDriver(d.Bundle.Spec); err != nil {
 		return nil, err
 	}
 	if err := m.load(); err == nil {
@@ -67,13 +70,13 @@ func (h Home) Deploy(ctx context.Context, d Deployment, progress Progress) (*Mod
 	} else if !errors.Is(err, errNoCluster) {
 		return nil, err
 	}
-	if err := cmp.Or(d.Bundle.CheckDigests(spec.Spec{}), m.choose(d.Source)); err != nil {
+	if err := cmp.Or(d.Bundle.CheckDigests(spec.Spec{}), m.Machines.Choose(d.Source)); err != nil {
 		return nil, err
 	}
-	if err := m.checkHost(ctx, d.Report); err != nil {
+	if err := m.Machines.Provider.CheckHost(ctx, d.Report); err != nil {
 		return nil, err
 	}
-	err = m.Enter(ctx, func() error { return m.create(ctx, d, progress) })
+	err = m.Machines.Enter(ctx, func() error { return m.create(ctx, d, progress) })
 	if _, partial := errors.AsType[PartialError](err); err == nil || partial {
 		return m, err
 	}
@@ -91,7 +94,7 @@ func (h Home) Kubernetes(d Deployment) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		return p.Kubernetes, checkParts(p, d.Bundle.Spec)
+		return p.Kubernetes, artifacts.CheckParts(p, d.Bundle.Spec)
 	}
 	// A model keeps the payload that it was made with.
 	if m, err := h.Open(d.Model); err == nil {
@@ -104,28 +107,28 @@ func (h Home) Kubernetes(d Deployment) (string, error) {
 
 // Rehearse tells whether the model exists, and what Deploy would change in it.
 // It writes nothing, and needs no root, payload or agents.
-func (h Home) Rehearse(ctx context.Context, d Deployment, progress Progress) (exists bool, preview Preview, err error) {
+func (h Home) Rehearse(ctx context.Context, d Deployment, progress progress.Reporter) (exists bool, preview Preview, err error) {
 	m, err := h.at(d.Model)
 	if err != nil {
 		return false, preview, err
 	}
 	if err := m.load(); errors.Is(err, errNoCluster) {
-		return false, preview, cmp.Or(m.checkUnused(), d.Bundle.CheckDigests(spec.Spec{}), m.choose(d.Source))
+		return false, preview, cmp.Or(m.checkUnused(), d.Bundle.CheckDigests(spec.Spec{}), m.Machines.Choose(d.Source))
 	} else if err != nil {
 		return false, preview, err
 	}
-	if err := m.checkSource(d.Source); err != nil {
+	if err := m.Machines.CheckSource(d.Source); err != nil {
 		return true, preview, err
 	}
 	// Observe would update the folder and the balancer.
-	_, err = api.AskMasters(m.store.View(), func(master api.Peer) (ledger.Signed, error) {
-		ctx, cancel := context.WithTimeout(ctx, m.patience().all)
+	_, err = api.AskMasters(m.Store.View(), func(master api.Peer) (ledger.Signed, error) {
+		ctx, cancel := context.WithTimeout(ctx, m.Machines.Provider.Traits().CallTimeout)
 		defer cancel()
 		signed, err := m.client.Ledger(ctx, master)
 		if err != nil {
 			return signed, err
 		}
-		return signed, m.store.MergeLedger(signed)
+		return signed, m.Store.MergeLedger(signed)
 	})
 	if ctx.Err() != nil {
 		return true, preview, ctx.Err()

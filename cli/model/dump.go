@@ -59,9 +59,9 @@ func (m *Model) Dump(ctx context.Context, o Observation, dir string, options dum
 		defer part.Close()
 		return folder.Add(g.Unit, part)
 	})
-	entered, barred := make([]error, len(called)), m.CheckMachines()
+	entered, barred := make([]error, len(called)), m.Machines.Check()
 	if barred == nil && cmp.Or(called...) != nil {
-		barred = m.Enter(ctx, func() error {
+		barred = m.Machines.Enter(ctx, func() error {
 			entered = each(func(ctx context.Context, i int, g ledger.Grant) error {
 				if called[i] == nil {
 					return nil

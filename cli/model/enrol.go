@@ -1,18 +1,17 @@
 package model
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"net/netip"
 	"slices"
-	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"coven/cli/artifacts"
+	"coven/cli/progress"
 	"coven/cli/provider"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -22,52 +21,113 @@ import (
 	"coven/shared/spec"
 )
 
-const (
-	// parallel bounds the machines that are worked on at once.
-	parallel = 8
-	// machineTimeout bounds one step on a machine. A copy may take longer while it moves.
-	machineTimeout = 10 * time.Minute
-)
+// parallel bounds the machines that are worked on at once.
+const parallel = 8
 
-// output runs a program on a machine. An error holds what it last printed.
-func (m *Model) output(ctx context.Context, machine string, stdin io.Reader, args ...string) ([]byte, error) {
-	if err := m.CheckMachines(); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	errStalled := fmt.Errorf("%s made no progress on machine %s for %s", args[0], machine, machineTimeout)
-	stalled := time.AfterFunc(machineTimeout, func() { cancel(errStalled) })
-	defer stalled.Stop()
-	if stdin != nil {
-		stdin = counted{stdin, func(int) { stalled.Reset(machineTimeout) }}
-	}
-	var stdout, stderr bytes.Buffer
-	err := m.Machines.Exec(ctx, machine, provider.Command{Args: args, Stdin: stdin, Stdout: &stdout, Stderr: &stderr})
-	if _, ran := errors.AsType[*provider.ExitError](err); ran && stderr.Len() > 0 {
-		err = errors.New(strings.TrimPrefix(host.LastLines(stderr.String(), 3), "ERROR "))
-	} else if err != nil && errors.Is(context.Cause(ctx), errStalled) {
-		err = errStalled
-	}
-	return stdout.Bytes(), err
+// PartialError says which machines a command had to leave out. The units of the others are added.
+type PartialError struct{ Missed error }
+
+func (e PartialError) Error() string {
+	return e.Missed.Error() + "\nThe rest is done. Run the command again to add what is missing"
 }
 
-// enrolling is one command's work of getting machines ready for their grants.
-type enrolling struct {
-	*Model
-	arrivals []arrival
-	orders   orders
-	members  []member
-	payload  *payload.Payload
-	spec     spec.Spec
-	// ceph is set if the machines need Ceph's packages and driver.
-	ceph     bool
-	progress Progress
+// partial returns a PartialError, or nil if nothing was missed.
+func partial(missed error) error {
+	if missed == nil {
+		return nil
+	}
+	return PartialError{missed}
+}
 
-	agents map[catalog.Role]install.Program
-	mu     sync.Mutex
-	// missed has the remote machines that the others went on without.
-	missed map[string]error
+// enrolling is the units that one command adds, and what their machines need.
+type enrolling struct {
+	arrivals []arrival
+	// orders ask for the machines that hold no unit yet. Their Units are filled in from the arrivals.
+	orders  []provider.Order
+	source  provider.Source
+	members []provider.Member
+	payload *payload.Payload
+	spec    spec.Spec
+	// ceph is set if the machines need Ceph's packages and driver.
+	ceph bool
+}
+
+// run gets the machines, puts their files on them, and returns what the grants need.
+// missed says which units were left out, while the others went on.
+func (e enrolling) run(ctx context.Context, m *Model, progress progress.Reporter) (enrolments []ledger.Enrolment, missed, err error) {
+	b, err := e.batch(m.Artifacts, progress)
+	if err != nil {
+		return nil, nil, err
+	}
+	provisioned, err := m.Machines.Provision(ctx, b)
+	if err != nil {
+		return nil, nil, err
+	}
+	machines, err := m.Machines.List(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	var mu sync.Mutex
+	done, leftOut := map[ledger.Unit]ledger.Enrolment{}, map[string]error{}
+	g, working := errgroup.WithContext(ctx)
+	g.SetLimit(parallel)
+	for _, group := range byMachine(e.arrivals) {
+		machine, _ := provider.Find(machines, group[0].Machine)
+		g.Go(func() error {
+			for _, a := range group {
+				has := provisioned[a.Unit]
+				enrolment, err := ledger.Enrolment{}, has.Err
+				if err == nil {
+					enrolment, err = e.enrol(working, m, b, a, machine.Address, has)
+				}
+				if err != nil && (!has.Optional || working.Err() != nil) {
+					return fmt.Errorf("cannot prepare %s: %w", a.Unit, err)
+				}
+				mu.Lock()
+				done[a.Unit], leftOut[a.Machine] = enrolment, err
+				mu.Unlock()
+				if err != nil {
+					for _, a := range group {
+						progress.Set(string(a.Unit), "left out")
+					}
+					break
+				}
+			}
+			return nil
+		})
+	}
+	if err := g.Wait(); err != nil {
+		return nil, nil, err
+	}
+	for _, a := range e.arrivals {
+		if cause := leftOut[a.Machine]; cause != nil {
+			missed = errors.Join(missed, fmt.Errorf("a unit of %s is left out: %w", a.Unit.App(), cause))
+		} else {
+			enrolments = append(enrolments, done[a.Unit])
+		}
+	}
+	if e.ceph {
+		err = m.Machines.Provider.SupplyCeph(ctx, progress)
+	}
+	return enrolments, missed, err
+}
+
+// batch is the job in the providers' terms.
+func (e enrolling) batch(store artifacts.Store, progress progress.Reporter) (b provider.Batch, err error) {
+	b = provider.Batch{
+		Orders: slices.Clone(e.orders), Source: e.source, Spec: e.spec, Payload: e.payload,
+		Agents: map[catalog.Role]install.Program{}, Members: e.members, Progress: progress,
+	}
+	for _, a := range e.arrivals {
+		progress.Set(string(a.Unit), "waiting for machine "+a.Machine)
+		if b.Agents[a.Role], err = store.Agent(a.Role); err != nil {
+			return b, err
+		}
+		if i := slices.IndexFunc(b.Orders, func(o provider.Order) bool { return o.ID == a.Machine }); i >= 0 {
+			b.Orders[i].Units = append(b.Orders[i].Units, provider.Unit{Name: a.Unit, Role: a.Role})
+		}
+	}
+	return b, nil
 }
 
 func byMachine(arrivals []arrival) (groups [][]arrival) {
@@ -81,138 +141,30 @@ func byMachine(arrivals []arrival) (groups [][]arrival) {
 	return groups
 }
 
-func (e *enrolling) miss(group []arrival, err error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.missed[group[0].Machine] = err
-	for _, a := range group {
-		e.progress.Set(string(a.Unit), "left out")
-	}
-}
-
-func (e *enrolling) isMissed(a arrival) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.missed[a.Machine] != nil
-}
-
-// PartialError says which machines a command had to leave out. The others' units are in.
-type PartialError struct{ misses error }
-
-func (e PartialError) Error() string {
-	return e.misses.Error() + "\nThe rest is done. Run the command again to add what is missing"
-}
-
-func (e *enrolling) misses() (errs []error) {
-	for _, a := range e.arrivals {
-		if err := e.missed[a.Machine]; err != nil {
-			errs = append(errs, fmt.Errorf("a unit of %s is left out: %w", a.Unit.App(), err))
-		}
-	}
-	return errs
-}
-
-// partial is nil if no machine was missed.
-func (e *enrolling) partial() error {
-	if len(e.missed) == 0 {
-		return nil
-	}
-	return PartialError{errors.Join(e.misses()...)}
-}
-
-// run makes the machines, puts their files on them, and returns what the grants need.
-func (e *enrolling) run(ctx context.Context) (enrolments []ledger.Enrolment, err error) {
-	e.agents, e.missed = map[catalog.Role]install.Program{}, map[string]error{}
-	for _, a := range e.arrivals {
-		e.progress.Set(string(a.Unit), "waiting for machine "+a.Machine)
-		if e.agents[a.Role].Name == "" {
-			if e.agents[a.Role], err = e.home.openAgent(a.Role); err != nil {
-				return nil, err
-			}
-		}
-	}
-	if err := e.vet(ctx); err != nil {
-		return nil, err
-	}
-	done := map[ledger.Unit]ledger.Enrolment{}
-	g, working := errgroup.WithContext(ctx)
-	g.SetLimit(parallel)
-	for _, group := range byMachine(slices.DeleteFunc(slices.Clone(e.arrivals), e.isMissed)) {
-		g.Go(func() error {
-			for _, a := range group {
-				enrolment, err := e.enrol(working, a)
-				if _, far := e.orders[a.Machine]; err != nil && far && working.Err() == nil {
-					e.miss(group, err)
-					return nil
-				} else if err != nil {
-					return fmt.Errorf("cannot prepare %s: %w", a.Unit, err)
-				}
-				e.mu.Lock()
-				done[a.Unit] = enrolment
-				e.mu.Unlock()
-			}
-			return nil
-		})
-	}
-	if err := g.Wait(); err != nil {
-		return nil, err
-	}
-	for _, a := range slices.DeleteFunc(slices.Clone(e.arrivals), e.isMissed) {
-		enrolments = append(enrolments, done[a.Unit])
-	}
-	if e.ceph {
-		err = e.offerCeph(ctx, e.progress)
-	}
-	return enrolments, err
-}
-
-func (e *enrolling) enrol(ctx context.Context, a arrival) (none ledger.Enrolment, err error) {
-	_, far := e.orders[a.Machine]
-	outfitted := a.Fresh && !far
-	if outfitted {
-		outfit, err := e.home.Outfit(e.payload, a.Role, e.agents[a.Role].Source)
-		if err == nil {
-			_, err = e.Machines.Local.CreateWith(ctx, provider.Request{ID: a.Machine, Hostname: hostname(a)}, outfit)
-		}
-		if err != nil {
-			return none, err
-		}
-	}
-	machines, err := e.Machines.Machines(ctx)
-	if err != nil {
-		return none, err
-	}
-	machine, _ := Observation{Machines: machines}.Machine(a.Machine)
-	doing := "copying programs to"
-	if outfitted {
+// enrol copies what a unit's machine lacks, and has its agent make its key.
+func (e enrolling) enrol(ctx context.Context, m *Model, b provider.Batch, a arrival, address netip.Addr, has provider.Provisioned) (none ledger.Enrolment, err error) {
+	machine := m.Machines.Machine(a.Machine)
+	meter, doing := machine.Meter(b.Progress, a.Unit), "copying programs to"
+	if has.HasPayload {
 		doing = "enrolling"
 	}
-	e.progress.Set(string(a.Unit), fmt.Sprintf("%s machine %s (%s)", doing, a.Machine, machine.Address))
-	// Vetting has put the agent on a remote machine.
-	if !far && !outfitted {
-		if err := e.installer(a.Machine).Copy(ctx, e.agents[a.Role], e.meter(a)); err != nil {
+	b.Progress.Set(string(a.Unit), fmt.Sprintf("%s machine %s (%s)", doing, a.Machine, address))
+	if !has.HasAgent {
+		if err := machine.Installer().Copy(ctx, b.Agents[a.Role], meter); err != nil {
 			return none, err
 		}
 	}
-	id, err := e.installer(a.Machine).Identify(ctx, a.Role)
+	id, err := machine.Installer().Identify(ctx, a.Role)
 	if err != nil {
 		return none, err
 	}
 	if a.Role.IsNode() {
-		if err := e.spec.Cluster().CheckRanges(id.Networks); err != nil {
-			return none, err
-		}
-		if !outfitted {
-			err = e.supply(ctx, a.Machine, e.payload, a.Role, host.PayloadDir(e.payload.ID), e.meter(a))
+		if err = e.spec.Cluster().CheckRanges(id.Networks); err == nil && !has.HasPayload {
+			err = machine.CopyPayload(ctx, e.payload, a.Role, host.PayloadDir(e.payload.ID), meter)
 		}
 		if err == nil && e.ceph {
-			err = e.supplyDriver(ctx, a.Machine, e.meter(a))
-		}
-		if err != nil {
-			return none, err
+			err = m.supplyDriver(ctx, a.Machine, meter)
 		}
 	}
-	return ledger.Enrolment{Unit: a.Unit, Key: id.Key, Machine: a.Machine, Address: machine.Address, Node: id.Hostname}, nil
+	return ledger.Enrolment{Unit: a.Unit, Key: id.Key, Machine: a.Machine, Address: address, Node: id.Hostname}, err
 }
-
-func (e *enrolling) meter(a arrival) install.Meter { return newMeter(e.progress, a.Unit, a.Machine) }

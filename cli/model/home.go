@@ -3,7 +3,6 @@
 package model
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,8 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"coven/cli/provider/local"
-	"coven/cli/provider/remote"
+	"coven/cli/artifacts"
+	"coven/cli/balancer"
+	"coven/cli/provider/fleet"
 	"coven/shared/host"
 	"coven/shared/payload/build"
 	"coven/shared/suggest"
@@ -24,17 +24,16 @@ var modelName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,62}$`)
 
 // Home is where an operator's models, and the parts that they are made of, are kept.
 type Home struct {
-	// Dir is COVEN_HOME, and Cache is COVEN_CACHE.
-	Dir, Cache string
-	// Programs is the folder that holds the agents.
-	Programs string
+	// Dir is COVEN_HOME.
+	Dir       string
+	Artifacts artifacts.Store
 	// Offline gives new models' machines no way out of the host.
 	Offline bool
 }
 
 // DefaultHome reads the environment.
 func DefaultHome() (h Home, err error) {
-	if h.Cache, err = build.DefaultCache(); err != nil {
+	if h.Artifacts.Cache, err = build.DefaultCache(); err != nil {
 		return h, err
 	}
 	if h.Dir = os.Getenv("COVEN_HOME"); h.Dir == "" {
@@ -55,7 +54,7 @@ func DefaultHome() (h Home, err error) {
 	if err != nil {
 		return h, fmt.Errorf("cannot find the coven program: %w", err)
 	}
-	h.Programs = filepath.Dir(self)
+	h.Artifacts.Programs = filepath.Dir(self)
 	switch value := os.Getenv("COVEN_OFFLINE"); value {
 	case "1", "true":
 		h.Offline = true
@@ -94,7 +93,7 @@ func (h Home) at(name string) (*Model, error) {
 	if err := CheckName(name); err != nil {
 		return nil, err
 	}
-	m := &Model{Name: name, home: h, dir: filepath.Join(h.Dir, "models", name)}
+	m := &Model{Name: name, Artifacts: h.Artifacts, dir: filepath.Join(h.Dir, "models", name)}
 	// Files that root wrote there would lock the owner out.
 	var folder unix.Stat_t
 	if unix.Stat(m.dir, &folder) == nil && int(folder.Uid) != os.Geteuid() {
@@ -103,16 +102,10 @@ func (h Home) at(name string) (*Model, error) {
 	if err := m.checkVersion(); err != nil {
 		return nil, err
 	}
-	machines := m.path(machinesDir)
-	if target, err := os.Readlink(machines); err == nil && filepath.IsAbs(target) {
-		machines = target
-	}
-	m.Machines.Local = local.Open(local.Config{Model: name, Dir: machines, Offline: h.Offline})
-	m.Machines.Remote = remote.Open(remote.Config{Model: name, Dir: m.path(remoteDir), Programs: h.Programs})
-	// Files that are damaged must not keep the model from being destroyed.
+	// A damaged file must not keep the model from being destroyed.
 	s, _ := host.Load[state](m.path(stateFile))
-	settings, _ := m.Machines.Remote.Settings()
-	m.provider = cmp.Or(s.Provider, settings.Provider)
+	m.Machines = fleet.Open(fleet.Config{Model: name, Dir: m.dir, Provider: s.Provider, Home: h.Dir, Artifacts: h.Artifacts, Offline: h.Offline})
+	m.Balancer = balancer.Balancer{Model: name, Dir: m.dir, Gateway: m.Machines.Gateway}
 	return m, nil
 }
 

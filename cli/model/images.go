@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"coven/cli/progress"
 	"coven/shared/agent/api"
 	"coven/shared/image"
 	"coven/shared/ledger"
@@ -20,7 +21,7 @@ import (
 
 // LoadImage puts an image archive in the spec, so that every node, present and
 // future, imports and pins it. It returns the names of its images.
-func (m *Model) LoadImage(ctx context.Context, path string, progress Progress) ([]string, error) {
+func (m *Model) LoadImage(ctx context.Context, path string, progress progress.Reporter) ([]string, error) {
 	sum, size, err := measureArchive(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the archive %s: %w", path, err)

@@ -61,12 +61,12 @@ func (m *Model) balancedKubeconfig(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	// The balancer shares the connections that this opens, and its own ssh-agent may be gone by now.
-	if !m.isLocal() {
+	if m.Machines.Provider.Traits().Tunnel != nil {
 		if _, err := m.Observe(ctx); err != nil {
 			return nil, err
 		}
 	}
-	address, err := m.startBalancer(ctx, c.CA)
+	address, err := m.Balancer.Start(ctx, m.Store.View().APIServers(), c.CA)
 	if err != nil {
 		return nil, err
 	}

@@ -50,7 +50,7 @@ type logSource interface {
 // Logs passes the lines to show, oldest first. With Follow it goes on until ctx
 // ends. A machine that cannot be read does not hold back the others.
 func (m *Model) Logs(ctx context.Context, q LogQuery, show func(LogLine)) error {
-	if err := m.CheckMachines(); err != nil {
+	if err := m.Machines.Check(); err != nil {
 		return err
 	}
 	sources, unread := logSources(ctx, m.Machines, q)
@@ -92,7 +92,7 @@ func (m *Model) Logs(ctx context.Context, q LogQuery, show func(LogLine)) error 
 
 // journalLog is what some systemd units wrote to a machine's journal.
 type journalLog struct {
-	machines Fleet
+	machines provider.Executor
 	unit     ledger.Grant
 	services []string
 	// cursor marks the last entry that was read.

@@ -11,10 +11,16 @@ import (
 	"path/filepath"
 	"strings"
 
+	"coven/cli/artifacts"
+	"coven/cli/balancer"
+	"coven/cli/progress"
+	"coven/cli/provider/fleet"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
+	"coven/shared/payload"
+	"coven/shared/payload/build"
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/shared/suggest"
@@ -25,25 +31,20 @@ const (
 	stateFile = "model.json"
 	viewFile  = "view.json"
 	lockFile  = "lock"
-	// machinesDir is the provider's. After a takeover it may be a link to another operator's.
-	machinesDir = "local"
-	remoteDir   = "remote"
 )
 
 var errNoCluster = errors.New("the model has no cluster")
 
 // Model is a model that the operator has the keys to.
 type Model struct {
-	Name     string
-	Machines Fleet
+	Name      string
+	Machines  *fleet.Fleet
+	Balancer  balancer.Balancer
+	Artifacts artifacts.Store
 
-	// provider is empty until one is chosen.
-	provider string
-
-	home   Home
 	dir    string
 	state  state
-	store  *relation.Store
+	Store  *relation.Store
 	client *api.Client
 }
 
@@ -88,16 +89,6 @@ type departure struct {
 	Machine string       `json:"machine"`
 }
 
-// Progress is told how the work goes.
-type Progress interface {
-	// Set gives the state of a unit or a step.
-	Set(name, text string)
-	// Note gives a line that stays.
-	Note(text string)
-	// Live reports whether frequent calls of Set are welcome.
-	Live() bool
-}
-
 func (m *Model) command(words string) string { return suggest.Command(m.Name, words) }
 
 func (m *Model) path(name string) string { return filepath.Join(m.dir, name) }
@@ -108,12 +99,13 @@ func (m *Model) load() (err error) {
 	} else if err != nil {
 		return err
 	}
+	m.Machines.Detached = m.state.Remote
 	if len(m.state.OperatorSeed) != ed25519.SeedSize {
 		return fmt.Errorf("cannot read %s: it is damaged", m.path(stateFile))
 	}
 	batch, err := host.Load[relation.Batch](m.path(viewFile))
-	if err == nil && m.store == nil {
-		m.store, err = relation.NewStore(m.state.ModelKey, batch.Ledger)
+	if err == nil && m.Store == nil {
+		m.Store, err = relation.NewStore(m.state.ModelKey, batch.Ledger)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot open model %s: %w", m.Name, err)
@@ -122,7 +114,7 @@ func (m *Model) load() (err error) {
 		return err
 	}
 	if m.client, err = api.NewClient(ed25519.NewKeyFromSeed(m.state.OperatorSeed), netip.Addr{}); err == nil {
-		m.client.Via(m.Machines.Remote.Dial)
+		m.client.Via(m.Machines.Dial)
 	}
 	return err
 }
@@ -139,15 +131,15 @@ func (m *Model) remember() error {
 	if err := m.merge(stored); err != nil {
 		return err
 	}
-	return errors.Join(host.Save(m.path(viewFile), m.store.Since(relation.Digest{})), m.steerBalancer())
+	return errors.Join(host.Save(m.path(viewFile), m.Store.Since(relation.Digest{})), m.Balancer.SetBackends(m.Store.View().APIServers()))
 }
 
 // Ledger is the newest ledger that the folder or a call has shown.
-func (m *Model) Ledger() ledger.Ledger { return m.store.Ledger() }
+func (m *Model) Ledger() ledger.Ledger { return m.Store.Ledger() }
 
 // Destroy removes the model's machines and its folder, whatever state they are in.
 // With force it gives up on the remote machines that cannot be removed.
-func (m *Model) Destroy(ctx context.Context, force bool, progress Progress) error {
+func (m *Model) Destroy(ctx context.Context, force bool, progress progress.Reporter) error {
 	return m.locked(ctx, progress, func() error {
 		// A folder that cannot be read is destroyed all the same.
 		if m.load() == nil && m.strangers() != nil && !force {
@@ -157,20 +149,40 @@ func (m *Model) Destroy(ctx context.Context, force bool, progress Progress) erro
 	})
 }
 
-func (m *Model) destroy(ctx context.Context, force bool, progress Progress) error {
+func (m *Model) destroy(ctx context.Context, force bool, progress progress.Reporter) error {
 	// The view goes first, so that a command that is watching starts nothing anew.
-	err := errors.Join(os.RemoveAll(m.path(stateFile)), os.RemoveAll(m.path(journalFile)), os.RemoveAll(m.path(viewFile)), m.stopBalancer(ctx))
-	// Remote machines may be reached over the local ones' network.
-	if left := m.Machines.Remote.Destroy(ctx); left != nil && force && ctx.Err() == nil {
-		progress.Note("WARNING these are left as they are, with the cluster's data and keys: " + left.Error())
-	} else if left != nil {
-		return fmt.Errorf("%w\nRun the command again, or add --force to leave those as they are", errors.Join(err, left))
-	}
-	if err := errors.Join(err, m.Machines.Local.Destroy(ctx)); err != nil {
+	err := errors.Join(os.RemoveAll(m.path(stateFile)), os.RemoveAll(m.path(journalFile)), os.RemoveAll(m.path(viewFile)), m.Balancer.Stop(ctx))
+	if left := m.Machines.Destroy(ctx, force, progress); left != nil {
+		return errors.Join(err, left)
+	} else if err != nil {
 		return fmt.Errorf("%w; run the command again", err)
 	}
 	if err := os.RemoveAll(m.dir); err != nil {
 		return fmt.Errorf("cannot remove the folder of model %s: %w", m.Name, err)
 	}
 	return nil
+}
+
+// Payload returns the payload that the model runs.
+func (m *Model) Payload(ctx context.Context, progress progress.Reporter) (*payload.Payload, error) {
+	want := m.Ledger().Spec.Payload
+	if p, err := payload.Open(m.state.Payload); err == nil && p.ID == want {
+		return p, nil
+	}
+	if p, ok := build.Find(m.Artifacts.Cache, want); ok {
+		return p, nil
+	}
+	p, err := m.Artifacts.BuildPayload(ctx, artifacts.VariantFor(m.Ledger().Spec), progress)
+	if err == nil && p.ID != want {
+		err = fmt.Errorf("the payload of model %s is gone from %s, and this Coven builds another by default; "+
+			"put it back, or run \"coven payload build\" with the --kubernetes and --with that made it", m.Name, m.state.Payload)
+	}
+	return p, err
+}
+
+// Detached reports whether the model was taken over without its machines. It needs no Load.
+func (m *Model) Detached() bool {
+	// A folder that cannot be read is treated as one that may have machines.
+	s, _ := host.Load[state](m.path(stateFile))
+	return s.Remote
 }

@@ -21,7 +21,7 @@ func (m *Model) checkVersion() error {
 // merge fails only for what a newer Coven wrote. Other refusals are in order:
 // a unit that lags, or the folder, may hold the record of one that was removed.
 func (m *Model) merge(b relation.Batch) error {
-	if err := m.store.Merge(b); errors.Is(err, format.ErrNewer) {
+	if err := m.Store.Merge(b); errors.Is(err, format.ErrNewer) {
 		return fmt.Errorf("cannot work on model %s: %w", m.Name, err)
 	}
 	return nil

@@ -15,7 +15,6 @@ import (
 	"coven/shared/format"
 	"coven/shared/ledger"
 	"coven/shared/relation"
-	"coven/shared/suggest"
 	"coven/shared/waiting"
 )
 
@@ -25,19 +24,6 @@ const (
 	maxWitnesses      = 64
 )
 
-// patience is how long an observation waits: for the masters before it asks
-// other units, and in all.
-type patience struct{ masters, all time.Duration }
-
-func (m *Model) patience() patience {
-	if m.isLocal() {
-		// That lets status answer within two seconds, whoever is down.
-		return patience{stragglerPatience, 1500 * time.Millisecond}
-	}
-	// A first call has to log in.
-	return patience{3 * time.Second, 15 * time.Second}
-}
-
 // Observation is the model as its units see it.
 type Observation struct {
 	relation.View
@@ -45,7 +31,10 @@ type Observation struct {
 	// reached, and the view is then the last that the folder has.
 	Alive    []ledger.Unit
 	Machines []provider.Machine
+	// Provider names the model's own.
 	Provider string
+	// Remedy is what to try if no unit answers.
+	Remedy string
 	// Unfinished is set while a command has work left on the machines.
 	Unfinished bool
 }
@@ -57,14 +46,6 @@ func (o Observation) Lost(unit ledger.Unit) bool {
 	return !slices.Contains(o.Alive, unit) || known && !machine.Running
 }
 
-// Remedy is what to try when no unit answers.
-func (o Observation) Remedy() string {
-	if o.Provider == "" || o.Provider == LocalProvider || len(o.Grants) == 0 {
-		return "if the machines are stopped, run: " + suggest.Command(o.Model, "machine start --all")
-	}
-	return "to see if SSH gets through, run: " + suggest.Command(o.Model, "exec --unit "+string(o.Grants[0].Unit)+" true")
-}
-
 // Silent reports whether a machine has units, and all of them are lost.
 func (o Observation) Silent(machine string) bool {
 	units := o.unitsOn(machine)
@@ -73,11 +54,7 @@ func (o Observation) Silent(machine string) bool {
 
 // Machine returns the machine of that number.
 func (o Observation) Machine(id string) (provider.Machine, bool) {
-	i := slices.IndexFunc(o.Machines, func(m provider.Machine) bool { return m.ID == id })
-	if i < 0 {
-		return provider.Machine{}, false
-	}
-	return o.Machines[i], true
+	return provider.Find(o.Machines, id)
 }
 
 // Leading returns an application's leader: the elected master, or in any other
@@ -127,7 +104,8 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
 	others = others[:min(len(others), maxWitnesses)]
 
-	asking, cancel := context.WithTimeout(ctx, m.patience().all)
+	traits := m.Machines.Provider.Traits()
+	asking, cancel := context.WithTimeout(ctx, traits.CallTimeout)
 	defer cancel()
 	answers, pending := make(chan *api.Snapshot, len(masters)+len(others)), 0
 	ask := func(grants []ledger.Grant) {
@@ -144,14 +122,14 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	}
 	ask(masters)
 	var o Observation
-	for patience := time.NewTimer(m.patience().masters); pending > 0; {
+	for patience := time.NewTimer(traits.MastersTimeout); pending > 0; {
 		select {
 		case s := <-answers:
 			if pending--; s != nil {
 				if err := m.merge(s.Batch); err != nil {
 					return o, err
 				}
-				if o.Alive == nil && !m.isLocal() {
+				if o.Alive == nil && traits.MastersTimeout > stragglerPatience {
 					patience.Reset(stragglerPatience)
 				}
 				// Across a partition, the larger side's word counts.
@@ -180,8 +158,9 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, format.ErrNewer) {
 		return o, err
 	}
-	o.View, o.Unfinished, o.Provider = m.store.View(), m.unfinished(), m.Provider()
-	o.Machines, err = m.Machines.Machines(ctx)
+	o.View, o.Unfinished, o.Provider = m.Store.View(), m.unfinished(), m.Machines.Name()
+	o.Remedy = m.Machines.Provider.Remedy(o.Ledger)
+	o.Machines, err = m.Machines.List(ctx)
 	return o, err
 }
 
@@ -194,7 +173,7 @@ func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
 			return o, err
 		}
 		if time.Now().After(deadline) {
-			return o, fmt.Errorf("no unit of model %s answers; %s", m.Name, o.Remedy())
+			return o, fmt.Errorf("no unit of model %s answers; %s", m.Name, o.Remedy)
 		}
 	}
 }
@@ -204,7 +183,7 @@ func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
 func (m *Model) Propose(ctx context.Context, p ledger.Proposal) (ledger.Ledger, error) {
 	const patience = 20 * time.Second
 	for deadline := time.Now().Add(patience); ; {
-		signed, err := api.AskMasters(m.store.View(), func(master api.Peer) (ledger.Signed, error) { return m.proposeTo(ctx, master, p) })
+		signed, err := api.AskMasters(m.Store.View(), func(master api.Peer) (ledger.Signed, error) { return m.proposeTo(ctx, master, p) })
 		if err == nil {
 			return m.accept(signed)
 		}
@@ -226,7 +205,7 @@ func (m *Model) Propose(ctx context.Context, p ledger.Proposal) (ledger.Ledger, 
 func (m *Model) accept(signed ledger.Signed) (ledger.Ledger, error) {
 	l, err := ledger.Open(m.state.ModelKey, signed)
 	if err == nil {
-		err = m.store.MergeLedger(signed)
+		err = m.Store.MergeLedger(signed)
 	}
 	if err != nil {
 		return l, err

@@ -24,7 +24,7 @@ func (m *Model) RemoveOperator(ctx context.Context, key ledger.Key) error {
 	if !slices.Contains(m.Ledger().Operators, key) {
 		return fmt.Errorf("%s is no operator's key; see: %s", key, m.command("operators"))
 	}
-	handover, err := api.AskMasters(m.store.View(), func(master api.Peer) (api.Handover, error) {
+	handover, err := api.AskMasters(m.Store.View(), func(master api.Peer) (api.Handover, error) {
 		return m.client.ChangeOperators(ctx, master, ledger.OperatorChange{Remove: key})
 	})
 	if err == nil {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"coven/cli/progress"
+	"coven/cli/provider"
 	"coven/cli/provider/plugin"
-	"coven/cli/provider/remote"
-	"coven/cli/provider/ssh"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 )
@@ -20,16 +20,14 @@ const (
 )
 
 // spot is where a new unit goes: on a machine of the model's, a host, or one
-// that a cloud makes. With none of them, it is a new local machine.
+// that a cloud makes. With none of them, it is a new machine of the model's own provider.
 type spot struct {
 	machine string
-	// empty is set for a remote machine with no unit, which is checked like a new one.
-	empty bool
-	host  *remote.Host
-	cloud string
+	// shared is set if the machine holds a unit already. An empty one is checked like a new one.
+	shared bool
+	host   *provider.Host
+	cloud  string
 }
-
-func (s spot) isRemote() bool { return s.empty || s.host != nil || s.cloud != "" }
 
 // unitsOn lists a machine's units.
 func (o Observation) unitsOn(machine string) []ledger.Grant {
@@ -37,22 +35,22 @@ func (o Observation) unitsOn(machine string) []ledger.Grant {
 }
 
 // freeHosts leaves out those that hold a unit.
-func (m *Model) freeHosts(o Observation, hosts []remote.Host) []remote.Host {
-	return slices.DeleteFunc(slices.Clone(hosts), func(h remote.Host) bool {
-		id, enrolled := m.Machines.Remote.Find(h.Target)
+func (m *Model) freeHosts(o Observation, hosts []provider.Host) []provider.Host {
+	return slices.DeleteFunc(slices.Clone(hosts), func(h provider.Host) bool {
+		id, enrolled := m.Machines.FindHost(h.Target)
 		return enrolled && len(o.unitsOn(id)) > 0
 	})
 }
 
 // spots places an addition's units. A host that holds a unit of the application
 // counts as done, so that the same command can be run again.
-func (m *Model) spots(o Observation, a Addition, progress Progress) (spots []spot, err error) {
+func (m *Model) spots(o Observation, a Addition, progress progress.Reporter) (spots []spot, err error) {
 	if err := checkApps(a.Hosts, o.Spec); err != nil {
 		return nil, err
 	}
 	role := o.Spec.Applications[a.App].Role
 	seats := seat(slices.Repeat([]string{a.App}, len(a.Hosts)), m.freeHosts(o, a.Hosts))
-	seats = slices.DeleteFunc(seats, func(h *remote.Host) bool { return h == nil })
+	seats = slices.DeleteFunc(seats, func(h *provider.Host) bool { return h == nil })
 	if a.Units == 0 {
 		if a.Units = len(seats); a.Units == 0 {
 			progress.Note("No host in the file is free for " + a.App + ".")
@@ -68,7 +66,7 @@ func (m *Model) spots(o Observation, a Addition, progress Progress) (spots []spo
 			return nil, fmt.Errorf("cannot place a unit on %q: %w", target, err)
 		}
 		if s.host != nil {
-			s.machine, _ = m.Machines.Remote.Find(s.host.Target)
+			s.machine, _ = m.Machines.FindHost(s.host.Target)
 		}
 		units := o.unitsOn(s.machine)
 		if at := slices.IndexFunc(units, func(g ledger.Grant) bool { return g.Unit.App() == a.App }); at >= 0 && s.host != nil {
@@ -78,41 +76,34 @@ func (m *Model) spots(o Observation, a Addition, progress Progress) (spots []spo
 		if err := checkRoom(s, role, units, spots); err != nil {
 			return nil, err
 		}
-		if len(units) > 0 {
+		if s.shared = len(units) > 0; s.shared {
 			s.host = nil
 		}
-		s.empty = len(units) == 0 && s.machine != "" && m.Machines.Remote.Has(s.machine)
 		spots = append(spots, s)
 	}
 	return spots, nil
 }
 
 // spot reads one placement. A new machine is the first of seats, if hosts were given.
-func (m *Model) spot(o Observation, target string, hosts bool, seats *[]*remote.Host) (s spot, err error) {
-	if text, ok := strings.CutPrefix(target, remote.Placement); ok {
-		s.host = &remote.Host{}
-		s.host.Target, err = ssh.ParseTarget(text)
+func (m *Model) spot(o Observation, target string, hosts bool, seats *[]*provider.Host) (s spot, err error) {
+	if text, ok := strings.CutPrefix(target, provider.HostPrefix); ok {
+		s.host = &provider.Host{}
+		s.host.Target, err = provider.ParseTarget(text)
 		return s, err
 	}
 	switch name, named := strings.CutPrefix(target, byProvider); {
 	case named:
 		s.cloud = name
+		_, err = plugin.Find(name, m.Artifacts.Programs)
 	case target != newMachine:
 		s.machine, err = o.ResolveMachine(target)
-		return s, err
 	case len(*seats) > 0:
 		s.host, *seats = (*seats)[0], (*seats)[1:]
-		return s, nil
 	case hosts:
-		return s, errors.New("the file of --hosts has too few free hosts; add one")
-	case m.Provider() == remote.SSH:
-		return s, errors.New("the ssh provider makes no machines; pass --to ssh:USER@HOST, or --hosts FILE")
-	case m.isLocal():
-		return s, nil
+		err = errors.New("the file of --hosts has too few free hosts; add one")
 	default:
-		s.cloud = m.Provider()
+		err = m.Machines.CheckCanMake()
 	}
-	_, err = plugin.Find(s.cloud, m.home.Programs)
 	return s, err
 }
 

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"coven/cli/bundle"
-	"coven/cli/provider/remote"
-	"coven/cli/provider/ssh"
+	"coven/cli/provider"
+	"coven/cli/provider/fleet"
 )
 
 type quiet struct{}
@@ -17,10 +17,10 @@ func (quiet) Note(string)        {}
 func (quiet) Live() bool         { return false }
 
 // hostsOf reads NAME or NAME=APP.
-func hostsOf(words string) (hosts []remote.Host) {
+func hostsOf(words string) (hosts []provider.Host) {
 	for word := range strings.FieldsSeq(words) {
 		name, app, _ := strings.Cut(word, "=")
-		hosts = append(hosts, remote.Host{Target: ssh.Target{Host: name}, App: app})
+		hosts = append(hosts, provider.Host{Target: provider.Target{Host: name}, App: app})
 	}
 	return hosts
 }
@@ -52,8 +52,8 @@ func TestSpots(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		m.provider = c.provider
-		spots, err := m.spots(deployed(t), Addition{App: c.app, Units: c.units, To: strings.Fields(c.to), Source: Source{Hosts: hostsOf(c.hosts)}}, quiet{})
+		m.Machines = fleet.Open(fleet.Config{Dir: m.dir, Provider: c.provider})
+		spots, err := m.spots(deployed(t), Addition{App: c.app, Units: c.units, To: strings.Fields(c.to), Source: provider.Source{Hosts: hostsOf(c.hosts)}}, quiet{})
 		var places []string
 		for _, s := range spots {
 			switch {
@@ -77,7 +77,7 @@ func coreLike() *bundle.Bundle {
 	return b
 }
 
-func targets(seats []*remote.Host) (names []string) {
+func targets(seats []*provider.Host) (names []string) {
 	for _, h := range seats {
 		if h != nil {
 			names = append(names, h.Target.Host)
@@ -95,7 +95,7 @@ func TestSeated(t *testing.T) {
 		"a b c=e2e":          "1 more free hosts are needed (for worker)",
 	} {
 		b := coreLike()
-		d, seats, err := Deployment{Bundle: b, Source: Source{Hosts: hostsOf(hosts)}}.Seated()
+		d, seats, err := Deployment{Bundle: b, Source: provider.Source{Hosts: hostsOf(hosts)}}.Seated()
 		if got := fmt.Sprint(d.Units(), targets(seats), err); !strings.Contains(got, want) || len(b.Machines[0].Units) != 1 {
 			t.Errorf("%s: got %s, want %s", hosts, got, want)
 		}
@@ -103,7 +103,7 @@ func TestSeated(t *testing.T) {
 }
 
 func TestAHostThatWasMissedGetsItsUnit(t *testing.T) {
-	d := Deployment{Bundle: coreLike(), Source: Source{Hosts: hostsOf("a b c d e")}}
+	d := Deployment{Bundle: coreLike(), Source: provider.Source{Hosts: hostsOf("a b c d e")}}
 	for _, c := range [][3]string{{"e2e worker", "c d e", "[d c]"}, {"worker", "e", "[e]"}, {"worker worker", "c d", "[c d]"}} {
 		if got := fmt.Sprint(targets(reseat(d, strings.Fields(c[0]), hostsOf(c[1])))); got != c[2] {
 			t.Errorf("%s on %s: got %s, want %s", c[0], c[1], got, c[2])

@@ -24,7 +24,7 @@ type Preview struct {
 
 // Preview has the agents rehearse a proposal.
 func (m *Model) Preview(ctx context.Context, p ledger.Proposal) (Preview, error) {
-	plan, err := api.AskMasters(m.store.View(), func(master api.Peer) (api.Plan, error) { return m.client.Plan(ctx, master, p) })
+	plan, err := api.AskMasters(m.Store.View(), func(master api.Peer) (api.Plan, error) { return m.client.Plan(ctx, master, p) })
 	if api.IsFinal(err) {
 		return Preview{}, err
 	} else if err != nil {
@@ -51,7 +51,7 @@ func (m *Model) Losses(ctx context.Context, q api.LossQuery) ([]string, error) {
 	// Agents that are restarting, or founding the cluster, answer within seconds.
 	const patience = 20 * time.Second
 	for deadline := time.Now().Add(patience); ; {
-		losses, err := api.AskMasters(m.store.View(), func(master api.Peer) ([]string, error) { return m.client.Losses(ctx, master, q) })
+		losses, err := api.AskMasters(m.Store.View(), func(master api.Peer) ([]string, error) { return m.client.Losses(ctx, master, q) })
 		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
 			return nil, unansweredError{fmt.Errorf("the masters' agents are too old to tell what this would delete; first run: %s", m.command("refresh"))}
 		}
@@ -68,5 +68,5 @@ func (m *Model) Losses(ctx context.Context, q api.LossQuery) ([]string, error) {
 
 // History lists the revisions that the masters keep.
 func (m *Model) History(ctx context.Context) (api.History, error) {
-	return api.AskMasters(m.store.View(), func(master api.Peer) (api.History, error) { return m.client.History(ctx, master) })
+	return api.AskMasters(m.Store.View(), func(master api.Peer) (api.History, error) { return m.client.History(ctx, master) })
 }

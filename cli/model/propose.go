@@ -20,7 +20,7 @@ func (m *Model) proposeTo(ctx context.Context, master api.Peer, p ledger.Proposa
 	}
 	if theirs.Ledger.Compare(m.Ledger().Version) < 0 {
 		// An older agent has no such call, and may only be a moment behind.
-		if err := m.client.OfferLedger(ctx, master, m.store.SignedLedger()); err != nil && !api.IsFinal(err) {
+		if err := m.client.OfferLedger(ctx, master, m.Store.SignedLedger()); err != nil && !api.IsFinal(err) {
 			return nil, err
 		}
 	}
@@ -35,8 +35,8 @@ func (m *Model) proposeTo(ctx context.Context, master api.Peer, p ledger.Proposa
 // It is nil if no master gives it, and values then count as changed unless the references are plain.
 func (m *Model) secretKey(ctx context.Context) spec.SecretKey {
 	if m.state.SecretKey == nil && len(m.Ledger().SecretRefs()) > 0 {
-		m.state.SecretKey, _ = api.AskMasters(m.store.View(), func(master api.Peer) (spec.SecretKey, error) {
-			ctx, cancel := context.WithTimeout(ctx, m.patience().all)
+		m.state.SecretKey, _ = api.AskMasters(m.Store.View(), func(master api.Peer) (spec.SecretKey, error) {
+			ctx, cancel := context.WithTimeout(ctx, m.Machines.Provider.Traits().CallTimeout)
 			defer cancel()
 			return m.client.SecretKey(ctx, master)
 		})

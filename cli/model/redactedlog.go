@@ -20,7 +20,7 @@ import (
 // option as it fails. Only the machine knows the secrets, so its agent's program takes them out.
 type redactedLog struct {
 	source   logSource
-	machines Fleet
+	machines provider.Executor
 	unit     ledger.Grant
 }
 

@@ -8,7 +8,8 @@ import (
 	"maps"
 	"slices"
 
-	"coven/cli/provider/remote"
+	"coven/cli/progress"
+	"coven/cli/provider"
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
 	"coven/shared/payload"
@@ -126,7 +127,7 @@ func (diff *difference) addUnits(l ledger.Ledger, d Deployment) {
 }
 
 // Change has the masters commit a change to the spec, once the machines have what it needs.
-func (m *Model) Change(ctx context.Context, p ledger.Proposal, progress Progress) error {
+func (m *Model) Change(ctx context.Context, p ledger.Proposal, progress progress.Reporter) error {
 	o, err := m.ObserveLive(ctx)
 	if err != nil {
 		return err
@@ -136,7 +137,7 @@ func (m *Model) Change(ctx context.Context, p ledger.Proposal, progress Progress
 		return err
 	}
 	if next.UsesCeph() && !o.UsesCeph() {
-		if err := m.home.checkDriver(next.Spec); err != nil {
+		if err := m.Artifacts.CheckDriver(next.Spec); err != nil {
 			return err
 		}
 		if err := m.supplyNodes(ctx, o, progress); err != nil {
@@ -147,14 +148,12 @@ func (m *Model) Change(ctx context.Context, p ledger.Proposal, progress Progress
 	return err
 }
 
-func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) error {
-	if err := m.checkSource(d.Source); err != nil {
+func (m *Model) redeploy(ctx context.Context, d Deployment, progress progress.Reporter) error {
+	if err := m.Machines.CheckSource(d.Source); err != nil {
 		return err
 	}
-	if !m.isLocal() {
-		if err := m.configure(d.Source, d.Bundle.Constraints); err != nil {
-			return err
-		}
+	if err := m.Machines.Provider.Configure(d.Source, d.Bundle.Constraints); err != nil {
+		return err
 	}
 	if _, err := m.Observe(ctx); err != nil {
 		return err
@@ -198,15 +197,12 @@ func (m *Model) redeploy(ctx context.Context, d Deployment, progress Progress) e
 	for _, a := range additions {
 		_, err := m.AddUnits(ctx, a, progress)
 		if partial, ok := errors.AsType[PartialError](err); ok {
-			misses = append(misses, partial.misses)
+			misses = append(misses, partial.Missed)
 		} else if err != nil {
 			return errors.Join(append(misses, err)...)
 		}
 	}
-	if misses != nil {
-		return PartialError{errors.Join(misses...)}
-	}
-	return nil
+	return partial(errors.Join(misses...))
 }
 
 // additions gives the missing units their hosts. A host that the bundle's order
@@ -220,14 +216,14 @@ func (m *Model) additions(d Deployment, diff difference) (additions []Addition, 
 			}
 		}
 	}
-	var seats []*remote.Host
-	if apps != nil && (d.Hosts != nil || m.Provider() == remote.SSH) {
-		if seats = reseat(d, apps, m.freeHosts(Observation{View: m.store.View()}, d.Hosts)); slices.Contains(seats, nil) {
+	var seats []*provider.Host
+	if apps != nil && (d.Hosts != nil || m.Machines.NeedsHosts()) {
+		if seats = reseat(d, apps, m.freeHosts(Observation{View: m.Store.View()}, d.Hosts)); slices.Contains(seats, nil) {
 			return nil, cmp.Or(checkApps(d.Hosts, d.Bundle.Spec), tooFew(apps, seats))
 		}
 	}
 	for _, a := range diff.units {
-		addition := Addition{App: a.app, Units: len(a.to), To: a.to, Source: Source{AcceptNew: d.AcceptNew}}
+		addition := Addition{App: a.app, Units: len(a.to), To: a.to, Source: provider.Source{AcceptNew: d.AcceptNew}}
 		for i, h := range seats {
 			if apps[i] == a.app {
 				addition.Hosts = append(addition.Hosts, *h)
@@ -238,7 +234,7 @@ func (m *Model) additions(d Deployment, diff difference) (additions []Addition, 
 	return additions, nil
 }
 
-func reseat(d Deployment, apps []string, free []remote.Host) []*remote.Host {
+func reseat(d Deployment, apps []string, free []provider.Host) []*provider.Host {
 	hinted := slices.Clone(free)
 	// Those that have a seat are a hint, even if others have none.
 	seated, first, _ := d.Seated()

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"coven/cli/progress"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -32,13 +33,13 @@ type refresh struct {
 	// driver is zero if there is none beside coven.
 	driver install.Program
 	RefreshOptions
-	progress Progress
+	progress progress.Reporter
 }
 
 // Refresh gives units, or with none named all, the programs that are beside coven.
 // It takes one at a time, masters first.
-func (m *Model) Refresh(ctx context.Context, units []ledger.Unit, options RefreshOptions, progress Progress) error {
-	if err := m.CheckMachines(); err != nil {
+func (m *Model) Refresh(ctx context.Context, units []ledger.Unit, options RefreshOptions, progress progress.Reporter) error {
+	if err := m.Machines.Check(); err != nil {
 		return err
 	}
 	return m.change(ctx, progress, func() error {
@@ -47,7 +48,7 @@ func (m *Model) Refresh(ctx context.Context, units []ledger.Unit, options Refres
 			return err
 		}
 		// Older masters could commit nothing to this ledger.
-		if err := m.store.Outdated(); err != nil {
+		if err := m.Store.Outdated(); err != nil {
 			return fmt.Errorf("cannot refresh model %s: %w", m.Name, err)
 		}
 		grants := refreshOrder(o.Ledger, units)
@@ -88,14 +89,14 @@ func (r *refresh) findPrograms(grants []ledger.Grant) (err error) {
 		if _, found := r.agents[g.Role]; found {
 			continue
 		}
-		if r.agents[g.Role], err = r.home.openAgent(g.Role); err != nil {
+		if r.agents[g.Role], err = r.Artifacts.Agent(g.Role); err != nil {
 			return err
 		}
 	}
-	if err := r.home.checkDriver(r.Ledger().Spec); err != nil || !host.Exists(r.home.driver()) {
+	if err := r.Artifacts.CheckDriver(r.Ledger().Spec); err != nil || !host.Exists(r.Artifacts.Driver()) {
 		return err
 	}
-	r.driver, err = install.Open(r.home.driver())
+	r.driver, err = install.Open(r.Artifacts.Driver())
 	return err
 }
 
@@ -104,7 +105,7 @@ func (r *refresh) unit(ctx context.Context, o Observation, g ledger.Grant) error
 		return fmt.Errorf("%w: its machine is stopped", install.ErrOutOfReach)
 	}
 	unit := install.Refresh{
-		Machine: r.installer(g.Machine), Role: g.Role,
+		Machine: r.Machines.Machine(g.Machine).Installer(), Role: g.Role,
 		Record:  func(ctx context.Context) (relation.Record, error) { return r.client.Record(ctx, api.PeerOf(g)) },
 		Report:  func(step string) { r.progress.Set(string(g.Unit), step) },
 		Timeout: r.Timeout, Force: r.Force, ForceCommand: r.command("refresh --force"),

@@ -31,7 +31,7 @@ func TestAFolderWithANewerFileIsRefusedWhole(t *testing.T) {
 	const later = `{"apiVersion":"coven/v2","data":1}`
 	for name, content := range map[string]string{
 		stateFile: `{"apiVersion":"coven/v1","data":{"cloud":"far"}}`, viewFile: later, credentialFile: later,
-		balancerFile: later, "local/local.json": later, "local/machines/0.json": later,
+		"balancer.json": later, "local/local.json": later, "local/machines/0.json": later,
 	} {
 		home := Home{Dir: filepath.Join(t.TempDir(), "a [home]")}
 		file := host.Secret(filepath.Join(home.Dir, "models", "prod", name), []byte(content))

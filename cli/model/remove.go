@@ -2,13 +2,15 @@ package model
 
 import (
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"coven/cli/provider/ssh"
+	"coven/cli/progress"
+	"coven/cli/provider"
 	"coven/shared/agent/api"
 	"coven/shared/host"
 	"coven/shared/ledger"
@@ -45,7 +47,7 @@ func (r Removal) Check(o Observation) error {
 }
 
 // CancelRemoval has the masters keep units that they are still draining.
-func (m *Model) CancelRemoval(ctx context.Context, units []ledger.Unit, progress Progress) error {
+func (m *Model) CancelRemoval(ctx context.Context, units []ledger.Unit, progress progress.Reporter) error {
 	for _, unit := range units {
 		if g, granted := m.Ledger().Grant(unit); granted && g.Alive() {
 			progress.Note(string(unit) + " is not being removed")
@@ -56,7 +58,7 @@ func (m *Model) CancelRemoval(ctx context.Context, units []ledger.Unit, progress
 }
 
 // StartRemoval has the masters remove units. They go on without this command.
-func (m *Model) StartRemoval(ctx context.Context, r Removal, progress Progress) error {
+func (m *Model) StartRemoval(ctx context.Context, r Removal, progress progress.Reporter) error {
 	return m.exclusive(ctx, progress, func() error {
 		o, err := m.ObserveLive(ctx)
 		if err != nil {
@@ -90,7 +92,7 @@ func (m *Model) StartRemoval(ctx context.Context, r Removal, progress Progress) 
 
 // AwaitRemoval waits until the cluster has let go of the units, and then cleans
 // or deletes their machines.
-func (m *Model) AwaitRemoval(ctx context.Context, units []ledger.Grant, timeout time.Duration, progress Progress) error {
+func (m *Model) AwaitRemoval(ctx context.Context, units []ledger.Grant, timeout time.Duration, progress progress.Reporter) error {
 	for deadline := time.Now().Add(timeout); ; {
 		o, err := m.Observe(ctx)
 		if err != nil {
@@ -117,7 +119,7 @@ func (m *Model) AwaitRemoval(ctx context.Context, units []ledger.Grant, timeout 
 }
 
 // settleDepartures deals with the machines of the units that are gone.
-func (m *Model) settleDepartures(ctx context.Context, progress Progress) error {
+func (m *Model) settleDepartures(ctx context.Context, progress progress.Reporter) error {
 	var errs []error
 	m.state.Departures = slices.DeleteFunc(m.state.Departures, func(d departure) bool {
 		if g, granted := m.Ledger().Grant(d.Unit); granted {
@@ -136,13 +138,13 @@ func (m *Model) settleDepartures(ctx context.Context, progress Progress) error {
 
 // release takes a unit that has no grant off its machine. With mayDelete, a
 // machine that is then empty goes too, unless it is one to keep.
-func (m *Model) release(ctx context.Context, d departure, mayDelete bool, progress Progress) error {
-	if !m.isLocal() && !m.Machines.Remote.Has(d.Machine) && m.Ledger().IsRevoked(d.Unit) {
+func (m *Model) release(ctx context.Context, d departure, mayDelete bool, progress progress.Reporter) error {
+	if m.Machines.Unknown(d.Machine) && m.Ledger().IsRevoked(d.Unit) {
 		progress.Note(fmt.Sprintf("WARNING this folder does not know the host of %s; its agent cleans it once it hears of the removal", d.Unit))
 		return nil
 	}
 	err := m.vacate(ctx, d, mayDelete)
-	if !errors.Is(err, ssh.ErrUnreachable) {
+	if !errors.Is(err, provider.ErrUnreachable) {
 		return err
 	}
 	// It may still have volumes mounted, so its fence stays.
@@ -158,12 +160,12 @@ func (m *Model) vacate(ctx context.Context, d departure, mayDelete bool) error {
 		}
 		return m.clearFence(ctx, d.Unit)
 	}
-	machines, err := m.Machines.Machines(ctx)
+	machines, err := m.Machines.List(ctx)
 	if err != nil {
 		return err
 	}
 	// On a machine that is off, the agent cleans up when it hears of its removal.
-	if machine, _ := (Observation{Machines: machines}).Machine(d.Machine); !machine.Running {
+	if machine, _ := provider.Find(machines, d.Machine); !machine.Running {
 		return nil
 	}
 	// The machine may have got another unit of this kind since.
@@ -171,7 +173,7 @@ func (m *Model) vacate(ctx context.Context, d departure, mayDelete bool) error {
 		return nil
 	}
 	agent := host.Bin(d.Role.Agent())
-	if _, err = m.output(ctx, d.Machine, nil, "sh", "-c", `test ! -e "$0" || exec "$0" uninstall --force`, agent); err != nil {
+	if _, err = m.Machines.Machine(d.Machine).Run(ctx, nil, "sh", "-c", uninstallScript, agent); err != nil {
 		return err
 	}
 	return m.clearFence(ctx, d.Unit)
@@ -179,17 +181,18 @@ func (m *Model) vacate(ctx context.Context, d departure, mayDelete bool) error {
 
 // RemoveMachine deletes a machine that holds no unit, or cleans a host. With force,
 // a remote one that cannot be is taken to be gone for good.
-func (m *Model) RemoveMachine(ctx context.Context, id string, force bool, progress Progress) error {
+func (m *Model) RemoveMachine(ctx context.Context, id string, force bool, progress progress.Reporter) error {
 	return m.change(ctx, progress, func() error {
 		for _, g := range m.Ledger().Grants {
 			if g.Machine == id {
 				return fmt.Errorf("machine %s holds %s; run: %s", id, g.Unit, m.command("remove-unit "+string(g.Unit)))
 			}
 		}
-		err := m.Machines.Remove(ctx, id)
-		if err != nil && force && ctx.Err() == nil && m.Machines.Remote.Has(id) {
-			progress.Note("WARNING " + err.Error() + "; it is left as it is")
-			err = m.Machines.Remote.Forget(ctx, id)
+		var err error
+		if force {
+			err = m.Machines.ForceRemove(ctx, id, progress)
+		} else {
+			err = m.Machines.Remove(ctx, id)
 		}
 		for _, r := range m.Ledger().Revoked {
 			if err == nil && r.Machine == id {
@@ -199,3 +202,6 @@ func (m *Model) RemoveMachine(ctx context.Context, id string, force bool, progre
 		return err
 	})
 }
+
+//go:embed uninstall.sh
+var uninstallScript string

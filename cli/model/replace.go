@@ -5,16 +5,15 @@ import (
 	"errors"
 	"slices"
 
-	"coven/cli/provider/remote"
+	"coven/cli/artifacts"
+	"coven/cli/progress"
+	"coven/cli/provider"
 	"coven/shared/ledger"
 )
 
-// restoreOrders asks for the machines of a restore's new units, unless they are local ones.
-func (m *Model) restoreOrders(r Restoration, w *wreck, arrivals []arrival) (orders, error) {
-	if m.isLocal() {
-		return nil, nil
-	}
-	settings, err := m.Machines.Remote.Settings()
+// restoreOrders asks for the machines of a restore's new units.
+func (m *Model) restoreOrders(r Restoration, w *wreck, arrivals []arrival) (orders []provider.Order, err error) {
+	constraints, err := m.Machines.Constraints()
 	if err != nil {
 		return nil, err
 	}
@@ -24,27 +23,28 @@ func (m *Model) restoreOrders(r Restoration, w *wreck, arrivals []arrival) (orde
 		apps = append(apps, a.Unit.App())
 	}
 	seats := seat(apps, w.free)
-	if err := tooFew(apps, seats); err != nil && m.Provider() == remote.SSH {
+	if err := tooFew(apps, seats); err != nil && m.Machines.NeedsHosts() {
 		return nil, err
 	}
-	all := orders{}
 	for i, a := range fresh {
-		all[a.Machine] = r.order(a, seats[i], m.Provider(), settings.Constraints[apps[i]])
+		orders = append(orders, newOrder(a, r.Source, seats[i], constraints[apps[i]]))
 	}
-	return all, nil
+	return orders, nil
 }
 
-// enrolReplacements needs all of them, since the restore that follows is not repeated.
-func (m *Model) enrolReplacements(ctx context.Context, r Restoration, w *wreck, arrivals []arrival, p parts, progress Progress) (_ []ledger.Enrolment, err error) {
+// enrolReplacements fails if any machine is left out, since the restore cannot add it later.
+func (m *Model) enrolReplacements(ctx context.Context, r Restoration, w *wreck, arrivals []arrival, base provider.Base, progress progress.Reporter) (_ []ledger.Enrolment, err error) {
 	s := w.Newest.Spec
-	e := enrolling{Model: m, arrivals: arrivals, payload: p.payload, spec: s, ceph: needsCeph(s) || w.Newest.UsesCeph(), progress: progress}
-	e.members = membersOf(w.Newest.Select(w.stays), func(ledger.Unit) bool { return false })
-	if e.orders, err = m.restoreOrders(r, w, arrivals); err == nil && m.isLocal() {
-		err = m.prepareLocal(ctx, p, s.Cluster())
+	e := enrolling{source: r.Source, arrivals: arrivals, payload: base.Payload, spec: s, ceph: artifacts.NeedsCeph(s) || w.Newest.UsesCeph()}
+	for _, g := range w.Newest.Select(w.stays) {
+		e.members = append(e.members, provider.Member{Grant: g})
+	}
+	if e.orders, err = m.restoreOrders(r, w, arrivals); err == nil {
+		err = m.Machines.Provider.SetUp(ctx, base, s.Cluster())
 	}
 	if err != nil {
 		return nil, err
 	}
-	enrolments, err := e.run(ctx)
-	return enrolments, errors.Join(append(e.misses(), err)...)
+	enrolments, missed, err := e.run(ctx, m, progress)
+	return enrolments, errors.Join(missed, err)
 }

@@ -10,6 +10,9 @@ import (
 	"path"
 	"slices"
 
+	"coven/cli/progress"
+	"coven/cli/provider"
+	"coven/cli/transfer"
 	"coven/shared/agent/api"
 	"coven/shared/backup"
 	"coven/shared/catalog"
@@ -39,7 +42,7 @@ type Restoration struct {
 	Force bool
 	// Report takes what the check of the host finds.
 	Report io.Writer
-	Source
+	provider.Source
 }
 
 // journal is what a restore must not choose anew once its master has taken over.
@@ -56,7 +59,7 @@ type journal struct {
 
 // Restore makes new masters, and new units for all others whose machines are gone.
 // The agents take it from there. Until EndRestore, repeating it resumes it.
-func (h Home) Restore(ctx context.Context, r Restoration, progress Progress) (*Model, error) {
+func (h Home) Restore(ctx context.Context, r Restoration, progress progress.Reporter) (*Model, error) {
 	if r.Backup.Saved.Juju {
 		return nil, fmt.Errorf("%s is the backup of a model of Juju's; run the %s action of a master there", r.Backup.Path, catalog.ActRestore)
 	}
@@ -65,15 +68,15 @@ func (h Home) Restore(ctx context.Context, r Restoration, progress Progress) (*M
 		return nil, err
 	}
 	// A folder that has lost its state may still have the machines.
-	if machines, _ := m.Machines.Machines(ctx); len(machines) > 0 {
-		err = m.checkSource(r.Source)
+	if machines, _ := m.Machines.List(ctx); len(machines) > 0 {
+		err = m.Machines.CheckSource(r.Source)
 	} else {
-		err = m.choose(r.Source)
+		err = m.Machines.Choose(r.Source)
 	}
 	if err != nil {
 		return nil, err
 	}
-	release, err := m.elevate(ctx)
+	release, err := m.Machines.Provider.Elevate(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +91,7 @@ func (h Home) Restore(ctx context.Context, r Restoration, progress Progress) (*M
 	}
 	defer unlock()
 	made = made && !host.Exists(m.path(stateFile)) && !host.Exists(m.path(journalFile))
-	w, parts, err := m.vetRestore(ctx, r, progress)
+	w, base, err := m.vetRestore(ctx, r, progress)
 	if err != nil && made {
 		// A restore that is refused leaves no folder behind.
 		return nil, errors.Join(err, os.RemoveAll(m.dir))
@@ -99,7 +102,7 @@ func (h Home) Restore(ctx context.Context, r Restoration, progress Progress) (*M
 		progress.Note("Going on with the restore that was begun before")
 		err = m.settleRestore(ctx, w.journal, r.Backup.Model(), w.Signed, progress)
 	} else {
-		err = m.rebuild(ctx, r, w, parts, progress)
+		err = m.rebuild(ctx, r, w, base, progress)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w\nRun the same command again to go on", err)
@@ -111,59 +114,59 @@ func (h Home) Restore(ctx context.Context, r Restoration, progress Progress) (*M
 func (m *Model) EndRestore() error { return os.RemoveAll(m.path(journalFile)) }
 
 // vetRestore finds all that there is to refuse, and changes nothing in the model.
-func (m *Model) vetRestore(ctx context.Context, r Restoration, progress Progress) (w *wreck, parts parts, err error) {
+func (m *Model) vetRestore(ctx context.Context, r Restoration, progress progress.Reporter) (w *wreck, base provider.Base, err error) {
 	progress.Set("survivors", "asking what they know")
 	if w, err = m.inspect(ctx, r, progress); err != nil || w.resumes() {
-		return w, parts, err
+		return w, base, err
 	}
 	progress.Set("survivors", fmt.Sprintf("%d of %d units answer", len(w.Answering), len(w.Newest.Grants)))
 	if err := w.check(r.Force); err != nil {
-		return nil, parts, err
+		return nil, base, err
 	}
 	arrivals, _ := w.replacements()
 	for _, a := range arrivals {
-		if _, err := m.home.agent(a.Role); err != nil {
-			return nil, parts, err
+		if _, err := m.Artifacts.Agent(a.Role); err != nil {
+			return nil, base, err
 		}
 	}
-	if err := errors.Join(m.home.checkDriver(w.Newest.Spec), m.checkHost(ctx, r.Report)); err != nil {
-		return nil, parts, err
+	if err := errors.Join(m.Artifacts.CheckDriver(w.Newest.Spec), m.Machines.Provider.CheckHost(ctx, r.Report)); err != nil {
+		return nil, base, err
 	}
 	if _, err := m.restoreOrders(r, w, arrivals); err != nil {
-		return nil, parts, err
+		return nil, base, err
 	}
 	dir := r.Payload
 	if own, err := payload.Open(w.state.Payload); dir == "" && w.state.Payload != "" && err == nil && own.ID == w.Newest.Spec.Payload {
 		dir = own.Dir
-	} else if cached, ok := build.Find(m.home.Cache, w.Newest.Spec.Payload); dir == "" && ok {
+	} else if cached, ok := build.Find(m.Artifacts.Cache, w.Newest.Spec.Payload); dir == "" && ok {
 		dir = cached.Dir
 	}
-	if parts, err = m.parts(ctx, dir, w.Newest.Spec, progress); err != nil {
-		return nil, parts, err
+	if base, err = m.buildBase(ctx, dir, w.Newest.Spec, progress); err != nil {
+		return nil, base, err
 	}
-	if err := r.Backup.CheckPayload(parts.payload, w.Newest); err != nil {
-		return nil, parts, fmt.Errorf("cannot restore: %w; name its folder with --payload", err)
+	if err := r.Backup.CheckPayload(base.Payload, w.Newest); err != nil {
+		return nil, base, fmt.Errorf("cannot restore: %w; name its folder with --payload", err)
 	}
-	for _, f := range parts.payload.ForRole(catalog.Master) {
-		if err := parts.payload.Verify(f); err != nil {
-			return nil, parts, err
+	for _, f := range base.Payload.ForRole(catalog.Master) {
+		if err := base.Payload.Verify(f); err != nil {
+			return nil, base, err
 		}
 	}
-	return w, parts, nil
+	return w, base, nil
 }
 
-func (m *Model) rebuild(ctx context.Context, r Restoration, w *wreck, parts parts, progress Progress) error {
+func (m *Model) rebuild(ctx context.Context, r Restoration, w *wreck, base provider.Base, progress progress.Reporter) error {
 	if err := m.clearWreck(ctx, r, w, progress); err != nil {
 		return err
 	}
-	j := journal{Source: w.source, Epoch: w.Newest.Version.Epoch, OperatorSeed: w.state.OperatorSeed, GossipKey: r.Backup.GossipKey, Payload: parts.payload.Dir}
+	j := journal{Source: w.source, Epoch: w.Newest.Version.Epoch, OperatorSeed: w.state.OperatorSeed, GossipKey: r.Backup.GossipKey, Payload: base.Payload.Dir}
 	if len(j.OperatorSeed) != ed25519.SeedSize {
 		j.OperatorSeed = random(ed25519.SeedSize)
 	}
 	if len(w.machines) == 0 {
 		// No old unit is to hear of this model, should one be running somewhere.
 		j.GossipKey = random(gossip.KeyBytes)
-		if err := errors.Join(m.stopBalancer(ctx), os.RemoveAll(m.path(balancerAddressFile))); err != nil {
+		if err := m.Balancer.Reset(ctx); err != nil {
 			return err
 		}
 	}
@@ -178,7 +181,7 @@ func (m *Model) rebuild(ctx context.Context, r Restoration, w *wreck, parts part
 		return err
 	}
 	var err error
-	if order.Admit, err = m.enrolReplacements(ctx, r, w, j.Arrivals, parts, progress); err != nil {
+	if order.Admit, err = m.enrolReplacements(ctx, r, w, j.Arrivals, base, progress); err != nil {
 		return err
 	}
 	restored, err := m.revive(ctx, j.first(), r, order, progress)
@@ -200,20 +203,21 @@ func (j journal) first() arrival {
 }
 
 // revive has the first master restore the data and start its agent.
-func (m *Model) revive(ctx context.Context, first arrival, r Restoration, order api.RestoreOrder, progress Progress) (restored api.Restored, err error) {
+func (m *Model) revive(ctx context.Context, first arrival, r Restoration, order api.RestoreOrder, progress progress.Reporter) (restored api.Restored, err error) {
 	progress.Set(string(first.Unit), "restoring etcd's data")
 	inbox := path.Join(api.StateDir(catalog.Master), "inbox")
 	order.Unit, order.Backup = first.Unit, path.Join(inbox, "backup")
-	files := []file{{r.Backup.Path, order.Backup}}
+	files := []transfer.File{{From: r.Backup.Path, To: order.Backup}}
 	if r.Snapshot != "" {
 		order.Snapshot = path.Join(inbox, "snapshot")
-		files = append(files, file{r.Snapshot, order.Snapshot})
+		files = append(files, transfer.File{From: r.Snapshot, To: order.Snapshot})
 	}
-	if err = m.upload(ctx, first.Machine, files); err == nil {
-		restored, err = ask[api.Restored](ctx, m, first.Machine, order, host.Bin(catalog.Master.Agent()), api.RestoreCommand)
+	machine := m.Machines.Machine(first.Machine)
+	if err = machine.Upload(ctx, files); err == nil {
+		restored, err = transfer.Ask[api.Restored](ctx, machine, order, host.Bin(catalog.Master.Agent()), api.RestoreCommand)
 	}
 	if err == nil {
-		_, err = m.output(ctx, first.Machine, nil, "rm", "-rf", inbox)
+		_, err = machine.Run(ctx, nil, "rm", "-rf", inbox)
 	}
 	if err != nil {
 		return restored, fmt.Errorf("cannot restore on %s: %w", first.Unit, err)
@@ -222,10 +226,10 @@ func (m *Model) revive(ctx context.Context, first arrival, r Restoration, order 
 }
 
 // settleRestore makes the folder that of the restored model, and installs the other new units.
-func (m *Model) settleRestore(ctx context.Context, j journal, modelKey ledger.Key, signed ledger.Signed, progress Progress) error {
+func (m *Model) settleRestore(ctx context.Context, j journal, modelKey ledger.Key, signed ledger.Signed, progress progress.Reporter) error {
 	// What an unreadable file held is lost either way.
 	m.state, _ = host.Load[state](m.path(stateFile))
-	m.state.Provider, m.state.ModelKey, m.state.Payload, m.state.Remote = m.Provider(), modelKey, j.Payload, false
+	m.state.Provider, m.state.ModelKey, m.state.Payload, m.state.Remote = m.Machines.Name(), modelKey, j.Payload, false
 	m.state.OperatorSeed, m.state.GossipKey = j.OperatorSeed, j.GossipKey
 	for _, a := range j.Arrivals {
 		if !slices.Contains(m.state.Arrivals, a) {
@@ -235,7 +239,7 @@ func (m *Model) settleRestore(ctx context.Context, j journal, modelKey ledger.Ke
 	if err := host.Save(m.path(viewFile), relation.Batch{Ledger: signed}); err != nil {
 		return err
 	}
-	if err := errors.Join(m.save(), m.load(), m.Machines.Remote.Confirm()); err != nil {
+	if err := errors.Join(m.save(), m.load(), m.Machines.Confirm()); err != nil {
 		return err
 	}
 	return m.settleArrivals(ctx, progress)

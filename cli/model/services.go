@@ -56,7 +56,7 @@ func (s services) names() []string {
 }
 
 // commandsOn returns a function that runs a program on a machine, and returns its output.
-func commandsOn(machines Fleet, id string) podlog.Run {
+func commandsOn(machines provider.Executor, id string) podlog.Run {
 	return func(ctx context.Context, args ...string) (string, error) {
 		var stdout, stderr strings.Builder
 		err := machines.Exec(ctx, id, provider.Command{Args: args, Stdout: &stdout, Stderr: &stderr})
@@ -85,7 +85,7 @@ func listServices(ctx context.Context, run podlog.Run) (s services, err error) {
 
 // logSources finds the logs that a query asks for. It returns none if no machine
 // has one of the services. Otherwise the error names the machines that could not be asked.
-func logSources(ctx context.Context, machines Fleet, q LogQuery) (sources []logSource, err error) {
+func logSources(ctx context.Context, machines provider.Executor, q LogQuery) (sources []logSource, err error) {
 	if q.Services == nil {
 		for _, g := range q.Units {
 			sources = append(sources, &journalLog{machines: machines, unit: g, services: []string{g.Role.Service()}})

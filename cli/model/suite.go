@@ -9,6 +9,8 @@ import (
 	"path"
 	"path/filepath"
 
+	"coven/cli/progress"
+	"coven/cli/transfer"
 	"coven/shared/agent/api"
 	"coven/shared/atomicfile"
 	"coven/shared/catalog"
@@ -19,7 +21,7 @@ import (
 
 // SupplySuite gives an e2e unit upstream's tests, unless it has them: those of the
 // payload in dir if that is set, and otherwise those of the cluster's version.
-func (m *Model) SupplySuite(ctx context.Context, g ledger.Grant, dir string, images catalog.Images, progress Progress) error {
+func (m *Model) SupplySuite(ctx context.Context, g ledger.Grant, dir string, images catalog.Images, progress progress.Reporter) error {
 	suite, err := m.suite(ctx, dir, images, progress)
 	if err != nil {
 		return err
@@ -29,17 +31,17 @@ func (m *Model) SupplySuite(ctx context.Context, g ledger.Grant, dir string, ima
 	for _, f := range append(suite.ForRole(catalog.E2E), payload.File{Path: payload.ManifestName, SHA256: suite.ID}) {
 		fmt.Fprintf(&sums, "%s  %s\n", f.SHA256, path.Join(api.SuiteDir, f.Path))
 	}
-	if _, err := m.output(ctx, g.Machine, &sums, "sha256sum", "--check", "--status"); err == nil {
+	if _, err := m.Machines.Machine(g.Machine).Run(ctx, &sums, "sha256sum", "--check", "--status"); err == nil {
 		return nil
 	}
 	if t, err := m.Task(ctx, g, 0); err == nil && t.Outcome == nil {
 		return fmt.Errorf("this run needs other files than task %s:%d may be using; wait for that, or cancel it", g.Unit, t.Number)
 	}
 	progress.Set(string(g.Unit), "copying the tests of Kubernetes "+suite.Kubernetes)
-	return m.upload(ctx, g.Machine, payloadFiles(suite, suite.ForRole(catalog.E2E), api.SuiteDir))
+	return m.Machines.Machine(g.Machine).Upload(ctx, transfer.PayloadFiles(suite, suite.ForRole(catalog.E2E), api.SuiteDir))
 }
 
-func (m *Model) suite(ctx context.Context, dir string, images catalog.Images, progress Progress) (p *payload.Payload, err error) {
+func (m *Model) suite(ctx context.Context, dir string, images catalog.Images, progress progress.Reporter) (p *payload.Payload, err error) {
 	if dir != "" {
 		if p, err = payload.Open(dir); err == nil && !p.HasSuite() {
 			err = fmt.Errorf("payload %s lacks upstream's tests; build it again, adding --with %s", p.Dir, payload.Suite)
@@ -50,10 +52,10 @@ func (m *Model) suite(ctx context.Context, dir string, images catalog.Images, pr
 		return p, err
 	}
 	v := build.Variant{Kubernetes: p.Kubernetes, With: []string{payload.Suite, payload.StandIns}, Arch: p.Arch}
-	cached, built := v.Cached(m.home.Cache)
+	cached, built := v.Cached(m.Artifacts.Cache)
 	if !built && images == catalog.OfficialImages {
 		v.With = v.With[:1]
-		cached, built = v.Cached(m.home.Cache)
+		cached, built = v.Cached(m.Artifacts.Cache)
 	}
 	switch {
 	case built:
@@ -62,7 +64,7 @@ func (m *Model) suite(ctx context.Context, dir string, images catalog.Images, pr
 		return nil, fmt.Errorf("the model's payload lacks upstream's tests, and this Coven has no pins for Kubernetes %s; "+
 			"build that payload again, adding --with %s,%s, and name it with --payload", p.Kubernetes, payload.Suite, payload.StandIns)
 	}
-	return m.home.BuildPayload(ctx, v, progress)
+	return m.Artifacts.BuildPayload(ctx, v, progress)
 }
 
 // FetchResult copies a file that an e2e unit's results name into a folder of the run's

@@ -10,11 +10,12 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 
-	"coven/cli/provider/local"
-	"coven/cli/provider/remote"
+	"coven/cli/progress"
+	"coven/cli/provider"
+	"coven/cli/provider/fleet"
+	"coven/cli/transfer"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -36,16 +37,16 @@ type Takeover struct {
 	// Stderr takes what Via prints, such as a prompt.
 	Stderr io.Writer
 	// Source has the model's hosts, if they are reached by SSH.
-	Source
+	provider.Source
 }
 
 // TakeOver makes a key, and has a master admit its public half.
-func (h Home) TakeOver(ctx context.Context, t Takeover, progress Progress) (_ *Model, err error) {
+func (h Home) TakeOver(ctx context.Context, t Takeover, progress progress.Reporter) (_ *Model, err error) {
 	m, err := h.at(t.Model)
 	if err != nil {
 		return nil, err
 	}
-	s := state{Provider: LocalProvider, OperatorSeed: random(ed25519.SeedSize)}
+	s := state{Provider: fleet.Default, OperatorSeed: random(ed25519.SeedSize)}
 	if t.Payload != "" {
 		p, err := payload.Open(t.Payload)
 		if err != nil {
@@ -54,13 +55,9 @@ func (h Home) TakeOver(ctx context.Context, t Takeover, progress Progress) (_ *M
 		s.Payload = p.Dir
 	}
 	if t.Machines != "" {
-		if t.Machines, err = filepath.Abs(t.Machines); err != nil {
+		if err := m.Machines.UseFolder(t.Machines); err != nil {
 			return nil, err
 		}
-		if !host.Exists(filepath.Join(t.Machines, local.StateFile)) {
-			return nil, fmt.Errorf("%s holds no machines; name the folder %q in the first operator's folder of the model", t.Machines, machinesDir)
-		}
-		m.Machines.Local = local.Open(local.Config{Model: m.Name, Dir: t.Machines})
 	}
 	if err := m.checkVacant(); err != nil {
 		return nil, err
@@ -74,8 +71,11 @@ func (h Home) TakeOver(ctx context.Context, t Takeover, progress Progress) (_ *M
 				err = errors.Join(err, os.RemoveAll(m.dir))
 			}
 		}()
-		m.provider, s.Provider = remote.SSH, remote.SSH
-		if _, err := m.adoptHosts(ctx, t.Source, progress); err != nil {
+		if err := m.Machines.Choose(t.Source); err != nil {
+			return nil, err
+		}
+		s.Provider = m.Machines.Name()
+		if _, err := m.Machines.Adopt(ctx, t.Source, progress); err != nil {
 			return nil, err
 		}
 	}
@@ -92,7 +92,7 @@ func (h Home) TakeOver(ctx context.Context, t Takeover, progress Progress) (_ *M
 		return nil, err
 	}
 	defer unlock()
-	return m, m.adopt(ctx, s, handover.Ledger, t.Machines)
+	return m, m.adopt(ctx, s, handover.Ledger)
 }
 
 func (m *Model) checkVacant() error {
@@ -102,25 +102,13 @@ func (m *Model) checkVacant() error {
 	return nil
 }
 
-// adoptHosts records the hosts that are the model's, and returns those that are nobody's.
-func (m *Model) adoptHosts(ctx context.Context, s Source, progress Progress) ([]remote.Host, error) {
-	if err := m.configure(s, nil); err != nil {
-		return nil, err
-	}
-	free, silent, err := m.Machines.Remote.Adopt(ctx, s.Hosts, s.AcceptNew)
-	for _, cause := range silent {
-		progress.Note("WARNING " + cause.Error())
-	}
-	return free, err
-}
-
 // strangers names the units on machines that another operator enrolled, or that a takeover did not reach.
 func (m *Model) strangers() (units []string) {
-	if m.isLocal() || m.store == nil {
+	if m.Store == nil {
 		return nil
 	}
 	for _, g := range m.Ledger().Grants {
-		if !m.Machines.Remote.Has(g.Machine) && !slices.ContainsFunc(m.state.Arrivals, func(a arrival) bool { return a.Unit == g.Unit }) {
+		if m.Machines.Unknown(g.Machine) && !slices.ContainsFunc(m.state.Arrivals, func(a arrival) bool { return a.Unit == g.Unit }) {
 			units = append(units, string(g.Unit))
 		}
 	}
@@ -128,14 +116,14 @@ func (m *Model) strangers() (units []string) {
 }
 
 // adoptStrangers looks for their machines among a command's hosts.
-func (m *Model) adoptStrangers(ctx context.Context, s Source, progress Progress) error {
+func (m *Model) adoptStrangers(ctx context.Context, s provider.Source, progress progress.Reporter) error {
 	if s.Hosts == nil || m.strangers() == nil {
 		return nil
 	}
-	if _, err := m.adoptHosts(ctx, s, progress); err != nil {
+	if _, err := m.Machines.Adopt(ctx, s, progress); err != nil {
 		return err
 	}
-	return m.Machines.Remote.Confirm()
+	return m.Machines.Confirm()
 }
 
 // askAdmission tries each of the hosts, unless the takeover has a command of its own.
@@ -143,17 +131,17 @@ func (m *Model) askAdmission(ctx context.Context, t Takeover, key ledger.Key) (h
 	if t.Hosts == nil || len(t.Via) > 0 {
 		return t.ask(ctx, key)
 	}
-	machines, err := m.Machines.Machines(ctx)
+	machines, err := m.Machines.List(ctx)
 	if err != nil {
 		return handover, err
 	}
 	agent := host.Bin(catalog.Master.Agent())
 	err = errors.New("none of the hosts in reach is a master of a model that coven deployed by SSH; list one")
 	for _, machine := range machines {
-		if _, absent := m.output(ctx, machine.ID, nil, "test", "-x", agent); absent != nil {
+		if _, absent := m.Machines.Machine(machine.ID).Run(ctx, nil, "test", "-x", agent); absent != nil {
 			continue
 		}
-		if handover, err = ask[api.Handover](ctx, m, machine.ID, key, agent, api.AdmitCommand); err == nil {
+		if handover, err = transfer.Ask[api.Handover](ctx, m.Machines.Machine(machine.ID), key, agent, api.AdmitCommand); err == nil {
 			break
 		}
 	}
@@ -179,25 +167,24 @@ func (t Takeover) ask(ctx context.Context, key ledger.Key) (handover api.Handove
 	return handover, nil
 }
 
-func (m *Model) adopt(ctx context.Context, s state, signed ledger.Signed, machines string) error {
+func (m *Model) adopt(ctx context.Context, s state, signed ledger.Signed) error {
 	l, err := ledger.Open(s.ModelKey, signed)
 	if err = errors.Join(err, m.checkVacant()); err != nil {
 		return err
 	}
-	w := wreck{}
-	if w.machines, err = m.Machines.Machines(ctx); err != nil {
+	machines, err := m.Machines.List(ctx)
+	if err != nil {
 		return err
 	}
-	if s.Remote = len(w.machines) == 0; !s.Remote && !slices.ContainsFunc(l.Grants, w.hasMachine) {
+	listed := func(g ledger.Grant) bool {
+		machine, ok := provider.Find(machines, g.Machine)
+		return ok && machine.Address == g.Address
+	}
+	if s.Remote = len(machines) == 0; !s.Remote && !slices.ContainsFunc(l.Grants, listed) {
 		return fmt.Errorf("the machines in the provider's folder are not those of model %s; name its own, or none. The key %s was admitted in vain, so remove it afterwards",
 			l.Model, ledger.KeyOf(ed25519.NewKeyFromSeed(s.OperatorSeed)))
 	}
-	if link := m.path(machinesDir); machines != "" && machines != link {
-		if target, _ := os.Readlink(link); target != machines {
-			err = os.Symlink(machines, link)
-		}
-	}
-	if err == nil {
+	if err = m.Machines.KeepFolder(); err == nil {
 		err = host.Save(m.path(viewFile), relation.Batch{Ledger: signed})
 	}
 	if err != nil {
@@ -207,5 +194,5 @@ func (m *Model) adopt(ctx context.Context, s state, signed ledger.Signed, machin
 	if err := errors.Join(m.save(), m.load()); err != nil {
 		return err
 	}
-	return m.Machines.Remote.Confirm()
+	return m.Machines.Confirm()
 }

@@ -3,12 +3,12 @@ package model
 import (
 	"context"
 	"fmt"
-	"path"
 
 	"golang.org/x/sync/errgroup"
 
+	"coven/cli/artifacts"
+	"coven/cli/progress"
 	"coven/shared/catalog"
-	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
@@ -19,7 +19,7 @@ func (m *Model) CheckUpgrade(o Observation, to *payload.Payload) error {
 	err := payload.CheckCluster(o, to.Manifest, func(id string) *payload.Payload {
 		from, err := payload.Open(m.state.Payload)
 		if err != nil || from.ID != id {
-			from, _ = build.Find(m.home.Cache, id)
+			from, _ = build.Find(m.Artifacts.Cache, id)
 		}
 		return from
 	})
@@ -31,12 +31,12 @@ func (m *Model) CheckUpgrade(o Observation, to *payload.Payload) error {
 			return fmt.Errorf("%s has no %s relation, so its nodes would fall behind; relate it, or remove its units", app, catalog.KubeControl)
 		}
 	}
-	return checkParts(to, o.Spec)
+	return artifacts.CheckParts(to, o.Spec)
 }
 
 // Upgrade copies a payload to every node, and has the masters roll it out. It is
 // safe to repeat, and then also resumes a rollout that halted.
-func (m *Model) Upgrade(ctx context.Context, to *payload.Payload, progress Progress) error {
+func (m *Model) Upgrade(ctx context.Context, to *payload.Payload, progress progress.Reporter) error {
 	return m.change(ctx, progress, func() error {
 		o, err := m.ObserveLive(ctx)
 		if err != nil {
@@ -62,7 +62,7 @@ func (m *Model) Upgrade(ctx context.Context, to *payload.Payload, progress Progr
 		copies, copying := errgroup.WithContext(ctx)
 		copies.SetLimit(parallel)
 		for _, g := range nodes {
-			copies.Go(func() error { return m.supplyPayload(copying, g, to, progress) })
+			copies.Go(func() error { return m.Machines.Machine(g.Machine).AddPayload(copying, g, to, progress) })
 		}
 		if err := copies.Wait(); err != nil {
 			return fmt.Errorf("%w; nothing was changed, and running the command again goes on", err)
@@ -73,26 +73,4 @@ func (m *Model) Upgrade(ctx context.Context, to *payload.Payload, progress Progr
 		m.state.Payload = to.Dir
 		return m.save()
 	})
-}
-
-// supplyPayload copies beside the payload's place and renames, so that a copy which is there is whole.
-func (m *Model) supplyPayload(ctx context.Context, g ledger.Grant, p *payload.Payload, progress Progress) error {
-	dir := host.PayloadDir(p.ID)
-	if _, err := m.output(ctx, g.Machine, nil, "test", "-f", path.Join(dir, payload.ManifestName)); err == nil {
-		return nil
-	}
-	progress.Set(string(g.Unit), "copying Kubernetes "+p.Kubernetes)
-	// A copy that was cut short goes on from what is there.
-	partial := path.Join(host.Root, ".incoming-"+p.ID)
-	if _, err := m.output(ctx, g.Machine, nil, "rm", "-rf", dir); err != nil {
-		return fmt.Errorf("cannot prepare %s: %w", g.Unit, err)
-	}
-	if err := m.supply(ctx, g.Machine, p, g.Role, partial, newMeter(progress, g.Unit, g.Machine)); err != nil {
-		return err
-	}
-	if _, err := m.output(ctx, g.Machine, nil, "sh", "-c", `find "$0" -exec sync {} + && mv -T "$0" "$1" && sync "$1/.." && rm -rf "${0%-*}"-*`, partial, dir); err != nil {
-		return fmt.Errorf("cannot store the payload on %s: %w", g.Unit, err)
-	}
-	progress.Set(string(g.Unit), "has Kubernetes "+p.Kubernetes)
-	return nil
 }

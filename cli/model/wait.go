@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"coven/cli/progress"
 	"coven/shared/agent/api"
 	"coven/shared/health"
 	"coven/shared/ledger"
@@ -86,7 +87,7 @@ func patienceFor(conditions health.List) (patience time.Duration) {
 
 // Wait only watches: the cluster comes up without it. If the goal is not
 // reached, the error names each unit's phase and cause, with its last log lines.
-func (m *Model) Wait(ctx context.Context, goal Goal, progress Progress) error {
+func (m *Model) Wait(ctx context.Context, goal Goal, progress progress.Reporter) error {
 	deadline := time.Now().Add(goal.Timeout)
 	type trouble struct {
 		patience time.Duration

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"coven/cli/progress"
 	"coven/cli/provider"
-	"coven/cli/provider/remote"
 	"coven/shared/backup"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -31,11 +31,11 @@ type wreck struct {
 	// abandoned are the machines of an earlier restore that came to nothing.
 	abandoned []string
 	// free are the hosts for the replacements.
-	free []remote.Host
+	free []provider.Host
 }
 
 // inspect reads the model's folder and asks its units.
-func (m *Model) inspect(ctx context.Context, r Restoration, progress Progress) (w *wreck, err error) {
+func (m *Model) inspect(ctx context.Context, r Restoration, progress progress.Reporter) (w *wreck, err error) {
 	w = &wreck{source: r.Backup.SHA256}
 	view, viewErr := host.LoadCache[relation.Batch](m.path(viewFile))
 	var stateErr, journalErr error
@@ -61,13 +61,11 @@ func (m *Model) inspect(ctx context.Context, r Restoration, progress Progress) (
 		}
 		known, w.source = append(known, saved), w.source+sum
 	}
-	if err := m.Machines.Remote.Probe(ctx, r.AcceptNew, r.Force); err != nil {
+	if err := m.Machines.Probe(ctx, r.AcceptNew, r.Force); err != nil {
 		return nil, err
 	}
-	if !m.isLocal() {
-		if w.free, err = m.adoptHosts(ctx, r.Source, progress); err != nil {
-			return nil, err
-		}
+	if w.free, err = m.Machines.Adopt(ctx, r.Source, progress); err != nil {
+		return nil, err
 	}
 	if err := m.survey(ctx, r, w, known...); err != nil {
 		return nil, err
@@ -80,7 +78,7 @@ func (m *Model) inspect(ctx context.Context, r Restoration, progress Progress) (
 }
 
 func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...ledger.Signed) (err error) {
-	if w.machines, err = m.Machines.Machines(ctx); err != nil {
+	if w.machines, err = m.Machines.List(ctx); err != nil {
 		return err
 	}
 	var running []netip.Addr
@@ -89,7 +87,7 @@ func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...le
 			running = append(running, machine.Address)
 		}
 	}
-	if w.Survivors, err = backup.Survey(ctx, r.Backup.ModelKey, known, running, m.Machines.Remote.Dial); err != nil {
+	if w.Survivors, err = backup.Survey(ctx, r.Backup.ModelKey, known, running, m.Machines.Dial); err != nil {
 		return fmt.Errorf("cannot ask the survivors: %w", err)
 	}
 	w.abandoned = nil
@@ -101,7 +99,7 @@ func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...le
 		}
 	}
 	for _, h := range r.Hosts {
-		if id, found := m.Machines.Remote.Find(h.Target); found && slices.Contains(w.abandoned, id) && !slices.Contains(w.free, h) {
+		if id, found := m.Machines.FindHost(h.Target); found && slices.Contains(w.abandoned, id) && !slices.Contains(w.free, h) {
 			w.free = append(w.free, h)
 		}
 	}
@@ -110,7 +108,7 @@ func (m *Model) survey(ctx context.Context, r Restoration, w *wreck, known ...le
 }
 
 func (w *wreck) machine(g ledger.Grant) (provider.Machine, bool) {
-	machine, ok := Observation{Machines: w.machines}.Machine(g.Machine)
+	machine, ok := provider.Find(w.machines, g.Machine)
 	return machine, ok && machine.Address == g.Address
 }
 
@@ -204,20 +202,16 @@ func (w *wreck) replacements() (arrivals []arrival, lost []ledger.Unit) {
 
 // clearWreck stops the old masters and deletes what an earlier attempt made. Either
 // may have made a ledger until then, so the survivors are asked once more.
-func (m *Model) clearWreck(ctx context.Context, r Restoration, w *wreck, progress Progress) error {
+func (m *Model) clearWreck(ctx context.Context, r Restoration, w *wreck, progress progress.Reporter) error {
 	running := slices.DeleteFunc(w.Newest.Masters(), func(g ledger.Grant) bool { return !w.runs(g) })
 	for _, g := range running {
 		progress.Set(string(g.Unit), "stopping machine "+g.Machine)
-		if err := m.Machines.halt(ctx, g.Machine); err != nil {
+		if err := m.Machines.Act(ctx, g.Machine, provider.Retire); err != nil {
 			return err
 		}
 	}
 	for _, id := range w.abandoned {
-		err := m.Machines.Remote.Abandon(ctx, id, progress.Note)
-		if err == nil {
-			err = m.Machines.Local.Remove(ctx, id)
-		}
-		if err != nil {
+		if err := m.Machines.Abandon(ctx, id, progress); err != nil {
 			return err
 		}
 	}

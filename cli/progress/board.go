@@ -109,3 +109,13 @@ func Printable(text string) string {
 		return r
 	}, text)
 }
+
+// Reporter is told how an operation goes. Board is the one that prints.
+type Reporter interface {
+	// Set gives the state of a unit or a step.
+	Set(name, text string)
+	// Note gives a line that stays.
+	Note(text string)
+	// Live reports whether frequent calls of Set are welcome.
+	Live() bool
+}

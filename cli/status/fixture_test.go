@@ -14,6 +14,7 @@ import (
 
 	"coven/cli/model"
 	"coven/cli/provider"
+	"coven/cli/provider/fleet"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/relation"
@@ -34,7 +35,7 @@ func healthy(t *testing.T, units ...ledger.Unit) model.Observation {
 		Applications: map[string]spec.Application{"master": {Role: catalog.Master}, "worker": {Role: catalog.Worker}},
 		Relations:    []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "worker"}},
 	}.Complete()
-	o := model.Observation{Alive: units}
+	o := model.Observation{Alive: units, Provider: fleet.Default}
 	var enrolments []ledger.Enrolment
 	for i, unit := range units {
 		m := provider.Machine{ID: strconv.Itoa(i), Hostname: fmt.Sprint("host-", i), Address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + i)}), Running: true}
@@ -45,6 +46,7 @@ func healthy(t *testing.T, units ...ledger.Unit) model.Observation {
 	if o.Ledger, err = ledger.New("prod", s, ledger.Key{2}, enrolments, len(units)); err != nil {
 		t.Fatal(err)
 	}
+	o.Remedy = fleet.Open(fleet.Config{Dir: t.TempDir()}).Provider.Remedy(o.Ledger)
 	o.Records = map[ledger.Unit]relation.Record{}
 	for _, g := range o.Grants {
 		r := relation.Record{

@@ -116,14 +116,14 @@ type Unit struct {
 func New(o model.Observation, now time.Time) Report {
 	r := Report{
 		Model: Model{
-			Name: o.Model, Type: "iaas", Cloud: cmp.Or(o.Provider, model.LocalProvider), Version: version.Version, Revision: o.Spec.Revision,
+			Name: o.Model, Type: "iaas", Cloud: o.Provider, Version: version.Version, Revision: o.Spec.Revision,
 			Status: Status{Current: "available"},
 		},
 		Machines: map[string]Machine{}, Applications: map[string]Application{},
 		Controller: Controller{Timestamp: now.Format("15:04:05Z07:00")},
 	}
 	if len(o.Alive) == 0 {
-		r.Model.Status = Status{Current: "unavailable", Message: "no unit answers; " + o.Remedy()}
+		r.Model.Status = Status{Current: "unavailable", Message: "no unit answers; " + o.Remedy}
 		r.Warnings = append(r.Warnings, r.Model.Status.Message)
 	}
 	if o.Unfinished {
@@ -133,7 +133,7 @@ func New(o model.Observation, now time.Time) Report {
 		agent, state := "started", "running"
 		if !m.Running {
 			agent, state = "down", "stopped"
-		} else if m.Login != "" && o.Silent(m.ID) {
+		} else if !m.PowerKnown() && o.Silent(m.ID) {
 			agent, state = "down", "unknown"
 		}
 		r.Machines[m.ID] = Machine{

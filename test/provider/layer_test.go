@@ -17,12 +17,12 @@ func TestAMachineChangesALayerForItselfAlone(t *testing.T) {
 	theirs := source + ".theirs"
 	must(t, os.WriteFile(theirs, nil, 0o644))
 	must(t, os.Chown(theirs, 1234, 1234))
-	outfit := local.Outfit{Layer: local.Layer{Name: "shared", Files: []local.LayerFile{
+	preload := local.Preload{Layer: local.Layer{Name: "shared", Files: []local.LayerFile{
 		{From: source, To: "/opt/shared/linked", Link: true}, {From: source, To: "/opt/shared/copied"},
 		{From: theirs, To: "/opt/theirs", Link: true},
 	}}}
 	for _, id := range []string{"0", "1"} {
-		_, err := m.CreateWith(t.Context(), provider.Request{ID: id, Hostname: "node-" + id}, outfit)
+		_, err := m.CreateWith(t.Context(), provider.Request{ID: id, Hostname: "node-" + id}, preload)
 		must(t, err)
 	}
 	m.sh(t, "0", "cd /opt/shared; ln linked alias; chmod 700 alias; printf ' and more' >>alias; rm copied")
@@ -37,7 +37,7 @@ func TestAMachineChangesALayerForItselfAlone(t *testing.T) {
 		t.Errorf("the host's file holds %q", data)
 	}
 
-	outfit.Layer.Name = "../base"
-	_, err = m.CreateWith(t.Context(), provider.Request{ID: "2", Hostname: "node-2"}, outfit)
+	preload.Layer.Name = "../base"
+	_, err = m.CreateWith(t.Context(), provider.Request{ID: "2", Hostname: "node-2"}, preload)
 	wantError(t, err, "is not a layer's name")
 }

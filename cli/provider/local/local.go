@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 
 	"coven/cli/provider"
+	"coven/shared/ledger"
 )
 
 // Config says which model a Provider serves.
@@ -22,6 +23,8 @@ type Config struct {
 	Model string
 	// Dir holds the provider's state and the machines' disks.
 	Dir string
+	// Home and Cache are COVEN_HOME and COVEN_CACHE.
+	Home, Cache string
 	// Offline gives machines no way out of the host. Prepare records it, and it
 	// then holds for the life of the model.
 	Offline bool
@@ -88,30 +91,30 @@ func (p *Provider) Tag() (string, error) {
 
 // Create starts a new machine and returns once its systemd takes commands.
 func (p *Provider) Create(ctx context.Context, req provider.Request) (provider.Machine, error) {
-	return p.CreateWith(ctx, req, Outfit{})
+	return p.CreateWith(ctx, req, Preload{})
 }
 
-// Outfit is what a machine has beyond the image.
-type Outfit struct {
+// Preload is what a machine has beyond the image.
+type Preload struct {
 	Layer Layer `json:"layer,omitzero"`
 	// Favoured gives the machine a larger share of the host's processors when they are all busy.
 	Favoured bool `json:"favoured,omitzero"`
 }
 
-// CreateWith is Create for a machine with an outfit.
-func (p *Provider) CreateWith(ctx context.Context, req provider.Request, outfit Outfit) (provider.Machine, error) {
-	made, err := p.create(ctx, req, outfit)
+// CreateWith is Create for a machine with a preload.
+func (p *Provider) CreateWith(ctx context.Context, req provider.Request, preload Preload) (provider.Machine, error) {
+	made, err := p.create(ctx, req, preload)
 	return made, wrap("create machine "+req.ID, err)
 }
 
-func (p *Provider) create(ctx context.Context, req provider.Request, outfit Outfit) (provider.Machine, error) {
+func (p *Provider) create(ctx context.Context, req provider.Request, preload Preload) (provider.Machine, error) {
 	if err := errors.Join(checkID(req.ID), checkHostname(req.Hostname)); err != nil {
 		return provider.Machine{}, err
 	}
 	if _, err := p.store().model(); err != nil {
 		return provider.Machine{}, err
 	}
-	if err := p.call(ctx, request{Op: opCreate, ID: req.ID, Hostname: req.Hostname, Outfit: outfit}, streams{}); err != nil {
+	if err := p.call(ctx, request{Op: opCreate, ID: req.ID, Hostname: req.Hostname, Preload: preload}, streams{}); err != nil {
 		return provider.Machine{}, err
 	}
 	mc, err := p.store().machine(req.ID)
@@ -164,6 +167,19 @@ func (p *Provider) Isolate(ctx context.Context, id string) error { return p.act(
 
 // Heal undoes Isolate.
 func (p *Provider) Heal(ctx context.Context, id string) error { return p.act(ctx, opHeal, id) }
+
+// Act does every action. A machine is retired by cutting its power.
+func (p *Provider) Act(ctx context.Context, id string, action provider.Action) error {
+	if action == provider.Retire {
+		action = provider.Kill
+	}
+	return p.act(ctx, operation(action), id)
+}
+
+// Remedy suggests starting the machines, which a reboot of the host stops.
+func (*Provider) Remedy(l ledger.Ledger) string {
+	return "if the machines are stopped, run: " + l.Command("machine start --all")
+}
 
 // Remove deletes a machine with its disk. A missing machine is no error.
 func (p *Provider) Remove(ctx context.Context, id string) error {

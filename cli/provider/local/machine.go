@@ -36,7 +36,7 @@ func (h host) lockMachine(ctx context.Context, id string) (unlock func(), err er
 	return lock(ctx, path, unix.LOCK_EX)
 }
 
-func (h host) create(ctx context.Context, id, hostname string, outfit Outfit) error {
+func (h host) create(ctx context.Context, id, hostname string, preload Preload) error {
 	switch old, err := h.store.machine(id); {
 	case errors.Is(err, errNoMachine):
 	case err != nil:
@@ -48,12 +48,12 @@ func (h host) create(ctx context.Context, id, hostname string, outfit Outfit) er
 			return wrap("remove what an earlier attempt left", err)
 		}
 	}
-	if outfit.Layer.Name != "" {
-		if err := h.ensureLayer(ctx, outfit.Layer); err != nil {
+	if preload.Layer.Name != "" {
+		if err := h.ensureLayer(ctx, preload.Layer); err != nil {
 			return wrap("lay out the machine's files", err)
 		}
 	}
-	mc, err := h.register(ctx, machine{ID: id, Hostname: hostname, Layer: outfit.Layer.Name, Favoured: outfit.Favoured})
+	mc, err := h.register(ctx, machine{ID: id, Hostname: hostname, Layer: preload.Layer.Name, Favoured: preload.Favoured})
 	if err != nil {
 		return err
 	}

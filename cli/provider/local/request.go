@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"coven/cli/provider"
 )
 
 type operation string
@@ -20,11 +22,11 @@ const (
 	opOffer      operation = "offer"
 	opCreate     operation = "create"
 	opExec       operation = "exec"
-	opStart      operation = "start"
-	opStop       operation = "stop"
-	opKill       operation = "kill"
-	opIsolate    operation = "isolate"
-	opHeal       operation = "heal"
+	opStart                = operation(provider.Start)
+	opStop                 = operation(provider.Stop)
+	opKill                 = operation(provider.Kill)
+	opIsolate              = operation(provider.Isolate)
+	opHeal                 = operation(provider.Heal)
 	opRemove     operation = "remove"
 	opDestroy    operation = "destroy"
 )
@@ -40,7 +42,7 @@ type request struct {
 	Setup    Setup     `json:"setup,omitzero"`
 	ID       string    `json:"id,omitzero"`
 	Hostname string    `json:"hostname,omitzero"`
-	Outfit   Outfit    `json:"outfit,omitzero"`
+	Preload  Preload   `json:"preload,omitzero"`
 	Args     []string  `json:"args,omitzero"`
 	Packages string    `json:"packages,omitzero"`
 	Image    imageJob  `json:"image,omitzero"`
@@ -114,7 +116,7 @@ func serveMachine(ctx context.Context, st store, req request) error {
 	}
 	defer unlock()
 	if req.Op == opCreate {
-		return h.create(ctx, req.ID, req.Hostname, req.Outfit)
+		return h.create(ctx, req.ID, req.Hostname, req.Preload)
 	}
 	mc, err := st.machine(req.ID)
 	if req.Op == opRemove && errors.Is(err, errNoMachine) {

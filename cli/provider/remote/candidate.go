@@ -22,18 +22,6 @@ const (
 	stateBytes = 2 << 30
 )
 
-// Order asks for a machine: Host if Cloud is empty, and else one that the program makes.
-type Order struct {
-	ID string
-	Host
-	// AcceptNew trusts a host that known_hosts does not list.
-	AcceptNew bool
-
-	Cloud       string
-	Hostname    string
-	Constraints provider.Constraints
-}
-
 // Needs are what a machine must offer.
 type Needs struct {
 	Arch string
@@ -52,10 +40,10 @@ type Candidate struct {
 	unplaced error
 }
 
-// Reach logs in to a machine and looks at it, after having it made if the order
+// reach logs in to a machine and looks at it, after having it made if the order
 // says so. It changes nothing on a host. progress takes a program's lines.
-func (p *Provider) Reach(ctx context.Context, o Order, progress func(string)) (*Candidate, error) {
-	s, err := p.Settings()
+func (p *Provider) reach(ctx context.Context, o provider.Order, progress func(string)) (*Candidate, error) {
+	s, err := p.Store.Settings()
 	if err != nil {
 		return nil, err
 	}
@@ -63,8 +51,8 @@ func (p *Provider) Reach(ctx context.Context, o Order, progress func(string)) (*
 	switch {
 	case o.Cloud != "":
 		c.record, err = p.create(ctx, o, progress)
-	case o.Target == ssh.Target{}:
-		c.record, err = p.record(o.ID)
+	case o.Target == provider.Target{}:
+		c.record, err = p.Store.record(o.ID)
 	}
 	if err != nil {
 		return nil, err

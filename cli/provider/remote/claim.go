@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"coven/cli/provider/ssh"
+	"coven/cli/provider"
 	"coven/shared/catalog"
 	"coven/shared/host"
 )
@@ -29,9 +29,9 @@ type claim struct {
 	address netip.Addr
 }
 
-// Claim makes a candidate one of the model's machines.
-func (p *Provider) Claim(ctx context.Context, c *Candidate) error {
-	if err := p.save(c.record); err != nil {
+// claim makes a candidate one of the model's machines.
+func (p *Provider) claim(ctx context.Context, c *Candidate) error {
+	if err := p.Store.save(c.record); err != nil {
 		return err
 	}
 	_, err := run(ctx, c.client, sh(claimScript, claimFile, c.tag+" "+c.record.ID, c.record.Address.String())...)
@@ -40,7 +40,7 @@ func (p *Provider) Claim(ctx context.Context, c *Candidate) error {
 
 // ifClaimed runs a script on a machine, unless it is no longer the model's.
 func (p *Provider) ifClaimed(ctx context.Context, r record, script string, args ...string) error {
-	s, err := p.Settings()
+	s, err := p.Store.Settings()
 	if err != nil {
 		return err
 	}
@@ -66,14 +66,14 @@ var clients = []catalog.Role{catalog.E2E, catalog.Worker, catalog.Master}
 // Remove deletes a machine that a program made, and cleans a host. If it fails,
 // the machine stays the model's.
 func (p *Provider) Remove(ctx context.Context, id string) error {
-	if !p.Has(id) {
+	if !p.Store.Has(id) {
 		return nil
 	}
-	r, err := p.record(id)
+	r, err := p.Store.record(id)
 	switch {
 	case err != nil || r.Guest:
 	case r.Cloud != "":
-		err = p.delete(ctx, r)
+		err = p.plugins.delete(ctx, r)
 	default:
 		if err = p.uninstall(ctx, r, append(slices.Clone(clients), catalog.Ceph)...); err == nil {
 			// The claim goes last.
@@ -88,21 +88,23 @@ func (p *Provider) Remove(ctx context.Context, id string) error {
 
 // Keep removes every machine but those that the orders of their numbers ask for.
 // It gives up on one that is out of reach, and says so to note.
-func (p *Provider) Keep(ctx context.Context, orders map[string]Order, note func(string)) error {
-	records, err := p.records()
+func (p *Provider) Keep(ctx context.Context, orders []provider.Order, note func(string)) error {
+	records, err := p.Store.records()
 	if err != nil {
 		return err
 	}
 	err = errors.Join(each(records, func(r record) error {
-		o, wanted := orders[r.ID]
-		same := r.Cloud == "" && r.Target.SameHost(o.Target) || r.Cloud != "" && strings.HasPrefix(r.Hostname, o.Hostname)
-		if wanted && !r.Guest && r.Cloud == o.Cloud && same {
+		wanted := slices.ContainsFunc(orders, func(o provider.Order) bool {
+			same := r.Cloud == "" && r.Target.SameHost(o.Target) || r.Cloud != "" && strings.HasPrefix(r.Hostname, o.Hostname)
+			return o.ID == r.ID && o.Cloud == r.Cloud && same
+		})
+		if wanted && !r.Guest {
 			return nil
 		}
 		return p.Abandon(ctx, r.ID, note)
 	})...)
 	// The tag may be that of the model which the guests belong to.
-	if records, _ = p.records(); err == nil && len(records) == 0 {
+	if records, _ = p.Store.records(); err == nil && len(records) == 0 {
 		return p.Destroy(ctx)
 	}
 	return err
@@ -111,7 +113,7 @@ func (p *Provider) Keep(ctx context.Context, orders map[string]Order, note func(
 // Abandon is Remove for a machine that never got a unit, and so may be left behind.
 func (p *Provider) Abandon(ctx context.Context, id string, note func(string)) error {
 	err := p.Remove(ctx, id)
-	if !errors.Is(err, ssh.ErrUnreachable) {
+	if !errors.Is(err, provider.ErrUnreachable) {
 		return err
 	}
 	note(fmt.Sprintf("WARNING %v; before it is used again, %s", err, byHand))
@@ -120,18 +122,18 @@ func (p *Provider) Abandon(ctx context.Context, id string, note func(string)) er
 
 // Forget drops a machine from the model, and leaves it as it is.
 func (p *Provider) Forget(ctx context.Context, id string) error {
-	if r, err := p.record(id); err == nil && r.Target != (ssh.Target{}) {
+	if r, err := p.Store.record(id); err == nil && r.Target != (provider.Target{}) {
 		if c, err := p.client(r, false); err == nil {
 			c.Close(ctx)
 		}
 	}
-	return errors.Join(os.RemoveAll(p.path(knownHostsFile(id))), os.RemoveAll(p.recordPath(id)))
+	return errors.Join(os.RemoveAll(p.Store.path(knownHostsFile(id))), os.RemoveAll(p.Store.recordPath(id)))
 }
 
 // Destroy removes every machine that is in reach, and then the provider's folder
 // if none is left.
 func (p *Provider) Destroy(ctx context.Context) error {
-	records, err := p.records()
+	records, err := p.Store.records()
 	if err != nil {
 		return err
 	}
@@ -151,7 +153,7 @@ func (p *Provider) Destroy(ctx context.Context) error {
 		}
 	}
 	errs = append(errs, each(rest, func(r record) error { return p.Remove(ctx, r.ID) })...)
-	if err := errors.Join(append(errs, p.deleteAll(ctx))...); err != nil {
+	if err := errors.Join(append(errs, p.plugins.deleteAll(ctx))...); err != nil {
 		return err
 	}
 	return os.RemoveAll(p.cfg.Dir)

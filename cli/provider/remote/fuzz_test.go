@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"coven/cli/provider"
 	"coven/test/fuzzing"
 )
 
@@ -27,7 +28,7 @@ func FuzzHosts(f *testing.F) {
 					t.Errorf("ssh or a shell would misread %q", word)
 				}
 			}
-			written.WriteString("\n" + Placement + h.Target.String())
+			written.WriteString("\n" + provider.HostPrefix + h.Target.String())
 			if h.App != "" {
 				written.WriteString(" app=" + h.App)
 			}

@@ -8,19 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"coven/cli/provider/ssh"
+	"coven/cli/provider"
 	"coven/shared/suggest"
 	"coven/shared/text"
 )
-
-// Host is a machine that the operator has.
-type Host struct {
-	Target ssh.Target
-	// App, if set, is the application that the host is kept for.
-	App string
-	// Address, if set, is the one of its addresses that the cluster uses.
-	Address netip.Addr
-}
 
 const (
 	keyApp     = "app"
@@ -29,7 +20,7 @@ const (
 
 // ReadHosts reads a file with a host on each line, as
 // [USER@]HOST[:PORT] [app=NAME] [address=IPV4]. The error has a line for each fault.
-func ReadHosts(path string) ([]Host, error) {
+func ReadHosts(path string) ([]provider.Host, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the hosts: %w", err)
@@ -39,7 +30,7 @@ func ReadHosts(path string) ([]Host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	var hosts []Host
+	var hosts []provider.Host
 	var faults []error
 	for i, line := range strings.Split(content, "\n") {
 		line, _, _ = strings.Cut(line, "#")
@@ -48,7 +39,7 @@ func ReadHosts(path string) ([]Host, error) {
 			continue
 		}
 		h, err := parseHost(words)
-		if err == nil && slices.ContainsFunc(hosts, func(other Host) bool { return other.Target.SameHost(h.Target) }) {
+		if err == nil && slices.ContainsFunc(hosts, func(other provider.Host) bool { return other.Target.SameHost(h.Target) }) {
 			err = fmt.Errorf("%s is listed twice; give each host one line", h.Target.Host)
 		}
 		if err != nil {
@@ -70,11 +61,11 @@ func isHeading(word string) bool {
 	return strings.HasPrefix(word, "[") && strings.HasSuffix(word, "]") && notAddress != nil
 }
 
-func parseHost(words []string) (h Host, err error) {
+func parseHost(words []string) (h provider.Host, err error) {
 	if isHeading(words[0]) {
 		return h, fmt.Errorf("%q heads a group, and a hosts file has no groups; remove the line, and write %s=NAME after each host that is kept for an application", words[0], keyApp)
 	}
-	if h.Target, err = ssh.ParseTarget(strings.TrimPrefix(words[0], Placement)); err != nil {
+	if h.Target, err = provider.ParseTarget(strings.TrimPrefix(words[0], provider.HostPrefix)); err != nil {
 		return h, err
 	}
 	seen := map[string]bool{}

@@ -7,13 +7,13 @@ import (
 	"slices"
 	"strings"
 
-	"coven/cli/provider/ssh"
+	"coven/cli/provider"
 	"coven/shared/catalog"
 )
 
-// Halt stops a master for good, with its pods, and keeps its disk.
-func (p *Provider) Halt(ctx context.Context, id string) error {
-	r, err := p.record(id)
+// retire stops a master for good, with its pods, and keeps its disk.
+func (p *Provider) retire(ctx context.Context, id string) error {
+	r, err := p.Store.record(id)
 	if err != nil {
 		return err
 	}
@@ -30,14 +30,14 @@ func (p *Provider) Halt(ctx context.Context, id string) error {
 // Dial can go round them. It forgets one that has been reinstalled or deleted.
 // With force, one that refuses the login counts as out of reach.
 func (p *Provider) Probe(ctx context.Context, acceptNew, force bool) error {
-	s, err := p.Settings()
+	s, err := p.Store.Settings()
 	if err == nil {
 		err = p.forgetDeleted(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	records, err := p.records()
+	records, err := p.Store.records()
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (p *Provider) Probe(ctx context.Context, acceptNew, force bool) error {
 		}
 		f, err := gather(ctx, c)
 		switch {
-		case errors.Is(err, ssh.ErrUnreachable) || err != nil && force:
+		case errors.Is(err, provider.ErrUnreachable) || err != nil && force:
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.down[r.ID] = true
@@ -66,17 +66,17 @@ func (p *Provider) Probe(ctx context.Context, acceptNew, force bool) error {
 // Adopt records those of the hosts that are the model's machines already. A
 // folder with no machine takes the model that they belong to. It returns the
 // hosts that belong to none, and why others are out of reach.
-func (p *Provider) Adopt(ctx context.Context, hosts []Host, acceptNew bool) (free []Host, silent []error, err error) {
-	s, err := p.Settings()
+func (p *Provider) Adopt(ctx context.Context, hosts []provider.Host, acceptNew bool) (free []provider.Host, silent []error, err error) {
+	s, err := p.Store.Settings()
 	if err != nil {
 		return nil, nil, err
 	}
-	known, err := p.records()
+	known, err := p.Store.records()
 	if err != nil {
 		return nil, nil, err
 	}
 	found := make([]facts, len(hosts))
-	errs := each(hosts, func(h Host) error {
+	errs := each(hosts, func(h provider.Host) error {
 		c, err := p.client(record{Target: h.Target}, acceptNew)
 		if err == nil {
 			found[slices.Index(hosts, h)], err = gather(ctx, c)
@@ -86,23 +86,23 @@ func (p *Provider) Adopt(ctx context.Context, hosts []Host, acceptNew bool) (fre
 	var adopted []record
 	for i, h := range hosts {
 		switch claim := found[i].claim; {
-		case errors.Is(errs[i], ssh.ErrUnreachable):
+		case errors.Is(errs[i], provider.ErrUnreachable):
 			silent, errs[i] = append(silent, errs[i]), nil
 		case errs[i] != nil:
 		case claim.tag == "":
 			free = append(free, h)
 		case len(known)+len(adopted) > 0 && claim.tag != s.Tag || strings.Trim(claim.id, "0123456789") != "":
 			errs[i] = fmt.Errorf("%s belongs to another model than the other machines; take it off the list", h.Target)
-		case !p.Has(claim.id):
+		case !p.Store.Has(claim.id):
 			s.Tag, adopted = claim.tag, append(adopted, record{ID: claim.id, Target: h.Target, Hostname: found[i].hostname, Address: claim.address, Guest: true})
 		}
 	}
 	if err = errors.Join(errs...); err == nil {
-		err = p.Configure(s)
+		err = p.Store.Configure(s)
 	}
 	for _, r := range adopted {
 		if err == nil {
-			err = p.save(r)
+			err = p.Store.save(r)
 		}
 	}
 	return free, silent, err
@@ -110,11 +110,11 @@ func (p *Provider) Adopt(ctx context.Context, hosts []Host, acceptNew bool) (fre
 
 // Confirm makes the adopted machines the folder's own.
 func (p *Provider) Confirm() error {
-	records, err := p.records()
+	records, err := p.Store.records()
 	for _, r := range records {
 		if r.Guest && err == nil {
 			r.Guest = false
-			err = p.save(r)
+			err = p.Store.save(r)
 		}
 	}
 	return err

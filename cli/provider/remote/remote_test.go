@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"coven/cli/provider/ssh"
+	"coven/cli/provider"
 )
 
 func TestReadHosts(t *testing.T) {
@@ -97,16 +97,16 @@ func TestFaults(t *testing.T) {
 
 // The hosts do not exist, so any attempt to clean one fails.
 func TestGuestsAreNeverCleaned(t *testing.T) {
-	guest := record{ID: "0", Target: ssh.Target{Host: "-"}, Guest: true}
+	guest := record{ID: "0", Target: provider.Target{Host: "-"}, Guest: true}
 	for name, remove := range map[string]func(*Provider) error{
 		"destroy": func(p *Provider) error { return p.Destroy(t.Context()) },
 		"deploy": func(p *Provider) error {
-			return p.Keep(t.Context(), map[string]Order{"0": {Host: Host{Target: guest.Target}}}, nil)
+			return p.Keep(t.Context(), []provider.Order{{ID: "0", Host: provider.Host{Target: guest.Target}}}, nil)
 		},
 	} {
 		for _, confirmed := range []bool{false, true} {
 			p := Open(Config{Dir: filepath.Join(t.TempDir(), "remote")})
-			err := errors.Join(p.Configure(Settings{Tag: "live"}), p.save(guest))
+			err := errors.Join(p.Store.Configure(Settings{Tag: "live"}), p.Store.save(guest))
 			if confirmed {
 				err = errors.Join(err, p.Confirm())
 			}
@@ -114,8 +114,8 @@ func TestGuestsAreNeverCleaned(t *testing.T) {
 				t.Fatal(err)
 			}
 			err = remove(p)
-			if s, _ := p.Settings(); p.Has("0") != confirmed || (s.Tag == "live") != confirmed || err != nil && !confirmed {
-				t.Errorf("%s, confirmed %t: the machine is kept: %t, with tag %q: %v", name, confirmed, p.Has("0"), s.Tag, err)
+			if s, _ := p.Store.Settings(); p.Store.Has("0") != confirmed || (s.Tag == "live") != confirmed || err != nil && !confirmed {
+				t.Errorf("%s, confirmed %t: the machine is kept: %t, with tag %q: %v", name, confirmed, p.Store.Has("0"), s.Tag, err)
 			}
 		}
 	}

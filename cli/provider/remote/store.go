@@ -14,9 +14,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"coven/cli/provider"
-	"coven/cli/provider/ssh"
 	"coven/shared/host"
 )
 
@@ -44,28 +44,35 @@ type Settings struct {
 type record struct {
 	ID string `json:"id"`
 	// Cloud names the program that makes the machine, if one does.
-	Cloud    string     `json:"cloud,omitempty"`
-	Target   ssh.Target `json:"target"`
-	Hostname string     `json:"hostname"`
-	Address  netip.Addr `json:"address"`
+	Cloud    string          `json:"cloud,omitempty"`
+	Target   provider.Target `json:"target"`
+	Hostname string          `json:"hostname"`
+	Address  netip.Addr      `json:"address"`
 	// Guest is set from Adopt until Confirm. Such a machine may be a live cluster's
 	// that this folder has no key to, so it is never cleaned.
 	Guest bool `json:"guest,omitempty"`
 }
 
+// Store is the provider's folder: the settings, a record of each machine, and the SSH keys.
+type Store struct {
+	model, dir string
+	// keyLock keeps two orders from making the model's SSH key at once.
+	keyLock *sync.Mutex
+}
+
 // Settings returns what Configure stored, or nothing.
-func (p *Provider) Settings() (Settings, error) {
-	return host.LoadOptional[Settings](p.path(settingsFile))
+func (st Store) Settings() (Settings, error) {
+	return host.LoadOptional[Settings](st.path(settingsFile))
 }
 
 // Configure stores the model's settings. A file of ssh's and constraints replace
 // earlier ones; the rest stay as they first were while there are machines.
-func (p *Provider) Configure(s Settings) error {
-	old, err := p.Settings()
+func (st Store) Configure(s Settings) error {
+	old, err := st.Settings()
 	if err != nil {
 		return err
 	}
-	records, err := p.records()
+	records, err := st.records()
 	if err != nil {
 		return err
 	}
@@ -82,36 +89,36 @@ func (p *Provider) Configure(s Settings) error {
 		maps.Copy(old.Constraints, s.Constraints)
 		s.Constraints = old.Constraints
 	}
-	if err := os.MkdirAll(p.path(recordsDir), 0o700); err != nil {
+	if err := os.MkdirAll(st.path(recordsDir), 0o700); err != nil {
 		return err
 	}
-	return host.Save(p.path(settingsFile), s)
+	return host.Save(st.path(settingsFile), s)
 }
 
-func (p *Provider) path(names ...string) string {
-	return filepath.Join(append([]string{p.cfg.Dir}, names...)...)
+func (st Store) path(names ...string) string {
+	return filepath.Join(append([]string{st.dir}, names...)...)
 }
 
-func (p *Provider) recordPath(id string) string {
-	return p.path(recordsDir, filepath.Base(id)+".json")
+func (st Store) recordPath(id string) string {
+	return st.path(recordsDir, filepath.Base(id)+".json")
 }
 
 // Has reports whether a machine is one of this provider's.
-func (p *Provider) Has(id string) bool { return host.Exists(p.recordPath(id)) }
+func (st Store) Has(id string) bool { return host.Exists(st.recordPath(id)) }
 
-func (p *Provider) record(id string) (record, error) {
-	r, err := host.Load[record](p.recordPath(id))
+func (st Store) record(id string) (record, error) {
+	r, err := host.Load[record](st.recordPath(id))
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("model %s has no machine %s", p.cfg.Model, id)
+		err = fmt.Errorf("model %s has no machine %s", st.model, id)
 	}
 	return r, err
 }
 
-func (p *Provider) save(r record) error { return host.Save(p.recordPath(r.ID), r) }
+func (st Store) save(r record) error { return host.Save(st.recordPath(r.ID), r) }
 
 // records lists the machines in the order of their numbers.
-func (p *Provider) records() (records []record, err error) {
-	entries, err := os.ReadDir(p.path(recordsDir))
+func (st Store) records() (records []record, err error) {
+	entries, err := os.ReadDir(st.path(recordsDir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -120,7 +127,7 @@ func (p *Provider) records() (records []record, err error) {
 			continue
 		}
 		// Another command may just have removed it.
-		if r, err := host.Load[record](p.path(recordsDir, e.Name())); err == nil {
+		if r, err := host.Load[record](st.path(recordsDir, e.Name())); err == nil {
 			records = append(records, r)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, err

@@ -18,22 +18,22 @@ type contractTest struct {
 	machines *Provider
 	program  plugin.Program
 	model    plugin.Model
-	orders   []Order
+	orders   []provider.Order
 	made     [2]*Candidate
 }
 
 // Verify holds a provider's program to the contract, on two real machines that
 // it then destroys. cfg.Dir must be empty. passed gets each rule that holds.
-func Verify(ctx context.Context, cfg Config, s Settings, constraints provider.Constraints, passed func(rule string)) (err error) {
+func Verify(ctx context.Context, cfg Config, constraints provider.Constraints, passed func(rule string)) (err error) {
 	t := contractTest{machines: Open(cfg)}
-	if err := t.machines.Configure(s); err != nil {
+	if err := t.machines.Configure(provider.Source{}, nil); err != nil {
 		return err
 	}
-	if t.program, t.model, err = t.machines.program(s.Provider); err != nil {
+	if t.program, t.model, err = t.machines.plugins.find(cfg.Provider); err != nil {
 		return err
 	}
 	for _, id := range []string{"0", "1"} {
-		t.orders = append(t.orders, Order{ID: id, Cloud: s.Provider, Hostname: "contract-" + id, Constraints: constraints})
+		t.orders = append(t.orders, provider.Order{ID: id, Cloud: cfg.Provider, Hostname: "contract-" + id, Constraints: constraints})
 	}
 	defer func() {
 		if failure := t.machines.Destroy(context.WithoutCancel(ctx)); failure != nil {
@@ -56,7 +56,7 @@ func Verify(ctx context.Context, cfg Config, s Settings, constraints provider.Co
 		{"destroy deletes all, and is safe to repeat", t.destroysAll},
 	} {
 		if err := rule.check(ctx); err != nil {
-			return fmt.Errorf("%s%s breaks the rule that %s: %w", plugin.Prefix, s.Provider, rule.text, err)
+			return fmt.Errorf("%s%s breaks the rule that %s: %w", plugin.Prefix, cfg.Provider, rule.text, err)
 		}
 		passed(rule.text)
 	}
@@ -87,7 +87,7 @@ func (t *contractTest) lists(ctx context.Context, model plugin.Model, want ...st
 
 func (t *contractTest) creates(ctx context.Context) error {
 	return errors.Join(each([]int{0, 1}, func(i int) (err error) {
-		t.made[i], err = t.machines.Reach(ctx, t.orders[i], func(string) {})
+		t.made[i], err = t.machines.reach(ctx, t.orders[i], func(string) {})
 		return err
 	})...)
 }
@@ -142,7 +142,7 @@ func (t *contractTest) repeats(ctx context.Context) error {
 	}
 	// A connection that is open would not tell if the login had changed.
 	t.made[0].client.Close(ctx)
-	again, err := t.machines.Reach(ctx, t.orders[0], func(string) {})
+	again, err := t.machines.reach(ctx, t.orders[0], func(string) {})
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -22,6 +23,7 @@ import (
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
+	"coven/cli/provider"
 	"coven/shared/host"
 )
 
@@ -35,12 +37,9 @@ const (
 // logins stays under the ten at which sshd, on a jump host too, starts to drop them.
 var logins = make(chan struct{}, 8)
 
-// ErrUnreachable marks a failure of the network, as against a refusal.
-var ErrUnreachable = errors.New("out of reach")
-
 // Options say how to log in to a host.
 type Options struct {
-	Target Target
+	Target provider.Target
 	// Config, if set, is a file to read in place of ~/.ssh/config.
 	Config string
 	// AcceptNew trusts a host that known_hosts does not list, and adds it there.
@@ -84,7 +83,7 @@ func (c *Client) configure() (args []string, err error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), loginTimeout)
 	defer cancel()
-	config, err := host.Output(exec.CommandContext(ctx, "ssh", slices.Concat(args, []string{"-G", "-T"}, c.Target.args())...))
+	config, err := host.Output(exec.CommandContext(ctx, "ssh", slices.Concat(args, []string{"-G", "-T"}, loginArgs(c.Target))...))
 	if err != nil {
 		return nil, fmt.Errorf("cannot read ssh's configuration: %w", err)
 	}
@@ -134,7 +133,7 @@ func (c *Client) command(ctx context.Context, flags []string, remote ...string) 
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.CommandContext(ctx, "ssh", slices.Concat(common, flags, c.Target.args(), remote)...)
+	cmd := exec.CommandContext(ctx, "ssh", slices.Concat(common, flags, loginArgs(c.Target), remote)...)
 	if c.Identity != "" || c.KnownHosts != "" {
 		cmd.Dir = c.Dir
 	}
@@ -197,7 +196,7 @@ func (c *Client) login(ctx context.Context) error {
 	if err = cmd.Run(); err == nil {
 		return nil
 	} else if ctx.Err() != nil {
-		return fmt.Errorf("%s is %w: no answer in %s", c.Target, ErrUnreachable, loginTimeout)
+		return fmt.Errorf("%s is %w: no answer in %s", c.Target, provider.ErrUnreachable, loginTimeout)
 	}
 	printed := make([]byte, 16<<10)
 	n, _ := log.ReadAt(printed, 0) // It ends before the buffer does.
@@ -205,7 +204,7 @@ func (c *Client) login(ctx context.Context) error {
 }
 
 // explain tells a refusal, which waiting does not mend, from a failure of the network.
-func explain(t Target, printed string, code int) error {
+func explain(t provider.Target, printed string, code int) error {
 	line := func(part string) string {
 		for line := range strings.Lines(printed) {
 			if strings.Contains(line, part) {
@@ -226,7 +225,7 @@ func explain(t Target, printed string, code int) error {
 	case code != sshFailed:
 		return fmt.Errorf("%s lets the user in, but runs no command (exit status %d: %s); name a user who has a shell", t, code, host.LastLines(printed, 1))
 	}
-	return fmt.Errorf("%s is %w: %s", t, ErrUnreachable, host.LastLines(printed, 3))
+	return fmt.Errorf("%s is %w: %s", t, provider.ErrUnreachable, host.LastLines(printed, 3))
 }
 
 // Close ends the connection, also for other processes that use it.
@@ -235,4 +234,14 @@ func (c *Client) Close(ctx context.Context) {
 		// At worst the connection stays for its minute.
 		_ = cmd.Run()
 	}
+}
+
+func loginArgs(t provider.Target) (args []string) {
+	if t.User != "" {
+		args = append(args, "-l", t.User)
+	}
+	if t.Port != 0 {
+		args = append(args, "-p", strconv.Itoa(int(t.Port)))
+	}
+	return append(args, "--", t.Host)
 }

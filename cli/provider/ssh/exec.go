@@ -88,7 +88,7 @@ func (c *Client) outcome(ctx context.Context, err error) error {
 	case exit.ExitCode() == sshFailed:
 		// A connection that broke takes a moment to give up its socket.
 		if time.Sleep(100 * time.Millisecond); !c.connected() {
-			return fmt.Errorf("%s is %w: the connection broke", c.Target, ErrUnreachable)
+			return fmt.Errorf("%s is %w: the connection broke", c.Target, provider.ErrUnreachable)
 		}
 	}
 	return &provider.ExitError{Code: exit.ExitCode()}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"coven/cli/artifacts"
 	"coven/cli/model"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -41,7 +42,7 @@ type coven struct {
 }
 
 func (b *bench) newCoven(dir string, s shape) *coven {
-	return &coven{bench: b, shape: s, home: model.Home{Dir: dir, Cache: b.cache, Offline: true}, followed: "master/0"}
+	return &coven{bench: b, shape: s, home: model.Home{Dir: dir, Artifacts: artifacts.Store{Cache: b.cache}, Offline: true}, followed: "master/0"}
 }
 
 func (c *coven) machines() machines {
@@ -50,7 +51,7 @@ func (c *coven) machines() machines {
 
 func (c *coven) run(ctx context.Context, args ...string) error {
 	cmd := exec.CommandContext(ctx, c.coven, args...)
-	cmd.Env = append(os.Environ(), "COVEN_HOME="+c.home.Dir, "COVEN_CACHE="+c.home.Cache)
+	cmd.Env = append(os.Environ(), "COVEN_HOME="+c.home.Dir, "COVEN_CACHE="+c.home.Artifacts.Cache)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("coven %s: %w\n%s", args[0], err, out)
 	}
@@ -79,8 +80,8 @@ func (c *coven) load(ctx context.Context) error {
 
 // holdAgents gives the run a cache of its own, with such an image.
 func (c *coven) holdAgents(ctx context.Context) error {
-	c.home.Cache = filepath.Join(c.home.Dir, "cache")
-	image, root := filepath.Join(c.home.Cache, strings.TrimPrefix(c.image, c.cache)), filepath.Join(c.home.Dir, "hold")
+	c.home.Artifacts.Cache = filepath.Join(c.home.Dir, "cache")
+	image, root := filepath.Join(c.home.Artifacts.Cache, strings.TrimPrefix(c.image, c.cache)), filepath.Join(c.home.Dir, "hold")
 	errs := []error{os.MkdirAll(filepath.Dir(image), 0o755)}
 	args := []string{"--append", "--file", image, "--directory", root}
 	for _, role := range nodeRoles {

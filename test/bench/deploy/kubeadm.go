@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"coven/cli/model"
 	"coven/cli/provider"
 	"coven/cli/provider/local"
 	"coven/shared/catalog"
@@ -103,9 +102,9 @@ func (k *kubeadm) prepare(ctx context.Context, n int) (provider.Machine, error) 
 		role, number = catalog.Worker, n-k.masters
 	}
 	request := provider.Request{ID: strconv.Itoa(n), Hostname: fmt.Sprintf("%s-%d", role, number)}
-	outfit, err := model.Home{Cache: k.cache}.Outfit(k.payload, role)
+	preload, err := local.NewPreload(k.cache, k.payload, role)
 	if err == nil {
-		mc, err = k.own.CreateWith(ctx, request, outfit)
+		mc, err = k.own.CreateWith(ctx, request, preload)
 	}
 	if err != nil {
 		return mc, err

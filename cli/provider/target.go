@@ -1,4 +1,4 @@
-package ssh
+package provider
 
 import (
 	"fmt"
@@ -69,14 +69,4 @@ func (t Target) String() string {
 // SameHost reports whether both name one machine in the same words, whoever logs in.
 func (t Target) SameHost(other Target) bool {
 	return strings.EqualFold(t.Host, other.Host) && t.Port == other.Port
-}
-
-func (t Target) args() (args []string) {
-	if t.User != "" {
-		args = append(args, "-l", t.User)
-	}
-	if t.Port != 0 {
-		args = append(args, "-p", strconv.Itoa(int(t.Port)))
-	}
-	return append(args, "--", t.Host)
 }

@@ -1,4 +1,4 @@
-package model
+package remote
 
 import (
 	"context"
@@ -11,13 +11,14 @@ import (
 	"sync"
 
 	"coven/cli/provider"
+	"coven/cli/transfer"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/host/reach"
 )
 
-// site is a machine in a trial of the ports.
+// site is a machine in the check of the ports.
 type site struct {
 	name, machine string
 	address       netip.Addr
@@ -49,16 +50,16 @@ func (s site) ports(from site, backend catalog.Backend) map[reach.Port]string {
 
 func (s site) command() []string { return []string{host.Bin(s.roles[0].Agent()), api.ProbeCommand} }
 
-func (v *vetting) sites() (sites []site) {
-	for _, n := range v.present() {
+func (pre *preflight) sites() (sites []site) {
+	for _, n := range pre.present() {
 		s := site{name: n.name(), machine: n.order.ID, address: n.Address(), newcomer: n}
-		for _, a := range n.arrivals {
-			s.roles = append(s.roles, a.Role)
+		for _, u := range n.order.Units {
+			s.roles = append(s.roles, u.Role)
 		}
 		sites = append(sites, s)
 	}
-	for _, g := range v.members {
-		if g.Role == catalog.Master && g.answers && len(sites) > 0 {
+	for _, g := range pre.batch.Members {
+		if g.Role == catalog.Master && g.Answers && len(sites) > 0 {
 			sites = append(sites, site{name: string(g.Unit), machine: g.Machine, address: g.Address, roles: []catalog.Role{g.Role}})
 		}
 	}
@@ -73,16 +74,16 @@ func calls(sites []site, from, to int) bool {
 	return ahead > 0 && (a.newcomer != nil || b.newcomer != nil) && (a.isMaster() || b.isMaster() || ahead <= 2)
 }
 
-// tryPorts has the newcomers open the ports that their units will, and the machines call one another there.
-func (v *vetting) tryPorts(ctx context.Context) {
-	sites, backend := v.sites(), v.spec.Cluster().Backend
+// checkPorts has the newcomers open the ports that their units will, and the machines call one another there.
+func (pre *preflight) checkPorts(ctx context.Context) {
+	sites, backend := pre.sites(), pre.batch.Spec.Cluster().Backend
 	var mu sync.Mutex
 	var wg sync.WaitGroup
 	stops := make([]func(), len(sites))
 	for i, s := range sites {
 		if s.newcomer != nil {
-			s.newcomer.say(v.progress, "trying the ports of "+s.name)
-			wg.Go(func() { stops[i] = v.listen(ctx, s, s.ports(site{roles: []catalog.Role{catalog.Master}}, backend)) })
+			s.newcomer.say(pre.batch.Progress, "trying the ports of "+s.name)
+			wg.Go(func() { stops[i] = pre.listen(ctx, s, s.ports(site{roles: []catalog.Role{catalog.Master}}, backend)) })
 		}
 	}
 	wg.Wait()
@@ -99,7 +100,7 @@ func (v *vetting) tryPorts(ctx context.Context) {
 					}
 				}
 			}
-			failures, err := ask[[]reach.Failure](ctx, v.Model, from.machine, probe, from.command()...)
+			failures, err := transfer.Ask[[]reach.Failure](ctx, pre.machine(from.machine), probe, from.command()...)
 			mu.Lock()
 			defer mu.Unlock()
 			// A master that cannot be entered just now is no reason to refuse a host.
@@ -122,7 +123,7 @@ func (v *vetting) tryPorts(ctx context.Context) {
 		}
 	}
 	wg.Wait()
-	for _, n := range v.newcomers {
+	for _, n := range pre.newcomers {
 		slices.Sort(n.faults)
 	}
 }
@@ -137,18 +138,18 @@ func blame(from, to site, f reach.Failure, use string) {
 }
 
 // listen returns once the ports are open. They stay so until stop is called.
-func (v *vetting) listen(ctx context.Context, s site, ports map[reach.Port]string) (stop func()) {
+func (pre *preflight) listen(ctx context.Context, s site, ports map[reach.Port]string) (stop func()) {
 	var probe api.Probe
 	for p := range ports {
 		probe.Listen = append(probe.Listen, p)
 	}
-	ctx, cancel := context.WithTimeout(ctx, machineTimeout)
+	ctx, cancel := context.WithTimeout(ctx, transfer.StepTimeout)
 	input, hold := io.Pipe()
 	answers, output := io.Pipe()
 	var running sync.WaitGroup
 	running.Go(func() {
 		var stderr strings.Builder
-		err := v.Machines.Exec(ctx, s.machine, provider.Command{Args: s.command(), Stdin: input, Stdout: output, Stderr: &stderr})
+		err := pre.batch.Machines.Exec(ctx, s.machine, provider.Command{Args: s.command(), Stdin: input, Stdout: output, Stderr: &stderr})
 		if err != nil {
 			err = fmt.Errorf("%w %s", err, host.LastLines(stderr.String(), 1))
 		}

@@ -1,4 +1,4 @@
-package model
+package artifacts
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 
+	"coven/cli/progress"
 	"coven/shared/host"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
@@ -14,23 +15,23 @@ import (
 )
 
 // OpenPayload returns the payload in a folder, or that in a file, which it unpacks into the cache once.
-func (h Home) OpenPayload(path string, progress Progress) (*payload.Payload, error) {
+func (s Store) OpenPayload(path string, progress progress.Reporter) (*payload.Payload, error) {
 	p, err := payload.Open(path)
 	if err != nil || !p.Packed {
 		return p, err
 	}
-	if unpacked, ok := build.Unpacked(h.Cache, p.ID); ok {
+	if unpacked, ok := build.Unpacked(s.Cache, p.ID); ok {
 		return unpacked, nil
 	}
-	return h.unpack(p, progress)
+	return s.unpack(p, progress)
 }
 
 // unpack also mends an earlier copy.
-func (h Home) unpack(packed *payload.Payload, progress Progress) (*payload.Payload, error) {
-	if _, done := build.Unpacked(h.Cache, packed.ID); !done {
+func (s Store) unpack(packed *payload.Payload, progress progress.Reporter) (*payload.Payload, error) {
+	if _, done := build.Unpacked(s.Cache, packed.ID); !done {
 		progress.Note("Unpacking " + packed.Dir + ", once.")
 	}
-	return build.Unpack(h.Cache, packed.Dir)
+	return build.Unpack(s.Cache, packed.Dir)
 }
 
 // published reports whether v is the payload that comes with this release.
@@ -43,14 +44,14 @@ func ReleaseFile() string {
 
 // releaseFolders are where that file may be, the best first: in the share folder,
 // at the top of the unpacked release, and beside it. The programs are in lib/coven.
-func (h Home) releaseFolders() []string {
-	top := filepath.Dir(filepath.Dir(h.Programs))
+func (s Store) releaseFolders() []string {
+	top := filepath.Dir(filepath.Dir(s.Programs))
 	return []string{filepath.Join(top, "share", "coven"), top, filepath.Dir(top)}
 }
 
 // findRelease opens the file of this release's payload.
-func (h Home) findRelease() (p *payload.Payload, found bool, err error) {
-	for _, dir := range h.releaseFolders() {
+func (s Store) findRelease() (p *payload.Payload, found bool, err error) {
+	for _, dir := range s.releaseFolders() {
 		path := filepath.Join(dir, ReleaseFile())
 		if !host.Exists(path) {
 			continue
@@ -67,60 +68,50 @@ func (h Home) findRelease() (p *payload.Payload, found bool, err error) {
 }
 
 // releasePayload returns this release's payload, if the host has it in any form.
-func (h Home) releasePayload(progress Progress) (p *payload.Payload, found bool, err error) {
-	if p, found, err = h.findRelease(); found {
-		p, err = h.unpack(p, progress)
+func (s Store) releasePayload(progress progress.Reporter) (p *payload.Payload, found bool, err error) {
+	if p, found, err = s.findRelease(); found {
+		p, err = s.unpack(p, progress)
 	} else if err == nil {
-		p, found = build.Unpacked(h.Cache, version.Payload)
+		p, found = build.Unpacked(s.Cache, version.Payload)
 	}
 	return p, found, err
 }
 
 // PeekPayload returns v for reading its manifest, so it may be packed. It builds and writes nothing.
-func (h Home) PeekPayload(v build.Variant) (*payload.Payload, error) {
+func (s Store) PeekPayload(v build.Variant) (*payload.Payload, error) {
 	if published(v) {
-		if p, ok := build.Unpacked(h.Cache, version.Payload); ok {
+		if p, ok := build.Unpacked(s.Cache, version.Payload); ok {
 			return p, nil
 		}
-		if p, found, err := h.findRelease(); found || err != nil {
+		if p, found, err := s.findRelease(); found || err != nil {
 			return p, err
 		}
 	}
-	if p, ok := v.Cached(h.Cache); ok {
+	if p, ok := v.Cached(s.Cache); ok {
 		return p, nil
 	}
 	if published(v) {
-		return nil, h.noRelease()
+		return nil, s.noRelease()
 	}
-	return nil, fmt.Errorf("%s holds no such payload of this Coven's; run %q", h.Cache, v.Command())
+	return nil, fmt.Errorf("%s holds no such payload of this Coven's; run %q", s.Cache, v.Command())
 }
 
-func (h Home) noRelease() error {
+func (s Store) noRelease() error {
 	return fmt.Errorf("cannot find the payload of Coven %s; download %s from where you got Coven, and put it in %s",
-		version.Version, ReleaseFile(), h.releaseFolders()[0])
+		version.Version, ReleaseFile(), s.releaseFolders()[0])
 }
 
 // explainBuild tells the user of a release how to do without the build that failed.
-func (h Home) explainBuild(v build.Variant, err error) error {
+func (s Store) explainBuild(v build.Variant, err error) error {
 	noGo := errors.Is(err, build.ErrNoGo)
 	switch {
 	case published(v) && noGo:
-		return h.noRelease()
+		return s.noRelease()
 	case published(v):
-		return errors.Join(h.noRelease(), err)
+		return errors.Join(s.noRelease(), err)
 	case version.IsRelease() && noGo:
 		return fmt.Errorf("the payload of this release is not one with %s; on a host with Go, run \"%s --output FILE\", and give that file with --payload\n%w",
 			strings.Join(v.Flags(), " "), v.Command(), err)
 	}
 	return err
-}
-
-// missingProgram says how to get a program that belongs beside coven. In a
-// clone, the Makefile's target builds it.
-func (h Home) missingProgram(name, target string) error {
-	fix := fmt.Sprintf("in Coven's source, run \"make %s\", and \"make install\" if this coven is installed", target)
-	if version.IsRelease() {
-		fix = "unpack the whole release again, and link to its bin/coven in place of copying it"
-	}
-	return fmt.Errorf("cannot find %s beside coven, in %s; %s", name, h.Programs, fix)
 }

@@ -1,4 +1,4 @@
-package model
+package transfer
 
 import (
 	"archive/tar"
@@ -17,13 +17,13 @@ func TestPackKeepsOnlyTheExecutableBit(t *testing.T) {
 		mode   fs.FileMode
 		packed int64
 	}{{"program", 0o700, 0o755}, {"data", 0o600, 0o644}}
-	var files []file
+	var files []File
 	for _, c := range cases {
 		from := filepath.Join(t.TempDir(), c.name)
 		if err := os.WriteFile(from, []byte(c.name), c.mode); err != nil {
 			t.Fatal(err)
 		}
-		files = append(files, file{from, "/opt/" + c.name})
+		files = append(files, File{from, "/opt/" + c.name})
 	}
 	var packed bytes.Buffer
 	if err := pack(&packed, files); err != nil {
@@ -42,7 +42,7 @@ func TestPackKeepsOnlyTheExecutableBit(t *testing.T) {
 }
 
 func TestPackReportsAMissingFile(t *testing.T) {
-	if err := pack(io.Discard, []file{{filepath.Join(t.TempDir(), "absent"), "/a"}}); !errors.Is(err, fs.ErrNotExist) {
+	if err := pack(io.Discard, []File{{filepath.Join(t.TempDir(), "absent"), "/a"}}); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("got %v", err)
 	}
 }

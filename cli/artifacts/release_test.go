@@ -1,4 +1,4 @@
-package model
+package artifacts
 
 import (
 	"encoding/json"
@@ -17,7 +17,7 @@ import (
 // release is an unpacked release on a host without Go.
 type release struct {
 	*testing.T
-	Home
+	Store
 	top   string
 	notes []string
 }
@@ -29,7 +29,7 @@ func (r *release) Note(text string) { r.notes = append(r.notes, text) }
 func newRelease(t *testing.T) *release {
 	t.Setenv("PATH", t.TempDir())
 	top := filepath.Join(t.TempDir(), "coven")
-	r := &release{T: t, Home: Home{Cache: t.TempDir(), Programs: filepath.Join(top, "lib", "coven")}, top: top}
+	r := &release{T: t, Store: Store{Cache: t.TempDir(), Programs: filepath.Join(top, "lib", "coven")}, top: top}
 	version.Payload = r.pack("ours", filepath.Join(t.TempDir(), "file"))
 	t.Cleanup(func() { version.Payload = "" })
 	return r

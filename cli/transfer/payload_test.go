@@ -1,4 +1,4 @@
-package model
+package transfer
 
 import (
 	"bytes"
@@ -28,7 +28,7 @@ func TestOnlyWhatIsLackingIsNamed(t *testing.T) {
 	for _, name := range []string{"bin/held", "bin/damaged", "cni/shared", "bin/changed", "bin/absent"} {
 		fmt.Fprintln(&list, host.Digest([]byte(filepath.Base(name))), name)
 	}
-	cmd := exec.CommandContext(t.Context(), "sh", "-c", lacks, dir, payloads)
+	cmd := exec.CommandContext(t.Context(), "sh", "-c", lacksScript, dir, payloads)
 	cmd.Stdin = &list
 	if out, err := cmd.Output(); err != nil || string(out) != "bin/damaged\nbin/changed\nbin/absent\n" {
 		t.Errorf("got %q, %v", out, err)
@@ -39,16 +39,17 @@ func TestOnlyWhatIsLackingIsNamed(t *testing.T) {
 }
 
 type recorder struct {
-	quiet
 	lines []string
 }
 
+func (*recorder) Note(string)             {}
+func (*recorder) Live() bool              { return false }
 func (r *recorder) Set(name, text string) { r.lines = append(r.lines, name+": "+text) }
 
 func TestACopyShowsItsProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var progress recorder
-		r := newMeter(&progress, "worker/1", "2")(strings.NewReader(strings.Repeat("x", 4<<20)), 4<<20)
+		r := Machine{ID: "2"}.Meter(&progress, "worker/1")(strings.NewReader(strings.Repeat("x", 4<<20)), 4<<20)
 		for range 4 {
 			time.Sleep(3 * time.Second)
 			if _, err := io.CopyN(io.Discard, r, 1<<20); err != nil {

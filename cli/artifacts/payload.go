@@ -1,0 +1,89 @@
+package artifacts
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"time"
+
+	"coven/cli/progress"
+	"coven/shared/catalog"
+	"coven/shared/payload"
+	"coven/shared/payload/build"
+	"coven/shared/spec"
+	"coven/shared/version"
+)
+
+// logEvery keeps a long build to a readable number of lines in a pipe.
+const logEvery = 10 * time.Second
+
+// BuildPayload returns a payload of this Coven's pins: the one that comes with a
+// release if that is v, and otherwise one that is built if need be.
+func (s Store) BuildPayload(ctx context.Context, v build.Variant, progress progress.Reporter) (*payload.Payload, error) {
+	return s.BuildPayloadFrom(ctx, build.Origin{}, v, progress)
+}
+
+// BuildPayloadFrom is BuildPayload with another build of Kubernetes, unless origin is zero.
+func (s Store) BuildPayloadFrom(ctx context.Context, origin build.Origin, v build.Variant, progress progress.Reporter) (*payload.Payload, error) {
+	pinned := origin == (build.Origin{})
+	if pinned && published(v) {
+		if p, found, err := s.releasePayload(progress); found || err != nil {
+			return p, err
+		}
+	}
+	var step string
+	var shown time.Time
+	p, err := build.Build(ctx, build.Options{Cache: s.Cache, Variant: v, Origin: origin, Progress: func(p build.Progress) {
+		if step == "" && pinned {
+			if published(v) {
+				progress.Note("WARNING " + s.noRelease().Error())
+			}
+			progress.Note(fmt.Sprintf("Building the payload from source, once. With empty Go caches that takes up to %d minutes on %d cores; it resumes if interrupted.",
+				build.Estimate().Round(time.Minute)/time.Minute, runtime.GOMAXPROCS(0)))
+		}
+		if progress.Live() || p.Step != step || time.Since(shown) >= logEvery {
+			step, shown = p.Step, time.Now()
+			progress.Set("payload", p.String())
+		}
+	}})
+	if err == nil && step != "" {
+		progress.Set("payload", "built Kubernetes "+p.Kubernetes)
+	}
+	if err != nil && pinned && ctx.Err() == nil {
+		err = s.explainBuild(v, err)
+	}
+	return p, err
+}
+
+// PayloadFor returns the payload in dir, a folder or a file, if that is set, and
+// otherwise v, unpacked or built if need be. It needs no root.
+func (s Store) PayloadFor(ctx context.Context, dir string, v build.Variant, progress progress.Reporter) (*payload.Payload, error) {
+	if dir != "" {
+		return s.OpenPayload(dir, progress)
+	}
+	// A cached one is not hashed here, since every machine does that.
+	if published(v) {
+		if p, ok := build.Unpacked(s.Cache, version.Payload); ok {
+			return p, nil
+		}
+	} else if p, ok := v.Cached(s.Cache); ok {
+		return p, nil
+	}
+	return s.BuildPayload(ctx, v, progress)
+}
+
+// VariantFor is the pinned payload that has the optional parts which a spec needs.
+func VariantFor(cluster spec.Spec) (v build.Variant) {
+	if cluster.Metrics() {
+		v.With = append(v.With, payload.MetricsServer)
+	}
+	return v
+}
+
+// CheckParts refuses a payload that lacks an optional part which a spec needs.
+func CheckParts(p *payload.Payload, cluster spec.Spec) error {
+	if cluster.Metrics() && p.Image(payload.MetricsServer) == "" {
+		return fmt.Errorf("%s is true, but payload %s lacks %s; build it again, adding --with %[3]s", catalog.OptEnableMetrics, p.Dir, payload.MetricsServer)
+	}
+	return nil
+}
