@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 
 	"coven/shared/format"
@@ -86,17 +85,6 @@ func NewStore(model ledger.Key, signed ledger.Signed) (*Store, error) {
 		return nil, err
 	}
 	return s, nil
-}
-
-// Clone returns a store that holds the same, with no listeners. The two share
-// the memory of what both hold, and change apart.
-func (s *Store) Clone() *Store {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return &Store{
-		model: s.model, ledger: s.ledger, signed: s.signed, unread: s.unread,
-		records: maps.Clone(s.records), known: maps.Clone(s.known), early: maps.Clone(s.early),
-	}
 }
 
 // Model is the key that the store trusts.

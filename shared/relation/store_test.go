@@ -201,16 +201,3 @@ func TestAWantIsSuppliedWithWhatItNamesAlone(t *testing.T) {
 		t.Errorf("a store that lacks nothing got %q", got)
 	}
 }
-
-func TestACloneChangesApart(t *testing.T) {
-	l := sample.Ledger(t)
-	s, g := storeOf(t, l), sample.Grant(t, l, "worker/0")
-	sample.Check(t, s.MergeRecord(signRecord(t, recordOf(g, 1))))
-	before, clone := held(s), s.Clone()
-	wantHeld(t, clone, before)
-	news := Batch{Ledger: sample.Sign(t, sample.Apply(t, l, sample.Reserve("worker", 1))), Records: []ledger.Signed{signRecord(t, recordOf(g, 2))}}
-	sample.Check(t, clone.Merge(news))
-	wantHeld(t, s, before)
-	sample.Check(t, s.Merge(news))
-	wantHeld(t, s, news)
-}

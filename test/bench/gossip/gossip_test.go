@@ -171,7 +171,7 @@ func (c *cluster) merge() string {
 // restart has a unit's agent come back, find its peers, and then change its record.
 func (c *cluster) restart(i int) time.Duration {
 	c.units[i].stop()
-	c.start(i, c.units[i].store.Clone())
+	c.start(i, clone(c.units[i].store))
 	c.await("is back", 50*time.Millisecond, func(other int) bool { return other != i || len(c.units[i].Alive()) == len(c.units) })
 	time.Sleep(time.Second)
 	c.publish(i)
