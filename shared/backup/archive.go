@@ -1,5 +1,5 @@
-// Package backup is the file that a cluster is restored from, and the search for
-// what has survived it.
+// Package backup reads and writes the file that a cluster is restored from, and finds the units that have survived
+// a disaster.
 //
 // The file is a gzipped tar archive of manifest.json and etcd.db, encrypted with
 // a passphrase in the format of age.
@@ -51,7 +51,7 @@ type Contents struct {
 	ModelKey ed25519.PrivateKey
 }
 
-// Model is the public half of the model's key.
+// Model returns the model's public key.
 func (c Contents) Model() ledger.Key { return ledger.KeyOf(c.ModelKey) }
 
 // CheckPayload refuses a payload that cannot run the newest spec on the backup's data.
@@ -103,7 +103,7 @@ func Pack(w io.Writer, m Manifest, snapshot string) error {
 	return errors.Join(archive.Close(), zipped.Close())
 }
 
-// unpack reads r to its end, where the last checks are.
+// unpack reads r to its end, because gzip and age verify their checksums only there.
 func unpack(r io.Reader, snapshot io.Writer) (c Contents, err error) {
 	zipped, err := gzip.NewReader(r)
 	if err != nil {

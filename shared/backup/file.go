@@ -33,7 +33,7 @@ const (
 // workFactor is age's own default, at which a guess costs 256 MiB. Tests lower it.
 var workFactor = 18
 
-// File is a backup that was read to its end.
+// File is a backup that was read and verified in full.
 type File struct {
 	Contents
 	Path   string
@@ -58,8 +58,8 @@ func ReadPassphrase(path string) (string, error) {
 	return line, nil
 }
 
-// identities are the keys that a passphrase may stand for. An earlier Coven took a
-// passphrase file's bytes as they were, with their byte-order mark.
+// identities returns the age keys that a passphrase may stand for. Released versions of Coven kept a passphrase
+// file's byte-order mark and encoding, so their backups need those forms too.
 func identities(passphrase string) (all []age.Identity, err error) {
 	for _, form := range []encoding.Encoding{encoding.Nop, unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)} {
 		saved, err := form.NewEncoder().String(passphrase)
@@ -182,7 +182,7 @@ func rename(from, to string, overwrite bool) error {
 		return os.Rename(from, to)
 	}
 	err := unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE)
-	// NFS lacks that call, as FAT lacks links.
+	// NFS lacks RENAME_NOREPLACE, so fall back on a hard link. The link is not tried first, because FAT has none.
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) {
 		return os.Link(from, to)
 	}

@@ -23,8 +23,8 @@ const (
 
 var errPages = errors.New("etcd's data in it is damaged; use another")
 
-// checkPages refuses a bucket whose pages are no tree, or are all empty. In those
-// a cursor never ends, and bbolt's own check does not either.
+// checkPages refuses a bucket whose pages do not form a tree, or are all empty. In such a bucket a cursor loops
+// forever, and so does bbolt's own check.
 func checkPages(file io.ReaderAt, b *bolt.Bucket) error {
 	if b.Root() == 0 {
 		// A small bucket is one leaf, inside its parent's page.

@@ -86,7 +86,8 @@ func SnapshotLedger(path string, model ledger.Key) (l ledger.Ledger, signed ledg
 }
 
 func lastLedger(path string) (signed ledger.Signed, err error) {
-	// The checksum covers what etcd read from its disk, sound or not, and bbolt trusts every page.
+	// The snapshot's checksum also passes for data that was damaged on etcd's disk. bbolt trusts every page, and
+	// panics or faults on those.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if recover() != nil {

@@ -19,12 +19,12 @@ import (
 
 const (
 	askTimeout = 5 * time.Second
-	// loginTime is what a detour may add.
+	// loginTime is the extra time for a call that goes through a detour, such as SSH.
 	loginTime   = 10 * time.Second
 	askParallel = 128
 )
 
-// Survivors is what is left of a model.
+// Survivors is what Survey found of a model.
 type Survivors struct {
 	// Newest is the latest ledger that anyone has.
 	Newest ledger.Ledger
@@ -38,9 +38,9 @@ func (s Survivors) Answers(unit ledger.Unit) bool {
 	return slices.ContainsFunc(s.Answering, func(g ledger.Grant) bool { return g.Unit == unit })
 }
 
-// Survey asks every unit of the newest known ledger for a newer one, and then the
-// units that this names. It also tries machines, in case no known unit is left.
-// It changes nothing.
+// Survey finds a model's newest ledger and its live units. It asks every unit in the newest known ledger, and
+// repeats if one has a newer ledger. It also tries the addresses in machines, in case no known unit is left. It
+// changes nothing.
 func Survey(ctx context.Context, key ed25519.PrivateKey, known []ledger.Signed, machines []netip.Addr, detour api.Detour) (Survivors, error) {
 	store, err := relation.NewStore(ledger.KeyOf(key), known[0])
 	for _, signed := range known[1:] {
@@ -56,16 +56,16 @@ func Survey(ctx context.Context, key ed25519.PrivateKey, known []ledger.Signed, 
 		return Survivors{}, err
 	}
 	client.Via(detour)
-	patience := askTimeout
+	timeout := askTimeout
 	if detour != nil {
-		patience += loginTime
+		timeout += loginTime
 	}
 	var answered sync.Map
 	var g errgroup.Group
 	g.SetLimit(askParallel)
 	ask := func(peer api.Peer, call func(context.Context) (ledger.Signed, error)) {
 		g.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, patience)
+			ctx, cancel := context.WithTimeout(ctx, timeout)
 			defer cancel()
 			// An agent that refuses, or holds a ledger that this Coven cannot read, is still alive.
 			signed, err := call(ctx)
@@ -107,7 +107,7 @@ func Survey(ctx context.Context, key ed25519.PrivateKey, known []ledger.Signed, 
 	}
 }
 
-// signedBy tells a ledger of the model from that of a stranger.
+// signedBy reports whether a ledger is this model's.
 func signedBy(key ed25519.PrivateKey, signed ledger.Signed) bool {
 	_, err := ledger.Open(ledger.KeyOf(key), signed)
 	return err == nil

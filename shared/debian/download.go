@@ -18,8 +18,8 @@ func command(ctx context.Context, name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Download has apt fetch and verify what a system with that status lacks. apt
-// takes work for its root, and so reads and changes nothing of the host's.
+// Download has apt fetch and verify the named packages and their dependencies, apart from those installed in
+// status, the text of a dpkg status file. apt uses work as its root, so it changes nothing on the host.
 func (d Distribution) Download(ctx context.Context, work, status string, names []string) ([]string, error) {
 	sources, err := d.Sources(ctx)
 	if err != nil {
@@ -48,7 +48,7 @@ func DownloadFrom(ctx context.Context, sources, work, status string, names []str
 	env := append(Proxies(ctx), "APT_CONFIG="+filepath.Join(work, "apt.conf"))
 	for _, args := range [][]string{
 		{"update", "--error-on=any"},
-		// An earlier attempt may have fetched versions that are gone by now.
+		// An earlier attempt may have fetched versions that the mirror has since replaced.
 		{"autoclean"},
 		append([]string{"install", "--download-only", "--yes", "--no-install-recommends"}, names...),
 	} {

@@ -1,4 +1,4 @@
-// Package debian fetches packages from the sources of the host's distribution, with no root.
+// Package debian fetches packages from the sources of the host's distribution, without needing root.
 package debian
 
 import (
@@ -16,7 +16,7 @@ import (
 // Distribution is the Debian or Ubuntu release that the host is or derives from.
 type Distribution struct{ ID, Codename string }
 
-// Host returns the host's.
+// Host returns the distribution of this host.
 func Host() (Distribution, error) {
 	release, err := os.ReadFile("/etc/os-release")
 	if err != nil {
@@ -67,8 +67,8 @@ func (d Distribution) Sources(ctx context.Context) (string, error) {
 	return "", errors.New("apt has no source for " + d.Origin() + " " + d.Codename + "; add one and run \"sudo apt-get update\"")
 }
 
-// ownSources picks from lines in targetFormat. It returns nothing unless the
-// release itself is among them.
+// ownSources builds a sources.list from those lines in targetFormat that are the distribution's own. It returns ""
+// unless the release's main component is among them.
 func (d Distribution) ownSources(targets string) string {
 	suites := []string{d.Codename, d.Codename + "-updates", d.Codename + "-security"}
 	var lines []string
@@ -97,7 +97,8 @@ func (d Distribution) ownSources(targets string) string {
 	return strings.Join(lines, "")
 }
 
-// firstMirror resolves the lists that cloud images use, which a machine lacks.
+// firstMirror replaces a mirror+file URI, as cloud images use, with the first mirror in its list. Coven's machines
+// do not have that file.
 func firstMirror(uri string) string {
 	path, ok := strings.CutPrefix(uri, "mirror+file:")
 	if !ok {

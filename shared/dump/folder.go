@@ -55,7 +55,7 @@ func Create(dir string) (*Folder, error) {
 	return &Folder{root: root, reports: map[ledger.Unit]report{}}, nil
 }
 
-// Close lets go of the folder, which stays.
+// Close closes the folder's handle. The files stay.
 func (f *Folder) Close() error { return f.root.Close() }
 
 // Gap notes what could not be collected from a unit.
@@ -91,13 +91,13 @@ func (f *Folder) Add(unit ledger.Unit, part io.Reader) error {
 	if err := f.root.Rename(path.Join(dir, ClusterDir), ClusterDir); err != nil {
 		return err
 	}
-	// All masters tell the same, so the first one's word is kept.
+	// All masters report the same cluster, so only the first one's report is kept.
 	f.cluster = r.Cluster
 	f.timeline.add("", r.Cluster.Timeline)
 	return nil
 }
 
-// extract trusts nothing of a part: it makes only plain files, within root and the limits.
+// extract unpacks a part, which is untrusted input: it creates only regular files, inside root and within the limits.
 func extract(root *os.Root, part io.Reader) (r report, err error) {
 	zip, err := gzip.NewReader(part)
 	if err != nil {
@@ -138,23 +138,23 @@ func create(root *os.Root, name string, content io.Reader) error {
 	return cmp.Or(err, file.Close())
 }
 
-// Model is the model as the maker of a dump sees it.
+// Model is the ledger, the records and the lost units, as whoever takes the dump sees them.
 type Model struct {
-	relation.View
+	View relation.View
 	Lost func(ledger.Unit) bool
 }
 
-// Finish writes what is of the whole model, and returns the summary. r redacts
-// what does not come from a part.
+// Finish writes the files about the whole model, and returns the summary. r redacts those files; the parts are
+// redacted already.
 func (f *Folder) Finish(m Model, r *Redactor, now time.Time) (string, error) {
-	for _, g := range m.Grants {
-		if s := m.Records[g.Unit].Status; !s.Since.IsZero() {
+	for _, g := range m.View.Grants {
+		if s := m.View.Records[g.Unit].Status; !s.Since.IsZero() {
 			f.timeline.add(string(g.Unit)+" ", []Entry{{s.Since, statusSource, r.Text("has been " + describe(s))}})
 		}
 	}
-	spec, specErr := indented(m.Spec)
-	ledgerText, ledgerErr := indented(m.Ledger)
-	records, recordsErr := indented(m.Records)
+	spec, specErr := indented(m.View.Spec)
+	ledgerText, ledgerErr := indented(m.View.Ledger)
+	records, recordsErr := indented(m.View.Records)
 	timeline := f.timeline.render()
 	summary := f.summary(m, r, now)
 	err := cmp.Or(specErr, ledgerErr, recordsErr)

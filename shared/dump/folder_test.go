@@ -98,14 +98,14 @@ func TestASecretAtTheEndOfALongLineIsNotHalved(t *testing.T) {
 
 func TestTheSummaryNamesWhatIsWrong(t *testing.T) {
 	m := Model{Lost: func(u ledger.Unit) bool { return u == "worker/1" }}
-	m.Spec.Revision, m.Rollout.Halt = 2, ledger.Halt{Revision: 2, Unit: "worker/0", Cause: "the kubelet does not start"}
-	m.Records = map[ledger.Unit]relation.Record{
+	m.View.Spec.Revision, m.View.Rollout.Halt = 2, ledger.Halt{Revision: 2, Unit: "worker/0", Cause: "the kubelet does not start"}
+	m.View.Records = map[ledger.Unit]relation.Record{
 		"master/0": {Status: relation.Status{State: relation.Active}, Warnings: []string{"a certificate expires"}},
 		"worker/0": {Status: relation.Status{State: relation.Blocked, Phase: "preflight", Message: "cannot reach http://me:word@proxy"}},
 		"worker/1": {Status: relation.Status{State: relation.Active}},
 	}
 	for _, unit := range []ledger.Unit{"master/0", "worker/0", "worker/1", "worker/2"} {
-		m.Grants = append(m.Grants, ledger.Grant{Enrolment: ledger.Enrolment{Unit: unit}})
+		m.View.Grants = append(m.View.Grants, ledger.Grant{Enrolment: ledger.Enrolment{Unit: unit}})
 	}
 	_, summary := assemble(t, m, func(p *Part) {
 		p.add(&p.report.Machine, Findings{Problems: failedUnits("a.service loaded failed failed A\nkubelet.service loaded activating auto-restart K\n")})

@@ -17,13 +17,13 @@ import (
 type journal struct {
 	name    string
 	matches []string
-	// timeline is set for Coven's own services.
+	// timeline is set if the entries also go into the dump's timeline.
 	timeline bool
 }
 
 func journalsOf(role catalog.Role) []journal {
 	own := []string{"--unit=" + role.Service(), "--unit=coven-" + string(role) + "-*", "--unit=coven-juju-" + string(role) + ".service"}
-	// Other programs of the machine may log what is none of Coven's business.
+	// Only systemd's and the kernel's entries are taken. Other programs' logs may be private.
 	system := journal{"system", []string{"_PID=1", "+", "_TRANSPORT=kernel"}, false}
 	if !role.IsNode() {
 		return []journal{{"coven", own, true}, system}
@@ -36,7 +36,7 @@ func journalsOf(role catalog.Role) []journal {
 
 func (j journal) collect(ctx context.Context, p *Part) {
 	name := "journal/" + j.name + ".log"
-	// In reverse, the limit takes the oldest.
+	// Read newest first, so that the size limit cuts off the oldest entries.
 	out, cut, err := run(ctx, append([]string{"journalctl", "--all", "--reverse", "--output=json", "--output-fields=MESSAGE,_SYSTEMD_UNIT,SYSLOG_IDENTIFIER"}, j.matches...)...)
 	if err != nil {
 		p.Gap("all or the start of %s: %v", name, err)
@@ -55,7 +55,7 @@ func (j journal) collect(ctx context.Context, p *Part) {
 	}
 }
 
-// statusChange matches the line that an agent logs for one.
+// statusChange matches the line that an agent logs when its status changes.
 var statusChange = regexp.MustCompile(` status=[a-z]+ phase=\S+$`)
 
 const statusSource = "status"

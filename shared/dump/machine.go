@@ -74,7 +74,7 @@ type Machine struct {
 	Root string
 }
 
-// Collect adds the machine's journals, state, files and logs, the most telling first.
+// Collect adds the machine's journals, state, files and logs, the most useful first.
 func (m Machine) Collect(ctx context.Context, p *Part, o Options) {
 	commands, files := machineCommands, machineFiles
 	if m.Role.IsNode() {
@@ -118,7 +118,7 @@ func failedUnits(listing string) (problems []string) {
 	return problems
 }
 
-// containerLogs reads the kubelet's files, which needs neither it nor the runtime.
+// containerLogs reads the pods' log files directly, so it works while the kubelet and the runtime are down.
 func (m Machine) containerLogs(ctx context.Context, p *Part, o Options) {
 	logs := m.glob(podLogsDir + "/kube-system_*/*/*.log")
 	if o.Workloads {
@@ -201,14 +201,14 @@ func (m Machine) list(dir string) string {
 	return text.String()
 }
 
-// head keeps the start of what is written to it, and then calls full.
-type head struct {
+// limitedBuffer keeps the first maxFileBytes that are written to it, and calls full when more arrive.
+type limitedBuffer struct {
 	text strings.Builder
 	cut  bool
 	full func()
 }
 
-func (h *head) Write(data []byte) (int, error) {
+func (h *limitedBuffer) Write(data []byte) (int, error) {
 	room := maxFileBytes - h.text.Len()
 	if h.text.Write(data[:min(room, len(data))]); len(data) > room {
 		h.cut = true
@@ -221,7 +221,7 @@ func (h *head) Write(data []byte) (int, error) {
 func run(ctx context.Context, args ...string) (out string, cut bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	stdout, stderr := &head{full: cancel}, &head{full: cancel}
+	stdout, stderr := &limitedBuffer{full: cancel}, &limitedBuffer{full: cancel}
 	cmd := host.Command(ctx, args[0], args[1:]...)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	err = cmd.Run()

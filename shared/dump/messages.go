@@ -14,7 +14,7 @@ import (
 type MessageRedactor struct {
 	mu       sync.Mutex
 	redactor *Redactor
-	// changed has the times of the folders that redactor has learned from.
+	// changed has the modification times of the files that redactor's secrets came from.
 	changed []time.Time
 }
 
@@ -32,7 +32,7 @@ func (m *MessageRedactor) Text(message string) string {
 	if m.redactor == nil || !slices.Equal(changed, m.changed) {
 		// A shorter secret, such as the user name "node", would blank out Coven's own words.
 		m.redactor, m.changed = &Redactor{shortest: minWord}, changed
-		machine.teach(m.redactor, unitSecrets)
+		machine.loadSecrets(m.redactor, unitSecrets)
 	}
 	return m.redactor.Text(message)
 }

@@ -21,7 +21,7 @@ const (
 	maxFileBytes = 8 << 20
 	maxPartBytes = 128 << 20
 	maxPartFiles = 4000
-	// maxTextBytes holds for one line of the summary or the timeline.
+	// maxTextBytes bounds one line of the summary or the timeline.
 	maxTextBytes = 1000
 	// maxReportBytes is more than the bounded journals and Events can fill.
 	maxReportBytes = 256 << 20
@@ -72,7 +72,7 @@ type Part struct {
 
 // NewPart starts a part.
 func NewPart(w io.Writer, r *Redactor) *Part {
-	// The level is a valid one, which is all that can be refused.
+	// This fails only for an invalid level.
 	zip, _ := gzip.NewWriterLevel(w, gzip.BestSpeed)
 	return &Part{redactor: r, zip: zip, tar: tar.NewWriter(zip)}
 }
@@ -111,7 +111,7 @@ func (p *Part) Cut(format string, args ...any) {
 	p.report.Cuts = append(p.report.Cuts, p.line(fmt.Sprintf(format, args...)))
 }
 
-// Cluster adds what the Kubernetes API told.
+// Cluster adds the findings from the Kubernetes API.
 func (p *Part) Cluster(f Findings) {
 	p.report.Cluster = new(Findings)
 	p.add(p.report.Cluster, f)

@@ -18,8 +18,8 @@ const Redacted = "[redacted]"
 // minSecret is the length below which a value would match all over any text.
 const minSecret = 4
 
-// Redactor takes out of a text the secrets that it was told, and what has the
-// shape of one. Its zero value knows only the shapes.
+// Redactor removes from a text the secrets that were added to it, and anything that looks like a secret. Its zero
+// value removes only the latter.
 type Redactor struct {
 	// shortest, if set, takes the place of minSecret.
 	shortest int
@@ -52,9 +52,9 @@ func (r *Redactor) Add(value string) {
 	}
 }
 
-// shape is a kind of secret. Its first group, if any, stays.
+// shape matches one kind of secret. The text of the pattern's first group is kept.
 type shape struct {
-	// hints are in lower case. A line with none of them is spared the pattern, which is slow.
+	// hints are in lower case. The pattern is slow, so it runs only on lines that contain a hint.
 	hints   []string
 	pattern *regexp.Regexp
 }
@@ -87,7 +87,7 @@ var (
 func (r *Redactor) Text(text string) string {
 	if r.replacer == nil {
 		var pairs []string
-		// Of two that start at one place, the first listed wins.
+		// Longest first, because of two values that start at one place, the replacer picks the first listed.
 		for _, value := range slices.SortedFunc(maps.Keys(r.known), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
 			pairs = append(pairs, value, Redacted)
 		}
@@ -114,7 +114,7 @@ func redactShapes(line string) string {
 	if strings.Contains(line, "@") {
 		line = urlPassword.ReplaceAllString(line, "${1}"+Redacted+"@")
 	}
-	// A log has a key line by line, and may have lost the first. A digest has no capitals.
+	// A log has a PEM key one line at a time, and may have lost its BEGIN line. Requiring a capital letter spares hex digests.
 	body := strings.TrimRight(line, "\r\n")
 	if last := body[strings.LastIndexAny(body, " \t")+1:]; pemLine.MatchString(last) && last != strings.ToLower(last) {
 		line = strings.Replace(line, last, Redacted, 1)

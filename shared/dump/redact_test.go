@@ -137,7 +137,7 @@ func TestACutLogLosesItsHalfLineAndSaysSo(t *testing.T) {
 func TestAPasswordInAFileInAListedSecretIsLearned(t *testing.T) {
 	file := base64.StdEncoding.EncodeToString([]byte("[Global]\ncredential = opensesame123\n"))
 	r := new(Redactor)
-	r.file("{apiVersion: v1, kind: List, items: [{kind: Secret, data: {cloud.conf: " + file + "}}]}")
+	r.addFile("{apiVersion: v1, kind: List, items: [{kind: Secret, data: {cloud.conf: " + file + "}}]}")
 	if got := r.Text("signing in with opensesame123"); strings.Contains(got, "opensesame123") {
 		t.Errorf("got %q", got)
 	}

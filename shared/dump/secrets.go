@@ -19,75 +19,75 @@ const maxSecretBytes = 2 << 20
 // secretSource says where a machine has secrets, and how each file holds them.
 type secretSource struct {
 	patterns []string
-	learn    func(*Redactor, string)
+	add      func(*Redactor, string)
 }
 
 // unitSecrets covers all units of the machine, since they share its journal.
 var unitSecrets = []secretSource{
-	{[]string{host.StateRoot + "/*/vault/*.json"}, func(r *Redactor, text string) { r.stored(text, r.option) }},
-	{[]string{host.StateRoot + "/*/key.json"}, func(r *Redactor, text string) { r.stored(text, r.encoded) }},
+	{[]string{host.StateRoot + "/*/vault/*.json"}, func(r *Redactor, text string) { r.addStoredValue(text, r.addOption) }},
+	{[]string{host.StateRoot + "/*/key.json"}, func(r *Redactor, text string) { r.addStoredValue(text, r.addBase64) }},
 	{[]string{
 		host.StateRoot + "/*/enrolment.json", host.StateRoot + "/*/secrets.json", host.StateRoot + "/*/credentials/*.json",
 		host.StateRoot + "/*/staging/*.json", host.StateRoot + "/*/data/identity.json", host.StateRoot + "/juju-*/*.json", host.ConfigDir + "/ceph-*.json",
-	}, (*Redactor).state},
+	}, (*Redactor).addStateFile},
 	{[]string{
 		kubeDir + "/*.conf", kubeDir + "/pki/*.key", kubeDir + "/pki/etcd/*.key", kubeletDir + "/pki/*.key", host.StateRoot + "/*/kubeconfig",
-	}, (*Redactor).keys},
+	}, (*Redactor).addPrivateKeys},
 }
 
 var podSecrets = []secretSource{
-	{[]string{kubeletDir + "/pods/*/volumes/kubernetes.io~secret/*/..data/*"}, (*Redactor).mounted},
+	{[]string{kubeletDir + "/pods/*/volumes/kubernetes.io~secret/*/..data/*"}, (*Redactor).addPodSecret},
 	{[]string{kubeletDir + "/pods/*/volumes/kubernetes.io~projected/*/..data/token"}, (*Redactor).Add},
 }
 
-// Redactor returns one that knows the machine's secrets.
+// Redactor returns a Redactor that knows the machine's secrets.
 func (m Machine) Redactor() *Redactor {
 	r := new(Redactor)
-	m.teach(r, slices.Concat(unitSecrets, podSecrets))
+	m.loadSecrets(r, slices.Concat(unitSecrets, podSecrets))
 	return r
 }
 
-func (m Machine) teach(r *Redactor, sources []secretSource) {
+func (m Machine) loadSecrets(r *Redactor, sources []secretSource) {
 	for _, source := range sources {
 		for _, path := range m.glob(source.patterns...) {
-			// A pod's files go with it, and a folder holds no text.
+			// Errors are expected: a pod's files are deleted with it, and a pattern may match a folder.
 			if text, _, err := m.tail(path, maxSecretBytes); err == nil {
-				source.learn(r, text)
+				source.add(r, text)
 			}
 		}
 	}
 }
 
-// stored learns the one value of a stored file, or the words of a damaged one.
-func (r *Redactor) stored(text string, learn func(string)) {
+// addStoredValue passes the string in a stored file to add. Of a damaged file it adds whatever looks like a token.
+func (r *Redactor) addStoredValue(text string, add func(string)) {
 	var file struct{ Data string }
 	if json.Unmarshal([]byte(text), &file) != nil {
-		r.words(text)
+		r.addTokens(text)
 	}
-	learn(file.Data)
+	add(file.Data)
 }
 
 var stateSecret = regexp.MustCompile(`(?i)^(gossip-?key|model-?seed|encryption-?key|key|keys|secrets)$`)
 
-// state learns the secret fields of a stored file.
-func (r *Redactor) state(text string) {
+// addStateFile adds the secret fields of a stored file.
+func (r *Redactor) addStateFile(text string) {
 	var tree any
 	if json.Unmarshal([]byte(text), &tree) != nil {
-		r.words(text)
+		r.addTokens(text)
 	}
 	walk(tree, false, stateSecret, func(value string, secret bool) {
 		// kubeadm's output is kept in base64, with keys that are never installed.
 		if raw, err := base64.StdEncoding.DecodeString(value); err == nil {
-			r.keys(string(raw))
+			r.addPrivateKeys(string(raw))
 		}
-		if r.keys(value); secret {
-			r.encoded(value)
+		if r.addPrivateKeys(value); secret {
+			r.addBase64(value)
 		}
 	})
 }
 
-// encoded learns a value, and what it stands for if it is base64.
-func (r *Redactor) encoded(value string) {
+// addBase64 adds a value, and its decoded form if it is base64.
+func (r *Redactor) addBase64(value string) {
 	r.Add(value)
 	if raw, err := base64.StdEncoding.DecodeString(value); err == nil {
 		r.Add(string(raw))
@@ -96,10 +96,10 @@ func (r *Redactor) encoded(value string) {
 
 var encodedPEM = regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/=]+`)
 
-// keys learns each line of the private keys in a text, be they PEM or that in base64.
-func (r *Redactor) keys(text string) {
+// addPrivateKeys adds each line of the private keys in a text, whether they are PEM or base64-encoded PEM.
+func (r *Redactor) addPrivateKeys(text string) {
 	for _, encoded := range encodedPEM.FindAllString(text, -1) {
-		// What comes before damage is still decoded.
+		// On an error, the part before the bad character is still decoded.
 		raw, _ := base64.StdEncoding.DecodeString(encoded)
 		text += "\n" + string(raw)
 	}
@@ -112,39 +112,39 @@ func (r *Redactor) keys(text string) {
 	}
 }
 
-// option learns the value of a secret option, and the secrets inside it.
-func (r *Redactor) option(value string) {
+// addOption adds the value of a secret option, and the secrets inside it.
+func (r *Redactor) addOption(value string) {
 	r.Add(value)
 	if proxy, err := catalog.ParseProxyURL(value); err == nil {
-		r.passwords(proxy)
+		r.addURLPasswords(proxy)
 	}
 	if registries, err := catalog.ParseRegistries(value); err == nil {
 		for _, registry := range registries {
 			r.Add(registry.Password)
 			r.Add(registry.Username + ":" + registry.Password)
-			r.keys(registry.Key)
+			r.addPrivateKeys(registry.Key)
 		}
 		return
 	}
 	if files, err := catalog.ParseFiles(value); err == nil {
 		for _, content := range files {
-			r.file(content)
+			r.addFile(content)
 		}
 		return
 	}
-	r.file(value)
+	r.addFile(value)
 }
 
 // documentSecret matches the fields of YAML that hold secrets: a Secret's, a kubeconfig's, and the like.
 var documentSecret = regexp.MustCompile(`(?i)^(stringData|auth)$|_secret$|` + secretNames + `$`)
 
-// file learns a secret file. Of YAML it takes only what may be secret, since
-// the rest is words such as kube-system.
-func (r *Redactor) file(text string) {
+// addFile adds a secret file. From YAML it takes only the fields that may be secret, since the rest is common
+// words such as kube-system.
+func (r *Redactor) addFile(text string) {
 	r.Add(text)
-	r.keys(text)
-	r.passwords(text)
-	r.words(text)
+	r.addPrivateKeys(text)
+	r.addURLPasswords(text)
+	r.addTokens(text)
 	documents, err := catalog.Documents(text)
 	structured := err == nil
 	for _, document := range documents {
@@ -154,15 +154,15 @@ func (r *Redactor) file(text string) {
 		}
 		walk(tree, false, documentSecret, func(value string, secret bool) {
 			if secret {
-				r.encoded(value)
+				r.addBase64(value)
 			}
 		})
-		r.secretObjects(tree)
+		r.addSecretObjects(tree)
 	}
 	for line := range strings.Lines(text) {
 		if line = strings.TrimSpace(line); !structured && len(line) >= minWord && !strings.HasPrefix(line, "-----") {
 			r.Add(line)
-			// A file of static tokens has each first on its line, and one of settings after a name.
+			// In a static token file the token is the first field of a line. In a settings file it follows "=".
 			first, _, _ := strings.Cut(line, ",")
 			_, setting, _ := strings.Cut(line, "=")
 			for _, piece := range []string{first, strings.Trim(setting, ` "'`)} {
@@ -174,43 +174,44 @@ func (r *Redactor) file(text string) {
 	}
 }
 
-// secretObjects learns the files in a manifest of a Secret, or of a list that has some.
-func (r *Redactor) secretObjects(tree map[string]any) {
+// addSecretObjects adds the files in a manifest of a Secret, or of a list that has some.
+func (r *Redactor) addSecretObjects(tree map[string]any) {
 	items, _ := tree["items"].([]any)
 	for _, item := range items {
 		object, _ := item.(map[string]any)
-		r.secretObjects(object)
+		r.addSecretObjects(object)
 	}
 	if tree["kind"] != "Secret" {
 		return
 	}
-	walk(tree["stringData"], true, documentSecret, func(value string, _ bool) { r.mounted(value) })
+	walk(tree["stringData"], true, documentSecret, func(value string, _ bool) { r.addPodSecret(value) })
 	walk(tree["data"], true, documentSecret, func(value string, _ bool) {
-		r.encoded(value)
+		r.addBase64(value)
 		if plain, err := base64.StdEncoding.DecodeString(value); err == nil {
-			r.mounted(string(plain))
+			r.addPodSecret(string(plain))
 		}
 	})
 }
 
-// maxMountedBytes keeps pods' large Secrets from filling the agent's memory with their forms.
+// maxMountedBytes bounds the pod Secrets that are added whole. Each is kept in several encodings, which takes memory.
 const maxMountedBytes = 16 << 10
 
-// mounted learns a file of a pod's Secret.
-func (r *Redactor) mounted(text string) {
+// addPodSecret adds a file of a pod's Secret.
+func (r *Redactor) addPodSecret(text string) {
 	if len(text) > maxMountedBytes {
-		r.keys(text)
-		r.passwords(text)
+		r.addPrivateKeys(text)
+		r.addURLPasswords(text)
 		return
 	}
-	r.file(text)
+	r.addFile(text)
 }
 
-// typedPassword also matches one with a slash that is not escaped. That breaks its URL, so an error quotes it.
+// typedPassword also matches a password with an unescaped slash. Such a URL does not parse, so an error message
+// may quote it.
 var typedPassword = regexp.MustCompile(`(://[^/\s:@"]*:)([^\s"]+)@`)
 
-// passwords learns those of the URLs in a text.
-func (r *Redactor) passwords(text string) {
+// addURLPasswords adds the passwords of the URLs in a text.
+func (r *Redactor) addURLPasswords(text string) {
 	for _, match := range append(urlPassword.FindAllStringSubmatch(text, -1), typedPassword.FindAllStringSubmatch(text, -1)...) {
 		r.Add(match[2])
 		if plain, err := url.PathUnescape(match[2]); err == nil {
@@ -222,8 +223,8 @@ func (r *Redactor) passwords(text string) {
 // minWord is the length from which a piece of a secret counts as one.
 const minWord = 8
 
-// words learns those of a text that look generated: long, and with digits.
-func (r *Redactor) words(text string) {
+// addTokens adds the words of a text that look generated: long, and with digits.
+func (r *Redactor) addTokens(text string) {
 	apart := func(c rune) bool { return unicode.IsSpace(c) || strings.ContainsRune(`"',:;=@{}[]\`, c) }
 	for word := range strings.FieldsFuncSeq(text, apart) {
 		if len(word) >= 2*minWord && strings.ContainsAny(word, "0123456789") && !strings.Contains(word, ".") {
@@ -232,7 +233,7 @@ func (r *Redactor) words(text string) {
 	}
 }
 
-// walk visits the strings of decoded JSON. One is secret if it is under a field that names matches.
+// walk visits the strings of decoded JSON. A string is secret if it is under a field whose name matches names.
 func walk(tree any, secret bool, names *regexp.Regexp, visit func(value string, secret bool)) {
 	switch tree := tree.(type) {
 	case string:
@@ -243,7 +244,7 @@ func walk(tree any, secret bool, names *regexp.Regexp, visit func(value string, 
 		}
 	case map[string]any:
 		for name, item := range tree {
-			// A variable of a pod has its name beside its value.
+			// A pod's environment variable is {name, value}, so its value is judged by its name.
 			if variable, ok := tree["name"].(string); ok && name == "value" {
 				name = variable
 			}

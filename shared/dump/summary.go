@@ -26,8 +26,8 @@ func describe(s relation.Status) string {
 	return text
 }
 
-// coded words the faults and warnings of a unit or an application, each with its code.
-func coded(name string, conditions health.List) (lines []string) {
+// describeConditions formats the faults and warnings of a unit or an application, each with its code.
+func describeConditions(name string, conditions health.List) (lines []string) {
 	for _, c := range conditions.Faults() {
 		lines = append(lines, fmt.Sprintf("%s is %s [%s]", name, describe(relation.StatusOf(health.List{c}, "")), c.Code))
 	}
@@ -39,30 +39,30 @@ func coded(name string, conditions health.List) (lines []string) {
 
 // problems is what the ledger and the records show to be wrong.
 func (m Model) problems() (lines []string) {
-	if h, halted := m.Halted(); halted && !m.IsRevoked(h.Unit) {
-		lines = append(lines, m.HaltAdvice(h))
+	if h, halted := m.View.Halted(); halted && !m.View.IsRevoked(h.Unit) {
+		lines = append(lines, m.View.HaltAdvice(h))
 	}
-	for _, g := range m.Grants {
-		r, heard := m.Records[g.Unit]
+	for _, g := range m.View.Grants {
+		r, heard := m.View.Records[g.Unit]
 		switch {
 		case !heard:
 			lines = append(lines, fmt.Sprintf("%s has not been heard from", g.Unit))
 		case m.Lost(g.Unit):
 			lines = append(lines, fmt.Sprintf("%s is lost; it was last %s", g.Unit, describe(r.Status)))
 		default:
-			lines = append(lines, coded(string(g.Unit), r.Health())...)
+			lines = append(lines, describeConditions(string(g.Unit), r.Health())...)
 		}
 		if !g.Alive() {
-			lines = append(lines, fmt.Sprintf("%s is leaving: %s", g.Unit, m.Departure(g.Unit, m.Lost)))
+			lines = append(lines, fmt.Sprintf("%s is leaving: %s", g.Unit, m.View.Departure(g.Unit, m.Lost)))
 		}
 	}
-	for _, app := range slices.Sorted(maps.Keys(m.Spec.Applications)) {
-		lines = append(lines, coded(app, m.ApplicationHealth(app, m.Lost))...)
+	for _, app := range slices.Sorted(maps.Keys(m.View.Spec.Applications)) {
+		lines = append(lines, describeConditions(app, m.View.ApplicationHealth(app, m.Lost))...)
 	}
-	return append(lines, m.Warnings()...)
+	return append(lines, m.View.Warnings()...)
 }
 
-func listed(prefix string, items []string) (lines []string) {
+func prefixLines(prefix string, items []string) (lines []string) {
 	for _, item := range items[:min(len(items), maxListed)] {
 		lines = append(lines, prefix+item)
 	}
@@ -77,19 +77,19 @@ func (f *Folder) summary(m Model, r *Redactor, now time.Time) string {
 	var cuts, units []string
 	for _, unit := range slices.SortedFunc(maps.Keys(f.reports), ledger.Unit.Compare) {
 		prefix, report := string(unit)+": ", f.reports[unit]
-		wrong = append(wrong, listed(prefix, report.Machine.Problems)...)
-		gaps, cuts = append(gaps, listed(prefix, report.Gaps)...), append(cuts, listed(prefix, report.Cuts)...)
+		wrong = append(wrong, prefixLines(prefix, report.Machine.Problems)...)
+		gaps, cuts = append(gaps, prefixLines(prefix, report.Gaps)...), append(cuts, prefixLines(prefix, report.Cuts)...)
 	}
 	if f.cluster != nil {
-		wrong = append(wrong, listed("", f.cluster.Problems)...)
+		wrong = append(wrong, prefixLines("", f.cluster.Problems)...)
 	} else {
 		gaps = append(gaps, "Events, nodes and pods: no master in this dump had them from the Kubernetes API")
 	}
 	if f.timeline.dropped > 0 {
 		cuts = append(cuts, fmt.Sprintf("%s lacks its oldest %d entries; the units' journals have them", TimelineFile, f.timeline.dropped))
 	}
-	for _, g := range m.Grants {
-		state := describe(m.Records[g.Unit].Status)
+	for _, g := range m.View.Grants {
+		state := describe(m.View.Records[g.Unit].Status)
 		if m.Lost(g.Unit) {
 			state = "lost"
 		}
@@ -102,7 +102,7 @@ func (f *Folder) summary(m Model, r *Redactor, now time.Time) string {
 		wrong = []string{"nothing was found"}
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "Model %s, revision %d, at %s\n", m.Model, m.Spec.Revision, now.UTC().Format(time.RFC3339))
+	fmt.Fprintf(&text, "Model %s, revision %d, at %s\n", m.View.Model, m.View.Spec.Revision, now.UTC().Format(time.RFC3339))
 	for _, section := range []struct {
 		title string
 		lines []string

@@ -42,7 +42,7 @@ func (t *timeline) render() string {
 	return text.String()
 }
 
-// oneLine keeps a machine's text from forging a line or steering a terminal.
+// oneLine replaces control characters, so that a machine's text cannot forge a line or send terminal escapes.
 func oneLine(text string) string {
 	return strings.TrimSpace(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {

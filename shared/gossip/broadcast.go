@@ -12,20 +12,20 @@ import (
 )
 
 const (
-	// A packet holds one record, or a dozen notices. So with inlineQueue broadcasts
-	// waiting, a small record too goes as a notice.
+	// A packet holds one record, or a dozen notices. So once inlineQueue broadcasts are waiting, even a small record
+	// is announced by a notice.
 	inlineQueue = 2
-	// broadcastQueue keeps a unit that has caught up from repeating it all. A peer that lacks
-	// over wantsPerRound of the rest asks for everything.
+	// broadcastQueue bounds the queue, so a unit that has just caught up announces only a few of its changes. A peer
+	// that is missing more than wantsPerRound of them starts a full sync.
 	broadcastQueue = 32
 	wantsPerRound  = 4
-	// After a burst that overflowed its queue, a unit makes extraPulls, one every pullRounds rounds.
+	// After its queue has overflowed, a unit makes extraPulls full syncs, one every pullRounds gossip rounds.
 	extraPulls, pullRounds = 2, 10
-	// pushFanOut is how many members are sent urgent news directly.
+	// pushFanOut is how many members get each urgent broadcast directly.
 	pushFanOut = 3
 )
 
-// announce passes on what the store took, from whatever source.
+// announce broadcasts an update that the store accepted, from this unit or from a peer.
 func (p *Pool) announce(u relation.Update) {
 	b := broadcast{writer: "about " + string(u.Unit)}
 	if u.Unit == "" || len(u.Signed) >= inlineBytes || p.broadcasts.NumQueued() >= inlineQueue {
@@ -33,29 +33,29 @@ func (p *Pool) announce(u relation.Update) {
 	} else {
 		b.message = append([]byte{recordMessage}, u.Signed...)
 	}
-	// Room is made first, since pruning could pick the newcomer.
+	// Prune before queueing, because pruning could drop the new broadcast.
 	if p.broadcasts.NumQueued() >= broadcastQueue {
 		p.broadcasts.Prune(broadcastQueue - 1)
 		waiting.Nudge(p.overflowed)
 	}
 	p.broadcasts.QueueBroadcast(b)
 	if u.Unit == "" || u.Unit == p.cfg.Unit {
-		p.hurry(b)
+		p.markUrgent(b)
 	}
 }
 
-// hurry has a broadcast pushed as well. memberlist fills its packets with news of
-// members first, and has half a minute of that after joining a pool of a thousand.
-func (p *Pool) hurry(b broadcast) {
+// markUrgent has a broadcast sent directly as well. memberlist fills its packets with membership changes first,
+// which in a pool of a thousand delays broadcasts for half a minute after a join.
+func (p *Pool) markUrgent(b broadcast) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.urgent = append(slices.DeleteFunc(p.urgent, func(old broadcast) bool { return b.Invalidates(old) }), b)
-	waiting.Nudge(p.stirred)
+	waiting.Nudge(p.hasUrgent)
 }
 
-// pull asks for what a burst may have left out: the unit's peers dropped broadcasts
-// too, and in a large pool the next exchange of digests is long in coming.
-func (p *Pool) pull(ctx context.Context) {
+// syncAfterBurst syncs with random peers after the broadcast queue has overflowed. The peers have dropped
+// broadcasts too, and in a large pool the next periodic sync is far off.
+func (p *Pool) syncAfterBurst(ctx context.Context) {
 	for i := 0; i < extraPulls && waiting.Sleep(ctx, pullRounds*p.cfg.Timing.Gossip); i++ {
 		for _, u := range p.others(1) {
 			p.send(u, p.digest())
@@ -65,10 +65,10 @@ func (p *Pool) pull(ctx context.Context) {
 
 // others picks at most n of the other members.
 func (p *Pool) others(n int) []ledger.Unit {
-	return some(slices.DeleteFunc(p.names(), func(u ledger.Unit) bool { return u == p.cfg.Unit }), n)
+	return pickRandom(slices.DeleteFunc(p.names(), func(u ledger.Unit) bool { return u == p.cfg.Unit }), n)
 }
 
-// push gathers what is urgent for one round, and sends it to a few members.
+// push collects urgent broadcasts for one gossip round, and sends each to a few members.
 func (p *Pool) push(ctx context.Context) {
 	if !waiting.Sleep(ctx, p.cfg.Timing.Gossip) {
 		return
@@ -79,7 +79,7 @@ func (p *Pool) push(ctx context.Context) {
 	p.mu.Unlock()
 	for _, b := range urgent {
 		for _, u := range p.others(pushFanOut) {
-			addr := p.peer(u).addr
+			addr := p.addressOf(u)
 			if !addr.IsValid() {
 				continue
 			}

@@ -40,9 +40,8 @@ func (d delegate) LocalState(bool) []byte { return d.pool.digest() }
 
 func (d delegate) MergeRemoteState(digest []byte, _ bool) { d.NotifyMsg(digest) }
 
-// NotifyAlive keeps a unit's name at its granted address. A name that the
-// ledger lacks passes: its grant may be on the way, and membership alone gives
-// no right to speak.
+// NotifyAlive refuses a member that uses a unit's name at another address than the granted one. A name that is not
+// in the ledger is accepted: its grant may not have arrived yet, and records need a signature anyway.
 func (d delegate) NotifyAlive(n *memberlist.Node) error {
 	g, ok := d.pool.cfg.Store.Ledger().Grant(ledger.Unit(n.Name))
 	if ok && address(n) != d.pool.cfg.Locate(g) {
@@ -54,7 +53,7 @@ func (d delegate) NotifyAlive(n *memberlist.Node) error {
 func (d delegate) NotifyJoin(n *memberlist.Node) {
 	d.pool.mu.Lock()
 	defer d.pool.mu.Unlock()
-	d.pool.members[ledger.Unit(n.Name)] = peer{address(n), bytes.IndexByte(n.Meta, takesWants) >= 0}
+	d.pool.members[ledger.Unit(n.Name)] = address(n)
 }
 
 func (d delegate) NotifyUpdate(n *memberlist.Node) { d.NotifyJoin(n) }

@@ -1,9 +1,9 @@
 // Package gossip carries a relation.Store's ledger and records between units,
 // on memberlist.
 //
-// A small record is gossiped whole. For a large one, or a ledger, a notice is
-// gossiped, and those who lack it fetch it over TCP. Both are only shortcuts:
-// the periodic exchange of digests is enough to make all stores agree.
+// A small record is gossiped whole. For a large record or a ledger only a notice is gossiped, and units that lack
+// it fetch it over TCP. Both only speed things up: the periodic exchange of digests is enough to make all stores
+// agree.
 package gossip
 
 import (
@@ -39,7 +39,7 @@ type Config struct {
 	// Locate returns where the holder of a grant gossips.
 	Locate func(ledger.Grant) netip.AddrPort
 	Timing Timing
-	// Adjust, if set, has the last word on memberlist's settings. A simulation puts in its Transport.
+	// Adjust, if set, can change memberlist's settings last. A simulation uses it to set its Transport.
 	Adjust func(*memberlist.Config)
 }
 
@@ -72,8 +72,8 @@ const (
 	packetBytes = 1240
 	// inlineBytes leaves room for memberlist's label, framing and encryption.
 	inlineBytes = 1000
-	// answerBytes bounds the records in one answer. With a ledger, in base64 and
-	// compressed in vain, they stay under the 20 MiB that memberlist takes.
+	// answerBytes bounds the records in one answer. With the ledger added and all in base64, the answer stays under
+	// memberlist's limit of 20 MiB.
 	answerBytes = 8 << 20
 	queueLength = 1024
 	senders     = 8
@@ -89,27 +89,22 @@ type Pool struct {
 	list       *memberlist.Memberlist
 	broadcasts *memberlist.TransmitLimitedQueue
 	inbox      chan []byte
-	outbox     chan letter
-	stirred    chan struct{} // tells that something is urgent
-	overflowed chan struct{} // tells that broadcasts were dropped
+	outbox     chan outgoing
+	hasUrgent  chan struct{} // signals an urgent broadcast
+	overflowed chan struct{} // signals that broadcasts were dropped
 	limiter    *rate.Limiter
-	complain   rate.Sometimes
+	refusalLog rate.Sometimes
 
-	// asked has the notices that caused a fetch since asking. Only the reader of the inbox uses them.
-	asked  []string
-	asking time.Time
+	// fetched lists the notices that caused a fetch since roundStart. Only the goroutine that reads the inbox uses these two.
+	fetched    []string
+	roundStart time.Time
 
 	mu      sync.Mutex
-	members map[ledger.Unit]peer
+	members map[ledger.Unit]netip.AddrPort
 	urgent  []broadcast
 }
 
-type peer struct {
-	addr       netip.AddrPort
-	takesWants bool
-}
-
-type letter struct {
+type outgoing struct {
 	to      ledger.Unit
 	message []byte
 }
@@ -123,12 +118,12 @@ func Listen(cfg Config) (*Pool, error) {
 	p := &Pool{
 		cfg:        cfg,
 		inbox:      make(chan []byte, queueLength),
-		outbox:     make(chan letter, queueLength),
-		stirred:    make(chan struct{}, 1),
+		outbox:     make(chan outgoing, queueLength),
+		hasUrgent:  make(chan struct{}, 1),
 		overflowed: make(chan struct{}, 1),
 		limiter:    rate.NewLimiter(cfg.Timing.Messages, 10*int(cfg.Timing.Messages)),
-		complain:   rate.Sometimes{Interval: 10 * time.Second},
-		members:    map[ledger.Unit]peer{},
+		refusalLog: rate.Sometimes{Interval: 10 * time.Second},
+		members:    map[ledger.Unit]netip.AddrPort{},
 	}
 	c := memberlist.DefaultLANConfig()
 	p.broadcasts = &memberlist.TransmitLimitedQueue{NumNodes: p.size, RetransmitMult: c.RetransmitMult}
@@ -143,7 +138,7 @@ func Listen(cfg Config) (*Pool, error) {
 	// A unit whose grant was moved comes back under its name at a new address.
 	c.DeadNodeReclaimTime = cfg.Timing.Probe
 	c.UDPBufferSize = packetBytes
-	// Its LZW takes 64 KiB of new memory for each packet, also a ping.
+	// memberlist's LZW compression allocates 64 KiB for each packet, even a ping.
 	c.EnableCompression = false
 	c.Delegate, c.Events, c.Alive = delegate{p}, delegate{p}, delegate{p}
 	c.Logger = slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug)
@@ -159,13 +154,13 @@ func Listen(cfg Config) (*Pool, error) {
 	return p, nil
 }
 
-// Run gossips until ctx ends, then closes the ports. The unit does not say
-// goodbye: an agent that restarts within seconds is never missed.
+// Run gossips until ctx ends, then closes the ports. It does not announce that it leaves, so peers never notice an
+// agent that restarts within seconds.
 func (p *Pool) Run(ctx context.Context) error {
 	var wg sync.WaitGroup
 	wg.Go(func() { consume(ctx, p.inbox, p.receive) })
-	wg.Go(func() { consume(ctx, p.stirred, func(struct{}) { p.push(ctx) }) })
-	wg.Go(func() { consume(ctx, p.overflowed, func(struct{}) { p.pull(ctx) }) })
+	wg.Go(func() { consume(ctx, p.hasUrgent, func(struct{}) { p.push(ctx) }) })
+	wg.Go(func() { consume(ctx, p.overflowed, func(struct{}) { p.syncAfterBurst(ctx) }) })
 	for range senders {
 		wg.Go(func() { consume(ctx, p.outbox, p.deliver) })
 	}
@@ -173,10 +168,10 @@ func (p *Pool) Run(ctx context.Context) error {
 	// rounds come quickly.
 	for pause := min(p.cfg.Timing.Gossip, p.cfg.Timing.Rejoin); ctx.Err() == nil; pause = min(2*pause, p.cfg.Timing.Rejoin) {
 		for i, g := range p.missing() {
-			// A call that gets through brings all members, and spares the later ones.
+			// The joins are staggered: one that succeeds learns of all members, which makes the later ones unnecessary.
 			wait := time.Duration(i) * pause / (2 * rejoinFanOut)
 			wg.Go(func() {
-				if waiting.Sleep(ctx, wait) && !p.peer(g.Unit).addr.IsValid() {
+				if waiting.Sleep(ctx, wait) && !p.addressOf(g.Unit).IsValid() {
 					p.join(g)
 				}
 			})
@@ -199,14 +194,14 @@ func consume[T any](ctx context.Context, queue <-chan T, handle func(T)) {
 	}
 }
 
-// missing picks granted units that are not members. memberlist forgets the
-// dead, so calling on them is what ends a long partition.
+// missing picks a few granted units that are not members, to try to join. memberlist forgets dead members, so only
+// this ends a long partition.
 func (p *Pool) missing() []ledger.Grant {
-	grants := p.cfg.Store.Ledger().Select(func(g ledger.Grant) bool { return !p.peer(g.Unit).addr.IsValid() })
+	grants := p.cfg.Store.Ledger().Select(func(g ledger.Grant) bool { return !p.addressOf(g.Unit).IsValid() })
 	if rand.IntN(max(1, p.size())) >= callers*len(grants) {
 		return nil
 	}
-	return some(grants, rejoinFanOut)
+	return pickRandom(grants, rejoinFanOut)
 }
 
 func (p *Pool) join(g ledger.Grant) {
@@ -226,8 +221,8 @@ func (p *Pool) names() []ledger.Unit {
 	return slices.Collect(maps.Keys(p.members))
 }
 
-// peer is zero for a unit that is not a member.
-func (p *Pool) peer(u ledger.Unit) peer {
+// addressOf is zero for a unit that is not a member.
+func (p *Pool) addressOf(u ledger.Unit) netip.AddrPort {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.members[u]
@@ -240,8 +235,8 @@ func (p *Pool) size() int {
 }
 
 // deliver sends over TCP, to the granted address where there is one.
-func (p *Pool) deliver(l letter) {
-	addr := p.peer(l.to).addr
+func (p *Pool) deliver(l outgoing) {
+	addr := p.addressOf(l.to)
 	if g, ok := p.cfg.Store.Ledger().Grant(l.to); ok {
 		addr = p.cfg.Locate(g)
 	}
@@ -257,8 +252,8 @@ func node(u ledger.Unit, addr netip.AddrPort) *memberlist.Node {
 	return &memberlist.Node{Name: string(u), Addr: net.IP(addr.Addr().AsSlice()), Port: addr.Port()}
 }
 
-// some picks at most n at random.
-func some[T any](all []T, n int) []T {
+// pickRandom picks at most n at random.
+func pickRandom[T any](all []T, n int) []T {
 	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	return all[:min(len(all), n)]
 }

@@ -30,8 +30,8 @@ func TestOlderUnitsCarryWhatANewerOneSays(t *testing.T) {
 		Ledger:  newer(t, "ledger", "model", m.sign(m.padded(1)), wider),
 		Records: []ledger.Signed{newer(t, "record", master, m.record(master, 1, "wider"), wider)},
 	}
-	a.deliver(letter{worker, []byte{wantMessage + 1, '?'}})
-	a.deliver(letter{worker, encode(batchMessage, relation.Batch{
+	a.deliver(outgoing{worker, []byte{wantMessage + 1, '?'}})
+	a.deliver(outgoing{worker, encode(batchMessage, relation.Batch{
 		Ledger:  newer(t, "ledger", "model", m.sign(m.padded(2)), later),
 		Records: []ledger.Signed{newer(t, "record", master, m.record(master, 2, "later"), later)},
 	})})

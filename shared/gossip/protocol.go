@@ -20,8 +20,8 @@ const (
 	wantMessage                   // an offer: the sender has this, and wants what is newer of just these
 )
 
-// takesWants is in the memberlist metadata of a unit that knows wantMessage.
-// Older agents have none, and are sent a whole digest.
+// takesWants is every unit's memberlist metadata. An agent of the first release sends wantMessage only to peers
+// that have it.
 const takesWants byte = 1
 
 type offer struct {
@@ -40,7 +40,7 @@ func (p *Pool) digest() []byte {
 }
 
 func (p *Pool) receive(message []byte) {
-	// A removed unit's last record may still be going round.
+	// A removed unit's last record may still be circulating, which is not worth a warning.
 	if err := p.handle(message[0], message[1:]); errors.Is(err, relation.ErrNoGrant) {
 		p.cfg.Log.Debug("gossip refused", "error", err)
 	} else if err != nil {
@@ -49,7 +49,7 @@ func (p *Pool) receive(message []byte) {
 }
 
 func (p *Pool) refuse(err error) {
-	p.complain.Do(func() { p.cfg.Log.Warn("gossip refused", "error", err) })
+	p.refusalLog.Do(func() { p.cfg.Log.Warn("gossip refused", "error", err) })
 }
 
 func (p *Pool) handle(kind byte, body []byte) error {
@@ -77,7 +77,7 @@ func (p *Pool) handle(kind byte, body []byte) error {
 			p.fetch(o)
 		}
 	}
-	// A kind that a newer agent added is passed over.
+	// A kind that a newer agent added is ignored.
 	return nil
 }
 
@@ -100,19 +100,18 @@ func (p *Pool) answer(to ledger.Unit, b relation.Batch) {
 	}
 }
 
-// fetch asks for what a notice names. The copies of one notice, which arrive
-// together from several peers, cause one fetch. Many notices mean that the unit
-// is far behind, and it asks once for everything.
+// fetch requests what a notice announces. Copies of one notice from several peers cause a single fetch. Many
+// notices in one round mean that this unit is far behind, so it starts one full sync instead.
 func (p *Pool) fetch(o offer) {
-	if time.Since(p.asking) >= p.cfg.Timing.Gossip {
-		p.asking, p.asked = time.Now(), nil
+	if time.Since(p.roundStart) >= p.cfg.Timing.Gossip {
+		p.roundStart, p.fetched = time.Now(), nil
 	}
 	notice := fmt.Sprint(o.Digest)
-	if len(p.asked) > wantsPerRound || slices.Contains(p.asked, notice) {
+	if len(p.fetched) > wantsPerRound || slices.Contains(p.fetched, notice) {
 		return
 	}
-	p.asked = append(p.asked, notice)
-	if len(p.asked) <= wantsPerRound && p.peer(o.From).takesWants {
+	p.fetched = append(p.fetched, notice)
+	if len(p.fetched) <= wantsPerRound {
 		p.send(o.From, encode(wantMessage, offer{From: p.cfg.Unit, Digest: p.cfg.Store.Want(o.Digest)}))
 	} else {
 		p.send(o.From, p.digest())
@@ -121,7 +120,7 @@ func (p *Pool) fetch(o offer) {
 
 func (p *Pool) send(to ledger.Unit, message []byte) {
 	select {
-	case p.outbox <- letter{to, message}:
+	case p.outbox <- outgoing{to, message}:
 	default:
 		p.refuse(fmt.Errorf("the limit of %d unsent answers is reached", queueLength))
 	}

@@ -15,7 +15,7 @@ import (
 func (m *model) unplugged(u ledger.Unit) member {
 	cfg := m.config(u)
 	p := &Pool{
-		cfg: cfg, inbox: make(chan []byte, queueLength), outbox: make(chan letter, queueLength),
+		cfg: cfg, inbox: make(chan []byte, queueLength), outbox: make(chan outgoing, queueLength),
 		broadcasts: &memberlist.TransmitLimitedQueue{NumNodes: func() int { return 2 }, RetransmitMult: 1},
 	}
 	cfg.Store.Listen(p.announce)

@@ -2,6 +2,7 @@ package gossip
 
 import (
 	"encoding/json"
+	"net/netip"
 	"reflect"
 	"testing"
 
@@ -21,14 +22,6 @@ func (m *model) crowd(workers int) (all relation.Batch) {
 	return all
 }
 
-// meet makes a unit a member, with the metadata that its agent gives.
-func (m member) meet(u ledger.Unit, meta []byte) {
-	if m.members == nil {
-		m.members = map[ledger.Unit]peer{}
-	}
-	delegate{m.Pool}.NotifyJoin(&memberlist.Node{Name: string(u), Addr: []byte{127, 0, 0, 2}, Meta: meta})
-}
-
 // tell hands over all of from's broadcasts.
 func tell(from, to member) (messages [][]byte) {
 	messages = delegate{from.Pool}.GetBroadcasts(0, 1<<30)
@@ -38,32 +31,27 @@ func tell(from, to member) (messages [][]byte) {
 	return messages
 }
 
-func TestAFetchNamesOneRecordUnlessThePeerIsOlder(t *testing.T) {
-	const workers = 50
+func TestAFetchNamesOneRecord(t *testing.T) {
 	m := newModel(t)
-	all := m.crowd(workers)
-	for _, c := range []struct {
-		meta  []byte
-		kind  byte
-		names int
-	}{{delegate{}.NodeMeta(memberlist.MetaMaxSize), wantMessage, 1}, {nil, digestMessage, workers}} {
-		a, b := m.unplugged(master), m.unplugged(worker)
-		b.meet(master, c.meta)
-		check(t, a.Merge(all))
-		check(t, b.Merge(all))
-		check(t, a.MergeRecord(m.record(master, 1, noise(inlineBytes))))
-		tell(a, b)
-		if len(b.outbox) != 1 {
-			t.Fatalf("metadata %v: got %d fetches", c.meta, len(b.outbox))
-		}
-		fetch := (<-b.outbox).message
-		var o offer
-		check(t, json.Unmarshal(fetch[1:], &o))
-		a.receive(fetch)
-		post(a, b)
-		if fetch[0] != c.kind || len(o.Digest.Records) != c.names || !reflect.DeepEqual(a.held(), b.held()) {
-			t.Errorf("metadata %v: after %q the unit holds %v", c.meta, fetch, b.Digest())
-		}
+	all := m.crowd(50)
+	a, b := m.unplugged(master), m.unplugged(worker)
+	check(t, a.Merge(all))
+	check(t, b.Merge(all))
+	check(t, a.MergeRecord(m.record(master, 1, noise(inlineBytes))))
+	tell(a, b)
+	if len(b.outbox) != 1 {
+		t.Fatalf("got %d fetches", len(b.outbox))
+	}
+	fetch := (<-b.outbox).message
+	var o offer
+	check(t, json.Unmarshal(fetch[1:], &o))
+	a.receive(fetch)
+	post(a, b)
+	if fetch[0] != wantMessage || len(o.Digest.Records) != 1 || !reflect.DeepEqual(a.held(), b.held()) {
+		t.Errorf("after %q the unit holds %v", fetch, b.Digest())
+	}
+	if meta := (delegate{}).NodeMeta(memberlist.MetaMaxSize); !reflect.DeepEqual(meta, []byte{takesWants}) {
+		t.Errorf("with the metadata %v, a released agent would fetch with a whole digest", meta)
 	}
 }
 
@@ -72,7 +60,6 @@ func TestABacklogIsPassedOnInFewMessages(t *testing.T) {
 	m.timing.Gossip = patience
 	all := m.crowd(10 * broadcastQueue)
 	a, b := m.unplugged(master), m.unplugged(worker)
-	b.meet(master, []byte{takesWants})
 	check(t, a.Merge(all))
 	messages, whole := tell(a, b), 0
 	for _, message := range messages {
@@ -141,7 +128,7 @@ func TestFewOfALargePoolCallOnOneMissingUnit(t *testing.T) {
 			m.crowd(c.units - len(m.ledger.Grants))
 			a := m.unplugged(master)
 			for _, g := range m.ledger.Grants[:c.units-c.absent] {
-				a.meet(g.Unit, nil)
+				a.meet(g.Unit)
 			}
 			calls := 0
 			for range rounds {
@@ -152,4 +139,12 @@ func TestFewOfALargePoolCallOnOneMissingUnit(t *testing.T) {
 			}
 		})
 	}
+}
+
+// meet makes a unit a member.
+func (m member) meet(u ledger.Unit) {
+	if m.members == nil {
+		m.members = map[ledger.Unit]netip.AddrPort{}
+	}
+	delegate{m.Pool}.NotifyJoin(&memberlist.Node{Name: string(u), Addr: []byte{127, 0, 0, 2}})
 }

@@ -43,8 +43,8 @@ func TestAStrangerLearnsNothingAndChangesNothing(t *testing.T) {
 
 	for _, pair := range [][2]member{{stranger, a}, {a, stranger}} {
 		from, to := pair[0], pair[1]
-		from.deliver(letter{to.cfg.Unit, encode(batchMessage, from.held())})
-		from.deliver(letter{to.cfg.Unit, from.digest()})
+		from.deliver(outgoing{to.cfg.Unit, encode(batchMessage, from.held())})
+		from.deliver(outgoing{to.cfg.Unit, from.digest()})
 		if _, err := from.list.Join([]string{to.cfg.Bind.String()}); err == nil {
 			t.Errorf("%s joined %s", from.cfg.Unit, to.cfg.Unit)
 		}
@@ -84,7 +84,7 @@ func TestAMemberCannotForgeOrReplay(t *testing.T) {
 		b.Records = append(b.Records, own)
 		want.Records = append(want.Records[:1], own)
 		eventually(t, "the batch is read", func() bool {
-			rogue.deliver(letter{master, encode(batchMessage, b)})
+			rogue.deliver(outgoing{master, encode(batchMessage, b)})
 			return a.Digest().Records[another] == uint64(1+i)
 		})
 		if !reflect.DeepEqual(a.held(), want) {

@@ -1,14 +1,14 @@
 package health
 
-// These codes are read by another program than the one that reports them. The
-// others are declared where they are reported.
+// These codes are read by a program other than the one that reports them. All other codes are declared where they
+// are reported.
 const (
 	// Unrelated is a unit whose application has no kube-control relation.
 	Unrelated Code = "no-relation"
-	// KubeProxyAddon and DNSAddon are the leading master's word on those add-ons.
+	// KubeProxyAddon and DNSAddon are the leader's conditions about those add-ons.
 	KubeProxyAddon Code = "addon-kube-proxy"
 	DNSAddon       Code = "addon-coredns"
-	// KubeProxyOff and DNSOff are its word that the nodes are not to check them.
+	// With KubeProxyOff and DNSOff the leader tells the nodes not to check those add-ons.
 	KubeProxyOff Code = "kube-proxy-unchecked"
 	DNSOff       Code = "dns-unchecked"
 )

@@ -26,14 +26,13 @@ const (
 type Condition struct {
 	Code     Code     `json:"code"`
 	Severity Severity `json:"severity"`
-	// Phase is the one that found it.
+	// Phase names the phase that reported the condition.
 	Phase string `json:"phase,omitempty"`
 	Cause string `json:"cause"`
 	Fix   string `json:"fix,omitempty"`
 	// ExplainedBy lists the conditions of which this one is only a consequence.
 	ExplainedBy []Code `json:"explained-by,omitempty"`
-	// Heals is set on a fault that can end with no further step by a person,
-	// so that it is worth waiting for.
+	// Heals is set on a fault that can clear without an operator, so that it is worth waiting for.
 	Heals bool `json:"heals,omitempty"`
 }
 
@@ -47,12 +46,12 @@ func Blocked(code Code, format string, args ...any) Condition {
 	return Condition{Code: code, Severity: SeverityBlocked, Cause: fmt.Sprintf(format, args...)}
 }
 
-// Busy is work that the unit has started, and that goes on.
+// Busy is work in progress on the unit.
 func Busy(code Code, format string, args ...any) Condition {
 	return Condition{Code: code, Severity: SeverityMaintenance, Cause: fmt.Sprintf(format, args...)}
 }
 
-// Waiting is the lack of something that comes by itself.
+// Waiting is a wait for something that will arrive without an operator.
 func Waiting(code Code, format string, args ...any) Condition {
 	return Condition{Code: code, Severity: SeverityWaiting, Cause: fmt.Sprintf(format, args...)}
 }
@@ -62,7 +61,7 @@ func Warning(code Code, format string, args ...any) Condition {
 	return Condition{Code: code, Severity: SeverityWarning, Cause: fmt.Sprintf(format, args...)}
 }
 
-// Info is worth knowing, and is as the operator asked for.
+// Info reports a state that the operator asked for.
 func Info(code Code, format string, args ...any) Condition {
 	return Condition{Code: code, Severity: SeverityInfo, Cause: fmt.Sprintf(format, args...)}
 }
@@ -79,7 +78,7 @@ func (c Condition) Because(codes ...Code) Condition {
 	return c
 }
 
-// Healing marks a fault that can end with no further step by a person.
+// Healing marks a fault that can clear without an operator.
 func (c Condition) Healing() Condition {
 	c.Heals = true
 	return c

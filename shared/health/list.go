@@ -8,13 +8,13 @@ import (
 	"strings"
 )
 
-// Of reads an error as a condition. One that holds no condition is a failed step with no code.
+// Of converts an error to a condition. An error that wraps no condition becomes a failed step with no code.
 func Of(err error) Condition {
 	c, ok := errors.AsType[Condition](err)
 	if !ok {
 		return Failed("", "%v", err)
 	}
-	// A wrapped condition takes the words that were put around it.
+	// If the condition was wrapped, its cause includes the text that the wrapping added.
 	if text := err.Error(); text != c.Error() {
 		var endsWithFix bool
 		if c.Cause, endsWithFix = strings.CutSuffix(text, "; "+c.Fix); !endsWithFix {
@@ -90,7 +90,7 @@ const (
 	maxFurther = 240
 )
 
-// Summary words a list in one line: the first condition with its fix, and the causes of the others.
+// Summary formats a list in one line: the first condition with its fix, and the causes of the others.
 func (l List) Summary() string {
 	var line strings.Builder
 	for i, c := range l {

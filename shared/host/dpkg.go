@@ -26,7 +26,7 @@ func (d *Dpkg) HasApt() bool {
 	return Exists(d.path("usr/bin/apt-get")) && Exists(d.path("var/lib/dpkg/status"))
 }
 
-// Missing lists the names that no whole package has or provides.
+// Missing lists the names that no fully installed package has or provides.
 func (d *Dpkg) Missing(names []string) ([]string, error) {
 	path := d.path("var/lib/dpkg/status")
 	if !Exists(path) {

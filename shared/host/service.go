@@ -13,7 +13,7 @@ import (
 
 const (
 	unitDir = "/etc/systemd/system"
-	// unitMark opens the description of every unit that Coven wrote.
+	// unitMark starts the description of every unit that Coven wrote.
 	unitMark = "Coven: "
 )
 
@@ -22,7 +22,7 @@ type Service struct {
 	Name        string // with ".service"
 	Description string
 	After       []string
-	// Prepare, if set, runs before each start and can refuse it.
+	// Prepare, if set, is the ExecStartPre command. If it fails, the service does not start.
 	Prepare []string
 	Command []string
 	// Settings are further lines of the Service section.

@@ -8,13 +8,12 @@ import (
 	"time"
 )
 
-// A stamp is the digest of a service's input files, taken by the service's own
-// unit as it starts. It therefore tells what the running process read, whoever
-// started it.
+// A stamp is a file with the digests of a service's input files. The service's own unit writes it as it starts, so
+// it tells what the running process read, whoever started it.
 
 func stampPath(service string) string { return filepath.Join(RunDir, service+".inputs") }
 
-// Content reads an input. A missing file is one like any other, with no bytes.
+// Content returns a file's bytes, or nil if it cannot be read.
 func Content(path string) []byte {
 	data, _ := os.ReadFile(path)
 	return data

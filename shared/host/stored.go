@@ -77,8 +77,8 @@ func LoadOptional[T any](path string) (T, error) {
 	return v, err
 }
 
-// LoadCache is Load for what can be had again. A missing or damaged file gives
-// the zero value, and only a newer Coven's is an error.
+// LoadCache is Load for data that can be fetched or computed again. A missing or damaged file gives the zero
+// value. Only a file from a newer Coven is an error.
 func LoadCache[T any](path string) (T, error) {
 	v, err := Load[T](path)
 	if !errors.Is(err, format.ErrNewer) {
@@ -87,8 +87,8 @@ func LoadCache[T any](path string) (T, error) {
 	return v, err
 }
 
-// Peek is Load that passes over unknown fields. It is for a process that never
-// writes the file, and runs on while a newer program does.
+// Peek is Load that ignores unknown fields. It is for a process that only reads the file, and keeps running after
+// a newer program has rewritten it.
 func Peek[T any](path string) (T, error) {
 	v, _, err := read[T](path)
 	return v, err

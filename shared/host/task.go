@@ -8,7 +8,7 @@ import (
 	bus "github.com/godbus/dbus/v5"
 )
 
-// Task is a transient unit that runs its steps once, and outlives its starter.
+// Task is a transient systemd unit that runs its steps once. It keeps running if the agent exits.
 type Task struct {
 	Name        string // with ".service"
 	Description string

@@ -1,4 +1,4 @@
-// Package image reads container images' names and archives.
+// Package image parses container images' names, checks their archives, and assembles images from layers.
 package image
 
 import (

@@ -15,12 +15,12 @@ import (
 const (
 	// maxDocumentBytes is containerd's own limit for a manifest.
 	maxDocumentBytes = 4 << 20
-	// maxDepth bounds the indexes that are inside one another.
+	// maxDepth bounds how deeply indexes may nest.
 	maxDepth = 5
 )
 
-// CheckPlatform refuses a Docker or OCI archive in which an image is only for
-// other machines than Linux on arch. Any other fault is left for the runtime to find.
+// CheckPlatform refuses a Docker or OCI archive that has an image with no variant for Linux on arch. Any other
+// fault is left for the runtime to find.
 func CheckPlatform(file io.ReadSeeker, arch string) error {
 	want := "linux/" + arch
 	byName := archive{file}.platforms()

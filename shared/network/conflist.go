@@ -70,7 +70,7 @@ func (p paths) conflist(c Config) ([]byte, error) {
 				MTU:              c.MTU,
 				IsDefaultGateway: true,
 				ForceAddress:     true,
-				// A pod reaches itself through a Service only if its frames may turn back.
+				// A pod reaches itself through a Service only if the bridge may send a frame back out of the port that it came in by.
 				HairpinMode: true,
 				IPAM:        ipam{Type: "host-local", Ranges: [][]addressRange{{{c.Subnet}}}, DataDir: p.ipamDir()},
 			},

@@ -44,7 +44,7 @@ func observeEntries(device netlink.Link) ([]entry, error) {
 		}
 		for _, n := range list {
 			e := entry{kind: kind, mac: toMAC(n.HardwareAddr), address: toAddr(n.IP), permanent: n.State&netlink.NUD_PERMANENT != 0}
-			// The kernel's own failed look-ups come and go.
+			// Skip the temporary neighbour entries that the kernel makes for its own failed look-ups.
 			if e.address.IsValid() && (kind == forwarding || e.permanent) {
 				entries = append(entries, e)
 			}
@@ -53,12 +53,11 @@ func observeEntries(device netlink.Link) ([]entry, error) {
 	return entries, nil
 }
 
-// decideEntries removes first, because a removal goes by key and would take the
-// entry's replacement with it.
+// decideEntries removes before it adds. The kernel deletes by key, so a later removal would delete the replacement too.
 func decideEntries(want, have []entry) []Change {
 	var changes []Change
 	for _, e := range without(have, want) {
-		changes = append(changes, quick("remove "+e.String(), func() error {
+		changes = append(changes, syscallChange("remove "+e.String(), func() error {
 			if err := e.apply(netlink.NeighDel); !errors.Is(err, unix.ENOENT) {
 				return err
 			}
@@ -66,7 +65,7 @@ func decideEntries(want, have []entry) []Change {
 		}))
 	}
 	for _, e := range without(want, have) {
-		changes = append(changes, quick("add "+e.String(), func() error { return e.apply(netlink.NeighSet) }))
+		changes = append(changes, syscallChange("add "+e.String(), func() error { return e.apply(netlink.NeighSet) }))
 	}
 	return changes
 }

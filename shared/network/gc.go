@@ -7,11 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -84,8 +83,8 @@ type evidence struct {
 	namespaceGone bool
 }
 
-// leaked reports whether the sandbox cannot be one that is being set up. The
-// runtime makes a sandbox's namespace before it asks for an address.
+// leaked reports whether the address is certainly not that of a sandbox that is still starting. The runtime makes
+// a sandbox's namespace before it asks for an address.
 func (e evidence) leaked() bool {
 	// A file from the future means that the clock has been set back.
 	return e.namespaceGone || e.age > e.uptime || e.age.Abs() > setupTime
@@ -94,7 +93,7 @@ func (e evidence) leaked() bool {
 func (p paths) release(r reservation, list *libcni.NetworkConfigList, call libcni.RuntimeConf) Change {
 	if r.sandbox == "" {
 		// No DEL matches a reservation without an owner.
-		return quick(fmt.Sprintf("free pod address %s, which has no owner", r.address), func() error {
+		return syscallChange(fmt.Sprintf("free pod address %s, which has no owner", r.address), func() error {
 			now, err := readReservation(r.address, r.path)
 			if err == nil && now.written.Equal(r.written) {
 				err = os.Remove(r.path)
@@ -115,21 +114,13 @@ func (p paths) release(r reservation, list *libcni.NetworkConfigList, call libcn
 // machineUptime is the age of the init process. The kernel's own uptime would miss
 // the reboot of a machine that is a container.
 func machineUptime() (time.Duration, error) {
-	const (
-		tick = 10 * time.Millisecond
-		// startField is the place of the start time among the fields after the name.
-		startField = 19
-	)
-	data, err := os.ReadFile("/proc/1/stat")
+	// The kernel gives a process's start time in ticks since the boot.
+	const tick = 10 * time.Millisecond
+	first, err := procfs.NewProc(1)
 	if err != nil {
 		return 0, err
 	}
-	stat := string(data)
-	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	if len(fields) <= startField {
-		return 0, fmt.Errorf("/proc/1/stat has only %d fields", len(fields))
-	}
-	started, err := strconv.ParseInt(fields[startField], 10, 64)
+	stat, err := first.Stat()
 	if err != nil {
 		return 0, err
 	}
@@ -137,5 +128,5 @@ func machineUptime() (time.Duration, error) {
 	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
 		return 0, err
 	}
-	return time.Duration(now.Nano()) - time.Duration(started)*tick, nil
+	return time.Duration(now.Nano()) - time.Duration(stat.Starttime)*tick, nil
 }

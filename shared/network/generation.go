@@ -8,14 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// tableMemo holds the last listing of the table, which costs more than all else that a plan observes.
-type tableMemo struct {
+// tableCache keeps the last listing of the nftables table, which is by far the slowest thing that a plan observes.
+type tableCache struct {
 	generation uint32
 	table      *tableState
 }
 
 // observe lists the table again only if any of nftables has changed.
-func (m *tableMemo) observe(ctx context.Context) (*tableState, error) {
+func (m *tableCache) observe(ctx context.Context) (*tableState, error) {
 	// A change between the two calls leaves an older generation here, and so causes another listing.
 	now := rulesetGeneration()
 	if now != 0 && now == m.generation {
@@ -23,12 +23,13 @@ func (m *tableMemo) observe(ctx context.Context) (*tableState, error) {
 	}
 	table, err := observeTable(ctx)
 	if err == nil {
-		*m = tableMemo{now, table}
+		*m = tableCache{now, table}
 	}
 	return table, err
 }
 
-// rulesetGeneration is the kernel's count of transactions, which skips 0. It is 0 if the kernel does not tell.
+// rulesetGeneration returns the kernel's count of nftables transactions, which is never 0. It returns 0 if the
+// count cannot be read.
 func rulesetGeneration() uint32 {
 	req := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETGEN, 0)
 	req.AddData(&nl.Nfgenmsg{Version: unix.NFNETLINK_V0})

@@ -46,12 +46,12 @@ func HostNetworks(ctx context.Context) ([]spec.Network, error) {
 
 // HasAddress reports whether a link of this machine holds an IPv4 address.
 func HasAddress(address netip.Addr) (bool, error) {
-	index, err := holder(address)
+	index, err := linkWithAddress(address)
 	return index != 0, err
 }
 
-// holder is the index of the link that holds an address, or zero.
-func holder(address netip.Addr) (int, error) {
+// linkWithAddress returns the index of the link that holds an address, or zero.
+func linkWithAddress(address netip.Addr) (int, error) {
 	addresses, err := listAddresses(nil)
 	for _, a := range addresses {
 		if toAddr(a.IP) == address.Unmap() {
@@ -62,7 +62,7 @@ func holder(address netip.Addr) (int, error) {
 }
 
 func findUplink(address netip.Addr) (link, error) {
-	index, err := holder(address)
+	index, err := linkWithAddress(address)
 	if err != nil {
 		return link{}, err
 	}

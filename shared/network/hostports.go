@@ -21,19 +21,19 @@ const (
 // a firewall is reloaded. The runtime writes those only as a pod starts.
 // The zero value is ready, and it is for one goroutine at a time.
 type HostPorts struct {
-	// whole is the generation of the ruleset at which nothing was missing.
-	whole uint32
+	// intactAt is the last generation of the ruleset at which no host port was missing.
+	intactAt uint32
 }
 
 // Plan returns the changes that bring the host ports back. live lists the IDs of the running sandboxes.
 func (h *HostPorts) Plan(ctx context.Context, live func(context.Context) ([]string, error)) ([]Change, error) {
 	generation := rulesetGeneration()
-	if generation != 0 && generation == h.whole {
+	if generation != 0 && generation == h.intactAt {
 		return nil, nil
 	}
 	changes, err := system.planHostPorts(ctx, live)
 	if err == nil && len(changes) == 0 {
-		h.whole = generation
+		h.intactAt = generation
 	}
 	return changes, err
 }
@@ -95,7 +95,7 @@ func (p paths) restoreHostPorts(ctx context.Context, a *libcni.NetworkAttachment
 	if err := call("ADD"); err != nil {
 		return err
 	}
-	// If the pod has just stopped, its rules would keep the port from the next pod.
+	// If the pod has stopped meanwhile, delete the rules again, or they would take the port from the next pod.
 	if running, err := live(ctx); err != nil || slices.Contains(running, a.ContainerID) {
 		return err
 	}

@@ -30,7 +30,7 @@ import (
 func pluginDir(t *testing.T) string {
 	cache, err := build.DefaultCache()
 	must(t, err)
-	payload, ok := build.Cached(cache)
+	payload, ok := (build.Variant{}).Cached(cache)
 	if !ok {
 		t.Fatal("cannot find the CNI plugins: no payload is built; run coven payload build")
 	}
@@ -156,7 +156,7 @@ var outsideAddress = addr("10.77.0.1")
 type labNode struct {
 	*namespace
 	paths
-	listed tableMemo
+	listed tableCache
 	config Config
 }
 

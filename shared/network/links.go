@@ -42,7 +42,7 @@ func listAddresses(l netlink.Link) ([]netlink.Addr, error) {
 	return dump("addresses", func() ([]netlink.Addr, error) { return netlink.AddrList(l, netlink.FAMILY_V4) })
 }
 
-// dump repeats a listing that a concurrent change has torn, as a starting pod does.
+// dump retries a netlink listing that a concurrent change has interrupted, as when a pod starts.
 func dump[T any](what string, list func() ([]T, error)) ([]T, error) {
 	const attempts = 10
 	for attempt := 1; ; attempt++ {
@@ -70,7 +70,7 @@ func isLinkGone(err error) bool {
 }
 
 func deleteLink(name string) Change {
-	return quick("delete link "+name, func() error {
+	return syscallChange("delete link "+name, func() error {
 		if err := withLink(name, netlink.LinkDel); !isLinkGone(err) {
 			return err
 		}

@@ -26,7 +26,7 @@ func PodMTU(address netip.Addr, backend catalog.Backend) (int, error) {
 func (p paths) decideMTU(mtu int, have state) []Change {
 	var changes []Change
 	if have.tunnel != nil && have.tunnel.mtu != mtu {
-		changes = append(changes, quick(fmt.Sprintf("set the MTU of %s to %d", tunnelName, mtu), func() error { return setMTU(tunnelName, mtu) }))
+		changes = append(changes, syscallChange(fmt.Sprintf("set the MTU of %s to %d", tunnelName, mtu), func() error { return setMTU(tunnelName, mtu) }))
 	}
 	var pods []string
 	for _, l := range have.podLinks {
@@ -35,10 +35,10 @@ func (p paths) decideMTU(mtu int, have state) []Change {
 		}
 	}
 	if len(pods) > 0 {
-		changes = append(changes, quick(fmt.Sprintf("set the MTU of running pods to %d", mtu), func() error { return p.setPodMTU(pods, mtu) }))
+		changes = append(changes, syscallChange(fmt.Sprintf("set the MTU of running pods to %d", mtu), func() error { return p.setPodMTU(pods, mtu) }))
 	}
 	if have.bridge != nil && have.bridge.mtu != mtu {
-		changes = append(changes, quick(fmt.Sprintf("set the MTU of %s to %d", bridgeName, mtu), func() error { return setMTU(bridgeName, mtu) }))
+		changes = append(changes, syscallChange(fmt.Sprintf("set the MTU of %s to %d", bridgeName, mtu), func() error { return setMTU(bridgeName, mtu) }))
 	}
 	return changes
 }

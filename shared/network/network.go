@@ -88,8 +88,8 @@ func change(what string, do func(context.Context) error) Change {
 	}}
 }
 
-// quick makes a Change from system calls that do not block.
-func quick(what string, do func() error) Change {
+// syscallChange makes a Change from system calls that do not block.
+func syscallChange(what string, do func() error) Change {
 	return change(what, func(context.Context) error { return do() })
 }
 

@@ -30,7 +30,7 @@ type state struct {
 	table           *tableState
 }
 
-func observe(ctx context.Context, listed *tableMemo) (state, error) {
+func observe(ctx context.Context, listed *tableCache) (state, error) {
 	var s state
 	all, err := listLinks()
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 )
 
 // Planner plans for one machine. Its zero value is ready, and it is for one goroutine at a time.
-type Planner struct{ listed tableMemo }
+type Planner struct{ listed tableCache }
 
 // Plan returns, in order, the changes that make this machine carry the pod network.
 //
@@ -21,7 +21,7 @@ func (p *Planner) Plan(ctx context.Context, c Config) ([]Change, error) {
 	return system.plan(ctx, c, &p.listed)
 }
 
-func (p paths) plan(ctx context.Context, c Config, listed *tableMemo) ([]Change, error) {
+func (p paths) plan(ctx context.Context, c Config, listed *tableCache) ([]Change, error) {
 	changes, err := planSysctls(c.Backend)
 	if err != nil || c.Backend == catalog.NoBackend {
 		return changes, err
@@ -43,7 +43,7 @@ func (p paths) plan(ctx context.Context, c Config, listed *tableMemo) ([]Change,
 func (p paths) decide(c Config, have state) []Change {
 	changes, have := decideTunnel(c, have)
 	changes = append(changes, p.decideMTU(c.MTU, have)...)
-	want, refusals := desire(c, have)
+	want, refusals := desiredState(c, have)
 	return slices.Concat(
 		// The table comes first, since it guards the tunnel.
 		decideTable(chains(c, have.uplink.name), want.nodes, have.table),
@@ -55,7 +55,7 @@ func (p paths) decide(c Config, have state) []Change {
 	)
 }
 
-// desired is what should lead from this node to the others.
+// desired is the routes, entries and rules that should connect this node to the others.
 type desired struct {
 	routes  []route
 	entries []entry
@@ -64,11 +64,10 @@ type desired struct {
 	nodes []netip.Addr
 }
 
-// desire returns what the node should have, and a failing change for each thing
-// that it cannot have.
-func desire(c Config, have state) (want desired, refusals []Change) {
+// desiredState returns what the node should have, and a failing change for each thing that it cannot have.
+func desiredState(c Config, have state) (want desired, refusals []Change) {
 	refuse := func(r route, cause error) {
-		refusals = append(refusals, quick("add "+r.String(), func() error { return cause }))
+		refusals = append(refusals, syscallChange("add "+r.String(), func() error { return cause }))
 	}
 	add := func(r route) {
 		if i := slices.IndexFunc(have.foreign, r.displaces); i >= 0 {
@@ -135,7 +134,7 @@ func desire(c Config, have state) (want desired, refusals []Change) {
 	return want, refusals
 }
 
-// keep wants whatever leads to a subnet now.
+// keep adds the existing routes and entries for a subnet to what is desired, so that they stay.
 func (d *desired) keep(subnet netip.Prefix, have state) {
 	for _, r := range have.routes {
 		if r.to != subnet && r.via != tunnelAddress(subnet) || slices.ContainsFunc(d.routes, r.displaces) {

@@ -34,7 +34,7 @@ func freshMachine() state {
 // settled is a machine that matches c.
 func settled(c Config) state {
 	s := freshMachine()
-	want, _ := desire(c, s)
+	want, _ := desiredState(c, s)
 	s.routes, s.entries, s.rules = want.routes, want.entries, want.rules
 	s.table = &tableState{body: "rules", seal: sealOf(chains(c, "eth0"), "rules"), nodes: want.nodes}
 	s.bridge, s.podLinks = &link{bridgeName, c.MTU}, []link{{"veth1", c.MTU}}

@@ -24,15 +24,14 @@ const (
 // The addresses of the two ends of probeLink.
 var probeHostMAC, probePodMAC = mac{0x02, 0xc1, 0, 0, 0, 1}, mac{0x02, 0xc1, 0, 0, 0, 2}
 
-// BlockedForPods returns the first of a node's TCP ports that its firewall keeps pods
-// from, or 0. A ruleset can say that in too many ways to read, so this makes a
-// stand-in for a pod and calls from there.
+// BlockedForPods returns the first of a node's TCP ports that its firewall blocks for pods, or 0. Firewall rules
+// vary too much to analyse, so this connects from a temporary network namespace with a pod's address.
 func BlockedForPods(ctx context.Context, pods netip.Prefix, node netip.Addr, ports []uint16) (blocked uint16, err error) {
 	var listen []reach.Port
 	for _, port := range ports {
 		listen = append(listen, reach.Port{Address: netip.AddrPortFrom(node, port)})
 	}
-	// A port that cannot be opened is in use, and its user answers as well.
+	// A port that cannot be opened is in use, and then its owner accepts the connection.
 	stop, _ := reach.Listen(ctx, listen)
 	defer stop()
 	// The last address of a node's subnet is never a pod's.
@@ -45,7 +44,7 @@ func BlockedForPods(ctx context.Context, pods netip.Prefix, node netip.Addr, por
 				blocked = port.Address.Port()
 				return
 			}
-			_ = conn.Close() // That it was made is the answer.
+			_ = conn.Close() // Only the handshake matters.
 		}
 	})
 	if err != nil {
@@ -79,7 +78,7 @@ func asPod(pod, node netip.Addr, f func()) error {
 		err = errors.Join(
 			netlink.AddrAdd(inner, &netlink.Addr{IPNet: toIPNet(single(pod))}),
 			machine.LinkSetUp(outer), netlink.LinkSetUp(inner),
-			leadTo(machine, outer, pod, probePodMAC), leadTo(new(netlink.Handle), inner, node, probeHostMAC))
+			addHostRoute(machine, outer, pod, probePodMAC), addHostRoute(new(netlink.Handle), inner, node, probeHostMAC))
 		if err == nil {
 			f()
 		}
@@ -87,8 +86,8 @@ func asPod(pod, node netip.Addr, f func()) error {
 	})
 }
 
-// leadTo routes one address over a link, with no need for ARP.
-func leadTo(h *netlink.Handle, l netlink.Link, to netip.Addr, at mac) error {
+// addHostRoute routes one address over a link, with no need for ARP.
+func addHostRoute(h *netlink.Handle, l netlink.Link, to netip.Addr, at mac) error {
 	index := l.Attrs().Index
 	return errors.Join(
 		h.RouteAdd(&netlink.Route{LinkIndex: index, Dst: toIPNet(single(to)), Scope: netlink.SCOPE_LINK}),
@@ -111,7 +110,7 @@ func inNewNamespace(f func(netns.NsHandle) error) error {
 				return err
 			}
 			defer func() { _ = inside.Close() }()
-			// The thread may be the main one, which does not end, and which /proc/self stands for.
+			// Switch the thread back. It may be the main thread, which never exits and whose namespace /proc/self shows.
 			return errors.Join(f(inside), netns.Set(before))
 		}()
 	}()

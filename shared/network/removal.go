@@ -23,7 +23,7 @@ const portmapTable = "cni_hostport"
 func PlanRemoval(ctx context.Context) ([]Change, error) { return system.planRemoval(ctx) }
 
 func (p paths) planRemoval(ctx context.Context) ([]Change, error) {
-	have, err := observe(ctx, new(tableMemo))
+	have, err := observe(ctx, new(tableCache))
 	if err != nil {
 		return nil, err
 	}
@@ -99,8 +99,8 @@ func (p paths) sandboxes() (ids, cached []string, err error) {
 	return slices.Compact(ids), cached, nil
 }
 
-// planShaperRemoval finds the links of the bandwidth plugin, which names each for a
-// digest of the network and the sandbox.
+// planShaperRemoval deletes the links of the bandwidth plugin, which names each after a digest of the network and
+// the sandbox.
 func planShaperRemoval(sandboxes []string) ([]Change, error) {
 	all, err := listLinks()
 	if err != nil {
@@ -155,7 +155,7 @@ func planFileRemoval(paths ...string) []Change {
 	var changes []Change
 	for _, path := range paths {
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-			changes = append(changes, quick("remove "+path, func() error { return os.RemoveAll(path) }))
+			changes = append(changes, syscallChange("remove "+path, func() error { return os.RemoveAll(path) }))
 		}
 	}
 	return changes

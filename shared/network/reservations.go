@@ -51,8 +51,8 @@ func (p paths) reservations() ([]reservation, error) {
 	return reservations, nil
 }
 
-// readReservation takes the time after the content. If the address changes hands
-// in between, the reservation looks too new, which is the safe side.
+// readReservation reads the file's time after its content. If the address is reassigned in between, the
+// reservation looks too new, and so is not freed.
 func readReservation(address netip.Addr, path string) (reservation, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {

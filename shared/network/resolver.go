@@ -17,14 +17,14 @@ const maxNameServers = 3
 type Resolver struct {
 	// Path is a file of the machine that the kubelet can use as it is.
 	Path string
-	// Text is set instead if a file serves only once it is cut down to what pods reach.
+	// Text is set instead of Path if a file needs the servers that pods cannot reach removed from it.
 	Text string
 	// Reachable is false if a pod can reach none of the machine's servers.
 	Reachable bool
 }
 
-// FindResolver picks name servers for pods. Those have IPv4 only. Inside a pod a
-// loopback stub is the pod itself, and CoreDNS would loop on it.
+// FindResolver picks name servers that pods can reach. Pods have only IPv4. A loopback address would be the pod
+// itself, and CoreDNS would forward to itself in a loop.
 func FindResolver() (Resolver, error) {
 	var files []resolvConf
 	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
@@ -66,7 +66,7 @@ func isLocal(server netip.Addr) bool { return server.IsLoopback() || server.IsUn
 
 func podsReach(server netip.Addr) bool { return server.Is4() && !isLocal(server) }
 
-// mayLoop is true for a file with no server too, since that means loopback.
+// mayLoop reports whether the file names a loopback server. A file with no server defaults to loopback.
 func (c resolvConf) mayLoop() bool {
 	return len(c.servers) == 0 || slices.ContainsFunc(c.servers, isLocal)
 }

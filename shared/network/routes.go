@@ -38,8 +38,7 @@ func (r route) displaces(other route) bool {
 	return r.to == other.to && r.table == other.table && r.metric == other.metric
 }
 
-// observeRoutes takes a route for Coven's if it has Coven's protocol number or
-// leads through Coven's tunnel.
+// observeRoutes lists the IPv4 routes. A route is Coven's if it has Coven's protocol number or goes through Coven's tunnel.
 func observeRoutes(all links) (ours, foreign []route, err error) {
 	list, err := dump("routes", func() ([]netlink.Route, error) {
 		return netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
@@ -72,10 +71,10 @@ func decideRoutes(want, have []route) []Change {
 		if i := slices.IndexFunc(unwanted, r.displaces); i >= 0 {
 			verb, unwanted = "replace ", slices.Delete(unwanted, i, i+1)
 		}
-		changes = append(changes, quick(verb+r.String(), r.write))
+		changes = append(changes, syscallChange(verb+r.String(), r.write))
 	}
 	for _, r := range unwanted {
-		changes = append(changes, quick("remove "+r.String(), r.remove))
+		changes = append(changes, syscallChange("remove "+r.String(), r.remove))
 	}
 	return changes
 }

@@ -16,10 +16,9 @@ type rule struct {
 	table, priority int
 }
 
-// podRule sends the connections that pods open to other nodes through the tunnel.
-// On the bare cluster network, a packet with a pod's source address falls to
-// reverse-path filters and to a cloud's checks against spoofing. The mark leaves
-// out replies, which must go back the way that their request came.
+// podRule routes the connections that pods open to other nodes through the tunnel. On the cluster network itself,
+// reverse-path filters and a cloud's anti-spoofing checks would drop a packet with a pod's source address. Replies
+// are not marked, since they must return the way that their request came.
 func podRule(subnet netip.Prefix) rule {
 	return rule{from: subnet, mark: podMark, mask: podMark, table: nodeTable, priority: rulePriority}
 }
@@ -47,7 +46,7 @@ func observeRules() ([]rule, error) {
 func decideRules(want, have []rule) []Change {
 	var changes []Change
 	for _, r := range without(have, want) {
-		changes = append(changes, quick("remove "+r.String(), func() error {
+		changes = append(changes, syscallChange("remove "+r.String(), func() error {
 			if err := netlink.RuleDel(r.message()); !errors.Is(err, unix.ENOENT) {
 				return err
 			}
@@ -55,7 +54,7 @@ func decideRules(want, have []rule) []Change {
 		}))
 	}
 	for _, r := range without(want, have) {
-		changes = append(changes, quick("add "+r.String(), func() error { return netlink.RuleAdd(r.message()) }))
+		changes = append(changes, syscallChange("add "+r.String(), func() error { return netlink.RuleAdd(r.message()) }))
 	}
 	return changes
 }

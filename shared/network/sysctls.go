@@ -35,7 +35,7 @@ var loadBridgeFilter = Change{What: "load the kernel module br_netfilter", Do: f
 func planSysctls(backend catalog.Backend) ([]Change, error) {
 	var changes []Change
 	for _, s := range []sysctl{ipForward, bridgeFilter} {
-		holds, err := s.holds()
+		holds, err := s.isSet()
 		switch {
 		case s == bridgeFilter && errors.Is(err, fs.ErrNotExist):
 			switch {
@@ -59,7 +59,7 @@ func (s sysctl) path() string {
 	return filepath.Join("/proc/sys", strings.ReplaceAll(s.name, ".", "/"))
 }
 
-func (s sysctl) holds() (bool, error) {
+func (s sysctl) isSet() (bool, error) {
 	data, err := os.ReadFile(s.path())
 	if err != nil {
 		return false, fmt.Errorf("cannot read %s: %w", s.name, err)
@@ -68,7 +68,7 @@ func (s sysctl) holds() (bool, error) {
 }
 
 func (s sysctl) set() Change {
-	return quick(fmt.Sprintf("set %s to %s", s.name, s.value), func() error {
+	return syscallChange(fmt.Sprintf("set %s to %s", s.name, s.value), func() error {
 		return os.WriteFile(s.path(), []byte(s.value), 0o600)
 	})
 }

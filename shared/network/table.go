@@ -39,12 +39,12 @@ func chains(c Config, uplink string) []chain {
 			fmt.Sprintf("iifname %q ip daddr 127.0.0.0/8 drop", bridgeName),
 			fmt.Sprintf("iifname %q ct direction original ip daddr != %s meta mark set meta mark or %#x", bridgeName, c.PodRange, podMark),
 		}},
-		// A call to a Service that kube-proxy has yet to learn of goes nowhere. Dropped here it leaves
-		// nothing in conntrack, so its next packet gets through as soon as the rules are there.
+		// Drop packets to a Service that kube-proxy has no rules for yet. They then leave no conntrack entry, so the next
+		// packet gets through as soon as the rules exist.
 		{"unknown-services", knftables.FilterType, knftables.ForwardHook, knftables.FilterPriority + "+10", []string{
 			fmt.Sprintf("ip daddr %s drop", c.ServiceRange),
 		}},
-		// This chain follows kube-proxy's and portmap's, whose decisions stand.
+		// This chain follows kube-proxy's and portmap's, so it sees only connections that they have not translated.
 		{"masquerade-pods", knftables.NATType, knftables.PostroutingHook, knftables.SNATPriority + "+10", []string{
 			fmt.Sprintf("ip daddr %s return", c.PodRange),
 			fmt.Sprintf("ip daddr %s return", c.ServiceRange),
@@ -68,10 +68,10 @@ func chains(c Config, uplink string) []chain {
 
 // tableState is the masquerade table as nft lists it.
 //
-// How nft prints a rule varies by version, so the listing cannot be compared with
-// the rules that were asked for. Instead the table is read back after each write
-// and sealed: it gets an empty chain named for a digest of both. An edit on either
-// side breaks the seal, and a restarted agent needs no memory to see that.
+// How nft prints a rule varies by version, so the listing cannot be compared with the wanted rules. Instead the
+// table is read back after each write, and gets a "seal": an empty chain that is named after a digest of the
+// wanted rules and the listing. If either changes, the digest differs. An agent can check that after a restart,
+// with no stored state.
 type tableState struct {
 	// body is the listing without the seal and the set's elements.
 	body  string

@@ -74,7 +74,7 @@ func observeTunnel(l netlink.Link, all links) (*tunnelState, error) {
 	for _, a := range addresses {
 		s.addresses = append(s.addresses, toPrefix(a.IPNet))
 	}
-	s.loose, err = looseTunnel.holds()
+	s.loose, err = looseTunnel.isSet()
 	return s, err
 }
 
@@ -107,14 +107,14 @@ func decideTunnel(c Config, have state) ([]Change, state) {
 		changes = append(changes, changeAddress(fmt.Sprintf("remove address %s from %s", a, tunnelName), a, netlink.AddrDel))
 	}
 	if !have.tunnel.up {
-		changes = append(changes, quick("bring up "+tunnelName, func() error { return withLink(tunnelName, netlink.LinkSetUp) }))
+		changes = append(changes, syscallChange("bring up "+tunnelName, func() error { return withLink(tunnelName, netlink.LinkSetUp) }))
 	}
 	return changes, have
 }
 
 func (t tunnel) create(mtu int) Change {
 	what := fmt.Sprintf("create %s on %s from %s, UDP port %d", tunnelName, t.uplink, t.source, t.port)
-	return quick(what, func() error {
+	return syscallChange(what, func() error {
 		return withLink(t.uplink, func(uplink netlink.Link) error {
 			attrs := netlink.NewLinkAttrs()
 			attrs.Name, attrs.MTU, attrs.HardwareAddr = tunnelName, mtu, t.mac[:]
@@ -135,7 +135,7 @@ func (t tunnel) create(mtu int) Change {
 }
 
 func changeAddress(what string, address netip.Prefix, do func(netlink.Link, *netlink.Addr) error) Change {
-	return quick(what, func() error {
+	return syscallChange(what, func() error {
 		return withLink(tunnelName, func(l netlink.Link) error { return do(l, &netlink.Addr{IPNet: toIPNet(address)}) })
 	})
 }

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/google/renameio/v2"
 	"github.com/klauspost/compress/zstd"
 
 	"coven/shared/atomicfile"
@@ -56,7 +55,8 @@ func (p *Payload) PackFile(path string) error {
 	return nil
 }
 
-func (f File) mode() os.FileMode {
+// Mode is the file's permissions.
+func (f File) Mode() os.FileMode {
 	if f.Executable {
 		return 0o755
 	}
@@ -73,7 +73,7 @@ func (p *Payload) packEntry(archive *tar.Writer, f File) error {
 	if err != nil {
 		return err
 	}
-	if err := archive.WriteHeader(&tar.Header{Name: f.Path, Size: info.Size(), Mode: int64(f.mode())}); err != nil {
+	if err := archive.WriteHeader(&tar.Header{Name: f.Path, Size: info.Size(), Mode: int64(f.Mode())}); err != nil {
 		return err
 	}
 	_, err = io.Copy(archive, source)
@@ -122,12 +122,11 @@ func openPacked(path string) (*Payload, error) {
 	return a.Payload, nil
 }
 
-// Close ends the reading.
+// Close frees the decoder.
 func (a *Archive) Close() { a.stream.Close() }
 
-// Unpack puts in dir those of a role's files that it lacks or holds damaged,
-// each only if its checksum is right. The manifest goes last, so a folder that
-// has it is whole.
+// Unpack writes to dir each of a role's files that is missing or damaged there, after verifying its checksum. The
+// manifest is written last, so a folder that has one is complete.
 func (a *Archive) Unpack(dir string, role catalog.Role) error { return a.unpack(dir, a.ForRole(role)) }
 
 // UnpackAll is Unpack for every file.
@@ -159,13 +158,13 @@ func (a *Archive) unpack(dir string, files []File) error {
 	if err := syncFolders(dir, files); err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(filepath.Join(dir, ManifestName), a.manifest, 0o644, renameio.WithTempDir(dir)); err != nil {
+	if err := host.Public(filepath.Join(dir, ManifestName), a.manifest).Write(); err != nil {
 		return err
 	}
-	return errors.Join(host.SyncDir(dir), host.SyncDir(filepath.Dir(dir)))
+	return host.SyncDir(filepath.Dir(dir))
 }
 
-// syncFolders makes the files' names last through a loss of power, as their contents do.
+// syncFolders syncs every folder that holds one of the files, so that their names survive a power cut.
 func syncFolders(dir string, files []File) (err error) {
 	synced := map[string]bool{}
 	for _, f := range files {
@@ -177,7 +176,7 @@ func syncFolders(dir string, files []File) (err error) {
 }
 
 func unpackFile(r io.Reader, path string, f File) error {
-	return atomicfile.Write(path, f.mode(), func(w io.Writer) error {
+	return atomicfile.Write(path, f.Mode(), func(w io.Writer) error {
 		hash := sha256.New()
 		if _, err := io.CopyN(io.MultiWriter(w, hash), r, f.Size); err != nil {
 			return err

@@ -29,7 +29,7 @@ func ImageName(name, version string) string {
 	return Repository + "/" + name + ":" + strings.ReplaceAll(version, "+", "_")
 }
 
-// maxPathBytes is what Linux takes.
+// maxPathBytes is Linux's limit on a path.
 const maxPathBytes = 4095
 
 // Use says who needs a file.
@@ -126,7 +126,7 @@ func (m Manifest) validate() error {
 }
 
 func (f File) validate() error {
-	// Paths are joined to folders on every machine, as root.
+	// Every machine writes to these paths as root, so they must stay inside the payload.
 	if !filepath.IsLocal(f.Path) || path.Clean(f.Path) != f.Path || f.Path == "." || f.Path == ManifestName ||
 		len(f.Path) > maxPathBytes || strings.ContainsRune(f.Path, 0) {
 		return errors.New("the path does not name a file inside the payload")

@@ -14,6 +14,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+
+	"coven/shared/host"
 )
 
 // ManifestName is the manifest's file name in a payload's folder.
@@ -23,7 +25,7 @@ const ManifestName = "manifest.json"
 type Payload struct {
 	// Dir is the absolute path of the folder.
 	Dir string
-	// Packed is set if Dir is the file that Pack wrote. Only the manifest is at hand then.
+	// Packed is set if Dir is a file that Pack wrote. Only the manifest can be read then.
 	Packed bool
 	// ID is the hex SHA-256 of manifest.json, so it covers every file.
 	ID string
@@ -60,8 +62,7 @@ func open(path string) (*Payload, error) {
 }
 
 func parse(manifest []byte) (*Payload, error) {
-	sum := sha256.Sum256(manifest)
-	p := &Payload{ID: hex.EncodeToString(sum[:])}
+	p := &Payload{ID: host.Digest(manifest)}
 	if err := json.Unmarshal(manifest, &p.Manifest); err != nil {
 		return nil, fmt.Errorf("%s is damaged: %w", ManifestName, err)
 	}

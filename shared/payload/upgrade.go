@@ -7,13 +7,12 @@ import (
 	"golang.org/x/mod/semver"
 )
 
-// UsedMark is in a machine's copy of each payload that the cluster has named. One
-// without it may have been copied for an upgrade that is yet to be asked for.
+// UsedMark is a file in a machine's copy of each payload that the cluster has used. A copy without it may be
+// waiting for an upgrade that has not been requested yet.
 const UsedMark = ".used"
 
-// CheckUpgrade reports why a cluster that runs from cannot move to to, and the
-// path to take instead. Equal versions pass, since a payload may have been
-// rebuilt or have gained an optional part.
+// CheckUpgrade returns an error, with the upgrade path to take, if a cluster cannot move between two payloads.
+// Equal versions pass, since a payload may have been rebuilt or have gained an optional part.
 func CheckUpgrade(from, to Manifest) error {
 	if from.Arch != to.Arch {
 		return fmt.Errorf("cannot upgrade: the cluster runs on %s and the payload is for %s; build the payload on an %[1]s host", from.Arch, to.Arch)
@@ -24,8 +23,8 @@ func CheckUpgrade(from, to Manifest) error {
 	return checkStep("etcd", from.Etcd, to.Etcd)
 }
 
-// SameMinor reports whether two versions, such as "v1.37.2" and "1.37.0-rc.1",
-// are of one minor release. Text that is no version is of none.
+// SameMinor reports whether two versions, such as "v1.37.2" and "1.37.0-rc.1", are of one minor release. It is
+// false if either is not a version.
 func SameMinor(a, b string) bool {
 	x, okA := parseVersion(a)
 	y, okB := parseVersion(b)
@@ -76,7 +75,7 @@ type Cluster interface {
 	OnlyEtcdOf(id string) bool
 }
 
-// CheckCluster is CheckUpgrade from every payload in use. It passes over one for which find returns nil.
+// CheckCluster is CheckUpgrade from every payload in use. It skips one for which find returns nil.
 func CheckCluster(c Cluster, to Manifest, find func(id string) *Payload) error {
 	for _, id := range c.PayloadsInUse() {
 		p := find(id)

@@ -47,7 +47,7 @@ func (c Credential) Kubeconfig(name, server string) ([]byte, error) {
 // KubeconfigVia is Kubeconfig for a balancer that the API servers'
 // certificates do not name.
 func (c Credential) KubeconfigVia(name, balancer string) ([]byte, error) {
-	// Upstream's tests drop the server's name from a cluster that is called as its context is.
+	// The cluster gets another name than the context. If they are equal, upstream's tests drop tls-server-name.
 	return c.kubeconfig(name, "coven-"+name, clusterEntry{Server: "https://" + balancer, ServerName: ServerName, CA: []byte(c.CA)})
 }
 

@@ -49,7 +49,7 @@ func Parse(text string) (*x509.Certificate, error) {
 	return nil, errors.New("there is no certificate in PEM")
 }
 
-// Backdate is how long before its making a certificate is valid, for clocks that differ. kubeadm uses the same.
+// Backdate is how long before its creation a certificate becomes valid, to allow for clock skew. kubeadm uses the same.
 const Backdate = 5 * time.Minute
 
 // Spent is the share of a certificate's life that has passed.
@@ -61,13 +61,14 @@ func Spent(cert *x509.Certificate, now time.Time) float64 {
 // Due reports whether two thirds of a certificate's life have passed.
 func Due(cert *x509.Certificate, now time.Time) bool { return Spent(cert, now) > 2.0/3 }
 
-// NearExpiry reports whether a certificate is well past its renewal. An
-// authority, which has none, is so in the last tenth of its life.
+// NearExpiry reports whether a certificate is overdue for renewal: past 80% of its life, or 90% for a CA, which is
+// not renewed.
 func NearExpiry(cert *x509.Certificate, now time.Time) bool {
 	return Spent(cert, now) > 0.9 || !cert.IsCA && Spent(cert, now) > 0.8
 }
 
-// Premature reports whether a certificate was made by a clock that is far ahead of this one.
+// Premature reports whether a certificate is not valid for another hour or more, which means that the signer's
+// clock was far ahead.
 func Premature(cert *x509.Certificate, now time.Time) bool {
 	return cert.NotBefore.Sub(now) > time.Hour
 }

@@ -57,7 +57,7 @@ func findParts() (err error) {
 		return err
 	}
 	var built bool
-	if Payload, built = build.Cached(cache); !built {
+	if Payload, built = (build.Variant{}).Cached(cache); !built {
 		return fmt.Errorf("%s holds no payload", cache)
 	}
 	_, err = local.CachedImage(cache)

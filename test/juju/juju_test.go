@@ -37,7 +37,7 @@ func findInputs() error {
 	if err != nil {
 		return err
 	}
-	payload, ok := build.Cached(cache)
+	payload, ok := (build.Variant{}).Cached(cache)
 	if !ok {
 		return fmt.Errorf("cannot find the payload in %s; run \"coven payload build\"", cache)
 	}

@@ -83,7 +83,7 @@ func provide(ctx context.Context, verb plugin.Verb, req plugin.Request) (answer 
 
 func create(ctx context.Context, rack hosts.Rack, req plugin.Request) (none hosts.Host, err error) {
 	cache, err := build.DefaultCache()
-	p, built := build.Cached(cache)
+	p, built := (build.Variant{}).Cached(cache)
 	if err != nil || !built {
 		return none, errors.Join(errors.New("there is no payload"), err)
 	}

@@ -1,4 +1,4 @@
-// Package checks validates a cluster with real pods, in a namespace of the run's own.
+// Package checks validates a cluster with real pods, in a new namespace for each run.
 package checks
 
 import (
@@ -90,13 +90,14 @@ func connect(c Config) (kubernetes.Interface, remote, error) {
 		return nil, nil, errors.New("cannot check a cluster without its credentials, its DNS domain and the toolbox image")
 	}
 	config := rest.CopyConfig(c.REST)
-	// On a slow node, calls that are cut short and repeated crowd out those that would finish.
+	// The timeout grows with CheckTimeout. On a slow node, retries of calls that timed out would crowd out those that
+	// could finish.
 	config.QPS, config.Burst, config.Timeout = 100, 200, max(callTimeout, c.CheckTimeout/6)
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot make an API client: %w", err)
 	}
-	return client, live{config, client}, nil
+	return client, liveCluster{config, client}, nil
 }
 
 func newRun(c Config, client kubernetes.Interface, remote remote) *run {

@@ -63,13 +63,13 @@ func TestFaultsAreNamed(t *testing.T) {
 		}, "pods", 7, "FailedCreatePodSandBox: no addresses left"},
 		{"stuck update", func(c *cluster) { c.stuckRevision = "2" }, "deployment", 0, "revision 2 has not rolled out"},
 		{"one way cut", func(c *cluster) {
-			c.path = func(from, to string, f *finding) {
+			c.path = func(from, to string, f *probeResult) {
 				if from == "probe-2" && to == "probe-0" {
 					f.Error = "no answer"
 				}
 			}
 		}, "pod-to-pod", 0, "after 1m0s: from n2 to n0: no answer"},
-		{"masquerade", func(c *cluster) { c.path = func(_, _ string, f *finding) { f.Client = "10.77.0.11" } }, "pod-to-pod", 0, "arrived as 10.77.0.11"},
+		{"masquerade", func(c *cluster) { c.path = func(_, _ string, f *probeResult) { f.Client = "10.77.0.11" } }, "pod-to-pod", 0, "arrived as 10.77.0.11"},
 		{"no DNS", func(c *cluster) { c.dnsError = errors.New("refused") }, "dns", 0, "refused; the cluster has no DNS pod"},
 		{"wrong answers", func(c *cluster) { c.answer = "impostor" }, "logs port-forward cluster-ip node-port dns", 0, "impostor"},
 	} {

@@ -13,7 +13,7 @@ import (
 
 const (
 	cleanUpTimeout = 30 * time.Second
-	// forceAfter is when pods are no longer left to their kubelets, which may be dead.
+	// forceAfter is how long to wait before force-deleting pods, whose kubelets may be dead.
 	forceAfter = 10 * time.Second
 )
 

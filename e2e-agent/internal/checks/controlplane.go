@@ -50,7 +50,7 @@ func (r *run) controlPlaneHealthy(ctx context.Context) error {
 			if p, ok := pods[place{master, component}]; !ok {
 				errs = append(errs, fmt.Errorf("node %s has no %s static pod", master, component))
 			} else if !podReady(p) {
-				errs = append(errs, podTrouble(p, r.warnings(ctx, p.Namespace)))
+				errs = append(errs, whyPodNotReady(p, r.warnings(ctx, p.Namespace)))
 			}
 		}
 	}

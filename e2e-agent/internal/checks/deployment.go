@@ -31,7 +31,7 @@ func (r *run) rollOut(ctx context.Context) error {
 		return fmt.Errorf("cannot create the Deployment: %w", err)
 	}
 	revision := d.Spec.Template.Annotations[revisionAnnotation]
-	if err := r.rolloutTrouble(ctx, d); err != nil {
+	if err := r.checkRollout(ctx, d); err != nil {
 		return fmt.Errorf("revision %s has not rolled out: %w", revision, err)
 	}
 	if revision == "2" {
@@ -63,7 +63,7 @@ func (r *run) deployment() *appsv1.Deployment {
 	}
 }
 
-func (r *run) rolloutTrouble(ctx context.Context, d *appsv1.Deployment) error {
+func (r *run) checkRollout(ctx context.Context, d *appsv1.Deployment) error {
 	s := d.Status
 	if s.ObservedGeneration < d.Generation {
 		return errors.New("the controller manager has not acted on it")
@@ -81,7 +81,7 @@ func (r *run) rolloutTrouble(ctx context.Context, d *appsv1.Deployment) error {
 		return fmt.Errorf("cannot list its pods: %w", err)
 	}
 	if waiting := slices.DeleteFunc(list.Items, func(p corev1.Pod) bool { return podReady(p) || p.DeletionTimestamp != nil }); len(waiting) > 0 {
-		return r.troubles(ctx, waiting)
+		return r.whyPodsNotReady(ctx, waiting)
 	}
 	return fmt.Errorf("it should have %d pods, and has %d, of which %d are updated and %d available", replicas, s.Replicas, s.UpdatedReplicas, s.AvailableReplicas)
 }

@@ -33,7 +33,7 @@ type cluster struct {
 	// podStatus replaces the status of the pods on node n1.
 	podStatus *corev1.PodStatus
 	// path may spoil what a probe finds.
-	path func(from, to string, f *finding)
+	path func(from, to string, f *probeResult)
 	// stuckRevision is a revision that never rolls out.
 	stuckRevision string
 	// answer replaces what every server and stream answers.
@@ -135,7 +135,7 @@ func (c *cluster) exec(ctx context.Context, p pod, input string, args ...string)
 	var out strings.Builder
 	var errs []error
 	for _, target := range args[3:] {
-		f := finding{Host: "probe-" + strings.TrimSuffix(strings.TrimPrefix(target, "10.1.0."), ":8080"), Client: p.address}
+		f := probeResult{Host: "probe-" + strings.TrimSuffix(strings.TrimPrefix(target, "10.1.0."), ":8080"), Client: p.address}
 		if c.path != nil {
 			c.path(p.name, f.Host, &f)
 		}

@@ -15,7 +15,7 @@ import (
 
 // forward speaks the port-forward protocol itself. client-go's forwarder needs a
 // local port, and logs the cause of a failure instead of returning it.
-func (l live) forward(ctx context.Context, p pod) (string, error) {
+func (l liveCluster) forward(ctx context.Context, p pod) (string, error) {
 	transport, upgrader, err := spdy.RoundTripperFor(l.config)
 	if err != nil {
 		return "", err
@@ -29,7 +29,7 @@ func (l live) forward(ctx context.Context, p pod) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		// stream ends the context when this call returns, too.
+		// stream also cancels ctx when this function returns, which closes the connection.
 		context.AfterFunc(ctx, func() { _ = connection.Close() })
 
 		open := func(kind string) (io.ReadWriter, error) {
@@ -51,7 +51,7 @@ func (l live) forward(ctx context.Context, p pod) (string, error) {
 		if err == nil {
 			return body, nil
 		}
-		// The runtime's own account is better than a bare end of file.
+		// The runtime's error says more than a bare end of file.
 		if fault, _ := io.ReadAll(io.LimitReader(faults, maxAnswer)); len(fault) > 0 {
 			return "", errors.New(oneLine(string(fault)))
 		}

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// These checks cover the ways from the API server through a kubelet to a pod.
+// These checks cover the streams from the API server through a kubelet to a pod.
 
 // greeting is what a toolbox says before its host name, which is the pod's name.
 const greeting = "Hello from "

@@ -16,7 +16,7 @@ import (
 const (
 	owner      = "coven-e2e"
 	ownerLabel = "app.kubernetes.io/managed-by"
-	// These tell a namespace that a killed run has left from that of a run under way.
+	// These annotations tell a killed run's namespace from that of a run in progress.
 	hostAnnotation    = "coven/host"
 	processAnnotation = "coven/process"
 	expiryAnnotation  = "coven/expires"
@@ -32,7 +32,7 @@ func (r *run) makeNamespace(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot read the host name: %w", err)
 	}
-	if err := r.sweep(ctx, host); err != nil {
+	if err := r.deleteAbandoned(ctx, host); err != nil {
 		return err
 	}
 	// No run lasts longer than all its checks in a row.
@@ -55,9 +55,8 @@ func (r *run) makeNamespace(ctx context.Context) error {
 	return r.makeService(ctx)
 }
 
-// sweep deletes the namespaces of killed runs. It does not wait for their pods,
-// which may be on a dead node.
-func (r *run) sweep(ctx context.Context, host string) error {
+// deleteAbandoned deletes the namespaces of killed runs. It does not wait for their pods, which may be on a dead node.
+func (r *run) deleteAbandoned(ctx context.Context, host string) error {
 	list, err := r.client.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: ownerLabel + "=" + owner})
 	if err != nil {
 		return fmt.Errorf("cannot list the namespaces: %w", err)
@@ -76,7 +75,8 @@ func (r *run) sweep(ctx context.Context, host string) error {
 	return errors.Join(errs...)
 }
 
-// abandoned relies on a machine having one e2e agent at a time.
+// abandoned reports whether a namespace's run is over: it has expired, or another process on this machine made it.
+// A machine runs one e2e agent at a time.
 func abandoned(namespace corev1.Namespace, host string, now time.Time) bool {
 	notes := namespace.Annotations
 	expiry, err := time.Parse(time.RFC3339, notes[expiryAnnotation])

@@ -25,7 +25,7 @@ func (r *run) nodesReady(ctx context.Context) error {
 		if i := slices.IndexFunc(n.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }); i >= 0 {
 			found.address = n.Status.Addresses[i].Address
 		}
-		if err := nodeTrouble(n); err != nil {
+		if err := checkNode(n); err != nil {
 			errs = append(errs, err)
 		} else if found.address == "" {
 			errs = append(errs, fmt.Errorf("node %s has no internal address", n.Name))
@@ -48,7 +48,7 @@ func (r *run) nodesReady(ctx context.Context) error {
 	return nil
 }
 
-func nodeTrouble(n corev1.Node) error {
+func checkNode(n corev1.Node) error {
 	for _, c := range n.Status.Conditions {
 		if c.Type != corev1.NodeReady {
 			continue

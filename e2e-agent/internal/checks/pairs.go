@@ -19,7 +19,7 @@ const bodySize = 1 << 20
 func (r *run) podToPod() func(context.Context) error {
 	type pair struct{ from, to pod }
 	var passed sync.Map
-	return untilEach(func() []pod { return r.pods }, func(ctx context.Context, from pod) error {
+	return forEachPod(func() []pod { return r.pods }, func(ctx context.Context, from pod) error {
 		var others []pod
 		var targets []string
 		for _, to := range r.pods {
@@ -44,14 +44,14 @@ func (r *run) podToPod() func(context.Context) error {
 	})
 }
 
-// finding is a line of the output of toolbox probe.
-type finding struct {
+// probeResult is a line of the output of toolbox probe.
+type probeResult struct {
 	Host   string `json:"host"`
 	Client string `json:"client"`
 	Error  string `json:"error"`
 }
 
-func (f finding) between(from, to pod) error {
+func (f probeResult) between(from, to pod) error {
 	switch {
 	case f.Error != "":
 		return errors.New(f.Error)
@@ -63,13 +63,13 @@ func (f finding) between(from, to pod) error {
 	return nil
 }
 
-// probe calls other toolboxes from a pod, and returns a finding for each.
-func (r *run) probe(ctx context.Context, from pod, size int, targets ...string) ([]finding, error) {
+// probe calls other toolboxes from a pod, and returns a result for each.
+func (r *run) probe(ctx context.Context, from pod, size int, targets ...string) ([]probeResult, error) {
 	output, err := r.remote.exec(ctx, from, "", append([]string{"probe", "-timeout=2s", "-bytes=" + strconv.Itoa(size)}, targets...)...)
 	if err != nil {
 		return nil, fmt.Errorf("cannot probe from pod %s: %w", from.name, err)
 	}
-	findings := make([]finding, len(targets))
+	findings := make([]probeResult, len(targets))
 	decoder := json.NewDecoder(strings.NewReader(output))
 	for i := range findings {
 		if err := decoder.Decode(&findings[i]); err != nil {

@@ -54,17 +54,17 @@ func (r *run) startPods(ctx context.Context) error {
 		}
 	}
 	if len(waiting) > 0 {
-		return r.troubles(ctx, waiting)
+		return r.whyPodsNotReady(ctx, waiting)
 	}
 	r.pods = pods
 	return nil
 }
 
-func (r *run) troubles(ctx context.Context, pods []corev1.Pod) error {
+func (r *run) whyPodsNotReady(ctx context.Context, pods []corev1.Pod) error {
 	warnings := r.warnings(ctx, r.namespace)
 	var errs []error
 	for _, p := range pods {
-		errs = append(errs, podTrouble(p, warnings))
+		errs = append(errs, whyPodNotReady(p, warnings))
 	}
 	return errors.Join(errs...)
 }

@@ -34,13 +34,13 @@ type remote interface {
 	get(ctx context.Context, url string) (string, error)
 }
 
-// live is a real cluster.
-type live struct {
+// liveCluster implements remote for a real cluster.
+type liveCluster struct {
 	config *rest.Config
 	client kubernetes.Interface
 }
 
-func (l live) ready(ctx context.Context) error {
+func (l liveCluster) ready(ctx context.Context) error {
 	body, err := l.client.Discovery().RESTClient().Get().AbsPath("/readyz").DoRaw(ctx)
 	if err == nil {
 		return nil
@@ -57,7 +57,7 @@ func (l live) ready(ctx context.Context) error {
 	return errors.New(strings.Join(failed, ", "))
 }
 
-func (l live) logs(ctx context.Context, p pod) (string, error) {
+func (l liveCluster) logs(ctx context.Context, p pod) (string, error) {
 	result := l.client.CoreV1().Pods(p.namespace).GetLogs(p.name, &corev1.PodLogOptions{LimitBytes: new(int64(maxAnswer))}).Do(ctx)
 	// Error, unlike Raw, gives the server's own message.
 	if err := result.Error(); err != nil {
@@ -67,12 +67,12 @@ func (l live) logs(ctx context.Context, p pod) (string, error) {
 	return string(body), err
 }
 
-func (l live) subresource(p pod, name string) *rest.Request {
+func (l liveCluster) subresource(p pod, name string) *rest.Request {
 	return l.client.CoreV1().RESTClient().Post().Namespace(p.namespace).Resource("pods").Name(p.name).SubResource(name)
 }
 
 // exec tries WebSockets and then SPDY, as kubectl does.
-func (l live) exec(ctx context.Context, p pod, input string, args ...string) (string, error) {
+func (l liveCluster) exec(ctx context.Context, p pod, input string, args ...string) (string, error) {
 	options := &corev1.PodExecOptions{Command: append([]string{toolbox}, args...), Stdin: input != "", Stdout: true, Stderr: true}
 	url := l.subresource(p, "exec").VersionedParams(options, scheme.ParameterCodec).URL()
 	websocket, err := remotecommand.NewWebSocketExecutor(l.config, http.MethodGet, url.String())
@@ -132,7 +132,7 @@ func stream(ctx context.Context, timeout time.Duration, call func(context.Contex
 	return "", fmt.Errorf("no answer from the kubelet, by way of the API server, in %s", time.Since(start).Round(time.Second))
 }
 
-func (live) get(ctx context.Context, url string) (string, error) {
+func (liveCluster) get(ctx context.Context, url string) (string, error) {
 	const timeout = 2 * time.Second
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %s", timeout))
 	defer cancel()

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"time"
 
+	"coven/shared/waiting"
+
 	"golang.org/x/sync/errgroup"
 )
 
 const (
-	// callTimeout is the least bound on one API call or stream, so that a hung one is tried again.
+	// callTimeout is the minimum timeout of one API call or stream. A call that hangs is then retried.
 	callTimeout = 15 * time.Second
 	firstPause  = 100 * time.Millisecond
 	longPause   = 500 * time.Millisecond
@@ -20,8 +22,8 @@ const (
 	parallelism = 5
 )
 
-// retry repeats try until it succeeds. When the time is up it returns the error of
-// the last try that ran to its end: one that was cut short knows only that.
+// retry repeats try until it succeeds. At the timeout it returns the error of the last complete try, since an
+// interrupted one only reports the deadline.
 func retry(ctx context.Context, timeout time.Duration, try func(context.Context) error, notice func(error)) error {
 	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -39,10 +41,7 @@ func retry(ctx context.Context, timeout time.Duration, try func(context.Context)
 			notice(cause)
 			noticed = time.Now()
 		}
-		select {
-		case <-bounded.Done():
-		case <-time.After(pause):
-		}
+		waiting.Sleep(bounded, pause)
 	}
 	switch {
 	case cause == nil:
@@ -60,7 +59,7 @@ func expired(ctx context.Context) bool {
 	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }
 
-// inOrder makes a try of steps, which goes on from the one that last failed.
+// inOrder joins steps into one try function. Each retry resumes at the step that failed.
 func inOrder(steps ...func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		for ; len(steps) > 0; steps = steps[1:] {
@@ -72,10 +71,9 @@ func inOrder(steps ...func(context.Context) error) func(context.Context) error {
 	}
 }
 
-// onEveryNode makes a try that tests the pod of each node, and next time only
-// those that failed.
+// onEveryNode returns a try function that tests the pod of each node. A retry tests only those that failed.
 func (r *run) onEveryNode(test func(context.Context, pod) error) func(context.Context) error {
-	return untilEach(func() []pod { return r.pods[:len(r.nodes)] }, func(ctx context.Context, p pod) error {
+	return forEachPod(func() []pod { return r.pods[:len(r.nodes)] }, func(ctx context.Context, p pod) error {
 		if err := test(ctx, p); err != nil {
 			return fmt.Errorf("node %s: %w", p.node.name, err)
 		}
@@ -83,8 +81,9 @@ func (r *run) onEveryNode(test func(context.Context, pod) error) func(context.Co
 	})
 }
 
-// untilEach takes its pods from a function, since a check is made before they exist.
-func untilEach(pods func() []pod, test func(context.Context, pod) error) func(context.Context) error {
+// forEachPod returns a try function that tests the pods that have not passed yet. pods is a function, because
+// checks are built before the pods exist.
+func forEachPod(pods func() []pod, test func(context.Context, pod) error) func(context.Context) error {
 	passed := map[pod]bool{}
 	return func(ctx context.Context) error {
 		list := pods()

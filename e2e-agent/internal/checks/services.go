@@ -15,7 +15,7 @@ import (
 
 const servicePort = 80
 
-// service leads to the pods of all nodes.
+// service is the Service in front of the pods of all nodes.
 type service struct {
 	address  string
 	nodePort int32
@@ -88,7 +88,7 @@ func (r *run) resolve(ctx context.Context, p pod) error {
 	for _, name := range []string{full, probeApp} {
 		output, err := r.remote.exec(ctx, p, "", "lookup", "-timeout=2s", name)
 		if err != nil {
-			return fmt.Errorf("cannot resolve %s: %w%s", name, err, r.dnsTrouble(ctx))
+			return fmt.Errorf("cannot resolve %s: %w%s", name, err, r.dnsHint(ctx))
 		}
 		if answer := oneLine(output); answer != r.service.address {
 			return fmt.Errorf("%s resolves to %q, not to %s", name, answer, r.service.address)
@@ -97,8 +97,8 @@ func (r *run) resolve(ctx context.Context, p pod) error {
 	return nil
 }
 
-// dnsTrouble adds to a failed look-up when no DNS pod is ready, and is empty otherwise.
-func (r *run) dnsTrouble(ctx context.Context) string {
+// dnsHint returns a suffix for a failed look-up's error if no DNS pod is ready, and "" otherwise.
+func (r *run) dnsHint(ctx context.Context) string {
 	list, err := r.client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app=kube-dns"})
 	switch {
 	case err != nil || slices.ContainsFunc(list.Items, podReady):
@@ -106,5 +106,5 @@ func (r *run) dnsTrouble(ctx context.Context) string {
 	case len(list.Items) == 0:
 		return "; the cluster has no DNS pod"
 	}
-	return "; " + podTrouble(list.Items[0], r.warnings(ctx, metav1.NamespaceSystem)).Error()
+	return "; " + whyPodNotReady(list.Items[0], r.warnings(ctx, metav1.NamespaceSystem)).Error()
 }

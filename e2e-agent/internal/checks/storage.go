@@ -64,7 +64,7 @@ func (r *run) driverRegistered(ctx context.Context) error {
 			errs = append(errs, fmt.Errorf("driver %s has not registered on node %s; see the status of its unit", storage.Driver, n.name))
 		}
 	}
-	// Workers' names tend to sort last.
+	// Take the last two nodes, since workers' names tend to sort after masters'.
 	last := len(r.nodes) - 1
 	r.storageNodes = [2]node{r.nodes[max(last-1, 0)], r.nodes[last]}
 	return errors.Join(errs...)

@@ -25,8 +25,7 @@ const (
 
 type step = func(context.Context) error
 
-// volume is a claim, and the pods that use it: one on each side, 0 and 1, which are
-// the run's two storage nodes.
+// volume is a claim and the pods that use it. A "side", 0 or 1, picks one of the run's two storage nodes and the pod on it.
 type volume struct {
 	run  *run
 	name string
@@ -53,7 +52,7 @@ func (v *volume) claims() typedcorev1.PersistentVolumeClaimInterface {
 	return v.run.client.CoreV1().PersistentVolumeClaims(v.run.namespace)
 }
 
-// steps makes a try that claims the volume, takes the steps, and adds Events to a failure.
+// steps returns a try function that creates the claim, runs the steps, and adds Events to any error.
 func (v *volume) steps(steps ...step) step {
 	try := inOrder(v.claim, inOrder(steps...))
 	return func(ctx context.Context) error {
@@ -62,8 +61,8 @@ func (v *volume) steps(steps ...step) step {
 			return nil
 		}
 		r := v.run
-		return fmt.Errorf("%w%s%s%s", err, r.history(ctx, r.namespace, "PersistentVolumeClaim", v.name),
-			r.history(ctx, r.namespace, "Pod", v.pod(0).name), r.history(ctx, r.namespace, "Pod", v.pod(1).name))
+		return fmt.Errorf("%w%s%s%s", err, r.recentEvents(ctx, r.namespace, "PersistentVolumeClaim", v.name),
+			r.recentEvents(ctx, r.namespace, "Pod", v.pod(0).name), r.recentEvents(ctx, r.namespace, "Pod", v.pod(1).name))
 	}
 }
 
@@ -99,7 +98,7 @@ func (v *volume) start(sides ...int) step {
 				return fmt.Errorf("cannot create pod %s: %w", v.pod(side).name, err)
 			}
 			if !podReady(*p) {
-				errs = append(errs, podTrouble(*p, nil))
+				errs = append(errs, whyPodNotReady(*p, nil))
 			}
 		}
 		if v.bound != "" {
@@ -179,8 +178,7 @@ func (v *volume) write(side int) step {
 	}
 }
 
-// read compares the data that was last written. A wrong answer stands, even if a
-// later read would be right.
+// read checks the data that was last written. A mismatch is final, even if a later read would be right.
 func (v *volume) read(side int) step {
 	var wrong error
 	return func(ctx context.Context) error {
@@ -217,12 +215,12 @@ func (v *volume) delete(ctx context.Context) error {
 	return errors.Join(v.deletePod(ctx, 0), v.deletePod(ctx, 1))
 }
 
-// gone relies on the PersistentVolume outlasting its data in Ceph.
+// gone fails until the volume's data is deleted from Ceph, which happens before its PersistentVolume is deleted.
 func (v *volume) gone(ctx context.Context) error {
 	pv, err := v.run.client.CoreV1().PersistentVolumes().Get(ctx, v.bound, metav1.GetOptions{})
 	if err != nil {
 		return unlessGone(err)
 	}
 	return fmt.Errorf("PersistentVolume %s of the deleted claim %s is still there, and %s%s",
-		pv.Name, v.name, pv.Status.Phase, v.run.history(ctx, metav1.NamespaceDefault, "PersistentVolume", pv.Name))
+		pv.Name, v.name, pv.Status.Phase, v.run.recentEvents(ctx, metav1.NamespaceDefault, "PersistentVolume", pv.Name))
 }

@@ -30,7 +30,7 @@ type recipe struct {
 	config v1.Config
 }
 
-// recipes are by the last part of the official image's name. Any tag gets the same content.
+// recipes are keyed by the last part of the official image's name. Every tag gets the same content.
 var recipes = map[string]recipe{
 	"agnhost":           {layer: payload.AgnhostLayer, serves: true, config: v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}}},
 	"busybox":           {files: map[string]string{"usr/bin/sh": busyboxShell}, config: v1.Config{Cmd: []string{"sh"}}},
@@ -45,8 +45,8 @@ var recipes = map[string]recipe{
 	"sample-apiserver":  {layer: payload.APIServerLayer, config: v1.Config{Entrypoint: []string{"/sample-apiserver"}}},
 }
 
-// busyboxShell is BusyBox's, as in the official image. Debian's build of it drops
-// variables with names like "a-b", which the official one passes on, so bash takes those cases.
+// busyboxShell runs BusyBox's shell, as the official image does. Debian's build drops variables with names like
+// "a-b", which the official one keeps, so the script runs bash if there is such a variable.
 const busyboxShell = `#!/usr/bin/bash
 while IFS= read -rd '' variable; do
 	[[ $variable =~ ^[A-Za-z_][A-Za-z0-9_]*= ]] || exec -a "$0" /usr/bin/bash "$@"
@@ -54,7 +54,7 @@ done </proc/$$/environ
 exec -a "$0" /usr/bin/busybox "$@"
 `
 
-// servingFiles guard nothing: no test verifies the certificate.
+// servingFiles are a self-signed certificate and its key. No test verifies the certificate.
 var servingFiles = sync.OnceValues(func() (map[string]string, error) {
 	certificate, key, err := cert.GenerateSelfSignedCertKey("localhost", []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, nil)
 	return map[string]string{"localhost.crt": string(certificate), "localhost.key": string(key)}, err

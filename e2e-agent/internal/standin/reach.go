@@ -21,8 +21,8 @@ const (
 	trialLabel = "coven/trial-pull"
 )
 
-// TryPull has a node pull an image, through whatever mirror or proxy it has, and
-// returns why it could not. An error means that there is no telling.
+// TryPull has a node pull an image, through whatever mirror or proxy it has. obstacle says why the pull failed. An
+// error means that the trial itself could not run.
 func TryPull(ctx context.Context, client kubernetes.Interface, unit netip.Addr, image string) (obstacle string, err error) {
 	pods := client.CoreV1().Pods(namespace)
 	pod, err := pods.Create(ctx, &corev1.Pod{

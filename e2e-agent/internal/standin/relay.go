@@ -27,7 +27,7 @@ const (
 	pollEvery    = 500 * time.Millisecond
 	relayTimeout = 3 * time.Minute
 	clearTimeout = 30 * time.Second
-	// namespace lets pods have the host's network, and is there for as long as the cluster.
+	// namespace allows pods with host networking, and always exists.
 	namespace = metav1.NamespaceSystem
 )
 

@@ -38,7 +38,7 @@ func Serve(ctx context.Context, client kubernetes.Interface, p *payload.Payload,
 	if err := startRelays(ctx, client, target); err != nil {
 		return "", nil, errors.Join(err, stop())
 	}
-	// Nodes keep what they have pulled, so other content needs another name.
+	// Nodes cache what they have pulled, so the prefix changes with the content.
 	content := host.Digest(fmt.Append(nil, p.Select(payload.UseE2E), version.Version))
 	return fmt.Sprintf("localhost:%d/stand-in-%.12s", relayPort(address), content), stop, nil
 }

@@ -7,9 +7,9 @@ import (
 	"strings"
 )
 
-// Progress is how far a run is. It is for show: the report is what counts.
+// Progress is how far a run is. It is only for display; the Report decides the result.
 type Progress struct {
-	// Line tells of the test that has just ended.
+	// Line describes the test that has just ended.
 	Line                  string
 	Passed, Failed, Total int
 }
@@ -23,24 +23,24 @@ const (
 
 var (
 	ending = regexp.MustCompile(`^• (\[[A-Z]+\] )?.*\[[\d.]+ seconds\]$`)
-	// labels follow a name, and repeat its tags.
+	// labels matches the Ginkgo labels after a test's name, which repeat the tags in it.
 	labels = regexp.MustCompile(` \[sig-[^]]*\]$`)
 )
 
-// tally follows Ginkgo's verbose output; the suite's own --progress-report-url
-// tells only of its start and its end. A lone process names a test under the
-// divider, before it runs. With several, the name follows the line that ends the test.
-type tally struct {
+// progressParser parses Ginkgo's verbose output, because the suite's --progress-report-url reports only its start
+// and end. With one process, a test's name follows the divider, before it runs. With several, it follows the line
+// that ends the test.
+type progressParser struct {
 	report func(Progress)
 	now    Progress
 
 	partial        []byte
 	previous, name string
-	// verdict waits for its name.
+	// verdict is the result of a test whose name has not been read yet.
 	verdict string
 }
 
-func (t *tally) Write(data []byte) (int, error) {
+func (t *progressParser) Write(data []byte) (int, error) {
 	for piece := range bytes.Lines(data) {
 		t.partial = append(t.partial, piece[:min(len(piece), maxLine-len(t.partial))]...)
 		if piece[len(piece)-1] == '\n' {
@@ -51,7 +51,7 @@ func (t *tally) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (t *tally) read(line string) {
+func (t *progressParser) read(line string) {
 	first := t.previous == divider
 	t.previous = line
 	switch end := ending.FindStringSubmatch(line); {
@@ -66,7 +66,7 @@ func (t *tally) read(line string) {
 	case first:
 		t.name = line
 	case t.now.Total == 0:
-		// All lines but one are something else.
+		// Only one line has the total, so errors are expected.
 		_, _ = fmt.Sscanf(line, willRun, &t.now.Total)
 	}
 	if t.verdict != "" && !first {

@@ -15,7 +15,7 @@ func TestProgressIsReadFromOneProcessOrSeveral(t *testing.T) {
 		{divider, "[SynchronizedBeforeSuite] PASSED [0.1 seconds]", divider, "• [1.5 seconds]", "first", divider, "• [FAILED] [2.0 seconds]", "second"},
 	} {
 		var got []string
-		progress := &tally{report: func(p Progress) { got = append(got, fmt.Sprint(p)) }}
+		progress := &progressParser{report: func(p Progress) { got = append(got, fmt.Sprint(p)) }}
 		if _, err := io.Copy(progress, iotest.HalfReader(strings.NewReader("Will run 2 of 9 specs\n"+strings.Join(lines, "\n")+"\n"))); err != nil {
 			t.Fatal(err)
 		}

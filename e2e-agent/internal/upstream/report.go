@@ -24,7 +24,7 @@ type Report struct {
 	DryRun bool
 }
 
-// Skipped counts the selected tests that did not run: they excused themselves, or the run ended first.
+// Skipped counts the selected tests that did not run: they skipped themselves, or the run ended first.
 func (r Report) Skipped() int { return max(0, r.Selected-r.Passed-len(r.Failed)) }
 
 func (r Report) verdict(exit error) error {
@@ -100,8 +100,9 @@ func (r *Report) add(d *xml.Decoder, start xml.StartElement) error {
 	return nil
 }
 
-// complaint picks from a log why the suite did not start. After a bad flag it prints its whole usage.
-func complaint(log string) (words string) {
+// startupError returns the line of a log that says why the suite did not start. That is the last line, except
+// after a bad flag, when the whole usage text follows.
+func startupError(log string) (words string) {
 	eachLine(log, func(line string) bool {
 		if line = strings.TrimSpace(line); line != "" {
 			words = line

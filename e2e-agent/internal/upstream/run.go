@@ -29,11 +29,11 @@ const (
 )
 
 const (
-	// grace is how long the tests get to clean up and report, once they are told to stop.
-	grace = 2 * time.Minute
-	// mostProcesses is the default of the Kubernetes e2e charm.
-	mostProcesses = 25
-	processBytes  = 400 << 20
+	// stopTimeout is how long the tests get to clean up and report, once they are told to stop.
+	stopTimeout = 2 * time.Minute
+	// maxProcesses is the default of the Kubernetes e2e charm.
+	maxProcesses = 25
+	processBytes = 400 << 20
 )
 
 // Run is one run of the tests that the action's parameters select.
@@ -47,7 +47,7 @@ type Run struct {
 	StandIns string
 	// Dir takes the log and the reports. Scratch is the tests' home, which may get secrets.
 	Dir, Scratch string
-	// Progress hears of each test that has ended, one at a time.
+	// Progress is called after each test, never concurrently.
 	Progress func(Progress)
 }
 
@@ -67,7 +67,7 @@ func (r Run) Do(ctx context.Context) (Report, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the run timed out after %s; narrow it, or raise %s", limit, catalog.ParamTimeout))
 	defer cancel()
 	cmd := exec.CommandContext(ctx, r.Suite.Path(payload.SuiteRunner), r.arguments()...)
-	output := io.MultiWriter(log, &tally{report: r.Progress})
+	output := io.MultiWriter(log, &progressParser{report: r.Progress})
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = r.Scratch, env, output, output
 	exit := runGroup(cmd)
 
@@ -78,14 +78,15 @@ func (r Run) Do(ctx context.Context) (Report, error) {
 	case cause != nil:
 		return report, cause
 	case unread != nil:
-		return report, fmt.Errorf("the run ended with no report (%w): %s", errors.Join(exit, unread), complaint(log.Name()))
+		return report, fmt.Errorf("the run ended with no report (%w): %s", errors.Join(exit, unread), startupError(log.Name()))
 	}
 	return report, report.verdict(exit)
 }
 
-// runGroup interrupts as a terminal does, which is how Ginkgo's processes hear of it. It leaves none behind.
+// runGroup runs cmd in a process group. Cancelling sends SIGINT to the whole group, as Ginkgo expects, and any
+// process that is left at the end is killed.
 func runGroup(cmd *exec.Cmd) error {
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, grace
+	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, stopTimeout
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGINT) }
 	err := cmd.Run()
 	if cmd.Process != nil {
@@ -97,7 +98,7 @@ func runGroup(cmd *exec.Cmd) error {
 
 func (r Run) arguments() []string {
 	// Ginkgo would otherwise stop after an hour.
-	limit := r.Args.Seconds(catalog.ParamTimeout) + grace
+	limit := r.Args.Seconds(catalog.ParamTimeout) + stopTimeout
 	args := []string{"-v", "--no-color", "--silence-skips", "--timeout=" + limit.String(), "--procs=" + strconv.Itoa(r.Processes())}
 	focus := r.Args[catalog.ParamFocus]
 	switch {
@@ -126,7 +127,7 @@ func (r Run) Processes() int {
 	if n := r.Args.Number(catalog.ParamParallelism); n > 0 {
 		return n
 	}
-	n := min(mostProcesses, 5*runtime.GOMAXPROCS(0))
+	n := min(maxProcesses, 5*runtime.GOMAXPROCS(0))
 	var info syscall.Sysinfo_t
 	if syscall.Sysinfo(&info) == nil {
 		n = min(n, int(info.Totalram*uint64(info.Unit)/processBytes))

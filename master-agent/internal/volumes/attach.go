@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// An attachment carries these itself, since it can outlive its PersistentVolume.
+	// These annotations are on a VolumeAttachment, because it can outlive its PersistentVolume.
 	handleAnnotation = storage.Driver + "/handle"
 	sharedAnnotation = storage.Driver + "/shared"
 
@@ -35,8 +35,8 @@ func wantsDetach(a *storagev1.VolumeAttachment) bool {
 	return ownAttachment(a) && a.DeletionTimestamp != nil && hasFinalizer(a, attachmentFinalizer)
 }
 
-// holds reports whether the attachment's node has the volume, or is about to.
-func holds(a *storagev1.VolumeAttachment) bool {
+// reservesVolume reports whether the attachment's node has the volume, or is about to.
+func reservesVolume(a *storagev1.VolumeAttachment) bool {
 	return hasFinalizer(a, attachmentFinalizer) || a.Status.Attached && a.DeletionTimestamp == nil
 }
 
@@ -49,24 +49,23 @@ func (c *controller) syncAttachment(ctx context.Context, name cache.ObjectName) 
 	switch {
 	case wantsAttach(a):
 		if err := c.attach(ctx, a); err != nil {
-			return c.noteError(ctx, a, &a.Status.AttachError, fmt.Errorf("cannot attach volume %s to node %s: %w", *volume, node, err))
+			return c.recordError(ctx, a, &a.Status.AttachError, fmt.Errorf("cannot attach volume %s to node %s: %w", *volume, node, err))
 		}
 	case wantsDetach(a):
 		if err := c.detach(ctx, a); err != nil {
-			return c.noteError(ctx, a, &a.Status.DetachError, fmt.Errorf("cannot detach volume %s from node %s: %w", *volume, node, err))
+			return c.recordError(ctx, a, &a.Status.DetachError, fmt.Errorf("cannot detach volume %s from node %s: %w", *volume, node, err))
 		}
 	}
 	return nil
 }
 
-// noteError saves err in a field of a's status, and returns it. Kubernetes passes
-// it on to the pod's Events.
-func (c *controller) noteError(ctx context.Context, a *storagev1.VolumeAttachment, field **storagev1.VolumeError, err error) error {
+// recordError saves err in a field of a's status, and returns it. Kubernetes passes it on to the pod's Events.
+func (c *controller) recordError(ctx context.Context, a *storagev1.VolumeAttachment, field **storagev1.VolumeError, err error) error {
 	message := err.Error()
 	message = strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
-	if worthTelling(ctx, err) && (*field == nil || (*field).Message != message) {
+	if shouldReport(ctx, err) && (*field == nil || (*field).Message != message) {
 		*field = &storagev1.VolumeError{Time: metav1.Now(), Message: message}
-		// The next pass notes it again if this fails.
+		// If this fails, the next pass saves the error again.
 		_, _ = c.Client.StorageV1().VolumeAttachments().UpdateStatus(ctx, a, metav1.UpdateOptions{})
 	}
 	return err
@@ -74,9 +73,9 @@ func (c *controller) noteError(ctx context.Context, a *storagev1.VolumeAttachmen
 
 func (c *controller) attach(ctx context.Context, a *storagev1.VolumeAttachment) error {
 	pv, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, *a.Spec.Source.PersistentVolumeName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) && !holds(a) {
-		// Kubernetes names an attachment after the handle and the node, and would
-		// wait on this one for ever if another PersistentVolume has that handle.
+	if apierrors.IsNotFound(err) && !reservesVolume(a) {
+		// Delete the attachment. Kubernetes names it after the handle and the node, so it would block any other
+		// PersistentVolume with that handle forever.
 		exactly := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &a.UID, ResourceVersion: &a.ResourceVersion}}
 		return unlessGone(c.Client.StorageV1().VolumeAttachments().Delete(ctx, a.Name, exactly))
 	}
@@ -94,7 +93,7 @@ func (c *controller) attach(ctx context.Context, a *storagev1.VolumeAttachment) 
 	if err := c.checkInService(ctx, node); err != nil {
 		return err
 	}
-	if err := c.takeHold(ctx, a, handle, shareable(handle, use)); err != nil {
+	if err := c.reserve(ctx, a, handle, shareable(handle, use)); err != nil {
 		return err
 	}
 	// The driver knows a node by its name.
@@ -142,31 +141,30 @@ func (c *controller) checkInService(ctx context.Context, name string) error {
 	return nil
 }
 
-// takeHold puts the finalizer on a, unless another node holds the volume. It looks
-// again afterwards, because the last leader may have been doing the same: of two
-// that race, at least one sees the other and lets go.
-func (c *controller) takeHold(ctx context.Context, a *storagev1.VolumeAttachment, handle string, shared bool) error {
-	c.gate.Lock()
-	defer c.gate.Unlock()
-	if err := c.giveWay(ctx, a, handle, shared); err != nil || holds(a) {
+// reserve puts the finalizer on a, unless another node has the volume. It checks again afterwards, because the
+// previous leader may be reserving it too. Of two that race, at least one sees the other and backs off.
+func (c *controller) reserve(ctx context.Context, a *storagev1.VolumeAttachment, handle string, shared bool) error {
+	c.reserveMu.Lock()
+	defer c.reserveMu.Unlock()
+	if err := c.checkExclusive(ctx, a, handle, shared); err != nil || reservesVolume(a) {
 		return err
 	}
-	held := a.DeepCopy()
-	held.Finalizers = append(held.Finalizers, attachmentFinalizer)
-	metav1.SetMetaDataAnnotation(&held.ObjectMeta, handleAnnotation, handle)
-	metav1.SetMetaDataAnnotation(&held.ObjectMeta, sharedAnnotation, strconv.FormatBool(shared))
-	held, err := c.Client.StorageV1().VolumeAttachments().Update(ctx, held, metav1.UpdateOptions{})
+	reserved := a.DeepCopy()
+	reserved.Finalizers = append(reserved.Finalizers, attachmentFinalizer)
+	metav1.SetMetaDataAnnotation(&reserved.ObjectMeta, handleAnnotation, handle)
+	metav1.SetMetaDataAnnotation(&reserved.ObjectMeta, sharedAnnotation, strconv.FormatBool(shared))
+	reserved, err := c.Client.StorageV1().VolumeAttachments().Update(ctx, reserved, metav1.UpdateOptions{})
 	if err != nil {
 		return err
 	}
-	*a = *held
-	return c.giveWay(ctx, a, handle, shared)
+	*a = *reserved
+	return c.checkExclusive(ctx, a, handle, shared)
 }
 
-// giveWay fails, and lets go of the volume, if another node holds it and one of
-// the two wants it alone.
-func (c *controller) giveWay(ctx context.Context, a *storagev1.VolumeAttachment, handle string, shared bool) error {
-	holders, err := c.holders(ctx, handle)
+// checkExclusive fails, and removes a's reservation, if another node has the volume and either of the two needs it
+// exclusively.
+func (c *controller) checkExclusive(ctx context.Context, a *storagev1.VolumeAttachment, handle string, shared bool) error {
+	holders, err := c.attachmentsReserving(ctx, handle)
 	if err != nil {
 		return err
 	}
@@ -174,7 +172,7 @@ func (c *controller) giveWay(ctx context.Context, a *storagev1.VolumeAttachment,
 		if other.Spec.NodeName == a.Spec.NodeName || shared && other.Annotations[sharedAnnotation] == "true" {
 			continue
 		}
-		if err := c.letGo(ctx, a); err != nil {
+		if err := c.unreserve(ctx, a); err != nil {
 			return err
 		}
 		return fmt.Errorf("node %s has it, as PersistentVolume %s, and it takes one node at a time; stop the pods that use it there",
@@ -183,7 +181,7 @@ func (c *controller) giveWay(ctx context.Context, a *storagev1.VolumeAttachment,
 	return nil
 }
 
-func (c *controller) letGo(ctx context.Context, a *storagev1.VolumeAttachment) error {
+func (c *controller) unreserve(ctx context.Context, a *storagev1.VolumeAttachment) error {
 	if !hasFinalizer(a, attachmentFinalizer) {
 		return nil
 	}
@@ -196,29 +194,29 @@ func (c *controller) letGo(ctx context.Context, a *storagev1.VolumeAttachment) e
 	return unlessGone(err)
 }
 
-// holders lists the attachments that hold a volume, through any PersistentVolume.
-func (c *controller) holders(ctx context.Context, handle string) ([]storagev1.VolumeAttachment, error) {
+// attachmentsReserving lists the attachments that reserve a volume, through any PersistentVolume.
+func (c *controller) attachmentsReserving(ctx context.Context, handle string) ([]storagev1.VolumeAttachment, error) {
 	all, err := listAttachments(ctx, c.Client)
 	if err != nil {
 		return nil, err
 	}
 	var found []storagev1.VolumeAttachment
 	for _, a := range all {
-		if !holds(&a) {
+		if !reservesVolume(&a) {
 			continue
 		}
-		held, err := c.handleOf(ctx, &a)
+		other, err := c.handleOf(ctx, &a)
 		if err != nil {
 			return nil, err
 		}
-		if held == handle {
+		if other == handle {
 			found = append(found, a)
 		}
 	}
 	return found, nil
 }
 
-// handleOf falls back on the PersistentVolume, for an attachment whose note was removed.
+// handleOf returns an attachment's volume handle. If its annotation was removed, it reads the PersistentVolume.
 func (c *controller) handleOf(ctx context.Context, a *storagev1.VolumeAttachment) (string, error) {
 	if handle := a.Annotations[handleAnnotation]; handle != "" {
 		return handle, nil

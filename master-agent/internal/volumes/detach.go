@@ -26,9 +26,8 @@ const (
 	awaitUnmount
 )
 
-// precautionFor takes a nil node for one that is gone. It relies on the kubelet,
-// which lists a volume as in use from before it mounts it until it has unmounted it,
-// and mounts none that was not attached.
+// precautionFor decides what must happen before a detach. node is nil if the Node is deleted. The kubelet lists a
+// volume as in use from before it mounts it until it has unmounted it, and never mounts one that was not attached.
 func precautionFor(node *corev1.Node, handle string, attached bool) precaution {
 	name := corev1.UniqueVolumeName("kubernetes.io/csi/" + storage.Driver + "^" + handle)
 	switch {
@@ -74,7 +73,7 @@ func (c *controller) detach(ctx context.Context, a *storagev1.VolumeAttachment) 
 		return err
 	}
 	volume := cache.ObjectName{Name: *a.Spec.Source.PersistentVolumeName}
-	if err := c.letGo(ctx, a); err != nil {
+	if err := c.unreserve(ctx, a); err != nil {
 		return err
 	}
 	c.Log.Info("detached a volume", "handle", handle, "node", name)
@@ -89,7 +88,7 @@ func (c *controller) fence(ctx context.Context, node string) error {
 	}
 	var handles []string
 	for _, a := range all {
-		if a.Spec.NodeName != node || !holds(&a) {
+		if a.Spec.NodeName != node || !reservesVolume(&a) {
 			continue
 		}
 		handle, err := c.handleOf(ctx, &a)

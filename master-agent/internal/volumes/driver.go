@@ -15,11 +15,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// dial does not connect; calls do.
+// dial makes a client, which connects at its first call.
 func dial(socket string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	return grpc.NewClient("unix:"+socket, append(options,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		// By default gRPC leaves a driver that was away for up to two minutes.
+		// By default gRPC waits up to two minutes before it reconnects to a driver that was down.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: firstRetry, Multiplier: 2, MaxDelay: time.Second},
 			MinConnectTimeout: lastRetry,
@@ -49,9 +49,9 @@ func (e driverError) Error() string {
 	return e.status.Message()
 }
 
-// refused tells a request that the driver will not begin from one that it may have
-// left half done. A pool or file system that is not found holds nothing.
-func refused(err error) bool {
+// isRejected reports whether the driver rejected a request before it changed anything. After any other error, the
+// work may be half done. NotFound means that the pool or file system does not exist.
+func isRejected(err error) bool {
 	return slices.Contains([]codes.Code{codes.InvalidArgument, codes.OutOfRange, codes.NotFound}, status.Code(err))
 }
 
@@ -62,7 +62,7 @@ var accessModes = map[corev1.PersistentVolumeAccessMode]csi.VolumeCapability_Acc
 	corev1.ReadWriteMany:    csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER,
 }
 
-// widest is the one mode that allows all that a list of modes does.
+// widest returns the single access mode that allows everything in modes.
 func widest(modes []corev1.PersistentVolumeAccessMode) (corev1.PersistentVolumeAccessMode, error) {
 	if slices.Contains(modes, corev1.ReadWriteMany) {
 		return corev1.ReadWriteMany, nil

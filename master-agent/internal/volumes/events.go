@@ -18,15 +18,15 @@ func claimReference(claim *corev1.PersistentVolumeClaim) corev1.ObjectReference 
 
 // warn makes an Event of err, if there is one, and returns it.
 func (c *controller) warn(ctx context.Context, about corev1.ObjectReference, reason string, err error) error {
-	if worthTelling(ctx, err) {
+	if shouldReport(ctx, err) {
 		c.event(ctx, about, corev1.EventTypeWarning, reason, err.Error())
 	}
 	return err
 }
 
-// event keeps one Event for each object and reason, with the latest message.
-// client-go's recorder would go quiet on a failure that repeats, and so hide a new
-// cause. An Event that cannot be saved is dropped; the log has the same news.
+// event keeps one Event for each object and reason, with the latest message. client-go's recorder would go quiet
+// on a failure that repeats, and so hide a new cause. An Event that cannot be saved is dropped; the log has the
+// same message.
 func (c *controller) event(ctx context.Context, about corev1.ObjectReference, kind, reason, message string) {
 	api := c.Client.CoreV1().Events(cmp.Or(about.Namespace, metav1.NamespaceDefault))
 	name, now := string(about.UID)+"."+strings.ToLower(reason), metav1.Now()

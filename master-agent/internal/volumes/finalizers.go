@@ -10,8 +10,7 @@ import (
 )
 
 const (
-	// claimFinalizer is on a claim from before its volume is asked for until its
-	// PersistentVolume is saved.
+	// claimFinalizer is on a claim from before CreateVolume is called until its PersistentVolume is saved.
 	claimFinalizer = storage.Driver + "/provisioning"
 	// volumeFinalizer keeps a PersistentVolume until its reclaim policy is carried out.
 	volumeFinalizer = storage.Driver + "/reclaim"

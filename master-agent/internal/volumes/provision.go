@@ -25,8 +25,8 @@ const (
 	// Kubernetes sets this on a claim once it has found no volume to bind it to.
 	provisionerAnnotation   = "volume.kubernetes.io/storage-provisioner"
 	provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
-	// parametersAnnotation finds a half-made volume again when its class has changed
-	// or gone. A claim's owner can edit it, so it never shapes a volume that is kept.
+	// parametersAnnotation stores the class's parameters, to find a half-created volume if the class changes or is
+	// deleted. A claim's owner can edit it, so it is used only to delete such a volume.
 	parametersAnnotation = storage.Driver + "/parameters"
 
 	reservedPrefix  = "csi.storage.k8s.io/"
@@ -37,7 +37,9 @@ func wantsVolume(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Annotations[provisionerAnnotation] == storage.Driver && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
 }
 
-func halfMade(claim *corev1.PersistentVolumeClaim) bool { return hasFinalizer(claim, claimFinalizer) }
+func isProvisioning(claim *corev1.PersistentVolumeClaim) bool {
+	return hasFinalizer(claim, claimFinalizer)
+}
 
 func volumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
 
@@ -46,7 +48,7 @@ func (c *controller) syncClaim(ctx context.Context, name cache.ObjectName) error
 	switch {
 	case err != nil:
 		return unlessGone(err)
-	case wantsVolume(claim) || halfMade(claim):
+	case wantsVolume(claim) || isProvisioning(claim):
 		return c.warn(ctx, claimReference(claim), "ProvisioningFailed", c.provision(ctx, claim))
 	case wantsGrowth(claim):
 		return c.warn(ctx, claimReference(claim), "VolumeResizeFailed", c.resize(ctx, claim))
@@ -54,14 +56,15 @@ func (c *controller) syncClaim(ctx context.Context, name cache.ObjectName) error
 	return nil
 }
 
-// provision ends with a volume that a PersistentVolume answers for, or with none.
+// provision creates a claim's volume and its PersistentVolume. If the claim no longer wants one, it deletes any
+// half-created volume.
 func (c *controller) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	name := volumeName(claim)
 	_, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
 	switch {
 	// A volume that was ever bound may hold data, even if its PersistentVolume is gone.
 	case err == nil || claim.Spec.VolumeName == name:
-		return c.releaseClaim(ctx, claim)
+		return c.removeClaimFinalizer(ctx, claim)
 	case !apierrors.IsNotFound(err):
 		return fmt.Errorf("cannot read PersistentVolume %s: %w", name, err)
 	case !wantsVolume(claim):
@@ -75,8 +78,8 @@ func (c *controller) provision(ctx context.Context, claim *corev1.PersistentVolu
 	if err != nil {
 		return fmt.Errorf("cannot read StorageClass %q: %w", className, err)
 	}
-	if halfMade(claim) && !maps.Equal(class.Parameters, notedParameters(claim)) {
-		// Letting go of the claim changes it, which brings the next pass.
+	if isProvisioning(claim) && !maps.Equal(class.Parameters, savedParameters(claim)) {
+		// Removing the finalizer changes the claim, which triggers the next pass.
 		return c.abandon(ctx, claim)
 	}
 	if err := supported(claim, class); err != nil {
@@ -106,15 +109,15 @@ func supported(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClas
 }
 
 func (c *controller) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
-	claim, err := c.holdClaim(ctx, claim, class.Parameters)
+	claim, err := c.addClaimFinalizer(ctx, claim, class.Parameters)
 	if err != nil {
 		return err
 	}
 	made, err := c.driver.CreateVolume(ctx, createRequest(claim, class.Parameters, class.MountOptions))
 	if err != nil {
-		if refused(err) {
+		if isRejected(err) {
 			// If this fails, the next pass meets the same refusal and tries again.
-			_ = c.releaseClaim(ctx, claim)
+			_ = c.removeClaimFinalizer(ctx, claim)
 		}
 		return fmt.Errorf("cannot make a volume: %w", err)
 	}
@@ -123,17 +126,16 @@ func (c *controller) create(ctx context.Context, claim *corev1.PersistentVolumeC
 		return fmt.Errorf("cannot save PersistentVolume %s: %w", pv.Name, err)
 	}
 	c.Log.Info("provisioned a volume", "claim", cache.MetaObjectToName(claim).String(), "handle", pv.Spec.CSI.VolumeHandle)
-	err = c.releaseClaim(ctx, claim)
+	err = c.removeClaimFinalizer(ctx, claim)
 	c.event(ctx, claimReference(claim), corev1.EventTypeNormal, "ProvisioningSucceeded", "Made volume "+pv.Name)
 	return err
 }
 
-// abandon deletes a volume that may be half made. CSI has one way to learn its
-// handle, which is to ask for it again.
+// abandon deletes a volume that may be half created. The only way to learn its handle in CSI is to call CreateVolume again.
 func (c *controller) abandon(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	made, err := c.driver.CreateVolume(ctx, createRequest(claim, notedParameters(claim), nil))
-	if refused(err) {
-		return c.releaseClaim(ctx, claim)
+	made, err := c.driver.CreateVolume(ctx, createRequest(claim, savedParameters(claim), nil))
+	if isRejected(err) {
+		return c.removeClaimFinalizer(ctx, claim)
 	}
 	handle := made.GetVolume().GetVolumeId()
 	if err == nil {
@@ -143,11 +145,11 @@ func (c *controller) abandon(ctx context.Context, claim *corev1.PersistentVolume
 		return fmt.Errorf("cannot delete the claim's half-made volume: %w", err)
 	}
 	c.Log.Info("deleted a half-made volume", "claim", cache.MetaObjectToName(claim).String(), "handle", handle)
-	return c.releaseClaim(ctx, claim)
+	return c.removeClaimFinalizer(ctx, claim)
 }
 
-func (c *controller) holdClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim, parameters map[string]string) (*corev1.PersistentVolumeClaim, error) {
-	if halfMade(claim) {
+func (c *controller) addClaimFinalizer(ctx context.Context, claim *corev1.PersistentVolumeClaim, parameters map[string]string) (*corev1.PersistentVolumeClaim, error) {
+	if isProvisioning(claim) {
 		return claim, nil
 	}
 	note, err := json.Marshal(parameters)
@@ -162,8 +164,8 @@ func (c *controller) holdClaim(ctx context.Context, claim *corev1.PersistentVolu
 	return claim, nil
 }
 
-func (c *controller) releaseClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	if !halfMade(claim) {
+func (c *controller) removeClaimFinalizer(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	if !isProvisioning(claim) {
 		return nil
 	}
 	dropFinalizer(claim, claimFinalizer)
@@ -174,8 +176,8 @@ func (c *controller) releaseClaim(ctx context.Context, claim *corev1.PersistentV
 	return nil
 }
 
-// notedParameters takes a note that was spoiled for the driver's defaults.
-func notedParameters(claim *corev1.PersistentVolumeClaim) (parameters map[string]string) {
+// savedParameters reads parametersAnnotation. If that is damaged it returns nil, which means the driver's defaults.
+func savedParameters(claim *corev1.PersistentVolumeClaim) (parameters map[string]string) {
 	_ = json.Unmarshal([]byte(claim.Annotations[parametersAnnotation]), &parameters)
 	return parameters
 }

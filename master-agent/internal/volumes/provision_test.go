@@ -95,7 +95,7 @@ func TestProvision(t *testing.T) {
 		if v.CSI.VolumeHandle != image || v.CSI.FSType != "xfs" || v.Capacity.Storage().String() != "1Mi" || v.ClaimRef.UID != "1" || len(v.MountOptions) != 1 {
 			t.Errorf("made %v", v)
 		}
-		if claim := find(w, w.claims(), claimName); halfMade(claim) || len(s.log) != 1 {
+		if claim := find(w, w.claims(), claimName); isProvisioning(claim) || len(s.log) != 1 {
 			t.Errorf("the finalizers are %q, and the log is %q", claim.Finalizers, s.log)
 		}
 		w.wantVolumes(1, 1)
@@ -182,7 +182,7 @@ func TestLeaderDiesAtAnyPoint(t *testing.T) {
 			w.claim(storage.ClassXFS)
 			w.settle()
 			w.replaceLeader()
-			if w.wantVolumes(1, 1); halfMade(find(w, w.claims(), claimName)) {
+			if w.wantVolumes(1, 1); isProvisioning(find(w, w.claims(), claimName)) {
 				t.Error("the claim is still held")
 			}
 		})

@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-// queue makes passes over the objects of one kind, and repeats those that fail.
+// queue reconciles the objects of one kind, and retries failures with a back-off.
 type queue struct {
 	workqueue.TypedRateLimitingInterface[cache.ObjectName]
 	log  *slog.Logger
@@ -18,7 +18,7 @@ type queue struct {
 	sync func(context.Context, cache.ObjectName) error
 
 	mu sync.Mutex
-	// logged is the last failure of each object, so that it is told once.
+	// logged is the last failure of each object, so that it is logged once.
 	logged map[cache.ObjectName]string
 }
 
@@ -30,8 +30,8 @@ func newQueue(log *slog.Logger, kind string, sync func(context.Context, cache.Ob
 	}
 }
 
-// changed asks for a pass. An object that is failing keeps its pace: the change may
-// be the note of that failure.
+// changed queues an object. One that is failing keeps its back-off, because the change may be this controller's
+// own report of the failure.
 func (q *queue) changed(name cache.ObjectName) {
 	if q.NumRequeues(name) > 0 {
 		q.AddAfter(name, lastRetry)
@@ -68,13 +68,14 @@ func (q *queue) pass(ctx context.Context, name cache.ObjectName) {
 		return
 	}
 	q.AddRateLimited(name)
-	if worthTelling(ctx, err) && q.logged[name] != err.Error() {
+	if shouldReport(ctx, err) && q.logged[name] != err.Error() {
 		q.logged[name] = err.Error()
 		q.log.Warn("storage is held up", q.kind, name.String(), "cause", err)
 	}
 }
 
-// worthTelling leaves out the end of a term, and a race with another writer.
-func worthTelling(ctx context.Context, err error) bool {
+// shouldReport is false for errors that are routine: a cancellation when leadership ends, and a conflict with
+// another writer.
+func shouldReport(ctx context.Context, err error) bool {
 	return err != nil && ctx.Err() == nil && !apierrors.IsConflict(err)
 }

@@ -21,22 +21,22 @@ func unclaimed(pv *corev1.PersistentVolume) bool {
 	return pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
 }
 
-// doomed reports whether the data is to be deleted. That of a static volume never is.
-func doomed(pv *corev1.PersistentVolume) bool {
+// shouldDelete reports whether the volume's data is to be deleted. A statically provisioned volume's never is.
+func shouldDelete(pv *corev1.PersistentVolume) bool {
 	return unclaimed(pv) && pv.Annotations[provisionedByAnnotation] == storage.Driver &&
 		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
-func ending(pv *corev1.PersistentVolume) bool {
+func needsReclaim(pv *corev1.PersistentVolume) bool {
 	if pv.DeletionTimestamp != nil {
 		return ownVolume(pv) && unclaimed(pv) && hasFinalizer(pv, volumeFinalizer)
 	}
-	return ownVolume(pv) && doomed(pv)
+	return ownVolume(pv) && shouldDelete(pv)
 }
 
 func (c *controller) syncVolume(ctx context.Context, name cache.ObjectName) error {
 	pv, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, name.Name, metav1.GetOptions{})
-	if err != nil || !ending(pv) {
+	if err != nil || !needsReclaim(pv) {
 		return unlessGone(err)
 	}
 	about := corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolume", Name: pv.Name, UID: pv.UID}
@@ -45,20 +45,19 @@ func (c *controller) syncVolume(ctx context.Context, name cache.ObjectName) erro
 
 func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) error {
 	handle := pv.Spec.CSI.VolumeHandle
-	if !doomed(pv) {
-		if err := c.forget(ctx, pv); err != nil {
+	if !shouldDelete(pv) {
+		if err := c.deletePersistentVolume(ctx, pv); err != nil {
 			return err
 		}
 		c.Log.Info("left a retained volume in Ceph", "handle", handle)
 		return nil
 	}
-	// A volume is usually released a moment before it is detached, which is no
-	// failure. The detach brings the next pass.
-	if holders, err := c.holders(ctx, handle); err != nil || len(holders) > 0 {
+	// A volume is usually released a moment before it is detached, which is no failure. The detach triggers the next pass.
+	if holders, err := c.attachmentsReserving(ctx, handle); err != nil || len(holders) > 0 {
 		c.volumes.AddAfter(cache.MetaObjectToName(pv), lastRetry)
 		return err
 	}
-	err := c.checkUnwanted(ctx, pv)
+	err := c.checkNoOtherUser(ctx, pv)
 	if err == nil {
 		_, err = c.driver.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: handle})
 	}
@@ -66,11 +65,11 @@ func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) e
 		return fmt.Errorf("cannot delete volume %s: %w; to keep it, set the reclaim policy to Retain", handle, err)
 	}
 	c.Log.Info("deleted a volume", "handle", handle)
-	return c.forget(ctx, pv)
+	return c.deletePersistentVolume(ctx, pv)
 }
 
-// checkUnwanted looks for anyone else who counts on the data.
-func (c *controller) checkUnwanted(ctx context.Context, pv *corev1.PersistentVolume) error {
+// checkNoOtherUser fails if a claim or another PersistentVolume still refers to the data.
+func (c *controller) checkNoOtherUser(ctx context.Context, pv *corev1.PersistentVolume) error {
 	// The phase lags behind a claimRef that was just pointed at a new claim.
 	if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" {
 		claim, err := c.Client.CoreV1().PersistentVolumeClaims(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
@@ -86,15 +85,15 @@ func (c *controller) checkUnwanted(ctx context.Context, pv *corev1.PersistentVol
 		return err
 	}
 	for _, other := range volumes {
-		if other.Spec.CSI.VolumeHandle == pv.Spec.CSI.VolumeHandle && !doomed(&other) {
+		if other.Spec.CSI.VolumeHandle == pv.Spec.CSI.VolumeHandle && !shouldDelete(&other) {
 			return fmt.Errorf("PersistentVolume %s still refers to it", other.Name)
 		}
 	}
 	return nil
 }
 
-// forget removes the PersistentVolume, and leaves Ceph alone.
-func (c *controller) forget(ctx context.Context, pv *corev1.PersistentVolume) (err error) {
+// deletePersistentVolume removes the PersistentVolume, and leaves Ceph alone.
+func (c *controller) deletePersistentVolume(ctx context.Context, pv *corev1.PersistentVolume) (err error) {
 	api := c.Client.CoreV1().PersistentVolumes()
 	if hasFinalizer(pv, volumeFinalizer) {
 		dropFinalizer(pv, volumeFinalizer)

@@ -15,7 +15,8 @@ import (
 // they otherwise try whatever the claim's status says.
 const noNodeExpansionAnnotation = "volume.kubernetes.io/node-expansion-not-required"
 
-// wantsGrowth is false while the kubelet has its turn; a further request waits for that.
+// wantsGrowth reports whether a claim asks for more than it has. It is false while the kubelet is still growing
+// the file system.
 func wantsGrowth(claim *corev1.PersistentVolumeClaim) bool {
 	request := claim.Spec.Resources.Requests.Storage()
 	switch claim.Status.AllocatedResourceStatuses[corev1.ResourceStorage] {
@@ -45,7 +46,7 @@ func (c *controller) grow(ctx context.Context, claim *corev1.PersistentVolumeCla
 	}
 	size := max(claim.Spec.Resources.Requests.Storage().Value(), pv.Spec.Capacity.Storage().Value())
 	resizing := condition(corev1.PersistentVolumeClaimResizing, "")
-	// A size that is tried again keeps the error of its last try.
+	// A retry for the same size leaves the status alone, so that it keeps showing the last error.
 	if claim.Status.AllocatedResources.Storage().Value() != size {
 		if claim, err = c.saveStatus(ctx, claim, progress(claim, size, corev1.PersistentVolumeClaimControllerResizeInProgress, resizing)); err != nil {
 			return err
@@ -56,10 +57,10 @@ func (c *controller) grow(ctx context.Context, claim *corev1.PersistentVolumeCla
 	})
 	if err != nil {
 		stage := corev1.PersistentVolumeClaimControllerResizeInProgress
-		if refused(err) {
+		if isRejected(err) {
 			stage = corev1.PersistentVolumeClaimControllerResizeInfeasible
 		}
-		// The next pass notes it again if this fails.
+		// If this fails, the next pass saves the status again.
 		_, _ = c.saveStatus(ctx, claim, progress(claim, size, stage, resizing, condition(corev1.PersistentVolumeClaimControllerResizeError, err.Error())))
 		return err
 	}
@@ -98,8 +99,8 @@ func condition(kind corev1.PersistentVolumeClaimConditionType, message string) c
 	return corev1.PersistentVolumeClaimCondition{Type: kind, Status: corev1.ConditionTrue, Message: message, LastTransitionTime: metav1.Now()}
 }
 
-// progress is the claim's status at a stage of resizing, with these conditions in
-// place of any others of resizing. The empty stage is the end.
+// progress returns the claim's status at a stage of resizing, with these conditions in place of its other resize
+// conditions. The empty stage means finished.
 func progress(claim *corev1.PersistentVolumeClaim, size int64, stage corev1.ClaimResourceStatus, conditions ...corev1.PersistentVolumeClaimCondition) corev1.PersistentVolumeClaimStatus {
 	s := *claim.Status.DeepCopy()
 	s.AllocatedResources, s.AllocatedResourceStatuses = sized(size), nil

@@ -16,7 +16,7 @@ import (
 
 // InUse counts the driver's PersistentVolumes, and claims whose volume may be half made.
 func InUse(ctx context.Context, client kubernetes.Interface) (int, error) {
-	// A claim is let go after its PersistentVolume is saved, so this order misses none.
+	// List the claims first. A claim loses its finalizer only after its PersistentVolume is saved, so no volume is missed.
 	claims, err := client.CoreV1().PersistentVolumeClaims(corev1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return 0, fmt.Errorf("cannot list the claims: %w", err)
@@ -27,7 +27,7 @@ func InUse(ctx context.Context, client kubernetes.Interface) (int, error) {
 	}
 	names := sets.New[string]()
 	for _, claim := range claims.Items {
-		if halfMade(&claim) {
+		if isProvisioning(&claim) {
 			names.Insert(volumeName(&claim))
 		}
 	}

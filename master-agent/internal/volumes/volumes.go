@@ -1,9 +1,8 @@
 // Package volumes does the work of the CSI sidecars for Coven's Ceph driver: it
 // provisions, deletes, attaches and resizes volumes.
 //
-// It remembers nothing. A watch only says which object to look at; each pass reads
-// the API anew, and notes there what it is about to ask of the driver, so that the
-// next leader can finish it.
+// It keeps no state. A watch only says which object to look at. Each pass rereads the API, and records there what
+// it is about to ask of the driver, so that the next leader can finish the work.
 package volumes
 
 import (
@@ -48,12 +47,12 @@ type controller struct {
 	Config
 	driver                       csi.ControllerClient
 	claims, volumes, attachments *queue
-	// gate lets one attachment at a time take hold of a volume.
-	gate sync.Mutex
+	// reserveMu lets one attachment at a time reserve a volume.
+	reserveMu sync.Mutex
 }
 
-// Run works until ctx ends, and has stopped all its goroutines when it returns. It
-// waits out a driver or an API server that is away.
+// Run works until ctx ends, and has stopped all its goroutines when it returns. It keeps retrying while the driver
+// or the API server is down.
 func Run(ctx context.Context, c Config) error {
 	conn, err := dial(c.Socket)
 	if err != nil {
@@ -74,13 +73,13 @@ func (c *controller) run(ctx context.Context) {
 	}
 	core := c.Client.CoreV1()
 	group.Go(func() {
-		follow(ctx, core.PersistentVolumeClaims(corev1.NamespaceAll).Watch, c.claims, func(claim *corev1.PersistentVolumeClaim) bool {
-			return wantsVolume(claim) || halfMade(claim) || wantsGrowth(claim)
+		watchInto(ctx, core.PersistentVolumeClaims(corev1.NamespaceAll).Watch, c.claims, func(claim *corev1.PersistentVolumeClaim) bool {
+			return wantsVolume(claim) || isProvisioning(claim) || wantsGrowth(claim)
 		})
 	})
-	group.Go(func() { follow(ctx, core.PersistentVolumes().Watch, c.volumes, ending) })
+	group.Go(func() { watchInto(ctx, core.PersistentVolumes().Watch, c.volumes, needsReclaim) })
 	group.Go(func() {
-		follow(ctx, c.Client.StorageV1().VolumeAttachments().Watch, c.attachments, func(a *storagev1.VolumeAttachment) bool {
+		watchInto(ctx, c.Client.StorageV1().VolumeAttachments().Watch, c.attachments, func(a *storagev1.VolumeAttachment) bool {
 			return wantsAttach(a) || wantsDetach(a)
 		})
 	})

@@ -16,7 +16,7 @@ import (
 	"coven/shared/host"
 )
 
-// Memory wants at least that many MiB.
+// Memory checks that the machine has at least that many MiB.
 func Memory(mib uint64) Check {
 	return Check{Name: "memory", Run: func(context.Context) error {
 		var info unix.Sysinfo_t
@@ -30,7 +30,7 @@ func Memory(mib uint64) Check {
 	}}
 }
 
-// Program wants a program of the distribution's.
+// Program checks that a program is on the PATH.
 func Program(name, debianPackage string) Check {
 	return Check{Name: "program-" + name, Package: debianPackage, Run: func(context.Context) error {
 		if _, err := exec.LookPath(name); err != nil {
@@ -40,8 +40,7 @@ func Program(name, debianPackage string) Check {
 	}}
 }
 
-// Port wants a TCP port to be free. ours tells when Coven's own user of the
-// port is installed, and so may hold it.
+// Port checks that a TCP port is free. It passes if ours reports that Coven's own service for the port is installed.
 func Port(port uint16, user string, ours func() bool) Check {
 	return Check{Name: fmt.Sprint("port-", port), Run: func(ctx context.Context) error {
 		if ours() {
@@ -55,7 +54,7 @@ func Port(port uint16, user string, ours func() bool) Check {
 	}}
 }
 
-// NoForeignUnit wants no service of that name but Coven's.
+// NoForeignUnit checks that any systemd service of that name is Coven's.
 func NoForeignUnit(name, fix string) Check {
 	return Check{Name: "foreign-" + strings.TrimSuffix(name, ".service"), Run: func(context.Context) error {
 		if host.OwnsUnit(name) {
@@ -70,7 +69,7 @@ func NoForeignUnit(name, fix string) Check {
 	}}
 }
 
-// Cgroups wants the controllers that the kubelet uses.
+// Cgroups checks for the controllers that the kubelet uses.
 func Cgroups() Check {
 	return Check{Name: "cgroups", Run: func(context.Context) error {
 		// On cgroup v1 there is no such list, and each controller has a folder.

@@ -13,11 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// Room is what a folder needs of its file system.
+// Room is the free space that a folder needs on its file system.
 type Room struct {
 	// Dir need not exist yet.
 	Dir string
-	// Least is the free space that is wanted in any case, and Growth what installing will take of it.
+	// Least is the minimum free space. Growth is how much installing will use, which must not cross the eviction threshold.
 	Least, Growth uint64
 	// Evict and EvictInodes are the kubelet's thresholds for the file system, such as "10%" or "200Mi". They may be empty.
 	Evict, EvictInodes string
@@ -26,10 +26,10 @@ type Room struct {
 	CopyDir string
 }
 
-// Disk wants that many MiB free under dir.
+// Disk checks that dir has that many MiB free.
 func Disk(dir string, mib uint64) Check { return Rooms(Room{Dir: dir, Least: mib << 20}) }
 
-// Rooms wants each room to be there, and returns the first that is not.
+// Rooms checks the free space of each folder, and reports the first that has too little.
 func Rooms(rooms ...Room) Check {
 	return Check{Name: "disk", Run: func(context.Context) error {
 		for _, r := range rooms {

@@ -11,7 +11,7 @@ import (
 	"coven/shared/catalog"
 )
 
-// NodeName wants a name that fits the label kubernetes.io/hostname. Linux allows one character more.
+// NodeName checks that a host name fits the label kubernetes.io/hostname. Linux allows one character more.
 func NodeName(name string) Check {
 	return Check{Name: "node-name", Run: func(context.Context) error {
 		if len(name) > content.LabelValueMaxLength {
@@ -24,7 +24,7 @@ func NodeName(name string) Check {
 // unrouted are the ranges besides RFC 1918's that providers and VPNs use as private ones.
 var unrouted = []netip.Prefix{netip.MustParsePrefix("100.64.0.0/10"), netip.MustParsePrefix("198.18.0.0/15"), netip.MustParsePrefix("240.0.0.0/4")}
 
-// PrivateAddress wants the address that carries the pod network to be no public one, unless that is allowed.
+// PrivateAddress checks that the address that carries the pod network is private, unless public ones are allowed.
 func PrivateAddress(address netip.Addr, allowPublic bool) Check {
 	return Check{Name: "public-address", Run: func(context.Context) error {
 		if allowPublic || !address.IsGlobalUnicast() || address.IsPrivate() || slices.ContainsFunc(unrouted, func(p netip.Prefix) bool { return p.Contains(address) }) {

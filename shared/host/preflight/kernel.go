@@ -13,8 +13,8 @@ import (
 	"coven/shared/host"
 )
 
-// KernelVersion wants a kernel that kube-proxy's nftables mode runs on. Older ones
-// come with an nft that is too old for the pod network too.
+// KernelVersion checks for a kernel that kube-proxy's nftables mode runs on. Older ones come with an nft that is
+// too old for the pod network too.
 func KernelVersion() Check {
 	return Check{Name: "kernel-version", Run: func(context.Context) error {
 		return checkKernelVersion(string(bytes.TrimSpace(host.Content("/proc/sys/kernel/osrelease"))))
@@ -33,7 +33,7 @@ func checkKernelVersion(release string) error {
 	return nil
 }
 
-// Modules wants each of the kernel's modules to be built in, loaded or loadable.
+// Modules checks that each kernel module is built in, loaded or loadable.
 func Modules(names ...string) Check {
 	return Check{Name: "kernel-modules", Run: func(context.Context) error { return checkModules("/", host.InContainer(), names) }}
 }
@@ -52,7 +52,7 @@ func checkModules(root string, container bool, names []string) error {
 		case bytes.Contains(loadable, file) && (!container || name != "br_netfilter"):
 			// The kernel loads the others when they are first used, even for a container.
 		case loadable == nil && name != "br_netfilter" && name != "overlay":
-			// With no list, a module that is built in need leave no sign.
+			// Without modules.dep, a built-in module cannot be detected, so assume that it is there.
 		default:
 			missing = append(missing, name)
 		}
@@ -67,10 +67,10 @@ func checkModules(root string, container bool, names []string) error {
 	}
 }
 
-// Forwarding wants no firewall to drop, by default, the packets that pods send.
+// Forwarding checks that no firewall drops forwarded packets by default, which would cut pods off.
 func Forwarding(pods netip.Prefix) Check {
 	return Check{Name: "forwarding", Run: func(ctx context.Context) error {
-		// A machine that lacks one of the programs has no rules of its making.
+		// If iptables or nft is not installed, it has made no rules, so errors are ignored.
 		rules, _ := host.Output(host.Command(ctx, "iptables", "-w", "-S", "FORWARD"))
 		chains, _ := host.Output(host.Command(ctx, "nft", "list", "chains"))
 		// firewalld ends its chains with a rejection, which a trusted source never reaches.

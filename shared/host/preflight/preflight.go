@@ -16,7 +16,7 @@ type Check struct {
 	Name string
 	// Run returns what is wrong, with the fix.
 	Run func(ctx context.Context) error
-	// Package, if set, is the distribution's package that mends a failure.
+	// Package, if set, is the distribution's package that fixes a failure.
 	Package string
 }
 
@@ -30,7 +30,7 @@ func Run(ctx context.Context, checks []Check, ignored []string) (warnings []stri
 			continue
 		}
 		line := fmt.Sprintf("%s: %s", c.Name, strings.ReplaceAll(fault.Error(), "\n", "; "))
-		// The advice names the ignored failures too, since it replaces the setting.
+		// The advice lists the ignored checks too, because the new value replaces the old setting.
 		names = append(names, c.Name)
 		if slices.Contains(ignored, c.Name) {
 			warnings = append(warnings, "ignored check "+line)
@@ -45,7 +45,7 @@ func Run(ctx context.Context, checks []Check, ignored []string) (warnings []stri
 	return warnings, errors.New(strings.Join(failures, "\n"))
 }
 
-// Known refuses a name that is none of the checks'.
+// Known refuses a name that no check has.
 func Known(checks []Check, names []string) error {
 	var known []string
 	for _, c := range checks {

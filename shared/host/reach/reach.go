@@ -1,5 +1,4 @@
-// Package reach finds the ports that a firewall keeps machines from reaching on
-// one another, before anything that needs them is installed.
+// Package reach tests whether machines can reach one another's ports, to find a firewall before anything is installed.
 package reach
 
 import (
@@ -18,9 +17,9 @@ import (
 )
 
 const (
-	// patience outlasts two lost attempts of TCP's.
-	patience = 5 * time.Second
-	resend   = 250 * time.Millisecond
+	// tryTimeout allows for two lost TCP SYN packets.
+	tryTimeout     = 5 * time.Second
+	resendInterval = 250 * time.Millisecond
 )
 
 var ping = []byte("coven: is this port open?")
@@ -38,7 +37,7 @@ func (p Port) network() string {
 	return "tcp4"
 }
 
-// String leaves out the machine.
+// String names the protocol and the port, without the address.
 func (p Port) String() string {
 	if p.UDP {
 		return fmt.Sprint("UDP port ", p.Address.Port())
@@ -74,7 +73,7 @@ func Listen(ctx context.Context, ports []Port) (stop func(), failures []Failure)
 	}
 	return func() {
 		for _, socket := range open {
-			_ = socket.Close() // Nothing is lost with it.
+			_ = socket.Close() // Nothing was written to it.
 		}
 		serving.Wait()
 	}, failures
@@ -86,7 +85,7 @@ func listen(ctx context.Context, p Port) (socket io.Closer, serve func(), err er
 		l, err := config.Listen(ctx, p.network(), p.Address.String())
 		return l, func() {
 			for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
-				_ = conn.Close() // That it was made is the answer.
+				_ = conn.Close() // Only the handshake matters.
 			}
 		}, err
 	}
@@ -94,7 +93,7 @@ func listen(ctx context.Context, p Port) (socket io.Closer, serve func(), err er
 	return conn, func() {
 		buffer := make([]byte, len(ping))
 		for n, from, err := conn.ReadFrom(buffer); err == nil; n, from, err = conn.ReadFrom(buffer) {
-			// The answer is no ping, so two listeners cannot be set on each other.
+			// The reply differs from the ping, so two listeners cannot be made to answer each other forever.
 			if bytes.Equal(buffer[:n], ping) {
 				_, _ = conn.WriteTo([]byte("yes"), from) // The caller asks again.
 			}
@@ -120,7 +119,7 @@ func Try(ctx context.Context, from netip.Addr, ports []Port) (failures []Failure
 }
 
 func try(ctx context.Context, from netip.AddrPort, p Port) error {
-	dialer := net.Dialer{Timeout: patience, LocalAddr: net.TCPAddrFromAddrPort(from)}
+	dialer := net.Dialer{Timeout: tryTimeout, LocalAddr: net.TCPAddrFromAddrPort(from)}
 	if p.UDP {
 		dialer.LocalAddr = net.UDPAddrFromAddrPort(from)
 	}
@@ -129,9 +128,9 @@ func try(ctx context.Context, from netip.AddrPort, p Port) error {
 		return err
 	}
 	defer conn.Close()
-	for i := 0; p.UDP && i < int(patience/resend); i++ {
+	for i := 0; p.UDP && i < int(tryTimeout/resendInterval); i++ {
 		if _, err = conn.Write(ping); err == nil {
-			err = conn.SetReadDeadline(time.Now().Add(resend))
+			err = conn.SetReadDeadline(time.Now().Add(resendInterval))
 		}
 		if err == nil {
 			_, err = conn.Read(make([]byte, len(ping)))

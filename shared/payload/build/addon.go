@@ -13,7 +13,8 @@ import (
 	"coven/shared/payload"
 )
 
-// Sentinels are valid for kubeadm, but reserved, so no upstream text holds them.
+// kubeadm is given these sentinel values, which then become placeholders. They are valid but reserved, so no
+// upstream text contains them.
 const (
 	sentinelServiceRange = "198.18.0.0/16"
 	sentinelDNSAddress   = "198.18.0.10" // kubeadm takes the tenth address of the range

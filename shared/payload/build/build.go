@@ -61,14 +61,11 @@ func build(ctx context.Context, opts Options) (*payload.Payload, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r, err = recipeWith(Variant{Kubernetes: companionsOf(given.version), With: opts.Variant.With}, given); err != nil {
+	if r, err = recipeWith(Variant{Kubernetes: pinsFor(given.version), With: opts.Variant.With}, given); err != nil {
 		return nil, err
 	}
 	return r.build(ctx, opts)
 }
-
-// Cached returns the default payload, if it is built; see Variant.Cached.
-func Cached(cache string) (*payload.Payload, bool) { return Variant{}.Cached(cache) }
 
 // Cached returns the payload that Build would return, if it is built. It checks
 // the sizes and times of the files, not their checksums.
@@ -106,7 +103,7 @@ func (r recipe) cached(ctx context.Context, root string) (*payload.Payload, bool
 	if err == nil {
 		return openUntouched(c.payloadDir(r, h), r)
 	}
-	// Using a payload needs no tools, and sudo often hides go.
+	// The host's tools are not needed to use a payload, and sudo often hides go. So take the newest build.
 	if dir, ok := c.newest(r); ok {
 		return openUntouched(dir, r)
 	}
@@ -146,8 +143,8 @@ func (r recipe) build(ctx context.Context, opts Options) (*payload.Payload, erro
 	return payload.Open(dir)
 }
 
-// withoutTools falls back on an earlier build, or names everything that the host
-// lacks, so that one round of installing is enough.
+// withoutTools handles a host that lacks a build tool. It returns an earlier build if there is one. Otherwise it
+// names every missing tool, so that one round of installing is enough.
 func (r recipe) withoutTools(ctx context.Context, c cache, lacking error) (*payload.Payload, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err

@@ -35,8 +35,8 @@ func (b *builder) run(ctx context.Context, dir string) (err error) {
 			return err
 		}
 	}
-	// A killed build leaves its scratch space, and perhaps a compiler that still
-	// writes there, so this one takes a new name and clears up as well as it can.
+	// A killed build leaves its scratch folder, and perhaps a compiler that still writes there. So each build uses a
+	// new subfolder, and ignores errors in removing the old ones.
 	scratch := b.cache.path("work")
 	_ = os.RemoveAll(scratch)
 	defer func() { _ = os.RemoveAll(scratch) }()
@@ -82,7 +82,7 @@ func (b *builder) makeParts(ctx context.Context, outputs []output, programs []*p
 	for _, p := range programs {
 		if p.Module != nil {
 			linked[p.key(b.host)], compiled = make(chan struct{}), append(compiled, p)
-		} else if err := b.take(p); err != nil {
+		} else if err := b.copyPrebuilt(p); err != nil {
 			return fmt.Errorf("cannot copy %s: %w", p.File, err)
 		}
 	}
@@ -108,8 +108,8 @@ func (b *builder) makeParts(ctx context.Context, outputs []output, programs []*p
 	return group.Wait()
 }
 
-// take copies a program that is built already, since its owner may write over it.
-func (b *builder) take(p *program) error {
+// copyPrebuilt copies a prebuilt program into the cache. A link would not do, because the user may overwrite the original.
+func (b *builder) copyPrebuilt(p *program) error {
 	copied := filepath.Join(b.work, p.key(b.host))
 	if err := copyFile(p.File, copied); err != nil {
 		return err
@@ -198,11 +198,7 @@ func (b *builder) publish(dir string) error {
 		}
 		file.SHA256, file.Size = part.SHA256, part.Size
 		manifest.Files = append(manifest.Files, file)
-		mode := os.FileMode(0o644)
-		if file.Executable {
-			mode = 0o755
-		}
-		if err := b.cache.export(key, filepath.Join(staged, file.Path), mode); err != nil {
+		if err := b.cache.export(key, filepath.Join(staged, file.Path), file.Mode()); err != nil {
 			return err
 		}
 	}
@@ -213,7 +209,7 @@ func (b *builder) publish(dir string) error {
 	if err := os.WriteFile(filepath.Join(staged, payload.ManifestName), append(data, '\n'), 0o644); err != nil {
 		return err
 	}
-	// A damaged predecessor goes with the scratch space.
+	// A damaged payload at dir moves to the scratch folder, and is deleted with it.
 	if err := os.Rename(dir, filepath.Join(b.work, "damaged")); err != nil && !os.IsNotExist(err) {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -15,6 +14,7 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 
+	"coven/shared/atomicfile"
 	"coven/shared/payload"
 )
 
@@ -119,7 +119,7 @@ func (c cache) put(key, path string) error {
 	return os.WriteFile(c.partPath(key)+".json", record, 0o644)
 }
 
-// export gives the part a second name, or a copy where there are no hard links.
+// export hard-links the part at dst, or copies it where links do not work.
 func (c cache) export(key, dst string, mode os.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(dst), 0o755); err != nil {
 		return err
@@ -137,7 +137,7 @@ func (c cache) payloadDir(r recipe, h host) string {
 	return c.path(r.key(host{}) + "-" + r.key(h))
 }
 
-// newest returns the folder of the last payload that any host tools built from r.
+// newest returns the folder of the latest payload that was built from r, with any version of the host's tools.
 func (c cache) newest(r recipe) (dir string, found bool) {
 	entries, err := os.ReadDir(string(c))
 	if err != nil {
@@ -191,8 +191,8 @@ func openVerified(dir string, r recipe) (*payload.Payload, bool) {
 	if group.Wait() != nil {
 		return nil, false
 	}
-	// This lets openUntouched accept a copied cache, whose times are new. In a
-	// read-only cache it fails, which costs only the next verification.
+	// Touching the manifest lets openUntouched accept a copied cache, whose files have new times. In a read-only cache
+	// this fails, and the next build verifies again.
 	_ = os.Chtimes(p.Path(payload.ManifestName), time.Time{}, time.Now())
 	return p, true
 }
@@ -228,11 +228,6 @@ func copyFile(src, dst string) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = in.Close() }()
-	out, err := os.Create(dst)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(out, in)
-	return errors.Join(err, out.Sync(), out.Close())
+	defer in.Close()
+	return atomicfile.Copy(dst, in)
 }

@@ -55,8 +55,8 @@ func (c *compilation) call(programs []*program, verb string, flags ...string) go
 	if c.module.Cgo {
 		cgo = "CGO_ENABLED=1"
 	}
-	// Compilers are short-lived, so collecting less often saves much of their
-	// time; the limit keeps the large links from taking the memory that frees.
+	// Compilers are short-lived, so less garbage collection saves much of their time. The memory limit keeps the large
+	// links from growing without bound as a result.
 	env := []string{cgo, "GOARCH=" + c.module.arch(), "GOGC=400", "GOMEMLIMIT=2GiB", "GOTMPDIR=" + filepath.Join(c.dir, "tmp")}
 	return goCall{dir: c.src, args: args, env: append(env, c.env...)}
 }
@@ -86,7 +86,7 @@ func (c *compilation) prepare(ctx context.Context) error {
 	return nil
 }
 
-// split tells the test programs from the others, since the go command builds them apart.
+// split separates the test programs from the others, which need different go commands.
 func (c *compilation) split() (mains, tests []*program) {
 	for _, p := range c.programs {
 		if p.Test {
@@ -177,7 +177,7 @@ func (c *compilation) run(ctx context.Context) error {
 		for _, call := range calls {
 			call.progress = func(line string) bool {
 				c.meter.finish(task{module: c.module.Name, name: line})
-				// Import paths have no spaces, but for that of a test; complaints do.
+				// A progress line is an import path, which has no spaces unless it is a test's. Any other line is an error.
 				return !strings.Contains(line, " ") || strings.HasSuffix(line, ".test]") && line[0] != '#'
 			}
 			if err := c.goTool.run(ctx, call); err != nil {
@@ -189,7 +189,7 @@ func (c *compilation) run(ctx context.Context) error {
 	})
 	group.Go(func() error { return c.collect(ctx, built) })
 	err := group.Wait()
-	c.meter.forget(c.module.Name)
+	c.meter.finishModule(c.module.Name)
 	return err
 }
 
@@ -211,7 +211,7 @@ func (c *compilation) collect(ctx context.Context, built <-chan struct{}) error 
 		var rest []*program
 		for _, p := range waiting {
 			binary := filepath.Join(c.dir, "out", binaryName(p.importPath()))
-			if !isWhole(binary) {
+			if !isCompleteELF(binary) {
 				rest = append(rest, p)
 				continue
 			}
@@ -226,9 +226,9 @@ func (c *compilation) collect(ctx context.Context, built <-chan struct{}) error 
 	return nil
 }
 
-// isWhole reports whether path is a program with all its sections. The go
-// command normally renames a program into place, but may fall back to copying.
-func isWhole(path string) bool {
+// isCompleteELF reports whether path is a program with all its sections. The go command normally renames a program
+// into place, but may fall back to copying.
+func isCompleteELF(path string) bool {
 	info, err := os.Stat(path)
 	if err != nil {
 		return false

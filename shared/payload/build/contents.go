@@ -52,10 +52,10 @@ func command(name string) program {
 }
 
 // pinnedRecipe describes one of the payloads that this Coven builds.
-func pinnedRecipe(v Variant) (recipe, error) { return recipeWith(v, givenBuild{}) }
+func pinnedRecipe(v Variant) (recipe, error) { return recipeWith(v, externalBuild{}) }
 
 // recipeWith is pinnedRecipe with another build of Kubernetes, unless that is zero.
-func recipeWith(v Variant, given givenBuild) (recipe, error) {
+func recipeWith(v Variant, given externalBuild) (recipe, error) {
 	release, err := v.release()
 	if err != nil {
 		return recipe{}, err

@@ -16,9 +16,9 @@ import (
 	"syscall"
 )
 
-// honoured are the user's Go settings that say where things come from and where
-// they are kept. All others could change what is built, and are dropped.
-var honoured = []string{
+// keptGoSettings are the user's Go settings for where modules come from and where they are cached. All others
+// could change what is built, and are dropped.
+var keptGoSettings = []string{
 	"GOAUTH", "GOCACHE", "GOCACHEPROG", "GOINSECURE", "GOMODCACHE", "GONOPROXY", "GONOSUMDB",
 	"GOPATH", "GOPRIVATE", "GOPROXY", "GOSUMDB", "GOTOOLCHAIN", "GOVCS",
 }
@@ -26,7 +26,7 @@ var honoured = []string{
 // errorLines is how much of a failed go command's output an error quotes.
 const errorLines = 20
 
-// ErrNoGo is why a host without Go builds nothing.
+// ErrNoGo means that the host has no go command.
 var ErrNoGo = errors.New("go is not in PATH")
 
 // goTool runs the user's go command in a controlled environment.
@@ -42,10 +42,10 @@ func findGo(ctx context.Context, oldest string) (goTool, error) {
 	if err != nil {
 		return goTool{}, fmt.Errorf("%w; install Go %s or newer from https://go.dev/dl", ErrNoGo, wanted)
 	}
-	// An empty variable would give way to the user's "go env -w" file.
+	// These are set explicitly, because an empty variable would fall back on the user's "go env -w" file.
 	env := append(slices.DeleteFunc(os.Environ(), affectsBuild),
 		"GOFLAGS=-mod=readonly", "GOWORK=off", "GO111MODULE=on", "GOOS=linux", "GOARCH="+arch)
-	answer, err := ask(ctx, env, path, append([]string{"env", "-json", "GOVERSION"}, honoured...)...)
+	answer, err := ask(ctx, env, path, append([]string{"env", "-json", "GOVERSION"}, keptGoSettings...)...)
 	if err != nil {
 		return goTool{}, err
 	}
@@ -57,7 +57,7 @@ func findGo(ctx context.Context, oldest string) (goTool, error) {
 	if !ok {
 		return goTool{}, fmt.Errorf("%s is %s, which is too old; install Go %s or newer from https://go.dev/dl", path, settings["GOVERSION"], wanted)
 	}
-	for _, name := range honoured {
+	for _, name := range keptGoSettings {
 		env = append(env, name+"="+settings[name])
 	}
 	return goTool{path: path, version: used, env: append(env, "GOENV=off")}, nil
@@ -67,7 +67,7 @@ func findGo(ctx context.Context, oldest string) (goTool, error) {
 func affectsBuild(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
 	switch {
-	case slices.Contains(honoured, name), name == "GOENV", name == "GOROOT", name == "GOMAXPROCS":
+	case slices.Contains(keptGoSettings, name), name == "GOENV", name == "GOROOT", name == "GOMAXPROCS":
 		return false
 	case name == "CC", name == "CXX", name == "PKG_CONFIG", name == "GO_EXTLINK_ENABLED", strings.HasPrefix(name, "CGO_"):
 		return true
@@ -103,8 +103,8 @@ type goCall struct {
 func (g goTool) run(ctx context.Context, call goCall) error {
 	cmd := exec.CommandContext(ctx, g.path, call.args...)
 	cmd.Dir, cmd.Env, cmd.Stdout = call.dir, slices.Concat(g.env, call.env), call.stdout
-	// Compilers and linkers stop with the go command, and it with Coven. The
-	// kernel ties the second to the starting thread, which therefore must last.
+	// The process group lets a cancellation kill the compilers too, and Pdeathsig kills the go command if Coven dies.
+	// Pdeathsig also fires when the starting thread exits, so that thread is locked.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	runtime.LockOSThread()

@@ -33,7 +33,7 @@ func inspectHost(ctx context.Context, r recipe) (host, error) {
 		if h.distribution, packagesErr = debian.Host(); packagesErr != nil {
 			packagesErr = fmt.Errorf("a payload for %s takes packages from the host's distribution: %w", r.manifest.Arch, packagesErr)
 		}
-		// The packages are fetched only to build, so their release stands for them in the key.
+		// The packages are fetched only when building, so the cache key uses their distribution's release instead.
 		h.nft.digest = digest(h.distribution)
 	} else if slices.ContainsFunc(r.outputs, output.needsNft) {
 		h.nft, nftErr = findNft(ctx)
@@ -70,12 +70,12 @@ func (r recipe) checkCTools(ctx context.Context) error {
 	return nil
 }
 
-// ask runs a quick command and returns what it prints. A nil env is the caller's.
+// ask runs a quick command and returns its output. A nil env inherits this process's.
 func ask(ctx context.Context, env []string, name string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, name, args...)
-	// The root folder keeps a go.mod around the caller out of the answer.
+	// Running in / keeps a go.mod in the caller's folder from changing the output.
 	cmd.Env, cmd.Dir = env, "/"
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr

@@ -33,8 +33,7 @@ type nft struct {
 }
 
 func findNft(ctx context.Context) (nft, error) {
-	// The fixed folders come first so that the key is the same with and without
-	// sudo: a user's PATH often lacks them.
+	// The fixed folders come first, so that the cache key is the same with and without sudo: a user's PATH often lacks them.
 	for _, name := range []string{"/usr/sbin/nft", "/sbin/nft", "nft"} {
 		if path, err := exec.LookPath(name); err == nil {
 			n, err := packNft(ctx, path)
@@ -100,14 +99,14 @@ func iptablesFiles(program string) []layerFile {
 	return files
 }
 
-// packIptables takes the iptables that lies beside nft.
+// packIptables returns the files and libraries of the iptables that is in dir, beside nft.
 func packIptables(dir string) (files []layerFile, libraries []string, err error) {
 	program := filepath.Join(dir, iptablesProgram)
 	if libraries, err = sharedLibraries(program); err != nil {
 		return nil, nil, fmt.Errorf("iptables must be beside it: %w; run: sudo apt-get install iptables", err)
 	}
 	files = iptablesFiles(program)
-	// Each kind of match and target is a plug-in, which no listing shows. The patterns are well formed.
+	// iptables loads each match and target as a plug-in, which the ELF headers do not list. The glob patterns are valid.
 	plugins, _ := filepath.Glob("/usr/lib/*/xtables/*.so")
 	flat, _ := filepath.Glob("/usr/lib*/xtables/*.so")
 	for _, plugin := range append(plugins, flat...) {
@@ -126,7 +125,7 @@ func packIptables(dir string) (files []layerFile, libraries []string, err error)
 func sharedLibraries(program string) ([]string, error) {
 	libraries, err := linker.Libraries("/", program)
 	for _, library := range libraries {
-		// Before glibc 2.34, reading /etc/protocols takes a plug-in that no listing shows.
+		// Before glibc 2.34, reading /etc/protocols takes a plug-in that the ELF headers do not list.
 		plugin := filepath.Join(filepath.Dir(library), "libnss_files.so.2")
 		if _, err := os.Stat(plugin); err == nil && filepath.Base(library) == "libc.so.6" {
 			libraries = append(libraries, plugin)

@@ -29,7 +29,7 @@ type Origin struct {
 	Release, Mirror string
 }
 
-// programs returns a folder that holds them, and that no other build changes until unlock.
+// programs returns a folder with Kubernetes' programs. No other build changes it until unlock is called.
 func (o Origin) programs(ctx context.Context, opts Options, oldestGo string) (dir string, unlock func(), err error) {
 	if o.Binaries != "" {
 		dir, err = filepath.Abs(o.Binaries)
@@ -59,12 +59,12 @@ func (o Origin) programs(ctx context.Context, opts Options, oldestGo string) (di
 	return dir, unlock, err
 }
 
-// inImages are the programs that run with no C library.
-var inImages = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"}
+// containerized lists the programs that run in images, which have no C library.
+var containerized = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"}
 
 // kubernetesPrograms lists what an Origin must supply.
 func kubernetesPrograms(v Variant) (programs []program) {
-	for _, name := range append([]string{"kubeadm", "kubelet", "kubectl"}, inImages...) {
+	for _, name := range append([]string{"kubeadm", "kubelet", "kubectl"}, containerized...) {
 		programs = append(programs, command(name))
 	}
 	if slices.Contains(v.With, payload.Suite) {
@@ -73,13 +73,13 @@ func kubernetesPrograms(v Variant) (programs []program) {
 	return programs
 }
 
-// givenBuild is Kubernetes' programs as an Origin supplied them.
-type givenBuild struct {
+// externalBuild is Kubernetes' programs as an Origin supplied them.
+type externalBuild struct {
 	version  string
 	programs map[string]*program
 }
 
-func inspectBuild(ctx context.Context, dir string, wanted []program) (b givenBuild, err error) {
+func inspectBuild(ctx context.Context, dir string, wanted []program) (b externalBuild, err error) {
 	b.programs = map[string]*program{}
 	var missing []string
 	for _, p := range wanted {
@@ -106,7 +106,7 @@ func inspectBuild(ctx context.Context, dir string, wanted []program) (b givenBui
 	if err := checkVersion(b.version); err != nil {
 		return b, fmt.Errorf("cannot use the kubeadm in %s: %w; build it with the tree's make, or use --source", dir, err)
 	}
-	for _, name := range append([]string{"kubelet"}, inImages...) {
+	for _, name := range append([]string{"kubelet"}, containerized...) {
 		banner, err := ask(ctx, []string{}, b.programs[name].File, "--version")
 		if err != nil {
 			return b, err
@@ -136,14 +136,14 @@ func checkProgram(path string) error {
 		return fmt.Errorf("it is for %s; build it for linux/%s, or build the payload on such a host", file.Machine, arch)
 	}
 	dynamic := slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
-	if dynamic && slices.Contains(inImages, filepath.Base(path)) {
+	if dynamic && slices.Contains(containerized, filepath.Base(path)) {
 		return errors.New("it needs a C library, which its image lacks; build it with CGO_ENABLED=0")
 	}
 	return nil
 }
 
-// companionsOf picks the pins whose etcd suits a version: the newest that are not ahead of it.
-func companionsOf(version string) string {
+// pinsFor picks the pins whose etcd suits a Kubernetes version: the newest that are not newer than it.
+func pinsFor(version string) string {
 	for _, r := range releases {
 		if semver.Compare("v"+r.minor, semver.MajorMinor(version)) <= 0 {
 			return r.minor

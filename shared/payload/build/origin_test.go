@@ -95,7 +95,7 @@ func TestAnEditOfATreeChangesOnlyItsProgram(t *testing.T) {
 	wantError(t, err, "lacks e2e.test, ginkgo")
 	older, err := supply(t, Origin{Source: tinyTree(t), Version: "1.36.0"}, Variant{}, cache)
 	must(t, err)
-	must(t, copyFile(filepath.Join(older, "kubelet"), filepath.Join(dir, "kubelet")))
+	must(t, os.Rename(filepath.Join(older, "kubelet"), filepath.Join(dir, "kubelet")))
 	_, err = inspectBuild(t.Context(), dir, kubernetesPrograms(Variant{}))
 	wantError(t, err, "kubelet is v1.36.0", "one tree")
 	must(t, os.WriteFile(filepath.Join(dir, "kubelet"), []byte("#!/bin/sh\n"), 0o755))
@@ -122,7 +122,7 @@ func TestVersionsOfOtherBuilds(t *testing.T) {
 		wantError(t, checkVersion(version), "Coven needs one like")
 	}
 	for version, want := range map[string]string{"v1.39.0-alpha.0": "1.37", "v1.37.0-rc.1": "1.37", "v1.36.9": "1.36", "v1.34.0": "1.36"} {
-		if got := companionsOf(version); got != want {
+		if got := pinsFor(version); got != want {
 			t.Errorf("%s gets the etcd of %s, want %s", version, got, want)
 		}
 	}

@@ -50,9 +50,8 @@ const (
 	coldCost = 1700 * time.Second
 	// serialCost is the part of it that more cores do not shorten.
 	serialCost = 45 * time.Second
-	// trustedCost is how much work must be seen before the observed speed weighs
-	// as much as the assumed one.
-	trustedCost = 30 * time.Second
+	// priorCost is how much work must be seen before the observed speed weighs as much as the assumed one.
+	priorCost = 30 * time.Second
 	// reportInterval is the least time between two reports of one step.
 	reportInterval = time.Second
 )
@@ -104,7 +103,7 @@ func newMeter(report func(Progress), modules int) *meter {
 
 func (m *meter) downloading() { m.update(func() { m.downloads++ }) }
 
-// tick reports although nothing happened, which keeps the estimate current.
+// tick reports progress without an event, which keeps the estimate current.
 func (m *meter) tick() { m.update(func() {}) }
 
 // expect adds the tasks of one module, with their costs.
@@ -129,8 +128,8 @@ func (m *meter) finish(t task) {
 	})
 }
 
-// forget settles the tasks of a module that another go command did first.
-func (m *meter) forget(module string) {
+// finishModule marks a module's remaining tasks as done. Another go command may have compiled those packages first.
+func (m *meter) finishModule(module string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for t := range m.pending {
@@ -176,6 +175,6 @@ func (m *meter) remaining() time.Duration {
 	for _, cost := range m.pending {
 		left += cost
 	}
-	elapsed := m.now().Sub(m.planned) + trustedCost/time.Duration(runtime.GOMAXPROCS(0))
-	return time.Duration(float64(left) * float64(elapsed) / float64(m.spent+trustedCost))
+	elapsed := m.now().Sub(m.planned) + priorCost/time.Duration(runtime.GOMAXPROCS(0))
+	return time.Duration(float64(left) * float64(elapsed) / float64(m.spent+priorCost))
 }

@@ -40,7 +40,7 @@ type program struct {
 	Sources []source
 	// Test makes it the package's test program.
 	Test bool
-	// File and SHA256 stand in place of a module, for a program that is built already.
+	// File and SHA256 are set in place of Module for a prebuilt program.
 	File, SHA256 string
 }
 
@@ -54,8 +54,8 @@ func (p *program) importPath() string {
 
 func (p *program) needsCgo() bool { return p.Module != nil && p.Module.Cgo }
 
-// output is one file of the payload. It is its program as it is, unless it is
-// an image or a layer of the program, or an add-on that the program prints.
+// output is one file of the payload: a program, an image or a layer that holds the program, or an add-on template
+// that the program prints.
 type output struct {
 	// File lacks the checksum and the size.
 	File    payload.File
@@ -74,8 +74,8 @@ type recipe struct {
 	outputs  []output
 }
 
-// digest names a list of inputs. The values must hold no pointers, which print
-// as addresses.
+// digest hashes a list of inputs into a cache key. The values must hold no pointers, which print as addresses. The
+// names of their types and fields are hashed too, so renaming one makes every cache rebuild that part.
 func digest(inputs ...any) string {
 	hash := sha256.New()
 	for _, input := range inputs {

@@ -74,9 +74,10 @@ func (o Origin) download(ctx context.Context, dir string, opts Options) (string,
 	return dir, extract(filepath.Join(dir, name), packed)
 }
 
-// fetch has dst hold a file with its published checksum, which it keeps beside it.
+// fetch downloads url to dst and verifies its published checksum, which it stores beside dst. It skips a file that
+// matches already.
 func fetch(ctx context.Context, url, dst string, report func()) error {
-	// Without it, the file is fetched.
+	// If the checksum cannot be read, the file is fetched again.
 	known, _ := os.ReadFile(dst + ".sha256")
 	if sum, _, err := payload.Checksum(dst); err == nil && sum == string(known) {
 		return nil

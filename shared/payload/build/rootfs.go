@@ -39,7 +39,7 @@ func (l layer) write(ctx context.Context, d debian.Distribution, binary, work st
 	for _, dir := range mergedFolders {
 		files = append(files, layerFile{path: "/" + dir, link: "usr/" + dir})
 	}
-	// Coven's files come last, when their folders are there, but take precedence.
+	// Coven's files are written last, once their folders exist. Reserving their names makes them replace the packages' files.
 	for _, f := range files {
 		r.taken[f.path[1:]] = true
 	}
@@ -55,14 +55,14 @@ func (l layer) write(ctx context.Context, d debian.Distribution, binary, work st
 	return errors.Join(err, r.tw.Close())
 }
 
-// mergedFolders are links into /usr, which some packages expect and others do not know.
+// mergedFolders are symlinks into /usr. Some packages expect that, and others still install into the old folders.
 var mergedFolders = []string{"bin", "lib", "lib64", "sbin"}
 
 // rootFS joins packages into one tar stream.
 type rootFS struct {
 	tw    *tar.Writer
 	taken map[string]bool
-	// busybox is where that program is copied on the way.
+	// busybox is where BusyBox is copied while unpacking, so that it can be run to list its applets.
 	busybox string
 }
 

@@ -47,8 +47,8 @@ func (o Origin) compile(ctx context.Context, dir string, opts Options, oldestGo 
 	return filepath.Join(dir, "out"), c.run(ctx)
 }
 
-// treeVersion leaves out uncommitted changes. The version is linked into every
-// program, so the first edit would otherwise change, and restart, them all.
+// treeVersion returns the tree's version, without a mark for uncommitted changes. The version is linked into every
+// program, so the first edit would otherwise change and restart them all.
 func (o Origin) treeVersion(ctx context.Context) (string, error) {
 	version := o.Version
 	if version == "" {
@@ -67,7 +67,7 @@ func (o Origin) treeVersion(ctx context.Context) (string, error) {
 
 var description = regexp.MustCompile(`^(.+)-(\d+)-g([0-9a-f]+)$`)
 
-// fromDescription turns git's name for a commit into a version that is not below its tag.
+// fromDescription turns the output of "git describe" into a semantic version that does not sort before its tag.
 func fromDescription(described string) string {
 	parts := description.FindStringSubmatch(described)
 	switch {

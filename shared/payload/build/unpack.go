@@ -23,9 +23,8 @@ func Unpacked(root, id string) (*payload.Payload, bool) {
 	return p, true
 }
 
-// Unpack puts a packed payload in the cache, with every checksum verified. It
-// writes only what is missing or damaged. Each file appears whole, so it takes
-// no lock, and need not wait for a build.
+// Unpack puts a packed payload in the cache, with every checksum verified. It writes only what is missing or
+// damaged. Each file is written atomically, so it takes no lock, and need not wait for a build.
 func Unpack(root, file string) (p *payload.Payload, err error) {
 	defer func() {
 		if err != nil {

@@ -31,7 +31,7 @@ func main() {
 		releaseCommand(), serveImageCommand(), holdLoopCommand(),
 	)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	// The system's tools are found whatever the caller's PATH is.
+	// A fixed PATH finds the system's tools whatever the caller's environment is.
 	err := os.Setenv("PATH", host.SearchPath)
 	if err == nil {
 		err = root.ExecuteContext(ctx)

@@ -68,7 +68,7 @@ func serveImageCommand() *cobra.Command {
 			return err
 		})
 		if err != nil {
-			// Requests may be under way, so the image is not closed under them.
+			// Requests may still be running, so the image is left open.
 			return fmt.Errorf("cannot serve %s: %w", export.Handle, err)
 		}
 		return disk.Close()

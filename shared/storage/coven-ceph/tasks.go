@@ -25,7 +25,7 @@ const (
 	fenceTimeout   = 55 * time.Second
 )
 
-// configured gives cmd the flag --config, and runs it with that cluster.
+// configured adds the flag --config to cmd, and passes the cluster that it names to run.
 func configured(cmd *cobra.Command, run func(ceph.Cluster) error) *cobra.Command {
 	path := cmd.Flags().String("config", "", "the stored configuration")
 	cmd.RunE = func(*cobra.Command, []string) error {

@@ -44,7 +44,7 @@ func newBench(runs int) (b *bench, err error) {
 		return nil, err
 	}
 	var built bool
-	if b.payload, built = build.Cached(b.cache); !built || !host.Exists(b.coven) {
+	if b.payload, built = (build.Variant{}).Cached(b.cache); !built || !host.Exists(b.coven) {
 		return nil, errors.New(`the payload or bin/coven is missing; run "make bench"`)
 	}
 	if b.image, err = local.CachedImage(b.cache); err != nil {

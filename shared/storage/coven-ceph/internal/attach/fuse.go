@@ -27,11 +27,11 @@ type Export struct {
 	Handle volume.Handle  `json:"handle"`
 	// File is where the server shows the image.
 	File string `json:"file"`
-	// ClientFile is where it writes the name that it holds the lock in.
+	// ClientFile is where the server writes its Ceph client name, which owns the image's lock.
 	ClientFile string `json:"clientFile"`
 }
 
-// serveImage returns the name that the lock is held in.
+// serveImage starts the image's FUSE server, and returns the Ceph client name that owns the lock.
 func (m *Machine) serveImage(ctx context.Context, r *record) (string, error) {
 	export := Export{m.Config, r.Handle, filepath.Join(r.file("fuse"), r.imageFile()), r.file("client")}
 	if err := host.Save(r.file("export.json"), export); err != nil {
@@ -54,7 +54,7 @@ func (m *Machine) serveFolder(ctx context.Context, r *record, options mounts.Opt
 		"--keyfile="+r.file("key"), "--keyring=/dev/null", "--mon_host="+strings.Join(m.Config.Monitors, ","),
 		"--client_fs="+r.Handle.Store, "--client_mountpoint="+r.Handle.Path(),
 		"--log_file=", "--admin_socket=", "--pid_file=",
-		// The kernel then checks access, and it knows a pod's groups and capabilities.
+		// The kernel then checks permissions. Unlike ceph-fuse, it knows a pod's groups and capabilities.
 		"--fuse_default_permissions=true", r.Staging)
 	if err != nil {
 		return err
@@ -70,7 +70,7 @@ func (m *Machine) serveFolder(ctx context.Context, r *record, options mounts.Opt
 		})
 	})
 	if err == nil && !mounted {
-		err = fmt.Errorf("ceph-fuse ended: %s", r.lastWords(ctx))
+		err = fmt.Errorf("ceph-fuse ended: %s", r.lastLogLine(ctx))
 	}
 	return err
 }

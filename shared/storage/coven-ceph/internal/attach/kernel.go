@@ -27,8 +27,8 @@ type Monitors struct {
 }
 
 // ClientFor chooses the kernel's client for a kind of volume if the machine can use it.
-// It waits for the module to load for as long as patience.
-func ClientFor(ctx context.Context, kind storage.Kind, patience time.Duration) storage.Client {
+// It waits for the module to load for as long as timeout.
+func ClientFor(ctx context.Context, kind storage.Kind, timeout time.Duration) storage.Client {
 	module, usable := "rbd", kernelBus.usable
 	if kind == storage.CephFS {
 		module, usable = "ceph", func() bool { return slices.Contains(strings.Fields(readLine("/proc/filesystems")), "ceph") }
@@ -37,11 +37,11 @@ func ClientFor(ctx context.Context, kind storage.Kind, patience time.Duration) s
 		// Killing modprobe would fail the load for all who wait on it.
 		loaded := make(chan error, 1)
 		go func() { loaded <- host.Command(context.WithoutCancel(ctx), "modprobe", module).Run() }()
-		loading, cancel := context.WithTimeout(ctx, patience)
+		loading, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		select {
 		case <-loaded:
-			// A kernel without the module says so at once, and is what FUSE is for.
+			// modprobe fails at once on a kernel without the module. FUSE is the fallback for that.
 		case <-loading.Done():
 			return storage.Kernel
 		}
@@ -72,7 +72,7 @@ const (
 	lockOptions = "exclusive,lock_timeout=23"
 )
 
-// control is "add" or "remove", in the form that the module was loaded with.
+// control returns the path of the control file "add" or "remove". Its name depends on the module's single_major option.
 func (b bus) control(name string) string {
 	if path := filepath.Join(string(b), name+"_single_major"); host.Exists(path) {
 		return path
@@ -88,14 +88,14 @@ func (b bus) write(control, line string) error {
 	if err != nil {
 		return err
 	}
-	// One write is one request, so it is not repeated as os.File would.
+	// Each write is one request to the kernel. os.File would retry an interrupted write, and so repeat the request.
 	_, err = unix.Write(fd, []byte(line))
 	return errors.Join(err, unix.Close(fd))
 }
 
 func (b bus) attribute(id, name string) string { return readLine(string(b), "devices", id, name) }
 
-// find is the number of the driver's mapping of an image, or empty.
+// find returns the device number of the driver's mapping of an image, or "" if it is not mapped.
 func (b bus) find(h volume.Handle) string {
 	// There is no folder until the module is loaded.
 	entries, _ := os.ReadDir(filepath.Join(string(b), "devices"))
@@ -108,7 +108,7 @@ func (b bus) find(h volume.Handle) string {
 	return ""
 }
 
-// add maps an image, and returns the name that its lock is held in.
+// add maps an image, and returns the Ceph client name that owns its lock.
 func (b bus) add(m Monitors, user storage.Credential, h volume.Handle) (string, error) {
 	options := strings.Join(append(clientOptions(m, user), lockOptions), ",")
 	err := b.write("add", strings.Join([]string{strings.Join(m.Addresses, ","), options, h.Store, h.Name, "-"}, " "))
@@ -140,8 +140,8 @@ func (b bus) remove(h volume.Handle, force bool) error {
 	return nil
 }
 
-// unmap waits for the mapping to go. udev opens a device for a moment after each
-// change, and an earlier removal may still be under way.
+// unmap removes the mapping, and retries while it is busy: udev opens a device for a moment after each change, and
+// an earlier removal may still be under way.
 func (b bus) unmap(ctx context.Context, h volume.Handle, force bool) error {
 	return poll(ctx, func() (bool, error) {
 		err := b.remove(h, force)

@@ -1,5 +1,5 @@
-// Package ceph does all of the driver's talking to Ceph. Nearly all of it needs
-// Ceph's libraries, and so the build tag "ceph".
+// Package ceph makes all of the driver's calls to Ceph. Nearly all of it needs Ceph's libraries, and so the build
+// tag "ceph".
 package ceph
 
 import (
@@ -16,7 +16,7 @@ import (
 
 var endpoint = regexp.MustCompile(`(\d+\.\d+\.\d+\.\d+|\[[0-9a-fA-F:.]+\]):\d+`)
 
-// AddressOf finds the IP address in a client's, such as "v1:10.0.0.1:0/271828".
+// AddressOf returns the IP address in a Ceph client's address, such as "v1:10.0.0.1:0/271828".
 func AddressOf(instance string) netip.Addr {
 	// Text without an address gives the zero value, which equals no real one.
 	found, _ := netip.ParseAddrPort(endpoint.FindString(instance))
@@ -28,7 +28,7 @@ func WholeAddress(address netip.Addr) string {
 	return netip.AddrPortFrom(address.Unmap(), 0).String() + "/0"
 }
 
-// CheckConfig refuses what Ceph would misread, or repeat in a message.
+// CheckConfig refuses values that Ceph would misparse, and a malformed key, which Ceph would quote in its errors.
 func CheckConfig(c storage.Config) error {
 	for _, field := range [][2]string{{"cluster", c.Cluster}, {"user", c.User}, {"pool", c.Pool}, {"file system", c.FileSystem}} {
 		if !volume.IsWord(field[1]) {

@@ -18,10 +18,10 @@ import (
 	"coven/shared/storage/coven-ceph/internal/volume"
 )
 
-// Fence shuts out every client at the addresses. Those that have one of the
-// images open stay shut out when the fence is lifted.
+// Fence blocklists every client at the addresses. Clients that have one of the images open also get entries of
+// their own, which stay after Unfence.
 func (c Cluster) Fence(ctx context.Context, addresses []netip.Addr, volumes []volume.Handle) error {
-	return c.with(ctx, func(s session) error {
+	return c.withSession(ctx, func(s session) error {
 		own, err := s.address()
 		if err != nil {
 			return err
@@ -29,11 +29,11 @@ func (c Cluster) Fence(ctx context.Context, addresses []netip.Addr, volumes []vo
 		if slices.Contains(addresses, own) {
 			return fmt.Errorf("%s is this machine's own address, as Ceph sees it; fence from another machine, and put no NAT between the nodes and Ceph", own)
 		}
-		// The instances come first, since blocking an address ends its watches. A
-		// failure there must not keep the addresses open, and the second pass reports it.
+		// Blocklist the single clients first: blocking their address ends their watches, by which they are found. An error
+		// here must not stop the fence, and the second pass over the images reports it.
 		_ = s.eachImage(volumes, func(i image) error { return i.blockWatchers(addresses) })
 		for _, address := range addresses {
-			if err := s.block(WholeAddress(address)); err != nil {
+			if err := s.blocklist(WholeAddress(address)); err != nil {
 				return err
 			}
 		}
@@ -44,11 +44,11 @@ func (c Cluster) Fence(ctx context.Context, addresses []netip.Addr, volumes []vo
 	})
 }
 
-// Unfence lifts the entries of whole addresses.
+// Unfence removes the blocklist entries for whole addresses.
 func (c Cluster) Unfence(ctx context.Context, addresses []netip.Addr) error {
-	return c.with(ctx, func(s session) error {
+	return c.withSession(ctx, func(s session) error {
 		for _, address := range addresses {
-			if err := s.ask(command{Prefix: "osd blocklist", Op: "rm", Address: WholeAddress(address)}, nil); err != nil {
+			if err := s.monCommand(command{Prefix: "osd blocklist", Op: "rm", Address: WholeAddress(address)}, nil); err != nil {
 				return err
 			}
 		}
@@ -66,7 +66,7 @@ func (s session) eachImage(volumes []volume.Handle, work func(image) error) erro
 		}
 		group.Go(func() error {
 			err := s.withPool(h.Store, func(p pool) error { return p.withImage(h.Name, work) })
-			if err != nil && !missing(err) {
+			if err != nil && !isNotFound(err) {
 				return fmt.Errorf("%s: %w", h, err)
 			}
 			return nil
@@ -76,10 +76,10 @@ func (s session) eachImage(volumes []volume.Handle, work func(image) error) erro
 }
 
 func (i image) blockWatchers(addresses []netip.Addr) error {
-	watchers, err := i.ListWatchers()
+	watchers, err := i.rbd.ListWatchers()
 	for _, w := range watchers {
 		if err == nil && slices.Contains(addresses, AddressOf(w.Addr)) {
-			err = i.block(w.Addr)
+			err = i.pool.session.blocklist(w.Addr)
 		}
 	}
 	return err
@@ -95,10 +95,10 @@ func (i image) evictAt(addresses []netip.Addr) error {
 	return err
 }
 
-// awaitEnforcement returns when the daemons have the map that holds the blocklist.
-// Asking them outright takes an administrator's rights.
+// awaitEnforcement returns once the OSDs and the MDS have the OSD map with the new blocklist. It finds that out
+// indirectly, because asking the daemons needs an administrator's rights.
 func (s session) awaitEnforcement(config storage.Config) error {
-	if err := s.WaitForLatestOSDMap(); err != nil {
+	if err := s.conn.WaitForLatestOSDMap(); err != nil {
 		return err
 	}
 	fs, err := s.fileSystem(config.FileSystem)
@@ -110,7 +110,7 @@ func (s session) awaitEnforcement(config storage.Config) error {
 		pools = append(pools, fs.DataPools...)
 	}
 	for _, name := range pools {
-		if err := s.withPool(name, func(p pool) error { return p.awaitOSDs(name) }); err != nil && !missing(err) {
+		if err := s.withPool(name, func(p pool) error { return p.awaitOSDs(name) }); err != nil && !isNotFound(err) {
 			return fmt.Errorf("waiting for the OSDs of pool %s: %w", name, err)
 		}
 	}
@@ -123,14 +123,14 @@ func (s session) awaitEnforcement(config storage.Config) error {
 	return nil
 }
 
-// awaitOSDs reads from the pool's placement groups, which each answer only once
-// their map is as new as the reader's. Names fall on groups by hash, and 16 for
-// each group miss one in millions.
+// awaitOSDs reads from every placement group of the pool. A group answers only once its OSD map is as new as the
+// reader's. Object names map to groups by hash, so with 16 names for each group, the chance of missing a group is
+// one in millions.
 func (p pool) awaitOSDs(name string) error {
 	var reply struct {
 		Groups int `json:"pg_num"`
 	}
-	if err := p.ask(command{Prefix: "osd pool get", Pool: name, Var: "pg_num"}, &reply); err != nil {
+	if err := p.session.monCommand(command{Prefix: "osd pool get", Pool: name, Var: "pg_num"}, &reply); err != nil {
 		return err
 	}
 	group, failed := errgroup.WithContext(context.Background())
@@ -138,15 +138,15 @@ func (p pool) awaitOSDs(name string) error {
 	for n := 0; n < 16*reply.Groups && failed.Err() == nil; n++ {
 		group.Go(func() error {
 			_, err := p.io.Stat(absentObject + "." + strconv.Itoa(n))
-			// A refusal, too, comes after the map.
-			return unless(syscall.EPERM, unless(syscall.ENOENT, err))
+			// An OSD also updates its map before it denies access.
+			return ignoring(syscall.EPERM, ignoring(syscall.ENOENT, err))
 		})
 	}
 	return group.Wait()
 }
 
-// awaitMDS names a pool that does not exist in a layout. The MDS fetches the
-// newest map before it refuses. One that is not yet active reads it as it starts.
+// awaitMDS sets a layout with a pool that does not exist, which makes the MDS fetch the newest OSD map before it
+// refuses. An MDS that is not yet active reads the map as it starts.
 func (s session) awaitMDS(name string) error {
 	var dump struct {
 		FileSystems []struct {
@@ -156,14 +156,14 @@ func (s session) awaitMDS(name string) error {
 			}
 		}
 	}
-	if err := s.ask(command{Prefix: "fs dump"}, &dump); err != nil {
+	if err := s.monCommand(command{Prefix: "fs dump"}, &dump); err != nil {
 		return err
 	}
 	for _, fs := range dump.FileSystems {
 		for _, mds := range fs.MDSMap.Info {
 			if fs.MDSMap.Name == name && mds.State == "up:active" {
 				return s.withTree(name, "/", func(t tree) error {
-					return unless(syscall.EINVAL, t.SetXattr("/", "ceph.dir.layout.pool", []byte("absent-"+rand.Text()), cephfs.XattrDefault))
+					return ignoring(syscall.EINVAL, t.mount.SetXattr("/", "ceph.dir.layout.pool", []byte("absent-"+rand.Text()), cephfs.XattrDefault))
 				})
 			}
 		}

@@ -14,12 +14,12 @@ import (
 	"coven/shared/storage/coven-ceph/internal/attach"
 )
 
-// absentObject is never made.
+// absentObject names an object that never exists. Requests for it test access and change nothing.
 const absentObject = "coven_absent"
 
-// Probe asks only the monitors, which also answer a blocklisted address.
+// Probe returns Ceph's health and the pool's usage. It asks only the monitors, which answer even a blocklisted address.
 func (c Cluster) Probe(ctx context.Context) (p storage.Probe, err error) {
-	err = c.with(ctx, func(s session) (err error) {
+	err = c.withSession(ctx, func(s session) (err error) {
 		if p.Address, err = s.address(); err != nil {
 			return err
 		}
@@ -40,7 +40,7 @@ func (c Cluster) Probe(ctx context.Context) (p storage.Probe, err error) {
 			}
 		}
 		fs, fsErr := s.fileSystem(c.Config.FileSystem)
-		problems := []error{fsErr, s.ask(command{Prefix: "health"}, &health), s.ask(command{Prefix: "df"}, &usage)}
+		problems := []error{fsErr, s.monCommand(command{Prefix: "health"}, &health), s.monCommand(command{Prefix: "df"}, &usage)}
 		p.Health, p.HasFileSystem = health.Status, fs != nil
 		for _, name := range slices.Sorted(maps.Keys(health.Checks)) {
 			if check := health.Checks[name]; !check.Muted {
@@ -58,7 +58,7 @@ func (c Cluster) Probe(ctx context.Context) (p storage.Probe, err error) {
 }
 
 func (s session) address() (netip.Addr, error) {
-	instance, err := s.GetAddrs()
+	instance, err := s.conn.GetAddrs()
 	return AddressOf(instance), err
 }
 
@@ -70,19 +70,18 @@ type fileSystem struct {
 // fileSystem is nil if there is none of that name.
 func (s session) fileSystem(name string) (*fileSystem, error) {
 	var all []*fileSystem
-	err := s.ask(command{Prefix: "fs ls"}, &all)
+	err := s.monCommand(command{Prefix: "fs ls"}, &all)
 	if i := slices.IndexFunc(all, func(fs *fileSystem) bool { return fs.Name == name }); i >= 0 {
 		return all[i], nil
 	}
 	return nil, err
 }
 
-// Reach fails with volume.ErrFenced or volume.ErrUnreachable if this machine is
-// kept from Ceph.
-func (c Cluster) Reach(ctx context.Context) error {
+// CheckReachable fails with volume.ErrFenced or volume.ErrUnreachable if this machine cannot use Ceph.
+func (c Cluster) CheckReachable(ctx context.Context) error {
 	return c.withPool(ctx, c.Config.Pool, func(p pool) error {
 		_, err := p.io.Stat(absentObject)
-		return unless(syscall.ENOENT, err)
+		return ignoring(syscall.ENOENT, err)
 	})
 }
 
@@ -96,7 +95,7 @@ func (c Cluster) Monitors(ctx context.Context) (m attach.Monitors, err error) {
 			} `json:"public_addrs"`
 		}
 	}
-	err = c.with(ctx, func(s session) error { return s.ask(command{Prefix: "mon dump"}, &dump) })
+	err = c.withSession(ctx, func(s session) error { return s.monCommand(command{Prefix: "mon dump"}, &dump) })
 	byType := map[string][]string{}
 	for _, mon := range dump.Mons {
 		for _, a := range mon.Public.Addrvec {

@@ -13,29 +13,29 @@ import (
 	"coven/shared/storage/coven-ceph/internal/volume"
 )
 
-// record is an object beside an image that the driver created. It is made before
-// the image and removed after it, so a crash leaves nothing unaccounted for. The
-// image's own metadata would not do: copies and clones inherit that.
+// record is a RADOS object that marks an image as the driver's. It is created before the image and removed after
+// it, so a crash leaves no image unaccounted for. It is not in the image's metadata, because copies and clones
+// inherit that.
 type record struct {
 	Cluster string       `json:"cluster"`
 	State   volume.State `json:"state"`
 	// ImageID tells the image from another that later takes its name.
 	ImageID string `json:"imageID,omitempty"`
 
-	// version is the object's when it was read, and zero if there was none.
+	// version is the object's version when it was read, or zero if it did not exist.
 	version uint64
 }
 
-const maxNote = 4096
+const maxRecordBytes = 4096
 
 func recordObject(image string) string { return "coven_volume." + image }
 
-// record is in the state Foreign if there is none.
+// record reads an image's record. If there is none, the state is Foreign.
 func (p pool) record(image string) (r record, err error) {
-	data := make([]byte, maxNote)
+	data := make([]byte, maxRecordBytes)
 	n, err := p.io.Read(recordObject(image), data, 0)
 	if err != nil {
-		return r, unless(syscall.ENOENT, err)
+		return r, ignoring(syscall.ENOENT, err)
 	}
 	if err := json.Unmarshal(data[:n], &r); err != nil {
 		return r, fmt.Errorf("the object %s is damaged: %w", recordObject(image), err)
@@ -71,7 +71,7 @@ func (p pool) operate(op *rados.WriteOp, object string) error {
 	if wrapped, ok := err.(rados.OperationError); ok && wrapped.OpError != nil { //nolint:errorlint // go-ceph returns it bare, and it does not unwrap.
 		err = wrapped.OpError
 	}
-	if is(err, syscall.EEXIST) || is(err, syscall.ERANGE) || is(err, syscall.EOVERFLOW) {
+	if isErrno(err, syscall.EEXIST) || isErrno(err, syscall.ERANGE) || isErrno(err, syscall.EOVERFLOW) {
 		return volume.Errorf(codes.Aborted, "another call changed it meanwhile; try again")
 	}
 	return err

@@ -9,9 +9,9 @@ import (
 	"coven/shared/storage/coven-ceph/internal/volume"
 )
 
-// either does to a volume what fits its kind.
-func (c Cluster) either(ctx context.Context, h volume.Handle, inPool func(pool) (int64, error), inTree func(tree) (int64, error)) (size int64, err error) {
-	err = c.with(ctx, func(s session) error {
+// byKind calls inPool for an RBD volume, or inTree for a CephFS one.
+func (c Cluster) byKind(ctx context.Context, h volume.Handle, inPool func(pool) (int64, error), inTree func(tree) (int64, error)) (size int64, err error) {
+	err = c.withSession(ctx, func(s session) error {
 		if h.Kind == storage.RBD {
 			return s.withPool(h.Store, func(p pool) (err error) { size, err = inPool(p); return err })
 		}
@@ -22,21 +22,21 @@ func (c Cluster) either(ctx context.Context, h volume.Handle, inPool func(pool) 
 
 // Create makes a volume unless it exists, and returns the size that it has.
 func (c Cluster) Create(ctx context.Context, h volume.Handle, size int64) (int64, error) {
-	return c.either(ctx, h,
+	return c.byKind(ctx, h,
 		func(p pool) (int64, error) { return p.createImage(c.Config.Cluster, h.Name, size) },
 		func(t tree) (int64, error) { return t.createFolder(h.Path(), size) })
 }
 
 // Grow makes a volume no smaller than size, and returns the size that it has.
 func (c Cluster) Grow(ctx context.Context, h volume.Handle, size int64) (int64, error) {
-	return c.either(ctx, h,
+	return c.byKind(ctx, h,
 		func(p pool) (int64, error) { return p.growImage(h.Name, size) },
 		func(t tree) (int64, error) { return t.growFolder(h.Path(), size) })
 }
 
 // Find fails with NotFound unless the volume exists.
 func (c Cluster) Find(ctx context.Context, h volume.Handle) error {
-	_, err := c.either(ctx, h,
+	_, err := c.byKind(ctx, h,
 		func(p pool) (int64, error) { return 0, p.withImage(h.Name, func(image) error { return nil }) },
 		func(t tree) (int64, error) { return 0, t.find(h.Path()) })
 	return err
@@ -44,14 +44,14 @@ func (c Cluster) Find(ctx context.Context, h volume.Handle) error {
 
 // Delete removes a volume that this cluster created, or finishes doing so.
 func (c Cluster) Delete(ctx context.Context, h volume.Handle) error {
-	err := c.with(ctx, func(s session) error {
+	err := c.withSession(ctx, func(s session) error {
 		if h.Kind == storage.CephFS {
 			return s.deleteFolder(ctx, c.Config.Cluster, h)
 		}
 		return s.withPool(h.Store, func(p pool) error { return p.deleteImage(c.Config.Cluster, h.Name) })
 	})
-	// A file system may only be hidden from this user, and so is not taken as gone.
-	if missing(err) && h.Kind == storage.RBD {
+	// A missing file system may just be hidden from this user, so only a missing pool counts as deleted.
+	if isNotFound(err) && h.Kind == storage.RBD {
 		return nil
 	}
 	return err

@@ -12,7 +12,7 @@ import (
 	"coven/shared/storage/coven-ceph/internal/volume"
 )
 
-// Volumes is what the controller asks of Ceph. Every method is idempotent.
+// Volumes is the calls that the controller makes to Ceph. Every method is idempotent.
 type Volumes interface {
 	Create(ctx context.Context, h volume.Handle, size int64) (actual int64, err error)
 	Grow(ctx context.Context, h volume.Handle, size int64) (actual int64, err error)
@@ -69,7 +69,7 @@ func (c *Controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequ
 }
 
 func (c *Controller) plan(req *csi.CreateVolumeRequest) (h volume.Handle, size int64, err error) {
-	if err := (given{"name": req.GetName() != "", "capabilities": len(req.GetVolumeCapabilities()) > 0}).check(); err != nil {
+	if err := (requiredFields{"name": req.GetName() != "", "capabilities": len(req.GetVolumeCapabilities()) > 0}).check(); err != nil {
 		return h, 0, err
 	}
 	if req.GetVolumeContentSource() != nil || len(req.GetMutableParameters()) > 0 {
@@ -95,7 +95,7 @@ func (c *Controller) plan(req *csi.CreateVolumeRequest) (h volume.Handle, size i
 
 // DeleteVolume succeeds only once nothing of the volume is left.
 func (c *Controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	h, err := handleOf(req.GetVolumeId(), given{})
+	h, err := handleOf(req.GetVolumeId(), requiredFields{})
 	if err != nil {
 		return &csi.DeleteVolumeResponse{}, unlessMalformed(err)
 	}
@@ -108,10 +108,10 @@ func (c *Controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequ
 	})
 }
 
-// ControllerPublishVolume only checks. It is the image's lock, taken as the volume
-// is staged, that keeps a second node out.
+// ControllerPublishVolume only checks that the volume exists. A second node is kept out by the image's lock, which
+// is taken at staging.
 func (c *Controller) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
-	h, err := handleOf(req.GetVolumeId(), given{"node id": req.GetNodeId() != "", "capability": req.GetVolumeCapability() != nil})
+	h, err := handleOf(req.GetVolumeId(), requiredFields{"node id": req.GetNodeId() != "", "capability": req.GetVolumeCapability() != nil})
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +125,7 @@ func (c *Controller) ControllerPublishVolume(ctx context.Context, req *csi.Contr
 
 // ControllerUnpublishVolume ends a node's claim on an image.
 func (c *Controller) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
-	h, err := handleOf(req.GetVolumeId(), given{})
+	h, err := handleOf(req.GetVolumeId(), requiredFields{})
 	if err != nil {
 		return &csi.ControllerUnpublishVolumeResponse{}, unlessMalformed(err)
 	}
@@ -137,7 +137,7 @@ func (c *Controller) ControllerUnpublishVolume(ctx context.Context, req *csi.Con
 // ControllerExpandVolume grows an image or raises a quota. It never shrinks.
 func (c *Controller) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
 	wanted := rangeOf(req.GetCapacityRange())
-	h, err := handleOf(req.GetVolumeId(), given{"size": wanted != volume.Range{}})
+	h, err := handleOf(req.GetVolumeId(), requiredFields{"size": wanted != volume.Range{}})
 	if err != nil {
 		return nil, err
 	}
@@ -158,9 +158,9 @@ func (c *Controller) ControllerExpandVolume(ctx context.Context, req *csi.Contro
 	return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: h.Kind == storage.RBD}, nil
 }
 
-// ValidateVolumeCapabilities says whether a volume can be used so.
+// ValidateVolumeCapabilities says whether a volume supports the capabilities.
 func (c *Controller) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
-	h, err := handleOf(req.GetVolumeId(), given{"capabilities": len(req.GetVolumeCapabilities()) > 0})
+	h, err := handleOf(req.GetVolumeId(), requiredFields{"capabilities": len(req.GetVolumeCapabilities()) > 0})
 	if err != nil {
 		return nil, err
 	}
@@ -169,7 +169,7 @@ func (c *Controller) ValidateVolumeCapabilities(ctx context.Context, req *csi.Va
 	}
 	for _, capability := range req.GetVolumeCapabilities() {
 		if _, refusal := useOf(h.Kind, capability); refusal != nil {
-			return &csi.ValidateVolumeCapabilitiesResponse{Message: refusal.Error()}, nil //nolint:nilerr // CSI has a refusal be the answer.
+			return &csi.ValidateVolumeCapabilitiesResponse{Message: refusal.Error()}, nil //nolint:nilerr // CSI wants the refusal in the response.
 		}
 	}
 	return &csi.ValidateVolumeCapabilitiesResponse{

@@ -13,7 +13,7 @@ type Node struct {
 	csi.UnimplementedNodeServer
 	Machine *attach.Machine
 
-	// Measuring can hang on a mount, and must not hold up taking that down.
+	// Measuring can hang on a mount, so it is serialized apart and never blocks an unstage.
 	operations, measurements operations
 }
 
@@ -40,7 +40,7 @@ func (*Node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesReques
 
 // NodeStageVolume attaches a volume to the machine.
 func (n *Node) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
-	h, err := handleOf(req.GetVolumeId(), given{"staging path": req.GetStagingTargetPath() != "", "capability": req.GetVolumeCapability() != nil})
+	h, err := handleOf(req.GetVolumeId(), requiredFields{"staging path": req.GetStagingTargetPath() != "", "capability": req.GetVolumeCapability() != nil})
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func (n *Node) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequ
 
 // NodeUnstageVolume takes a volume off the machine.
 func (n *Node) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
-	h, err := handleOf(req.GetVolumeId(), given{"staging path": req.GetStagingTargetPath() != ""})
+	h, err := handleOf(req.GetVolumeId(), requiredFields{"staging path": req.GetStagingTargetPath() != ""})
 	if err != nil {
 		return &csi.NodeUnstageVolumeResponse{}, unlessMalformed(err)
 	}
@@ -66,7 +66,7 @@ func (n *Node) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolume
 
 // NodePublishVolume gives a staged volume to a pod.
 func (n *Node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
-	h, err := handleOf(req.GetVolumeId(), given{
+	h, err := handleOf(req.GetVolumeId(), requiredFields{
 		"staging path": req.GetStagingTargetPath() != "", "target path": req.GetTargetPath() != "", "capability": req.GetVolumeCapability() != nil,
 	})
 	if err != nil {
@@ -86,7 +86,7 @@ func (n *Node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolume
 
 // NodeUnpublishVolume takes a volume from a pod.
 func (n *Node) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
-	h, err := handleOf(req.GetVolumeId(), given{"target path": req.GetTargetPath() != ""})
+	h, err := handleOf(req.GetVolumeId(), requiredFields{"target path": req.GetTargetPath() != ""})
 	if err != nil {
 		return &csi.NodeUnpublishVolumeResponse{}, unlessMalformed(err)
 	}
@@ -97,7 +97,7 @@ func (n *Node) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVo
 
 // NodeExpandVolume grows the device and its file system.
 func (n *Node) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
-	h, err := handleOf(req.GetVolumeId(), given{"volume path": req.GetVolumePath() != ""})
+	h, err := handleOf(req.GetVolumeId(), requiredFields{"volume path": req.GetVolumePath() != ""})
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,7 @@ func (n *Node) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRe
 
 // NodeGetVolumeStats measures a volume.
 func (n *Node) NodeGetVolumeStats(ctx context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
-	h, err := handleOf(req.GetVolumeId(), given{"volume path": req.GetVolumePath() != ""})
+	h, err := handleOf(req.GetVolumeId(), requiredFields{"volume path": req.GetVolumePath() != ""})
 	if err != nil {
 		return nil, err
 	}

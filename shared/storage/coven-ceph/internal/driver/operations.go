@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// callTimeout is below the kubelet's two minutes, so that it hears the cause.
+	// callTimeout is below the kubelet's two minutes, so that the kubelet gets the driver's error and not its own timeout.
 	callTimeout = 110 * time.Second
 	workTimeout = 30 * time.Minute
 )
@@ -25,8 +25,8 @@ type operations struct {
 	running map[string]chan struct{}
 }
 
-// run does work for a call. The verb and the key, such as "stage" and a handle,
-// open its errors. What work writes may be read only if run succeeds.
+// run does work for a CSI call. Its errors start with the verb and the key, such as "stage" and a handle. The work
+// may outlive a failed run, so read its results only if run succeeds.
 func (o *operations) run(ctx context.Context, verb, key string, work func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

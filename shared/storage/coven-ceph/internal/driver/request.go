@@ -18,10 +18,10 @@ func invalid(format string, args ...any) error {
 	return volume.Errorf(codes.InvalidArgument, format, args...)
 }
 
-// given names a request's required fields, and whether each is there.
-type given map[string]bool
+// requiredFields maps the names of the required fields of a request to whether each is set.
+type requiredFields map[string]bool
 
-func (g given) check() error {
+func (g requiredFields) check() error {
 	for _, name := range slices.Sorted(maps.Keys(g)) {
 		if !g[name] {
 			return invalid("the request has no %s", name)
@@ -31,7 +31,7 @@ func (g given) check() error {
 }
 
 // handleOf checks a request's fields, and reads its volume id.
-func handleOf(id string, fields given) (volume.Handle, error) {
+func handleOf(id string, fields requiredFields) (volume.Handle, error) {
 	fields["volume id"] = id != ""
 	if err := fields.check(); err != nil {
 		return volume.Handle{}, err
@@ -39,7 +39,7 @@ func handleOf(id string, fields given) (volume.Handle, error) {
 	return volume.Parse(id)
 }
 
-// unlessMalformed is for the calls that undo: what cannot exist is gone already.
+// unlessMalformed lets a delete, detach or unmount succeed for a malformed handle, since no such volume can exist.
 func unlessMalformed(err error) error {
 	if volume.Code(err) == codes.NotFound {
 		return nil
@@ -70,7 +70,7 @@ func useOf(kind storage.Kind, c *csi.VolumeCapability) (attach.Use, error) {
 	switch mode {
 	case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:
 	case csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER:
-		use.Alone = true
+		use.SingleWriter = true
 	case csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY:
 		use.Flags = append(use.Flags, "ro")
 	case csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY:

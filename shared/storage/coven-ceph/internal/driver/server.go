@@ -25,8 +25,7 @@ import (
 	"coven/shared/version"
 )
 
-// stopTimeout lets short calls finish. A CephFS session that is cut off holds up
-// other clients for a minute.
+// stopTimeout lets short calls finish at shutdown. A CephFS session that ends uncleanly blocks other clients for a minute.
 const stopTimeout = 5 * time.Second
 
 type endpoint struct {
@@ -119,7 +118,7 @@ func (identity) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitie
 	}}, nil
 }
 
-// Probe leaves Ceph out, since restarting the driver does not mend that.
+// Probe does not check Ceph, because restarting the driver would not fix Ceph.
 func (identity) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
 	return &csi.ProbeResponse{Ready: wrapperspb.Bool(true)}, nil
 }

@@ -33,13 +33,12 @@ type Signature struct {
 	UUID string
 }
 
-// Decide says what a device is to be mounted as, and whether it is formatted
-// first. An empty wanted accepts either type. ownUUID is the one that the driver
-// gives a file system on this image.
+// Decide returns the type to mount a device as, and whether to format it first. An empty wanted accepts ext4 and
+// XFS. ownUUID is the UUID that the driver formats this image with.
 func Decide(state volume.State, found Signature, wanted Type, ownUUID string) (as Type, format bool, err error) {
 	nothing := found == Signature{}
 	switch {
-	// A file system is not mounted until its image is past Formatting.
+	// The driver mounts an image only after it has left Formatting, so one in that state holds no user's data.
 	case state == volume.Blank && nothing, state == volume.Formatting && (nothing || found.UUID == ownUUID):
 		return cmp.Or(wanted, Ext4), true, nil
 	case nothing && state == volume.Foreign:

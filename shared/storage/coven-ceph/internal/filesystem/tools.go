@@ -31,18 +31,18 @@ func exitCode(err error) int {
 	return -1
 }
 
-// UUID is the one for a file system on an image.
+// UUID derives the UUID that the driver formats an image with, so that it can recognise its own interrupted mkfs.
 func UUID(imageID string) string {
 	d := host.Digest([]byte(imageID))
 	return d[:8] + "-" + d[8:12] + "-8" + d[13:16] + "-8" + d[17:20] + "-" + d[20:32]
 }
 
-// Inspect looks for a signature.
+// Inspect returns the signature on a device, which is zero if there is none.
 func Inspect(ctx context.Context, device string) (s Signature, err error) {
 	out, err := host.Output(host.Command(ctx, "blkid", "--probe", "--output", "export", device))
 	switch exitCode(err) {
 	case 2:
-		// blkid says the same of a device that it cannot read.
+		// Status 2 means no signature, but blkid also returns it for a device that it cannot read.
 		_, err := readStart(device)
 		return s, err
 	case 8:
@@ -86,14 +86,15 @@ func Format(ctx context.Context, device string, t Type, uuid string) error {
 	return run(ctx, "mkfs.ext4", "-q", "-F", "-T", "default", "-m", "0", "-U", uuid, "-E", "nodiscard,lazy_journal_init=1", device)
 }
 
-// Damaged is the error for a file system that needs a person.
+// Damaged returns the error for a file system that an operator must repair.
 func Damaged(t Type, cause error) error {
 	tool := map[Type]string{Ext4: "e2fsck", XFS: "xfs_repair"}[t]
 	return volume.Errorf(codes.FailedPrecondition, "its %s file system is damaged (%w), and Coven never formats it or makes repairs that can lose data; take a snapshot and run %s on it", t, cause, tool)
 }
 
-// Ready prepares an unmounted file system for writing. XFS checks itself as it is mounted.
-func Ready(ctx context.Context, device string, t Type) error {
+// CheckAndGrow prepares an unmounted ext4 for writing: it runs e2fsck, and grows it if this machine cannot do that
+// while it is mounted. XFS checks itself as it is mounted.
+func CheckAndGrow(ctx context.Context, device string, t Type) error {
 	if t != Ext4 {
 		return nil
 	}
@@ -106,7 +107,7 @@ func Ready(ctx context.Context, device string, t Type) error {
 	if err := preen(ctx, device, "-f"); err != nil {
 		return err
 	}
-	// In a unit of its own, a restart of the driver does not cut it short.
+	// resize2fs runs in a systemd unit of its own, so that a restart of the driver does not interrupt it.
 	return run(ctx, "systemd-run", "--quiet", "--collect", "--service-type=oneshot", "resize2fs", device)
 }
 
@@ -138,7 +139,7 @@ func ext4IsShort(device string) (bool, error) {
 	field := func(offset int) int64 { return int64(binary.LittleEndian.Uint32(super[offset:])) }
 	blocks, blockSize := field(0x150)<<32|field(0x4), int64(1024)<<field(0x18)
 	size, err := DeviceSize(device)
-	// A last group that is too small for its own tables is left out.
+	// resize2fs leaves out a last block group that is too small for its own tables, so a few MiB may stay unused.
 	return size-blocks*blockSize >= 8*volume.MiB, err
 }
 

@@ -13,9 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Hold attaches a loop device to the file at path, prints its name, and becomes a
-// small process that keeps it open. Loop devices belong to no namespace, so this
-// one frees itself with its last user, also if the machine is killed.
+// Hold attaches a loop device to the file at path, prints its name, and execs sleep to keep it open. Loop devices
+// belong to no namespace and would outlive a container. So this one is set to detach when its last user closes it.
 func Hold(path string) error {
 	sleep, err := exec.LookPath("sleep")
 	if err != nil {
@@ -43,7 +42,7 @@ func Hold(path string) error {
 	return syscall.Exec(sleep, []string{"sleep", "infinity"}, nil)
 }
 
-// attach leaves the device open across exec.
+// attach configures a free loop device, and leaves it open across exec.
 func attach(control, backing int) (string, error) {
 	n, err := unix.IoctlRetInt(control, unix.LOOP_CTL_GET_FREE)
 	if err != nil {
@@ -61,8 +60,8 @@ func attach(control, backing int) (string, error) {
 	return device, nil
 }
 
-// FindLoop names the loop device of the file with that base name, such as "loop3",
-// or is empty. The rest of the path is lost with the server's namespace.
+// FindLoop returns the loop device, such as "loop3", whose backing file has that base name, or "". The rest of the
+// path cannot be compared, because it is in the server's mount namespace.
 func FindLoop(base string) string {
 	files, _ := filepath.Glob("/sys/block/loop*/loop/backing_file") // The pattern is valid.
 	for _, file := range files {

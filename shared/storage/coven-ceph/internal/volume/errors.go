@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 )
 
-// Why Ceph is out of a machine's reach.
+// These errors say why a machine cannot use Ceph.
 var (
 	ErrUnreachable = errors.New("no monitor answers")
 	ErrFenced      = errors.New("this client is on Ceph's blocklist")
@@ -42,8 +42,8 @@ func Code(err error) codes.Code {
 	return codes.Internal
 }
 
-// Within runs a call that cannot be interrupted, as those into Ceph's libraries
-// and into a hung mount are, and stops waiting for it when ctx ends.
+// Within runs a call that cannot be interrupted, such as one into Ceph's libraries or a hung mount. It stops
+// waiting for the call when ctx ends.
 func Within(ctx context.Context, call func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- call() }()

@@ -28,7 +28,7 @@ var word = regexp.MustCompile(`^\w[\w.-]*$`)
 // IsWord reports whether text can name a cluster, a user, a pool or a file system.
 func IsWord(text string) bool { return word.MatchString(text) }
 
-// Parse reads a handle. One that is malformed names nothing, so it is NotFound.
+// Parse reads a handle. A malformed one names no volume, so its error has the code NotFound.
 func Parse(text string) (Handle, error) {
 	kind, rest, _ := strings.Cut(text, ":")
 	store, name, hasName := strings.Cut(rest, "/")
@@ -56,7 +56,7 @@ func (h Handle) Path() string { return "/" + h.Name }
 
 const digestLength = 32
 
-// Derive gives the one handle that a cluster has for a request's name.
+// Derive returns the handle for a CreateVolume request's name. It is the same on every retry, and differs between clusters.
 func Derive(config storage.Config, kind storage.Kind, request string) Handle {
 	digest := host.Digest([]byte(config.Cluster + "\x00" + request))[:digestLength]
 	if kind == storage.CephFS {

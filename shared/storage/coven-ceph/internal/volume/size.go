@@ -10,7 +10,7 @@ const (
 	maxSize     = 1 << 60
 )
 
-// Range is the sizes that a request accepts. Zero leaves an end open.
+// Range is the sizes that a request accepts. Zero means no minimum, or no limit.
 type Range struct{ Required, Limit int64 }
 
 // Holds reports whether size is acceptable.

@@ -19,9 +19,9 @@ const (
 
 type watchFunc func(context.Context, metav1.ListOptions) (watch.Interface, error)
 
-// follow queues each object that is due, now and whenever it changes, until ctx ends.
-// A watch from no version starts with all that exists, so no list or cache is needed.
-func follow[Object metav1.Object](ctx context.Context, open watchFunc, to *queue, due func(Object) bool) {
+// watchInto queues each object that is due, at the start and whenever it changes, until ctx ends. A watch with no
+// resource version starts with all existing objects, so no list or cache is needed.
+func watchInto[Object metav1.Object](ctx context.Context, open watchFunc, to *queue, due func(Object) bool) {
 	var failing bool
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		err := watchOnce(ctx, open, func(o Object) {
@@ -29,7 +29,7 @@ func follow[Object metav1.Object](ctx context.Context, open watchFunc, to *queue
 				to.changed(cache.MetaObjectToName(o))
 			}
 		})
-		if worthTelling(ctx, err) && !failing {
+		if shouldReport(ctx, err) && !failing {
 			to.log.Warn("cannot watch for storage work", "kind", to.kind, "cause", err)
 		}
 		failing = err != nil
@@ -55,7 +55,7 @@ func watchOnce[Object metav1.Object](ctx context.Context, open watchFunc, see fu
 			if event.Type == watch.Error {
 				return apierrors.FromObject(event.Object)
 			}
-			// Finalizers keep an object until its work is done, so a deletion brings none.
+			// Finalizers keep an object until its work is done, so a deleted object needs none.
 			if o, ok := event.Object.(Object); ok && event.Type != watch.Deleted {
 				see(o)
 			}

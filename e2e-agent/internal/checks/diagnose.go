@@ -21,8 +21,8 @@ func (r *run) warnings(ctx context.Context, namespace string) []corev1.Event {
 	return r.events(ctx, namespace, "type="+corev1.EventTypeWarning)
 }
 
-// history gives the last events of an object, as the end of a message.
-func (r *run) history(ctx context.Context, namespace, kind, name string) string {
+// recentEvents formats an object's last Events, as a suffix for an error.
+func (r *run) recentEvents(ctx context.Context, namespace, kind, name string) string {
 	const most = 3
 	var told []string
 	for _, e := range r.events(ctx, namespace, "involvedObject.name="+name) {
@@ -53,9 +53,8 @@ func (r *run) events(ctx context.Context, namespace, selector string) []corev1.E
 	return list.Items
 }
 
-// podTrouble says why a pod is not ready. A sandbox that cannot start shows only in
-// the events.
-func podTrouble(p corev1.Pod, warnings []corev1.Event) error {
+// whyPodNotReady says why a pod is not ready. A sandbox that cannot start shows only in the events.
+func whyPodNotReady(p corev1.Pod, warnings []corev1.Event) error {
 	name, cause := p.Name, podState(p)
 	if p.Spec.NodeName != "" {
 		name += " on node " + p.Spec.NodeName
