@@ -152,16 +152,20 @@ func parseAuditPolicy(s string) (string, error) {
 	if err != nil || trimmed(s) == "" {
 		return "", err
 	}
+	var policy string
+	if m != nil {
+		policy = string(m.JSON())
+	}
 	var rules []Mapping
 	if m.text("apiVersion") != "audit.k8s.io/v1" || m.text("kind") != "Policy" || json.Unmarshal(m["rules"], &rules) != nil || len(rules) == 0 {
-		return "", errors.New("it is not an audit policy with rules; write the like of " + example)
+		return policy, errors.New("it is not an audit policy with rules; write the like of " + example)
 	}
 	for i, rule := range rules {
 		if !oneOf("None", "Metadata", "Request", "RequestResponse")(rule.text("level")) {
-			return "", fmt.Errorf("rule %d has the level %q; give None, Metadata, Request or RequestResponse", i+1, rule.text("level"))
+			return policy, fmt.Errorf("rule %d has the level %q; give None, Metadata, Request or RequestResponse", i+1, rule.text("level"))
 		}
 	}
-	return string(m.JSON()), nil
+	return policy, nil
 }
 
 // parseKubeconfig's error never quotes the value, which is a secret.

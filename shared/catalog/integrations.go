@@ -100,7 +100,7 @@ func parseCloudProvider(s string) (bool, error) {
 
 func parseProxyMode(s string) (ProxyMode, error) {
 	if mode := ProxyMode(s); mode != NFTables && mode != IPTables {
-		return "", fmt.Errorf("%q is not a mode that Coven runs; give %s or %s", s, NFTables, IPTables)
+		return mode, fmt.Errorf("%q is not a mode that Coven runs; give %s or %s", s, NFTables, IPTables)
 	}
 	return ProxyMode(s), nil
 }

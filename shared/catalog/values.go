@@ -59,7 +59,7 @@ func parseDomain(s string) (string, error) {
 
 func parseBackend(s string) (Backend, error) {
 	if !slices.Contains([]Backend{VXLAN, HostGateway, NoBackend}, Backend(s)) {
-		return "", fmt.Errorf("%q is not a backend; use %s, %s or %s", s, VXLAN, HostGateway, NoBackend)
+		return Backend(s), fmt.Errorf("%q is not a backend; use %s, %s or %s", s, VXLAN, HostGateway, NoBackend)
 	}
 	return Backend(s), nil
 }
