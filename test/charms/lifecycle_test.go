@@ -32,6 +32,7 @@ func TestLifecycle(t *testing.T) {
 			m.step(t, "add a worker and two masters", scales)
 			m.step(t, "change an option", changesAnOption)
 			m.step(t, "remove the leader", removesTheLeader)
+			m.step(t, "refresh to an agent that exits", putsBackTheOldAgent)
 			m.step(t, "refresh", refreshes)
 			m.step(t, "test", passesTheTestAction)
 			m.step(t, "destroy the model", destroys)
@@ -87,14 +88,16 @@ func removesTheLeader(t *testing.T, m model) {
 }
 
 // newRelease packs a charm whose programs differ from those deployed, and returns
-// its path and the digest of its agent.
-func newRelease(t *testing.T, c catalog.Charm) (path, digest string) {
+// its path and the digest of its agent. A script, if given, takes the agent's place.
+func newRelease(t *testing.T, c catalog.Charm, script string) (path, digest string) {
 	t.Helper()
 	b := coven.Build{Programs: t.TempDir(), Arch: runtime.GOARCH, Version: "next"}
 	for _, name := range []string{coven.Dispatch, c.Role.Agent()} {
 		data, err := os.ReadFile(filepath.Join(h.Top, "bin", name))
 		h.Must(t, err)
-		data = append(data, "next"...)
+		if data = append(data, "next"...); script != "" && name != coven.Dispatch {
+			data = []byte(script)
+		}
 		h.Must(t, os.WriteFile(filepath.Join(b.Programs, name), data, 0o600))
 		digest = host.Digest(data)
 	}
@@ -108,11 +111,23 @@ func newRelease(t *testing.T, c catalog.Charm) (path, digest string) {
 // refresh returns when all of an application's units run the agent of a new release.
 func (m model) refresh(t *testing.T, c catalog.Charm) {
 	t.Helper()
-	path, digest := newRelease(t, c)
+	path, digest := newRelease(t, c, "")
 	m.Refresh(string(c.Role), path)
 	for _, unit := range m.units(string(c.Role)) {
 		m.await(t, unit, "sha256sum </proc/$(systemctl show -P MainPID "+c.Role.Service()+")/exe", digest+"  -")
 	}
+}
+
+func putsBackTheOldAgent(t *testing.T, m model) {
+	const running = "sha256sum </proc/$(systemctl show -P MainPID coven-e2e)/exe; systemctl show -P MainPID coven-e2e"
+	old, _, _ := strings.Cut(m.sh(t, "e2e/0", running), " ")
+	path, _ := newRelease(t, catalog.ForRole(catalog.E2E), "#!/bin/sh\n[ \"$1\" = run ] || exit 0\necho 'ERROR it has a flaw' >&2; exit 1\n")
+	m.Refresh("e2e", path)
+	m.awaitStatus("e2e/0", "blocked", "The old one is back, and runs")
+	back := m.sh(t, "e2e/0", running)
+	h.Contains(t, back, old)
+	m.runHooks()
+	h.Equal(t, "the agent after more hooks", m.sh(t, "e2e/0", running), back)
 }
 
 func refreshes(t *testing.T, m model) {

@@ -2,6 +2,7 @@ package unit
 
 import (
 	"encoding/json"
+	"errors"
 	"strings"
 
 	"coven/charms/dispatch/internal/hook"
@@ -31,7 +32,7 @@ const gossipKeyName = "gossip-key"
 // applicant is a unit's request for a grant.
 type applicant struct {
 	ledger.Enrolment
-	// Payload is the ID of the one that a node holds.
+	// Payload is the ID of the payload that a node has unpacked.
 	Payload string `json:"payload,omitempty"`
 	// Joined is the key of the model that the unit's agent was installed for.
 	Joined ledger.Key `json:"joined,omitzero"`
@@ -42,7 +43,7 @@ type offer struct {
 	// Application is absent until the options have once been valid.
 	Application *spec.Application `json:"application,omitempty"`
 	Leader      ledger.Unit       `json:"leader"`
-	// Defaults are those of the charm that Application was read under.
+	// Defaults are the defaults of the charm that was deployed when Application was read.
 	Defaults spec.Options `json:"defaults,omitempty"`
 	// Hold is set if Application has a value that a refresh brought, and no operator chose.
 	Hold bool `json:"hold,omitempty"`
@@ -57,18 +58,28 @@ type claim struct {
 	Secret string `json:"secret"`
 }
 
-// refusals holds reasons by the ticket of what was refused, so that an old
-// refusal never passes for that of a new request. That of a payload is its ID.
+// refusals holds the masters' reasons by the ID of the refused request, so that an
+// old refusal is never taken for the answer to a new request. An upgrade has its payload's ID.
 type refusals map[string]string
 
-func (r refusals) note(ticket string, err error) {
-	if ticket != "" {
-		r[ticket] = strings.ReplaceAll(err.Error(), "\n", "; ")
+func (r refusals) note(id string, err error) {
+	if id != "" {
+		r[id] = strings.ReplaceAll(err.Error(), "\n", "; ")
 	}
 }
 
-func ticket[T applicant | ledger.Configuration](request T) string {
+// requestID is a digest of a request.
+func requestID[T applicant | ledger.Configuration](request T) string {
 	// Both types always encode.
 	data, _ := json.Marshal(request)
 	return host.Digest(data)[:16]
+}
+
+// skipUnreadable keeps one unit's bad value from blocking all the others.
+func skipUnreadable[T any](v T, err error) (T, error) {
+	if _, bad := errors.AsType[*hook.UnreadableError](err); bad {
+		var none T
+		return none, nil
+	}
+	return v, err
 }

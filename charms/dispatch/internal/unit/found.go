@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"time"
 
+	"coven/charms/dispatch/internal/hook"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/gossip"
@@ -19,8 +20,8 @@ import (
 // a committed claim names founds, whether it leads by then or not. So no change
 // of leader, and no hook that fails, can make two founders.
 
-// leaseSafe is how long the answer of is-leader is trusted. Juju promises 30 seconds.
-const leaseSafe = 15 * time.Second
+// leaderTrustedFor is how long the answer of is-leader is trusted. Juju promises 30 seconds.
+const leaderTrustedFor = 15 * time.Second
 
 func random(n int) []byte {
 	data := make([]byte, n)
@@ -29,12 +30,12 @@ func random(n int) []byte {
 	return data
 }
 
-func (u *unit) firstLedger(self applicant, id api.Identity) (ledger.Ledger, error) {
-	if u.unsure {
+func (j joiner) firstLedger(self applicant, id api.Identity, opts options) (ledger.Ledger, error) {
+	if opts.incomplete {
 		return ledger.Ledger{}, phase.Waiting("waiting for all the options")
 	}
-	s := spec.Spec{Payload: self.Payload, Applications: map[string]spec.Application{u.wanted.App: u.wanted.Application}}.Complete()
-	l, err := ledger.NewForJuju(u.juju.Model, s, self.Enrolment)
+	s := spec.Spec{Payload: self.Payload, Applications: map[string]spec.Application{opts.wanted.App: opts.wanted.Application}}.Complete()
+	l, err := ledger.NewForJuju(j.juju.Model, s, self.Enrolment)
 	if err == nil {
 		err = s.Cluster().CheckRanges(id.Networks)
 	}
@@ -44,33 +45,33 @@ func (u *unit) firstLedger(self applicant, id api.Identity) (ledger.Ledger, erro
 	return l, nil
 }
 
-func (u *unit) stakeClaim(ctx context.Context, p *phase.Pass, self applicant, id api.Identity) error {
-	if _, err := u.firstLedger(self, id); err != nil {
+func (j joiner) claimFounding(ctx context.Context, p *phase.Pass, self applicant, id api.Identity, opts options) error {
+	if _, err := j.firstLedger(self, id, opts); err != nil {
 		return err
 	}
-	if u.leading.IsZero() {
+	if !j.relations.leads() {
 		return phase.Waiting("waiting for the leader to found the cluster")
 	}
 	// Juju does not tell a leader of its own write.
-	u.unfinished = true
+	j.rerun.request()
 	// Another unit may have led, and claimed, since the relation was read.
-	if time.Since(u.leading) > leaseSafe {
+	if time.Since(j.relations.ledAt) > leaderTrustedFor {
 		return phase.Waiting("about to found the cluster")
 	}
-	if u.state.ModelSeed == nil {
-		u.state.ModelSeed = random(ed25519.SeedSize)
-		if err := u.save(); err != nil {
+	if j.machine.state.ModelSeed == nil {
+		j.machine.state.ModelSeed = random(ed25519.SeedSize)
+		if err := j.machine.save(); err != nil {
 			return err
 		}
 	}
 	err := p.Change("claim the founding of the cluster", func() error {
 		key := base64.StdEncoding.EncodeToString(random(gossip.KeyBytes))
-		uri, err := u.juju.AddSecret(ctx, string(u.place), gossipKeyName, key, "Encrypts the gossip of Coven's agents.")
+		uri, err := j.juju.AddSecret(ctx, string(j.machine.dir), gossipKeyName, key, "Encrypts the gossip of Coven's agents.")
 		if err != nil {
 			return err
 		}
-		modelKey := ledger.KeyOf(ed25519.NewKeyFromSeed(u.state.ModelSeed))
-		return claimKey.Set(ctx, u.home.OfApp(u.masters), claim{Founder: self.Unit, FounderKey: self.Key, ModelKey: modelKey, Secret: uri})
+		modelKey := ledger.KeyOf(ed25519.NewKeyFromSeed(j.machine.state.ModelSeed))
+		return claimKey.Set(ctx, j.relations.mastersBag(), claim{Founder: self.Unit, FounderKey: self.Key, ModelKey: modelKey, Secret: uri})
 	})
 	if err != nil {
 		return err
@@ -78,46 +79,28 @@ func (u *unit) stakeClaim(ctx context.Context, p *phase.Pass, self applicant, id
 	return phase.Waiting("about to found the cluster")
 }
 
-func (u *unit) found(ctx context.Context, p *phase.Pass, self applicant, id api.Identity) error {
-	l, err := u.firstLedger(self, id)
+func (j joiner) found(ctx context.Context, p *phase.Pass, self applicant, id api.Identity, opts options) error {
+	l, err := j.firstLedger(self, id, opts)
 	if err != nil {
 		return err
 	}
-	signed, err := ledger.WithKeyedSecrets(l, spec.NewSecretKey(u.state.ModelSeed)).Sign(ed25519.NewKeyFromSeed(u.state.ModelSeed))
+	signed, err := ledger.WithKeyedSecrets(l, spec.NewSecretKey(j.machine.state.ModelSeed)).Sign(ed25519.NewKeyFromSeed(j.machine.state.ModelSeed))
 	if err != nil {
 		return err
 	}
-	return u.install(ctx, p, api.Installation{Ledger: signed, ModelSeed: u.state.ModelSeed, Secrets: u.secrets})
+	return j.install(ctx, p, api.Installation{Ledger: signed, ModelSeed: j.machine.state.ModelSeed, Secrets: opts.secrets})
 }
 
-// passOnClaim has the masters' leader tell each related application of the
-// cluster, and let it read the gossip key.
-func (u *unit) passOnClaim(ctx context.Context) error {
-	for _, r := range u.control {
-		bag := r.OfApp(u.masters)
-		told, err := claimKey.Get(ctx, bag)
-		if err == nil && told != u.claim {
-			if err = r.Grant(ctx, u.claim.Secret); err == nil {
-				err = claimKey.Set(ctx, bag, u.claim)
-			}
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// checkFounder blocks a master that waits in vain. Nobody can tell how far a
-// founder that is gone had come, so no other takes its place.
-func (u *unit) checkFounder(ctx context.Context, peers []ledger.Unit) error {
-	if _, there := u.goal.Own[u.claim.Founder]; there || !u.isMaster() || len(peers)+1 < len(u.goal.Own) {
+// checkFounder returns a blocked status if the founder is gone and no master has joined.
+// No other master founds in its place, because the first cluster may exist and hold data.
+func (j joiner) checkFounder(ctx context.Context, goal hook.Goal, peers []ledger.Unit) error {
+	if _, there := goal.Own[j.relations.claim.Founder]; there || !j.machine.isMaster() || len(peers)+1 < len(goal.Own) {
 		return nil
 	}
 	for _, peer := range peers {
-		if a, err := applicantKey.Get(ctx, u.home.Of(peer)); err != nil || a.Joined == u.claim.ModelKey {
+		if a, err := applicantKey.Get(ctx, j.relations.home.Of(peer)); err != nil || a.Joined == j.relations.claim.ModelKey {
 			return err
 		}
 	}
-	return phase.Blocked("%s founded the cluster and is gone, and no master that joined it is left; run the restore action here with a backup, or remove the applications and deploy them again", u.claim.Founder)
+	return phase.Blocked("%s founded the cluster and is gone, and no master that joined it is left; run the restore action here with a backup, or remove the applications and deploy them again", j.relations.claim.Founder)
 }

@@ -3,211 +3,78 @@ package unit
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"strings"
-	"syscall"
-	"time"
 
+	"coven/charms/dispatch/internal/hook"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/install"
-	"coven/shared/ledger"
-	"coven/shared/relation"
-	"coven/shared/storage"
 )
 
-// place is a folder that one unit holds. A machine has one for a node, and one
-// for each other role.
-type place string
-
-func placeFor(role catalog.Role) place {
-	if role.IsNode() {
-		return host.StateRoot + "/juju-node"
-	}
-	return place(host.StateRoot + "/juju-" + role)
+// machine is the unit's share of its machine: its folder, its stored state and its agent's service.
+type machine struct {
+	juju    *hook.Context
+	role    catalog.Role
+	dir     unitDir
+	state   state
+	systemd host.Systemd
 }
 
-func (p place) stateFile() string      { return filepath.Join(string(p), "unit.json") }
-func (p place) unfinishedFile() string { return filepath.Join(string(p), "unfinished") }
-
-// failedRefreshFile says why the charm's programs failed their trial. They are not tried again until the next refresh.
-func (p place) failedRefreshFile() string { return filepath.Join(string(p), "failed-refresh") }
-
-// watcher is a copy of dispatch, which a refresh leaves alone while it runs.
-func (p place) watcher() string { return filepath.Join(string(p), "dispatch") }
-
-func (p place) service() host.Service {
-	return host.Service{
-		Name:        "coven-" + filepath.Base(string(p)) + ".service",
-		Description: "tells Juju of the agent's changes",
-		Command:     []string{p.watcher(), WatchCommand, string(p)},
-		Settings:    []host.Setting{{Name: "Type", Value: "exec"}},
-	}
+func openMachine(juju *hook.Context, role catalog.Role) (m *machine, err error) {
+	m = &machine{juju: juju, role: role, dir: unitDirFor(role)}
+	m.state, err = host.LoadOptional[state](m.dir.stateFile())
+	return m, err
 }
 
-// vacate stops the watcher last, since it may be the caller.
-func (p place) vacate(ctx context.Context, systemd *host.Systemd) error {
-	name := p.service().Name
-	if err := errors.Join(os.RemoveAll(host.WantsPath(name)), os.RemoveAll(host.UnitPath(name)), os.RemoveAll(string(p))); err != nil {
-		return err
-	}
-	// Another unit on the machine may still use this, and then it stays.
-	_ = os.Remove(host.StateRoot)
-	if s, err := systemd.State(ctx, name); err != nil || s.Active == "inactive" {
-		return err
-	}
-	return systemd.Stop(ctx, name)
-}
+func (m *machine) isMaster() bool { return m.role == catalog.Master }
 
-// state is what a unit keeps on its machine, so that the watcher has it too.
-type state struct {
-	Unit      ledger.Unit  `json:"unit"`
-	Role      catalog.Role `json:"role"`
-	ModelUUID string       `json:"modelUUID"`
-	CharmDir  string       `json:"charmDir"`
-	// Programs tells the files of the charm that were last copied.
-	Programs string `json:"programs,omitempty"`
-	// Resource is the ID of the payload that is attached to the application.
-	Resource string       `json:"resource,omitempty"`
-	Identity api.Identity `json:"identity,omitzero"`
-	// ModelSeed is kept from the claim until the founder's agent has it.
-	ModelSeed []byte `json:"modelSeed,omitempty"`
-	// ModelKey is that of the model that the agent is installed for.
-	ModelKey ledger.Key `json:"modelKey,omitzero"`
-	// Joined stays set when the agent has cleaned the machine.
-	Joined bool `json:"joined,omitempty"`
-	// Needed is set once a master that is being removed has seen units that stay.
-	Needed bool `json:"needed,omitempty"`
-}
-
-func (u *unit) save() error { return host.Save(u.place.stateFile(), u.state) }
+func (m *machine) save() error { return host.Save(m.dir.stateFile(), m.state) }
 
 // owns reports whether the machine's agent is this unit's. If not, nothing on
 // the machine may be touched.
-func (u *unit) owns() bool {
-	return u.state.Unit == u.juju.Unit && u.state.ModelUUID == u.juju.ModelUUID
+func (m *machine) owns() bool {
+	return m.state.Unit == m.juju.Unit && m.state.ModelUUID == m.juju.ModelUUID
 }
 
-func (u *unit) installed() bool { return u.owns() && api.Installed(u.charm.Role) }
+func (m *machine) installed() bool { return m.owns() && api.Installed(m.role) }
 
-func (u *unit) takePlace() error {
-	if u.owns() {
+// acquire makes the folder this unit's, unless another unit or another cluster's agent is in the way.
+func (m *machine) acquire() error {
+	if m.owns() {
 		return nil
 	}
-	if u.state.CharmDir != "" && u.state.CharmDir != u.juju.CharmDir && host.Exists(u.state.CharmDir) {
-		return phase.Blocked("the machine holds %s, and has room for one node and one e2e unit; remove this unit, and add one on another machine", u.state.Unit)
+	if m.state.CharmDir != "" && m.state.CharmDir != m.juju.CharmDir && host.Exists(m.state.CharmDir) {
+		return phase.Blocked("the machine holds %s, and has room for one node and one e2e unit; remove this unit, and add one on another machine", m.state.Unit)
 	}
 	for _, c := range catalog.Charms() {
-		if placeFor(c.Role) == u.place && host.Exists(api.StateDir(c.Role)) {
+		if unitDirFor(c.Role) == m.dir && host.Exists(api.StateDir(c.Role)) {
 			return phase.Blocked("the machine holds a Coven %s already; use another machine, or delete its pods and data with: %s uninstall --force", c.Role, host.Bin(c.Role.Agent()))
 		}
 	}
-	if err := errors.Join(os.MkdirAll(host.StateRoot, 0o755), os.MkdirAll(string(u.place), 0o700)); err != nil {
+	if err := errors.Join(os.MkdirAll(host.StateRoot, 0o755), os.MkdirAll(string(m.dir), 0o700)); err != nil {
 		return err
 	}
-	u.state = state{Unit: u.juju.Unit, Role: u.charm.Role, ModelUUID: u.juju.ModelUUID, CharmDir: u.juju.CharmDir}
-	return u.save()
+	m.state = state{Unit: m.juju.Unit, Role: m.role, ModelUUID: m.juju.ModelUUID, CharmDir: m.juju.CharmDir}
+	return m.save()
 }
 
-// retired reports whether the cluster has removed the unit, and its agent has gone.
-func (u *unit) retired() bool { return u.owns() && u.state.Joined && !u.installed() }
+// uninstalled reports whether the cluster has removed the unit, and its agent has cleaned the machine.
+func (m *machine) uninstalled() bool { return m.owns() && m.state.Joined && !m.installed() }
 
-func (u *unit) prepareMachine(ctx context.Context, p *phase.Pass) error {
-	if err := u.takePlace(); err != nil || u.retired() {
-		return err
-	}
-	if err := u.copyPrograms(ctx, p); err != nil {
-		return err
-	}
-	s := u.place.service()
-	if file := s.File(); !file.Matches() || !host.Enabled(s.Name) {
-		if err := errors.Join(p.Write(file), host.Enable(s.Name), u.systemd.Reload(ctx)); err != nil {
-			return err
-		}
-	}
-	if err := u.systemd.Start(ctx, s.Name); err != nil {
-		return err
-	}
-	if reason := host.Content(u.place.failedRefreshFile()); len(reason) > 0 {
-		return phase.Blocked("%s; run juju refresh with a charm that works", reason)
-	}
-	return nil
-}
-
-// copyPrograms looks in every hook, since a forced refresh brings no upgrade-charm.
-func (u *unit) copyPrograms(ctx context.Context, p *phase.Pass) error {
-	agent := u.charm.Role.Agent()
-	copies := []struct{ from, to string }{{agent, host.Bin(agent)}, {"dispatch", u.place.watcher()}}
-	if u.charm.Role.IsNode() && host.Exists(filepath.Join(u.juju.CharmDir, storage.Program)) {
-		copies = append(copies, struct{ from, to string }{storage.Program, host.Bin(storage.Program)})
-	}
-	stamp, whole := "", true
-	for _, c := range copies {
-		info, err := os.Stat(filepath.Join(u.juju.CharmDir, c.from))
-		if err != nil {
-			return err
-		}
-		stamp += fmt.Sprintln(info.Size(), info.Sys().(*syscall.Stat_t).Ctim.Nano())
-		whole = whole && host.Exists(c.to)
-	}
-	if whole && stamp == u.state.Programs {
+// release gives up the folder, if it is this unit's.
+func (m *machine) release(ctx context.Context) error {
+	if !m.owns() {
 		return nil
 	}
-	watcher, err := os.ReadFile(filepath.Join(u.juju.CharmDir, "dispatch"))
-	if err == nil {
-		err = errors.Join(p.Write(host.File{Path: u.place.watcher(), Data: watcher, Mode: 0o755}), os.RemoveAll(u.place.failedRefreshFile()))
-	}
-	for _, c := range copies {
-		if err == nil && c.to != u.place.watcher() {
-			err = u.installProgram(ctx, c.from)
-		}
-	}
-	if _, failed := errors.AsType[install.TrialError](err); failed {
-		err = host.Secret(u.place.failedRefreshFile(), []byte(strings.ReplaceAll(err.Error(), "\n", ". "))).Write()
-	}
-	if err != nil {
-		return err
-	}
-	u.state.Programs = stamp
-	return u.save()
-}
-
-// trialTimeout is how long a refreshed program has to come up.
-const trialTimeout = 2 * time.Minute
-
-// installProgram copies one of the charm's programs, with a trial if it replaces one that runs.
-func (u *unit) installProgram(ctx context.Context, name string) error {
-	program, err := install.Open(filepath.Join(u.juju.CharmDir, name))
-	if err != nil {
-		return err
-	}
-	refresh := install.Refresh{
-		Machine: u.installer(), Role: u.charm.Role, Timeout: trialTimeout,
-		Record: func(ctx context.Context) (relation.Record, error) { return u.client.Record(ctx, u.agent) },
-		Report: func(step string) { u.juju.Log(ctx, step) },
-		// Juju refreshes all units at once, and may bring a payload and options too.
-		// So a worse status need not be the new agent's fault.
-		Force: true,
-	}
-	switch enlisted := u.installed() && host.Exists(host.UnitPath(u.charm.Role.Service())); {
-	case enlisted && name == u.charm.Role.Agent():
-		_, err = refresh.Agent(ctx, program)
-	case enlisted && host.Exists(host.Bin(name)):
-		_, err = refresh.Driver(ctx, program)
-	default:
-		err = refresh.Machine.Copy(ctx, program, nil)
-	}
-	return err
+	return m.dir.remove(ctx, &m.systemd)
 }
 
 // installer runs commands on the unit's own machine.
-func (u *unit) installer() install.Machine {
-	return install.Machine{ID: u.juju.Machine, Run: func(ctx context.Context, stdin io.Reader, args ...string) ([]byte, error) {
+func (m *machine) installer() install.Machine {
+	return install.Machine{ID: m.juju.Machine, Run: func(ctx context.Context, stdin io.Reader, args ...string) ([]byte, error) {
 		cmd := host.Command(ctx, args[0], args[1:]...)
 		cmd.Stdin = stdin
 		out, err := host.Output(cmd)
@@ -217,14 +84,35 @@ func (u *unit) installer() install.Machine {
 
 // identify remembers the answer, because an agent that has a grant gives none,
 // and its installation may have been cut short.
-func (u *unit) identify(ctx context.Context) (api.Identity, error) {
-	if u.installed() {
-		return u.state.Identity, nil
+func (m *machine) identify(ctx context.Context) (api.Identity, error) {
+	if m.installed() {
+		return m.state.Identity, nil
 	}
-	id, err := u.installer().Identify(ctx, u.charm.Role)
+	id, err := m.installer().Identify(ctx, m.role)
 	if err != nil {
 		return id, err
 	}
-	u.state.Identity = id
-	return id, u.save()
+	m.state.Identity = id
+	return id, m.save()
+}
+
+// runAgent runs one of the agent's commands.
+func (m *machine) runAgent(ctx context.Context, stdin io.Reader, args ...string) ([]byte, error) {
+	return m.installer().Run(ctx, stdin, append([]string{host.Bin(m.role.Agent())}, args...)...)
+}
+
+// whyAgentIsSilent is the status of a unit whose agent does not answer. A stopped
+// agent is not started, so that an operator can work on the machine undisturbed.
+func (m *machine) whyAgentIsSilent(ctx context.Context) error {
+	service := m.role.Service()
+	state, err := m.systemd.State(ctx, service)
+	switch {
+	case err != nil:
+		return err
+	case state.Active == "inactive":
+		return phase.Blocked("the agent is stopped; run: juju exec --unit %s -- systemctl start %s", m.juju.Unit, service)
+	case state.Sub == "start":
+		return phase.Busy("the agent is starting")
+	}
+	return phase.Blocked("the agent does not answer: %s", host.LastWords(ctx, service))
 }

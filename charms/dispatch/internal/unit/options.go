@@ -8,45 +8,69 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"coven/charms/dispatch/internal/hook"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
 // secretValueKey is the key of the one value in an operator's secret.
 const secretValueKey = "value"
 
+// options is the application's configuration, as one hook read it from Juju.
+type options struct {
+	wanted ledger.Configuration
+	// secrets holds the values that wanted refers to.
+	secrets spec.Secrets
+	// incomplete is set if a part of wanted could not be read, so that it must not be used.
+	incomplete bool
+}
+
+func readOptions(ctx context.Context, juju *hook.Context, charm catalog.Charm) (options, error) {
+	values, err := juju.Options(ctx)
+	app := spec.Application{Role: charm.Role, Options: values}.WithDefaults()
+	return options{wanted: ledger.Configuration{App: juju.Unit.App(), Application: app}, secrets: spec.Secrets{}}, err
+}
+
+func (o options) faults() []*spec.FieldError { return o.wanted.Check(o.wanted.App) }
+
 // readSecrets replaces each secret option's URI with the reference to its value.
-func (u *unit) readSecrets(ctx context.Context, _ *phase.Pass) (fault error) {
-	for _, o := range u.charm.Options {
-		uri := u.wanted.Options[o.Name]
-		if !o.Secret || uri == "" {
+func (o *options) readSecrets(ctx context.Context, juju *hook.Context, again *rerun) (fault error) {
+	for _, option := range catalog.ForRole(o.wanted.Role).Options {
+		name, uri := option.Name, o.wanted.Options[option.Name]
+		if !option.Secret || uri == "" {
 			continue
 		}
-		u.wanted.Options[o.Name] = ""
-		value, err := u.juju.NewestSecret(ctx, uri, secretValueKey)
-		switch value = strings.TrimRight(value, "\r\n"); {
+		o.wanted.Options[name] = ""
+		value, err := juju.NewestSecret(ctx, uri, secretValueKey)
+		value = strings.TrimRight(value, "\r\n")
+		switch invalid := option.Check(value); {
 		case err != nil:
 			// Granting a secret brings no hook.
-			u.unfinished = true
-			fault = phase.Blocked("cannot read the secret of option %s: %v; run: juju grant-secret %s %s", o.Name, err, uri, u.wanted.App)
+			again.request()
+			fault = phase.Blocked("cannot read the secret of option %s: %v; run: juju grant-secret %s %s", name, err, uri, o.wanted.App)
 		case value == "":
-			fault = phase.Blocked("the secret of option %s has no key %q; run: juju update-secret %s %[2]s#file=FILE", o.Name, secretValueKey, uri)
-		case o.Check(value) != nil:
-			fault = phase.Blocked("%v", &spec.FieldError{App: u.wanted.App, Option: o.Name, Err: o.Check(value)})
+			fault = phase.Blocked("the secret of option %s has no key %q; run: juju update-secret %s %[2]s#file=FILE", name, secretValueKey, uri)
+		case invalid != nil:
+			fault = phase.Blocked("%v", &spec.FieldError{App: o.wanted.App, Option: name, Err: invalid})
 		default:
-			u.wanted.Options[o.Name] = string(u.secrets.Add(value))
+			o.wanted.Options[name] = string(o.secrets.Add(value))
 		}
 	}
-	u.unsure = u.unsure || fault != nil
+	o.incomplete = o.incomplete || fault != nil
 	return fault
 }
 
-// offerOptions has the leader publish the options, if they are valid.
-func (u *unit) offerOptions(ctx context.Context, _ *phase.Pass) error {
-	faults := u.wanted.Check(u.wanted.App)
+// publish has the application's leader offer valid options to the masters. On any
+// unit it returns a blocked status for invalid ones.
+func (o options) publish(ctx context.Context, juju *hook.Context, rel relations) error {
+	faults := o.faults()
 	var err error
-	if !u.leading.IsZero() && u.home != "" {
-		err = u.lead(ctx, len(faults) == 0 && !u.unsure)
+	if rel.leads() && rel.home != "" {
+		if err = o.writeOffer(ctx, juju, rel.home.OfApp(o.wanted.App), len(faults) == 0 && !o.incomplete); err == nil {
+			err = rel.shareClaim(ctx)
+		}
 	}
 	if err == nil && len(faults) > 0 {
 		err = phase.Blocked("%v", faults[0])
@@ -54,27 +78,24 @@ func (u *unit) offerOptions(ctx context.Context, _ *phase.Pass) error {
 	return err
 }
 
-func (u *unit) lead(ctx context.Context, valid bool) error {
-	bag := u.home.OfApp(u.wanted.App)
-	o, err := offerKey.Get(ctx, bag)
+// writeOffer names this unit as the leader. Unless the options are valid, it keeps the last ones that were.
+func (o options) writeOffer(ctx context.Context, juju *hook.Context, bag hook.Bag, valid bool) error {
+	offered, err := offerKey.Get(ctx, bag)
 	if err != nil {
 		return err
 	}
-	if o.Leader = u.juju.Unit; valid {
-		defaults, err := readDefaults(u.juju.CharmDir)
+	if offered.Leader = juju.Unit; valid {
+		defaults, err := readDefaults(juju.CharmDir)
 		if err != nil {
 			return err
 		}
-		o.update(u.wanted.Application, defaults)
+		offered.update(o.wanted.Application, defaults)
 	}
-	if err := offerKey.Set(ctx, bag, o); err != nil {
-		return err
-	}
-	return u.passOnClaim(ctx)
+	return offerKey.Set(ctx, bag, offered)
 }
 
-// update notes whether a new default is among the changes. Juju gives it to
-// every option that is not set, and it must start no rollout.
+// update takes new options, and sets Hold if a new default is among the changes. After a
+// refresh Juju gives such a default to every option that is not set, and that must start no rollout.
 func (o *offer) update(app spec.Application, defaults spec.Options) {
 	if o.Application != nil && !o.Application.Equal(app) {
 		o.Hold = false
@@ -90,7 +111,7 @@ func (o *offer) update(app spec.Application, defaults spec.Options) {
 	o.Application, o.Defaults = &app, defaults
 }
 
-// readDefaults reads them where Juju does.
+// readDefaults reads the defaults from the charm's config.yaml, as Juju does.
 func readDefaults(dir string) (spec.Options, error) {
 	var config struct {
 		Options map[string]struct {

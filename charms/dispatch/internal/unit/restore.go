@@ -6,28 +6,25 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/netip"
 	"path/filepath"
 	"strconv"
 	"strings"
 
-	"coven/charms/dispatch/internal/hook"
 	"coven/shared/agent/api"
 	"coven/shared/backup"
 	"coven/shared/catalog"
-	"coven/shared/host"
 	"coven/shared/ledger"
 )
 
-// restoresAnew reports whether the action is a restore on a master that has no agent to pass it to.
-func (u *unit) restoresAnew() bool {
-	return u.juju.Action == catalog.ActRestore && u.isMaster() && u.owns() && !u.state.Joined
+// restoresWithoutAgent reports whether the action is a restore on a master that has no agent to pass it to.
+func (a actions) restoresWithoutAgent() bool {
+	return a.juju.Action == catalog.ActRestore && a.machine.isMaster() && a.machine.owns() && !a.machine.state.Joined
 }
 
-// restoreAnew makes the unit the first master of a cluster that has lost all its
-// own. The claim and its secret outlive units, so the others then join as ever.
-func (u *unit) restoreAnew(ctx context.Context) (api.Outcome, error) {
-	order, err := u.restoreOrder(ctx)
+// restore makes the unit the first master of a cluster that has lost all its
+// own. The claim and its secret outlive units, so other masters then join in the usual way.
+func (a actions) restore(ctx context.Context) (api.Outcome, error) {
+	order, j, err := a.restoreOrder(ctx)
 	if err != nil {
 		return api.Outcome{}, err
 	}
@@ -35,12 +32,12 @@ func (u *unit) restoreAnew(ctx context.Context) (api.Outcome, error) {
 	if err != nil {
 		return api.Outcome{}, err
 	}
-	u.state.ModelKey = order.ModelKey
-	if err := u.save(); err != nil {
+	a.machine.state.ModelKey = order.ModelKey
+	if err := a.machine.save(); err != nil {
 		return api.Outcome{}, err
 	}
-	u.juju.Progress(ctx, "checking the backup, asking the survivors and restoring etcd's data")
-	out, err := u.installer().Run(ctx, bytes.NewReader(data), host.Bin(u.charm.Role.Agent()), api.RestoreCommand)
+	a.juju.Progress(ctx, "checking the backup, asking the survivors and restoring etcd's data")
+	out, err := a.machine.runAgent(ctx, bytes.NewReader(data), api.RestoreCommand)
 	if err != nil {
 		return api.Outcome{}, fmt.Errorf("cannot restore: %w", err)
 	}
@@ -57,54 +54,36 @@ func (u *unit) restoreAnew(ctx context.Context) (api.Outcome, error) {
 		results["notes"] = strings.Join(restored.Notes, "\n")
 	}
 	// No hook follows an action.
-	u.unfinished = true
-	return api.Outcome{Results: results}, errors.Join(u.noteJoined(ctx), u.markUnfinished())
+	a.rerun.request()
+	return api.Outcome{Results: results}, errors.Join(j.markJoined(ctx), a.rerun.save())
 }
 
-func (u *unit) restoreOrder(ctx context.Context) (order api.RestoreOrder, err error) {
-	args, err := u.juju.Args(ctx)
+func (a actions) restoreOrder(ctx context.Context) (order api.RestoreOrder, j joiner, err error) {
+	args, err := a.juju.Args(ctx)
 	if err != nil {
-		return order, err
+		return order, j, err
 	}
 	path, passphrase := args[catalog.ParamPath], args[catalog.ParamPassphraseFile]
 	if !filepath.IsAbs(path) || !filepath.IsAbs(passphrase) {
-		return order, fmt.Errorf("%s has none of the cluster's keys, so it needs a backup; give %s and %s as paths on its machine that start with /",
-			u.juju.Unit, catalog.ParamPath, catalog.ParamPassphraseFile)
+		return order, j, fmt.Errorf("%s has none of the cluster's keys, so it needs a backup; give %s and %s as paths on its machine that start with /",
+			a.juju.Unit, catalog.ParamPath, catalog.ParamPassphraseFile)
 	}
-	if err := u.readRelations(ctx, nil); err != nil {
-		return order, err
-	}
-	if u.claim == (claim{}) || u.state.Resource == "" {
-		return order, fmt.Errorf("%s lacks its payload, or its application has had no cluster; see: juju status", u.juju.Unit)
-	}
-	self, _, err := u.application(ctx)
+	rel, err := readRelations(ctx, a.juju, a.machine.role)
 	if err != nil {
-		return order, err
+		return order, j, err
 	}
-	order = api.RestoreOrder{Backup: path, Unit: self.Unit, Admit: []ledger.Enrolment{self.Enrolment}, ModelKey: u.claim.ModelKey}
-	if order.Machines, err = u.neighbours(ctx); err != nil {
-		return order, err
+	if !rel.claimed() || a.machine.state.Resource == "" {
+		return order, j, fmt.Errorf("%s lacks its payload, or its application has had no cluster; see: juju status", a.juju.Unit)
+	}
+	j = joiner{a.juju, a.machine, rel, a.rerun}
+	self, _, err := j.applicant(ctx)
+	if err != nil {
+		return order, j, err
+	}
+	order = api.RestoreOrder{Backup: path, Unit: self.Unit, Admit: []ledger.Enrolment{self.Enrolment}, ModelKey: rel.claim.ModelKey}
+	if order.Machines, err = rel.joinedAddresses(ctx); err != nil {
+		return order, j, err
 	}
 	order.Passphrase, err = backup.ReadPassphrase(passphrase)
-	return order, err
-}
-
-// neighbours lists the addresses of the related units. The backup may know none of them.
-func (u *unit) neighbours(ctx context.Context) (addresses []netip.Addr, err error) {
-	for _, r := range append([]hook.Relation{u.home}, u.control...) {
-		units, err := r.Units(ctx)
-		if err != nil {
-			return nil, err
-		}
-		for _, other := range units {
-			a, err := skipUnreadable(applicantKey.Get(ctx, r.Of(other)))
-			if err != nil {
-				return nil, err
-			}
-			if a.Joined == u.claim.ModelKey && a.Address.IsValid() {
-				addresses = append(addresses, a.Address)
-			}
-		}
-	}
-	return addresses, nil
+	return order, j, err
 }

@@ -16,9 +16,9 @@ import (
 )
 
 // unpackSuite fetches an e2e unit's resource, which only upstream's tests need.
-func (u *unit) unpackSuite(ctx context.Context) error {
-	u.juju.Progress(ctx, "fetching the payload with upstream's tests")
-	_, err := u.readResource(ctx, func(archive *payload.Archive) error {
+func (a actions) unpackSuite(ctx context.Context) error {
+	a.juju.Progress(ctx, "fetching the payload with upstream's tests")
+	_, err := readResource(ctx, a.juju, func(archive *payload.Archive) error {
 		switch {
 		case archive.Arch != runtime.GOARCH:
 			return fmt.Errorf("it is for %s, and this machine is %s", archive.Arch, runtime.GOARCH)
@@ -28,14 +28,14 @@ func (u *unit) unpackSuite(ctx context.Context) error {
 		return archive.Unpack(api.SuiteDir, catalog.E2E)
 	})
 	if err != nil {
-		return fmt.Errorf("cannot use the payload resource: %w; pack one that was built with --with %s, and run: %s", err, payload.Suite, attachCommand(u.juju.Unit.App()))
+		return fmt.Errorf("cannot use the payload resource: %w; pack one that was built with --with %s, and run: %s", err, payload.Suite, attachCommand(a.juju.Unit.App()))
 	}
 	return nil
 }
 
 // testAlone tests the cluster of a kubeconfig from a unit that is in none, and so has no agent running.
-func (u *unit) testAlone(ctx context.Context, args catalog.Args) (outcome api.Outcome, err error) {
-	words := []string{catalog.ActTest, "--json", "--output", filepath.Join("/var/log", u.charm.Name)}
+func (a actions) testAlone(ctx context.Context, args catalog.Args) (outcome api.Outcome, err error) {
+	words := []string{catalog.ActTest, "--json", "--output", filepath.Join("/var/log", a.charm.Name)}
 	for key, value := range args {
 		words = append(words, key+"="+value)
 	}
@@ -53,8 +53,8 @@ func (u *unit) testAlone(ctx context.Context, args catalog.Args) (outcome api.Ou
 	if err != nil {
 		return outcome, err
 	}
-	outcome, err = api.Follow(json.NewDecoder(stream), func(e api.Event) { u.juju.Progress(ctx, e.Log) })
-	// An outcome tells of its own failure.
+	outcome, err = api.Follow(json.NewDecoder(stream), func(e api.Event) { a.juju.Progress(ctx, e.Log) })
+	// The exit code matters only if no outcome came, since an outcome carries its own failure.
 	if exit := cmd.Wait(); err != nil {
 		return outcome, fmt.Errorf("the run was cut short: %w", errors.Join(exit, err))
 	}

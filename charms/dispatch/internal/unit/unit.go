@@ -1,60 +1,34 @@
 // Package unit is a Juju unit of one of Coven's charms. Every hook does the
 // same: it reads all that Juju and the agent say, and does what is left to do.
+// unit.reconcile lists those steps.
 package unit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"sigs.k8s.io/yaml"
 
 	"coven/charms/dispatch/internal/hook"
-	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
-	"coven/shared/host"
-	"coven/shared/ledger"
 	"coven/shared/relation"
-	"coven/shared/spec"
 )
 
+// unit wires the components for one run of a hook or an action.
 type unit struct {
-	juju    *hook.Context
-	charm   catalog.Charm
-	place   place
-	state   state
-	systemd host.Systemd
-	client  *api.Client
-	agent   api.Peer
-
-	// These are read once in each hook.
-	goal   hook.Goal
-	wanted ledger.Configuration
-	// secrets holds the values that wanted refers to.
-	secrets spec.Secrets
-	// unsure is set if a part of wanted could not be read, so that it must not be used.
-	unsure bool
-	// home is the relation that the unit's grant comes on: a master's peers, or
-	// another unit's relation to the masters. It is empty while there is none.
-	home hook.Relation
-	// masters is the application at the other end of home.
-	masters string
-	// control lists a master's relations to Coven's other applications.
-	control []hook.Relation
-	// partial is set if control may lack one.
-	partial bool
-	claim   claim
-	// leading is when the unit was found to lead, if it was.
-	leading time.Time
-	// refusals are those that a master has made in this hook.
-	refusals refusals
-
-	// unfinished has the watcher run another hook soon, for want of an event.
-	unfinished bool
+	juju     *hook.Context
+	charm    catalog.Charm
+	machine  *machine
+	agent    agentClient
+	payloads payloads
+	rerun    *rerun
 }
 
 // Dispatch runs a hook or an action.
@@ -63,18 +37,21 @@ func Dispatch(ctx context.Context, juju *hook.Context) error {
 	if err != nil {
 		return err
 	}
-	u := &unit{juju: juju, charm: charm, place: placeFor(charm.Role), secrets: spec.Secrets{}}
-	u.client, u.agent = api.Local(api.SocketPath(charm.Role))
-	if u.state, err = host.LoadOptional[state](u.place.stateFile()); err != nil {
+	m, err := openMachine(juju, charm.Role)
+	if err != nil {
 		return err
 	}
+	again := &rerun{machine: m}
+	u := unit{juju, charm, m, newAgentClient(m), payloads{juju, m, again}, again}
 	switch {
 	case juju.Action != "":
-		return u.act(ctx)
+		return actions{juju, charm, m, u.agent, again}.run(ctx)
 	case juju.Hook == "stop":
-		return u.stop(ctx)
+		return removal{juju, m, u.agent}.stop(ctx)
 	case juju.Hook == "remove":
-		return u.remove(ctx)
+		// The unit still has its folder only if the operator skipped a stop hook that
+		// failed. The agent then stays, and cleans the machine once the masters remove it.
+		return m.release(ctx)
 	}
 	return u.reconcile(ctx)
 }
@@ -94,95 +71,97 @@ func readCharm(dir string) (catalog.Charm, error) {
 	return charm, err
 }
 
-func (u *unit) isMaster() bool { return u.charm.Role == catalog.Master }
-
-// reconcile leaves its trouble in the status and does not fail the hook, which
-// would stop the very hooks that bring the fix.
-func (u *unit) reconcile(ctx context.Context) (err error) {
-	if u.goal, err = u.juju.Goal(ctx); err != nil {
+// reconcile reports trouble in the status. It does not fail the hook, because
+// Juju would then hold back the very hooks that bring the fix.
+func (u unit) reconcile(ctx context.Context) error {
+	goal, err := u.juju.Goal(ctx)
+	if err != nil {
 		return err
 	}
 	// A unit that is being removed sees every relation break, and must not tell the cluster so.
-	if !u.goal.Own[u.juju.Unit] || u.juju.Departing == u.juju.Unit {
-		return u.noteNeed(u.goal)
+	if !goal.Own[u.juju.Unit] || u.juju.Departing == u.juju.Unit {
+		return removal{u.juju, u.machine, u.agent}.noteDependents(goal)
 	}
 	pass := &phase.Pass{
 		Announce: func(_, what string) { u.juju.Log(ctx, what) },
 		Finished: func(_ string, _ time.Duration, err error) {
-			u.unfinished = u.unfinished || phase.StateOf(err) == relation.Error
+			if phase.StateOf(err) == relation.Error {
+				u.rerun.request()
+			}
 		},
 	}
+	var opts options
+	var rel relations
 	status := pass.Run(ctx, []phase.Phase{
-		{Name: "machine", Run: u.prepareMachine, Aside: true},
-		{Name: "payload", Run: u.unpackPayload, Aside: true},
-		{Name: "relations", Run: u.readRelations},
-		{Name: "secrets", Run: u.readSecrets, Aside: true},
-		{Name: "ceph", Run: u.readCeph, Aside: true},
-		{Name: "options", Run: u.offerOptions, Aside: true},
-		{Name: "join", Run: u.join},
-		{Name: "agent", Run: u.consultAgent},
+		{Name: "machine", Aside: true, Run: programs{u.juju, u.machine, u.agent}.install},
+		{Name: "payload", Aside: true, Run: u.payloads.unpack},
+		{Name: "relations", Run: func(ctx context.Context, _ *phase.Pass) (err error) {
+			if opts, err = readOptions(ctx, u.juju, u.charm); err == nil {
+				rel, err = readRelations(ctx, u.juju, u.charm.Role)
+			}
+			return err
+		}},
+		{Name: "secrets", Aside: true, Run: func(ctx context.Context, _ *phase.Pass) error {
+			return opts.readSecrets(ctx, u.juju, u.rerun)
+		}},
+		{Name: "ceph", Aside: true, Run: func(ctx context.Context, _ *phase.Pass) error {
+			return cephClient{u.juju, u.machine, u.agent, u.rerun}.read(ctx, goal, &rel, &opts)
+		}},
+		{Name: "options", Aside: true, Run: func(ctx context.Context, _ *phase.Pass) error {
+			return opts.publish(ctx, u.juju, rel)
+		}},
+		{Name: "join", Run: func(ctx context.Context, p *phase.Pass) error {
+			return joiner{u.juju, u.machine, rel, u.rerun}.join(ctx, p, goal, opts)
+		}},
+		{Name: "agent", Run: func(ctx context.Context, p *phase.Pass) error { return u.followAgent(ctx, p, rel, opts) }},
 	})
 	if status.State == relation.Error {
 		status.State, status.Message = relation.Maintenance, "retrying: "+status.Message
 	}
 	for _, warning := range pass.Record.Conditions.Warnings() {
-		status.Message = sentences(status.Message, warning.Error())
+		if status.Message != "" {
+			status.Message += ". "
+		}
+		status.Message += warning.Error()
 	}
-	return errors.Join(u.juju.SetStatus(ctx, status.State, status.Message), u.markUnfinished())
+	return errors.Join(u.juju.SetStatus(ctx, status.State, status.Message), u.rerun.save())
 }
 
-func sentences(first, second string) string {
-	if first == "" {
-		return second
-	}
-	return first + ". " + second
-}
-
-func (u *unit) markUnfinished() error {
-	switch {
-	case !u.owns():
-		return nil
-	case u.unfinished:
-		return host.Save(u.place.unfinishedFile(), true)
-	}
-	return os.RemoveAll(u.place.unfinishedFile())
-}
-
-func (u *unit) endpoint() string {
-	switch u.charm.Role {
-	case catalog.Master:
-		return catalog.Peers
-	case catalog.Ceph:
-		return catalog.CephClient
-	}
-	return catalog.KubeControl
-}
-
-func (u *unit) readRelations(ctx context.Context, _ *phase.Pass) error {
-	options, err := u.juju.Options(ctx)
+// followAgent has a master propose what Juju asks for, and returns the unit's status.
+func (u unit) followAgent(ctx context.Context, p *phase.Pass, rel relations, opts options) error {
+	s, err := u.agent.snapshot(ctx)
 	if err != nil {
+		u.rerun.request()
+		return u.machine.whyAgentIsSilent(ctx)
+	}
+	own := s.view.Records[u.juju.Unit]
+	for _, warning := range own.Health().Warnings() {
+		p.Report(warning)
+	}
+	if err := u.juju.OpenPorts(ctx, u.charm.Exposed); err != nil {
 		return err
 	}
-	u.wanted = ledger.Configuration{App: u.juju.Unit.App(), Application: spec.Application{Role: u.charm.Role, Options: options}.WithDefaults()}
-	asked := time.Now()
-	if leads, err := u.juju.IsLeader(ctx); err != nil {
-		return err
-	} else if leads {
-		u.leading = asked
+	if version := strings.TrimPrefix(own.Applied.Kubernetes, "v"); version != "" && rel.leads() {
+		if err := u.juju.SetVersion(ctx, version); err != nil {
+			return err
+		}
 	}
-	ids, err := u.juju.Relations(ctx, u.endpoint())
-	if err != nil || len(ids) == 0 {
-		return err
+	attached := u.payloads.attached(s)
+	proposals := &proposer{juju: u.juju, agent: u.agent, payloads: u.payloads, options: opts, rerun: u.rerun}
+	var failure error
+	if u.machine.isMaster() && rel.home != "" {
+		failure = proposals.run(ctx, p, &s, rel, attached)
+		for _, warning := range s.view.Warnings() {
+			p.Warn("%s", warning)
+		}
 	}
-	u.home, u.masters = ids[0], u.juju.Unit.App()
-	if u.isMaster() {
-		u.control, err = u.juju.Relations(ctx, catalog.KubeControl)
-	} else {
-		u.masters, err = u.home.App(ctx)
+	failure = cmp.Or(failure, u.payloads.discard(p, s))
+	report := statusReport{unit: u.juju.Unit, master: u.machine.isMaster(), relations: rel, refusals: proposals.refusals, rerun: u.rerun}
+	status := report.ofAgent(p, s)
+	if failure != nil && status != nil {
+		// The agent's trouble is the likely cause, so show that and try again.
+		u.rerun.request()
+		failure = nil
 	}
-	if err == nil {
-		// This comes before any write, so it is what Juju has committed.
-		u.claim, err = claimKey.Get(ctx, u.home.OfApp(u.masters))
-	}
-	return err
+	return blockedFirst(report.ofPayload(ctx, p, s, attached), report.ofOptions(ctx, p, s, opts.wanted), failure, status)
 }

@@ -33,30 +33,31 @@ func attach(t *testing.T, version string) string {
 }
 
 func TestAMasterThatIsBehindDoesNotProposeItsResource(t *testing.T) {
-	u := &unit{juju: &hook.Context{}, place: place(t.TempDir()), state: state{Resource: attach(t, "v1.37.0")}}
-	if err := u.confirmResource(t.Context()); err != nil {
+	m := &machine{dir: unitDir(t.TempDir()), state: state{Resource: attach(t, "v1.37.0")}}
+	unpacked := payloads{&hook.Context{}, m, &rerun{}}
+	if err := unpacked.confirm(t.Context()); err != nil {
 		t.Fatalf("the resource that is attached: %v", err)
 	}
 	_, s := settled(t)
-	s.Spec.Payload = attach(t, "v1.37.1")
+	s.view.Spec.Payload = attach(t, "v1.37.1")
 	proposes := &phase.Pass{Announce: func(_, what string) { t.Fatalf("it goes on to %s", what) }}
-	err := u.submit(t.Context(), proposes, s, resource{id: u.state.Resource}.request(*s))
-	if err == nil || u.state.Resource != "" || !u.unfinished {
-		t.Errorf("got %v, and the unit will not fetch again: %+v", err, u.state)
+	err := (&proposer{payloads: unpacked}).submit(t.Context(), proposes, s, resource{id: m.state.Resource}.request(*s))
+	if err == nil || m.state.Resource != "" || !unpacked.rerun.requested {
+		t.Errorf("got %v, and the unit will not fetch again: %+v", err, m.state)
 	}
 }
 
 func TestARefusedResourceEndsTheHoldingOfTheOneBefore(t *testing.T) {
 	_, s := settled(t)
-	s.HeldPayload = "q"
-	next, err := s.Apply(resource{"r", errors.New("too old")}.request(*s).Proposal)
+	s.view.HeldPayload = "q"
+	next, err := s.apply(resource{"r", errors.New("too old")}.request(*s).Proposal)
 	if err != nil || next.Holds() || next.Spec.Payload != "p" {
 		t.Errorf("the payload is %q, and %q is held: %v", next.Spec.Payload, next.HeldPayload, err)
 	}
 }
 
 func TestAWaitDoesNotHideAHalt(t *testing.T) {
-	if got := gravest(nil, phase.Waiting("options"), phase.Blocked("halted")); phase.StateOf(got) != relation.Blocked {
+	if got := blockedFirst(nil, phase.Waiting("options"), phase.Blocked("halted")); phase.StateOf(got) != relation.Blocked {
 		t.Errorf("got %v", got)
 	}
 }
