@@ -24,7 +24,7 @@ const statusInterval = 30 * time.Second
 
 // agent runs one unit's hooks on its machine.
 type agent struct {
-	*Model
+	model         *Model
 	unit, machine string
 	// unpacked is the charm in the unit's folder.
 	unpacked *model.Charm
@@ -33,7 +33,7 @@ type agent struct {
 func (a *agent) run() {
 	for c := a.next(); c != nil; c = a.next() {
 		if err := a.perform(c); err != nil {
-			a.fail(fmt.Errorf("%s: %w", c, err))
+			a.model.fail(fmt.Errorf("%s: %w", c, err))
 			return
 		}
 	}
@@ -42,24 +42,24 @@ func (a *agent) run() {
 
 // next waits for something to run. It returns nil when the unit or the test is over.
 func (a *agent) next() (c *model.Context) {
-	for a.ctx.Err() == nil {
+	for a.model.ctx.Err() == nil {
 		var lag time.Duration
-		a.read(func() { lag = a.state.Lag() })
+		a.model.read(func() { lag = a.model.state.Lag() })
 		select {
 		case <-time.After(lag):
-		case <-a.ctx.Done():
+		case <-a.model.ctx.Done():
 		}
-		ctx, cancel := context.WithTimeout(a.ctx, statusInterval)
-		found := a.await(ctx, func() bool {
-			c = a.state.Next(a.unit)
-			return c != nil || a.state.Placement()[a.unit] == ""
+		ctx, cancel := context.WithTimeout(a.model.ctx, statusInterval)
+		found := a.model.await(ctx, func() bool {
+			c = a.model.state.Next(a.unit)
+			return c != nil || a.model.state.Placement()[a.unit] == ""
 		})
 		cancel()
 		if found {
 			return c
 		}
-		if a.cfg.Seed != 0 {
-			a.change(func() { _ = a.state.UpdateStatus(a.unit) }) // A unit that is gone needs none.
+		if a.model.cfg.Seed != 0 {
+			a.model.change(func() { _ = a.model.state.UpdateStatus(a.unit) }) // A unit that is gone needs none.
 		}
 	}
 	return nil
@@ -67,26 +67,26 @@ func (a *agent) next() (c *model.Context) {
 
 // perform runs c to its end. An error is the harness's, not the charm's.
 func (a *agent) perform(c *model.Context) error {
-	timeout := a.cfg.HookTimeout
+	timeout := a.model.cfg.HookTimeout
 	if c.IsAction() {
-		timeout = a.cfg.ActionTimeout
+		timeout = a.model.cfg.ActionTimeout
 	}
-	ctx, cancel := context.WithTimeout(a.ctx, timeout)
+	ctx, cancel := context.WithTimeout(a.model.ctx, timeout)
 	defer cancel()
-	a.workers.Go(func() {
-		a.await(ctx, c.Interrupted)
+	a.model.workers.Go(func() {
+		a.model.await(ctx, c.Interrupted)
 		cancel()
 	})
 	out := &output{}
-	a.change(func() { a.running[c] = out })
+	a.model.change(func() { a.model.running[c] = out })
 	code, err := a.execute(ctx, c, out)
 
 	var interrupted bool
 	var observers []func(Hook)
 	h := Hook{Unit: c.Unit, Name: c.Name, ExitCode: code}
-	a.read(func() {
+	a.model.read(func() {
 		c.Exited()
-		interrupted, observers, h.AppWrites = c.Interrupted(), a.observers, c.AppWrites()
+		interrupted, observers, h.AppWrites = c.Interrupted(), a.model.observers, c.AppWrites()
 	})
 	if !interrupted {
 		if err != nil {
@@ -96,9 +96,9 @@ func (a *agent) perform(c *model.Context) error {
 			observe(h)
 		}
 	}
-	a.change(func() {
-		delete(a.running, c)
-		a.state.Finish(c, model.Exit{Code: code, Stdout: out.stdout.String(), Stderr: out.stderr.String()})
+	a.model.change(func() {
+		delete(a.model.running, c)
+		a.model.state.Finish(c, model.Exit{Code: code, Stdout: out.stdout.String(), Stderr: out.stderr.String()})
 	})
 	return nil
 }
@@ -109,13 +109,13 @@ func (a *agent) execute(ctx context.Context, c *model.Context, out *output) (cod
 	}
 	dir := model.CharmDir(a.unit)
 	cmd := provider.Command{Args: []string{wire.ToolPath, "env", "--ignore-environment", "--chdir", dir}, Stdout: &out.stdout, Stderr: &out.stderr}
-	a.read(func() { cmd.Args = append(cmd.Args, c.Env(a.address)...) })
+	a.model.read(func() { cmd.Args = append(cmd.Args, c.Env(a.model.machines.server)...) })
 	if c.Script == "" {
 		cmd.Args = append(cmd.Args, path.Join(dir, "dispatch"))
 	} else {
 		cmd.Args, cmd.Stdin = append(cmd.Args, "/bin/bash", "-s"), strings.NewReader(c.Script)
 	}
-	err = a.machines.Exec(ctx, a.machine, cmd)
+	err = a.model.machines.local.Exec(ctx, a.machine, cmd)
 	if exit, ok := errors.AsType[*provider.ExitError](err); ok {
 		return exit.Code, nil
 	}
@@ -134,11 +134,11 @@ func (a *agent) unpack(ctx context.Context, c *model.Charm) error {
 	}
 	r, w := io.Pipe()
 	defer r.Close()
-	a.workers.Go(func() {
+	a.model.workers.Go(func() {
 		archive := tar.NewWriter(w)
 		w.CloseWithError(errors.Join(archive.AddFS(os.DirFS(c.Dir)), archive.Close()))
 	})
-	if err := a.command(ctx, a.machine, r, nil, "tar", "--extract", "--no-same-owner", "--file=-", "--directory", dir); err != nil {
+	if err := a.model.machines.command(ctx, a.machine, r, nil, "tar", "--extract", "--no-same-owner", "--file=-", "--directory", dir); err != nil {
 		return err
 	}
 	a.unpacked = c
@@ -150,7 +150,7 @@ func (a *agent) clear(ctx context.Context, dir string) error {
 	if a.unpacked == nil {
 		const script = `mkdir -p "$1" "$2"; cd "$2"; tool=$3; shift 3; for name; do ln -sf "$tool" "$name"; done`
 		args := []string{"sh", "-ec", script, "sh", dir, model.ToolsDir(a.unit), wire.ToolPath}
-		return a.command(ctx, a.machine, nil, nil, slices.Concat(args, model.ToolNames())...)
+		return a.model.machines.command(ctx, a.machine, nil, nil, slices.Concat(args, model.ToolNames())...)
 	}
 	args := []string{"rm", "-f"}
 	if err := fs.WalkDir(os.DirFS(a.unpacked.Dir), ".", func(name string, entry fs.DirEntry, err error) error {
@@ -161,20 +161,20 @@ func (a *agent) clear(ctx context.Context, dir string) error {
 	}); err != nil {
 		return err
 	}
-	return a.command(ctx, a.machine, nil, nil, args...)
+	return a.model.machines.command(ctx, a.machine, nil, nil, args...)
 }
 
 // recall takes a removed unit's files off a machine that stays.
 func (a *agent) recall() {
 	stays := func() (on bool) {
-		a.read(func() { on = a.state.MachineOn(a.machine) })
-		return on && a.ctx.Err() == nil
+		a.model.read(func() { on = a.model.state.MachineOn(a.machine) })
+		return on && a.model.ctx.Err() == nil
 	}
 	if !stays() {
 		return
 	}
-	if err := a.command(a.ctx, a.machine, nil, nil, "rm", "-rf", model.AgentDir(a.unit), model.ToolsDir(a.unit)); err != nil && stays() {
-		a.fail(err)
+	if err := a.model.machines.command(a.model.ctx, a.machine, nil, nil, "rm", "-rf", model.AgentDir(a.unit), model.ToolsDir(a.unit)); err != nil && stays() {
+		a.model.fail(err)
 	}
 }
 

@@ -14,11 +14,13 @@ import (
 	"net"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"coven/cli/provider"
 	"coven/cli/provider/local"
 	"coven/test/juju/model"
 )
@@ -68,10 +70,8 @@ type Hook struct {
 type Model struct {
 	t        *testing.T
 	cfg      Config
-	machines *local.Provider
+	machines *machines
 	scratch  string
-	tool     string
-	address  string
 
 	// ctx ends with the test, which then waits for the workers.
 	ctx     context.Context
@@ -85,7 +85,6 @@ type Model struct {
 	// tended holds the machines and units that have been given a worker.
 	tended    map[string]bool
 	running   map[*model.Context]*output
-	fetched   map[string]int
 	observers []func(Hook)
 	// trouble is a failure of the harness itself, after which waiting is vain.
 	trouble error
@@ -97,25 +96,27 @@ func New(t *testing.T, c Config) *Model {
 	c.HookTimeout, c.ActionTimeout = cmp.Or(c.HookTimeout, 15*time.Minute), cmp.Or(c.ActionTimeout, 30*time.Minute)
 	m := &Model{
 		t: t, cfg: c, scratch: t.TempDir(), changed: make(chan struct{}),
-		tended: map[string]bool{}, running: map[*model.Context]*output{}, fetched: map[string]int{},
+		tended: map[string]bool{}, running: map[*model.Context]*output{},
 	}
 	var err error
 	m.state, err = model.New(model.Config{Version: c.Version, Seed: c.Seed, Violation: func(text string) { t.Errorf("juju: %s", text) }})
 	m.must(err)
-	m.machines = local.Open(local.Config{Model: "default", Dir: filepath.Join(m.scratch, "machines"), Offline: true})
+	m.machines = &machines{
+		local: local.Open(local.Config{Model: "default", Dir: filepath.Join(m.scratch, "machines"), Offline: true}),
+		tool:  filepath.Join(m.scratch, "tool"), fetched: map[string]int{},
+	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	t.Cleanup(m.close)
 
 	ctx, cancel := context.WithTimeout(m.ctx, machineTimeout)
 	defer cancel()
-	m.tool = filepath.Join(m.scratch, "tool")
-	m.must(buildTool(ctx, m.tool))
-	m.must(m.machines.Prepare(ctx, local.Setup{Image: c.Image, Runc: c.Runc, Avoid: c.Avoid}))
-	gateway, err := m.machines.Gateway()
+	m.must(buildTool(ctx, m.machines.tool))
+	m.must(m.machines.local.Prepare(ctx, local.Setup{Image: c.Image, Runc: c.Runc, Avoid: c.Avoid}))
+	gateway, err := m.machines.local.Gateway()
 	m.must(err)
 	listener, err := net.Listen("tcp", netip.AddrPortFrom(gateway, 0).String())
 	m.must(err)
-	m.address = listener.Addr().String()
+	m.machines.server = listener.Addr().String()
 	m.workers.Go(func() { m.serve(listener) })
 	return m
 }
@@ -129,7 +130,7 @@ func (m *Model) close() {
 	m.workers.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), machineTimeout)
 	defer cancel()
-	if err := m.machines.Destroy(ctx); err != nil {
+	if err := m.machines.local.Destroy(ctx); err != nil {
 		m.t.Error(err)
 	}
 }
@@ -172,7 +173,24 @@ func (m *Model) change(f func()) {
 		tend(id, func() { m.tendMachine(id) })
 	}
 	for unit, machine := range m.state.Placement() {
-		tend(unit, (&agent{Model: m, unit: unit, machine: machine}).run)
+		tend(unit, (&agent{model: m, unit: unit, machine: machine}).run)
+	}
+}
+
+// tendMachine makes a machine, and deletes it when the model has no more use for it.
+func (m *Model) tendMachine(id string) {
+	req := provider.Request{ID: id}
+	m.read(func() { req.Hostname = m.state.Hostname(id) })
+	link, err := m.machines.provision(m.ctx, req)
+	if err != nil {
+		m.fail(err)
+		return
+	}
+	m.change(func() { m.state.Provision(id, link) })
+	if m.await(m.ctx, func() bool { return !slices.Contains(m.state.Machines(), id) }) {
+		ctx, cancel := context.WithTimeout(m.ctx, machineTimeout)
+		defer cancel()
+		m.fail(m.machines.local.Remove(ctx, id))
 	}
 }
 

@@ -10,10 +10,11 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
+	"sync"
 
 	"coven/cli/provider"
+	"coven/cli/provider/local"
 	"coven/test/juju/model"
 	"coven/test/juju/wire"
 )
@@ -29,31 +30,26 @@ func buildTool(ctx context.Context, path string) error {
 	return nil
 }
 
-// tendMachine makes a machine, and deletes it when the model has no more use for it.
-func (m *Model) tendMachine(id string) {
-	link, err := m.provision(id)
-	if err != nil {
-		m.fail(err)
-		return
-	}
-	m.change(func() { m.state.Provision(id, link) })
-	if m.await(m.ctx, func() bool { return !slices.Contains(m.state.Machines(), id) }) {
-		ctx, cancel := context.WithTimeout(m.ctx, machineTimeout)
-		defer cancel()
-		m.fail(m.machines.Remove(ctx, id))
-	}
+// machines makes the model's machines, and puts files on them.
+type machines struct {
+	local *local.Provider
+	// tool is the program of the hook tools on the host, and server the address that they call.
+	tool, server string
+
+	mu sync.Mutex
+	// fetched has the revision of each resource that a unit has got, by its path.
+	fetched map[string]int
 }
 
-func (m *Model) provision(id string) (model.Link, error) {
-	ctx, cancel := context.WithTimeout(m.ctx, machineTimeout)
+func (m *machines) provision(ctx context.Context, req provider.Request) (model.Link, error) {
+	ctx, cancel := context.WithTimeout(ctx, machineTimeout)
 	defer cancel()
-	req := provider.Request{ID: id}
-	m.read(func() { req.Hostname = m.state.Hostname(id) })
-	made, err := m.machines.Create(ctx, req)
+	id := req.ID
+	made, err := m.local.Create(ctx, req)
 	if err != nil {
 		return model.Link{}, err
 	}
-	settings, err := json.Marshal(wire.Settings{Address: m.address, Machine: id})
+	settings, err := json.Marshal(wire.Settings{Address: m.server, Machine: id})
 	if err != nil {
 		return model.Link{}, err
 	}
@@ -67,7 +63,7 @@ func (m *Model) provision(id string) (model.Link, error) {
 	return m.findLink(ctx, id, made.Address)
 }
 
-func (m *Model) findLink(ctx context.Context, id string, address netip.Addr) (model.Link, error) {
+func (m *machines) findLink(ctx context.Context, id string, address netip.Addr) (model.Link, error) {
 	var out bytes.Buffer
 	if err := m.command(ctx, id, nil, &out, "ip", "-json", "address"); err != nil {
 		return model.Link{}, err
@@ -94,17 +90,17 @@ func (m *Model) findLink(ctx context.Context, id string, address netip.Addr) (mo
 }
 
 // command runs one of the harness's own steps on a machine.
-func (m *Model) command(ctx context.Context, id string, stdin io.Reader, stdout io.Writer, args ...string) error {
+func (m *machines) command(ctx context.Context, id string, stdin io.Reader, stdout io.Writer, args ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, machineTimeout)
 	defer cancel()
 	var stderr bytes.Buffer
-	if err := m.machines.Exec(ctx, id, provider.Command{Args: args, Stdin: stdin, Stdout: stdout, Stderr: &stderr}); err != nil {
+	if err := m.local.Exec(ctx, id, provider.Command{Args: args, Stdin: stdin, Stdout: stdout, Stderr: &stderr}); err != nil {
 		return fmt.Errorf("cannot run %q on machine %s: %w: %s", args, id, err, &stderr)
 	}
 	return nil
 }
 
-func (m *Model) upload(ctx context.Context, id, source, target, mode string) error {
+func (m *machines) upload(ctx context.Context, id, source, target, mode string) error {
 	f, err := os.Open(source)
 	if err != nil {
 		return err
@@ -114,21 +110,24 @@ func (m *Model) upload(ctx context.Context, id, source, target, mode string) err
 }
 
 // fetch copies a resource to a unit, unless the unit's copy is still good.
-func (m *Model) fetch(id string, f *model.Fetch) error {
+func (m *machines) fetch(ctx context.Context, id string, f *model.Fetch) error {
 	source, err := os.Stat(f.Source)
 	if err != nil {
 		return err
 	}
-	var current bool
-	m.read(func() { current = m.fetched[f.Path] == f.Revision })
+	m.mu.Lock()
+	current := m.fetched[f.Path] == f.Revision
+	m.mu.Unlock()
 	// The charm may have moved or emptied its copy.
 	var size bytes.Buffer
-	if current && m.command(m.ctx, id, nil, &size, "stat", "--printf=%s", f.Path) == nil && size.String() == strconv.FormatInt(source.Size(), 10) {
+	if current && m.command(ctx, id, nil, &size, "stat", "--printf=%s", f.Path) == nil && size.String() == strconv.FormatInt(source.Size(), 10) {
 		return nil
 	}
-	if err := m.upload(m.ctx, id, f.Source, f.Path, "644"); err != nil {
+	if err := m.upload(ctx, id, f.Source, f.Path, "644"); err != nil {
 		return err
 	}
-	m.read(func() { m.fetched[f.Path] = f.Revision })
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.fetched[f.Path] = f.Revision
 	return nil
 }

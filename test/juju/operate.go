@@ -66,7 +66,7 @@ func (m *Model) AddSecret(app string, content map[string]string) (uri string) {
 // OfferPackages gives the machines an apt repository that local.BuildPackages made.
 func (m *Model) OfferPackages(dir string) {
 	m.t.Helper()
-	m.must(m.machines.OfferPackages(m.t.Context(), dir))
+	m.must(m.machines.local.OfferPackages(m.t.Context(), dir))
 }
 
 // Integrate relates two applications, each given as app or app:endpoint.
@@ -156,7 +156,7 @@ func (m *Model) Kill(unit string) {
 	})
 	ctx, cancel := context.WithTimeout(m.ctx, machineTimeout)
 	defer cancel()
-	m.must(m.machines.Kill(ctx, id))
+	m.must(m.machines.local.Kill(ctx, id))
 }
 
 // Start boots a unit's machine, and returns when it is up. Its units run the
@@ -169,7 +169,7 @@ func (m *Model) Start(unit string) {
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, machineTimeout)
 	defer cancel()
-	m.must(m.machines.Start(ctx, u.Machine))
+	m.must(m.machines.local.Start(ctx, u.Machine))
 	m.operate(func() error {
 		_, err := m.state.SetPower(unit, true)
 		return err
@@ -243,7 +243,7 @@ func (m *Model) Exec(machineID string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(m.ctx, m.cfg.HookTimeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
-	err := m.machines.Exec(ctx, machineID, provider.Command{Args: args, Stdout: &stdout, Stderr: &stderr})
+	err := m.machines.local.Exec(ctx, machineID, provider.Command{Args: args, Stdout: &stdout, Stderr: &stderr})
 	if err != nil {
 		err = fmt.Errorf("%q on machine %s: %w: %s", args, machineID, err, strings.TrimSpace(stderr.String()))
 	}

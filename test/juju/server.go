@@ -39,7 +39,7 @@ func (m *Model) reply(req wire.Request) wire.Reply {
 	m.change(func() { answer = m.state.Call(req) })
 	switch {
 	case answer.Fetch != nil:
-		if err := m.fetch(req.Machine, answer.Fetch); err != nil {
+		if err := m.machines.fetch(m.ctx, req.Machine, answer.Fetch); err != nil {
 			return wire.Reply{Stderr: fmt.Appendf(nil, "ERROR could not download resource: %v\n", err), Code: 1}
 		}
 	case answer.Job != nil:

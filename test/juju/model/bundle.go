@@ -16,31 +16,31 @@ var errSeries = errors.New("series were removed in Juju 4.0")
 // Deploy adds a bundle of local charms, which it unpacks under scratch.
 func (s *State) Deploy(path, scratch string) error {
 	defer s.settle()
-	if err := s.deploy(path, scratch); err != nil {
+	if err := s.records.deploy(path, scratch); err != nil {
 		return fmt.Errorf("cannot deploy %s: %w", path, err)
 	}
 	return nil
 }
 
-func (s *State) deploy(path, scratch string) error {
+func (db *records) deploy(path, scratch string) error {
 	data, charms, err := readBundle(path, scratch)
 	if err != nil {
 		return err
 	}
 	for _, name := range sortedKeys(data.Applications) {
 		spec := data.Applications[name]
-		if err := s.addApplication(name, charms[spec.Charm], spec, filepath.Dir(path)); err != nil {
+		if err := db.addApplication(name, charms[spec.Charm], spec, filepath.Dir(path)); err != nil {
 			return fmt.Errorf("application %s: %w", name, err)
 		}
 	}
 	for _, pair := range data.Relations {
-		if err := s.integrate(pair[0], pair[1]); err != nil && !errors.Is(err, errRelated) {
+		if err := db.integrate(pair[0], pair[1]); err != nil && !errors.Is(err, errRelated) {
 			return err
 		}
 	}
-	p := placer{s: s, data: data, machines: map[string]*machine{}, units: map[string][]*unit{}}
+	p := placer{records: db, data: data, machines: map[string]*machine{}, units: map[string][]*unit{}}
 	for _, id := range slices.SortedFunc(maps.Keys(data.Machines), byNumber) {
-		p.machines[id] = s.addMachine()
+		p.machines[id] = db.addMachine()
 	}
 	for _, name := range sortedKeys(data.Applications) {
 		if err := p.place(name); err != nil {
@@ -95,8 +95,8 @@ func readBundle(path, scratch string) (*charm.BundleData, map[string]*Charm, err
 	return data, charms, err
 }
 
-func (s *State) addApplication(name string, c *Charm, spec *charm.ApplicationSpec, bundleDir string) error {
-	if s.apps[name] != nil {
+func (db *records) addApplication(name string, c *Charm, spec *charm.ApplicationSpec, bundleDir string) error {
+	if db.apps[name] != nil {
 		return errors.New("it already exists")
 	}
 	options, err := c.Config().ValidateSettings(spec.Options)
@@ -112,18 +112,18 @@ func (s *State) addApplication(name string, c *Charm, spec *charm.ApplicationSpe
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(bundleDir, path)
 		}
-		if err := s.attach(app, resource, path); err != nil {
+		if err := db.attach(app, resource, path); err != nil {
 			return err
 		}
 	}
-	s.apps[name] = app
-	s.addPeerRelations(app)
+	db.apps[name] = app
+	db.addPeerRelations(app)
 	return nil
 }
 
 // placer adds a bundle's units.
 type placer struct {
-	s        *State
+	records  *records
 	data     *charm.BundleData
 	machines map[string]*machine
 	units    map[string][]*unit
@@ -146,7 +146,7 @@ func (p placer) place(app string) error {
 		if err != nil {
 			return fmt.Errorf("cannot place a unit of %s on %s: %w", app, to, err)
 		}
-		p.units[app] = append(p.units[app], p.s.addUnit(p.s.apps[app], m))
+		p.units[app] = append(p.units[app], p.records.addUnit(p.records.apps[app], m))
 	}
 	return nil
 }
@@ -160,7 +160,7 @@ func (p placer) machine(to string, next map[string]int) (*machine, error) {
 	case target.ContainerType != "":
 		return nil, errors.New("the harness has no containers")
 	case target.Machine == "new":
-		return p.s.addMachine(), nil
+		return p.records.addMachine(), nil
 	case target.Machine != "":
 		return p.machines[target.Machine], nil
 	}
@@ -178,5 +178,5 @@ func (p placer) machine(to string, next map[string]int) (*machine, error) {
 	case n < p.data.Applications[target.Application].NumUnits:
 		return nil, errors.New("the placements form a cycle")
 	}
-	return p.s.addMachine(), nil
+	return p.records.addMachine(), nil
 }

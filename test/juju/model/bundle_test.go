@@ -17,7 +17,7 @@ applications:
   db: {charm: ./db.charm, num_units: 3, to: [web], options: {size: 4}}
   web: {charm: ./web.charm, num_units: 2, to: [new, "5"]}`))
 	equal(t, w.Placement(), map[string]string{"web/0": "1", "web/1": "0", "db/0": "1", "db/1": "0", "db/2": "2"})
-	equal(t, w.apps["db"].options["size"], any(int64(4)))
+	equal(t, w.records.apps["db"].options["size"], any(int64(4)))
 }
 
 func TestRefusedBundles(t *testing.T) {

@@ -93,7 +93,7 @@ type Resource struct {
 	Revision int
 }
 
-func (s *State) attach(app *application, name, path string) error {
+func (db *records) attach(app *application, name, path string) error {
 	if _, ok := app.charm.Meta().Resources[name]; !ok {
 		return fmt.Errorf("charm %s has no resource %q", app.charm.Meta().Name, name)
 	}
@@ -104,6 +104,6 @@ func (s *State) attach(app *application, name, path string) error {
 	if _, err := os.Stat(path); err != nil {
 		return err
 	}
-	app.resources[name] = Resource{Source: path, Revision: s.count("resource") + 1}
+	app.resources[name] = Resource{Source: path, Revision: db.count("resource") + 1}
 	return nil
 }

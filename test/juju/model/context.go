@@ -62,18 +62,18 @@ func (s *State) begin(u *unit, h hook, job *Job) *Context {
 	} else {
 		s.history[u.name] = append(s.history[u.name], c.Name)
 	}
-	c.ID = fmt.Sprintf("%s-%s-%d", u.name, c.Name, s.count("context"))
+	c.ID = fmt.Sprintf("%s-%s-%d", u.name, c.Name, s.records.count("context"))
 	for id, v := range u.views {
 		// Juju's agent may serve a member's bag from memory until that
 		// member's next hook.
-		if s.dice == nil {
+		if s.scheduler.dice == nil {
 			clear(v.cache)
 		} else if h.relation != nil && h.relation.id == id && job == nil {
 			delete(v.cache, h.remote)
 		}
 	}
 	u.running, s.contexts[c.ID] = c, c
-	s.logf("%s", strings.TrimSpace(fmt.Sprintf("%s begins %s", c, h.remote)))
+	s.journal.logf("%s", strings.TrimSpace(fmt.Sprintf("%s begins %s", c, h.remote)))
 	return c
 }
 
@@ -137,7 +137,7 @@ func (c *Context) Env(address string) []string {
 		"PATH": ToolsDir(c.Unit) + ":" + systemPath, "LANG": "C.UTF-8", "DEBIAN_FRONTEND": "noninteractive",
 		"JUJU_UNIT_NAME": c.Unit, "JUJU_MACHINE_ID": c.Machine, "JUJU_CONTEXT_ID": c.ID,
 		"JUJU_CHARM_DIR": CharmDir(c.Unit), "CHARM_DIR": CharmDir(c.Unit),
-		"JUJU_MODEL_NAME": "default", "JUJU_MODEL_UUID": c.s.uuid, "JUJU_VERSION": c.s.cfg.Version + ".0",
+		"JUJU_MODEL_NAME": "default", "JUJU_MODEL_UUID": c.s.records.uuid, "JUJU_VERSION": c.s.records.version + ".0",
 		"JUJU_API_ADDRESSES": address, "JUJU_AGENT_SOCKET_ADDRESS": address, "JUJU_AGENT_SOCKET_NETWORK": "tcp",
 		"JUJU_HOOK_NAME": "", "JUJU_AVAILABILITY_ZONE": "", "JUJU_PRINCIPAL_UNIT": "", "CLOUD_API_VERSION": "",
 		"JUJU_CHARM_HTTP_PROXY": "", "JUJU_CHARM_HTTPS_PROXY": "", "JUJU_CHARM_FTP_PROXY": "", "JUJU_CHARM_NO_PROXY": "",
@@ -157,7 +157,7 @@ func (c *Context) Env(address string) []string {
 		env["JUJU_DEPARTING_UNIT"] = c.hook.departing
 	}
 	if id := c.hook.secret; id != "" {
-		env["JUJU_SECRET_ID"], env["JUJU_SECRET_LABEL"] = c.s.uri(id), c.label(id)
+		env["JUJU_SECRET_ID"], env["JUJU_SECRET_LABEL"] = c.s.records.uri(id), c.label(id)
 	}
 	var list []string
 	for _, name := range sortedKeys(env) {

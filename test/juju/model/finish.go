@@ -20,7 +20,7 @@ func (s *State) Finish(c *Context, exit Exit) {
 	output := strings.TrimSpace(exit.Stdout + "\n" + exit.Stderr)
 	s.leaks.check("the output of "+c.String(), output)
 	for line := range strings.Lines(output) {
-		s.logf("%s printed: %s", c, strings.TrimSpace(line))
+		s.journal.logf("%s printed: %s", c, strings.TrimSpace(line))
 	}
 	if c.interrupted {
 		return
@@ -36,20 +36,20 @@ func (s *State) Finish(c *Context, exit Exit) {
 		err = c.commit()
 	}
 	if err != nil {
-		s.logf("%s failed: %v", c, err)
+		s.journal.logf("%s failed: %v", c, err)
 	}
 	switch u := c.unit; {
 	case c.job != nil:
 		c.job.finish(exit, err)
 	case err == nil:
-		s.record(u, c.hook)
-		s.addNoise(u, c.hook)
+		s.scheduler.record(u, c.hook)
+		s.scheduler.addNoise(u, c.hook)
 	case c.refused || c.cutOff:
 		c.again()
 	default:
 		u.failed = &c.hook
 		if !s.allowed[[2]string{c.Unit, c.Name}] {
-			s.violate(fmt.Sprintf("%s: hook failed: %v\n%s", c, err, output))
+			s.journal.violate(fmt.Sprintf("%s: hook failed: %v\n%s", c, err, output))
 		}
 	}
 }
@@ -76,7 +76,7 @@ func (s *State) interrupt(u *unit, why string) {
 	if c == nil {
 		return
 	}
-	s.logf("%s is interrupted: %s", c, why)
+	s.journal.logf("%s is interrupted: %s", c, why)
 	c.interrupted = true
 	c.release()
 	if c.job != nil {
@@ -104,7 +104,7 @@ func (c *Context) commit() error {
 		b, v := r.bags[u.app.name], u.views[r.id]
 		current := v.app == b.version || c.hearsOfApp(r) && c.hook.version == b.version
 		// Whether a leader hears of its own write to its peers is left open.
-		if b.write(writes) && r.peer() && current && !c.s.chance(2) {
+		if b.write(writes) && r.peer() && current && !c.s.scheduler.chance(2) {
 			v.app = b.version
 			if c.hearsOfApp(r) {
 				c.hook.version = b.version
@@ -116,8 +116,8 @@ func (c *Context) commit() error {
 		u.tracked[id].revision = revision
 	}
 	for id, sec := range c.secrets {
-		if c.s.secrets[id] = sec; sec == nil {
-			delete(c.s.secrets, id)
+		if c.s.records.secrets[id] = sec; sec == nil {
+			delete(c.s.records.secrets, id)
 		}
 	}
 	return nil

@@ -69,11 +69,11 @@ func (j *Job) Reply() wire.Reply {
 
 // Run queues an action. Values parse as YAML, and dots in keys nest.
 func (s *State) Run(name, action string, given map[string]string) (*Job, error) {
-	u, err := s.unit(name)
+	u, err := s.records.unit(name)
 	if err != nil {
 		return nil, err
 	}
-	if s.down {
+	if s.records.down {
 		return nil, errDown
 	}
 	spec, ok := u.app.charm.Actions().ActionSpecs[action]
@@ -82,7 +82,7 @@ func (s *State) Run(name, action string, given map[string]string) (*Job, error) 
 	}
 	if _, stated := spec.Params["additionalProperties"]; !stated {
 		spec.Params = maps.Clone(spec.Params)
-		spec.Params["additionalProperties"] = s.cfg.Version == Juju3
+		spec.Params["additionalProperties"] = s.records.version == Juju3
 	}
 	params, err := parseParams(given)
 	if err == nil {
@@ -96,7 +96,7 @@ func (s *State) Run(name, action string, given map[string]string) (*Job, error) 
 	}
 	job := &Job{
 		Task: Task{Results: map[string]string{}},
-		id:   2 * (s.count("task") + 1), name: action, params: params, parallel: spec.Parallel && spec.ExecutionGroup == "",
+		id:   2 * (s.records.count("task") + 1), name: action, params: params, parallel: spec.Parallel && spec.ExecutionGroup == "",
 	}
 	u.jobs = append(u.jobs, job)
 	return job, nil
@@ -152,10 +152,10 @@ func (s *State) jujuExec(req wire.Request) (*Job, error) {
 		return nil, usage("--no-context cannot be passed with a unit or a relation")
 	case *relation == "" && *remote+*remoteApp != "":
 		return nil, usage("remote unit or application provided without a relation")
-	case s.down:
+	case s.records.down:
 		return nil, errDown
 	}
-	units := s.unitsWhere(func(u *unit) bool {
+	units := s.records.unitsWhere(func(u *unit) bool {
 		return u.machine.id == req.Machine && u.charm != nil && (*name == "" || *name == u.name || *name == tag(u.name))
 	})
 	if len(units) == 0 || len(units) > 1 && !*noContext {
@@ -163,7 +163,7 @@ func (s *State) jujuExec(req wire.Request) (*Job, error) {
 	}
 	u, job := units[0], &Job{name: req.Tool, script: script(args), noContext: *noContext}
 	if *relation != "" {
-		r, err := s.findRelation(u, *relation)
+		r, err := s.records.findRelation(u, *relation)
 		if err != nil {
 			return nil, err
 		}

@@ -39,23 +39,15 @@ type State struct {
 	// KeepMachines keeps a machine whose last unit is gone.
 	KeepMachines bool
 
-	cfg  Config
-	uuid string
-	dice *random.Rand // nil in the plain order
-	down bool
+	records   *records
+	scheduler *scheduler
+	journal   *journal
+	leaks     leaks
 
-	machines  map[string]*machine
-	apps      map[string]*application
-	units     map[string]*unit
-	relations map[int]*relation
-	secrets   map[string]*secret
-	contexts  map[string]*Context
-	counters  map[string]int
-
+	contexts map[string]*Context
+	// allowed has the unit and the hook of each failure that is no violation.
 	allowed map[[2]string]bool
 	history map[string][]string
-	leaks   leaks
-	log     []string
 }
 
 // Link is a machine's network interface.
@@ -122,15 +114,18 @@ func New(cfg Config) (*State, error) {
 	if cfg.Version != Juju3 && cfg.Version != Juju4 {
 		return nil, fmt.Errorf("cannot play Juju %s: only %s and %s are known", cfg.Version, Juju3, Juju4)
 	}
-	s := &State{
-		cfg: cfg, uuid: newUUID(),
+	db := &records{
+		version: cfg.Version, uuid: newUUID(),
 		machines: map[string]*machine{}, apps: map[string]*application{}, units: map[string]*unit{},
-		relations: map[int]*relation{}, secrets: map[string]*secret{}, contexts: map[string]*Context{},
-		counters: map[string]int{}, allowed: map[[2]string]bool{}, history: map[string][]string{},
+		relations: map[int]*relation{}, secrets: map[string]*secret{}, counters: map[string]int{},
 	}
-	s.leaks = leaks{report: s.violate, texts: map[string]string{}, needles: map[string]string{}}
+	s := &State{
+		records: db, scheduler: &scheduler{records: db}, journal: &journal{violation: cfg.Violation},
+		contexts: map[string]*Context{}, allowed: map[[2]string]bool{}, history: map[string][]string{},
+	}
+	s.leaks = leaks{report: s.journal.violate, texts: map[string]string{}, needles: map[string]string{}}
 	if cfg.Seed != 0 {
-		s.dice = random.New(random.NewPCG(cfg.Seed, 0))
+		s.scheduler.dice = random.New(random.NewPCG(cfg.Seed, 0))
 	}
 	return s, nil
 }
@@ -143,75 +138,12 @@ func newUUID() string {
 
 // Hostname is the name that Juju gives a machine.
 func (s *State) Hostname(machine string) string {
-	return "juju-" + s.uuid[len(s.uuid)-6:] + "-" + machine
-}
-
-// count returns the next number of a series, from 0. None is used twice.
-func (s *State) count(series string) int {
-	s.counters[series]++
-	return s.counters[series] - 1
-}
-
-// chance is true once in n times, and never in the plain order.
-func (s *State) chance(n int) bool { return s.dice != nil && s.dice.IntN(n) == 0 }
-
-// pick returns the first item, or any when hooks are shuffled.
-func pick[T any](s *State, items []T) T {
-	if s.dice == nil {
-		return items[0]
-	}
-	return items[s.dice.IntN(len(items))]
-}
-
-func (s *State) logf(format string, args ...any) {
-	s.log = append(s.log, time.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
-}
-
-func (s *State) violate(text string) {
-	s.logf("VIOLATION %s", text)
-	s.cfg.Violation(text)
+	return "juju-" + s.records.uuid[len(s.records.uuid)-6:] + "-" + machine
 }
 
 // Log returns up to n of the latest lines about hooks and what they printed.
-func (s *State) Log(n int) []string { return slices.Clone(s.log[max(0, len(s.log)-n):]) }
-
-func (s *State) unit(name string) (*unit, error) {
-	if app, ok := strings.CutSuffix(name, "/leader"); ok {
-		name = cmp.Or(s.Leader(app), name)
-	}
-	if u := s.units[name]; u != nil {
-		return u, nil
-	}
-	return nil, fmt.Errorf("unit %q not found", name)
-}
-
-func (s *State) liveApp(name string) (*application, error) {
-	switch app := s.apps[name]; {
-	case app == nil:
-		return nil, fmt.Errorf("application %q not found", name)
-	case app.dying:
-		return nil, fmt.Errorf("application %q is being removed", name)
-	default:
-		return app, nil
-	}
-}
-
-func (s *State) unitsWhere(keep func(*unit) bool) []*unit {
-	var units []*unit
-	for _, name := range slices.SortedFunc(maps.Keys(s.units), byNumber) {
-		if u := s.units[name]; keep(u) {
-			units = append(units, u)
-		}
-	}
-	return units
-}
-
-func (s *State) unitsOf(app *application) []*unit {
-	return s.unitsWhere(func(u *unit) bool { return u.app == app })
-}
-
-func (s *State) unitsOn(m *machine) []*unit {
-	return s.unitsWhere(func(u *unit) bool { return u.machine == m })
+func (s *State) Log(n int) []string {
+	return slices.Clone(s.journal.log[max(0, len(s.journal.log)-n):])
 }
 
 func appOf(unit string) string {

@@ -3,29 +3,12 @@ package model
 import (
 	"fmt"
 	"maps"
-	"strconv"
 )
-
-func (s *State) addMachine() *machine {
-	m := &machine{id: strconv.Itoa(s.count("machine"))}
-	s.machines[m.id] = m
-	return m
-}
-
-func (s *State) addUnit(app *application, m *machine) *unit {
-	u := &unit{
-		name: fmt.Sprintf("%s/%d", app.name, s.count("unit of "+app.name)), app: app, machine: m,
-		ports: ports{}, state: map[string]string{}, views: map[int]*view{}, tracked: map[string]*tracking{},
-	}
-	u.setWorkload("waiting", "waiting for machine")
-	s.units[u.name] = u
-	return u
-}
 
 // AddUnit adds n units: first on the machines in to, and then on new ones.
 func (s *State) AddUnit(name string, n int, to ...string) ([]string, error) {
 	defer s.settle()
-	app, err := s.liveApp(name)
+	app, err := s.records.liveApp(name)
 	if err != nil {
 		return nil, err
 	}
@@ -33,16 +16,16 @@ func (s *State) AddUnit(name string, n int, to ...string) ([]string, error) {
 		return nil, fmt.Errorf("cannot add %d units on %d machines", n, len(to))
 	}
 	for _, id := range to {
-		if s.machines[id] == nil {
+		if s.records.machines[id] == nil {
 			return nil, fmt.Errorf("machine %q not found", id)
 		}
 	}
 	names := make([]string, n)
 	for i := range names {
 		if i < len(to) {
-			names[i] = s.addUnit(app, s.machines[to[i]]).name
+			names[i] = s.records.addUnit(app, s.records.machines[to[i]]).name
 		} else {
-			names[i] = s.addUnit(app, s.addMachine()).name
+			names[i] = s.records.addUnit(app, s.records.addMachine()).name
 		}
 	}
 	return names, nil
@@ -51,7 +34,7 @@ func (s *State) AddUnit(name string, n int, to ...string) ([]string, error) {
 // RemoveUnit makes a unit dying or, with force, drops it without its hooks.
 func (s *State) RemoveUnit(name string, force bool) error {
 	defer s.settle()
-	u, err := s.unit(name)
+	u, err := s.records.unit(name)
 	if err != nil {
 		return err
 	}
@@ -65,9 +48,9 @@ func (s *State) RemoveUnit(name string, force bool) error {
 // RemoveApplication makes an application, its units and its relations dying.
 func (s *State) RemoveApplication(name string) error {
 	defer s.settle()
-	app, err := s.liveApp(name)
+	app, err := s.records.liveApp(name)
 	if err == nil {
-		s.condemn(app)
+		s.records.condemn(app)
 	}
 	return err
 }
@@ -75,24 +58,14 @@ func (s *State) RemoveApplication(name string) error {
 // Destroy removes all applications at once.
 func (s *State) Destroy() {
 	defer s.settle()
-	for _, app := range s.apps {
-		s.condemn(app)
-	}
-}
-
-func (s *State) condemn(app *application) {
-	app.dying = true
-	for _, u := range s.unitsOf(app) {
-		u.dying = true
-	}
-	for _, r := range s.relationsOf(app) {
-		r.dying = true
+	for _, app := range s.records.apps {
+		s.records.condemn(app)
 	}
 }
 
 // Configure sets options from their text.
 func (s *State) Configure(name string, options map[string]string) error {
-	app, err := s.liveApp(name)
+	app, err := s.records.liveApp(name)
 	if err != nil {
 		return err
 	}
@@ -104,28 +77,28 @@ func (s *State) Configure(name string, options map[string]string) error {
 // Refresh gives an application another charm.
 func (s *State) Refresh(name string, c *Charm) error {
 	defer s.settle()
-	app, err := s.liveApp(name)
+	app, err := s.records.liveApp(name)
 	if err != nil {
 		return err
 	}
-	for _, r := range s.relationsOf(app) {
+	for _, r := range s.records.relationsOf(app) {
 		if endpoint := r.endpoint(app); !c.hasEndpoint(endpoint) {
 			return fmt.Errorf("the new charm of %s would break its relation on %s", name, endpoint)
 		}
 	}
 	app.charm, app.options = c, c.Config().FilterSettings(app.options)
 	app.revision++
-	s.addPeerRelations(app)
+	s.records.addPeerRelations(app)
 	return nil
 }
 
 // AttachResource replaces a resource.
 func (s *State) AttachResource(name, resource, path string) error {
-	app, err := s.liveApp(name)
+	app, err := s.records.liveApp(name)
 	if err != nil {
 		return err
 	}
-	if err := s.attach(app, resource, path); err != nil {
+	if err := s.records.attach(app, resource, path); err != nil {
 		return err
 	}
 	app.revision++
@@ -134,7 +107,7 @@ func (s *State) AttachResource(name, resource, path string) error {
 
 // Leader names an application's leader, or is empty.
 func (s *State) Leader(name string) string {
-	if app := s.apps[name]; app != nil && app.leader != nil {
+	if app := s.records.apps[name]; app != nil && app.leader != nil {
 		return app.leader.name
 	}
 	return ""
@@ -142,7 +115,7 @@ func (s *State) Leader(name string) string {
 
 // Elect moves leadership at once.
 func (s *State) Elect(name string) error {
-	u, err := s.unit(name)
+	u, err := s.records.unit(name)
 	if err != nil {
 		return err
 	}
@@ -159,7 +132,7 @@ func (s *State) AllowFailure(unit, hook string) { s.allowed[[2]string{unit, hook
 // Resolve takes a unit out of error, and retries or skips the hook that failed.
 func (s *State) Resolve(name string, retry bool) error {
 	defer s.settle()
-	u, err := s.unit(name)
+	u, err := s.records.unit(name)
 	if err != nil {
 		return err
 	}
@@ -171,14 +144,14 @@ func (s *State) Resolve(name string, retry bool) error {
 	if retry {
 		u.queued = h
 	} else {
-		s.record(u, *h)
+		s.scheduler.record(u, *h)
 	}
 	return nil
 }
 
 // UpdateStatus has a unit run update-status when it has nothing else to do.
 func (s *State) UpdateStatus(name string) error {
-	u, err := s.unit(name)
+	u, err := s.records.unit(name)
 	if err == nil {
 		u.addSpare(hook{kind: updateStatus})
 	}
@@ -188,12 +161,12 @@ func (s *State) UpdateStatus(name string) error {
 // SetController starts or stops the controller.
 func (s *State) SetController(up bool) {
 	defer s.settle()
-	s.down = !up
-	s.logf("controller up: %t", up)
+	s.records.down = !up
+	s.journal.logf("controller up: %t", up)
 	if up {
 		return
 	}
-	for _, u := range s.units {
+	for _, u := range s.records.units {
 		u.refuseJobs(errDown.Error())
 		if u.running != nil {
 			u.running.cutOff = true
@@ -204,7 +177,7 @@ func (s *State) SetController(up bool) {
 // Provision records that a new machine is ready for its units.
 func (s *State) Provision(id string, link Link) {
 	defer s.settle()
-	if m := s.machines[id]; m != nil {
+	if m := s.records.machines[id]; m != nil {
 		m.link, m.on = link, true
 	}
 }
@@ -212,7 +185,7 @@ func (s *State) Provision(id string, link Link) {
 // SetPower records that a unit's machine is off or on, and returns its id.
 func (s *State) SetPower(name string, on bool) (string, error) {
 	defer s.settle()
-	u, err := s.unit(name)
+	u, err := s.records.unit(name)
 	if err != nil {
 		return "", err
 	}
@@ -221,9 +194,9 @@ func (s *State) SetPower(name string, on bool) (string, error) {
 		return "", fmt.Errorf("cannot switch machine %s of %s: it is not made yet, or is already so", m.id, name)
 	}
 	m.on = on
-	s.logf("machine %s on: %t", m.id, on)
+	s.journal.logf("machine %s on: %t", m.id, on)
 	if !on {
-		for _, u := range s.unitsOn(m) {
+		for _, u := range s.records.unitsOn(m) {
 			s.interrupt(u, "the machine lost power")
 			u.rebooted = u.started
 		}

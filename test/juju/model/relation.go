@@ -99,45 +99,45 @@ func (b *bag) write(changes map[string]string) bool {
 	return true
 }
 
-func (s *State) relationsOf(app *application) []*relation {
+func (db *records) relationsOf(app *application) []*relation {
 	var found []*relation
-	for _, id := range sortedKeys(s.relations) {
-		if r := s.relations[id]; slices.ContainsFunc(r.ends, func(e end) bool { return e.app == app }) {
+	for _, id := range sortedKeys(db.relations) {
+		if r := db.relations[id]; slices.ContainsFunc(r.ends, func(e end) bool { return e.app == app }) {
 			found = append(found, r)
 		}
 	}
 	return found
 }
 
-func (s *State) addRelation(ends ...end) {
-	r := &relation{id: s.count("relation"), ends: ends, scope: map[string]*unit{}, bags: map[string]*bag{}}
+func (db *records) addRelation(ends ...end) {
+	r := &relation{id: db.count("relation"), ends: ends, scope: map[string]*unit{}, bags: map[string]*bag{}}
 	for _, e := range ends {
 		r.bags[e.app.name] = &bag{data: map[string]string{}}
 	}
-	s.relations[r.id] = r
+	db.relations[r.id] = r
 }
 
-func (s *State) relationsAt(e end) []*relation {
-	return slices.DeleteFunc(s.relationsOf(e.app), func(r *relation) bool { return r.endpoint(e.app) != e.Name })
+func (db *records) relationsAt(e end) []*relation {
+	return slices.DeleteFunc(db.relationsOf(e.app), func(r *relation) bool { return r.endpoint(e.app) != e.Name })
 }
 
-func (s *State) addPeerRelations(app *application) {
+func (db *records) addPeerRelations(app *application) {
 	peers := app.charm.Meta().Peers
 	for _, name := range sortedKeys(peers) {
-		if e := (end{app, peers[name]}); len(s.relationsAt(e)) == 0 {
-			s.addRelation(e)
+		if e := (end{app, peers[name]}); len(db.relationsAt(e)) == 0 {
+			db.addRelation(e)
 		}
 	}
 }
 
-func (s *State) enterScopes(u *unit) {
-	for _, r := range s.relationsOf(u.app) {
+func (db *records) enterScopes(u *unit) {
+	for _, r := range db.relationsOf(u.app) {
 		if r.dying || u.views[r.id] != nil || !u.charm.hasEndpoint(r.endpoint(u.app)) {
 			continue
 		}
 		address := u.machine.link.Address.Addr().String()
 		data := map[string]string{"ingress-address": address, "egress-subnets": address + "/32"}
-		if s.cfg.Version == Juju3 {
+		if db.version == Juju3 {
 			data["private-address"] = address
 		}
 		r.scope[u.name], r.bags[u.name] = u, &bag{data: data}
@@ -148,11 +148,11 @@ func (s *State) enterScopes(u *unit) {
 // Integrate relates two applications, each given as app or app:endpoint.
 func (s *State) Integrate(a, b string) error {
 	defer s.settle()
-	return s.integrate(a, b)
+	return s.records.integrate(a, b)
 }
 
-func (s *State) integrate(a, b string) error {
-	ends, existing, err := s.match(a, b)
+func (db *records) integrate(a, b string) error {
+	ends, existing, err := db.match(a, b)
 	switch {
 	case err != nil:
 		return err
@@ -160,18 +160,18 @@ func (s *State) integrate(a, b string) error {
 		return fmt.Errorf("cannot relate %s and %s: %w", a, b, errRelated)
 	}
 	for _, e := range ends {
-		if e.Limit > 0 && len(s.relationsAt(e)) >= e.Limit {
+		if e.Limit > 0 && len(db.relationsAt(e)) >= e.Limit {
 			return fmt.Errorf("cannot relate %s and %s: %s:%s has a limit of %d", a, b, e.app.name, e.Name, e.Limit)
 		}
 	}
-	s.addRelation(ends...)
+	db.addRelation(ends...)
 	return nil
 }
 
 // RemoveRelation makes a relation dying.
 func (s *State) RemoveRelation(a, b string) error {
 	defer s.settle()
-	_, r, err := s.match(a, b)
+	_, r, err := s.records.match(a, b)
 	if err != nil {
 		return err
 	}
@@ -183,9 +183,9 @@ func (s *State) RemoveRelation(a, b string) error {
 }
 
 // match finds the one way to relate a and b, and the relation if it exists.
-func (s *State) match(a, b string) ([]end, *relation, error) {
-	left, errLeft := s.ends(a)
-	right, errRight := s.ends(b)
+func (db *records) match(a, b string) ([]end, *relation, error) {
+	left, errLeft := db.ends(a)
+	right, errRight := db.ends(b)
 	if err := errors.Join(errLeft, errRight); err != nil {
 		return nil, nil, err
 	}
@@ -200,17 +200,17 @@ func (s *State) match(a, b string) ([]end, *relation, error) {
 	if len(pairs) != 1 {
 		return nil, nil, fmt.Errorf("%s and %s can be related in %d ways, not in one", a, b, len(pairs))
 	}
-	for _, r := range s.relationsAt(pairs[0][0]) {
-		if slices.Contains(s.relationsAt(pairs[0][1]), r) {
+	for _, r := range db.relationsAt(pairs[0][0]) {
+		if slices.Contains(db.relationsAt(pairs[0][1]), r) {
 			return pairs[0], r, nil
 		}
 	}
 	return pairs[0], nil, nil
 }
 
-func (s *State) ends(spec string) ([]end, error) {
+func (db *records) ends(spec string) ([]end, error) {
 	name, endpoint, _ := strings.Cut(spec, ":")
-	app, err := s.liveApp(name)
+	app, err := db.liveApp(name)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package model
 
 import (
 	"maps"
+	random "math/rand/v2"
 	"slices"
 	"time"
 
@@ -47,15 +48,33 @@ func (h hook) name(u *unit) string {
 	return h.relation.endpoint(u.app) + "-" + string(h.kind)
 }
 
+// scheduler decides which hook a unit runs next, as Juju's unit agent does.
+type scheduler struct {
+	records *records
+	// dice is nil in the plain order.
+	dice *random.Rand
+}
+
+// chance is true once in n times, and never in the plain order.
+func (s *scheduler) chance(n int) bool { return s.dice != nil && s.dice.IntN(n) == 0 }
+
+// pick returns the first item, or any when hooks are shuffled.
+func pick[T any](s *scheduler, items []T) T {
+	if s.dice == nil {
+		return items[0]
+	}
+	return items[s.dice.IntN(len(items))]
+}
+
 // Next starts what a unit has to do now, or returns nil.
 func (s *State) Next(name string) *Context {
-	u := s.units[name]
+	u := s.records.units[name]
 	if u == nil {
 		return nil
 	}
-	job, hooks := s.due(u)
+	job, hooks := s.scheduler.due(u)
 	locks := job == nil || !job.parallel
-	if job == nil && len(hooks) == 0 || locks && !s.mayLock(u) {
+	if job == nil && len(hooks) == 0 || locks && !s.scheduler.mayLock(u) {
 		return nil
 	}
 	var c *Context
@@ -63,7 +82,7 @@ func (s *State) Next(name string) *Context {
 		u.jobs = u.jobs[1:]
 		c = s.begin(u, job.hook, job)
 	} else {
-		c = s.begin(u, s.prepare(u, pick(s, hooks)), nil)
+		c = s.begin(u, s.scheduler.prepare(u, pick(s.scheduler, hooks)), nil)
 	}
 	if locks {
 		u.machine.holder, u.machine.last = c, u
@@ -72,13 +91,13 @@ func (s *State) Next(name string) *Context {
 }
 
 // mayLock has the units of a machine take turns.
-func (s *State) mayLock(u *unit) bool {
+func (s *scheduler) mayLock(u *unit) bool {
 	waiting := func(other *unit) bool { return other != u && s.busy(other) }
 	m := u.machine
-	return m.holder == nil && (m.last != u || !slices.ContainsFunc(s.unitsOn(m), waiting))
+	return m.holder == nil && (m.last != u || !slices.ContainsFunc(s.records.unitsOn(m), waiting))
 }
 
-func (s *State) busy(u *unit) bool {
+func (s *scheduler) busy(u *unit) bool {
 	job, hooks := s.due(u)
 	return job != nil || len(hooks) > 0
 }
@@ -86,8 +105,8 @@ func (s *State) busy(u *unit) bool {
 // due returns the job that is next, or else the hooks that may be, in the
 // priorities of Juju's unit agent. That agent does one thing at a time, so even
 // a parallel action holds up the hooks of its own unit.
-func (s *State) due(u *unit) (*Job, []hook) {
-	if s.down || !u.machine.on || u.running != nil {
+func (s *scheduler) due(u *unit) (*Job, []hook) {
+	if s.records.down || !u.machine.on || u.running != nil {
 		return nil, nil
 	}
 	if u.failed == nil {
@@ -107,7 +126,7 @@ func (s *State) due(u *unit) (*Job, []hook) {
 func only(k kind) []hook { return []hook{{kind: k}} }
 
 // urgent returns the hooks that come before actions and juju-exec.
-func (s *State) urgent(u *unit) []hook {
+func (s *scheduler) urgent(u *unit) []hook {
 	switch {
 	case u.queued != nil:
 		return []hook{*u.queued}
@@ -120,7 +139,7 @@ func (s *State) urgent(u *unit) []hook {
 	}
 	var hooks []hook
 	for _, id := range sortedKeys(u.views) {
-		if r := s.relations[id]; !u.views[id].created && !r.dying {
+		if r := s.records.relations[id]; !u.views[id].created && !r.dying {
 			hooks = append(hooks, hook{kind: created, relation: r})
 		}
 	}
@@ -129,21 +148,21 @@ func (s *State) urgent(u *unit) []hook {
 		return hooks
 	case leads && !u.toldLeader:
 		return only(leaderElected)
-	case !leads && !u.toldFollower && s.cfg.Version == Juju3:
+	case !leads && !u.toldFollower && s.records.version == Juju3:
 		return only(leaderSettingsChanged)
 	}
 	for _, id := range sortedKeys(u.tracked) {
-		if sec := s.secrets[id]; sec != nil && s.mayRead(u, sec) && sec.latest > max(u.tracked[id].revision, u.tracked[id].told) {
+		if sec := s.records.secrets[id]; sec != nil && s.records.mayRead(u, sec) && sec.latest > max(u.tracked[id].revision, u.tracked[id].told) {
 			hooks = append(hooks, hook{kind: secretChanged, secret: id})
 		}
 	}
 	return hooks
 }
 
-func (s *State) ordinary(u *unit) []hook {
+func (s *scheduler) ordinary(u *unit) []hook {
 	var hooks []hook
 	for _, id := range sortedKeys(u.views) {
-		hooks = append(hooks, relationHooks(u, s.relations[id])...)
+		hooks = append(hooks, relationHooks(u, s.records.relations[id])...)
 	}
 	switch {
 	case u.dying && len(hooks) > 0:
@@ -222,7 +241,7 @@ func (u *unit) addSpare(h hook) {
 }
 
 // prepare does what the agent does just before a hook.
-func (s *State) prepare(u *unit, h hook) hook {
+func (s *scheduler) prepare(u *unit, h hook) hook {
 	u.queued = nil
 	u.spare = slices.DeleteFunc(u.spare, h.same)
 	switch h.kind {
@@ -236,7 +255,7 @@ func (s *State) prepare(u *unit, h hook) hook {
 	case configChanged:
 		h.config = u.charm.settings(u.app.options)
 	case secretChanged:
-		if sec := s.secrets[h.secret]; sec != nil {
+		if sec := s.records.secrets[h.secret]; sec != nil {
 			h.version = sec.latest
 		}
 	case joined, changed:
@@ -254,7 +273,7 @@ func (s *State) prepare(u *unit, h hook) hook {
 }
 
 // record notes that a hook has run, or is skipped.
-func (s *State) record(u *unit, h hook) {
+func (s *scheduler) record(u *unit, h hook) {
 	switch h.kind {
 	case install:
 		u.installed = true
@@ -307,7 +326,7 @@ func recordRelation(u *unit, h hook) {
 
 // addNoise queues hooks for which nothing has changed, seldom enough that a
 // unit still comes to rest.
-func (s *State) addNoise(u *unit, after hook) {
+func (s *scheduler) addNoise(u *unit, after hook) {
 	if s.chance(8) {
 		u.addSpare(hook{kind: updateStatus})
 	}
@@ -323,10 +342,10 @@ func (s *State) addNoise(u *unit, after hook) {
 // units overtake each other.
 func (s *State) Lag() time.Duration {
 	switch {
-	case s.chance(12):
-		return time.Duration(s.dice.Int64N(int64(3 * time.Second)))
-	case s.chance(2):
-		return time.Duration(s.dice.Int64N(int64(200 * time.Millisecond)))
+	case s.scheduler.chance(12):
+		return time.Duration(s.scheduler.dice.Int64N(int64(3 * time.Second)))
+	case s.scheduler.chance(2):
+		return time.Duration(s.scheduler.dice.Int64N(int64(200 * time.Millisecond)))
 	}
 	return 0
 }

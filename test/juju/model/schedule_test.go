@@ -173,7 +173,7 @@ func TestMachineLock(t *testing.T) {
 		w.Finish(c, Exit{})
 		equal(t, w.Next(unit) == nil, true)
 	}
-	for w.busy(w.units["db/0"]) || w.busy(w.units["db/1"]) {
+	for w.scheduler.busy(w.records.units["db/0"]) || w.scheduler.busy(w.records.units["db/1"]) {
 		for _, unit := range []string{"db/0", "db/1"} {
 			if c := w.Next(unit); c != nil {
 				w.Finish(c, Exit{})

@@ -34,7 +34,7 @@ type tracking struct {
 
 func (u *unit) is(name string) bool { return name == u.name || name == u.app.name }
 
-func (s *State) uri(id string) string { return "secret://" + s.uuid + "/" + id }
+func (db *records) uri(id string) string { return "secret://" + db.uuid + "/" + id }
 
 var uriPattern = regexp.MustCompile(`^(?:secret:(?://[0-9a-f-]{36}/)?)?([0-9a-v]{20})$`)
 
@@ -48,24 +48,24 @@ func parseURI(text string) (id string, err error) {
 // AddSecret makes a secret of the operator's, grants it to an application, and
 // returns its URI.
 func (s *State) AddSecret(app string, content map[string]string) (string, error) {
-	if _, err := s.liveApp(app); err != nil {
+	if _, err := s.records.liveApp(app); err != nil {
 		return "", err
 	}
-	sec := &secret{id: fmt.Sprintf("cs%018d", s.count("secret")), reader: app, revisions: map[int]map[string]string{1: content}, latest: 1}
+	sec := &secret{id: fmt.Sprintf("cs%018d", s.records.count("secret")), reader: app, revisions: map[int]map[string]string{1: content}, latest: 1}
 	for key, value := range content {
 		s.leaks.protect(key, value)
 	}
-	s.secrets[sec.id] = sec
+	s.records.secrets[sec.id] = sec
 	return "secret:" + sec.id, nil
 }
 
-func (s *State) dropSecrets(owner string) {
-	maps.DeleteFunc(s.secrets, func(_ string, sec *secret) bool { return sec.owner == owner })
+func (db *records) dropSecrets(owner string) {
+	maps.DeleteFunc(db.secrets, func(_ string, sec *secret) bool { return sec.owner == owner })
 }
 
-func (s *State) mayRead(u *unit, sec *secret) bool {
+func (db *records) mayRead(u *unit, sec *secret) bool {
 	for g, holds := range sec.grants {
-		if holds && u.is(g.subject) && s.relations[g.relation.id] != nil {
+		if holds && u.is(g.subject) && db.relations[g.relation.id] != nil {
 			return true
 		}
 	}
@@ -86,7 +86,7 @@ func refusal(u *unit, sec *secret) error {
 
 // allSecrets returns the secrets as they are with the run's own changes.
 func (c *Context) allSecrets() map[string]*secret {
-	all := maps.Clone(c.s.secrets)
+	all := maps.Clone(c.s.records.secrets)
 	maps.Copy(all, c.secrets)
 	maps.DeleteFunc(all, func(_ string, sec *secret) bool { return sec == nil })
 	return all
@@ -169,7 +169,7 @@ func (c *Context) checkSecrets() error {
 			}
 		}
 		for g, holds := range sec.grants {
-			if old := c.s.secrets[id]; holds && g.relation.dying && (old == nil || !old.grants[g]) {
+			if old := c.s.records.secrets[id]; holds && g.relation.dying && (old == nil || !old.grants[g]) {
 				return fmt.Errorf("cannot grant access to secret in scope of relation %d which is not alive", g.relation.id)
 			}
 		}

@@ -7,23 +7,23 @@ import (
 
 // settle does all that Juju does without running a hook. It follows each change.
 func (s *State) settle() {
-	if s.down {
+	if s.records.down {
 		return
 	}
-	for _, u := range s.unitsWhere(func(u *unit) bool { return u.running == nil && u.failed == nil }) {
+	for _, u := range s.records.unitsWhere(func(u *unit) bool { return u.running == nil && u.failed == nil }) {
 		switch {
 		case u.removed, u.dying && !u.installed && u.queued == nil:
 			s.drop(u)
 		case u.installed && !u.dying && u.machine.on && u.queued == nil:
-			s.enterScopes(u)
+			s.records.enterScopes(u)
 		}
 	}
-	maps.DeleteFunc(s.relations, func(_ int, r *relation) bool { return r.dying && len(r.scope) == 0 })
-	for _, name := range sortedKeys(s.apps) {
-		app := s.apps[name]
-		if app.dying && len(s.unitsOf(app)) == 0 && len(s.relationsOf(app)) == 0 {
-			delete(s.apps, name)
-			s.dropSecrets(name)
+	maps.DeleteFunc(s.records.relations, func(_ int, r *relation) bool { return r.dying && len(r.scope) == 0 })
+	for _, name := range sortedKeys(s.records.apps) {
+		app := s.records.apps[name]
+		if app.dying && len(s.records.unitsOf(app)) == 0 && len(s.records.relationsOf(app)) == 0 {
+			delete(s.records.apps, name)
+			s.records.dropSecrets(name)
 		}
 		s.keepLeader(app)
 	}
@@ -31,18 +31,18 @@ func (s *State) settle() {
 
 // drop forgets a unit, and the machine that it leaves empty.
 func (s *State) drop(u *unit) {
-	s.logf("%s is gone", u.name)
+	s.journal.logf("%s is gone", u.name)
 	s.interrupt(u, "the unit is removed")
-	delete(s.units, u.name)
-	for _, r := range s.relations {
+	delete(s.records.units, u.name)
+	for _, r := range s.records.relations {
 		delete(r.scope, u.name)
 	}
-	s.dropSecrets(u.name)
+	s.records.dropSecrets(u.name)
 	if u.app.leader == u {
 		u.app.leader = nil
 	}
-	if !s.KeepMachines && len(s.unitsOn(u.machine)) == 0 {
-		delete(s.machines, u.machine.id)
+	if !s.KeepMachines && len(s.records.unitsOn(u.machine)) == 0 {
+		delete(s.records.machines, u.machine.id)
 	}
 }
 
@@ -52,7 +52,7 @@ func (s *State) keepLeader(app *application) {
 	if old != nil && (old.fitness() >= fitDying || old.running != nil) {
 		return
 	}
-	units := s.unitsOf(app)
+	units := s.records.unitsOf(app)
 	best := unfit
 	for _, u := range units {
 		best = max(best, u.fitness())
@@ -60,7 +60,7 @@ func (s *State) keepLeader(app *application) {
 	if best == unfit {
 		return
 	}
-	s.crown(pick(s, slices.DeleteFunc(units, func(u *unit) bool { return u.fitness() < best })))
+	s.crown(pick(s.scheduler, slices.DeleteFunc(units, func(u *unit) bool { return u.fitness() < best })))
 }
 
 type fitness int
@@ -97,5 +97,5 @@ func (s *State) crown(u *unit) {
 		}
 	}
 	u.app.leader = u
-	s.logf("%s leads", u.name)
+	s.journal.logf("%s leads", u.name)
 }

@@ -35,16 +35,16 @@ type UnitStatus struct {
 // Status describes the model.
 func (s *State) Status() Status {
 	status := Status{Units: map[string]UnitStatus{}, Versions: map[string]string{}, Machines: s.Machines()}
-	for name, app := range s.apps {
+	for name, app := range s.records.apps {
 		status.Versions[name] = app.version
 	}
-	for name, u := range s.units {
-		status.Units[name] = s.unitStatus(u)
+	for name, u := range s.records.units {
+		status.Units[name] = s.scheduler.unitStatus(u)
 	}
 	return status
 }
 
-func (s *State) unitStatus(u *unit) UnitStatus {
+func (s *scheduler) unitStatus(u *unit) UnitStatus {
 	status := UnitStatus{
 		Workload: u.workload, Message: u.message, Agent: "idle",
 		Machine: u.machine.id, Leader: u.app.leader == u, Dying: u.dying, Ports: u.ports.list(false),
@@ -85,15 +85,19 @@ func (status Status) String() string {
 }
 
 // Machines lists the machines that should exist.
-func (s *State) Machines() []string { return slices.SortedFunc(maps.Keys(s.machines), byNumber) }
+func (s *State) Machines() []string {
+	return slices.SortedFunc(maps.Keys(s.records.machines), byNumber)
+}
 
 // MachineOn reports whether a machine exists and has power.
-func (s *State) MachineOn(id string) bool { return s.machines[id] != nil && s.machines[id].on }
+func (s *State) MachineOn(id string) bool {
+	return s.records.machines[id] != nil && s.records.machines[id].on
+}
 
 // Placement returns the machine of each unit.
 func (s *State) Placement() map[string]string {
 	placement := map[string]string{}
-	for name, u := range s.units {
+	for name, u := range s.records.units {
 		placement[name] = u.machine.id
 	}
 	return placement
@@ -105,7 +109,7 @@ func (s *State) Hooks(unit string) []string { return slices.Clone(s.history[unit
 
 // Stuck names a unit that is in an error which was not allowed, or is empty.
 func (s *State) Stuck() string {
-	for name, u := range s.units {
+	for name, u := range s.records.units {
 		if u.failed != nil && !s.allowed[[2]string{name, u.failed.name(u)}] {
 			return name
 		}

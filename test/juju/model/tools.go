@@ -88,9 +88,9 @@ func (s *State) Call(req wire.Request) Answer {
 	}
 	text := fmt.Sprintf("%s: %s %.200q: %v", caller, req.Tool, req.Args, err)
 	if _, ok := errors.AsType[misuse](err); ok {
-		s.violate(text)
+		s.journal.violate(text)
 	} else {
-		s.logf("%s", text)
+		s.journal.logf("%s", text)
 	}
 	return Answer{Reply: failure(err)}
 }

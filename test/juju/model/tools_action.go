@@ -77,6 +77,6 @@ func actionLog(c *call) error {
 	}
 	line := strings.Join(c.args, " ")
 	c.job.Task.Log = append(c.job.Task.Log, line)
-	c.s.logf("%s: %s", c.Context, line)
+	c.s.journal.logf("%s: %s", c.Context, line)
 	return nil
 }

@@ -79,7 +79,7 @@ func (c *call) portChange() (portRange, []string, error) {
 			return r, nil, usage("endpoint %q not found", name)
 		}
 	}
-	for _, u := range c.s.unitsOn(c.unit.machine) {
+	for _, u := range c.s.records.unitsOn(c.unit.machine) {
 		open := u.ports
 		if u == c.unit {
 			open = c.ports

@@ -13,7 +13,7 @@ import (
 var errPermission = errors.New("permission denied")
 
 // findRelation takes "endpoint:7" or "7". As in Juju, only the number counts.
-func (s *State) findRelation(u *unit, text string) (*relation, error) {
+func (db *records) findRelation(u *unit, text string) (*relation, error) {
 	id, err := strconv.Atoi(text[strings.LastIndex(text, ":")+1:])
 	if err != nil {
 		return nil, usage("invalid relation id %q", text)
@@ -21,7 +21,7 @@ func (s *State) findRelation(u *unit, text string) (*relation, error) {
 	if u.views[id] == nil {
 		return nil, fmt.Errorf("invalid value %q for option -r: relation not found", text)
 	}
-	return s.relations[id], nil
+	return db.relations[id], nil
 }
 
 // relationFlag declares -r, and returns a function for after parsing.
@@ -35,7 +35,7 @@ func (c *call) relationFlag() func() (*relation, error) {
 		if *text == "" {
 			return nil, usage("no relation id specified")
 		}
-		return c.s.findRelation(c.unit, *text)
+		return c.s.records.findRelation(c.unit, *text)
 	}
 }
 
@@ -54,7 +54,7 @@ func relationIDs(c *call) error {
 	}
 	ids := []string{}
 	for id := range c.unit.views {
-		if r := c.s.relations[id]; r.endpoint(c.unit.app) == endpoint && !c.breaking(r) {
+		if r := c.s.records.relations[id]; r.endpoint(c.unit.app) == endpoint && !c.breaking(r) {
 			ids = append(ids, r.idFor(c.unit.app))
 		}
 	}
@@ -176,6 +176,6 @@ func relationSet(c *call) error {
 		writes[r] = map[string]string{}
 	}
 	maps.Copy(writes[r], values)
-	c.s.logf("%s sets %v on %s (application: %t)", c.Context, sortedKeys(values), r.idFor(c.unit.app), *app)
+	c.s.journal.logf("%s sets %v on %s (application: %t)", c.Context, sortedKeys(values), r.idFor(c.unit.app), *app)
 	return nil
 }

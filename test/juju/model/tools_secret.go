@@ -162,12 +162,12 @@ func secretAdd(c *call) error {
 		return err
 	}
 	sec := &secret{
-		id: fmt.Sprintf("cs%018d", c.s.count("secret")), owner: owner,
+		id: fmt.Sprintf("cs%018d", c.s.records.count("secret")), owner: owner,
 		revisions: map[int]map[string]string{}, grants: map[grant]bool{},
 	}
 	up.apply(sec)
 	c.secrets[sec.id] = sec
-	c.answer.Stdout = []byte(c.s.uri(sec.id) + "\n")
+	c.answer.Stdout = []byte(c.s.records.uri(sec.id) + "\n")
 	return nil
 }
 
@@ -195,7 +195,7 @@ func secretGet(c *call) error {
 	if err != nil {
 		return err
 	}
-	if !c.s.mayRead(c.unit, sec) {
+	if !c.s.records.mayRead(c.unit, sec) {
 		return refusal(c.unit, sec)
 	}
 	revision := c.track(sec, *label, *refresh)
@@ -222,7 +222,7 @@ func secretGet(c *call) error {
 
 // track returns the revision that the unit follows. Owners follow one too.
 func (c *Context) track(sec *secret, label string, refresh bool) int {
-	stored := c.s.secrets[sec.id]
+	stored := c.s.records.secrets[sec.id]
 	if stored == nil {
 		return sec.latest
 	}

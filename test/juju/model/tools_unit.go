@@ -49,7 +49,7 @@ func statusSet(c *call) error {
 		return c.asLeader("set the application's status")
 	}
 	if state != u.workload || message != u.message {
-		c.s.logf("%s is %s: %s", c.Context, state, message)
+		c.s.journal.logf("%s is %s: %s", c.Context, state, message)
 	}
 	u.setStatus = true
 	u.setWorkload(state, message)
@@ -72,7 +72,7 @@ func jujuLog(c *call) error {
 	if !slices.Contains([]string{"TRACE", "DEBUG", "INFO", "WARN", "WARNING", "ERROR", "CRITICAL"}, strings.ToUpper(*level)) {
 		return usage("unknown log level %q", *level)
 	}
-	c.s.logf("%s %s: %s", c.Context, *level, strings.Join(c.args, " "))
+	c.s.journal.logf("%s %s: %s", c.Context, *level, strings.Join(c.args, " "))
 	return nil
 }
 
@@ -145,21 +145,21 @@ func goalState(c *call) error {
 	}
 	app := c.unit.app
 	relations := map[string]map[string]goal{}
-	for _, r := range c.s.relationsOf(app) {
+	for _, r := range c.s.records.relationsOf(app) {
 		if r.peer() {
 			continue
 		}
-		goals := c.s.goals(r.remote(app))
+		goals := c.s.records.goals(r.remote(app))
 		goals[r.remote(app).name] = newGoal("joined", time.Now())
 		maps.Copy(goals, relations[r.endpoint(app)])
 		relations[r.endpoint(app)] = goals
 	}
-	return c.print(map[string]any{"units": c.s.goals(app), "relations": relations})
+	return c.print(map[string]any{"units": c.s.records.goals(app), "relations": relations})
 }
 
-func (s *State) goals(app *application) map[string]goal {
+func (db *records) goals(app *application) map[string]goal {
 	goals := map[string]goal{}
-	for _, u := range s.unitsOf(app) {
+	for _, u := range db.unitsOf(app) {
 		status := u.workload
 		if u.dying {
 			status = "dying"
@@ -178,7 +178,7 @@ func stateGet(c *call) error {
 	switch key := c.arg(0); {
 	case key != "" && key != "-":
 		return c.print(c.state[key])
-	case len(c.state) == 0 && c.s.cfg.Version == Juju4:
+	case len(c.state) == 0 && c.s.records.version == Juju4:
 		return c.print(nil)
 	}
 	return c.print(c.state)

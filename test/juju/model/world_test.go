@@ -84,7 +84,7 @@ func (w *world) must(err error) {
 
 func (w *world) provision() {
 	for i, id := range w.Machines() {
-		if !w.machines[id].provisioned() {
+		if !w.records.machines[id].provisioned() {
 			w.Provision(id, Link{Name: "eth0", MAC: "02:00:00:00:00:01", Address: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, 0, byte(10 + i)}), 24)})
 		}
 	}
@@ -96,11 +96,11 @@ func (w *world) rest(each func(*Context)) map[string][]string {
 	w.provision()
 	ran := map[string][]string{}
 	for range 10_000 {
-		ready := w.unitsWhere(w.busy)
+		ready := w.records.unitsWhere(w.scheduler.busy)
 		if len(ready) == 0 {
 			return ran
 		}
-		c := w.Next(pick(w.State, ready).name)
+		c := w.Next(pick(w.scheduler, ready).name)
 		if c == nil {
 			w.t.Fatal("a unit with work cannot start")
 		}
