@@ -126,8 +126,8 @@ func putsBackTheOldAgent(t *testing.T, m model) {
 	m.awaitStatus("e2e/0", "blocked", "The old one is back, and runs")
 	back := m.sh(t, "e2e/0", running)
 	h.Contains(t, back, old)
-	m.runHooks()
-	h.Equal(t, "the agent after more hooks", m.sh(t, "e2e/0", running), back)
+	m.sh(t, "e2e/0", "juju-exec -u e2e/0 'JUJU_DISPATCH_PATH=hooks/update-status ./dispatch'")
+	h.Equal(t, "the agent after another hook", m.sh(t, "e2e/0", running), back)
 }
 
 func refreshes(t *testing.T, m model) {
