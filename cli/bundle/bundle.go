@@ -2,7 +2,7 @@
 //
 // A first pass turns each YAML document into Juju's own types and notes the
 // line of every value. Juju's library merges the documents and verifies the
-// result. Each step reports what it finds and carries on with what is sound, so
+// result. Each step reports what it finds and carries on with what is valid, so
 // that one run shows every fault and none that only follows from another.
 package bundle
 
@@ -41,51 +41,30 @@ type Machine struct {
 	Constraints provider.Constraints
 }
 
-// reader holds the state of one call of Read.
-type reader struct {
-	report
-	budget    budget
-	origins   origins
-	documents documents
-	// placementInDoubt is set when a fault hides where some unit goes.
-	placementInDoubt bool
-	// charmInDoubt is set when a fault hides the role of some application.
-	charmInDoubt bool
-}
-
 // Read reads the bundle at path, a file or a folder with a bundle.yaml, and
 // applies the overlays in order. The error has one line for each fault, as
 // FILE:LINE: CAUSE; FIX.
 func Read(path string, overlays ...string) (*Bundle, error) {
-	r := &reader{origins: newOrigins()}
-	readable := r.readFile(0, path)
-	for i, overlay := range overlays {
-		readable = r.readFile(i+1, overlay) && readable
-	}
-	if !readable {
+	r := new(report)
+	data, origins := load(r, append([]string{path}, overlays...))
+	if data == nil {
 		return nil, r.err()
 	}
-	data, ok := r.merge()
-	if !ok {
-		return nil, r.err()
-	}
-
-	migration := r.migrate(data)
-	s := spec.Spec{Applications: r.applications(data)}
-	s.Relations = r.relations(data, s.Applications)
-	s = s.WithDefaults()
-	r.checkSpec(s)
-	r.checkCounts(data, s)
-	r.checkPlacements(data)
-	r.verify(data)
+	migration := migrator{r, origins, data}.migrate()
+	builder := specBuilder{report: r, origins: origins, data: data}
+	s := builder.build()
+	placement := placer{r, origins, data, origins.placementUnread}
+	placement.checkCounts(s)
+	placement.checkPlacements()
+	verifier{r, origins, data, placement.inDoubt}.verify()
 	var machines []Machine
-	if !r.placementInDoubt {
-		machines = r.place(data, s)
+	if !placement.inDoubt {
+		machines = placement.place(s)
 	}
 	if err := r.err(); err != nil {
 		return nil, err
 	}
-	r.warnUnrelated(s)
+	builder.warnUnrelated(s)
 	constraints := map[string]provider.Constraints{}
 	for name, app := range data.Applications {
 		if _, kept := s.Applications[name]; kept && app.Constraints != "" {
@@ -93,7 +72,7 @@ func Read(path string, overlays ...string) (*Bundle, error) {
 		}
 	}
 	return &Bundle{
-		Spec: s, Named: r.namedOptions(s), Machines: machines, Constraints: constraints,
-		Warnings: r.warningLines(), Migration: migration, Digests: r.digests(s),
+		Spec: s, Named: origins.namedOptions(s), Machines: machines, Constraints: constraints,
+		Warnings: r.warningLines(), Migration: migration, Digests: origins.digests(s),
 	}, nil
 }

@@ -13,9 +13,9 @@ import (
 	"coven/shared/suggest"
 )
 
-// standIn replaces a charm that is built in or reported as unknown, so that Juju
+// placeholderCharm replaces a charm that is built in or reported as unknown, so that Juju
 // still verifies the rest of its application.
-const standIn = "unknown"
+const placeholderCharm = "unknown"
 
 // storeURL is the old charm store's cs:~OWNER/SERIES/NAME-REVISION, which older
 // overlays of Charmed Kubernetes have.
@@ -66,7 +66,7 @@ func (*jujuCharm) Actions() *charm.Actions   { return charm.NewActions() }
 func (*jujuCharm) Revision() int             { return 0 }
 
 func jujuCharms() map[string]charm.Charm {
-	charms := map[string]charm.Charm{standIn: &jujuCharm{}}
+	charms := map[string]charm.Charm{placeholderCharm: &jujuCharm{}}
 	for _, c := range catalog.Charms() {
 		options := map[string]charm.Option{}
 		for _, o := range c.Options {

@@ -12,10 +12,10 @@ import (
 )
 
 // namedOptions lists the options that the documents set, also those set to their defaults.
-func (r *reader) namedOptions(s spec.Spec) ledger.OptionNames {
+func (o *origins) namedOptions(s spec.Spec) ledger.OptionNames {
 	named := ledger.OptionNames{}
 	for name := range s.Applications {
-		named[name] = append([]string{}, slices.Sorted(maps.Keys(r.origins.applications[name].options))...)
+		named[name] = append([]string{}, slices.Sorted(maps.Keys(o.applications[name].options))...)
 	}
 	return named
 }
@@ -27,12 +27,12 @@ type Digest struct {
 	At string
 }
 
-func (r *reader) digests(s spec.Spec) (digests []Digest) {
+func (o *origins) digests(s spec.Spec) (digests []Digest) {
 	for _, name := range slices.Sorted(maps.Keys(s.Applications)) {
 		app := s.Applications[name]
-		for _, o := range catalog.ForRole(app.Role).Options {
-			if o.Secret && spec.SecretRef(app.Options[o.Name]).Valid() {
-				digests = append(digests, Digest{name, o.Name, r.origins.applications[name].options[o.Name].String()})
+		for _, option := range catalog.ForRole(app.Role).Options {
+			if option.Secret && spec.SecretRef(app.Options[option.Name]).Valid() {
+				digests = append(digests, Digest{name, option.Name, o.applications[name].options[option.Name].String()})
 			}
 		}
 	}

@@ -32,37 +32,37 @@ var (
 
 // readDocument turns one document into the form that Juju merges. It returns
 // false when the document's applications stay unread.
-func (r *reader) readDocument(root *node) bool {
+func (l *loader) readDocument(root *node) bool {
 	if root.kind != mapping {
-		r.fault(root.at, "a bundle must be %s, not %s; start it with the key applications", mapping, root.kind)
+		l.report.fault(root.at, "a bundle must be %s, not %s; start it with the key applications", mapping, root.kind)
 		return false
 	}
-	if len(r.documents) == 0 {
-		r.origins.bundle.at = root.at
+	if len(l.documents) == 0 {
+		l.origins.bundle.at = root.at
 	}
 	data, present, ok := &charm.BundleData{}, charm.FieldPresenceMap{}, true
-	for _, f := range r.known(r.standardKeys(root), bundleKeys, "at the top of a bundle") {
-		r.origins.bundle.keys[f.key] = f.at
+	for _, f := range l.values.known(l.standardKeys(root), bundleKeys, "at the top of a bundle") {
+		l.origins.bundle.keys[f.key] = f.at
 		switch f.key {
 		case keyApplications:
-			data.Applications, present[f.key], ok = r.readApplications(f)
+			data.Applications, present[f.key], ok = l.readApplications(f)
 		case "machines":
-			data.Machines = r.readMachines(f)
+			data.Machines = l.readMachines(f)
 		case "relations":
-			data.Relations = r.readRelations(f)
+			data.Relations = l.readRelations(f)
 		case "saas":
-			data.Saas = r.readSaas(f)
+			data.Saas = l.readSaas(f)
 		case keySeries:
-			data.Series = r.word(f)
-			r.noEffect(f)
+			data.Series = l.values.word(f)
+			l.values.noEffect(f)
 		case keyDefaultBase:
-			data.DefaultBase = r.word(f)
-			r.noEffect(f)
+			data.DefaultBase = l.values.word(f)
+			l.values.noEffect(f)
 		case "tags":
-			r.noEffect(f)
+			l.values.noEffect(f)
 		case "bundle":
-			if bundleType := r.word(f); bundleType != "" {
-				r.fault(f.at, "this is a %q bundle, and Coven deploys only to machines; use a bundle without the key bundle", bundleType)
+			if bundleType := l.values.word(f); bundleType != "" {
+				l.report.fault(f.at, "this is a %q bundle, and Coven deploys only to machines; use a bundle without the key bundle", bundleType)
 			}
 		}
 		// Juju skips an overlay whose presence map is empty.
@@ -70,22 +70,22 @@ func (r *reader) readDocument(root *node) bool {
 			present[f.key] = nil
 		}
 	}
-	r.documents = append(r.documents, &charm.BundleDataPart{Data: data, PresenceMap: present})
+	l.documents = append(l.documents, &charm.BundleDataPart{Data: data, PresenceMap: present})
 	return ok
 }
 
-// standardKeys renames old spellings and drops the keys that are not for us.
-func (r *reader) standardKeys(root *node) *node {
+// standardKeys renames old spellings of top-level keys, and drops those that only hold anchors or describe the bundle.
+func (l *loader) standardKeys(root *node) *node {
 	standard := &node{kind: mapping, at: root.at}
 	for _, f := range root.fields {
 		_, misspelt := suggest.Nearest(f.key, bundleKeys)
 		switch {
 		case slices.Contains(bundleKeys, f.key):
 		case f.key == "services" && root.has(keyApplications):
-			r.fault(f.at, "services is the old name of applications, which is here too; move its entries there")
+			l.report.fault(f.at, "services is the old name of applications, which is here too; move its entries there")
 			continue
 		case f.key == "services":
-			r.warn(f.at, "services is the old name of applications, and Juju no longer reads it; rename it")
+			l.report.warn(f.at, "services is the old name of applications, and Juju no longer reads it; rename it")
 			f.key = keyApplications
 		case f.value.anchored, f.value.holdsAnchor && !misspelt, strings.HasPrefix(f.key, "x-"):
 			// YAML has no other place to define anchors.
@@ -93,7 +93,7 @@ func (r *reader) standardKeys(root *node) *node {
 		case f.key == keyBase && !root.has(keyDefaultBase):
 			f.key = keyDefaultBase
 		case slices.Contains(storeKeys, f.key):
-			r.noEffect(f)
+			l.values.noEffect(f)
 			continue
 		}
 		standard.fields = append(standard.fields, f)
@@ -101,72 +101,66 @@ func (r *reader) standardKeys(root *node) *node {
 	return standard
 }
 
-func (r *reader) readMachines(section field) map[string]*charm.MachineSpec {
-	if !r.expect(section, mapping) {
-		r.origins.machinesUnread = true
+func (l *loader) readMachines(section field) map[string]*charm.MachineSpec {
+	if !l.values.expect(section, mapping) {
+		l.origins.machinesUnread = true
 	}
 	if section.value.kind != mapping {
 		return nil
 	}
 	machines := map[string]*charm.MachineSpec{}
-	r.origins.machines = map[string]origin{}
+	l.origins.machines = map[string]origin{}
 	for _, entry := range section.value.fields {
 		machine, origin := &charm.MachineSpec{}, newOrigin(entry.at)
-		machines[entry.key], r.origins.machines[entry.key] = machine, origin
-		r.expect(entry, mapping)
-		for _, f := range r.known(entry.value, machineKeys, "in a machine") {
+		machines[entry.key], l.origins.machines[entry.key] = machine, origin
+		l.values.expect(entry, mapping)
+		for _, f := range l.values.known(entry.value, machineKeys, "in a machine") {
 			origin.keys[f.key] = f.at
 			switch f.key {
 			case keyConstraints:
-				machine.Constraints = r.word(f)
+				machine.Constraints = l.values.word(f)
 			case keySeries:
-				machine.Series = r.word(f)
+				machine.Series = l.values.word(f)
 			case keyBase:
-				machine.Base = r.word(f)
+				machine.Base = l.values.word(f)
 			case keyAnnotations:
-				r.checkAnnotations(f)
+				l.values.checkAnnotations(f)
 			}
-			r.noEffect(f)
+			l.values.noEffect(f)
 		}
 	}
 	return machines
 }
 
-func (r *reader) checkAnnotations(section field) {
-	for _, f := range r.fields(section) {
-		r.included(f)
-	}
-}
-
-func (r *reader) readRelations(section field) [][]string {
-	r.expect(section, list)
+func (l *loader) readRelations(section field) [][]string {
+	l.values.expect(section, list)
 	var relations [][]string
 	for _, item := range section.value.items {
 		if len(item.items) != 2 || item.items[0].kind != scalar || item.items[1].kind != scalar {
-			r.fault(item.at, `a relation must be a pair of endpoints; write it like ["master:kube-control", "worker:kube-control"]`)
+			l.report.fault(item.at, `a relation must be a pair of endpoints; write it like ["master:kube-control", "worker:kube-control"]`)
 			continue
 		}
-		relations = append(relations, r.entries(item.items))
+		relations = append(relations, l.entries(item.items))
 	}
 	return relations
 }
 
 // entries returns the text of scalars and notes the origin of each.
-func (r *reader) entries(items []*node) []string {
+func (l *loader) entries(items []*node) []string {
 	texts := make([]string, len(items))
 	for i, item := range items {
 		texts[i] = strings.TrimSpace(item.text)
-		r.origins.entries[&texts[i]] = item.at
+		l.origins.entries[&texts[i]] = item.at
 	}
 	return texts
 }
 
 // readSaas keeps the entries until after the merge, where an overlay may have
 // removed them.
-func (r *reader) readSaas(section field) map[string]*charm.SaasSpec {
+func (l *loader) readSaas(section field) map[string]*charm.SaasSpec {
 	saas := map[string]*charm.SaasSpec{}
-	for _, f := range r.fields(section) {
-		saas[f.key], r.origins.saas[f.key] = nil, f.at
+	for _, f := range l.values.fields(section) {
+		saas[f.key], l.origins.saas[f.key] = nil, f.at
 		if f.value.kind != null {
 			saas[f.key] = &charm.SaasSpec{}
 		}

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/juju/charm/v12"
+
 	"coven/charms/bundles"
 	"coven/shared/text"
 )
@@ -19,35 +21,59 @@ const (
 	includeBase64 = "include-base64://"
 )
 
+// loader is the first pass. It turns files into the documents that Juju merges,
+// and notes where each value was written.
+type loader struct {
+	report    *report
+	budget    *budget
+	values    fieldReader
+	origins   *origins
+	documents documents
+}
+
+// load reads a bundle and its overlays, and merges them. The data is nil if a fault prevents that.
+func load(r *report, paths []string) (*charm.BundleData, *origins) {
+	b := new(budget)
+	l := loader{report: r, budget: b, values: fieldReader{r, b}, origins: newOrigins()}
+	readable := true
+	for i, path := range paths {
+		readable = l.readFile(i, path) && readable
+	}
+	if !readable {
+		return nil, nil
+	}
+	return l.merge(), l.origins
+}
+
 // readFile makes the first pass over one file. It returns false when some of
 // the file stays unread, so that merging would only mislead.
-func (r *reader) readFile(order int, path string) bool {
+func (l *loader) readFile(order int, path string) bool {
 	path, content, err := readBundle(path)
 	file := position{order: order, file: path}
 	if bad, ok := errors.AsType[*text.EncodingError](err); ok {
-		r.fault(file.onLine(bad.Line), "this is neither UTF-8 nor UTF-16 with a byte-order mark; save the file as UTF-8")
+		l.report.fault(file.onLine(bad.Line), "this is neither UTF-8 nor UTF-16 with a byte-order mark; save the file as UTF-8")
 		return false
 	}
 	if err != nil {
-		r.fault(file, "cannot read the file: %v", err)
+		l.report.fault(file, "cannot read the file: %v", err)
 		return false
 	}
-	roots, ok := r.parse(file, text.JSONAsYAML(content))
+	roots, ok := l.parse(file, text.JSONAsYAML(content))
 	if !ok {
 		return false
 	}
 	if order == 0 && len(roots) == 0 {
-		r.fault(file.onLine(1), "the bundle is empty; list its applications under the key applications")
+		l.report.fault(file.onLine(1), "the bundle is empty; list its applications under the key applications")
 		return false
 	}
 	for _, root := range roots {
-		if len(r.documents) == maxDocuments {
-			r.fault(root.at, "there are more than %d documents; join some of the overlays", maxDocuments)
+		if len(l.documents) == maxDocuments {
+			l.report.fault(root.at, "there are more than %d documents; join some of the overlays", maxDocuments)
 			return false
 		}
-		ok = r.readDocument(root) && ok
+		ok = l.readDocument(root) && ok
 	}
-	return ok && r.budget.err() == nil
+	return ok && l.budget.err() == nil
 }
 
 // readBundle reads a file, a folder's bundle.yaml, or else the built-in bundle of
@@ -91,7 +117,7 @@ func withoutPath(err error) error {
 }
 
 // included returns a field's text, or the content of the file that it names.
-func (r *reader) included(f field) (string, bool) {
+func (r fieldReader) included(f field) (string, bool) {
 	value, ok := r.text(f)
 	path, asText := strings.CutPrefix(value, includeFile)
 	path, asBase64 := strings.CutPrefix(path, includeBase64)
@@ -109,7 +135,7 @@ func (r *reader) included(f field) (string, bool) {
 		err = r.budget.spend(value)
 	}
 	if err != nil {
-		r.fault(f.at, "cannot include %s: %v", path, err)
+		r.report.fault(f.at, "cannot include %s: %v", path, err)
 		return "", false
 	}
 	return value, true

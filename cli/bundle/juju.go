@@ -24,8 +24,8 @@ func (documents) ResolveInclude(path string) ([]byte, error) {
 	return nil, fmt.Errorf("cannot include %s", path)
 }
 
-// guarded calls Juju's library, which panics on some bundles.
-func guarded(call func() error) (err error) {
+// recovering calls Juju's library, which panics on some bundles.
+func recovering(call func() error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("the bundle parser crashed: %v; please report this with the bundle", p)
@@ -34,42 +34,52 @@ func guarded(call func() error) (err error) {
 	return call()
 }
 
-func (r *reader) merge() (data *charm.BundleData, ok bool) {
-	err := guarded(func() (err error) {
-		data, err = charm.ReadAndMergeBundleData(r.documents)
+// merge has Juju apply the overlays. It returns nil after a fault.
+func (l *loader) merge() (data *charm.BundleData) {
+	err := recovering(func() (err error) {
+		data, err = charm.ReadAndMergeBundleData(l.documents)
 		return err
 	})
 	if err != nil {
-		r.fault(r.origins.bundle.at, "cannot merge the bundle: %v", err)
-		return nil, false
+		l.report.fault(l.origins.bundle.at, "cannot merge the bundle: %v", err)
+		return nil
 	}
 	if len(data.Applications) == 0 {
-		r.fault(r.origins.bundle.of(keyApplications), "the bundle has no applications; list them under the key applications")
-		return nil, false
+		l.report.fault(l.origins.bundle.of(keyApplications), "the bundle has no applications; list them under the key applications")
+		return nil
 	}
 	// The merge leaves out an overlay's default-base.
-	for _, document := range r.documents {
+	for _, document := range l.documents {
 		if document.Data.DefaultBase != "" {
 			data.DefaultBase = document.Data.DefaultBase
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(data.Saas)) {
-		r.fault(r.origins.saas[name], "Coven cannot use %q from another model; remove it from saas", name)
+		l.report.fault(l.origins.saas[name], "Coven cannot use %q from another model; remove it from saas", name)
 	}
-	return data, true
+	return data
 }
 
-// verify has Juju check the bundle. By now the names that the other steps
-// refused are out of it, so nothing is reported twice.
-func (r *reader) verify(data *charm.BundleData) {
-	data.Saas = nil
-	err := guarded(func() error { return data.VerifyWithCharms(checkConstraints, nil, nil, jujuCharms()) })
+// verifier runs Juju's own checks, and finds the line of each of its errors.
+type verifier struct {
+	report  *report
+	origins *origins
+	data    *charm.BundleData
+	// placementInDoubt hides the errors that would only follow from a refused placement.
+	placementInDoubt bool
+}
+
+// verify has Juju check the bundle. The earlier steps have removed what they refused,
+// so nothing is reported twice.
+func (v verifier) verify() {
+	v.data.Saas = nil
+	err := recovering(func() error { return v.data.VerifyWithCharms(checkConstraints, nil, nil, jujuCharms()) })
 	if all, ok := errors.AsType[*charm.VerificationError](err); ok {
 		for _, e := range all.Errors {
-			r.reportJuju(e.Error())
+			v.reportJuju(e.Error())
 		}
 	} else if err != nil {
-		r.fault(r.origins.bundle.at, "cannot verify the bundle: %v", err)
+		v.report.fault(v.origins.bundle.at, "cannot verify the bundle: %v", err)
 	}
 }
 
@@ -99,13 +109,13 @@ var jujuFaults = []struct {
 	{message: regexp.MustCompile(`is not referred to`), fix: "name it in an application's to, or remove it", ofPlacement: true},
 }
 
-func (r *reader) reportJuju(message string) {
-	subject := r.origins.bundle
+func (v verifier) reportJuju(message string) {
+	subject := v.origins.bundle
 	if m := jujuSubject.FindStringSubmatch(message); m != nil {
 		name, _ := strconv.Unquote(m[2])
-		if app, ok := r.origins.applications[name]; ok && m[1] == "application" {
+		if app, ok := v.origins.applications[name]; ok && m[1] == "application" {
 			subject = app.origin
-		} else if machine, ok := r.origins.machines[name]; ok {
+		} else if machine, ok := v.origins.machines[name]; ok {
 			subject = machine
 		}
 	}
@@ -113,13 +123,13 @@ func (r *reader) reportJuju(message string) {
 		switch {
 		case !f.message.MatchString(message):
 			continue
-		case f.ofPlacement && r.placementInDoubt:
+		case f.ofPlacement && v.placementInDoubt:
 		case f.fix == "":
-			r.fault(subject.of(f.key), "%s", message)
+			v.report.fault(subject.of(f.key), "%s", message)
 		default:
-			r.fault(subject.of(f.key), "%s; %s", message, f.fix)
+			v.report.fault(subject.of(f.key), "%s; %s", message, f.fix)
 		}
 		return
 	}
-	r.fault(subject.at, "%s", message)
+	v.report.fault(subject.at, "%s", message)
 }

@@ -34,38 +34,38 @@ type host struct {
 }
 
 // place gives every unit a machine. The placements are already checked.
-func (r *reader) place(data *charm.BundleData, s spec.Spec) []Machine {
-	apps := slices.SortedFunc(maps.Keys(data.Applications), func(a, b string) int {
+func (pl *placer) place(s spec.Spec) []Machine {
+	apps := slices.SortedFunc(maps.Keys(pl.data.Applications), func(a, b string) int {
 		return cmp.Or(cmp.Compare(rank(s.Applications[a].Role), rank(s.Applications[b].Role)), strings.Compare(a, b))
 	})
 	var all []*unit
 	units := map[string][]*unit{}
 	for _, app := range apps {
-		for number := range data.Applications[app].NumUnits {
+		for number := range pl.data.Applications[app].NumUnits {
 			units[app] = append(units[app], &unit{app: app, number: number, role: s.Applications[app].Role})
 		}
 		all = append(all, units[app]...)
 	}
 	declared := map[string]*host{}
-	for id, machine := range data.Machines {
+	for id, machine := range pl.data.Machines {
 		if declared[id] = new(host); machine != nil {
 			declared[id].constraints = machine.Constraints
 		}
 	}
 	for _, app := range apps {
-		r.direct(units[app], data.Applications[app].To, units, declared)
+		pl.applyTo(units[app], pl.data.Applications[app].To, units, declared)
 	}
 	for _, u := range all {
-		r.follow(u)
+		pl.resolveHost(u)
 	}
-	all = slices.DeleteFunc(all, func(u *unit) bool { return r.origins.applications[u.app].builtIn })
+	all = slices.DeleteFunc(all, func(u *unit) bool { return pl.origins.applications[u.app].builtIn })
 	for _, u := range all {
-		r.admit(u)
-		u.host.constraints = cmp.Or(u.host.constraints, data.Applications[u.app].Constraints)
+		pl.addToHost(u)
+		u.host.constraints = cmp.Or(u.host.constraints, pl.data.Applications[u.app].Constraints)
 	}
 	for id, h := range declared {
 		if len(h.units) == 0 {
-			r.warn(r.origins.machines[id].at, "machine %s is not made, since all that it would hold is built in", id)
+			pl.report.warn(pl.origins.machines[id].at, "machine %s is not made, since all that it would hold is built in", id)
 		}
 	}
 	return listMachines(all, units)
@@ -85,8 +85,8 @@ func rank(role catalog.Role) int {
 	return 2
 }
 
-// direct applies an application's to list, whose last entry repeats.
-func (r *reader) direct(own []*unit, to []string, units map[string][]*unit, declared map[string]*host) {
+// applyTo applies an application's to list, whose last entry repeats.
+func (pl *placer) applyTo(own []*unit, to []string, units map[string][]*unit, declared map[string]*host) {
 	next := map[string]int{}
 	for i, u := range own {
 		if len(to) == 0 {
@@ -94,7 +94,7 @@ func (r *reader) direct(own []*unit, to []string, units map[string][]*unit, decl
 			continue
 		}
 		entry := &to[min(i, len(to)-1)]
-		u.at = r.origins.entries[entry]
+		u.at = pl.origins.entries[entry]
 		p, _ := charm.ParsePlacement(*entry)
 		if p.Application == "" {
 			u.host = cmp.Or(declared[p.Machine], &host{})
@@ -109,21 +109,21 @@ func (r *reader) direct(own []*unit, to []string, units map[string][]*unit, decl
 			continue
 		}
 		u.host = &host{}
-		if !r.origins.applications[u.app].builtIn {
-			r.warn(u.at, "%s has too few units for all those of %s, so the rest get new machines", p.Application, u.app)
+		if !pl.origins.applications[u.app].builtIn {
+			pl.report.warn(u.at, "%s has too few units for all those of %s, so the rest get new machines", p.Application, u.app)
 		}
 	}
 }
 
-// follow finds the host at the end of a chain of units placed beside each other.
-func (r *reader) follow(u *unit) {
+// resolveHost finds the host at the end of a chain of units placed beside each other.
+func (pl *placer) resolveHost(u *unit) {
 	var chain []*unit
 	visited := map[*unit]int{}
 	for ; u.host == nil; u = u.beside {
 		if start, again := visited[u]; again {
 			cycle := append(chain[start:], u)
 			at := slices.MaxFunc(cycle, func(a, b *unit) int { return a.at.compare(b.at) }).at
-			r.fault(at, "the placements form a cycle, %s; place one of these on a machine or on new",
+			pl.report.fault(at, "the placements form a cycle, %s; place one of these on a machine or on new",
 				strings.Join(names(cycle, (*unit).String), " beside "))
 			for _, link := range chain {
 				link.host = &host{}
@@ -137,8 +137,8 @@ func (r *reader) follow(u *unit) {
 	}
 }
 
-// admit puts a unit on its host, unless that has no room for its role.
-func (r *reader) admit(u *unit) {
+// addToHost puts a unit on its host, unless that has no room for its role.
+func (pl *placer) addToHost(u *unit) {
 	for _, other := range u.host.units {
 		limit := ""
 		if u.role.IsNode() && other.role.IsNode() {
@@ -147,7 +147,7 @@ func (r *reader) admit(u *unit) {
 			limit = fmt.Sprintf("one %s unit", u.role)
 		}
 		if limit != "" {
-			r.fault(later(u.at, other.at), "%s and %s would share a machine, which holds only %s; give each unit its own entry in to, or write new",
+			pl.report.fault(later(u.at, other.at), "%s and %s would share a machine, which holds only %s; give each unit its own entry in to, or write new",
 				other, u, limit)
 			return
 		}
@@ -155,9 +155,9 @@ func (r *reader) admit(u *unit) {
 	u.host.units = append(u.host.units, u)
 }
 
-// listMachines orders the hosts by the first unit of all that each holds. Units
-// are numbered along the result, so a unit that shares a worker's machine comes
-// after those of its application that have lower numbers and no such tie.
+// listMachines orders the hosts by their first unit in all. Units later get their numbers
+// in the order of the machines. So before a worker's machine that also holds a unit such as
+// e2e/1, it lists the machines that the lower-numbered units of that application have alone.
 func listMachines(all []*unit, units map[string][]*unit) []Machine {
 	var machines []Machine
 	add := func(h *host) {
@@ -168,9 +168,9 @@ func listMachines(all []*unit, units map[string][]*unit) []Machine {
 	}
 	passed := map[string]int{}
 	for _, u := range all {
-		for _, guest := range u.host.units {
-			for ; u.role != catalog.Master && !guest.role.IsNode() && passed[guest.app] < guest.number; passed[guest.app]++ {
-				if earlier := units[guest.app][passed[guest.app]]; len(earlier.host.units) == 1 {
+		for _, sharer := range u.host.units {
+			for ; u.role != catalog.Master && !sharer.role.IsNode() && passed[sharer.app] < sharer.number; passed[sharer.app]++ {
+				if earlier := units[sharer.app][passed[sharer.app]]; len(earlier.host.units) == 1 {
 					add(earlier.host)
 				}
 			}

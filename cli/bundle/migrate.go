@@ -12,50 +12,57 @@ import (
 	"coven/shared/suggest"
 )
 
+// migrator translates a bundle that was written for Charmed Kubernetes.
+type migrator struct {
+	report  *report
+	origins *origins
+	data    *charm.BundleData
+}
+
 // migrate rewrites the applications of Charmed Kubernetes as Coven's, so that
 // the later steps check them like any other. It returns nil if there are none.
 //
 // Those whose job is built in stay in data, as other units may be placed beside
 // theirs, but get into neither the spec nor the machines.
-func (r *reader) migrate(data *charm.BundleData) *charmed.Report {
-	apps := r.toTranslate(data)
+func (m migrator) migrate() *charmed.Report {
+	apps := m.toTranslate()
 	t, ok := charmed.Translate(apps)
 	if !ok {
 		return nil
 	}
 	for _, f := range t.Faults {
-		r.fault(r.locate(f.At), "%s: %v", f.At, f.Err)
+		m.report.fault(m.locate(f.At), "%s: %v", f.At, f.Err)
 	}
-	t.Report.NeedlessRelations = r.migrateRelations(data)
+	t.Report.NeedlessRelations = m.migrateRelations()
 
 	// The rewriting below erases the places that the settings come from.
 	from := make([]position, len(t.Settings))
 	for i, s := range t.Settings {
-		from[i] = r.locate(s.From)
+		from[i] = m.locate(s.From)
 	}
 	for _, a := range apps {
 		if c, ok := charmed.ByName(a.Charm); ok {
-			r.replaceCharm(data.Applications[a.Name], r.origins.applications[a.Name], c)
+			m.replaceCharm(m.data.Applications[a.Name], m.origins.applications[a.Name], c)
 		}
-		if c, _ := catalog.ByName(charmName(data.Applications[a.Name].Charm)); c.Role == catalog.Master {
-			r.grow(data.Applications[a.Name], t.Masters)
+		if c, _ := catalog.ByName(charmName(m.data.Applications[a.Name].Charm)); c.Role == catalog.Master {
+			m.addUnits(m.data.Applications[a.Name], t.Masters)
 		}
 	}
 	for i, s := range t.Settings {
-		app := data.Applications[s.App]
+		app := m.data.Applications[s.App]
 		if app.Options == nil {
 			app.Options = map[string]any{}
 		}
-		app.Options[s.Option], r.origins.applications[s.App].options[s.Option] = s.Value, from[i]
+		app.Options[s.Option], m.origins.applications[s.App].options[s.Option] = s.Value, from[i]
 	}
 	return &t.Report
 }
 
-func (r *reader) toTranslate(data *charm.BundleData) (apps []charmed.Application) {
-	for _, name := range slices.Sorted(maps.Keys(data.Applications)) {
-		app := data.Applications[name]
+func (m migrator) toTranslate() (apps []charmed.Application) {
+	for _, name := range slices.Sorted(maps.Keys(m.data.Applications)) {
+		app := m.data.Applications[name]
 		a := charmed.Application{Name: name, Charm: charmName(app.Charm), Channel: app.Channel, Units: app.NumUnits}
-		for _, option := range slices.Sorted(maps.Keys(r.origins.applications[name].options)) {
+		for _, option := range slices.Sorted(maps.Keys(m.origins.applications[name].options)) {
 			text, set := app.Options[option].(string)
 			a.Options = append(a.Options, charmed.Value{Name: option, Text: text, Set: set})
 		}
@@ -65,19 +72,19 @@ func (r *reader) toTranslate(data *charm.BundleData) (apps []charmed.Application
 }
 
 // locate finds an option, or its application if the bundle leaves it to the default.
-func (r *reader) locate(p charmed.Place) position {
-	origin := r.origins.applications[p.App]
+func (m migrator) locate(p charmed.Place) position {
+	origin := m.origins.applications[p.App]
 	if at, ok := origin.options[p.Option]; ok && p.Option != "" {
 		return at
 	}
 	return origin.at
 }
 
-func (r *reader) replaceCharm(app *charm.ApplicationSpec, origin *applicationOrigin, c charmed.Charm) {
+func (m migrator) replaceCharm(app *charm.ApplicationSpec, origin *applicationOrigin, c charmed.Charm) {
 	for _, f := range origin.endpoints {
-		// A binding has no effect, so one for an endpoint of another release may pass.
+		// Bindings have no effect, so report only a likely typo. Another name may be from another release of the charm.
 		if _, near := suggest.Nearest(f.key, c.Endpoints()); near {
-			r.checkEndpoint(f.at, c.Name, f.key, c.Endpoints())
+			checkEndpoint(m.report, f.at, c.Name, f.key, c.Endpoints())
 		}
 	}
 	app.Options, origin.endpoints = nil, nil
@@ -86,7 +93,7 @@ func (r *reader) replaceCharm(app *charm.ApplicationSpec, origin *applicationOri
 		app.Charm = catalog.ForRole(c.Role).Name
 		return
 	}
-	app.Charm, origin.builtIn = standIn, true
+	app.Charm, origin.builtIn = placeholderCharm, true
 	for i, entry := range app.To {
 		// A unit that is not made needs no container.
 		if p, err := charm.ParsePlacement(entry); err == nil && p.ContainerType != "" {
@@ -95,8 +102,8 @@ func (r *reader) replaceCharm(app *charm.ApplicationSpec, origin *applicationOri
 	}
 }
 
-// grow adds units on new machines, where they would else repeat the last placement.
-func (r *reader) grow(app *charm.ApplicationSpec, count int) {
+// addUnits raises an application's count. The added units get new machines, and do not repeat the last placement.
+func (m migrator) addUnits(app *charm.ApplicationSpec, count int) {
 	if count <= app.NumUnits {
 		return
 	}
@@ -104,7 +111,7 @@ func (r *reader) grow(app *charm.ApplicationSpec, count int) {
 		to := make([]string, app.NumUnits+1)
 		for i := range to {
 			entry := &app.To[min(i, len(app.To)-1)]
-			to[i], r.origins.entries[&to[i]] = *entry, r.origins.entries[entry]
+			to[i], m.origins.entries[&to[i]] = *entry, m.origins.entries[entry]
 		}
 		to[app.NumUnits] = newMachine
 		app.To = to
@@ -114,28 +121,28 @@ func (r *reader) grow(app *charm.ApplicationSpec, count int) {
 
 // migrateRelations checks the relations of Charmed Kubernetes' applications, and
 // leaves only kube-control of them in data. It counts the others.
-func (r *reader) migrateRelations(data *charm.BundleData) (needless int) {
-	data.Relations = slices.DeleteFunc(data.Relations, func(pair []string) bool {
-		a, foreignA := charmedEnd(data, pair[0])
-		b, foreignB := charmedEnd(data, pair[1])
-		// A built-in application gets no further, so its relations are judged here.
-		if !foreignA && !foreignB || isCephDev(data, pair[0]) && b.Charm.Role != "" || isCephDev(data, pair[1]) && a.Charm.Role != "" {
+func (m migrator) migrateRelations() (needless int) {
+	m.data.Relations = slices.DeleteFunc(m.data.Relations, func(pair []string) bool {
+		a, foreignA := charmedEnd(m.data, pair[0])
+		b, foreignB := charmedEnd(m.data, pair[1])
+		// Later steps never see a built-in application, so its relations are checked here.
+		if !foreignA && !foreignB || isCephDev(m.data, pair[0]) && b.Charm.Role != "" || isCephDev(m.data, pair[1]) && a.Charm.Role != "" {
 			return false
 		}
-		if a.Charm.Name == "" && !isCephDev(data, pair[0]) || b.Charm.Name == "" && !isCephDev(data, pair[1]) {
-			// The other application is missing or refused, and only the first is news.
-			r.checkApplication(&pair[0], data)
-			r.checkApplication(&pair[1], data)
+		if a.Charm.Name == "" && !isCephDev(m.data, pair[0]) || b.Charm.Name == "" && !isCephDev(m.data, pair[1]) {
+			// One application is missing or has a refused charm. A refused charm is reported elsewhere.
+			checkApplication(m.report, m.origins, m.data, &pair[0])
+			checkApplication(m.report, m.origins, m.data, &pair[1])
 			return true
 		}
-		okA, okB := r.checkCharmedEnd(&pair[0], a), r.checkCharmedEnd(&pair[1], b)
+		okA, okB := m.checkCharmedEnd(&pair[0], a), m.checkCharmedEnd(&pair[1], b)
 		if !okA || !okB {
 			return true
 		}
 		link := charmed.Relate(a, b)
 		switch link {
 		case charmed.Unfit:
-			r.fault(r.origins.entries[&pair[0]], "cannot relate %s to %s: neither provides what the other requires; correct or remove the relation", pair[0], pair[1])
+			m.report.fault(m.origins.entries[&pair[0]], "cannot relate %s to %s: neither provides what the other requires; correct or remove the relation", pair[0], pair[1])
 		case charmed.Needless:
 			needless++
 		}
@@ -168,6 +175,6 @@ func charmedEnd(data *charm.BundleData, entry string) (charmed.End, bool) {
 	return charmed.End{Charm: c, Endpoint: endpoint}, foreign
 }
 
-func (r *reader) checkCharmedEnd(entry *string, e charmed.End) bool {
-	return !strings.Contains(*entry, ":") || e.Charm.Name == "" || r.checkEndpoint(r.origins.entries[entry], e.Charm.Name, e.Endpoint, e.Charm.Endpoints())
+func (m migrator) checkCharmedEnd(entry *string, e charmed.End) bool {
+	return !strings.Contains(*entry, ":") || e.Charm.Name == "" || checkEndpoint(m.report, m.origins.entries[entry], e.Charm.Name, e.Endpoint, e.Charm.Endpoints())
 }

@@ -5,17 +5,18 @@ type origins struct {
 	bundle       origin
 	applications map[string]*applicationOrigin
 	machines     map[string]origin
-	// machinesUnread is set when the machines section is already reported.
-	machinesUnread bool
-	saas           map[string]position
+	// machinesUnread and placementUnread are set when the machines section, or some
+	// application's to, had a fault that is reported already.
+	machinesUnread, placementUnread bool
+	saas                            map[string]position
 	// entries locates the entries of placement lists and relations by their
 	// address, since equal ones may stand in several places. The merge moves
 	// those lists whole and never copies them.
 	entries map[*string]position
 }
 
-func newOrigins() origins {
-	return origins{
+func newOrigins() *origins {
+	return &origins{
 		bundle:       newOrigin(position{}),
 		applications: map[string]*applicationOrigin{},
 		saas:         map[string]position{},

@@ -18,54 +18,54 @@ type end struct {
 	charm    catalog.Charm
 }
 
-// relations resolves the merged relations, and leaves each sound one in data once.
-func (r *reader) relations(data *charm.BundleData, apps map[string]spec.Application) []spec.Relation {
+// relations resolves the merged relations, and leaves each valid one in data once.
+func (sb *specBuilder) relations(apps map[string]spec.Application) []spec.Relation {
 	var relations []spec.Relation
-	var sound [][]string
+	var valid [][]string
 	seen := map[spec.Relation]position{}
-	for _, pair := range data.Relations {
-		if r.flooded() {
+	for _, pair := range sb.data.Relations {
+		if sb.report.tooManyFaults() {
 			break
 		}
-		a, okA := r.end(&pair[0], data, apps)
-		b, okB := r.end(&pair[1], data, apps)
+		a, okA := sb.end(&pair[0], apps)
+		b, okB := sb.end(&pair[1], apps)
 		if !okA || !okB {
 			continue
 		}
-		at := r.origins.entries[&pair[0]]
+		at := sb.origins.entries[&pair[0]]
 		candidates := append(provided(a, b), provided(b, a)...)
 		if len(candidates) != 1 {
-			r.fault(at, "cannot relate %s to %s: %s", pair[0], pair[1], whyUnrelated(a, b, len(candidates)))
+			sb.report.fault(at, "cannot relate %s to %s: %s", pair[0], pair[1], whyUnrelated(a, b, len(candidates)))
 		} else if first, twice := seen[candidates[0]]; twice {
-			r.warn(at, "this relation is already at %s; keep one", first)
+			sb.report.warn(at, "this relation is already at %s; keep one", first)
 		} else {
 			seen[candidates[0]] = at
-			relations, sound = append(relations, candidates[0]), append(sound, pair)
+			relations, valid = append(relations, candidates[0]), append(valid, pair)
 		}
 	}
-	data.Relations = sound
+	sb.data.Relations = valid
 	return relations
 }
 
-func (r *reader) end(entry *string, data *charm.BundleData, apps map[string]spec.Application) (end, bool) {
-	at := r.origins.entries[entry]
+func (sb *specBuilder) end(entry *string, apps map[string]spec.Application) (end, bool) {
+	at := sb.origins.entries[entry]
 	name, endpoint, explicit := strings.Cut(*entry, ":")
 	app, known := apps[name]
 	if !known {
-		r.checkApplication(entry, data)
+		checkApplication(sb.report, sb.origins, sb.data, entry)
 		return end{}, false
 	}
 	c := catalog.ForRole(app.Role)
-	return end{app: name, endpoint: endpoint, charm: c}, !explicit || r.checkEndpoint(at, c.Name, endpoint, endpointNames(c))
+	return end{app: name, endpoint: endpoint, charm: c}, !explicit || checkEndpoint(sb.report, at, c.Name, endpoint, endpointNames(c))
 }
 
 // checkApplication reports an end of a relation that names no application. A
 // saas entry and an unknown charm are reported where they stand.
-func (r *reader) checkApplication(entry *string, data *charm.BundleData) {
+func checkApplication(r *report, o *origins, data *charm.BundleData, entry *string) {
 	name, _, _ := strings.Cut(*entry, ":")
-	if _, remote := data.Saas[name]; !remote && data.Applications[name] == nil && !r.flooded() {
+	if _, remote := data.Saas[name]; !remote && data.Applications[name] == nil && !r.tooManyFaults() {
 		hint, _ := applicationHint(name, slices.Collect(maps.Keys(data.Applications)))
-		r.fault(r.origins.entries[entry], "there is no application %q; %s", name, hint)
+		r.fault(o.entries[entry], "there is no application %q; %s", name, hint)
 	}
 }
 
@@ -104,14 +104,14 @@ func whyUnrelated(a, b end, candidates int) string {
 	return "neither provides what the other requires; relate each to the control plane's " + catalog.KubeControl
 }
 
-func (r *reader) warnUnrelated(s spec.Spec) {
+func (sb *specBuilder) warnUnrelated(s spec.Spec) {
 	for name, app := range s.Applications {
 		endpoint, related := catalog.KubeControl, s.Controlled(name)
 		if app.Role == catalog.Ceph {
 			endpoint, related = catalog.CephClient, s.CephApp() == name
 		}
 		if !related {
-			r.warn(r.origins.applications[name].at,
+			sb.report.warn(sb.origins.applications[name].at,
 				`application %[1]s will be blocked without a %[3]s relation; add ["%[2]s:%[3]s", "%[1]s:%[3]s"] to relations`,
 				name, s.MasterApp(), endpoint)
 		}

@@ -19,8 +19,8 @@ const (
 	maxRepeats = 12
 )
 
-// cephKey finds a key that a slip has put where faults quote it: in a name, for
-// want of a space after the colon, or in the value of another option.
+// cephKey matches a Ceph key, so that no message quotes one. A typo can put a key into
+// a name (no space after the colon) or into the value of another option.
 var cephKey = regexp.MustCompile(`A[Qg][A-D][A-Za-z0-9+/]{35,}=*`)
 
 // position is a line of an input file. Line 0 stands for the whole file.
@@ -85,9 +85,9 @@ func (r *report) warn(at position, format string, args ...any) {
 	r.warnings = append(r.warnings, newNote(at, format, args...))
 }
 
-// flooded reports that there is far more to tell than is listed. Steps that
-// search for near names stop then, since that is slow.
-func (r *report) flooded() bool { return len(r.faults) > 10*maxNotes }
+// tooManyFaults reports that there are far more faults than will be listed. Steps that
+// search for similar names stop then, since that search is slow.
+func (r *report) tooManyFaults() bool { return len(r.faults) > 10*maxNotes }
 
 func (r *report) err() error {
 	if len(r.faults) == 0 {
@@ -96,7 +96,7 @@ func (r *report) err() error {
 	return errors.New(strings.Join(lines(inOrder(r.faults), "faults"), "\n"))
 }
 
-func (r *report) warningLines() []string { return lines(folded(inOrder(r.warnings)), "warnings") }
+func (r *report) warningLines() []string { return lines(foldRepeats(inOrder(r.warnings)), "warnings") }
 
 // inOrder puts notes in reading order, each once however often an alias repeats it.
 func inOrder(notes []note) []note {
@@ -105,9 +105,9 @@ func inOrder(notes []note) []note {
 	}))
 }
 
-// folded gives each text once for a file, with the other lines that it is about.
-// A published bundle has the same idle keys in every application.
-func folded(notes []note) []note {
+// foldRepeats lists each text once for a file, followed by the other lines that it applies to.
+// A published bundle repeats the same unused keys in every application.
+func foldRepeats(notes []note) []note {
 	var firsts []note
 	repeats := map[note][]string{}
 	for _, n := range notes {

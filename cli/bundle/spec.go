@@ -13,50 +13,68 @@ import (
 	"coven/shared/suggest"
 )
 
+// specBuilder makes the spec from a merged bundle. It takes what it refuses out of
+// data, so that Juju's verifier does not report it again.
+type specBuilder struct {
+	report  *report
+	origins *origins
+	data    *charm.BundleData
+	// charmInDoubt is set when a fault hides the role of some application.
+	charmInDoubt bool
+}
+
+func (sb *specBuilder) build() spec.Spec {
+	s := spec.Spec{Applications: sb.applications()}
+	s.Relations = sb.relations(s.Applications)
+	s = s.WithDefaults()
+	sb.checkSpec(s)
+	return s
+}
+
 // applications returns the merged applications that have a known charm. It
 // leaves only catalog names for charms and options in data.
-func (r *reader) applications(data *charm.BundleData) map[string]spec.Application {
+func (sb *specBuilder) applications() map[string]spec.Application {
 	var withCharm []string
-	for name, app := range data.Applications {
+	for name, app := range sb.data.Applications {
 		if app.Charm != "" {
 			withCharm = append(withCharm, name)
 		}
 	}
 	apps := map[string]spec.Application{}
-	for name, app := range data.Applications {
-		origin := r.origins.applications[name]
+	for name, app := range sb.data.Applications {
+		origin := sb.origins.applications[name]
 		if origin.builtIn {
 			continue
 		}
 		c, ok := catalog.ByName(charmName(app.Charm))
 		if !ok {
-			r.reportCharm(name, app.Charm, withCharm)
-			app.Charm, app.Options, r.charmInDoubt = standIn, nil, true
+			sb.reportCharm(name, app.Charm, withCharm)
+			app.Charm, app.Options, sb.charmInDoubt = placeholderCharm, nil, true
 			continue
 		}
 		app.Charm = c.Name
-		apps[name] = spec.Application{Role: c.Role, Options: r.options(c, app, origin)}
+		apps[name] = spec.Application{Role: c.Role, Options: sb.options(c, app, origin)}
 		for _, f := range origin.endpoints {
 			if f.key != "" {
-				r.checkEndpoint(f.at, c.Name, f.key, endpointNames(c))
+				checkEndpoint(sb.report, f.at, c.Name, f.key, endpointNames(c))
 			}
 		}
 	}
 	return apps
 }
 
-func (r *reader) reportCharm(app, reference string, others []string) {
-	origin := r.origins.applications[app]
+func (sb *specBuilder) reportCharm(app, reference string, others []string) {
+	origin := sb.origins.applications[app]
 	// An overlay that misspells an application adds one without a charm.
 	hint, misspelt := applicationHint(app, others)
 	switch {
 	case origin.badCharm:
 	case reference != "":
-		r.fault(origin.of(keyCharm), "%s", whyNoCharm(app, charmName(reference)))
+		sb.report.fault(origin.of(keyCharm), "%s", whyNoCharm(app, charmName(reference)))
 	case misspelt && origin.overlaid:
-		r.fault(origin.at, "application %q is new here and has no charm; %s", app, hint)
+		sb.report.fault(origin.at, "application %q is new here and has no charm; %s", app, hint)
 	default:
-		r.fault(origin.of(keyCharm), "application %q has no charm; for the key charm, %s", app, suggest.Hint("", charmNames()))
+		sb.report.fault(origin.of(keyCharm), "application %q has no charm; for the key charm, %s", app, suggest.Hint("", charmNames()))
 	}
 }
 
@@ -72,7 +90,7 @@ func whyNoCharm(app, name string) string {
 	return fmt.Sprintf("Coven has nothing in place of charm %q; remove application %s, or %s", name, app, suggest.Hint("", charmNames()))
 }
 
-func (r *reader) options(c catalog.Charm, app *charm.ApplicationSpec, origin *applicationOrigin) spec.Options {
+func (sb *specBuilder) options(c catalog.Charm, app *charm.ApplicationSpec, origin *applicationOrigin) spec.Options {
 	options := spec.Options{}
 	for name, at := range origin.options {
 		option, known := c.Option(name)
@@ -80,11 +98,11 @@ func (r *reader) options(c catalog.Charm, app *charm.ApplicationSpec, origin *ap
 		text, set := value.(string)
 		switch {
 		case !known:
-			r.fault(at, "%s has no option %q; %s", c.Name, name, optionHint(c, name))
+			sb.report.fault(at, "%s has no option %q; %s", c.Name, name, optionHint(c, name))
 		case set:
 			options[name] = text
 		case present && option.Default != "":
-			r.warn(at, "option %s has no value, so it keeps its default %q; write \"\" to empty it", name, option.Default)
+			sb.report.warn(at, "option %s has no value, so it keeps its default %q; write \"\" to empty it", name, option.Default)
 		}
 	}
 	maps.DeleteFunc(app.Options, func(name string, _ any) bool {
@@ -106,28 +124,29 @@ func optionHint(c catalog.Charm, name string) string {
 	return suggest.Hint(name, optionNames(c))
 }
 
-func (r *reader) checkEndpoint(at position, owner, name string, endpoints []string) bool {
+// checkEndpoint reports a name that is not among a charm's endpoints.
+func checkEndpoint(r *report, at position, owner, name string, endpoints []string) bool {
 	ok := slices.Contains(endpoints, name)
-	if !ok && !r.flooded() {
+	if !ok && !r.tooManyFaults() {
 		r.fault(at, "%s has no endpoint %q; %s", owner, name, suggest.Hint(name, endpoints))
 	}
 	return ok
 }
 
 // checkSpec gives each fault of the spec its line.
-func (r *reader) checkSpec(s spec.Spec) {
+func (sb *specBuilder) checkSpec(s spec.Spec) {
 	for _, e := range s.Check() {
-		origin, ok := r.origins.applications[e.App]
+		origin, ok := sb.origins.applications[e.App]
 		switch {
-		case !ok && r.charmInDoubt:
+		case !ok && sb.charmInDoubt:
 			// The control plane may be the application whose charm is unknown.
 		case !ok:
-			r.fault(r.origins.bundle.of(keyApplications), "%v", e)
+			sb.report.fault(sb.origins.bundle.of(keyApplications), "%v", e)
 		case e.Option == "" && s.Applications[e.App].Role == catalog.Master && e.App != s.MasterApp():
-			// The spec picks its control plane by name; the newcomer is at fault.
-			r.fault(later(origin.at, r.origins.applications[s.MasterApp()].at), "%v", e)
+			// With two control planes the spec blames the later name. Point at the one that was written later instead.
+			sb.report.fault(later(origin.at, sb.origins.applications[s.MasterApp()].at), "%v", e)
 		default:
-			r.fault(optionPosition(origin, e.Option, s.Applications[e.App].Options), "%v", e)
+			sb.report.fault(optionPosition(origin, e.Option, s.Applications[e.App].Options), "%v", e)
 		}
 	}
 }
@@ -135,7 +154,7 @@ func (r *reader) checkSpec(s spec.Spec) {
 func optionPosition(origin *applicationOrigin, option string, values spec.Options) position {
 	at := origin.options[option]
 	if option == catalog.OptServiceCIDR {
-		// A sound service range is at fault only for meeting the pod range.
+		// A valid service range is at fault only for meeting the pod range.
 		if _, err := catalog.ParseServiceRange(values[option]); err == nil {
 			at = later(at, origin.options[catalog.OptPodCIDR])
 		}

@@ -19,16 +19,16 @@ var (
 )
 
 // parse returns a file's documents, leaving out the empty ones.
-func (r *reader) parse(file position, text string) ([]*node, bool) {
+func (l *loader) parse(file position, text string) ([]*node, bool) {
 	text = yaml12Directive.ReplaceAllString(text, "%YAML 1.1")
 	documents, err := decodeYAML(text)
 	if err != nil {
-		r.reportSyntax(file, text, err)
+		l.reportSyntax(file, text, err)
 		return nil, false
 	}
 	var roots []*node
 	for _, document := range documents {
-		e := expander{reader: r, file: file}
+		e := expander{report: l.report, budget: l.budget, file: file}
 		root := e.expand(document.Content[0], 0)
 		if e.stopped {
 			return nil, false
@@ -40,17 +40,17 @@ func (r *reader) parse(file position, text string) ([]*node, bool) {
 	return roots, true
 }
 
-func (r *reader) reportSyntax(file position, text string, err error) {
+func (l *loader) reportSyntax(file position, text string, err error) {
 	number, line := faultyLine(text)
 	// The parser takes a no-break space for text, and stumbles only later.
 	if match := noBreakSpace.FindStringIndex(text); match != nil {
 		if first := 1 + strings.Count(text[:match[0]], "\n"); first <= number {
-			r.fault(file.onLine(first), "this line has a no-break space (U+00A0); replace it with a plain space")
+			l.report.fault(file.onLine(first), "this line has a no-break space (U+00A0); replace it with a plain space")
 			return
 		}
 	}
 	cause := yamlPrefix.ReplaceAllString(err.Error(), "")
-	r.fault(file.onLine(number), "this is not valid YAML: %s; %s", cause, syntaxFix(cause, line))
+	l.report.fault(file.onLine(number), "this is not valid YAML: %s; %s", cause, syntaxFix(cause, line))
 }
 
 func decodeYAML(text string) ([]*yaml.Node, error) {

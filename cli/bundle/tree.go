@@ -42,8 +42,9 @@ func (n *node) has(key string) bool {
 
 // expander turns one document into nodes, within the limits.
 type expander struct {
-	*reader
-	file position
+	report *report
+	budget *budget
+	file   position
 	// aliasLine is the line of the outermost alias being expanded, or 0.
 	aliasLine int
 	stopped   bool
@@ -79,7 +80,7 @@ func (e *expander) expand(y *yaml.Node, depth int) *node {
 		case "!!str", "!!int", "!!float", "!!bool", "!!timestamp", "!!merge":
 			n.kind, n.text = scalar, y.Value
 		default:
-			e.fault(n.at, "the tag %s is not supported; write the value itself, or %sPATH", y.Tag, includeFile)
+			e.report.fault(n.at, "the tag %s is not supported; write the value itself, or %sPATH", y.Tag, includeFile)
 		}
 	}
 	return n
@@ -94,10 +95,10 @@ func (e *expander) withinLimits(y *yaml.Node, depth int) bool {
 		at.line = e.aliasLine
 	}
 	if err := e.budget.spend(y.Value); err != nil {
-		e.fault(at, "%v", err)
+		e.report.fault(at, "%v", err)
 		e.stopped = true
 	} else if depth > maxDepth {
-		e.fault(at, "values are nested more than %d deep; look for an alias inside its own anchor", maxDepth)
+		e.report.fault(at, "values are nested more than %d deep; look for an alias inside its own anchor", maxDepth)
 		e.stopped = true
 	}
 	return !e.stopped
@@ -117,11 +118,11 @@ func (e *expander) expandFields(n *node, pairs []*yaml.Node, depth int) {
 		first, twice := seen[key.text]
 		switch {
 		case key.kind != scalar:
-			e.fault(key.at, "a key must be a name, not %s; quote it, or fill in a {{ template }} first", key.kind)
+			e.report.fault(key.at, "a key must be a name, not %s; quote it, or fill in a {{ template }} first", key.kind)
 		case pair[0].ShortTag() == "!!merge":
 			merged = append(merged, e.mergedFields(value)...)
 		case twice:
-			e.fault(key.at, "key %q is already set on line %d; keep one", key.text, first.line)
+			e.report.fault(key.at, "key %q is already set on line %d; keep one", key.text, first.line)
 		default:
 			seen[key.text] = key.at
 			n.fields = append(n.fields, field{key: key.text, at: key.at, value: value})
@@ -143,7 +144,7 @@ func (e *expander) mergedFields(value *node) []field {
 	var fields []field
 	for _, source := range sources {
 		if source.kind != mapping {
-			e.fault(source.at, "<< merges maps, not %s; point it at the anchor of a map", source.kind)
+			e.report.fault(source.at, "<< merges maps, not %s; point it at the anchor of a map", source.kind)
 		}
 		fields = append(fields, source.fields...)
 	}

@@ -17,8 +17,15 @@ var yamlOptions = []string{
 	catalog.OptExtraFiles, catalog.OptAddonPatches, catalog.OptRegistries,
 }
 
+// fieldReader reads the value of a YAML field, and reports one of the wrong form.
+type fieldReader struct {
+	report *report
+	// budget counts the files that values include.
+	budget *budget
+}
+
 // expect reports a field of the wrong kind. An empty one suits every kind.
-func (r *reader) expect(f field, want kind) bool {
+func (r fieldReader) expect(f field, want kind) bool {
 	got := f.value.kind
 	if got == want || got == null {
 		return true
@@ -30,32 +37,32 @@ func (r *reader) expect(f field, want kind) bool {
 	if want == scalar && slices.Contains(yamlOptions, f.key) {
 		fix = "the option takes YAML as text, so put it in quotes, or on the lines under \"" + f.key + ": |\""
 	}
-	r.fault(f.at, "%s must be %s, not %s; %s", f.key, want, got, fix)
+	r.report.fault(f.at, "%s must be %s, not %s; %s", f.key, want, got, fix)
 	return false
 }
 
-func (r *reader) fields(f field) []field {
+func (r fieldReader) fields(f field) []field {
 	r.expect(f, mapping)
 	return f.value.fields
 }
 
-func (r *reader) text(f field) (string, bool) {
+func (r fieldReader) text(f field) (string, bool) {
 	return f.value.text, r.expect(f, scalar)
 }
 
-func (r *reader) word(f field) string {
+func (r fieldReader) word(f field) string {
 	text, _ := r.text(f)
 	return strings.TrimSpace(text)
 }
 
-func (r *reader) checkBoolean(f field) {
+func (r fieldReader) checkBoolean(f field) {
 	booleans := []string{"", "true", "false", "yes", "no", "on", "off", "y", "n"}
 	if word := r.word(f); !slices.Contains(booleans, strings.ToLower(word)) {
-		r.fault(f.at, "%s is %q; write true or false", f.key, word)
+		r.report.fault(f.at, "%s is %q; write true or false", f.key, word)
 	}
 }
 
-func (r *reader) unitCount(f field) (int, bool) {
+func (r fieldReader) unitCount(f field) (int, bool) {
 	if !r.expect(f, scalar) {
 		return 0, false
 	}
@@ -69,27 +76,27 @@ func (r *reader) unitCount(f field) (int, bool) {
 	decimal, decimalErr := strconv.ParseInt(digits, 10, 32)
 	switch {
 	case count < 0 || err != nil && !errors.Is(err, strconv.ErrRange):
-		r.fault(f.at, "%s is %q; write a whole number from 0 to %d", f.key, text, spec.MaxUnits)
+		r.report.fault(f.at, "%s is %q; write a whole number from 0 to %d", f.key, text, spec.MaxUnits)
 	case count > spec.MaxUnits:
-		r.fault(f.at, "%s is %s and a model holds at most %d units; lower it", f.key, text, spec.MaxUnits)
+		r.report.fault(f.at, "%s is %s and a model holds at most %d units; lower it", f.key, text, spec.MaxUnits)
 	case decimalErr == nil && decimal != count:
-		r.fault(f.at, "%s is %s, which YAML reads as %d; drop the leading zero", f.key, text, count)
+		r.report.fault(f.at, "%s is %s, which YAML reads as %d; drop the leading zero", f.key, text, count)
 	default:
 		return int(count), true
 	}
 	return 0, false
 }
 
-// known returns the fields of n that have one of the keys. A misspelt key is
-// reported and then read as the right one, whose absence is no second fault.
-func (r *reader) known(n *node, keys []string, where string) []field {
+// known returns the fields of n that have one of the keys. A misspelt key is reported
+// and then read as the key that was meant, so that no second fault says it is missing.
+func (r fieldReader) known(n *node, keys []string, where string) []field {
 	var fields []field
 	for _, f := range n.fields {
 		if !slices.Contains(keys, f.key) {
-			if r.flooded() {
+			if r.report.tooManyFaults() {
 				continue
 			}
-			r.fault(f.at, "there is no key %q %s; %s", f.key, where, suggest.Hint(f.key, keys))
+			r.report.fault(f.at, "there is no key %q %s; %s", f.key, where, suggest.Hint(f.key, keys))
 			nearest, ok := suggest.Nearest(f.key, keys)
 			if !ok || n.has(nearest) {
 				continue
@@ -102,7 +109,7 @@ func (r *reader) known(n *node, keys []string, where string) []field {
 }
 
 // noEffect warns of a Juju key that Coven has no use for.
-func (r *reader) noEffect(f field) {
+func (r fieldReader) noEffect(f field) {
 	// Whether constraints count depends on the provider.
 	if f.value.kind == null || f.key == keyConstraints {
 		return
@@ -118,5 +125,11 @@ func (r *reader) noEffect(f field) {
 	case "expose", keyExposedEndpoints:
 		reason = ": Coven manages no firewall in front of machines"
 	}
-	r.warn(f.at, "%s has no effect here%s", f.key, reason)
+	r.report.warn(f.at, "%s has no effect here%s", f.key, reason)
+}
+
+func (r fieldReader) checkAnnotations(section field) {
+	for _, f := range r.fields(section) {
+		r.included(f)
+	}
 }
