@@ -10,8 +10,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/bundle"
+	"coven/cli/enrol"
 	"coven/cli/model"
+	"coven/cli/proposal"
 	"coven/cli/provider"
+	"coven/cli/scale"
+	"coven/cli/wait"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/spec"
@@ -73,7 +77,7 @@ func deployCharm(env *environment, cmd *cobra.Command, args []string, f *charmFl
 	if err != nil {
 		return usagef("%v. To deploy a bundle, name only one, and give others with --overlay", err)
 	}
-	a := model.Addition{App: append(args, charm.Name)[1], Units: f.units, To: f.to, Source: from}
+	a := scale.Addition{App: append(args, charm.Name)[1], Units: f.units, To: f.to, Source: from}
 	if a.Units < 0 || len(a.To) > a.Units {
 		return usagef("-n is %d, and --to names %d places; raise -n", a.Units, len(a.To))
 	}
@@ -86,9 +90,9 @@ func deployCharm(env *environment, cmd *cobra.Command, args []string, f *charmFl
 		return err
 	}
 	return env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
-		p, err := model.NewApplication(o.Ledger, a.App, app)
+		p, err := proposal.NewApplication(o.View.Ledger, a.App, app)
 		if err == nil {
-			err = m.CheckAddition(o, p, a, env.board)
+			err = scale.CheckAddition(m, o, p, a, env.board)
 		}
 		if err != nil {
 			return err
@@ -97,14 +101,14 @@ func deployCharm(env *environment, cmd *cobra.Command, args []string, f *charmFl
 			return showChange(cmd, m, p, fmt.Sprintf("add units to %s: %d", a.App, a.Units))
 		}
 		if f.constraints != "" {
-			if err := m.Constrain(a.App, constraints, from, env.board); err != nil {
+			if err := scale.Constrain(m, a.App, constraints, from, env.board); err != nil {
 				return err
 			}
 		}
-		if err := m.Change(cmd.Context(), p, env.board); err != nil {
+		if err := proposal.Commit(cmd.Context(), m, p, env.board); err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "Added application %s, related to %s\n", a.App, o.Spec.MasterApp())
+		fmt.Fprintf(cmd.OutOrStdout(), "Added application %s, related to %s\n", a.App, o.View.Spec.MasterApp())
 		if a.Units == 0 {
 			return nil
 		}
@@ -112,12 +116,12 @@ func deployCharm(env *environment, cmd *cobra.Command, args []string, f *charmFl
 	})(cmd, args)
 }
 
-func addUnits(env *environment, cmd *cobra.Command, m *model.Model, a model.Addition, patience *patience) error {
-	added, missed := m.AddUnits(cmd.Context(), a, env.board)
-	if _, partial := errors.AsType[model.PartialError](missed); missed != nil && !partial || len(added) == 0 {
+func addUnits(env *environment, cmd *cobra.Command, m *model.Model, a scale.Addition, patience *patience) error {
+	added, missed := scale.AddUnits(cmd.Context(), m, a, env.board)
+	if _, partial := errors.AsType[enrol.PartialError](missed); missed != nil && !partial || len(added) == 0 {
 		return missed
 	}
-	goal := model.Goal{Units: func(g ledger.Grant) bool { return slices.Contains(added, g.Unit) }}
+	goal := wait.Goal{Units: func(g ledger.Grant) bool { return slices.Contains(added, g.Unit) }}
 	if err := env.await(cmd.Context(), m, patience, goal); err != nil {
 		return errors.Join(fmt.Errorf("%w\nThe model has %s all the same, so do not add them again", err, list(added)), missed)
 	}
@@ -137,14 +141,15 @@ digest; for another model, put the value or include-file://PATH in its place.`,
 	}
 	filename := cmd.Flags().String("filename", "", "a new `FILE` to write the bundle to")
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
-		exported, err := m.Export()
+		constraints, err := m.Machines.Constraints()
 		if err != nil {
 			return err
 		}
+		exported := bundle.Export(m.Ledger(), constraints)
 		if len(o.Alive) == 0 {
 			env.board.Note("WARNING no unit of model " + m.Name + " answers, so this is the model as it was last seen")
 		}
-		if len(o.Spec.Refs()) > 0 {
+		if len(o.View.Spec.Refs()) > 0 {
 			env.board.Note("Secret options are given by their digests, which only this model accepts.")
 		}
 		if *filename == "" {

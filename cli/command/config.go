@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
+	"coven/cli/proposal"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/spec"
@@ -54,7 +55,7 @@ data, or drops authentication, auditing or credentials, names them and asks firs
 	format, change := addFormat(cmd, formatYAML), addChangeFlags(cmd)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		name, words := args[0], args[1:]
-		app, err := o.Application(name)
+		app, err := o.View.Application(name)
 		if err != nil {
 			return err
 		}
@@ -86,7 +87,7 @@ data, or drops authentication, auditing or credentials, names them and asks firs
 		if faults := app.Check(name); len(faults) > 0 {
 			return faults[0]
 		}
-		p := ledger.Proposal{Base: o.Spec.Revision, Secrets: spec.Secrets{}, FromBundle: model.SetByHand(o.Ledger, name, keys)}
+		p := ledger.Proposal{Base: o.View.Spec.Revision, Secrets: spec.Secrets{}, FromBundle: proposal.SetByHand(o.View.Ledger, name, keys)}
 		p.Configure = &ledger.Configuration{App: name, Application: app.Seal(p.Secrets)}
 		return apply(env, cmd, m, o, p, change)
 	})

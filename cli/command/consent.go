@@ -8,6 +8,7 @@ import (
 
 	"coven/cli/model"
 	"coven/cli/progress"
+	"coven/cli/proposal"
 	"coven/shared/agent/api"
 )
 
@@ -22,8 +23,8 @@ func addConsent(cmd *cobra.Command) consent { return consent{cmd, addNoPrompt(cm
 // ask names the losses that the masters foresee, after those that the caller
 // knows of. If there are any, it needs a yes or --no-prompt.
 func (c consent) ask(m *model.Model, q api.LossQuery, known ...string) error {
-	losses, err := m.Losses(c.cmd.Context(), q)
-	if model.IsUnanswered(err) && *c.noPrompt {
+	losses, err := proposal.Losses(c.cmd.Context(), m, q)
+	if proposal.IsUnanswered(err) && *c.noPrompt {
 		fmt.Fprintln(c.cmd.ErrOrStderr(), "WARNING "+progress.Printable(err.Error()))
 	} else if err != nil {
 		return err

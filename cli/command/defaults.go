@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
+	"coven/cli/proposal"
 	"coven/shared/ledger"
 	"coven/shared/suggest"
 )
@@ -25,11 +26,11 @@ func offerDefaults(env *environment, cmd *cobra.Command, m *model.Model) {
 	if !changes {
 		return
 	}
-	var preview model.Preview
+	var preview proposal.Preview
 	if err == nil {
 		// The masters may still be converting what the older Coven stored, which makes a revision.
 		p.Base = 0
-		preview, err = m.Preview(cmd.Context(), p)
+		preview, err = proposal.Rehearse(cmd.Context(), m, p)
 	}
 	if err != nil {
 		for _, change := range m.Ledger().Spec.WithNewDefaults().Diff(m.Ledger().Spec) {
@@ -57,7 +58,7 @@ ordinary rollout. "coven rollback" takes that back. Run "coven refresh" first.`,
 	}
 	change := addChangeFlags(cmd)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
-		p, changes := newDefaults(o.Ledger)
+		p, changes := newDefaults(o.View.Ledger)
 		if !changes {
 			env.board.Note("Model " + m.Name + " has this Coven's defaults already.")
 			return nil

@@ -10,8 +10,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/bundle"
+	"coven/cli/ceph"
+	"coven/cli/deploy"
+	"coven/cli/enrol"
+	"coven/cli/images"
 	"coven/cli/model"
+	"coven/cli/pending"
 	"coven/cli/progress"
+	"coven/cli/wait"
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
 )
@@ -82,9 +88,9 @@ of each application and option, and what is lost.`,
 		if err != nil {
 			return err
 		}
-		d := model.Deployment{Model: env.modelName, Bundle: b, Payload: *payload, Report: cmd.ErrOrStderr(), Source: from}
+		d := deploy.Deployment{Model: env.modelName, Bundle: b, Payload: *payload, Report: cmd.ErrOrStderr(), Source: from}
 		d.Approve = func(m *model.Model, q api.LossQuery) error { return change.consent.ask(m, q) }
-		kubernetes, err := env.home.Kubernetes(d)
+		kubernetes, err := deploy.Kubernetes(env.home, d)
 		if err != nil {
 			return err
 		}
@@ -98,11 +104,11 @@ of each application and option, and what is lost.`,
 		if *change.dryRun {
 			return rehearse(env, cmd, d, kubernetes, format)
 		}
-		m, missed := env.home.Deploy(cmd.Context(), d, env.board)
-		if _, partial := errors.AsType[model.PartialError](missed); missed != nil && !partial {
+		m, missed := deploy.Run(cmd.Context(), env.home, d, env.board)
+		if _, partial := errors.AsType[enrol.PartialError](missed); missed != nil && !partial {
 			return missed
 		}
-		if err := errors.Join(env.await(cmd.Context(), m, change.patience, model.Goal{}), missed); err != nil || change.patience.noWait {
+		if err := errors.Join(env.await(cmd.Context(), m, change.patience, wait.Goal{}), missed); err != nil || change.patience.noWait {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is ready.\n", m.Name)
@@ -123,18 +129,18 @@ interrupted deploy, add-unit or remove-unit left to do on the machines.`,
 	}
 	patience := addTimeout(cmd, usualTimeout)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
-		if err := m.MendCeph(cmd.Context(), o, env.board); err != nil {
+		if err := ceph.Repair(cmd.Context(), m, o, env.board); err != nil {
 			return err
 		}
 		finish := func() error {
 			ctx, cancel := context.WithTimeout(cmd.Context(), max(patience.timeout, time.Minute))
 			defer cancel()
-			return m.Finish(ctx, env.board)
+			return pending.Finish(ctx, m, env.board)
 		}
 		if err := finish(); err != nil {
 			return err
 		}
-		if err := env.await(cmd.Context(), m, patience, model.Goal{}); err != nil {
+		if err := env.await(cmd.Context(), m, patience, wait.Goal{}); err != nil {
 			return err
 		}
 		return finish()
@@ -145,7 +151,7 @@ interrupted deploy, add-unit or remove-unit left to do on the machines.`,
 // working picks the nodes that a change reaches now. The others get it when they are back.
 func working(o model.Observation) func(ledger.Grant) bool {
 	return func(g ledger.Grant) bool {
-		return g.Role.IsNode() && g.Alive() && !o.Lost(g.Unit) && o.Spec.Controlled(g.Unit.App())
+		return g.Role.IsNode() && g.Alive() && !o.Lost(g.Unit) && o.View.Spec.Controlled(g.Unit.App())
 	}
 }
 
@@ -165,11 +171,11 @@ with gzip, bzip2, xz or zstd.`,
 		if err != nil {
 			return err
 		}
-		names, err := m.LoadImage(cmd.Context(), args[0], env.board)
+		names, err := images.Load(cmd.Context(), m, args[0], env.board)
 		if err != nil {
 			return err
 		}
-		if err := env.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil {
+		if err := env.await(cmd.Context(), m, patience, wait.Goal{Units: working(o)}); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Loaded", strings.Join(names, ", "))

@@ -10,8 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/deploy"
 	"coven/cli/model"
+	"coven/cli/proposal"
 	"coven/cli/status"
+	"coven/cli/wait"
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
 	"coven/shared/spec"
@@ -39,7 +42,7 @@ func apply(env *environment, cmd *cobra.Command, m *model.Model, o model.Observa
 		return err
 	}
 	revision := m.Ledger().Spec.Revision
-	if err := env.await(cmd.Context(), m, f.patience, model.Goal{Units: working(o)}); err != nil {
+	if err := env.await(cmd.Context(), m, f.patience, wait.Goal{Units: working(o)}); err != nil {
 		return fmt.Errorf("%w\nThe change is committed, as revision %d", err, revision)
 	}
 	return nil
@@ -50,12 +53,12 @@ func commit(env *environment, cmd *cobra.Command, m *model.Model, p ledger.Propo
 	if err := f.consent.ask(m, api.LossQuery{Proposal: p}); err != nil {
 		return err
 	}
-	return m.Change(cmd.Context(), p, env.board)
+	return proposal.Commit(cmd.Context(), m, p, env.board)
 }
 
 // showChange prints the plan of a proposal, and the steps that would follow it.
 func showChange(cmd *cobra.Command, m *model.Model, p ledger.Proposal, then ...string) error {
-	preview, err := m.Preview(cmd.Context(), p)
+	preview, err := proposal.Rehearse(cmd.Context(), m, p)
 	if err != nil {
 		return err
 	}
@@ -70,14 +73,14 @@ func showChange(cmd *cobra.Command, m *model.Model, p ledger.Proposal, then ...s
 	return showPreview(cmd.OutOrStdout(), heading, preview)
 }
 
-func showDeployment(out io.Writer, name string, p model.Preview) error {
+func showDeployment(out io.Writer, name string, p proposal.Preview) error {
 	if len(p.Steps) == 0 {
 		return showPreview(out, "Model "+name+" exists and matches the bundle. Nothing was changed.", p)
 	}
 	return showPreview(out, "Model "+name+" exists. Nothing was changed. Deploying would:", p)
 }
 
-func showPreview(out io.Writer, heading string, p model.Preview) error {
+func showPreview(out io.Writer, heading string, p proposal.Preview) error {
 	showSection(out, heading, p.Steps)
 	if len(p.Kept) > 0 {
 		showSection(out, "The model has these beyond the bundle, and keeps them:", p.Kept)
@@ -90,7 +93,7 @@ func showPreview(out io.Writer, heading string, p model.Preview) error {
 }
 
 // checkWhole fails if a unit has no plan, since then its restarts are not known.
-func checkWhole(p model.Preview) error {
+func checkWhole(p proposal.Preview) error {
 	if p.Plan == nil {
 		return nil
 	}
@@ -119,7 +122,7 @@ and what only the model has. It changes nothing.`,
 		if err != nil {
 			return err
 		}
-		_, preview, err := env.home.Rehearse(cmd.Context(), model.Deployment{Model: env.modelName, Bundle: b}, env.board)
+		_, preview, err := deploy.Rehearse(cmd.Context(), env.home, deploy.Deployment{Model: env.modelName, Bundle: b}, env.board)
 		if err != nil {
 			return err
 		}
@@ -137,7 +140,7 @@ type rehearsal struct {
 	Model      string `json:"model"`
 	Exists     bool   `json:"exists"`
 	Kubernetes string `json:"kubernetes"`
-	model.Preview
+	proposal.Preview
 	Machines []plannedMachine `json:"machines,omitempty"`
 	Spec     *spec.Spec       `json:"spec,omitempty"`
 }
@@ -149,9 +152,9 @@ type plannedMachine struct {
 }
 
 // rehearse is deploy with --dry-run.
-func rehearse(env *environment, cmd *cobra.Command, d model.Deployment, kubernetes string, f *format) (err error) {
+func rehearse(env *environment, cmd *cobra.Command, d deploy.Deployment, kubernetes string, f *format) (err error) {
 	r := rehearsal{Model: d.Model, Kubernetes: strings.TrimPrefix(kubernetes, "v")}
-	if r.Exists, r.Preview, err = env.home.Rehearse(cmd.Context(), d, env.board); err != nil {
+	if r.Exists, r.Preview, err = deploy.Rehearse(cmd.Context(), env.home, d, env.board); err != nil {
 		return err
 	}
 	if !r.Exists {
@@ -169,8 +172,8 @@ func rehearse(env *environment, cmd *cobra.Command, d model.Deployment, kubernet
 	}
 }
 
-func (r *rehearsal) describeNew(d model.Deployment) error {
-	d, seats, err := d.Seated()
+func (r *rehearsal) describeNew(d deploy.Deployment) error {
+	d, seats, err := d.FitToHosts()
 	if err != nil {
 		return err
 	}

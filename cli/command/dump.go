@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/logs"
 	"coven/cli/model"
 	"coven/shared/catalog"
 	"coven/shared/dump"
@@ -28,7 +29,7 @@ func dumpCommand(env *environment) *cobra.Command {
 	cmd.Flags().BoolVar(&options.Workloads, catalog.ParamWorkloadLogs, false, "also take the logs of pods outside kube-system, which may hold your own secrets")
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		dir := cmp.Or(*output, "coven-dump-"+m.Name+time.Now().UTC().Format("-20060102-150405"))
-		summary, err := m.Dump(cmd.Context(), o, dir, options)
+		summary, err := logs.Dump(cmd.Context(), m, o, dir, options)
 		if fmt.Fprint(cmd.OutOrStdout(), summary); err != nil {
 			return err
 		}

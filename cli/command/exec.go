@@ -43,7 +43,7 @@ func (t execTargets) resolve(o model.Observation) (targets []execTarget, err err
 	}
 	for _, name := range slices.Concat(t.units, t.machines) {
 		machine, err := o.ResolveMachine(name)
-		if _, isApp := o.Spec.Applications[name]; isApp && err != nil {
+		if _, isApp := o.View.Spec.Applications[name]; isApp && err != nil {
 			return nil, usagef("%s is an application; write --application %[1]s", name)
 		} else if err != nil {
 			return nil, err
@@ -54,10 +54,10 @@ func (t execTargets) resolve(o model.Observation) (targets []execTarget, err err
 		add(machine, name)
 	}
 	for _, app := range t.apps {
-		if _, err := o.Application(app); err != nil {
+		if _, err := o.View.Application(app); err != nil {
 			return nil, err
 		}
-		units := o.Select(func(g ledger.Grant) bool { return g.Unit.App() == app })
+		units := o.View.Select(func(g ledger.Grant) bool { return g.Unit.App() == app })
 		if len(units) == 0 {
 			return nil, fmt.Errorf("application %s has no units", app)
 		}
@@ -70,7 +70,7 @@ func (t execTargets) resolve(o model.Observation) (targets []execTarget, err err
 			add(machine.ID, machine.ID)
 		}
 		// A unit whose machine this folder does not know must fail, and not be passed over.
-		for _, g := range o.Grants {
+		for _, g := range o.View.Grants {
 			add(g.Machine, g.Machine)
 		}
 	}

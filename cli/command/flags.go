@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"coven/cli/model"
+	"coven/cli/wait"
 	"coven/shared/suggest"
 )
 
@@ -87,12 +88,12 @@ func addPatienceOf(cmd *cobra.Command, byDefault time.Duration) *patience {
 	return p
 }
 
-func (env *environment) await(ctx context.Context, m *model.Model, p *patience, goal model.Goal) error {
+func (env *environment) await(ctx context.Context, m *model.Model, p *patience, goal wait.Goal) error {
 	if p.noWait {
 		return nil
 	}
 	goal.Timeout = p.timeout
-	err := m.Wait(ctx, goal, env.board)
+	err := wait.For(ctx, m, goal, env.board)
 	if err != nil && ctx.Err() != nil {
 		err = fmt.Errorf("interrupted; the agents go on, and %q shows how far they are", suggest.Command(m.Name, "status"))
 	}

@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"coven/cli/kubeconfig"
 )
 
 func kubeconfigCommand(env *environment) *cobra.Command {
@@ -24,7 +26,7 @@ api-endpoint option, if that is set.`,
 			if err != nil {
 				return err
 			}
-			data, err := m.Kubeconfig(cmd.Context())
+			data, err := kubeconfig.Admin(cmd.Context(), m)
 			if err == nil {
 				_, err = cmd.OutOrStdout().Write(data)
 			}
@@ -47,17 +49,17 @@ func kubectlCommand(env *environment) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			kubeconfig, err := m.KubeconfigPath(cmd.Context())
+			path, err := kubeconfig.Write(cmd.Context(), m)
 			if err != nil {
 				return err
 			}
 			variables := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "KUBECONFIG=") })
 			// The variable also reaches plugins, but it is a list, and cannot hold a colon.
 			argv := append([]string{"kubectl"}, args...)
-			if strings.Contains(kubeconfig, ":") {
-				argv = slices.Insert(argv, 1, "--kubeconfig="+kubeconfig)
+			if strings.Contains(path, ":") {
+				argv = slices.Insert(argv, 1, "--kubeconfig="+path)
 			}
-			return fmt.Errorf("cannot run kubectl: %w", syscall.Exec(p.Path("bin/kubectl"), argv, append(variables, "KUBECONFIG="+kubeconfig)))
+			return fmt.Errorf("cannot run kubectl: %w", syscall.Exec(p.Path("bin/kubectl"), argv, append(variables, "KUBECONFIG="+path)))
 		},
 	}
 	cmd.Flags().SetInterspersed(false)

@@ -11,6 +11,7 @@ import (
 
 	"coven/cli/model"
 	"coven/cli/provider"
+	"coven/cli/scale"
 	"coven/cli/status"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
@@ -34,7 +35,7 @@ func machineCommand(env *environment) *cobra.Command {
 	remove := machineSubcommand(env, "remove", "Delete machines that hold no unit, or clean such hosts", "removed", func(ctx context.Context, m *model.Model, id string) error {
 		one.Lock()
 		defer one.Unlock()
-		return m.RemoveMachine(ctx, id, force, env.board)
+		return scale.RemoveMachine(ctx, m, id, force, env.board)
 	})
 	remove.Flags().BoolVar(&force, "force", false, "forget a remote machine that is gone for good; this also lifts its fence in Ceph")
 	cmd := group("machine", "Stop, start and break local machines, and remove any",
@@ -78,7 +79,7 @@ func machineSubcommand(env *environment, name, short, done string, verb machineV
 		}
 		waves := [][]string{chosen}
 		if name == "stop" {
-			waves = stopOrder(o.Grants, chosen)
+			waves = stopOrder(o.View.Grants, chosen)
 		}
 		return m.Machines.Enter(cmd.Context(), func() (err error) {
 			for _, wave := range waves {

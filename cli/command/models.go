@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/deploy"
 	"coven/cli/model"
 	"coven/cli/provider/fleet"
 	"coven/cli/status"
@@ -109,7 +110,7 @@ func destroyModelCommand(env *environment) *cobra.Command {
 				return err
 			}
 		}
-		if err := m.Destroy(cmd.Context(), *force, env.board); err != nil {
+		if err := deploy.Destroy(cmd.Context(), m, *force, env.board); err != nil {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is %s.\n", m.Name, done)

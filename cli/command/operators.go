@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
+	"coven/cli/operators"
 	"coven/shared/ledger"
 )
 
@@ -22,7 +23,7 @@ Without --hosts or --machines, commands that make or enter machines are refused,
 destroy-model only deletes this folder.`,
 		Example: "  coven takeover -m prod --hosts hosts.txt\n  coven takeover -- ssh admin@master-0 sudo",
 	}
-	var t model.Takeover
+	var t operators.Takeover
 	cmd.Flags().StringVar(&t.Machines, "machines", "", "the `FOLDER` of the model's local machines on this host: models/NAME/local in the first operator's COVEN_HOME")
 	cmd.Flags().StringVar(&t.Payload, "payload", "", "the `FOLDER` or file of the cluster's payload, if it is not one of Coven's pins")
 	cmd.Flags().SetInterspersed(false)
@@ -33,7 +34,7 @@ destroy-model only deletes this folder.`,
 			return err
 		}
 		t.Model, t.Via, t.Stderr = env.modelName, args, cmd.ErrOrStderr()
-		m, err := env.home.TakeOver(cmd.Context(), t, env.board)
+		m, err := operators.TakeOver(cmd.Context(), env.home, t, env.board)
 		if err != nil {
 			return err
 		}
@@ -55,7 +56,7 @@ func operatorsCommand(env *environment) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			for _, key := range o.Operators {
+			for _, key := range o.View.Operators {
 				if key == m.Operator() {
 					fmt.Fprintln(cmd.OutOrStdout(), key, "(you)")
 				} else {
@@ -80,7 +81,7 @@ valid: an administrator's certificate until it expires, and any backup.`,
 			if err := key.UnmarshalText([]byte(args[0])); err != nil {
 				return usagef("%v; \"coven operators\" lists them", err)
 			}
-			if err := m.RemoveOperator(cmd.Context(), key); err != nil {
+			if err := operators.Remove(cmd.Context(), m, key); err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "Removed operator", key)

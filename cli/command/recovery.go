@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
+	"coven/cli/restore"
+	"coven/cli/wait"
 	"coven/shared/backup"
 	"coven/shared/ledger"
 )
@@ -46,7 +48,7 @@ volume's data and no image.
 		if err != nil {
 			return err
 		}
-		b, err := m.Backup(cmd.Context(), *path, passphrase, *overwrite)
+		b, err := restore.Backup(cmd.Context(), m, *path, passphrase, *overwrite)
 		if err != nil {
 			return err
 		}
@@ -73,7 +75,7 @@ finishes an interrupted restore.
 		Example: "  coven restore prod.backup\n  coven restore prod.backup --check",
 		Args:    needs(1, 1),
 	}
-	var r model.Restoration
+	var r restore.Request
 	cmd.Flags().StringVar(&r.Payload, "payload", "", "the `FOLDER` or file of the cluster's payload, if it is not at hand otherwise")
 	cmd.Flags().StringVar(&r.Snapshot, "snapshot", "", "a later snapshot `FILE` from a master's disk, to restore with the backup's keys")
 	cmd.Flags().BoolVar(&r.Force, "force", false, "stop old masters that still run, and go on though no survivor answers")
@@ -104,7 +106,7 @@ finishes an interrupted restore.
 			return usagef("the backup is of model %s, but %s names %s; say with -m which model to restore it as", r.Model, env.chosenBy, env.modelName)
 		}
 		r.Report = cmd.ErrOrStderr()
-		m, err := env.home.Restore(cmd.Context(), r, env.board)
+		m, err := restore.Run(cmd.Context(), env.home, r, env.board)
 		if err != nil {
 			return err
 		}
@@ -113,7 +115,7 @@ finishes an interrupted restore.
 			return err
 		}
 		running := func(g ledger.Grant) bool { machine, _ := o.Machine(g.Machine); return machine.Running }
-		err = env.await(cmd.Context(), m, patience, model.Goal{Units: running})
+		err = env.await(cmd.Context(), m, patience, wait.Goal{Units: running})
 		if cmd.Context().Err() != nil {
 			return err
 		}
@@ -121,7 +123,7 @@ finishes an interrupted restore.
 			fmt.Fprintf(cmd.OutOrStdout(), "Model %s is restored.\n", m.Name)
 		}
 		// The rest is the agents' work, so a later restore must not pass for this one.
-		return errors.Join(err, m.EndRestore())
+		return errors.Join(err, restore.End(m))
 	}
 	return cmd
 }

@@ -6,11 +6,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
+	"coven/cli/refresh"
 	"coven/shared/ledger"
 )
 
 func refreshCommand(env *environment) *cobra.Command {
-	var options model.RefreshOptions
+	var options refresh.Options
 	cmd := &cobra.Command{
 		Use:   "refresh [UNIT]...",
 		Short: "Replace the agents with those beside coven, and restart nothing else",
@@ -36,7 +37,7 @@ It ends with the plan for any new default that would restart something.
 				}
 				units = append(units, g.Unit)
 			}
-			if err := m.Refresh(cmd.Context(), units, options, env.board); err != nil || units != nil {
+			if err := refresh.Run(cmd.Context(), m, units, options, env.board); err != nil || units != nil {
 				return err
 			}
 			offerDefaults(env, cmd, m)

@@ -7,6 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
+	"coven/cli/proposal"
+	"coven/cli/wait"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 )
@@ -36,13 +38,13 @@ func relationCommand(env *environment, add bool, cmd *cobra.Command) *cobra.Comm
 	cmd.Args, cmd.ValidArgsFunction = needs(2, 2), env.completeApps
 	change := addChangeFlags(cmd)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
-		r, err := model.Relation(o.Ledger, args[0], args[1])
+		r, err := proposal.Relation(o.View.Ledger, args[0], args[1])
 		if err != nil {
 			return err
 		}
 		p := ledger.Proposal{Relate: &r}
 		if !add {
-			if !slices.Contains(o.Spec.Relations, r) {
+			if !slices.Contains(o.View.Spec.Relations, r) {
 				return fmt.Errorf("there is no relation %s; \"coven status --relations\" lists them", r)
 			}
 			p = ledger.Proposal{Unrelate: &r}
@@ -58,11 +60,11 @@ func relationCommand(env *environment, add bool, cmd *cobra.Command) *cobra.Comm
 		}
 		if r.Endpoint == catalog.CephClient {
 			// ceph-dev is blocked without it, as it should be.
-			return env.await(cmd.Context(), m, change.patience, model.Goal{Units: working(o)})
+			return env.await(cmd.Context(), m, change.patience, wait.Goal{Units: working(o)})
 		}
 		// The leader gives and takes the access, so both ends count.
 		for _, app := range []string{r.Provider, r.Requirer} {
-			goal := model.Goal{
+			goal := wait.Goal{
 				Units:     func(g ledger.Grant) bool { return g.Unit.App() == app && g.Alive() && !o.Lost(g.Unit) },
 				Unrelated: !add && app == r.Requirer,
 			}

@@ -7,6 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
+	"coven/cli/proposal"
+	"coven/cli/scale"
+	"coven/cli/wait"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
@@ -14,7 +17,7 @@ import (
 
 // removal is a command that takes units away, with the flags that all such have.
 type removal struct {
-	model.Removal
+	scale.Removal
 	consent consent
 	dryRun  *bool
 }
@@ -40,19 +43,19 @@ func (r *removal) agree(cmd *cobra.Command, m *model.Model, o model.Observation,
 		err := r.consent.ask(m, q, steps...)
 		return err == nil, err
 	}
-	losses, err := m.Losses(cmd.Context(), q)
+	losses, err := proposal.Losses(cmd.Context(), m, q)
 	if err == nil {
 		showSection(cmd.OutOrStdout(), "Nothing was changed. The command would:", append(steps, losses...))
 	}
 	return false, err
 }
 
-func removeUnits(env *environment, cmd *cobra.Command, m *model.Model, r model.Removal, patience *patience) error {
+func removeUnits(env *environment, cmd *cobra.Command, m *model.Model, r scale.Removal, patience *patience) error {
 	return m.Machines.Enter(cmd.Context(), func() error {
-		if err := m.StartRemoval(cmd.Context(), r, env.board); err != nil || patience.noWait {
+		if err := scale.StartRemoval(cmd.Context(), m, r, env.board); err != nil || patience.noWait {
 			return err
 		}
-		if err := m.AwaitRemoval(cmd.Context(), r.Units, patience.timeout, env.board); err != nil {
+		if err := scale.AwaitRemoval(cmd.Context(), m, r.Units, patience.timeout, env.board); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Removed", list(r.Proposal().Depart.Units))
@@ -99,9 +102,9 @@ func unitsToRemove(env *environment, o model.Observation, names []string) (units
 	for _, name := range names {
 		g, err := o.Resolve(name)
 		// Its machine may still be there to clean, or to keep.
-		if i := slices.IndexFunc(o.Revoked, func(r ledger.Revocation) bool { return string(r.Unit) == name }); i >= 0 {
+		if i := slices.IndexFunc(o.View.Revoked, func(r ledger.Revocation) bool { return string(r.Unit) == name }); i >= 0 {
 			env.board.Note(name + " has left the cluster already")
-			g.Unit, g.Machine = o.Revoked[i].Unit, o.Revoked[i].Machine
+			g.Unit, g.Machine = o.View.Revoked[i].Unit, o.View.Revoked[i].Machine
 		} else if err != nil {
 			return nil, err
 		}
@@ -113,10 +116,10 @@ func unitsToRemove(env *environment, o model.Observation, names []string) (units
 }
 
 func cancelRemoval(env *environment, cmd *cobra.Command, m *model.Model, units []ledger.Unit, patience *patience) error {
-	if err := m.CancelRemoval(cmd.Context(), units, env.board); err != nil {
+	if err := scale.CancelRemoval(cmd.Context(), m, units, env.board); err != nil {
 		return err
 	}
-	goal := model.Goal{Units: func(g ledger.Grant) bool { return slices.Contains(units, g.Unit) }}
+	goal := wait.Goal{Units: func(g ledger.Grant) bool { return slices.Contains(units, g.Unit) }}
 	if err := env.await(cmd.Context(), m, patience, goal); err != nil {
 		return err
 	}
@@ -140,7 +143,7 @@ removed; see destroy-model.`,
 		names = slices.Compact(slices.Sorted(slices.Values(names)))
 		var steps []string
 		for _, name := range names {
-			app, err := o.Application(name)
+			app, err := o.View.Application(name)
 			if err != nil {
 				return err
 			}
@@ -149,7 +152,7 @@ removed; see destroy-model.`,
 			}
 			steps = append(steps, "remove application "+name+", with its options and relations")
 		}
-		r.Units = o.Select(func(g ledger.Grant) bool { return slices.Contains(names, g.Unit.App()) })
+		r.Units = o.View.Select(func(g ledger.Grant) bool { return slices.Contains(names, g.Unit.App()) })
 		if agreed, err := r.agree(cmd, m, o, steps...); !agreed {
 			return err
 		}
@@ -159,7 +162,7 @@ removed; see destroy-model.`,
 			}
 		}
 		for _, name := range names {
-			if err := m.RemoveApplication(cmd.Context(), name); err != nil {
+			if err := scale.RemoveApplication(cmd.Context(), m, name); err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "Removed application", name)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/actions"
 	"coven/cli/model"
 	"coven/cli/status"
 	"coven/shared/agent/api"
@@ -174,7 +175,7 @@ func (r *runner) supply(ctx context.Context, m *model.Model, grants []ledger.Gra
 	}
 	return m.Machines.Enter(ctx, func() error {
 		for _, g := range grants {
-			if err := m.SupplySuite(ctx, g, r.payload, images, r.env.board); err != nil {
+			if err := actions.SupplySuite(ctx, m, g, r.payload, images, r.env.board); err != nil {
 				return err
 			}
 		}
@@ -186,7 +187,7 @@ func (t *task) run(cmd *cobra.Command, m *model.Model, g ledger.Grant, action st
 	t.Timing.Enqueued = time.Now().UTC().Truncate(time.Second)
 	t.Timing.Started = t.Timing.Enqueued
 	fmt.Fprintf(cmd.ErrOrStderr(), "Running %s on %s\n", action, g.Unit)
-	outcome, err := m.Run(cmd.Context(), g, action, args, func(e api.Event) {
+	outcome, err := actions.Run(cmd.Context(), m, g, action, args, func(e api.Event) {
 		t.note(e)
 		printEvent(cmd, e)
 	})

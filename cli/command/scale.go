@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
+	"coven/cli/scale"
 	"coven/shared/ledger"
 	"coven/shared/spec"
 )
@@ -37,7 +38,7 @@ func addUnitCommand(env *environment) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		a := model.Addition{App: args[0], Units: *n, To: *to, Source: from}
+		a := scale.Addition{App: args[0], Units: *n, To: *to, Source: from}
 		if from.Hosts != nil && !cmd.Flags().Changed("num-units") && len(*to) == 0 {
 			a.Units = 0
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/logs"
 	"coven/cli/model"
 	"coven/cli/progress"
 	"coven/cli/status"
@@ -107,7 +108,7 @@ func debugLogCommand(env *environment) *cobra.Command {
 		Example: "  coven debug-log --replay --no-tail\n  coven debug-log --include worker/0 --service kubelet -n 50\n  coven debug-log --service kube-apiserver --service etcd",
 		Args:    needs(0, 0),
 	}
-	var q model.LogQuery
+	var q logs.Query
 	flags := cmd.Flags()
 	include := flags.StringArrayP("include", "i", nil, "only this `UNIT`, or this application's units; may be repeated")
 	flags.StringArrayVar(&q.Services, "service", nil, "this systemd `SERVICE` or container of kube-system in place of the agent, such as kubelet or etcd; may be repeated")
@@ -123,7 +124,7 @@ func debugLogCommand(env *environment) *cobra.Command {
 		}
 		wanted := map[string]bool{}
 		for _, name := range *include {
-			if _, isApp := o.Spec.Applications[name]; !isApp {
+			if _, isApp := o.View.Spec.Applications[name]; !isApp {
 				g, err := o.Resolve(name)
 				if err != nil {
 					return err
@@ -132,12 +133,12 @@ func debugLogCommand(env *environment) *cobra.Command {
 			}
 			wanted[name] = true
 		}
-		q.Units = o.Select(func(g ledger.Grant) bool {
+		q.Units = o.View.Select(func(g ledger.Grant) bool {
 			machine, _ := o.Machine(g.Machine)
 			return len(wanted) == 0 && machine.Running || wanted[g.Unit.App()] || wanted[string(g.Unit)]
 		})
 		return m.Machines.Enter(cmd.Context(), func() error {
-			return m.Logs(cmd.Context(), q, func(l model.LogLine) { fmt.Fprintln(cmd.OutOrStdout(), l) })
+			return logs.Read(cmd.Context(), m, q, func(l logs.Line) { fmt.Fprintln(cmd.OutOrStdout(), l) })
 		})
 	})
 	return cmd

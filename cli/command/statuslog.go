@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/logs"
 	"coven/cli/model"
 	"coven/cli/status"
 	"coven/shared/agent/api"
@@ -51,7 +52,7 @@ Of many in a row with one state and phase, it keeps the first four and the newes
 		if err != nil {
 			return err
 		}
-		past, err := m.StatusLog(cmd.Context(), g)
+		past, err := logs.PastStatuses(cmd.Context(), m, g)
 		if err != nil {
 			return err
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/actions"
 	"coven/cli/model"
 	"coven/cli/progress"
 	"coven/shared/agent/api"
@@ -78,7 +79,7 @@ func (t *task) failure(action string) error {
 }
 
 func (t *task) start(cmd *cobra.Command, m *model.Model, g ledger.Grant, action string, args catalog.Args) api.Task {
-	started, err := m.StartTask(cmd.Context(), g, action, args)
+	started, err := actions.StartTask(cmd.Context(), m, g, action, args)
 	if err != nil {
 		t.lose(err)
 	} else {
@@ -95,10 +96,10 @@ func (t *task) attend(waiting context.Context, cmd *cobra.Command, m *model.Mode
 		return
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "Running %s on %s, as task %s\n", action, g.Unit, t.ID)
-	stored, err := m.WatchTask(waiting, g, stored, func(e api.Event) { printEvent(cmd, e) })
+	stored, err := actions.WatchTask(waiting, m, g, stored, func(e api.Event) { printEvent(cmd, e) })
 	if err != nil && errors.Is(waiting.Err(), context.DeadlineExceeded) {
 		// The task may have ended since it was last asked for.
-		if now, err := m.Task(cmd.Context(), g, stored.Number); err == nil {
+		if now, err := actions.Task(cmd.Context(), m, g, stored.Number); err == nil {
 			stored = now
 		}
 		if *t = taskOf(g.Unit, stored); stored.Outcome == nil {
@@ -110,7 +111,7 @@ func (t *task) attend(waiting context.Context, cmd *cobra.Command, m *model.Mode
 		fmt.Fprintln(cmd.ErrOrStderr(), "Cancelling, and waiting for the action to clean up")
 		ctx, stop := signal.NotifyContext(context.WithoutCancel(cmd.Context()), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		stored, err = m.StopTask(ctx, g, stored.Number)
+		stored, err = actions.StopTask(ctx, m, g, stored.Number)
 	}
 	if err != nil {
 		t.lose(fmt.Errorf("%w; the task may go on, see: %s", err, suggest.Command(m.Name, "show-task "+t.ID)))
@@ -136,7 +137,7 @@ func (t *task) fetch(cmd *cobra.Command, m *model.Model, g ledger.Grant, dir str
 		if g.Role != catalog.E2E || key != catalog.ResultLog && key != catalog.ResultJUnit {
 			continue
 		}
-		switch local, failure := m.FetchResult(ctx, g, remote, dir); {
+		switch local, failure := actions.FetchResult(ctx, m, g, remote, dir); {
 		case failure == nil:
 			t.Results.values["local-"+key] = local
 		case api.IsFinal(failure):
@@ -164,11 +165,11 @@ func showTaskCommand(env *environment) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		stored, err := m.Task(cmd.Context(), g, number)
+		stored, err := actions.Task(cmd.Context(), m, g, number)
 		switch {
 		case err != nil:
 		case *watch:
-			stored, err = m.WatchTask(cmd.Context(), g, stored, func(e api.Event) { printEvent(cmd, e) })
+			stored, err = actions.WatchTask(cmd.Context(), m, g, stored, func(e api.Event) { printEvent(cmd, e) })
 		case stored.Outcome == nil && len(stored.Log) > 0:
 			printEvent(cmd, stored.Log[len(stored.Log)-1])
 		}
@@ -206,7 +207,7 @@ func cancelTaskCommand(env *environment) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		stored, err := m.StopTask(cmd.Context(), g, number)
+		stored, err := actions.StopTask(cmd.Context(), m, g, number)
 		if t := taskOf(g.Unit, stored); err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "Task %s has ended as %s; see: %s\n", t.ID, t.Status, suggest.Command(m.Name, "show-task "+t.ID))
 		}

@@ -6,7 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/images"
 	"coven/cli/model"
+	"coven/cli/wait"
 	"coven/shared/ledger"
 )
 
@@ -25,7 +27,7 @@ them go on, but cannot start again unless a registry has the image.`,
 		if err != nil {
 			return err
 		}
-		names, err := model.FindLoaded(o.Spec.Images, args)
+		names, err := images.Find(o.View.Spec.Images, args)
 		if err != nil {
 			return err
 		}
@@ -38,7 +40,7 @@ them go on, but cannot start again unless a registry has the image.`,
 		if _, err := m.Propose(cmd.Context(), ledger.Proposal{Unload: names}); err != nil {
 			return err
 		}
-		if err := env.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil {
+		if err := env.await(cmd.Context(), m, patience, wait.Goal{Units: working(o)}); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Unloaded", listed)

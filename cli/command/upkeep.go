@@ -10,7 +10,10 @@ import (
 
 	"coven/cli/model"
 	"coven/cli/progress"
+	"coven/cli/proposal"
 	"coven/cli/status"
+	"coven/cli/upgrade"
+	"coven/cli/wait"
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
 	"coven/shared/payload"
@@ -30,7 +33,7 @@ func historyCommand(env *environment) *cobra.Command {
 	}
 	format := addFormat(cmd, formatTabular)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
-		history, err := m.History(cmd.Context())
+		history, err := proposal.History(cmd.Context(), m)
 		if err != nil {
 			return err
 		}
@@ -79,11 +82,11 @@ objects, or drops authentication, auditing or credentials, asks first.`,
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
 		// It is checked above.
 		revision, _ := strconv.ParseUint(append(args, "0")[0], 10, 64)
-		history, err := m.History(cmd.Context())
+		history, err := proposal.History(cmd.Context(), m)
 		if err != nil {
 			return err
 		}
-		p, to, err := ledger.RollBack(o.Ledger, history.Revisions(), revision)
+		p, to, err := ledger.RollBack(o.View.Ledger, history.Revisions(), revision)
 		if err != nil {
 			return err
 		}
@@ -122,7 +125,7 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 		to, err := payload.Open(*dir)
 		if err == nil {
 			// Upgrade checks again under its lock. This refuses before sudo asks.
-			err = m.CheckUpgrade(o, to)
+			err = upgrade.Check(m, o, to)
 		}
 		if err != nil {
 			return err
@@ -130,7 +133,7 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 		version := strings.TrimPrefix(to.Kubernetes, "v")
 		q := api.LossQuery{Kubernetes: to.Kubernetes}
 		if *dryRun {
-			losses, err := m.Losses(cmd.Context(), q)
+			losses, err := proposal.Losses(cmd.Context(), m, q)
 			if err != nil {
 				return err
 			}
@@ -143,10 +146,10 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 		if err := consent.ask(m, q); err != nil {
 			return err
 		}
-		if err := m.Upgrade(cmd.Context(), to, env.board); err != nil {
+		if err := upgrade.Run(cmd.Context(), m, to, env.board); err != nil {
 			return err
 		}
-		if err := env.await(cmd.Context(), m, patience, model.Goal{Units: working(o)}); err != nil || patience.noWait {
+		if err := env.await(cmd.Context(), m, patience, wait.Goal{Units: working(o)}); err != nil || patience.noWait {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s runs Kubernetes %s.\n", m.Name, version)

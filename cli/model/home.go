@@ -1,5 +1,5 @@
-// Package model operates on a model: a cluster, its machines, and the folder in
-// which the operator keeps the keys to them.
+// Package model keeps a model's folder, with the operator's keys, and the connection to the
+// model's agents. The operations on a model are in packages of their own.
 package model
 
 import (
@@ -89,33 +89,33 @@ func CheckName(name string) error {
 }
 
 // at returns the model of that name, which need not exist.
-func (h Home) at(name string) (*Model, error) {
+func (h Home) At(name string) (*Model, error) {
 	if err := CheckName(name); err != nil {
 		return nil, err
 	}
-	m := &Model{Name: name, Artifacts: h.Artifacts, dir: filepath.Join(h.Dir, "models", name)}
+	m := &Model{Name: name, Artifacts: h.Artifacts, Dir: filepath.Join(h.Dir, "models", name)}
 	// Files that root wrote there would lock the owner out.
 	var folder unix.Stat_t
-	if unix.Stat(m.dir, &folder) == nil && int(folder.Uid) != os.Geteuid() {
-		return nil, fmt.Errorf("%s belongs to user %d; run coven as that user, without sudo", m.dir, folder.Uid)
+	if unix.Stat(m.Dir, &folder) == nil && int(folder.Uid) != os.Geteuid() {
+		return nil, fmt.Errorf("%s belongs to user %d; run coven as that user, without sudo", m.Dir, folder.Uid)
 	}
 	if err := m.checkVersion(); err != nil {
 		return nil, err
 	}
 	// A damaged file must not keep the model from being destroyed.
-	s, _ := host.Load[state](m.path(stateFile))
-	m.Machines = fleet.Open(fleet.Config{Model: name, Dir: m.dir, Provider: s.Provider, Home: h.Dir, Artifacts: h.Artifacts, Offline: h.Offline})
-	m.Balancer = balancer.Balancer{Model: name, Dir: m.dir, Gateway: m.Machines.Gateway}
+	s, _ := host.Load[State](m.Path(StateFile))
+	m.Machines = fleet.Open(fleet.Config{Model: name, Dir: m.Dir, Provider: s.Provider, Home: h.Dir, Artifacts: h.Artifacts, Offline: h.Offline})
+	m.Balancer = balancer.Balancer{Model: name, Dir: m.Dir, Gateway: m.Machines.Gateway}
 	return m, nil
 }
 
 // Find returns a model that has a folder, whatever state that is in.
 func (h Home) Find(name string) (*Model, error) {
-	m, err := h.at(name)
+	m, err := h.At(name)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(m.dir); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(m.Dir); !errors.Is(err, fs.ErrNotExist) {
 		return m, err
 	}
 	names, err := h.Names()
@@ -137,9 +137,9 @@ func (h Home) Open(name string) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = m.load(); errors.Is(err, errNoCluster) && host.Exists(m.path(journalFile)) {
+	if err = m.Load(); errors.Is(err, ErrNoCluster) && host.Exists(m.Path(JournalFile)) {
 		err = fmt.Errorf("model %s is being restored; if that was cut short, run the same \"coven restore\" again", name)
-	} else if errors.Is(err, errNoCluster) {
+	} else if errors.Is(err, ErrNoCluster) {
 		err = fmt.Errorf("model %s has no cluster yet, since its deploy is under way or was cut short; wait, deploy again, or run \"coven destroy-model %[1]s\"", name)
 	}
 	return m, err

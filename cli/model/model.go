@@ -3,13 +3,13 @@ package model
 import (
 	"context"
 	"crypto/ed25519"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/netip"
-	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 
 	"coven/cli/artifacts"
 	"coven/cli/balancer"
@@ -28,29 +28,34 @@ import (
 
 // The files of a model's folder.
 const (
-	stateFile = "model.json"
-	viewFile  = "view.json"
-	lockFile  = "lock"
+	// stateFile exists once the model has a cluster.
+	StateFile = "model.json"
+	// viewFile is a copy of the ledger and the records.
+	ViewFile = "view.json"
+	// journalFile exists from the first machine of a restore to its end.
+	JournalFile = "restore.json"
+	lockFile    = "lock"
 )
 
-var errNoCluster = errors.New("the model has no cluster")
+// errNoCluster says that a folder has no state file.
+var ErrNoCluster = errors.New("the model has no cluster")
 
-// Model is a model that the operator has the keys to.
+// Model is a model's folder, and the connection to its agents. State, Store and Client are set by Load.
 type Model struct {
 	Name      string
 	Machines  *fleet.Fleet
 	Balancer  balancer.Balancer
 	Artifacts artifacts.Store
 
-	dir    string
-	state  state
+	Dir    string
+	State  State
 	Store  *relation.Store
-	client *api.Client
+	Client *api.Client
 }
 
 // state is what only the operator's folder knows. The cluster's own state is
 // the agents'; the folder has just a copy, to find them by.
-type state struct {
+type State struct {
 	Provider     string     `json:"provider"`
 	ModelKey     ledger.Key `json:"modelKey"`
 	OperatorSeed []byte     `json:"operatorSeed"`
@@ -65,8 +70,8 @@ type state struct {
 	Payload string `json:"payload"`
 	// Arrivals and Departures are written before the work starts, so that the
 	// next command can finish what a killed one left.
-	Arrivals   []arrival   `json:"arrivals,omitempty"`
-	Departures []departure `json:"departures,omitempty"`
+	Arrivals   []Arrival   `json:"arrivals,omitempty"`
+	Departures []Departure `json:"departures,omitempty"`
 	// Kept lists the machines that stay when they are empty.
 	Kept []string `json:"kept,omitempty"`
 	// Remote is set if the model was taken over without its machines.
@@ -74,7 +79,7 @@ type state struct {
 }
 
 // arrival is a unit whose agent is not installed yet.
-type arrival struct {
+type Arrival struct {
 	Unit    ledger.Unit  `json:"unit"`
 	Role    catalog.Role `json:"role"`
 	Machine string       `json:"machine"`
@@ -83,29 +88,32 @@ type arrival struct {
 }
 
 // departure is a unit whose machine is not cleaned yet.
-type departure struct {
+type Departure struct {
 	Unit    ledger.Unit  `json:"unit"`
 	Role    catalog.Role `json:"role"`
 	Machine string       `json:"machine"`
 }
 
-func (m *Model) command(words string) string { return suggest.Command(m.Name, words) }
+// command writes a coven command line for this model, for a message.
+func (m *Model) Command(words string) string { return suggest.Command(m.Name, words) }
 
-func (m *Model) path(name string) string { return filepath.Join(m.dir, name) }
+// path is that of a file in the model's folder.
+func (m *Model) Path(name string) string { return filepath.Join(m.Dir, name) }
 
-func (m *Model) load() (err error) {
-	if m.state, err = host.Load[state](m.path(stateFile)); errors.Is(err, fs.ErrNotExist) {
-		return errNoCluster
+// load reads the folder, and sets up the connection to the agents.
+func (m *Model) Load() (err error) {
+	if m.State, err = host.Load[State](m.Path(StateFile)); errors.Is(err, fs.ErrNotExist) {
+		return ErrNoCluster
 	} else if err != nil {
 		return err
 	}
-	m.Machines.Detached = m.state.Remote
-	if len(m.state.OperatorSeed) != ed25519.SeedSize {
-		return fmt.Errorf("cannot read %s: it is damaged", m.path(stateFile))
+	m.Machines.Detached = m.State.Remote
+	if len(m.State.OperatorSeed) != ed25519.SeedSize {
+		return fmt.Errorf("cannot read %s: it is damaged", m.Path(StateFile))
 	}
-	batch, err := host.Load[relation.Batch](m.path(viewFile))
+	batch, err := host.Load[relation.Batch](m.Path(ViewFile))
 	if err == nil && m.Store == nil {
-		m.Store, err = relation.NewStore(m.state.ModelKey, batch.Ledger)
+		m.Store, err = relation.NewStore(m.State.ModelKey, batch.Ledger)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot open model %s: %w", m.Name, err)
@@ -113,60 +121,44 @@ func (m *Model) load() (err error) {
 	if err := m.merge(batch); err != nil {
 		return err
 	}
-	if m.client, err = api.NewClient(ed25519.NewKeyFromSeed(m.state.OperatorSeed), netip.Addr{}); err == nil {
-		m.client.Via(m.Machines.Dial)
+	if m.Client, err = api.NewClient(ed25519.NewKeyFromSeed(m.State.OperatorSeed), netip.Addr{}); err == nil {
+		m.Client.Via(m.Machines.Dial)
 	}
 	return err
 }
 
-func (m *Model) save() error { return host.Save(m.path(stateFile), m.state) }
+// save writes the state file.
+func (m *Model) Save() error { return host.Save(m.Path(StateFile), m.State) }
 
-// remember stores what is known of the cluster, with what other commands have
-// stored meanwhile.
-func (m *Model) remember() error {
-	stored, err := host.Load[relation.Batch](m.path(viewFile))
+// saveView stores what is known of the cluster, merged with what other commands have
+// stored meanwhile. It also tells the balancer of the masters.
+func (m *Model) saveView() error {
+	stored, err := host.Load[relation.Batch](m.Path(ViewFile))
 	if err != nil {
 		return fmt.Errorf("model %s is gone: %w", m.Name, err)
 	}
 	if err := m.merge(stored); err != nil {
 		return err
 	}
-	return errors.Join(host.Save(m.path(viewFile), m.Store.Since(relation.Digest{})), m.Balancer.SetBackends(m.Store.View().APIServers()))
+	return errors.Join(host.Save(m.Path(ViewFile), m.Store.Since(relation.Digest{})), m.Balancer.SetBackends(m.Store.View().APIServers()))
+}
+
+// Init makes the folder that of a cluster, with a state and a ledger.
+func (m *Model) Init(s State, signed ledger.Signed) error {
+	if err := host.Save(m.Path(ViewFile), relation.Batch{Ledger: signed}); err != nil {
+		return err
+	}
+	m.State = s
+	return errors.Join(m.Save(), m.Load())
 }
 
 // Ledger is the newest ledger that the folder or a call has shown.
 func (m *Model) Ledger() ledger.Ledger { return m.Store.Ledger() }
 
-// Destroy removes the model's machines and its folder, whatever state they are in.
-// With force it gives up on the remote machines that cannot be removed.
-func (m *Model) Destroy(ctx context.Context, force bool, progress progress.Reporter) error {
-	return m.locked(ctx, progress, func() error {
-		// A folder that cannot be read is destroyed all the same.
-		if m.load() == nil && m.strangers() != nil && !force {
-			return fmt.Errorf("this folder does not know the hosts of %s, which would go on running; deploy again with --hosts listing them, or add --force", strings.Join(m.strangers(), ", "))
-		}
-		return m.destroy(ctx, force, progress)
-	})
-}
-
-func (m *Model) destroy(ctx context.Context, force bool, progress progress.Reporter) error {
-	// The view goes first, so that a command that is watching starts nothing anew.
-	err := errors.Join(os.RemoveAll(m.path(stateFile)), os.RemoveAll(m.path(journalFile)), os.RemoveAll(m.path(viewFile)), m.Balancer.Stop(ctx))
-	if left := m.Machines.Destroy(ctx, force, progress); left != nil {
-		return errors.Join(err, left)
-	} else if err != nil {
-		return fmt.Errorf("%w; run the command again", err)
-	}
-	if err := os.RemoveAll(m.dir); err != nil {
-		return fmt.Errorf("cannot remove the folder of model %s: %w", m.Name, err)
-	}
-	return nil
-}
-
 // Payload returns the payload that the model runs.
 func (m *Model) Payload(ctx context.Context, progress progress.Reporter) (*payload.Payload, error) {
 	want := m.Ledger().Spec.Payload
-	if p, err := payload.Open(m.state.Payload); err == nil && p.ID == want {
+	if p, err := payload.Open(m.State.Payload); err == nil && p.ID == want {
 		return p, nil
 	}
 	if p, ok := build.Find(m.Artifacts.Cache, want); ok {
@@ -175,7 +167,7 @@ func (m *Model) Payload(ctx context.Context, progress progress.Reporter) (*paylo
 	p, err := m.Artifacts.BuildPayload(ctx, artifacts.VariantFor(m.Ledger().Spec), progress)
 	if err == nil && p.ID != want {
 		err = fmt.Errorf("the payload of model %s is gone from %s, and this Coven builds another by default; "+
-			"put it back, or run \"coven payload build\" with the --kubernetes and --with that made it", m.Name, m.state.Payload)
+			"put it back, or run \"coven payload build\" with the --kubernetes and --with that made it", m.Name, m.State.Payload)
 	}
 	return p, err
 }
@@ -183,6 +175,24 @@ func (m *Model) Payload(ctx context.Context, progress progress.Reporter) (*paylo
 // Detached reports whether the model was taken over without its machines. It needs no Load.
 func (m *Model) Detached() bool {
 	// A folder that cannot be read is treated as one that may have machines.
-	s, _ := host.Load[state](m.path(stateFile))
+	s, _ := host.Load[State](m.Path(StateFile))
 	return s.Remote
+}
+
+// Operator is the key that this folder proves.
+func (m *Model) Operator() ledger.Key {
+	return ledger.KeyOf(ed25519.NewKeyFromSeed(m.State.OperatorSeed))
+}
+
+// unfinished reports whether there is work on the machines that can be done now.
+func (m *Model) Unfinished() bool {
+	return len(m.State.Arrivals) > 0 || slices.ContainsFunc(m.State.Departures, func(d Departure) bool { return m.Ledger().IsRevoked(d.Unit) })
+}
+
+// random returns the bytes of a new key.
+func RandomBytes(n int) []byte {
+	data := make([]byte, n)
+	// It is documented never to fail.
+	_, _ = rand.Read(data)
+	return data
 }

@@ -13,9 +13,9 @@ import (
 // checkVersion refuses a folder that a newer Coven has written to, before any
 // command acts on a part of it.
 func (m *Model) checkVersion() error {
-	_, stateErr := host.LoadCache[state](m.path(stateFile))
-	_, viewErr := host.LoadCache[relation.Batch](m.path(viewFile))
-	return cmp.Or(stateErr, viewErr, host.CheckVersions(m.dir, "*.json", "local/*.json", "local/machines/*.json", "remote/*.json", "remote/machines/*.json"))
+	_, stateErr := host.LoadCache[State](m.Path(StateFile))
+	_, viewErr := host.LoadCache[relation.Batch](m.Path(ViewFile))
+	return cmp.Or(stateErr, viewErr, host.CheckVersions(m.Dir, "*.json", "local/*.json", "local/machines/*.json", "remote/*.json", "remote/machines/*.json"))
 }
 
 // merge fails only for what a newer Coven wrote. Other refusals are in order:

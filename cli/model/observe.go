@@ -6,95 +6,23 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
-	"slices"
 	"time"
 
-	"coven/cli/provider"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/format"
 	"coven/shared/ledger"
-	"coven/shared/relation"
 	"coven/shared/waiting"
 )
 
 const (
+	// pollEvery is the pause between two looks at the cluster.
+	PollEvery = 250 * time.Millisecond
 	// stragglerPatience is how long the others have once one unit has answered.
-	stragglerPatience = 300 * time.Millisecond
-	maxWitnesses      = 64
+	stragglerTimeout = 300 * time.Millisecond
+	// maxAsked bounds the units besides the masters that an observation asks.
+	maxAsked = 64
 )
-
-// Observation is the model as its units see it.
-type Observation struct {
-	relation.View
-	// Alive lists the units that answer gossip. It is empty if no unit could be
-	// reached, and the view is then the last that the folder has.
-	Alive    []ledger.Unit
-	Machines []provider.Machine
-	// Provider names the model's own.
-	Provider string
-	// Remedy is what to try if no unit answers.
-	Remedy string
-	// Unfinished is set while a command has work left on the machines.
-	Unfinished bool
-}
-
-// Lost reports whether a unit is silent.
-func (o Observation) Lost(unit ledger.Unit) bool {
-	g, _ := o.Grant(unit)
-	machine, known := o.Machine(g.Machine)
-	return !slices.Contains(o.Alive, unit) || known && !machine.Running
-}
-
-// Silent reports whether a machine has units, and all of them are lost.
-func (o Observation) Silent(machine string) bool {
-	units := o.unitsOn(machine)
-	return len(units) > 0 && !slices.ContainsFunc(units, func(g ledger.Grant) bool { return !o.Lost(g.Unit) })
-}
-
-// Machine returns the machine of that number.
-func (o Observation) Machine(id string) (provider.Machine, bool) {
-	return provider.Find(o.Machines, id)
-}
-
-// Leading returns an application's leader: the elected master, or in any other
-// application, where leading means nothing, the unit with the lowest number.
-func (o Observation) Leading(app string) (ledger.Unit, bool) {
-	if o.Spec.Applications[app].Role == catalog.Master {
-		r, ok := o.Leader()
-		return r.Unit, ok && !o.Lost(r.Unit)
-	}
-	for _, g := range o.Grants {
-		if g.Unit.App() == app {
-			return g.Unit, true
-		}
-	}
-	return "", false
-}
-
-// Resolve finds the unit that an operator means by APP/NUMBER or APP/leader.
-func (o Observation) Resolve(name string) (ledger.Grant, error) {
-	if app := ledger.Unit(name).App(); name == app+"/leader" {
-		if _, err := o.Application(app); err != nil {
-			return ledger.Grant{}, err
-		}
-		unit, ok := o.Leading(app)
-		if !ok {
-			return ledger.Grant{}, fmt.Errorf("%s has no leader now; name a unit by its number", app)
-		}
-		name = string(unit)
-	}
-	unit, err := ledger.ParseUnit(name)
-	if err != nil {
-		return ledger.Grant{}, err
-	}
-	return o.Find(unit)
-}
-
-// DepartureOf tells what a departing unit's removal is waiting for.
-func (o Observation) DepartureOf(unit ledger.Unit) string {
-	return o.Departure(unit, o.Lost)
-}
 
 // Observe asks the masters what they know, and the other units if no master
 // answers at once. All answers are signed, so they can be merged.
@@ -102,7 +30,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	masters := m.Ledger().Masters()
 	others := m.Ledger().Select(func(g ledger.Grant) bool { return g.Role != catalog.Master })
 	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
-	others = others[:min(len(others), maxWitnesses)]
+	others = others[:min(len(others), maxAsked)]
 
 	traits := m.Machines.Provider.Traits()
 	asking, cancel := context.WithTimeout(ctx, traits.CallTimeout)
@@ -112,7 +40,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 		pending += len(grants)
 		for _, g := range grants {
 			go func() {
-				if s, err := m.client.View(asking, api.PeerOf(g)); err == nil {
+				if s, err := m.Client.View(asking, api.PeerOf(g)); err == nil {
 					answers <- &s
 				} else {
 					answers <- nil
@@ -129,8 +57,8 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 				if err := m.merge(s.Batch); err != nil {
 					return o, err
 				}
-				if o.Alive == nil && traits.MastersTimeout > stragglerPatience {
-					patience.Reset(stragglerPatience)
+				if o.Alive == nil && traits.MastersTimeout > stragglerTimeout {
+					patience.Reset(stragglerTimeout)
 				}
 				// Across a partition, the larger side's word counts.
 				if len(s.Alive) > len(o.Alive) {
@@ -142,7 +70,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 				others = nil
 			}
 		case <-patience.C:
-			if patience.Reset(stragglerPatience); o.Alive != nil {
+			if patience.Reset(stragglerTimeout); o.Alive != nil {
 				cancel()
 			} else {
 				ask(others)
@@ -154,12 +82,12 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 		return o, err
 	}
 	// The folder's copy is only a cache, and a full disk is when status is needed most.
-	err := m.remember()
+	err := m.saveView()
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, format.ErrNewer) {
 		return o, err
 	}
-	o.View, o.Unfinished, o.Provider = m.Store.View(), m.unfinished(), m.Machines.Name()
-	o.Remedy = m.Machines.Provider.Remedy(o.Ledger)
+	o.View, o.Unfinished, o.Provider = m.Store.View(), m.Unfinished(), m.Machines.Name()
+	o.Remedy = m.Machines.Provider.Remedy(o.View.Ledger)
 	o.Machines, err = m.Machines.List(ctx)
 	return o, err
 }
@@ -167,7 +95,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 // ObserveLive is Observe for a command that acts on who is alive, and so cannot
 // make do with the folder's copy.
 func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
-	for deadline := time.Now().Add(10 * time.Second); ; waiting.Sleep(ctx, pollEvery) {
+	for deadline := time.Now().Add(10 * time.Second); ; waiting.Sleep(ctx, PollEvery) {
 		o, err := m.Observe(ctx)
 		if err != nil || len(o.Alive) > 0 {
 			return o, err
@@ -176,41 +104,4 @@ func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
 			return o, fmt.Errorf("no unit of model %s answers; %s", m.Name, o.Remedy)
 		}
 	}
-}
-
-// Propose has the masters commit a change, and returns the ledger that holds it.
-// It tries for a while, since an election takes some seconds.
-func (m *Model) Propose(ctx context.Context, p ledger.Proposal) (ledger.Ledger, error) {
-	const patience = 20 * time.Second
-	for deadline := time.Now().Add(patience); ; {
-		signed, err := api.AskMasters(m.Store.View(), func(master api.Peer) (ledger.Signed, error) { return m.proposeTo(ctx, master, p) })
-		if err == nil {
-			return m.accept(signed)
-		}
-		if api.IsFinal(err) {
-			return ledger.Ledger{}, err
-		}
-		if !waiting.Sleep(ctx, pollEvery) {
-			return ledger.Ledger{}, ctx.Err()
-		}
-		if time.Now().After(deadline) {
-			return ledger.Ledger{}, fmt.Errorf("%w; a change needs a majority of the masters up and in touch", err)
-		}
-		if _, err := m.Observe(ctx); err != nil {
-			return ledger.Ledger{}, err
-		}
-	}
-}
-
-func (m *Model) accept(signed ledger.Signed) (ledger.Ledger, error) {
-	l, err := ledger.Open(m.state.ModelKey, signed)
-	if err == nil {
-		err = m.Store.MergeLedger(signed)
-	}
-	if err != nil {
-		return l, err
-	}
-	// The change is committed, and the folder's copy is only a cache.
-	_ = m.remember()
-	return l, nil
 }

@@ -5,41 +5,67 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
-	"coven/shared/spec"
+	"coven/shared/waiting"
 )
 
 // proposeTo first gives the master the folder's ledger, if that is newer than its own.
 // A master whose machine was reverted would otherwise build on what it has forgotten.
 func (m *Model) proposeTo(ctx context.Context, master api.Peer, p ledger.Proposal) (ledger.Signed, error) {
-	theirs, err := m.client.Summary(ctx, master)
+	theirs, err := m.Client.Summary(ctx, master)
 	if err != nil {
 		return nil, err
 	}
 	if theirs.Ledger.Compare(m.Ledger().Version) < 0 {
 		// An older agent has no such call, and may only be a moment behind.
-		if err := m.client.OfferLedger(ctx, master, m.Store.SignedLedger()); err != nil && !api.IsFinal(err) {
+		if err := m.Client.OfferLedger(ctx, master, m.Store.SignedLedger()); err != nil && !api.IsFinal(err) {
 			return nil, err
 		}
 	}
-	signed, err := m.client.Propose(ctx, master, p)
+	signed, err := m.Client.Propose(ctx, master, p)
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusBadRequest {
-		err = fmt.Errorf("%w; if %s runs an older Coven, first run: %s", err, master.Unit, m.command("refresh"))
+		err = fmt.Errorf("%w; if %s runs an older Coven, first run: %s", err, master.Unit, m.Command("refresh"))
 	}
 	return signed, err
 }
 
-// secretKey returns the key with which to compare secret values to the ledger's references.
-// It is nil if no master gives it, and values then count as changed unless the references are plain.
-func (m *Model) secretKey(ctx context.Context) spec.SecretKey {
-	if m.state.SecretKey == nil && len(m.Ledger().SecretRefs()) > 0 {
-		m.state.SecretKey, _ = api.AskMasters(m.Store.View(), func(master api.Peer) (spec.SecretKey, error) {
-			ctx, cancel := context.WithTimeout(ctx, m.Machines.Provider.Traits().CallTimeout)
-			defer cancel()
-			return m.client.SecretKey(ctx, master)
-		})
+// Propose has the masters commit a change, and returns the ledger that holds it.
+// It tries for a while, since an election takes some seconds.
+func (m *Model) Propose(ctx context.Context, p ledger.Proposal) (ledger.Ledger, error) {
+	const patience = 20 * time.Second
+	for deadline := time.Now().Add(patience); ; {
+		signed, err := api.AskMasters(m.Store.View(), func(master api.Peer) (ledger.Signed, error) { return m.proposeTo(ctx, master, p) })
+		if err == nil {
+			return m.Accept(signed)
+		}
+		if api.IsFinal(err) {
+			return ledger.Ledger{}, err
+		}
+		if !waiting.Sleep(ctx, PollEvery) {
+			return ledger.Ledger{}, ctx.Err()
+		}
+		if time.Now().After(deadline) {
+			return ledger.Ledger{}, fmt.Errorf("%w; a change needs a majority of the masters up and in touch", err)
+		}
+		if _, err := m.Observe(ctx); err != nil {
+			return ledger.Ledger{}, err
+		}
 	}
-	return m.state.SecretKey
+}
+
+// accept checks and stores a ledger that a master has committed.
+func (m *Model) Accept(signed ledger.Signed) (ledger.Ledger, error) {
+	l, err := ledger.Open(m.State.ModelKey, signed)
+	if err == nil {
+		err = m.Store.MergeLedger(signed)
+	}
+	if err != nil {
+		return l, err
+	}
+	// The change is committed, and the folder's copy is only a cache.
+	_ = m.saveView()
+	return l, nil
 }

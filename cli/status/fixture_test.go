@@ -43,12 +43,12 @@ func healthy(t *testing.T, units ...ledger.Unit) model.Observation {
 		enrolments = append(enrolments, ledger.Enrolment{Unit: unit, Key: ledger.Key{1, byte(i)}, Machine: m.ID, Address: m.Address, Node: m.Hostname})
 	}
 	var err error
-	if o.Ledger, err = ledger.New("prod", s, ledger.Key{2}, enrolments, len(units)); err != nil {
+	if o.View.Ledger, err = ledger.New("prod", s, ledger.Key{2}, enrolments, len(units)); err != nil {
 		t.Fatal(err)
 	}
-	o.Remedy = fleet.Open(fleet.Config{Dir: t.TempDir()}).Provider.Remedy(o.Ledger)
-	o.Records = map[ledger.Unit]relation.Record{}
-	for _, g := range o.Grants {
+	o.Remedy = fleet.Open(fleet.Config{Dir: t.TempDir()}).Provider.Remedy(o.View.Ledger)
+	o.View.Records = map[ledger.Unit]relation.Record{}
+	for _, g := range o.View.Grants {
 		r := relation.Record{
 			Unit: g.Unit, Status: relation.Status{State: relation.Active, Message: "ready", Since: now},
 			Applied: relation.Applied{Revision: 1, Agent: "1.0", Kubernetes: "v1.37.0"},
@@ -58,16 +58,16 @@ func healthy(t *testing.T, units ...ledger.Unit) model.Observation {
 			r.Peers = &relation.PeersBag{Address: g.Address, Etcd: relation.Voter}
 			r.Control = &relation.ControlBag{APIEndpoint: g.APIServer(), CA: "PEM", DNSAddress: s.Cluster().DNSAddress(), DNSDomain: "cluster.local"}
 		}
-		o.Records[g.Unit] = r
+		o.View.Records[g.Unit] = r
 	}
-	o.Records["master/0"].Peers.Term = 1
+	o.View.Records["master/0"].Peers.Term = 1
 	return o
 }
 
 func say(o *model.Observation, unit ledger.Unit, s relation.Status, warnings ...string) {
-	r := o.Records[unit]
+	r := o.View.Records[unit]
 	r.Status, r.Warnings = s, warnings
-	o.Records[unit] = r
+	o.View.Records[unit] = r
 }
 
 func golden(t *testing.T, name, got string) {

@@ -116,7 +116,7 @@ type Unit struct {
 func New(o model.Observation, now time.Time) Report {
 	r := Report{
 		Model: Model{
-			Name: o.Model, Type: "iaas", Cloud: o.Provider, Version: version.Version, Revision: o.Spec.Revision,
+			Name: o.View.Model, Type: "iaas", Cloud: o.Provider, Version: version.Version, Revision: o.View.Spec.Revision,
 			Status: Status{Current: "available"},
 		},
 		Machines: map[string]Machine{}, Applications: map[string]Application{},
@@ -127,7 +127,7 @@ func New(o model.Observation, now time.Time) Report {
 		r.Warnings = append(r.Warnings, r.Model.Status.Message)
 	}
 	if o.Unfinished {
-		r.Warnings = append(r.Warnings, "a command has work left on the machines; unless it is still running, run: "+suggest.Command(o.Model, "wait"))
+		r.Warnings = append(r.Warnings, "a command has work left on the machines; unless it is still running, run: "+suggest.Command(o.View.Model, "wait"))
 	}
 	for _, m := range o.Machines {
 		agent, state := "started", "running"
@@ -141,20 +141,20 @@ func New(o model.Observation, now time.Time) Report {
 			Hostname: m.Hostname, DNSName: m.Address, Addresses: []netip.Addr{m.Address}, InstanceID: cmp.Or(m.Login, m.Hostname),
 		}
 	}
-	for name := range o.Spec.Applications {
+	for name := range o.View.Spec.Applications {
 		r.Applications[name] = application(o, name)
 	}
-	for _, g := range o.Grants {
-		for _, warning := range o.Records[g.Unit].Health().Warnings() {
+	for _, g := range o.View.Grants {
+		for _, warning := range o.View.Records[g.Unit].Health().Warnings() {
 			if !o.Lost(g.Unit) {
 				r.Warnings = append(r.Warnings, fmt.Sprintf("%s: %s", g.Unit, warning))
 			}
 		}
 	}
-	r.Warnings = append(r.Warnings, o.Warnings()...)
-	if s := o.Storage; s != nil {
+	r.Warnings = append(r.Warnings, o.View.Warnings()...)
+	if s := o.View.Storage; s != nil {
 		r.Ceph = &Ceph{FSID: s.FSID, Monitors: s.Monitors, Pool: s.Pool, FileSystem: s.FileSystem, Health: string(relation.Unknown)}
-		if leader, ok := o.Leader(); ok && !o.Lost(leader.Unit) && leader.Ceph != nil && leader.Ceph.Health != "" {
+		if leader, ok := o.View.Leader(); ok && !o.Lost(leader.Unit) && leader.Ceph != nil && leader.Ceph.Health != "" {
 			r.Ceph.Health, r.Ceph.Capacity = leader.Ceph.Health, leader.Ceph.Capacity
 		}
 	}
@@ -162,25 +162,25 @@ func New(o model.Observation, now time.Time) Report {
 }
 
 func application(o model.Observation, name string) Application {
-	charm := catalog.ForRole(o.Spec.Applications[name].Role)
+	charm := catalog.ForRole(o.View.Spec.Applications[name].Role)
 	app := Application{
 		Charm: charm.Name, CharmName: charm.Name, CharmOrigin: "local", Status: Status{Current: string(relation.Unknown)},
 		Relations: map[string][]Related{}, Units: map[ledger.Unit]Unit{},
 	}
 	severity := func(s Status) int { return slices.Index(relation.BySeverity(), relation.State(s.Current)) }
 	leader, led := o.Leading(name)
-	for _, g := range o.Select(func(g ledger.Grant) bool { return g.Unit.App() == name }) {
+	for _, g := range o.View.Select(func(g ledger.Grant) bool { return g.Unit.App() == name }) {
 		u := unit(o, g)
 		u.Leader = led && leader == g.Unit
 		app.Units[g.Unit] = u
 		if severity(u.Workload) < severity(app.Status) {
 			app.Status = u.Workload
 		}
-		if v := o.Records[g.Unit].Applied.Kubernetes; app.Version == "" {
+		if v := o.View.Records[g.Unit].Applied.Kubernetes; app.Version == "" {
 			app.Version = v
 		}
 	}
-	app.Conditions = o.ApplicationHealth(name, o.Lost)
+	app.Conditions = o.View.ApplicationHealth(name, o.Lost)
 	app.Status = app.Status.with(app.Conditions)
 	for _, e := range charm.Endpoints {
 		for _, other := range relatedApps(o, name, e) {
@@ -203,12 +203,12 @@ func (s Status) with(conditions health.List) Status {
 
 // relatedApps lists the applications at the other end of an endpoint.
 func relatedApps(o model.Observation, app string, e catalog.Endpoint) (apps []string) {
-	for name, other := range o.Spec.Applications {
+	for name, other := range o.View.Spec.Applications {
 		if _, has := catalog.ForRole(other.Role).Endpoint(e.Name); has && e.Side == catalog.Peer {
 			apps = append(apps, name)
 		}
 	}
-	for _, r := range o.Spec.Relations {
+	for _, r := range o.View.Spec.Relations {
 		if r.Endpoint == e.Name && r.Provider == app {
 			apps = append(apps, r.Requirer)
 		} else if r.Endpoint == e.Name && r.Requirer == app {
@@ -220,7 +220,7 @@ func relatedApps(o model.Observation, app string, e catalog.Endpoint) (apps []st
 }
 
 func unit(o model.Observation, g ledger.Grant) Unit {
-	r, heard := o.Records[g.Unit]
+	r, heard := o.View.Records[g.Unit]
 	s := r.Status
 	u := Unit{
 		Workload: Status{Current: string(s.State), Message: s.Message, Since: s.Since, Phase: s.Phase},
@@ -237,7 +237,7 @@ func unit(o model.Observation, g ledger.Grant) Unit {
 	case o.Lost(g.Unit):
 		u.Workload, u.Agent.Current = Status{Current: string(relation.Unknown), Message: "the agent does not answer; it was last " + string(s.State)}, "lost"
 		if !machine.Running {
-			u.Workload.Message = "the machine is stopped; run: " + suggest.Command(o.Model, "machine start "+string(g.Unit))
+			u.Workload.Message = "the machine is stopped; run: " + suggest.Command(o.View.Model, "machine start "+string(g.Unit))
 		}
 	case s.State == relation.Maintenance:
 		u.Agent.Current = "executing"

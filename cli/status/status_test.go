@@ -39,17 +39,17 @@ func TestTabular(t *testing.T) {
 
 func TestUnitsInTrouble(t *testing.T) {
 	const worker = "worker/0"
-	leave := func(o *model.Observation) { o.Grants[1].Removal = ledger.Leaving }
+	leave := func(o *model.Observation) { o.View.Grants[1].Removal = ledger.Leaving }
 	for name, c := range map[string]struct {
 		change                         func(*model.Observation)
 		workload, agent, life, message string
 	}{
-		"never heard": {func(o *model.Observation) { delete(o.Records, worker) }, "waiting", "allocating", "", "first word"},
+		"never heard": {func(o *model.Observation) { delete(o.View.Records, worker) }, "waiting", "allocating", "", "first word"},
 		"silent":      {func(o *model.Observation) { o.Alive = o.Alive[:1] }, "unknown", "lost", "", "it was last active"},
 		"stopped":     {func(o *model.Observation) { o.Machines[1].Running = false }, "unknown", "lost", "", "coven -m prod machine start worker/0"},
 		"leaving": {func(o *model.Observation) {
 			leave(o)
-			o.Records["master/0"].Peers.Departures = []relation.Progress{{Unit: worker, Message: "draining"}}
+			o.View.Records["master/0"].Peers.Departures = []relation.Progress{{Unit: worker, Message: "draining"}}
 		}, "maintenance", "idle", "dying", "leaving: draining"},
 		"leaving with no leader": {func(o *model.Observation) {
 			leave(o)
@@ -76,7 +76,7 @@ func TestOnlyTwoMastersGetAWarning(t *testing.T) {
 		}
 	}
 	o := healthy(t, masters...)
-	if o.Grants[2].Removal = ledger.Leaving; !warned(o) {
+	if o.View.Grants[2].Removal = ledger.Leaving; !warned(o) {
 		t.Error("a master that is leaving counts as a third")
 	}
 }
@@ -112,9 +112,9 @@ func TestAnApplicationTellsOfLostUnitsAndOfItsQuorum(t *testing.T) {
 
 func TestAMasterThatAnswersButIsNotHealthyPutsTheQuorumAtRisk(t *testing.T) {
 	o := healthy(t, "master/0", "master/1", "master/2")
-	r := o.Records["master/2"]
+	r := o.View.Records["master/2"]
 	r.Rollout = &relation.RolloutBag{Healthy: false}
-	o.Records["master/2"] = r
+	o.View.Records["master/2"] = r
 	if got := New(o, now).Applications["master"].Conditions; !got.Has("quorum-at-risk") {
 		t.Errorf("got %v", got)
 	}
@@ -131,15 +131,15 @@ func TestAModelThatDoesNotAnswer(t *testing.T) {
 
 func TestShow(t *testing.T) {
 	o := healthy(t, "master/0", "worker/0", "worker/1")
-	delete(o.Records, "worker/1")
-	data, err := yaml.Marshal(map[string]Details{"master/0": Show(o, o.Grants[0]), "worker/0": Show(o, o.Grants[1])})
+	delete(o.View.Records, "worker/1")
+	data, err := yaml.Marshal(map[string]Details{"master/0": Show(o, o.View.Grants[0]), "worker/0": Show(o, o.View.Grants[1])})
 	if err != nil {
 		t.Fatal(err)
 	}
 	golden(t, "show-unit.yaml", string(data))
 
-	o.Spec.Relations = nil
-	if got := Show(o, o.Grants[1]).Relations; len(got) != 1 || got[0].Endpoint != "cni" {
+	o.View.Spec.Relations = nil
+	if got := Show(o, o.View.Grants[1]).Relations; len(got) != 1 || got[0].Endpoint != "cni" {
 		t.Errorf("an unrelated worker shows %+v", got)
 	}
 }

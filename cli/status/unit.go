@@ -52,7 +52,7 @@ func Show(o model.Observation, g ledger.Grant) Details {
 	charm := catalog.ForRole(g.Role)
 	leader, led := o.Leading(g.Unit.App())
 	d := Details{
-		WorkloadVersion: o.Records[g.Unit].Applied.Kubernetes, Machine: g.Machine, Address: g.Address,
+		WorkloadVersion: o.View.Records[g.Unit].Applied.Kubernetes, Machine: g.Machine, Address: g.Address,
 		Charm: charm.Name, Leader: led && leader == g.Unit, Life: "alive", Node: g.Node,
 	}
 	if !g.Alive() {
@@ -64,7 +64,7 @@ func Show(o model.Observation, g ledger.Grant) Details {
 			continue
 		}
 		info := RelationInfo{Endpoint: e.Name, RelatedEndpoint: e.Name, Local: side(o, g, e.Name), Related: map[ledger.Unit]Side{}}
-		for _, other := range o.Grants {
+		for _, other := range o.View.Grants {
 			if other.Unit != g.Unit && slices.Contains(apps, other.Unit.App()) {
 				info.Related[other.Unit] = side(o, other, e.Name)
 			}
@@ -75,7 +75,7 @@ func Show(o model.Observation, g ledger.Grant) Details {
 }
 
 func side(o model.Observation, g ledger.Grant, endpoint string) Side {
-	r, heard := o.Records[g.Unit]
+	r, heard := o.View.Records[g.Unit]
 	switch {
 	case !heard:
 		return Side{}

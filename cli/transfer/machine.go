@@ -16,6 +16,9 @@ import (
 	"coven/shared/install"
 )
 
+// AtOnce bounds the machines that get files, or are otherwise worked on, at one time.
+const AtOnce = 8
+
 // StepTimeout bounds one command on a machine. A copy may take longer, as long as it moves.
 const StepTimeout = 10 * time.Minute
 

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"coven/cli/model"
+	"coven/cli/proposal"
 	"coven/shared/node/apiproxy"
 	h "coven/test/harness"
 )
@@ -41,7 +41,7 @@ func quiet(t *testing.T, m *h.Model) {
 func asPlanned(t *testing.T, m *h.Model, args ...string) (restarts string) {
 	t.Helper()
 	before, revision := m.Snapshot(t, nodes...), m.Status(t).Model.Revision
-	var preview model.Preview
+	var preview proposal.Preview
 	h.Must(t, json.Unmarshal([]byte(m.Run(t, append(args, "--dry-run", "--format", "json")...)), &preview))
 	before.Untouched(t, m)
 	h.Equal(t, "the revision after a dry run", m.Status(t).Model.Revision, revision)

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"coven/cli/model"
+	"coven/cli/proposal"
 	h "coven/test/harness"
 )
 
@@ -47,7 +47,7 @@ func bundlesOptionGoesBack(t *testing.T, m *h.Model) {
 	// The value is the bundle's, and now the operator's too.
 	m.Run(t, "config", "worker", "max-unavailable=2")
 	less := h.File(t, "less.yaml", strings.Replace(small, "labels: tier=web, max-unavailable: 2", "", 1))
-	var preview model.Preview
+	var preview proposal.Preview
 	h.Must(t, json.Unmarshal([]byte(m.Run(t, "deploy", less, "--dry-run", "--format", "json")), &preview))
 	h.Equal(t, "the steps", strings.Join(preview.Steps, "; "), `change labels of worker from "tier=web" to ""`)
 

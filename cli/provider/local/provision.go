@@ -13,13 +13,11 @@ import (
 
 	"coven/cli/progress"
 	"coven/cli/provider"
+	"coven/cli/transfer"
 	"coven/shared/ledger"
 	"coven/shared/spec"
 	"coven/shared/storage"
 )
-
-// createAtOnce bounds the machines that are made together.
-const createAtOnce = 8
 
 // Traits has timeouts that let status answer within two seconds, whoever is down.
 func (*Provider) Traits() provider.Traits {
@@ -63,7 +61,7 @@ func (*Provider) Configure(provider.Source, map[string]provider.Constraints) err
 func (p *Provider) Provision(ctx context.Context, b provider.Batch) (map[ledger.Unit]provider.Provisioned, error) {
 	done := map[ledger.Unit]provider.Provisioned{}
 	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(createAtOnce)
+	g.SetLimit(transfer.AtOnce)
 	for _, o := range b.Orders {
 		if !o.New {
 			continue

@@ -20,12 +20,8 @@ import (
 	"coven/shared/ledger"
 )
 
-const (
-	// copiesAtOnce bounds the machines that get files or packages together.
-	copiesAtOnce = 8
-	// reachAtOnce is higher, because a cloud makes machines side by side and waiting for it costs nothing here.
-	reachAtOnce = 64
-)
+// reachAtOnce is high, because a cloud makes machines side by side and waiting for it costs nothing here.
+const reachAtOnce = 64
 
 // newcomer is a remote machine on its way into the model.
 type newcomer struct {
@@ -81,7 +77,7 @@ func (p *Provider) Provision(ctx context.Context, b provider.Batch) (map[ledger.
 			return nil, errors.Join(err, pre.takeBack(ctx))
 		}
 	}
-	pre.each(copiesAtOnce, pre.installPackages(ctx))
+	pre.each(transfer.AtOnce, pre.installPackages(ctx))
 	done := map[ledger.Unit]provider.Provisioned{}
 	for _, n := range pre.newcomers {
 		for _, u := range n.order.Units {
@@ -200,7 +196,7 @@ func (pre *preflight) checkClashes(context.Context) {
 }
 
 func (pre *preflight) checkByAgent(ctx context.Context) {
-	pre.each(copiesAtOnce, func(n *newcomer) error {
+	pre.each(transfer.AtOnce, func(n *newcomer) error {
 		if err := pre.provider.claim(ctx, n.Candidate); err != nil {
 			return err
 		}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"coven/cli/artifacts"
+	"coven/cli/logs"
 	"coven/cli/model"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -137,7 +138,7 @@ func (c *coven) steps(ctx context.Context) (marks []mark, err error) {
 			current, seen[phase] = phase, true
 		}
 	}
-	err = m.Logs(ctx, model.LogQuery{Units: []ledger.Grant{g}, Lines: -1}, func(l model.LogLine) {
+	err = logs.Read(ctx, m, logs.Query{Units: []ledger.Grant{g}, Lines: -1}, func(l logs.Line) {
 		if match := changeLine.FindStringSubmatch(l.Message); match != nil {
 			next(match[1], l.Time)
 		} else if strings.HasPrefix(l.Message, "Started ") {

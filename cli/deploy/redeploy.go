@@ -1,0 +1,218 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"coven/cli/enrol"
+	"coven/cli/model"
+	"coven/cli/pending"
+	"coven/cli/progress"
+	"coven/cli/proposal"
+	"coven/cli/provider"
+	"coven/cli/scale"
+	"coven/shared/agent/api"
+	"coven/shared/ledger"
+	"coven/shared/payload"
+	"coven/shared/spec"
+)
+
+// difference is what a bundle asks for and a model lacks.
+type difference struct {
+	proposal ledger.Proposal
+	units    []addition
+	// lines word it for the operator, and kept what only the model has.
+	lines, kept []string
+}
+
+// addition is new units of one application, with the place of each.
+type addition struct {
+	app string
+	to  []string
+}
+
+// differ refuses a bundle that the masters would, so that none is half applied.
+func differ(l ledger.Ledger, d Deployment, key spec.SecretKey) (diff difference, err error) {
+	if d.Payload != "" {
+		p, err := payload.Open(d.Payload)
+		if err == nil && p.ID != l.Spec.Payload {
+			err = fmt.Errorf("model %s exists, with another payload; move it with \"coven upgrade\", or deploy to another model with -m NAME", l.Model)
+		}
+		if err != nil {
+			return diff, err
+		}
+	}
+	// Hosts that are too few for the whole bundle may be enough for what the model lacks.
+	if seated, _, err := d.FitToHosts(); err == nil {
+		d = seated
+	}
+	if err := d.Bundle.CheckDigests(l.Spec); err != nil {
+		return diff, err
+	}
+	merged, keptOptions := mergeOptions(l, d.Bundle)
+	want, secrets := merged.Seal()
+	edit := ledger.Edit{Applications: want.Applications, Relations: slices.Concat(l.Spec.Relations, want.Relations)}
+	diff.proposal = ledger.KeySecrets(l, ledger.Proposal{Base: l.Spec.Revision, Edit: &edit, Secrets: secrets, FromBundle: d.Bundle.Named}, key)
+	next, err := ledger.Apply(l, diff.proposal)
+	if err != nil {
+		return diff, fmt.Errorf("model %s exists, and cannot follow the bundle: %w; or deploy to another model with -m NAME", l.Model, err)
+	}
+	for _, c := range next.Spec.Diff(l.Spec) {
+		diff.lines = append(diff.lines, c.String())
+	}
+	diff.addUnits(l, d)
+	diff.kept = append(keptOptions, surplus(l, d)...)
+	return diff, nil
+}
+
+// surplus words what a model has beyond a bundle.
+func surplus(l ledger.Ledger, d Deployment) (lines []string) {
+	units := map[string]int{}
+	for _, g := range l.Select(func(g ledger.Grant) bool { return g.Alive() }) {
+		units[g.Unit.App()]++
+	}
+	for _, a := range plan(d.Bundle) {
+		units[a.Unit.App()]--
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.Spec.Applications)) {
+		if _, listed := d.Bundle.Spec.Applications[name]; !listed {
+			lines = append(lines, "application "+name)
+		} else if units[name] > 0 {
+			lines = append(lines, fmt.Sprintf("more units of %s: %d", name, units[name]))
+		}
+	}
+	for _, r := range l.Spec.Relations {
+		if !slices.Contains(d.Bundle.Spec.Relations, r) {
+			lines = append(lines, "relation "+r.String())
+		}
+	}
+	return lines
+}
+
+// addUnits takes a model's units for the first of the bundle's, whatever their numbers.
+func (diff *difference) addUnits(l ledger.Ledger, d Deployment) {
+	arrivals := plan(d.Bundle)
+	alive := func(app string) []ledger.Grant {
+		return l.Select(func(g ledger.Grant) bool { return g.Unit.App() == app && g.Alive() })
+	}
+	// name is what a unit of the bundle is called in the model, or will be.
+	name := func(u ledger.Unit) ledger.Unit {
+		have := alive(u.App())
+		if u.Number() < len(have) {
+			return have[u.Number()].Unit
+		}
+		return ledger.NewUnit(u.App(), l.NextUnit[u.App()]+u.Number()-len(have))
+	}
+	var first ledger.Unit
+	places := map[string][]string{}
+	for _, a := range arrivals {
+		to := scale.NewMachine
+		if a.Fresh {
+			first = a.Unit
+		} else {
+			to = string(name(first))
+		}
+		if app := a.Unit.App(); a.Unit.Number() >= len(alive(app)) {
+			places[app] = append(places[app], to)
+		}
+	}
+	// Nodes come first, since the others may be placed beside them.
+	for _, nodes := range []bool{true, false} {
+		for _, app := range slices.Sorted(maps.Keys(places)) {
+			if d.Bundle.Spec.Applications[app].Role.IsNode() == nodes {
+				diff.units = append(diff.units, addition{app, places[app]})
+				diff.lines = append(diff.lines, fmt.Sprintf("add units to %s: %d", app, len(places[app])))
+			}
+		}
+	}
+}
+
+func redeploy(ctx context.Context, m *model.Model, d Deployment, progress progress.Reporter) error {
+	if err := m.Machines.CheckSource(d.Source); err != nil {
+		return err
+	}
+	if err := m.Machines.Provider.Configure(d.Source, d.Bundle.Constraints); err != nil {
+		return err
+	}
+	if _, err := m.Observe(ctx); err != nil {
+		return err
+	}
+	if err := pending.Finish(ctx, m, progress); err != nil {
+		return err
+	}
+	if err := enrol.AdoptUnknownHosts(ctx, m, d.Source, progress); err != nil {
+		return err
+	}
+	diff, err := differ(ledgerWithSources(ctx, m), d, secretKey(ctx, m))
+	if err != nil {
+		return err
+	}
+	additions, err := assignAdditions(m, d, diff)
+	if err != nil {
+		return err
+	}
+	for _, line := range diff.kept {
+		progress.Note("Model " + m.Name + " keeps what the bundle lacks: " + line)
+	}
+	if len(diff.lines) == 0 {
+		progress.Note("Model " + m.Name + " exists and matches the bundle.")
+		// The bundle may name other options than the last one did, with the same values.
+		if next, err := ledger.Apply(m.Ledger(), diff.proposal); err != nil || !next.Founded() || next.Version == m.Ledger().Version {
+			return err
+		}
+		_, err = m.Propose(ctx, diff.proposal)
+		return err
+	}
+	for _, line := range diff.lines {
+		progress.Note("Model " + m.Name + ": " + line)
+	}
+	if err := d.Approve(m, api.LossQuery{Proposal: diff.proposal}); err != nil {
+		return err
+	}
+	if err := proposal.Commit(ctx, m, diff.proposal, progress); err != nil {
+		return err
+	}
+	var misses []error
+	for _, a := range additions {
+		_, err := scale.AddUnits(ctx, m, a, progress)
+		if partial, ok := errors.AsType[enrol.PartialError](err); ok {
+			misses = append(misses, partial.Missed)
+		} else if err != nil {
+			return errors.Join(append(misses, err)...)
+		}
+	}
+	return enrol.Partial(errors.Join(misses...))
+}
+
+// additions gives the missing units their hosts. A host that the bundle's order
+// gives to an application goes to it again.
+func assignAdditions(m *model.Model, d Deployment, diff difference) (additions []scale.Addition, err error) {
+	var apps []string
+	for _, a := range diff.units {
+		for _, to := range a.to {
+			if to == scale.NewMachine {
+				apps = append(apps, a.app)
+			}
+		}
+	}
+	var seats []*provider.Host
+	if apps != nil && (d.Hosts != nil || m.Machines.NeedsHosts()) {
+		if seats = reassignHosts(d, apps, enrol.FreeHosts(m, m.Ledger(), d.Hosts)); slices.Contains(seats, nil) {
+			return nil, cmp.Or(enrol.CheckApps(d.Hosts, d.Bundle.Spec), enrol.TooFewHosts(apps, seats))
+		}
+	}
+	for _, a := range diff.units {
+		addition := scale.Addition{App: a.app, Units: len(a.to), To: a.to, Source: provider.Source{AcceptNew: d.AcceptNew}}
+		for i, h := range seats {
+			if apps[i] == a.app {
+				addition.Hosts = append(addition.Hosts, *h)
+			}
+		}
+		additions = append(additions, addition)
+	}
+	return additions, nil
+}

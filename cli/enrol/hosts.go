@@ -1,0 +1,70 @@
+package enrol
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"coven/cli/model"
+	"coven/cli/provider"
+	"coven/shared/ledger"
+	"coven/shared/spec"
+	"coven/shared/suggest"
+)
+
+// seat gives each machine, known by the application of its first unit, one of the
+// hosts: one that is kept for that application, or else the next that is kept for none.
+func AssignHosts(apps []string, hosts []provider.Host) []*provider.Host {
+	seats, spare := make([]*provider.Host, len(apps)), slices.Clone(hosts)
+	for _, kept := range []bool{true, false} {
+		for i, app := range apps {
+			at := slices.IndexFunc(spare, func(h provider.Host) bool { return kept && h.App == app || !kept && h.App == "" })
+			if seats[i] == nil && at >= 0 {
+				seats[i] = new(spare[at])
+				spare = slices.Delete(spare, at, at+1)
+			}
+		}
+	}
+	return seats
+}
+
+// checkApps refuses a host that is kept for an application which the spec lacks.
+func CheckApps(hosts []provider.Host, s spec.Spec) error {
+	for _, h := range hosts {
+		if _, known := s.Applications[h.App]; h.App != "" && !known {
+			return fmt.Errorf("host %s is kept for %q, which is no application; %s", h.Target, h.App, suggest.Hint(h.App, slices.Sorted(maps.Keys(s.Applications))))
+		}
+	}
+	return nil
+}
+
+// tooFew names the applications whose machines got no host. It is nil if all did.
+func TooFewHosts(apps []string, seats []*provider.Host) error {
+	var lacking []string
+	for i, h := range seats {
+		if h == nil {
+			lacking = append(lacking, apps[i])
+		}
+	}
+	if lacking == nil {
+		return nil
+	}
+	return fmt.Errorf("%d more free hosts are needed (for %s); add them to the file of --hosts", len(lacking), strings.Join(slices.Compact(lacking), ", "))
+}
+
+// newOrder asks for an arrival's machine: h if that is set, and else one that a provider makes.
+func NewOrder(a model.Arrival, s provider.Source, h *provider.Host, c provider.Constraints) provider.Order {
+	if h != nil {
+		return provider.Order{ID: a.Machine, New: a.Fresh, Host: *h, AcceptNew: s.AcceptNew}
+	}
+	return provider.Order{ID: a.Machine, New: a.Fresh, Hostname: strings.ReplaceAll(string(a.Unit), "/", "-"), Constraints: c}
+}
+
+// freeHosts leaves out the hosts that hold a unit.
+func FreeHosts(m *model.Model, l ledger.Ledger, hosts []provider.Host) []provider.Host {
+	return slices.DeleteFunc(slices.Clone(hosts), func(h provider.Host) bool {
+		id, enrolled := m.Machines.FindHost(h.Target)
+		return enrolled && slices.ContainsFunc(l.Grants, func(g ledger.Grant) bool { return g.Machine == id })
+	})
+}

@@ -1,0 +1,89 @@
+// Package kubeconfig gives the operator an administrator's kubeconfig.
+package kubeconfig
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"coven/cli/model"
+	"coven/shared/agent/api"
+	"coven/shared/host"
+	"coven/shared/pki"
+)
+
+const (
+	credentialFile = "admin.json"
+	kubeconfigFile = "kubeconfig"
+)
+
+// credential returns the operator's certificate. Its key is made here, and the
+// masters see only the public half.
+func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
+	old, err := host.LoadCache[pki.Credential](m.Path(credentialFile))
+	if err != nil {
+		return old, err
+	}
+	cert, err := pki.Parse(old.Certificate)
+	works := err == nil && time.Now().Before(cert.NotAfter)
+	if works && !pki.Due(cert, time.Now()) {
+		return old, nil
+	}
+	o, err := m.Observe(ctx)
+	if err != nil {
+		return old, err
+	}
+	fresh, err := m.Client.Signer(o.View).NewCredential(ctx, api.Admin)
+	switch {
+	case err == nil:
+		return fresh, host.Save(m.Path(credentialFile), fresh)
+	case works:
+		return old, nil
+	}
+	return old, fmt.Errorf("cannot get a certificate for the cluster: %w", err)
+}
+
+// Kubeconfig returns an administrator's kubeconfig. Its server is the
+// api-endpoint option if that is set, and else the balancer on this host.
+func Admin(ctx context.Context, m *model.Model) ([]byte, error) {
+	endpoint := m.Ledger().Spec.Cluster().APIEndpoint
+	if endpoint.Host == "" {
+		return viaBalancer(ctx, m)
+	}
+	c, err := credential(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	return c.Kubeconfig(m.Name, endpoint.String())
+}
+
+func viaBalancer(ctx context.Context, m *model.Model) ([]byte, error) {
+	c, err := credential(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	// The balancer shares the connections that this opens, and its own ssh-agent may be gone by now.
+	if m.Machines.Provider.Traits().Tunnel != nil {
+		if _, err := m.Observe(ctx); err != nil {
+			return nil, err
+		}
+	}
+	address, err := m.Balancer.Start(ctx, m.Store.View().APIServers(), c.CA)
+	if err != nil {
+		return nil, err
+	}
+	return c.KubeconfigVia(m.Name, address.String())
+}
+
+// KubeconfigPath writes a kubeconfig for use on this host into the model's folder.
+func Write(ctx context.Context, m *model.Model) (string, error) {
+	data, err := viaBalancer(ctx, m)
+	if err != nil {
+		return "", err
+	}
+	file := host.Secret(m.Path(kubeconfigFile), data)
+	if !file.Matches() {
+		err = file.Write()
+	}
+	return file.Path, err
+}

@@ -1,0 +1,72 @@
+package pending
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/cli/model"
+	"coven/cli/progress"
+	"coven/cli/transfer"
+	"coven/shared/agent/api"
+	"coven/shared/host"
+	"coven/shared/ledger"
+)
+
+// settleArrivals installs the arrivals that have a grant, and takes back what
+// was made for the others.
+func Arrivals(ctx context.Context, m *model.Model, progress progress.Reporter) error {
+	l := m.Ledger()
+	var mu sync.Mutex
+	var errs []error
+	each := func(f func(model.Arrival) error) (failed []model.Arrival) {
+		var g errgroup.Group
+		g.SetLimit(transfer.AtOnce)
+		for _, a := range m.State.Arrivals {
+			g.Go(func() error {
+				if err := f(a); err != nil {
+					mu.Lock()
+					defer mu.Unlock()
+					failed, errs = append(failed, a), append(errs, fmt.Errorf("cannot install %s: %w", a.Unit, err))
+				}
+				return nil
+			})
+		}
+		// The errors are in errs.
+		_ = g.Wait()
+		return failed
+	}
+	failed := each(func(a model.Arrival) error {
+		if g, granted := l.Grant(a.Unit); granted {
+			return installAgent(ctx, m, g, progress)
+		}
+		if !l.IsRevoked(a.Unit) {
+			progress.Set(string(a.Unit), "not added; taking back what was made for it")
+		}
+		return release(ctx, m, model.Departure{a.Unit, a.Role, a.Machine}, a.Fresh, progress)
+	})
+	founder, _ := l.Holder(l.Founder)
+	if !slices.ContainsFunc(failed, func(a model.Arrival) bool { return a.Unit == founder.Unit }) {
+		m.State.ModelSeed, m.State.Secrets = nil, nil
+	}
+	m.State.Arrivals = failed
+	return errors.Join(append(errs, m.Save())...)
+}
+
+func installAgent(ctx context.Context, m *model.Model, g ledger.Grant, progress progress.Reporter) error {
+	in := api.Installation{Unit: g.Unit, ModelKey: m.State.ModelKey, GossipKey: m.State.GossipKey, Ledger: m.Store.SignedLedger()}
+	if g.Key == m.Ledger().Founder {
+		in.ModelSeed, in.Secrets = m.State.ModelSeed, m.State.Secrets
+	}
+	if err := m.Machines.Machine(g.Machine).Installer().Enlist(ctx, g.Role, in); err != nil {
+		return err
+	}
+	progress.Set(string(g.Unit), "agent installed")
+	// The agent is at work already while the copies reach the disk.
+	_, err := m.Machines.Machine(g.Machine).Run(ctx, nil, "find", host.Root, "-ignore_readdir_race", "!", "-name", ".*", "-exec", "sync", "{}", "+")
+	return err
+}

@@ -1,0 +1,68 @@
+// Package proposal makes changes to the spec, previews them, and has the masters commit them.
+package proposal
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"coven/cli/ceph"
+	"coven/cli/model"
+	"coven/cli/progress"
+	"coven/shared/catalog"
+	"coven/shared/ledger"
+	"coven/shared/spec"
+)
+
+// Change has the masters commit a change to the spec, once the machines have what it needs.
+func Commit(ctx context.Context, m *model.Model, p ledger.Proposal, progress progress.Reporter) error {
+	o, err := m.ObserveLive(ctx)
+	if err != nil {
+		return err
+	}
+	next, err := ledger.Apply(o.View.Ledger, p)
+	if err != nil {
+		return err
+	}
+	if next.UsesCeph() && !o.View.UsesCeph() {
+		if err := m.Artifacts.CheckDriver(next.Spec); err != nil {
+			return err
+		}
+		if err := ceph.SupplyNodes(ctx, m, o, progress); err != nil {
+			return err
+		}
+	}
+	_, err = m.Propose(ctx, p)
+	return err
+}
+
+// NewApplication makes the proposal that adds an application to a model, related to its masters.
+func NewApplication(l ledger.Ledger, name string, app spec.Application) (ledger.Proposal, error) {
+	p := ledger.Proposal{Base: l.Spec.Revision, Secrets: spec.Secrets{}}
+	if _, exists := l.Spec.Applications[name]; exists {
+		return p, fmt.Errorf("model %s has an application %s already; choose another name, or run: %s", l.Model, name, l.Command("add-unit "+name))
+	}
+	master := l.Spec.MasterApp()
+	p.Relate = &spec.Relation{Endpoint: catalog.KubeControl, Provider: master, Requirer: name}
+	switch app.Role {
+	case catalog.Master:
+		return p, fmt.Errorf("%s runs the control plane of model %s already; for more masters, run: %s", master, l.Model, l.Command("add-unit "+master))
+	case catalog.Ceph:
+		p.Relate = &spec.Relation{Endpoint: catalog.CephClient, Provider: name, Requirer: master}
+	}
+	if faults := app.Check(name); len(faults) > 0 {
+		return p, faults[0]
+	}
+	p.Configure = &ledger.Configuration{App: name, Application: app.Seal(p.Secrets)}
+	return p, nil
+}
+
+// SetByHand is the FromBundle of a proposal in which an operator sets options.
+// It matters where a value stays the same: the next bundle must leave that alone too.
+func SetByHand(l ledger.Ledger, app string, options []string) ledger.OptionNames {
+	names := slices.DeleteFunc(slices.Clone(l.FromBundle[app]), func(name string) bool { return slices.Contains(options, name) })
+	if len(names) == len(l.FromBundle[app]) {
+		return nil
+	}
+	return ledger.OptionNames{app: names}
+}

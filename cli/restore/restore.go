@@ -1,0 +1,243 @@
+// Package restore writes backups, and rebuilds a model from one after its masters are lost.
+package restore
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+
+	"coven/cli/enrol"
+	"coven/cli/model"
+	"coven/cli/pending"
+	"coven/cli/progress"
+	"coven/cli/provider"
+	"coven/cli/transfer"
+	"coven/shared/agent/api"
+	"coven/shared/backup"
+	"coven/shared/catalog"
+	"coven/shared/gossip"
+	"coven/shared/host"
+	"coven/shared/ledger"
+	"coven/shared/payload"
+	"coven/shared/payload/build"
+)
+
+// Restoration is a backup to bring a model back from.
+type Request struct {
+	// Model names the folder.
+	Model string
+	// Backup has been read, with Passphrase.
+	Backup     backup.File
+	Passphrase string
+	// Snapshot is a later snapshot of etcd to use with the backup's keys, or empty.
+	Snapshot string
+	// Payload is a payload's folder, or empty for the model's own or a pinned one.
+	Payload string
+	// Force stops old masters that run, and does without survivors that are silent.
+	Force bool
+	// Report takes what the check of the host finds.
+	Report io.Writer
+	provider.Source
+}
+
+// journal is what a restore must not choose anew once its master has taken over.
+type journal struct {
+	// Source is a digest of the files that are restored.
+	Source string `json:"source"`
+	// Epoch is the one that the restore ends.
+	Epoch        uint64          `json:"epoch"`
+	OperatorSeed []byte          `json:"operatorSeed"`
+	GossipKey    []byte          `json:"gossipKey"`
+	Payload      string          `json:"payload"`
+	Arrivals     []model.Arrival `json:"arrivals"`
+}
+
+// Restore makes new masters, and new units for all others whose machines are gone.
+// The agents take it from there. Until EndRestore, repeating it resumes it.
+func Run(ctx context.Context, h model.Home, r Request, progress progress.Reporter) (*model.Model, error) {
+	if r.Backup.Saved.Juju {
+		return nil, fmt.Errorf("%s is the backup of a model of Juju's; run the %s action of a master there", r.Backup.Path, catalog.ActRestore)
+	}
+	m, err := h.At(r.Model)
+	if err != nil {
+		return nil, err
+	}
+	// A folder that has lost its state may still have the machines.
+	if machines, _ := m.Machines.List(ctx); len(machines) > 0 {
+		err = m.Machines.CheckSource(r.Source)
+	} else {
+		err = m.Machines.Choose(r.Source)
+	}
+	if err != nil {
+		return nil, err
+	}
+	release, err := m.Machines.Provider.Elevate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	made := !host.Exists(m.Dir)
+	unlock, err := m.CreateLocked(ctx, progress)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	made = made && !host.Exists(m.Path(model.StateFile)) && !host.Exists(m.Path(model.JournalFile))
+	w, base, err := preflight(ctx, m, r, progress)
+	if err != nil && made {
+		// A restore that is refused leaves no folder behind.
+		return nil, errors.Join(err, os.RemoveAll(m.Dir))
+	} else if err != nil {
+		return nil, err
+	}
+	if w.resumes() {
+		progress.Note("Going on with the restore that was begun before")
+		err = adoptRestored(ctx, m, w.journal, r.Backup.Model(), w.Signed, progress)
+	} else {
+		err = rebuild(ctx, m, r, w, base, progress)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w\nRun the same command again to go on", err)
+	}
+	return m, nil
+}
+
+// EndRestore makes the next Restore a new one.
+func End(m *model.Model) error { return os.RemoveAll(m.Path(model.JournalFile)) }
+
+// vetRestore finds all that there is to refuse, and changes nothing in the model.
+func preflight(ctx context.Context, m *model.Model, r Request, progress progress.Reporter) (w *survey, base provider.Base, err error) {
+	progress.Set("survivors", "asking what they know")
+	if w, err = inspect(ctx, m, r, progress); err != nil || w.resumes() {
+		return w, base, err
+	}
+	progress.Set("survivors", fmt.Sprintf("%d of %d units answer", len(w.Answering), len(w.Newest.Grants)))
+	if err := w.check(r.Force); err != nil {
+		return nil, base, err
+	}
+	arrivals, _ := w.replacements()
+	for _, a := range arrivals {
+		if _, err := m.Artifacts.Agent(a.Role); err != nil {
+			return nil, base, err
+		}
+	}
+	if err := errors.Join(m.Artifacts.CheckDriver(w.Newest.Spec), m.Machines.Provider.CheckHost(ctx, r.Report)); err != nil {
+		return nil, base, err
+	}
+	if _, err := orderReplacements(m, r, w, arrivals); err != nil {
+		return nil, base, err
+	}
+	dir := r.Payload
+	if own, err := payload.Open(w.state.Payload); dir == "" && w.state.Payload != "" && err == nil && own.ID == w.Newest.Spec.Payload {
+		dir = own.Dir
+	} else if cached, ok := build.Find(m.Artifacts.Cache, w.Newest.Spec.Payload); dir == "" && ok {
+		dir = cached.Dir
+	}
+	if base, err = enrol.BuildBase(ctx, m, dir, w.Newest.Spec, progress); err != nil {
+		return nil, base, err
+	}
+	if err := r.Backup.CheckPayload(base.Payload, w.Newest); err != nil {
+		return nil, base, fmt.Errorf("cannot restore: %w; name its folder with --payload", err)
+	}
+	for _, f := range base.Payload.ForRole(catalog.Master) {
+		if err := base.Payload.Verify(f); err != nil {
+			return nil, base, err
+		}
+	}
+	return w, base, nil
+}
+
+func rebuild(ctx context.Context, m *model.Model, r Request, w *survey, base provider.Base, progress progress.Reporter) error {
+	if err := stopOldMachines(ctx, m, r, w, progress); err != nil {
+		return err
+	}
+	j := journal{Source: w.source, Epoch: w.Newest.Version.Epoch, OperatorSeed: w.state.OperatorSeed, GossipKey: r.Backup.GossipKey, Payload: base.Payload.Dir}
+	if len(j.OperatorSeed) != ed25519.SeedSize {
+		j.OperatorSeed = model.RandomBytes(ed25519.SeedSize)
+	}
+	if len(w.machines) == 0 {
+		// No old unit is to hear of this model, should one be running somewhere.
+		j.GossipKey = model.RandomBytes(gossip.KeyBytes)
+		if err := m.Balancer.Reset(ctx); err != nil {
+			return err
+		}
+	}
+	order := api.RestoreOrder{
+		Passphrase: r.Passphrase, Known: w.Signed, GossipKey: j.GossipKey, Operator: ledger.KeyOf(ed25519.NewKeyFromSeed(j.OperatorSeed)),
+	}
+	j.Arrivals, order.Lost = w.replacements()
+	for _, note := range w.notes() {
+		progress.Note("WARNING " + note)
+	}
+	if err := host.Save(m.Path(model.JournalFile), j); err != nil {
+		return err
+	}
+	var err error
+	if order.Admit, err = enrolReplacements(ctx, m, r, w, j.Arrivals, base, progress); err != nil {
+		return err
+	}
+	restored, err := restoreData(ctx, m, j.first(), r, order, progress)
+	if err != nil {
+		return err
+	}
+	for _, note := range restored.Notes {
+		progress.Note("WARNING " + note)
+	}
+	return adoptRestored(ctx, m, j, r.Backup.Model(), restored.Ledger, progress)
+}
+
+// first is the master that gets the data.
+func (j journal) first() model.Arrival {
+	if i := slices.IndexFunc(j.Arrivals, func(a model.Arrival) bool { return a.Role == catalog.Master }); i >= 0 {
+		return j.Arrivals[i]
+	}
+	return model.Arrival{}
+}
+
+// revive has the first master restore the data and start its agent.
+func restoreData(ctx context.Context, m *model.Model, first model.Arrival, r Request, order api.RestoreOrder, progress progress.Reporter) (restored api.Restored, err error) {
+	progress.Set(string(first.Unit), "restoring etcd's data")
+	inbox := path.Join(api.StateDir(catalog.Master), "inbox")
+	order.Unit, order.Backup = first.Unit, path.Join(inbox, "backup")
+	files := []transfer.File{{From: r.Backup.Path, To: order.Backup}}
+	if r.Snapshot != "" {
+		order.Snapshot = path.Join(inbox, "snapshot")
+		files = append(files, transfer.File{From: r.Snapshot, To: order.Snapshot})
+	}
+	machine := m.Machines.Machine(first.Machine)
+	if err = machine.Upload(ctx, files); err == nil {
+		restored, err = transfer.Ask[api.Restored](ctx, machine, order, host.Bin(catalog.Master.Agent()), api.RestoreCommand)
+	}
+	if err == nil {
+		_, err = machine.Run(ctx, nil, "rm", "-rf", inbox)
+	}
+	if err != nil {
+		return restored, fmt.Errorf("cannot restore on %s: %w", first.Unit, err)
+	}
+	return restored, nil
+}
+
+// settleRestore makes the folder that of the restored model, and installs the other new units.
+func adoptRestored(ctx context.Context, m *model.Model, j journal, modelKey ledger.Key, signed ledger.Signed, progress progress.Reporter) error {
+	// What an unreadable file held is lost either way.
+	m.State, _ = host.Load[model.State](m.Path(model.StateFile))
+	m.State.Provider, m.State.ModelKey, m.State.Payload, m.State.Remote = m.Machines.Name(), modelKey, j.Payload, false
+	m.State.OperatorSeed, m.State.GossipKey = j.OperatorSeed, j.GossipKey
+	for _, a := range j.Arrivals {
+		if !slices.Contains(m.State.Arrivals, a) {
+			m.State.Arrivals = append(m.State.Arrivals, a)
+		}
+	}
+	if err := m.Init(m.State, signed); err != nil {
+		return err
+	}
+	if err := m.Machines.Confirm(); err != nil {
+		return err
+	}
+	return pending.Arrivals(ctx, m, progress)
+}
