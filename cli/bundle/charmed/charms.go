@@ -34,7 +34,7 @@ type Charm struct {
 	options   []option
 	endpoints []catalog.Endpoint
 	actions   []string
-	// losses are what it gives, whatever its options, and Coven does not.
+	// losses lists the features that the charm always has and Coven lacks.
 	losses []string
 }
 

@@ -10,7 +10,7 @@ import (
 // assignment is a value for an option of the catalog.
 type assignment struct{ option, value string }
 
-// surroundings is what the meaning of an option may depend on.
+// surroundings is the other facts of the bundle that an option's translation depends on.
 type surroundings struct {
 	app Application
 	// networked is set when the bundle has an application for the pod network.
@@ -41,7 +41,7 @@ func fromVXLAN(mode string, s surroundings) ([]assignment, error) {
 	return fromTunnelMode(mode, s)
 }
 
-// fromMissingNetwork stays out of the way of a network that the operator installs.
+// fromMissingNetwork turns off Coven's pod network when the operator will install their own.
 func fromMissingNetwork(ignore string, s surroundings) ([]assignment, error) {
 	if ignore == yes && !s.networked {
 		return backend(catalog.NoBackend), nil

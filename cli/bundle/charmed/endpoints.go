@@ -75,7 +75,7 @@ type End struct {
 	Endpoint string
 }
 
-// Link is what a relation comes to.
+// Link is what a relation becomes in Coven.
 type Link int
 
 // The links, in the order in which an inferred relation prefers them.
@@ -88,7 +88,7 @@ const (
 	Kept
 )
 
-// Relate tells what a relation between two ends comes to.
+// Relate tells what a relation between two ends becomes in Coven.
 func Relate(a, b End) Link { return max(a.serves(b), b.serves(a)) }
 
 func (e End) serves(other End) Link {

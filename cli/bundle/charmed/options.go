@@ -53,7 +53,7 @@ func (t *translator) targets(anywhere bool, m member, names ...string) (found []
 }
 
 func (t *translator) targetsOfRow(m member, row option) []target {
-	// etcd's channel and a balancer's port would be nobody else's.
+	// An unused option of a built-in charm, such as etcd's channel, must not match another application's.
 	if m.from.BuiltIn() && row.fate == moot {
 		return nil
 	}
@@ -210,7 +210,7 @@ func (t *translator) judge(row option, value string) (string, error) {
 	case is(row.byDefault):
 		t.Report.lose(row.defaultLoss)
 	case row.fate == refused:
-		// A row has no why if it only waits for a control plane to take the value.
+		// A row with no reason is refused only because the bundle has no control plane to take the value.
 		return "", errors.New(cmp.Or(row.why, "no application takes this value; add a control plane"))
 	default:
 		t.Report.lose(row.why)
@@ -218,7 +218,7 @@ func (t *translator) judge(row option, value string) (string, error) {
 	return outcomeLost, nil
 }
 
-// mapDefaults carries over or reports what an application gets without asking.
+// mapDefaults carries over, or reports, the defaults of the options that the bundle does not set.
 func (t *translator) mapDefaults(m member) {
 	for _, row := range m.from.options {
 		if _, set := m.value(row.name); set {

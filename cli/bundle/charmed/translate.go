@@ -56,7 +56,7 @@ type Fault struct {
 	Err error
 }
 
-// Translation is what a bundle's applications come to.
+// Translation is a bundle's applications, as Coven's.
 type Translation struct {
 	// Settings are all the options of the applications that stay.
 	Settings []Setting
@@ -141,9 +141,8 @@ func (t *translator) findNetwork() {
 	}
 }
 
-// countMasters keeps at least as many API servers and etcd members as there
-// were. Every master is both, so their number must be odd: two control planes
-// outlive the loss of one, and two etcd members do not.
+// countMasters keeps at least as many API servers and etcd members as the bundle had. Every
+// master runs both, so the count must be odd: two etcd members cannot survive the loss of one.
 func (t *translator) countMasters() int {
 	i := slices.IndexFunc(t.members, func(m member) bool { return m.to.Role == catalog.Master })
 	if i < 0 || t.members[i].Units == 0 {

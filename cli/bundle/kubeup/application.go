@@ -149,7 +149,7 @@ func render(master, worker *application, notes []string) ([]byte, error) {
 	return text.Bytes(), err
 }
 
-// validate finds the faults that lie between variables, such as ranges that overlap.
+// validate finds the faults that only show when variables are read together, such as ranges that overlap.
 func validate(text []byte) error {
 	f, err := os.CreateTemp("", "coven-kube-up-")
 	if err != nil {
@@ -161,7 +161,7 @@ func validate(text []byte) error {
 		return err
 	}
 	if _, err := bundle.Read(f.Name()); err != nil {
-		// Nobody sees that file, so its lines mean nothing.
+		// The bundle is a temporary file that the user never sees, so its line numbers are dropped.
 		place := regexp.MustCompile(regexp.QuoteMeta(f.Name()) + `(:\d+)?: `)
 		return errors.New(place.ReplaceAllString(err.Error(), ""))
 	}
