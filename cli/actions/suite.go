@@ -68,8 +68,8 @@ func findSuite(ctx context.Context, m *model.Model, dir string, images catalog.I
 	return m.Artifacts.BuildPayload(ctx, v, progress)
 }
 
-// FetchResult copies a file that an e2e unit's results name into a folder of the run's
-// in dir, or else in the model's own, and returns its path.
+// FetchResult copies a result file of an e2e unit to this host, and returns its path. Each
+// run gets a folder of its own in dir, or else in the model's folder.
 func FetchResult(ctx context.Context, m *model.Model, g ledger.Grant, remote, dir string) (local string, err error) {
 	name := filepath.Join(path.Base(path.Dir(remote)), path.Base(remote))
 	if !filepath.IsLocal(name) {

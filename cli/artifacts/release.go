@@ -26,7 +26,7 @@ func (s Store) OpenPayload(path string, progress progress.Reporter) (*payload.Pa
 	return s.unpack(p, progress)
 }
 
-// unpack also mends an earlier copy.
+// unpack unpacks a payload's file into the cache. It also repairs a damaged earlier copy.
 func (s Store) unpack(packed *payload.Payload, progress progress.Reporter) (*payload.Payload, error) {
 	if _, done := build.Unpacked(s.Cache, packed.ID); !done {
 		progress.Note("Unpacking " + packed.Dir + ", once.")

@@ -28,7 +28,7 @@ func SupplyDriver(ctx context.Context, m *model.Model, machine string, show inst
 	return m.Machines.Machine(machine).Installer().Copy(ctx, driver, show)
 }
 
-// supplyNodes gives the packages and the driver to the nodes that run now.
+// SupplyNodes gives the packages and the driver to the nodes that run now.
 func SupplyNodes(ctx context.Context, m *model.Model, o model.Observation, progress progress.Reporter) error {
 	return m.Locked(ctx, progress, func() error {
 		if err := m.Machines.Provider.SupplyCeph(ctx, progress); err != nil {
@@ -47,7 +47,7 @@ func SupplyNodes(ctx context.Context, m *model.Model, o model.Observation, progr
 	})
 }
 
-// MendCeph supplies the nodes that were off when Ceph came.
+// Repair supplies the nodes whose machines were off when Ceph was connected.
 func Repair(ctx context.Context, m *model.Model, o model.Observation, progress progress.Reporter) error {
 	lacking := func(g ledger.Grant) bool {
 		return o.View.Records[g.Unit].Ceph == nil && o.View.Records[g.Unit].Status.State == relation.Blocked

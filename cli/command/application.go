@@ -112,17 +112,17 @@ func deployCharm(env *environment, cmd *cobra.Command, args []string, f *charmFl
 		if a.Units == 0 {
 			return nil
 		}
-		return addUnits(env, cmd, m, a, change.patience)
+		return addUnits(env, cmd, m, a, change.waits)
 	})(cmd, args)
 }
 
-func addUnits(env *environment, cmd *cobra.Command, m *model.Model, a scale.Addition, patience *patience) error {
+func addUnits(env *environment, cmd *cobra.Command, m *model.Model, a scale.Addition, waits *waitFlags) error {
 	added, missed := scale.AddUnits(cmd.Context(), m, a, env.board)
 	if _, partial := errors.AsType[enrol.PartialError](missed); missed != nil && !partial || len(added) == 0 {
 		return missed
 	}
 	goal := wait.Goal{Units: func(g ledger.Grant) bool { return slices.Contains(added, g.Unit) }}
-	if err := env.await(cmd.Context(), m, patience, goal); err != nil {
+	if err := env.await(cmd.Context(), m, waits, goal); err != nil {
 		return errors.Join(fmt.Errorf("%w\nThe model has %s all the same, so do not add them again", err, list(added)), missed)
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), "Added", list(added))

@@ -108,7 +108,7 @@ of each application and option, and what is lost.`,
 		if _, partial := errors.AsType[enrol.PartialError](missed); missed != nil && !partial {
 			return missed
 		}
-		if err := errors.Join(env.await(cmd.Context(), m, change.patience, wait.Goal{}), missed); err != nil || change.patience.noWait {
+		if err := errors.Join(env.await(cmd.Context(), m, change.waits, wait.Goal{}), missed); err != nil || change.waits.noWait {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s is ready.\n", m.Name)
@@ -127,20 +127,20 @@ interrupted deploy, add-unit or remove-unit left to do on the machines.`,
 		Example: "  coven wait --timeout 2m",
 		Args:    needs(0, 0),
 	}
-	patience := addTimeout(cmd, usualTimeout)
+	waits := addTimeout(cmd, usualTimeout)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
 		if err := ceph.Repair(cmd.Context(), m, o, env.board); err != nil {
 			return err
 		}
 		finish := func() error {
-			ctx, cancel := context.WithTimeout(cmd.Context(), max(patience.timeout, time.Minute))
+			ctx, cancel := context.WithTimeout(cmd.Context(), max(waits.timeout, time.Minute))
 			defer cancel()
 			return pending.Finish(ctx, m, env.board)
 		}
 		if err := finish(); err != nil {
 			return err
 		}
-		if err := env.await(cmd.Context(), m, patience, wait.Goal{}); err != nil {
+		if err := env.await(cmd.Context(), m, waits, wait.Goal{}); err != nil {
 			return err
 		}
 		return finish()
@@ -165,7 +165,7 @@ with gzip, bzip2, xz or zstd.`,
 		Example: "  docker save example.com/app:v1 -o app.tar\n  coven load-image app.tar",
 		Args:    needs(1, 1),
 	}
-	patience := addPatience(cmd)
+	waits := addWaitFlags(cmd)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
 		o, err := m.ObserveLive(cmd.Context())
 		if err != nil {
@@ -175,7 +175,7 @@ with gzip, bzip2, xz or zstd.`,
 		if err != nil {
 			return err
 		}
-		if err := env.await(cmd.Context(), m, patience, wait.Goal{Units: working(o)}); err != nil {
+		if err := env.await(cmd.Context(), m, waits, wait.Goal{Units: working(o)}); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Loaded", strings.Join(names, ", "))

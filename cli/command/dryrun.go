@@ -22,15 +22,15 @@ import (
 
 // changeFlags are those of a command that changes the spec.
 type changeFlags struct {
-	dryRun   *bool
-	consent  consent
-	patience *patience
+	dryRun  *bool
+	consent consent
+	waits   *waitFlags
 }
 
 const dryRunUsage = "change nothing: show the changes to the spec, each unit's files and restarts, and what would be lost"
 
 func addChangeFlags(cmd *cobra.Command) *changeFlags {
-	return &changeFlags{cmd.Flags().Bool("dry-run", false, dryRunUsage), addConsent(cmd), addPatience(cmd)}
+	return &changeFlags{cmd.Flags().Bool("dry-run", false, dryRunUsage), addConsent(cmd), addWaitFlags(cmd)}
 }
 
 // apply commits a change and waits for its rollout, or only shows its plan.
@@ -42,7 +42,7 @@ func apply(env *environment, cmd *cobra.Command, m *model.Model, o model.Observa
 		return err
 	}
 	revision := m.Ledger().Spec.Revision
-	if err := env.await(cmd.Context(), m, f.patience, wait.Goal{Units: working(o)}); err != nil {
+	if err := env.await(cmd.Context(), m, f.waits, wait.Goal{Units: working(o)}); err != nil {
 		return fmt.Errorf("%w\nThe change is committed, as revision %d", err, revision)
 	}
 	return nil
@@ -135,7 +135,7 @@ and what only the model has. It changes nothing.`,
 }
 
 // rehearsal is what deploy --dry-run prints as JSON or YAML. A new model has
-// machinesCommand and a spec, and one that exists has the rest of the preview.
+// machines and a spec, and one that exists has the rest of the preview.
 type rehearsal struct {
 	Model      string `json:"model"`
 	Exists     bool   `json:"exists"`
@@ -173,14 +173,14 @@ func rehearse(env *environment, cmd *cobra.Command, d deploy.Deployment, kuberne
 }
 
 func (r *rehearsal) describeNew(d deploy.Deployment) error {
-	d, seats, err := d.FitToHosts()
+	d, hosts, err := d.FitToHosts()
 	if err != nil {
 		return err
 	}
 	for id, units := range d.Units() {
 		r.Machines = append(r.Machines, plannedMachine{ID: strconv.Itoa(id), Units: units})
 	}
-	for id, h := range seats {
+	for id, h := range hosts {
 		r.Machines[id].Host = h.Target.String()
 	}
 	sealed, _ := d.Bundle.Spec.Seal()

@@ -184,7 +184,7 @@ func endLine(text string) string {
 	return text + "\n"
 }
 
-// execTask words an outcome as Juju does, where a command that ran has completed, whatever its exit status.
+// execTask describes an outcome as Juju does: a command that ran has completed, whatever its exit status.
 func execTask(id, target string, o access.Outcome) task {
 	t := task{ID: id, Status: "completed", Results: results{values: api.Results{"stdout": o.Stdout, "stderr": o.Stderr}}}
 	if strings.Contains(target, "/") {

@@ -66,29 +66,29 @@ func write[T any](out io.Writer, f *format, v T) error {
 	return err
 }
 
-// patience is the flags of a command that waits for the cluster.
-type patience struct {
+// waitFlags are those of a command that waits for the cluster.
+type waitFlags struct {
 	noWait  bool
 	timeout time.Duration
 }
 
 const usualTimeout = 10 * time.Minute
 
-func addTimeout(cmd *cobra.Command, byDefault time.Duration) *patience {
-	p := &patience{}
+func addTimeout(cmd *cobra.Command, byDefault time.Duration) *waitFlags {
+	p := &waitFlags{}
 	cmd.Flags().DurationVar(&p.timeout, "timeout", byDefault, "how long to wait for the cluster")
 	return p
 }
 
-func addPatience(cmd *cobra.Command) *patience { return addPatienceOf(cmd, usualTimeout) }
+func addWaitFlags(cmd *cobra.Command) *waitFlags { return addWaitFlagsOf(cmd, usualTimeout) }
 
-func addPatienceOf(cmd *cobra.Command, byDefault time.Duration) *patience {
+func addWaitFlagsOf(cmd *cobra.Command, byDefault time.Duration) *waitFlags {
 	p := addTimeout(cmd, byDefault)
 	cmd.Flags().BoolVar(&p.noWait, "no-wait", false, "return once the agents have the change")
 	return p
 }
 
-func (env *environment) await(ctx context.Context, m *model.Model, p *patience, goal wait.Goal) error {
+func (env *environment) await(ctx context.Context, m *model.Model, p *waitFlags, goal wait.Goal) error {
 	if p.noWait {
 		return nil
 	}

@@ -82,7 +82,7 @@ finishes an interrupted restore.
 	check := cmd.Flags().Bool("check", false, "only read the backup, and say what it holds")
 	cmd.MarkFlagsMutuallyExclusive("check", "snapshot")
 	machines := addSource(cmd, "a `FILE` with free hosts for the new units, and the survivors if the model's folder is lost").withProvider()
-	source, patience := addPassphrase(cmd), addPatience(cmd)
+	source, waits := addPassphrase(cmd), addWaitFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if r.Source, err = machines.read(env.home); err != nil {
 			return err
@@ -115,11 +115,11 @@ finishes an interrupted restore.
 			return err
 		}
 		running := func(g ledger.Grant) bool { machine, _ := o.Machine(g.Machine); return machine.Running }
-		err = env.await(cmd.Context(), m, patience, wait.Goal{Units: running})
+		err = env.await(cmd.Context(), m, waits, wait.Goal{Units: running})
 		if cmd.Context().Err() != nil {
 			return err
 		}
-		if err == nil && !patience.noWait {
+		if err == nil && !waits.noWait {
 			fmt.Fprintf(cmd.OutOrStdout(), "Model %s is restored.\n", m.Name)
 		}
 		// The rest is the agents' work, so a later restore must not pass for this one.

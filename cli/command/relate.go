@@ -60,7 +60,7 @@ func relationCommand(env *environment, add bool, cmd *cobra.Command) *cobra.Comm
 		}
 		if r.Endpoint == catalog.CephClient {
 			// ceph-dev is blocked without it, as it should be.
-			return env.await(cmd.Context(), m, change.patience, wait.Goal{Units: working(o)})
+			return env.await(cmd.Context(), m, change.waits, wait.Goal{Units: working(o)})
 		}
 		// The leader gives and takes the access, so both ends count.
 		for _, app := range []string{r.Provider, r.Requirer} {
@@ -68,7 +68,7 @@ func relationCommand(env *environment, add bool, cmd *cobra.Command) *cobra.Comm
 				Units:     func(g ledger.Grant) bool { return g.Unit.App() == app && g.Alive() && !o.Lost(g.Unit) },
 				Unrelated: !add && app == r.Requirer,
 			}
-			if err := env.await(cmd.Context(), m, change.patience, goal); err != nil {
+			if err := env.await(cmd.Context(), m, change.waits, goal); err != nil {
 				return err
 			}
 		}

@@ -50,12 +50,12 @@ func (r *removal) agree(cmd *cobra.Command, m *model.Model, o model.Observation,
 	return false, err
 }
 
-func removeUnits(env *environment, cmd *cobra.Command, m *model.Model, r scale.Removal, patience *patience) error {
+func removeUnits(env *environment, cmd *cobra.Command, m *model.Model, r scale.Removal, waits *waitFlags) error {
 	return m.Machines.Enter(cmd.Context(), func() error {
-		if err := scale.StartRemoval(cmd.Context(), m, r, env.board); err != nil || patience.noWait {
+		if err := scale.StartRemoval(cmd.Context(), m, r, env.board); err != nil || waits.noWait {
 			return err
 		}
-		if err := scale.AwaitRemoval(cmd.Context(), m, r.Units, patience.timeout, env.board); err != nil {
+		if err := scale.AwaitRemoval(cmd.Context(), m, r.Units, waits.timeout, env.board); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Removed", list(r.Proposal().Depart.Units))
@@ -78,7 +78,7 @@ asks. While a node is still being drained, --cancel calls its removal off.`,
 		Args:              needs(1, -1),
 		ValidArgsFunction: env.completeUnits,
 	}
-	r, patience := addRemoval(cmd), addPatience(cmd)
+	r, waits := addRemoval(cmd), addWaitFlags(cmd)
 	cancel := cmd.Flags().Bool("cancel", false, "call off a removal that is still draining, and open the node again")
 	for _, other := range []string{"force", "keep-machine", "dry-run"} {
 		cmd.MarkFlagsMutuallyExclusive("cancel", other)
@@ -88,12 +88,12 @@ asks. While a node is still being drained, --cancel calls its removal off.`,
 			return err
 		}
 		if *cancel {
-			return cancelRemoval(env, cmd, m, r.Proposal().Depart.Units, patience)
+			return cancelRemoval(env, cmd, m, r.Proposal().Depart.Units, waits)
 		}
 		if agreed, err := r.agree(cmd, m, o); !agreed {
 			return err
 		}
-		return removeUnits(env, cmd, m, r.Removal, patience)
+		return removeUnits(env, cmd, m, r.Removal, waits)
 	})
 	return cmd
 }
@@ -115,12 +115,12 @@ func unitsToRemove(env *environment, o model.Observation, names []string) (units
 	return units, nil
 }
 
-func cancelRemoval(env *environment, cmd *cobra.Command, m *model.Model, units []ledger.Unit, patience *patience) error {
+func cancelRemoval(env *environment, cmd *cobra.Command, m *model.Model, units []ledger.Unit, waits *waitFlags) error {
 	if err := scale.CancelRemoval(cmd.Context(), m, units, env.board); err != nil {
 		return err
 	}
 	goal := wait.Goal{Units: func(g ledger.Grant) bool { return slices.Contains(units, g.Unit) }}
-	if err := env.await(cmd.Context(), m, patience, goal); err != nil {
+	if err := env.await(cmd.Context(), m, waits, goal); err != nil {
 		return err
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), "Kept", list(units))
@@ -138,7 +138,7 @@ removed; see destroy-model.`,
 		Args:              needs(1, -1),
 		ValidArgsFunction: env.completeApps,
 	}
-	r, patience := addRemoval(cmd), addTimeout(cmd, usualTimeout)
+	r, waits := addRemoval(cmd), addTimeout(cmd, usualTimeout)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, names []string) error {
 		names = slices.Compact(slices.Sorted(slices.Values(names)))
 		var steps []string
@@ -157,7 +157,7 @@ removed; see destroy-model.`,
 			return err
 		}
 		if len(r.Units) > 0 {
-			if err := removeUnits(env, cmd, m, r.Removal, patience); err != nil {
+			if err := removeUnits(env, cmd, m, r.Removal, waits); err != nil {
 				return err
 			}
 		}

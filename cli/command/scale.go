@@ -23,7 +23,7 @@ func addUnitCommand(env *environment) *cobra.Command {
 	to := cmd.Flags().StringSlice("to", nil, "where the units go, in order: new, a machine's number, a unit whose machine to share, ssh:[USER@]HOST[:PORT] or provider:NAME")
 	source := addSource(cmd, "a `FILE` of hosts for the units; without -n, each that is free gets one")
 	completeFlag(cmd, "to", env.completeUnits)
-	patience := addPatience(cmd)
+	waits := addWaitFlags(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *n < 1 || *n > spec.MaxUnits {
 			return usagef("-n is %d; give a number from 1 to %d", *n, spec.MaxUnits)
@@ -42,7 +42,7 @@ func addUnitCommand(env *environment) *cobra.Command {
 		if from.Hosts != nil && !cmd.Flags().Changed("num-units") && len(*to) == 0 {
 			a.Units = 0
 		}
-		return addUnits(env, cmd, m, a, patience)
+		return addUnits(env, cmd, m, a, waits)
 	})
 	return cmd
 }

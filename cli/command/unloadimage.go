@@ -21,7 +21,7 @@ them go on, but cannot start again unless a registry has the image.`,
 		Example: "  coven unload-image example.com/app:v1",
 		Args:    needs(1, -1),
 	}
-	noPrompt, patience := addNoPrompt(cmd), addPatience(cmd)
+	noPrompt, waits := addNoPrompt(cmd), addWaitFlags(cmd)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
 		o, err := m.ObserveLive(cmd.Context())
 		if err != nil {
@@ -40,7 +40,7 @@ them go on, but cannot start again unless a registry has the image.`,
 		if _, err := m.Propose(cmd.Context(), ledger.Proposal{Unload: names}); err != nil {
 			return err
 		}
-		if err := env.await(cmd.Context(), m, patience, wait.Goal{Units: working(o)}); err != nil {
+		if err := env.await(cmd.Context(), m, waits, wait.Goal{Units: working(o)}); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Unloaded", listed)

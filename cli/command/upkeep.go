@@ -114,7 +114,7 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 	}
 	dir := cmd.Flags().String("payload", "", "the payload's `FOLDER` or file")
 	dryRun := cmd.Flags().Bool("dry-run", false, "only check that the versions allow it, and show what the drains would delete")
-	consent, patience := addConsent(cmd), addPatienceOf(cmd, 2*time.Hour)
+	consent, waits := addConsent(cmd), addWaitFlagsOf(cmd, 2*time.Hour)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *dir == "" {
 			return usagef("name the payload with --payload FOLDER; \"coven payload build\" prints that of this Coven")
@@ -149,7 +149,7 @@ finishes the copying, resumes an upgrade that halted, and waits.`,
 		if err := upgrade.Run(cmd.Context(), m, to, env.board); err != nil {
 			return err
 		}
-		if err := env.await(cmd.Context(), m, patience, wait.Goal{Units: working(o)}); err != nil || patience.noWait {
+		if err := env.await(cmd.Context(), m, waits, wait.Goal{Units: working(o)}); err != nil || waits.noWait {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Model %s runs Kubernetes %s.\n", m.Name, version)

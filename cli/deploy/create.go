@@ -23,14 +23,14 @@ import (
 
 func create(ctx context.Context, m *model.Model, d Deployment, progress progress.Reporter) error {
 	asked := len(d.Bundle.Machines)
-	d, seats, err := d.FitToHosts()
+	d, assigned, err := d.FitToHosts()
 	if err != nil {
 		return err
 	}
 	if len(d.Bundle.Machines) < asked {
 		progress.Note("There is no host left for the e2e unit, so it shares the first master's.")
 	}
-	if len(d.Bundle.Constraints) > 0 && (!m.Machines.Provider.Traits().KeepsConstraints || seats != nil) {
+	if len(d.Bundle.Constraints) > 0 && (!m.Machines.Provider.Traits().KeepsConstraints || assigned != nil) {
 		progress.Note("WARNING constraints have no effect with provider " + m.Machines.Name() + ", which cannot choose the size of machines")
 	}
 	base, err := enrol.BuildBase(ctx, m, d.Payload, d.Bundle.Spec, progress)
@@ -51,7 +51,7 @@ func create(ctx context.Context, m *model.Model, d Deployment, progress progress
 	s, secrets := d.Bundle.Spec.Seal()
 	s.Payload = base.Payload.ID
 	e := enrol.Job{Source: d.Source, Arrivals: plan(d.Bundle), Payload: base.Payload, Spec: s, Ceph: artifacts.NeedsCeph(s)}
-	e.Orders = ordersFor(d, seats, e.Arrivals)
+	e.Orders = ordersFor(d, assigned, e.Arrivals)
 	if err := setUpMachines(ctx, m, d, e.Orders, base, progress); err != nil {
 		return err
 	}
@@ -75,14 +75,14 @@ func create(ctx context.Context, m *model.Model, d Deployment, progress progress
 }
 
 // ordersFor asks for a bundle's machines.
-func ordersFor(d Deployment, seats []*provider.Host, arrivals []model.Arrival) (orders []provider.Order) {
+func ordersFor(d Deployment, assigned []*provider.Host, arrivals []model.Arrival) (orders []provider.Order) {
 	for _, a := range arrivals {
 		if id, _ := strconv.Atoi(a.Machine); a.Fresh {
-			var seat *provider.Host
-			if seats != nil {
-				seat = seats[id]
+			var h *provider.Host
+			if assigned != nil {
+				h = assigned[id]
 			}
-			orders = append(orders, enrol.NewOrder(a, d.Source, seat, d.Bundle.Machines[id].Constraints))
+			orders = append(orders, enrol.NewOrder(a, d.Source, h, d.Bundle.Machines[id].Constraints))
 		}
 	}
 	return orders

@@ -52,9 +52,9 @@ func (d Deployment) Units() [][]string {
 	return units
 }
 
-// Deploy makes machines and installs their agents, which take it from there.
-// Deploying the same bundle again finishes a deploy that was cut short. With a
-// PartialError there is a model all the same.
+// Run makes a bundle's machines and installs their agents, which then build the cluster.
+// Running it again finishes a deploy that was cut short. The model is also returned
+// with an enrol.PartialError.
 func Run(ctx context.Context, h model.Home, d Deployment, progress progress.Reporter) (*model.Model, error) {
 	m, err := h.At(d.Model)
 	if err != nil {
@@ -108,7 +108,7 @@ func Kubernetes(h model.Home, d Deployment) (string, error) {
 	return build.Versions()[0], nil
 }
 
-// Rehearse tells whether the model exists, and what Deploy would change in it.
+// Rehearse reports whether the model exists, and what Run would change in it.
 // It writes nothing, and needs no root, payload or agents.
 func Rehearse(ctx context.Context, h model.Home, d Deployment, progress progress.Reporter) (exists bool, preview proposal.Preview, err error) {
 	m, err := h.At(d.Model)
@@ -123,7 +123,7 @@ func Rehearse(ctx context.Context, h model.Home, d Deployment, progress progress
 	if err := m.Machines.CheckSource(d.Source); err != nil {
 		return true, preview, err
 	}
-	// Observe would update the folder and the balancer.
+	// This does not call Observe, which would write to the folder and the balancer.
 	_, err = api.AskMasters(m.Store.View(), func(master api.Peer) (ledger.Signed, error) {
 		ctx, cancel := context.WithTimeout(ctx, m.Machines.Provider.Traits().CallTimeout)
 		defer cancel()

@@ -16,8 +16,8 @@ func coreLike() *bundle.Bundle {
 	return b
 }
 
-func targets(seats []*provider.Host) (names []string) {
-	for _, h := range seats {
+func targets(assigned []*provider.Host) (names []string) {
+	for _, h := range assigned {
 		if h != nil {
 			names = append(names, h.Target.Host)
 		}
@@ -25,7 +25,7 @@ func targets(seats []*provider.Host) (names []string) {
 	return names
 }
 
-func TestSeated(t *testing.T) {
+func TestFitToHosts(t *testing.T) {
 	for hosts, want := range map[string]string{
 		"a b c d e":          "[[master/0] [worker/0] [worker/1] [e2e/0]] [a b c d] <nil>",
 		"a b=e2e c d=master": "[[master/0] [worker/0] [worker/1] [e2e/0]] [d a c b] <nil>",
@@ -34,8 +34,8 @@ func TestSeated(t *testing.T) {
 		"a b c=e2e":          "1 more free hosts are needed (for worker)",
 	} {
 		b := coreLike()
-		d, seats, err := Deployment{Bundle: b, Source: provider.Source{Hosts: models.Hosts(hosts)}}.FitToHosts()
-		if got := fmt.Sprint(d.Units(), targets(seats), err); !strings.Contains(got, want) || len(b.Machines[0].Units) != 1 {
+		d, assigned, err := Deployment{Bundle: b, Source: provider.Source{Hosts: models.Hosts(hosts)}}.FitToHosts()
+		if got := fmt.Sprint(d.Units(), targets(assigned), err); !strings.Contains(got, want) || len(b.Machines[0].Units) != 1 {
 			t.Errorf("%s: got %s, want %s", hosts, got, want)
 		}
 	}

@@ -15,10 +15,9 @@ import (
 	"coven/shared/spec"
 )
 
-// mergeOptions gives a bundle's applications the options that a model is to
-// have. Those that the bundle names, or that the last bundle set, get the
-// bundle's value or the default. All others stay, and kept words those of them
-// that a new model would not have.
+// mergeOptions works out the options that a model has after a bundle is deployed onto it.
+// An option that this bundle or the last one names gets this bundle's value, or the default.
+// All others keep their values, and kept describes those that differ from a new model's.
 func mergeOptions(l ledger.Ledger, b *bundle.Bundle) (merged spec.Spec, kept []string) {
 	merged = b.Spec.WithDefaults()
 	for _, name := range slices.Sorted(maps.Keys(merged.Applications)) {

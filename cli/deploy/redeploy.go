@@ -25,7 +25,7 @@ import (
 type difference struct {
 	proposal ledger.Proposal
 	units    []addition
-	// lines word it for the operator, and kept what only the model has.
+	// lines describe the difference to the operator, and kept describes what only the model has.
 	lines, kept []string
 }
 
@@ -35,7 +35,7 @@ type addition struct {
 	to  []string
 }
 
-// differ refuses a bundle that the masters would, so that none is half applied.
+// differ compares a bundle with a model. It refuses what the masters would refuse, so that no bundle is half applied.
 func differ(l ledger.Ledger, d Deployment, key spec.SecretKey) (diff difference, err error) {
 	if d.Payload != "" {
 		p, err := payload.Open(d.Payload)
@@ -47,8 +47,8 @@ func differ(l ledger.Ledger, d Deployment, key spec.SecretKey) (diff difference,
 		}
 	}
 	// Hosts that are too few for the whole bundle may be enough for what the model lacks.
-	if seated, _, err := d.FitToHosts(); err == nil {
-		d = seated
+	if fitted, _, err := d.FitToHosts(); err == nil {
+		d = fitted
 	}
 	if err := d.Bundle.CheckDigests(l.Spec); err != nil {
 		return diff, err
@@ -69,7 +69,7 @@ func differ(l ledger.Ledger, d Deployment, key spec.SecretKey) (diff difference,
 	return diff, nil
 }
 
-// surplus words what a model has beyond a bundle.
+// surplus describes what a model has beyond a bundle.
 func surplus(l ledger.Ledger, d Deployment) (lines []string) {
 	units := map[string]int{}
 	for _, g := range l.Select(func(g ledger.Grant) bool { return g.Alive() }) {
@@ -93,7 +93,8 @@ func surplus(l ledger.Ledger, d Deployment) (lines []string) {
 	return lines
 }
 
-// addUnits takes a model's units for the first of the bundle's, whatever their numbers.
+// addUnits adds the units that the model lacks. The model's units of an application stand
+// for the bundle's first ones, whatever their numbers.
 func (diff *difference) addUnits(l ledger.Ledger, d Deployment) {
 	arrivals := plan(d.Bundle)
 	alive := func(app string) []ledger.Grant {
@@ -188,7 +189,7 @@ func redeploy(ctx context.Context, m *model.Model, d Deployment, progress progre
 	return enrol.Partial(errors.Join(misses...))
 }
 
-// additions gives the missing units their hosts. A host that the bundle's order
+// assignAdditions gives the missing units their hosts. A host that the bundle's order
 // gives to an application goes to it again.
 func assignAdditions(m *model.Model, d Deployment, diff difference) (additions []scale.Addition, err error) {
 	var apps []string
@@ -199,15 +200,15 @@ func assignAdditions(m *model.Model, d Deployment, diff difference) (additions [
 			}
 		}
 	}
-	var seats []*provider.Host
+	var assigned []*provider.Host
 	if apps != nil && (d.Hosts != nil || m.Machines.NeedsHosts()) {
-		if seats = reassignHosts(d, apps, enrol.FreeHosts(m, m.Ledger(), d.Hosts)); slices.Contains(seats, nil) {
-			return nil, cmp.Or(enrol.CheckApps(d.Hosts, d.Bundle.Spec), enrol.TooFewHosts(apps, seats))
+		if assigned = reassignHosts(d, apps, enrol.FreeHosts(m, m.Ledger(), d.Hosts)); slices.Contains(assigned, nil) {
+			return nil, cmp.Or(enrol.CheckApps(d.Hosts, d.Bundle.Spec), enrol.TooFewHosts(apps, assigned))
 		}
 	}
 	for _, a := range diff.units {
 		addition := scale.Addition{App: a.app, Units: len(a.to), To: a.to, Source: provider.Source{AcceptNew: d.AcceptNew}}
-		for i, h := range seats {
+		for i, h := range assigned {
 			if apps[i] == a.app {
 				addition.Hosts = append(addition.Hosts, *h)
 			}

@@ -9,7 +9,7 @@ import (
 	"coven/cli/provider"
 )
 
-// strangers names the units on machines that another operator enrolled, or that a takeover did not reach.
+// UnitsOnUnknownHosts names the units on machines that another operator enrolled, or that a takeover did not reach.
 func UnitsOnUnknownHosts(m *model.Model) (units []string) {
 	if m.Store == nil {
 		return nil
@@ -22,7 +22,7 @@ func UnitsOnUnknownHosts(m *model.Model) (units []string) {
 	return units
 }
 
-// adoptStrangers looks for their machines among a command's hosts.
+// AdoptUnknownHosts looks among a command's hosts for the machines that the folder does not know.
 func AdoptUnknownHosts(ctx context.Context, m *model.Model, s provider.Source, progress progress.Reporter) error {
 	if s.Hosts == nil || UnitsOnUnknownHosts(m) == nil {
 		return nil

@@ -33,7 +33,7 @@ func (e PartialError) Error() string {
 	return e.Missed.Error() + "\nThe rest is done. Run the command again to add what is missing"
 }
 
-// partial returns a PartialError, or nil if nothing was missed.
+// Partial returns a PartialError, or nil if nothing was missed.
 func Partial(missed error) error {
 	if missed == nil {
 		return nil
@@ -41,20 +41,20 @@ func Partial(missed error) error {
 	return PartialError{missed}
 }
 
-// enrolling is the units that one command adds, and what their machines need.
+// Job is the units that one command adds, with what their machines need.
 type Job struct {
 	Arrivals []model.Arrival
-	// orders ask for the machines that hold no unit yet. Their Units are filled in from the arrivals.
+	// Orders ask for the machines that hold no unit yet. Their Units are filled in from the arrivals.
 	Orders  []provider.Order
 	Source  provider.Source
 	Members []provider.Member
 	Payload *payload.Payload
 	Spec    spec.Spec
-	// ceph is set if the machines need Ceph's packages and driver.
+	// Ceph is set if the machines need Ceph's packages and driver.
 	Ceph bool
 }
 
-// run gets the machines, puts their files on them, and returns what the grants need.
+// Run gets the machines, puts their files on them, and returns what the grants need.
 // missed says which units were left out, while the others went on.
 func (e Job) Run(ctx context.Context, m *model.Model, progress progress.Reporter) (enrolments []ledger.Enrolment, missed, err error) {
 	b, err := e.batch(m.Artifacts, progress)
@@ -171,7 +171,7 @@ func (e Job) enrol(ctx context.Context, m *model.Model, b provider.Batch, a mode
 	return ledger.Enrolment{Unit: a.Unit, Key: id.Key, Machine: a.Machine, Address: address, Node: id.Hostname}, err
 }
 
-// buildBase gets what new machines are made from: the payload in dir, or else the pinned one that s needs.
+// BuildBase gets what new machines are made from: the payload in dir, or else the pinned one that s needs.
 func BuildBase(ctx context.Context, m *model.Model, dir string, s spec.Spec, progress progress.Reporter) (provider.Base, error) {
 	return m.Machines.Provider.Build(ctx, func(ctx context.Context) (*payload.Payload, error) {
 		return m.Artifacts.PayloadFor(ctx, dir, artifacts.VariantFor(s), progress)

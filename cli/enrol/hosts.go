@@ -13,23 +13,23 @@ import (
 	"coven/shared/suggest"
 )
 
-// seat gives each machine, known by the application of its first unit, one of the
-// hosts: one that is kept for that application, or else the next that is kept for none.
+// AssignHosts picks a host for each machine, given as the application of its first unit. A host
+// that is reserved for that application comes first, and then the next unreserved one. The rest get nil.
 func AssignHosts(apps []string, hosts []provider.Host) []*provider.Host {
-	seats, spare := make([]*provider.Host, len(apps)), slices.Clone(hosts)
+	assigned, spare := make([]*provider.Host, len(apps)), slices.Clone(hosts)
 	for _, kept := range []bool{true, false} {
 		for i, app := range apps {
 			at := slices.IndexFunc(spare, func(h provider.Host) bool { return kept && h.App == app || !kept && h.App == "" })
-			if seats[i] == nil && at >= 0 {
-				seats[i] = new(spare[at])
+			if assigned[i] == nil && at >= 0 {
+				assigned[i] = new(spare[at])
 				spare = slices.Delete(spare, at, at+1)
 			}
 		}
 	}
-	return seats
+	return assigned
 }
 
-// checkApps refuses a host that is kept for an application which the spec lacks.
+// CheckApps refuses a host that is kept for an application which the spec lacks.
 func CheckApps(hosts []provider.Host, s spec.Spec) error {
 	for _, h := range hosts {
 		if _, known := s.Applications[h.App]; h.App != "" && !known {
@@ -39,10 +39,10 @@ func CheckApps(hosts []provider.Host, s spec.Spec) error {
 	return nil
 }
 
-// tooFew names the applications whose machines got no host. It is nil if all did.
-func TooFewHosts(apps []string, seats []*provider.Host) error {
+// TooFewHosts names the applications whose machines got no host. It is nil if all did.
+func TooFewHosts(apps []string, assigned []*provider.Host) error {
 	var lacking []string
-	for i, h := range seats {
+	for i, h := range assigned {
 		if h == nil {
 			lacking = append(lacking, apps[i])
 		}
@@ -53,7 +53,7 @@ func TooFewHosts(apps []string, seats []*provider.Host) error {
 	return fmt.Errorf("%d more free hosts are needed (for %s); add them to the file of --hosts", len(lacking), strings.Join(slices.Compact(lacking), ", "))
 }
 
-// newOrder asks for an arrival's machine: h if that is set, and else one that a provider makes.
+// NewOrder asks for an arrival's machine: h if that is set, and else one that a provider makes.
 func NewOrder(a model.Arrival, s provider.Source, h *provider.Host, c provider.Constraints) provider.Order {
 	if h != nil {
 		return provider.Order{ID: a.Machine, New: a.Fresh, Host: *h, AcceptNew: s.AcceptNew}
@@ -61,7 +61,7 @@ func NewOrder(a model.Arrival, s provider.Source, h *provider.Host, c provider.C
 	return provider.Order{ID: a.Machine, New: a.Fresh, Hostname: strings.ReplaceAll(string(a.Unit), "/", "-"), Constraints: c}
 }
 
-// freeHosts leaves out the hosts that hold a unit.
+// FreeHosts leaves out the hosts that hold a unit.
 func FreeHosts(m *model.Model, l ledger.Ledger, hosts []provider.Host) []provider.Host {
 	return slices.DeleteFunc(slices.Clone(hosts), func(h provider.Host) bool {
 		id, enrolled := m.Machines.FindHost(h.Target)

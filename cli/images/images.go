@@ -21,7 +21,7 @@ import (
 	"coven/shared/spec"
 )
 
-// LoadImage puts an image archive in the spec, so that every node, present and
+// Load puts an image archive in the spec, so that every node, present and
 // future, imports and pins it. It returns the names of its images.
 func Load(ctx context.Context, m *model.Model, path string, progress progress.Reporter) ([]string, error) {
 	sum, size, err := measureArchive(path)
@@ -48,7 +48,7 @@ func Load(ctx context.Context, m *model.Model, path string, progress progress.Re
 	return names, err
 }
 
-// readArchive hands use the uncompressed content of an image archive.
+// readArchive calls use with the uncompressed content of an image archive.
 func readArchive(path string, use func(io.Reader) error) error {
 	file, err := os.Open(path)
 	if err != nil {
@@ -82,7 +82,7 @@ func measureArchive(path string) (sum string, size int64, err error) {
 	return hex.EncodeToString(hash.Sum(nil)), size, err
 }
 
-// FindLoaded returns the spec's names for images that the operator names, in full or in short.
+// Find returns the spec's names for images that the operator names, in full or in short.
 func Find(loaded []spec.Image, wanted []string) (names []string, err error) {
 	var all []string
 	for _, archive := range loaded {

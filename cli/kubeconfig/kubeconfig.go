@@ -43,7 +43,7 @@ func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
 	return old, fmt.Errorf("cannot get a certificate for the cluster: %w", err)
 }
 
-// Kubeconfig returns an administrator's kubeconfig. Its server is the
+// Admin returns an administrator's kubeconfig. Its server is the
 // api-endpoint option if that is set, and else the balancer on this host.
 func Admin(ctx context.Context, m *model.Model) ([]byte, error) {
 	endpoint := m.Ledger().Spec.Cluster().APIEndpoint
@@ -62,7 +62,8 @@ func viaBalancer(ctx context.Context, m *model.Model) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The balancer shares the connections that this opens, and its own ssh-agent may be gone by now.
+	// Observing logs in to the masters, and the balancer shares those connections. It may be
+	// unable to log in itself, since the ssh-agent that it was started with may be gone.
 	if m.Machines.Provider.Traits().Tunnel != nil {
 		if _, err := m.Observe(ctx); err != nil {
 			return nil, err
@@ -75,7 +76,7 @@ func viaBalancer(ctx context.Context, m *model.Model) ([]byte, error) {
 	return c.KubeconfigVia(m.Name, address.String())
 }
 
-// KubeconfigPath writes a kubeconfig for use on this host into the model's folder.
+// Write writes a kubeconfig for use on this host into the model's folder.
 func Write(ctx context.Context, m *model.Model) (string, error) {
 	data, err := viaBalancer(ctx, m)
 	if err != nil {

@@ -23,7 +23,7 @@ type deployer struct {
 	options
 	covenPath, testerPath string
 	report                *report
-	// made is set if the model is not older than this call.
+	// made is set if this call may have created the model.
 	made bool
 }
 
@@ -120,7 +120,7 @@ func (d *deployer) modelExists(ctx context.Context) (bool, error) {
 	return slices.Contains(list.Models, model{d.model}), nil
 }
 
-// dump gives way to a further interrupt, which asks for the teardown now.
+// dump collects the cluster's logs. A further interrupt ends it, so that the teardown starts at once.
 func (d *deployer) dump(ctx context.Context) error {
 	ctx, stop := signal.NotifyContext(ctx, interrupts...)
 	defer stop()

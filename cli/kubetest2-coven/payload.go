@@ -100,7 +100,7 @@ func (d *deployer) recordVersion(ctx context.Context, dir string) error {
 // testPrograms are those that a tester looks for in the run's folder.
 var testPrograms = []string{"e2e.test", "ginkgo", "kubectl"}
 
-// copyPresent allows for a payload without the suite, which not every tester needs.
+// copyPresent copies the programs that the payload has. It may lack the suite, which not every tester needs.
 func (d *deployer) copyPresent(payload string) error {
 	for _, name := range testPrograms {
 		if err := d.copyProgram(payload, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -110,7 +110,7 @@ func (d *deployer) copyPresent(payload string) error {
 	return nil
 }
 
-// copyProgram makes no link, through which a tester that downloads its own would damage the payload.
+// copyProgram copies and does not link, since a tester that downloads its own program would write through a link into the payload.
 func (d *deployer) copyProgram(payload, name string) (err error) {
 	defer func() {
 		if err != nil {

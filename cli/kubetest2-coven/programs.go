@@ -119,8 +119,8 @@ func (d *deployer) test(ctx context.Context) error {
 
 // endGroup gives a suite that outlives its tester time to write its report.
 func endGroup(group int) {
-	const patience = 5 * time.Second
-	for began := time.Now(); time.Since(began) < patience; time.Sleep(50 * time.Millisecond) {
+	const timeout = 5 * time.Second
+	for began := time.Now(); time.Since(began) < timeout; time.Sleep(50 * time.Millisecond) {
 		if syscall.Kill(-group, 0) != nil {
 			return
 		}

@@ -24,7 +24,7 @@ import (
 
 const (
 	dumpsAtOnce = 16
-	// dumpPatience leaves a unit that used all its time enough to send what it has.
+	// dumpTimeout gives a unit that used all its time to collect some more time to send the result.
 	dumpTimeout = dump.Timeout + 30*time.Second
 )
 
@@ -35,7 +35,7 @@ func Dump(ctx context.Context, m *model.Model, o model.Observation, dir string, 
 		return "", err
 	}
 	defer folder.Close()
-	// each returns the errors by the units' places among the grants.
+	// each returns the errors in the order of the grants.
 	each := func(collect func(ctx context.Context, i int, g ledger.Grant) error) []error {
 		errs := make([]error, len(o.View.Grants))
 		var group errgroup.Group
@@ -113,7 +113,7 @@ func dumpInside(ctx context.Context, m *model.Model, g ledger.Grant, options dum
 		cancel()
 		return err
 	}
-	// The part is whole. Taking its trailer lets the program end by itself.
+	// The archive is complete. Reading its padding lets the program exit by itself.
 	_, _ = io.CopyN(io.Discard, r, api.MaxRequestBytes)
 	return nil
 }

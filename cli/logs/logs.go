@@ -20,7 +20,7 @@ import (
 	"coven/shared/ledger"
 )
 
-// LogQuery picks lines of the units' logs.
+// Query picks lines of the units' logs.
 type Query struct {
 	Units []ledger.Grant
 	// Services are systemd units, or containers of kube-system; none means each unit's agent.
@@ -30,7 +30,7 @@ type Query struct {
 	Follow bool
 }
 
-// LogLine is one entry of a log.
+// Line is one entry of a log.
 type Line struct {
 	Unit    ledger.Unit
 	Time    time.Time
@@ -49,7 +49,7 @@ type logSource interface {
 	follow(ctx context.Context, take func(Line)) error
 }
 
-// Logs passes the lines to show, oldest first. With Follow it goes on until ctx
+// Read passes the lines to show, oldest first. With Follow it goes on until ctx
 // ends. A machine that cannot be read does not hold back the others.
 func Read(ctx context.Context, m *model.Model, q Query, show func(Line)) error {
 	if err := m.Machines.Check(); err != nil {

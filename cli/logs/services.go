@@ -18,7 +18,7 @@ import (
 	"coven/shared/suggest"
 )
 
-// services is what has a log on one machine.
+// services lists what has a log on one machine.
 type services struct {
 	// units are systemd's, with their suffixes.
 	units      []string
@@ -68,7 +68,7 @@ func commandsOn(machines provider.Executor, id string) podlog.Run {
 	}
 }
 
-// listServices has the systemd units that are loaded or have ever logged, and the containers that have a log.
+// listServices returns the systemd units that are loaded or have ever logged, and the containers that have a log.
 func listServices(ctx context.Context, run podlog.Run) (s services, err error) {
 	for _, args := range [][]string{{"journalctl", "--field=_SYSTEMD_UNIT"}, {"systemctl", "list-units", "--all", "--state=loaded", "--plain", "--full", "--no-legend"}} {
 		out, err := run(ctx, args...)

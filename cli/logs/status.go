@@ -11,7 +11,7 @@ import (
 	"coven/shared/ledger"
 )
 
-// StatusLog asks a unit for its past statuses, oldest first.
+// PastStatuses asks a unit for its past statuses, oldest first.
 func PastStatuses(ctx context.Context, m *model.Model, g ledger.Grant) ([]api.PastStatus, error) {
 	past, err := m.Client.StatusLog(ctx, api.PeerOf(g))
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {

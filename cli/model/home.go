@@ -22,7 +22,7 @@ import (
 
 var modelName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,62}$`)
 
-// Home is where an operator's models, and the parts that they are made of, are kept.
+// Home is where an operator's models are kept, with the artifacts that they are made from.
 type Home struct {
 	// Dir is COVEN_HOME.
 	Dir       string
@@ -88,7 +88,7 @@ func CheckName(name string) error {
 	return nil
 }
 
-// at returns the model of that name, which need not exist.
+// At returns the model of that name, which need not exist.
 func (h Home) At(name string) (*Model, error) {
 	if err := CheckName(name); err != nil {
 		return nil, err

@@ -34,7 +34,7 @@ func (m *Model) CreateLocked(ctx context.Context, progress progress.Reporter) (u
 	return m.lock(ctx, progress)
 }
 
-// locked runs f as the only command that works on the machines, with the privileges that this needs.
+// Locked runs f as the only command that works on the machines, with the privileges that this needs.
 func (m *Model) Locked(ctx context.Context, progress progress.Reporter, f func() error) error {
 	return m.Machines.Enter(ctx, func() error {
 		unlock, err := m.lock(ctx, progress)
@@ -46,7 +46,7 @@ func (m *Model) Locked(ctx context.Context, progress progress.Reporter, f func()
 	})
 }
 
-// exclusive is Locked, and first reads the folder again, as the last command left it.
+// Exclusive is Locked, and first reads the folder again, as the last command left it.
 func (m *Model) Exclusive(ctx context.Context, progress progress.Reporter, f func() error) error {
 	return m.Locked(ctx, progress, func() error {
 		if err := m.Load(); err != nil {

@@ -28,16 +28,16 @@ import (
 
 // The files of a model's folder.
 const (
-	// stateFile exists once the model has a cluster.
+	// StateFile exists once the model has a cluster.
 	StateFile = "model.json"
-	// viewFile is a copy of the ledger and the records.
+	// ViewFile is a copy of the ledger and the records.
 	ViewFile = "view.json"
-	// journalFile exists from the first machine of a restore to its end.
+	// JournalFile exists from the first machine of a restore to its end.
 	JournalFile = "restore.json"
 	lockFile    = "lock"
 )
 
-// errNoCluster says that a folder has no state file.
+// ErrNoCluster says that a folder has no state file.
 var ErrNoCluster = errors.New("the model has no cluster")
 
 // Model is a model's folder, and the connection to its agents. State, Store and Client are set by Load.
@@ -53,7 +53,7 @@ type Model struct {
 	Client *api.Client
 }
 
-// state is what only the operator's folder knows. The cluster's own state is
+// State is what only the operator's folder knows. The cluster's own state is
 // the agents'; the folder has just a copy, to find them by.
 type State struct {
 	Provider     string     `json:"provider"`
@@ -78,7 +78,7 @@ type State struct {
 	Remote bool `json:"remote,omitempty"`
 }
 
-// arrival is a unit whose agent is not installed yet.
+// Arrival is a unit whose agent is not installed yet.
 type Arrival struct {
 	Unit    ledger.Unit  `json:"unit"`
 	Role    catalog.Role `json:"role"`
@@ -87,20 +87,20 @@ type Arrival struct {
 	Fresh bool `json:"fresh,omitempty"`
 }
 
-// departure is a unit whose machine is not cleaned yet.
+// Departure is a unit whose machine is not cleaned yet.
 type Departure struct {
 	Unit    ledger.Unit  `json:"unit"`
 	Role    catalog.Role `json:"role"`
 	Machine string       `json:"machine"`
 }
 
-// command writes a coven command line for this model, for a message.
+// Command writes a coven command line for this model, for a message.
 func (m *Model) Command(words string) string { return suggest.Command(m.Name, words) }
 
-// path is that of a file in the model's folder.
+// Path is that of a file in the model's folder.
 func (m *Model) Path(name string) string { return filepath.Join(m.Dir, name) }
 
-// load reads the folder, and sets up the connection to the agents.
+// Load reads the folder, and sets up the connection to the agents.
 func (m *Model) Load() (err error) {
 	if m.State, err = host.Load[State](m.Path(StateFile)); errors.Is(err, fs.ErrNotExist) {
 		return ErrNoCluster
@@ -127,7 +127,7 @@ func (m *Model) Load() (err error) {
 	return err
 }
 
-// save writes the state file.
+// Save writes the state file.
 func (m *Model) Save() error { return host.Save(m.Path(StateFile), m.State) }
 
 // saveView stores what is known of the cluster, merged with what other commands have
@@ -143,7 +143,7 @@ func (m *Model) saveView() error {
 	return errors.Join(host.Save(m.Path(ViewFile), m.Store.Since(relation.Digest{})), m.Balancer.SetBackends(m.Store.View().APIServers()))
 }
 
-// Init makes the folder that of a cluster, with a state and a ledger.
+// Init stores a cluster's state and ledger in the folder, and loads them.
 func (m *Model) Init(s State, signed ledger.Signed) error {
 	if err := host.Save(m.Path(ViewFile), relation.Batch{Ledger: signed}); err != nil {
 		return err
@@ -179,17 +179,17 @@ func (m *Model) Detached() bool {
 	return s.Remote
 }
 
-// Operator is the key that this folder proves.
+// Operator is the public key by which the agents know this folder's operator.
 func (m *Model) Operator() ledger.Key {
 	return ledger.KeyOf(ed25519.NewKeyFromSeed(m.State.OperatorSeed))
 }
 
-// unfinished reports whether there is work on the machines that can be done now.
+// Unfinished reports whether there is work on the machines that can be done now.
 func (m *Model) Unfinished() bool {
 	return len(m.State.Arrivals) > 0 || slices.ContainsFunc(m.State.Departures, func(d Departure) bool { return m.Ledger().IsRevoked(d.Unit) })
 }
 
-// random returns the bytes of a new key.
+// RandomBytes returns the bytes of a new key.
 func RandomBytes(n int) []byte {
 	data := make([]byte, n)
 	// It is documented never to fail.

@@ -18,8 +18,8 @@ func (m *Model) checkVersion() error {
 	return cmp.Or(stateErr, viewErr, host.CheckVersions(m.Dir, "*.json", "local/*.json", "local/machines/*.json", "remote/*.json", "remote/machines/*.json"))
 }
 
-// merge fails only for what a newer Coven wrote. Other refusals are in order:
-// a unit that lags, or the folder, may hold the record of one that was removed.
+// merge adds a batch to the view. It fails only for what a newer Coven wrote. Other refusals are
+// expected: a unit that lags, or the folder, may still have the record of a removed unit.
 func (m *Model) merge(b relation.Batch) error {
 	if err := m.Store.Merge(b); errors.Is(err, format.ErrNewer) {
 		return fmt.Errorf("cannot work on model %s: %w", m.Name, err)

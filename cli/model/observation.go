@@ -18,7 +18,7 @@ type Observation struct {
 	// reached, and the view is then the last that the folder has.
 	Alive    []ledger.Unit
 	Machines []provider.Machine
-	// Provider names the model's own.
+	// Provider is the name of the model's provider.
 	Provider string
 	// Remedy is what to try if no unit answers.
 	Remedy string
@@ -83,7 +83,7 @@ func (o Observation) DepartureOf(unit ledger.Unit) string {
 	return o.View.Departure(unit, o.Lost)
 }
 
-// unitsOn lists a machine's units.
+// UnitsOn lists a machine's units.
 func (o Observation) UnitsOn(machine string) []ledger.Grant {
 	return o.View.Select(func(g ledger.Grant) bool { return g.Machine == machine })
 }

@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// pollEvery is the pause between two looks at the cluster.
+	// PollEvery is the pause between two looks at the cluster.
 	PollEvery = 250 * time.Millisecond
-	// stragglerPatience is how long the others have once one unit has answered.
+	// stragglerTimeout is how long the others have once one unit has answered.
 	stragglerTimeout = 300 * time.Millisecond
 	// maxAsked bounds the units besides the masters that an observation asks.
 	maxAsked = 64
@@ -50,7 +50,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	}
 	ask(masters)
 	var o Observation
-	for patience := time.NewTimer(traits.MastersTimeout); pending > 0; {
+	for timer := time.NewTimer(traits.MastersTimeout); pending > 0; {
 		select {
 		case s := <-answers:
 			if pending--; s != nil {
@@ -58,9 +58,9 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 					return o, err
 				}
 				if o.Alive == nil && traits.MastersTimeout > stragglerTimeout {
-					patience.Reset(stragglerTimeout)
+					timer.Reset(stragglerTimeout)
 				}
-				// Across a partition, the larger side's word counts.
+				// In a partition, the side that sees more units is believed.
 				if len(s.Alive) > len(o.Alive) {
 					o.Alive = s.Alive
 				}
@@ -69,8 +69,8 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 				ask(others)
 				others = nil
 			}
-		case <-patience.C:
-			if patience.Reset(stragglerTimeout); o.Alive != nil {
+		case <-timer.C:
+			if timer.Reset(stragglerTimeout); o.Alive != nil {
 				cancel()
 			} else {
 				ask(others)

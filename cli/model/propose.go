@@ -35,8 +35,8 @@ func (m *Model) proposeTo(ctx context.Context, master api.Peer, p ledger.Proposa
 // Propose has the masters commit a change, and returns the ledger that holds it.
 // It tries for a while, since an election takes some seconds.
 func (m *Model) Propose(ctx context.Context, p ledger.Proposal) (ledger.Ledger, error) {
-	const patience = 20 * time.Second
-	for deadline := time.Now().Add(patience); ; {
+	const timeout = 20 * time.Second
+	for deadline := time.Now().Add(timeout); ; {
 		signed, err := api.AskMasters(m.Store.View(), func(master api.Peer) (ledger.Signed, error) { return m.proposeTo(ctx, master, p) })
 		if err == nil {
 			return m.Accept(signed)
@@ -56,7 +56,7 @@ func (m *Model) Propose(ctx context.Context, p ledger.Proposal) (ledger.Ledger, 
 	}
 }
 
-// accept checks and stores a ledger that a master has committed.
+// Accept checks and stores a ledger that a master has committed.
 func (m *Model) Accept(signed ledger.Signed) (ledger.Ledger, error) {
 	l, err := ledger.Open(m.State.ModelKey, signed)
 	if err == nil {

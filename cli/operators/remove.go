@@ -11,7 +11,7 @@ import (
 	"coven/shared/ledger"
 )
 
-// RemoveOperator takes another operator's key out of the ledger.
+// Remove takes another operator's key out of the ledger.
 func Remove(ctx context.Context, m *model.Model, key ledger.Key) error {
 	if key == m.Operator() {
 		return errors.New("that is this folder's own key; have another operator remove it")

@@ -17,8 +17,7 @@ import (
 	"coven/shared/ledger"
 )
 
-// settleArrivals installs the arrivals that have a grant, and takes back what
-// was made for the others.
+// Arrivals installs the agents of the new units that got a grant, and removes what was made for the others.
 func Arrivals(ctx context.Context, m *model.Model, progress progress.Reporter) error {
 	l := m.Ledger()
 	var mu sync.Mutex

@@ -17,7 +17,7 @@ import (
 //go:embed uninstall.sh
 var uninstallScript string
 
-// settleDepartures deals with the machines of the units that are gone.
+// Departures cleans or deletes the machines of the units that have left the cluster.
 func Departures(ctx context.Context, m *model.Model, progress progress.Reporter) error {
 	var errs []error
 	m.State.Departures = slices.DeleteFunc(m.State.Departures, func(d model.Departure) bool {
@@ -78,7 +78,8 @@ func vacate(ctx context.Context, m *model.Model, d model.Departure, mayDelete bo
 	return ClearFence(ctx, m, d.Unit)
 }
 
-// clearFence is for a unit whose machine was deleted or cleaned, and so holds no mount.
+// ClearFence lifts a removed unit's fence in Ceph. Its machine must have been deleted or
+// cleaned, so that it has no volume mounted.
 func ClearFence(ctx context.Context, m *model.Model, unit ledger.Unit) (err error) {
 	if slices.ContainsFunc(m.Ledger().Fences, func(f ledger.Fence) bool { return f.Unit == unit }) {
 		_, err = m.Propose(ctx, ledger.Proposal{Clear: unit})

@@ -22,7 +22,7 @@ func Finish(ctx context.Context, m *model.Model, progress progress.Reporter) err
 	return m.Exclusive(ctx, progress, func() error { return finish(ctx, m, progress) })
 }
 
-// change runs f under the model's lock, after finishing what earlier commands left.
+// FinishThen runs f under the model's lock, after finishing what earlier commands left.
 // What cannot be finished gets a warning, and does not keep f from running.
 func FinishThen(ctx context.Context, m *model.Model, progress progress.Reporter, f func() error) error {
 	return m.Exclusive(ctx, progress, func() error {

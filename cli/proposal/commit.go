@@ -14,7 +14,7 @@ import (
 	"coven/shared/spec"
 )
 
-// Change has the masters commit a change to the spec, once the machines have what it needs.
+// Commit has the masters commit a change to the spec, once the machines have what it needs.
 func Commit(ctx context.Context, m *model.Model, p ledger.Proposal, progress progress.Reporter) error {
 	o, err := m.ObserveLive(ctx)
 	if err != nil {
@@ -57,8 +57,8 @@ func NewApplication(l ledger.Ledger, name string, app spec.Application) (ledger.
 	return p, nil
 }
 
-// SetByHand is the FromBundle of a proposal in which an operator sets options.
-// It matters where a value stays the same: the next bundle must leave that alone too.
+// SetByHand returns the FromBundle of a proposal in which an operator sets options. It takes
+// those options off the bundle's list, so that the next deploy keeps them even if their values did not change.
 func SetByHand(l ledger.Ledger, app string, options []string) ledger.OptionNames {
 	names := slices.DeleteFunc(slices.Clone(l.FromBundle[app]), func(name string) bool { return slices.Contains(options, name) })
 	if len(names) == len(l.FromBundle[app]) {

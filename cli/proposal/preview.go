@@ -15,15 +15,15 @@ import (
 
 // Preview is what a command would do to a model that exists.
 type Preview struct {
-	// Steps word the changes to the spec, and the units to add.
+	// Steps describe the changes to the spec, and the units to add.
 	Steps []string `json:"steps"`
-	// Kept words what the model has and a bundle lacks. Deploying removes nothing.
+	// Kept describes what the model has and a bundle lacks. Deploying removes nothing.
 	Kept []string `json:"kept,omitempty"`
-	// Plan is the agents' word; nil if no master gave one.
+	// Plan is what the agents would do. It is nil if no master answered.
 	Plan *api.Plan `json:"plan,omitempty"`
 }
 
-// Preview has the agents rehearse a proposal.
+// Rehearse asks the agents what a proposal would change, and commits nothing.
 func Rehearse(ctx context.Context, m *model.Model, p ledger.Proposal) (Preview, error) {
 	plan, err := api.AskMasters(m.Store.View(), func(master api.Peer) (api.Plan, error) { return m.Client.Plan(ctx, master, p) })
 	if api.IsFinal(err) {
@@ -50,8 +50,8 @@ func IsUnanswered(err error) bool {
 // Losses asks the masters what a change would delete or switch off.
 func Losses(ctx context.Context, m *model.Model, q api.LossQuery) ([]string, error) {
 	// Agents that are restarting, or founding the cluster, answer within seconds.
-	const patience = 20 * time.Second
-	for deadline := time.Now().Add(patience); ; {
+	const timeout = 20 * time.Second
+	for deadline := time.Now().Add(timeout); ; {
 		losses, err := api.AskMasters(m.Store.View(), func(master api.Peer) ([]string, error) { return m.Client.Losses(ctx, master, q) })
 		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
 			return nil, unansweredError{fmt.Errorf("the masters' agents are too old to tell what this would delete; first run: %s", m.Command("refresh"))}

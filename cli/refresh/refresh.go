@@ -20,7 +20,7 @@ import (
 	"coven/shared/relation"
 )
 
-// RefreshOptions say when a refreshed unit counts as back.
+// Options say when a refreshed unit counts as back.
 type Options struct {
 	// Timeout is how long each unit has to come back.
 	Timeout time.Duration
@@ -29,7 +29,7 @@ type Options struct {
 	Force bool
 }
 
-// refresh is one run of Refresh.
+// refresher is one run of Refresh.
 type refresher struct {
 	model  *model.Model
 	agents map[catalog.Role]install.Program
@@ -39,7 +39,7 @@ type refresher struct {
 	progress progress.Reporter
 }
 
-// Refresh gives units, or with none named all, the programs that are beside coven.
+// Run gives units, or with none named all, the programs that are beside coven.
 // It takes one at a time, masters first.
 func Run(ctx context.Context, m *model.Model, units []ledger.Unit, options Options, progress progress.Reporter) error {
 	if err := m.Machines.Check(); err != nil {

@@ -27,7 +27,7 @@ import (
 	"coven/shared/payload/build"
 )
 
-// Restoration is a backup to bring a model back from.
+// Request is a backup to bring a model back from.
 type Request struct {
 	// Model names the folder.
 	Model string
@@ -45,7 +45,7 @@ type Request struct {
 	provider.Source
 }
 
-// journal is what a restore must not choose anew once its master has taken over.
+// journal records a restore's choices, so that a repeated command makes the same ones.
 type journal struct {
 	// Source is a digest of the files that are restored.
 	Source string `json:"source"`
@@ -57,8 +57,8 @@ type journal struct {
 	Arrivals     []model.Arrival `json:"arrivals"`
 }
 
-// Restore makes new masters, and new units for all others whose machines are gone.
-// The agents take it from there. Until EndRestore, repeating it resumes it.
+// Run makes new masters, and replaces the other units whose machines are gone. The agents do
+// the rest. Until End is called, running it again resumes the same restore.
 func Run(ctx context.Context, h model.Home, r Request, progress progress.Reporter) (*model.Model, error) {
 	if r.Backup.Saved.Juju {
 		return nil, fmt.Errorf("%s is the backup of a model of Juju's; run the %s action of a master there", r.Backup.Path, catalog.ActRestore)
@@ -88,97 +88,97 @@ func Run(ctx context.Context, h model.Home, r Request, progress progress.Reporte
 	}
 	defer unlock()
 	made = made && !host.Exists(m.Path(model.StateFile)) && !host.Exists(m.Path(model.JournalFile))
-	w, base, err := preflight(ctx, m, r, progress)
+	found, base, err := preflight(ctx, m, r, progress)
 	if err != nil && made {
 		// A restore that is refused leaves no folder behind.
 		return nil, errors.Join(err, os.RemoveAll(m.Dir))
 	} else if err != nil {
 		return nil, err
 	}
-	if w.resumes() {
+	if found.resumes() {
 		progress.Note("Going on with the restore that was begun before")
-		err = adoptRestored(ctx, m, w.journal, r.Backup.Model(), w.Signed, progress)
+		err = adoptRestored(ctx, m, found.journal, r.Backup.Model(), found.Signed, progress)
 	} else {
-		err = rebuild(ctx, m, r, w, base, progress)
+		err = rebuild(ctx, m, r, found, base, progress)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w\nRun the same command again to go on", err)
+		return nil, fmt.Errorf("%found\nRun the same command again to go on", err)
 	}
 	return m, nil
 }
 
-// EndRestore makes the next Restore a new one.
+// End finishes a restore, so that the next Run starts a new one.
 func End(m *model.Model) error { return os.RemoveAll(m.Path(model.JournalFile)) }
 
-// vetRestore finds all that there is to refuse, and changes nothing in the model.
-func preflight(ctx context.Context, m *model.Model, r Request, progress progress.Reporter) (w *survey, base provider.Base, err error) {
+// preflight makes every check that can refuse a restore, and changes nothing in the model.
+func preflight(ctx context.Context, m *model.Model, r Request, progress progress.Reporter) (found *survey, base provider.Base, err error) {
 	progress.Set("survivors", "asking what they know")
-	if w, err = inspect(ctx, m, r, progress); err != nil || w.resumes() {
-		return w, base, err
+	if found, err = inspect(ctx, m, r, progress); err != nil || found.resumes() {
+		return found, base, err
 	}
-	progress.Set("survivors", fmt.Sprintf("%d of %d units answer", len(w.Answering), len(w.Newest.Grants)))
-	if err := w.check(r.Force); err != nil {
+	progress.Set("survivors", fmt.Sprintf("%d of %d units answer", len(found.Answering), len(found.Newest.Grants)))
+	if err := found.check(r.Force); err != nil {
 		return nil, base, err
 	}
-	arrivals, _ := w.replacements()
+	arrivals, _ := found.replacements()
 	for _, a := range arrivals {
 		if _, err := m.Artifacts.Agent(a.Role); err != nil {
 			return nil, base, err
 		}
 	}
-	if err := errors.Join(m.Artifacts.CheckDriver(w.Newest.Spec), m.Machines.Provider.CheckHost(ctx, r.Report)); err != nil {
+	if err := errors.Join(m.Artifacts.CheckDriver(found.Newest.Spec), m.Machines.Provider.CheckHost(ctx, r.Report)); err != nil {
 		return nil, base, err
 	}
-	if _, err := orderReplacements(m, r, w, arrivals); err != nil {
+	if _, err := orderReplacements(m, r, found, arrivals); err != nil {
 		return nil, base, err
 	}
 	dir := r.Payload
-	if own, err := payload.Open(w.state.Payload); dir == "" && w.state.Payload != "" && err == nil && own.ID == w.Newest.Spec.Payload {
+	if own, err := payload.Open(found.state.Payload); dir == "" && found.state.Payload != "" && err == nil && own.ID == found.Newest.Spec.Payload {
 		dir = own.Dir
-	} else if cached, ok := build.Find(m.Artifacts.Cache, w.Newest.Spec.Payload); dir == "" && ok {
+	} else if cached, ok := build.Find(m.Artifacts.Cache, found.Newest.Spec.Payload); dir == "" && ok {
 		dir = cached.Dir
 	}
-	if base, err = enrol.BuildBase(ctx, m, dir, w.Newest.Spec, progress); err != nil {
+	if base, err = enrol.BuildBase(ctx, m, dir, found.Newest.Spec, progress); err != nil {
 		return nil, base, err
 	}
-	if err := r.Backup.CheckPayload(base.Payload, w.Newest); err != nil {
-		return nil, base, fmt.Errorf("cannot restore: %w; name its folder with --payload", err)
+	if err := r.Backup.CheckPayload(base.Payload, found.Newest); err != nil {
+		return nil, base, fmt.Errorf("cannot restore: %found; name its folder with --payload", err)
 	}
 	for _, f := range base.Payload.ForRole(catalog.Master) {
 		if err := base.Payload.Verify(f); err != nil {
 			return nil, base, err
 		}
 	}
-	return w, base, nil
+	return found, base, nil
 }
 
-func rebuild(ctx context.Context, m *model.Model, r Request, w *survey, base provider.Base, progress progress.Reporter) error {
-	if err := stopOldMachines(ctx, m, r, w, progress); err != nil {
+func rebuild(ctx context.Context, m *model.Model, r Request, found *survey, base provider.Base, progress progress.Reporter) error {
+	if err := stopOldMachines(ctx, m, r, found, progress); err != nil {
 		return err
 	}
-	j := journal{Source: w.source, Epoch: w.Newest.Version.Epoch, OperatorSeed: w.state.OperatorSeed, GossipKey: r.Backup.GossipKey, Payload: base.Payload.Dir}
+	j := journal{Source: found.source, Epoch: found.Newest.Version.Epoch, OperatorSeed: found.state.OperatorSeed, GossipKey: r.Backup.GossipKey, Payload: base.Payload.Dir}
 	if len(j.OperatorSeed) != ed25519.SeedSize {
 		j.OperatorSeed = model.RandomBytes(ed25519.SeedSize)
 	}
-	if len(w.machines) == 0 {
-		// No old unit is to hear of this model, should one be running somewhere.
+	if len(found.machines) == 0 {
+		// A new gossip key keeps out any old unit that still runs somewhere.
 		j.GossipKey = model.RandomBytes(gossip.KeyBytes)
 		if err := m.Balancer.Reset(ctx); err != nil {
 			return err
 		}
 	}
 	order := api.RestoreOrder{
-		Passphrase: r.Passphrase, Known: w.Signed, GossipKey: j.GossipKey, Operator: ledger.KeyOf(ed25519.NewKeyFromSeed(j.OperatorSeed)),
+		Passphrase: r.Passphrase, Known: found.Signed, GossipKey: j.GossipKey, Operator: ledger.KeyOf(ed25519.NewKeyFromSeed(j.OperatorSeed)),
 	}
-	j.Arrivals, order.Lost = w.replacements()
-	for _, note := range w.notes() {
+	j.Arrivals, order.Lost = found.replacements()
+	for _, note := range found.notes() {
 		progress.Note("WARNING " + note)
 	}
 	if err := host.Save(m.Path(model.JournalFile), j); err != nil {
 		return err
 	}
 	var err error
-	if order.Admit, err = enrolReplacements(ctx, m, r, w, j.Arrivals, base, progress); err != nil {
+	if order.Admit, err = enrolReplacements(ctx, m, r, found, j.Arrivals, base, progress); err != nil {
 		return err
 	}
 	restored, err := restoreData(ctx, m, j.first(), r, order, progress)
@@ -199,7 +199,7 @@ func (j journal) first() model.Arrival {
 	return model.Arrival{}
 }
 
-// revive has the first master restore the data and start its agent.
+// restoreData has the first master restore the data and start its agent.
 func restoreData(ctx context.Context, m *model.Model, first model.Arrival, r Request, order api.RestoreOrder, progress progress.Reporter) (restored api.Restored, err error) {
 	progress.Set(string(first.Unit), "restoring etcd's data")
 	inbox := path.Join(api.StateDir(catalog.Master), "inbox")
@@ -217,14 +217,14 @@ func restoreData(ctx context.Context, m *model.Model, first model.Arrival, r Req
 		_, err = machine.Run(ctx, nil, "rm", "-rf", inbox)
 	}
 	if err != nil {
-		return restored, fmt.Errorf("cannot restore on %s: %w", first.Unit, err)
+		return restored, fmt.Errorf("cannot restore on %s: %found", first.Unit, err)
 	}
 	return restored, nil
 }
 
-// settleRestore makes the folder that of the restored model, and installs the other new units.
+// adoptRestored makes the folder that of the restored model, and installs the other new units.
 func adoptRestored(ctx context.Context, m *model.Model, j journal, modelKey ledger.Key, signed ledger.Signed, progress progress.Reporter) error {
-	// What an unreadable file held is lost either way.
+	// A state file that cannot be read is replaced.
 	m.State, _ = host.Load[model.State](m.Path(model.StateFile))
 	m.State.Provider, m.State.ModelKey, m.State.Payload, m.State.Remote = m.Machines.Name(), modelKey, j.Payload, false
 	m.State.OperatorSeed, m.State.GossipKey = j.OperatorSeed, j.GossipKey

@@ -57,11 +57,11 @@ func AddUnits(ctx context.Context, m *model.Model, a Addition, progress progress
 		if err := enrol.AdoptUnknownHosts(ctx, m, a.Source, progress); err != nil {
 			return err
 		}
-		spots, err := place(m, o, a, progress)
-		if err != nil || len(spots) == 0 {
+		places, err := place(m, o, a, progress)
+		if err != nil || len(places) == 0 {
 			return err
 		}
-		if err := reserve(ctx, m, a, spots, &e); err != nil {
+		if err := reserve(ctx, m, a, places, &e); err != nil {
 			return err
 		}
 		for _, g := range o.View.Grants {
@@ -86,10 +86,10 @@ func AddUnits(ctx context.Context, m *model.Model, a Addition, progress progress
 	return added, err
 }
 
-// reserve takes numbers for the units and their machines, and notes the work that is to come.
-func reserve(ctx context.Context, m *model.Model, a Addition, spots []placement, e *enrol.Job) error {
+// reserve takes numbers for the units and their machines, and writes the arrivals into the model's folder.
+func reserve(ctx context.Context, m *model.Model, a Addition, places []placement, e *enrol.Job) error {
 	existing := map[int]string{}
-	for i, s := range spots {
+	for i, s := range places {
 		if s.machine != "" {
 			existing[i] = s.machine
 		}
@@ -98,7 +98,7 @@ func reserve(ctx context.Context, m *model.Model, a Addition, spots []placement,
 	if err != nil {
 		return err
 	}
-	reservation := ledger.Reservation{ID: rand.Text(), App: a.App, Units: len(spots), Machines: len(spots) - len(existing)}
+	reservation := ledger.Reservation{ID: rand.Text(), App: a.App, Units: len(places), Machines: len(places) - len(existing)}
 	l, err := m.Propose(ctx, ledger.Proposal{Reserve: &reservation})
 	if err != nil {
 		return err
@@ -109,7 +109,7 @@ func reserve(ctx context.Context, m *model.Model, a Addition, spots []placement,
 	}
 	e.Arrivals, e.Spec, e.Ceph = number(l, reservation, taken, existing), l.Spec, artifacts.NeedsCeph(l.Spec) || l.UsesCeph()
 	for i, arrival := range e.Arrivals {
-		if s := spots[i]; !s.shared {
+		if s := places[i]; !s.shared {
 			order := enrol.NewOrder(arrival, a.Source, s.host, constraints[a.App])
 			order.Cloud = s.cloud
 			e.Orders = append(e.Orders, order)

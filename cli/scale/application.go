@@ -33,7 +33,7 @@ func Constrain(m *model.Model, app string, c provider.Constraints, s provider.So
 	return m.Machines.Provider.Configure(s, map[string]provider.Constraints{app: c})
 }
 
-// RemoveApplication takes an application whose units have left out of the spec.
+// RemoveApplication removes an application from the spec, once its units have left.
 func RemoveApplication(ctx context.Context, m *model.Model, name string) error {
 	_, err := m.Propose(ctx, ledger.Proposal{Remove: name})
 	return err

@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// newMachine places a unit on a new machine.
+	// NewMachine places a unit on a new machine.
 	NewMachine = "new"
 	// byProvider starts a placement on a new machine of a provider's program.
 	byProvider = "provider:"
 )
 
-// spot is where a new unit goes: on a machine of the model's, a host, or one
+// placement is where a new unit goes: on a machine of the model's, a host, or one
 // that a cloud makes. With none of them, it is a new machine of the model's own provider.
 type placement struct {
 	machine string
@@ -32,17 +32,17 @@ type placement struct {
 	cloud  string
 }
 
-// spots places an addition's units. A host that holds a unit of the application
+// place places an addition's units. A host that holds a unit of the application
 // counts as done, so that the same command can be run again.
-func place(m *model.Model, o model.Observation, a Addition, progress progress.Reporter) (spots []placement, err error) {
+func place(m *model.Model, o model.Observation, a Addition, progress progress.Reporter) (places []placement, err error) {
 	if err := enrol.CheckApps(a.Hosts, o.View.Spec); err != nil {
 		return nil, err
 	}
 	role := o.View.Spec.Applications[a.App].Role
-	seats := enrol.AssignHosts(slices.Repeat([]string{a.App}, len(a.Hosts)), enrol.FreeHosts(m, o.View.Ledger, a.Hosts))
-	seats = slices.DeleteFunc(seats, func(h *provider.Host) bool { return h == nil })
+	assigned := enrol.AssignHosts(slices.Repeat([]string{a.App}, len(a.Hosts)), enrol.FreeHosts(m, o.View.Ledger, a.Hosts))
+	assigned = slices.DeleteFunc(assigned, func(h *provider.Host) bool { return h == nil })
 	if a.Units == 0 {
-		if a.Units = len(seats); a.Units == 0 {
+		if a.Units = len(assigned); a.Units == 0 {
 			progress.Note("No host in the file is free for " + a.App + ".")
 		}
 	}
@@ -51,7 +51,7 @@ func place(m *model.Model, o model.Observation, a Addition, progress progress.Re
 		if i < len(a.To) {
 			target = a.To[i]
 		}
-		s, err := parsePlacement(m, o, target, a.Hosts != nil, &seats)
+		s, err := parsePlacement(m, o, target, a.Hosts != nil, &assigned)
 		if err != nil {
 			return nil, fmt.Errorf("cannot place a unit on %q: %w", target, err)
 		}
@@ -63,19 +63,19 @@ func place(m *model.Model, o model.Observation, a Addition, progress progress.Re
 			progress.Note(fmt.Sprintf("%s holds %s already.", s.host.Target, units[at].Unit))
 			continue
 		}
-		if err := checkRoom(s, role, units, spots); err != nil {
+		if err := checkRoom(s, role, units, places); err != nil {
 			return nil, err
 		}
 		if s.shared = len(units) > 0; s.shared {
 			s.host = nil
 		}
-		spots = append(spots, s)
+		places = append(places, s)
 	}
-	return spots, nil
+	return places, nil
 }
 
-// spot reads one placement. A new machine is the first of seats, if hosts were given.
-func parsePlacement(m *model.Model, o model.Observation, target string, hosts bool, seats *[]*provider.Host) (s placement, err error) {
+// parsePlacement reads one placement. A new machine is the first of assigned, if hosts were given.
+func parsePlacement(m *model.Model, o model.Observation, target string, hosts bool, assigned *[]*provider.Host) (s placement, err error) {
 	if text, ok := strings.CutPrefix(target, provider.HostPrefix); ok {
 		s.host = &provider.Host{}
 		s.host.Target, err = provider.ParseTarget(text)
@@ -87,8 +87,8 @@ func parsePlacement(m *model.Model, o model.Observation, target string, hosts bo
 		_, err = plugin.Find(name, m.Artifacts.Programs)
 	case target != NewMachine:
 		s.machine, err = o.ResolveMachine(target)
-	case len(*seats) > 0:
-		s.host, *seats = (*seats)[0], (*seats)[1:]
+	case len(*assigned) > 0:
+		s.host, *assigned = (*assigned)[0], (*assigned)[1:]
 	case hosts:
 		err = errors.New("the file of --hosts has too few free hosts; add one")
 	default:

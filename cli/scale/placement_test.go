@@ -11,7 +11,7 @@ import (
 	"coven/test/models"
 )
 
-func TestSpots(t *testing.T) {
+func TestPlace(t *testing.T) {
 	for _, c := range []struct {
 		provider, app string
 		units         int
@@ -39,19 +39,19 @@ func TestSpots(t *testing.T) {
 			t.Fatal(err)
 		}
 		m.Machines = fleet.Open(fleet.Config{Dir: m.Dir, Provider: c.provider})
-		spots, err := place(m, models.Deployed(t), Addition{App: c.app, Units: c.units, To: strings.Fields(c.to), Source: provider.Source{Hosts: models.Hosts(c.hosts)}}, models.Quiet{})
-		var places []string
-		for _, s := range spots {
+		places, err := place(m, models.Deployed(t), Addition{App: c.app, Units: c.units, To: strings.Fields(c.to), Source: provider.Source{Hosts: models.Hosts(c.hosts)}}, models.Quiet{})
+		var names []string
+		for _, s := range places {
 			switch {
 			case s.host != nil:
-				places = append(places, s.host.Target.String())
+				names = append(names, s.host.Target.String())
 			case s.machine != "":
-				places = append(places, s.machine)
+				names = append(names, s.machine)
 			default:
-				places = append(places, "local")
+				names = append(names, "local")
 			}
 		}
-		if got := fmt.Sprint(places, err); !strings.Contains(got, c.want) {
+		if got := fmt.Sprint(names, err); !strings.Contains(got, c.want) {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}

@@ -117,8 +117,8 @@ func AwaitRemoval(ctx context.Context, m *model.Model, units []ledger.Grant, tim
 	return m.Exclusive(ctx, progress, func() error { return pending.Departures(ctx, m, progress) })
 }
 
-// RemoveMachine deletes a machine that holds no unit, or cleans a host. With force,
-// a remote one that cannot be is taken to be gone for good.
+// RemoveMachine deletes a machine that holds no unit, or cleans a host. With force, a
+// remote machine that cannot be removed is forgotten.
 func RemoveMachine(ctx context.Context, m *model.Model, id string, force bool, progress progress.Reporter) error {
 	return pending.FinishThen(ctx, m, progress, func() error {
 		for _, g := range m.Ledger().Grants {

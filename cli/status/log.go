@@ -21,7 +21,7 @@ type LogEntry struct {
 	Phase string `json:"phase,omitempty"`
 }
 
-// NewLog words a unit's past statuses, with their times in a zone.
+// NewLog formats a unit's past statuses, with their times in a zone.
 func NewLog(past []api.PastStatus, zone *time.Location) Log {
 	log := Log{}
 	for _, p := range past {

@@ -1,4 +1,4 @@
-// Package status words what is known of a model, in the shapes that Juju uses.
+// Package status describes what is known of a model, in the shapes that Juju uses.
 package status
 
 import (
@@ -112,7 +112,7 @@ type Unit struct {
 	Conditions health.List `json:"conditions,omitempty"`
 }
 
-// New words an observation.
+// New makes the report of an observation.
 func New(o model.Observation, now time.Time) Report {
 	r := Report{
 		Model: Model{

@@ -18,7 +18,7 @@ import (
 	"coven/shared/payload/build"
 )
 
-// CheckUpgrade refuses what the masters would, where this host has the payloads to tell.
+// Check refuses an upgrade that the masters would refuse, as far as the payloads on this host can tell.
 func Check(m *model.Model, o model.Observation, to *payload.Payload) error {
 	err := payload.CheckCluster(o.View, to.Manifest, func(id string) *payload.Payload {
 		from, err := payload.Open(m.State.Payload)
@@ -38,7 +38,7 @@ func Check(m *model.Model, o model.Observation, to *payload.Payload) error {
 	return artifacts.CheckParts(to, o.View.Spec)
 }
 
-// Upgrade copies a payload to every node, and has the masters roll it out. It is
+// Run copies a payload to every node, and has the masters roll it out. It is
 // safe to repeat, and then also resumes a rollout that halted.
 func Run(ctx context.Context, m *model.Model, to *payload.Payload, progress progress.Reporter) error {
 	return pending.FinishThen(ctx, m, progress, func() error {

@@ -40,11 +40,11 @@ type Goal struct {
 	Timeout   time.Duration
 }
 
-// standing is how far a unit is from a goal.
+// assessment is how far a unit is from a goal.
 type assessment struct {
 	text    string
 	reached bool
-	// patience is how long the unit may stay so; zero means for ever.
+	// tolerance is how long the unit may stay in this state before the wait fails. Zero means for ever.
 	tolerance time.Duration
 }
 
@@ -75,27 +75,27 @@ func (goal Goal) assess(o model.Observation, g ledger.Grant) assessment {
 	return assessment{text: text, reached: true}
 }
 
-// patienceFor is zero if each root cause is under way or heals by itself.
-func toleranceFor(conditions health.List) (patience time.Duration) {
+// toleranceFor is zero, which means no limit, if each root cause is work in progress or heals by itself.
+func toleranceFor(conditions health.List) (tolerance time.Duration) {
 	for _, c := range conditions.RootFaults() {
 		switch {
 		case c.Heals:
 		case c.Severity == health.SeverityBlocked:
 			return blockedTolerance
 		case c.Severity == health.SeverityError:
-			patience = errorTolerance
+			tolerance = errorTolerance
 		}
 	}
-	return patience
+	return tolerance
 }
 
-// Wait only watches: the cluster comes up without it. If the goal is not
-// reached, the error names each unit's phase and cause, with its last log lines.
+// For waits until the units reach a goal. It only watches: the cluster comes up without it. If
+// the goal is not reached, the error names each unit's phase and cause, with its last log lines.
 func For(ctx context.Context, m *model.Model, goal Goal, progress progress.Reporter) error {
 	deadline := time.Now().Add(goal.Timeout)
 	type trouble struct {
-		patience time.Duration
-		since    time.Time
+		tolerance time.Duration
+		since     time.Time
 	}
 	troubled := map[ledger.Unit]trouble{}
 	for {
@@ -113,7 +113,7 @@ func For(ctx context.Context, m *model.Model, goal Goal, progress progress.Repor
 			if watched = append(watched, g); !s.reached {
 				short = append(short, g)
 			}
-			if was := troubled[g.Unit]; was.patience != s.tolerance {
+			if was := troubled[g.Unit]; was.tolerance != s.tolerance {
 				troubled[g.Unit] = trouble{s.tolerance, time.Now()}
 			} else if s.tolerance > 0 && time.Since(was.since) > s.tolerance {
 				failed = append(failed, g)
@@ -135,7 +135,8 @@ func For(ctx context.Context, m *model.Model, goal Goal, progress progress.Repor
 	}
 }
 
-// unconfirmed asks each unit itself, since gossip takes seconds to miss one.
+// unconfirmed asks each unit directly, and returns those that fall short of the goal. Gossip
+// takes seconds to notice that a unit has died.
 func unconfirmed(ctx context.Context, m *model.Model, goal Goal, o model.Observation, grants []ledger.Grant) (short []ledger.Grant) {
 	var g errgroup.Group
 	g.SetLimit(asksAtOnce)

@@ -46,8 +46,8 @@ func (h host) boot(ctx context.Context, mc *machine) (err error) {
 	if err := h.connect(*mc, first); err != nil {
 		return wrap("connect the machine", err)
 	}
-	if err := shield(first); err != nil {
-		return wrap("shield the host's settings", err)
+	if err := protectHost(first); err != nil {
+		return wrap("protectHost the host's settings", err)
 	}
 	if err := quietly(h.runcCommand(ctx, *mc, "start", h.m.container(*mc))); err != nil {
 		return err
@@ -60,9 +60,9 @@ func (h host) writeBundle(mc machine) error {
 	if err := os.MkdirAll(filepath.Join(h.m.bundle(mc), "rootfs"), 0o700); err != nil {
 		return err
 	}
-	spec := containerSpec(h.m, mc, h.store.disk(mc.ID), heldCapabilities(), exists(modulesDir))
-	if exists(h.store.shelf()) {
-		spec.Mounts = append(spec.Mounts, h.shelfMount())
+	spec := containerSpec(h.m, mc, h.store.disk(mc.ID), boundingCapabilities(), exists(modulesDir))
+	if exists(h.store.packagesDir()) {
+		spec.Mounts = append(spec.Mounts, h.packagesDirMount())
 	}
 	data, err := json.Marshal(spec)
 	if err != nil {

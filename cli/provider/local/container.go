@@ -27,9 +27,9 @@ var capabilityNames = strings.Fields(`
 	AUDIT_CONTROL SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF
 	CHECKPOINT_RESTORE`)
 
-// heldCapabilities lists the bounding set, less the power to set the host's
+// boundingCapabilities lists the bounding set, less the power to set the host's
 // clock and to load modules into its kernel.
-func heldCapabilities() []string {
+func boundingCapabilities() []string {
 	var held []string
 	for number, name := range capabilityNames {
 		if number == unix.CAP_SYS_TIME || number == unix.CAP_SYS_MODULE {
@@ -54,7 +54,7 @@ func rootProcess(args, capabilities []string, env ...string) *specs.Process {
 }
 
 // containerSpec describes a machine to runc. What runc refuses to mount under
-// /proc is left to shield.
+// /proc is left to protectHost.
 func containerSpec(m model, mc machine, disk string, capabilities []string, hostModules bool) specs.Spec {
 	spec := specs.Spec{
 		Version:  specs.Version,

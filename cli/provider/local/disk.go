@@ -39,7 +39,7 @@ func (h host) unpack(ctx context.Context, image string) error {
 	if err := os.MkdirAll(h.store.disks(), 0o700); err != nil {
 		return err
 	}
-	if err := h.ensureShelf(); err != nil {
+	if err := h.ensurePackagesDir(); err != nil {
 		return err
 	}
 	return buildFolder(h.store.base(), func(dir string) error {
@@ -72,7 +72,7 @@ func adaptBase(dir string) error {
 			return err
 		}
 	}
-	return errors.Join(linkShelf(dir), makeDir(filepath.Join(dir, "usr/lib/modules")), makeDir(filepath.Join(dir, modulesDir)))
+	return errors.Join(linkAptSettings(dir), makeDir(filepath.Join(dir, "usr/lib/modules")), makeDir(filepath.Join(dir, modulesDir)))
 }
 
 // ensureDisk makes a machine's own layer and its /var.

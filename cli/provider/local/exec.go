@@ -34,7 +34,7 @@ func execute(ctx context.Context, st store, id string, args []string, s streams)
 	}
 	defer func() { _ = os.RemoveAll(dir) }() // It goes with the bundle at the latest.
 	processFile, pidFile, logFile := filepath.Join(dir, "process.json"), filepath.Join(dir, "pid"), filepath.Join(dir, "log")
-	data, err := json.Marshal(rootProcess(args, heldCapabilities(), "HOME=/root", "USER=root", "LANG=C.UTF-8"))
+	data, err := json.Marshal(rootProcess(args, boundingCapabilities(), "HOME=/root", "USER=root", "LANG=C.UTF-8"))
 	if err != nil {
 		return err
 	}

@@ -122,9 +122,9 @@ func (h host) stop(ctx context.Context, mc machine) error {
 	if err := mc.Init.signal(sigPowerOff); err != nil {
 		return err
 	}
-	patience, cancel := context.WithTimeout(ctx, shutdownTimeout)
+	shutdown, cancel := context.WithTimeout(ctx, shutdownTimeout)
 	defer cancel()
-	late := mc.Init.wait(patience)
+	late := mc.Init.wait(shutdown)
 	if err := ctx.Err(); err != nil {
 		return err
 	}

@@ -107,7 +107,7 @@ func (s store) record(id string) string { return s.path("machines", id+".json") 
 func (s store) disks() string           { return s.path("disks") }
 func (s store) base() string            { return s.path("disks", "base") }
 func (s store) layers() string          { return s.path("disks", "layers") }
-func (s store) shelf() string           { return s.path("disks", "packages") }
+func (s store) packagesDir() string     { return s.path("disks", "packages") }
 func (s store) disk(id string) string   { return s.path("disks", id) }
 
 // create makes the user's part of the folder.

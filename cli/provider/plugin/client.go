@@ -21,8 +21,8 @@ import (
 const (
 	// callTimeout leaves room for a first create that builds an image.
 	callTimeout = time.Hour
-	// stopPatience is how long a program has to end after SIGTERM.
-	stopPatience = 30 * time.Second
+	// stopTimeout is how long a program has to end after SIGTERM.
+	stopTimeout = 30 * time.Second
 )
 
 var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*$`)
@@ -95,7 +95,7 @@ func (p Program) Call(ctx context.Context, verb Verb, req Request) (answer Answe
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, p.Path, string(verb))
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(input), &stdout, io.MultiWriter(&stderr, &lines{take: p.Progress})
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, stopPatience
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, stopTimeout
 	if err := cmd.Run(); ctx.Err() != nil {
 		return answer, ctx.Err()
 	} else if err != nil {

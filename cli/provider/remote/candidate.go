@@ -36,8 +36,8 @@ type Candidate struct {
 	facts  facts
 	client *ssh.Client
 	tag    string
-	// unplaced says why it has no address.
-	unplaced error
+	// addressErr says why it has no address.
+	addressErr error
 }
 
 // reach logs in to a machine and looks at it, after having it made if the order
@@ -67,7 +67,7 @@ func (p *Provider) reach(ctx context.Context, o provider.Order, progress func(st
 		c.facts, err = gather(ctx, c.client)
 	}
 	c.record.Hostname = c.facts.hostname
-	c.record.Address, c.unplaced = c.facts.address(c.record.Address)
+	c.record.Address, c.addressErr = c.facts.address(c.record.Address)
 	return c, err
 }
 
@@ -92,14 +92,14 @@ func (c *Candidate) Faults(needs Needs) (faults []string) {
 	if f.arch != needs.Arch {
 		fault("it is %s, and the agents and payload are for %s; use machines of that kind, or run coven's %[1]s release on an %[1]s host", f.arch, needs.Arch)
 	}
-	if c.unplaced != nil {
-		fault("%v", c.unplaced)
+	if c.addressErr != nil {
+		fault("%v", c.addressErr)
 	}
 	switch {
 	case f.claim.tag == c.tag && f.claim.id != c.record.ID:
 		fault("it is machine %s of this model, under another name, or was that; if \"coven status\" shows no unit on it, %s", f.claim.id, byHand)
-	case f.claim.tag != c.tag && f.held != nil:
-		fault("it holds %s, of another model; destroy that model, or %s", f.held[0], byHand)
+	case f.claim.tag != c.tag && f.files != nil:
+		fault("it holds %s, of another model; destroy that model, or %s", f.files[0], byHand)
 	}
 	if f.skew.Abs() > maxSkew {
 		side := "ahead of"

@@ -20,8 +20,8 @@ type facts struct {
 	// skew is how far the host's clock is ahead, at the least.
 	skew  time.Duration
 	claim claim
-	// held lists what is in Coven's folders, and used is the size of the programs'.
-	held     []string
+	// files lists what is in Coven's folders, and used is the size of the programs' folder.
+	files    []string
 	used     int64
 	programs []string
 	// reached is the address at which sshd took the connection, and source that of the default route.
@@ -76,8 +76,8 @@ func parseFacts(out string, before, after time.Time) (f facts) {
 			f.systemd = true
 		case key == "claim" && len(words) == 3:
 			f.claim = claim{words[0], words[1], address(words[2])}
-		case key == "held":
-			f.held = append(f.held, value)
+		case key == "file":
+			f.files = append(f.files, value)
 		case key == "program":
 			f.programs = append(f.programs, value)
 		case key == "address" && address(value).Is4():

@@ -18,8 +18,8 @@ import (
 	"coven/shared/host/reach"
 )
 
-// site is a machine in the check of the ports.
-type site struct {
+// portPeer is a machine that takes part in the check of the ports.
+type portPeer struct {
 	name, machine string
 	address       netip.Addr
 	roles         []catalog.Role
@@ -27,19 +27,19 @@ type site struct {
 	newcomer *newcomer
 }
 
-func (s site) isMaster() bool { return slices.Contains(s.roles, catalog.Master) }
+func (s portPeer) isMaster() bool { return slices.Contains(s.roles, catalog.Master) }
 
-func (s site) isNode() bool { return slices.ContainsFunc(s.roles, catalog.Role.IsNode) }
+func (s portPeer) isNode() bool { return slices.ContainsFunc(s.roles, catalog.Role.IsNode) }
 
 // ports lists those that another machine must reach on this one, with their uses.
-func (s site) ports(from site, backend catalog.Backend) map[reach.Port]string {
+func (s portPeer) ports(from portPeer, backend catalog.Backend) map[reach.Port]string {
 	ports := map[reach.Port]string{}
 	for _, role := range s.roles {
 		for _, p := range catalog.Listening(role, backend) {
 			switch {
 			case p.From == catalog.FromMasters && !from.isMaster(), p.From == catalog.FromNodes && !from.isNode():
 			case p.UDP && s.newcomer == nil:
-				// What listens there answers no probe.
+				// A running master's UDP services answer no probe.
 			default:
 				ports[reach.Port{UDP: p.UDP, Address: netip.AddrPortFrom(s.address, p.Number)}] = p.Use
 			}
@@ -48,54 +48,58 @@ func (s site) ports(from site, backend catalog.Backend) map[reach.Port]string {
 	return ports
 }
 
-func (s site) command() []string { return []string{host.Bin(s.roles[0].Agent()), api.ProbeCommand} }
+func (s portPeer) command() []string { return []string{host.Bin(s.roles[0].Agent()), api.ProbeCommand} }
 
-func (pre *preflight) sites() (sites []site) {
+func (pre *preflight) peers() (peers []portPeer) {
 	for _, n := range pre.present() {
-		s := site{name: n.name(), machine: n.order.ID, address: n.Address(), newcomer: n}
+		s := portPeer{name: n.name(), machine: n.order.ID, address: n.Address(), newcomer: n}
 		for _, u := range n.order.Units {
 			s.roles = append(s.roles, u.Role)
 		}
-		sites = append(sites, s)
+		peers = append(peers, s)
 	}
 	for _, g := range pre.batch.Members {
-		if g.Role == catalog.Master && g.Answers && len(sites) > 0 {
-			sites = append(sites, site{name: string(g.Unit), machine: g.Machine, address: g.Address, roles: []catalog.Role{g.Role}})
+		if g.Role == catalog.Master && g.Answers && len(peers) > 0 {
+			peers = append(peers, portPeer{name: string(g.Unit), machine: g.Machine, address: g.Address, roles: []catalog.Role{g.Role}})
 		}
 	}
-	return sites
+	return peers
 }
 
 // calls picks the pairs that are tried, since all would be too many: each
 // machine with the masters, and with the next two.
-func calls(sites []site, from, to int) bool {
-	ahead := (to - from + len(sites)) % len(sites)
-	a, b := sites[from], sites[to]
+func calls(peers []portPeer, from, to int) bool {
+	ahead := (to - from + len(peers)) % len(peers)
+	a, b := peers[from], peers[to]
 	return ahead > 0 && (a.newcomer != nil || b.newcomer != nil) && (a.isMaster() || b.isMaster() || ahead <= 2)
 }
 
 // checkPorts has the newcomers open the ports that their units will, and the machines call one another there.
 func (pre *preflight) checkPorts(ctx context.Context) {
-	sites, backend := pre.sites(), pre.batch.Spec.Cluster().Backend
+	peers, backend := pre.peers(), pre.batch.Spec.Cluster().Backend
 	var mu sync.Mutex
 	var wg sync.WaitGroup
-	stops := make([]func(), len(sites))
-	for i, s := range sites {
+	stops := make([]func(), len(peers))
+	for i, s := range peers {
 		if s.newcomer != nil {
 			s.newcomer.say(pre.batch.Progress, "trying the ports of "+s.name)
-			wg.Go(func() { stops[i] = pre.listen(ctx, s, s.ports(site{roles: []catalog.Role{catalog.Master}}, backend)) })
+			wg.Go(func() {
+				stops[i] = pre.listen(ctx, s, s.ports(portPeer{roles: []catalog.Role{catalog.Master}}, backend))
+			})
 		}
 	}
 	wg.Wait()
 	// A port that does not listen would be blamed on a firewall.
-	sites = slices.DeleteFunc(sites, func(s site) bool { return s.newcomer != nil && (s.newcomer.missed != nil || s.newcomer.faults != nil) })
+	peers = slices.DeleteFunc(peers, func(s portPeer) bool {
+		return s.newcomer != nil && (s.newcomer.missed != nil || s.newcomer.faults != nil)
+	})
 	blamed := map[reach.Port]bool{}
-	for i, from := range sites {
+	for i, from := range peers {
 		wg.Go(func() {
-			probe, owners := api.Probe{From: from.address}, map[reach.Port]site{}
-			for j, to := range sites {
+			probe, owners := api.Probe{From: from.address}, map[reach.Port]portPeer{}
+			for j, to := range peers {
 				for p := range to.ports(from, backend) {
-					if calls(sites, i, j) {
+					if calls(peers, i, j) {
 						probe.Try, owners[p] = append(probe.Try, p), to
 					}
 				}
@@ -128,7 +132,7 @@ func (pre *preflight) checkPorts(ctx context.Context) {
 	}
 }
 
-func blame(from, to site, f reach.Failure, use string) {
+func blame(from, to portPeer, f reach.Failure, use string) {
 	n := to.newcomer
 	if n == nil {
 		n = from.newcomer
@@ -138,7 +142,7 @@ func blame(from, to site, f reach.Failure, use string) {
 }
 
 // listen returns once the ports are open. They stay so until stop is called.
-func (pre *preflight) listen(ctx context.Context, s site, ports map[reach.Port]string) (stop func()) {
+func (pre *preflight) listen(ctx context.Context, s portPeer, ports map[reach.Port]string) (stop func()) {
 	var probe api.Probe
 	for p := range ports {
 		probe.Listen = append(probe.Listen, p)

@@ -28,7 +28,7 @@ type newcomer struct {
 	order provider.Order
 	*Candidate
 	faults []string
-	// missed is why the others go on without it.
+	// missed says why the machine is left out, while the others go on.
 	missed   error
 	packages []string
 	// payloadBytes is the size of its part of the payload.
@@ -102,7 +102,7 @@ func (pre *preflight) present() []*newcomer {
 	return slices.DeleteFunc(slices.Clone(pre.newcomers), func(n *newcomer) bool { return n.missed != nil })
 }
 
-// each works on the newcomers that are in reach. An error is a fault, unless waiting may mend it.
+// each runs f on the newcomers that are not left out, and records its error on each.
 func (pre *preflight) each(limit int, f func(*newcomer) error) {
 	var g errgroup.Group
 	g.SetLimit(limit)

@@ -46,7 +46,7 @@ func TestTheScriptTellsOfThisHost(t *testing.T) {
 	before := time.Now()
 	out, err := exec.CommandContext(t.Context(), "sh", "-c", factsScript, "sh", dir+"/claim", dir+"/a/b", dir).Output()
 	name, _ := os.Hostname()
-	if f := parseFacts(string(out), before, time.Now()); err != nil || f.arch != runtime.GOARCH || f.hostname != name || f.skew != 0 || len(f.disks) != 2 || f.disks[0].free == 0 || f.held != nil {
+	if f := parseFacts(string(out), before, time.Now()); err != nil || f.arch != runtime.GOARCH || f.hostname != name || f.skew != 0 || len(f.disks) != 2 || f.disks[0].free == 0 || f.files != nil {
 		t.Errorf("got %+v, %v", f, err)
 	}
 }
@@ -80,15 +80,15 @@ func TestFaults(t *testing.T) {
 		{old: "Box", now: "localhost.localdomain", want: "cannot name a node"},
 		{old: "786432", now: "524288", want: "/opt has 2048 MiB free; make room for at least 2549"},
 		{old: "786432 4096 1 /opt", now: "131072 4096 2 /opt", want: " []"},
-		{old: "systemd yes", now: "systemd yes\nheld /opt/coven/bin\nclaim ours 3 10.0.0.5", want: " []"},
-		{old: "systemd yes", now: "systemd yes\nheld /opt/coven/bin\nclaim ours 2 10.0.0.5", want: "it is machine 2 of this model"},
-		{old: "systemd yes", now: "systemd yes\nheld /opt/coven/bin\nclaim theirs 3 10.0.0.5", want: "of another model"},
+		{old: "systemd yes", now: "systemd yes\nfile /opt/coven/bin\nclaim ours 3 10.0.0.5", want: " []"},
+		{old: "systemd yes", now: "systemd yes\nfile /opt/coven/bin\nclaim ours 2 10.0.0.5", want: "it is machine 2 of this model"},
+		{old: "systemd yes", now: "systemd yes\nfile /opt/coven/bin\nclaim theirs 3 10.0.0.5", want: "of another model"},
 	} {
 		now := time.Unix(1000, 0)
 		f := parseFacts(strings.ReplaceAll(fit, c.old, c.now), now, now)
 		candidate := Candidate{record: record{ID: "3", Hostname: f.hostname}, facts: f, tag: "ours"}
 		given, _ := netip.ParseAddr(c.given)
-		candidate.record.Address, candidate.unplaced = f.address(given)
+		candidate.record.Address, candidate.addressErr = f.address(given)
 		if got := fmt.Sprint(candidate.Address(), candidate.Faults(Needs{Arch: "amd64", Bytes: 500 << 20, Node: true})); !strings.Contains(got, c.want) {
 			t.Errorf("%+v: got %s", c, got)
 		}

@@ -48,8 +48,8 @@ type record struct {
 	Target   provider.Target `json:"target"`
 	Hostname string          `json:"hostname"`
 	Address  netip.Addr      `json:"address"`
-	// Guest is set from Adopt until Confirm. Such a machine may be a live cluster's
-	// that this folder has no key to, so it is never cleaned.
+	// Guest is set from Adopt until Confirm. The machine may belong to a live cluster that this
+	// folder has no key to, so it is never cleaned.
 	Guest bool `json:"guest,omitempty"`
 }
 

@@ -65,7 +65,7 @@ func bridgeNetwork(name string) (network, error) {
 	return n, err
 }
 
-// whole repeats a listing that a change cut short.
+// whole repeats a netlink listing that the kernel cut short because of a concurrent change.
 func whole[T any](list func() ([]T, error)) (items []T, err error) {
 	for range 5 {
 		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {

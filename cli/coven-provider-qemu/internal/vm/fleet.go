@@ -31,7 +31,7 @@ type Fleet struct {
 	progress func(string)
 }
 
-// Open touches nothing.
+// Open returns a model's VMs. It changes nothing.
 func Open(model plugin.Model, progress func(string)) (Fleet, error) {
 	if !tagPattern.MatchString(model.Tag) {
 		return Fleet{}, fmt.Errorf("the model's tag %q is not eight hexadecimal digits", model.Tag)
@@ -47,7 +47,7 @@ func Open(model plugin.Model, progress func(string)) (Fleet, error) {
 func (f Fleet) top() string          { return filepath.Join(f.model.Dir, "qemu-"+f.model.Tag) }
 func (f Fleet) dir(id string) string { return filepath.Join(f.top(), "machines", id) }
 
-// locked runs a change, which is short, while no other does.
+// locked runs a short change while no other process changes the model's VMs.
 func (f Fleet) locked(ctx context.Context, change func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()

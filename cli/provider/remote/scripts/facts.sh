@@ -8,8 +8,8 @@ echo "hostname $(uname -n)"
 echo "connection ${SSH_CONNECTION-}"
 [ ! -d /run/systemd/system ] || echo 'systemd yes'
 [ ! -e "$1" ] || echo "claim $(cat "$1")"
-for held in "$2"/* "$3"/*; do
-	[ ! -e "$held" ] || [ "${held##*/}" = lost+found ] || echo "held $held"
+for file in "$2"/* "$3"/*; do
+	[ ! -e "$file" ] || [ "${file##*/}" = lost+found ] || echo "file $file"
 done
 for program in tar sha256sum apt-get dnf zypper; do
 	! command -v "$program" >/dev/null || echo "program $program"

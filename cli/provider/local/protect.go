@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// shieldDir is in the machine's /run.
-const shieldDir = "/run/shield"
+// shadowDir is in the machine's /run.
+const shadowDir = "/run/shield"
 
 // shadow is a kernel file for which the machine sees a file of its own.
 type shadow struct{ path, content string }
@@ -34,9 +34,9 @@ func shadows() []shadow {
 	}
 }
 
-// shield keeps a machine from changing the host's settings by accident. It
+// protectHost keeps a machine from changing the host's settings by accident. It
 // arranges the mounts while the machine's first process waits to become init.
-func shield(first process) error {
+func protectHost(first process) error {
 	return onOwnThread(func() error {
 		if err := enter(first.path("ns/net"), unix.CLONE_NEWNET); err != nil {
 			return err
@@ -61,10 +61,10 @@ func shield(first process) error {
 // proc and sysfs only while a copy with nothing mounted on it exists.
 func keepPlainCopies() error {
 	for _, path := range []string{"/proc", "/sys"} {
-		if err := os.MkdirAll(shieldDir+path, 0o700); err != nil {
+		if err := os.MkdirAll(shadowDir+path, 0o700); err != nil {
 			return err
 		}
-		if err := bind(path, shieldDir+path); err != nil {
+		if err := bind(path, shadowDir+path); err != nil {
 			return err
 		}
 	}
@@ -91,7 +91,7 @@ func protectSettings() error {
 	}
 	// These belong to the machine's own network namespace.
 	for _, path := range []string{"/proc/sys/net", "/sys/devices/virtual/net"} {
-		if err := bind(shieldDir+path, path); err != nil {
+		if err := bind(shadowDir+path, path); err != nil {
 			return err
 		}
 	}
@@ -103,7 +103,7 @@ func castShadows() error {
 		if !exists(s.path) {
 			continue
 		}
-		source := filepath.Join(shieldDir, filepath.Base(s.path))
+		source := filepath.Join(shadowDir, filepath.Base(s.path))
 		if err := writeFile(source, s.content+"\n"); err != nil {
 			return err
 		}

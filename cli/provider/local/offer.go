@@ -15,13 +15,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The shelf is a folder that all of a model's machines mount. It holds the
-// offered repositories and some of apt's settings, which are empty until then.
-// What is put there reaches running machines at once.
-const shelfTarget = "/srv/packages"
+// packagesMount is where all of a model's machines mount one shared folder. It holds the offered
+// repositories and some of apt's settings, which are empty until then. What is put there
+// reaches running machines at once.
+const packagesMount = "/srv/packages"
 
-// shelfLinks gives the place in a machine of each of those settings.
-var shelfLinks = map[string]string{
+// aptLinks gives the place in a machine of each of those settings.
+var aptLinks = map[string]string{
 	"apt.conf":     "etc/apt/apt.conf.d/99offered",
 	"preferences":  "etc/apt/preferences.d/offered",
 	"sources.list": "etc/apt/sources.list.d/offered.list",
@@ -49,27 +49,27 @@ func (p *Provider) offerPackages(ctx context.Context, dir string) error {
 	return p.call(ctx, request{Op: opOffer, Packages: dir}, streams{})
 }
 
-func (h host) ensureShelf() error {
-	return buildFolder(h.store.shelf(), func(dir string) (err error) {
-		for name := range shelfLinks {
+func (h host) ensurePackagesDir() error {
+	return buildFolder(h.store.packagesDir(), func(dir string) (err error) {
+		for name := range aptLinks {
 			err = errors.Join(err, writeFile(filepath.Join(dir, name), ""))
 		}
 		return errors.Join(err, os.Symlink("/bin/true", filepath.Join(dir, "py3compile")))
 	})
 }
 
-// linkShelf has the apt of the machine image in dir read the shelf.
-func linkShelf(dir string) error {
-	err := makeDir(filepath.Join(dir, shelfTarget))
-	for name, place := range shelfLinks {
+// linkAptSettings has the apt of the machine image in dir read the shared folder.
+func linkAptSettings(dir string) error {
+	err := makeDir(filepath.Join(dir, packagesMount))
+	for name, place := range aptLinks {
 		link := filepath.Join(dir, place)
-		err = errors.Join(err, makeDir(filepath.Dir(link)), os.Symlink(path.Join(shelfTarget, name), link))
+		err = errors.Join(err, makeDir(filepath.Dir(link)), os.Symlink(path.Join(packagesMount, name), link))
 	}
 	return err
 }
 
-func (h host) shelfMount() specs.Mount {
-	return specs.Mount{Type: "bind", Source: h.store.shelf(), Destination: shelfTarget, Options: []string{"bind", "ro"}}
+func (h host) packagesDirMount() specs.Mount {
+	return specs.Mount{Type: "bind", Source: h.store.packagesDir(), Destination: packagesMount, Options: []string{"bind", "ro"}}
 }
 
 func offer(ctx context.Context, st store, repository string) error {
@@ -77,16 +77,16 @@ func offer(ctx context.Context, st store, repository string) error {
 	if err != nil {
 		return err
 	}
-	if !exists(st.shelf()) {
+	if !exists(st.packagesDir()) {
 		return errors.New("the model's set-up did not finish; destroy the model and deploy again")
 	}
-	unlock, err := lock(ctx, st.shelf(), unix.LOCK_EX)
+	unlock, err := lock(ctx, st.packagesDir(), unix.LOCK_EX)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	// The model has links or a copy of its own, so that the cache can be deleted.
-	err = buildFolder(filepath.Join(st.shelf(), filepath.Base(repository)), func(dir string) error {
+	err = buildFolder(filepath.Join(st.packagesDir(), filepath.Base(repository)), func(dir string) error {
 		if quietly(command(ctx, "cp", "--recursive", "--link", repository+"/.", dir)) == nil {
 			return nil
 		}
@@ -95,7 +95,7 @@ func offer(ctx context.Context, st store, repository string) error {
 	if err != nil {
 		return err
 	}
-	entries, err := os.ReadDir(st.shelf())
+	entries, err := os.ReadDir(st.packagesDir())
 	if err != nil {
 		return err
 	}
@@ -105,26 +105,26 @@ func offer(ctx context.Context, st store, repository string) error {
 			repositories = append(repositories, entry.Name())
 		}
 	}
-	for name, content := range shelfSettings(repositories, m.Offline) {
-		err = errors.Join(err, renameio.WriteFile(filepath.Join(st.shelf(), name), []byte(content), 0o644,
-			renameio.WithTempDir(st.shelf()), renameio.IgnoreUmask()))
+	for name, content := range aptSettings(repositories, m.Offline) {
+		err = errors.Join(err, renameio.WriteFile(filepath.Join(st.packagesDir(), name), []byte(content), 0o644,
+			renameio.WithTempDir(st.packagesDir()), renameio.IgnoreUmask()))
 	}
 	return err
 }
 
-func shelfSettings(repositories []string, offline bool) map[string]string {
+func aptSettings(repositories []string, offline bool) map[string]string {
 	var sources strings.Builder
 	for _, name := range repositories {
 		// The host's apt checked the distribution's signatures.
-		fmt.Fprintf(&sources, "deb [trusted=yes] file:%s ./\n", path.Join(shelfTarget, name))
+		fmt.Fprintf(&sources, "deb [trusted=yes] file:%s ./\n", path.Join(packagesMount, name))
 	}
 	// Killing a machine loses no write, so dpkg need not sync each file.
 	conf := `DPkg::Options:: "--force-unsafe-io";` + "\n"
-	// Compiling every Python module would take most of the time. The shelf's
+	// Compiling every Python module would take most of the time. The shared folder's
 	// py3compile does nothing, and Python compiles a module when it is first used.
-	conf += `DPkg::Path "` + shelfTarget + ":" + systemPath + `";` + "\n"
+	conf += `DPkg::Path "` + packagesMount + ":" + systemPath + `";` + "\n"
 	if offline {
-		conf += `Dir::Etc::SourceList "` + shelfTarget + `/sources.list";` + "\n" + `Dir::Etc::SourceParts "/dev/null";` + "\n"
+		conf += `Dir::Etc::SourceList "` + packagesMount + `/sources.list";` + "\n" + `Dir::Etc::SourceParts "/dev/null";` + "\n"
 	}
 	return map[string]string{
 		"apt.conf":     conf,
