@@ -49,6 +49,15 @@ linters:
           list-mode: lax
           allow: [coven/shared/, coven/templates, coven/test/, coven/cli/, coven/charms/bundles]
           deny: [{pkg: coven/, desc: the command imports no other program}]
+        providers:
+          files:
+            - ${base-path}/cli/**
+            - "!${base-path}/cli/provider/**"
+            - "!${base-path}/cli/command/**"
+            - "!${base-path}/cli/coven-provider-qemu/**"
+          deny:
+            - {pkg: coven/cli/provider/local, desc: &fleet operations reach machines through package fleet}
+            - {pkg: coven/cli/provider/remote, desc: *fleet}
         product:
           files: [$all, "!$test", "!${base-path}/test/**"]
           deny: [{pkg: coven/test/, desc: only tests import test}]
