@@ -101,6 +101,9 @@ func (u *Unit) Path(name ...string) string {
 // Wake has the phases run again soon.
 func (u *Unit) Wake() { waiting.Nudge(u.wake) }
 
+// View is the unit's present copy of the ledger and the records.
+func (u *Unit) View() relation.View { return u.Store.View() }
+
 // Grant is the unit's own grant; it is zero once the unit is removed.
 func (u *Unit) Grant() ledger.Grant {
 	g, _ := u.Store.Ledger().Grant(u.Name)

@@ -202,6 +202,12 @@ func (l Ledger) Application(name string) (spec.Application, error) {
 	return app, nil
 }
 
+// IsAlive reports whether the unit has a grant and is not being removed.
+func (l Ledger) IsAlive(unit Unit) bool {
+	g, _ := l.Grant(unit)
+	return g.Alive()
+}
+
 // IsRevoked reports whether the unit was removed.
 func (l Ledger) IsRevoked(unit Unit) bool {
 	return slices.ContainsFunc(l.Revoked, func(r Revocation) bool { return r.Unit == unit })

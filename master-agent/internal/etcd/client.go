@@ -7,9 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"net/url"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +22,11 @@ import (
 	"coven/shared/spec"
 )
 
-const callTimeout = 3 * time.Second
+const (
+	callTimeout = 3 * time.Second
+	// LocalTimeout is for a member on this machine, which answers at once or not at all.
+	LocalTimeout = time.Second
+)
 
 // ErrNoAnswer stands for a call that timed out, as all do without a quorum.
 var ErrNoAnswer = errors.New("etcd does not answer")
@@ -154,87 +156,4 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		Committed: s.RaftIndex, Applied: s.RaftAppliedIndex, Revision: s.Header.Revision, Troubled: len(s.Errors) > 0,
 		Bytes: s.DbSize, InUse: s.DbSizeInUse, Quota: spec.QuotaOfFlag(s.DbSizeQuota),
 	}, nil
-}
-
-// Member is an entry of etcd's member list.
-type Member struct {
-	ID      uint64
-	Name    string
-	Address netip.Addr
-	Learner bool
-}
-
-// Members is etcd's member list.
-type Members []Member
-
-// At returns the member at an address.
-func (ms Members) At(addr netip.Addr) (Member, bool) {
-	if i := slices.IndexFunc(ms, func(m Member) bool { return m.Address == addr }); i >= 0 {
-		return ms[i], true
-	}
-	return Member{}, false
-}
-
-// Members lists the members as a quorum knows them.
-func (c *Client) Members(ctx context.Context) (Members, error) {
-	list, err := call(ctx, func(ctx context.Context) (*clientv3.MemberListResponse, error) { return c.v3.MemberList(ctx) })
-	if err != nil {
-		return nil, err
-	}
-	members := make(Members, len(list.Members))
-	for i, m := range list.Members {
-		members[i] = Member{ID: m.ID, Name: m.Name, Learner: m.IsLearner}
-		// A member that Coven did not add may have no address, and matches no grant.
-		if u, err := url.Parse(m.PeerURLs[0]); err == nil {
-			members[i].Address, _ = netip.ParseAddr(u.Hostname())
-		}
-	}
-	return members, nil
-}
-
-// AddLearner adds a member that has no vote, and so cannot cost the quorum.
-func (c *Client) AddLearner(ctx context.Context, addr netip.Addr) (Member, error) {
-	added, err := call(ctx, func(ctx context.Context) (*clientv3.MemberAddResponse, error) {
-		return c.v3.MemberAddAsLearner(ctx, []string{peerURL(addr)})
-	})
-	if err != nil {
-		return Member{}, err
-	}
-	return Member{ID: added.Member.ID, Address: addr, Learner: true}, nil
-}
-
-// Remove drops a member.
-func (c *Client) Remove(ctx context.Context, m Member) error {
-	_, err := call(ctx, func(ctx context.Context) (*clientv3.MemberRemoveResponse, error) { return c.v3.MemberRemove(ctx, m.ID) })
-	return err
-}
-
-// Promote gives a learner its vote, once this side can reach it. etcd itself
-// only checks that the learner was in step at some time.
-func (p *Pool) Promote(ctx context.Context, via *Client, m Member) error {
-	unreachable := func(port uint16) error {
-		return fmt.Errorf("cannot reach its etcd at %s; open that TCP port between the masters", netip.AddrPortFrom(m.Address, port))
-	}
-	peer := netip.AddrPortFrom(m.Address, catalog.EtcdPeerPort).String()
-	conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: time.Second}, Config: p.tls}).DialContext(ctx, "tcp", peer)
-	if err != nil {
-		return unreachable(catalog.EtcdPeerPort)
-	}
-	// The connection has shown what it was for.
-	_ = conn.Close()
-	if s, err := p.Status(ctx, m.Address); err != nil {
-		return unreachable(catalog.EtcdClientPort)
-	} else if s.ID != m.ID || s.Leader == 0 {
-		return fmt.Errorf("its etcd at %s does not follow the leader yet", clientURL(m.Address))
-	}
-	_, err = call(ctx, func(ctx context.Context) (*clientv3.MemberPromoteResponse, error) {
-		return via.v3.MemberPromote(ctx, m.ID)
-	})
-	return err
-}
-
-// HandOver has the member pass the lead to another, which spares an election.
-func (c *Client) HandOver(ctx context.Context, to Member) error {
-	_, err := call(ctx, func(ctx context.Context) (*clientv3.MoveLeaderResponse, error) { return c.v3.MoveLeader(ctx, to.ID) })
-	return err
 }

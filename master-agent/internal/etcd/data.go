@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/node/kubeadm"
@@ -22,6 +23,11 @@ const (
 	foundingFile = "coven-founding.json"
 )
 
+// ErrForeignData blocks a master whose data folder belongs to another cluster.
+var ErrForeignData = health.Blocked(codeForeignData, "%s holds etcd data that is not this model's", kubeadm.EtcdDataDir).WithFix("move it away")
+
+const codeForeignData health.Code = "etcd-foreign-data"
+
 // HasData reports whether the machine holds a member's log.
 func HasData() bool {
 	// The pattern is well formed, which is all that Glob can object to.
@@ -29,26 +35,36 @@ func HasData() bool {
 	return len(logs) > 0
 }
 
-// heldID is the cluster whose data the machine holds, or zero.
-func heldID() uint64 {
-	if id, err := host.Load[uint64](kubeadm.EtcdMarker); err == nil && HasData() {
-		return id
+// Folder is this machine's data folder for etcd.
+type Folder struct{}
+
+// Data describes what the folder holds.
+type Data struct {
+	Present bool
+	// Cluster is the ID of the etcd cluster that the data belongs to; it is zero if that is not known.
+	Cluster uint64
+}
+
+// Data looks at the folder.
+func (Folder) Data() Data {
+	if !HasData() {
+		return Data{}
 	}
-	return 0
+	// Data that has no marker is not Coven's.
+	id, _ := host.Load[uint64](kubeadm.EtcdMarker)
+	return Data{Present: true, Cluster: id}
 }
 
-// Holds reports whether the machine's data is that of a cluster.
-func Holds(cluster ledger.Identity) bool { return cluster.EtcdID != 0 && heldID() == cluster.EtcdID }
-
-// Outdated reports whether a restore has replaced the data that the machine holds.
-// served says that the unit has been a master of the cluster. It may then have missed
-// several restores, or made one that another overtook; other data is a stranger's.
-func Outdated(cluster ledger.Identity, served bool) bool {
-	return outdated(heldID(), cluster, served)
+// Of reports whether the data is that of a cluster.
+func (d Data) Of(cluster ledger.Identity) bool {
+	return cluster.EtcdID != 0 && d.Cluster == cluster.EtcdID
 }
 
-func outdated(held uint64, cluster ledger.Identity, served bool) bool {
-	return held != 0 && cluster.Replaces != 0 && held != cluster.EtcdID && (served || held == cluster.Replaces)
+// Outdated reports whether a restore has replaced the data. served says that the unit
+// has been a master of the cluster. Such a unit may have missed several restores, or made
+// one that another overtook. On any other unit, unknown data belongs to someone else.
+func (d Data) Outdated(cluster ledger.Identity, served bool) bool {
+	return d.Cluster != 0 && cluster.Replaces != 0 && !d.Of(cluster) && (served || d.Cluster == cluster.Replaces)
 }
 
 // markStaged records whose data is staged.
@@ -57,12 +73,12 @@ func markStaged(cluster uint64) error {
 }
 
 // FoundingLedger returns the ledger that Found left with the data.
-func FoundingLedger() (ledger.Signed, error) {
+func (Folder) FoundingLedger() (ledger.Signed, error) {
 	return host.Load[ledger.Signed](filepath.Join(memberDir, foundingFile))
 }
 
 // SetAside moves the member's data to DroppedDir.
-func SetAside() error { return move(memberDir, DroppedDir) }
+func (Folder) SetAside() error { return move(memberDir, DroppedDir) }
 
 // adopt makes the staged data the member's.
 func adopt() error {

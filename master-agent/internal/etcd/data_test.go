@@ -21,7 +21,7 @@ func TestOutdatedTellsReplacedDataFromAStrangers(t *testing.T) {
 		{"a stranger's, on a new master", 9, restored, false, false},
 		{"a stranger's, with no restore", 9, founded, true, false},
 	} {
-		if got := outdated(c.held, c.cluster, c.served); got != c.want {
+		if got := (Data{Cluster: c.held}).Outdated(c.cluster, c.served); got != c.want {
 			t.Errorf("%s: outdated is %v", c.name, got)
 		}
 	}

@@ -56,12 +56,12 @@ func (p *Pool) Found(ctx context.Context, self Member, seal func(cluster uint64)
 
 // CatchUp makes the data of a learner that was just added: it runs the learner
 // until it has all that via had committed.
-func (p *Pool) CatchUp(ctx context.Context, self Member, via *Client) error {
-	members, err := via.Members(ctx)
+func (p *Pool) CatchUp(ctx context.Context, self Member, via netip.Addr) error {
+	members, err := p.Members(ctx, via)
 	if err != nil {
 		return err
 	}
-	target, err := via.Status(ctx)
+	target, err := p.Status(ctx, via)
 	if err != nil {
 		return err
 	}

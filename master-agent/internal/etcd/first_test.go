@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"net/netip"
 	"slices"
 	"testing"
 )
@@ -34,4 +35,8 @@ func TestLastWords(t *testing.T) {
 			t.Errorf("%q gives %q, want %q", log, got, want)
 		}
 	}
+}
+
+func member(i int) Member {
+	return Member{Name: string(rune('a' + i)), Address: netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)})}
 }

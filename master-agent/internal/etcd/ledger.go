@@ -6,6 +6,7 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -169,4 +170,13 @@ func (c *Client) campaign(session *concurrency.Session, unit ledger.Unit) (term 
 		}
 	}
 	return 0, errors.New("the election was cut short")
+}
+
+// Ledger returns the ledger that a quorum last committed.
+func (p *Pool) Ledger(ctx context.Context, via netip.Addr) (ledger.Signed, error) {
+	c, err := p.At(via)
+	if err != nil {
+		return nil, err
+	}
+	return c.Ledger(ctx)
 }

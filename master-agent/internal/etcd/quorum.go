@@ -2,12 +2,11 @@ package etcd
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
+
+	"coven/shared/ledger"
 )
 
 // Voter is a member with a vote, as it was just found.
@@ -34,25 +33,44 @@ func (p *Pool) Voters(ctx context.Context, members Members) []Voter {
 	return voters
 }
 
-// CheckLoss refuses to lose the members at some addresses, if those that stay
-// would have no quorum. name words a member for the operator.
-func CheckLoss(voters []Voter, lost []netip.Addr, name func(Member) string) error {
-	var staying int
-	var down []string
-	for _, v := range voters {
-		if slices.Contains(lost, v.Address) {
-			continue
-		}
-		if staying++; !v.Healthy {
-			down = append(down, name(v.Member))
+// Quorum is the answer of a member that reaches a majority.
+type Quorum struct {
+	Via     netip.Addr
+	Cluster uint64
+	Members Members
+	Ledger  ledger.Signed
+}
+
+// FindQuorum asks the members at some addresses at once. It returns the first answer
+// that usable accepts, or nil. usable is called for one answer at a time.
+func (p *Pool) FindQuorum(ctx context.Context, addresses []netip.Addr, usable func(Quorum) bool) (found *Quorum) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	answers := make(chan *Quorum)
+	for _, via := range addresses {
+		go func() { answers <- p.quorumAt(ctx, via) }()
+	}
+	for range addresses {
+		if q := <-answers; q != nil && usable(*q) && found == nil {
+			found = q
+			cancel()
 		}
 	}
-	switch {
-	case staying == 0:
-		return errors.New("no other master has joined etcd, so the cluster's data would be lost; wait for one to join")
-	case staying-len(down) <= staying/2:
-		return fmt.Errorf("etcd would lose its quorum, since %d of the %d members that stay would be down: %s; start that, or remove it first with --force",
-			len(down), staying, strings.Join(down, ", "))
+	return found
+}
+
+func (p *Pool) quorumAt(ctx context.Context, via netip.Addr) *Quorum {
+	members, err := p.Members(ctx, via)
+	if err != nil {
+		return nil
 	}
-	return nil
+	signed, err := p.Ledger(ctx, via)
+	if err != nil {
+		return nil
+	}
+	s, err := p.Status(ctx, via)
+	if err != nil {
+		return nil
+	}
+	return &Quorum{Via: via, Cluster: s.Cluster, Members: members, Ledger: signed}
 }

@@ -179,12 +179,12 @@ func (r Rebirth) build(dir string, data Restoration) error {
 
 // RestoredLedger returns the ledger of a committed restore whose data has yet to
 // take over, and nil if there is none.
-func RestoredLedger() (ledger.Signed, error) {
+func (Folder) RestoredLedger() (ledger.Signed, error) {
 	return host.LoadOptional[ledger.Signed](filepath.Join(restoredDir, foundingFile))
 }
 
 // AdoptRestored makes that data the member's, which must have none.
-func AdoptRestored() error {
+func (Folder) AdoptRestored() error {
 	if HasData() {
 		return fmt.Errorf("%s holds a member's data already", memberDir)
 	}
@@ -192,6 +192,6 @@ func AdoptRestored() error {
 }
 
 // DiscardRestored deletes that data.
-func DiscardRestored() error {
+func (Folder) DiscardRestored() error {
 	return errors.Join(move(restoredDir, stagingDir), os.RemoveAll(stagingDir))
 }

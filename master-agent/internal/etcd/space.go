@@ -82,7 +82,7 @@ func (c *Client) Defragment(ctx context.Context, inUse int64) error {
 }
 
 // Defragmenting reports whether the machine's member is writing such a new file now.
-func Defragmenting() bool {
+func (Folder) Defragmenting() bool {
 	// The pattern is well formed, which is all that Glob can object to.
 	copies, _ := filepath.Glob(databaseFile + ".tmp.*")
 	return slices.ContainsFunc(copies, func(path string) bool {

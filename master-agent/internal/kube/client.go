@@ -4,6 +4,7 @@ package kube
 
 import (
 	"fmt"
+	"log/slog"
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -47,3 +48,14 @@ func (c *Client) Typed() kubernetes.Interface { return c.typed }
 
 // Changer makes a change and tells of it, or in a dry run only tells.
 type Changer func(what string, do func() error) error
+
+// Logged returns a Changer that logs each change that succeeds.
+func Logged(log *slog.Logger) Changer {
+	return func(what string, do func() error) error {
+		err := do()
+		if err == nil {
+			log.Info(what)
+		}
+		return err
+	}
+}

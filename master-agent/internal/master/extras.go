@@ -88,7 +88,7 @@ func (m *master) extrasOf(s spec.Spec, given spec.Secrets) ([]kube.Object, error
 	}
 	objects, err := kube.ParseExtras(text)
 	if err != nil {
-		return nil, refuse(fmt.Errorf("option %s: %w", catalog.OptExtraManifests, err))
+		return nil, api.Refuse(fmt.Errorf("option %s: %w", catalog.OptExtraManifests, err))
 	}
 	return objects, nil
 }
@@ -107,7 +107,7 @@ func (m *master) checkExtras(old, next ledger.Ledger, given spec.Secrets) error 
 	addons, err := m.renderAddons(next, ledger.AddonsOf(next.Spec))
 	for _, o := range objects {
 		if indexOf(addons, o) >= 0 {
-			return refuse(fmt.Errorf("option %s: %s: %w", catalog.OptExtraManifests, kube.Describe(o), kube.ErrOwn))
+			return api.Refuse(fmt.Errorf("option %s: %s: %w", catalog.OptExtraManifests, kube.Describe(o), kube.ErrOwn))
 		}
 	}
 	return err

@@ -76,7 +76,7 @@ func (m *master) checkReplaced(ctx context.Context, p *phase.Pass, pod string) e
 	m.seen[pod] = digest
 	if pod == etcdPod {
 		// An earlier phase may have heard from the member that was there before.
-		return m.joinEtcd(ctx, p)
+		return m.joiner.Join(ctx, p)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/membership"
 	"coven/shared/health"
 	"coven/shared/ledger"
 	"coven/shared/node"
@@ -26,12 +27,10 @@ import (
 const (
 	retryEvery = 200 * time.Millisecond
 	// dutyEvery is the slow timer of the leader's work, and busyEvery that of work under way.
-	dutyEvery   = 5 * time.Second
-	busyEvery   = 500 * time.Millisecond
-	dutyTimeout = 20 * time.Second
-	// learnerPatience is how long a learner that is not copying data keeps its turn.
-	learnerPatience = 45 * time.Second
-	unwellPatience  = 30 * time.Second
+	dutyEvery      = 5 * time.Second
+	busyEvery      = 500 * time.Millisecond
+	dutyTimeout    = 20 * time.Second
+	unwellPatience = 30 * time.Second
 )
 
 func (m *master) wakeDuties() {
@@ -77,7 +76,7 @@ func (m *master) background(ctx context.Context) {
 // has one that is unwell give way, since its passes stop short of the add-ons.
 func (m *master) mayLead() bool {
 	v := m.Store.View()
-	if g, granted := v.Grant(m.Name); !granted || !g.Alive() || !etcd.Holds(v.Cluster) {
+	if g, granted := v.Grant(m.Name); !granted || !g.Alive() || !(etcd.Folder{}).Data().Of(v.Cluster) {
 		return false
 	}
 	// It could commit nothing, and would act on less than the ledger says.
@@ -110,11 +109,10 @@ func (m *master) isWell(v relation.View, g ledger.Grant) bool {
 // leader is a master during one term.
 type leader struct {
 	*master
-	held  *powers
-	etcd  *etcd.Client
-	nodes *kube.Nodes
-	// learners holds when each was last seen to make progress.
-	learners map[uint64]time.Time
+	held        *powers
+	etcd        *etcd.Client
+	nodes       *kube.Nodes
+	etcdMembers *membership.Members
 	// detaching holds since when each departing node's volumes are waited for. Force
 	// changes the grant, and so starts the wait anew.
 	detaching map[ledger.Grant]time.Time
@@ -129,7 +127,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 	l.Log.Info("lead the masters", "term", term)
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
-	l.nodes, l.learners = l.held.kube.WatchNodes(l.wakeDuties), map[uint64]time.Time{}
+	l.nodes, l.etcdMembers = l.held.kube.WatchNodes(l.wakeDuties), l.members(l.held)
 	l.detaching = map[ledger.Grant]time.Time{}
 	l.term.Store(term)
 	l.Wake()
@@ -177,7 +175,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 func (l *leader) work(ctx context.Context) (busy bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, dutyTimeout)
 	defer cancel()
-	err = errors.Join(l.tendNodes(ctx), l.tendLearners(ctx))
+	err = errors.Join(l.tendNodes(ctx), l.etcdMembers.DropStalledLearner(ctx, func(u ledger.Unit) bool { return !slices.Contains(l.Alive(), u) }))
 	progress := l.removeDeparting(ctx)
 	if old := l.departures.Swap(&progress); old == nil || !slices.Equal(*old, progress) {
 		l.Wake()
@@ -232,32 +230,4 @@ func (l *leader) sweep(ctx context.Context, name string) error {
 		return err
 	}
 	return l.change("delete node "+name+", whose unit was removed", func() error { return l.held.kube.DeleteNode(ctx, name) })
-}
-
-// tendLearners drops a learner that holds the turn and gets nowhere. It has no
-// vote, so this cannot cost the quorum.
-func (l *leader) tendLearners(ctx context.Context) error {
-	members, err := l.etcd.Members(ctx)
-	if err != nil {
-		return err
-	}
-	v := l.Store.View()
-	for _, m := range members {
-		if !m.Learner {
-			delete(l.learners, m.ID)
-			continue
-		}
-		g, _ := masterAt(v.Ledger, m.Address)
-		s := v.Records[g.Unit].Status
-		// A unit that tries again goes on showing the last error while it copies.
-		copying := (s.State == relation.Maintenance || s.State == relation.Error) && s.Phase == joinPhase && slices.Contains(l.Alive(), g.Unit)
-		if _, seen := l.learners[m.ID]; !seen || copying {
-			l.learners[m.ID] = time.Now()
-		}
-		if time.Since(l.learners[m.ID]) > learnerPatience {
-			what := fmt.Sprintf("drop the etcd learner of %s, which was not promoted in %s", nameOf(v.Ledger, m), learnerPatience)
-			return l.change(what, func() error { return l.etcd.Remove(ctx, m) })
-		}
-	}
-	return nil
 }

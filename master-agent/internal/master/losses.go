@@ -31,10 +31,10 @@ func (m *master) losses(ctx context.Context, _ agent.Caller, q api.LossQuery) ([
 	if err != nil {
 		return nil, err
 	}
-	if _, c, err := m.local(); err == nil && q.Depart != nil {
+	if _, _, err := m.local(); err == nil && q.Depart != nil {
 		checking, cancel := context.WithTimeout(ctx, apiTimeout)
 		defer cancel()
-		if err := checkDeparture(checking, held, c, next); api.IsFinal(err) {
+		if err := m.members(held).CheckDepartures(checking, next); api.IsFinal(err) {
 			return nil, err
 		}
 	}

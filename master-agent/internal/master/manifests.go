@@ -27,8 +27,8 @@ func (m *master) installManifests(ctx context.Context, p *phase.Pass) error {
 		return nil
 	}
 	// On another cluster's data, this master's API server would pass for one of ours.
-	if etcd.HasData() && p.View.Founded() && !etcd.Holds(p.View.Cluster) && !outdated(p) {
-		return errForeignData
+	if etcd.HasData() && p.View.Founded() && !(etcd.Folder{}).Data().Of(p.View.Cluster) && !outdated(p) {
+		return etcd.ErrForeignData
 	}
 	if !p.DryRun {
 		m.pods = pods

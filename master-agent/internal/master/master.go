@@ -8,11 +8,11 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/membership"
 	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
@@ -48,13 +48,12 @@ type master struct {
 	// These are used under the unit's lock.
 	certs, serving, kubeconfigs                 kubeadm.Stage
 	etcdStage, apiServerStage, controllersStage kubeadm.Stage
-	firstAPIDue                                 time.Time
 	// proxied spares a pass the rewriting of the same kubeconfigs.
 	proxied struct{ from, files kubeadm.Files }
 	// pods are those installed, and finished the last that were rendered. seen has the digest at which each was seen to run.
 	pods, finished map[string]staticPod
 	seen           map[string]string
-	failedJoin     failure
+	joiner         *membership.Joiner
 	preparation    agent.Chore[storage.Prepared]
 	cephHealth     agent.Chore[storage.Probe]
 	idlePolicy     agent.Chore[string]
@@ -82,6 +81,7 @@ func newMaster(u *agent.Unit) *master {
 		certs: stage("certs"), serving: stage("serving"), kubeconfigs: stage("kubeconfigs"),
 		etcdStage: stage("etcd"), apiServerStage: stage("apiserver"), controllersStage: stage("controllers"),
 	}
+	m.joiner = m.newJoiner()
 	m.Sign, m.hearing.unit = m.signOwn, u
 	m.extras.Retry, m.extras.Timeout = extrasRetry, extrasTimeout
 	return m
@@ -90,7 +90,7 @@ func newMaster(u *agent.Unit) *master {
 // groundwork is the phases that come before etcd.
 func (m *master) groundwork() []phase.Phase {
 	return []phase.Phase{
-		{Name: "follow-restore", Summary: "After a restore: stop the control plane that it replaced", Run: m.dropOutdated, Aside: true, Early: true},
+		{Name: "follow-restore", Summary: "After a restore: stop the control plane that it replaced", Run: m.joiner.DropOutdated, Aside: true, Early: true},
 		m.Preflight(),
 		m.InstallPayload(),
 		m.Runtime(),
@@ -120,7 +120,7 @@ func (m *master) role() agent.Role {
 			m.KubeletStart(),
 			{Name: "control-plane-join", Summary: "Join the control plane", Phases: []phase.Phase{
 				repair.CrashPhase(),
-				{Name: "etcd", Summary: "Join etcd as a learner, catch up, and be promoted", Run: m.joinEtcd},
+				{Name: "etcd", Summary: "Join etcd as a learner, catch up, and be promoted", Run: m.joiner.Join},
 				repair.ComparePhase(),
 				m.etcdMember().SpacePhase(),
 				{Name: "health", Summary: "Wait for the API server, the controller manager and the scheduler", Run: m.health},

@@ -14,7 +14,7 @@ func (m *master) changeOperators(ctx context.Context, _ agent.Caller, c ledger.O
 	err := m.commit(ctx, func(l ledger.Ledger) (ledger.Ledger, error) {
 		next, err := ledger.ChangeOperators(l, c)
 		if err != nil {
-			return l, refuse(err)
+			return l, api.Refuse(err)
 		}
 		return next, nil
 	})

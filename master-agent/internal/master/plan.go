@@ -47,7 +47,7 @@ func (m *master) tryProposal(p ledger.Proposal) (now, next ledger.Ledger, err er
 		return now, now, errors.New(string(m.Name) + " does not have the newest spec")
 	}
 	if next, err = ledger.Apply(now, p); err != nil {
-		err = refuse(err)
+		err = api.Refuse(err)
 	}
 	return now, next, err
 }

@@ -4,14 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 
-	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
-	"coven/shared/node"
 	"coven/shared/relation"
 )
 
@@ -44,7 +41,7 @@ func (l *leader) remove(ctx context.Context, g ledger.Grant) error {
 		}
 	}
 	if g.Role == catalog.Master {
-		if err := l.removeMember(ctx, g); err != nil {
+		if err := l.etcdMembers.Remove(ctx, g); err != nil {
 			return fmt.Errorf("leaving etcd: %w", err)
 		}
 	}
@@ -95,53 +92,4 @@ func (l *leader) shutOut(ctx context.Context, edit func(ledger.Ledger) (ledger.L
 		return err
 	}
 	return l.held.keeper.Keep(ctx, objects, l.change)
-}
-
-func (l *leader) removeMember(ctx context.Context, g ledger.Grant) error {
-	members, err := l.etcd.Members(ctx)
-	if err != nil {
-		return err
-	}
-	m, listed := members.At(g.Address)
-	if !listed {
-		return nil
-	}
-	current := l.Store.Ledger()
-	voters := l.held.etcd.Voters(ctx, members)
-	if err := etcd.CheckLoss(voters, []netip.Addr{m.Address}, func(m etcd.Member) string { return nameOf(current, m) }); err != nil {
-		return err
-	}
-	// The last API server that works must not be the one to go.
-	if err := node.Healthy(ctx, prober, components[0].health); err != nil && g.Removal == ledger.Leaving {
-		return fmt.Errorf("waiting for the API server of %s: %w", l.Name, err)
-	}
-	if slices.ContainsFunc(voters, func(v etcd.Voter) bool { return v.ID == m.ID && v.Leads }) {
-		own, _ := members.At(l.Grant().Address)
-		theirs, err := l.held.etcd.At(m.Address)
-		if err == nil {
-			err = theirs.HandOver(ctx, own)
-		}
-		if err != nil {
-			return fmt.Errorf("cannot take over etcd's lead: %w", err)
-		}
-	}
-	return l.change("remove the etcd member of "+string(g.Unit), func() error { return l.etcd.Remove(ctx, m) })
-}
-
-// checkDeparture refuses a ledger whose departing masters etcd cannot do without.
-func checkDeparture(ctx context.Context, held *powers, c *etcd.Client, next ledger.Ledger) error {
-	var lost []netip.Addr
-	for _, g := range next.Masters() {
-		if !g.Alive() {
-			lost = append(lost, g.Address)
-		}
-	}
-	members, err := c.Members(ctx)
-	if err != nil || lost == nil {
-		return err
-	}
-	if err := etcd.CheckLoss(held.etcd.Voters(ctx, members), lost, func(m etcd.Member) string { return nameOf(next, m) }); err != nil {
-		return refuse(fmt.Errorf("cannot remove a master now: %w", err))
-	}
-	return nil
 }

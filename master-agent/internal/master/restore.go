@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/membership"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
@@ -119,7 +120,7 @@ func (m *master) recoverQuorum(ctx context.Context, args catalog.Args, log func(
 	if m.quorum(ctx, held, r) != nil {
 		return nil, errors.New("etcd has its quorum, so there is nothing to recover; take a dead master out with remove-unit --force")
 	}
-	if !etcd.Holds(r.survivors.Newest.Cluster) {
+	if !(etcd.Folder{}).Data().Of(r.survivors.Newest.Cluster) {
 		return nil, fmt.Errorf("%s lacks the cluster's data; run this on another master, or run the %s action", m.Name, catalog.ActRestore)
 	}
 	// A member that does not run cannot be compared, and is the operator's choice.
@@ -142,7 +143,7 @@ func (m *master) recoverQuorum(ctx context.Context, args catalog.Args, log func(
 			return err
 		}
 		log("reading this master's data")
-		return held.etcd.Salvage(ctx, member(m.Grant()), snapshot)
+		return held.etcd.Salvage(ctx, etcd.MemberOf(m.Grant()), snapshot)
 	})
 }
 
@@ -236,10 +237,9 @@ func (m *master) fellows(r revival) []ledger.Grant {
 
 // quorum returns a member of etcd that has one, or nil.
 func (m *master) quorum(ctx context.Context, held *powers, r revival) *etcd.Client {
-	for _, g := range append([]ledger.Grant{m.Grant()}, m.fellows(r)...) {
-		if via, _, err := m.ask(ctx, held, g); err == nil {
-			return via
-		}
+	if q := membership.FindQuorum(ctx, held.etcd, m.Unit, append(m.fellows(r), m.Grant())); q != nil {
+		c, _ := held.etcd.At(q.Via)
+		return c
 	}
 	return nil
 }
@@ -273,7 +273,7 @@ func (m *master) awaitWrites(ctx context.Context, cluster ledger.Identity) error
 	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
 	defer cancel()
 	for waiting.Sleep(ctx, retryEvery) {
-		if !etcd.Holds(cluster) {
+		if !(etcd.Folder{}).Data().Of(cluster) {
 			continue
 		}
 		// Restored data is compact, so waiting would make no room.
@@ -302,7 +302,7 @@ func (m *master) commitHere(ctx context.Context, r revival, prepare func() error
 	}
 	// The restored ledger would undo a change that was committed since the survey.
 	if m.Store.Ledger().Version.Compare(r.survivors.Newest.Version) > 0 {
-		return restored, errors.Join(errors.New("the model has changed meanwhile, so nothing was restored; run this again"), etcd.DiscardRestored())
+		return restored, errors.Join(errors.New("the model has changed meanwhile, so nothing was restored; run this again"), etcd.Folder{}.DiscardRestored())
 	}
 	return restored, m.Accept(restored.Ledger)
 }

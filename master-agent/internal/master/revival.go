@@ -15,7 +15,6 @@ import (
 	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/payload"
-	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -43,7 +42,7 @@ func (m *master) revive(r revival) (out api.Restored, err error) {
 			self.Enrolment = e
 		}
 	}
-	birth, err := etcd.NewRebirth(member(self))
+	birth, err := etcd.NewRebirth(etcd.MemberOf(self))
 	if err != nil {
 		return out, err
 	}
@@ -89,64 +88,6 @@ func unpack(path, passphrase, snapshot string) (backup.File, error) {
 	}
 	b, err := backup.Read(path, passphrase, etcd.Sparing(f))
 	return b, errors.Join(err, f.Close())
-}
-
-func outdated(p *phase.Pass) bool { return etcd.Outdated(p.View.Cluster, p.Record.Peers != nil) }
-
-// dropOutdated gives up the data from before a restore, after which the master joins
-// as a new one does. It comes first in a pass, so that no other fault keeps a second control plane alive.
-func (m *master) dropOutdated(ctx context.Context, p *phase.Pass) error {
-	if !outdated(p) {
-		return nil
-	}
-	return m.dropData(ctx, p, dataBeforeRestore)
-}
-
-const dataBeforeRestore = "the data from before the restore"
-
-func (m *master) dropData(ctx context.Context, p *phase.Pass, what string) error {
-	setMembership(p, relation.NoMember)
-	if err := m.stopControlPlane(ctx, p); err != nil || !etcd.HasData() {
-		return err
-	}
-	return p.Change("move "+what+" to "+etcd.DroppedDir, etcd.SetAside)
-}
-
-// followRestore has restored data take over on the master that made it.
-func (m *master) followRestore(ctx context.Context, p *phase.Pass) error {
-	restored, err := m.pendingRestore(p)
-	if err != nil {
-		return err
-	}
-	if !restored {
-		return m.dropOutdated(ctx, p)
-	}
-	if err := m.dropData(ctx, p, dataBeforeRestore); err != nil {
-		return err
-	}
-	if err := p.Change("give etcd the restored data", etcd.AdoptRestored); err != nil {
-		return err
-	}
-	return m.installManifests(ctx, p)
-}
-
-// pendingRestore reports whether the machine has restored data that the pass's ledger calls for.
-func (m *master) pendingRestore(p *phase.Pass) (bool, error) {
-	signed, err := etcd.RestoredLedger()
-	if err != nil || signed == nil {
-		return false, err
-	}
-	l, err := ledger.Open(m.Store.Model(), signed)
-	switch {
-	case err == nil && l.Cluster == p.View.Cluster:
-		return true, nil
-	case err == nil && l.Version.Compare(p.View.Version) > 0:
-		if err := p.Change("publish the restored ledger", func() error { return m.Accept(signed) }); err != nil {
-			return false, err
-		}
-		return false, phase.Busy("restoring")
-	}
-	return false, p.Change("delete restored data that another restore has overtaken", etcd.DiscardRestored)
 }
 
 // stopControlPlane kills all but etcd: what they have cached or begun is void.

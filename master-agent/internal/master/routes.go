@@ -58,9 +58,6 @@ func withAPIServer(handle agent.Handler) agent.Handler {
 	}
 }
 
-// refuse makes an error final: no other master would answer differently.
-func refuse(err error) error { return api.Errorf(http.StatusConflict, "%v", err) }
-
 func (m *master) propose(ctx context.Context, p ledger.Proposal) (ledger.Signed, error) {
 	held, c, err := m.local()
 	if err == nil {
@@ -72,10 +69,10 @@ func (m *master) propose(ctx context.Context, p ledger.Proposal) (ledger.Signed,
 	signed, err := m.commitTo(ctx, held, c, func(l ledger.Ledger) (ledger.Ledger, error) {
 		next, err := m.applyOrHold(l, ledger.KeySecrets(l, p, held.secretKey()))
 		if err != nil {
-			return l, refuse(err)
+			return l, api.Refuse(err)
 		}
 		if p.Depart != nil {
-			err = checkDeparture(ctx, held, c, next)
+			err = m.members(held).CheckDepartures(ctx, next)
 		}
 		return next, cmp.Or(err, m.checkSecrets(l, next), m.checkSpec(l, next), m.checkExtras(l, next, nil))
 	})
@@ -144,28 +141,6 @@ func (m *master) supplySecrets(_ context.Context, c agent.Caller, _ struct{}) (a
 	}
 	m.Log.Info("supply the cluster's secrets", "unit", c.Unit)
 	return held.Secrets, nil
-}
-
-func (m *master) promote(ctx context.Context, c agent.Caller, _ struct{}) (none struct{}, err error) {
-	held, local, err := m.local()
-	if err != nil {
-		return none, err
-	}
-	members, err := local.Members(ctx)
-	if err != nil {
-		return none, err
-	}
-	learner, listed := members.At(c.Address)
-	if !listed {
-		return none, refuse(errors.New("etcd has dropped the learner"))
-	}
-	if learner.Learner {
-		if err := held.etcd.Promote(ctx, local, learner); err != nil {
-			return none, refuse(fmt.Errorf("%s: %w", m.Name, err))
-		}
-		m.Log.Info("promote the etcd learner of " + string(c.Unit))
-	}
-	return none, nil
 }
 
 // cordon acts on the caller's own node, and no other.

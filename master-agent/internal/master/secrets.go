@@ -9,15 +9,13 @@ import (
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/membership"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
 	"coven/shared/ledger"
 )
-
-// mayFound is true of one unit, until the cluster exists.
-func mayFound(p *phase.Pass) bool { return p.View.Founder == p.Self.Key && !p.View.Founded() }
 
 func (m *master) secrets(ctx context.Context, p *phase.Pass) error {
 	path := m.Path(agent.SecretsFile)
@@ -28,7 +26,7 @@ func (m *master) secrets(ctx context.Context, p *phase.Pass) error {
 		}
 		return p.Write(file)
 	}
-	if mayFound(p) {
+	if membership.MayFound(p.View.Ledger, p.Self) {
 		return m.makeSecrets(ctx, p)
 	}
 	if !p.View.Founded() {

@@ -69,7 +69,7 @@ func (m *master) succeed(ctx context.Context, order api.RestoreOrder) (out api.R
 // inherit gives the machine the cluster's secrets and data.
 func (m *master) inherit(ctx context.Context, order api.RestoreOrder, b backup.File, snapshot string) (out api.Restored, err error) {
 	if etcd.HasData() {
-		return out, errForeignData
+		return out, etcd.ErrForeignData
 	}
 	r := revival{self: order.Unit, snapshot: snapshot}
 	r.Admit, r.Lost, r.Operator = order.Admit, slices.Clone(order.Lost), order.Operator

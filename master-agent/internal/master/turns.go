@@ -12,6 +12,7 @@ import (
 
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/membership"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/node/apiproxy"
@@ -112,15 +113,15 @@ func (l *leader) checkOthers(ctx context.Context, v relation.View, going ledger.
 	costsVote := restarts(etcdPod) && slices.ContainsFunc(voters, func(m etcd.Voter) bool { return m.Address == going.Address && m.Healthy })
 	costsServer := restarts(apiServerPod) && ready(going)
 	for _, voter := range voters {
-		g, _ := masterAt(v.Ledger, voter.Address)
+		g, _ := membership.MasterAt(v.Ledger, voter.Address)
 		switch {
 		case g.Unit == going.Unit:
 		case costsVote && !voter.Healthy:
-			return fmt.Errorf("the etcd of %s is not healthy", nameOf(v.Ledger, voter.Member))
-		case !g.Alive():
+			return fmt.Errorf("the etcd of %s is not healthy", membership.NameOf(v.Ledger, voter.Member))
+		case g.Removal != "":
 			return fmt.Errorf("%s is leaving", g.Unit)
 		case costsServer && !ready(g):
-			return fmt.Errorf("the API server of %s is not ready", nameOf(v.Ledger, voter.Member))
+			return fmt.Errorf("the API server of %s is not ready", membership.NameOf(v.Ledger, voter.Member))
 		}
 	}
 	return nil

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"coven/master-agent/internal/etcd"
+	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/node"
@@ -29,7 +31,7 @@ func checkUpgrade(v relation.View, id string) error {
 		return from
 	})
 	if refusal != nil {
-		return refuse(refusal)
+		return api.Refuse(refusal)
 	}
 	return lacking
 }
@@ -56,7 +58,7 @@ func (m *master) Retreat(ctx context.Context, good, tried ledger.Setup) ledger.S
 	if wasErr != nil || nowErr != nil || payload.SameMinor(was.Etcd, now.Etcd) {
 		return good
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, etcd.LocalTimeout)
 	defer cancel()
 	if _, c, err := m.local(); err == nil {
 		if s, err := c.Status(ctx); err == nil && payload.SameMinor(s.Version, now.Etcd) {
@@ -77,7 +79,7 @@ func (m *master) checkSpec(old, next ledger.Ledger) error {
 	if refusal, err := m.etcdMember().QuotaRefusal(context.Background(), old, next); err != nil {
 		return fmt.Errorf("cannot compare the quota with etcd's size: %w", err)
 	} else if refusal != "" {
-		return refuse(errors.New(refusal))
+		return api.Refuse(errors.New(refusal))
 	}
 	addons := ledger.AddonsOf(next.Spec)
 	if addons.Equal(ledger.AddonsOf(old.Spec)) {
@@ -86,7 +88,7 @@ func (m *master) checkSpec(old, next ledger.Ledger) error {
 	m.applying.Lock()
 	defer m.applying.Unlock()
 	if _, err := m.renderAddons(next, addons); err != nil {
-		return refuse(fmt.Errorf("the options of %s do not fit payload %.12s: %w", catalog.Master, addons.Payload, err))
+		return api.Refuse(fmt.Errorf("the options of %s do not fit payload %.12s: %w", catalog.Master, addons.Payload, err))
 	}
 	return nil
 }

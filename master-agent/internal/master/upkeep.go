@@ -31,7 +31,9 @@ func (m *master) etcdRepair() *upkeep.Repair {
 			}
 			return errors.Join(m.CRI().KillContainer(ctx, etcdPod), m.CRI().KillContainer(ctx, apiServerPod))
 		},
-		DropData: func(ctx context.Context, p *phase.Pass) error { return m.dropData(ctx, p, "etcd's damaged data") },
+		DropData: func(ctx context.Context, p *phase.Pass) error {
+			return m.joiner.DropData(ctx, p, "etcd's damaged data")
+		},
 		NewestSnapshot: func() string {
 			all := oldestFirst(slices.Concat(snapshotsIn(m.Path(snapshotsDir)), snapshotsIn(m.Path(snapshotsDir, scheduledDir))))
 			if len(all) == 0 {

@@ -50,7 +50,7 @@ func (m Member) defragment(ctx context.Context, urgent bool) (result shrunk, err
 	}
 	if rest := healthy(others); s.Leader == s.ID && len(rest) > 0 {
 		// A leader that is busy would only make the others slower.
-		_ = own.HandOver(ctx, rest[0])
+		_ = pool.HandOver(ctx, etcd.MemberOf(m.Unit.Grant()), rest[0])
 	}
 	began := time.Now()
 	if err := own.Defragment(ctx, s.InUse); err != nil {

@@ -303,3 +303,6 @@ func AskMasters[T any](v relation.View, ask func(Peer) (T, error), except ...led
 	}
 	return answer, errors.New(strings.Join(causes, "; "))
 }
+
+// Refuse makes an error final: no other master would answer differently, so the caller asks none.
+func Refuse(err error) error { return Errorf(http.StatusConflict, "%v", err) }
