@@ -5,6 +5,7 @@ package kube
 import (
 	"fmt"
 	"log/slog"
+	"time"
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -16,6 +17,9 @@ import (
 
 // manager is Coven's name in the managed fields of objects.
 const manager = "coven"
+
+// Timeout bounds a phase's calls, so that a silent API delays no repair for long.
+const Timeout = 8 * time.Second
 
 // Client calls the master's own API server. The node's proxy cuts connections
 // to a departing master just as its drain begins, and an eviction that is cut

@@ -38,7 +38,7 @@ func (a *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 	if err != nil || objects == nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	// With no pod network of Coven's, or no node that takes pods, the cause lies with the operator.
 	excused := p.Cluster.Backend == catalog.NoBackend || dnsNodes(p.View.Ledger) == 0

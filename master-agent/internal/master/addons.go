@@ -5,38 +5,24 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"time"
-
-	"sigs.k8s.io/yaml"
 
 	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/node"
+	"coven/shared/node/kubeadm"
+	"coven/shared/spec"
 	"coven/templates"
 )
-
-// apiTimeout bounds a phase's calls, so that a silent API delays no repair for long.
-const apiTimeout = 8 * time.Second
 
 // rendered caches the add-ons of one payload and one set of values.
 type rendered struct {
 	payload string
 	values  templates.Values
 	objects []kube.Object
-}
-
-// keep has the leader hold objects in place.
-func (m *master) keep(ctx context.Context, p *phase.Pass, objects []kube.Object) error {
-	held, err := m.need()
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
-	return held.keeper.Keep(ctx, objects, p.Change)
 }
 
 func (m *master) uploadConfig(ctx context.Context, p *phase.Pass) error {
@@ -46,19 +32,7 @@ func (m *master) uploadConfig(ctx context.Context, p *phase.Pass) error {
 		}
 		return nil
 	}
-	pl, err := node.Payload(p.Setup.ControlPlane)
-	if err != nil {
-		return err
-	}
-	plane, err := m.controlPlane(ctx, p, pl.Manifest)
-	if err != nil {
-		return err
-	}
-	text, err := yaml.Marshal(plane.config.Cluster)
-	if err != nil {
-		return fmt.Errorf("cannot encode kubeadm's configuration: %w", err)
-	}
-	stored, err := kube.KubeadmConfig(text)
+	stored, err := m.pods.KubeadmConfig(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -68,22 +42,22 @@ func (m *master) uploadConfig(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	return m.keep(ctx, p, append(access, stored...))
+	return m.secrets.Keep(ctx, p, append(access, stored...))
 }
 
-func (held *powers) marks(l ledger.Ledger, g ledger.Grant) kube.Marks {
-	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnet: g.Subnet, Unrelated: !l.Spec.Controlled(g.Unit.App()), Secret: held.ModelSeed}
+func marks(keys *secrets.Keys, l ledger.Ledger, g ledger.Grant) kube.Marks {
+	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnet: g.Subnet, Unrelated: !l.Spec.Controlled(g.Unit.App()), Secret: keys.Authority.ModelSeed}
 }
 
 func (m *master) markControlPlane(ctx context.Context, p *phase.Pass) error {
-	held, err := m.need()
+	keys, err := m.secrets.Require()
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	// The node-ready phase waits for a Node that is missing.
-	if err := held.kube.Mark(ctx, p.Self.Node, held.marks(p.View.Ledger, p.Self), p.Change); err != nil && !kube.IsNotFound(err) {
+	if err := keys.Kube.Mark(ctx, p.Self.Node, marks(keys, p.View.Ledger, p.Self), p.Change); err != nil && !kube.IsNotFound(err) {
 		return fmt.Errorf("cannot mark node %s: %w", p.Self.Node, err)
 	}
 	return nil
@@ -139,12 +113,12 @@ func (m *master) applyAddons(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	return m.keep(ctx, p, objects)
+	return m.secrets.Keep(ctx, p, objects)
 }
 
 // appliedAddons serves an addonCheck.
 func (m *master) appliedAddons(p *phase.Pass) ([]kube.Object, kube.Workloads, error) {
-	held, err := m.need()
+	keys, err := m.secrets.Require()
 	if err != nil || !m.leads(p) {
 		return nil, kube.Workloads{}, err
 	}
@@ -156,5 +130,15 @@ func (m *master) appliedAddons(p *phase.Pass) ([]kube.Object, kube.Workloads, er
 		// The trial tells of add-ons that do not render.
 		objects, err = m.renderAddons(l, l.Rollout.Addons)
 	}
-	return objects, kube.Workloads{Client: held.kube}, err
+	return objects, kube.Workloads{Client: keys.Kube}, err
+}
+
+// addonValues reads what the add-ons need from a spec's master application.
+func addonValues(s spec.Spec, sharedKernel, oneNode bool) templates.Values {
+	c := s.Cluster()
+	return templates.Values{
+		DNSAddress: c.DNSAddress(), DNSDomain: c.DNSDomain, PodRange: c.PodRange,
+		APIServer: "https://" + kubeadm.ProxyAddress(), SharedKernel: sharedKernel, OneNode: oneNode,
+		Metrics: s.Metrics(), HostNft: s.HostNft(), Options: s.Addons(),
+	}
 }

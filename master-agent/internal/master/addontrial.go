@@ -67,7 +67,7 @@ func (l *leader) tryAddons(ctx context.Context, current ledger.Ledger, good, tri
 	if err != nil {
 		return err
 	}
-	if err := l.held.keeper.Keep(ctx, objects, l.change); err != nil {
+	if err := l.keys.Keeper.Keep(ctx, objects, l.change); err != nil {
 		return kube.AsFailure(err)
 	}
 	// A master that joined during an upgrade lacks the payload before, and then checks them all.
@@ -77,7 +77,7 @@ func (l *leader) tryAddons(ctx context.Context, current ledger.Ledger, good, tri
 	}
 	for _, o := range objects {
 		if changeOf(before, o) != nil || reconfigured(before, objects, o) {
-			if err := l.held.kube.RolledOut(ctx, o); err != nil {
+			if err := l.keys.Kube.RolledOut(ctx, o); err != nil {
 				return err
 			}
 		}
@@ -96,7 +96,7 @@ func reconfigured(before, after []kube.Object, o kube.Object) bool {
 func (l *leader) reload(ctx context.Context, before, after []kube.Object) error {
 	for _, o := range after {
 		if reconfigured(before, after, o) {
-			if err := (kube.Workloads{Client: l.held.kube}).Reload(ctx, o, kube.ConfigDigest(o, after)); err != nil {
+			if err := (kube.Workloads{Client: l.keys.Kube}).Reload(ctx, o, kube.ConfigDigest(o, after)); err != nil {
 				return err
 			}
 		}
@@ -112,7 +112,7 @@ func (l *leader) reloadGood(ctx context.Context, current ledger.Ledger, good, tr
 	if !slices.ContainsFunc(objects, func(o kube.Object) bool { return reconfigured(failed, objects, o) }) {
 		return nil
 	}
-	if err := l.held.keeper.Keep(ctx, objects, l.change); err != nil {
+	if err := l.keys.Keeper.Keep(ctx, objects, l.change); err != nil {
 		return err
 	}
 	return l.reload(ctx, failed, objects)
@@ -130,7 +130,7 @@ func (l *leader) dropSurplus(ctx context.Context, current ledger.Ledger, of ledg
 		}
 	}
 	slices.Reverse(surplus)
-	_, err := l.held.kube.Delete(ctx, surplus, l.change)
+	_, err := l.keys.Kube.Delete(ctx, surplus, l.change)
 	return err
 }
 

@@ -40,11 +40,11 @@ func (m *master) scratch() (snapshot string, done func(), err error) {
 
 // gather takes a snapshot at path, and returns all else that belongs in its backup.
 func (m *master) gather(ctx context.Context, path string) (manifest backup.Manifest, err error) {
-	held, c, err := m.local()
+	keys, c, err := m.secrets.OwnEtcd()
 	if err != nil {
 		return manifest, err
 	}
-	manifest = backup.Manifest{Taken: time.Now().UTC().Truncate(time.Second), Secrets: held.Secrets, GossipKey: m.GossipKey(), Vault: spec.Secrets{}}
+	manifest = backup.Manifest{Taken: time.Now().UTC().Truncate(time.Second), Secrets: keys.Authority.Secrets, GossipKey: m.GossipKey(), Vault: spec.Secrets{}}
 	if err := c.Snapshot(ctx, path); err != nil {
 		return manifest, err
 	}

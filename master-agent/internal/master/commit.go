@@ -6,6 +6,7 @@ import (
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/host"
@@ -16,10 +17,10 @@ import (
 
 // commitTo is the one way by which a master changes the ledger. It starts from the
 // newest ledger that it can learn of, so an etcd that went back in time undoes nothing.
-func (m *master) commitTo(ctx context.Context, held *powers, c *etcd.Client, edit func(ledger.Ledger) (ledger.Ledger, error)) (ledger.Signed, error) {
+func (m *master) commitTo(ctx context.Context, keys *secrets.Keys, c *etcd.Client, edit func(ledger.Ledger) (ledger.Ledger, error)) (ledger.Signed, error) {
 	m.CatchUp(ctx)
 	known := m.Store.Ledger()
-	return c.Commit(ctx, held.ModelKey(), func(stored ledger.Ledger) (ledger.Ledger, error) {
+	return c.Commit(ctx, keys.Authority.ModelKey(), func(stored ledger.Ledger) (ledger.Ledger, error) {
 		latest, err := ledger.Latest(stored, known)
 		if err != nil {
 			return stored, err
@@ -58,26 +59,18 @@ func (m *master) tendLedger(ctx context.Context) {
 
 // ledgerInEtcd reads the ledger from this master's own member, with nothing but the stored keys.
 func (m *master) ledgerInEtcd(ctx context.Context, self netip.Addr) (ledger.Signed, error) {
-	secrets, err := host.Load[api.Secrets](m.Path(agent.SecretsFile))
+	stored, err := host.Load[api.Secrets](m.Path(agent.SecretsFile))
 	if err != nil {
 		return nil, err
 	}
-	keys, err := authority.Open(secrets)
+	keys, err := authority.Open(stored)
 	if err != nil {
 		return nil, err
 	}
-	credential, err := keys.Etcd.Own()
-	if err != nil {
-		return nil, err
-	}
-	pool, err := etcd.NewPool(credential)
+	pool, err := secrets.EtcdPool(keys)
 	if err != nil {
 		return nil, err
 	}
 	defer pool.Keep(nil)
-	c, err := pool.At(self)
-	if err != nil {
-		return nil, err
-	}
-	return c.Ledger(ctx)
+	return pool.Ledger(ctx, self)
 }

@@ -32,6 +32,7 @@ import (
 	"time"
 
 	"coven/master-agent/internal/authority"
+	"coven/master-agent/internal/controlplane"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
@@ -108,7 +109,7 @@ func standInPayload(o order) (id string) {
 	}
 	add("bin/containerd", "")
 	add("bin/kubelet", "")
-	for _, name := range []string{etcdPod, apiServerPod, controllerManagerPod, schedulerPod, "kube-proxy", "coredns", payload.MetricsServer} {
+	for _, name := range []string{controlplane.Etcd, controlplane.APIServer, controlplane.ControllerManager, controlplane.Scheduler, "kube-proxy", "coredns", payload.MetricsServer} {
 		add("images/"+name+".tar", payload.Repository+"/"+name+":frozen")
 	}
 	templates := []string{payload.CoreDNSTemplate, payload.KubeProxyTemplate}

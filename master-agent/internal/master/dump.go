@@ -9,7 +9,7 @@ import (
 
 // dumpCluster adds what the master's own API server tells.
 func (m *master) dumpCluster(ctx context.Context, p *dump.Part) {
-	held, err := m.held()
+	keys, err := m.secrets.Keys()
 	if err != nil {
 		p.Gap("the Kubernetes API: %v", err)
 		return
@@ -17,5 +17,5 @@ func (m *master) dumpCluster(ctx context.Context, p *dump.Part) {
 	// The machine's own files must have their time, whatever the API does.
 	ctx, cancel := context.WithTimeout(ctx, dump.Timeout/3)
 	defer cancel()
-	kube.Dump(ctx, held.kube.Typed(), p)
+	kube.Dump(ctx, keys.Kube.Typed(), p)
 }

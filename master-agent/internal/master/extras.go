@@ -30,7 +30,7 @@ func (m *master) applyExtras(ctx context.Context, p *phase.Pass) error {
 		m.extras.Forget()
 		return nil
 	}
-	held, err := m.need()
+	keys, err := m.secrets.Require()
 	if err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (m *master) applyExtras(ctx context.Context, p *phase.Pass) error {
 		if err != nil {
 			return true, err
 		}
-		return held.kube.KeepExtras(ctx, objects, change)
+		return keys.Kube.KeepExtras(ctx, objects, change)
 	})
 	switch {
 	case ref == "" && !outcome.Value:

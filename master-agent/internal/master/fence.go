@@ -38,7 +38,7 @@ func (l *leader) serveVolumes(ctx context.Context) {
 		go func() {
 			defer disconnect()
 			ended <- volumes.Run(connected, volumes.Config{
-				Client: l.held.kube.Typed(), Socket: storage.ControllerSocket, Log: l.Log.With("phase", "volumes"), Fence: l.fence, Fenced: l.fenced,
+				Client: l.keys.Kube.Typed(), Socket: storage.ControllerSocket, Log: l.Log.With("phase", "volumes"), Fence: l.fence, Fenced: l.fenced,
 			})
 		}()
 		for said := ""; l.Store.Ledger().Storage != nil && waiting.Sleep(connected, time.Second); {
@@ -132,7 +132,7 @@ func (l *leader) liftFences(ctx context.Context) error {
 		}
 		// Its kubelet would mount again what is still attached, and about to move.
 		if l.nodes.OutOfService(f.Node) {
-			if attached, err := volumes.Attached(ctx, l.held.kube.Typed(), f.Node); err != nil || len(attached) > 0 {
+			if attached, err := volumes.Attached(ctx, l.keys.Kube.Typed(), f.Node); err != nil || len(attached) > 0 {
 				continue
 			}
 		}
@@ -159,7 +159,7 @@ func (l *leader) releaseVolumes(ctx context.Context, g ledger.Grant) error {
 	if l.Store.Ledger().Storage == nil {
 		return nil
 	}
-	attached, err := volumes.Attached(ctx, l.held.kube.Typed(), g.Node)
+	attached, err := volumes.Attached(ctx, l.keys.Kube.Typed(), g.Node)
 	if err != nil || len(attached) == 0 {
 		return err
 	}
@@ -171,14 +171,14 @@ func (l *leader) releaseVolumes(ctx context.Context, g ledger.Grant) error {
 	// A fence would cost a healthy node the writes that it is still flushing.
 	if g.Removal == ledger.Leaving {
 		if overdue {
-			return cmp.Or(l.held.kube.Vacate(ctx, g.Node, l.change), fmt.Errorf("%w; stop the pods that still use them on %s", waiting, g.Node))
+			return cmp.Or(l.keys.Kube.Vacate(ctx, g.Node, l.change), fmt.Errorf("%w; stop the pods that still use them on %s", waiting, g.Node))
 		}
 		return waiting
 	}
 	if err := l.noteFence(ctx, g); err != nil {
 		return err
 	}
-	if err := l.held.kube.DeclareLost(ctx, g.Node, l.change); err != nil || overdue {
+	if err := l.keys.Kube.DeclareLost(ctx, g.Node, l.change); err != nil || overdue {
 		return err
 	}
 	return waiting
@@ -190,11 +190,11 @@ func (l *leader) releaseRestored(ctx context.Context, name string) error {
 	if l.Store.Ledger().Storage == nil {
 		return nil
 	}
-	attached, err := volumes.Attached(ctx, l.held.kube.Typed(), name)
+	attached, err := volumes.Attached(ctx, l.keys.Kube.Typed(), name)
 	if err != nil || len(attached) == 0 {
 		return err
 	}
-	return cmp.Or(l.held.kube.DeclareLost(ctx, name, l.change), fmt.Errorf("waiting for volumes to detach from %s: %s", name, strings.Join(attached, ", ")))
+	return cmp.Or(l.keys.Kube.DeclareLost(ctx, name, l.change), fmt.Errorf("waiting for volumes to detach from %s: %s", name, strings.Join(attached, ", ")))
 }
 
 // cleaned takes a removed unit's word that its machine holds no mount.

@@ -12,9 +12,11 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
 
+	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
 	"coven/master-agent/internal/membership"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/health"
 	"coven/shared/ledger"
 	"coven/shared/node"
@@ -46,12 +48,12 @@ func (m *master) background(ctx context.Context) {
 	klog.SetLogger(logr.Discard())
 	m.Store.Listen(func(relation.Update) { m.wakeDuties() })
 	var wg sync.WaitGroup
-	repeat := func(what string, f func(*powers, *etcd.Client) error) {
+	repeat := func(what string, f func(*secrets.Keys, *etcd.Client) error) {
 		wg.Go(func() {
 			for waiting.Sleep(ctx, retryEvery) {
-				held, c, err := m.local()
+				keys, c, err := m.secrets.OwnEtcd()
 				if err == nil {
-					err = f(held, c)
+					err = f(keys, c)
 				}
 				if err != nil {
 					m.Log.Debug("cannot "+what, "error", err)
@@ -60,13 +62,13 @@ func (m *master) background(ctx context.Context) {
 		})
 	}
 	wg.Go(func() { m.hearing.watch(ctx) })
-	repeat("follow the ledger", func(_ *powers, c *etcd.Client) error { return c.WatchLedger(ctx, m.Accept) })
-	repeat("stand for election", func(held *powers, c *etcd.Client) error {
+	repeat("follow the ledger", func(_ *secrets.Keys, c *etcd.Client) error { return c.WatchLedger(ctx, m.Accept) })
+	repeat("stand for election", func(keys *secrets.Keys, c *etcd.Client) error {
 		if !m.mayLead() {
 			return nil
 		}
 		return c.Lead(ctx, m.Name, func(ctx context.Context, term int64) {
-			(&leader{master: m, held: held, etcd: c}).run(ctx, term)
+			(&leader{master: m, keys: keys, etcd: c}).run(ctx, term)
 		})
 	})
 	wg.Wait()
@@ -109,7 +111,7 @@ func (m *master) isWell(v relation.View, g ledger.Grant) bool {
 // leader is a master during one term.
 type leader struct {
 	*master
-	held        *powers
+	keys        *secrets.Keys
 	etcd        *etcd.Client
 	nodes       *kube.Nodes
 	etcdMembers *membership.Members
@@ -127,7 +129,7 @@ func (l *leader) run(ctx context.Context, term int64) {
 	l.Log.Info("lead the masters", "term", term)
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
-	l.nodes, l.etcdMembers = l.held.kube.WatchNodes(l.wakeDuties), l.members(l.held)
+	l.nodes, l.etcdMembers = l.keys.Kube.WatchNodes(l.wakeDuties), l.members(l.keys)
 	l.detaching = map[ledger.Grant]time.Time{}
 	l.term.Store(term)
 	l.Wake()
@@ -139,12 +141,12 @@ func (l *leader) run(ctx context.Context, term int64) {
 		cancel()
 		wg.Wait()
 	}()
-	wg.Go(func() { l.held.keeper.Run(ctx) })
+	wg.Go(func() { l.keys.Keeper.Run(ctx) })
 	wg.Go(func() { l.serveVolumes(ctx) })
 	wg.Go(func() { l.tendLedger(ctx) })
 	wg.Go(func() {
 		// An informer that starts before the API server backs off for seconds.
-		if node.AwaitHealthy(ctx, components[0].name, prober, components[0].health) == nil {
+		if controlplane.AwaitAPIServer(ctx) == nil {
 			l.nodes.Run(ctx)
 		}
 	})
@@ -203,8 +205,8 @@ func (l *leader) tendNodes(ctx context.Context) error {
 	granted := map[string]bool{}
 	for _, g := range current.Nodes() {
 		granted[g.Node] = true
-		if m := l.held.marks(current, g); l.nodes.Lacks(g.Node, m) {
-			if err := l.held.kube.Mark(ctx, g.Node, m, l.change); !kube.IsNotFound(err) {
+		if m := marks(l.keys, current, g); l.nodes.Lacks(g.Node, m) {
+			if err := l.keys.Kube.Mark(ctx, g.Node, m, l.change); !kube.IsNotFound(err) {
 				errs = append(errs, err)
 			}
 		}
@@ -229,5 +231,5 @@ func (l *leader) sweep(ctx context.Context, name string) error {
 	if err := l.releaseRestored(ctx, name); err != nil {
 		return err
 	}
-	return l.change("delete node "+name+", whose unit was removed", func() error { return l.held.kube.DeleteNode(ctx, name) })
+	return l.change("delete node "+name+", whose unit was removed", func() error { return l.keys.Kube.DeleteNode(ctx, name) })
 }

@@ -22,19 +22,19 @@ import (
 // losses tells what a proposal would delete or switch off. It changes nothing,
 // and answers while etcd or the API is down, since the change may be their repair.
 func (m *master) losses(ctx context.Context, _ agent.Caller, q api.LossQuery) ([]string, error) {
-	held, err := m.founded()
+	keys, err := m.secrets.Founded()
 	if err != nil {
 		return nil, err
 	}
-	q.Proposal = ledger.KeySecrets(m.Store.Ledger(), q.Proposal, held.secretKey())
+	q.Proposal = ledger.KeySecrets(m.Store.Ledger(), q.Proposal, keys.SecretKey())
 	now, next, err := m.tryProposal(q.Proposal)
 	if err != nil {
 		return nil, err
 	}
-	if _, _, err := m.local(); err == nil && q.Depart != nil {
-		checking, cancel := context.WithTimeout(ctx, apiTimeout)
+	if _, _, err := m.secrets.OwnEtcd(); err == nil && q.Depart != nil {
+		checking, cancel := context.WithTimeout(ctx, kube.Timeout)
 		defer cancel()
-		if err := m.members(held).CheckDepartures(checking, next); api.IsFinal(err) {
+		if err := m.members(keys).CheckDepartures(checking, next); api.IsFinal(err) {
 			return nil, err
 		}
 	}
@@ -74,9 +74,9 @@ func (m *master) listLosses(ctx context.Context, c losses.Change, d kube.Disrupt
 	ctx, cancel := context.WithTimeout(ctx, dutyTimeout)
 	defer cancel()
 	var ofPods []string
-	held, err := m.founded()
+	keys, err := m.secrets.Founded()
 	if err == nil {
-		ofPods, err = held.kube.Losses(ctx, d)
+		ofPods, err = keys.Kube.Losses(ctx, d)
 	}
 	if err != nil {
 		return append(list, fmt.Sprintf("evict pods, and what goes with them is not known: %v", api.Cause(err)))

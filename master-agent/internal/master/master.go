@@ -3,21 +3,18 @@
 package master
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"coven/master-agent/internal/authority"
-	"coven/master-agent/internal/etcd"
-	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/membership"
+	"coven/master-agent/internal/secrets"
 	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
 	"coven/shared/node"
-	"coven/shared/node/kubeadm"
 	"coven/shared/node/serving"
 	"coven/shared/relation"
 	"coven/shared/storage"
@@ -26,8 +23,7 @@ import (
 type master struct {
 	*node.Node
 
-	// powers is set once the master holds the cluster's secrets.
-	powers atomic.Pointer[powers]
+	secrets *secrets.Holder
 	// term is not zero while this master leads.
 	term       atomic.Int64
 	departures atomic.Pointer[[]relation.Progress]
@@ -46,43 +42,28 @@ type master struct {
 	draining sync.Map
 
 	// These are used under the unit's lock.
-	certs, serving, kubeconfigs                 kubeadm.Stage
-	etcdStage, apiServerStage, controllersStage kubeadm.Stage
-	// proxied spares a pass the rewriting of the same kubeconfigs.
-	proxied struct{ from, files kubeadm.Files }
-	// pods are those installed, and finished the last that were rendered. seen has the digest at which each was seen to run.
-	pods, finished map[string]staticPod
-	seen           map[string]string
-	joiner         *membership.Joiner
-	preparation    agent.Chore[storage.Prepared]
-	cephHealth     agent.Chore[storage.Probe]
-	idlePolicy     agent.Chore[string]
-	extras         agent.Chore[bool]
-	spell          spell
+	pods        *controlplane.Pods
+	health      *controlplane.Health
+	joiner      *membership.Joiner
+	preparation agent.Chore[storage.Prepared]
+	cephHealth  agent.Chore[storage.Probe]
+	idlePolicy  agent.Chore[string]
+	extras      agent.Chore[bool]
 }
-
-// powers is what the cluster's secrets let a master do.
-type powers struct {
-	*authority.Authority
-	etcd   *etcd.Pool
-	kube   *kube.Client
-	keeper *kube.Keeper
-}
-
-var errNoSecrets = errors.New("this master does not hold the cluster's secrets yet")
 
 // Role describes the master to the agent.
 func Role(u *agent.Unit) agent.Role { return newMaster(u).role() }
 
 func newMaster(u *agent.Unit) *master {
-	stage := func(name string) kubeadm.Stage { return kubeadm.Stage{Path: u.Path("staging", name+".json")} }
 	m := &master{
-		Node: node.New(u), duties: make(chan struct{}, 1), finished: map[string]staticPod{}, seen: map[string]string{},
-		certs: stage("certs"), serving: stage("serving"), kubeconfigs: stage("kubeconfigs"),
-		etcdStage: stage("etcd"), apiServerStage: stage("apiserver"), controllersStage: stage("controllers"),
+		Node: node.New(u), duties: make(chan struct{}, 1),
 	}
+	m.secrets = &secrets.Holder{Unit: u, CertsJob: controlplane.AuthoritiesJob}
+	m.pods = controlplane.NewPods(u, m.Node, m.secrets)
+	m.health = &controlplane.Health{Pods: m.pods}
 	m.joiner = m.newJoiner()
-	m.Sign, m.hearing.unit = m.signOwn, u
+	m.health.CheckEtcd = m.joiner.Join
+	m.Sign, m.hearing.unit = m.secrets.SignOwn, u
 	m.extras.Retry, m.extras.Timeout = extrasRetry, extrasTimeout
 	return m
 }
@@ -97,10 +78,10 @@ func (m *master) groundwork() []phase.Phase {
 		m.NextPayload(),
 		m.Network(),
 		{Name: "control-plane-prepare", Summary: "Prepare the machine to serve the control plane", Phases: []phase.Phase{
-			{Name: "secrets", Summary: "Make the cluster's authorities, or fetch them from another master", Run: m.secrets},
-			{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.installCerts, Renders: true},
-			{Name: "kubeconfig", Summary: "Generate the control plane's kubeconfigs", Run: m.installKubeconfigs, Renders: true},
-			{Name: "manifests", Summary: "Generate the static pods", Run: m.installManifests, Renders: true},
+			{Name: "secrets", Summary: "Make the cluster's authorities, or fetch them from another master", Run: m.secrets.Obtain},
+			{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.pods.Certs.Install, Renders: true},
+			{Name: "kubeconfig", Summary: "Generate the control plane's kubeconfigs", Run: m.pods.Certs.InstallKubeconfigs, Renders: true},
+			{Name: "manifests", Summary: "Generate the static pods", Run: m.pods.Install, Renders: true},
 		}},
 	}
 }
@@ -123,7 +104,7 @@ func (m *master) role() agent.Role {
 				{Name: "etcd", Summary: "Join etcd as a learner, catch up, and be promoted", Run: m.joiner.Join},
 				repair.ComparePhase(),
 				m.etcdMember().SpacePhase(),
-				{Name: "health", Summary: "Wait for the API server, the controller manager and the scheduler", Run: m.health},
+				{Name: "health", Summary: "Wait for the API server, the controller manager and the scheduler", Run: m.health.Check},
 				m.apiWritePhase(),
 				{Name: "upload-config", Summary: "On the leader: store kubeadm's configuration and who has access", Run: m.uploadConfig, Aside: true},
 				upkeep.NeedsWrites(phase.Phase{Name: "mark-control-plane", Summary: "Label and taint the node", Run: m.markControlPlane}),
@@ -131,10 +112,10 @@ func (m *master) role() agent.Role {
 			{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.applyAddons, Aside: true},
 			{Name: extrasPhase, Summary: "On the leader: apply the extra manifests, and delete what left them", Run: m.applyExtras, Aside: true},
 			m.LoadImages(),
-			{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.copySecrets, Aside: true},
+			{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.secrets.CopyVault, Aside: true},
 			{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: m.storage, Aside: true},
 			{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: m.warnOfPolicies, Aside: true},
-			{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: (&unservedCheck{unit: m.Unit, leads: m.leads, keys: m.need}).run, Aside: true},
+			{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: (&unservedCheck{unit: m.Unit, leads: m.leads, keys: m.secrets.Require}).run, Aside: true},
 			upkeep.NeedsWrites(m.Ready()),
 			m.ServiceRules(),
 			m.Initialized(),

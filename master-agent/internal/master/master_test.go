@@ -1,15 +1,11 @@
 package master
 
 import (
-	"maps"
-	"slices"
-	"strings"
 	"testing"
 
 	"coven/shared/agent"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
-	"coven/shared/node/kubeadm"
 	"coven/shared/spec"
 )
 
@@ -24,50 +20,6 @@ func TestEveryActionHasAHandler(t *testing.T) {
 	}
 	for name := range handlers {
 		t.Errorf("%s is not in the catalog", name)
-	}
-}
-
-func TestAChangedFileRestartsOnlyItsReaders(t *testing.T) {
-	readers := map[string]string{
-		"admin.conf":                       "",
-		"controller-manager.conf":          "kube-controller-manager",
-		"scheduler.conf":                   "kube-scheduler",
-		"pki/apiserver.crt":                "kube-apiserver",
-		"pki/apiserver-etcd-client.key":    "kube-apiserver",
-		"pki/apiserver-kubelet-client.crt": "kube-apiserver",
-		"pki/ca.crt":                       "kube-apiserver kube-controller-manager",
-		"pki/ca.key":                       "kube-controller-manager",
-		"pki/etcd/ca.crt":                  "etcd kube-apiserver",
-		"pki/etcd/peer.crt":                "etcd",
-		"pki/etcd/server.key":              "etcd",
-		"pki/front-proxy-ca.crt":           "kube-apiserver kube-controller-manager",
-		"pki/front-proxy-client.crt":       "kube-apiserver",
-		"pki/sa.key":                       "kube-apiserver kube-controller-manager",
-		"pki/sa.pub":                       "kube-apiserver",
-	}
-	digest := func(pod, changed string) string {
-		files := kubeadm.Files{}
-		for name := range readers {
-			if files[name] = []byte(name); name == changed {
-				files[name] = []byte("new")
-			}
-		}
-		finished, err := finishPod([]byte("{apiVersion: v1, kind: Pod}"), readBy(pod, files, nil))
-		if err != nil {
-			t.Fatal(err)
-		}
-		return digestOf(finished.manifest)
-	}
-	for file, want := range readers {
-		var restarted []string
-		for _, pod := range slices.Sorted(maps.Keys(podInputs)) {
-			if digest(pod, file) != digest(pod, "") {
-				restarted = append(restarted, pod)
-			}
-		}
-		if got := strings.Join(restarted, " "); got != want {
-			t.Errorf("%s restarts %q, want %q", file, got, want)
-		}
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"coven/master-agent/internal/controlplane"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
@@ -103,7 +105,7 @@ func (m *master) planUnit(ctx context.Context, next ledger.Ledger, g ledger.Gran
 		if !known {
 			value, known = m.Held(ref)
 		}
-		if known && mayRead(next, g, ref) {
+		if known && secrets.MayRead(next, g, ref) {
 			r.Secrets[ref] = value
 		}
 	}
@@ -113,14 +115,14 @@ func (m *master) planUnit(ctx context.Context, next ledger.Ledger, g ledger.Gran
 	}
 	u := api.UnitPlan{Unit: g.Unit, Effects: effects}
 	// With two masters, a restart of one's etcd takes the quorum from both.
-	if masters := len(next.Masters()); masters == 1 && slices.Contains(u.Restarts, apiServerPod) || masters == 2 && slices.Contains(u.Restarts, etcdPod) {
-		u.MayRestart = slices.DeleteFunc([]string{controllerManagerPod, schedulerPod}, func(pod string) bool { return slices.Contains(u.Restarts, pod) })
+	if masters := len(next.Masters()); masters == 1 && slices.Contains(u.Restarts, controlplane.APIServer) || masters == 2 && slices.Contains(u.Restarts, controlplane.Etcd) {
+		u.MayRestart = slices.DeleteFunc([]string{controlplane.ControllerManager, controlplane.Scheduler}, func(pod string) bool { return slices.Contains(u.Restarts, pod) })
 	}
 	return u
 }
 
 func (m *master) history(ctx context.Context, _ agent.Caller, _ struct{}) (api.History, error) {
-	_, c, err := m.local()
+	_, c, err := m.secrets.OwnEtcd()
 	if err == nil {
 		err = c.Remember(ctx, m.Store.Ledger().Spec)
 	}

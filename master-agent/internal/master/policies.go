@@ -19,12 +19,12 @@ func (m *master) warnOfPolicies(ctx context.Context, p *phase.Pass) error {
 		m.idlePolicy.Forget()
 		return nil
 	}
-	held, err := m.need()
+	keys, err := m.secrets.Require()
 	if err != nil {
 		return err
 	}
 	// An API that does not answer is for the health phase to report.
-	if name := m.idlePolicy.Look(ctx, m.Unit, p, "", policyRecheck, held.kube.IdlePolicy).Value; name != "" {
+	if name := m.idlePolicy.Look(ctx, m.Unit, p, "", policyRecheck, keys.Kube.IdlePolicy).Value; name != "" {
 		p.Report(health.Warning(codePolicyIgnored, "nothing enforces NetworkPolicies such as %s: Coven's pod network lets all traffic through", name).
 			WithFix("install a policy controller, such as kube-network-policies"))
 	}

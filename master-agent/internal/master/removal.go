@@ -57,7 +57,7 @@ func (l *leader) remove(ctx context.Context, g ledger.Grant) error {
 		return fmt.Errorf("revoking its credentials: %w", err)
 	}
 	if g.Role.IsNode() {
-		if err := l.change("delete node "+g.Node, func() error { return l.held.kube.DeleteNode(ctx, g.Node) }); err != nil {
+		if err := l.change("delete node "+g.Node, func() error { return l.keys.Kube.DeleteNode(ctx, g.Node) }); err != nil {
 			return err
 		}
 	}
@@ -72,10 +72,10 @@ func (l *leader) remove(ctx context.Context, g ledger.Grant) error {
 // drainForRemoval is the part of a removal that can be called off. The node is
 // closed as for a rollout, so reopenStrays opens it again if it stays.
 func (l *leader) drainForRemoval(ctx context.Context, g ledger.Grant) error {
-	if err := l.held.kube.Close(ctx, g.Node); err != nil {
+	if err := l.keys.Kube.Close(ctx, g.Node); err != nil {
 		return err
 	}
-	if err := l.held.kube.Drain(ctx, g.Node, kube.LosePods); err != nil || g.Drained {
+	if err := l.keys.Kube.Drain(ctx, g.Node, kube.LosePods); err != nil || g.Drained {
 		return err
 	}
 	return l.commit(ctx, func(now ledger.Ledger) (ledger.Ledger, error) { return ledger.FinishDrain(now, g.Unit) })
@@ -91,5 +91,5 @@ func (l *leader) shutOut(ctx context.Context, edit func(ledger.Ledger) (ledger.L
 	if err != nil {
 		return err
 	}
-	return l.held.keeper.Keep(ctx, objects, l.change)
+	return l.keys.Keeper.Keep(ctx, objects, l.change)
 }

@@ -9,8 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/membership"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
@@ -38,11 +40,11 @@ func (m *master) restore(ctx context.Context, args catalog.Args, log func(string
 	if err != nil {
 		return nil, err
 	}
-	r, held, err := m.takeStock(ctx, args, log)
+	r, keys, err := m.takeStock(ctx, args, log)
 	if err != nil {
 		return nil, err
 	}
-	quorum := m.quorum(ctx, held, r)
+	quorum := m.quorum(ctx, keys, r)
 	if quorum != nil && !args.Bool(catalog.ParamForce) {
 		return nil, fmt.Errorf("etcd works, and a restore undoes every write since %s was saved; if that is what you want, add %s=true", args[catalog.ParamPath], catalog.ParamForce)
 	}
@@ -113,20 +115,20 @@ func otherModel(b backup.File) error {
 
 // recoverQuorum is a restore from all that this master holds.
 func (m *master) recoverQuorum(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
-	r, held, err := m.takeStock(ctx, args, log)
+	r, keys, err := m.takeStock(ctx, args, log)
 	if err != nil {
 		return nil, err
 	}
-	if m.quorum(ctx, held, r) != nil {
+	if m.quorum(ctx, keys, r) != nil {
 		return nil, errors.New("etcd has its quorum, so there is nothing to recover; take a dead master out with remove-unit --force")
 	}
 	if !(etcd.Folder{}).Data().Of(r.survivors.Newest.Cluster) {
 		return nil, fmt.Errorf("%s lacks the cluster's data; run this on another master, or run the %s action", m.Name, catalog.ActRestore)
 	}
 	// A member that does not run cannot be compared, and is the operator's choice.
-	if own, err := held.etcd.Status(ctx, m.Grant().Address); err == nil {
+	if own, err := keys.Etcd.Status(ctx, m.Grant().Address); err == nil {
 		for _, g := range m.fellows(r) {
-			if s, err := held.etcd.Status(ctx, g.Address); err == nil && !s.Learner && s.Committed > own.Committed {
+			if s, err := keys.Etcd.Status(ctx, g.Address); err == nil && !s.Learner && s.Committed > own.Committed {
 				return nil, fmt.Errorf("%s holds later writes than %s; run this there", g.Unit, m.Name)
 			}
 		}
@@ -139,26 +141,26 @@ func (m *master) recoverQuorum(ctx context.Context, args catalog.Args, log func(
 	r.snapshot = snapshot
 	// If this fails or is killed, the next pass starts the control plane again as it was.
 	return m.reviveHere(ctx, r, log, func() error {
-		if err := m.stopControlPlane(ctx, &phase.Pass{Announce: func(_, what string) { m.Log.Info(what) }}); err != nil {
+		if err := m.pods.Stop(ctx, &phase.Pass{Announce: func(_, what string) { m.Log.Info(what) }}); err != nil {
 			return err
 		}
 		log("reading this master's data")
-		return held.etcd.Salvage(ctx, etcd.MemberOf(m.Grant()), snapshot)
+		return keys.Etcd.Salvage(ctx, etcd.MemberOf(m.Grant()), snapshot)
 	})
 }
 
 // takeStock finds the survivors. Silence proves nothing, so the operator must
 // name each master that is to be revoked.
-func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(string)) (r revival, held *powers, err error) {
-	if held, err = m.founded(); err != nil {
+func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(string)) (r revival, keys *secrets.Keys, err error) {
+	if keys, err = m.secrets.Founded(); err != nil {
 		return r, nil, err
 	}
 	if err := m.checkGroundwork(); err != nil {
 		return r, nil, err
 	}
 	log("asking the other units what they know")
-	r = revival{self: m.Name, keys: held.Authority}
-	if r.survivors, err = backup.Survey(ctx, held.ModelKey(), []ledger.Signed{m.Store.SignedLedger()}, nil, nil); err != nil {
+	r = revival{self: m.Name, keys: keys.Authority}
+	if r.survivors, err = backup.Survey(ctx, keys.Authority.ModelKey(), []ledger.Signed{m.Store.SignedLedger()}, nil, nil); err != nil {
 		return r, nil, err
 	}
 	l := r.survivors.Newest
@@ -176,7 +178,7 @@ func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(stri
 		case unit == m.Name || r.survivors.Answers(unit):
 			return r, nil, fmt.Errorf("%s is not lost, since it answers; leave it out", unit)
 		}
-		if err := checkDown(ctx, held.etcd, g); err != nil {
+		if err := checkDown(ctx, keys.Etcd, g); err != nil {
 			return r, nil, err
 		}
 		r.Lost = append(r.Lost, unit)
@@ -191,7 +193,7 @@ func (m *master) takeStock(ctx context.Context, args catalog.Args, log func(stri
 		return r, nil, fmt.Errorf("no answer from %s; start what can be started, or make sure that the machines are off for good and add %s=%s",
 			strings.Join(silent, ", "), catalog.ParamLost, strings.Join(silent, ","))
 	}
-	return r, held, m.gatherSecrets(ctx, r)
+	return r, keys, m.gatherSecrets(ctx, r)
 }
 
 // checkGroundwork refuses a master that would stop the others' control planes, and then not start its own.
@@ -236,9 +238,9 @@ func (m *master) fellows(r revival) []ledger.Grant {
 }
 
 // quorum returns a member of etcd that has one, or nil.
-func (m *master) quorum(ctx context.Context, held *powers, r revival) *etcd.Client {
-	if q := membership.FindQuorum(ctx, held.etcd, m.Unit, append(m.fellows(r), m.Grant())); q != nil {
-		c, _ := held.etcd.At(q.Via)
+func (m *master) quorum(ctx context.Context, keys *secrets.Keys, r revival) *etcd.Client {
+	if q := membership.FindQuorum(ctx, keys.Etcd, m.Unit, append(m.fellows(r), m.Grant())); q != nil {
+		c, _ := keys.Etcd.At(q.Via)
 		return c
 	}
 	return nil
@@ -266,7 +268,7 @@ func (m *master) reviveHere(ctx context.Context, r revival, log func(string), pr
 
 // awaitWrites waits until this master's API server takes a write into a cluster's etcd.
 func (m *master) awaitWrites(ctx context.Context, cluster ledger.Identity) error {
-	held, own, err := m.local()
+	keys, own, err := m.secrets.OwnEtcd()
 	if err != nil {
 		return err
 	}
@@ -280,7 +282,7 @@ func (m *master) awaitWrites(ctx context.Context, cluster ledger.Identity) error
 		if errors.Is(own.CheckWrite(ctx), etcd.ErrFull) {
 			return errors.New("it fills etcd's quota, so writes fail")
 		}
-		if node.Healthy(ctx, prober, components[0].health) == nil && held.kube.CheckWrite(ctx) == nil {
+		if controlplane.CheckAPIServer(ctx) == nil && keys.Kube.CheckWrite(ctx) == nil {
 			return nil
 		}
 	}

@@ -1,7 +1,6 @@
 package master
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -9,9 +8,7 @@ import (
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
 	"coven/shared/agent/api"
-	"coven/shared/agent/phase"
 	"coven/shared/backup"
-	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/payload"
@@ -88,24 +85,4 @@ func unpack(path, passphrase, snapshot string) (backup.File, error) {
 	}
 	b, err := backup.Read(path, passphrase, etcd.Sparing(f))
 	return b, errors.Join(err, f.Close())
-}
-
-// stopControlPlane kills all but etcd: what they have cached or begun is void.
-func (m *master) stopControlPlane(ctx context.Context, p *phase.Pass) error {
-	if !etcd.HasData() && !host.Exists(manifestPath(etcdPod)) {
-		return nil
-	}
-	for pod := range podInputs {
-		if err := p.Remove(manifestPath(pod)); err != nil {
-			return err
-		}
-	}
-	return p.Change("stop the control plane", func() error {
-		for _, c := range components {
-			if err := m.CRI().KillContainer(ctx, c.name); err != nil {
-				return err
-			}
-		}
-		return m.CRI().StopContainer(ctx, etcdPod)
-	})
 }

@@ -95,7 +95,7 @@ func surplus(kept []string, count int, quota int64) []string {
 }
 
 func (m *master) keepSnapshot(ctx context.Context, path string) error {
-	_, c, err := m.local()
+	_, c, err := m.secrets.OwnEtcd()
 	if err == nil {
 		err = c.Snapshot(ctx, path)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/backup"
@@ -117,11 +118,7 @@ func (m *master) inherit(ctx context.Context, order api.RestoreOrder, b backup.F
 }
 
 func checkAllLost(ctx context.Context, r revival) error {
-	credential, err := r.keys.Etcd.Own()
-	if err != nil {
-		return err
-	}
-	pool, err := etcd.NewPool(credential)
+	pool, err := secrets.EtcdPool(r.keys)
 	if err != nil {
 		return err
 	}

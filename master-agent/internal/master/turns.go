@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
 	"coven/master-agent/internal/membership"
@@ -58,7 +59,7 @@ func (l *leader) reopenStrays(ctx context.Context) (err error) {
 	current := l.Store.Ledger()
 	for _, g := range current.Nodes() {
 		if _, holds := current.Turn(g.Unit); !holds && g.Alive() && l.nodes.Closed(g.Node) {
-			err = errors.Join(err, l.held.kube.Reopen(ctx, g.Node))
+			err = errors.Join(err, l.keys.Kube.Reopen(ctx, g.Node))
 		}
 	}
 	return err
@@ -99,7 +100,7 @@ func (l *leader) checkOthers(ctx context.Context, v relation.View, going ledger.
 	if err != nil {
 		return err
 	}
-	trust, err := pki.Trust(l.held.Kubernetes.PEM)
+	trust, err := pki.Trust(l.keys.Authority.Kubernetes.PEM)
 	if err != nil {
 		return err
 	}
@@ -109,9 +110,9 @@ func (l *leader) checkOthers(ctx context.Context, v relation.View, going ledger.
 	restarts := func(pod string) bool {
 		return slices.Contains(step.Restarts, pod) || step.To.Renewal != step.From.Renewal
 	}
-	voters := l.held.etcd.Voters(ctx, members)
-	costsVote := restarts(etcdPod) && slices.ContainsFunc(voters, func(m etcd.Voter) bool { return m.Address == going.Address && m.Healthy })
-	costsServer := restarts(apiServerPod) && ready(going)
+	voters := l.keys.Etcd.Voters(ctx, members)
+	costsVote := restarts(controlplane.Etcd) && slices.ContainsFunc(voters, func(m etcd.Voter) bool { return m.Address == going.Address && m.Healthy })
+	costsServer := restarts(controlplane.APIServer) && ready(going)
 	for _, voter := range voters {
 		g, _ := membership.MasterAt(v.Ledger, voter.Address)
 		switch {
@@ -147,9 +148,9 @@ func (l *leader) tendTurn(ctx context.Context, unit ledger.Unit) error {
 	case halted || t.To.Revision != v.Spec.Revision:
 		return l.endTurn(ctx, v, t, "")
 	}
-	err := l.held.kube.Close(ctx, g.Node)
+	err := l.keys.Kube.Close(ctx, g.Node)
 	if err == nil {
-		err = l.held.kube.Drain(ctx, g.Node, kube.LoseScratch)
+		err = l.keys.Kube.Drain(ctx, g.Node, kube.LoseScratch)
 	}
 	switch {
 	case err == nil:
@@ -166,7 +167,7 @@ func (l *leader) tendTurn(ctx context.Context, unit ledger.Unit) error {
 // endTurn halts the rollout too, if there is a failure.
 func (l *leader) endTurn(ctx context.Context, v relation.View, t ledger.Turn, failure string) error {
 	if g, _ := v.Grant(t.Unit); t.Drain != "" && g.Alive() {
-		if err := l.held.kube.Reopen(ctx, g.Node); err != nil {
+		if err := l.keys.Kube.Reopen(ctx, g.Node); err != nil {
 			return err
 		}
 	}

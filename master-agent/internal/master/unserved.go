@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
@@ -24,7 +25,7 @@ const (
 type unservedCheck struct {
 	unit  *agent.Unit
 	leads func(*phase.Pass) bool
-	keys  func() (*powers, error)
+	keys  func() (*secrets.Keys, error)
 
 	last agent.Chore[kube.Unserved]
 }
@@ -39,7 +40,7 @@ func (c *unservedCheck) run(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	// An API that does not answer is for the health phase to report.
-	found := c.last.Look(ctx, c.unit, p, "", unservedRecheck, keys.kube.Unserved).Value
+	found := c.last.Look(ctx, c.unit, p, "", unservedRecheck, keys.Kube.Unserved).Value
 	for _, warning := range unservedWarnings(found, p.View.Spec.ExternalCloud()) {
 		p.Report(warning)
 	}

@@ -60,7 +60,7 @@ func (m *master) Retreat(ctx context.Context, good, tried ledger.Setup) ledger.S
 	}
 	ctx, cancel := context.WithTimeout(ctx, etcd.LocalTimeout)
 	defer cancel()
-	if _, c, err := m.local(); err == nil {
+	if _, c, err := m.secrets.OwnEtcd(); err == nil {
 		if s, err := c.Status(ctx); err == nil && payload.SameMinor(s.Version, now.Etcd) {
 			good.Etcd = tried.Etcd
 		}

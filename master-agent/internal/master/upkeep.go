@@ -2,9 +2,9 @@ package master
 
 import (
 	"context"
-	"errors"
 	"slices"
 
+	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent/phase"
@@ -13,24 +13,19 @@ import (
 
 func (m *master) etcdMember() upkeep.Member {
 	return upkeep.Member{Unit: m.Unit, Pool: func() (*etcd.Pool, error) {
-		held, err := m.need()
+		keys, err := m.secrets.Require()
 		if err != nil {
 			return nil, err
 		}
-		return held.etcd, nil
+		return keys.Etcd, nil
 	}}
 }
 
 func (m *master) etcdRepair() *upkeep.Repair {
 	return &upkeep.Repair{
 		Member:    m.etcdMember(),
-		NewestLog: func() string { return node.NewestLog(etcdPod) },
-		StopEtcd: func(ctx context.Context, p *phase.Pass) error {
-			if err := p.Remove(manifestPath(etcdPod)); err != nil {
-				return err
-			}
-			return errors.Join(m.CRI().KillContainer(ctx, etcdPod), m.CRI().KillContainer(ctx, apiServerPod))
-		},
+		NewestLog: func() string { return node.NewestLog(controlplane.Etcd) },
+		StopEtcd:  m.pods.KillEtcd,
 		DropData: func(ctx context.Context, p *phase.Pass) error {
 			return m.joiner.DropData(ctx, p, "etcd's damaged data")
 		},
@@ -46,10 +41,10 @@ func (m *master) etcdRepair() *upkeep.Repair {
 
 func (m *master) apiWritePhase() phase.Phase {
 	return upkeep.APIWritePhase(func(ctx context.Context) error {
-		held, err := m.need()
+		keys, err := m.secrets.Require()
 		if err != nil {
 			return err
 		}
-		return held.kube.CheckWrite(ctx)
+		return keys.Kube.CheckWrite(ctx)
 	})
 }

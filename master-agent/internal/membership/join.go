@@ -34,8 +34,14 @@ type Pods interface {
 	// Stop stops them all, and RemoveEtcd only etcd. The next Install starts them again.
 	Stop(context.Context, *phase.Pass) error
 	RemoveEtcd(*phase.Pass) error
+}
+
+// Health watches the static pods.
+type Health interface {
 	// EtcdSilent returns the status of an etcd that does not answer.
 	EtcdSilent(*phase.Pass) error
+	// Reset gives the pods their full time to start again.
+	Reset()
 }
 
 // Keys is what the cluster's keys give a Joiner.
@@ -50,6 +56,7 @@ type Joiner struct {
 	Store  Store
 	Folder Folder
 	Pods   Pods
+	Health Health
 	// Keys fails until the master holds the cluster's keys.
 	Keys func() (Keys, error)
 	// AskPromotion asks the other masters to promote this master's learner.
@@ -82,7 +89,7 @@ func (j *Joiner) Join(ctx context.Context, p *phase.Pass) error {
 	case Wait:
 		return step.Reason
 	case AwaitStart:
-		return j.Pods.EtcdSilent(p)
+		return j.Health.EtcdSilent(p)
 	case DropData:
 		j.failed = j.Now()
 		err := p.Change("move the data of a member that etcd dropped to "+etcd.DroppedDir, j.Folder.SetAside)
@@ -160,6 +167,7 @@ func (j *Joiner) addLearner(ctx context.Context, p *phase.Pass, e Etcd, q etcd.Q
 		return j.failure
 	}
 	j.failure, j.failed = nil, time.Time{}
+	j.Health.Reset()
 	return j.Pods.Install(ctx, p)
 }
 

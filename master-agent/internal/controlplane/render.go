@@ -1,4 +1,4 @@
-package master
+package controlplane
 
 import (
 	"bytes"
@@ -23,12 +23,12 @@ import (
 	"coven/shared/spec"
 )
 
-// The static pods.
+// The names of the static pods.
 const (
-	etcdPod              = "etcd"
-	apiServerPod         = "kube-apiserver"
-	controllerManagerPod = "kube-controller-manager"
-	schedulerPod         = "kube-scheduler"
+	Etcd              = "etcd"
+	APIServer         = "kube-apiserver"
+	ControllerManager = "kube-controller-manager"
+	Scheduler         = "kube-scheduler"
 )
 
 // inputsLabel holds the digest of a static pod's manifest, its image and all that
@@ -38,10 +38,10 @@ const inputsLabel = "coven/inputs"
 
 // podInputs lists what each static pod reads, by path prefix under kubeadm.Dir.
 var podInputs = map[string][]string{
-	etcdPod:              {"pki/etcd/"},
-	apiServerPod:         {"pki/apiserver", "pki/ca.crt", "pki/etcd/ca.crt", "pki/front-proxy-c", "pki/sa."},
-	controllerManagerPod: {"controller-manager.conf", "pki/ca.", "pki/front-proxy-ca.crt", "pki/sa.key"},
-	schedulerPod:         {"scheduler.conf"},
+	Etcd:              {"pki/etcd/"},
+	APIServer:         {"pki/apiserver", "pki/ca.crt", "pki/etcd/ca.crt", "pki/front-proxy-c", "pki/sa."},
+	ControllerManager: {"controller-manager.conf", "pki/ca.", "pki/front-proxy-ca.crt", "pki/sa.key"},
+	Scheduler:         {"scheduler.conf"},
 }
 
 // staticPod is a finished manifest.
@@ -100,31 +100,31 @@ type podSource struct {
 }
 
 // renderPods returns the static pods by name, and the options' files that they read.
-func (m *master) renderPods(ctx context.Context, p *phase.Pass) (pods map[string]staticPod, files []podFile, err error) {
-	credentials, err := m.certFiles(ctx, p)
+func (ps *Pods) renderPods(ctx context.Context, p *phase.Pass) (pods map[string]staticPod, files []podFile, err error) {
+	credentials, err := ps.Certs.certFiles(ctx, p)
 	if err != nil {
 		return nil, nil, err
 	}
-	kubeconfigs, err := m.kubeconfigFiles(ctx, p)
+	kubeconfigs, err := ps.Certs.kubeconfigFiles(ctx, p)
 	if err != nil {
 		return nil, nil, err
 	}
 	maps.Copy(credentials, kubeconfigs)
 	pods = map[string]staticPod{}
 	for _, source := range []podSource{
-		{p.Setup.Etcd, &m.etcdStage, []string{"etcd local"}, []string{etcdPod}},
-		{p.Setup.ControlPlane, &m.apiServerStage, []string{"control-plane apiserver"}, []string{apiServerPod}},
-		{p.Setup.Controllers, &m.controllersStage, []string{"control-plane all"}, []string{controllerManagerPod, schedulerPod}},
+		{p.Setup.Etcd, &ps.etcdStage, []string{"etcd local"}, []string{Etcd}},
+		{p.Setup.ControlPlane, &ps.apiServerStage, []string{"control-plane apiserver"}, []string{APIServer}},
+		{p.Setup.Controllers, &ps.controllersStage, []string{"control-plane all"}, []string{ControllerManager, Scheduler}},
 	} {
 		pl, err := node.Payload(source.payload)
 		if err != nil {
 			return nil, nil, err
 		}
-		plane, err := m.controlPlane(ctx, p, pl.Manifest)
+		plane, err := ps.controlPlane(ctx, p, pl.Manifest)
 		if err != nil {
 			return nil, nil, err
 		}
-		if slices.Contains(source.pods, etcdPod) {
+		if slices.Contains(source.pods, Etcd) {
 			if err := setQuota(p, &plane.config.Cluster.Etcd.Local.Component); err != nil {
 				return nil, nil, err
 			}
@@ -135,7 +135,7 @@ func (m *master) renderPods(ctx context.Context, p *phase.Pass) (pods map[string
 		}
 		files = plane.files
 		for _, name := range source.pods {
-			if pods[name], err = m.finish(name, written[name+".yaml"], pl.Manifest, readBy(name, credentials, files)); err != nil {
+			if pods[name], err = ps.finish(name, written[name+".yaml"], pl.Manifest, readBy(name, credentials, files)); err != nil {
 				return nil, nil, fmt.Errorf("cannot read the manifest that kubeadm wrote for %s: %w", name, err)
 			}
 		}
@@ -152,19 +152,19 @@ func setQuota(p *phase.Pass, pod *kubeadm.Component) error {
 	return err
 }
 
-// finish is finishPod, which it spares the passes that change nothing.
-func (m *master) finish(name string, manifest []byte, from payload.Manifest, inputs []byte) (pod staticPod, err error) {
+// finish is finishPod with a cache, since most passes render the same manifest again.
+func (ps *Pods) finish(name string, manifest []byte, from payload.Manifest, inputs []byte) (pod staticPod, err error) {
 	image, _ := from.File("images/" + name + ".tar")
 	inputs = append(inputs, image.SHA256...)
 	// An image that is not of the pins has more in its tag than kubeadm knows.
 	if known := payload.ImageName(name, from.Kubernetes); strings.HasPrefix(image.Image, known+"-") {
 		manifest = bytes.ReplaceAll(manifest, []byte(known), []byte(image.Image))
 	}
-	if pod = m.finished[name]; strings.HasPrefix(host.Digest(slices.Concat(manifest, inputs)), pod.digest) && pod.digest != "" {
+	if pod = ps.finished[name]; strings.HasPrefix(host.Digest(slices.Concat(manifest, inputs)), pod.digest) && pod.digest != "" {
 		return pod, nil
 	}
 	if pod, err = finishPod(manifest, inputs); err == nil {
-		m.finished[name] = pod
+		ps.finished[name] = pod
 	}
 	return pod, err
 }

@@ -1,17 +1,49 @@
-package master
+package controlplane
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
 
+	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/node/kubeadm"
+	"coven/shared/payload"
 	"coven/shared/spec"
 )
+
+// controlPlane is what the options make of a master's static pods.
+type controlPlane struct {
+	config kubeadm.Config
+	// files are installed before the pods. Each is in optionsDir, where all else is removed.
+	files []podFile
+}
+
+// podFile is a file that static pods read as they start.
+type podFile struct {
+	host.File
+	// pods restart when it changes.
+	pods []string
+}
+
+const optionsDir = kubeadm.Dir + "/options"
+
+func (ps *Pods) controlPlane(ctx context.Context, p *phase.Pass, manifest payload.Manifest) (controlPlane, error) {
+	keys, err := ps.secrets.Require()
+	if err != nil {
+		return controlPlane{}, err
+	}
+	options := p.Spec.ControlPlane()
+	values, err := ps.node.Values(ctx, p, options.AuditWebhook, options.Files)
+	if err != nil {
+		return controlPlane{}, err
+	}
+	return renderControlPlane(kubeadm.New(p.View.Model, p.Cluster, manifest, p.Self.Node, p.Self.Address).On(ps.node.CRI().Endpoint()), p.Spec, values, keys.Authority.EncryptionKey)
+}
 
 // podOptions gathers one static pod's flags and files.
 type podOptions struct {
@@ -30,7 +62,7 @@ func renderControlPlane(cfg kubeadm.Config, s spec.Spec, secrets spec.Secrets, e
 	api := podOptions{"kube-apiserver", catalog.OptAPIArgs, &cluster.APIServer.Component, &plane}
 	manager := podOptions{"kube-controller-manager", catalog.OptControllerManagerArgs, &cluster.ControllerManager, &plane}
 	scheduler := podOptions{"kube-scheduler", catalog.OptSchedulerArgs, &cluster.Scheduler, &plane}
-	etcd := podOptions{etcdPod, catalog.OptEtcdArgs, &cluster.Etcd.Local.Component, &plane}
+	etcd := podOptions{Etcd, catalog.OptEtcdArgs, &cluster.Etcd.Local.Component, &plane}
 
 	// With this, and itself as the only member listed, etcd cannot start without data.
 	etcd.set("initial-cluster-state", "existing")

@@ -1,4 +1,4 @@
-package master
+package secrets
 
 import (
 	"testing"
@@ -35,7 +35,7 @@ func TestWhoMayReadASecret(t *testing.T) {
 	} {
 		g := ledger.Grant{Role: c.role, Removal: c.life}
 		g.Unit = ledger.Unit(c.role + "/0")
-		if got := mayRead(l, g, c.ref); got != c.want {
+		if got := MayRead(l, g, c.ref); got != c.want {
 			t.Errorf("%+v: got %t", c, got)
 		}
 	}

@@ -1,4 +1,4 @@
-package master
+package controlplane
 
 import (
 	"bytes"
@@ -11,6 +11,8 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"coven/master-agent/internal/secrets"
+	"coven/shared/agent"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
 	"coven/shared/node"
@@ -18,10 +20,23 @@ import (
 	"coven/shared/pki"
 )
 
+// Certs makes and installs the control plane's certificates and kubeconfigs.
+type Certs struct {
+	Unit    *agent.Unit
+	Secrets *secrets.Holder
+
+	certs, serving, kubeconfigs kubeadm.Stage
+	// proxied caches the kubeconfigs as viaProxy rewrote them.
+	proxied struct{ from, files kubeadm.Files }
+}
+
+// AuthoritiesJob is the run of kubeadm that makes a new cluster's authorities.
+func AuthoritiesJob(p *phase.Pass) (kubeadm.Job, error) { return certsJob(p, "certs all") }
+
 const servingCert = "apiserver"
 
-// certsIdentity is all that makes new keys necessary. Flags and versions have no
-// part in it, and the operator's names for the API only where withNames is set.
+// certsIdentity lists all that makes new keys necessary. Flags and versions are not part
+// of it. The operator's extra names for the API are part of it only if withNames is set.
 func certsIdentity(p *phase.Pass, withNames bool) string {
 	c := p.Cluster
 	identity := fmt.Sprintln(p.View.Model, p.Self.Node, p.Self.Address, c.ServiceRange, c.DNSDomain, p.Series())
@@ -44,8 +59,8 @@ func certsJob(p *phase.Pass, phases ...string) (kubeadm.Job, error) {
 }
 
 // generate returns the output of kubeadm phases that sign with the authorities.
-func (m *master) generate(ctx context.Context, p *phase.Pass, stage *kubeadm.Stage, phases ...string) (kubeadm.Files, error) {
-	held, err := m.need()
+func (c *Certs) generate(ctx context.Context, p *phase.Pass, stage *kubeadm.Stage, phases ...string) (kubeadm.Files, error) {
+	keys, err := c.Secrets.Require()
 	if err != nil {
 		return nil, err
 	}
@@ -53,18 +68,18 @@ func (m *master) generate(ctx context.Context, p *phase.Pass, stage *kubeadm.Sta
 	if err != nil {
 		return nil, err
 	}
-	job.Given = held.PKI
+	job.Given = keys.Authority.PKI
 	return stage.Files(ctx, job, p.DryRun)
 }
 
 // certFiles returns the certificates and keys, by their paths under kubeadm.Dir.
 // The API server's own is made apart, so that a new name for it leaves etcd alone.
-func (m *master) certFiles(ctx context.Context, p *phase.Pass) (kubeadm.Files, error) {
-	all, err := m.generate(ctx, p, &m.certs, "certs all")
+func (c *Certs) certFiles(ctx context.Context, p *phase.Pass) (kubeadm.Files, error) {
+	all, err := c.generate(ctx, p, &c.certs, "certs all")
 	if err != nil {
 		return nil, err
 	}
-	serving, err := m.generate(ctx, p, &m.serving, "certs "+servingCert)
+	serving, err := c.generate(ctx, p, &c.serving, "certs "+servingCert)
 	files := kubeadm.Files{}
 	for _, staged := range []kubeadm.Files{all, serving} {
 		for name, data := range staged {
@@ -76,13 +91,13 @@ func (m *master) certFiles(ctx context.Context, p *phase.Pass) (kubeadm.Files, e
 
 // kubeconfigFiles leaves out the kubelet's, which every node gets the same way,
 // and the super-admin's, whose rights could never be taken back.
-func (m *master) kubeconfigFiles(ctx context.Context, p *phase.Pass) (kubeadm.Files, error) {
-	staged, err := m.generate(ctx, p, &m.kubeconfigs, "kubeconfig admin", "kubeconfig controller-manager", "kubeconfig scheduler")
+func (c *Certs) kubeconfigFiles(ctx context.Context, p *phase.Pass) (kubeadm.Files, error) {
+	staged, err := c.generate(ctx, p, &c.kubeconfigs, "kubeconfig admin", "kubeconfig controller-manager", "kubeconfig scheduler")
 	if err != nil {
 		return nil, err
 	}
-	if maps.EqualFunc(staged, m.proxied.from, bytes.Equal) {
-		return m.proxied.files, nil
+	if maps.EqualFunc(staged, c.proxied.from, bytes.Equal) {
+		return c.proxied.files, nil
 	}
 	files := kubeadm.Files{}
 	for name, data := range staged {
@@ -93,12 +108,12 @@ func (m *master) kubeconfigFiles(ctx context.Context, p *phase.Pass) (kubeadm.Fi
 			return nil, fmt.Errorf("cannot read the %s that kubeadm wrote: %w", name, err)
 		}
 	}
-	m.proxied.from, m.proxied.files = staged, files
+	c.proxied.from, c.proxied.files = staged, files
 	return files, nil
 }
 
-// viaProxy has the controllers keep their leases, and so keep running, while
-// their own master's API server restarts. An upgrade moves them after every API server.
+// viaProxy points a kubeconfig at the node's API proxy. The controllers then keep their leases
+// while their own master's API server restarts. An upgrade moves them after every API server.
 func viaProxy(kubeconfig []byte) ([]byte, error) {
 	config, err := clientcmd.Load(kubeconfig)
 	if err != nil {
@@ -123,21 +138,23 @@ func install(p *phase.Pass, files kubeadm.Files) error {
 	return nil
 }
 
-func (m *master) installCerts(ctx context.Context, p *phase.Pass) error {
-	files, err := m.certFiles(ctx, p)
+// Install is the phase that installs the certificates and keys.
+func (c *Certs) Install(ctx context.Context, p *phase.Pass) error {
+	files, err := c.certFiles(ctx, p)
 	if err != nil {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if cert, err := pki.Parse(string(files[name])); err == nil {
-			m.Holds(p, strings.TrimSuffix(strings.TrimPrefix(name, "pki/"), ".crt"), cert)
+			c.Unit.Holds(p, strings.TrimSuffix(strings.TrimPrefix(name, "pki/"), ".crt"), cert)
 		}
 	}
 	return install(p, files)
 }
 
-func (m *master) installKubeconfigs(ctx context.Context, p *phase.Pass) error {
-	files, err := m.kubeconfigFiles(ctx, p)
+// InstallKubeconfigs is the phase that installs the kubeconfigs.
+func (c *Certs) InstallKubeconfigs(ctx context.Context, p *phase.Pass) error {
+	files, err := c.kubeconfigFiles(ctx, p)
 	if err != nil {
 		return err
 	}

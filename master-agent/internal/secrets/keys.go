@@ -1,0 +1,120 @@
+// Package secrets holds the cluster's keys and secret options on a master, serves them
+// to the units that are entitled to them, and signs certificates.
+package secrets
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"coven/master-agent/internal/authority"
+	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/kube"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/host"
+	"coven/shared/node/kubeadm"
+	"coven/shared/spec"
+)
+
+// Keys is the cluster's keys, with the clients that they let a master use.
+type Keys struct {
+	Authority *authority.Authority
+	Etcd      *etcd.Pool
+	Kube      *kube.Client
+	Keeper    *kube.Keeper
+}
+
+// SecretKey is the key of the digests by which the ledger names secret options.
+func (k *Keys) SecretKey() spec.SecretKey { return spec.NewSecretKey(k.Authority.ModelSeed) }
+
+// CAHash identifies the Kubernetes authority.
+func (k *Keys) CAHash() string { return host.Digest([]byte(k.Authority.Kubernetes.PEM)) }
+
+var errNoSecrets = errors.New("this master does not hold the cluster's secrets yet")
+
+// Holder gets the cluster's keys for a master, and keeps them.
+type Holder struct {
+	Unit *agent.Unit
+	// CertsJob is the run of kubeadm that makes a new cluster's authorities.
+	CertsJob func(*phase.Pass) (kubeadm.Job, error)
+
+	keys atomic.Pointer[Keys]
+}
+
+// Keys returns the cluster's keys, and reads them from the disk on first use.
+func (h *Holder) Keys() (*Keys, error) {
+	if keys := h.keys.Load(); keys != nil {
+		return keys, nil
+	}
+	s, err := host.Load[api.Secrets](h.Unit.Path(agent.SecretsFile))
+	if err != nil {
+		return nil, errNoSecrets
+	}
+	a, err := h.open(s)
+	if err != nil {
+		return nil, errNoSecrets
+	}
+	keys := &Keys{Authority: a}
+	if keys.Etcd, err = EtcdPool(a); err != nil {
+		return nil, err
+	}
+	credential, err := a.Kubernetes.Own()
+	if err != nil {
+		return nil, err
+	}
+	if keys.Kube, err = kube.NewClient(credential); err != nil {
+		return nil, err
+	}
+	keys.Keeper = kube.NewKeeper(keys.Kube, h.Unit.Wake)
+	h.keys.CompareAndSwap(nil, keys)
+	return h.keys.Load(), nil
+}
+
+// EtcdPool makes clients of the etcd whose authority a has.
+func EtcdPool(a *authority.Authority) (*etcd.Pool, error) {
+	credential, err := a.Etcd.Own()
+	if err != nil {
+		return nil, err
+	}
+	return etcd.NewPool(credential)
+}
+
+// Require returns the cluster's keys, or a waiting status until this master has fetched them.
+func (h *Holder) Require() (*Keys, error) {
+	keys, err := h.Keys()
+	if errors.Is(err, errNoSecrets) {
+		err = phase.Waiting("%v", err)
+	}
+	return keys, err
+}
+
+// Founded returns the cluster's keys, and fails until the cluster is founded.
+func (h *Holder) Founded() (*Keys, error) {
+	if !h.Unit.Store.Ledger().Founded() {
+		return nil, errors.New("the cluster is not founded yet")
+	}
+	return h.Keys()
+}
+
+// OwnEtcd returns the cluster's keys with a client of this master's etcd member.
+func (h *Holder) OwnEtcd() (*Keys, *etcd.Client, error) {
+	keys, err := h.Require()
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := keys.Etcd.At(h.Unit.Grant().Address)
+	return keys, c, err
+}
+
+// Keep has the objects stay in the Kubernetes API as they are given.
+func (h *Holder) Keep(ctx context.Context, p *phase.Pass, objects []kube.Object) error {
+	keys, err := h.Require()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
+	defer cancel()
+	return keys.Keeper.Keep(ctx, objects, p.Change)
+}
