@@ -245,3 +245,6 @@ func unloadImages(l *Ledger, names []string) {
 	}
 	l.Spec.Images = images
 }
+
+// Change makes the next ledger from the newest one. A commit runs it again if another change comes first.
+type Change func(Ledger) (Ledger, error)

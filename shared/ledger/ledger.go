@@ -77,6 +77,9 @@ type Identity struct {
 // Founded reports whether the cluster exists.
 func (l Ledger) Founded() bool { return l.Cluster != Identity{} }
 
+// MayFound is true of one master, and only until the cluster exists.
+func (l Ledger) MayFound(g Grant) bool { return l.Founder == g.Key && !l.Founded() }
+
 // Command words a command of the model's front end, for a message.
 func (l Ledger) Command(words string) string {
 	if l.Juju {
@@ -220,6 +223,14 @@ func (l Ledger) Holder(key Key) (Grant, bool) {
 		return Grant{}, false
 	}
 	return l.Grants[i], true
+}
+
+// NodeNamed returns the grant of the Kubernetes node of that name.
+func (l Ledger) NodeNamed(name string) (Grant, bool) {
+	if i := slices.IndexFunc(l.Grants, func(g Grant) bool { return g.Node == name }); i >= 0 && name != "" {
+		return l.Grants[i], true
+	}
+	return Grant{}, false
 }
 
 // Masters lists the masters' grants, departing ones included.

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -146,5 +147,18 @@ func (r *Rollout) Put(t Turn) {
 func (r *Rollout) End(unit Unit) {
 	if r.Turns = slices.DeleteFunc(r.Turns, func(t Turn) bool { return t.Unit == unit }); len(r.Turns) == 0 {
 		r.Turns = nil
+	}
+}
+
+// ErrChanged refuses a decision that was made on a ledger which has been replaced since.
+var ErrChanged = errors.New("the ledger has just changed")
+
+// RolloutChange edits the rollout, but only in the ledger on which the edit was decided.
+func RolloutChange(decidedOn Version, edit func(*Rollout)) Change {
+	return func(l Ledger) (Ledger, error) {
+		if l.Version != decidedOn {
+			return l, ErrChanged
+		}
+		return EditRollout(l, edit)
 	}
 }

@@ -7,7 +7,6 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/ledger"
-	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/test/sample"
 )
@@ -57,17 +56,6 @@ func TestRekeyingLeavesNothingToTestAGuessWithAndStartsNoWork(t *testing.T) {
 	}
 	if !reflect.DeepEqual(ledger.Rekey(l, testSecretKey), l) || !bytes.Equal(sample.Sign(t, old), before) {
 		t.Error("rekeying changes a keyed ledger, or its own input")
-	}
-}
-
-func TestRekeyingWaitsForOlderAgentsAndRollouts(t *testing.T) {
-	v := relation.View{Ledger: withPlainSecrets(t), Records: map[ledger.Unit]relation.Record{"master/0": {Applied: relation.Applied{Agent: "new"}}, "worker/0": {Applied: relation.Applied{Agent: "old"}}}}
-	older := v.RekeyDue("new")
-	v.Records["worker/0"] = v.Records["master/0"]
-	due := v.RekeyDue("new")
-	v.Rollout.Turns = []ledger.Turn{{Unit: "worker/0"}}
-	if older || !due || v.RekeyDue("new") {
-		t.Errorf("due with an older agent: %t; with none: %t; during a turn: %t", older, due, v.RekeyDue("new"))
 	}
 }
 

@@ -18,10 +18,10 @@ import (
 	"coven/shared/spec"
 )
 
-// Paced returns the role with its node taking part in rollouts. machine is n, or what embeds it.
-func (n *Node) Paced(role agent.Role, machine rollout.Machine) agent.Role {
+// Paced returns the role with its node taking part in rollouts.
+func (n *Node) Paced(role agent.Role, guard rollout.Guard) agent.Role {
 	n.phases = role.Phases
-	n.pacer = &rollout.Pacer{Machine: machine, Path: n.Path("setup.json"), Log: n.Log, Now: time.Now}
+	n.pacer = &rollout.Pacer{Machine: n, Guard: guard, Storage: rollout.File(n.Path("setup.json")), Log: n.Log, Now: time.Now}
 	role.Pacer = n.pacer
 	role.Routes = append(role.Routes, agent.Route{Pattern: "POST " + api.RehearsalPath, Allow: func(c agent.Caller) bool { return c.Role == catalog.Master }, Handle: agent.JSON(
 		func(ctx context.Context, _ agent.Caller, r api.Rehearsal) (phase.Effects, error) {
@@ -80,9 +80,3 @@ func (n *Node) Rehearse(ctx context.Context, s spec.Spec, to ledger.Setup, secre
 	}
 	return p.Effects, err
 }
-
-// Prepare has nothing to do on a worker.
-func (n *Node) Prepare(context.Context, ledger.Setup, ledger.Setup) error { return nil }
-
-// Retreat takes a worker all the way back.
-func (n *Node) Retreat(_ context.Context, good, _ ledger.Setup) ledger.Setup { return good }

@@ -30,15 +30,3 @@ func (v View) FenceOn(g ledger.Grant) (newest ledger.Version) {
 	}
 	return newest
 }
-
-// Spent reports whether the machine behind a fence has dropped its mounts. While
-// its own unit has a grant, only that unit's word counts. Afterwards it takes a
-// unit whose granted address is the fenced one: it can claim any other.
-func (v View) Spent(f ledger.Fence) bool {
-	_, granted := v.Grant(f.Unit)
-	return f.Cleared || slices.ContainsFunc(v.Nodes(), func(g ledger.Grant) bool {
-		bag := v.Records[g.Unit].Ceph
-		heir := !granted && slices.Contains(f.Addresses, g.Address)
-		return (g.Unit == f.Unit || heir) && bag != nil && bag.Dropped.Compare(f.Since) >= 0
-	})
-}

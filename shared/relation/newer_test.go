@@ -13,13 +13,13 @@ import (
 )
 
 // rewrite is the document as a newer Coven might sign it.
-func rewrite(t *testing.T, k ledger.Kind, signer string, s ledger.Signed, from, to string) ledger.Signed {
+func rewrite(t *testing.T, k string, signer string, s ledger.Signed, from, to string) ledger.Signed {
 	t.Helper()
 	body := bytes.Replace(s[ed25519.SignatureSize:], []byte(from), []byte(to), 1)
 	if bytes.Equal(body, s[ed25519.SignatureSize:]) {
 		t.Fatalf("no %s in %s", from, body)
 	}
-	return signBody(k, signer, body)
+	return sample.SignBody(k, signer, body)
 }
 
 // storeAndNext returns a store, and a ledger that follows its own.
@@ -45,7 +45,7 @@ func TestALedgerWithUnknownPartsIsFollowedButNeverSignedAgain(t *testing.T) {
 		{`"role":"e2e"`, `"role":"gateway"`, "role gateway"},
 	} {
 		store, next := storeAndNext(t)
-		newer := rewrite(t, testLedgerKind, "model", next, c.from, c.to)
+		newer := rewrite(t, "ledger", "model", next, c.from, c.to)
 		sample.Check(t, store.MergeLedger(newer))
 		if !bytes.Equal(store.Since(Digest{}).Ledger, newer) {
 			t.Errorf("%s: the ledger is not passed on as it came", c.named)
@@ -66,9 +66,9 @@ func TestALedgerOfAnotherVersionIsRefusedWithoutHarm(t *testing.T) {
 		store, next := storeAndNext(t)
 		before := store.SignedLedger()
 		// Only the model's key can tell a unit that it is outdated.
-		sample.WantFault(t, store.MergeLedger(rewrite(t, testLedgerKind, "worker/0", next, from, to)), ledger.ErrSignature.Error())
+		sample.WantFault(t, store.MergeLedger(rewrite(t, "ledger", "worker/0", next, from, to)), ledger.ErrSignature.Error())
 		sample.Check(t, store.Outdated())
-		sample.WantFault(t, store.MergeLedger(rewrite(t, testLedgerKind, "model", next, from, to)), "use a newer Coven")
+		sample.WantFault(t, store.MergeLedger(rewrite(t, "ledger", "model", next, from, to)), "use a newer Coven")
 		sample.WantFault(t, store.Outdated(), "coven/v2")
 		if !bytes.Equal(store.SignedLedger(), before) {
 			t.Error("the store's ledger changed")
@@ -83,8 +83,8 @@ func TestANewerRecordSpoilsNothingElseInItsBatch(t *testing.T) {
 		sample.Check(t, err)
 		return s
 	}
-	later := rewrite(t, recordKind, "worker/0", recordOf("worker/0"), `"coven/v1"`, `"coven/v2","warnings":7`)
-	wider := rewrite(t, recordKind, "worker/1", recordOf("worker/1"), `"counter"`, `"load":[1,2],"counter"`)
+	later := rewrite(t, "record", "worker/0", recordOf("worker/0"), `"coven/v1"`, `"coven/v2","warnings":7`)
+	wider := rewrite(t, "record", "worker/1", recordOf("worker/1"), `"counter"`, `"load":[1,2],"counter"`)
 	if err := store.Merge(Batch{Records: []ledger.Signed{recordOf("worker/9"), later, wider}}); !errors.Is(err, format.ErrNewer) {
 		t.Errorf("got %v", err)
 	}

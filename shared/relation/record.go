@@ -1,6 +1,7 @@
 package relation
 
 import (
+	"fmt"
 	"net/netip"
 	"time"
 
@@ -163,4 +164,13 @@ type Waits struct {
 	Obstacle string     `json:"obstacle,omitempty"`
 	Addons   string     `json:"addons,omitempty"`
 	Turns    []Progress `json:"turns,omitempty"`
+}
+
+// Brief shortens an error for a Progress, so that the leader's record stays within MaxRecordBytes.
+// It is empty for nil.
+func Brief(err error) string {
+	if err == nil {
+		return ""
+	}
+	return fmt.Sprintf("%.400s", err)
 }

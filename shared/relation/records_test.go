@@ -46,5 +46,3 @@ func storeOf(t sample.Tester, l ledger.Ledger) *Store {
 }
 
 func held(s *Store) Batch { return s.Since(Digest{}) }
-
-var testLedgerKind = ledger.Kind{Name: "ledger", MaxBytes: ledger.MaxBytes}

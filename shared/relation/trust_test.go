@@ -32,7 +32,7 @@ func TestAUnitKeySpeaksOnlyForItsUnit(t *testing.T) {
 	sample.Check(t, err)
 	body, err := json.Marshal(promoted)
 	sample.Check(t, err)
-	forThisModel, asRecord := signBody(testLedgerKind, string(rogue), body), signBody(recordKind, "model", body)
+	forThisModel, asRecord := sample.SignBody("ledger", string(rogue), body), sample.SignBody("record", "model", body)
 	records := func(s ...ledger.Signed) Batch { return Batch{Records: s} }
 
 	for name, c := range map[string]struct {
@@ -134,15 +134,15 @@ func TestAViewHoldsNoClaimBeyondTheGrant(t *testing.T) {
 
 func TestNewerFormats(t *testing.T) {
 	l := sample.Ledger(t)
-	rewrite := func(k ledger.Kind, s ledger.Signed, signer, from, to string) ledger.Signed {
+	rewrite := func(k string, s ledger.Signed, signer, from, to string) ledger.Signed {
 		body := bytes.Replace(s[ed25519.SignatureSize:], []byte(from), []byte(to), 1)
-		return signBody(k, signer, body)
+		return sample.SignBody(k, signer, body)
 	}
 	s, record := storeOf(t, l), signRecord(t, recordOf(sample.Grant(t, l, "worker/0"), 1))
-	sample.WantFault(t, s.MergeRecord(rewrite(recordKind, record, "worker/0", ledger.APIVersion, "coven/v2")), "use a newer Coven")
-	sample.WantFault(t, s.MergeLedger(rewrite(testLedgerKind, s.SignedLedger(), "model", ledger.APIVersion, "coven/v2")), "use a newer Coven")
+	sample.WantFault(t, s.MergeRecord(rewrite("record", record, "worker/0", ledger.APIVersion, "coven/v2")), "use a newer Coven")
+	sample.WantFault(t, s.MergeLedger(rewrite("ledger", s.SignedLedger(), "model", ledger.APIVersion, "coven/v2")), "use a newer Coven")
 
-	extended := rewrite(recordKind, record, "worker/0", "{", `{"added":1,`)
+	extended := rewrite("record", record, "worker/0", "{", `{"added":1,`)
 	sample.Check(t, s.MergeRecord(extended))
 	wantHeld(t, s, Batch{Ledger: sample.Sign(t, l), Records: []ledger.Signed{extended}})
 }

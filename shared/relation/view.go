@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"coven/shared/ledger"
-	"coven/shared/spec"
 )
 
 // View is a moment's ledger with the records of its units. It is read-only.
@@ -62,15 +61,4 @@ func (v View) Waits() Waits {
 		return leader.Peers.Rollout
 	}
 	return Waits{}
-}
-
-// RekeyDue reports whether the ledger has plain references, and may drop them now: no
-// rollout is under way, and every unit that has started runs this version of the agent.
-func (v View) RekeyDue(agentVersion string) bool {
-	other := func(g ledger.Grant) bool {
-		r, started := v.Records[g.Unit]
-		return started && r.Applied.Agent != agentVersion
-	}
-	return slices.ContainsFunc(v.SecretRefs(), spec.SecretRef.Plain) && len(v.Rollout.Turns) == 0 && v.Rollout.Trial == nil &&
-		!slices.ContainsFunc(v.Grants, other)
 }

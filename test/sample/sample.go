@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"coven/shared/catalog"
@@ -161,3 +162,9 @@ func Configure(app string, role catalog.Role, options spec.Options) ledger.Propo
 
 // SpareAddress is one that no unit has.
 var SpareAddress = netip.MustParseAddr("192.0.2.9")
+
+// SignBody signs any bytes as a document of a kind, as a faulty writer would.
+func SignBody(kind, signer string, body []byte) ledger.Signed {
+	model := Public("model")
+	return append(ed25519.Sign(Private(signer), slices.Concat([]byte("coven "+kind+"\x00"), model[:], body)), body...)
+}

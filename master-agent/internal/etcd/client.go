@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/backoff"
 
 	"coven/shared/catalog"
+	"coven/shared/ledger"
 	"coven/shared/pki"
 	"coven/shared/spec"
 )
@@ -72,12 +73,12 @@ func (p *Pool) At(addr netip.Addr) (*Client, error) {
 	return p.clients[addr], nil
 }
 
-// Keep closes the clients of all other addresses.
-func (p *Pool) Keep(addrs []netip.Addr) {
+// Keep closes the clients of all members but those of these masters.
+func (p *Pool) Keep(masters []ledger.Grant) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for addr, c := range p.clients {
-		if !slices.Contains(addrs, addr) {
+		if !slices.ContainsFunc(masters, func(g ledger.Grant) bool { return g.Address == addr }) {
 			c.close()
 			delete(p.clients, addr)
 		}

@@ -3,7 +3,6 @@ package etcd
 import (
 	"bytes"
 	"context"
-	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -22,7 +21,8 @@ const (
 	leaderLease = 8
 )
 
-func (c *Client) readLedger(ctx context.Context) (signed ledger.Signed, revision int64, err error) {
+// ReadLedger returns the committed ledger, and the revision at which etcd stored it.
+func (c *Client) ReadLedger(ctx context.Context) (signed ledger.Signed, revision int64, err error) {
 	got, err := call(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return c.v3.Get(ctx, ledgerKey) })
 	if err != nil {
 		return nil, 0, err
@@ -35,7 +35,7 @@ func (c *Client) readLedger(ctx context.Context) (signed ledger.Signed, revision
 
 // Ledger returns the ledger that a quorum last committed.
 func (c *Client) Ledger(ctx context.Context) (ledger.Signed, error) {
-	signed, _, err := c.readLedger(ctx)
+	signed, _, err := c.ReadLedger(ctx)
 	return signed, err
 }
 
@@ -49,8 +49,8 @@ func (c *Client) ledgerSwap(revision int64, signed ledger.Signed) func(context.C
 	}
 }
 
-// swapLedger makes that request, and reports whether the ledger is now the stored one.
-func (c *Client) swapLedger(ctx context.Context, revision int64, signed ledger.Signed) (bool, error) {
+// SwapLedger writes the ledger if the stored one is still at revision. It reports whether the ledger is now the stored one.
+func (c *Client) SwapLedger(ctx context.Context, revision int64, signed ledger.Signed) (bool, error) {
 	txn, err := writeEvenIfFull(ctx, c, c.ledgerSwap(revision, signed))
 	if err != nil || txn.Succeeded {
 		return err == nil, err
@@ -58,51 +58,6 @@ func (c *Client) swapLedger(ctx context.Context, revision int64, signed ledger.S
 	// An earlier try may have been applied, though a full etcd answered it with an error.
 	stored := txn.Responses[0].GetResponseRange().Kvs
 	return len(stored) > 0 && bytes.Equal(stored[0].Value, signed), nil
-}
-
-// Commit changes the ledger by compare-and-swap. edit runs again whenever
-// another change came first. The signed result is seen by no one until it is
-// committed, so there is never more than one ledger of a version.
-func (c *Client) Commit(ctx context.Context, key ed25519.PrivateKey, edit func(ledger.Ledger) (ledger.Ledger, error)) (ledger.Signed, error) {
-	for {
-		signed, revision, err := c.readLedger(ctx)
-		if err != nil {
-			return nil, err
-		}
-		old, err := ledger.Open(ledger.KeyOf(key), signed)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the ledger in etcd: %w", err)
-		}
-		// The edit might refuse for good what a newer master would take.
-		if err := old.Understood(); err != nil {
-			return nil, err
-		}
-		next, err := edit(old)
-		if err != nil || next.Version == old.Version {
-			return signed, err
-		}
-		if signed, err = next.Sign(key); err != nil {
-			return nil, err
-		}
-		revised := next.Spec.Revision != old.Spec.Revision
-		if revised {
-			if err := c.Remember(ctx, old.Spec); err != nil {
-				return nil, err
-			}
-		}
-		swapped, err := c.swapLedger(ctx, revision, signed)
-		if err != nil {
-			return nil, err
-		}
-		if swapped && revised {
-			// Together with the ledger it could be over etcd's limit on a request. If
-			// this fails, the next commit or reading of the history makes up for it.
-			_ = c.Remember(ctx, next.Spec)
-		}
-		if swapped {
-			return signed, nil
-		}
-	}
 }
 
 // WatchLedger passes on the committed ledger and each later one, until ctx ends

@@ -2,64 +2,46 @@ package master
 
 import (
 	"context"
-	"fmt"
-	"net/netip"
-	"slices"
+	"maps"
 	"time"
 
+	"coven/master-agent/internal/commit"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
-	"coven/shared/ledger"
 )
 
 const restartTimeout = 5 * time.Minute
 
+// actions lists a master's actions: those of any node, and its own.
 func (m *master) actions() map[string]agent.Action {
-	actions := m.Actions()
-	actions[catalog.ActDefragment] = m.etcdMember().Defragment
-	actions[catalog.ActEtcdStatus] = m.etcdMember().Status
-	actions[catalog.ActEvictUnit] = m.evictUnit
-	actions[catalog.ActGetKubeconfig] = m.secrets.GetKubeconfig
-	actions[catalog.ActMoveUnit] = m.moveUnit
-	actions[catalog.ActUnfence] = m.unfence
-	actions[catalog.ActRestart] = m.restart
+	changes := &commit.Actions{Unit: m.unit, Proposals: m.proposals, Planner: m.planner}
+	actions := m.node.Actions()
+	maps.Copy(actions, map[string]agent.Action{
+		catalog.ActPlan:          changes.PlanHeld,
+		catalog.ActApply:         changes.ApplyHeld,
+		catalog.ActHistory:       changes.History,
+		catalog.ActRollback:      changes.RollBack,
+		catalog.ActResumeRollout: changes.ResumeRollout,
+		catalog.ActEvictUnit:     changes.EvictUnit,
+		catalog.ActMoveUnit:      changes.MoveUnit,
+		catalog.ActUnfence:       changes.Unfence,
+		catalog.ActDefragment:    m.member.Defragment,
+		catalog.ActEtcdStatus:    m.member.Status,
+		catalog.ActGetKubeconfig: m.secrets.GetKubeconfig,
+		catalog.ActBackup:        m.backups.Save,
+		catalog.ActListSnapshots: m.snapshots.List,
+		catalog.ActRecoverQuorum: m.restorer.RecoverQuorum,
+		catalog.ActRestore:       m.restorer.Restore,
+		catalog.ActRestart:       m.restart,
+	})
 	return actions
-}
-
-func (m *master) moveUnit(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
-	unit, err := ledger.ParseUnit(args[catalog.ParamUnit])
-	if err != nil {
-		return nil, err
-	}
-	address, err := netip.ParseAddr(args[catalog.ParamAddress])
-	if err != nil {
-		return nil, fmt.Errorf("%q is not an IPv4 address", args[catalog.ParamAddress])
-	}
-	if _, err := m.propose(ctx, ledger.Proposal{Move: &ledger.Move{Unit: unit, Address: address}}); err != nil {
-		return nil, err
-	}
-	return api.Results{"unit": string(unit), "address": address.String()}, nil
-}
-
-func (m *master) evictUnit(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
-	unit, err := ledger.ParseUnit(args[catalog.ParamUnit])
-	if err != nil {
-		return nil, err
-	}
-	if slices.Contains(m.Alive(), unit) {
-		return nil, fmt.Errorf("%s still answers, so its pods may be running; stop its machine, or run: %s", unit, m.Store.Ledger().Command("remove-unit "+string(unit)))
-	}
-	if _, err := m.propose(ctx, ledger.Proposal{Depart: &ledger.Departure{Units: []ledger.Unit{unit}, Force: true}}); err != nil {
-		return nil, err
-	}
-	return api.Results{"unit": string(unit), "status": "leaving"}, nil
 }
 
 func (m *master) restart(ctx context.Context, _ catalog.Args, log func(string)) (api.Results, error) {
 	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
 	defer cancel()
-	results, err := m.Restart(ctx, log)
+	results, err := m.node.Restart(ctx, log)
 	if err != nil {
 		return results, err
 	}

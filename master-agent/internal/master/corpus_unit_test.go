@@ -179,13 +179,13 @@ func newBench(o order) *bench {
 func (b *bench) pass() *master {
 	do(os.RemoveAll("/etc"), host.Public("/etc/resolv.conf", []byte(b.Resolver)).Write())
 	m := newMaster(b.unit)
-	m.Facts = func() node.Facts { return b.Facts }
-	phases := []phase.Phase{m.Runtime(), m.Proxy(), m.KubeletStart()}
+	m.node.Facts = func() node.Facts { return b.Facts }
+	phases := []phase.Phase{m.node.Runtime(), m.node.Proxy(), m.node.KubeletStart()}
 	if b.unit.Role == catalog.Master {
 		phases = m.role().Phases
 	}
 	steps := slices.DeleteFunc(sure(phase.Select(phases, "", nil)), func(step phase.Phase) bool {
-		return (!step.Renders || step.Name == m.InstallPayload().Name) && step.Name != m.Proxy().Name
+		return (!step.Renders || step.Name == m.node.InstallPayload().Name) && step.Name != m.node.Proxy().Name
 	})
 	p := b.unit.NewPass()
 	p.Announce = func(string, string) {}
@@ -260,7 +260,7 @@ func renderUnit() error {
 		}))
 	}
 	if b.unit.Role == catalog.Master {
-		for _, object := range sure(m.renderAddons(b.ledger, b.ledger.Rollout.Addons)) {
+		for _, object := range sure(m.addons.Render(b.ledger, b.ledger.Rollout.Addons)) {
 			digests[fmt.Sprintf("%sadd-on %s %s", prefix, object.GetKind(), object.GetName())] = sure(corpus.Split(".json", sure(object.MarshalJSON())))
 		}
 	}

@@ -1,140 +1,168 @@
-// Package master is the master's role: its phases, the calls it answers, and
-// the duties of the one master that leads.
+// Package master wires the master's components together. It has one list each of the
+// phases, the leader's duties, the calls that a master answers, and its actions.
 package master
 
 import (
-	"maps"
-	"slices"
-	"sync"
-	"sync/atomic"
+	"context"
+	"crypto/ed25519"
+	"log/slog"
+	"net/netip"
+	"time"
 
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
+	"coven/master-agent/internal/addons"
+	"coven/master-agent/internal/authority"
+	"coven/master-agent/internal/commit"
 	"coven/master-agent/internal/controlplane"
+	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/leader"
 	"coven/master-agent/internal/membership"
+	"coven/master-agent/internal/nodes"
+	"coven/master-agent/internal/recovery"
 	"coven/master-agent/internal/secrets"
 	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent"
+	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
+	"coven/shared/dump"
+	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node"
-	"coven/shared/node/serving"
-	"coven/shared/relation"
-	"coven/shared/storage"
 )
 
+// master holds the components. It has no state or behaviour of its own.
 type master struct {
-	*node.Node
+	unit     *agent.Unit
+	node     *node.Node
+	secrets  *secrets.Holder
+	election *leader.Election
 
-	secrets *secrets.Holder
-	// term is not zero while this master leads.
-	term       atomic.Int64
-	departures atomic.Pointer[[]relation.Progress]
-	// duties wakes the leader's work.
-	duties chan struct{}
-	// access is held from applying a ledger's access rules to committing that
-	// ledger, so that older rules never land on newer.
-	access sync.Mutex
-	// applying is held while the add-ons are rendered or applied, so that older ones never land on newer.
-	applying sync.Mutex
-	addons   []rendered
-	// rolling is what the leader's rollout waits for.
-	rolling atomic.Pointer[relation.Waits]
-	hearing hearing
-	// draining holds the units that have a pause under way here.
-	draining sync.Map
+	pods   *controlplane.Pods
+	health *controlplane.Health
+	joiner *membership.Joiner
+	member upkeep.Member
 
-	// These are used under the unit's lock.
-	pods        *controlplane.Pods
-	health      *controlplane.Health
-	joiner      *membership.Joiner
-	preparation agent.Chore[storage.Prepared]
-	cephHealth  agent.Chore[storage.Probe]
-	idlePolicy  agent.Chore[string]
-	extras      agent.Chore[bool]
+	writer    *commit.Writer
+	proposals *commit.Proposals
+	planner   *commit.Planner
+
+	access *nodes.Access
+	addons *addons.Set
+	extras *addons.Extras
+
+	snapshots *recovery.Snapshots
+	backups   *recovery.Backups
+	restorer  *recovery.Restorer
 }
 
 // Role describes the master to the agent.
 func Role(u *agent.Unit) agent.Role { return newMaster(u).role() }
 
 func newMaster(u *agent.Unit) *master {
-	m := &master{
-		Node: node.New(u), duties: make(chan struct{}, 1),
-	}
-	m.secrets = &secrets.Holder{Unit: u, CertsJob: controlplane.AuthoritiesJob}
-	m.pods = controlplane.NewPods(u, m.Node, m.secrets)
+	keys := &secrets.Holder{Unit: u, CertsJob: controlplane.AuthoritiesJob}
+	m := &master{unit: u, node: node.New(u), secrets: keys}
+	m.node.Sign = keys.SignOwn
+	m.election = &leader.Election{Unit: u, Secrets: keys, Hearing: &leader.Hearing{Unit: u}, Duties: m.duties}
+
+	m.pods = controlplane.NewPods(u, m.node, keys)
+	m.snapshots = &recovery.Snapshots{Unit: u, Secrets: keys}
+	m.backups = &recovery.Backups{Unit: u, Secrets: keys}
+	m.restorer = &recovery.Restorer{Unit: u, Secrets: keys, StopControlPlane: m.pods.Stop}
+
 	m.health = &controlplane.Health{Pods: m.pods}
-	m.joiner = m.newJoiner()
+	m.joiner = &membership.Joiner{
+		Store: u, Folder: etcd.Folder{}, Pods: m.pods, Health: m.health, Keys: m.joinKeys, AskPromotion: m.askPromotion,
+		APIReady: controlplane.AnyAPIServerReady, Snapshots: m.snapshots.Dir(), Now: time.Now,
+	}
 	m.health.CheckEtcd = m.joiner.Join
-	m.Sign, m.hearing.unit = m.secrets.SignOwn, u
-	m.extras.Retry, m.extras.Timeout = extrasRetry, extrasTimeout
+	m.member = upkeep.Member{Unit: u, Secrets: keys}
+
+	m.access = &nodes.Access{Unit: u, Secrets: keys, Leads: m.election.Leads, KubeadmConfig: m.pods.KubeadmConfig}
+	m.addons = &addons.Set{Unit: u, Secrets: keys, Leads: m.election.Leads}
+	m.extras = addons.NewExtras(m.addons, m.election.Leading, m.node.Values)
+
+	m.writer = &commit.Writer{Store: u, Connect: m.connect, Log: u.Log}
+	check := &commit.Checker{Unit: u, Addons: m.addons, Extras: m.extras, Member: m.member, Members: func(k *secrets.Keys) *membership.Members { return m.members(k, u.Log) }}
+	m.proposals = &commit.Proposals{Unit: u, Secrets: keys, Writer: m.writer, Check: check}
+	m.planner = &commit.Planner{Unit: u, Secrets: keys, Check: check}
 	return m
 }
 
-// groundwork is the phases that come before etcd.
-func (m *master) groundwork() []phase.Phase {
-	return []phase.Phase{
-		{Name: "follow-restore", Summary: "After a restore: stop the control plane that it replaced", Run: m.joiner.DropOutdated, Aside: true, Early: true},
-		m.Preflight(),
-		m.InstallPayload(),
-		m.Runtime(),
-		m.NextPayload(),
-		m.Network(),
-		{Name: "control-plane-prepare", Summary: "Prepare the machine to serve the control plane", Phases: []phase.Phase{
-			{Name: "secrets", Summary: "Make the cluster's authorities, or fetch them from another master", Run: m.secrets.Obtain},
-			{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.pods.Certs.Install, Renders: true},
-			{Name: "kubeconfig", Summary: "Generate the control plane's kubeconfigs", Run: m.pods.Certs.InstallKubeconfigs, Renders: true},
-			{Name: "manifests", Summary: "Generate the static pods", Run: m.pods.Install, Renders: true},
-		}},
-	}
-}
-
 func (m *master) role() agent.Role {
-	recovery := m.recovery()
-	actions := m.actions()
-	maps.Copy(actions, recovery.Actions)
-	maps.Copy(actions, m.changeActions())
-	dns := &addonCheck{picks: func(name string) bool { return name == dnsAddon }, applied: m.appliedAddons}
-	otherAddons := &addonCheck{picks: func(name string) bool { return name != dnsAddon }, applied: m.appliedAddons}
-	repair := m.etcdRepair()
-	return m.Paced(agent.Role{
-		Phases: slices.Concat(m.groundwork(), []phase.Phase{
-			{Name: "check-etcd", Summary: "Found the cluster if this unit is to, or check that etcd can be joined", Run: m.checkEtcd},
-			m.Proxy(),
-			m.KubeletStart(),
-			{Name: "control-plane-join", Summary: "Join the control plane", Phases: []phase.Phase{
-				repair.CrashPhase(),
-				{Name: "etcd", Summary: "Join etcd as a learner, catch up, and be promoted", Run: m.joiner.Join},
-				repair.ComparePhase(),
-				m.etcdMember().SpacePhase(),
-				{Name: "health", Summary: "Wait for the API server, the controller manager and the scheduler", Run: m.health.Check},
-				m.apiWritePhase(),
-				{Name: "upload-config", Summary: "On the leader: store kubeadm's configuration and who has access", Run: m.uploadConfig, Aside: true},
-				upkeep.NeedsWrites(phase.Phase{Name: "mark-control-plane", Summary: "Label and taint the node", Run: m.markControlPlane}),
-			}},
-			{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.applyAddons, Aside: true},
-			{Name: extrasPhase, Summary: "On the leader: apply the extra manifests, and delete what left them", Run: m.applyExtras, Aside: true},
-			m.LoadImages(),
-			{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.secrets.CopyVault, Aside: true},
-			{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: m.storage, Aside: true},
-			{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: m.warnOfPolicies, Aside: true},
-			{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: (&unservedCheck{unit: m.Unit, leads: m.leads, keys: m.secrets.Require}).run, Aside: true},
-			upkeep.NeedsWrites(m.Ready()),
-			m.ServiceRules(),
-			m.Initialized(),
-			{Name: addonHealthPhase, Summary: "On the leader: check kube-proxy and the optional add-ons", Run: otherAddons.run, Aside: true},
-			{Name: dnsPhase, Summary: "On the leader: check CoreDNS", Run: dns.run, Aside: true},
-			new(serving.Checker).Phase(),
-			{Name: "gossip", Summary: "Warn if this master's gossip is cut off", Run: m.hearing.report, Aside: true, Always: true},
-		}, recovery.Phases),
-		Leave:           m.Leave(),
-		Actions:         actions,
-		Routes:          slices.Concat(m.routes(), m.Routes(), recovery.Routes, []agent.Route{m.hearing.route()}),
-		Dump:            m.dumpCluster,
-		Background:      m.background,
+	phases := m.phases()
+	m.restorer.Groundwork = groundwork(phases)
+	return m.node.Paced(agent.Role{
+		Phases:  phases,
+		Leave:   m.node.Leave(),
+		Actions: m.actions(),
+		Routes:  append(m.routes(), m.node.Routes()...),
+		Dump:    m.dumpCluster,
+		Background: func(ctx context.Context) {
+			// Informers log each lost connection, which the phases report already.
+			klog.SetLogger(logr.Discard())
+			m.election.Run(ctx)
+		},
 		CommittedLedger: m.ledgerInEtcd,
-		Checks:          m.Checks,
-		Commands:        append(m.Commands(), recovery.Commands...),
-	}, m)
+		Checks:          m.node.Checks,
+		Commands:        append(m.node.Commands(), m.commands()...),
+	}, m.snapshots)
 }
 
-// leads reports whether the pass does the leader's part. An operator may have
-// any master do it.
-func (m *master) leads(p *phase.Pass) bool { return p.ByHand || m.term.Load() > 0 }
+func (m *master) connect() (commit.Etcd, ed25519.PrivateKey, error) {
+	keys, own, err := m.secrets.OwnEtcd()
+	if err != nil {
+		return nil, nil, err
+	}
+	return own, keys.Authority.ModelKey(), nil
+}
+
+func (m *master) joinKeys() (membership.Keys, error) {
+	keys, err := m.secrets.Require()
+	if err != nil {
+		return membership.Keys{}, err
+	}
+	return membership.Keys{Etcd: keys.Etcd, Model: keys.Authority.ModelKey(), CAHash: keys.CAHash()}, nil
+}
+
+func (m *master) askPromotion(ctx context.Context, p *phase.Pass) error {
+	_, err := api.AskMasters(p.View, func(other api.Peer) (struct{}, error) { return m.unit.Client.Promote(ctx, other) }, m.unit.Name)
+	return err
+}
+
+func (m *master) members(keys *secrets.Keys, log *slog.Logger) *membership.Members {
+	return &membership.Members{Self: m.unit.Grant(), Store: m.unit, Etcd: keys.Etcd, CheckAPI: controlplane.CheckAPIServer, Change: kube.Logged(log), Now: time.Now}
+}
+
+// dumpCluster adds what the master's own API server tells.
+func (m *master) dumpCluster(ctx context.Context, p *dump.Part) {
+	keys, err := m.secrets.Keys()
+	if err != nil {
+		p.Gap("the Kubernetes API: %v", err)
+		return
+	}
+	// The machine's own files must have their time, whatever the API does.
+	ctx, cancel := context.WithTimeout(ctx, dump.Timeout/3)
+	defer cancel()
+	kube.Dump(ctx, keys.Kube.Typed(), p)
+}
+
+// ledgerInEtcd reads the ledger from this master's own member, with nothing but the stored keys.
+func (m *master) ledgerInEtcd(ctx context.Context, self netip.Addr) (ledger.Signed, error) {
+	stored, err := host.Load[api.Secrets](m.unit.Path(agent.SecretsFile))
+	if err != nil {
+		return nil, err
+	}
+	keys, err := authority.Open(stored)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := secrets.EtcdPool(keys)
+	if err != nil {
+		return nil, err
+	}
+	defer pool.Keep(nil)
+	return pool.Ledger(ctx, self)
+}

@@ -20,7 +20,7 @@ func (j *Joiner) PrepareData(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	if MayFound(p.View.Ledger, p.Self) {
+	if p.View.MayFound(p.Self) {
 		if err := j.found(ctx, p, keys); err != nil || p.DryRun {
 			return err
 		}

@@ -33,9 +33,6 @@ var (
 				WithFix("if they are gone for good, run the %s action", catalog.ActRecoverQuorum)
 )
 
-// MayFound is true of one master, and only until the cluster exists.
-func MayFound(l ledger.Ledger, self ledger.Grant) bool { return l.Founder == self.Key && !l.Founded() }
-
 // Observed is what a master has found out about its own place in etcd.
 type Observed struct {
 	HasData bool

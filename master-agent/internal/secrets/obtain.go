@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"coven/master-agent/internal/authority"
-	"coven/master-agent/internal/membership"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
@@ -25,7 +24,7 @@ func (h *Holder) Obtain(ctx context.Context, p *phase.Pass) error {
 		}
 		return p.Write(file)
 	}
-	if membership.MayFound(p.View.Ledger, p.Self) {
+	if p.View.MayFound(p.Self) {
 		return h.makeSecrets(ctx, p)
 	}
 	if !p.View.Founded() {

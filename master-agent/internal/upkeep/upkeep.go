@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/health"
 )
@@ -31,18 +32,16 @@ const (
 
 // Member is the way to a master's etcd member, and to the others.
 type Member struct {
-	Unit *agent.Unit
-	// Pool fails until the master holds the cluster's keys.
-	Pool func() (*etcd.Pool, error)
+	Unit    *agent.Unit
+	Secrets *secrets.Holder
 }
 
 func (m Member) connect() (*etcd.Pool, *etcd.Client, error) {
-	pool, err := m.Pool()
+	keys, own, err := m.Secrets.OwnEtcd()
 	if err != nil {
 		return nil, nil, err
 	}
-	own, err := pool.At(m.Unit.Grant().Address)
-	return pool, own, err
+	return keys.Etcd, own, nil
 }
 
 // otherVoters asks every voting member but this master's how it is.

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/agent/phase"
 	"coven/shared/health"
 )
@@ -38,7 +39,7 @@ func notWritable(err error) health.Condition {
 }
 
 // APIWritePhase is the phase that checks a write through this master's API server.
-func APIWritePhase(write func(context.Context) error) phase.Phase {
+func APIWritePhase(holder *secrets.Holder) phase.Phase {
 	var written time.Time
 	return phase.Phase{Name: "api-write", Summary: "Check that the API server takes a write", Run: func(ctx context.Context, p *phase.Pass) error {
 		known := p.Record.Conditions.Has(codeFull) || p.Record.Conditions.Has(codeEtcdReadOnly)
@@ -47,7 +48,10 @@ func APIWritePhase(write func(context.Context) error) phase.Phase {
 		}
 		ctx, cancel := context.WithTimeout(ctx, apiWriteTimeout)
 		defer cancel()
-		err := write(ctx)
+		keys, err := holder.Require()
+		if err == nil {
+			err = keys.Kube.CheckWrite(ctx)
+		}
 		if err == nil {
 			written = time.Now()
 			return nil

@@ -46,7 +46,7 @@ func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*ledger.S
 	if to != good.Setup {
 		var changes bool
 		if step, changes, err = c.stepTo(ctx, p, good, to); err == nil && !changes {
-			if err = c.Machine.Prepare(ctx, good.Setup, to); err == nil {
+			if err = c.Guard.Prepare(ctx, good.Setup, to); err == nil {
 				s.Good, step = &Version{to, v.Spec}, nil
 				_, waits = v.Next(p.Self, to)
 			}
@@ -133,7 +133,7 @@ func (c *Pacer) take(ctx context.Context, p *phase.Pass, s *State, turn ledger.T
 		s.Good, s.Turn, s.Failure = &Version{turn.To, s.Good.Spec}, turn.Since, ""
 		return nil, phase.Busy("renewing the certificates")
 	}
-	if err := c.Machine.Prepare(ctx, turn.From, turn.To); err != nil {
+	if err := c.Guard.Prepare(ctx, turn.From, turn.To); err != nil {
 		s.Turn, s.Failure = turn.Since, clip(p.Redacted(err.Error()))
 		return nil, err
 	}

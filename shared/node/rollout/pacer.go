@@ -24,20 +24,48 @@ const Phase = "rollout"
 type Machine interface {
 	// Rehearse tells what following a spec and a setup would do, and does none of it.
 	Rehearse(ctx context.Context, s spec.Spec, to ledger.Setup, secrets spec.Secrets) (phase.Effects, error)
+	Wake()
+}
+
+// Guard protects a master's etcd during an upgrade.
+type Guard interface {
 	// Prepare comes before each move.
 	Prepare(ctx context.Context, from, to ledger.Setup) error
 	// Retreat returns the setup that a trial could still go back to.
 	Retreat(ctx context.Context, good, tried ledger.Setup) ledger.Setup
-	Wake()
 }
+
+// NoGuard is a worker's Guard.
+type NoGuard struct{}
+
+// Prepare has nothing to do.
+func (NoGuard) Prepare(context.Context, ledger.Setup, ledger.Setup) error { return nil }
+
+// Retreat goes all the way back.
+func (NoGuard) Retreat(_ context.Context, good, _ ledger.Setup) ledger.Setup { return good }
+
+// Storage keeps a Pacer's State while the agent restarts.
+type Storage interface {
+	Load() (State, error)
+	Save(State) error
+}
+
+// File is the Storage at a path.
+type File string
+
+// Load returns the zero State if there is no file.
+func (f File) Load() (State, error) { return host.LoadOptional[State](string(f)) }
+
+// Save replaces the file.
+func (f File) Save(s State) error { return host.Save(string(f), s) }
 
 // Pacer decides what a node's passes render. It is used under the unit's lock.
 type Pacer struct {
 	Machine Machine
-	// Path is the file of its State.
-	Path string
-	Log  *slog.Logger
-	Now  func() time.Time
+	Guard   Guard
+	Storage Storage
+	Log     *slog.Logger
+	Now     func() time.Time
 
 	state *State
 	watch watch
@@ -72,7 +100,7 @@ func (s *State) current() *Version {
 // Steer has a pass follow what the node is to run now.
 func (c *Pacer) Steer(p *phase.Pass) error {
 	if c.state == nil {
-		state, err := host.LoadOptional[State](c.Path)
+		state, err := c.Storage.Load()
 		if err != nil {
 			return phase.Blocked("%v; without that file the node follows the newest spec at once", err)
 		}
@@ -114,7 +142,7 @@ func (c *Pacer) Judge(ctx context.Context, p *phase.Pass) relation.Status {
 		bag.Assessed = p.View.Spec.Revision
 	}
 	if next.Good != nil {
-		if failed := host.Save(c.Path, next); failed != nil {
+		if failed := c.Storage.Save(next); failed != nil {
 			next, err = *c.state, failed
 		}
 	}

@@ -46,9 +46,7 @@ func (r *rig) Rehearse(_ context.Context, s spec.Spec, to ledger.Setup, _ spec.S
 	return e, nil
 }
 
-func (*rig) Prepare(context.Context, ledger.Setup, ledger.Setup) error    { return nil }
-func (*rig) Retreat(_ context.Context, good, _ ledger.Setup) ledger.Setup { return good }
-func (*rig) Wake()                                                        {}
+func (*rig) Wake() {}
 
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, path: filepath.Join(t.TempDir(), "setup.json"), now: time.Unix(2e9, 0)}
@@ -64,7 +62,7 @@ func newRig(t *testing.T) *rig {
 }
 
 func (r *rig) restart() {
-	r.pacer = &Pacer{Machine: r, Path: r.path, Log: slog.New(slog.DiscardHandler), Now: func() time.Time { return r.now }}
+	r.pacer = &Pacer{Machine: r, Guard: NoGuard{}, Storage: File(r.path), Log: slog.New(slog.DiscardHandler), Now: func() time.Time { return r.now }}
 }
 
 func (r *rig) revise(labels string) {

@@ -1,0 +1,90 @@
+package addons
+
+import (
+	"context"
+	"slices"
+
+	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/secrets"
+	"coven/shared/ledger"
+)
+
+// Applier makes the changes of a trial in the cluster.
+type Applier struct {
+	Set    *Set
+	Keys   *secrets.Keys
+	Change kube.Changer
+}
+
+// Lock keeps the Set from applying the last good add-ons, until Unlock.
+func (a Applier) Lock() { a.Set.applying.Lock() }
+
+// Unlock undoes Lock.
+func (a Applier) Unlock() { a.Set.applying.Unlock() }
+
+// Try applies the tried add-ons, and fails until their pods are replaced. A *kube.Failure is final.
+func (a Applier) Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Addons) error {
+	objects, err := a.Set.Render(l, tried)
+	if err != nil {
+		return err
+	}
+	if err := a.Keys.Keeper.Keep(ctx, objects, a.Change); err != nil {
+		return kube.AsFailure(err)
+	}
+	// A master that joined during an upgrade lacks the payload before, and then checks them all.
+	before, _ := a.Set.Render(l, good)
+	if err := a.reload(ctx, before, objects); err != nil {
+		return err
+	}
+	for _, o := range objects {
+		if changeOf(before, o) != nil || reconfigured(before, objects, o) {
+			if err := a.Keys.Kube.RolledOut(ctx, o); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// reload starts new pods on a new configuration. Pods that run on would hide
+// a bad one, such as a Corefile with an unknown plugin, until their next restart.
+func (a Applier) reload(ctx context.Context, before, after []kube.Object) error {
+	for _, o := range after {
+		if reconfigured(before, after, o) {
+			if err := (kube.Workloads{Client: a.Keys.Kube}).Reload(ctx, o, kube.ConfigDigest(o, after)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// ReloadGood replaces the pods of a failed trial, which would otherwise sit out their back-off.
+func (a Applier) ReloadGood(ctx context.Context, l ledger.Ledger, good, tried ledger.Addons) error {
+	// A master that lacks either payload reloads nothing.
+	failed, _ := a.Set.Render(l, tried)
+	objects, _ := a.Set.Render(l, good)
+	if !slices.ContainsFunc(objects, func(o kube.Object) bool { return reconfigured(failed, objects, o) }) {
+		return nil
+	}
+	if err := a.Keys.Keeper.Keep(ctx, objects, a.Change); err != nil {
+		return err
+	}
+	return a.reload(ctx, failed, objects)
+}
+
+// DropSurplus deletes the objects of one state that none of the others has.
+func (a Applier) DropSurplus(ctx context.Context, l ledger.Ledger, of ledger.Addons, others ...ledger.Addons) error {
+	// A master that joined during an upgrade lacks the payload before, and then deletes nothing.
+	surplus, _ := a.Set.Render(l, of)
+	for _, other := range others {
+		if kept, err := a.Set.Render(l, other); err == nil {
+			surplus = without(surplus, kept)
+		} else {
+			surplus = nil
+		}
+	}
+	slices.Reverse(surplus)
+	_, err := a.Keys.Kube.Delete(ctx, surplus, a.Change)
+	return err
+}

@@ -1,0 +1,234 @@
+package ceph
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+
+	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/secrets"
+	"coven/master-agent/internal/volumes"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/health"
+	"coven/shared/ledger"
+	"coven/shared/node"
+	"coven/shared/spec"
+	"coven/shared/storage"
+)
+
+const (
+	healthEvery       = 15 * time.Second
+	prepareEvery      = 5 * time.Minute
+	disconnectTimeout = 20 * time.Second
+	// downGrace is how long Ceph may be away before a person is asked.
+	downGrace = 30 * time.Second
+
+	// codeCephDown heals: this Ceph has worked with these keys, and may be starting again.
+	codeCephDown health.Code = "ceph-down"
+)
+
+// Node runs the volume driver on this machine.
+type Node interface {
+	PrepareStorage(context.Context, *phase.Pass) error
+	NodeDriver(context.Context, *phase.Pass) error
+	ControllerDriver(context.Context, *phase.Pass) (digest string, err error)
+}
+
+// Connection connects the cluster to the Ceph that the spec asks for.
+type Connection struct {
+	Unit    *agent.Unit
+	Node    Node
+	Secrets *secrets.Holder
+	Ledger  Ledger
+	// Leads reports whether a pass does the leader's part.
+	Leads func(*phase.Pass) bool
+
+	preparation agent.Chore[storage.Prepared]
+	cephHealth  agent.Chore[storage.Probe]
+}
+
+// Run is the phase. It keeps the volumes that exist in service, whatever is wrong with the options or the relation.
+func (c *Connection) Run(ctx context.Context, p *phase.Pass) error {
+	if !c.Leads(p) || !p.View.Spec.WantsCeph() {
+		// What was prepared may be out of date by the time it is next needed.
+		c.preparation.Forget()
+	}
+	if err := c.Node.PrepareStorage(ctx, p); err != nil || !p.View.UsesCeph() {
+		return err
+	}
+	var connection error
+	if c.Leads(p) && p.View.Spec.WantsCeph() {
+		connection = c.connect(ctx, p)
+	}
+	if p.View.Storage == nil {
+		return connection
+	}
+	mounting := c.Node.NodeDriver(ctx, p)
+	digest, err := c.Node.ControllerDriver(ctx, p)
+	p.Record.Ceph.Health, p.Record.Ceph.Capacity = "", ""
+	if err != nil || !c.Leads(p) {
+		return cmp.Or(connection, err, mounting)
+	}
+	return cmp.Or(connection, c.offerClasses(ctx, p), c.watchCeph(ctx, p, digest), mounting)
+}
+
+// source returns the Ceph that the spec asks for, and how to get its credential.
+func (c *Connection) source(ctx context.Context, p *phase.Pass) (s ledger.Storage, credential func(context.Context) (storage.Credential, error), err error) {
+	options := p.View.Spec.Ceph()
+	s = ledger.Storage{Monitors: options.Monitors, Pool: options.Pool, FileSystem: options.FileSystem}
+	if app := p.View.Spec.CephApp(); app != "" {
+		units := p.View.Select(func(g ledger.Grant) bool { return g.Unit.App() == app && g.Alive() })
+		if len(units) == 0 {
+			return s, nil, phase.Waiting("waiting for %s to have a unit; add one with: %s", app, p.View.Command("add-unit "+app))
+		}
+		bag := p.View.Records[units[0].Unit].Ceph
+		switch {
+		case bag != nil && len(bag.Monitors) > 0:
+			s.Monitors = bag.Monitors
+		case p.View.Storage != nil && p.View.Storage.Provider == units[0].Unit:
+			s.Monitors = p.View.Storage.Monitors
+		default:
+			return s, nil, phase.Waiting("waiting for %s to start Ceph", units[0].Unit)
+		}
+		s.Provider = units[0].Unit
+		credential = func(ctx context.Context) (storage.Credential, error) {
+			given, err := c.Unit.Client.Ceph(ctx, api.PeerOf(units[0]))
+			if err != nil {
+				err = phase.Waiting("waiting for the key of %s: %v", units[0].Unit, err)
+			}
+			return given, err
+		}
+	} else {
+		key, err := c.Unit.Secret(ctx, p, options.Key)
+		if err != nil {
+			return s, nil, err
+		}
+		credential = func(context.Context) (storage.Credential, error) {
+			return storage.Credential{User: options.User, Key: key}, nil
+		}
+	}
+	s.Source = s.SourceOf(options)
+	return s, credential, nil
+}
+
+// connect sets Ceph up for the cluster, and commits the result for the nodes.
+func (c *Connection) connect(ctx context.Context, p *phase.Pass) error {
+	s, credential, err := c.source(ctx, p)
+	old := p.View.Storage
+	// A connection is prepared again now and then, which mends lost users, rights and keys.
+	again := old != nil && old.Source == s.Source
+	if err != nil || again && p.ByHand {
+		return err
+	}
+	// Preparing moves the users' rights to the new pool, so this cannot come after.
+	if old != nil && (old.Pool != s.Pool || old.FileSystem != s.FileSystem) {
+		fix := fmt.Sprintf("set %s=%s and %s=%s again", catalog.OptCephPool, old.Pool, catalog.OptCephFileSystem, old.FileSystem)
+		if err := c.refuseInUse(ctx, "cannot change Ceph's pool or file system", fix); err != nil {
+			return err
+		}
+	}
+	if p.DryRun {
+		return p.Change("prepare Ceph at "+strings.Join(s.Monitors, " "), nil)
+	}
+	config := node.DriverConfig(p.View.Ledger, s)
+	prepared := c.preparation.Look(ctx, c.Unit, p, fmt.Sprint(s.Source, again), prepareEvery, func(ctx context.Context) (out storage.Prepared, err error) {
+		if config.Credential, err = credential(ctx); err != nil {
+			return out, err
+		}
+		data, err := json.Marshal(config)
+		if err == nil {
+			out, err = node.RunDriver[storage.Prepared](ctx, data, "prepare")
+		}
+		switch {
+		case again:
+			// The administrator's key may have been withdrawn since, which does no harm.
+			return out, nil
+		case err != nil:
+			return out, phase.Blocked("%v", err)
+		}
+		return out, nil
+	})
+	switch {
+	case again && prepared.Value.FSID != old.FSID:
+		return nil
+	case !prepared.Known:
+		return phase.Busy("connecting to Ceph at %s", strings.Join(s.Monitors, " "))
+	case prepared.Err != nil:
+		return prepared.Err
+	}
+	if s.FSID = prepared.Value.FSID; old != nil && old.FSID != s.FSID {
+		if err := c.refuseInUse(ctx, "cannot move to another Ceph", "go back to Ceph "+old.FSID+" (if it is lost, see the storage manual)"); err != nil {
+			return err
+		}
+	}
+	values, name := spec.Secrets{}, p.View.SecretNamer(c.Unit.SecretKey())
+	s.Controller = ledger.CephUser{Name: prepared.Value.Controller.User, Key: name(values.Add(prepared.Value.Controller.Key))}
+	s.Node = ledger.CephUser{Name: prepared.Value.Node.User, Key: name(values.Add(prepared.Value.Node.Key))}
+	if err := c.Unit.Deposit(values); err != nil || again && reflect.DeepEqual(s, *old) {
+		return err
+	}
+	err = p.Change("connect to Ceph "+s.FSID, func() error {
+		return c.Ledger.Commit(ctx, func(l ledger.Ledger) (ledger.Ledger, error) { return ledger.SetStorage(l, &s) })
+	})
+	if err != nil || p.ByHand {
+		return err
+	}
+	return phase.Busy("starting the volume driver")
+}
+
+// refuseInUse blocks while the cluster has volumes in Ceph.
+func (c *Connection) refuseInUse(ctx context.Context, what, fix string) error {
+	keys, err := c.Secrets.Require()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
+	defer cancel()
+	n, err := volumes.InUse(ctx, keys.Kube.Typed())
+	if err == nil && n > 0 {
+		err = phase.Blocked("%s while volumes exist (%d); %s, or delete their claims and PersistentVolumes", what, n, fix)
+	}
+	return err
+}
+
+// offerClasses keeps the StorageClasses for as long as Ceph is wanted or holds a
+// volume, and then disconnects.
+func (c *Connection) offerClasses(ctx context.Context, p *phase.Pass) error {
+	objects, err := kube.Convert(volumes.Objects()...)
+	if err != nil {
+		return err
+	}
+	if p.View.Spec.WantsCeph() {
+		return c.Secrets.Keep(ctx, p, objects)
+	}
+	if err := c.refuseInUse(ctx, "cannot let go of Ceph", "relate it or set its options again"); err != nil {
+		return cmp.Or(c.Secrets.Keep(ctx, p, objects), err)
+	}
+	keys, err := c.Secrets.Require()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, disconnectTimeout)
+	defer cancel()
+	deleted, err := keys.Kube.Delete(ctx, objects, p.Change)
+	// A claim may have come in just before its class went, so they are counted again.
+	if err == nil && !deleted {
+		err = p.Change("disconnect from Ceph "+p.View.Storage.FSID, func() error {
+			for _, f := range p.View.Fences {
+				// A Ceph that is gone for good must not hold this up.
+				if err := runFence(ctx, "unfence", f.Addresses, nil); err != nil {
+					c.Unit.Log.Warn("cannot lift the fence of "+string(f.Unit), "error", err)
+				}
+			}
+			return c.Ledger.Commit(context.WithoutCancel(ctx), func(l ledger.Ledger) (ledger.Ledger, error) { return ledger.SetStorage(l, nil) })
+		})
+	}
+	return cmp.Or(err, phase.Busy("disconnecting from Ceph"))
+}

@@ -1,0 +1,80 @@
+package ceph
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/volumes"
+	"coven/shared/node"
+	"coven/shared/relation"
+	"coven/shared/storage"
+	"coven/shared/waiting"
+)
+
+const (
+	fenceTimeout = time.Minute
+	// serveEvery is how often the leader looks whether the cluster has a Ceph, and serveRetry its pause after a failure.
+	serveEvery, serveRetry = 200 * time.Millisecond, 5 * time.Second
+)
+
+// Driver is the Blocklist of the real Ceph, which it reaches by running the volume driver.
+type Driver struct{}
+
+// Block shuts the addresses out.
+func (Driver) Block(ctx context.Context, addresses []netip.Addr, volumes []string) error {
+	return runFence(ctx, "fence", addresses, volumes)
+}
+
+// Unblock lets the addresses in again.
+func (Driver) Unblock(ctx context.Context, addresses []netip.Addr) error {
+	return runFence(ctx, "unfence", addresses, nil)
+}
+
+func runFence(ctx context.Context, verb string, addresses []netip.Addr, handles []string) error {
+	ctx, cancel := context.WithTimeout(ctx, fenceTimeout)
+	defer cancel()
+	args := []string{verb, "--config", storage.ControllerConfig}
+	for _, a := range addresses {
+		args = append(args, "--address="+a.String())
+	}
+	for _, h := range handles {
+		args = append(args, "--volume="+h)
+	}
+	_, err := node.RunDriver[struct{}](ctx, nil, args...)
+	return err
+}
+
+// ServeVolumes provisions, attaches and resizes volumes, and lifts fences, while the cluster has a Ceph. It runs until ctx ends.
+func ServeVolumes(ctx context.Context, client *kube.Client, store *relation.Store, fences Fences, log *slog.Logger) {
+	for waiting.Sleep(ctx, serveEvery) {
+		if store.Ledger().Storage == nil {
+			continue
+		}
+		connected, disconnect := context.WithCancel(ctx)
+		ended := make(chan error, 1)
+		go func() {
+			defer disconnect()
+			ended <- volumes.Run(connected, volumes.Config{
+				Client: client.Typed(), Socket: storage.ControllerSocket, Log: log.With("phase", "volumes"), Fence: fences.Fence,
+				Fenced: func(node string) bool { return Fenced(store.View(), node) },
+			})
+		}()
+		for said := ""; store.Ledger().Storage != nil && waiting.Sleep(connected, time.Second); {
+			err := fences.Lift(connected)
+			if err != nil && err.Error() != said && connected.Err() == nil {
+				log.Warn("cannot lift a fence", "error", err)
+			}
+			said = fmt.Sprint(err)
+		}
+		disconnect()
+		if err := <-ended; err != nil && !errors.Is(err, context.Canceled) {
+			log.Warn("cannot serve volumes", "error", err)
+			waiting.Sleep(ctx, serveRetry)
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package commit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"coven/master-agent/internal/controlplane"
+	"coven/master-agent/internal/secrets"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/catalog"
+	"coven/shared/ledger"
+	"coven/shared/spec"
+)
+
+// maxRehearsals bounds the nodes that are asked at once.
+const maxRehearsals = 64
+
+// Planner tells what a proposal would do. It changes nothing.
+type Planner struct {
+	Unit    *agent.Unit
+	Secrets *secrets.Holder
+	Check   *Checker
+}
+
+// Plan has every node rehearse a proposal.
+func (pl *Planner) Plan(ctx context.Context, _ agent.Caller, p ledger.Proposal) (api.Plan, error) {
+	now, next, err := pl.try(&p)
+	if err != nil {
+		return api.Plan{}, err
+	}
+	if err := pl.Check.spec(ctx, now, next); err != nil {
+		return api.Plan{}, err
+	}
+	plan := api.Plan{Revision: now.Spec.Revision, Changes: next.Spec.Diff(now.Spec), Warnings: evictions(now.Spec, next.Spec)}
+	if plan.Addons, err = pl.Check.Addons.Plan(now, next); err != nil {
+		return plan, err
+	}
+	if err := pl.Check.Extras.Plan(&plan, now, next, p.Secrets); err != nil {
+		return plan, err
+	}
+	plan.Units = pl.planUnits(ctx, next, followers(next), p.Secrets)
+	plan.Losses = pl.listLosses(ctx, changeTo(pl.Unit.Held, now, next, p.Secrets), disruption(now, next, p.Depart, plan.Units))
+	return plan, nil
+}
+
+// try returns the ledger as it is, and as a proposal would leave it. It names the proposal's secrets as a commit would.
+func (pl *Planner) try(p *ledger.Proposal) (now, next ledger.Ledger, err error) {
+	keys, err := pl.Secrets.Keys()
+	if err != nil {
+		return now, now, err
+	}
+	*p = ledger.KeySecrets(pl.Unit.Store.Ledger(), *p, keys.SecretKey())
+	if now = pl.Unit.Store.Ledger(); !now.Founded() || p.Base > now.Spec.Revision {
+		return now, now, errors.New(string(pl.Unit.Name) + " does not have the newest spec")
+	}
+	if next, err = ledger.Apply(now, *p); err != nil {
+		err = api.Refuse(err)
+	}
+	return now, next, err
+}
+
+// followers lists the nodes that a rollout reaches, masters first.
+func followers(l ledger.Ledger) []ledger.Grant {
+	nodes := l.Select(func(g ledger.Grant) bool {
+		return g.Role.IsNode() && g.Alive() && l.Spec.Controlled(g.Unit.App())
+	})
+	slices.SortStableFunc(nodes, func(a, b ledger.Grant) int { return cmp.Compare(a.Role, b.Role) })
+	return nodes
+}
+
+func (pl *Planner) planUnits(ctx context.Context, next ledger.Ledger, nodes []ledger.Grant, given spec.Secrets) []api.UnitPlan {
+	ctx, cancel := context.WithTimeout(ctx, api.PlanTimeout)
+	defer cancel()
+	plans := make([]api.UnitPlan, len(nodes))
+	var asking errgroup.Group
+	asking.SetLimit(maxRehearsals)
+	for i, g := range nodes {
+		asking.Go(func() error {
+			plans[i] = pl.planUnit(ctx, next, g, given)
+			return nil
+		})
+	}
+	_ = asking.Wait() // The failures are in the plans.
+	return plans
+}
+
+// evictions warns of taints that take pods away: Kubernetes does that with no rollout.
+func evictions(now, next spec.Spec) (warnings []string) {
+	for _, app := range slices.Sorted(maps.Keys(now.Applications)) {
+		for _, t := range newEvictingTaints(now, next, app) {
+			warnings = append(warnings, fmt.Sprintf("taint %s:%s evicts at once, whatever their budgets, all pods on the nodes of %s that do not tolerate it", t.Key, t.Effect, app))
+		}
+	}
+	return warnings
+}
+
+func newEvictingTaints(now, next spec.Spec, app string) (taints []catalog.Taint) {
+	for _, t := range next.Pool(app).Taints {
+		if t.Effect == "NoExecute" && !slices.Contains(now.Pool(app).Taints, t) {
+			taints = append(taints, t)
+		}
+	}
+	return taints
+}
+
+func (pl *Planner) planUnit(ctx context.Context, next ledger.Ledger, g ledger.Grant, given spec.Secrets) api.UnitPlan {
+	r := api.Rehearsal{Spec: next.Spec, Secrets: spec.Secrets{}}
+	for _, ref := range next.Spec.Refs() {
+		value, known := given[ref]
+		if !known {
+			value, known = pl.Unit.Held(ref)
+		}
+		if known && secrets.MayRead(next, g, ref) {
+			r.Secrets[ref] = value
+		}
+	}
+	effects, err := pl.Unit.Client.Rehearse(ctx, api.PeerOf(g), r)
+	if err != nil {
+		return api.UnitPlan{Unit: g.Unit, Failure: err.Error()}
+	}
+	u := api.UnitPlan{Unit: g.Unit, Effects: effects}
+	// With two masters, a restart of one's etcd takes the quorum from both.
+	if masters := len(next.Masters()); masters == 1 && slices.Contains(u.Restarts, controlplane.APIServer) || masters == 2 && slices.Contains(u.Restarts, controlplane.Etcd) {
+		u.MayRestart = slices.DeleteFunc([]string{controlplane.ControllerManager, controlplane.Scheduler}, func(pod string) bool { return slices.Contains(u.Restarts, pod) })
+	}
+	return u
+}

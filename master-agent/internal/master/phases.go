@@ -1,0 +1,114 @@
+package master
+
+import (
+	"context"
+
+	"coven/master-agent/internal/addons"
+	"coven/master-agent/internal/advice"
+	"coven/master-agent/internal/ceph"
+	"coven/master-agent/internal/controlplane"
+	"coven/master-agent/internal/nodes"
+	"coven/master-agent/internal/upkeep"
+	"coven/shared/agent"
+	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/node"
+	"coven/shared/node/serving"
+	"coven/shared/relation"
+)
+
+const checkEtcdPhase = "check-etcd"
+
+// phases lists all that a master does in each pass, in order.
+func (m *master) phases() []phase.Phase {
+	n := m.node
+	repair := &upkeep.Repair{
+		Member: m.member, StopEtcd: m.pods.KillEtcd, NewestSnapshot: m.snapshots.Newest,
+		NewestLog: func() string { return node.NewestLog(controlplane.Etcd) },
+		DropData: func(ctx context.Context, p *phase.Pass) error {
+			return m.joiner.DropData(ctx, p, "etcd's damaged data")
+		},
+	}
+	storage := &ceph.Connection{Unit: m.unit, Node: n, Secrets: m.secrets, Ledger: m.writer, Leads: m.election.Leads}
+	adviser := &advice.Adviser{Unit: m.unit, Secrets: m.secrets, Leads: m.election.Leads}
+	markOwn := func(ctx context.Context, p *phase.Pass) error { return nodes.MarkOwn(ctx, m.secrets, p) }
+
+	return []phase.Phase{
+		{Name: "follow-restore", Summary: "After a restore: stop the control plane that it replaced", Run: m.joiner.DropOutdated, Aside: true, Early: true},
+		n.Preflight(),
+		n.InstallPayload(),
+		n.Runtime(),
+		n.NextPayload(),
+		n.Network(),
+		{Name: "control-plane-prepare", Summary: "Prepare the machine to serve the control plane", Phases: []phase.Phase{
+			{Name: "secrets", Summary: "Make the cluster's authorities, or fetch them from another master", Run: m.secrets.Obtain},
+			{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.pods.Certs.Install, Renders: true},
+			{Name: "kubeconfig", Summary: "Generate the control plane's kubeconfigs", Run: m.pods.Certs.InstallKubeconfigs, Renders: true},
+			{Name: "manifests", Summary: "Generate the static pods", Run: m.pods.Install, Renders: true},
+		}},
+		{Name: checkEtcdPhase, Summary: "Found the cluster if this unit is to, or check that etcd can be joined", Run: m.checkEtcd},
+		n.Proxy(),
+		n.KubeletStart(),
+		{Name: "control-plane-join", Summary: "Join the control plane", Phases: []phase.Phase{
+			repair.CrashPhase(),
+			{Name: "etcd", Summary: "Join etcd as a learner, catch up, and be promoted", Run: m.joiner.Join},
+			repair.ComparePhase(),
+			m.member.SpacePhase(),
+			{Name: "health", Summary: "Wait for the API server, the controller manager and the scheduler", Run: m.health.Check},
+			upkeep.APIWritePhase(m.secrets),
+			{Name: "upload-config", Summary: "On the leader: store kubeadm's configuration and who has access", Run: m.access.Upload, Aside: true},
+			upkeep.NeedsWrites(phase.Phase{Name: "mark-control-plane", Summary: "Label and taint the node", Run: markOwn}),
+		}},
+		{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.addons.Apply, Aside: true},
+		{Name: catalog.OptExtraManifests, Summary: "On the leader: apply the extra manifests, and delete what left them", Run: m.extras.Apply, Aside: true},
+		n.LoadImages(),
+		{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.secrets.CopyVault, Aside: true},
+		{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: storage.Run, Aside: true},
+		{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: adviser.Policies, Aside: true},
+		{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: adviser.Unserved, Aside: true},
+		upkeep.NeedsWrites(n.Ready()),
+		n.ServiceRules(),
+		n.Initialized(),
+		{Name: addons.HealthPhase, Summary: "On the leader: check kube-proxy and the optional add-ons", Run: m.addons.CheckOthers(), Aside: true},
+		{Name: addons.DNSPhase, Summary: "On the leader: check CoreDNS", Run: m.addons.CheckDNS(), Aside: true},
+		new(serving.Checker).Phase(),
+		{Name: "gossip", Summary: "Warn if this master's gossip is cut off", Run: m.election.Hearing.Report, Aside: true, Always: true},
+		{Name: "snapshots", Summary: "Take a snapshot of etcd when one is due, and delete the oldest", Run: m.snapshots.Scheduled(), Aside: true},
+	}
+}
+
+// groundwork names the steps that come before etcd.
+func groundwork(phases []phase.Phase) []string {
+	names := []string{agent.SetupStep}
+	for _, p := range phase.Flatten(phases) {
+		if p.Name == checkEtcdPhase {
+			break
+		}
+		names = append(names, p.Name)
+	}
+	return names
+}
+
+// checkEtcd readies etcd's data, and then publishes the master's side of its relations.
+func (m *master) checkEtcd(ctx context.Context, p *phase.Pass) error {
+	keys, err := m.secrets.Require()
+	if err == nil {
+		err = m.joiner.PrepareData(ctx, p)
+	}
+	// Only a dry run of the founding leaves the cluster unfounded.
+	if err != nil || !p.View.Founded() {
+		return err
+	}
+	keys.Etcd.Keep(m.unit.Store.Ledger().Masters())
+	// The record shares its bags with the store, so they are replaced and not edited.
+	peers := relation.PeersBag{Cluster: p.View.Cluster, Address: p.Self.Address, Etcd: relation.NoMember}
+	if p.Record.Peers != nil {
+		peers.Etcd = p.Record.Peers.Etcd
+	}
+	m.election.Publish(&peers)
+	p.Record.Peers = &peers
+	p.Record.Control = &relation.ControlBag{
+		APIEndpoint: p.Self.APIServer(), CA: keys.Authority.Kubernetes.PEM, DNSAddress: p.Cluster.DNSAddress(), DNSDomain: p.Cluster.DNSDomain,
+	}
+	return m.joiner.CheckJoinable(ctx, p)
+}

@@ -1,0 +1,65 @@
+package nodes
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/secrets"
+	"coven/shared/agent"
+	"coven/shared/agent/phase"
+	"coven/shared/ledger"
+)
+
+// Access keeps the rules in the Kubernetes API that say which units may use it.
+type Access struct {
+	Unit    *agent.Unit
+	Secrets *secrets.Holder
+	// Leads reports whether a pass does the leader's part.
+	Leads func(*phase.Pass) bool
+	// KubeadmConfig returns the objects that are stored together with the rules.
+	KubeadmConfig func(context.Context, *phase.Pass) ([]kube.Object, error)
+
+	// mu is held from applying a ledger's rules until that ledger is committed, so that older rules never overwrite newer ones.
+	mu sync.Mutex
+}
+
+// Upload is the phase in which the leader stores the rules and kubeadm's configuration.
+func (a *Access) Upload(ctx context.Context, p *phase.Pass) error {
+	if !a.Leads(p) {
+		if leader, ok := p.View.Leader(); !ok || leader.Unit == a.Unit.Name {
+			return phase.Waiting("waiting for the masters to elect a leader")
+		}
+		return nil
+	}
+	config, err := a.KubeadmConfig(ctx, p)
+	if err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	rules, err := kube.Access(a.Unit.Store.Ledger())
+	if err != nil {
+		return err
+	}
+	return a.Secrets.Keep(ctx, p, append(rules, config...))
+}
+
+// ShutOut applies the rules of a ledger that lacks a unit, and then has that ledger committed.
+func (a *Access) ShutOut(ctx context.Context, next ledger.Ledger, commit func() error) error {
+	keys, err := a.Secrets.Keys()
+	if err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	rules, err := kube.Access(next)
+	if err == nil {
+		err = keys.Keeper.Keep(ctx, rules, kube.Logged(a.Unit.Log.With("phase", "leader")))
+	}
+	if err != nil {
+		return fmt.Errorf("revoking its credentials: %w", err)
+	}
+	return commit()
+}

@@ -1,0 +1,46 @@
+// Package nodes looks after the units' Nodes in Kubernetes: their labels and taints,
+// their pause and resume actions, and their access to the API.
+package nodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/secrets"
+	"coven/shared/agent/phase"
+	"coven/shared/ledger"
+)
+
+func marks(keys *secrets.Keys, l ledger.Ledger, g ledger.Grant) kube.Marks {
+	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnet: g.Subnet, Unrelated: !l.Spec.Controlled(g.Unit.App()), Secret: keys.Authority.ModelSeed}
+}
+
+// MarkOwn labels and taints this master's Node, with no need of a leader.
+func MarkOwn(ctx context.Context, holder *secrets.Holder, p *phase.Pass) error {
+	keys, err := holder.Require()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
+	defer cancel()
+	// The node-ready phase waits for a Node that is missing.
+	if err := keys.Kube.Mark(ctx, p.Self.Node, marks(keys, p.View.Ledger, p.Self), p.Change); err != nil && !kube.IsNotFound(err) {
+		return fmt.Errorf("cannot mark node %s: %w", p.Self.Node, err)
+	}
+	return nil
+}
+
+// MarkAll is the leader's duty of giving each Node its labels, taints and subnet.
+func MarkAll(ctx context.Context, keys *secrets.Keys, l ledger.Ledger, live *kube.Nodes, change kube.Changer) error {
+	var errs []error
+	for _, g := range l.Nodes() {
+		if m := marks(keys, l, g); live.Lacks(g.Node, m) {
+			if err := keys.Kube.Mark(ctx, g.Node, m, change); !kube.IsNotFound(err) {
+				errs = append(errs, err)
+			}
+		}
+	}
+	return errors.Join(errs...)
+}

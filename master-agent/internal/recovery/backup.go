@@ -1,0 +1,145 @@
+// Package recovery takes snapshots and backups, and restores a cluster from them.
+//
+// Decide and NextLedger make every decision about a restore, and do no I/O. Restorer carries them out.
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/secrets"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/backup"
+	"coven/shared/catalog"
+	"coven/shared/ledger"
+	"coven/shared/node"
+	"coven/shared/spec"
+)
+
+// Backups makes backups of the cluster.
+type Backups struct {
+	Unit    *agent.Unit
+	Secrets *secrets.Holder
+}
+
+// scratchFile returns the path for a snapshot that is needed until done is called.
+func scratchFile(u *agent.Unit) (snapshot string, done func(), err error) {
+	// The pattern is well formed, which is all that Glob can object to.
+	left, _ := filepath.Glob(u.Path("scratch-*"))
+	for _, dir := range left {
+		// What a killed agent left is removed by the next that can.
+		if age(dir) > abandonedAfter {
+			_ = os.RemoveAll(dir)
+		}
+	}
+	dir, err := os.MkdirTemp(u.Path(), "scratch-")
+	if err != nil {
+		return "", nil, fmt.Errorf("cannot make a working folder: %w", err)
+	}
+	return filepath.Join(dir, "etcd.db"), func() { _ = os.RemoveAll(dir) }, nil
+}
+
+// gather takes a snapshot at path, and returns all else that belongs in its backup.
+func (bs *Backups) gather(ctx context.Context, path string) (manifest backup.Manifest, err error) {
+	keys, c, err := bs.Secrets.OwnEtcd()
+	if err != nil {
+		return manifest, err
+	}
+	manifest = backup.Manifest{Taken: time.Now().UTC().Truncate(time.Second), Secrets: keys.Authority.Secrets, GossipKey: bs.Unit.GossipKey(), Vault: spec.Secrets{}}
+	if err := c.Snapshot(ctx, path); err != nil {
+		return manifest, err
+	}
+	var l ledger.Ledger
+	if l, manifest.Ledger, err = backup.SnapshotLedger(path, bs.Unit.Store.Model()); err != nil {
+		return manifest, err
+	}
+	if l.Cluster != bs.Unit.Store.Ledger().Cluster {
+		return manifest, errors.New("this master has yet to get the restored data")
+	}
+	for _, ref := range l.SecretRefs() {
+		value, held := bs.Unit.Held(ref)
+		if !held {
+			return manifest, fmt.Errorf("this master lacks %.26s; try again, or on another master", ref)
+		}
+		manifest.Vault[ref] = value
+	}
+	pl, err := node.Payload(l.Spec.Payload)
+	if err != nil {
+		return manifest, err
+	}
+	manifest.Versions, manifest.Versions.Files = pl.Manifest, nil
+	return manifest, nil
+}
+
+// Send sends an operator a backup. The operator encrypts it, so the passphrase never leaves their machine.
+func (bs *Backups) Send(w http.ResponseWriter, r *http.Request, _ agent.Caller) error {
+	snapshot, done, err := scratchFile(bs.Unit)
+	if err != nil {
+		return err
+	}
+	defer done()
+	manifest, err := bs.gather(r.Context(), snapshot)
+	if err != nil {
+		return fmt.Errorf("%s: %w", bs.Unit.Name, err)
+	}
+	bs.Unit.Log.Info("send a backup to an operator")
+	return backup.Pack(w, manifest, snapshot)
+}
+
+func absolute(args catalog.Args, names ...string) error {
+	for _, name := range names {
+		if path := args[name]; path != "" && !filepath.IsAbs(path) {
+			return fmt.Errorf("%s=%q is not valid; give a path on the master that starts with /", name, path)
+		}
+	}
+	return nil
+}
+
+// Save is the action that writes an encrypted backup on the master.
+func (bs *Backups) Save(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
+	if err := absolute(args, catalog.ParamPath, catalog.ParamPassphraseFile); err != nil {
+		return nil, err
+	}
+	passphrase, err := backup.ReadPassphrase(args[catalog.ParamPassphraseFile])
+	if err != nil {
+		return nil, err
+	}
+	path := args[catalog.ParamPath]
+	if path == "" {
+		path = bs.Unit.Path("backups", time.Now().UTC().Format(stampLayout)+".backup")
+		err = os.MkdirAll(filepath.Dir(path), 0o700)
+	}
+	if err = errors.Join(err, backup.CheckFree(path)); err != nil {
+		return nil, err
+	}
+	snapshot, done, err := scratchFile(bs.Unit)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	log("taking a snapshot of etcd")
+	manifest, err := bs.gather(ctx, snapshot)
+	if err != nil {
+		return nil, err
+	}
+	log("encrypting and verifying " + path)
+	b, err := backup.Write(path, passphrase, false, func(w io.Writer) error {
+		if err := etcd.CheckRoomFor(snapshot, filepath.Dir(path)); err != nil {
+			return err
+		}
+		return backup.Pack(w, manifest, snapshot)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return api.Results{"path": path, "sha256": b.SHA256, "revision": strconv.FormatUint(b.Saved.Spec.Revision, 10)}, nil
+}

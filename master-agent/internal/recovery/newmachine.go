@@ -1,0 +1,116 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"coven/master-agent/internal/authority"
+	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/secrets"
+	"coven/shared/agent"
+	"coven/shared/agent/api"
+	"coven/shared/backup"
+	"coven/shared/host"
+	"coven/shared/ledger"
+	"coven/shared/node"
+)
+
+const receiptFile = "restored.json"
+
+// receipt lets a front end that was interrupted repeat its order.
+type receipt struct {
+	Backup string       `json:"backup"`
+	Answer api.Restored `json:"answer"`
+}
+
+// OnNewMachine makes a new machine the first master of a cluster that has lost all its own.
+func (rs *Restorer) OnNewMachine(ctx context.Context, order api.RestoreOrder) (out api.Restored, err error) {
+	unlock, err := rs.Unit.Lock(ctx)
+	if err != nil {
+		return out, err
+	}
+	defer unlock()
+	scratch, done, err := scratchFile(rs.Unit)
+	if err != nil {
+		return out, fmt.Errorf("%w; run %s identify first", err, rs.Unit.Role.Agent())
+	}
+	defer done()
+	b, err := unpack(order.Backup, order.Passphrase, scratch)
+	if err != nil {
+		return out, err
+	}
+	if order.ModelKey != (ledger.Key{}) && order.ModelKey != b.Model() {
+		return out, otherModel(b)
+	}
+	// Until the agent is installed no other machine knows of an earlier attempt, so that is made anew.
+	last, err := host.LoadOptional[receipt](rs.Unit.Path(receiptFile))
+	if err == nil && !api.Installed(rs.Unit.Role) {
+		last.Backup = b.SHA256
+		if last.Answer, err = rs.restoreBackup(ctx, order, b, scratch); err == nil {
+			err = host.Save(rs.Unit.Path(receiptFile), last)
+		}
+	}
+	if err != nil {
+		return out, err
+	}
+	if last.Backup != b.SHA256 {
+		return out, errors.New("this machine is a master already; run its restore action instead")
+	}
+	in := api.Installation{Unit: order.Unit, ModelKey: b.Model(), GossipKey: b.GossipKey, Ledger: last.Answer.Ledger}
+	if order.GossipKey != nil {
+		in.GossipKey = order.GossipKey
+	}
+	return last.Answer, rs.Unit.Enlist(ctx, in)
+}
+
+// restoreBackup gives the machine the cluster's secrets and data.
+func (rs *Restorer) restoreBackup(ctx context.Context, order api.RestoreOrder, b backup.File, snapshot string) (out api.Restored, err error) {
+	if etcd.HasData() {
+		return out, etcd.ErrForeignData
+	}
+	r := restoration{self: order.Unit, snapshot: snapshot}
+	r.Admit, r.Operator = order.Admit, order.Operator
+	if order.Snapshot != "" {
+		r.snapshot, err = order.Snapshot, backup.CheckSnapshot(order.Snapshot)
+	}
+	if err != nil {
+		return out, err
+	}
+	if r.keys, err = authority.Open(b.Secrets); err != nil {
+		return out, fmt.Errorf("cannot use the backup's keys: %w", err)
+	}
+	_, saved, err := backup.SnapshotLedger(r.snapshot, b.Model())
+	if err != nil {
+		return out, err
+	}
+	if r.survivors, err = backup.Survey(ctx, b.ModelKey, []ledger.Signed{b.Ledger, saved, order.Known}, order.Machines, nil); err != nil {
+		return out, err
+	}
+	newest := r.survivors.Newest
+	if newest.Juju != (order.Operator == ledger.Key{}) {
+		return out, errors.New("a model of Juju's is restored by the restore action, and any other by coven restore")
+	}
+	if r.etcd, err = secrets.EtcdPool(r.keys); err != nil {
+		return out, err
+	}
+	defer r.etcd.Keep(nil)
+	if r.Lost, err = Decide(Request{Kind: OnNewMachine, Lost: order.Lost}, r.observe(ctx)); err != nil {
+		return out, err
+	}
+	pl, err := node.Payload(newest.Spec.Payload)
+	if err == nil {
+		err = b.CheckPayload(pl, newest)
+	}
+	if err != nil {
+		return out, fmt.Errorf("cannot restore without payload %.12s, which the cluster runs: %w", newest.Spec.Payload, err)
+	}
+	// The vault names secrets by a key that comes from these.
+	if err := host.Save(rs.Unit.Path(agent.SecretsFile), b.Secrets); err != nil {
+		return out, err
+	}
+	if err := rs.Unit.Deposit(b.Vault); err != nil {
+		return out, err
+	}
+	return rs.commit(r)
+}
