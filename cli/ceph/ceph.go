@@ -17,6 +17,7 @@ import (
 	"coven/shared/storage"
 )
 
+// SupplyDriver copies the storage driver to a machine that has none.
 func SupplyDriver(ctx context.Context, m *model.Model, machine string, show install.Meter) error {
 	if _, err := m.Machines.Machine(machine).Run(ctx, nil, "test", "-x", host.Bin(storage.Program)); err == nil {
 		return nil

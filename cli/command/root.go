@@ -127,7 +127,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		{"Save and recover it:", recoveryCommands(env)},
 		{"Look at it:", []*cobra.Command{statusCommand(env), waitCommand(env), showUnitCommand(env), showStatusLogCommand(env), debugLogCommand(env), dumpCommand(env)}},
 		{"Use it:", []*cobra.Command{runCommand(env), showTaskCommand(env), cancelTaskCommand(env), actionsCommand(env), execCommand(env), sshCommand(env), scpCommand(env), kubeconfigCommand(env), kubectlCommand(env)}},
-		{"Models, machines and payloads:", []*cobra.Command{modelsCommand(env), switchCommand(env), destroyModelCommand(env), machinesCommand(env), machineCommand(env), providerCommand(env), payloadCommand(env), importKubeUpCommand(env), versionCommand(env)}},
+		{"Models, machines and payloads:", []*cobra.Command{modelsCommand(env), switchCommand(env), destroyModelCommand(env), machinesCommand(env), machineCommand(env), providerCommand(env), payloadCommand(env), importKubeUpCommand(env), versionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

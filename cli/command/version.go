@@ -24,7 +24,7 @@ type buildReport struct {
 	PayloadFile string `json:"payload-file,omitempty"`
 }
 
-func versionCommand(env *environment) *cobra.Command {
+func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "version",
 		Short:   "Tell which build of Coven this is",

@@ -46,7 +46,7 @@ func Arrivals(ctx context.Context, m *model.Model, progress progress.Reporter) e
 		if !l.IsRevoked(a.Unit) {
 			progress.Set(string(a.Unit), "not added; taking back what was made for it")
 		}
-		return release(ctx, m, model.Departure{a.Unit, a.Role, a.Machine}, a.Fresh, progress)
+		return release(ctx, m, model.Departure{Unit: a.Unit, Role: a.Role, Machine: a.Machine}, a.Fresh, progress)
 	})
 	founder, _ := l.Holder(l.Founder)
 	if !slices.ContainsFunc(failed, func(a model.Arrival) bool { return a.Unit == founder.Unit }) {

@@ -102,7 +102,7 @@ func Run(ctx context.Context, h model.Home, r Request, progress progress.Reporte
 		err = rebuild(ctx, m, r, found, base, progress)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%found\nRun the same command again to go on", err)
+		return nil, fmt.Errorf("%w\nRun the same command again to go on", err)
 	}
 	return m, nil
 }
@@ -142,7 +142,7 @@ func preflight(ctx context.Context, m *model.Model, r Request, progress progress
 		return nil, base, err
 	}
 	if err := r.Backup.CheckPayload(base.Payload, found.Newest); err != nil {
-		return nil, base, fmt.Errorf("cannot restore: %found; name its folder with --payload", err)
+		return nil, base, fmt.Errorf("cannot restore: %w; name its folder with --payload", err)
 	}
 	for _, f := range base.Payload.ForRole(catalog.Master) {
 		if err := base.Payload.Verify(f); err != nil {
@@ -217,7 +217,7 @@ func restoreData(ctx context.Context, m *model.Model, first model.Arrival, r Req
 		_, err = machine.Run(ctx, nil, "rm", "-rf", inbox)
 	}
 	if err != nil {
-		return restored, fmt.Errorf("cannot restore on %s: %found", first.Unit, err)
+		return restored, fmt.Errorf("cannot restore on %s: %w", first.Unit, err)
 	}
 	return restored, nil
 }

@@ -89,7 +89,7 @@ func askSurvivors(ctx context.Context, m *model.Model, r Request, found *survey,
 		}
 	}
 	if found.Survivors, err = backup.Survey(ctx, r.Backup.ModelKey, known, running, m.Machines.Dial); err != nil {
-		return fmt.Errorf("cannot ask the survivors: %found", err)
+		return fmt.Errorf("cannot ask the survivors: %w", err)
 	}
 	found.abandoned = nil
 	for _, a := range found.journal.Arrivals {

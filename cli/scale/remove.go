@@ -67,7 +67,7 @@ func StartRemoval(ctx context.Context, m *model.Model, r Removal, progress progr
 			return err
 		}
 		for _, g := range r.Units {
-			if leaving := (model.Departure{g.Unit, g.Role, g.Machine}); !slices.Contains(m.State.Departures, leaving) && !o.View.IsRevoked(g.Unit) {
+			if leaving := (model.Departure{Unit: g.Unit, Role: g.Role, Machine: g.Machine}); !slices.Contains(m.State.Departures, leaving) && !o.View.IsRevoked(g.Unit) {
 				m.State.Departures = append(m.State.Departures, leaving)
 			}
 		}
