@@ -133,7 +133,7 @@ func (p *program) stepByHand(ctx context.Context, step phase.Phase, dryRun bool,
 	for deadline := time.Now().Add(byHandPatience); ; time.Sleep(retryFirst) {
 		pass := p.unit.NewPass()
 		if pacer := p.role.Pacer; pacer != nil {
-			if err := pacer.Steer(pass); err != nil {
+			if err := pacer.SelectSetup(pass); err != nil {
 				say(step.Name, err.Error())
 				return relation.Status{State: relation.Error}
 			}

@@ -153,21 +153,21 @@ func (l *loop) pass(daemon context.Context) relation.Status {
 	steered := false
 	steer := func(_ context.Context, p *phase.Pass) (err error) {
 		if l.pacer != nil {
-			err = l.pacer.Steer(p)
+			err = l.pacer.SelectSetup(p)
 			steered = err == nil
 		}
 		return err
 	}
-	early := max(0, slices.IndexFunc(l.steps, func(s phase.Phase) bool { return !s.Early }))
+	early := max(0, slices.IndexFunc(l.steps, func(s phase.Phase) bool { return !s.BeforeSetup }))
 	status := p.Run(ctx, slices.Concat(
-		[]phase.Phase{{Name: "store", Run: l.store, Aside: true}}, l.steps[:early], []phase.Phase{{Name: SetupStep, Run: steer}}, l.steps[early:],
+		[]phase.Phase{{Name: "store", Run: l.store, NonBlocking: true}}, l.steps[:early], []phase.Phase{{Name: SetupStep, Run: steer}}, l.steps[early:],
 	))
 	l.stopped.Store(new(p.Stopped))
 	if daemon.Err() != nil {
 		return status
 	}
 	if steered {
-		status = l.pacer.Judge(ctx, p)
+		status = l.pacer.Evaluate(ctx, p)
 	}
 	if status.State == relation.Active {
 		p.Record.Applied.Revision = p.View.Spec.Revision

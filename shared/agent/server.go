@@ -105,7 +105,7 @@ func newServer(u *Unit, role Role, pool membership) *server {
 	s := &server{Unit: u, mux: http.NewServeMux(), limiters: map[ledger.Key]*rate.Limiter{}}
 	actions := map[string]Action{catalog.ActDump: dumper{u, role}.action(pool)}
 	maps.Copy(actions, role.Actions)
-	s.tasks = &tasks{actor: &actor{u, actions, make(chan struct{}, 1)}, dir: u.Path("tasks"), running: map[int]*job{}}
+	s.tasks = &tasks{actor: &actor{u, actions, make(chan struct{}, 1)}, dir: u.Path("tasks"), running: map[int]*runningTask{}}
 	common := []Route{
 		{"GET " + api.ViewPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Snapshot, error) {
 			return api.Snapshot{Batch: u.Store.Since(relation.Digest{}), Alive: pool.Alive()}, nil

@@ -30,10 +30,10 @@ type tasks struct {
 	dir string
 
 	mu      sync.Mutex
-	running map[int]*job
+	running map[int]*runningTask
 }
 
-type job struct {
+type runningTask struct {
 	api.Task
 	cancel context.CancelFunc
 }
@@ -41,8 +41,8 @@ type job struct {
 func (t *tasks) routes() []Route {
 	return []Route{
 		{"POST " + api.TasksPath + "{name}", Operators, t.start},
-		{"GET " + api.TasksPath + "{number}", Operators, t.show(func(*job) {})},
-		{"DELETE " + api.TasksPath + "{number}", Operators, t.show(func(j *job) { j.Cancelled = true; j.cancel() })},
+		{"GET " + api.TasksPath + "{number}", Operators, t.show(func(*runningTask) {})},
+		{"DELETE " + api.TasksPath + "{number}", Operators, t.show(func(j *runningTask) { j.Cancelled = true; j.cancel() })},
 	}
 }
 
@@ -73,7 +73,7 @@ func (t *tasks) start(w http.ResponseWriter, r *http.Request, _ Caller) error {
 		return api.Errorf(http.StatusConflict, "%d tasks are waiting on %s; let them end, or cancel some", len(t.running), t.Name)
 	}
 	numbers := t.stored()
-	j := &job{Task: api.Task{Number: slices.Max(numbers) + 1, Action: name, Started: time.Now().UTC()}}
+	j := &runningTask{Task: api.Task{Number: slices.Max(numbers) + 1, Action: name, Started: time.Now().UTC()}}
 	if err := host.Save(t.path(j.Number), j.Task); err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (t *tasks) start(w http.ResponseWriter, r *http.Request, _ Caller) error {
 	return json.NewEncoder(w).Encode(j.Task)
 }
 
-func (t *tasks) note(j *job, line string) {
+func (t *tasks) note(j *runningTask, line string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if j.Log = append(j.Log, api.Event{Time: time.Now().UTC(), Log: line}); len(j.Log) > keptLines {
@@ -99,7 +99,7 @@ func (t *tasks) note(j *job, line string) {
 	}
 }
 
-func (t *tasks) end(j *job, outcome api.Outcome) {
+func (t *tasks) end(j *runningTask, outcome api.Outcome) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	j.Outcome, j.Ended, j.Cancelled = &outcome, time.Now().UTC(), j.Cancelled || t.life.Err() != nil
@@ -110,7 +110,7 @@ func (t *tasks) end(j *job, outcome api.Outcome) {
 }
 
 // show answers with a task, after f has had it if it runs.
-func (t *tasks) show(f func(*job)) Handler {
+func (t *tasks) show(f func(*runningTask)) Handler {
 	return func(w http.ResponseWriter, r *http.Request, _ Caller) error {
 		number, err := strconv.Atoi(r.PathValue("number"))
 		if err != nil {
@@ -126,7 +126,7 @@ func (t *tasks) show(f func(*job)) Handler {
 	}
 }
 
-func (t *tasks) find(number int, f func(*job)) (api.Task, error) {
+func (t *tasks) find(number int, f func(*runningTask)) (api.Task, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if number == 0 {

@@ -37,7 +37,7 @@ func (n *Node) Preflight() phase.Phase {
 			if n.hasRun() && !p.ByHand {
 				return nil
 			}
-			checks := n.Checks(api.Candidacy{Spec: p.Spec, App: p.Self.Unit.App(), Node: p.Self.Node, Address: p.Self.Address})
+			checks := n.Checks(api.PreflightRequest{Spec: p.Spec, App: p.Self.Unit.App(), Node: p.Self.Node, Address: p.Self.Address})
 			checks = slices.DeleteFunc(checks, func(c preflight.Check) bool { return slices.Contains(passed, c.Name) })
 			warnings, err := preflight.Run(ctx, checks, n.Settings.IgnorePreflight)
 			for _, warning := range warnings {
@@ -55,7 +55,7 @@ func (n *Node) Preflight() phase.Phase {
 }
 
 // Checks lists what Preflight wants.
-func (n *Node) Checks(c api.Candidacy) []preflight.Check {
+func (n *Node) Checks(c api.PreflightRequest) []preflight.Check {
 	cluster, ownRuntime := c.Spec.Cluster(), c.Spec.CRISocket(c.App) == ""
 	owns := func(unit string) func() bool { return func() bool { return host.OwnsUnit(unit) } }
 	checks := []preflight.Check{
@@ -148,7 +148,7 @@ func evictionThresholds(f Facts, o spec.Kubelet) map[string]string {
 
 // rooms lists what the node needs of its disks. Once installing has begun, the
 // room for that is being used, and only the kubelet's thresholds still count.
-func rooms(c api.Candidacy, evict map[string]string, installing bool) []preflight.Room {
+func rooms(c api.PreflightRequest, evict map[string]string, installing bool) []preflight.Room {
 	const least, images = 2 << 30, 1 << 30
 	pods := preflight.Room{Dir: kubeletDir, Evict: evict["nodefs.available"], EvictInodes: evict["nodefs.inodesFree"], Copy: c.Copy, CopyDir: host.Root}
 	runtime := preflight.Room{Dir: containerdRoot, Evict: evict["imagefs.available"], EvictInodes: evict["imagefs.inodesFree"], Copy: c.Copy, CopyDir: host.Root}

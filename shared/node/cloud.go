@@ -18,7 +18,7 @@ const (
 // which mends the cloud controller can still roll out.
 func (n *Node) Initialized() phase.Phase {
 	return phase.Phase{
-		Name: CloudPhase, Summary: "With an external cloud provider: wait for it to initialize the node", Aside: true,
+		Name: CloudPhase, Summary: "With an external cloud provider: wait for it to initialize the node", NonBlocking: true,
 		Run: func(_ context.Context, p *phase.Pass) error {
 			if !p.Spec.ExternalCloud() || !n.uninitialized {
 				return nil

@@ -92,8 +92,8 @@ func (n *Node) Runtime() phase.Phase {
 		{Name: "registries", Summary: "Tell containerd of mirrors and their credentials", Run: n.registries, Renders: true},
 		{Name: "containerd", Summary: "Configure and run containerd, or wait for the runtime of cri-socket", Run: n.containerd, Renders: true},
 		{Name: "images", Summary: "Import and pin the payload's images", Run: n.payloadImages},
-		{Name: imageServerName, Summary: "Answer pulls of the payload's images, which no registry has", Run: n.serveOwnImages, Aside: true},
-		{Name: "tools", Summary: "Set up crictl and etcdctl for an operator who logs in", Run: n.setUpTools, Aside: true},
+		{Name: imageServerName, Summary: "Answer pulls of the payload's images, which no registry has", Run: n.serveOwnImages, NonBlocking: true},
+		{Name: "tools", Summary: "Set up crictl and etcdctl for an operator who logs in", Run: n.setUpTools, NonBlocking: true},
 	}}
 }
 

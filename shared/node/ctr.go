@@ -60,9 +60,9 @@ func podLogs(container string) []string {
 // NewestLog names the log of a control-plane container's last run; "" if there is none.
 func NewestLog(container string) string { return append(podLogs(container), "")[0] }
 
-// LastWords returns what a control-plane container last printed, if anything. A
+// LastLogLine returns what a control-plane container last printed, if anything. A
 // run that has just begun has not come to the error of the one before it.
-func LastWords(container string) string {
+func LastLogLine(container string) string {
 	logs := podLogs(container)
 	if len(logs) == 0 {
 		return ""
@@ -70,11 +70,11 @@ func LastWords(container string) string {
 	if info, err := os.Stat(logs[0]); err == nil && time.Since(info.ModTime()) < 2*time.Second && len(logs) > 1 && filepath.Dir(logs[0]) == filepath.Dir(logs[1]) {
 		logs = logs[1:]
 	}
-	return lastWords(string(host.Content(logs[0])))
+	return lastLogLine(string(host.Content(logs[0])))
 }
 
-// lastWords prefers a complaint about a flag, which etcd follows with its whole usage.
-func lastWords(log string) (words string) {
+// lastLogLine prefers a complaint about a flag, which etcd follows with its whole usage.
+func lastLogLine(log string) (words string) {
 	for line := range strings.Lines(log) {
 		// Each line opens with the time, the stream and a flag.
 		if fields := strings.SplitN(strings.TrimSpace(line), " ", 4); len(fields) == 4 {

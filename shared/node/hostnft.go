@@ -32,7 +32,7 @@ const (
 // lendNft is the phase that keeps that copy, and renews it when nft is upgraded.
 func lendNft(role catalog.Role) phase.Phase {
 	var copied recheck
-	return phase.Phase{Name: "nft", Summary: "Copy the machine's nft for kube-proxy", Aside: true, Quiet: true, Run: func(_ context.Context, p *phase.Pass) error {
+	return phase.Phase{Name: "nft", Summary: "Copy the machine's nft for kube-proxy", NonBlocking: true, Quiet: true, Run: func(_ context.Context, p *phase.Pass) error {
 		program, err := exec.LookPath("nft")
 		if err != nil {
 			return fmt.Errorf("%w; install the nftables package", err)

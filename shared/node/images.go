@@ -107,7 +107,7 @@ func (r containerRuntime) importImages(ctx context.Context, p *phase.Pass, check
 func (n *Node) LoadImages() phase.Phase {
 	var loaded recheck
 	return phase.Phase{
-		Name: "load-images", Summary: "Fetch, import and pin the images that the operator loaded", Aside: true,
+		Name: "load-images", Summary: "Fetch, import and pin the images that the operator loaded", NonBlocking: true,
 		Run: func(ctx context.Context, p *phase.Pass) error {
 			return loaded.every(imageRecheck, fmt.Sprint(p.View.Spec.Images), func() error { return n.loadImages(ctx, p) })
 		},

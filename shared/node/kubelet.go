@@ -43,7 +43,7 @@ func (n *Node) KubeletStart() phase.Phase {
 	return phase.Phase{Name: "kubelet-start", Summary: "Start the kubelet", Phases: []phase.Phase{
 		{Name: "credentials", Summary: "Have a master sign the kubelet's certificates", Run: n.credentials, Renders: true},
 		{Name: "sysctl", Summary: "Keep the kernel settings of the sysctl option", Run: n.sysctls, Renders: true},
-		{Name: "limits", Summary: "Raise the kernel's limits that are too low for a full node", Run: raiseLimits, Aside: true},
+		{Name: "limits", Summary: "Raise the kernel's limits that are too low for a full node", Run: raiseLimits, NonBlocking: true},
 		{Name: "config", Summary: "Generate the kubelet's configuration", Run: n.kubeletConfig, Renders: true},
 		{Name: "service", Summary: "Run the kubelet", Run: n.kubelet, Renders: true},
 		gracefulShutdown(),
@@ -171,7 +171,7 @@ func (n *Node) kubeletConfig(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	pl, err := Payload(p.Setup.Node)
+	pl, err := OpenPayload(p.Setup.Node)
 	if err != nil {
 		return err
 	}

@@ -18,9 +18,9 @@ const leakRecheck = 20 * time.Second
 func (n *Node) Network() phase.Phase {
 	return phase.Phase{Name: "network", Summary: "Set up the pod network", Phases: []phase.Phase{
 		lendNft(n.Role),
-		{Name: "networkd", Summary: "Keep systemd-networkd off the pod network", Run: keepNetworkdOff, Aside: true},
-		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: n.overlay, Aside: true, Quiet: true},
-		{Name: "cni", Summary: "Validate and install the CNI configuration; free leaked addresses", Run: n.cni, Aside: true},
+		{Name: "networkd", Summary: "Keep systemd-networkd off the pod network", Run: keepNetworkdOff, NonBlocking: true},
+		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: n.overlay, NonBlocking: true, Quiet: true},
+		{Name: "cni", Summary: "Validate and install the CNI configuration; free leaked addresses", Run: n.cni, NonBlocking: true},
 		n.hostPorts(),
 	}}
 }
@@ -34,7 +34,7 @@ func keepNetworkdOff(_ context.Context, p *phase.Pass) error {
 
 func (n *Node) hostPorts() phase.Phase {
 	var ports network.HostPorts
-	return phase.Phase{Name: "host-ports", Summary: "Restore pods' host ports after their rules were flushed", Aside: true, Run: func(ctx context.Context, p *phase.Pass) error {
+	return phase.Phase{Name: "host-ports", Summary: "Restore pods' host ports after their rules were flushed", NonBlocking: true, Run: func(ctx context.Context, p *phase.Pass) error {
 		changes, err := ports.Plan(ctx, n.runtime().liveSandboxes)
 		return apply(ctx, p, changes, err)
 	}}

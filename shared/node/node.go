@@ -34,7 +34,7 @@ type Node struct {
 	planner      network.Planner
 	leaks        recheck
 	readiness    recheck
-	cephProbe    agent.Chore[storage.Probe]
+	cephProbe    agent.Job[storage.Probe]
 	// hurries is decided with the images, once a pass: the kubelet may start at any moment.
 	hurries bool
 	// uninitialized is set while the Node waits for a cloud controller.

@@ -40,7 +40,7 @@ func (n *Node) Plan(ctx context.Context, r api.Rehearsal) (phase.Effects, error)
 	}
 	defer unlock()
 	p := n.NewPass()
-	if err := n.pacer.Steer(p); err != nil {
+	if err := n.pacer.SelectSetup(p); err != nil {
 		return phase.Effects{}, err
 	}
 	if r.Spec.Payload != p.View.Spec.Payload {
@@ -60,7 +60,7 @@ func (n *Node) Rehearse(ctx context.Context, s spec.Spec, to ledger.Setup, secre
 		return phase.Effects{}, err
 	}
 	p := n.NewPass()
-	if err := n.pacer.Steer(p); err != nil {
+	if err := n.pacer.SelectSetup(p); err != nil {
 		return phase.Effects{}, err
 	}
 	from := p.Setup
@@ -73,8 +73,8 @@ func (n *Node) Rehearse(ctx context.Context, s spec.Spec, to ledger.Setup, secre
 	default:
 		return p.Effects, errors.New(status.Message)
 	}
-	was, wasErr := Payload(from.Node)
-	now, nowErr := Payload(to.Node)
+	was, wasErr := OpenPayload(from.Node)
+	now, nowErr := OpenPayload(to.Node)
 	if err = errors.Join(wasErr, nowErr); err == nil && !payload.SameMinor(was.Kubernetes, now.Kubernetes) {
 		p.Effects.Drain = fmt.Sprintf("its kubelet goes from %s to %s", was.Kubernetes, now.Kubernetes)
 	}

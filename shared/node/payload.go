@@ -21,8 +21,8 @@ import (
 	"coven/shared/payload"
 )
 
-// Payload opens the machine's copy of a payload.
-func Payload(id string) (*payload.Payload, error) {
+// OpenPayload opens the machine's copy of a payload.
+func OpenPayload(id string) (*payload.Payload, error) {
 	pl, err := payload.Open(host.PayloadDir(id))
 	if err == nil && pl.ID != id {
 		err = fmt.Errorf("%s holds payload %.12s, and the spec names %.12s", pl.Dir, pl.ID, id)
@@ -99,7 +99,7 @@ func partOf(f payload.File, s ledger.Setup) string {
 // payloadFiles verifies the payloads of a setup, and lists the files that it takes from them.
 func (n *Node) payloadFiles(s ledger.Setup) (files []sourced, err error) {
 	for _, id := range slices.Compact(s.List()) {
-		pl, err := Payload(id)
+		pl, err := OpenPayload(id)
 		if err != nil {
 			return nil, err
 		}

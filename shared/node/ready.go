@@ -150,7 +150,7 @@ func (n *Node) Ready() phase.Phase {
 				return err
 			})
 			// This stops no rollout, since a change may be the cure.
-			if p.Say(seen.message); seen.pressure != "" {
+			if p.PrependMessage(seen.message); seen.pressure != "" {
 				p.Report(health.Blocked(codePressure, "the kubelet evicts pods and refuses new ones: %s", seen.pressure).WithFix("free some, or give the machine more").Healing())
 			}
 			return err

@@ -27,7 +27,7 @@ func (n *Node) ServiceRules() phase.Phase {
 	// wasPresent also serves where a patch has moved kube-proxy's metrics.
 	wasPresent := false
 	return phase.Phase{
-		Name: "service-rules", Summary: "Check that kube-proxy's rules are there, and have it write them again if not", Aside: true,
+		Name: "service-rules", Summary: "Check that kube-proxy's rules are there, and have it write them again if not", NonBlocking: true,
 		Run: func(ctx context.Context, p *phase.Pass) error {
 			leader, _ := p.View.Leader()
 			if present, err := network.HasServiceRules(); present || err != nil || leader.Conditions.Has(health.KubeProxyOff) {

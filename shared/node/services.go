@@ -28,7 +28,7 @@ const (
 // agent's own program does not count, so replacing it restarts nothing.
 func (n *Node) keep(ctx context.Context, p *phase.Pass, s host.Service, program string, inputs ...string) error {
 	if program != "" {
-		pl, err := Payload(p.Setup.Node)
+		pl, err := OpenPayload(p.Setup.Node)
 		if err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ const (
 func gracefulShutdown() phase.Phase {
 	var checked recheck
 	return phase.Phase{
-		Name: "shutdown", Summary: "With a shutdownGracePeriod: check that systemd-logind can hold up a shutdown", Aside: true, Renders: true,
+		Name: "shutdown", Summary: "With a shutdownGracePeriod: check that systemd-logind can hold up a shutdown", NonBlocking: true, Renders: true,
 		Run: func(ctx context.Context, p *phase.Pass) error {
 			if len(p.Spec.Kubelet(p.Self.Unit.App()).Config) == 0 {
 				return nil

@@ -17,7 +17,7 @@ import (
 // NextPayload is the phase that readies the payload of an upgrade, and clears away that of the last.
 func (n *Node) NextPayload() phase.Phase {
 	return phase.Phase{
-		Name: "next-payload", Summary: "Verify the payload of an upgrade and import its images; remove the one before", Aside: true,
+		Name: "next-payload", Summary: "Verify the payload of an upgrade and import its images; remove the one before", NonBlocking: true,
 		Run: func(ctx context.Context, p *phase.Pass) error {
 			if err := n.stage(ctx, p); err != nil {
 				return err
@@ -52,7 +52,7 @@ func (n *Node) stage(ctx context.Context, p *phase.Pass) error {
 }
 
 func (n *Node) checkHolds(v relation.View, id string) error {
-	if _, err := Payload(id); err != nil {
+	if _, err := OpenPayload(id); err != nil {
 		fix := "upgrade --payload FOLDER"
 		if v.Juju {
 			fix = fmt.Sprintf("attach-resource %s %s=./%s", n.Name.App(), catalog.PayloadResource, payload.ArchiveName)

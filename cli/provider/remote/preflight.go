@@ -206,8 +206,8 @@ func (pre *preflight) checkByAgent(ctx context.Context) {
 			if err := machine.Installer().Copy(ctx, agent, machine.Meter(pre.batch.Progress, u.Name)); err != nil {
 				return err
 			}
-			candidacy := api.Candidacy{Spec: pre.batch.Spec, App: u.Name.App(), Node: n.Node(), Address: n.Address(), Copy: uint64(n.Lacks(n.payloadBytes))}
-			verdict, err := transfer.Ask[api.Verdict](ctx, machine, candidacy, host.Bin(agent.Name), api.CheckCommand)
+			candidacy := api.PreflightRequest{Spec: pre.batch.Spec, App: u.Name.App(), Node: n.Node(), Address: n.Address(), Copy: uint64(n.Lacks(n.payloadBytes))}
+			verdict, err := transfer.Ask[api.PreflightResult](ctx, machine, candidacy, host.Bin(agent.Name), api.CheckCommand)
 			if err != nil {
 				return fmt.Errorf("cannot run %s: %w", host.Bin(agent.Name), err)
 			}

@@ -77,7 +77,7 @@ func (s *Set) Render(l ledger.Ledger, a ledger.Addons) ([]kube.Object, error) {
 			return slices.Clone(r.objects), nil
 		}
 	}
-	pl, err := node.Payload(a.Payload)
+	pl, err := node.OpenPayload(a.Payload)
 	if err != nil {
 		return nil, err
 	}

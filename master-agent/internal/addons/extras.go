@@ -28,19 +28,19 @@ type Extras struct {
 	set      *Set
 	leading  func() bool
 	values   func(context.Context, *phase.Pass, ...spec.SecretRef) (spec.Secrets, error)
-	applying agent.Chore[bool]
+	applying agent.Job[bool]
 }
 
 // NewExtras makes it. leading reports whether this master leads at that moment, and values gets secret options.
 func NewExtras(set *Set, leading func() bool, values func(context.Context, *phase.Pass, ...spec.SecretRef) (spec.Secrets, error)) *Extras {
-	return &Extras{set: set, leading: leading, values: values, applying: agent.Chore[bool]{Retry: extrasRetry, Timeout: extrasTimeout}}
+	return &Extras{set: set, leading: leading, values: values, applying: agent.Job[bool]{Retry: extrasRetry, Timeout: extrasTimeout}}
 }
 
 // Apply is the phase. It follows the newest spec and takes no turn in a rollout: the nodes
 // may need these objects to become healthy.
 func (e *Extras) Apply(ctx context.Context, p *phase.Pass) error {
 	if !e.set.Leads(p) {
-		e.applying.Forget()
+		e.applying.Reset()
 		return nil
 	}
 	keys, err := e.set.Secrets.Require()
@@ -56,7 +56,7 @@ func (e *Extras) Apply(ctx context.Context, p *phase.Pass) error {
 	if p.ByHand {
 		change = p.Change
 	}
-	outcome := e.applying.Look(ctx, e.set.Unit, p, string(ref), extrasRecheck, func(ctx context.Context) (bool, error) {
+	outcome := e.applying.Poll(ctx, e.set.Unit, p, string(ref), extrasRecheck, func(ctx context.Context) (bool, error) {
 		objects, err := kube.ParseExtras(values[ref])
 		if err != nil {
 			return true, err
@@ -71,7 +71,7 @@ func (e *Extras) Apply(ctx context.Context, p *phase.Pass) error {
 		return phase.Busy("applying %s", catalog.OptExtraManifests)
 	case outcome.Err == nil:
 		return nil
-	case time.Since(outcome.Failing) < extrasGrace:
+	case time.Since(outcome.FailingSince) < extrasGrace:
 		return phase.Waiting("option %s: %v", catalog.OptExtraManifests, outcome.Err)
 	}
 	return phase.Blocked("option %s: %v", catalog.OptExtraManifests, outcome.Err)

@@ -23,8 +23,8 @@ type Adviser struct {
 	// Leads reports whether a pass does the leader's part.
 	Leads func(*phase.Pass) bool
 
-	idlePolicy agent.Chore[string]
-	unserved   agent.Chore[kube.Unserved]
+	idlePolicy agent.Job[string]
+	unserved   agent.Job[kube.Unserved]
 }
 
 const codePolicyIgnored health.Code = "network-policy-ignored"
@@ -32,7 +32,7 @@ const codePolicyIgnored health.Code = "network-policy-ignored"
 // Policies warns of NetworkPolicies that nothing enforces. It says nothing of an operator's own network, which Coven cannot judge.
 func (a *Adviser) Policies(ctx context.Context, p *phase.Pass) error {
 	if !a.Leads(p) || p.Cluster.Backend == catalog.NoBackend {
-		a.idlePolicy.Forget()
+		a.idlePolicy.Reset()
 		return nil
 	}
 	keys, err := a.Secrets.Require()
@@ -40,7 +40,7 @@ func (a *Adviser) Policies(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	// An API that does not answer is for the health phase to report.
-	if name := a.idlePolicy.Look(ctx, a.Unit, p, "", recheckEvery, keys.Kube.IdlePolicy).Value; name != "" {
+	if name := a.idlePolicy.Poll(ctx, a.Unit, p, "", recheckEvery, keys.Kube.IdlePolicy).Value; name != "" {
 		p.Report(health.Warning(codePolicyIgnored, "nothing enforces NetworkPolicies such as %s: Coven's pod network lets all traffic through", name).
 			WithFix("install a policy controller, such as kube-network-policies"))
 	}

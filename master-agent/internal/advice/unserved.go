@@ -19,7 +19,7 @@ const (
 // Unserved warns of claims and LoadBalancer Services that would stay pending for ever.
 func (a *Adviser) Unserved(ctx context.Context, p *phase.Pass) error {
 	if !a.Leads(p) {
-		a.unserved.Forget()
+		a.unserved.Reset()
 		return nil
 	}
 	keys, err := a.Secrets.Require()
@@ -27,7 +27,7 @@ func (a *Adviser) Unserved(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	// An API that does not answer is for the health phase to report.
-	found := a.unserved.Look(ctx, a.Unit, p, "", recheckEvery, keys.Kube.Unserved).Value
+	found := a.unserved.Poll(ctx, a.Unit, p, "", recheckEvery, keys.Kube.Unserved).Value
 	for _, warning := range unservedWarnings(found, p.View.Spec.ExternalCloud()) {
 		p.Report(warning)
 	}

@@ -50,15 +50,15 @@ type Connection struct {
 	// Leads reports whether a pass does the leader's part.
 	Leads func(*phase.Pass) bool
 
-	preparation agent.Chore[storage.Prepared]
-	cephHealth  agent.Chore[storage.Probe]
+	preparation agent.Job[storage.Prepared]
+	cephHealth  agent.Job[storage.Probe]
 }
 
 // Run is the phase. It keeps the volumes that exist in service, whatever is wrong with the options or the relation.
 func (c *Connection) Run(ctx context.Context, p *phase.Pass) error {
 	if !c.Leads(p) || !p.View.Spec.WantsCeph() {
 		// What was prepared may be out of date by the time it is next needed.
-		c.preparation.Forget()
+		c.preparation.Reset()
 	}
 	if err := c.Node.PrepareStorage(ctx, p); err != nil || !p.View.UsesCeph() {
 		return err
@@ -138,7 +138,7 @@ func (c *Connection) connect(ctx context.Context, p *phase.Pass) error {
 		return p.Change("prepare Ceph at "+strings.Join(s.Monitors, " "), nil)
 	}
 	config := node.DriverConfig(p.View.Ledger, s)
-	prepared := c.preparation.Look(ctx, c.Unit, p, fmt.Sprint(s.Source, again), prepareEvery, func(ctx context.Context) (out storage.Prepared, err error) {
+	prepared := c.preparation.Poll(ctx, c.Unit, p, fmt.Sprint(s.Source, again), prepareEvery, func(ctx context.Context) (out storage.Prepared, err error) {
 		if config.Credential, err = credential(ctx); err != nil {
 			return out, err
 		}

@@ -23,20 +23,20 @@ func (c *Connection) watchCeph(ctx context.Context, p *phase.Pass, config string
 		}
 		p.Warn("%s is fenced in Ceph at %s until its machine has dropped its mounts", f.Unit, f.Addresses)
 	}
-	probe := c.cephHealth.Look(ctx, c.Unit, p, config, healthEvery, func(ctx context.Context) (storage.Probe, error) {
+	probe := c.cephHealth.Poll(ctx, c.Unit, p, config, healthEvery, func(ctx context.Context) (storage.Probe, error) {
 		return node.RunDriver[storage.Probe](ctx, nil, "probe", "--config", storage.ControllerConfig)
 	})
 	switch {
 	case !probe.Known:
 		return phase.Waiting("waiting for Ceph's health")
-	case probe.Err != nil && time.Since(probe.Failing) < downGrace:
+	case probe.Err != nil && time.Since(probe.FailingSince) < downGrace:
 		return health.Waiting(codeCephDown, "waiting for Ceph: %v", probe.Err)
 	case probe.Err != nil:
 		return health.Blocked(codeCephDown, "%v", probe.Err).Healing()
 	}
 	ceph, bag := probe.Value, p.Record.Ceph
 	bag.Health, bag.Capacity = ceph.Health, fmt.Sprintf("%s used, %s free", roughly(ceph.Used), roughly(ceph.Available))
-	p.Say("Ceph " + bag.Health + ", " + bag.Capacity)
+	p.PrependMessage("Ceph " + bag.Health + ", " + bag.Capacity)
 	if len(ceph.Checks) > 0 {
 		p.Warn("Ceph reports: %s", strings.Join(ceph.Checks, "; "))
 	}

@@ -46,13 +46,13 @@ func (c *Checker) spec(ctx context.Context, old, next ledger.Ledger) error {
 // checkUpgrade compares a new payload with all that any node runs or may be
 // trying, so that an upgrade which failed at its first step can be taken back.
 func checkUpgrade(v relation.View, id string) error {
-	to, err := node.Payload(id)
+	to, err := node.OpenPayload(id)
 	if err != nil {
 		return fmt.Errorf("this master lacks payload %.12s", id)
 	}
 	var lacking error
 	refusal := payload.CheckCluster(v, to.Manifest, func(id string) *payload.Payload {
-		from, err := node.Payload(id)
+		from, err := node.OpenPayload(id)
 		if err != nil {
 			lacking = fmt.Errorf("cannot compare with payload %.12s, which a node runs and this master lacks; let the rollout finish first", id)
 			return nil

@@ -49,7 +49,7 @@ func (pl *Planner) Losses(ctx context.Context, _ agent.Caller, q api.LossQuery) 
 	})
 	d := disruption(now, next, q.Depart, pl.planUnits(ctx, next, nodes, q.Secrets))
 	if q.Kubernetes != "" {
-		running, err := node.Payload(now.Spec.Payload)
+		running, err := node.OpenPayload(now.Spec.Payload)
 		if err != nil || !payload.SameMinor(running.Kubernetes, q.Kubernetes) {
 			for _, g := range followers(next) {
 				d.Drained[g.Node] = true

@@ -47,7 +47,7 @@ func certsIdentity(p *phase.Pass, withNames bool) string {
 }
 
 func certsJob(p *phase.Pass, phases ...string) (kubeadm.Job, error) {
-	pl, err := node.Payload(p.Setup.ControlPlane)
+	pl, err := node.OpenPayload(p.Setup.ControlPlane)
 	if err != nil {
 		return kubeadm.Job{}, err
 	}

@@ -188,7 +188,7 @@ func (ps *Pods) Restart(ctx context.Context, results api.Results, log func(strin
 
 // KubeadmConfig returns the objects in which kubeadm's users expect the cluster's configuration.
 func (ps *Pods) KubeadmConfig(ctx context.Context, p *phase.Pass) ([]kube.Object, error) {
-	pl, err := node.Payload(p.Setup.ControlPlane)
+	pl, err := node.OpenPayload(p.Setup.ControlPlane)
 	if err != nil {
 		return nil, err
 	}

@@ -116,7 +116,7 @@ func (ps *Pods) renderPods(ctx context.Context, p *phase.Pass) (pods map[string]
 		{p.Setup.ControlPlane, &ps.apiServerStage, []string{"control-plane apiserver"}, []string{APIServer}},
 		{p.Setup.Controllers, &ps.controllersStage, []string{"control-plane all"}, []string{ControllerManager, Scheduler}},
 	} {
-		pl, err := node.Payload(source.payload)
+		pl, err := node.OpenPayload(source.payload)
 		if err != nil {
 			return nil, nil, err
 		}

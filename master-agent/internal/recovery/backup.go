@@ -72,7 +72,7 @@ func (bs *Backups) gather(ctx context.Context, path string) (manifest backup.Man
 		}
 		manifest.Vault[ref] = value
 	}
-	pl, err := node.Payload(l.Spec.Payload)
+	pl, err := node.OpenPayload(l.Spec.Payload)
 	if err != nil {
 		return manifest, err
 	}

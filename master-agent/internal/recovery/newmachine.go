@@ -98,7 +98,7 @@ func (rs *Restorer) restoreBackup(ctx context.Context, order api.RestoreOrder, b
 	if r.Lost, err = Decide(Request{Kind: OnNewMachine, Lost: order.Lost}, r.observe(ctx)); err != nil {
 		return out, err
 	}
-	pl, err := node.Payload(newest.Spec.Payload)
+	pl, err := node.OpenPayload(newest.Spec.Payload)
 	if err == nil {
 		err = b.CheckPayload(pl, newest)
 	}

@@ -76,7 +76,7 @@ func (rs *Restorer) commit(r restoration) (out api.Restored, err error) {
 
 // checkAge refuses data that the cluster's etcd would not start on.
 func checkAge(snapshot string, l ledger.Ledger) error {
-	pl, err := node.Payload(l.Spec.Payload)
+	pl, err := node.OpenPayload(l.Spec.Payload)
 	if err != nil {
 		return err
 	}

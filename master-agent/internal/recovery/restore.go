@@ -57,7 +57,7 @@ func (rs *Restorer) Restore(ctx context.Context, args catalog.Args, log func(str
 		return nil, err
 	}
 	if b != nil {
-		pl, err := node.Payload(r.survivors.Newest.Spec.Payload)
+		pl, err := node.OpenPayload(r.survivors.Newest.Spec.Payload)
 		if err == nil {
 			err = b.CheckPayload(pl, r.survivors.Newest)
 		}

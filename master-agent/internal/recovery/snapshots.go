@@ -142,7 +142,7 @@ func age(path string) time.Duration {
 
 // Scheduled returns the phase that takes a snapshot when one is due. A failure is only a warning, since the master still works.
 func (s *Snapshots) Scheduled() func(context.Context, *phase.Pass) error {
-	taking := agent.Chore[struct{}]{Timeout: snapshotTimeout, Retry: snapshotRetry}
+	taking := agent.Job[struct{}]{Timeout: snapshotTimeout, Retry: snapshotRetry}
 	return func(ctx context.Context, p *phase.Pass) error {
 		schedule, dir := p.View.Spec.Snapshots(), s.Unit.Path(snapshotsDir, scheduledDir)
 		kept := snapshotsIn(dir)
@@ -156,7 +156,7 @@ func (s *Snapshots) Scheduled() func(context.Context, *phase.Pass) error {
 			return p.Change("take a snapshot of etcd", nil)
 		}
 		if due {
-			outcome := taking.Look(ctx, s.Unit, p, last, schedule.Interval, func(ctx context.Context) (struct{}, error) {
+			outcome := taking.Poll(ctx, s.Unit, p, last, schedule.Interval, func(ctx context.Context) (struct{}, error) {
 				return struct{}{}, s.keepSnapshot(ctx, filepath.Join(dir, time.Now().UTC().Format(stampLayout)+".db"))
 			})
 			if outcome.Err != nil {

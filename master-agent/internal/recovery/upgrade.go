@@ -21,14 +21,14 @@ func (s *Snapshots) Prepare(ctx context.Context, from, to ledger.Setup) error {
 	return nil
 }
 
-// Retreat keeps an etcd of the next minor version once it has answered: it may
+// RollbackTarget keeps an etcd of the next minor version once it has answered: it may
 // have moved its data on, which the older could not read.
-func (s *Snapshots) Retreat(ctx context.Context, good, tried ledger.Setup) ledger.Setup {
+func (s *Snapshots) RollbackTarget(ctx context.Context, good, tried ledger.Setup) ledger.Setup {
 	if good.Etcd == tried.Etcd {
 		return good
 	}
-	was, wasErr := node.Payload(good.Etcd)
-	now, nowErr := node.Payload(tried.Etcd)
+	was, wasErr := node.OpenPayload(good.Etcd)
+	now, nowErr := node.OpenPayload(tried.Etcd)
 	if wasErr != nil || nowErr != nil || payload.SameMinor(was.Etcd, now.Etcd) {
 		return good
 	}

@@ -47,7 +47,7 @@ type Repair struct {
 	// damage is what the last examination found in the data of cluster.
 	damage    string
 	cluster   ledger.Identity
-	comparing agent.Chore[etcd.Agreement]
+	comparing agent.Job[etcd.Agreement]
 }
 
 // CrashPhase is the phase for a member that does not start. It comes before the wait for that member.
@@ -144,7 +144,7 @@ func (r *Repair) replace(ctx context.Context, p *phase.Pass, damage string, othe
 	if canSpare(others) {
 		r.Unit.Log.Warn("replace etcd's data, which is damaged: " + dump.Quote(damage))
 		r.damage = ""
-		r.comparing.Forget()
+		r.comparing.Reset()
 		if err := r.DropData(ctx, p); err != nil {
 			return err
 		}
@@ -179,7 +179,7 @@ func (r *Repair) compare(ctx context.Context, p *phase.Pass) error {
 	if alarms != nil {
 		inputs, period = "alarm", probeTimeout
 	}
-	found := r.comparing.Look(ctx, r.Unit, p, inputs, period, func(ctx context.Context) (etcd.Agreement, error) {
+	found := r.comparing.Poll(ctx, r.Unit, p, inputs, period, func(ctx context.Context) (etcd.Agreement, error) {
 		others, err := r.otherVoters(ctx, pool, own)
 		if err != nil {
 			return etcd.Undecided, err
@@ -195,7 +195,7 @@ func (r *Repair) compare(ctx context.Context, p *phase.Pass) error {
 	case alarms == nil:
 		return nil
 	case found == etcd.Agreed:
-		r.comparing.Forget()
+		r.comparing.Reset()
 		return p.Change("disarm etcd's CORRUPT alarm, since the members that run hold the same data", func() error { return own.Disarm(ctx, alarms) })
 	}
 	return health.Blocked(codeMembersDiffer, "etcd's CORRUPT alarm stops all reads and writes").Healing().

@@ -26,7 +26,7 @@ const (
 // spaceKeeper keeps a member writable, and says so if it is not.
 type spaceKeeper struct {
 	Member
-	shrinking agent.Chore[struct{}]
+	shrinking agent.Job[struct{}]
 	// alarmed is set if the last pass found etcd full.
 	alarmed bool
 	// heldUp is since when an extension of the quota has waited, with the ledger at heldAt.
@@ -76,7 +76,7 @@ func (k *spaceKeeper) run(ctx context.Context, p *phase.Pass) error {
 	case extend:
 		err = k.extend(ctx, p, pool, own, s)
 	case compact, defragment:
-		outcome := k.shrinking.Look(ctx, k.Unit, p, fmt.Sprint(next), shrinkPause, func(ctx context.Context) (struct{}, error) {
+		outcome := k.shrinking.Poll(ctx, k.Unit, p, fmt.Sprint(next), shrinkPause, func(ctx context.Context) (struct{}, error) {
 			return struct{}{}, k.shrink(ctx, next, s)
 		})
 		err = outcome.Err

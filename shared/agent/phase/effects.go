@@ -64,7 +64,7 @@ func (p *Pass) Write(files ...host.File) error {
 		if f.Matches() {
 			continue
 		}
-		p.pretend(f.Path, f.Data)
+		p.stageDryRun(f.Path, f.Data)
 		if err := p.Replace(f.Path, "write "+f.Path, f.Write); err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func (p *Pass) Remove(paths ...string) error {
 		if !host.Exists(path) {
 			continue
 		}
-		p.pretend(path, nil)
+		p.stageDryRun(path, nil)
 		if err := p.Replace(path, "remove "+path, func() error { return os.RemoveAll(path) }); err != nil {
 			return err
 		}
@@ -86,20 +86,20 @@ func (p *Pass) Remove(paths ...string) error {
 	return nil
 }
 
-func (p *Pass) pretend(path string, data []byte) {
+func (p *Pass) stageDryRun(path string, data []byte) {
 	if !p.DryRun {
 		return
 	}
-	if p.pretended == nil {
-		p.pretended = map[string][]byte{}
+	if p.dryRunFiles == nil {
+		p.dryRunFiles = map[string][]byte{}
 	}
-	p.pretended[path] = data
+	p.dryRunFiles[path] = data
 }
 
 // Read returns a file as the pass has left it, or in a dry run would have. A
 // missing file has no bytes.
 func (p *Pass) Read(path string) []byte {
-	if data, ok := p.pretended[path]; ok {
+	if data, ok := p.dryRunFiles[path]; ok {
 		return data
 	}
 	return host.Content(path)

@@ -54,7 +54,7 @@ type Pass struct {
 	phase     string
 	stoppedBy health.Code
 	// pretended holds the files that a dry run has not written.
-	pretended map[string][]byte
+	dryRunFiles map[string][]byte
 }
 
 // Follow has the pass render a spec and a setup.
@@ -67,7 +67,7 @@ func (p *Pass) Series() string {
 	return fmt.Sprintf("%d/%s", p.Setup.Renewal, p.Spec.CertificateLife())
 }
 
-// Run runs steps in order. One that does not pass and is not Aside stops the
+// Run runs steps in order. One that does not pass and is not NonBlocking stops the
 // pass, and only the steps marked Always run after it.
 func (p *Pass) Run(ctx context.Context, steps []Phase) relation.Status {
 	for _, step := range steps {
@@ -84,7 +84,7 @@ func (p *Pass) Run(ctx context.Context, steps []Phase) relation.Status {
 			continue
 		}
 		p.Report(health.Of(err))
-		if c := p.Record.Conditions[len(p.Record.Conditions)-1]; c.IsFault() && !step.Aside && p.Stopped.State == "" {
+		if c := p.Record.Conditions[len(p.Record.Conditions)-1]; c.IsFault() && !step.NonBlocking && p.Stopped.State == "" {
 			p.Stopped, p.stoppedBy = relation.Status{State: relation.State(c.Severity), Phase: c.Phase, Message: c.Error()}, c.Code
 		}
 	}
@@ -114,8 +114,8 @@ func (p *Pass) Redacted(words string) string {
 	return p.Redact(words)
 }
 
-// Say puts a clause at the start of the status message.
-func (p *Pass) Say(clause string) {
+// PrependMessage puts a clause at the start of the status message.
+func (p *Pass) PrependMessage(clause string) {
 	if p.Message != "" && clause != "" {
 		clause += "; "
 	}

@@ -72,9 +72,9 @@ func TestWriteStopsAtAFailure(t *testing.T) {
 func TestAFailureAsideIsReportedAndStopsNothing(t *testing.T) {
 	var ran []string
 	p := &Pass{Finished: func(name string, _ time.Duration, _ error) { ran = append(ran, name) }}
-	aside := step("routes", Blocked("in the way"))
-	aside.Aside = true
-	s := p.Run(t.Context(), []Phase{aside, step("kubelet", nil), step("ready", Waiting("not yet")), step("never", nil)})
+	nonBlocking := step("routes", Blocked("in the way"))
+	nonBlocking.NonBlocking = true
+	s := p.Run(t.Context(), []Phase{nonBlocking, step("kubelet", nil), step("ready", Waiting("not yet")), step("never", nil)})
 	if got := strings.Join(ran, " "); got != "routes kubelet ready" || s.Phase != "routes" || s.State != relation.Blocked {
 		t.Errorf("ran %s, with status %+v", got, s)
 	}

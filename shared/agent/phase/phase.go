@@ -22,16 +22,16 @@ type Phase struct {
 	// Run is nil for a group.
 	Run    func(ctx context.Context, p *Pass) error
 	Phases []Phase
-	// Aside marks a step that later ones do not need. If it fails they still run,
+	// NonBlocking marks a step that later ones do not need. If it fails they still run,
 	// so that one lasting fault does not end all repair.
-	Aside bool
+	NonBlocking bool
 	// Always marks a check that runs even after an earlier step has stopped the pass.
 	Always bool
 	// Quiet marks a step that follows other units. Its changes are logged and not
 	// published: each unit would tell all others of every unit that comes or goes.
 	Quiet bool
-	// Early marks a step at the head of the list that needs no setup, and runs before that is read.
-	Early bool
+	// BeforeSetup marks a step at the head of the list that needs no setup, and runs before that is read.
+	BeforeSetup bool
 	// Renders marks a step whose files or restarts follow from the pass's Spec and
 	// Setup. A dry run of these steps is the plan, so in one they must not wait
 	// for the effect of a change.

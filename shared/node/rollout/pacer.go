@@ -31,8 +31,8 @@ type Machine interface {
 type Guard interface {
 	// Prepare comes before each move.
 	Prepare(ctx context.Context, from, to ledger.Setup) error
-	// Retreat returns the setup that a trial could still go back to.
-	Retreat(ctx context.Context, good, tried ledger.Setup) ledger.Setup
+	// RollbackTarget returns the setup that a trial could still go back to.
+	RollbackTarget(ctx context.Context, good, tried ledger.Setup) ledger.Setup
 }
 
 // NoGuard is a worker's Guard.
@@ -41,8 +41,8 @@ type NoGuard struct{}
 // Prepare has nothing to do.
 func (NoGuard) Prepare(context.Context, ledger.Setup, ledger.Setup) error { return nil }
 
-// Retreat goes all the way back.
-func (NoGuard) Retreat(_ context.Context, good, _ ledger.Setup) ledger.Setup { return good }
+// RollbackTarget goes all the way back.
+func (NoGuard) RollbackTarget(_ context.Context, good, _ ledger.Setup) ledger.Setup { return good }
 
 // Storage keeps a Pacer's State while the agent restarts.
 type Storage interface {
@@ -97,8 +97,8 @@ func (s *State) current() *Version {
 	return s.Good
 }
 
-// Steer has a pass follow what the node is to run now.
-func (c *Pacer) Steer(p *phase.Pass) error {
+// SelectSetup has a pass follow what the node is to run now.
+func (c *Pacer) SelectSetup(p *phase.Pass) error {
 	if c.state == nil {
 		state, err := c.Storage.Load()
 		if err != nil {
@@ -115,9 +115,9 @@ func (c *Pacer) Steer(p *phase.Pass) error {
 	return nil
 }
 
-// Judge takes the outcome of a pass that was steered, moves on if it may, and
+// Evaluate takes the outcome of a pass that was steered, moves on if it may, and
 // reports what it waits for. The node's record tells only of what is on its disk.
-func (c *Pacer) Judge(ctx context.Context, p *phase.Pass) relation.Status {
+func (c *Pacer) Evaluate(ctx context.Context, p *phase.Pass) relation.Status {
 	next := *c.state
 	bag := relation.RolloutBag{Healthy: p.Stopped.State == "", Staged: p.Staged}
 	var err error

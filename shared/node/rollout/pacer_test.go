@@ -78,7 +78,7 @@ func (r *rig) passes(n int) {
 		r.now = r.now.Add(time.Second)
 		p := &phase.Pass{View: r.view, Self: ledger.Grant{Enrolment: ledger.Enrolment{Unit: self}, Role: catalog.Worker}, Staged: "p"}
 		p.Follow(r.view.Spec, ledger.SetupOf(r.view.Spec))
-		if err := r.pacer.Steer(p); err != nil {
+		if err := r.pacer.SelectSetup(p); err != nil {
 			r.t.Fatal(err)
 		}
 		if r.cert == nil || p.Setup.Renewal != r.ran.Renewal {
@@ -94,7 +94,7 @@ func (r *rig) passes(n int) {
 			}
 			return nil
 		}}})
-		r.pacer.Judge(r.t.Context(), p)
+		r.pacer.Evaluate(r.t.Context(), p)
 		r.status, r.bag = p.Status(), *p.Record.Rollout
 	}
 }
@@ -214,7 +214,7 @@ func TestADamagedStateStopsThePasses(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.restart()
-	if err := r.pacer.Steer(&phase.Pass{}); phase.StateOf(err) != relation.Blocked {
+	if err := r.pacer.SelectSetup(&phase.Pass{}); phase.StateOf(err) != relation.Blocked {
 		t.Errorf("got %v", err)
 	}
 }

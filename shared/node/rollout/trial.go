@@ -38,7 +38,7 @@ func (c *Pacer) try(ctx context.Context, p *phase.Pass, s *State) error {
 		return now.Sub(*t)
 	}
 	// This is stored as soon as it is seen, since a failure may hide it.
-	if back := c.Guard.Retreat(ctx, s.Good.Setup, s.Trial.Setup); back != s.Good.Setup {
+	if back := c.Guard.RollbackTarget(ctx, s.Good.Setup, s.Trial.Setup); back != s.Good.Setup {
 		s.Good = &Version{back, s.Good.Spec}
 	}
 	late := since(&w.began) > trialPatience

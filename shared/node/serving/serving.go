@@ -34,7 +34,7 @@ type Checker struct {
 
 // Phase is aside, so that a change which mends an add-on can still roll out.
 func (c *Checker) Phase() phase.Phase {
-	return phase.Phase{Name: PhaseName, Summary: "Check that kube-proxy runs, and that the cluster's DNS answers", Aside: true, Run: c.run}
+	return phase.Phase{Name: PhaseName, Summary: "Check that kube-proxy runs, and that the cluster's DNS answers", NonBlocking: true, Run: c.run}
 }
 
 func (c *Checker) run(ctx context.Context, p *phase.Pass) error {

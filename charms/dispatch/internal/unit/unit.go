@@ -93,21 +93,21 @@ func (u unit) reconcile(ctx context.Context) error {
 	var opts options
 	var rel relations
 	status := pass.Run(ctx, []phase.Phase{
-		{Name: "machine", Aside: true, Run: programs{u.juju, u.machine, u.agent}.install},
-		{Name: "payload", Aside: true, Run: u.payloads.unpack},
+		{Name: "machine", NonBlocking: true, Run: programs{u.juju, u.machine, u.agent}.install},
+		{Name: "payload", NonBlocking: true, Run: u.payloads.unpack},
 		{Name: "relations", Run: func(ctx context.Context, _ *phase.Pass) (err error) {
 			if opts, err = readOptions(ctx, u.juju, u.charm); err == nil {
 				rel, err = readRelations(ctx, u.juju, u.charm.Role)
 			}
 			return err
 		}},
-		{Name: "secrets", Aside: true, Run: func(ctx context.Context, _ *phase.Pass) error {
+		{Name: "secrets", NonBlocking: true, Run: func(ctx context.Context, _ *phase.Pass) error {
 			return opts.readSecrets(ctx, u.juju, u.rerun)
 		}},
-		{Name: "ceph", Aside: true, Run: func(ctx context.Context, _ *phase.Pass) error {
+		{Name: "ceph", NonBlocking: true, Run: func(ctx context.Context, _ *phase.Pass) error {
 			return cephClient{u.juju, u.machine, u.agent, u.rerun}.read(ctx, goal, &rel, &opts)
 		}},
-		{Name: "options", Aside: true, Run: func(ctx context.Context, _ *phase.Pass) error {
+		{Name: "options", NonBlocking: true, Run: func(ctx context.Context, _ *phase.Pass) error {
 			return opts.publish(ctx, u.juju, rel)
 		}},
 		{Name: "join", Run: func(ctx context.Context, p *phase.Pass) error {

@@ -40,7 +40,7 @@ func noOtherCeph(root string) error {
 }
 
 // Checks lists what Preflight wants.
-func (*Server) Checks(api.Candidacy) []preflight.Check { return checks() }
+func (*Server) Checks(api.PreflightRequest) []preflight.Check { return checks() }
 
 // Preflight keeps an unfit machine from being changed.
 func (s *Server) Preflight(ctx context.Context, p *phase.Pass) error {

@@ -18,7 +18,7 @@ import (
 	"coven/shared/host/reach"
 )
 
-func (p *program) checks(c api.Candidacy) []preflight.Check {
+func (p *program) checks(c api.PreflightRequest) []preflight.Check {
 	if p.role.Checks == nil {
 		return nil
 	}
@@ -29,11 +29,11 @@ func (p *program) checkCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: api.CheckCommand, Short: "Read a spec from standard input, and print what keeps this machine from serving it", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var c api.Candidacy
+			var c api.PreflightRequest
 			if err := json.NewDecoder(cmd.InOrStdin()).Decode(&c); err != nil {
 				return fmt.Errorf("cannot read the spec from standard input: %w", err)
 			}
-			var v api.Verdict
+			var v api.PreflightResult
 			checks := slices.DeleteFunc(p.checks(c), func(check preflight.Check) bool {
 				if check.Package != "" && check.Run(cmd.Context()) != nil {
 					v.Packages = append(v.Packages, check.Package)

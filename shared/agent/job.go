@@ -14,9 +14,9 @@ const (
 	choreRetry   = 5 * time.Second
 )
 
-// Chore is a step that may take long, such as a call to a server that is away.
+// Job is a step that may take long, such as a call to a server that is away.
 // It runs beside the passes, so that it holds up no repair.
-type Chore[T any] struct {
+type Job[T any] struct {
 	// Timeout bounds a try, and Retry is the pause after a failure. Zero suits a single call.
 	Timeout, Retry time.Duration
 
@@ -33,13 +33,13 @@ type Outcome[T any] struct {
 	Known bool
 	Value T
 	Err   error
-	// Failing is when the first of a run of failures began.
-	Failing time.Time
+	// FailingSince is when the first of a run of failures began.
+	FailingSince time.Time
 }
 
-// Look returns the last outcome for the inputs. It starts do if that outcome is
+// Poll returns the last outcome for the inputs. It starts do if that outcome is
 // missing, older than period or a failure, and wakes the unit when do has ended.
-func (c *Chore[T]) Look(ctx context.Context, u *Unit, p *phase.Pass, inputs string, period time.Duration, do func(context.Context) (T, error)) Outcome[T] {
+func (c *Job[T]) Poll(ctx context.Context, u *Unit, p *phase.Pass, inputs string, period time.Duration, do func(context.Context) (T, error)) Outcome[T] {
 	if p.ByHand {
 		value, err := do(ctx)
 		return Outcome[T]{Known: true, Value: value, Err: err}
@@ -59,14 +59,14 @@ func (c *Chore[T]) Look(ctx context.Context, u *Unit, p *phase.Pass, inputs stri
 	return c.last
 }
 
-// Forget drops the last outcome.
-func (c *Chore[T]) Forget() {
+// Reset drops the last outcome.
+func (c *Job[T]) Reset() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.inputs, c.last = "", Outcome[T]{}
 }
 
-func (c *Chore[T]) run(u *Unit, inputs string, do func(context.Context) (T, error)) {
+func (c *Job[T]) run(u *Unit, inputs string, do func(context.Context) (T, error)) {
 	ctx, cancel := context.WithTimeout(u.life, cmp.Or(c.Timeout, choreTimeout))
 	defer cancel()
 	began := time.Now()
@@ -75,9 +75,9 @@ func (c *Chore[T]) run(u *Unit, inputs string, do func(context.Context) (T, erro
 	defer c.mu.Unlock()
 	if c.running = false; inputs == c.inputs {
 		if c.last.Err == nil {
-			c.last.Failing = began
+			c.last.FailingSince = began
 		}
-		c.ended, c.last = time.Now(), Outcome[T]{Known: true, Value: value, Err: err, Failing: c.last.Failing}
+		c.ended, c.last = time.Now(), Outcome[T]{Known: true, Value: value, Err: err, FailingSince: c.last.FailingSince}
 	}
 	u.Wake()
 }

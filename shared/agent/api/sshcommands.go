@@ -11,7 +11,7 @@ import (
 
 // The subcommands of every agent that serve a front end which comes by SSH.
 const (
-	// CheckCommand reads a Candidacy and prints a Verdict.
+	// CheckCommand reads a PreflightRequest and prints a PreflightResult.
 	CheckCommand = "check"
 	// ProbeCommand reads Probes and prints a list of reach.Failure for each. It
 	// listens until its input ends.
@@ -21,8 +21,8 @@ const (
 	RelayGreeting = "connected\n"
 )
 
-// Candidacy is the unit that a machine is to become.
-type Candidacy struct {
+// PreflightRequest is the unit that a machine is to become.
+type PreflightRequest struct {
 	Spec spec.Spec `json:"spec"`
 	App  string    `json:"app"`
 	// Node and Address are the name and the address that its node would have.
@@ -32,8 +32,8 @@ type Candidacy struct {
 	Copy uint64 `json:"copy,omitempty"`
 }
 
-// Verdict is what stands in the way of a Candidacy.
-type Verdict struct {
+// PreflightResult is what stands in the way of a PreflightRequest.
+type PreflightResult struct {
 	// Faults each come with the fix.
 	Faults []string `json:"faults"`
 	// Packages are the distribution's that are to be installed first.

@@ -15,11 +15,11 @@ func TestAChoreHoldsUpNoPass(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		u := newUnit(catalog.Master)
 		u.life = t.Context()
-		var chore Chore[string]
+		var chore Job[string]
 		var failure error
 		runs := 0
 		look := func(inputs string) Outcome[string] {
-			return chore.Look(t.Context(), u, &phase.Pass{}, inputs, time.Minute, func(context.Context) (string, error) {
+			return chore.Poll(t.Context(), u, &phase.Pass{}, inputs, time.Minute, func(context.Context) (string, error) {
 				runs++
 				time.Sleep(time.Second)
 				return inputs, failure
@@ -45,7 +45,7 @@ func TestAChoreHoldsUpNoPass(t *testing.T) {
 			<-u.wake
 			time.Sleep(choreRetry)
 		}
-		if got := look("new"); got.Err == nil || !got.Failing.Equal(began) || runs < 4 {
+		if got := look("new"); got.Err == nil || !got.FailingSince.Equal(began) || runs < 4 {
 			t.Errorf("got %+v after %d runs", got, runs)
 		}
 		u.chores.Wait()
