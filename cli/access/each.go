@@ -1,3 +1,5 @@
+// Package access works inside a model's machines for the operator: it runs a
+// command on many of them, and copies files to and from them.
 package access
 
 import (
@@ -5,8 +7,6 @@ import (
 	"io"
 	"strings"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"coven/cli/provider"
 )
@@ -26,17 +26,12 @@ type Outcome struct {
 // stdin. A failure on one does not stop the others. The outcomes are in the order of ids.
 func RunOnEach(ctx context.Context, machines provider.Executor, ids, args []string, stdin io.Reader) []Outcome {
 	outcomes, input := make([]Outcome, len(ids)), newSharedInput(stdin)
-	var runs errgroup.Group
-	runs.SetLimit(parallel)
-	for i, id := range ids {
-		runs.Go(func() error {
-			var stdout, stderr strings.Builder
-			started := time.Now()
-			err := machines.Exec(ctx, id, provider.Command{Args: args, Stdin: &inputReader{input: input}, Stdout: &stdout, Stderr: &stderr})
-			outcomes[i] = Outcome{stdout.String(), stderr.String(), started, time.Now(), err}
-			return nil
-		})
-	}
-	_ = runs.Wait() // Each outcome has its own error.
+	provider.Each(parallel, ids, func(i int, id string) error {
+		var stdout, stderr strings.Builder
+		started := time.Now()
+		err := machines.Exec(ctx, id, provider.Command{Args: args, Stdin: &inputReader{input: input}, Stdout: &stdout, Stderr: &stderr})
+		outcomes[i] = Outcome{stdout.String(), stderr.String(), started, time.Now(), err}
+		return err
+	})
 	return outcomes
 }

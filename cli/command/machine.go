@@ -83,16 +83,13 @@ func machineSubcommand(env *environment, name, short, done string, verb machineV
 		}
 		return m.Machines.Enter(cmd.Context(), func() (err error) {
 			for _, wave := range waves {
-				var wg sync.WaitGroup
-				errs := make([]error, len(wave))
-				for i, id := range wave {
-					wg.Go(func() {
-						if errs[i] = verb(cmd.Context(), m, id); errs[i] == nil {
-							env.board.Set("machine "+id, done)
-						}
-					})
-				}
-				wg.Wait()
+				errs := provider.Each(len(wave), wave, func(_ int, id string) error {
+					err := verb(cmd.Context(), m, id)
+					if err == nil {
+						env.board.Set("machine "+id, done)
+					}
+					return err
+				})
 				err = errors.Join(err, errors.Join(errs...))
 			}
 			return err

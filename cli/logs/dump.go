@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"coven/cli/model"
 	"coven/cli/provider"
 	"coven/shared/agent/api"
@@ -37,20 +35,11 @@ func Dump(ctx context.Context, m *model.Model, o model.Observation, dir string, 
 	defer folder.Close()
 	// each returns the errors in the order of the grants.
 	each := func(collect func(ctx context.Context, i int, g ledger.Grant) error) []error {
-		errs := make([]error, len(o.View.Grants))
-		var group errgroup.Group
-		group.SetLimit(dumpsAtOnce)
-		for i, g := range o.View.Grants {
-			group.Go(func() error {
-				ctx, cancel := context.WithTimeout(ctx, dumpTimeout)
-				defer cancel()
-				errs[i] = collect(ctx, i, g)
-				return nil
-			})
-		}
-		// No function of the group returns an error.
-		_ = group.Wait()
-		return errs
+		return provider.Each(dumpsAtOnce, o.View.Grants, func(i int, g ledger.Grant) error {
+			ctx, cancel := context.WithTimeout(ctx, dumpTimeout)
+			defer cancel()
+			return collect(ctx, i, g)
+		})
 	}
 	called := each(func(ctx context.Context, _ int, g ledger.Grant) error {
 		part, err := m.Client.Dump(ctx, api.PeerOf(g), options)

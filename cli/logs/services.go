@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"coven/cli/podlog"
 	"coven/cli/provider"
 	"coven/cli/transfer"
@@ -94,18 +92,14 @@ func logSources(ctx context.Context, machines provider.Executor, q Query) (sourc
 		return sources, nil
 	}
 	units := onePerMachine(q.Units)
-	found, errs := make([]services, len(units)), make([]error, len(units))
-	var listing errgroup.Group
-	listing.SetLimit(transfer.AtOnce)
-	for i, g := range units {
-		listing.Go(func() (err error) {
-			if found[i], err = listServices(ctx, commandsOn(machines, g.Machine)); err != nil {
-				errs[i] = fmt.Errorf("cannot read the log of %s: %w", g.Unit, err)
-			}
-			return errs[i]
-		})
-	}
-	if listing.Wait() != nil && !slices.Contains(errs, nil) {
+	found := make([]services, len(units))
+	errs := provider.Each(transfer.AtOnce, units, func(i int, g ledger.Grant) (err error) {
+		if found[i], err = listServices(ctx, commandsOn(machines, g.Machine)); err != nil {
+			return fmt.Errorf("cannot read the log of %s: %w", g.Unit, err)
+		}
+		return nil
+	})
+	if len(errs) > 0 && !slices.Contains(errs, nil) {
 		return nil, errors.Join(errs...)
 	}
 	if err := checkServices(q.Services, found); err != nil {

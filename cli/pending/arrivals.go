@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
-
-	"golang.org/x/sync/errgroup"
 
 	"coven/cli/model"
 	"coven/cli/progress"
+	"coven/cli/provider"
 	"coven/cli/transfer"
 	"coven/shared/agent/api"
 	"coven/shared/host"
@@ -20,26 +18,7 @@ import (
 // Arrivals installs the agents of the new units that got a grant, and removes what was made for the others.
 func Arrivals(ctx context.Context, m *model.Model, progress progress.Reporter) error {
 	l := m.Ledger()
-	var mu sync.Mutex
-	var errs []error
-	each := func(f func(model.Arrival) error) (failed []model.Arrival) {
-		var g errgroup.Group
-		g.SetLimit(transfer.AtOnce)
-		for _, a := range m.State.Arrivals {
-			g.Go(func() error {
-				if err := f(a); err != nil {
-					mu.Lock()
-					defer mu.Unlock()
-					failed, errs = append(failed, a), append(errs, fmt.Errorf("cannot install %s: %w", a.Unit, err))
-				}
-				return nil
-			})
-		}
-		// The errors are in errs.
-		_ = g.Wait()
-		return failed
-	}
-	failed := each(func(a model.Arrival) error {
+	results := provider.Each(transfer.AtOnce, m.State.Arrivals, func(_ int, a model.Arrival) error {
 		if g, granted := l.Grant(a.Unit); granted {
 			return installAgent(ctx, m, g, progress)
 		}
@@ -48,6 +27,13 @@ func Arrivals(ctx context.Context, m *model.Model, progress progress.Reporter) e
 		}
 		return release(ctx, m, model.Departure{Unit: a.Unit, Role: a.Role, Machine: a.Machine}, a.Fresh, progress)
 	})
+	var failed []model.Arrival
+	var errs []error
+	for i, a := range m.State.Arrivals {
+		if results[i] != nil {
+			failed, errs = append(failed, a), append(errs, fmt.Errorf("cannot install %s: %w", a.Unit, results[i]))
+		}
+	}
 	founder, _ := l.Holder(l.Founder)
 	if !slices.ContainsFunc(failed, func(a model.Arrival) bool { return a.Unit == founder.Unit }) {
 		m.State.ModelSeed, m.State.Secrets = nil, nil

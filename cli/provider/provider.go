@@ -13,6 +13,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"coven/cli/progress"
 	"coven/shared/ledger"
 	"coven/shared/payload"
@@ -149,4 +151,17 @@ type Provider interface {
 	// Destroy removes all that the provider made for the model, also after a
 	// step that failed or was interrupted. It is safe to repeat.
 	Destroy(ctx context.Context) error
+}
+
+// Each works on several machines side by side, at most limit at a time. A failure
+// does not stop the others. The errors are in the order of the items.
+func Each[T any](limit int, items []T, f func(i int, item T) error) []error {
+	errs := make([]error, len(items))
+	var g errgroup.Group
+	g.SetLimit(limit)
+	for i, item := range items {
+		g.Go(func() error { errs[i] = f(i, item); return nil })
+	}
+	_ = g.Wait() // The errors are in errs.
+	return errs
 }

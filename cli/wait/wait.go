@@ -8,11 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"coven/cli/logs"
 	"coven/cli/model"
 	"coven/cli/progress"
+	"coven/cli/provider"
 	"coven/shared/agent/api"
 	"coven/shared/health"
 	"coven/shared/ledger"
@@ -138,17 +137,12 @@ func For(ctx context.Context, m *model.Model, goal Goal, progress progress.Repor
 // unconfirmed asks each unit directly, and returns those that fall short of the goal. Gossip
 // takes seconds to notice that a unit has died.
 func unconfirmed(ctx context.Context, m *model.Model, goal Goal, o model.Observation, grants []ledger.Grant) (short []ledger.Grant) {
-	var g errgroup.Group
-	g.SetLimit(asksAtOnce)
 	records := make([]relation.Record, len(grants))
-	for i, grant := range grants {
-		g.Go(func() error {
-			// A unit that does not answer is left with no record.
-			records[i], _ = m.Client.Record(ctx, api.PeerOf(grant))
-			return nil
-		})
-	}
-	_ = g.Wait()
+	// A unit that does not answer is left with no record.
+	provider.Each(asksAtOnce, grants, func(i int, g ledger.Grant) (err error) {
+		records[i], err = m.Client.Record(ctx, api.PeerOf(g))
+		return err
+	})
 	for i, grant := range grants {
 		if o.View.Records[grant.Unit] = records[i]; records[i].Unit == "" {
 			delete(o.View.Records, grant.Unit)

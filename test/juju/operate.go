@@ -156,7 +156,7 @@ func (m *Model) Kill(unit string) {
 	})
 	ctx, cancel := context.WithTimeout(m.ctx, machineTimeout)
 	defer cancel()
-	m.must(m.machines.local.Kill(ctx, id))
+	m.must(m.machines.local.Act(ctx, id, provider.Kill))
 }
 
 // Start boots a unit's machine, and returns when it is up. Its units run the
@@ -169,7 +169,7 @@ func (m *Model) Start(unit string) {
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, machineTimeout)
 	defer cancel()
-	m.must(m.machines.local.Start(ctx, u.Machine))
+	m.must(m.machines.local.Act(ctx, u.Machine, provider.Start))
 	m.operate(func() error {
 		_, err := m.state.SetPower(unit, true)
 		return err

@@ -90,7 +90,7 @@ func TestDestroyAfterKilledDeploy(t *testing.T) {
 			if stage.name == "connecting" {
 				listed, err := m.Machines(t.Context())
 				must(t, err)
-				must(t, m.Start(t.Context(), listed[0].ID))
+				must(t, m.Act(t.Context(), listed[0].ID, provider.Start))
 			}
 		})
 	}

@@ -26,8 +26,8 @@ func TestAMachineChangesALayerForItselfAlone(t *testing.T) {
 		must(t, err)
 	}
 	m.sh(t, "0", "cd /opt/shared; ln linked alias; chmod 700 alias; printf ' and more' >>alias; rm copied")
-	must(t, m.Stop(t.Context(), "0"))
-	must(t, m.Start(t.Context(), "0"))
+	must(t, m.Act(t.Context(), "0", provider.Stop))
+	must(t, m.Act(t.Context(), "0", provider.Start))
 	m.expect(t, "0", "cd /opt/shared; cat linked; echo; ls", "first and more\nalias\nlinked")
 	m.expect(t, "1", "cd /opt/shared; cat linked copied; stat -c ' %a' linked", "firstfirst 644")
 	m.expect(t, "1", "stat -c %u /opt/theirs", "0")

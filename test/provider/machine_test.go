@@ -132,13 +132,13 @@ func testPower(t *testing.T, m *model) {
 	m.sh(t, "1", "echo root >/etc/kept; echo var >/var/kept")
 	want := m.sh(t, "1", identity)
 	for _, cut := range []struct {
-		do    func(context.Context, string) error
-		clean string
-	}{{m.Stop, "clean"}, {m.Kill, ""}} {
+		action provider.Action
+		clean  string
+	}{{provider.Stop, "clean"}, {provider.Kill, ""}} {
 		m.sh(t, "1", `: >/var/shutdown; systemd-run -q -p Type=oneshot -p RemainAfterExit=yes -p 'ExecStop=/bin/sh -c "echo clean >/var/shutdown"' true`)
 		began := time.Now()
 		for range 2 {
-			must(t, cut.do(t.Context(), "1"))
+			must(t, m.Act(t.Context(), "1", cut.action))
 		}
 		t.Logf("going down took %s", time.Since(began))
 		listed, err := m.Machines(t.Context())
@@ -149,7 +149,7 @@ func testPower(t *testing.T, m *model) {
 		_, err = m.try(t.Context(), "1", "true")
 		wantError(t, err, "not running")
 		for range 2 {
-			must(t, m.Start(t.Context(), "1"))
+			must(t, m.Act(t.Context(), "1", provider.Start))
 		}
 		m.expect(t, "1", identity, want)
 		m.expect(t, "1", "cat /var/shutdown", cut.clean)
@@ -179,7 +179,7 @@ func testHostReboot(t *testing.T, m *model) {
 	must(t, err)
 	for _, mc := range m.machines {
 		m.sh(t, mc.ID, "hostname >/var/before")
-		must(t, m.Kill(t.Context(), mc.ID))
+		must(t, m.Act(t.Context(), mc.ID, provider.Kill))
 	}
 	onHost(t, "ip", "link", "delete", "cvn"+tag)
 	onHost(t, "nft", "delete", "table", "inet", "coven_"+tag)
@@ -187,7 +187,7 @@ func testHostReboot(t *testing.T, m *model) {
 
 	gateway := serveOnGateway(t, m)
 	for _, mc := range m.machines {
-		must(t, m.Start(t.Context(), mc.ID))
+		must(t, m.Act(t.Context(), mc.ID, provider.Start))
 		m.expect(t, mc.ID, "cat /var/before", mc.Hostname)
 		m.expect(t, mc.ID, fetch(gateway), mc.Address.String())
 	}

@@ -162,16 +162,16 @@ func TestNetwork(t *testing.T) {
 	})
 	t.Run("isolate", func(t *testing.T) {
 		gateway := serveOnGateway(t, online)
-		must(t, online.Isolate(t.Context(), "0"))
+		must(t, online.Act(t.Context(), "0", provider.Isolate))
 		online.expect(t, "0", "cat /sys/class/net/eth0/operstate", "up")
 		if online.reaches(t, "0", second) || online.reaches(t, "1", first) || online.reaches(t, "0", gateway) || hostReaches(first) {
 			t.Error("an isolated machine has a connection")
 		}
-		must(t, errors.Join(online.Kill(t.Context(), "0"), online.Start(t.Context(), "0")))
+		must(t, errors.Join(online.Act(t.Context(), "0", provider.Kill), online.Act(t.Context(), "0", provider.Start)))
 		if online.reaches(t, "0", second) {
 			t.Error("a restart ended the isolation")
 		}
-		must(t, online.Heal(t.Context(), "0"))
+		must(t, online.Act(t.Context(), "0", provider.Heal))
 		eventually(t, "the machine is healed", func() bool { return online.reaches(t, "0", second) && online.reaches(t, "0", gateway) })
 	})
 	t.Run("destroying one leaves the other", func(t *testing.T) {

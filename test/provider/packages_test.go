@@ -39,6 +39,6 @@ func TestOfferedPackages(t *testing.T) {
 	m.expect(t, "0", "touch /srv/packages/x 2>/dev/null || echo read-only", "read-only")
 
 	_, err := m.Create(t.Context(), provider.Request{ID: "1", Hostname: "later"})
-	must(t, errors.Join(err, m.Kill(t.Context(), "1"), m.Start(t.Context(), "1")))
+	must(t, errors.Join(err, m.Act(t.Context(), "1", provider.Kill), m.Act(t.Context(), "1", provider.Start)))
 	m.expect(t, "1", installDemo, "installed")
 }

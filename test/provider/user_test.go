@@ -62,7 +62,7 @@ func userRole(args []string) error {
 }
 
 func useAsUser(ctx context.Context, m *model) error {
-	if err := errors.Join(m.Stop(ctx, "1"), m.Isolate(ctx, "0")); err != nil {
+	if err := errors.Join(m.Act(ctx, "1", provider.Stop), m.Act(ctx, "0", provider.Isolate)); err != nil {
 		return err
 	}
 	if listed, err := m.Machines(ctx); err != nil || len(listed) != 2 || !listed[0].Running || listed[1].Running {

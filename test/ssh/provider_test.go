@@ -62,7 +62,7 @@ func provide(ctx context.Context, verb plugin.Verb, req plugin.Request) (answer 
 			if machines = append(machines, made.Machine); err != nil {
 				return nil, err
 			}
-		} else if err := rack.Start(ctx, req.Machine.ID); err != nil {
+		} else if err := rack.Act(ctx, req.Machine.ID, provider.Start); err != nil {
 			return nil, err
 		}
 	case verb != plugin.List:
@@ -135,7 +135,7 @@ relations: [["master:kube-control", "worker:kube-control"]]`), "--provider", "ra
 		h.Must(t, err)
 		h.Contains(t, string(order), want, `"project":"leased"`, `"offline":true`)
 	}
-	h.Must(t, hosts.Open(dir).Stop(t.Context(), "2"))
+	h.Must(t, hosts.Open(dir).Act(t.Context(), "2", provider.Stop))
 	m.Run(t, "machine", "start", "worker/1")
 	m.Settle(t)
 	m.Run(t, "remove-unit", "worker/1", "--no-prompt")

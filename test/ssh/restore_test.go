@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"coven/cli/provider"
 	h "coven/test/harness"
 	"coven/test/hosts"
 )
@@ -31,7 +32,7 @@ relations: [["master:kube-control", "worker:kube-control"]]`)
 	s.On(t, "old", "systemctl kill ssh; systemctl stop ssh")
 	h.Contains(t, m.Fail(t, 1, with(append(s.Flags(t, "spare"), passphrase...), "restore", backup, "--force")...), "the old control plane still answers")
 
-	h.Must(t, s.Kill(t.Context(), s.Hosts["old"].ID))
+	h.Must(t, s.Act(t.Context(), s.Hosts["old"].ID, provider.Kill))
 	// The balancer ends with its file.
 	h.Must(t, os.RemoveAll(m.Dir()))
 	m = &h.Model{Home: m.Home}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"coven/cli/provider"
 	"coven/shared/host"
 	h "coven/test/harness"
 	"coven/test/hosts"
@@ -137,8 +138,8 @@ func (s *site) refusals(t *testing.T, m *h.Model) {
 
 func (s *site) piecemeal(t *testing.T, m *h.Model) {
 	cut := func(name string) (heal func()) {
-		h.Must(t, s.Isolate(t.Context(), s.Hosts[name].ID))
-		return func() { h.Must(t, s.Heal(t.Context(), s.Hosts[name].ID)) }
+		h.Must(t, s.Act(t.Context(), s.Hosts[name].ID, provider.Isolate))
+		return func() { h.Must(t, s.Act(t.Context(), s.Hosts[name].ID, provider.Heal)) }
 	}
 	healMaster, healWorker := cut("alder"), cut("cedar")
 	h.Contains(t, m.Fail(t, 1, s.deploy()...), "no master is in reach", "alder is out of reach")

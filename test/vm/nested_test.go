@@ -100,10 +100,10 @@ func (n *nest) exercise(ctx context.Context, setup local.Setup) error {
 		{"create", func() error { return errors.Join(n.create(ctx, 0), n.create(ctx, 1)) }},
 		{"check cgroups", func() error { return n.checkCgroups(ctx) }},
 		{"pass traffic", func() error { return n.traffic(ctx, 0, 1) }},
-		{"stop", func() error { return n.Stop(ctx, "1") }},
-		{"start", func() error { return n.Start(ctx, "1") }},
-		{"kill", func() error { return n.Kill(ctx, "0") }},
-		{"start after the kill", func() error { return n.Start(ctx, "0") }},
+		{"stop", func() error { return n.Act(ctx, "1", provider.Stop) }},
+		{"start", func() error { return n.Act(ctx, "1", provider.Start) }},
+		{"kill", func() error { return n.Act(ctx, "0", provider.Kill) }},
+		{"start after the kill", func() error { return n.Act(ctx, "0", provider.Start) }},
 		{"pass traffic back", func() error { return n.traffic(ctx, 1, 0) }},
 	} {
 		began := time.Now()

@@ -47,7 +47,7 @@ func (h host) boot(ctx context.Context, mc *machine) (err error) {
 		return wrap("connect the machine", err)
 	}
 	if err := protectHost(first); err != nil {
-		return wrap("protectHost the host's settings", err)
+		return wrap("shield the host's settings", err)
 	}
 	if err := quietly(h.runcCommand(ctx, *mc, "start", h.m.container(*mc))); err != nil {
 		return err

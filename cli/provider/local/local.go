@@ -151,24 +151,9 @@ func (p *Provider) Exec(ctx context.Context, id string, cmd provider.Command) er
 	return wrap(fmt.Sprintf("run %s on machine %s", cmd.Args[0], id), err)
 }
 
-// Start boots a stopped machine with the address and disk it had, also after
-// the host has rebooted. A running machine is left as it is.
-func (p *Provider) Start(ctx context.Context, id string) error { return p.act(ctx, opStart, id) }
-
-// Stop shuts a machine down cleanly.
-func (p *Provider) Stop(ctx context.Context, id string) error { return p.act(ctx, opStop, id) }
-
-// Kill cuts a machine's power.
-func (p *Provider) Kill(ctx context.Context, id string) error { return p.act(ctx, opKill, id) }
-
-// Isolate cuts a machine off from all others and from the host, until Heal and
-// across restarts. Its link stays up and Exec still works.
-func (p *Provider) Isolate(ctx context.Context, id string) error { return p.act(ctx, opIsolate, id) }
-
-// Heal undoes Isolate.
-func (p *Provider) Heal(ctx context.Context, id string) error { return p.act(ctx, opHeal, id) }
-
-// Act does every action. A machine is retired by cutting its power.
+// Act does every action. Start keeps a machine's address and disk, also after the host has
+// rebooted. Isolate cuts it off from all others and from the host, until Heal and across
+// restarts, but Exec still works. Retire cuts its power, as Kill does.
 func (p *Provider) Act(ctx context.Context, id string, action provider.Action) error {
 	if action == provider.Retire {
 		action = provider.Kill

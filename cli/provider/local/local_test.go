@@ -26,7 +26,7 @@ func TestUnpreparedModel(t *testing.T) {
 		_, err = p.Create(ctx, req)
 		wantError(t, err, want)
 	}
-	wantError(t, p.Start(ctx, "4"), "cannot start machine 4: the model has no such machine")
+	wantError(t, p.Act(ctx, "4", provider.Start), "cannot start machine 4: the model has no such machine")
 	wantError(t, p.Exec(ctx, "4", provider.Command{}), "empty")
 	wantError(t, p.Prepare(ctx, Setup{Image: "image", Runc: filepath.Join(dir, "missing")}), "missing")
 	must(t, p.Remove(ctx, "4"))

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"coven/cli/provider"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -93,7 +91,7 @@ func (p *Provider) Keep(ctx context.Context, orders []provider.Order, note func(
 	if err != nil {
 		return err
 	}
-	err = errors.Join(each(records, func(r record) error {
+	err = errors.Join(provider.Each(atOnce, records, func(_ int, r record) error {
 		wanted := slices.ContainsFunc(orders, func(o provider.Order) bool {
 			same := r.Cloud == "" && r.Target.SameHost(o.Target) || r.Cloud != "" && strings.HasPrefix(r.Hostname, o.Hostname)
 			return o.ID == r.ID && o.Cloud == r.Cloud && same
@@ -138,7 +136,7 @@ func (p *Provider) Destroy(ctx context.Context) error {
 		return err
 	}
 	// Unmounting a volume needs Ceph's servers.
-	errs := each(records, func(r record) error {
+	errs := provider.Each(atOnce, records, func(_ int, r record) error {
 		if r.Cloud != "" || r.Guest {
 			return nil
 		}
@@ -152,21 +150,9 @@ func (p *Provider) Destroy(ctx context.Context) error {
 			errs[i] = fmt.Errorf("cannot remove machine %s: %w", r.ID, errs[i])
 		}
 	}
-	errs = append(errs, each(rest, func(r record) error { return p.Remove(ctx, r.ID) })...)
+	errs = append(errs, provider.Each(atOnce, rest, func(_ int, r record) error { return p.Remove(ctx, r.ID) })...)
 	if err := errors.Join(append(errs, p.plugins.deleteAll(ctx))...); err != nil {
 		return err
 	}
 	return os.RemoveAll(p.cfg.Dir)
-}
-
-// each returns the errors in the order of the items.
-func each[T any](items []T, f func(T) error) []error {
-	errs := make([]error, len(items))
-	var g errgroup.Group
-	g.SetLimit(atOnce)
-	for i, item := range items {
-		g.Go(func() error { errs[i] = f(item); return nil })
-	}
-	_ = g.Wait() // The errors are in errs.
-	return errs
 }

@@ -8,9 +8,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
-
-	"golang.org/x/sync/errgroup"
 
 	"coven/cli/progress"
 	"coven/cli/provider"
@@ -104,12 +101,7 @@ func (pre *preflight) present() []*newcomer {
 
 // each runs f on the newcomers that are not left out, and records its error on each.
 func (pre *preflight) each(limit int, f func(*newcomer) error) {
-	var g errgroup.Group
-	g.SetLimit(limit)
-	for _, n := range pre.present() {
-		g.Go(func() error { n.fail(f(n)); return nil })
-	}
-	_ = g.Wait() // The errors are in the newcomers.
+	provider.Each(limit, pre.present(), func(_ int, n *newcomer) error { n.fail(f(n)); return nil })
 }
 
 func (n *newcomer) fail(err error) {
@@ -140,15 +132,12 @@ func (pre *preflight) refusal() error {
 }
 
 func (pre *preflight) takeBack(ctx context.Context) error {
-	errs := make([]error, len(pre.newcomers))
-	var wg sync.WaitGroup
-	for i, n := range pre.newcomers {
-		if n.order.New {
-			wg.Go(func() { errs[i] = pre.provider.Remove(ctx, n.order.ID) })
+	return errors.Join(provider.Each(atOnce, pre.newcomers, func(_ int, n *newcomer) error {
+		if !n.order.New {
+			return nil
 		}
-	}
-	wg.Wait()
-	return errors.Join(errs...)
+		return pre.provider.Remove(ctx, n.order.ID)
+	})...)
 }
 
 func (pre *preflight) checkFacts(ctx context.Context) {

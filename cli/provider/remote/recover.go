@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"coven/cli/provider"
@@ -44,7 +43,7 @@ func (p *Provider) Probe(ctx context.Context, acceptNew, force bool) error {
 	p.mu.Lock()
 	p.probed = true
 	p.mu.Unlock()
-	return errors.Join(each(records, func(r record) error {
+	return errors.Join(provider.Each(atOnce, records, func(_ int, r record) error {
 		c, err := p.client(r, acceptNew)
 		if err != nil {
 			return err
@@ -76,10 +75,10 @@ func (p *Provider) Adopt(ctx context.Context, hosts []provider.Host, acceptNew b
 		return nil, nil, err
 	}
 	found := make([]facts, len(hosts))
-	errs := each(hosts, func(h provider.Host) error {
+	errs := provider.Each(atOnce, hosts, func(i int, h provider.Host) error {
 		c, err := p.client(record{Target: h.Target}, acceptNew)
 		if err == nil {
-			found[slices.Index(hosts, h)], err = gather(ctx, c)
+			found[i], err = gather(ctx, c)
 		}
 		return err
 	})

@@ -86,8 +86,8 @@ func (t *contractTest) lists(ctx context.Context, model plugin.Model, want ...st
 }
 
 func (t *contractTest) creates(ctx context.Context) error {
-	return errors.Join(each([]int{0, 1}, func(i int) (err error) {
-		t.made[i], err = t.machines.reach(ctx, t.orders[i], func(string) {})
+	return errors.Join(provider.Each(atOnce, t.orders, func(i int, o provider.Order) (err error) {
+		t.made[i], err = t.machines.reach(ctx, o, func(string) {})
 		return err
 	})...)
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 
+	"coven/cli/provider"
 	h "coven/test/harness"
 )
 
@@ -81,14 +82,14 @@ func testDriverKilled(t *testing.T, w *world) {
 func testReboots(t *testing.T, w *world) {
 	machines := w.model.Machines()
 	boot := func() {
-		h.Must(t, machines.Start(t.Context(), w.a.id))
+		h.Must(t, machines.Act(t.Context(), w.a.id, provider.Start))
 		w.a.start(t)
 	}
 	images := []volume{w.create(t, ext4, ext4), w.create(t, block, block)}
 	w.a.mount(t, images...)
 	w.a.write(t, "synced", true, images...)
 	w.a.sh(t, "echo dirty >"+images[0].target()+"/other")
-	promptly(t, "a power cut", func() { h.Must(t, machines.Kill(t.Context(), w.a.id)) })
+	promptly(t, "a power cut", func() { h.Must(t, machines.Act(t.Context(), w.a.id, provider.Kill)) })
 	refused(t, w.b.stage(t, images[0]), codes.FailedPrecondition, "in use on node a")
 	boot()
 	promptly(t, "taking two images back", func() { w.a.mount(t, images...) })
@@ -97,7 +98,7 @@ func testReboots(t *testing.T, w *world) {
 	all := append(images, w.create(t, cephfs, cephfs))
 	w.a.mount(t, all...)
 	w.a.write(t, "unsynced", false, all...)
-	promptly(t, "a shutdown", func() { h.Must(t, machines.Stop(t.Context(), w.a.id)) })
+	promptly(t, "a shutdown", func() { h.Must(t, machines.Act(t.Context(), w.a.id, provider.Stop)) })
 	w.b.mount(t, all...)
 	w.b.expect(t, "unsynced", all...)
 	w.b.unmount(t, all...)
@@ -115,7 +116,7 @@ func testFence(t *testing.T, w *world) {
 		w.a.sh(t, fmt.Sprintf(`systemd-run --unit container-%s unshare -m sh -c 'exec 3<>%s; touch /run/%[1]s; until test -e /run/cut; do sleep 0.1; done
 			while true; do echo zombie >&3; sync /dev/fd/3; sleep 0.5; done'; until test -e /run/%[1]s; do sleep 0.1; done`, v.use, v.file()))
 	}
-	h.Must(t, machines.Isolate(t.Context(), w.a.id))
+	h.Must(t, machines.Act(t.Context(), w.a.id, provider.Isolate))
 	w.a.sh(t, "touch /run/cut")
 	fence := program + " fence --config " + w.config + " --address " + w.a.address
 	for _, v := range append(volumes, unstaged) {
@@ -130,14 +131,14 @@ func testFence(t *testing.T, w *world) {
 		w.b.write(t, "after!", true, volumes...)
 	})
 
-	h.Must(t, machines.Heal(t.Context(), w.a.id))
+	h.Must(t, machines.Act(t.Context(), w.a.id, provider.Heal))
 	w.a.probe(t)
 	promptly(t, "unstaging while fenced", func() { w.a.unmount(t, unstaged) })
 	refused(t, w.a.stage(t, unstaged), codes.Unavailable, "blocklist")
-	h.Must(t, machines.Isolate(t.Context(), w.a.id))
+	h.Must(t, machines.Act(t.Context(), w.a.id, provider.Isolate))
 	promptly(t, "a drop", func() { w.a.sh(t, program+" drop; "+program+" drop") })
 	w.a.expectClean(t)
-	h.Must(t, machines.Heal(t.Context(), w.a.id))
+	h.Must(t, machines.Act(t.Context(), w.a.id, provider.Heal))
 	for _, v := range volumes {
 		refused(t, w.a.publish(t, v), codes.FailedPrecondition, "not staged")
 	}
@@ -160,10 +161,10 @@ func testFenceLifted(t *testing.T, w *world) {
 	v := w.create(t, "", ext4)
 	w.a.mount(t, v)
 	w.a.write(t, "before", true, v)
-	h.Must(t, w.model.Machines().Isolate(t.Context(), w.a.id))
+	h.Must(t, w.model.Machines().Act(t.Context(), w.a.id, provider.Isolate))
 	args := " --config " + w.config + " --address " + w.a.address
 	w.ceph.sh(t, program+" fence"+args+" --volume "+v.id+"; "+program+" unfence"+args)
-	h.Must(t, w.model.Machines().Heal(t.Context(), w.a.id))
+	h.Must(t, w.model.Machines().Act(t.Context(), w.a.id, provider.Heal))
 	h.Equal(t, "the old holder can write", w.a.try("echo zombie | dd conv=notrunc,fsync of="+v.file()).Code == 0, false)
 	// A kubelet that restarts stages and publishes over what is left.
 	w.a.mount(t, v)
@@ -205,7 +206,7 @@ func testCutOff(t *testing.T, w *world) {
 	w.a.mount(t, kept, image, folder)
 	w.a.write(t, "before", true, kept, image, folder)
 	w.a.write(t, "cached", false, image)
-	h.Must(t, machines.Isolate(t.Context(), w.a.id))
+	h.Must(t, machines.Act(t.Context(), w.a.id, provider.Isolate))
 	var unstages errgroup.Group
 	for _, v := range []volume{image, folder} {
 		unstages.Go(func() error { return w.a.tryUnmount(t, v) })
@@ -221,7 +222,7 @@ func testCutOff(t *testing.T, w *world) {
 
 	refused(t, w.b.stage(t, kept), codes.FailedPrecondition, "in use on node a")
 	refused(t, w.delete(t, kept), codes.FailedPrecondition, "in use")
-	h.Must(t, machines.Heal(t.Context(), w.a.id))
+	h.Must(t, machines.Act(t.Context(), w.a.id, provider.Heal))
 	w.a.write(t, "healed", true, kept)
 	w.a.unmount(t, kept)
 	w.a.expectClean(t)
