@@ -6,7 +6,6 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/health"
-	"coven/shared/host"
 	"coven/shared/relation"
 )
 
@@ -26,7 +25,7 @@ func Control(p *phase.Pass) (relation.ControlBag, error) {
 		bags = append(bags, p.View.Records[g.Unit].Control)
 	}
 	for _, bag := range bags {
-		if bag != nil && host.Digest([]byte(bag.CA)) == p.View.Cluster.CAHash {
+		if bag != nil && p.View.TrustsCA(bag.CA) {
 			return *bag, nil
 		}
 	}

@@ -46,12 +46,12 @@ func TestNewLedger(t *testing.T) {
 }
 
 func TestAClusterIsFoundedOnce(t *testing.T) {
-	first := ledger.Identity{CAHash: "a", EtcdID: 1<<64 - 1}
+	first := ledger.Identity{ID: "a", EtcdID: 1<<64 - 1}
 	l, err := ledger.Found(sample.Ledger(t), first)
 	sample.Check(t, err)
 	l, err = ledger.Open(sample.Public("model"), sample.Sign(t, l))
 	sample.Check(t, err)
-	l, err = ledger.Found(l, ledger.Identity{CAHash: "b", EtcdID: 2})
+	l, err = ledger.Found(l, ledger.Identity{ID: "b", EtcdID: 2})
 	sample.WantFault(t, err, "already founded")
 	if l.Cluster != first || l.Version.Revision != 2 {
 		t.Errorf("got %+v at %v", l.Cluster, l.Version)

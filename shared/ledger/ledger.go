@@ -36,6 +36,8 @@ type Ledger struct {
 	Founder Key `json:"founder"`
 	// Cluster is set by the founding. Only a restore changes it.
 	Cluster Identity `json:"cluster,omitzero"`
+	// CAHash is the SHA-256 of the Kubernetes CA certificate, as PEM. It is empty while that is the cluster's first CA.
+	CAHash string `json:"caHash,omitempty"`
 	// Juju is set if Juju is the front end. It then numbers the units, and each
 	// unit asks for its own removal.
 	Juju bool `json:"juju,omitempty"`
@@ -63,15 +65,6 @@ type Ledger struct {
 	Reserved []Reserved `json:"reserved,omitempty"`
 	// Unknown names what a newer Coven put in the signed ledger, and this value lacks or cannot check.
 	Unknown []string `json:"-"`
-}
-
-// Identity tells a cluster from every other.
-type Identity struct {
-	// CAHash is the SHA-256 of the Kubernetes CA certificate, as PEM.
-	CAHash string `json:"caHash"`
-	EtcdID uint64 `json:"etcdID,string"`
-	// Replaces is the EtcdID from before the last restore.
-	Replaces uint64 `json:"replaces,string,omitempty"`
 }
 
 // Founded reports whether the cluster exists.

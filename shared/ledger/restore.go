@@ -31,7 +31,7 @@ type Restoration struct {
 // not keep. All that l decided after the data was saved stands, its spec
 // included: the survivors run that spec, and would restart for any other.
 func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
-	if !r.Saved.Founded() || r.Saved.Cluster.CAHash != l.Cluster.CAHash {
+	if !r.Saved.Founded() || r.Saved.ClusterID() != l.ClusterID() {
 		return l, nil, errors.New("the data is that of another cluster")
 	}
 	if r.Saved.Version.Compare(l.Version) > 0 {

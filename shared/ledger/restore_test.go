@@ -15,7 +15,7 @@ import (
 
 func foundedLedger(t *testing.T) ledger.Ledger {
 	t.Helper()
-	l, err := ledger.Found(sample.LedgerOf(t, "10.1.0.0/16", "master/0", "worker/0", "worker/1"), ledger.Identity{CAHash: "ca", EtcdID: 1})
+	l, err := ledger.Found(sample.LedgerOf(t, "10.1.0.0/16", "master/0", "worker/0", "worker/1"), ledger.Identity{ID: "ca", EtcdID: 1})
 	sample.Check(t, err)
 	return l
 }
@@ -83,10 +83,20 @@ func TestRestoreTakesTheDatasLedgerIfNoSurvivorHasIt(t *testing.T) {
 	}
 }
 
+func TestRestoreTakesDataFromBeforeANewCA(t *testing.T) {
+	saved := foundedLedger(t)
+	newer := saved
+	newer.CAHash = "other"
+	l, _, err := ledger.Restore(newer, restorationOf(saved))
+	if sample.Check(t, err); l.ClusterID() != saved.ClusterID() {
+		t.Errorf("the cluster's ID became %s", l.ClusterID())
+	}
+}
+
 func TestRestoreRefuses(t *testing.T) {
 	l := foundedLedger(t)
 	for want, edit := range map[string]func(*ledger.Restoration){
-		"another cluster":      func(r *ledger.Restoration) { r.Saved.Cluster.CAHash = "other" },
+		"another cluster":      func(r *ledger.Restoration) { r.Saved.Cluster.ID = "other" },
 		"no master would stay": func(r *ledger.Restoration) { r.Admit = nil },
 		"given out before":     func(r *ledger.Restoration) { r.Admit[0].Unit = "master/0" },
 		"key of a removed":     func(r *ledger.Restoration) { r.Admit[0].Key = sample.Public("master/0") },

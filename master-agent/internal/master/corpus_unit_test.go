@@ -151,7 +151,7 @@ func newBench(o order) *bench {
 		})
 	}
 	b.ledger = sure(ledger.New("corpus", b.Spec, ledger.Key{}, units, len(units)))
-	b.ledger.Cluster = ledger.Identity{CAHash: host.Digest(b.secrets.PKI["ca.crt"]), EtcdID: 1}
+	b.ledger.Cluster = ledger.Identity{ID: ledger.NewClusterID(string(b.secrets.PKI["ca.crt"])), EtcdID: 1}
 	key := ed25519.NewKeyFromSeed(b.secrets.ModelSeed)
 	b.unit = &agent.Unit{
 		Role: b.Spec.Applications[o.App].Role, Name: ledger.NewUnit(o.App, 0), Log: slog.New(slog.DiscardHandler), Metrics: agent.NewMetrics(),

@@ -124,7 +124,7 @@ func (m *master) joinKeys() (membership.Keys, error) {
 	if err != nil {
 		return membership.Keys{}, err
 	}
-	return membership.Keys{Etcd: keys.Etcd, Model: keys.Authority.ModelKey(), CAHash: keys.CAHash()}, nil
+	return membership.Keys{Etcd: keys.Etcd, Model: keys.Authority.ModelKey(), CA: keys.Authority.Kubernetes.PEM}, nil
 }
 
 func (m *master) askPromotion(ctx context.Context, p *phase.Pass) error {

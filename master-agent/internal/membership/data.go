@@ -50,7 +50,7 @@ func (j *Joiner) found(ctx context.Context, p *phase.Pass, keys Keys) error {
 	if !j.Folder.Data().Present {
 		err := p.Change("found the cluster", func() error {
 			return keys.Etcd.Found(ctx, etcd.MemberOf(p.Self), func(id uint64) (ledger.Signed, error) {
-				l, err := ledger.Found(p.View.Ledger, ledger.Identity{CAHash: keys.CAHash, EtcdID: id})
+				l, err := ledger.Found(p.View.Ledger, ledger.Identity{ID: ledger.NewClusterID(keys.CA), EtcdID: id})
 				if err != nil {
 					return nil, err
 				}

@@ -46,9 +46,10 @@ type Health interface {
 
 // Keys is what the cluster's keys give a Joiner.
 type Keys struct {
-	Etcd   Etcd
-	Model  ed25519.PrivateKey
-	CAHash string
+	Etcd  Etcd
+	Model ed25519.PrivateKey
+	// CA is the Kubernetes CA certificate, as PEM.
+	CA string
 }
 
 // Joiner makes its master a voting member of etcd. Its methods are phases.

@@ -29,9 +29,6 @@ type Keys struct {
 // SecretKey is the key of the digests by which the ledger names secret options.
 func (k *Keys) SecretKey() spec.SecretKey { return spec.NewSecretKey(k.Authority.ModelSeed) }
 
-// CAHash identifies the Kubernetes authority.
-func (k *Keys) CAHash() string { return host.Digest([]byte(k.Authority.Kubernetes.PEM)) }
-
 var errNoSecrets = errors.New("this master does not hold the cluster's secrets yet")
 
 // Holder gets the cluster's keys for a master, and keeps them.

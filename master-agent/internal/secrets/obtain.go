@@ -75,7 +75,7 @@ func (h *Holder) open(s api.Secrets) (*authority.Authority, error) {
 		return nil, err
 	}
 	l := h.Unit.Store.Ledger()
-	if ledger.KeyOf(a.ModelKey()) != h.Unit.Store.Model() || l.Founded() && host.Digest([]byte(a.Kubernetes.PEM)) != l.Cluster.CAHash {
+	if ledger.KeyOf(a.ModelKey()) != h.Unit.Store.Model() || l.Founded() && !l.TrustsCA(a.Kubernetes.PEM) {
 		return nil, errors.New("they are not those that the cluster was founded with")
 	}
 	return a, nil

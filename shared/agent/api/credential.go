@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"coven/shared/host"
 	"coven/shared/pki"
 	"coven/shared/relation"
 )
@@ -16,7 +15,7 @@ type Signer func(context.Context, CertificateRequest) (Certificate, error)
 func (c *Client) Signer(v relation.View) Signer {
 	return func(ctx context.Context, r CertificateRequest) (Certificate, error) {
 		cert, err := AskMasters(v, func(master Peer) (Certificate, error) { return c.Certificate(ctx, master, r) })
-		if err == nil && v.Founded() && host.Digest([]byte(cert.CA)) != v.Cluster.CAHash {
+		if err == nil && v.Founded() && !v.TrustsCA(cert.CA) {
 			err = errors.New("a master signed with another CA than the one the cluster was founded with")
 		}
 		return cert, err

@@ -99,7 +99,7 @@ func (m *model) nextRecord(i int) ledger.Signed {
 		_, err := rand.NewChaCha8(m.key).Read(der)
 		check(m.t, err)
 		ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-		r.Peers = &relation.PeersBag{Cluster: ledger.Identity{CAHash: fmt.Sprintf("%x", sha256.Sum256(ca)), EtcdID: 1 << 63}, Address: g.Address, Etcd: relation.Voter}
+		r.Peers = &relation.PeersBag{Cluster: ledger.Identity{ID: ledger.NewClusterID(string(ca)), EtcdID: 1 << 63}, Address: g.Address, Etcd: relation.Voter}
 		r.Control = &relation.ControlBag{APIEndpoint: g.APIServer(), CA: string(ca), DNSAddress: s.Cluster().ServiceRange.Addr().Next(), DNSDomain: "cluster.local"}
 	}
 	signed, err := r.Sign(m.key, private(g.Unit))
