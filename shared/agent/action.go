@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"net/http"
 	"sync"
 	"time"
@@ -41,16 +42,24 @@ func stream(w http.ResponseWriter, run func(log func(string)) (api.Results, erro
 	send(api.Event{Outcome: new(api.OutcomeOf(run(func(line string) { send(api.Event{Log: line}) })))})
 }
 
-// actor runs one action at a time, as Juju does.
-type actor struct {
-	*Unit
+// actionRunner runs one action at a time, as Juju does.
+type actionRunner struct {
+	role    catalog.Role
 	actions map[string]Action
-	turn    chan struct{}
+	jobs    *Jobs
+	redact  func(string) string
+	log     *slog.Logger
+	// busy holds a value while an action runs.
+	busy chan struct{}
+}
+
+func newActionRunner(u *Unit, actions map[string]Action) *actionRunner {
+	return &actionRunner{role: u.Role, actions: actions, jobs: u.Jobs, redact: u.Redactor.Text, log: u.Log, busy: make(chan struct{}, 1)}
 }
 
 // read returns the action that a request names, with its args completed.
-func (a *actor) read(w http.ResponseWriter, r *http.Request) (name string, args catalog.Args, err error) {
-	declared, err := catalog.ForRole(a.Role).FindAction(r.PathValue("name"))
+func (a *actionRunner) read(w http.ResponseWriter, r *http.Request) (name string, args catalog.Args, err error) {
+	declared, err := catalog.ForRole(a.role).FindAction(r.PathValue("name"))
 	if err != nil {
 		return "", nil, api.Errorf(http.StatusNotFound, "%v", err)
 	}
@@ -65,38 +74,38 @@ func (a *actor) read(w http.ResponseWriter, r *http.Request) (name string, args 
 
 // run redacts an action's log and error, which may quote a failing program. Its results
 // stay whole, since a credential may be what was asked for.
-func (a *actor) run(ctx context.Context, name string, args catalog.Args, log func(string)) (api.Results, error) {
-	results, err := a.runInTurn(ctx, name, args, func(line string) { log(a.Redactor.Text(line)) })
+func (a *actionRunner) run(ctx context.Context, name string, args catalog.Args, log func(string)) (api.Results, error) {
+	results, err := a.runExclusive(ctx, name, args, func(line string) { log(a.redact(line)) })
 	if err != nil {
-		err = errors.New(a.Redactor.Text(err.Error()))
+		err = errors.New(a.redact(err.Error()))
 	}
 	return results, err
 }
 
-func (a *actor) runInTurn(ctx context.Context, name string, args catalog.Args, log func(string)) (api.Results, error) {
-	// A dump is wanted most while another action hangs.
+func (a *actionRunner) runExclusive(ctx context.Context, name string, args catalog.Args, log func(string)) (api.Results, error) {
+	// A dump does not wait, since it is needed most while another action hangs.
 	if name == catalog.ActDump {
 		return a.actions[name](ctx, args, log)
 	}
-	if len(a.turn) > 0 {
+	if len(a.busy) > 0 {
 		log("waiting for another action on this unit to end")
 	}
 	select {
-	case a.turn <- struct{}{}:
-		defer func() { <-a.turn }()
+	case a.busy <- struct{}{}:
+		defer func() { <-a.busy }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	a.Log.Info("run action " + name)
-	defer a.Wake()
+	a.log.Info("run action " + name)
+	defer a.jobs.wake()
 	return a.actions[name](ctx, args, log)
 }
 
-// attend runs an action for as long as its caller waits.
-func (a *actor) attend(w http.ResponseWriter, r *http.Request, _ Caller) error {
-	// A daemon that stops lets the action clean up.
-	a.chores.Add(1)
-	defer a.chores.Done()
+// serve runs an action for as long as its caller waits.
+func (a *actionRunner) serve(w http.ResponseWriter, r *http.Request, _ Caller) error {
+	// A daemon that is stopping waits for the action to clean up.
+	a.jobs.running.Add(1)
+	defer a.jobs.running.Done()
 	name, args, err := a.read(w, r)
 	if err == nil {
 		stream(w, func(log func(string)) (api.Results, error) { return a.run(r.Context(), name, args, log) })

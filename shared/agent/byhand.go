@@ -16,8 +16,8 @@ import (
 const (
 	flagDryRun = "dry-run"
 	allPhases  = "all"
-	// byHandPatience is how long a phase run by hand is retried while it waits.
-	byHandPatience = time.Minute
+	// byHandTimeout is how long a phase run by hand is retried while it waits.
+	byHandTimeout = time.Minute
 )
 
 func (p *program) phasesCommand() *cobra.Command {
@@ -69,7 +69,7 @@ func (p *program) phaseCommand() *cobra.Command {
 			if step.Name == allPhases {
 				only = ""
 			}
-			// A step that the daemon skips is what an operator runs by hand.
+			// A step that is named explicitly runs even if the daemon skips it.
 			if step.Run != nil {
 				skip = nil
 			}
@@ -103,7 +103,7 @@ func (p *program) runByHand(cmd *cobra.Command, steps []phase.Phase, dryRun bool
 	if err := p.unit.load(); err != nil {
 		return err
 	}
-	if err := p.unit.checkPlace(); err != nil {
+	if err := p.unit.checkAddress(); err != nil {
 		return err
 	}
 	say := printChange(cmd)
@@ -130,7 +130,7 @@ func (p *program) runByHand(cmd *cobra.Command, steps []phase.Phase, dryRun bool
 func (p *program) stepByHand(ctx context.Context, step phase.Phase, dryRun bool, say func(phase, what string)) relation.Status {
 	var last relation.Status
 	changed := false
-	for deadline := time.Now().Add(byHandPatience); ; time.Sleep(retryFirst) {
+	for deadline := time.Now().Add(byHandTimeout); ; time.Sleep(retryFirst) {
 		pass := p.unit.NewPass()
 		if pacer := p.role.Pacer; pacer != nil {
 			if err := pacer.SelectSetup(pass); err != nil {

@@ -38,7 +38,7 @@ func (m conditionMetrics) Collect(out chan<- prometheus.Metric) {
 	alive := m.pool.Alive()
 	lost := func(unit ledger.Unit) bool { return !slices.Contains(alive, unit) }
 	export(unitCondition, m.unit.own().Health())
-	export(appCondition, m.unit.Store.View().ApplicationHealth(m.unit.Name.App(), lost))
+	export(appCondition, m.unit.Replica.View().ApplicationHealth(m.unit.Name.App(), lost))
 }
 
 // distinct keeps the first condition of each code.

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"crypto/x509"
+	"path/filepath"
 	"time"
 
 	"coven/shared/agent/api"
@@ -15,19 +16,27 @@ import (
 // StoredCredential is a credential in a unit's state folder.
 type StoredCredential struct {
 	pki.Credential
-	// Series is that of the pass which asked for it.
+	// Series is the certificate series of the pass that requested it.
 	Series string `json:"series"`
 }
 
-// Credential returns the unit's stored credential; it is zero if there is none.
-func (u *Unit) Credential(purpose api.Purpose) pki.Credential {
-	// Renew replaces one that is damaged, and tells of one that is newer.
-	c, _ := host.Load[StoredCredential](u.credentialPath(purpose))
-	return c.Credential
+// Credentials stores and renews the unit's Kubernetes certificates.
+type Credentials struct {
+	dir     string
+	isNode  bool
+	metrics *Metrics
+	wake    func()
 }
 
-func (u *Unit) credentialPath(purpose api.Purpose) string {
-	return u.Path("credentials", string(purpose)+".json")
+// Get returns the stored credential for a purpose. It is zero if there is none.
+func (c *Credentials) Get(purpose api.Purpose) pki.Credential {
+	// Renew handles the error: it replaces a damaged file, and reports one of a newer format.
+	stored, _ := host.Load[StoredCredential](c.path(purpose))
+	return stored.Credential
+}
+
+func (c *Credentials) path(purpose api.Purpose) string {
+	return filepath.Join(c.dir, string(purpose)+".json")
 }
 
 const (
@@ -35,13 +44,13 @@ const (
 	codeRenewalLate      health.Code = "renewal-late"
 )
 
-// Holds notes a certificate that is in use: for the metrics, for renewal, and for
-// a warning. The first that is near expiry speaks for all that are renewed with it.
-func (u *Unit) Holds(p *phase.Pass, name string, cert *x509.Certificate) {
+// Track registers a certificate that is in use, for the metrics and for renewal. It warns of one
+// that is near expiry. All but the authorities are renewed together, so they share one warning.
+func (c *Credentials) Track(p *phase.Pass, name string, cert *x509.Certificate) {
 	if p.DryRun {
 		return
 	}
-	u.Metrics.Expires(name, cert.NotAfter)
+	c.metrics.Expires(name, cert.NotAfter)
 	if !cert.IsCA {
 		p.Certificates = append(p.Certificates, cert)
 	}
@@ -55,11 +64,11 @@ func (u *Unit) Holds(p *phase.Pass, name string, cert *x509.Certificate) {
 }
 
 // Renew returns the unit's credential for a purpose. It gets a new one when there
-// is none that works, or when the pass is of another series. A node's series moves
-// on in its turn, since it restarts the kubelet; any other unit renews at two thirds
-// of the life. While the old one still works, a failure is only a warning.
-func (u *Unit) Renew(ctx context.Context, p *phase.Pass, purpose api.Purpose, sign api.Signer) (pki.Credential, error) {
-	stored, err := host.LoadCache[StoredCredential](u.credentialPath(purpose))
+// is none that works, or when the pass is of another series. A node changes series only
+// in its rollout turn, since that restarts the kubelet. Any other unit renews at two thirds
+// of the certificate's life. While the old one still works, a failure is only a warning.
+func (c *Credentials) Renew(ctx context.Context, p *phase.Pass, purpose api.Purpose, sign api.Signer) (pki.Credential, error) {
+	stored, err := host.LoadCache[StoredCredential](c.path(purpose))
 	if err != nil {
 		return pki.Credential{}, phase.Blocked("%v", err)
 	}
@@ -67,13 +76,13 @@ func (u *Unit) Renew(ctx context.Context, p *phase.Pass, purpose api.Purpose, si
 	cert, err := pki.Parse(old.Certificate)
 	works := err == nil && time.Now().Before(cert.NotAfter) && !pki.Premature(cert, time.Now()) &&
 		(purpose != api.KubeletServing || cert.VerifyHostname(p.Self.Address.String()) == nil)
-	if works && stored.Series == p.Series() && (u.Role.IsNode() || !pki.Due(cert, time.Now())) {
-		u.Holds(p, string(purpose), cert)
+	if works && stored.Series == p.Series() && (c.isNode || !pki.Due(cert, time.Now())) {
+		c.Track(p, string(purpose), cert)
 		return old, nil
 	}
 	what := "store a new " + string(purpose) + " certificate"
 	if p.DryRun {
-		// It stands for one that differs in both parts.
+		// The placeholders make the dry run see that the key and the certificate change.
 		return pki.Credential{Key: "a new key", Certificate: "a new certificate", CA: old.CA}, p.Change(what, nil)
 	}
 	if works {
@@ -88,10 +97,10 @@ func (u *Unit) Renew(ctx context.Context, p *phase.Pass, purpose api.Purpose, si
 	}
 	switch {
 	case err == nil:
-		u.Wake()
-		return fresh, p.Change(what, func() error { return host.Save(u.credentialPath(purpose), StoredCredential{fresh, p.Series()}) })
+		c.wake()
+		return fresh, p.Change(what, func() error { return host.Save(c.path(purpose), StoredCredential{fresh, p.Series()}) })
 	case works && !p.Trial:
-		u.Metrics.Expires(string(purpose), cert.NotAfter)
+		c.metrics.Expires(string(purpose), cert.NotAfter)
 		p.Warn("cannot renew the %s certificate, which expires on %s: %v", purpose, cert.NotAfter.Format(time.DateOnly), err)
 		return old, nil
 	}

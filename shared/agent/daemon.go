@@ -17,19 +17,19 @@ import (
 	"coven/shared/waiting"
 )
 
-// errPlaceChanged ends the daemon's work at one address.
-var errPlaceChanged = errors.New("the unit's grant was moved or revoked")
+// errGrantChanged stops the daemon from serving at an address that is no longer granted to it.
+var errGrantChanged = errors.New("the unit's grant was moved or revoked")
 
 // notify tells systemd. Outside systemd there is nobody to tell.
 func notify(state string) { _, _ = daemon.SdNotify(false, state) }
 
-// pulse is the last time that the agent showed it is not stuck.
-type pulse struct{ last atomic.Pointer[time.Time] }
+// heartbeat holds the last time that the agent showed that it is not stuck.
+type heartbeat struct{ last atomic.Pointer[time.Time] }
 
-func (p *pulse) beat() { p.last.Store(new(time.Now())) }
+func (p *heartbeat) beat() { p.last.Store(new(time.Now())) }
 
 // feedWatchdog lets systemd restart the agent if a pass overruns its deadline.
-func (p *pulse) feedWatchdog(ctx context.Context, idle time.Duration) {
+func (p *heartbeat) feedWatchdog(ctx context.Context, idle time.Duration) {
 	interval, err := daemon.SdWatchdogEnabled(false)
 	if err != nil || interval == 0 {
 		return
@@ -47,7 +47,7 @@ func (p *program) daemon(ctx context.Context) error {
 	if unread != nil && !errors.Is(unread, errLedgerLost) {
 		return unread
 	}
-	var alive pulse
+	var alive heartbeat
 	alive.beat()
 	work, stop := context.WithCancel(ctx)
 	var g errgroup.Group
@@ -59,11 +59,11 @@ func (p *program) daemon(ctx context.Context) error {
 				return err
 			}
 		}
-		err := u.awaitPlace(work, &alive)
+		err := u.awaitAddress(work, &alive)
 		if err == nil {
 			err = p.serve(work, &alive)
 		}
-		if ctx.Err() == nil && u.Store.Ledger().IsRevoked(u.Name) {
+		if ctx.Err() == nil && u.Replica.Ledger().IsRevoked(u.Name) {
 			return p.retire(work)
 		}
 		return err
@@ -74,12 +74,12 @@ func (p *program) daemon(ctx context.Context) error {
 	return nil
 }
 
-// serve is the daemon's life as a member of its model.
-func (p *program) serve(ctx context.Context, alive *pulse) error {
+// serve runs gossip, the API, the metrics and the loop of passes, until one of them fails.
+func (p *program) serve(ctx context.Context, alive *heartbeat) error {
 	u := p.unit
-	self := u.Grant()
+	self := u.Replica.Grant()
 	pool, err := gossip.Listen(gossip.Config{
-		Unit: u.Name, Bind: self.Gossip(), Key: u.gossipKey, Store: u.Store, Log: u.Log,
+		Unit: u.Name, Bind: self.Gossip(), Key: u.gossipKey, Store: u.Replica.Store, Log: u.Log,
 		Locate: ledger.Grant.Gossip, Timing: gossip.DefaultTiming(),
 	})
 	if err != nil {
@@ -88,8 +88,8 @@ func (p *program) serve(ctx context.Context, alive *pulse) error {
 	u.Alive = pool.Alive
 	l, err := newLoop(u, p.role, alive)
 	g, ctx := errgroup.WithContext(ctx)
-	u.life = ctx
-	defer u.chores.Wait()
+	u.Jobs.daemon = ctx
+	defer u.Jobs.running.Wait()
 	g.Go(func() error { return pool.Run(ctx) })
 	g.Go(func() error {
 		if err != nil {
@@ -99,7 +99,7 @@ func (p *program) serve(ctx context.Context, alive *pulse) error {
 		g.Go(func() error { return s.serve(ctx, self.API()) })
 		g.Go(func() error { return s.serveRoot(ctx, api.SocketPath(u.Role)) })
 		g.Go(func() error { return u.serveMetrics(ctx, self, pool) })
-		g.Go(func() error { u.keepState(ctx); return nil })
+		g.Go(func() error { u.repairState(ctx); return nil })
 		if p.role.Background != nil {
 			g.Go(func() error { p.role.Background(ctx); return nil })
 		}
@@ -109,13 +109,13 @@ func (p *program) serve(ctx context.Context, alive *pulse) error {
 	return g.Wait()
 }
 
-// retire is the end of a removed unit, which may learn of its removal long after.
+// retire cleans the machine of a removed unit and stops its agent. The unit may learn of its removal long after it.
 func (p *program) retire(ctx context.Context) error {
 	u := p.unit
 	notify(daemon.SdNotifyReady)
 	notify(fmt.Sprintf("STATUS=%s: the unit was removed; cleaning the machine", relation.Terminated))
 	u.Log.Warn("this unit was removed from its model; cleaning the machine", "unit", u.Name)
-	if err := u.saveLedger(); err != nil {
+	if err := u.Replica.saveLedger(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
@@ -123,5 +123,5 @@ func (p *program) retire(ctx context.Context) error {
 	if err := p.leave(ctx, func(phase, what string) { u.Log.Info(what, "phase", phase) }); err != nil {
 		return err
 	}
-	return u.Systemd.Stop(ctx, u.Role.Service())
+	return u.Services.Systemd.Stop(ctx, u.Role.Service())
 }

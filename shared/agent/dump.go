@@ -25,31 +25,37 @@ import (
 // keptDumps is how many archives of the dump action stay on the machine.
 const keptDumps = 3
 
-// dumper collects a unit's part. It takes no lock, since a dump is wanted most when something is stuck.
+// dumper collects a unit's part of a dump. It takes no lock, since a dump is needed most when something is stuck.
 type dumper struct {
-	*Unit
-	role Role
+	machine dump.Machine
+	self    *Identity
+	replica *Replica
+	dir     string
+	// extra adds the role's own files. It may be nil.
+	extra func(context.Context, *dump.Part)
 }
 
-func (d dumper) machine() dump.Machine { return dump.Machine{Role: d.Role, Root: "/"} }
+func newDumper(u *Unit, role Role) dumper {
+	return dumper{machine: dump.Machine{Role: u.Role, Root: "/"}, self: &u.Identity, replica: u.Replica, dir: u.Path("dumps"), extra: role.Dump}
+}
 
 // write sends the part. unloaded is why the unit's state could not be read, if so.
 func (d dumper) write(ctx context.Context, w io.Writer, o dump.Options, unloaded error) error {
 	ctx, cancel := context.WithTimeout(ctx, dump.Timeout)
 	defer cancel()
-	p := dump.NewPart(w, d.machine().Redactor())
+	p := dump.NewPart(w, d.machine.Redactor())
 	if unloaded != nil {
 		p.Gap("the unit's state: %v", unloaded)
 	} else {
 		// Across a partition, each unit has a view of its own.
-		v := d.Store.View()
+		v := d.replica.View()
 		p.JSON("ledger.json", v.Ledger)
 		p.JSON("relations.json", v.Records)
-		if d.role.Dump != nil {
-			d.role.Dump(ctx, p)
+		if d.extra != nil {
+			d.extra(ctx, p)
 		}
 	}
-	d.machine().Collect(ctx, p, o)
+	d.machine.Collect(ctx, p, o)
 	return p.Close()
 }
 
@@ -69,8 +75,8 @@ func (d dumper) send(w http.ResponseWriter, r *http.Request, _ Caller) error {
 
 // archive makes a whole dump of this one unit.
 func (d dumper) archive(ctx context.Context, o dump.Options, alive []ledger.Unit) (api.Results, error) {
-	scratch := d.Path("dumps", "scratch")
-	// One that was killed may have left it.
+	scratch := filepath.Join(d.dir, "scratch")
+	// A dump that was killed may have left the folder behind.
 	if err := os.RemoveAll(scratch); err != nil {
 		return nil, fmt.Errorf("cannot start a dump: %w", err)
 	}
@@ -84,23 +90,23 @@ func (d dumper) archive(ctx context.Context, o dump.Options, alive []ledger.Unit
 	r, w := io.Pipe()
 	var writer sync.WaitGroup
 	writer.Go(func() { w.CloseWithError(d.write(ctx, w, o, nil)) })
-	err = errors.Join(folder.Add(d.Name, r), r.Close())
+	err = errors.Join(folder.Add(d.self.Name, r), r.Close())
 	if writer.Wait(); err != nil {
-		return nil, fmt.Errorf("cannot dump %s: %w", d.Name, err)
+		return nil, fmt.Errorf("cannot dump %s: %w", d.self.Name, err)
 	}
 	now := time.Now().UTC()
 	lost := func(unit ledger.Unit) bool { return !slices.Contains(alive, unit) }
-	summary, err := folder.Finish(dump.Model{View: d.Store.View(), Lost: lost}, d.machine().Redactor(), now)
+	summary, err := folder.Finish(dump.Model{View: d.replica.View(), Lost: lost}, d.machine.Redactor(), now)
 	if err != nil {
 		return nil, err
 	}
-	name := "coven-dump-" + strings.ReplaceAll(string(d.Name), "/", "-") + now.Format("-20060102-150405")
-	path := d.Path("dumps", name+".tar.gz")
+	name := "coven-dump-" + strings.ReplaceAll(string(d.self.Name), "/", "-") + now.Format("-20060102-150405")
+	path := filepath.Join(d.dir, name+".tar.gz")
 	if err := pack(folder, path, name); err != nil {
 		return nil, fmt.Errorf("cannot write %s: %w", path, err)
 	}
 	// The pattern is well formed, which is all that Glob can object to.
-	older, _ := filepath.Glob(d.Path("dumps", "*.tar.gz"))
+	older, _ := filepath.Glob(filepath.Join(d.dir, "*.tar.gz"))
 	older = slices.DeleteFunc(older, func(other string) bool { return other == path })
 	for _, old := range older[:max(0, len(older)+1-keptDumps)] {
 		err = errors.Join(err, os.Remove(old))
@@ -126,7 +132,7 @@ func (p *program) dumpCommand() *cobra.Command {
 		Short: "Print the unit's part of a dump as a .tar.gz, also while the agent is down",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return dumper{p.unit, p.role}.write(cmd.Context(), cmd.OutOrStdout(), o, p.unit.load())
+			return newDumper(p.unit, p.role).write(cmd.Context(), cmd.OutOrStdout(), o, p.unit.load())
 		},
 	}
 	cmd.Flags().BoolVar(&o.Workloads, catalog.ParamWorkloadLogs, false, "also take the logs of pods outside kube-system")

@@ -50,9 +50,9 @@ func serveRole(t *testing.T, role Role) served {
 		})
 	}
 	l := must(ledger.New("prod", s.Complete(), ledger.KeyOf(keyFor("operator")), units, len(units)))
-	u := newUnit(catalog.Master)
+	u := NewUnit(catalog.Master)
 	u.Name, u.key, u.Log = "master/0", keyFor("master/0"), slog.New(slog.DiscardHandler)
-	u.Store = must(relation.NewStore(ledger.KeyOf(keyFor("model")), must(l.Sign(keyFor("model")))))
+	u.Replica.Store = must(relation.NewStore(ledger.KeyOf(keyFor("model")), must(l.Sign(keyFor("model")))))
 
 	srv := newServer(u, role, nobody{})
 	listener := httptest.NewUnstartedServer(srv.mux)

@@ -78,7 +78,9 @@ func FuzzAction(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, charm uint8, name string, body []byte) {
 		c, runs := charms[int(charm)%len(charms)], 0
-		a := &actor{&Unit{Role: c.Role, Log: slog.New(slog.DiscardHandler)}, map[string]Action{}, make(chan struct{}, 1)}
+		u := NewUnit(c.Role)
+		u.Log = slog.New(slog.DiscardHandler)
+		a := newActionRunner(u, map[string]Action{})
 		for _, declared := range c.Actions {
 			a.actions[declared.Name] = func(_ context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
 				runs++
@@ -95,7 +97,7 @@ func FuzzAction(f *testing.F) {
 		}
 		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))
 		r.SetPathValue("name", name)
-		if err := a.attend(w, r, Caller{Operator: true}); err != nil {
+		if err := a.serve(w, r, Caller{Operator: true}); err != nil {
 			if !api.IsFinal(err) || runs > 0 {
 				t.Errorf("got %#v after %d runs", err, runs)
 			}

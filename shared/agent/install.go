@@ -68,14 +68,14 @@ func (p *program) installCommand() *cobra.Command {
 			if err := json.NewDecoder(cmd.InOrStdin()).Decode(&in); err != nil {
 				return fmt.Errorf("cannot read the installation from standard input: %w", err)
 			}
-			return p.unit.Enlist(cmd.Context(), in)
+			return p.unit.Install(cmd.Context(), in)
 		},
 	}
 }
 
-// Enlist makes the machine the unit that a ledger grants, and starts its agent.
+// Install stores the unit's grant and ledger, and starts its agent.
 // It is safe to repeat.
-func (u *Unit) Enlist(ctx context.Context, in api.Installation) error {
+func (u *Unit) Install(ctx context.Context, in api.Installation) error {
 	if err := u.loadKey(); err != nil {
 		return fmt.Errorf("cannot install before %s identify has run: %w", u.Role.Agent(), err)
 	}
@@ -86,12 +86,12 @@ func (u *Unit) Enlist(ctx context.Context, in api.Installation) error {
 	if g, _ := current.Grant(in.Unit); g.Key != ledger.KeyOf(u.key) || g.Role != u.Role {
 		return fmt.Errorf("cannot install: %s is not granted to this machine's %s key", in.Unit, u.Role)
 	}
-	// An installed unit keeps its state: an older ledger could let it found again.
+	// An installed unit keeps its state: an older ledger could let it found the cluster again.
 	if !host.Exists(u.Path(enrolmentFile)) {
 		if in.ModelSeed != nil {
 			err = host.Save(u.Path(SecretsFile), api.Secrets{ModelSeed: in.ModelSeed})
 		}
-		if err = errors.Join(err, u.Deposit(in.Secrets), host.Save(u.Path(ledgerFile), in.Ledger)); err != nil {
+		if err = errors.Join(err, u.Vault.Put(in.Secrets), host.Save(u.Path(ledgerFile), in.Ledger)); err != nil {
 			return err
 		}
 		if err := host.Save(u.Path(enrolmentFile), enrolment{in.Unit, in.ModelKey, in.GossipKey}); err != nil {
@@ -99,10 +99,10 @@ func (u *Unit) Enlist(ctx context.Context, in api.Installation) error {
 		}
 	}
 	s := u.service()
-	if _, err := u.Install(ctx, &phase.Pass{Announce: func(string, string) {}}, s); err != nil {
+	if _, err := u.Services.Install(ctx, &phase.Pass{Announce: func(string, string) {}}, s); err != nil {
 		return err
 	}
-	return u.Systemd.Start(ctx, s.Name)
+	return u.Services.Systemd.Start(ctx, s.Name)
 }
 
 func (u *Unit) service() host.Service {
@@ -134,11 +134,11 @@ func (p *program) uninstallCommand() *cobra.Command {
 				return err
 			} else if errors.Is(err, errLedgerLost) && !force {
 				return fmt.Errorf("%s may still belong to its cluster, but %w; run \"coven remove-unit %[1]s\", or pass --force to delete its pods and data now", u.Name, err)
-			} else if err == nil && !force && !u.Store.Ledger().IsRevoked(u.Name) {
+			} else if err == nil && !force && !u.Replica.Ledger().IsRevoked(u.Name) {
 				return fmt.Errorf("%s still belongs to its cluster; run \"coven remove-unit %[1]s\", or pass --force to delete its pods and data now", u.Name)
 			}
 			if host.Exists(host.UnitPath(u.Role.Service())) {
-				if err := u.Systemd.Stop(ctx, u.Role.Service()); err != nil {
+				if err := u.Services.Systemd.Stop(ctx, u.Role.Service()); err != nil {
 					return err
 				}
 			}
@@ -176,7 +176,7 @@ func (p *program) leave(ctx context.Context, announce func(phase, what string)) 
 	}
 	steps = append(steps, phase.Phase{Name: "forget", Run: func(ctx context.Context, pass *phase.Pass) error {
 		name := u.Role.Service()
-		return errors.Join(pass.Remove(u.Path(), host.WantsPath(name), host.UnitPath(name)), u.Systemd.Reload(ctx))
+		return errors.Join(pass.Remove(u.Path(), host.WantsPath(name), host.UnitPath(name)), u.Services.Systemd.Reload(ctx))
 	}})
 	if s := (&phase.Pass{Announce: announce}).Run(ctx, steps); s.State != relation.Active {
 		return fmt.Errorf("cannot clean the machine: %s: %s", s.Phase, s.Message)

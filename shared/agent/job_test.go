@@ -11,29 +11,29 @@ import (
 	"coven/shared/catalog"
 )
 
-func TestAChoreHoldsUpNoPass(t *testing.T) {
+func TestAJobHoldsUpNoPass(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		u := newUnit(catalog.Master)
-		u.life = t.Context()
-		var chore Job[string]
+		u := NewUnit(catalog.Master)
+		u.Jobs.daemon = t.Context()
+		var job Job[string]
 		var failure error
 		runs := 0
-		look := func(inputs string) Outcome[string] {
-			return chore.Poll(t.Context(), u, &phase.Pass{}, inputs, time.Minute, func(context.Context) (string, error) {
+		poll := func(inputs string) Outcome[string] {
+			return job.Poll(t.Context(), u.Jobs, &phase.Pass{}, inputs, time.Minute, func(context.Context) (string, error) {
 				runs++
 				time.Sleep(time.Second)
 				return inputs, failure
 			})
 		}
-		if look("old").Known || look("new").Known {
-			t.Fatal("an outcome is known before the chore has ended")
+		if poll("old").Known || poll("new").Known {
+			t.Fatal("an outcome is known before the job has ended")
 		}
 		<-u.wake
-		if look("new").Known {
+		if poll("new").Known {
 			t.Fatal("the outcome for other inputs is taken")
 		}
 		<-u.wake
-		if got := look("new"); got.Value != "new" || runs != 2 {
+		if got := poll("new"); got.Value != "new" || runs != 2 {
 			t.Fatalf("got %+v after %d runs", got, runs)
 		}
 
@@ -41,13 +41,13 @@ func TestAChoreHoldsUpNoPass(t *testing.T) {
 		failure = errors.New("away")
 		began := time.Now()
 		for range 2 {
-			look("new")
+			poll("new")
 			<-u.wake
-			time.Sleep(choreRetry)
+			time.Sleep(jobRetryInterval)
 		}
-		if got := look("new"); got.Err == nil || !got.FailingSince.Equal(began) || runs < 4 {
+		if got := poll("new"); got.Err == nil || !got.FailingSince.Equal(began) || runs < 4 {
 			t.Errorf("got %+v after %d runs", got, runs)
 		}
-		u.chores.Wait()
+		u.Jobs.running.Wait()
 	})
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // serveRoot takes the calls of root on this machine, as an operator's. That
-// gives root nothing new: it has the unit's key, and on a master the model's.
+// gives root nothing new: it can read the unit's key, and on a master the model's key.
 func (s *server) serveRoot(ctx context.Context, socket string) error {
 	dir := filepath.Dir(socket)
 	err := errors.Join(os.MkdirAll(filepath.Dir(dir), 0o755), os.RemoveAll(dir), os.Mkdir(dir, 0o700))
@@ -24,20 +24,20 @@ func (s *server) serveRoot(ctx context.Context, socket string) error {
 	if err != nil {
 		return fmt.Errorf("cannot listen on %s: %w", socket, err)
 	}
-	return errors.Join(s.serveOn(ctx, l, s.mux), os.RemoveAll(dir))
+	return errors.Join(serveOn(ctx, s.log, l, s.mux), os.RemoveAll(dir))
 }
 
-// askToLeave returns the ledger in which the unit is leaving, or is gone.
+// askToLeave asks the masters to remove the unit. It returns a ledger in which the unit is departing or removed.
 func (u *Unit) askToLeave(ctx context.Context, _ Caller, _ struct{}) (ledger.Signed, error) {
-	v := u.Store.View()
+	v := u.Replica.View()
 	signed, err := api.AskMasters(v, func(master api.Peer) (ledger.Signed, error) { return u.Client.Depart(ctx, master) })
 	if err == nil {
-		return signed, u.Accept(signed)
+		return signed, u.Replica.Accept(signed)
 	}
 	if api.IsFinal(err) {
 		// A unit that is gone already is refused everything but the ledger.
 		signed, missed := api.AskMasters(v, func(master api.Peer) (ledger.Signed, error) { return u.Client.Ledger(ctx, master) }, u.Name)
-		if missed == nil && u.Accept(signed) == nil && u.Store.Ledger().IsRevoked(u.Name) {
+		if missed == nil && u.Replica.Accept(signed) == nil && u.Replica.Ledger().IsRevoked(u.Name) {
 			return signed, nil
 		}
 	}

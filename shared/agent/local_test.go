@@ -32,7 +32,7 @@ func TestRootIsAnOperatorAndNoUnit(t *testing.T) {
 	for err != nil && waiting.Sleep(ctx, time.Millisecond) {
 		summary, err = client.Summary(ctx, peer)
 	}
-	if err != nil || summary.Ledger != s.Store.Ledger().Version {
+	if err != nil || summary.Ledger != s.replica.Store.Ledger().Version {
 		t.Fatalf("got %+v, %v", summary, err)
 	}
 	if mode := must(os.Stat(filepath.Dir(socket))).Mode().Perm(); mode != 0o700 {

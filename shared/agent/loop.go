@@ -20,10 +20,10 @@ import (
 
 const (
 	passTimeout = 5 * time.Minute
-	// A pass that stops short is retried after retryFirst, then ever more slowly.
+	// A pass that ends early is retried after retryFirst, then ever more slowly.
 	retryFirst = 150 * time.Millisecond
-	// burstGap gathers a burst of records into one pass.
-	burstGap = 50 * time.Millisecond
+	// debounce gathers a burst of records into one pass.
+	debounce = 50 * time.Millisecond
 )
 
 const (
@@ -32,30 +32,30 @@ const (
 	codePhasesSkipped health.Code = "phases-skipped"
 )
 
-// SetupStep names the step in which the Pacer steers a pass.
+// SetupStep names the step in which the Pacer selects the setup that a pass renders.
 const SetupStep = "setup"
 
 // loop runs the phases, and publishes the outcome.
 type loop struct {
-	*Unit
-	publisher
-	steps []phase.Phase
-	pacer Pacer
-	alive *pulse
-	// saved is what the disk has of the view.
-	saved essentials
-	// gossiped tells of a ledger or a peer's record, and seen is what the last pass acted on.
+	unit      *Unit
+	publisher *publisher
+	steps     []phase.Phase
+	pacer     Pacer
+	alive     *heartbeat
+	// saved is the part of the view that was last written to disk.
+	saved durableView
+	// gossiped is signalled when a ledger or a peer's record arrives. seen is the view of the last pass.
 	gossiped chan struct{}
 	seen     relation.View
 }
 
-func newLoop(u *Unit, role Role, alive *pulse) (*loop, error) {
+func newLoop(u *Unit, role Role, alive *heartbeat) (*loop, error) {
 	steps, err := phase.Select(role.Phases, "", u.Settings.SkipPhases)
 	if err != nil {
 		return nil, err
 	}
-	l := &loop{Unit: u, publisher: publisher{unit: u}, steps: steps, pacer: role.Pacer, alive: alive, gossiped: make(chan struct{}, 1)}
-	u.Store.Listen(func(update relation.Update) {
+	l := &loop{unit: u, publisher: &publisher{unit: u}, steps: steps, pacer: role.Pacer, alive: alive, gossiped: make(chan struct{}, 1)}
+	u.Replica.Store.Listen(func(update relation.Update) {
 		if update.Unit != u.Name {
 			waiting.Nudge(l.gossiped)
 		} else if update.Digest.Records[u.Name] > u.own().Counter {
@@ -63,23 +63,23 @@ func newLoop(u *Unit, role Role, alive *pulse) (*loop, error) {
 			u.Wake()
 		}
 	})
-	// The stored record tells of the last run, and may say "active".
-	return l, l.publish(u.NewPass().Record, relation.Status{State: relation.Maintenance, Message: "starting"})
+	// The stored record is from the agent's last run and may say "active", so it is replaced at once.
+	return l, l.publisher.publish(u.NewPass().Record, relation.Status{State: relation.Maintenance, Message: "starting"})
 }
 
-// NewPass reads the inputs. The pass follows the newest spec, unless it is steered.
+// NewPass reads the inputs. The pass follows the newest spec, unless a Pacer selects an older one.
 func (u *Unit) NewPass() *phase.Pass {
-	v := u.Store.View()
+	v := u.Replica.View()
 	self, _ := v.Grant(u.Name)
 	p := &phase.Pass{View: v, Self: self, Record: v.Records[u.Name], Redact: u.Redactor.Text}
 	p.Follow(v.Spec, ledger.SetupOf(v.Spec))
 	p.Record.Unit, p.Record.Key, p.Record.Granted = u.Name, self.Key, self.Since
 	p.Record.Applied.Agent = version.Version
 	p.Record.Conditions, p.Record.Warnings = nil, nil
-	for _, warning := range u.copies.warnings(v.Ledger) {
+	for _, warning := range u.strays.warnings(v.Ledger) {
 		p.Report(health.Warning(codeStrayUnit, "%s", warning))
 	}
-	if err := u.Store.Outdated(); err != nil {
+	if err := u.Replica.Store.Outdated(); err != nil {
 		p.Report(health.Warning(codeAgentOutdated, "%v for this unit's agent too, with: %s", err, v.Command("refresh")))
 	}
 	return p
@@ -90,42 +90,42 @@ func (l *loop) run(ctx context.Context, self ledger.Grant) error {
 	var pause time.Duration
 	for {
 		l.alive.beat()
-		if l.Grant().Address != self.Address {
-			if err := l.saveLedger(); err != nil {
+		if l.unit.Replica.Grant().Address != self.Address {
+			if err := l.unit.Replica.saveLedger(); err != nil {
 				return err
 			}
-			return errPlaceChanged
+			return errGrantChanged
 		}
 		status := l.pass(ctx)
 		switch {
 		case status.State == relation.Active:
-			pause = l.Settings.Interval
+			pause = l.unit.Settings.Interval
 		case status.Phase != last.Phase || status.State != last.State:
 			pause = retryFirst
 		case status.State == relation.Waiting || status.State == relation.Maintenance:
-			pause = min(pause+pause/16, l.Settings.Interval)
+			pause = min(pause+pause/16, l.unit.Settings.Interval)
 		default:
-			pause = min(2*pause, l.Settings.Interval)
+			pause = min(2*pause, l.unit.Settings.Interval)
 		}
 		last = status
-		if !l.rest(ctx, pause) {
+		if !l.sleep(ctx, pause) {
 			return ctx.Err()
 		}
 	}
 }
 
-// rest returns when there is cause for a pass, and reports false if ctx ends first.
-func (l *loop) rest(ctx context.Context, pause time.Duration) bool {
-	due := time.After(burstGap + pause)
-	for waiting.Sleep(ctx, burstGap) {
+// sleep returns when there is cause for a pass, and reports false if ctx ends first.
+func (l *loop) sleep(ctx context.Context, pause time.Duration) bool {
+	due := time.After(debounce + pause)
+	for waiting.Sleep(ctx, debounce) {
 		select {
 		case <-ctx.Done():
-		case <-l.wake:
+		case <-l.unit.wake:
 			return true
 		case <-due:
 			return true
 		case <-l.gossiped:
-			if isNews(l.Name, l.seen, l.Store.View()) {
+			if needsPass(l.unit.Name, l.seen, l.unit.Replica.View()) {
 				return true
 			}
 		}
@@ -136,56 +136,56 @@ func (l *loop) rest(ctx context.Context, pause time.Duration) bool {
 func (l *loop) pass(daemon context.Context) relation.Status {
 	ctx, cancel := context.WithTimeout(daemon, passTimeout)
 	defer cancel()
-	unlock, err := l.Lock(ctx)
+	unlock, err := l.unit.Lock(ctx)
 	if err != nil {
 		return relation.Status{State: relation.Error, Message: err.Error()}
 	}
 	defer unlock()
-	defer l.drop()
-	p := l.NewPass()
+	defer l.publisher.drop()
+	p := l.unit.NewPass()
 	l.seen = p.View
 	if p.Self.Unit == "" {
-		l.Wake()
+		l.unit.Wake()
 		return relation.Status{State: relation.Terminated}
 	}
 	before := p.Record.Status
-	p.Finished, p.Announce = l.Metrics.observe, l.announcer(p)
-	steered := false
-	steer := func(_ context.Context, p *phase.Pass) (err error) {
+	p.Finished, p.Announce = l.unit.Metrics.observe, l.announcer(p)
+	selected := false
+	selectSetup := func(_ context.Context, p *phase.Pass) (err error) {
 		if l.pacer != nil {
 			err = l.pacer.SelectSetup(p)
-			steered = err == nil
+			selected = err == nil
 		}
 		return err
 	}
-	early := max(0, slices.IndexFunc(l.steps, func(s phase.Phase) bool { return !s.BeforeSetup }))
+	setupAt := max(0, slices.IndexFunc(l.steps, func(s phase.Phase) bool { return !s.BeforeSetup }))
 	status := p.Run(ctx, slices.Concat(
-		[]phase.Phase{{Name: "store", Run: l.store, NonBlocking: true}}, l.steps[:early], []phase.Phase{{Name: SetupStep, Run: steer}}, l.steps[early:],
+		[]phase.Phase{{Name: "store", Run: l.store, NonBlocking: true}}, l.steps[:setupAt], []phase.Phase{{Name: SetupStep, Run: selectSetup}}, l.steps[setupAt:],
 	))
-	l.stopped.Store(new(p.Stopped))
+	l.unit.stopped.Store(new(p.Stopped))
 	if daemon.Err() != nil {
 		return status
 	}
-	if steered {
+	if selected {
 		status = l.pacer.Evaluate(ctx, p)
 	}
 	if status.State == relation.Active {
 		p.Record.Applied.Revision = p.View.Spec.Revision
 	}
-	if skipped := l.Settings.SkipPhases; len(skipped) > 0 {
-		p.Report(health.Warning(codePhasesSkipped, "skips phase %s", strings.Join(skipped, ", ")).WithFix("see %s", settingsPath(l.Role)))
+	if skipped := l.unit.Settings.SkipPhases; len(skipped) > 0 {
+		p.Report(health.Warning(codePhasesSkipped, "skips phase %s", strings.Join(skipped, ", ")).WithFix("see %s", settingsPath(l.unit.Role)))
 	}
 	l.logStatus(before, status)
-	l.report(p.Record, status)
+	l.publisher.report(p.Record, status)
 	return status
 }
 
 // announcer logs, counts and publishes the changes of a pass.
 func (l *loop) announcer(p *phase.Pass) func(step, what string) {
-	before, lasting := p.Record.Status, slices.DeleteFunc(slices.Clone(l.last().Conditions), health.Condition.IsFault)
+	before, lasting := p.Record.Status, slices.DeleteFunc(slices.Clone(l.publisher.last().Conditions), health.Condition.IsFault)
 	return func(step, what string) {
-		l.Log.Info(what, "phase", step)
-		l.Metrics.changes.WithLabelValues(step).Inc()
+		l.unit.Log.Info(what, "phase", step)
+		l.unit.Metrics.changes.WithLabelValues(step).Inc()
 		if slices.ContainsFunc(l.steps, func(s phase.Phase) bool { return s.Name == step && s.Quiet }) {
 			return
 		}
@@ -193,24 +193,24 @@ func (l *loop) announcer(p *phase.Pass) func(step, what string) {
 		if before.Phase != step || before.State != relation.Error && before.State != relation.Blocked {
 			record := p.Record
 			record.Conditions = lasting
-			l.progress(record, relation.Status{State: relation.Maintenance, Phase: step, Message: what})
+			l.publisher.progress(record, relation.Status{State: relation.Maintenance, Phase: step, Message: what})
 		}
 	}
 }
 
-// essentials is the part of a view that a machine's state depends on. A peer's
-// status is not among them, and so costs no write.
-type essentials struct {
+// durableView is the part of a view that a machine's state depends on. It omits the
+// peers' statuses, so that a change of status causes no write.
+type durableView struct {
 	ledger  ledger.Version
 	cni     []*relation.CNIBag
 	control []*relation.ControlBag
 	servers []netip.AddrPort
-	// ceph is what a fence needs, also when the node is gone.
+	// ceph has the nodes' addresses as Ceph sees them, which are needed to fence a node that is gone.
 	ceph [][]netip.Addr
 }
 
-func essentialsOf(v relation.View) essentials {
-	e := essentials{ledger: v.Version, servers: v.APIServers()}
+func durableViewOf(v relation.View) durableView {
+	e := durableView{ledger: v.Version, servers: v.APIServers()}
 	for _, g := range v.Grants {
 		e.cni, e.control = append(e.cni, v.Records[g.Unit].CNI), append(e.control, v.Records[g.Unit].Control)
 		e.ceph = append(e.ceph, v.CephAddresses(g))
@@ -218,21 +218,21 @@ func essentialsOf(v relation.View) essentials {
 	return e
 }
 
-// store puts what the pass acts on on disk, so that a restart acts on no less,
-// and keeps the agent's own unit in place.
+// store saves the pass's view, so that a restarted agent never acts on an older one.
+// It also repairs the agent's own systemd unit.
 func (l *loop) store(ctx context.Context, p *phase.Pass) error {
-	if now := essentialsOf(p.View); !reflect.DeepEqual(now, l.saved) {
-		if err := errors.Join(l.saveLedger(), l.savePeers()); err != nil {
+	if now := durableViewOf(p.View); !reflect.DeepEqual(now, l.saved) {
+		if err := errors.Join(l.unit.Replica.saveLedger(), l.unit.Replica.savePeers()); err != nil {
 			return err
 		}
 		l.saved = now
 	}
-	_, err := l.Install(ctx, p, l.service())
+	_, err := l.unit.Services.Install(ctx, p, l.unit.service())
 	return err
 }
 
-// logStatus logs a status that is news. Coming back to the same one after a
-// repair is not: the repair has had its line.
+// logStatus logs a status that differs from the one before the pass. A repair
+// that ends in the same status has logged its own line.
 func (l *loop) logStatus(before, now relation.Status) {
 	if before.State == now.State && before.Phase == now.Phase && before.Message == clip(now.Message, maxMessage) {
 		return
@@ -241,5 +241,5 @@ func (l *loop) logStatus(before, now relation.Status) {
 	if now.State == relation.Error || now.State == relation.Blocked {
 		level = slog.LevelError
 	}
-	l.Log.Log(context.Background(), level, now.Message, "status", now.State, "phase", now.Phase)
+	l.unit.Log.Log(context.Background(), level, now.Message, "status", now.State, "phase", now.Phase)
 }

@@ -27,8 +27,7 @@ type Metrics struct {
 	expiry   *prometheus.GaugeVec
 }
 
-// NewMetrics makes them, with a registry of their own.
-func NewMetrics() *Metrics {
+func newMetrics() *Metrics {
 	r := prometheus.NewRegistry()
 	add := promauto.With(r)
 	counter := func(name, help, label string) *prometheus.CounterVec {
@@ -62,7 +61,7 @@ func (m *Metrics) Expires(certificate string, at time.Time) {
 	m.expiry.WithLabelValues(certificate).Set(float64(at.Unix()))
 }
 
-// serveMetrics needs no key of its callers, so it tells no more than numbers,
+// serveMetrics does not authenticate its callers, so it serves only numbers,
 // the unit's state and the codes of its conditions.
 func (u *Unit) serveMetrics(ctx context.Context, self ledger.Grant, pool membership) error {
 	r := u.Metrics.registry
@@ -72,7 +71,7 @@ func (u *Unit) serveMetrics(ctx context.Context, self ledger.Grant, pool members
 			func() float64 { return float64(value()) })
 	}
 	alivePeers := func() (n int) {
-		l := u.Store.Ledger()
+		l := u.Replica.Ledger()
 		for _, unit := range pool.Alive() {
 			if _, granted := l.Grant(unit); granted && unit != u.Name {
 				n++
@@ -82,11 +81,11 @@ func (u *Unit) serveMetrics(ctx context.Context, self ledger.Grant, pool members
 	}
 	const peersHelp = "Other units of the model, by whether they answer gossip."
 	gauge("coven_peers", peersHelp, prometheus.Labels{"state": "alive"}, alivePeers)
-	gauge("coven_peers", peersHelp, prometheus.Labels{"state": "lost"}, func() int { return len(u.Store.Ledger().Grants) - 1 - alivePeers() })
+	gauge("coven_peers", peersHelp, prometheus.Labels{"state": "lost"}, func() int { return len(u.Replica.Ledger().Grants) - 1 - alivePeers() })
 	gauge("coven_applied_revision", "The last spec that the unit carried out in full.", nil, func() int { return int(u.own().Applied.Revision) })
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(r, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeHealth(w, u.own()) })
-	return u.serveHTTP(ctx, netip.AddrPortFrom(self.Address, catalog.ForRole(u.Role).Ports.Metrics), nil, mux)
+	return serveHTTP(ctx, u.Log, netip.AddrPortFrom(self.Address, catalog.ForRole(u.Role).Ports.Metrics), nil, mux)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,28 +17,18 @@ import (
 
 const (
 	// A failed installation is tried again after aptRetryFirst, then ever more slowly.
-	aptRetryFirst = 10 * time.Second
-	aptRetryLast  = 5 * time.Minute
-	aptPoll       = 200 * time.Millisecond
+	aptRetryFirst   = 10 * time.Second
+	aptRetryLast    = 5 * time.Minute
+	aptPollInterval = 200 * time.Millisecond
 )
-
-// Packages has the distribution's packages of those names installed. apt works
-// in a unit of its own, and until it is done the result is Busy. Only a phase
-// may call it.
-func (u *Unit) Packages(ctx context.Context, p *phase.Pass, names []string) error {
-	if u.apt == nil {
-		u.apt = &installer{tasks: u.Systemd, name: fmt.Sprintf("coven-%s-packages", u.Role), dir: host.RunDir, wake: u.Wake}
-	}
-	return u.apt.ensure(ctx, p, names)
-}
 
 type taskRunner interface {
 	Launch(context.Context, host.Task) error
 	Running(ctx context.Context, name string) (bool, error)
 }
 
-// installer runs apt for one agent.
-type installer struct {
+// Packages installs the distribution's packages with apt. Only phases may use it, since it has no lock.
+type Packages struct {
 	dpkg      host.Dpkg
 	tasks     taskRunner
 	name, dir string
@@ -48,12 +37,12 @@ type installer struct {
 	attempts
 }
 
-// attempts is how it has gone since all was last installed.
+// attempts tracks the runs of apt since the last time that no package was missing.
 type attempts struct {
-	// launched is set until the end of an attempt is seen, and updated if that
-	// attempt fetches the lists.
+	// launched is set until the end of an attempt is seen. updated is set if that
+	// attempt ran apt-get update.
 	launched, updated bool
-	// stale is set once the lists are in doubt.
+	// stale is set after a failure, which outdated package lists may have caused.
 	stale bool
 	// cause is why an attempt with new lists failed.
 	cause string
@@ -61,47 +50,49 @@ type attempts struct {
 	next  time.Time
 }
 
-func (in *installer) unit() string { return in.name + ".service" }
-func (in *installer) log() string  { return filepath.Join(in.dir, in.name+".log") }
+func (pk *Packages) unit() string { return pk.name + ".service" }
+func (pk *Packages) log() string  { return filepath.Join(pk.dir, pk.name+".log") }
 
-func (in *installer) ensure(ctx context.Context, p *phase.Pass, names []string) error {
-	missing, err := in.dpkg.Missing(names)
+// Ensure has the named packages installed. apt runs in a systemd unit of its own,
+// and until it is done the result is Busy.
+func (pk *Packages) Ensure(ctx context.Context, p *phase.Pass, names []string) error {
+	missing, err := pk.dpkg.Missing(names)
 	if err != nil || len(missing) == 0 {
-		in.attempts = attempts{}
+		pk.attempts = attempts{}
 		return err
 	}
-	if !in.dpkg.HasApt() {
+	if !pk.dpkg.HasApt() {
 		return phase.Blocked("cannot install %s: this machine has no apt-get; use a Debian or Ubuntu machine", strings.Join(missing, ", "))
 	}
-	running, err := in.tasks.Running(ctx, in.unit())
+	running, err := pk.tasks.Running(ctx, pk.unit())
 	if err != nil {
 		return err
 	}
 	// apt may have finished since the first look.
-	if missing, err = in.dpkg.Missing(names); err != nil || len(missing) == 0 {
+	if missing, err = pk.dpkg.Missing(names); err != nil || len(missing) == 0 {
 		return err
 	}
-	if in.launched && !running {
-		in.failed()
+	if pk.launched && !running {
+		pk.failed()
 	}
-	if !running && !time.Now().Before(in.next) {
-		if err := p.Change("install "+strings.Join(missing, ", "), func() error { return in.launch(ctx, missing) }); err != nil {
+	if !running && !time.Now().Before(pk.next) {
+		if err := p.Change("install "+strings.Join(missing, ", "), func() error { return pk.launch(ctx, missing) }); err != nil {
 			return err
 		}
 		running = !p.DryRun
 	}
-	if running && in.watching.CompareAndSwap(false, true) {
-		time.AfterFunc(aptPoll, in.watch)
+	if running && pk.watching.CompareAndSwap(false, true) {
+		time.AfterFunc(aptPollInterval, pk.watch)
 	}
-	return in.status(p, missing)
+	return pk.status(p, missing)
 }
 
-func (in *installer) status(p *phase.Pass, missing []string) error {
+func (pk *Packages) status(p *phase.Pass, missing []string) error {
 	list := strings.Join(missing, ", ")
 	switch {
-	case in.cause != "":
+	case pk.cause != "":
 		return phase.Blocked("cannot install %s: %s; on the machine, run: apt-get update && apt-get install --no-install-recommends %s",
-			list, in.cause, strings.Join(missing, " "))
+			list, pk.cause, strings.Join(missing, " "))
 	case p.ByHand || p.DryRun:
 		// A phase that is run by hand is repeated only while it waits.
 		return phase.Waiting("waiting for apt-get to install %s", list)
@@ -109,56 +100,56 @@ func (in *installer) status(p *phase.Pass, missing []string) error {
 	return phase.Busy("installing %s", list)
 }
 
-// failed notes an attempt that left packages missing. With old lists that proves
-// nothing, and the next follows at once.
-func (in *installer) failed() {
-	in.launched, in.stale = false, true
-	if in.updated {
-		printed, _ := os.ReadFile(in.log()) // Without it, the cause says so.
-		in.cause = aptCause(string(printed))
-		in.pause = min(max(2*in.pause, aptRetryFirst), aptRetryLast)
-		in.next = time.Now().Add(in.pause)
+// failed notes an attempt that left packages missing. If it did not update the package
+// lists, the next attempt does, and follows at once.
+func (pk *Packages) failed() {
+	pk.launched, pk.stale = false, true
+	if pk.updated {
+		printed, _ := os.ReadFile(pk.log()) // aptCause has a message for an empty log.
+		pk.cause = aptCause(string(printed))
+		pk.pause = min(max(2*pk.pause, aptRetryFirst), aptRetryLast)
+		pk.next = time.Now().Add(pk.pause)
 	}
 }
 
 // watch wakes the agent when apt has ended.
-func (in *installer) watch() {
+func (pk *Packages) watch() {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	if running, err := in.tasks.Running(ctx, in.unit()); err == nil && running {
-		time.AfterFunc(aptPoll, in.watch)
+	if running, err := pk.tasks.Running(ctx, pk.unit()); err == nil && running {
+		time.AfterFunc(aptPollInterval, pk.watch)
 		return
 	}
-	in.watching.Store(false)
-	in.wake()
+	pk.watching.Store(false)
+	pk.wake()
 }
 
-func (in *installer) launch(ctx context.Context, names []string) error {
-	presets := filepath.Join(in.dir, "presets")
-	err := errors.Join(host.Public(filepath.Join(presets, "00-coven.preset"), []byte("disable *\n")).Write(), host.Public(in.log(), nil).Write())
+func (pk *Packages) launch(ctx context.Context, names []string) error {
+	presets := filepath.Join(pk.dir, "presets")
+	err := errors.Join(host.Public(filepath.Join(presets, "00-coven.preset"), []byte("disable *\n")).Write(), host.Public(pk.log(), nil).Write())
 	if err != nil {
 		return err
 	}
-	update := in.stale || !in.dpkg.HasLists()
-	err = in.tasks.Launch(ctx, host.Task{
-		Name: in.unit(), Description: "install " + strings.Join(names, " "), Log: in.log(),
-		// Packages' scripts start no service when systemd is said to be offline, and
-		// enable none against a preset. Unlike policy-rc.d, neither outlasts the task.
+	update := pk.stale || !pk.dpkg.HasLists()
+	err = pk.tasks.Launch(ctx, host.Task{
+		Name: pk.unit(), Description: "install " + strings.Join(names, " "), Log: pk.log(),
+		// SYSTEMD_OFFLINE keeps packages' scripts from starting services, and the preset from
+		// enabling them. Unlike policy-rc.d, neither outlasts the task.
 		Env:   []string{"SYSTEMD_OFFLINE=1", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "LC_ALL=C"},
 		Binds: []host.Bind{{Source: presets, Target: "/run/systemd/system-preset"}},
-		Steps: in.steps(names, update),
+		Steps: pk.steps(names, update),
 	})
-	in.launched, in.updated = err == nil, update
+	pk.launched, pk.updated = err == nil, update
 	return err
 }
 
-func (in *installer) steps(names []string, update bool) (steps []host.Step) {
+func (pk *Packages) steps(names []string, update bool) (steps []host.Step) {
 	// apt waits for dpkg's lock but not for that of its lists, so agents take turns.
 	add := func(optional bool, args ...string) {
-		steps = append(steps, host.Step{Optional: optional, Args: append([]string{"/usr/bin/flock", filepath.Join(in.dir, "packages.lock")}, args...)})
+		steps = append(steps, host.Step{Optional: optional, Args: append([]string{"/usr/bin/flock", filepath.Join(pk.dir, "packages.lock")}, args...)})
 	}
-	if in.dpkg.Interrupted() {
-		// What this cannot configure, --fix-broken completes.
+	if pk.dpkg.Interrupted() {
+		// If this fails, --fix-broken below finishes the job.
 		add(true, "dpkg", "--force-confdef", "--force-confold", "--configure", "--pending")
 	}
 	if update {

@@ -21,7 +21,7 @@ const dpkgStatus = "var/lib/dpkg/status"
 
 // aptMachine is a machine with "old" installed, on which the test plays apt.
 type aptMachine struct {
-	*installer
+	*Packages
 	t       *testing.T
 	started []host.Task
 	running atomic.Bool
@@ -30,7 +30,7 @@ type aptMachine struct {
 
 func newAptMachine(t *testing.T, files ...string) *aptMachine {
 	m := &aptMachine{t: t}
-	m.installer = &installer{dpkg: host.Dpkg{Root: t.TempDir()}, tasks: m, name: "apt", dir: t.TempDir(), wake: func() { m.woken.Add(1) }}
+	m.Packages = &Packages{dpkg: host.Dpkg{Root: t.TempDir()}, tasks: m, name: "apt", dir: t.TempDir(), wake: func() { m.woken.Add(1) }}
 	for _, name := range append(files, "usr/bin/apt-get") {
 		m.write(filepath.Join(m.dpkg.Root, name), "")
 	}
@@ -64,13 +64,13 @@ func (m *aptMachine) install(names ...string) {
 func (m *aptMachine) end(printed string) {
 	m.write(m.log(), printed)
 	m.running.Store(false)
-	time.Sleep(2 * aptPoll)
+	time.Sleep(2 * aptPollInterval)
 }
 
 // pass runs one pass, and checks its state and how often apt has been started.
 func (m *aptMachine) pass(dryRun bool, want relation.State, starts int) string {
 	m.t.Helper()
-	err := m.ensure(m.t.Context(), &phase.Pass{DryRun: dryRun, Announce: func(string, string) {}}, []string{"old", "new"})
+	err := m.Ensure(m.t.Context(), &phase.Pass{DryRun: dryRun, Announce: func(string, string) {}}, []string{"old", "new"})
 	if phase.StateOf(err) != want || len(m.started) != starts {
 		m.t.Fatalf("%s (%v) after %d starts; want %s after %d", phase.StateOf(err), err, len(m.started), want, starts)
 	}

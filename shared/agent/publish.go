@@ -21,7 +21,7 @@ const (
 	maxCauses, shortCause        = 3000, 100
 	maxConditions                = 16
 	// progressEvery spaces out the records of a unit that is busy. Each costs a write and
-	// a message to every unit, so in a large model there is progressPerUnit for each of them.
+	// a message to every unit, so a large model adds progressPerUnit for each unit.
 	progressEvery, progressPerUnit, progressLimit = 250 * time.Millisecond, 200 * time.Millisecond, 30 * time.Second
 	smallModel                                    = 4
 )
@@ -35,61 +35,61 @@ type publisher struct {
 	unit *Unit
 
 	mu sync.Mutex
-	// held is the newest progress that is not published yet, and due publishes it.
-	held *relation.Record
-	due  *time.Timer
+	// pending is the newest progress that is not published yet, and timer publishes it.
+	pending *relation.Record
+	timer   *time.Timer
 }
 
-// progress tells of a change that is about to be made. Of a run of quick ones, only some are told.
+// progress publishes a change that is about to be made. Changes in quick succession are coalesced.
 func (p *publisher) progress(r relation.Record, s relation.Status) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.last().Status.State != relation.Maintenance {
-		p.tell(r, s)
+		p.publishNow(r, s)
 		return
 	}
-	if p.held == nil {
-		p.due = time.AfterFunc(progressGap(len(p.unit.Store.Ledger().Grants)), func() {
+	if p.pending == nil {
+		p.timer = time.AfterFunc(progressGap(len(p.unit.Replica.Ledger().Grants)), func() {
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			if p.held != nil {
-				p.tell(*p.held, p.held.Status)
+			if p.pending != nil {
+				p.publishNow(*p.pending, p.pending.Status)
 			}
 		})
 	}
 	r.Status = s
-	p.held = &r
+	p.pending = &r
 }
 
 // report publishes the outcome of a pass.
 func (p *publisher) report(r relation.Record, s relation.Status) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.tell(r, s)
+	p.publishNow(r, s)
 }
 
-// drop forgets the progress that is held.
+// drop forgets the progress that is pending.
 func (p *publisher) drop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.held = nil
+	p.pending = nil
 }
 
-func (p *publisher) tell(r relation.Record, s relation.Status) {
-	if p.held != nil {
-		p.held = nil
-		p.due.Stop()
+func (p *publisher) publishNow(r relation.Record, s relation.Status) {
+	if p.pending != nil {
+		p.pending = nil
+		p.timer.Stop()
 	}
 	if err := p.publish(r, s); err != nil {
 		p.unit.Log.Error("cannot publish the unit's record", "error", err)
 	}
 }
 
-// last is the store's copy. That has the highest counter known, also one that
+// last returns the store's copy of the record. That has the highest counter known, also one that
 // peers remember and a restored disk does not.
-func (p *publisher) last() relation.Record { return p.unit.Store.View().Records[p.unit.Name] }
+func (p *publisher) last() relation.Record { return p.unit.Replica.View().Records[p.unit.Name] }
 
-// own is what the unit has said since its agent started.
+// own returns the last record that the unit has published since its agent started.
 func (u *Unit) own() relation.Record { return *cmp.Or(u.published.Load(), new(relation.Record)) }
 
 func clip(text string, limit int) string {
@@ -127,11 +127,11 @@ func (p *publisher) publish(r relation.Record, s relation.Status) error {
 		r.Status.Since = time.Now().UTC().Truncate(time.Second)
 	}
 	r.Counter++
-	signed, err := r.Sign(u.Store.Model(), u.key)
+	signed, err := r.Sign(u.Replica.Store.Model(), u.key)
 	if err != nil {
 		return err
 	}
-	// A full disk must not keep the unit from saying so. If the counter is lost
+	// A full disk must not keep the unit from reporting it. If the counter is lost
 	// with the write, gossip brings it back.
 	if err := host.Save(u.Path(recordFile), []ledger.Signed{signed}); err != nil {
 		u.Log.Error("cannot store the unit's record", "error", err)
@@ -141,5 +141,5 @@ func (p *publisher) publish(r relation.Record, s relation.Status) error {
 	}
 	u.published.Store(&r)
 	notify(fmt.Sprintf("STATUS=%s: %s", s.State, s.Message))
-	return u.Store.MergeRecord(signed)
+	return u.Replica.Store.MergeRecord(signed)
 }

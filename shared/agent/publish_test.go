@@ -33,10 +33,10 @@ func settledLoop(t *testing.T) *loop {
 	master.Unit = "master/0"
 	first := must(ledger.New("prod", s.Complete(), ledger.KeyOf(keyFor("operator")), []ledger.Enrolment{master, enrolWorker(0)}, 2))
 	// The role names the state folder, which this puts in the test's own.
-	u := newUnit(catalog.Role(must(filepath.Rel(host.StateRoot, t.TempDir()))))
+	u := NewUnit(catalog.Role(must(filepath.Rel(host.StateRoot, t.TempDir()))))
 	u.Name, u.key, u.Log = "worker/0", keyFor("worker/0"), slog.New(slog.DiscardHandler)
-	u.Store = must(relation.NewStore(ledger.KeyOf(keyFor("model")), must(first.Sign(keyFor("model")))))
-	l := must(newLoop(u, Role{}, new(pulse)))
+	u.Replica.Store = must(relation.NewStore(ledger.KeyOf(keyFor("model")), must(first.Sign(keyFor("model")))))
+	l := must(newLoop(u, Role{}, new(heartbeat)))
 	l.endPass(t, ready)
 	return l
 }
@@ -44,40 +44,40 @@ func settledLoop(t *testing.T) *loop {
 // endPass publishes as a pass does, with a bag that is made anew.
 func (l *loop) endPass(t *testing.T, s relation.Status) {
 	t.Helper()
-	p := l.NewPass()
+	p := l.unit.NewPass()
 	p.Record.CNI = &relation.CNIBag{Subnet: p.Self.Subnet, Address: p.Self.Address, MTU: 1450}
 	p.Record.Applied.Revision = p.View.Spec.Revision
-	if err := l.publish(p.Record, s); err != nil {
+	if err := l.publisher.publish(p.Record, s); err != nil {
 		t.Fatal(err)
 	}
 }
 
-func (l *loop) counter() uint64 { return l.Store.Digest().Records[l.Name] }
+func (l *loop) counter() uint64 { return l.unit.Replica.Store.Digest().Records[l.unit.Name] }
 
 func TestAPeersChangeIsHeardButNotRepublished(t *testing.T) {
 	l := settledLoop(t)
 	before, peer := l.counter(), enrolWorker(1)
 	commit := func(next ledger.Ledger, err error) error {
-		return errors.Join(err, l.Store.MergeLedger(must(next.Sign(keyFor("model")))))
+		return errors.Join(err, l.unit.Replica.Store.MergeLedger(must(next.Sign(keyFor("model")))))
 	}
 	say := func(counter uint64, state relation.State) error {
-		g, _ := l.Store.Ledger().Grant(peer.Unit)
+		g, _ := l.unit.Replica.Ledger().Grant(peer.Unit)
 		r := relation.Record{
 			Unit: g.Unit, Key: g.Key, Granted: g.Since, Counter: counter, Status: relation.Status{State: state, Since: time.Now()},
 			CNI: &relation.CNIBag{Subnet: g.Subnet, Address: g.Address, MTU: 1450},
 		}
-		return l.Store.MergeRecord(must(r.Sign(l.Store.Model(), keyFor(string(g.Unit)))))
+		return l.unit.Replica.Store.MergeRecord(must(r.Sign(l.unit.Replica.Store.Model(), keyFor(string(g.Unit)))))
 	}
 	for _, step := range []struct {
 		name string
 		do   func() error
 	}{
 		{"is admitted", func() error {
-			return commit(ledger.Apply(l.Store.Ledger(), ledger.Proposal{Reserve: &ledger.Reservation{App: "worker", Units: 1}, Admit: []ledger.Enrolment{peer}}))
+			return commit(ledger.Apply(l.unit.Replica.Ledger(), ledger.Proposal{Reserve: &ledger.Reservation{App: "worker", Units: 1}, Admit: []ledger.Enrolment{peer}}))
 		}},
 		{"comes up", func() error { return say(1, relation.Active) }},
 		{"fails", func() error { return say(2, relation.Error) }},
-		{"is removed", func() error { return commit(ledger.Revoke(l.Store.Ledger(), peer.Unit)) }},
+		{"is removed", func() error { return commit(ledger.Revoke(l.unit.Replica.Ledger(), peer.Unit)) }},
 	} {
 		if err := step.do(); err != nil {
 			t.Fatal(err)
@@ -101,11 +101,13 @@ func TestQuickStepsShareARecord(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := settledLoop(t)
 		before := l.counter()
-		step := func(what string) { l.progress(l.last(), relation.Status{State: relation.Maintenance, Message: what}) }
+		step := func(what string) {
+			l.publisher.progress(l.publisher.last(), relation.Status{State: relation.Maintenance, Message: what})
+		}
 		want := func(records uint64, message string) {
 			t.Helper()
 			synctest.Wait()
-			if got := l.last().Status.Message; l.counter()-before != records || got != message {
+			if got := l.publisher.last().Status.Message; l.counter()-before != records || got != message {
 				t.Fatalf("%d records, the last saying %q; want %d and %q", l.counter()-before, got, records, message)
 			}
 		}
@@ -117,7 +119,7 @@ func TestQuickStepsShareARecord(t *testing.T) {
 		want(2, "third")
 
 		step("fourth")
-		l.report(l.last(), ready)
+		l.publisher.report(l.publisher.last(), ready)
 		time.Sleep(2 * progressEvery)
 		want(3, ready.Message)
 	})
@@ -126,11 +128,11 @@ func TestQuickStepsShareARecord(t *testing.T) {
 func TestAQuietStepsChangeIsNotPublished(t *testing.T) {
 	l := settledLoop(t)
 	l.steps = []phase.Phase{{Name: "routes", Quiet: true}, {Name: "files"}}
-	before, announce := l.counter(), l.announcer(l.NewPass())
+	before, announce := l.counter(), l.announcer(l.unit.NewPass())
 	if announce("routes", "add a route"); l.counter() != before {
-		t.Errorf("the unit publishes %+v", l.last().Status)
+		t.Errorf("the unit publishes %+v", l.publisher.last().Status)
 	}
-	if announce("files", "write a file"); l.last().Status.Message != "write a file" {
-		t.Errorf("the unit's record says %+v", l.last().Status)
+	if announce("files", "write a file"); l.publisher.last().Status.Message != "write a file" {
+		t.Errorf("the unit's record says %+v", l.publisher.last().Status)
 	}
 }

@@ -12,9 +12,9 @@ import (
 	"coven/shared/dump"
 )
 
-// relearnAfter is how long the machine's secrets count as known. A log that is
-// followed may quote a secret that was set since.
-const relearnAfter = time.Second
+// secretsReloadInterval is how often the machine's secrets are read again. A log that is
+// being followed may quote a secret that was set after the command started.
+const secretsReloadInterval = time.Second
 
 func redactCommand() *cobra.Command {
 	return &cobra.Command{
@@ -30,7 +30,7 @@ func redactCommand() *cobra.Command {
 				} else if err != nil {
 					return err
 				}
-				if time.Since(learned) > relearnAfter {
+				if time.Since(learned) > secretsReloadInterval {
 					secrets, learned = dump.Machine{Root: "/"}.Redactor(), time.Now()
 				}
 				entry.Text = secrets.Text(entry.Text)

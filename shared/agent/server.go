@@ -1,8 +1,8 @@
 package agent
 
 import (
-	"cmp"
 	"context"
+	"crypto/ed25519"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
@@ -28,7 +28,7 @@ import (
 type Caller struct {
 	Operator bool
 	ledger.Grant
-	// Removed names the caller in place of a grant, on the one route that it may call.
+	// Removed names a caller that was removed, and so has no grant. It is set only on api.CleanedPath.
 	Removed ledger.Unit
 }
 
@@ -92,41 +92,47 @@ func decodeWithin[In any](w http.ResponseWriter, r *http.Request, limit int64) (
 
 type membership interface{ Alive() []ledger.Unit }
 
+// server authenticates the callers of the agent's API, and routes their calls.
 type server struct {
-	*Unit
-	mux   *http.ServeMux
-	tasks *tasks
+	replica *Replica
+	key     ed25519.PrivateKey
+	strays  *strayCallers
+	log     *slog.Logger
+	mux     *http.ServeMux
+	tasks   *tasks
 
 	mu       sync.Mutex
 	limiters map[ledger.Key]*rate.Limiter
 }
 
 func newServer(u *Unit, role Role, pool membership) *server {
-	s := &server{Unit: u, mux: http.NewServeMux(), limiters: map[ledger.Key]*rate.Limiter{}}
-	actions := map[string]Action{catalog.ActDump: dumper{u, role}.action(pool)}
+	s := &server{replica: u.Replica, key: u.key, strays: &u.strays, log: u.Log, mux: http.NewServeMux(), limiters: map[ledger.Key]*rate.Limiter{}}
+	dumps := newDumper(u, role)
+	actions := map[string]Action{catalog.ActDump: dumps.action(pool)}
 	maps.Copy(actions, role.Actions)
-	s.tasks = &tasks{actor: &actor{u, actions, make(chan struct{}, 1)}, dir: u.Path("tasks"), running: map[int]*runningTask{}}
+	runner := newActionRunner(u, actions)
+	s.tasks = &tasks{runner: runner, jobs: u.Jobs, unit: u.Name, log: u.Log, dir: u.Path("tasks"), running: map[int]*runningTask{}}
 	common := []Route{
 		{"GET " + api.ViewPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Snapshot, error) {
-			return api.Snapshot{Batch: u.Store.Since(relation.Digest{}), Alive: pool.Alive()}, nil
+			return api.Snapshot{Batch: u.Replica.Store.Since(relation.Digest{}), Alive: pool.Alive()}, nil
 		})},
 		{"GET " + api.RecordPath, Operators, JSON(func(context.Context, Caller, struct{}) (relation.Record, error) {
-			return *cmp.Or(u.published.Load(), new(relation.Record)), nil
+			return u.own(), nil
 		})},
 		{"GET " + api.LedgerPath, Anyone, JSON(func(context.Context, Caller, struct{}) (ledger.Signed, error) {
-			return u.Store.SignedLedger(), nil
+			return u.Replica.Store.SignedLedger(), nil
 		})},
 		{"POST " + api.NewerLedgerPath, Operators, JSON(func(_ context.Context, _ Caller, l ledger.Signed) (struct{}, error) {
-			return struct{}{}, u.Learn(l)
+			return struct{}{}, u.Replica.Learn(l)
 		})},
 		{"GET " + api.SummaryPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Summary, error) {
-			v := u.Store.View()
+			v := u.Replica.View()
 			self, _ := v.Grant(u.Name)
 			return api.Summary{Counter: v.Records[u.Name].Counter, Removal: self.Removal, Ledger: v.Version, Alive: len(pool.Alive())}, nil
 		})},
 		{"POST " + api.LeavePath, Operators, JSON(u.askToLeave)},
-		{"POST " + api.ActionsPath + "{name}", Operators, s.tasks.attend},
-		{"POST " + api.DumpPath, Operators, dumper{u, role}.send},
+		{"POST " + api.ActionsPath + "{name}", Operators, runner.serve},
+		{"POST " + api.DumpPath, Operators, dumps.send},
 		statusLogOf(u).route(),
 	}
 	for _, route := range slices.Concat(common, s.tasks.routes(), role.Routes) {
@@ -150,7 +156,7 @@ func newServer(u *Unit, role Role, pool membership) *server {
 }
 
 func (s *server) identify(key ledger.Key) (Caller, error) {
-	l := s.Store.Ledger()
+	l := s.replica.Ledger()
 	if slices.Contains(l.Operators, key) {
 		return Caller{Operator: true}, nil
 	}
@@ -161,7 +167,7 @@ func (s *server) identify(key ledger.Key) (Caller, error) {
 }
 
 func (s *server) nameOfRemoved(key ledger.Key) ledger.Unit {
-	for _, r := range s.Store.Ledger().Revoked {
+	for _, r := range s.replica.Ledger().Revoked {
 		if r.Key == key {
 			return r.Unit
 		}
@@ -183,13 +189,13 @@ func (s *server) admit(r *http.Request, route Route) (Caller, error) {
 	if err != nil {
 		return Caller{}, api.Errorf(http.StatusForbidden, "%v", err)
 	}
-	// A restore has only the model's key, and must learn what survivors know.
-	if key == s.Store.Model() && r.URL.Path == api.LedgerPath && s.limiter(key).Allow() {
+	// A restore has only the model's key, and must read the surviving units' ledgers.
+	if key == s.replica.Store.Model() && r.URL.Path == api.LedgerPath && s.limiter(key).Allow() {
 		return Caller{}, nil
 	}
 	c, err := s.identify(key)
 	if err != nil && s.removed(key) {
-		// The ledger is the proof of its removal, on which it cleans its machine.
+		// A removed unit may read the ledger, which proves the removal and makes it clean its machine.
 		if r.URL.Path == api.LedgerPath && s.limiter(key).Allow() {
 			return c, nil
 		}
@@ -201,7 +207,7 @@ func (s *server) admit(r *http.Request, route Route) (Caller, error) {
 		return c, err
 	}
 	if from, _ := netip.ParseAddrPort(r.RemoteAddr); !c.Operator && from.Addr().Unmap() != c.Address {
-		s.copies.note(c.Unit, from.Addr().Unmap())
+		s.strays.note(c.Unit, from.Addr().Unmap())
 		// The ledger is how a unit at a new address learns that its grant has moved.
 		if r.URL.Path != api.LedgerPath {
 			return c, api.Errorf(http.StatusForbidden, "%s is granted at %s, and calls from %s", c.Unit, c.Address, from.Addr())
@@ -227,8 +233,8 @@ func (s *server) limiter(key ledger.Key) *rate.Limiter {
 
 func (s *server) tls() (*tls.Config, error) {
 	return api.ServerTLS(s.key, func(key ledger.Key) error {
-		// A removed unit gets as far as being told so.
-		if s.removed(key) || key == s.Store.Model() {
+		// A removed unit completes the handshake, so that it can learn of its removal.
+		if s.removed(key) || key == s.replica.Store.Model() {
 			return nil
 		}
 		_, err := s.identify(key)
@@ -241,10 +247,10 @@ func (s *server) serve(ctx context.Context, addr netip.AddrPort) error {
 	if err != nil {
 		return err
 	}
-	return s.serveHTTP(ctx, addr, config, s.mux)
+	return serveHTTP(ctx, s.log, addr, config, s.mux)
 }
 
-func (u *Unit) serveHTTP(ctx context.Context, addr netip.AddrPort, config *tls.Config, handler http.Handler) error {
+func serveHTTP(ctx context.Context, log *slog.Logger, addr netip.AddrPort, config *tls.Config, handler http.Handler) error {
 	l, err := new(net.ListenConfig).Listen(ctx, "tcp", addr.String())
 	if err != nil {
 		return fmt.Errorf("cannot listen on %s: %w", addr, err)
@@ -252,19 +258,19 @@ func (u *Unit) serveHTTP(ctx context.Context, addr netip.AddrPort, config *tls.C
 	if config != nil {
 		l = tls.NewListener(l, config)
 	}
-	return u.serveOn(ctx, l, handler)
+	return serveOn(ctx, log, l, handler)
 }
 
 // serveOn serves until ctx ends, and then gives handlers, whose contexts end
 // with it, a moment to clean up.
-func (u *Unit) serveOn(ctx context.Context, l net.Listener, handler http.Handler) (err error) {
+func serveOn(ctx context.Context, log *slog.Logger, l net.Listener, handler http.Handler) (err error) {
 	srv := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		MaxHeaderBytes:    16 << 10,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ErrorLog:          slog.NewLogLogger(u.Log.Handler(), slog.LevelDebug),
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- srv.Serve(l) }()

@@ -71,7 +71,7 @@ func TestAUnitAtAnotherAddressGetsOnlyTheLedger(t *testing.T) {
 	if _, err := clientFor("worker/1").Ledger(t.Context(), s.peer); err != nil {
 		t.Errorf("it cannot learn that its grant has moved: %v", err)
 	}
-	if got := s.copies.warnings(s.Store.Ledger()); len(got) != 1 || !strings.Contains(got[0], "a machine at 127.0.0.1 has its key") {
+	if got := s.strays.warnings(s.replica.Store.Ledger()); len(got) != 1 || !strings.Contains(got[0], "a machine at 127.0.0.1 has its key") {
 		t.Errorf("the warnings are %q", got)
 	}
 }
@@ -81,7 +81,7 @@ func TestARevokedKeyIsRefusedOnAnOpenConnection(t *testing.T) {
 	if got, err := s.post("worker/0", "{}"); err != nil || got != `"worker/0"` {
 		t.Fatalf("got %s, %v", got, err)
 	}
-	if err := s.Store.MergeLedger(must(must(ledger.Revoke(s.Store.Ledger(), "worker/0")).Sign(keyFor("model")))); err != nil {
+	if err := s.replica.Store.MergeLedger(must(must(ledger.Revoke(s.replica.Store.Ledger(), "worker/0")).Sign(keyFor("model")))); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := s.post("worker/0", "{}"); !api.IsFinal(err) {

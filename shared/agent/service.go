@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 )
 
@@ -20,10 +21,17 @@ type Systemd interface {
 	Kill(ctx context.Context, name string) error
 }
 
+// Services installs and runs systemd services.
+type Services struct {
+	// Role is that of the agent, whose own service starts the others.
+	Role    catalog.Role
+	Systemd Systemd
+}
+
 // Install puts a service's unit in place and has it start at boot. It returns
 // the service's state.
-func (u *Unit) Install(ctx context.Context, p *phase.Pass, s host.Service) (host.UnitState, error) {
-	state, err := u.Systemd.State(ctx, s.Name)
+func (ss *Services) Install(ctx context.Context, p *phase.Pass, s host.Service) (host.UnitState, error) {
+	state, err := ss.Systemd.State(ctx, s.Name)
 	if err != nil {
 		return state, err
 	}
@@ -36,13 +44,13 @@ func (u *Unit) Install(ctx context.Context, p *phase.Pass, s host.Service) (host
 		if err := host.Enable(s.Name); err != nil {
 			return err
 		}
-		return u.Systemd.Reload(ctx)
+		return ss.Systemd.Reload(ctx)
 	}
 	switch {
 	case written && !p.DryRun:
-		// systemd reads a unit that it has never had as soon as it is asked about it. But only a reload
-		// tells it that a target wants the unit, which it must know of the agent that starts the others.
-		if now, err := u.Systemd.State(ctx, s.Name); isNew && s.Name != u.Role.Service() && state.Stale && err == nil && !now.Stale {
+		// systemd loads a new unit file when it is first asked about it, which saves a reload. The agent's
+		// own unit still needs one: only a reload tells systemd that a target wants the unit.
+		if now, err := ss.Systemd.State(ctx, s.Name); isNew && s.Name != ss.Role.Service() && state.Stale && err == nil && !now.Stale {
 			return state, host.Enable(s.Name)
 		}
 		return state, load()
@@ -55,18 +63,18 @@ func (u *Unit) Install(ctx context.Context, p *phase.Pass, s host.Service) (host
 	return state, nil
 }
 
-// Keep has a service installed and running. It restarts the service when one
+// Ensure has a service installed and running. It restarts the service when one
 // of inputs differs from what the service started with, and at no other time.
 // The service's Prepare command must stamp the same inputs.
-func (u *Unit) Keep(ctx context.Context, p *phase.Pass, s host.Service, inputs []string) error {
-	state, err := u.Install(ctx, p, s)
+func (ss *Services) Ensure(ctx context.Context, p *phase.Pass, s host.Service, inputs []string) error {
+	state, err := ss.Install(ctx, p, s)
 	if err != nil {
 		return err
 	}
 	// A service that keeps exiting gets its new inputs from systemd's next try.
 	if changed := host.ChangedInputs(s.Name, inputs, p.Read); changed != nil && (state.Active == "active" || p.DryRun && !host.Started(s.Name).IsZero()) {
 		what := fmt.Sprintf("restart %s for a change in %s", s.Name, strings.Join(changed, ", "))
-		return p.Restart(strings.TrimSuffix(s.Name, ".service"), what, func() error { return u.Systemd.Restart(ctx, s.Name) })
+		return p.Restart(strings.TrimSuffix(s.Name, ".service"), what, func() error { return ss.Systemd.Restart(ctx, s.Name) })
 	}
 	switch {
 	case state.Active == "active" || p.Planning:
@@ -76,5 +84,5 @@ func (u *Unit) Keep(ctx context.Context, p *phase.Pass, s host.Service, inputs [
 	case state.Active == "activating" || state.Active == "deactivating":
 		return phase.Waiting("%s is %s", s.Name, state.Active)
 	}
-	return p.Change("start "+s.Name, func() error { return u.Systemd.Start(ctx, s.Name) })
+	return p.Change("start "+s.Name, func() error { return ss.Systemd.Start(ctx, s.Name) })
 }

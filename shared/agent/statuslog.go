@@ -38,8 +38,8 @@ func (l statusLog) route() Route {
 	})}
 }
 
-// withStatus returns the log with next at its end. Of a long row of like entries
-// it keeps the first few and the newest.
+// withStatus returns the log with next at its end. Of many consecutive entries with one
+// state and phase, it keeps the first few and the newest.
 func withStatus(past []api.PastStatus, next api.PastStatus) []api.PastStatus {
 	row := 0
 	for _, p := range slices.Backward(past) {

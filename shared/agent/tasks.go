@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 
 	"coven/shared/agent/api"
 	"coven/shared/host"
+	"coven/shared/ledger"
 )
 
 const (
@@ -24,10 +26,13 @@ const (
 )
 
 // tasks runs actions in the background. Each is stored as it starts and as it
-// ends, so one that is stored unfinished and does not run has lost its agent.
+// ends, so a stored task with no outcome that is not running was cut short by a restart.
 type tasks struct {
-	*actor
-	dir string
+	runner *actionRunner
+	jobs   *Jobs
+	unit   ledger.Unit
+	log    *slog.Logger
+	dir    string
 
 	mu      sync.Mutex
 	running map[int]*runningTask
@@ -48,7 +53,7 @@ func (t *tasks) routes() []Route {
 
 func (t *tasks) path(number int) string { return filepath.Join(t.dir, strconv.Itoa(number)+".json") }
 
-// stored lists the tasks' numbers in order, after a zero.
+// stored lists the tasks' numbers in order. It starts with zero, so it is never empty.
 func (t *tasks) stored() []int {
 	numbers := []int{0}
 	// Until the first task there is no folder.
@@ -63,14 +68,14 @@ func (t *tasks) stored() []int {
 }
 
 func (t *tasks) start(w http.ResponseWriter, r *http.Request, _ Caller) error {
-	name, args, err := t.read(w, r)
+	name, args, err := t.runner.read(w, r)
 	if err != nil {
 		return err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.running) >= keptTasks {
-		return api.Errorf(http.StatusConflict, "%d tasks are waiting on %s; let them end, or cancel some", len(t.running), t.Name)
+		return api.Errorf(http.StatusConflict, "%d tasks are waiting on %s; let them end, or cancel some", len(t.running), t.unit)
 	}
 	numbers := t.stored()
 	j := &runningTask{Task: api.Task{Number: slices.Max(numbers) + 1, Action: name, Started: time.Now().UTC()}}
@@ -82,11 +87,11 @@ func (t *tasks) start(w http.ResponseWriter, r *http.Request, _ Caller) error {
 		_ = os.Remove(t.path(old))
 	}
 	var ctx context.Context
-	ctx, j.cancel = context.WithCancel(t.life)
+	ctx, j.cancel = context.WithCancel(t.jobs.daemon)
 	t.running[j.Number] = j
-	t.chores.Go(func() {
+	t.jobs.running.Go(func() {
 		defer j.cancel()
-		t.end(j, api.OutcomeOf(t.run(ctx, name, args, func(line string) { t.note(j, line) })))
+		t.end(j, api.OutcomeOf(t.runner.run(ctx, name, args, func(line string) { t.note(j, line) })))
 	})
 	return json.NewEncoder(w).Encode(j.Task)
 }
@@ -102,14 +107,14 @@ func (t *tasks) note(j *runningTask, line string) {
 func (t *tasks) end(j *runningTask, outcome api.Outcome) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	j.Outcome, j.Ended, j.Cancelled = &outcome, time.Now().UTC(), j.Cancelled || t.life.Err() != nil
+	j.Outcome, j.Ended, j.Cancelled = &outcome, time.Now().UTC(), j.Cancelled || t.jobs.daemon.Err() != nil
 	if err := host.Save(t.path(j.Number), j.Task); err != nil {
-		t.Log.Error("the outcome of a task is lost", "task", j.Number, "error", err)
+		t.log.Error("the outcome of a task is lost", "task", j.Number, "error", err)
 	}
 	delete(t.running, j.Number)
 }
 
-// show answers with a task, after f has had it if it runs.
+// show answers with a task. If the task is running, f is applied to it first.
 func (t *tasks) show(f func(*runningTask)) Handler {
 	return func(w http.ResponseWriter, r *http.Request, _ Caller) error {
 		number, err := strconv.Atoi(r.PathValue("number"))
@@ -118,7 +123,7 @@ func (t *tasks) show(f func(*runningTask)) Handler {
 		}
 		task, err := t.find(number, f)
 		if errors.Is(err, fs.ErrNotExist) {
-			return api.Errorf(http.StatusNotFound, "%s has no such task; it keeps the last %d that ran in the background", t.Name, keptTasks)
+			return api.Errorf(http.StatusNotFound, "%s has no such task; it keeps the last %d that ran in the background", t.unit, keptTasks)
 		} else if err != nil {
 			return err
 		}

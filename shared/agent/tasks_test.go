@@ -24,7 +24,7 @@ func TestATaskOutlivesItsCallerUntilItIsCancelled(t *testing.T) {
 			return api.Results{"evicted": "3"}, ctx.Err()
 		},
 	}})
-	s.life, s.tasks.dir = t.Context(), t.TempDir()
+	s.tasks.jobs.daemon, s.tasks.dir = t.Context(), t.TempDir()
 	operator := clientFor("operator")
 	_, err := operator.Task(t.Context(), s.peer, 0)
 	wantRefusal(t, err, http.StatusNotFound, "no such task")
@@ -39,7 +39,7 @@ func TestATaskOutlivesItsCallerUntilItIsCancelled(t *testing.T) {
 	_, err = clientFor("worker/0").CancelTask(t.Context(), s.peer, number)
 	wantRefusal(t, err, http.StatusForbidden, "not entitled")
 	must(operator.CancelTask(t.Context(), s.peer, number))
-	s.chores.Wait()
+	s.tasks.jobs.running.Wait()
 	if task := must(operator.Task(t.Context(), s.peer, number)); !task.Cancelled || task.Outcome.Results["evicted"] != "3" || task.Outcome.Failure == "" {
 		t.Errorf("the outcome is %+v", task.Outcome)
 	}

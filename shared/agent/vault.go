@@ -17,63 +17,71 @@ import (
 	"coven/shared/spec"
 )
 
-// The vault is a folder with the secrets that the ledger refers to, as far as
-// the unit is entitled to them.
+// pruneGracePeriod is how long a new secret is kept although no ledger names it yet.
+const pruneGracePeriod = time.Hour
 
-// unlistedLife is how long a secret waits for the ledger that names it.
-const unlistedLife = time.Hour
+// Vault is a folder of the secrets that the ledger refers to, as far as the unit is entitled to them.
+type Vault struct {
+	self *Identity
+	// secretsFile holds the model's private key on a master.
+	dir, secretsFile string
+}
 
-func (u *Unit) vaultPath(ref spec.SecretRef) string { return u.Path("vault", ref.Digest()+".json") }
+func (v *Vault) path(ref spec.SecretRef) string { return filepath.Join(v.dir, ref.Digest()+".json") }
 
-func (u *Unit) vaultFiles() []string {
+func (v *Vault) files() []string {
 	// The pattern is well formed, which is all that Glob can object to.
-	paths, _ := filepath.Glob(u.Path("vault", "*.json"))
+	paths, _ := filepath.Glob(filepath.Join(v.dir, "*.json"))
 	return paths
 }
 
-// keyedName is the keyed reference to a file of the vault that is named by a plain one.
+// keyedName returns the keyed reference of a file that is named by the plain digest of its value.
 func keyedName(path string, key spec.SecretKey) spec.SecretRef {
 	return key.Keyed(spec.PlainRef(strings.TrimSuffix(filepath.Base(path), ".json")))
 }
 
-// SecretKey is the key of the ledger's references. It is nil unless the unit is a
+// SecretKey returns the key with which the ledger's references to secrets are made. It is nil unless the unit is a
 // master that holds the model's private key.
-func (u *Unit) SecretKey() spec.SecretKey {
-	s, err := host.Load[api.Secrets](u.Path(SecretsFile))
-	if err != nil || len(s.ModelSeed) != ed25519.SeedSize || u.Store != nil && ledger.KeyOf(ed25519.NewKeyFromSeed(s.ModelSeed)) != u.Store.Model() {
+func (v *Vault) SecretKey() spec.SecretKey {
+	s, err := host.Load[api.Secrets](v.secretsFile)
+	if err != nil || len(s.ModelSeed) != ed25519.SeedSize {
+		return nil
+	}
+	// The model's public key is zero while the unit is being installed.
+	if model := v.self.modelKey; model != (ledger.Key{}) && model != ledger.KeyOf(ed25519.NewKeyFromSeed(s.ModelSeed)) {
 		return nil
 	}
 	return spec.NewSecretKey(s.ModelSeed)
 }
 
-// Deposit stores secrets. A master works out the name of each from its value.
-func (u *Unit) Deposit(secrets spec.Secrets) (err error) {
-	key := u.SecretKey()
+// Put stores secrets. A master works out the name of each from its value.
+func (v *Vault) Put(secrets spec.Secrets) (err error) {
+	key := v.SecretKey()
 	for ref, value := range secrets {
 		if key != nil || ref.Plain() || !ref.Valid() {
 			ref = key.Keyed(spec.RefOf(value))
 		}
-		err = errors.Join(err, host.Save(u.vaultPath(ref), value))
+		err = errors.Join(err, host.Save(v.path(ref), value))
 	}
 	return err
 }
 
-// Held returns a secret, if the unit holds it. A master finds it by either form of
-// its reference, under whichever it was stored.
-func (u *Unit) Held(ref spec.SecretRef) (string, bool) {
+// Get returns a stored secret. A master finds it by its plain or its keyed reference,
+// whichever of the two it was stored under.
+func (v *Vault) Get(ref spec.SecretRef) (string, bool) {
 	if !ref.Valid() {
 		return "", false
 	}
-	key := u.SecretKey()
+	key := v.SecretKey()
 	read := func(path string) (string, bool) {
 		value, err := host.Load[string](path)
 		return value, err == nil && key.Fits(ref, value)
 	}
 	keyed := key.Keyed(ref)
-	if value, ok := read(u.vaultPath(keyed)); ok {
+	if value, ok := read(v.path(keyed)); ok {
 		return value, true
 	}
-	for _, path := range u.vaultFiles() {
+	for _, path := range v.files() {
 		if keyedName(path, key) == keyed {
 			return read(path)
 		}
@@ -81,43 +89,59 @@ func (u *Unit) Held(ref spec.SecretRef) (string, bool) {
 	return "", false
 }
 
-// Secret returns a secret, which it gets from a master if need be.
-func (u *Unit) Secret(ctx context.Context, p *phase.Pass, ref spec.SecretRef) (string, error) {
-	if value, ok := u.Held(ref); ok {
+// Fetch returns a secret. If the vault lacks it, Fetch asks the masters and stores it.
+func (v *Vault) Fetch(ctx context.Context, p *phase.Pass, ref spec.SecretRef) (string, error) {
+	if value, ok := v.Get(ref); ok {
 		return value, nil
 	}
 	if value, ok := p.Secrets[ref]; ok {
 		return value, nil
 	}
-	value, err := api.AskMasters(p.View, func(master api.Peer) (string, error) { return u.Client.Vault(ctx, master, ref) }, u.Name)
-	if err == nil && !u.SecretKey().Fits(ref, value) {
+	value, err := api.AskMasters(p.View, func(master api.Peer) (string, error) { return v.self.Client.Vault(ctx, master, ref) }, v.self.Name)
+	if err == nil && !v.SecretKey().Fits(ref, value) {
 		err = errors.New("a master gave another")
 	}
 	if err != nil {
 		return "", phase.Waiting("waiting for a master to supply a secret: %v; if none has it, set its option again", err)
 	}
 	if p.Planning {
-		return value, u.Deposit(spec.Secrets{ref: value})
+		return value, v.Put(spec.Secrets{ref: value})
 	}
-	return value, p.Change("store a secret", func() error { return u.Deposit(spec.Secrets{ref: value}) })
+	return value, p.Change("store a secret", func() error { return v.Put(spec.Secrets{ref: value}) })
 }
 
-// ForgetSecrets deletes those that the ledger does not name.
-func (u *Unit) ForgetSecrets(p *phase.Pass) error {
-	// The spec that a trial may go back to is not at hand.
+// FetchAll is Fetch for several references. It skips empty ones, which stand for options that are not set.
+func (v *Vault) FetchAll(ctx context.Context, p *phase.Pass, refs ...spec.SecretRef) (spec.Secrets, error) {
+	secrets := spec.Secrets{}
+	for _, ref := range refs {
+		if ref == "" {
+			continue
+		}
+		value, err := v.Fetch(ctx, p, ref)
+		if err != nil {
+			return nil, err
+		}
+		secrets[ref] = value
+	}
+	return secrets, nil
+}
+
+// Prune deletes the secrets that the ledger does not name.
+func (v *Vault) Prune(p *phase.Pass) error {
+	// A failed trial returns to an older spec, whose secrets this pass does not know.
 	if p.Trial {
 		return nil
 	}
-	key, named := u.SecretKey(), map[string]bool{}
+	key, named := v.SecretKey(), map[string]bool{}
 	for _, ref := range append(p.View.SecretRefs(), p.Spec.Refs()...) {
-		named[u.vaultPath(key.Keyed(ref))] = true
+		named[v.path(key.Keyed(ref))] = true
 	}
-	for _, path := range u.vaultFiles() {
+	for _, path := range v.files() {
 		info, err := os.Stat(path)
-		if err != nil || time.Since(info.ModTime()) < unlistedLife || named[path] || named[u.vaultPath(keyedName(path, key))] {
+		if err != nil || time.Since(info.ModTime()) < pruneGracePeriod || named[path] || named[v.path(keyedName(path, key))] {
 			continue
 		}
-		// The record tells of each change, and the file's name may be the plain digest of its value.
+		// The message is gossiped, so it omits the file's name, which may be the plain digest of the secret.
 		if err := p.Change("delete a secret that is no longer needed", func() error { return os.Remove(path) }); err != nil {
 			return fmt.Errorf("cannot delete a secret in %s: %w", filepath.Dir(path), errors.Unwrap(err))
 		}

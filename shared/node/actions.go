@@ -32,7 +32,7 @@ func (n *Node) Actions() map[string]agent.Action {
 // cordon goes through a master, since a node's own credentials do not allow a drain.
 func (n *Node) cordon(ctx context.Context, r api.Cordon, done string, log func(string)) (api.Results, error) {
 	defer n.touched.Store(true)
-	outcome, err := api.AskMasters(n.Store.View(), func(master api.Peer) (api.Outcome, error) {
+	outcome, err := api.AskMasters(n.Replica.View(), func(master api.Peer) (api.Outcome, error) {
 		return n.Client.Cordon(ctx, master, r, func(e api.Event) { log(e.Log) })
 	})
 	if err != nil {
@@ -41,7 +41,7 @@ func (n *Node) cordon(ctx context.Context, r api.Cordon, done string, log func(s
 	if outcome.Failure != "" {
 		return nil, errors.New(outcome.Failure)
 	}
-	return api.Results{"node": n.Grant().Node, "status": done}, nil
+	return api.Results{"node": n.Replica.Grant().Node, "status": done}, nil
 }
 
 // Restart restarts Coven's containerd and the kubelet, which leaves pods running.
@@ -61,7 +61,7 @@ func (n *Node) Restart(ctx context.Context, log func(string)) (api.Results, erro
 	}
 	for _, name := range services {
 		log("restarting " + name)
-		if err := n.Systemd.Restart(ctx, name+".service"); err != nil {
+		if err := n.Services.Systemd.Restart(ctx, name+".service"); err != nil {
 			return results, err
 		}
 		results[name] = "restarted"

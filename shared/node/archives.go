@@ -100,7 +100,7 @@ func (n *Node) receive(ctx context.Context, sum string, r io.Reader) ([]string, 
 	}
 	refusal := api.Errorf(http.StatusBadRequest, "cannot import the archive: %v", refused)
 	// An archive that is already loaded stays, since other nodes fetch it from here.
-	if slices.ContainsFunc(n.Store.Ledger().Spec.Images, func(loaded spec.Image) bool { return loaded.SHA256 == sum }) {
+	if slices.ContainsFunc(n.Replica.Ledger().Spec.Images, func(loaded spec.Image) bool { return loaded.SHA256 == sum }) {
 		return nil, refusal
 	}
 	return nil, errors.Join(refusal, os.Remove(n.archivePath(sum)))

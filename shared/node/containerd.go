@@ -128,7 +128,7 @@ func (n *Node) containerd(ctx context.Context, p *phase.Pass) error {
 		return r.useOutside(ctx, p)
 	}
 	pulls := p.Spec.Pulls()
-	secrets, err := n.Values(ctx, p, pulls.HTTPProxy, pulls.HTTPSProxy)
+	secrets, err := n.Vault.FetchAll(ctx, p, pulls.HTTPProxy, pulls.HTTPSProxy)
 	if err != nil {
 		return err
 	}

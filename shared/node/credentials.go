@@ -14,11 +14,11 @@ func (n *Node) credentials(ctx context.Context, p *phase.Pass) error {
 	if sign == nil {
 		sign = n.Client.Signer(p.View)
 	}
-	client, err := n.Renew(ctx, p, api.KubeletClient, sign)
+	client, err := n.Credentials.Renew(ctx, p, api.KubeletClient, sign)
 	if err != nil {
 		return err
 	}
-	serving, err := n.Renew(ctx, p, api.KubeletServing, sign)
+	serving, err := n.Credentials.Renew(ctx, p, api.KubeletServing, sign)
 	if err != nil {
 		return err
 	}

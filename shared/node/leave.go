@@ -51,7 +51,7 @@ func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
 	}
 	// Stopping the slice ends every pod, and needs no runtime that still works.
 	for _, name := range services {
-		state, err := n.Systemd.State(ctx, name)
+		state, err := n.Services.Systemd.State(ctx, name)
 		if err != nil {
 			return err
 		}
@@ -62,9 +62,9 @@ func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
 			err = p.Change("stop "+name, func() error {
 				// A pod's first process need not heed SIGTERM. There may be none to kill.
 				if name == "kubepods.slice" {
-					_ = n.Systemd.Kill(ctx, name)
+					_ = n.Services.Systemd.Kill(ctx, name)
 				}
-				return n.Systemd.Stop(ctx, name)
+				return n.Services.Systemd.Stop(ctx, name)
 			})
 		}
 		if err != nil {
@@ -74,7 +74,7 @@ func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
 	units := []string{host.UnitPath(kubeletUnit), host.UnitPath(proxyUnit), host.UnitPath(imageServerUnit)}
 	if ownsContainerd() {
 		// containerd's shims outlive it by design. Having none left is no fault.
-		_ = n.Systemd.Kill(ctx, containerdUnit)
+		_ = n.Services.Systemd.Kill(ctx, containerdUnit)
 		units = append(units, host.UnitPath(containerdUnit))
 	}
 	return p.Remove(units...)

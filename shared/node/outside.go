@@ -37,7 +37,7 @@ func runtimeAt(option string) containerRuntime {
 
 // runtime needs no pass, since the option is the same in every revision.
 func (n *Node) runtime() containerRuntime {
-	return runtimeAt(n.Store.Ledger().Spec.CRISocket(n.Name.App()))
+	return runtimeAt(n.Replica.Ledger().Spec.CRISocket(n.Name.App()))
 }
 
 // CRI is the socket of the node's runtime.

@@ -27,22 +27,6 @@ const (
 	proxyEnv      = kubeadm.Dir + "/containerd.env"
 )
 
-// Values returns the secrets that are set among refs.
-func (n *Node) Values(ctx context.Context, p *phase.Pass, refs ...spec.SecretRef) (spec.Secrets, error) {
-	secrets := spec.Secrets{}
-	for _, ref := range refs {
-		if ref == "" {
-			continue
-		}
-		value, err := n.Secret(ctx, p, ref)
-		if err != nil {
-			return nil, err
-		}
-		secrets[ref] = value
-	}
-	return secrets, nil
-}
-
 // registryHost is a server in containerd's hosts.toml.
 type registryHost struct {
 	Capabilities []string `toml:"capabilities"`
@@ -113,7 +97,7 @@ func (n *Node) registries(ctx context.Context, p *phase.Pass) error {
 		return nil
 	}
 	ref := p.Spec.Pulls().Registries
-	secrets, err := n.Values(ctx, p, ref)
+	secrets, err := n.Vault.FetchAll(ctx, p, ref)
 	if err != nil {
 		return err
 	}

@@ -69,7 +69,7 @@ type nodeObject struct {
 
 // get reads an object as the kubelet. One that is missing is errUnregistered.
 func get[T any](ctx context.Context, n *Node, path string) (object T, err error) {
-	client, err := n.api.as(n.Credential(api.KubeletClient))
+	client, err := n.api.as(n.Credentials.Get(api.KubeletClient))
 	if err != nil {
 		return object, phase.Waiting("waiting for the kubelet's credentials: %v", err)
 	}
@@ -183,7 +183,7 @@ func (n *Node) checkNode(ctx context.Context, p *phase.Pass, registering *regist
 		if p.Record.Applied.Revision > 0 && p.Self.Alive() && time.Since(registering.restarted) > time.Minute {
 			// A kubelet registers only as it starts.
 			registering.restarted = time.Now()
-			if err := p.Change("restart "+kubeletUnit+", since its Node was deleted", func() error { return n.Systemd.Restart(ctx, kubeletUnit) }); err != nil {
+			if err := p.Change("restart "+kubeletUnit+", since its Node was deleted", func() error { return n.Services.Systemd.Restart(ctx, kubeletUnit) }); err != nil {
 				return seen, err
 			}
 		}

@@ -37,7 +37,7 @@ func (n *Node) keep(ctx context.Context, p *phase.Pass, s host.Service, program 
 	}
 	inputs = append(inputs, host.UnitPath(s.Name))
 	s.Prepare = slices.Concat([]string{host.Bin(n.Role.Agent()), "before-start"}, s.Prepare, []string{s.Name}, inputs)
-	return n.Keep(ctx, p, s, inputs)
+	return n.Services.Ensure(ctx, p, s, inputs)
 }
 
 // Commands are the subcommands that the node's units run.

@@ -41,14 +41,14 @@ func (t *tester) recorded(suite catalog.Suite, run func(dir string) (api.Results
 	}
 	t.show("started")
 	defer t.progress.Store(nil)
-	if err := host.Save(t.Path(lastRunFile), last); err != nil {
+	if err := host.Save(t.unit.Path(lastRunFile), last); err != nil {
 		return nil, err
 	}
 	results, err := run(dir)
 	// This takes the folder only if the run left nothing in it.
 	_ = os.Remove(dir)
 	last.Verdict = verdict(results, err)
-	return results, errors.Join(err, host.Save(t.Path(lastRunFile), last))
+	return results, errors.Join(err, host.Save(t.unit.Path(lastRunFile), last))
 }
 
 func verdict(results api.Results, err error) string {
@@ -62,23 +62,23 @@ func verdict(results api.Results, err error) string {
 }
 
 func (t *tester) newFolder(run lastRun) (string, error) {
-	if err := os.MkdirAll(t.Path(resultsDir), 0o700); err != nil {
+	if err := os.MkdirAll(t.unit.Path(resultsDir), 0o700); err != nil {
 		return "", err
 	}
-	runs, err := filepath.Glob(t.Path(resultsDir, string(run.Suite)+"-*"))
+	runs, err := filepath.Glob(t.unit.Path(resultsDir, string(run.Suite)+"-*"))
 	for _, old := range runs[:max(0, len(runs)-keptRuns+1)] {
 		err = errors.Join(err, os.RemoveAll(old))
 	}
 	if err != nil {
 		return "", err
 	}
-	return os.MkdirTemp(t.Path(resultsDir), string(run.Suite)+run.Started.Format("-20060102-150405-"))
+	return os.MkdirTemp(t.unit.Path(resultsDir), string(run.Suite)+run.Started.Format("-20060102-150405-"))
 }
 
 // show puts a run's progress in the status, at the next pass.
 func (t *tester) show(progress string) {
 	if t.progress.Swap(&progress) == nil {
-		t.Wake()
+		t.unit.Wake()
 	}
 }
 
@@ -88,7 +88,7 @@ func (t *tester) report(_ context.Context, p *phase.Pass) error {
 		p.Message = "Testing: " + *progress
 		return nil
 	}
-	last, err := host.LoadCache[lastRun](t.Path(lastRunFile))
+	last, err := host.LoadCache[lastRun](t.unit.Path(lastRunFile))
 	if p.Message = "Ready to test"; last.Suite == "" {
 		return err
 	}
@@ -101,9 +101,9 @@ func (t *tester) report(_ context.Context, p *phase.Pass) error {
 
 func (t *tester) sendResult(w http.ResponseWriter, r *http.Request, _ agent.Caller) error {
 	path := r.URL.Query().Get("path")
-	file, err := os.OpenInRoot(t.Path(resultsDir), strings.TrimPrefix(path, t.Path(resultsDir)+string(filepath.Separator)))
+	file, err := os.OpenInRoot(t.unit.Path(resultsDir), strings.TrimPrefix(path, t.unit.Path(resultsDir)+string(filepath.Separator)))
 	if err != nil {
-		return api.Errorf(http.StatusNotFound, "%s has no result %s; it keeps those of the last %d runs of each suite", t.Name, path, keptRuns)
+		return api.Errorf(http.StatusNotFound, "%s has no result %s; it keeps those of the last %d runs of each suite", t.unit.Name, path, keptRuns)
 	}
 	defer file.Close()
 	if _, err := io.Copy(w, file); err != nil {

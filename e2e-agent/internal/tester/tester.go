@@ -28,14 +28,14 @@ import (
 )
 
 type tester struct {
-	*agent.Unit
+	unit *agent.Unit
 	// progress is set while a run is under way.
 	progress atomic.Pointer[string]
 }
 
 // Role describes the e2e unit to the agent.
 func Role(u *agent.Unit) agent.Role {
-	t := &tester{Unit: u}
+	t := &tester{unit: u}
 	return agent.Role{
 		Phases: []phase.Phase{
 			{Name: "discovery", Summary: "Learn the cluster from the kube-control relation", Run: discovery},
@@ -61,18 +61,18 @@ func discovery(_ context.Context, p *phase.Pass) error {
 }
 
 func (t *tester) credentials(ctx context.Context, p *phase.Pass) error {
-	_, err := t.Renew(ctx, p, api.Admin, t.Client.Signer(p.View))
+	_, err := t.unit.Credentials.Renew(ctx, p, api.Admin, t.unit.Client.Signer(p.View))
 	return err
 }
 
 // scratch is there from the start of a run of upstream's tests until the cluster is seen to be clear of it.
-func (t *tester) scratch() string { return t.Path("scratch") }
+func (t *tester) scratch() string { return t.unit.Path("scratch") }
 
 func (t *tester) clearLeftovers(ctx context.Context, p *phase.Pass) error {
 	if p.ByHand || t.progress.Load() != nil || !host.Exists(t.scratch()) {
 		return nil
 	}
-	config, err := connect(ctx, p.View, t.Credential(api.Admin))
+	config, err := connect(ctx, p.View, t.unit.Credentials.Get(api.Admin))
 	var client kubernetes.Interface
 	if err == nil {
 		client, err = kubernetes.NewForConfig(config)
@@ -101,11 +101,11 @@ func (t *tester) test(ctx context.Context, args catalog.Args, log func(string)) 
 
 // ownCluster connects to the one that the unit is related to.
 func (t *tester) ownCluster(ctx context.Context) (relation.View, *rest.Config, error) {
-	v := t.Store.View()
-	if s := v.Records[t.Name].Status; s.State == relation.Blocked || t.Credential(api.Admin).Certificate == "" {
-		return v, nil, fmt.Errorf("%s is not ready to test: %s", t.Name, s.Message)
+	v := t.unit.Replica.View()
+	if s := v.Records[t.unit.Name].Status; s.State == relation.Blocked || t.unit.Credentials.Get(api.Admin).Certificate == "" {
+		return v, nil, fmt.Errorf("%s is not ready to test: %s", t.unit.Name, s.Message)
 	}
-	config, err := connect(ctx, v, t.Credential(api.Admin))
+	config, err := connect(ctx, v, t.unit.Credentials.Get(api.Admin))
 	return v, config, err
 }
 
@@ -139,7 +139,7 @@ func (t *tester) runSuite(ctx context.Context, args catalog.Args, dir string, lo
 		t.show(fmt.Sprintf("%d of %d done, %d failed", p.Passed+p.Failed, p.Total, p.Failed))
 	}
 	// A pass that is clearing away after the run before must finish first.
-	unlock, err := t.Lock(ctx)
+	unlock, err := t.unit.Lock(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +153,7 @@ func (t *tester) runSuite(ctx context.Context, args catalog.Args, dir string, lo
 		if err != nil {
 			return nil, err
 		}
-		r.Kubeconfig, r.DNSDomain, r.address = filepath.Join(r.Scratch, "kubeconfig"), v.Spec.Cluster().DNSDomain, t.Grant().Address
+		r.Kubeconfig, r.DNSDomain, r.address = filepath.Join(r.Scratch, "kubeconfig"), v.Spec.Cluster().DNSDomain, t.unit.Replica.Grant().Address
 		if err := writeKubeconfig(r.Kubeconfig, config); err != nil {
 			return nil, err
 		}

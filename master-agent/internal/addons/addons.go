@@ -96,7 +96,7 @@ func (s *Set) Apply(ctx context.Context, p *phase.Pass) error {
 	}
 	s.applying.Lock()
 	defer s.applying.Unlock()
-	l := s.Unit.Store.Ledger()
+	l := s.Unit.Replica.Ledger()
 	// The leader's duty applies a trial, and tells of its faults.
 	if l.Rollout.Trial != nil {
 		return nil
@@ -114,7 +114,7 @@ func (s *Set) applied(p *phase.Pass) ([]kube.Object, kube.Workloads, error) {
 	if err != nil || !s.Leads(p) {
 		return nil, kube.Workloads{}, err
 	}
-	l := s.Unit.Store.Ledger()
+	l := s.Unit.Replica.Ledger()
 	objects, err := s.Render(l, l.Rollout.Applied())
 	if err != nil && l.Rollout.Trial != nil {
 		// The trial tells of add-ons that do not render.

@@ -56,7 +56,7 @@ func (e *Extras) Apply(ctx context.Context, p *phase.Pass) error {
 	if p.ByHand {
 		change = p.Change
 	}
-	outcome := e.applying.Poll(ctx, e.set.Unit, p, string(ref), extrasRecheck, func(ctx context.Context) (bool, error) {
+	outcome := e.applying.Poll(ctx, e.set.Unit.Jobs, p, string(ref), extrasRecheck, func(ctx context.Context) (bool, error) {
 		objects, err := kube.ParseExtras(values[ref])
 		if err != nil {
 			return true, err
@@ -80,7 +80,7 @@ func (e *Extras) Apply(ctx context.Context, p *phase.Pass) error {
 // changeExtra keeps work that outlasts its term or its spec from undoing newer work.
 func (e *Extras) changeExtra(ref spec.SecretRef) kube.Changer {
 	return func(what string, do func() error) error {
-		if !e.leading() || e.set.Unit.Store.Ledger().Spec.Manifests() != ref {
+		if !e.leading() || e.set.Unit.Replica.Ledger().Spec.Manifests() != ref {
 			return errors.New("the leader or the option has changed")
 		}
 		err := do()
@@ -95,7 +95,7 @@ func (e *Extras) extrasOf(s spec.Spec, given spec.Secrets) ([]kube.Object, error
 	ref := s.Manifests()
 	text, known := given[ref]
 	if !known && ref != "" {
-		if text, known = e.set.Unit.Held(ref); !known {
+		if text, known = e.set.Unit.Vault.Get(ref); !known {
 			return nil, fmt.Errorf("%s lacks the value of %s", e.set.Unit.Name, catalog.OptExtraManifests)
 		}
 	}

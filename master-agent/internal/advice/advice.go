@@ -18,7 +18,7 @@ const recheckEvery = 15 * time.Second
 
 // Adviser has the leader's phases that warn.
 type Adviser struct {
-	Unit    *agent.Unit
+	Jobs    *agent.Jobs
 	Secrets *secrets.Holder
 	// Leads reports whether a pass does the leader's part.
 	Leads func(*phase.Pass) bool
@@ -40,7 +40,7 @@ func (a *Adviser) Policies(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	// An API that does not answer is for the health phase to report.
-	if name := a.idlePolicy.Poll(ctx, a.Unit, p, "", recheckEvery, keys.Kube.IdlePolicy).Value; name != "" {
+	if name := a.idlePolicy.Poll(ctx, a.Jobs, p, "", recheckEvery, keys.Kube.IdlePolicy).Value; name != "" {
 		p.Report(health.Warning(codePolicyIgnored, "nothing enforces NetworkPolicies such as %s: Coven's pod network lets all traffic through", name).
 			WithFix("install a policy controller, such as kube-network-policies"))
 	}

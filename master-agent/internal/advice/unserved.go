@@ -27,7 +27,7 @@ func (a *Adviser) Unserved(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	// An API that does not answer is for the health phase to report.
-	found := a.unserved.Poll(ctx, a.Unit, p, "", recheckEvery, keys.Kube.Unserved).Value
+	found := a.unserved.Poll(ctx, a.Jobs, p, "", recheckEvery, keys.Kube.Unserved).Value
 	for _, warning := range unservedWarnings(found, p.View.Spec.ExternalCloud()) {
 		p.Report(warning)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"reflect"
 	"strings"
 	"time"
@@ -43,7 +44,10 @@ type Node interface {
 
 // Connection connects the cluster to the Ceph that the spec asks for.
 type Connection struct {
-	Unit    *agent.Unit
+	Self    *agent.Identity
+	Vault   *agent.Vault
+	Jobs    *agent.Jobs
+	Log     *slog.Logger
 	Node    Node
 	Secrets *secrets.Holder
 	Ledger  Ledger
@@ -99,14 +103,14 @@ func (c *Connection) source(ctx context.Context, p *phase.Pass) (s ledger.Storag
 		}
 		s.Provider = units[0].Unit
 		credential = func(ctx context.Context) (storage.Credential, error) {
-			given, err := c.Unit.Client.Ceph(ctx, api.PeerOf(units[0]))
+			given, err := c.Self.Client.Ceph(ctx, api.PeerOf(units[0]))
 			if err != nil {
 				err = phase.Waiting("waiting for the key of %s: %v", units[0].Unit, err)
 			}
 			return given, err
 		}
 	} else {
-		key, err := c.Unit.Secret(ctx, p, options.Key)
+		key, err := c.Vault.Fetch(ctx, p, options.Key)
 		if err != nil {
 			return s, nil, err
 		}
@@ -138,7 +142,7 @@ func (c *Connection) connect(ctx context.Context, p *phase.Pass) error {
 		return p.Change("prepare Ceph at "+strings.Join(s.Monitors, " "), nil)
 	}
 	config := node.DriverConfig(p.View.Ledger, s)
-	prepared := c.preparation.Poll(ctx, c.Unit, p, fmt.Sprint(s.Source, again), prepareEvery, func(ctx context.Context) (out storage.Prepared, err error) {
+	prepared := c.preparation.Poll(ctx, c.Jobs, p, fmt.Sprint(s.Source, again), prepareEvery, func(ctx context.Context) (out storage.Prepared, err error) {
 		if config.Credential, err = credential(ctx); err != nil {
 			return out, err
 		}
@@ -168,10 +172,10 @@ func (c *Connection) connect(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
-	values, name := spec.Secrets{}, p.View.SecretNamer(c.Unit.SecretKey())
+	values, name := spec.Secrets{}, p.View.SecretNamer(c.Vault.SecretKey())
 	s.Controller = ledger.CephUser{Name: prepared.Value.Controller.User, Key: name(values.Add(prepared.Value.Controller.Key))}
 	s.Node = ledger.CephUser{Name: prepared.Value.Node.User, Key: name(values.Add(prepared.Value.Node.Key))}
-	if err := c.Unit.Deposit(values); err != nil || again && reflect.DeepEqual(s, *old) {
+	if err := c.Vault.Put(values); err != nil || again && reflect.DeepEqual(s, *old) {
 		return err
 	}
 	err = p.Change("connect to Ceph "+s.FSID, func() error {
@@ -224,7 +228,7 @@ func (c *Connection) offerClasses(ctx context.Context, p *phase.Pass) error {
 			for _, f := range p.View.Fences {
 				// A Ceph that is gone for good must not hold this up.
 				if err := runFence(ctx, "unfence", f.Addresses, nil); err != nil {
-					c.Unit.Log.Warn("cannot lift the fence of "+string(f.Unit), "error", err)
+					c.Log.Warn("cannot lift the fence of "+string(f.Unit), "error", err)
 				}
 			}
 			return c.Ledger.Commit(context.WithoutCancel(ctx), func(l ledger.Ledger) (ledger.Ledger, error) { return ledger.SetStorage(l, nil) })

@@ -23,7 +23,7 @@ func (c *Connection) watchCeph(ctx context.Context, p *phase.Pass, config string
 		}
 		p.Warn("%s is fenced in Ceph at %s until its machine has dropped its mounts", f.Unit, f.Addresses)
 	}
-	probe := c.cephHealth.Poll(ctx, c.Unit, p, config, healthEvery, func(ctx context.Context) (storage.Probe, error) {
+	probe := c.cephHealth.Poll(ctx, c.Jobs, p, config, healthEvery, func(ctx context.Context) (storage.Probe, error) {
 		return node.RunDriver[storage.Probe](ctx, nil, "probe", "--config", storage.ControllerConfig)
 	})
 	switch {

@@ -24,7 +24,7 @@ type Actions struct {
 
 // PlanHeld shows what applying the held options would do.
 func (a *Actions) PlanHeld(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
-	l := a.Unit.Store.Ledger()
+	l := a.Unit.Replica.Ledger()
 	results, err := a.showPlan(ctx, ledger.Proposal{Release: true, Planned: l.PlanID()})
 	if err == nil && l.Holds() {
 		results["id"] = l.PlanID()
@@ -46,11 +46,11 @@ func (a *Actions) showPlan(ctx context.Context, p ledger.Proposal) (api.Results,
 
 // start commits a proposal. The rollout goes on without the action.
 func (a *Actions) start(ctx context.Context, p ledger.Proposal) (api.Results, error) {
-	before := a.Unit.Store.Ledger().Spec.Revision
+	before := a.Unit.Replica.Ledger().Spec.Revision
 	if _, err := a.Proposals.Propose(ctx, p); err != nil {
 		return nil, err
 	}
-	revision, status := a.Unit.Store.Ledger().Spec.Revision, "rolling out"
+	revision, status := a.Unit.Replica.Ledger().Spec.Revision, "rolling out"
 	if revision == before && !p.Resume {
 		status = "nothing to change"
 	}
@@ -59,7 +59,7 @@ func (a *Actions) start(ctx context.Context, p ledger.Proposal) (api.Results, er
 
 // ApplyHeld applies the options that are held.
 func (a *Actions) ApplyHeld(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
-	if !a.Unit.Store.Ledger().Holds() {
+	if !a.Unit.Replica.Ledger().Holds() {
 		return nil, errors.New("nothing is held; if you have just made a change, wait for the masters' status to show it")
 	}
 	return a.start(ctx, ledger.Proposal{Release: true, Planned: args[catalog.ParamPlan]})
@@ -75,7 +75,7 @@ func (a *Actions) History(ctx context.Context, _ catalog.Args, _ func(string)) (
 	for _, e := range history {
 		lines = append(lines, fmt.Sprintf("%d  %s  %s", e.Spec.Revision, e.Time.Format(time.RFC3339), strings.Join(e.Summary(), "; ")))
 	}
-	return api.Results{"revision": fmt.Sprint(a.Unit.Store.Ledger().Spec.Revision), "history": strings.Join(lines, "\n")}, nil
+	return api.Results{"revision": fmt.Sprint(a.Unit.Replica.Ledger().Spec.Revision), "history": strings.Join(lines, "\n")}, nil
 }
 
 // RollBack brings back the options of an earlier revision.
@@ -84,7 +84,7 @@ func (a *Actions) RollBack(ctx context.Context, args catalog.Args, log func(stri
 	if err != nil {
 		return nil, err
 	}
-	p, to, err := ledger.RollBack(a.Unit.Store.Ledger(), history.Revisions(), uint64(args.Number(catalog.ParamRevision)))
+	p, to, err := ledger.RollBack(a.Unit.Replica.Ledger(), history.Revisions(), uint64(args.Number(catalog.ParamRevision)))
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (a *Actions) RollBack(ctx context.Context, args catalog.Args, log func(stri
 
 // ResumeRollout ends a halt.
 func (a *Actions) ResumeRollout(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
-	if _, halted := a.Unit.Store.Ledger().Halted(); !halted {
+	if _, halted := a.Unit.Replica.Ledger().Halted(); !halted {
 		return nil, errors.New("no rollout is halted")
 	}
 	return a.start(ctx, ledger.Proposal{Resume: true})
@@ -140,7 +140,7 @@ func (a *Actions) EvictUnit(ctx context.Context, args catalog.Args, _ func(strin
 		return nil, err
 	}
 	if slices.Contains(a.Unit.Alive(), unit) {
-		return nil, fmt.Errorf("%s still answers, so its pods may be running; stop its machine, or run: %s", unit, a.Unit.Store.Ledger().Command("remove-unit "+string(unit)))
+		return nil, fmt.Errorf("%s still answers, so its pods may be running; stop its machine, or run: %s", unit, a.Unit.Replica.Ledger().Command("remove-unit "+string(unit)))
 	}
 	if _, err := a.Proposals.Propose(ctx, ledger.Proposal{Depart: &ledger.Departure{Units: []ledger.Unit{unit}, Force: true}}); err != nil {
 		return nil, err
@@ -154,7 +154,7 @@ func (a *Actions) Unfence(ctx context.Context, args catalog.Args, _ func(string)
 	if err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(a.Unit.Store.Ledger().Fences, func(f ledger.Fence) bool { return f.Unit == unit }) {
+	if !slices.ContainsFunc(a.Unit.Replica.Ledger().Fences, func(f ledger.Fence) bool { return f.Unit == unit }) {
 		return nil, fmt.Errorf("%s is not fenced; status lists those that are", unit)
 	}
 	if _, err := a.Proposals.Propose(ctx, ledger.Proposal{Clear: unit}); err != nil {

@@ -20,10 +20,11 @@ import (
 
 // Checker refuses changes that the cluster could not follow.
 type Checker struct {
-	Unit   *agent.Unit
-	Addons *addons.Set
-	Extras *addons.Extras
-	Member upkeep.Member
+	Replica *agent.Replica
+	Vault   *agent.Vault
+	Addons  *addons.Set
+	Extras  *addons.Extras
+	Member  upkeep.Member
 	// Members is the way to etcd's membership.
 	Members func(*secrets.Keys) *membership.Members
 }
@@ -31,7 +32,7 @@ type Checker struct {
 // spec refuses a payload that is no upgrade, a quota below etcd's size, and add-ons that do not render.
 func (c *Checker) spec(ctx context.Context, old, next ledger.Ledger) error {
 	if next.Spec.Payload != old.Spec.Payload {
-		if err := checkUpgrade(relation.View{Ledger: old, Records: c.Unit.View().Records}, next.Spec.Payload); err != nil {
+		if err := checkUpgrade(relation.View{Ledger: old, Records: c.Replica.View().Records}, next.Spec.Payload); err != nil {
 			return err
 		}
 	}
@@ -68,7 +69,7 @@ func checkUpgrade(v relation.View, id string) error {
 // secrets keeps a ledger from naming a new secret that no master has.
 func (c *Checker) secrets(old, next ledger.Ledger) error {
 	for _, ref := range next.SecretRefs() {
-		if _, held := c.Unit.Held(ref); !held && !slices.Contains(old.SecretRefs(), ref) {
+		if _, held := c.Vault.Get(ref); !held && !slices.Contains(old.SecretRefs(), ref) {
 			return errors.New("the value of a secret option did not come with it")
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 // History returns the last revisions of the spec, each with its changes.
 func (pl *Planner) History(ctx context.Context, _ agent.Caller, _ struct{}) (api.History, error) {
-	l := pl.Unit.Store.Ledger()
+	l := pl.Unit.Replica.Ledger()
 	keys, own, err := pl.Secrets.OwnEtcd()
 	if err == nil {
 		err = own.Remember(ctx, l.Spec)

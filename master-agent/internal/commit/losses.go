@@ -56,7 +56,7 @@ func (pl *Planner) Losses(ctx context.Context, _ agent.Caller, q api.LossQuery) 
 			}
 		}
 	}
-	return pl.listLosses(ctx, changeTo(pl.Unit.Held, now, next, q.Secrets), d), nil
+	return pl.listLosses(ctx, changeTo(pl.Unit.Vault.Get, now, next, q.Secrets), d), nil
 }
 
 // changeTo gathers the values of both ledgers' secret options.

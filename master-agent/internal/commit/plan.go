@@ -46,7 +46,7 @@ func (pl *Planner) Plan(ctx context.Context, _ agent.Caller, p ledger.Proposal) 
 		return plan, err
 	}
 	plan.Units = pl.planUnits(ctx, next, followers(next), p.Secrets)
-	plan.Losses = pl.listLosses(ctx, changeTo(pl.Unit.Held, now, next, p.Secrets), disruption(now, next, p.Depart, plan.Units))
+	plan.Losses = pl.listLosses(ctx, changeTo(pl.Unit.Vault.Get, now, next, p.Secrets), disruption(now, next, p.Depart, plan.Units))
 	return plan, nil
 }
 
@@ -56,8 +56,8 @@ func (pl *Planner) try(p *ledger.Proposal) (now, next ledger.Ledger, err error) 
 	if err != nil {
 		return now, now, err
 	}
-	*p = ledger.KeySecrets(pl.Unit.Store.Ledger(), *p, keys.SecretKey())
-	if now = pl.Unit.Store.Ledger(); !now.Founded() || p.Base > now.Spec.Revision {
+	*p = ledger.KeySecrets(pl.Unit.Replica.Ledger(), *p, keys.SecretKey())
+	if now = pl.Unit.Replica.Ledger(); !now.Founded() || p.Base > now.Spec.Revision {
 		return now, now, errors.New(string(pl.Unit.Name) + " does not have the newest spec")
 	}
 	if next, err = ledger.Apply(now, *p); err != nil {
@@ -115,7 +115,7 @@ func (pl *Planner) planUnit(ctx context.Context, next ledger.Ledger, g ledger.Gr
 	for _, ref := range next.Spec.Refs() {
 		value, known := given[ref]
 		if !known {
-			value, known = pl.Unit.Held(ref)
+			value, known = pl.Unit.Vault.Get(ref)
 		}
 		if known && secrets.MayRead(next, g, ref) {
 			r.Secrets[ref] = value

@@ -26,13 +26,13 @@ type Proposals struct {
 func (ps *Proposals) Propose(ctx context.Context, p ledger.Proposal) (ledger.Signed, error) {
 	keys, err := ps.Secrets.Require()
 	if err == nil {
-		err = ps.Unit.Deposit(p.Secrets)
+		err = ps.Unit.Vault.Put(p.Secrets)
 	}
 	if err != nil {
 		return nil, err
 	}
 	signed, err := ps.Writer.Write(ctx, func(l ledger.Ledger) (ledger.Ledger, error) {
-		next, err := applyOrHold(ps.Unit.Held, l, ledger.KeySecrets(l, p, keys.SecretKey()))
+		next, err := applyOrHold(ps.Unit.Vault.Get, l, ledger.KeySecrets(l, p, keys.SecretKey()))
 		if err != nil {
 			return l, api.Refuse(err)
 		}
@@ -77,8 +77,8 @@ func (ps *Proposals) ChangeOperators(ctx context.Context, _ agent.Caller, c ledg
 	} else if err != nil {
 		return api.Handover{}, err
 	}
-	ps.Unit.Log.Info("change the model's operators", "now", ps.Unit.Store.Ledger().Operators)
-	return api.Handover{ModelKey: ps.Unit.Store.Model(), GossipKey: ps.Unit.GossipKey(), Ledger: ps.Unit.Store.SignedLedger()}, nil
+	ps.Unit.Log.Info("change the model's operators", "now", ps.Unit.Replica.Ledger().Operators)
+	return api.Handover{ModelKey: ps.Unit.Replica.Store.Model(), GossipKey: ps.Unit.GossipKey(), Ledger: ps.Unit.Replica.Store.SignedLedger()}, nil
 }
 
 // applyOrHold carries out a proposal. Juju cannot ask the operator, so options

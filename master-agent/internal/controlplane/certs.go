@@ -22,8 +22,8 @@ import (
 
 // Certs makes and installs the control plane's certificates and kubeconfigs.
 type Certs struct {
-	Unit    *agent.Unit
-	Secrets *secrets.Holder
+	Credentials *agent.Credentials
+	Secrets     *secrets.Holder
 
 	certs, serving, kubeconfigs kubeadm.Stage
 	// proxied caches the kubeconfigs as viaProxy rewrote them.
@@ -146,7 +146,7 @@ func (c *Certs) Install(ctx context.Context, p *phase.Pass) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if cert, err := pki.Parse(string(files[name])); err == nil {
-			c.Unit.Holds(p, strings.TrimSuffix(strings.TrimPrefix(name, "pki/"), ".crt"), cert)
+			c.Credentials.Track(p, strings.TrimSuffix(strings.TrimPrefix(name, "pki/"), ".crt"), cert)
 		}
 	}
 	return install(p, files)

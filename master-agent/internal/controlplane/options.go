@@ -38,7 +38,7 @@ func (ps *Pods) controlPlane(ctx context.Context, p *phase.Pass, manifest payloa
 		return controlPlane{}, err
 	}
 	options := p.Spec.ControlPlane()
-	values, err := ps.node.Values(ctx, p, options.AuditWebhook, options.Files)
+	values, err := ps.vault.FetchAll(ctx, p, options.AuditWebhook, options.Files)
 	if err != nil {
 		return controlPlane{}, err
 	}

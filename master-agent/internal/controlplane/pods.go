@@ -21,7 +21,6 @@ import (
 	"coven/shared/node"
 	"coven/shared/node/cri"
 	"coven/shared/node/kubeadm"
-	"coven/shared/spec"
 )
 
 // Node is what the static pods need of their node.
@@ -29,8 +28,6 @@ type Node interface {
 	CRI() cri.Socket
 	// Hurries reports whether the images of the controllers are still being imported.
 	Hurries(*phase.Pass) bool
-	// Values returns the values of secret options.
-	Values(context.Context, *phase.Pass, ...spec.SecretRef) (spec.Secrets, error)
 }
 
 // Pods renders, installs and stops the static pods. It is used under the unit's lock.
@@ -38,6 +35,7 @@ type Pods struct {
 	Certs *Certs
 
 	node                                        Node
+	vault                                       *agent.Vault
 	secrets                                     *secrets.Holder
 	etcdStage, apiServerStage, controllersStage kubeadm.Stage
 	// wanted has the pods that the last Install was to run, and finished those that were last rendered.
@@ -48,8 +46,8 @@ type Pods struct {
 func NewPods(u *agent.Unit, n Node, keys *secrets.Holder) *Pods {
 	stage := func(name string) kubeadm.Stage { return kubeadm.Stage{Path: u.Path("staging", name+".json")} }
 	return &Pods{
-		Certs: &Certs{Unit: u, Secrets: keys, certs: stage("certs"), serving: stage("serving"), kubeconfigs: stage("kubeconfigs")},
-		node:  n, secrets: keys, finished: map[string]staticPod{},
+		Certs: &Certs{Credentials: u.Credentials, Secrets: keys, certs: stage("certs"), serving: stage("serving"), kubeconfigs: stage("kubeconfigs")},
+		node:  n, vault: u.Vault, secrets: keys, finished: map[string]staticPod{},
 		etcdStage: stage("etcd"), apiServerStage: stage("apiserver"), controllersStage: stage("controllers"),
 	}
 }

@@ -37,7 +37,7 @@ func (h *Hearing) watch(ctx context.Context) {
 }
 
 func (h *Hearing) findBetter(ctx context.Context) *ledger.Unit {
-	for _, g := range h.Unit.Store.Ledger().Masters() {
+	for _, g := range h.Unit.Replica.Ledger().Masters() {
 		if g.Unit == h.Unit.Name || slices.Contains(h.Unit.Alive(), g.Unit) {
 			continue
 		}
@@ -54,7 +54,7 @@ func (h *Hearing) findBetter(ctx context.Context) *ledger.Unit {
 // Answer tells another master how many units this one hears, and whether it could lead.
 func (h *Hearing) Answer(context.Context, agent.Caller, struct{}) (api.Hearing, error) {
 	u := h.Unit
-	fit := u.Grant().Alive() && u.Store.Outdated() == nil && controlPlaneWorks(u.View().Records[u.Name])
+	fit := u.Replica.Grant().Alive() && u.Replica.Store.Outdated() == nil && controlPlaneWorks(u.Replica.View().Records[u.Name])
 	return api.Hearing{Units: len(u.Alive()), Fit: fit}, nil
 }
 

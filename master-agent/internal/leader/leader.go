@@ -81,7 +81,7 @@ func (e *Election) Publish(bag *relation.PeersBag) {
 // Run follows the ledger in etcd and stands for election, until ctx ends.
 func (e *Election) Run(ctx context.Context) {
 	changed := make(chan struct{}, 1)
-	e.Unit.Store.Listen(func(relation.Update) { waiting.Nudge(changed) })
+	e.Unit.Replica.Store.Listen(func(relation.Update) { waiting.Nudge(changed) })
 	var wg sync.WaitGroup
 	repeat := func(what string, f func(*secrets.Keys, *etcd.Client) error) {
 		wg.Go(func() {
@@ -97,7 +97,7 @@ func (e *Election) Run(ctx context.Context) {
 		})
 	}
 	wg.Go(func() { e.Hearing.watch(ctx) })
-	repeat("follow the ledger", func(_ *secrets.Keys, own *etcd.Client) error { return own.WatchLedger(ctx, e.Unit.Accept) })
+	repeat("follow the ledger", func(_ *secrets.Keys, own *etcd.Client) error { return own.WatchLedger(ctx, e.Unit.Replica.Accept) })
 	repeat("stand for election", func(keys *secrets.Keys, own *etcd.Client) error {
 		if !e.mayLead() {
 			return nil
@@ -118,7 +118,7 @@ func (e *Election) lost() func(ledger.Unit) bool {
 
 func (e *Election) mayLead() bool {
 	// A master that does not understand the ledger could commit nothing, and would act on only a part of it.
-	return e.Unit.Store.Outdated() == nil && e.Hearing.better.Load() == nil && MayLead(e.Unit.View(), e.Unit.Name, etcd.Folder{}.Data(), e.lost(), time.Now())
+	return e.Unit.Replica.Store.Outdated() == nil && e.Hearing.better.Load() == nil && MayLead(e.Unit.Replica.View(), e.Unit.Name, etcd.Folder{}.Data(), e.lost(), time.Now())
 }
 
 func (e *Election) lead(ctx context.Context, term int64, duties []Duty, changed <-chan struct{}) {
@@ -176,6 +176,6 @@ func (e *Election) round(ctx context.Context, duties []Duty) (busy bool, err err
 	if old := e.report.Swap(&r.Report); old == nil || !reflect.DeepEqual(*old, r.Report) {
 		e.Unit.Wake()
 	}
-	rollout := e.Unit.Store.Ledger().Rollout
+	rollout := e.Unit.Replica.Ledger().Rollout
 	return !reflect.DeepEqual(r.Report, Report{}) || len(rollout.Turns) > 0 || rollout.Trial != nil, err
 }

@@ -153,15 +153,14 @@ func newBench(o order) *bench {
 	b.ledger = sure(ledger.New("corpus", b.Spec, ledger.Key{}, units, len(units)))
 	b.ledger.Cluster = ledger.Identity{ID: ledger.NewClusterID(string(b.secrets.PKI["ca.crt"])), EtcdID: 1}
 	key := ed25519.NewKeyFromSeed(b.secrets.ModelSeed)
-	b.unit = &agent.Unit{
-		Role: b.Spec.Applications[o.App].Role, Name: ledger.NewUnit(o.App, 0), Log: slog.New(slog.DiscardHandler), Metrics: agent.NewMetrics(),
-		Systemd: idleSystemd{}, Store: sure(relation.NewStore(ledger.KeyOf(key), sure(b.ledger.Sign(key)))),
-	}
+	b.unit = agent.NewUnit(b.Spec.Applications[o.App].Role)
+	b.unit.Name, b.unit.Log, b.unit.Services.Systemd = ledger.NewUnit(o.App, 0), slog.New(slog.DiscardHandler), idleSystemd{}
+	b.unit.Replica.Store = sure(relation.NewStore(ledger.KeyOf(key), sure(b.ledger.Sign(key))))
 	vault := spec.Secrets{}
 	for _, value := range o.Secrets {
 		vault.Add(value)
 	}
-	do(b.unit.Deposit(vault), host.Save(b.unit.Path(agent.SecretsFile), b.secrets), host.Save(kubeadm.EtcdMarker, b.ledger.Cluster.EtcdID), os.MkdirAll(host.RunDir, 0o755))
+	do(b.unit.Vault.Put(vault), host.Save(b.unit.Path(agent.SecretsFile), b.secrets), host.Save(kubeadm.EtcdMarker, b.ledger.Cluster.EtcdID), os.MkdirAll(host.RunDir, 0o755))
 	files := map[string]string{os.DevNull: "", "/tmp/.keep": "", kubeadm.EtcdDataDir + "/member/wal/0.wal": ""}
 	if o.Facts.Container {
 		files["/run/systemd/container"] = ""

@@ -74,18 +74,18 @@ func newMaster(u *agent.Unit) *master {
 
 	m.health = &controlplane.Health{Pods: m.pods}
 	m.joiner = &membership.Joiner{
-		Store: u, Folder: etcd.Folder{}, Pods: m.pods, Health: m.health, Keys: m.joinKeys, AskPromotion: m.askPromotion,
+		Store: u.Replica, Folder: etcd.Folder{}, Pods: m.pods, Health: m.health, Keys: m.joinKeys, AskPromotion: m.askPromotion,
 		APIReady: controlplane.AnyAPIServerReady, Snapshots: m.snapshots.Dir(), Now: time.Now,
 	}
 	m.health.CheckEtcd = m.joiner.Join
 	m.member = upkeep.Member{Unit: u, Secrets: keys}
 
-	m.access = &nodes.Access{Unit: u, Secrets: keys, Leads: m.election.Leads, KubeadmConfig: m.pods.KubeadmConfig}
+	m.access = &nodes.Access{Replica: u.Replica, Log: u.Log, Secrets: keys, Leads: m.election.Leads, KubeadmConfig: m.pods.KubeadmConfig}
 	m.addons = &addons.Set{Unit: u, Secrets: keys, Leads: m.election.Leads}
-	m.extras = addons.NewExtras(m.addons, m.election.Leading, m.node.Values)
+	m.extras = addons.NewExtras(m.addons, m.election.Leading, u.Vault.FetchAll)
 
-	m.writer = &commit.Writer{Store: u, Connect: m.connect, Log: u.Log}
-	check := &commit.Checker{Unit: u, Addons: m.addons, Extras: m.extras, Member: m.member, Members: func(k *secrets.Keys) *membership.Members { return m.members(k, u.Log) }}
+	m.writer = &commit.Writer{Store: u.Replica, Connect: m.connect, Log: u.Log}
+	check := &commit.Checker{Replica: u.Replica, Vault: u.Vault, Addons: m.addons, Extras: m.extras, Member: m.member, Members: func(k *secrets.Keys) *membership.Members { return m.members(k, u.Log) }}
 	m.proposals = &commit.Proposals{Unit: u, Secrets: keys, Writer: m.writer, Check: check}
 	m.planner = &commit.Planner{Unit: u, Secrets: keys, Check: check}
 	return m
@@ -133,7 +133,7 @@ func (m *master) askPromotion(ctx context.Context, p *phase.Pass) error {
 }
 
 func (m *master) members(keys *secrets.Keys, log *slog.Logger) *membership.Members {
-	return &membership.Members{Self: m.unit.Grant(), Store: m.unit, Etcd: keys.Etcd, CheckAPI: controlplane.CheckAPIServer, Change: kube.Logged(log), Now: time.Now}
+	return &membership.Members{Self: m.unit.Replica.Grant(), Store: m.unit.Replica, Etcd: keys.Etcd, CheckAPI: controlplane.CheckAPIServer, Change: kube.Logged(log), Now: time.Now}
 }
 
 // dumpCluster adds what the master's own API server tells.

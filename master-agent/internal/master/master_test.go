@@ -8,7 +8,7 @@ import (
 )
 
 func TestEveryActionHasAHandler(t *testing.T) {
-	handlers := Role(&agent.Unit{Role: catalog.Master}).Actions
+	handlers := Role(agent.NewUnit(catalog.Master)).Actions
 	for _, a := range catalog.ForRole(catalog.Master).Actions {
 		// The shared server answers dump for every role.
 		if (handlers[a.Name] == nil) != (a.Name == catalog.ActDump) {

@@ -29,8 +29,8 @@ func (m *master) phases() []phase.Phase {
 			return m.joiner.DropData(ctx, p, "etcd's damaged data")
 		},
 	}
-	storage := &ceph.Connection{Unit: m.unit, Node: n, Secrets: m.secrets, Ledger: m.writer, Leads: m.election.Leads}
-	adviser := &advice.Adviser{Unit: m.unit, Secrets: m.secrets, Leads: m.election.Leads}
+	storage := &ceph.Connection{Self: &m.unit.Identity, Vault: m.unit.Vault, Jobs: m.unit.Jobs, Log: m.unit.Log, Node: n, Secrets: m.secrets, Ledger: m.writer, Leads: m.election.Leads}
+	adviser := &advice.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	markOwn := func(ctx context.Context, p *phase.Pass) error { return nodes.MarkOwn(ctx, m.secrets, p) }
 
 	return []phase.Phase{
@@ -99,7 +99,7 @@ func (m *master) checkEtcd(ctx context.Context, p *phase.Pass) error {
 	if err != nil || !p.View.Founded() {
 		return err
 	}
-	keys.Etcd.Keep(m.unit.Store.Ledger().Masters())
+	keys.Etcd.Keep(m.unit.Replica.Ledger().Masters())
 	// The record shares its bags with the store, so they are replaced and not edited.
 	peers := relation.PeersBag{Cluster: p.View.Cluster, Address: p.Self.Address, Etcd: relation.NoMember}
 	if p.Record.Peers != nil {

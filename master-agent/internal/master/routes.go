@@ -18,7 +18,7 @@ func (m *master) routes() []agent.Route {
 	aliveMaster := func(c agent.Caller) bool { return anyMaster(c) && c.Alive() }
 	anyNode := func(c agent.Caller) bool { return c.Role.IsNode() }
 	// Juju tells a unit of its removal, and not the masters.
-	jujuUnit := func(c agent.Caller) bool { return !c.Operator && m.unit.Store.Ledger().Juju }
+	jujuUnit := func(c agent.Caller) bool { return !c.Operator && m.unit.Replica.Ledger().Juju }
 	// The server lets removed units through to such a call, and no other caller has any use for it.
 	onlyRemoved := func(agent.Caller) bool { return false }
 	pauses := &nodes.Pauses{Secrets: m.secrets}

@@ -3,6 +3,7 @@ package nodes
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"coven/master-agent/internal/kube"
@@ -14,7 +15,8 @@ import (
 
 // Access keeps the rules in the Kubernetes API that say which units may use it.
 type Access struct {
-	Unit    *agent.Unit
+	Replica *agent.Replica
+	Log     *slog.Logger
 	Secrets *secrets.Holder
 	// Leads reports whether a pass does the leader's part.
 	Leads func(*phase.Pass) bool
@@ -28,7 +30,7 @@ type Access struct {
 // Upload is the phase in which the leader stores the rules and kubeadm's configuration.
 func (a *Access) Upload(ctx context.Context, p *phase.Pass) error {
 	if !a.Leads(p) {
-		if leader, ok := p.View.Leader(); !ok || leader.Unit == a.Unit.Name {
+		if leader, ok := p.View.Leader(); !ok || leader.Unit == p.Self.Unit {
 			return phase.Waiting("waiting for the masters to elect a leader")
 		}
 		return nil
@@ -39,7 +41,7 @@ func (a *Access) Upload(ctx context.Context, p *phase.Pass) error {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	rules, err := kube.Access(a.Unit.Store.Ledger())
+	rules, err := kube.Access(a.Replica.Ledger())
 	if err != nil {
 		return err
 	}
@@ -56,7 +58,7 @@ func (a *Access) ShutOut(ctx context.Context, next ledger.Ledger, commit func() 
 	defer a.mu.Unlock()
 	rules, err := kube.Access(next)
 	if err == nil {
-		err = keys.Keeper.Keep(ctx, rules, kube.Logged(a.Unit.Log.With("phase", "leader")))
+		err = keys.Keeper.Keep(ctx, rules, kube.Logged(a.Log.With("phase", "leader")))
 	}
 	if err != nil {
 		return fmt.Errorf("revoking its credentials: %w", err)

@@ -59,14 +59,14 @@ func (bs *Backups) gather(ctx context.Context, path string) (manifest backup.Man
 		return manifest, err
 	}
 	var l ledger.Ledger
-	if l, manifest.Ledger, err = backup.SnapshotLedger(path, bs.Unit.Store.Model()); err != nil {
+	if l, manifest.Ledger, err = backup.SnapshotLedger(path, bs.Unit.Replica.Store.Model()); err != nil {
 		return manifest, err
 	}
-	if l.Cluster != bs.Unit.Store.Ledger().Cluster {
+	if l.Cluster != bs.Unit.Replica.Ledger().Cluster {
 		return manifest, errors.New("this master has yet to get the restored data")
 	}
 	for _, ref := range l.SecretRefs() {
-		value, held := bs.Unit.Held(ref)
+		value, held := bs.Unit.Vault.Get(ref)
 		if !held {
 			return manifest, fmt.Errorf("this master lacks %.26s; try again, or on another master", ref)
 		}

@@ -61,7 +61,7 @@ func (rs *Restorer) OnNewMachine(ctx context.Context, order api.RestoreOrder) (o
 	if order.GossipKey != nil {
 		in.GossipKey = order.GossipKey
 	}
-	return last.Answer, rs.Unit.Enlist(ctx, in)
+	return last.Answer, rs.Unit.Install(ctx, in)
 }
 
 // restoreBackup gives the machine the cluster's secrets and data.
@@ -109,7 +109,7 @@ func (rs *Restorer) restoreBackup(ctx context.Context, order api.RestoreOrder, b
 	if err := host.Save(rs.Unit.Path(agent.SecretsFile), b.Secrets); err != nil {
 		return out, err
 	}
-	if err := rs.Unit.Deposit(b.Vault); err != nil {
+	if err := rs.Unit.Vault.Put(b.Vault); err != nil {
 		return out, err
 	}
 	return rs.commit(r)

@@ -60,7 +60,7 @@ func (rs *Restorer) commit(r restoration) (out api.Restored, err error) {
 	if err != nil {
 		return out, err
 	}
-	r.EtcdID, r.Holds = birth.ID, func(ref spec.SecretRef) bool { _, held := rs.Unit.Held(ref); return held }
+	r.EtcdID, r.Holds = birth.ID, func(ref spec.SecretRef) bool { _, held := rs.Unit.Vault.Get(ref); return held }
 	next, notes, err := NextLedger(r.survivors.Newest, r.self, r.Restoration)
 	if err != nil {
 		return out, err

@@ -62,7 +62,7 @@ func (rs *Restorer) Restore(ctx context.Context, args catalog.Args, log func(str
 			err = b.CheckPayload(pl, r.survivors.Newest)
 		}
 		if err == nil {
-			err = rs.Unit.Deposit(b.Vault)
+			err = rs.Unit.Vault.Put(b.Vault)
 		}
 		if err != nil {
 			return nil, err
@@ -111,7 +111,7 @@ func (rs *Restorer) RecoverQuorum(ctx context.Context, args catalog.Args, log fu
 			return err
 		}
 		log("reading this master's data")
-		return r.etcd.Salvage(ctx, etcd.MemberOf(rs.Unit.Grant()), snapshot)
+		return r.etcd.Salvage(ctx, etcd.MemberOf(rs.Unit.Replica.Grant()), snapshot)
 	})
 }
 
@@ -129,11 +129,11 @@ func (rs *Restorer) prepare(ctx context.Context, request Request, args catalog.A
 	}
 	log("asking the other units what they know")
 	r = restoration{self: u.Name, keys: keys.Authority, etcd: keys.Etcd}
-	if r.survivors, err = backup.Survey(ctx, r.keys.ModelKey(), []ledger.Signed{u.Store.SignedLedger()}, nil, nil); err != nil {
+	if r.survivors, err = backup.Survey(ctx, r.keys.ModelKey(), []ledger.Signed{u.Replica.Store.SignedLedger()}, nil, nil); err != nil {
 		return r, nil, err
 	}
 	o := r.observe(ctx)
-	if q := membership.FindQuorum(ctx, r.etcd, u, append(rs.otherMasters(r), u.Grant())); q != nil {
+	if q := membership.FindQuorum(ctx, r.etcd, u.Replica, append(rs.otherMasters(r), u.Replica.Grant())); q != nil {
 		if quorum, err = r.etcd.At(q.Via); err != nil {
 			return r, nil, err
 		}
@@ -167,7 +167,7 @@ func (rs *Restorer) openSaved(args catalog.Args, scratch string) (snapshot strin
 		return "", nil, err
 	}
 	file, err := unpack(path, passphrase, scratch)
-	if err == nil && file.Model() != rs.Unit.Store.Model() {
+	if err == nil && file.Model() != rs.Unit.Replica.Store.Model() {
 		err = otherModel(file)
 	}
 	return scratch, &file, err
@@ -181,11 +181,11 @@ func otherModel(b backup.File) error {
 func (rs *Restorer) gatherSecrets(ctx context.Context, r restoration) error {
 	for _, ref := range r.survivors.Newest.SecretRefs() {
 		for _, g := range rs.otherMasters(r) {
-			if _, held := rs.Unit.Held(ref); held {
+			if _, held := rs.Unit.Vault.Get(ref); held {
 				break
 			}
 			if value, err := rs.Unit.Client.Vault(ctx, api.PeerOf(g), ref); err == nil {
-				if err := rs.Unit.Deposit(spec.Secrets{ref: value}); err != nil {
+				if err := rs.Unit.Vault.Put(spec.Secrets{ref: value}); err != nil {
 					return err
 				}
 			}
@@ -206,7 +206,7 @@ func (rs *Restorer) restoreHere(ctx context.Context, r restoration, log func(str
 	if err != nil {
 		return nil, err
 	}
-	l := rs.Unit.Store.Ledger()
+	l := rs.Unit.Replica.Ledger()
 	rs.Unit.Log.Warn("restore the cluster", "epoch", l.Version.Epoch, "lost", r.Lost)
 	log("restored; waiting for the API server")
 	results := api.Results{"epoch": strconv.FormatUint(l.Version.Epoch, 10), "revision": strconv.FormatUint(l.Spec.Revision, 10)}
@@ -256,8 +256,8 @@ func (rs *Restorer) commitHere(ctx context.Context, r restoration, prepare func(
 		return restored, err
 	}
 	// The restored ledger would undo a change that was committed since the survey.
-	if rs.Unit.Store.Ledger().Version.Compare(r.survivors.Newest.Version) > 0 {
+	if rs.Unit.Replica.Ledger().Version.Compare(r.survivors.Newest.Version) > 0 {
 		return restored, errors.Join(errors.New("the model has changed meanwhile, so nothing was restored; run this again"), etcd.Folder{}.DiscardRestored())
 	}
-	return restored, rs.Unit.Accept(restored.Ledger)
+	return restored, rs.Unit.Replica.Accept(restored.Ledger)
 }

@@ -156,7 +156,7 @@ func (s *Snapshots) Scheduled() func(context.Context, *phase.Pass) error {
 			return p.Change("take a snapshot of etcd", nil)
 		}
 		if due {
-			outcome := taking.Poll(ctx, s.Unit, p, last, schedule.Interval, func(ctx context.Context) (struct{}, error) {
+			outcome := taking.Poll(ctx, s.Unit.Jobs, p, last, schedule.Interval, func(ctx context.Context) (struct{}, error) {
 				return struct{}{}, s.keepSnapshot(ctx, filepath.Join(dir, time.Now().UTC().Format(stampLayout)+".db"))
 			})
 			if outcome.Err != nil {

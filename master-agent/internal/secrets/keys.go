@@ -89,7 +89,7 @@ func (h *Holder) Require() (*Keys, error) {
 
 // Founded returns the cluster's keys, and fails until the cluster is founded.
 func (h *Holder) Founded() (*Keys, error) {
-	if !h.Unit.Store.Ledger().Founded() {
+	if !h.Unit.Replica.Ledger().Founded() {
 		return nil, errors.New("the cluster is not founded yet")
 	}
 	return h.Keys()
@@ -101,7 +101,7 @@ func (h *Holder) OwnEtcd() (*Keys, *etcd.Client, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	c, err := keys.Etcd.At(h.Unit.Grant().Address)
+	c, err := keys.Etcd.At(h.Unit.Replica.Grant().Address)
 	return keys, c, err
 }
 

@@ -74,8 +74,8 @@ func (h *Holder) open(s api.Secrets) (*authority.Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := h.Unit.Store.Ledger()
-	if ledger.KeyOf(a.ModelKey()) != h.Unit.Store.Model() || l.Founded() && !l.TrustsCA(a.Kubernetes.PEM) {
+	l := h.Unit.Replica.Ledger()
+	if ledger.KeyOf(a.ModelKey()) != h.Unit.Replica.Store.Model() || l.Founded() && !l.TrustsCA(a.Kubernetes.PEM) {
 		return nil, errors.New("they are not those that the cluster was founded with")
 	}
 	return a, nil

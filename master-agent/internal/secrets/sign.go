@@ -20,8 +20,8 @@ func (h *Holder) Sign(_ context.Context, c agent.Caller, r api.CertificateReques
 	}
 	subject, life := authority.Operator(), authority.Life
 	if !c.Operator {
-		life = h.Unit.Store.Ledger().Spec.CertificateLife()
-		subject, err = authority.For(h.Unit.Store.Ledger(), c.Grant, r.Purpose)
+		life = h.Unit.Replica.Ledger().Spec.CertificateLife()
+		subject, err = authority.For(h.Unit.Replica.Ledger(), c.Grant, r.Purpose)
 	} else if r.Purpose != api.Admin {
 		err = fmt.Errorf("an operator is not entitled to a certificate for %.40q", r.Purpose)
 	}
@@ -38,7 +38,7 @@ func (h *Holder) Sign(_ context.Context, c agent.Caller, r api.CertificateReques
 
 // SignOwn is Sign for this master's own kubelet.
 func (h *Holder) SignOwn(ctx context.Context, r api.CertificateRequest) (api.Certificate, error) {
-	return h.Sign(ctx, agent.Caller{Grant: h.Unit.Grant()}, r)
+	return h.Sign(ctx, agent.Caller{Grant: h.Unit.Replica.Grant()}, r)
 }
 
 // SupplyKeys gives another master the cluster's keys.
@@ -61,8 +61,8 @@ func (h *Holder) GetKubeconfig(context.Context, catalog.Args, func(string)) (api
 	if err != nil {
 		return nil, err
 	}
-	l := h.Unit.Store.Ledger()
-	server := h.Unit.Grant().APIServer().String()
+	l := h.Unit.Replica.Ledger()
+	server := h.Unit.Replica.Grant().APIServer().String()
 	if endpoint := l.Spec.Cluster().APIEndpoint; endpoint.Host != "" {
 		server = endpoint.String()
 	}

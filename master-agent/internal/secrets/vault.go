@@ -20,11 +20,11 @@ func (h *Holder) CopyVault(ctx context.Context, p *phase.Pass) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	for _, ref := range p.View.SecretRefs() {
-		if _, err := h.Unit.Secret(ctx, p, ref); err != nil {
+		if _, err := h.Unit.Vault.Fetch(ctx, p, ref); err != nil {
 			return err
 		}
 	}
-	return h.Unit.ForgetSecrets(p)
+	return h.Unit.Vault.Prune(p)
 }
 
 // MayRead gives a worker only what it pulls images with, and the key of Ceph's node user.
@@ -39,10 +39,10 @@ func MayRead(l ledger.Ledger, g ledger.Grant, ref spec.SecretRef) bool {
 // SupplyVault gives a node one secret. Its refusals are not final, since another master's ledger may be newer.
 func (h *Holder) SupplyVault(w http.ResponseWriter, r *http.Request, c agent.Caller) error {
 	ref := spec.SecretRef(r.PathValue("ref"))
-	if !MayRead(h.Unit.Store.Ledger(), c.Grant, ref) {
+	if !MayRead(h.Unit.Replica.Ledger(), c.Grant, ref) {
 		return errors.New("the caller is not entitled to that secret")
 	}
-	value, held := h.Unit.Held(ref)
+	value, held := h.Unit.Vault.Get(ref)
 	if !held {
 		return errors.New(string(h.Unit.Name) + " lacks it")
 	}

@@ -31,7 +31,7 @@ func (m Member) Status(ctx context.Context, _ catalog.Args, _ func(string)) (api
 	if err != nil {
 		return nil, err
 	}
-	masters := m.Unit.Store.Ledger().Masters()
+	masters := m.Unit.Replica.Ledger().Masters()
 	rows := make([]string, len(masters))
 	var asking sync.WaitGroup
 	for i, g := range masters {

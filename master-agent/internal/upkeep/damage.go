@@ -179,7 +179,7 @@ func (r *Repair) compare(ctx context.Context, p *phase.Pass) error {
 	if alarms != nil {
 		inputs, period = "alarm", probeTimeout
 	}
-	found := r.comparing.Poll(ctx, r.Unit, p, inputs, period, func(ctx context.Context) (etcd.Agreement, error) {
+	found := r.comparing.Poll(ctx, r.Unit.Jobs, p, inputs, period, func(ctx context.Context) (etcd.Agreement, error) {
 		others, err := r.otherVoters(ctx, pool, own)
 		if err != nil {
 			return etcd.Undecided, err

@@ -50,7 +50,7 @@ func (m Member) defragment(ctx context.Context, urgent bool) (result shrunk, err
 	}
 	if rest := healthy(others); s.Leader == s.ID && len(rest) > 0 {
 		// A leader that is busy would only make the others slower.
-		_ = pool.HandOver(ctx, etcd.MemberOf(m.Unit.Grant()), rest[0])
+		_ = pool.HandOver(ctx, etcd.MemberOf(m.Unit.Replica.Grant()), rest[0])
 	}
 	began := time.Now()
 	if err := own.Defragment(ctx, s.InUse); err != nil {
@@ -69,7 +69,7 @@ func (m Member) defragment(ctx context.Context, urgent bool) (result shrunk, err
 // need goes ahead, since a full etcd has no writes to lose.
 func (m Member) awaitTurn(ctx context.Context, pool *etcd.Pool, own *etcd.Client, urgent bool) ([]etcd.Voter, error) {
 	for began := time.Now(); ; {
-		masters := m.Unit.Store.Ledger().Masters()
+		masters := m.Unit.Replica.Ledger().Masters()
 		rank := slices.IndexFunc(masters, func(g ledger.Grant) bool { return g.Unit == m.Unit.Name })
 		if !waiting.Sleep(ctx, untilSlot(time.Now(), rank, len(masters))) {
 			return nil, ctx.Err()

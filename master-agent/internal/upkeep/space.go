@@ -55,7 +55,7 @@ func (k *spaceKeeper) run(ctx context.Context, p *phase.Pass) error {
 	}
 	refusal := own.CheckWrite(ctx)
 	if refusal == nil && p.Trial {
-		refusal = own.CheckCommit(ctx, k.Unit.Store.SignedLedger())
+		refusal = own.CheckCommit(ctx, k.Unit.Replica.Store.SignedLedger())
 	}
 	alarmed := errors.Is(refusal, etcd.ErrFull)
 	if refusal != nil && !alarmed {
@@ -76,7 +76,7 @@ func (k *spaceKeeper) run(ctx context.Context, p *phase.Pass) error {
 	case extend:
 		err = k.extend(ctx, p, pool, own, s)
 	case compact, defragment:
-		outcome := k.shrinking.Poll(ctx, k.Unit, p, fmt.Sprint(next), shrinkPause, func(ctx context.Context) (struct{}, error) {
+		outcome := k.shrinking.Poll(ctx, k.Unit.Jobs, p, fmt.Sprint(next), shrinkPause, func(ctx context.Context) (struct{}, error) {
 			return struct{}{}, k.shrink(ctx, next, s)
 		})
 		err = outcome.Err

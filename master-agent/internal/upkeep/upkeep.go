@@ -50,7 +50,7 @@ func (m Member) otherVoters(ctx context.Context, pool *etcd.Pool, via *etcd.Clie
 	if err != nil {
 		return nil, err
 	}
-	self := m.Unit.Grant().Address
+	self := m.Unit.Replica.Grant().Address
 	return pool.Voters(ctx, slices.DeleteFunc(members, func(other etcd.Member) bool { return other.Address == self })), nil
 }
 

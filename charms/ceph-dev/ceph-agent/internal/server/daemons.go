@@ -53,7 +53,7 @@ func PrepareCommand() *cobra.Command {
 // Monitor keeps the monitor running. The others would wait long to ask again if
 // they found none.
 func (s *Server) Monitor(ctx context.Context, p *phase.Pass) error {
-	if err := s.unit.Keep(ctx, p, service(ceph.Mon), inputs); err != nil {
+	if err := s.unit.Services.Ensure(ctx, p, service(ceph.Mon), inputs); err != nil {
 		return err
 	}
 	return s.await(ctx, ceph.Mon)
@@ -62,7 +62,7 @@ func (s *Server) Monitor(ctx context.Context, p *phase.Pass) error {
 // Daemons keeps the others running.
 func (s *Server) Daemons(ctx context.Context, p *phase.Pass) (err error) {
 	for _, d := range daemons[1:] {
-		err = errors.Join(err, s.unit.Keep(ctx, p, service(d), inputs))
+		err = errors.Join(err, s.unit.Services.Ensure(ctx, p, service(d), inputs))
 	}
 	return err
 }
@@ -80,9 +80,9 @@ func (s *Server) await(ctx context.Context, daemons ...ceph.Daemon) error {
 func (s *Server) Leave(ctx context.Context, p *phase.Pass) error {
 	for _, d := range slices.Backward(daemons) {
 		name := unitName(d)
-		state, err := s.unit.Systemd.State(ctx, name)
+		state, err := s.unit.Services.Systemd.State(ctx, name)
 		if err == nil && state.Active != "inactive" && state.Active != "failed" {
-			err = p.Change("stop "+name, func() error { return s.unit.Systemd.Stop(ctx, name) })
+			err = p.Change("stop "+name, func() error { return s.unit.Services.Systemd.Stop(ctx, name) })
 		}
 		if err != nil {
 			return err

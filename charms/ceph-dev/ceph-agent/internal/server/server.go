@@ -49,7 +49,7 @@ func New(u *agent.Unit) *Server {
 
 // Packages installs Ceph.
 func (s *Server) Packages(ctx context.Context, p *phase.Pass) error {
-	return s.unit.Packages(ctx, p, storage.ServerPackages())
+	return s.unit.Packages.Ensure(ctx, p, storage.ServerPackages())
 }
 
 // Data makes the cluster if there is none, and refuses one that is damaged.
@@ -124,7 +124,7 @@ func (s *Server) CredentialRoute() agent.Route {
 		Pattern: "GET " + api.CephPath,
 		Allow:   func(c agent.Caller) bool { return c.Role == catalog.Master && c.Alive() },
 		Handle: agent.JSON(func(context.Context, agent.Caller, struct{}) (storage.Credential, error) {
-			return s.credential(s.unit.Store.Ledger().Spec.CephApp())
+			return s.credential(s.unit.Replica.Ledger().Spec.CephApp())
 		}),
 	}
 }

@@ -33,7 +33,9 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{Server: New(&agent.Unit{Role: catalog.Ceph, Name: "ceph/0"})}
+	u := agent.NewUnit(catalog.Ceph)
+	u.Name = "ceph/0"
+	f := &fixture{Server: New(u)}
 	f.dir = filepath.Join(t.TempDir(), "data")
 	f.run = func(_ context.Context, _ string, args ...string) (string, error) {
 		f.ran = append(f.ran, strings.Join(args[4:], " "))

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/netip"
-	"sync"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -19,65 +17,16 @@ import (
 	"coven/shared/waiting"
 )
 
-const (
-	// ledgerSources bounds the units that are asked for their ledger at once.
-	ledgerSources = 16
-	// ledgerTimeout is how long they have to answer.
-	ledgerTimeout = 2 * time.Second
-)
-
-var errLedgerLost = errors.New("the unit's copy of the ledger is lost")
-
-type ledgerSource func(context.Context) (ledger.Signed, error)
-
-// collectLedgers asks the sources at once, and returns what they gave in time.
-func collectLedgers(ctx context.Context, sources []ledgerSource) (ledgers []ledger.Signed) {
-	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
-	defer cancel()
-	var mu sync.Mutex
-	var wg sync.WaitGroup
-	for _, ask := range sources[:min(len(sources), ledgerSources)] {
-		wg.Go(func() {
-			if signed, err := ask(ctx); err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				ledgers = append(ledgers, signed)
-			}
-		})
-	}
-	wg.Wait()
-	return ledgers
-}
-
-// CatchUp asks other units for a newer ledger, unless one has answered since the agent
-// started. A master does this before it commits: its disks may have been put back to an
-// earlier state, and gossip may not have told it yet.
-func (u *Unit) CatchUp(ctx context.Context) {
-	if u.caughtUp.Load() {
-		return
-	}
-	var sources []ledgerSource
-	for _, g := range u.Store.Ledger().Select(func(g ledger.Grant) bool { return g.Unit != u.Name }) {
-		sources = append(sources, func(ctx context.Context) (ledger.Signed, error) { return u.Client.Ledger(ctx, api.PeerOf(g)) })
-	}
-	rand.Shuffle(len(sources), func(i, j int) { sources[i], sources[j] = sources[j], sources[i] })
-	answered := false
-	for _, signed := range collectLedgers(ctx, sources) {
-		answered = u.Learn(signed) == nil || answered
-	}
-	u.caughtUp.CompareAndSwap(false, answered)
-}
-
-// keepState writes back the files that the agent cannot start without, if they are
-// damaged while it runs. It looks once more as the agent stops.
-func (u *Unit) keepState(ctx context.Context) {
+// repairState rewrites the files that the agent cannot start without, if they are
+// damaged while it runs. It checks once more as the agent stops.
+func (u *Unit) repairState(ctx context.Context) {
 	for running := true; running; {
 		running = waiting.Sleep(ctx, u.Settings.Interval)
 		// A machine that was wiped is no longer this unit.
 		if !host.Exists(u.Path(enrolmentFile)) {
 			continue
 		}
-		err := errors.Join(u.saveLedger(), host.Save(u.Path(keyFile), u.key.Seed()), host.Save(u.Path(enrolmentFile), enrolment{u.Name, u.modelKey, u.gossipKey}))
+		err := errors.Join(u.Replica.saveLedger(), host.Save(u.Path(keyFile), u.key.Seed()), host.Save(u.Path(enrolmentFile), enrolment{u.Name, u.modelKey, u.gossipKey}))
 		if err != nil {
 			u.Log.Warn("cannot store the unit's state", "error", err)
 		}
@@ -85,7 +34,7 @@ func (u *Unit) keepState(ctx context.Context) {
 }
 
 // refetchLedger returns once the unit has loaded a ledger in place of the one that it lost.
-func (p *program) refetchLedger(ctx context.Context, cause error, alive *pulse) error {
+func (p *program) refetchLedger(ctx context.Context, cause error, alive *heartbeat) error {
 	u := p.unit
 	sources, err := p.knownSources()
 	if err != nil {
@@ -112,7 +61,7 @@ func (p *program) refetchLedger(ctx context.Context, cause error, alive *pulse) 
 	}
 }
 
-// knownSources finds the other nodes by the records that the unit has stored, masters first.
+// knownSources lists whom to ask for the ledger, masters first. It finds them in the stored records.
 func (p *program) knownSources() ([]ledgerSource, error) {
 	u := p.unit
 	client, err := api.NewClient(u.key, netip.Addr{})
@@ -126,7 +75,7 @@ func (p *program) knownSources() ([]ledgerSource, error) {
 	}
 	var masters, workers []ledgerSource
 	for _, name := range []string{recordFile, peersFile} {
-		// A file that is lost too names no peer.
+		// A file that cannot be read just contributes no peer.
 		records, _ := host.Load[[]ledger.Signed](u.Path(name))
 		for _, signed := range records {
 			switch r, err := relation.OpenRecord(u.modelKey, signed); {
@@ -146,7 +95,7 @@ func (p *program) knownSources() ([]ledgerSource, error) {
 	return append(masters, workers...), nil
 }
 
-// newestOf picks among the ledgers that know this unit. One from before the founding
+// newestOf picks the newest ledger that grants or revokes this unit. One from before the founding
 // does not count, since it could let the founder found the cluster again.
 func (u *Unit) newestOf(ledgers []ledger.Signed) (newest ledger.Signed) {
 	var version ledger.Version

@@ -18,10 +18,10 @@ import (
 	"coven/shared/waiting"
 )
 
-// checkPlace refuses to act on a machine that lacks the granted address: it is
+// checkAddress refuses to act on a machine that lacks the granted address: it is
 // a copy of the unit's, or it was renumbered.
-func (u *Unit) checkPlace() error {
-	g, ok := u.Store.Ledger().Grant(u.Name)
+func (u *Unit) checkAddress() error {
+	g, ok := u.Replica.Ledger().Grant(u.Name)
 	if !ok {
 		return fmt.Errorf("%s was removed from its model", u.Name)
 	}
@@ -32,18 +32,18 @@ func (u *Unit) checkPlace() error {
 		"if its address changed, run the move-unit action on a master", u.Name, g.Address, u.Role.Agent())
 }
 
-// awaitPlace returns once the machine has the granted address. Until then the
+// awaitAddress returns once the machine has the granted address. Until then the
 // agent neither gossips nor changes anything. It only asks the masters for a
-// newer ledger, which also lets them report it.
-func (u *Unit) awaitPlace(ctx context.Context, alive *pulse) error {
-	stray, err := api.NewClient(u.key, netip.Addr{})
+// newer ledger, and by that call they notice and report the wrong address.
+func (u *Unit) awaitAddress(ctx context.Context, alive *heartbeat) error {
+	client, err := api.NewClient(u.key, netip.Addr{})
 	if err != nil {
 		return err
 	}
-	for said := ""; !u.Store.Ledger().IsRevoked(u.Name); {
-		fault := u.checkPlace()
+	for said := ""; !u.Replica.Ledger().IsRevoked(u.Name); {
+		fault := u.checkAddress()
 		if fault == nil {
-			u.Client, err = api.NewClient(u.key, u.Grant().Address)
+			u.Client, err = api.NewClient(u.key, u.Replica.Grant().Address)
 			return err
 		}
 		if said != fault.Error() {
@@ -51,9 +51,9 @@ func (u *Unit) awaitPlace(ctx context.Context, alive *pulse) error {
 			u.Log.Error(said, "status", relation.Blocked)
 			notify(fmt.Sprintf("%s\nSTATUS=%s: %s", daemon.SdNotifyReady, relation.Blocked, said))
 		}
-		signed, err := api.AskMasters(u.Store.View(), func(master api.Peer) (ledger.Signed, error) { return stray.Ledger(ctx, master) })
+		signed, err := api.AskMasters(u.Replica.View(), func(master api.Peer) (ledger.Signed, error) { return client.Ledger(ctx, master) })
 		if err == nil {
-			err = u.Accept(signed)
+			err = u.Replica.Accept(signed)
 		}
 		if err != nil {
 			u.Log.Debug("cannot fetch the ledger", "error", err)
@@ -63,40 +63,40 @@ func (u *Unit) awaitPlace(ctx context.Context, alive *pulse) error {
 			return ctx.Err()
 		}
 	}
-	return errPlaceChanged
+	return errGrantChanged
 }
 
-// sightingLife is how long a stray unit is reported after its last call.
-const sightingLife = 20 * time.Second
+// strayTTL is how long a stray unit is reported after its last call.
+const strayTTL = 20 * time.Second
 
-// sightings are the units whose keys called from other addresses than granted.
-type sightings struct {
+// strayCallers tracks the units whose keys were used from an address other than the granted one.
+type strayCallers struct {
 	mu   sync.Mutex
-	last map[ledger.Unit]sighting
+	last map[ledger.Unit]strayCall
 }
 
-type sighting struct {
+type strayCall struct {
 	from netip.Addr
 	at   time.Time
 }
 
-func (s *sightings) note(unit ledger.Unit, from netip.Addr) {
+func (s *strayCallers) note(unit ledger.Unit, from netip.Addr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.last == nil {
-		s.last = map[ledger.Unit]sighting{}
+		s.last = map[ledger.Unit]strayCall{}
 	}
-	s.last[unit] = sighting{from, time.Now()}
+	s.last[unit] = strayCall{from, time.Now()}
 }
 
-func (s *sightings) warnings(l ledger.Ledger) []string {
+func (s *strayCallers) warnings(l ledger.Ledger) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var lines []string
 	for _, unit := range slices.Sorted(maps.Keys(s.last)) {
 		seen := s.last[unit]
 		g, ok := l.Grant(unit)
-		if !ok || g.Address == seen.from || time.Since(seen.at) > sightingLife {
+		if !ok || g.Address == seen.from || time.Since(seen.at) > strayTTL {
 			delete(s.last, unit)
 			continue
 		}

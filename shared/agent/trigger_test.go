@@ -10,8 +10,8 @@ import (
 	"coven/shared/relation"
 )
 
-func TestWhatIsNews(t *testing.T) {
-	seen := settledLoop(t).Store.View()
+func TestWhatNeedsAPass(t *testing.T) {
+	seen := settledLoop(t).unit.Replica.View()
 	for _, c := range []struct {
 		name       string
 		self, peer ledger.Unit
@@ -31,17 +31,17 @@ func TestWhatIsNews(t *testing.T) {
 		c.change(&r)
 		now.Records = maps.Clone(seen.Records)
 		now.Records[c.peer] = r
-		if got := isNews(c.self, seen, now); got != c.news {
+		if got := needsPass(c.self, seen, now); got != c.news {
 			t.Errorf("%s: news is %t", c.name, got)
 		}
 	}
 }
 
-func TestOnlyNewsEndsARestEarly(t *testing.T) {
+func TestOnlyARelevantChangeEndsTheSleepEarly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, peer := settledLoop(t), enrolWorker(1)
-		next := must(ledger.Apply(l.Store.Ledger(), ledger.Proposal{Reserve: &ledger.Reservation{App: "worker", Units: 1}, Admit: []ledger.Enrolment{peer}}))
-		if err := l.Store.MergeLedger(must(next.Sign(keyFor("model")))); err != nil {
+		next := must(ledger.Apply(l.unit.Replica.Ledger(), ledger.Proposal{Reserve: &ledger.Reservation{App: "worker", Units: 1}, Admit: []ledger.Enrolment{peer}}))
+		if err := l.unit.Replica.Store.MergeLedger(must(next.Sign(keyFor("model")))); err != nil {
 			t.Fatal(err)
 		}
 		g, _ := next.Grant(peer.Unit)
@@ -55,14 +55,14 @@ func TestOnlyNewsEndsARestEarly(t *testing.T) {
 			{"a new state", func() { r.Status.State = relation.Error }, false},
 			{"a new bag", func() { r.CNI = &relation.CNIBag{Subnet: g.Subnet, Address: g.Address, MTU: 1450} }, true},
 		} {
-			l.seen = l.Store.View()
+			l.seen = l.unit.Replica.View()
 			r.Counter++
 			c.change()
-			if err := l.Store.MergeRecord(must(r.Sign(l.Store.Model(), keyFor(string(g.Unit))))); err != nil {
+			if err := l.unit.Replica.Store.MergeRecord(must(r.Sign(l.unit.Replica.Store.Model(), keyFor(string(g.Unit))))); err != nil {
 				t.Fatal(err)
 			}
 			began := time.Now()
-			if !l.rest(t.Context(), time.Minute) || (time.Since(began) < time.Minute) != c.early {
+			if !l.sleep(t.Context(), time.Minute) || (time.Since(began) < time.Minute) != c.early {
 				t.Errorf("after %s of a worker, the unit rests for %s", c.name, time.Since(began))
 			}
 		}

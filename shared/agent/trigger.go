@@ -8,10 +8,10 @@ import (
 	"coven/shared/relation"
 )
 
-// isNews reports whether a pass of the unit could do otherwise on now than it did
-// on seen. Of a peer's status, phases read only a master's state; the rest is for
+// needsPass reports whether the view has changed since seen in a way that could change what a pass does.
+// Of a peer's status, phases read only a master's state. The rest is for
 // people, and is most of what gossip carries while units come up.
-func isNews(self ledger.Unit, seen, now relation.View) bool {
+func needsPass(self ledger.Unit, seen, now relation.View) bool {
 	if seen.Version != now.Version {
 		return true
 	}
@@ -24,6 +24,7 @@ func isNews(self ledger.Unit, seen, now relation.View) bool {
 	return false
 }
 
+// actedOn clears the fields of a record that no phase reads.
 func actedOn(g ledger.Grant, r relation.Record) relation.Record {
 	state := r.Status.State
 	r.Counter, r.Status, r.Conditions, r.Warnings = 0, relation.Status{}, nil, nil
