@@ -78,6 +78,8 @@ dist: _foreign-payloads charms ## put a release for each of ARCHES in RELEASE
 test: ## the unit tests, and those on real clusters
 	@$(with_host) _test
 
+# By default the race detector has each program sleep for a second as it exits.
+test-unit: export GORACE ?= atexit_sleep_ms=0
 test-unit: ## the unit tests and the simulation, with the race detector; this installs gcc
 	@scripts/setup-host --cgo
 	CGO_ENABLED=1 $(go_test) -race -tags $(tags) ./...

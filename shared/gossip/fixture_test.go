@@ -90,7 +90,10 @@ func (s *seat) hold() error {
 	if err != nil {
 		return err
 	}
-	s.addr = netip.MustParseAddrPort(tcp.Addr().String())
+	// Other pools read the address, so it is written only once.
+	if s.addr.Port() == 0 {
+		s.addr = netip.MustParseAddrPort(tcp.Addr().String())
+	}
 	udp, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(s.addr))
 	if err != nil {
 		_ = tcp.Close()
