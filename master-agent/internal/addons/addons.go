@@ -120,7 +120,7 @@ func (s *Set) applied(p *phase.Pass) ([]kube.Object, kube.Workloads, error) {
 		// The trial tells of add-ons that do not render.
 		objects, err = s.Render(l, l.Rollout.Addons)
 	}
-	return objects, kube.Workloads{Client: keys.Kube}, err
+	return objects, keys.Kube.Workloads, err
 }
 
 // Plan tells how the add-ons would change.

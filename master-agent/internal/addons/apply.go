@@ -38,7 +38,7 @@ func (a Applier) Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Ad
 	}
 	for _, o := range objects {
 		if changeOf(before, o) != nil || reconfigured(before, objects, o) {
-			if err := a.Keys.Kube.RolledOut(ctx, o); err != nil {
+			if err := a.Keys.Kube.Workloads.RolledOut(ctx, o); err != nil {
 				return err
 			}
 		}
@@ -51,7 +51,7 @@ func (a Applier) Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Ad
 func (a Applier) reload(ctx context.Context, before, after []kube.Object) error {
 	for _, o := range after {
 		if reconfigured(before, after, o) {
-			if err := (kube.Workloads{Client: a.Keys.Kube}).Reload(ctx, o, kube.ConfigDigest(o, after)); err != nil {
+			if err := a.Keys.Kube.Workloads.Reload(ctx, o, kube.ConfigDigest(o, after)); err != nil {
 				return err
 			}
 		}
@@ -85,6 +85,6 @@ func (a Applier) DropSurplus(ctx context.Context, l ledger.Ledger, of ledger.Add
 		}
 	}
 	slices.Reverse(surplus)
-	_, err := a.Keys.Kube.Delete(ctx, surplus, a.Change)
+	_, err := a.Keys.Kube.Objects.Delete(ctx, surplus, a.Change)
 	return err
 }

@@ -61,7 +61,7 @@ func (e *Extras) Apply(ctx context.Context, p *phase.Pass) error {
 		if err != nil {
 			return true, err
 		}
-		return keys.Kube.KeepExtras(ctx, objects, change)
+		return keys.Kube.Extras.Keep(ctx, objects, change)
 	})
 	switch {
 	case ref == "" && !outcome.Value:

@@ -92,7 +92,7 @@ func (a *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 	// This tells the nodes not to expect them.
 	if a.picks(dnsAddon) && !runs[dnsAddon] {
 		p.Report(health.Info(health.DNSOff, "the options leave Coven no CoreDNS to run"))
-	} else if a.picks(dnsAddon) && workloads.Guarded(ctx, metav1.NamespaceSystem) {
+	} else if a.picks(dnsAddon) && workloads.HasNetworkPolicy(ctx, metav1.NamespaceSystem) {
 		p.Report(health.Info(health.DNSOff, "a NetworkPolicy in kube-system may keep the hosts' queries from CoreDNS"))
 	}
 	if a.picks(kubeProxyAddon) && !runs[kubeProxyAddon] {

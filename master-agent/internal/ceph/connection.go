@@ -221,7 +221,7 @@ func (c *Connection) offerClasses(ctx context.Context, p *phase.Pass) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, disconnectTimeout)
 	defer cancel()
-	deleted, err := keys.Kube.Delete(ctx, objects, p.Change)
+	deleted, err := keys.Kube.Objects.Delete(ctx, objects, p.Change)
 	// A claim may have come in just before its class went, so they are counted again.
 	if err == nil && !deleted {
 		err = p.Change("disconnect from Ceph "+p.View.Storage.FSID, func() error {

@@ -2,17 +2,17 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"reflect"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/csaupgrade"
 )
 
@@ -22,23 +22,21 @@ type Object = *unstructured.Unstructured
 // Describe names an object by its kind, namespace and name.
 func Describe(o Object) string { return o.GetKind() + " " + path.Join(o.GetNamespace(), o.GetName()) }
 
-func (c *Client) resource(o Object) dynamic.ResourceInterface {
-	// Every kind that Coven applies has a regular plural.
-	resource, _ := meta.UnsafeGuessKindToResource(o.GroupVersionKind())
-	return c.dynamic.Resource(resource).Namespace(o.GetNamespace())
-}
-
 // Apply makes the live object match want: it restores what was changed, and
 // takes away what was added.
-func (c *Client) Apply(ctx context.Context, want Object, change Changer) error {
+func (c *Objects) Apply(ctx context.Context, want Object, change Changer) error {
 	if err := c.apply(ctx, want, change); err != nil {
 		return fmt.Errorf("cannot apply %s: %w", Describe(want), err)
 	}
 	return nil
 }
 
-func (c *Client) apply(ctx context.Context, want Object, change Changer) error {
-	r, name := c.resource(want), want.GetName()
+func (c *Objects) apply(ctx context.Context, want Object, change Changer) error {
+	r, err := c.resource(ctx, want)
+	if err != nil {
+		return err
+	}
+	name := want.GetName()
 	apply := func(dryRun ...string) (Object, error) {
 		return r.Apply(ctx, name, want, metav1.ApplyOptions{FieldManager: manager, Force: true, DryRun: dryRun})
 	}
@@ -71,12 +69,12 @@ func (c *Client) apply(ctx context.Context, want Object, change Changer) error {
 // takeOverPatch hands Coven the fields that people's edits own, so that the next
 // apply drops those it does not want. It is nil if there are none.
 func takeOverPatch(live Object) ([]byte, error) {
-	// The controllers' notes and "kubectl rollout restart" are no edits.
-	welcome := sets.New(manager, reloadManager, "kube-controller-manager", "kubectl-rollout")
+	// The controllers' annotations and "kubectl rollout restart" do not count as edits.
+	allowed := sets.New(manager, reloadManager, "kube-controller-manager", "kubectl-rollout")
 	editors := sets.New[string]()
 	entries := live.GetManagedFields()
 	for i, e := range entries {
-		if e.Subresource == "" && !welcome.Has(e.Manager) {
+		if e.Subresource == "" && !allowed.Has(e.Manager) {
 			editors.Insert(e.Manager)
 			// csaupgrade takes over from updates only.
 			entries[i].Operation = metav1.ManagedFieldsOperationUpdate
@@ -107,15 +105,35 @@ func sameContent(a, b Object) bool {
 }
 
 // Delete deletes those of the objects that exist, and reports whether any did.
-func (c *Client) Delete(ctx context.Context, objects []Object, change Changer) (existed bool, err error) {
+func (c *Objects) Delete(ctx context.Context, objects []Object, change Changer) (existed bool, err error) {
 	for _, o := range objects {
-		if _, err = c.resource(o).Get(ctx, o.GetName(), metav1.GetOptions{}); err == nil {
+		r, err := c.resource(ctx, o)
+		if _, unknown := errors.AsType[unknownKindError](err); unknown {
+			continue
+		}
+		if err == nil {
+			_, err = r.Get(ctx, o.GetName(), metav1.GetOptions{})
+		}
+		if err == nil {
 			existed = true
-			err = change("delete "+Describe(o), func() error { return c.resource(o).Delete(ctx, o.GetName(), metav1.DeleteOptions{}) })
+			err = change("delete "+Describe(o), func() error { return r.Delete(ctx, o.GetName(), metav1.DeleteOptions{}) })
 		}
 		if err != nil && !apierrors.IsNotFound(err) {
 			return existed, fmt.Errorf("cannot delete %s: %w", Describe(o), err)
 		}
 	}
 	return existed, nil
+}
+
+// read decodes the live state of an object into a struct.
+func (c *Objects) read(ctx context.Context, o Object, into any) error {
+	r, err := c.resource(ctx, o)
+	if err != nil {
+		return err
+	}
+	live, err := r.Get(ctx, o.GetName(), metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	return runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, into)
 }

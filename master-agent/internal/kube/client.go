@@ -25,8 +25,12 @@ const Timeout = 8 * time.Second
 // to a departing master just as its drain begins, and an eviction that is cut
 // short uses up a disruption budget for two minutes.
 type Client struct {
-	typed   kubernetes.Interface
-	dynamic dynamic.Interface
+	Objects   *Objects
+	Extras    Extras
+	Workloads Workloads
+	Nodes     Nodes
+
+	typed kubernetes.Interface
 }
 
 // NewClient makes a client that presents c. It does not connect.
@@ -44,13 +48,14 @@ func NewClient(c pki.Credential) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
-	return &Client{typed, untyped}, nil
+	objects := newObjects(untyped, typed.DiscoveryClient)
+	return &Client{Objects: objects, Extras: Extras{typed, objects}, Workloads: Workloads{typed, objects}, Nodes: Nodes{typed}, typed: typed}, nil
 }
 
-// Typed is the client for code that follows objects of its own.
+// Typed returns client-go's own client, for packages that make their own calls.
 func (c *Client) Typed() kubernetes.Interface { return c.typed }
 
-// Changer makes a change and tells of it, or in a dry run only tells.
+// Changer makes a change and reports it. In a dry run it only reports.
 type Changer func(what string, do func() error) error
 
 // Logged returns a Changer that logs each change that succeeds.

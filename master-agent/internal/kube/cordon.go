@@ -9,28 +9,28 @@ import (
 
 // closedFor marks a Node that a rollout or a removal has cordoned, and so must open
 // again. It is on the Node, so that it stays with the cordon through a restore.
-const closedFor = "coven/cordoned-for-rollout"
+const cordonAnnotation = "coven/cordoned-for-rollout"
 
 func unmark(n *corev1.Node) (marked bool) {
-	_, marked = n.Annotations[closedFor]
-	delete(n.Annotations, closedFor)
+	_, marked = n.Annotations[cordonAnnotation]
+	delete(n.Annotations, cordonAnnotation)
 	return marked
 }
 
 // Close cordons a Node for a rollout or a removal, unless an operator has.
-func (c *Client) Close(ctx context.Context, name string) error {
+func (c Nodes) Close(ctx context.Context, name string) error {
 	return c.editNode(ctx, name, func(n *corev1.Node) bool {
 		if n.Spec.Unschedulable {
 			return false
 		}
 		n.Spec.Unschedulable = true
-		metav1.SetMetaDataAnnotation(&n.ObjectMeta, closedFor, "true")
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, cordonAnnotation, "true")
 		return true
 	})
 }
 
 // Reopen undoes Close.
-func (c *Client) Reopen(ctx context.Context, name string) error {
+func (c Nodes) Reopen(ctx context.Context, name string) error {
 	return c.editNode(ctx, name, func(n *corev1.Node) bool {
 		n.Spec.Unschedulable = false
 		return unmark(n)
@@ -38,10 +38,10 @@ func (c *Client) Reopen(ctx context.Context, name string) error {
 }
 
 // Claim makes a rollout's cordon the operator's, so that it stays.
-func (c *Client) Claim(ctx context.Context, name string) error { return c.editNode(ctx, name, unmark) }
+func (c Nodes) Claim(ctx context.Context, name string) error { return c.editNode(ctx, name, unmark) }
 
 // Closed reports whether a rollout has cordoned the Node.
-func (n *Nodes) Closed(name string) bool {
+func (n *NodeCache) Closed(name string) bool {
 	node := n.get(name)
-	return node != nil && metav1.HasAnnotation(node.ObjectMeta, closedFor)
+	return node != nil && metav1.HasAnnotation(node.ObjectMeta, cordonAnnotation)
 }

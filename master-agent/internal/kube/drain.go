@@ -36,7 +36,7 @@ const (
 )
 
 // drainer lists every pod that a drain moves. Drain itself decides which may be lost.
-func (c *Client) drainer(ctx context.Context) *drain.Helper {
+func (c Nodes) drainer(ctx context.Context) *drain.Helper {
 	return &drain.Helper{
 		Ctx: ctx, Client: c.typed, GracePeriodSeconds: -1, IgnoreAllDaemonSets: true,
 		Force: true, DeleteEmptyDirData: true, Out: io.Discard, ErrOut: io.Discard,
@@ -50,7 +50,7 @@ func hasEnded(pod corev1.Pod) bool {
 // costOf is what evicting a pod destroys.
 func costOf(pod corev1.Pod) Loss {
 	switch {
-	case hasEnded(pod) || isCovens(pod):
+	case hasEnded(pod) || isSystemPod(pod):
 		return LoseNothing
 	case metav1.GetControllerOf(&pod) == nil:
 		return LosePods
@@ -61,7 +61,7 @@ func costOf(pod corev1.Pod) Loss {
 }
 
 // podsToEvict lists a node's pods. It refuses if any costs more than allowed.
-func (c *Client) podsToEvict(ctx context.Context, node string, allowed Loss) ([]corev1.Pod, error) {
+func (c Nodes) podsToEvict(ctx context.Context, node string, allowed Loss) ([]corev1.Pod, error) {
 	list, errs := c.drainer(ctx).GetPodsForDeletion(node)
 	if len(errs) > 0 {
 		return nil, errors.Join(errs...)
@@ -86,7 +86,7 @@ func (c *Client) podsToEvict(ctx context.Context, node string, allowed Loss) ([]
 }
 
 // Cordon closes a Node to new pods, or opens it.
-func (c *Client) Cordon(ctx context.Context, name string, closed bool) error {
+func (c Nodes) Cordon(ctx context.Context, name string, closed bool) error {
 	node, err := c.typed.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func (c *Client) Cordon(ctx context.Context, name string, closed bool) error {
 
 // Drain cordons a Node and evicts what the disruption budgets allow. It does
 // not wait: until the node is empty it returns what is in the way.
-func (c *Client) Drain(ctx context.Context, name string, loss Loss) error {
+func (c Nodes) Drain(ctx context.Context, name string, loss Loss) error {
 	if _, err := c.podsToEvict(ctx, name, loss); err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ func (c *Client) Drain(ctx context.Context, name string, loss Loss) error {
 }
 
 // evictAll tries every pod, and returns the first refusal.
-func (c *Client) evictAll(ctx context.Context, pods []corev1.Pod, dryRun ...string) (err error) {
+func (c Nodes) evictAll(ctx context.Context, pods []corev1.Pod, dryRun ...string) (err error) {
 	for _, pod := range pods {
 		err = cmp.Or(err, c.evict(ctx, pod, dryRun))
 	}
@@ -159,7 +159,7 @@ func cameDespiteCordon(pod corev1.Pod, node *corev1.Node) bool {
 	return false
 }
 
-func (c *Client) evict(ctx context.Context, pod corev1.Pod, dryRun []string) error {
+func (c Nodes) evict(ctx context.Context, pod corev1.Pod, dryRun []string) error {
 	eviction := policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &metav1.DeleteOptions{DryRun: dryRun}}
 	// A refusal may ask the client to retry in ten seconds, which the typed call obeys.
 	err := c.typed.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
@@ -176,7 +176,7 @@ func (c *Client) evict(ctx context.Context, pod corev1.Pod, dryRun []string) err
 }
 
 // budgetOf names the pod's disruption budget; "" if it cannot be found.
-func (c *Client) budgetOf(ctx context.Context, pod corev1.Pod) string {
+func (c Nodes) budgetOf(ctx context.Context, pod corev1.Pod) string {
 	budgets, err := c.typed.PolicyV1().PodDisruptionBudgets(pod.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return ""

@@ -25,7 +25,7 @@ type drainee struct {
 	cordoned, evicted atomic.Bool
 }
 
-func (d *drainee) client(t *testing.T) *Client {
+func (d *drainee) client(t *testing.T) Nodes {
 	mux := http.NewServeMux()
 	answer := func(pattern string, status int, body any, called *atomic.Bool) {
 		data, err := json.Marshal(body)
@@ -60,7 +60,7 @@ func (d *drainee) client(t *testing.T) *Client {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &Client{typed: typed}
+	return Nodes{typed: typed}
 }
 
 func TestDrain(t *testing.T) {

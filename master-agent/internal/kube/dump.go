@@ -22,7 +22,7 @@ const (
 	// pageTimeout is short, since an API server without etcd takes a call and does not answer.
 	pageTimeout = 8 * time.Second
 	// startPatience is how long a pod may take to be ready before a dump names it.
-	startPatience = time.Minute
+	podStartGrace = time.Minute
 )
 
 // Dump adds the nodes, the pods and the Events to a dump. It writes chosen fields
@@ -118,7 +118,7 @@ func describePod(pod corev1.Pod, now time.Time) (line string, problems []string)
 			problems = append(problems, fmt.Sprintf("pod %s on %s is crash-looping: container %s ended with status %d (%s); restarts: %d", name, node, c.Name, ended.ExitCode, ended.Reason, c.RestartCount))
 		}
 	}
-	if problems == nil && !ready && pod.Status.Phase != corev1.PodSucceeded && now.Sub(pod.CreationTimestamp.Time) > startPatience {
+	if problems == nil && !ready && pod.Status.Phase != corev1.PodSucceeded && now.Sub(pod.CreationTimestamp.Time) > podStartGrace {
 		problems = append(problems, fmt.Sprintf("pod %s on %s is not ready: %s", name, node, reason))
 	}
 	return line, problems
@@ -133,7 +133,7 @@ func loops(c corev1.ContainerStatus, ended *corev1.ContainerStateTerminated, now
 	case c.State.Terminated != nil:
 		return ended.ExitCode != 0 && c.RestartCount > 0
 	}
-	return ended.ExitCode != 0 && c.RestartCount > 1 && now.Sub(ended.FinishedAt.Time) < startPatience
+	return ended.ExitCode != 0 && c.RestartCount > 1 && now.Sub(ended.FinishedAt.Time) < podStartGrace
 }
 
 // describeEvent puts an Event at the last time that it was seen.

@@ -7,19 +7,26 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes"
 
 	"coven/shared/catalog"
 )
+
+// Extras applies the objects of the option extra-manifests, and deletes those that leave it.
+type Extras struct {
+	typed   kubernetes.Interface
+	objects *Objects
+}
 
 // extrasManager owns the fields that the extra manifests name. Other fields are
 // left to their controllers, of which Coven knows nothing.
@@ -40,7 +47,7 @@ func HoldsData(kind schema.GroupKind) bool {
 }
 
 // ownsClaim reports whether a PersistentVolumeClaim would be collected with the object.
-func (c *Client) ownsClaim(ctx context.Context, o Object) (bool, error) {
+func (c Extras) ownsClaim(ctx context.Context, o Object) (bool, error) {
 	claims, err := c.typed.CoreV1().PersistentVolumeClaims(o.GetNamespace()).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return false, err
@@ -107,26 +114,27 @@ func foldStringData(o Object) error {
 // it applied before and that are no longer among them. Webhooks and the like go
 // even while others are not in place. It reports whether there
 // was anything to keep or to delete.
-func (c *Client) KeepExtras(ctx context.Context, objects []Object, change Changer) (busy bool, err error) {
+func (c Extras) Keep(ctx context.Context, objects []Object, change Changer) (busy bool, err error) {
 	inv, err := c.readInventory(ctx)
 	if err != nil {
 		return len(objects) > 0, err
 	}
 	busy = len(objects)+len(inv.entries) > 0
-	served := map[string][]metav1.APIResource{}
 	var wanted []entry
 	for _, o := range objects {
-		e, failure := c.locate(ctx, o, served)
+		e, failure := c.locate(ctx, o)
 		if failure == nil {
 			wanted = append(wanted, e)
 			failure = c.applyExtra(ctx, inv, e, o, change)
 		}
 		if failure != nil && err == nil {
-			err = fmt.Errorf("cannot apply %s: %w", Describe(o), discreet(failure))
+			err = fmt.Errorf("cannot apply %s: %w", Describe(o), redactRefusal(failure))
 		}
 	}
 	if err != nil {
-		// What refuses the objects may be among those that left, and would then stay for ever.
+		// A CustomResourceDefinition may have been deleted or replaced since the mapper cached it.
+		c.objects.mapper.ResetWithContext(ctx)
+		// A webhook or a quota that has left the manifests may be what refuses the objects. It would then never be pruned.
 		gates := slices.DeleteFunc(slices.Clone(inv.entries), func(e entry) bool { return !e.guardsAdmission() || slices.ContainsFunc(objects, e.names) })
 		return busy, cmp.Or(c.deleteExtras(ctx, gates, change), err)
 	}
@@ -134,26 +142,13 @@ func (c *Client) KeepExtras(ctx context.Context, objects []Object, change Change
 }
 
 // locate asks the API where an object belongs: an operator's kinds may have any plural and scope.
-func (c *Client) locate(ctx context.Context, o Object, served map[string][]metav1.APIResource) (entry, error) {
-	gvk, version := o.GroupVersionKind(), o.GetAPIVersion()
-	isKind := func(r metav1.APIResource) bool { return r.Kind == gvk.Kind && !strings.Contains(r.Name, "/") }
-	if !slices.ContainsFunc(served[version], isKind) {
-		root := "/apis"
-		if gvk.Group == "" {
-			root = "/api"
-		}
-		var list metav1.APIResourceList
-		if err := c.typed.Discovery().RESTClient().Get().AbsPath(path.Join(root, version)).Do(ctx).Into(&list); err != nil && !IsNotFound(err) {
-			return entry{}, err
-		}
-		served[version] = list.APIResources
+func (c Extras) locate(ctx context.Context, o Object) (entry, error) {
+	m, err := c.objects.mapping(ctx, o)
+	if err != nil {
+		return entry{}, err
 	}
-	i := slices.IndexFunc(served[version], isKind)
-	if i < 0 {
-		return entry{}, fmt.Errorf("the API has no kind %s in %s; check both, or add its CustomResourceDefinition", gvk.Kind, version)
-	}
-	e := entry{Group: gvk.Group, Version: gvk.Version, Kind: gvk.Kind, Resource: served[version][i].Name, Name: o.GetName()}
-	if served[version][i].Namespaced {
+	e := entry{Group: m.Resource.Group, Version: m.Resource.Version, Kind: o.GetKind(), Resource: m.Resource.Resource, Name: o.GetName()}
+	if m.Scope.Name() == meta.RESTScopeNameNamespace {
 		e.Namespace = cmp.Or(o.GetNamespace(), metav1.NamespaceDefault)
 	}
 	return e, nil
@@ -166,7 +161,7 @@ func managedBy(o Object, name string) bool {
 // ErrOwn refuses an extra manifest for an object that Coven keeps, since each would undo the other.
 var ErrOwn = errors.New("it is one of Coven's own objects; take it out, and change an add-on with " + catalog.OptAddonPatches)
 
-func (c *Client) applyExtra(ctx context.Context, inv *inventory, e entry, want Object, change Changer) error {
+func (c Extras) applyExtra(ctx context.Context, inv *inventory, e entry, want Object, change Changer) error {
 	want = want.DeepCopy()
 	want.SetNamespace(e.Namespace)
 	// Without a field to own, an object that is only a name would not show who applied it.
@@ -184,8 +179,8 @@ func (c *Client) applyExtra(ctx context.Context, inv *inventory, e entry, want O
 	case err == nil && managedBy(live, manager):
 		return ErrOwn
 	}
-	// It is noted first, so that no object is ever there without a note.
-	if err := inv.note(ctx, e, change); err != nil {
+	// The inventory is written first, so that it lists every object that exists.
+	if err := inv.record(ctx, e, change); err != nil {
 		return err
 	}
 	what := "create " + e.String()
@@ -198,7 +193,7 @@ func (c *Client) applyExtra(ctx context.Context, inv *inventory, e entry, want O
 	return change(what, func() error { _, err := apply(); return err })
 }
 
-func (c *Client) prune(ctx context.Context, inv *inventory, wanted []entry, change Changer) error {
+func (c Extras) prune(ctx context.Context, inv *inventory, wanted []entry, change Changer) error {
 	surplus := slices.DeleteFunc(slices.Clone(inv.entries), func(e entry) bool { return slices.ContainsFunc(wanted, e.is) })
 	if len(surplus) == 0 {
 		return nil
@@ -210,7 +205,7 @@ func (c *Client) prune(ctx context.Context, inv *inventory, wanted []entry, chan
 }
 
 // deleteExtras goes on after a failure, since a later object may be what refuses the deletion.
-func (c *Client) deleteExtras(ctx context.Context, entries []entry, change Changer) (first error) {
+func (c Extras) deleteExtras(ctx context.Context, entries []entry, change Changer) (first error) {
 	for _, e := range slices.Backward(entries) {
 		if HoldsData(schema.GroupKind{Group: e.Group, Kind: e.Kind}) {
 			continue
@@ -236,8 +231,8 @@ var schemaFault = regexp.MustCompile(`(\.[A-Za-z][\w.-]*): (field not declared i
 
 var webhookName = regexp.MustCompile(`(failed calling|admission) webhook "[\w.-]+"`)
 
-// discreet words the API's refusal of an object without the values that it quotes.
-func discreet(err error) error {
+// discreet rewrites the API's refusal of an object without the values that it quotes, which may be secret.
+func redactRefusal(err error) error {
 	refusal, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || IsNotFound(err) {
 		return err

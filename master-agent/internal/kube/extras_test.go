@@ -35,7 +35,7 @@ func TestARefusalQuotesNoValue(t *testing.T) {
 		".data.key: expected string":   apierrors.NewInternalError(errors.New("failed to create typed patch object (a/b; /v1, Kind=ConfigMap): .data.key: expected string, got SECRET")),
 		"BadRequest":                   apierrors.NewBadRequest("a webhook denies SECRET"),
 	} {
-		if got := discreet(refusal).Error(); !strings.Contains(got, want) || strings.Contains(got, "SECRET") {
+		if got := redactRefusal(refusal).Error(); !strings.Contains(got, want) || strings.Contains(got, "SECRET") {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -50,8 +50,8 @@ func (e entry) guardsAdmission() bool {
 	return e.Group == "admissionregistration.k8s.io" || e.Group == "" && (e.Kind == "ResourceQuota" || e.Kind == "LimitRange")
 }
 
-func (c *Client) at(e entry) dynamic.ResourceInterface {
-	return c.dynamic.Resource(schema.GroupVersionResource{Group: e.Group, Version: e.Version, Resource: e.Resource}).Namespace(e.Namespace)
+func (c Extras) at(e entry) dynamic.ResourceInterface {
+	return c.objects.dynamic.Resource(schema.GroupVersionResource{Group: e.Group, Version: e.Version, Resource: e.Resource}).Namespace(e.Namespace)
 }
 
 // inventory lists what the extra manifests made. It is a ConfigMap, so it goes
@@ -62,7 +62,7 @@ type inventory struct {
 	entries []entry
 }
 
-func (c *Client) readInventory(ctx context.Context) (*inventory, error) {
+func (c Extras) readInventory(ctx context.Context) (*inventory, error) {
 	inv := &inventory{api: c.typed.CoreV1().ConfigMaps(metav1.NamespaceSystem)}
 	live, err := inv.api.Get(ctx, inventoryName, metav1.GetOptions{})
 	if IsNotFound(err) {
@@ -78,7 +78,7 @@ func (c *Client) readInventory(ctx context.Context) (*inventory, error) {
 	return inv, nil
 }
 
-func (inv *inventory) note(ctx context.Context, e entry, change Changer) error {
+func (inv *inventory) record(ctx context.Context, e entry, change Changer) error {
 	if slices.Contains(inv.entries, e) {
 		return nil
 	}

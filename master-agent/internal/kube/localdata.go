@@ -64,11 +64,11 @@ func (d Disruption) losses(pods []corev1.Pod, volumes []corev1.PersistentVolume)
 }
 
 func (d Disruption) lossesOf(pod corev1.Pod) (losses []string) {
-	if isCovens(pod) || hasEnded(pod) || pod.DeletionTimestamp != nil {
+	if isSystemPod(pod) || hasEnded(pod) || pod.DeletionTimestamp != nil {
 		return nil
 	}
 	node, name := pod.Spec.NodeName, pod.Namespace+"/"+pod.Name
-	deleted := d.Removed[node] || slices.ContainsFunc(d.Tainted[node], func(t catalog.Taint) bool { return !outlasts(pod, t) })
+	deleted := d.Removed[node] || slices.ContainsFunc(d.Tainted[node], func(t catalog.Taint) bool { return !toleratesForever(pod, t) })
 	controller := metav1.GetControllerOf(&pod)
 	drained := d.Drained[node] && controller != nil && controller.Kind != "DaemonSet"
 	if deleted && controller == nil {
@@ -86,13 +86,13 @@ func (d Disruption) lossesOf(pod corev1.Pod) (losses []string) {
 }
 
 // isCovens is true of the static pods and the add-ons, which hold nothing of a user's.
-func isCovens(pod corev1.Pod) bool {
+func isSystemPod(pod corev1.Pod) bool {
 	return pod.Namespace == metav1.NamespaceSystem &&
 		(metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) || slices.Contains([]string{"kube-proxy", "kube-dns", "metrics-server"}, pod.Labels["k8s-app"]))
 }
 
 // outlasts reports whether a pod tolerates a taint with no time limit.
-func outlasts(pod corev1.Pod, t catalog.Taint) bool {
+func toleratesForever(pod corev1.Pod, t catalog.Taint) bool {
 	taint := corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)}
 	return slices.ContainsFunc(pod.Spec.Tolerations, func(toleration corev1.Toleration) bool {
 		return toleration.TolerationSeconds == nil && toleration.ToleratesTaint(logr.Discard(), &taint, false)

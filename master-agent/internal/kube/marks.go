@@ -26,29 +26,29 @@ type Marks struct {
 	spec.Pool
 	Subnet    netip.Prefix
 	Unrelated bool
-	// Secret seals the note of what was set. A kubelet may write its Node's
-	// annotations, and must not have an administrator's taint taken off that way.
+	// Secret signs the annotation that lists what was set. A kubelet may write its Node's
+	// annotations, and must not get an administrator's taint removed that way.
 	Secret []byte
 }
 
 // notedIn is the annotation that lists what the options put on a Node, so that
 // it comes off when the options change.
-const notedIn = "coven/marks"
+const marksAnnotation = "coven/marks"
 
-func (m Marks) seal(node, note string) string {
+func (m Marks) sign(node, note string) string {
 	mac := hmac.New(sha256.New, m.Secret)
-	mac.Write([]byte(notedIn + "\x00" + node + "\x00" + note))
+	mac.Write([]byte(marksAnnotation + "\x00" + node + "\x00" + note))
 	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:16]) + " " + note
 }
 
-// retire takes off what earlier options set and these do not, and notes these.
-// A label is noted as KEY, and a taint as KEY:EFFECT.
-func (m Marks) retire(n *corev1.Node) {
+// retire removes the marks that earlier options set and these do not, and lists these in the annotation.
+// A label is listed as KEY, and a taint as KEY:EFFECT.
+func (m Marks) dropStale(n *corev1.Node) {
 	now := slices.Sorted(maps.Keys(m.Labels))
 	for _, t := range m.Taints {
 		now = append(now, t.Key+":"+t.Effect)
 	}
-	if _, note, _ := strings.Cut(n.Annotations[notedIn], " "); hmac.Equal([]byte(m.seal(n.Name, note)), []byte(n.Annotations[notedIn])) {
+	if _, note, _ := strings.Cut(n.Annotations[marksAnnotation], " "); hmac.Equal([]byte(m.sign(n.Name, note)), []byte(n.Annotations[marksAnnotation])) {
 		for _, was := range strings.Fields(note) {
 			if !slices.Contains(now, was) {
 				delete(n.Labels, was)
@@ -57,16 +57,16 @@ func (m Marks) retire(n *corev1.Node) {
 		}
 	}
 	if len(now) == 0 {
-		delete(n.Annotations, notedIn)
+		delete(n.Annotations, marksAnnotation)
 	} else {
-		metav1.SetMetaDataAnnotation(&n.ObjectMeta, notedIn, m.seal(n.Name, strings.Join(now, " ")))
+		metav1.SetMetaDataAnnotation(&n.ObjectMeta, marksAnnotation, m.sign(n.Name, strings.Join(now, " ")))
 	}
 }
 
 // on returns the node with the marks, and whether that is a change.
 func (m Marks) on(old *corev1.Node) (*corev1.Node, bool) {
 	n := old.DeepCopy()
-	m.retire(n)
+	m.dropStale(n)
 	if n.Labels == nil && len(m.Labels) > 0 {
 		n.Labels = map[string]string{}
 	}

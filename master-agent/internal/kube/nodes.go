@@ -9,12 +9,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 )
 
+// Nodes marks, cordons, drains and deletes Nodes.
+type Nodes struct{ typed kubernetes.Interface }
+
 // Mark puts the marks on a Node. A missing Node is an error that IsNotFound.
-func (c *Client) Mark(ctx context.Context, name string, m Marks, change Changer) error {
+func (c Nodes) Mark(ctx context.Context, name string, m Marks, change Changer) error {
 	live, err := c.typed.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
@@ -32,7 +36,7 @@ func (c *Client) Mark(ctx context.Context, name string, m Marks, change Changer)
 }
 
 // updateNode edits the newest Node, and again if another writer comes between.
-func (c *Client) updateNode(ctx context.Context, name string, edit func(*corev1.Node) (changed bool)) error {
+func (c Nodes) updateNode(ctx context.Context, name string, edit func(*corev1.Node) (changed bool)) error {
 	nodes := c.typed.CoreV1().Nodes()
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
@@ -44,7 +48,7 @@ func (c *Client) updateNode(ctx context.Context, name string, edit func(*corev1.
 }
 
 // editNode is updateNode, where a missing Node is no error.
-func (c *Client) editNode(ctx context.Context, name string, edit func(*corev1.Node) (changed bool)) error {
+func (c Nodes) editNode(ctx context.Context, name string, edit func(*corev1.Node) (changed bool)) error {
 	if err := c.updateNode(ctx, name, edit); err != nil && !IsNotFound(err) {
 		return fmt.Errorf("cannot change node %s: %w", name, err)
 	}
@@ -56,7 +60,7 @@ func IsNotFound(err error) bool { return apierrors.IsNotFound(err) }
 
 // DeleteNode deletes a Node, and the pods that were bound to it. Kubernetes
 // would collect those a minute later, and send them traffic until then.
-func (c *Client) DeleteNode(ctx context.Context, name string) error {
+func (c Nodes) DeleteNode(ctx context.Context, name string) error {
 	if err := c.typed.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !IsNotFound(err) {
 		return fmt.Errorf("cannot delete node %s: %w", name, err)
 	}
@@ -65,20 +69,20 @@ func (c *Client) DeleteNode(ctx context.Context, name string) error {
 
 func isOutOfService(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }
 
-// DeclareLost has Kubernetes take a node's volumes off it without its consent.
-func (c *Client) DeclareLost(ctx context.Context, name string, change Changer) error {
-	if err := c.repel(ctx, name, corev1.TaintNodeOutOfService, change); err != nil {
+// DeclareLost taints a node as out of service, so that Kubernetes detaches its volumes without waiting for its kubelet.
+func (c Nodes) DeclareLost(ctx context.Context, name string, change Changer) error {
+	if err := c.taintNoExecute(ctx, name, corev1.TaintNodeOutOfService, change); err != nil {
 		return err
 	}
 	return c.deletePods(ctx, name)
 }
 
-// Vacate has the pods that a drain leaves, such as those of DaemonSets, stop in their own time.
-func (c *Client) Vacate(ctx context.Context, name string, change Changer) error {
-	return c.repel(ctx, name, "coven/leaving", change)
+// Vacate taints a node so that the pods which a drain leaves, such as those of DaemonSets, stop gracefully.
+func (c Nodes) Vacate(ctx context.Context, name string, change Changer) error {
+	return c.taintNoExecute(ctx, name, "coven/leaving", change)
 }
 
-func (c *Client) repel(ctx context.Context, name, key string, change Changer) error {
+func (c Nodes) taintNoExecute(ctx context.Context, name, key string, change Changer) error {
 	nodes := c.typed.CoreV1().Nodes()
 	live, err := nodes.Get(ctx, name, metav1.GetOptions{})
 	if err == nil && !slices.ContainsFunc(live.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key }) {
@@ -94,7 +98,7 @@ func (c *Client) repel(ctx context.Context, name, key string, change Changer) er
 	return nil
 }
 
-func (c *Client) deletePods(ctx context.Context, name string) error {
+func (c Nodes) deletePods(ctx context.Context, name string) error {
 	pods, err := c.typed.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()})
 	if err != nil {
 		return fmt.Errorf("cannot list the pods of node %s: %w", name, err)
@@ -109,13 +113,13 @@ func (c *Client) deletePods(ctx context.Context, name string) error {
 }
 
 // Nodes is a live copy of the cluster's Nodes, without their status.
-type Nodes struct {
+type NodeCache struct {
 	store    cache.Store
 	informer cache.Controller
 }
 
-// WatchNodes prepares a copy that calls wake on each change, once it runs.
-func (c *Client) WatchNodes(wake func()) *Nodes {
+// Watch prepares a copy that calls wake on each change, once it runs.
+func (c Nodes) Watch(wake func()) *NodeCache {
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType:    &corev1.Node{},
 		ListerWatcher: cache.NewListWatchFromClient(c.typed.CoreV1().RESTClient(), "nodes", "", fields.Everything()),
@@ -127,13 +131,13 @@ func (c *Client) WatchNodes(wake func()) *Nodes {
 			return object, nil
 		},
 	})
-	return &Nodes{store, informer}
+	return &NodeCache{store, informer}
 }
 
 // Run keeps the copy current until ctx ends.
-func (n *Nodes) Run(ctx context.Context) { n.informer.RunWithContext(ctx) }
+func (n *NodeCache) Run(ctx context.Context) { n.informer.RunWithContext(ctx) }
 
-func (n *Nodes) get(name string) *corev1.Node {
+func (n *NodeCache) get(name string) *corev1.Node {
 	// A store in memory has no errors.
 	object, _, _ := n.store.GetByKey(name)
 	node, _ := object.(*corev1.Node)
@@ -141,16 +145,16 @@ func (n *Nodes) get(name string) *corev1.Node {
 }
 
 // Has reports whether the Node exists.
-func (n *Nodes) Has(name string) bool { return n.get(name) != nil }
+func (n *NodeCache) Has(name string) bool { return n.get(name) != nil }
 
 // OutOfService reports whether the Node is declared lost.
-func (n *Nodes) OutOfService(name string) bool {
+func (n *NodeCache) OutOfService(name string) bool {
 	node := n.get(name)
 	return node != nil && slices.ContainsFunc(node.Spec.Taints, isOutOfService)
 }
 
 // Lacks reports whether the Node exists without all of the marks.
-func (n *Nodes) Lacks(name string, m Marks) bool {
+func (n *NodeCache) Lacks(name string, m Marks) bool {
 	node := n.get(name)
 	if node == nil {
 		return false

@@ -21,7 +21,7 @@ func TestMark(t *testing.T) {
 	}
 	registered := want.DeepCopy()
 	registered.Spec.Taints = append(registered.Spec.Taints, corev1.Taint{Key: catalog.UnmarkedTaint, Effect: corev1.TaintEffectNoSchedule})
-	c := &Client{typed: fake.NewClientset(registered)}
+	c := Nodes{typed: fake.NewClientset(registered)}
 	m := Marks{
 		Pool:   spec.Pool{Labels: map[string]string{"pool": "a"}, Taints: []catalog.Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}}},
 		Subnet: netip.MustParsePrefix("10.1.2.0/24"),
@@ -63,7 +63,7 @@ func TestMark(t *testing.T) {
 	mark("and stays off", false)
 
 	forged := want.DeepCopy()
-	forged.Annotations = map[string]string{notedIn: Marks{Secret: []byte("a kubelet's guess")}.seal("n", "foreign foreign:NoExecute")}
+	forged.Annotations = map[string]string{marksAnnotation: Marks{Secret: []byte("a kubelet's guess")}.sign("n", "foreign foreign:NoExecute")}
 	if _, err := c.typed.CoreV1().Nodes().Update(t.Context(), forged, metav1.UpdateOptions{}); err != nil {
 		t.Fatal(err)
 	}

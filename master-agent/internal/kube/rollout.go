@@ -19,8 +19,8 @@ import (
 
 // A new pod will not come up if it has restarted so often, or is not ready after so long.
 const (
-	crashes     = 2
-	podPatience = 4 * time.Minute
+	maxRestarts     = 2
+	podReadyTimeout = 4 * time.Minute
 )
 
 // quotedLines is more than one, since standard output and standard error may be logged out of order.
@@ -29,7 +29,7 @@ const quotedLines = 3
 // Failure says that an object cannot work as it is, so that waiting is of no use.
 type Failure struct{ error }
 
-// AsFailure makes a Failure of the API's refusal of an object.
+// AsFailure wraps err in a Failure if it is the API's refusal of an object.
 func AsFailure(err error) error {
 	// The API answers a field that its type lacks with a bare 500.
 	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || err != nil && isSchemaError(err) {
@@ -50,7 +50,7 @@ func PodTemplate(o Object) map[string]any {
 
 // RolledOut returns what a DaemonSet or a Deployment waits for, which is a Failure
 // if a new pod cannot run. Other objects wait for nothing.
-func (c *Client) RolledOut(ctx context.Context, o Object) error {
+func (c Workloads) RolledOut(ctx context.Context, o Object) error {
 	if PodTemplate(o) == nil {
 		return nil
 	}
@@ -68,7 +68,7 @@ func (c *Client) RolledOut(ctx context.Context, o Object) error {
 	return fmt.Errorf("%s has %d of %d pods replaced and ready", Describe(o), have, want)
 }
 
-// workload is what DaemonSets and Deployments have between them.
+// workload has the fields of both a DaemonSet and a Deployment.
 type workload struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
@@ -102,8 +102,8 @@ func (w workload) progress() (have, want int32, done bool) {
 	return have, w.Spec.Replicas, s.Replicas == s.UpdatedReplicas && s.UpdatedReplicas >= w.Spec.Replicas && have >= min(w.Spec.Replicas, 1)
 }
 
-// checkPods looks only at those of the newest template: older ones may be failing from a change that this one mends.
-func (c *Client) checkPods(ctx context.Context, w workload) error {
+// checkPods looks only at the pods of the newest template. Older pods may be failing from a change that this one fixes.
+func (c Workloads) checkPods(ctx context.Context, w workload) error {
 	selector := metav1.FormatLabelSelector(w.Spec.Selector)
 	if w.Status.ObservedGeneration < w.Generation {
 		return nil
@@ -129,9 +129,9 @@ func (c *Client) checkPods(ctx context.Context, w workload) error {
 }
 
 // podFault says why a pod cannot run; "" if it may yet.
-func (c *Client) podFault(ctx context.Context, pod corev1.Pod) string {
+func (c Workloads) podFault(ctx context.Context, pod corev1.Pod) string {
 	for _, s := range pod.Status.ContainerStatuses {
-		if cause := c.fault(ctx, pod, s); cause != "" {
+		if cause := c.containerFault(ctx, pod, s); cause != "" {
 			return fmt.Sprintf("pod %s/%s on %s %s", pod.Namespace, pod.Name, pod.Spec.NodeName, cause)
 		}
 	}
@@ -140,7 +140,7 @@ func (c *Client) podFault(ctx context.Context, pod corev1.Pod) string {
 
 func unscheduled(pod corev1.Pod) (cause string) {
 	for _, c := range pod.Status.Conditions {
-		if c.Reason == corev1.PodReasonUnschedulable && time.Since(pod.CreationTimestamp.Time) > podPatience {
+		if c.Reason == corev1.PodReasonUnschedulable && time.Since(pod.CreationTimestamp.Time) > podReadyTimeout {
 			cause = c.Message
 		}
 	}
@@ -148,7 +148,7 @@ func unscheduled(pod corev1.Pod) (cause string) {
 }
 
 // newestTemplate returns the label that marks the pods of a workload's present template.
-func (c *Client) newestTemplate(ctx context.Context, w workload, selector string) (label, value string, err error) {
+func (c Workloads) newestTemplate(ctx context.Context, w workload, selector string) (label, value string, err error) {
 	if w.Kind == "DaemonSet" {
 		return "pod-template-generation", w.Annotations[appsv1.DeprecatedTemplateGeneration], nil
 	}
@@ -165,15 +165,15 @@ func (c *Client) newestTemplate(ctx context.Context, w workload, selector string
 	return appsv1.DefaultDeploymentUniqueLabelKey, value, nil
 }
 
-func (c *Client) fault(ctx context.Context, pod corev1.Pod, s corev1.ContainerStatus) string {
+func (c Workloads) containerFault(ctx context.Context, pod corev1.Pod, s corev1.ContainerStatus) string {
 	hopeless := []string{"ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
 	if w := s.State.Waiting; w != nil && slices.Contains(hopeless, w.Reason) {
 		return "cannot start: " + w.Message
 	}
-	if r := s.State.Running; r != nil && !s.Ready && time.Since(r.StartedAt.Time) > podPatience {
-		return fmt.Sprintf("is not ready after %s", podPatience)
+	if r := s.State.Running; r != nil && !s.Ready && time.Since(r.StartedAt.Time) > podReadyTimeout {
+		return fmt.Sprintf("is not ready after %s", podReadyTimeout)
 	}
-	if s.Ready || s.RestartCount < crashes || s.State.Running != nil {
+	if s.Ready || s.RestartCount < maxRestarts || s.State.Running != nil {
 		return ""
 	}
 	log, err := c.typed.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: s.Name, TailLines: new(int64(quotedLines))}).DoRaw(ctx)

@@ -14,8 +14,8 @@ import (
 // Keeper keeps objects in place. Between Run's start and end it watches each
 // object that it applied, and asks the API again only when that has changed.
 type Keeper struct {
-	client *Client
-	wake   func()
+	objects *Objects
+	wake    func()
 
 	mu      sync.Mutex
 	watched map[string]*watched
@@ -29,7 +29,7 @@ type watched struct {
 }
 
 // NewKeeper makes a keeper that calls wake when an object needs another look.
-func NewKeeper(c *Client, wake func()) *Keeper { return &Keeper{client: c, wake: wake} }
+func NewKeeper(objects *Objects, wake func()) *Keeper { return &Keeper{objects: objects, wake: wake} }
 
 // Run watches until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
@@ -46,7 +46,14 @@ func (k *Keeper) Run(ctx context.Context) {
 }
 
 func (k *Keeper) watch(ctx context.Context, o Object, w *watched) {
-	r := k.client.resource(o)
+	r, err := k.objects.resource(ctx, o)
+	if err != nil {
+		// The next Keep applies the object again, and starts another watch.
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		delete(k.watched, Describe(o))
+		return
+	}
 	only := func(options metav1.ListOptions) metav1.ListOptions {
 		options.FieldSelector = "metadata.name=" + o.GetName()
 		return options
@@ -91,7 +98,7 @@ func (k *Keeper) Keep(ctx context.Context, objects []Object, change Changer) err
 		if before.good != nil && sameContent(before.good, o) {
 			continue
 		}
-		err := k.client.Apply(ctx, o, change)
+		err := k.objects.Apply(ctx, o, change)
 		k.mu.Lock()
 		if err == nil && w.events == before.events {
 			w.good = o

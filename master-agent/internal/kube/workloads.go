@@ -12,14 +12,17 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 
 	"coven/shared/host"
 )
 
 // Workloads looks into the DaemonSets and Deployments of the add-ons.
-type Workloads struct{ *Client }
+type Workloads struct {
+	typed   kubernetes.Interface
+	objects *Objects
+}
 
 // WorkloadState is how a workload's pods are doing.
 type WorkloadState struct {
@@ -32,12 +35,18 @@ type WorkloadState struct {
 	Refusal, Fault, Pending string
 }
 
-func (c *Client) workload(ctx context.Context, o Object) (w workload, err error) {
-	live, err := c.resource(o).Get(ctx, o.GetName(), metav1.GetOptions{})
-	if err == nil {
-		err = runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &w)
-	}
+func (c Workloads) workload(ctx context.Context, o Object) (w workload, err error) {
+	err = c.objects.read(ctx, o, &w)
 	return w, err
+}
+
+// annotate merges a patch of annotations into a workload.
+func (c Workloads) annotate(ctx context.Context, o Object, patch []byte) error {
+	r, err := c.objects.resource(ctx, o)
+	if err == nil {
+		_, err = r.Patch(ctx, o.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: reloadManager})
+	}
+	return err
 }
 
 // State looks at the pods only if some are not available.
@@ -72,14 +81,14 @@ func (c Workloads) State(ctx context.Context, o Object) (s WorkloadState, err er
 	return s, nil
 }
 
-// admissionPatience is short of a webhook's own timeout, so that one which hangs holds up no pass.
-const admissionPatience = 3 * time.Second
+// admissionPatience is shorter than a webhook's own timeout, so that a webhook that hangs does not hold up the pass.
+const admissionTimeout = 3 * time.Second
 
 // refusal tries a pod as a dry run. The controller's Events would still tell of a refusal that has ended.
 func (c Workloads) refusal(ctx context.Context, w workload) string {
 	pod := &corev1.Pod{ObjectMeta: w.Spec.Template.ObjectMeta, Spec: w.Spec.Template.Spec}
 	pod.Name = w.Name + "-probe"
-	trying, cancel := context.WithTimeout(ctx, admissionPatience)
+	trying, cancel := context.WithTimeout(ctx, admissionTimeout)
 	defer cancel()
 	_, err := c.typed.CoreV1().Pods(w.Namespace).Create(trying, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if err == nil {
@@ -104,10 +113,8 @@ func (c Workloads) refusal(ctx context.Context, w workload) string {
 // up to a quarter of an hour, unless the object that owns the pods changes.
 func (c Workloads) Retry(ctx context.Context, o Object) error {
 	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"coven/retried": %q}}}`, time.Now().UTC().Format(time.RFC3339))
-	options := metav1.PatchOptions{FieldManager: reloadManager}
 	if o.GetKind() != "Deployment" {
-		_, err := c.resource(o).Patch(ctx, o.GetName(), types.MergePatchType, patch, options)
-		return err
+		return c.annotate(ctx, o, patch)
 	}
 	w, err := c.workload(ctx, o)
 	if err != nil {
@@ -120,7 +127,7 @@ func (c Workloads) Retry(ctx context.Context, o Object) error {
 	}
 	for _, set := range sets.Items {
 		if metav1.IsControlledBy(&set, &w) && set.Status.Replicas < *set.Spec.Replicas {
-			if _, err := client.Patch(ctx, set.Name, types.MergePatchType, patch, options); err != nil {
+			if _, err := client.Patch(ctx, set.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: reloadManager}); err != nil {
 				return err
 			}
 		}
@@ -129,23 +136,19 @@ func (c Workloads) Retry(ctx context.Context, o Object) error {
 }
 
 // Guarded reports whether a namespace has a NetworkPolicy.
-func (c Workloads) Guarded(ctx context.Context, namespace string) bool {
+func (c Workloads) HasNetworkPolicy(ctx context.Context, namespace string) bool {
 	policies, err := c.typed.NetworkingV1().NetworkPolicies(namespace).List(ctx, metav1.ListOptions{ResourceVersion: "0"})
 	return err == nil && len(policies.Items) > 0
 }
 
 // Unavailable says why the API cannot reach the server of an APIService; "" if it can.
 func (c Workloads) Unavailable(ctx context.Context, service Object) (string, error) {
-	live, err := c.resource(service).Get(ctx, service.GetName(), metav1.GetOptions{})
-	if err != nil {
-		return "", err
-	}
 	var state struct {
 		Status struct {
 			Conditions []metav1.Condition `json:"conditions"`
 		} `json:"status"`
 	}
-	err = runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &state)
+	err := c.objects.read(ctx, service, &state)
 	for _, condition := range state.Status.Conditions {
 		if condition.Type == "Available" && condition.Status != metav1.ConditionTrue {
 			return condition.Message, err
@@ -157,7 +160,7 @@ func (c Workloads) Unavailable(ctx context.Context, service Object) (string, err
 // reloadManager owns the annotations that have a controller make pods.
 const reloadManager = "coven-reload"
 
-// ConfigDigest covers those of the objects that a Deployment mounts as ConfigMaps. It is "" for any other kind.
+// ConfigDigest is a digest of the ConfigMaps among the objects that a Deployment mounts. It is "" for any other kind.
 func ConfigDigest(deployment Object, objects []Object) string {
 	if deployment.GetKind() != "Deployment" {
 		return ""
@@ -180,6 +183,5 @@ func ConfigDigest(deployment Object, objects []Object) string {
 // Reload replaces a Deployment's pods, unless it last did so for the same digest of their configuration.
 func (c Workloads) Reload(ctx context.Context, deployment Object, digest string) error {
 	patch := fmt.Appendf(nil, `{"spec": {"template": {"metadata": {"annotations": {"coven/loaded-config": %q}}}}}`, digest)
-	_, err := c.resource(deployment).Patch(ctx, deployment.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: reloadManager})
-	return err
+	return c.annotate(ctx, deployment, patch)
 }

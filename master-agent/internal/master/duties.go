@@ -21,18 +21,18 @@ import (
 // duties lists all that the leader does during one term. The rounds run in this order.
 func (m *master) duties(keys *secrets.Keys, wake func()) []leader.Duty {
 	u, log := m.unit, m.unit.Log.With("phase", "leader")
-	change, live, members := kube.Logged(log), keys.Kube.WatchNodes(wake), m.members(keys, log)
+	change, live, members := kube.Logged(log), keys.Kube.Nodes.Watch(wake), m.members(keys, log)
 	attached := func(ctx context.Context, node string) ([]string, error) {
 		return volumes.Attached(ctx, keys.Kube.Typed(), node)
 	}
 
 	fences := ceph.Fences{Ledger: m.writer, Blocklist: ceph.Driver{}, OutOfService: live.OutOfService, Attached: attached, Change: change, Lock: new(sync.Mutex)}
 	remover := &removal.Remover{
-		Ledger: m.writer, Nodes: keys.Kube, HasNode: live.Has, Attached: attached,
+		Ledger: m.writer, Nodes: keys.Kube.Nodes, HasNode: live.Has, Attached: attached,
 		LeaveEtcd: members.Remove, RecordFence: fences.Record, ShutOut: m.access.ShutOut, Change: change, Now: time.Now,
 	}
 	turns := rollout.Turns{
-		Ledger: m.writer, Nodes: keys.Kube, Closed: live.Closed, Change: change, Now: time.Now,
+		Ledger: m.writer, Nodes: keys.Kube.Nodes, Closed: live.Closed, Change: change, Now: time.Now,
 		Probe: func(ctx context.Context) ([]rollout.MasterHealth, error) {
 			return rollout.ProbeMasters(ctx, keys, members.Self.Address)
 		},

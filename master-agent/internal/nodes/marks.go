@@ -26,18 +26,18 @@ func MarkOwn(ctx context.Context, holder *secrets.Holder, p *phase.Pass) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	// The node-ready phase waits for a Node that is missing.
-	if err := keys.Kube.Mark(ctx, p.Self.Node, marks(keys, p.View.Ledger, p.Self), p.Change); err != nil && !kube.IsNotFound(err) {
+	if err := keys.Kube.Nodes.Mark(ctx, p.Self.Node, marks(keys, p.View.Ledger, p.Self), p.Change); err != nil && !kube.IsNotFound(err) {
 		return fmt.Errorf("cannot mark node %s: %w", p.Self.Node, err)
 	}
 	return nil
 }
 
 // MarkAll is the leader's duty of giving each Node its labels, taints and subnet.
-func MarkAll(ctx context.Context, keys *secrets.Keys, l ledger.Ledger, live *kube.Nodes, change kube.Changer) error {
+func MarkAll(ctx context.Context, keys *secrets.Keys, l ledger.Ledger, live *kube.NodeCache, change kube.Changer) error {
 	var errs []error
 	for _, g := range l.Nodes() {
 		if m := marks(keys, l, g); live.Lacks(g.Node, m) {
-			if err := keys.Kube.Mark(ctx, g.Node, m, change); !kube.IsNotFound(err) {
+			if err := keys.Kube.Nodes.Mark(ctx, g.Node, m, change); !kube.IsNotFound(err) {
 				errs = append(errs, err)
 			}
 		}

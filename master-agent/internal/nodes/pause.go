@@ -38,7 +38,7 @@ func (ps *Pauses) Cordon(ctx context.Context, c agent.Caller, r api.Cordon, log 
 		}
 		ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 		defer cancel()
-		return keys.Kube.Cordon(ctx, c.Node, false)
+		return keys.Kube.Nodes.Cordon(ctx, c.Node, false)
 	}
 	if _, busy := ps.draining.LoadOrStore(c.Unit, true); busy {
 		return fmt.Errorf("%s is being drained already", c.Node)
@@ -47,7 +47,7 @@ func (ps *Pauses) Cordon(ctx context.Context, c agent.Caller, r api.Cordon, log 
 	deadline, loss := time.Now().Add(r.Timeout), allowedLoss(r)
 	for said := ""; ; {
 		step, cancel := context.WithTimeout(ctx, drainTimeout)
-		err := cmp.Or(keys.Kube.Drain(step, c.Node, loss), keys.Kube.Claim(step, c.Node))
+		err := cmp.Or(keys.Kube.Nodes.Drain(step, c.Node, loss), keys.Kube.Nodes.Claim(step, c.Node))
 		cancel()
 		switch {
 		case err == nil:

@@ -64,7 +64,7 @@ func (h *Holder) Keys() (*Keys, error) {
 	if keys.Kube, err = kube.NewClient(credential); err != nil {
 		return nil, err
 	}
-	keys.Keeper = kube.NewKeeper(keys.Kube, h.Unit.Wake)
+	keys.Keeper = kube.NewKeeper(keys.Kube.Objects, h.Unit.Wake)
 	h.keys.CompareAndSwap(nil, keys)
 	return h.keys.Load(), nil
 }
