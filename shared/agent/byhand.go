@@ -108,8 +108,9 @@ func (p *program) runByHand(cmd *cobra.Command, steps []phase.Phase, dryRun bool
 	}
 	say := printChange(cmd)
 	var failed []string
+	var results phase.Results
 	for _, step := range steps {
-		status := p.stepByHand(ctx, step, dryRun, say)
+		status := p.stepByHand(ctx, step, dryRun, &results, say)
 		switch {
 		case status.State == relation.Active:
 		case dryRun && status.State == relation.Waiting:
@@ -127,7 +128,9 @@ func (p *program) runByHand(cmd *cobra.Command, steps []phase.Phase, dryRun bool
 	return nil
 }
 
-func (p *program) stepByHand(ctx context.Context, step phase.Phase, dryRun bool, say func(phase, what string)) relation.Status {
+// stepByHand repeats a step while it waits. Each try is a pass of its own, so results carries
+// what the earlier steps found.
+func (p *program) stepByHand(ctx context.Context, step phase.Phase, dryRun bool, results *phase.Results, say func(phase, what string)) relation.Status {
 	var last relation.Status
 	changed := false
 	for deadline := time.Now().Add(byHandTimeout); ; time.Sleep(retryFirst) {
@@ -138,7 +141,7 @@ func (p *program) stepByHand(ctx context.Context, step phase.Phase, dryRun bool,
 				return relation.Status{State: relation.Error}
 			}
 		}
-		pass.ByHand, pass.DryRun = true, dryRun
+		pass.ByHand, pass.DryRun, pass.Results = true, dryRun, *results
 		pass.Announce = func(phase, what string) {
 			if changed = true; dryRun {
 				what = "would " + what
@@ -146,6 +149,7 @@ func (p *program) stepByHand(ctx context.Context, step phase.Phase, dryRun bool,
 			say(phase, what)
 		}
 		status := pass.Run(ctx, []phase.Phase{step})
+		*results = pass.Results
 		if status.State != relation.Active && status != last {
 			say(step.Name, string(status.State)+": "+status.Message)
 		}

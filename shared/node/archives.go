@@ -25,11 +25,11 @@ import (
 )
 
 // store keeps an archive if it has the checksum that names it.
-func (n *Node) store(want string, r io.Reader) error {
-	if err := os.MkdirAll(n.Path("images"), 0o700); err != nil {
+func (as *Archives) store(want string, r io.Reader) error {
+	if err := os.MkdirAll(as.Dir, 0o700); err != nil {
 		return err
 	}
-	f, err := renameio.NewPendingFile(n.archivePath(want), renameio.WithTempDir(n.Path("images")))
+	f, err := renameio.NewPendingFile(as.path(want), renameio.WithTempDir(as.Dir))
 	if err != nil {
 		return err
 	}
@@ -47,8 +47,8 @@ func (n *Node) store(want string, r io.Reader) error {
 	return f.CloseAtomicallyReplace()
 }
 
-// Routes are the calls that every node answers.
-func (n *Node) Routes() []agent.Route {
+// Routes lets operators upload an archive, and other nodes download it.
+func (as *Archives) Routes() []agent.Route {
 	withSum := func(handle func(http.ResponseWriter, *http.Request, string) error) agent.Handler {
 		return func(w http.ResponseWriter, r *http.Request, _ agent.Caller) error {
 			if raw, err := hex.DecodeString(r.PathValue("sha256")); err != nil || len(raw) != sha256.Size {
@@ -61,7 +61,7 @@ func (n *Node) Routes() []agent.Route {
 		{
 			Pattern: "PUT " + api.ImagesPath + "{sha256}", Allow: agent.Operators,
 			Handle: withSum(func(w http.ResponseWriter, r *http.Request, sum string) error {
-				names, err := n.receive(r.Context(), sum, r.Body)
+				names, err := as.receive(r.Context(), sum, r.Body)
 				if err != nil {
 					return err
 				}
@@ -71,7 +71,7 @@ func (n *Node) Routes() []agent.Route {
 		{
 			Pattern: "GET " + api.ImagesPath + "{sha256}", Allow: func(c agent.Caller) bool { return c.Role.IsNode() },
 			Handle: withSum(func(w http.ResponseWriter, r *http.Request, sum string) error {
-				http.ServeFile(w, r, n.archivePath(sum))
+				http.ServeFile(w, r, as.path(sum))
 				return nil
 			}),
 		},
@@ -81,29 +81,29 @@ func (n *Node) Routes() []agent.Route {
 // receive takes an operator's archive and tries it, so that one which
 // containerd cannot use is refused before it is in the spec of every node. It
 // returns the full names of the archive's images.
-func (n *Node) receive(ctx context.Context, sum string, r io.Reader) ([]string, error) {
-	target := n.runtime()
-	if can, err := target.imports(ctx); err != nil {
+func (as *Archives) receive(ctx context.Context, sum string, r io.Reader) ([]string, error) {
+	target := runtimeFor(as.Replica.Ledger().Spec, as.Self.Name)
+	if can, err := target.canImport(ctx); err != nil {
 		return nil, err
 	} else if !can {
-		return nil, api.Errorf(http.StatusBadRequest, "the runtime of %s is not containerd, so Coven cannot read the archive; load it into each node's runtime yourself, or use a registry", n.Name)
+		return nil, api.Errorf(http.StatusBadRequest, "the runtime of %s is not containerd, so Coven cannot read the archive; load it into each node's runtime yourself, or use a registry", as.Self.Name)
 	}
 	if _, err := target.ctr(ctx, "version"); err != nil {
-		return nil, fmt.Errorf("containerd on %s is not ready: %w", n.Name, err)
+		return nil, fmt.Errorf("containerd on %s is not ready: %w", as.Self.Name, err)
 	}
-	if err := n.store(sum, r); err != nil {
+	if err := as.store(sum, r); err != nil {
 		return nil, err
 	}
-	names, refused := target.try(ctx, sum, n.archivePath(sum))
+	names, refused := target.try(ctx, sum, as.path(sum))
 	if refused == nil {
 		return names, nil
 	}
 	refusal := api.Errorf(http.StatusBadRequest, "cannot import the archive: %v", refused)
 	// An archive that is already loaded stays, since other nodes fetch it from here.
-	if slices.ContainsFunc(n.Replica.Ledger().Spec.Images, func(loaded spec.Image) bool { return loaded.SHA256 == sum }) {
+	if slices.ContainsFunc(as.Replica.Ledger().Spec.Images, func(loaded spec.Image) bool { return loaded.SHA256 == sum }) {
 		return nil, refusal
 	}
-	return nil, errors.Join(refusal, os.Remove(n.archivePath(sum)))
+	return nil, errors.Join(refusal, os.Remove(as.path(sum)))
 }
 
 // try imports an archive where no pod sees it, and removes it again.

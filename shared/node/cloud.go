@@ -14,13 +14,13 @@ const (
 	uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
 )
 
-// Initialized is the phase that follows Ready. It is aside, so that a change
-// which mends the cloud controller can still roll out.
-func (n *Node) Initialized() phase.Phase {
+// AwaitCloud is the phase that follows that of Readiness. It is non-blocking, so that a change
+// which fixes the cloud controller can still roll out.
+func AwaitCloud() phase.Phase {
 	return phase.Phase{
 		Name: CloudPhase, Summary: "With an external cloud provider: wait for it to initialize the node", NonBlocking: true,
 		Run: func(_ context.Context, p *phase.Pass) error {
-			if !p.Spec.ExternalCloud() || !n.uninitialized {
+			if !p.Spec.ExternalCloud() || !p.Results.AwaitsCloud {
 				return nil
 			}
 			return phase.Waiting("waiting for a cloud controller manager to initialize node %s; run one that tolerates the taint %s, as with option %s",

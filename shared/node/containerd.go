@@ -9,8 +9,10 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"golang.org/x/sys/unix"
 
+	"coven/shared/agent"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
+	"coven/shared/node/cri"
 	"coven/shared/payload"
 	"coven/shared/spec"
 )
@@ -62,7 +64,7 @@ type Facts struct {
 }
 
 func observeFacts() Facts {
-	// A kernel that cannot say is taken to withhold the capability.
+	// An error counts as lacking the capability.
 	has, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
 	return Facts{Container: host.InContainer(), CgroupV1: host.CgroupV1(), LowerOOMScores: has == 1}
 }
@@ -86,14 +88,27 @@ func renderContainerd(f Facts) (host.File, error) {
 	return host.Public(containerdConfig, data), nil
 }
 
-// Runtime is the phase that runs containerd, with the payload's images in it.
-func (n *Node) Runtime() phase.Phase {
+// Runtime runs containerd, or waits for the operator's own runtime.
+type Runtime struct {
+	Self     *agent.Identity
+	Replica  *agent.Replica
+	Vault    *agent.Vault
+	Services *agent.Services
+	Images   *Images
+	Facts    func() Facts
+}
+
+// CRI returns the socket of the node's runtime.
+func (rt *Runtime) CRI() cri.Socket { return runtimeFor(rt.Replica.Ledger().Spec, rt.Self.Name).Socket }
+
+// Phase prepares the runtime, with the payload's images in it.
+func (rt *Runtime) Phase() phase.Phase {
 	return phase.Phase{Name: "container-runtime", Summary: "Prepare the container runtime", Phases: []phase.Phase{
-		{Name: "registries", Summary: "Tell containerd of mirrors and their credentials", Run: n.registries, Renders: true},
-		{Name: "containerd", Summary: "Configure and run containerd, or wait for the runtime of cri-socket", Run: n.containerd, Renders: true},
-		{Name: "images", Summary: "Import and pin the payload's images", Run: n.payloadImages},
-		{Name: imageServerName, Summary: "Answer pulls of the payload's images, which no registry has", Run: n.serveOwnImages, NonBlocking: true},
-		{Name: "tools", Summary: "Set up crictl and etcdctl for an operator who logs in", Run: n.setUpTools, NonBlocking: true},
+		{Name: "registries", Summary: "Tell containerd of mirrors and their credentials", Run: rt.registries, Renders: true},
+		{Name: "containerd", Summary: "Configure and run containerd, or wait for the runtime of cri-socket", Run: rt.containerd, Renders: true},
+		{Name: "images", Summary: "Import and pin the payload's images", Run: rt.Images.importCurrent},
+		{Name: imageServerName, Summary: "Answer pulls of the payload's images, which no registry has", Run: rt.Images.runServer, NonBlocking: true},
+		{Name: "tools", Summary: "Set up crictl and etcdctl for an operator who logs in", Run: setUpTools, NonBlocking: true},
 	}}
 }
 
@@ -123,16 +138,16 @@ func RenderRuntime(s spec.Spec, secrets spec.Secrets, f Facts, address netip.Add
 	return service, []host.File{config, host.Secret(proxyEnv, env)}, nil
 }
 
-func (n *Node) containerd(ctx context.Context, p *phase.Pass) error {
-	if r := n.runtime(); r.outside {
-		return r.useOutside(ctx, p)
+func (rt *Runtime) containerd(ctx context.Context, p *phase.Pass) error {
+	if r := runtimeOf(p); r.external {
+		return r.useExternal(ctx, p)
 	}
 	pulls := p.Spec.Pulls()
-	secrets, err := n.Vault.FetchAll(ctx, p, pulls.HTTPProxy, pulls.HTTPSProxy)
+	secrets, err := rt.Vault.FetchAll(ctx, p, pulls.HTTPProxy, pulls.HTTPSProxy)
 	if err != nil {
 		return err
 	}
-	service, files, err := RenderRuntime(p.Spec, secrets, n.Facts(), p.Self.Address)
+	service, files, err := RenderRuntime(p.Spec, secrets, rt.Facts(), p.Self.Address)
 	if err != nil {
 		return err
 	}
@@ -143,9 +158,9 @@ func (n *Node) containerd(ctx context.Context, p *phase.Pass) error {
 	for _, f := range files {
 		inputs = append(inputs, f.Path)
 	}
-	if err := n.keep(ctx, p, service, "containerd", inputs...); err != nil || slices.Contains(inputs, proxyEnv) {
+	if err := keepService(ctx, p, rt.Services, service, "containerd", inputs...); err != nil || slices.Contains(inputs, proxyEnv) {
 		return err
 	}
-	// Only now does no unit name it.
+	// The file goes last, once the unit file no longer refers to it.
 	return p.Remove(proxyEnv)
 }

@@ -35,9 +35,9 @@ func (r containerRuntime) ctrIn(ctx context.Context, namespace string, args ...s
 	return "", fmt.Errorf("ctr: %w", err)
 }
 
-// liveSandboxes lists IDs, among them that of each sandbox which runs.
+// liveSandboxes lists the IDs of the running sandboxes. The list may include other containers' IDs.
 func (r containerRuntime) liveSandboxes(ctx context.Context) ([]string, error) {
-	if r.outside {
+	if r.external {
 		return r.Running(ctx)
 	}
 	out, err := r.ctr(ctx, "tasks", "list", "--quiet")
@@ -60,8 +60,8 @@ func podLogs(container string) []string {
 // NewestLog names the log of a control-plane container's last run; "" if there is none.
 func NewestLog(container string) string { return append(podLogs(container), "")[0] }
 
-// LastLogLine returns what a control-plane container last printed, if anything. A
-// run that has just begun has not come to the error of the one before it.
+// LastLogLine returns what a control-plane container last printed, if anything. If the container
+// has only just restarted, it reads the previous run's log, which has the error.
 func LastLogLine(container string) string {
 	logs := podLogs(container)
 	if len(logs) == 0 {
@@ -74,14 +74,14 @@ func LastLogLine(container string) string {
 }
 
 // lastLogLine prefers a complaint about a flag, which etcd follows with its whole usage.
-func lastLogLine(log string) (words string) {
+func lastLogLine(log string) (last string) {
 	for line := range strings.Lines(log) {
 		// Each line opens with the time, the stream and a flag.
 		if fields := strings.SplitN(strings.TrimSpace(line), " ", 4); len(fields) == 4 {
-			if words = fields[3]; strings.HasPrefix(words, "flag provided but not defined") || strings.HasPrefix(words, "invalid value ") {
+			if last = fields[3]; strings.HasPrefix(last, "flag provided but not defined") || strings.HasPrefix(last, "invalid value ") {
 				break
 			}
 		}
 	}
-	return words
+	return last
 }

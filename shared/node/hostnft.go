@@ -29,8 +29,8 @@ const (
 	nftRecheck     = 10 * time.Minute
 )
 
-// lendNft is the phase that keeps that copy, and renews it when nft is upgraded.
-func lendNft(role catalog.Role) phase.Phase {
+// copyNft is the phase that keeps that copy, and renews it when nft is upgraded.
+func copyNft(role catalog.Role) phase.Phase {
 	var copied recheck
 	return phase.Phase{Name: "nft", Summary: "Copy the machine's nft for kube-proxy", NonBlocking: true, Quiet: true, Run: func(_ context.Context, p *phase.Pass) error {
 		program, err := exec.LookPath("nft")

@@ -12,8 +12,8 @@ import (
 	"coven/shared/spec"
 )
 
-// heldImage is what containerd has under a name.
-type heldImage struct {
+// imageInfo is what containerd has under a name.
+type imageInfo struct {
 	mediaType, digest string
 	// archive is the checksum of the archive that Coven imported it from, if Coven did.
 	archive string
@@ -21,7 +21,7 @@ type heldImage struct {
 }
 
 // imageList is containerd's images by their names.
-type imageList map[string]heldImage
+type imageList map[string]imageInfo
 
 func (r containerRuntime) listImages(ctx context.Context, filters ...string) (imageList, error) {
 	out, err := r.ctr(ctx, append([]string{"images", "list"}, filters...)...)
@@ -39,14 +39,14 @@ func parseImageList(table string) imageList {
 		if len(fields) < 4 || fields[0] == "REF" {
 			continue
 		}
-		held := heldImage{mediaType: fields[1], digest: fields[2]}
+		have := imageInfo{mediaType: fields[1], digest: fields[2]}
 		for label := range strings.SplitSeq(fields[len(fields)-1], ",") {
 			if sum, ok := strings.CutPrefix(label, sourceLabel+"="); ok {
-				held.archive = sum
+				have.archive = sum
 			}
-			held.pinned = held.pinned || label == pinLabel
+			have.pinned = have.pinned || label == pinLabel
 		}
-		images[fields[0]] = held
+		images[fields[0]] = have
 	}
 	return images
 }

@@ -17,15 +17,15 @@ localhost/coven/pause:v1 oci sha256:f 1.0 MiB linux/amd64 coven.archive=P,io.cri
 `
 
 func TestALoadedImageGetsTheNamesThatPodsUse(t *testing.T) {
-	held := parseImageList(imageTable)
+	have := parseImageList(imageTable)
 	loaded := withFullNames([]spec.Image{{SHA256: "old", Names: []string{"docker.io/library/app:1"}}, {SHA256: "A", Names: []string{"app:1"}}})
 	if got := fmt.Sprint(loaded); got != "[{old []} {A [docker.io/library/app:1]}]" {
 		t.Fatalf("the spec's images are %s", got)
 	}
-	if got := fmt.Sprint(held.has(loaded[1]), held.fullNames(loaded[1])); got != "false [{app:1 docker.io/library/app:1}]" {
+	if got := fmt.Sprint(have.has(loaded[1]), have.fullNames(loaded[1])); got != "false [{app:1 docker.io/library/app:1}]" {
 		t.Errorf("got %s", got)
 	}
-	if !held.has(spec.Image{SHA256: "B", Names: []string{"r.test/b:1"}}) || held.has(spec.Image{SHA256: "B", Names: []string{"r.test/unpinned:1"}}) {
+	if !have.has(spec.Image{SHA256: "B", Names: []string{"r.test/b:1"}}) || have.has(spec.Image{SHA256: "B", Names: []string{"r.test/unpinned:1"}}) {
 		t.Error("only a pinned image counts")
 	}
 }

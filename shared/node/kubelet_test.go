@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"coven/shared/catalog"
+	"coven/shared/network"
 	"coven/shared/relation"
 )
 
@@ -28,5 +29,26 @@ func TestKubeletSettings(t *testing.T) {
 	}
 	if k := kubeletSettings(catalog.Worker, control, Facts{Container: true}, ""); k.ImageGCHighThresholdPercent != 100 || k.EvictionHard["nodefs.available"] != "200Mi" {
 		t.Errorf("a container goes by percentages of the host's disk: %+v", k)
+	}
+}
+
+func TestPodsGetAResolver(t *testing.T) {
+	for _, c := range []struct {
+		name       string
+		found      network.Resolver
+		path, text string
+	}{
+		{"the machine's file suits pods", network.Resolver{Path: "/etc/resolv.conf"}, "/etc/resolv.conf", ""},
+		{"some of its servers do", network.Resolver{Text: "nameserver 192.0.2.1\n"}, ownResolver, "nameserver 192.0.2.1\n"},
+		{"none does", network.Resolver{}, ownResolver, "nameserver 10.1.2.255\n"},
+	} {
+		path, files := planResolver(c.found, netip.MustParsePrefix("10.1.2.0/24"))
+		var text string
+		for _, f := range files {
+			text += string(f.Data)
+		}
+		if path != c.path || text != c.text {
+			t.Errorf("%s: got %s with %q", c.name, path, text)
+		}
 	}
 }

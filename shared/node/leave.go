@@ -13,6 +13,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"coven/shared/agent"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -21,15 +22,15 @@ import (
 )
 
 // Leave lists the phases that hand the machine back as it was.
-func (n *Node) Leave() []phase.Phase {
+func Leave(services *agent.Services, driver *VolumeDriver) []phase.Phase {
 	steps := []phase.Phase{
-		{Name: "services", Run: n.stopServices},
+		{Name: "services", Run: func(ctx context.Context, p *phase.Pass) error { return stopServices(ctx, p, services.Systemd) }},
 		{Name: "pods", Run: removePods},
-		{Name: StoragePhase, Run: n.leaveStorage},
+		{Name: StoragePhase, Run: driver.leave},
 		{Name: "mounts", Run: unmountAll},
 		{Name: "network", Run: removeNetwork},
 		{Name: "tools", Run: removeTools},
-		{Name: "files", Run: n.removeFiles},
+		{Name: "files", Run: func(_ context.Context, p *phase.Pass) error { return removeFiles(p, services.Role) }},
 	}
 	// A unit that never passed preflight installed nothing, and what the machine
 	// has in these places is somebody else's.
@@ -44,14 +45,14 @@ func (n *Node) Leave() []phase.Phase {
 	return append(steps, phase.Phase{Name: "payload", Run: removePayload})
 }
 
-func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
+func stopServices(ctx context.Context, p *phase.Pass, systemd agent.Systemd) error {
 	services := []string{kubeletUnit, "kubepods.slice", proxyUnit, imageServerUnit}
 	if ownsContainerd() {
 		services = slices.Insert(services, 2, containerdUnit)
 	}
 	// Stopping the slice ends every pod, and needs no runtime that still works.
 	for _, name := range services {
-		state, err := n.Services.Systemd.State(ctx, name)
+		state, err := systemd.State(ctx, name)
 		if err != nil {
 			return err
 		}
@@ -62,9 +63,9 @@ func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
 			err = p.Change("stop "+name, func() error {
 				// A pod's first process need not heed SIGTERM. There may be none to kill.
 				if name == "kubepods.slice" {
-					_ = n.Services.Systemd.Kill(ctx, name)
+					_ = systemd.Kill(ctx, name)
 				}
-				return n.Services.Systemd.Stop(ctx, name)
+				return systemd.Stop(ctx, name)
 			})
 		}
 		if err != nil {
@@ -74,7 +75,7 @@ func (n *Node) stopServices(ctx context.Context, p *phase.Pass) error {
 	units := []string{host.UnitPath(kubeletUnit), host.UnitPath(proxyUnit), host.UnitPath(imageServerUnit)}
 	if ownsContainerd() {
 		// containerd's shims outlive it by design. Having none left is no fault.
-		_ = n.Services.Systemd.Kill(ctx, containerdUnit)
+		_ = systemd.Kill(ctx, containerdUnit)
 		units = append(units, host.UnitPath(containerdUnit))
 	}
 	return p.Remove(units...)
@@ -111,7 +112,7 @@ func unmountAll(_ context.Context, p *phase.Pass) error {
 	if len(mounts) > 0 {
 		err = p.Change(fmt.Sprintf("unmount %d mounts of pods", len(mounts)), func() error {
 			for _, m := range slices.Backward(mounts) {
-				// A shared mount goes with its twin, and is then no mount point any more.
+				// A shared mount is unmounted along with its peer, so it may be gone already.
 				err := unix.Unmount(m.Mountpoint, unix.MNT_DETACH)
 				if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 					return fmt.Errorf("cannot unmount %s: %w", m.Mountpoint, err)
@@ -152,7 +153,7 @@ func removeNetwork(ctx context.Context, p *phase.Pass) error {
 				continue
 			}
 			errs = append(errs, p.Change(fmt.Sprintf("delete %s chain %s %s", family.iptables, c[0], c[1]), func() error {
-				// Where there is no such jump this fails, and where one stays -X does.
+				// Deleting a jump that is not there fails harmlessly. If one remains, -X reports it.
 				_, _ = iptables("-D", "INPUT", "-j", c[1]), iptables("-D", "OUTPUT", "-j", c[1])
 				return errors.Join(iptables("-F", c[1]), iptables("-X", c[1]))
 			}))
@@ -161,7 +162,7 @@ func removeNetwork(ctx context.Context, p *phase.Pass) error {
 	return errors.Join(errs...)
 }
 
-func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
+func removeFiles(p *phase.Pass, role catalog.Role) error {
 	if mounts, err := podMounts(); err != nil {
 		return err
 	} else if len(mounts) > 0 {
@@ -175,7 +176,7 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 	if ownsContainerd() {
 		paths, folders = append(paths, containerdConfig, containerdState, nriSocket), append(folders, containerdRoot)
 	}
-	if n.Role == catalog.Master {
+	if role == catalog.Master {
 		folders = append(folders, kubeadm.EtcdDataDir)
 	}
 	for _, dir := range folders {
@@ -186,7 +187,7 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 		paths = append(paths, contents...)
 	}
 	// Without a manifest there is no telling which plugins are Coven's.
-	for _, pl := range heldPayloads() {
+	for _, pl := range localPayloads() {
 		for _, f := range pl.Files {
 			if strings.HasPrefix(f.Path, "cni/") {
 				paths = append(paths, installedAt(f))
@@ -194,7 +195,7 @@ func (n *Node) removeFiles(_ context.Context, p *phase.Pass) error {
 		}
 	}
 	err := p.Remove(paths...)
-	// An outside containerd watches the folder of CNI's configuration, and exits if it goes.
+	// An external containerd watches the folder of CNI's configuration, and exits if it goes.
 	if !ownsContainerd() {
 		return err
 	}

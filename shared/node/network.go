@@ -14,14 +14,25 @@ import (
 
 const leakRecheck = 20 * time.Second
 
-// Network is the phase that connects the node's pods to the others'.
-func (n *Node) Network() phase.Phase {
+// PodNetwork connects the node's pods to those of other nodes, and to Services.
+type PodNetwork struct {
+	Role catalog.Role
+
+	planner network.Planner
+	ports   network.HostPorts
+	leaks   recheck
+	// hadServiceRules is set once kube-proxy's rules were seen in the kernel.
+	hadServiceRules bool
+}
+
+// Phase sets up the pod network.
+func (pn *PodNetwork) Phase() phase.Phase {
 	return phase.Phase{Name: "network", Summary: "Set up the pod network", Phases: []phase.Phase{
-		lendNft(n.Role),
+		copyNft(pn.Role),
 		{Name: "networkd", Summary: "Keep systemd-networkd off the pod network", Run: keepNetworkdOff, NonBlocking: true},
-		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: n.overlay, NonBlocking: true, Quiet: true},
-		{Name: "cni", Summary: "Validate and install the CNI configuration; free leaked addresses", Run: n.cni, NonBlocking: true},
-		n.hostPorts(),
+		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: pn.overlay, NonBlocking: true, Quiet: true},
+		{Name: "cni", Summary: "Validate and install the CNI configuration; free leaked addresses", Run: pn.cni, NonBlocking: true},
+		{Name: "host-ports", Summary: "Restore pods' host ports after their rules were flushed", Run: pn.hostPorts, NonBlocking: true},
 	}}
 }
 
@@ -32,12 +43,9 @@ func keepNetworkdOff(_ context.Context, p *phase.Pass) error {
 	return p.Write(network.NetworkdFiles()...)
 }
 
-func (n *Node) hostPorts() phase.Phase {
-	var ports network.HostPorts
-	return phase.Phase{Name: "host-ports", Summary: "Restore pods' host ports after their rules were flushed", NonBlocking: true, Run: func(ctx context.Context, p *phase.Pass) error {
-		changes, err := ports.Plan(ctx, n.runtime().liveSandboxes)
-		return apply(ctx, p, changes, err)
-	}}
+func (pn *PodNetwork) hostPorts(ctx context.Context, p *phase.Pass) error {
+	changes, err := pn.ports.Plan(ctx, runtimeOf(p).liveSandboxes)
+	return apply(ctx, p, changes, err)
 }
 
 // networkConfig is the network that the grants and the cni relation ask for.
@@ -72,17 +80,17 @@ func apply(ctx context.Context, p *phase.Pass, changes []network.Change, planErr
 	return errors.Join(errs...)
 }
 
-func (n *Node) overlay(ctx context.Context, p *phase.Pass) error {
+func (pn *PodNetwork) overlay(ctx context.Context, p *phase.Pass) error {
 	c, err := observeNetwork(p)
 	if err != nil {
 		return err
 	}
 	p.Record.CNI = &relation.CNIBag{Subnet: c.Subnet, Address: c.Address, MTU: c.MTU}
-	changes, err := n.planner.Plan(ctx, c)
+	changes, err := pn.planner.Plan(ctx, c)
 	return apply(ctx, p, changes, err)
 }
 
-func (n *Node) cni(ctx context.Context, p *phase.Pass) error {
+func (pn *PodNetwork) cni(ctx context.Context, p *phase.Pass) error {
 	if p.Cluster.Backend == catalog.NoBackend {
 		return nil
 	}
@@ -102,8 +110,8 @@ func (n *Node) cni(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
-	return n.leaks.every(leakRecheck, "", func() error {
-		changes, err := network.PlanGC(ctx, conflist, n.runtime().liveSandboxes)
+	return pn.leaks.every(leakRecheck, "", func() error {
+		changes, err := network.PlanGC(ctx, conflist, runtimeOf(p).liveSandboxes)
 		return apply(ctx, p, changes, err)
 	})
 }

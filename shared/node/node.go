@@ -1,79 +1,56 @@
-// Package node holds the phases that masters and workers share: what makes a
-// machine a Kubernetes node, and what undoes that.
+// Package node holds the components that make a machine a Kubernetes node, and the
+// phases that undo that. Masters and workers share them.
 package node
 
 import (
-	"sync/atomic"
-	"time"
+	"github.com/spf13/cobra"
 
 	"coven/shared/agent"
 	"coven/shared/agent/api"
-	"coven/shared/agent/phase"
-	"coven/shared/host"
-	"coven/shared/network"
 	"coven/shared/node/kubeadm"
-	"coven/shared/node/rollout"
-	"coven/shared/storage"
 )
 
-// Node is a unit in its capacity as a Kubernetes node. Its fields only cache
-// observations; they are used under the unit's lock.
+// Node holds the components, for a role to list their phases. Their own fields only
+// cache observations, and are used under the unit's lock.
 type Node struct {
-	*agent.Unit
-	// Sign gets the kubelet's keys signed. If nil, a master is called.
-	Sign api.Signer
-	// Facts observes the machine.
-	Facts func() Facts
-
-	phases       []phase.Phase
-	pacer        *rollout.Pacer
-	next         recheck
-	verified     map[string]fileStamp
-	kubeletStage kubeadm.Stage
-	images       recheck
-	planner      network.Planner
-	leaks        recheck
-	readiness    recheck
-	cephProbe    agent.Job[storage.Probe]
-	// hurries is decided with the images, once a pass: the kubelet may start at any moment.
-	hurries bool
-	// uninitialized is set while the Node waits for a cloud controller.
-	uninitialized bool
-	// touched is set by an action that may have changed the node, outside the lock.
-	touched atomic.Bool
-	api     apiClient
+	Preflight *Preflight
+	Payloads  *Payloads
+	Runtime   *Runtime
+	Images    *Images
+	Archives  *Archives
+	Network   *PodNetwork
+	Proxy     *APIProxy
+	Kubelet   *Kubelet
+	Driver    *VolumeDriver
+	Readiness *Readiness
+	Actions   *Actions
 }
 
-// New makes the node of a unit.
-func New(u *agent.Unit) *Node {
-	return &Node{
-		Unit:         u,
-		Facts:        observeFacts,
-		verified:     map[string]fileStamp{},
-		kubeletStage: kubeadm.Stage{Path: u.Path("staging", "kubelet.json")},
+// New wires the components of a unit's node. sign signs the kubelet's certificates; if it is nil, a master is asked.
+func New(u *agent.Unit, sign api.Signer) Node {
+	self := &u.Identity
+	payloads := &Payloads{Role: u.Role, verified: map[string]fileStamp{}}
+	images := &Images{Payloads: payloads, Services: u.Services}
+	readiness := &Readiness{Systemd: u.Services.Systemd, api: apiClient{credentials: u.Credentials}}
+	return Node{
+		Preflight: &Preflight{Role: u.Role, Settings: &u.Settings, Facts: observeFacts},
+		Payloads:  payloads,
+		Runtime:   &Runtime{Self: self, Replica: u.Replica, Vault: u.Vault, Services: u.Services, Images: images, Facts: observeFacts},
+		Images:    images,
+		Archives:  &Archives{Self: self, Replica: u.Replica, Dir: u.Path("images")},
+		Network:   &PodNetwork{Role: u.Role},
+		Proxy:     &APIProxy{Services: u.Services, Log: u.Log},
+		Kubelet: &Kubelet{
+			Self: self, Sign: sign, Credentials: u.Credentials, Services: u.Services, Facts: observeFacts,
+			stage: kubeadm.Stage{Path: kubeletStagePath(u.Role)},
+		},
+		Driver:    &VolumeDriver{Self: self, Replica: u.Replica, Vault: u.Vault, Services: u.Services, Packages: u.Packages, Jobs: u.Jobs, Log: u.Log},
+		Readiness: readiness,
+		Actions:   &Actions{Self: self, Replica: u.Replica, Systemd: u.Services.Systemd, Lock: u.Lock, Changed: readiness.Invalidate},
 	}
 }
 
-// recheck spaces out an observation that costs too much for every pass.
-type recheck struct {
-	inputs string
-	at     time.Time
-}
-
-// every runs check, unless it passed for the same inputs within the period.
-func (r *recheck) every(period time.Duration, inputs string, check func() error) error {
-	if inputs == r.inputs && time.Since(r.at) < period {
-		return nil
-	}
-	*r = recheck{}
-	if err := check(); err != nil {
-		return err
-	}
-	*r = recheck{inputs, time.Now()}
-	return nil
-}
-
-// hasRun reports whether a kubelet of Coven's ever ran on the machine.
-func (n *Node) hasRun() bool {
-	return host.Exists(n.kubeletStage.Path) && host.Exists(kubeletDir+"/pods")
+// Commands lists the subcommands that a node's systemd units and pods run.
+func Commands(proxy *APIProxy) []*cobra.Command {
+	return []*cobra.Command{beforeStartCommand(), proxy.command(), imageServerCommand(), nftCommand()}
 }

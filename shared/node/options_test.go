@@ -85,8 +85,9 @@ func TestWhichKubeletChangesNeedADrain(t *testing.T) {
 		{[]byte("damaged: true"), "static", static, "", nil},
 		{nil, "static", static, "", nil},
 	} {
-		disk := map[string][]byte{KubeletConfig: c.was, cpuCheckpoint: []byte(`{"policyName":"` + c.policy + `"}`), memoryCheckpoint: []byte(`{"policyName":"None"}`)}
-		drain, stale, err := upheaval(config(c.now), func(path string) []byte { return disk[path] })
+		disk := kubeletFiles{config: c.was, cpuCheckpoint: []byte(`{"policyName":"` + c.policy + `"}`), memoryCheckpoint: []byte(`{"policyName":"None"}`)}
+		plan, err := planKubeletConfig(config(c.now), spec.Kubelet{}, disk)
+		drain, stale := plan.drain, plan.stale
 		if err != nil || (drain == "") != (c.drain == "") || !strings.Contains(drain, c.drain) || !slices.Equal(stale, c.stale) {
 			t.Errorf("%q to %q: got %q, %q, %v", c.was, c.now, drain, stale, err)
 		}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/network"
@@ -33,16 +34,16 @@ func OpenPayload(id string) (*payload.Payload, error) {
 	return pl, nil
 }
 
-// heldPayloads lists the machine's copies. Each gets its manifest last, and so is whole.
-func heldPayloads() (held []*payload.Payload) {
+// localPayloads lists the machine's copies. A copy gets its manifest last, so one that opens is complete.
+func localPayloads() (have []*payload.Payload) {
 	// The pattern is well formed, which is all that Glob can object to.
 	dirs, _ := filepath.Glob(host.PayloadsDir + "/*")
 	for _, dir := range dirs {
 		if pl, err := payload.Open(dir); err == nil {
-			held = append(held, pl)
+			have = append(have, pl)
 		}
 	}
-	return held
+	return have
 }
 
 // fileStamp changes whenever a file's content may have. A new hard link moves
@@ -72,13 +73,21 @@ func installedAt(f payload.File) string {
 	return ""
 }
 
-// InstallPayload is the phase that verifies the payload and installs its programs.
-func (n *Node) InstallPayload() phase.Phase {
-	return phase.Phase{Name: "payload", Summary: "Verify the payload by checksum and install its programs", Run: n.installPayload, Renders: true}
+// Payloads verifies the machine's copies of payloads, and installs their programs.
+type Payloads struct {
+	Role catalog.Role
+
+	// verified has the stamp that each file had when its checksum last matched.
+	verified map[string]fileStamp
 }
 
-// sourced is a file, with the payload that it comes from.
-type sourced struct {
+// Phase installs the programs of the pass's setup.
+func (ps *Payloads) Phase() phase.Phase {
+	return phase.Phase{Name: "payload", Summary: "Verify the payload by checksum and install its programs", Run: ps.installPayload, Renders: true}
+}
+
+// payloadFile is a file, with the payload that it comes from.
+type payloadFile struct {
 	payload.File
 	from *payload.Payload
 }
@@ -96,58 +105,58 @@ func partOf(f payload.File, s ledger.Setup) string {
 	return s.Node
 }
 
-// payloadFiles verifies the payloads of a setup, and lists the files that it takes from them.
-func (n *Node) payloadFiles(s ledger.Setup) (files []sourced, err error) {
+// files verifies the payloads of a setup, and lists the files that it takes from them.
+func (ps *Payloads) files(s ledger.Setup) (files []payloadFile, err error) {
 	for _, id := range slices.Compact(s.List()) {
 		pl, err := OpenPayload(id)
 		if err != nil {
 			return nil, err
 		}
-		if err := n.verify(pl, pl.ForRole(n.Role)); err != nil {
+		if err := ps.verify(pl, pl.ForRole(ps.Role)); err != nil {
 			return nil, phase.Blocked("%v; copy the file again from the model's payload, or replace the unit", err)
 		}
-		for _, f := range pl.ForRole(n.Role) {
+		for _, f := range pl.ForRole(ps.Role) {
 			if partOf(f, s) == id {
-				files = append(files, sourced{f, pl})
+				files = append(files, payloadFile{f, pl})
 			}
 		}
 	}
 	return files, nil
 }
 
-func (n *Node) installPayload(_ context.Context, p *phase.Pass) error {
-	files, err := n.payloadFiles(p.Setup)
+func (ps *Payloads) installPayload(_ context.Context, p *phase.Pass) error {
+	files, err := ps.files(p.Setup)
 	if err != nil {
 		return err
 	}
-	wanted := n.runtime().installs
+	wanted := runtimeOf(p).installs
 	for _, f := range files {
 		if f.from.ID == p.Setup.Node {
 			p.Record.Applied.Kubernetes = f.from.Kubernetes
 		}
 		source, target := f.from.Path(f.Path), installedAt(f.File)
-		if target == "" || !wanted(f.Path) || n.isInstalled(f.File, source, target) {
+		if target == "" || !wanted(f.Path) || ps.isInstalled(f.File, source, target) {
 			continue
 		}
 		if err := p.Replace(target, "install "+target, func() error { return install(source, target) }); err != nil {
 			return err
 		}
 		// On an overlay, a file gets another inode with its first link.
-		now, was := stampFile(source, f.File), n.verified[source]
+		now, was := stampFile(source, f.File), ps.verified[source]
 		if was.inode = now.inode; was == now {
-			n.verified[source] = now
+			ps.verified[source] = now
 		}
 	}
 	return nil
 }
 
 // verify hashes the files that changed since this process last did.
-func (n *Node) verify(pl *payload.Payload, files []payload.File) error {
+func (ps *Payloads) verify(pl *payload.Payload, files []payload.File) error {
 	var g errgroup.Group
 	g.SetLimit(runtime.NumCPU())
 	stamps := make([]fileStamp, len(files))
 	for i, f := range files {
-		if stamps[i] = stampFile(pl.Path(f.Path), f); stamps[i] == (fileStamp{}) || stamps[i] != n.verified[pl.Path(f.Path)] {
+		if stamps[i] = stampFile(pl.Path(f.Path), f); stamps[i] == (fileStamp{}) || stamps[i] != ps.verified[pl.Path(f.Path)] {
 			g.Go(func() error { return pl.Verify(f) })
 		}
 	}
@@ -155,32 +164,32 @@ func (n *Node) verify(pl *payload.Payload, files []payload.File) error {
 		return err
 	}
 	for i, f := range files {
-		n.verified[pl.Path(f.Path)] = stamps[i]
+		ps.verified[pl.Path(f.Path)] = stamps[i]
 	}
 	return nil
 }
 
 const programMode = 0o755
 
-func (n *Node) isInstalled(f payload.File, source, target string) bool {
+func (ps *Payloads) isInstalled(f payload.File, source, target string) bool {
 	stamp := stampFile(target, f)
 	if stamp.mode != programMode {
 		return false
 	}
-	if stamp == stampFile(source, f) || stamp == n.verified[target] {
+	if stamp == stampFile(source, f) || stamp == ps.verified[target] {
 		return true
 	}
 	f.Path = filepath.Base(target)
 	if (&payload.Payload{Dir: filepath.Dir(target)}).Verify(f) != nil {
 		return false
 	}
-	n.verified[target] = stamp
+	ps.verified[target] = stamp
 	return true
 }
 
 // install links a program into Coven's own folder, which saves the disk and the
 // time of a copy. The plugins' folder is shared with other installers, which
-// write over files in place, so there the payload's own must stay out of reach.
+// write over files in place, so there it copies: a link would let them damage the payload.
 func install(source, target string) error {
 	if filepath.Dir(target) == host.BinDir {
 		temp := filepath.Join(host.BinDir, "."+filepath.Base(target))

@@ -13,8 +13,8 @@ import (
 	"coven/shared/catalog"
 )
 
-// The kubelet notes here which CPUs and memory it gave to containers. It does
-// not start with a note that was made under other settings.
+// The kubelet records in these files which CPUs and memory it gave to containers. It does
+// not start with a checkpoint that was written under other settings.
 const (
 	cpuCheckpoint    = kubeletDir + "/cpu_manager_state"
 	memoryCheckpoint = kubeletDir + "/memory_manager_state"
@@ -72,22 +72,25 @@ func NeedsDrain(was, now catalog.Mapping) bool {
 	return !slices.Equal(of(was), of(now))
 }
 
-// upheaval says why a node must be drained for a configuration of its kubelet,
-// if it must, and which checkpoints must go.
-func upheaval(wanted []byte, read func(path string) []byte) (drain string, stale []string, err error) {
+// comparePlacement compares a configuration of the kubelet with the installed files. It returns
+// why the node must be drained, if it must, and the checkpoints to delete.
+func comparePlacement(wanted []byte, installed kubeletFiles) (drain string, stale []string, err error) {
 	var was, now kubeletconfig.KubeletConfiguration
 	if err := yaml.Unmarshal(wanted, &now); err != nil {
 		return "", nil, fmt.Errorf("cannot read the kubelet's configuration: %w", err)
 	}
-	// A checkpoint names its policy, so this holds whatever became of the old file.
-	for _, c := range [][2]string{{cpuCheckpoint, cpuPolicy(now)}, {memoryCheckpoint, memoryPolicy(now)}} {
+	// A checkpoint names its own policy, so this check works even if the old configuration is lost.
+	for _, c := range []struct {
+		path, policy string
+		data         []byte
+	}{{cpuCheckpoint, cpuPolicy(now), installed.cpuCheckpoint}, {memoryCheckpoint, memoryPolicy(now), installed.memoryCheckpoint}} {
 		var checkpoint struct{ PolicyName string }
-		if json.Unmarshal(read(c[0]), &checkpoint) == nil && checkpoint.PolicyName != "" && checkpoint.PolicyName != c[1] {
-			stale = append(stale, c[0])
+		if json.Unmarshal(c.data, &checkpoint) == nil && checkpoint.PolicyName != "" && checkpoint.PolicyName != c.policy {
+			stale = append(stale, c.path)
 		}
 	}
 	// A file that is missing or damaged says nothing of the kubelet that runs.
-	if readable := yaml.Unmarshal(read(KubeletConfig), &was) == nil; !readable || was.Kind != now.Kind {
+	if readable := yaml.Unmarshal(installed.config, &was) == nil; !readable || was.Kind != now.Kind {
 		return "", stale, nil
 	}
 	var changed []string

@@ -40,8 +40,8 @@ type registryHost struct {
 	} `toml:"header,omitempty"`
 }
 
-// RenderRegistries returns the files for the value of custom_registries, each
-// after those that it names.
+// RenderRegistries returns the files for the value of custom_registries, with each
+// hosts.toml after the certificates that it refers to.
 func RenderRegistries(value string) ([]host.File, error) {
 	registries, err := catalog.ParseRegistries(value)
 	if err != nil {
@@ -92,12 +92,12 @@ func hasPath(path string) func(host.File) bool {
 	return func(f host.File) bool { return f.Path == path }
 }
 
-func (n *Node) registries(ctx context.Context, p *phase.Pass) error {
-	if n.runtime().outside {
+func (rt *Runtime) registries(ctx context.Context, p *phase.Pass) error {
+	if runtimeOf(p).external {
 		return nil
 	}
 	ref := p.Spec.Pulls().Registries
-	secrets, err := n.Vault.FetchAll(ctx, p, ref)
+	secrets, err := rt.Vault.FetchAll(ctx, p, ref)
 	if err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (n *Node) registries(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	// The image server's phase makes this file. It must stay, without any registry that the option has lost.
+	// The image server's phase makes this file. It must stay, but without the registries that were removed from the option.
 	if host.Exists(localhostHosts) && !slices.ContainsFunc(files, hasPath(localhostHosts)) {
 		files = append(files, host.Secret(localhostHosts, imageServerHosts()))
 	}

@@ -12,8 +12,8 @@ import (
 
 const (
 	codeUnregistered health.Code = "node-unregistered"
-	// registerPatience is how long the kubelet's refusals count as part of a normal start.
-	registerPatience = 20 * time.Second
+	// registerGracePeriod is how long a missing Node counts as part of a normal start.
+	registerGracePeriod = 20 * time.Second
 )
 
 // registration follows a kubelet that has no Node.
@@ -22,12 +22,12 @@ type registration struct {
 	missing, restarted time.Time
 }
 
-// explain waits at first, and later gives the kubelet's own reason.
+// explain returns a waiting status during the grace period, and then the reason from the kubelet's log.
 func (r *registration) explain(ctx context.Context) error {
 	if r.missing.IsZero() {
 		r.missing = time.Now()
 	}
-	if time.Since(r.missing) < registerPatience {
+	if time.Since(r.missing) < registerGracePeriod {
 		return errUnregistered
 	}
 	// A journal that cannot be read only leaves the reason out.

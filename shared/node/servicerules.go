@@ -21,33 +21,32 @@ const (
 	lastSyncMetric   = `kubeproxy_sync_proxy_rules_last_timestamp_seconds{ip_family="IPv4"}`
 )
 
-// ServiceRules is the phase that wants kube-proxy's rules in the kernel. When a
+// ServiceRules is the phase that checks for kube-proxy's rules in the kernel. When a
 // firewall's reload has flushed them, kube-proxy may not notice for an hour, so it is restarted.
-func (n *Node) ServiceRules() phase.Phase {
-	// wasPresent also serves where a patch has moved kube-proxy's metrics.
-	wasPresent := false
+func (pn *PodNetwork) ServiceRules() phase.Phase {
 	return phase.Phase{
 		Name: "service-rules", Summary: "Check that kube-proxy's rules are there, and have it write them again if not", NonBlocking: true,
 		Run: func(ctx context.Context, p *phase.Pass) error {
 			leader, _ := p.View.Leader()
 			if present, err := network.HasServiceRules(); present || err != nil || leader.Conditions.Has(health.KubeProxyOff) {
-				wasPresent = present
+				pn.hadServiceRules = present
 				return err
 			}
 			missing := health.Waiting(CodeServiceRules, "Services do not work on this node: waiting for kube-proxy to write its rules").Because(health.KubeProxyAddon)
-			// One that has yet to write them gains nothing by a restart.
-			if !wasPresent && !kubeProxyHasSynced(ctx) {
+			// A kube-proxy that has yet to write its rules gains nothing by a restart. Its metrics
+			// show whether it has, but a patch may have moved them, so having seen the rules counts too.
+			if !pn.hadServiceRules && !kubeProxyHasSynced(ctx) {
 				return missing
 			}
 			// It may have written them only just now.
 			if present, err := network.HasServiceRules(); present || err != nil {
 				return err
 			}
-			err := p.Restart(kubeProxyName, "restart kube-proxy, since its rules were deleted", func() error { return n.CRI().RemoveContainers(ctx, kubeProxyName) })
+			err := p.Restart(kubeProxyName, "restart kube-proxy, since its rules were deleted", func() error { return runtimeOf(p).Socket.RemoveContainers(ctx, kubeProxyName) })
 			if err != nil {
 				return err
 			}
-			wasPresent = false
+			pn.hadServiceRules = false
 			return missing
 		},
 	}

@@ -23,7 +23,7 @@ const (
 )
 
 // gracefulShutdown is the phase that says when the machine cannot give pods their
-// shutdownGracePeriod. The kubelet needs systemd-logind for that, and only logs its lack.
+// shutdownGracePeriod. The kubelet needs systemd-logind for that, and only logs an error without it.
 func gracefulShutdown() phase.Phase {
 	var checked recheck
 	return phase.Phase{
@@ -73,7 +73,7 @@ func shutdownGrace(config []byte) time.Duration {
 	return total
 }
 
-// inhibitDelay asks logind, as the kubelet does, for how long a shutdown may be held up.
+// inhibitDelay asks logind, as the kubelet does, for how long a shutdown may be have up.
 func inhibitDelay(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, logindTimeout)
 	defer cancel()

@@ -28,10 +28,10 @@ type kernel struct {
 
 // tuning is what Coven did to a kernel setting.
 type tuning struct {
-	// Before comes back when the option no longer has the setting.
+	// Before is the original value, which is restored when the setting leaves the option.
 	Before string `json:"before"`
 	Wrote  string `json:"wrote"`
-	// Reads is the kernel's spelling of that, such as 16 for 0x10.
+	// Reads is how the kernel shows the value that was written, such as 16 for 0x10.
 	Reads string `json:"reads"`
 }
 
@@ -42,7 +42,7 @@ var (
 	leaky = regexp.MustCompile(`^net/(.*nf_conntrack_(max|buckets|expect_max)|netfilter/nf_(hooks|log)|.*_congestion_control|core/[rw]mem_)`)
 )
 
-func (n *Node) sysctls(_ context.Context, p *phase.Pass) error {
+func applySysctls(_ context.Context, p *phase.Pass) error {
 	k := kernel{dir: "/proc/sys", notes: filepath.Join(host.RunDir, "sysctl.json"), shared: host.InContainer()}
 	return k.tune(p, p.Spec.Sysctls(p.Self.Unit.App()))
 }
@@ -66,7 +66,7 @@ func (k kernel) tune(p *phase.Pass, want map[string]string) error {
 		case k.shared && (!namespaced.MatchString(name) || leaky.MatchString(name) || err == nil && info.Mode()&0o200 == 0):
 			foreign = append(foreign, dotted(name))
 		case err != nil:
-			// It may come with a module or a link, which may need the kubelet to run first.
+			// It may come with a module or a network interface, which may need the kubelet to run first.
 			missing = append(missing, dotted(name))
 		default:
 			errs = append(errs, k.set(p, tunings, name, want[name]))
@@ -127,8 +127,8 @@ func (k kernel) set(p *phase.Pass, tunings map[string]tuning, name, value string
 func (k kernel) restore(p *phase.Pass, tunings map[string]tuning, name string) error {
 	before := tunings[name].Before
 	return p.Replace(filepath.Join(k.dir, name), fmt.Sprintf("set %s back to %s", dotted(name), before), func() error {
-		// The setting may have gone with its link. One that the kernel never lets
-		// back, such as kernel.modules_disabled, is reported once.
+		// The setting may have gone with its network interface. One that the kernel does not let
+		// change back, such as kernel.modules_disabled, is reported once.
 		var failure error
 		if now, err := k.read(name); err == nil && now != before {
 			failure = k.write(name, before)

@@ -26,7 +26,7 @@ var tools = []string{"crictl", "etcdctl"}
 
 // setUpTools makes the tools work with no path and no flags. It replaces nothing
 // that the machine already has. The node works without them, so a failure is only a warning.
-func (n *Node) setUpTools(_ context.Context, p *phase.Pass) error {
+func setUpTools(_ context.Context, p *phase.Pass) error {
 	warn := func(err error) {
 		if err != nil {
 			p.Report(health.Warning(codeToolsNotSetUp, "cannot set up crictl and etcdctl: %v", err).
@@ -40,7 +40,7 @@ func (n *Node) setUpTools(_ context.Context, p *phase.Pass) error {
 	}
 	if host.Exists(host.Bin("crictl")) && !host.Exists(crictlConfig) {
 		// crictl's own timeout of 2 seconds is too short for a busy node.
-		config := fmt.Appendf(nil, "%sruntime-endpoint: %[2]q\nimage-endpoint: %[2]q\ntimeout: 10\n", crictlMark, "unix://"+string(n.CRI()))
+		config := fmt.Appendf(nil, "%sruntime-endpoint: %[2]q\nimage-endpoint: %[2]q\ntimeout: 10\n", crictlMark, "unix://"+string(runtimeOf(p).Socket))
 		warn(p.Write(host.Public(crictlConfig, config)))
 	}
 	return nil

@@ -14,48 +14,49 @@ import (
 	"coven/shared/relation"
 )
 
-// NextPayload is the phase that readies the payload of an upgrade, and clears away that of the last.
-func (n *Node) NextPayload() phase.Phase {
+// NextPayload is the phase that prepares the payload of an upgrade, and removes the payloads that are no longer used.
+func (im *Images) NextPayload() phase.Phase {
 	return phase.Phase{
 		Name: "next-payload", Summary: "Verify the payload of an upgrade and import its images; remove the one before", NonBlocking: true,
 		Run: func(ctx context.Context, p *phase.Pass) error {
-			if err := n.stage(ctx, p); err != nil {
+			if err := im.stage(ctx, p); err != nil {
 				return err
 			}
 			p.Staged = p.View.Spec.Payload
-			return n.runtime().retirePayloads(ctx, p)
+			return runtimeOf(p).retirePayloads(ctx, p)
 		},
 	}
 }
 
-// stage imports ahead of the node's turn, since the add-ons move before it. An
+// stage imports an upgrade's images before the node's turn, since the add-ons are upgraded first. An
 // image that has the name of one in use waits for the turn.
-func (n *Node) stage(ctx context.Context, p *phase.Pass) error {
+func (im *Images) stage(ctx context.Context, p *phase.Pass) error {
 	target := ledger.SetupOf(p.View.Spec)
 	if target.Payloads == p.Setup.Payloads {
 		return nil
 	}
-	if err := n.checkHolds(p.View, target.Node); err != nil {
+	if err := requirePayload(p.View, p.Self.Unit, target.Node); err != nil {
 		return err
 	}
-	coming, err := n.payloadFiles(target)
+	coming, err := im.Payloads.files(target)
 	if err != nil {
 		return err
 	}
-	running, err := n.payloadFiles(p.Setup)
+	running, err := im.Payloads.files(p.Setup)
 	if err != nil {
 		return err
 	}
-	return n.runtime().importImages(ctx, p, &n.next, archivesOf(slices.DeleteFunc(coming, func(f sourced) bool {
-		return slices.ContainsFunc(running, func(r sourced) bool { return r.Image == f.Image })
+	return runtimeOf(p).importImages(ctx, p, &im.next, archivesOf(slices.DeleteFunc(coming, func(f payloadFile) bool {
+		return slices.ContainsFunc(running, func(r payloadFile) bool { return r.Image == f.Image })
 	})))
 }
 
-func (n *Node) checkHolds(v relation.View, id string) error {
+// requirePayload fails, with the command that fixes it, if the machine lacks a payload.
+func requirePayload(v relation.View, self ledger.Unit, id string) error {
 	if _, err := OpenPayload(id); err != nil {
 		fix := "upgrade --payload FOLDER"
 		if v.Juju {
-			fix = fmt.Sprintf("attach-resource %s %s=./%s", n.Name.App(), catalog.PayloadResource, payload.ArchiveName)
+			fix = fmt.Sprintf("attach-resource %s %s=./%s", self.App(), catalog.PayloadResource, payload.ArchiveName)
 		}
 		return phase.Blocked("this machine lacks payload %.12s, which the cluster moves to; run: %s", id, v.Command(fix))
 	}
@@ -63,14 +64,14 @@ func (n *Node) checkHolds(v relation.View, id string) error {
 }
 
 func (r containerRuntime) retirePayloads(ctx context.Context, p *phase.Pass) error {
-	// What a trial may go back to is not at hand.
+	// A failed trial returns to an older payload, which this pass does not know.
 	if p.Trial {
 		return nil
 	}
 	named := append(p.Setup.List(), p.View.Spec.Payload, p.View.Rollout.Addons.Payload, p.View.Rollout.Applied().Payload)
 	var kept []string
 	var retired []*payload.Payload
-	for _, pl := range heldPayloads() {
+	for _, pl := range localPayloads() {
 		used := host.Exists(pl.Path(payload.UsedMark))
 		if !slices.Contains(named, pl.ID) && used {
 			retired = append(retired, pl)
@@ -87,7 +88,7 @@ func (r containerRuntime) retirePayloads(ctx context.Context, p *phase.Pass) err
 		images := slices.DeleteFunc(imagesOf(pl), func(name string) bool { return slices.Contains(kept, name) })
 		err := p.Change(fmt.Sprintf("remove payload %.12s", pl.ID), func() error {
 			// The images of another runtime are for its operator or the kubelet to remove.
-			if can, err := r.imports(ctx); err != nil {
+			if can, err := r.canImport(ctx); err != nil {
 				return err
 			} else if can && len(images) > 0 {
 				// ctr only warns of a name that it does not have.

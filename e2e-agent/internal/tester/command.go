@@ -41,7 +41,7 @@ func testCommand() *cobra.Command {
 		return err
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		// A reader or a terminal that has gone must not cut the tests' cleaning short.
+		// A closed pipe or terminal must not interrupt the tests' cleanup.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
 		defer stop()
@@ -55,7 +55,7 @@ func testCommand() *cobra.Command {
 			fmt.Fprintln(cmd.ErrOrStderr(), time.Now().Format(time.TimeOnly), line)
 		}}
 		r.Progress = func(p upstream.Progress) { r.log(describe(p)) }
-		results, err := r.alone(ctx, *output)
+		results, err := r.runStandalone(ctx, *output)
 		if *events {
 			return errors.Join(err, emit(api.Event{Time: time.Now().UTC(), Outcome: new(api.OutcomeOf(results, err))}))
 		}
@@ -69,7 +69,7 @@ func testCommand() *cobra.Command {
 	return cmd
 }
 
-func (r suiteRun) alone(ctx context.Context, output string) (results api.Results, err error) {
+func (r suiteRun) runStandalone(ctx context.Context, output string) (results api.Results, err error) {
 	if r.Kubeconfig, err = filepath.Abs(r.Args[catalog.ParamKubeconfig]); err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func (r suiteRun) alone(ctx context.Context, output string) (results api.Results
 		return nil, fmt.Errorf("cannot make the run's folders: %w", err)
 	}
 	results, err = r.do(ctx)
-	// This takes the folder only if the run left nothing in it.
+	// This removes the folder only if it is empty.
 	_ = os.Remove(r.Dir)
 	return results, errors.Join(err, os.RemoveAll(r.Scratch))
 }

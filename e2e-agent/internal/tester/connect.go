@@ -18,8 +18,8 @@ import (
 	"coven/shared/waiting"
 )
 
-// apiPatience outlasts the busy spell of an API server that many nodes have just joined.
-const apiPatience = 30 * time.Second
+// apiReadyTimeout allows for an API server that is busy because many nodes have just joined.
+const apiReadyTimeout = 30 * time.Second
 
 // connect picks an API server that is ready. An e2e unit is no node, and has no
 // local proxy.
@@ -49,7 +49,7 @@ func awaitReady(ctx context.Context, servers []netip.AddrPort, probe func(netip.
 			}
 			causes = append(causes, fmt.Errorf("%s: %w", servers[i], api.Cause(err)))
 		}
-		if time.Since(began) >= apiPatience || !waiting.Sleep(ctx, time.Second) {
+		if time.Since(began) >= apiReadyTimeout || !waiting.Sleep(ctx, time.Second) {
 			return netip.AddrPort{}, fmt.Errorf("no API server is ready: %w", errors.Join(causes...))
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 func TestABusyAPIServerIsWaitedFor(t *testing.T) {
 	servers, errBusy := []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:6443")}, errors.New("busy")
-	for busy, want := range map[time.Duration]error{apiPatience / 2: nil, 2 * apiPatience: errBusy} {
+	for busy, want := range map[time.Duration]error{apiReadyTimeout / 2: nil, 2 * apiReadyTimeout: errBusy} {
 		synctest.Test(t, func(t *testing.T) {
 			began := time.Now()
 			_, err := awaitReady(t.Context(), servers, func(netip.AddrPort) error {

@@ -45,7 +45,7 @@ func (t *tester) recorded(suite catalog.Suite, run func(dir string) (api.Results
 		return nil, err
 	}
 	results, err := run(dir)
-	// This takes the folder only if the run left nothing in it.
+	// This removes the folder only if it is empty.
 	_ = os.Remove(dir)
 	last.Verdict = verdict(results, err)
 	return results, errors.Join(err, host.Save(t.unit.Path(lastRunFile), last))
@@ -82,7 +82,7 @@ func (t *tester) show(progress string) {
 	}
 }
 
-// report leaves the unit active whatever the result, which is the cluster's and not the unit's.
+// report shows the last run. The unit stays active whatever the result, since a failure is the cluster's.
 func (t *tester) report(_ context.Context, p *phase.Pass) error {
 	if progress := t.progress.Load(); progress != nil {
 		p.Message = "Testing: " + *progress
@@ -107,7 +107,7 @@ func (t *tester) sendResult(w http.ResponseWriter, r *http.Request, _ agent.Call
 	}
 	defer file.Close()
 	if _, err := io.Copy(w, file); err != nil {
-		// Only a broken answer tells the caller that the file is not whole.
+		// Aborting the response is the only way to tell the caller that the file is incomplete.
 		panic(http.ErrAbortHandler)
 	}
 	return nil

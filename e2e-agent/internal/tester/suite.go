@@ -29,7 +29,7 @@ type suiteRun struct {
 	upstream.Run
 	// from is the folder of the payload that has the suite.
 	from string
-	// address is where this machine can serve stand-ins; it is zero for a stranger's cluster.
+	// address is where this machine can serve stand-ins; it is zero for a cluster that Coven did not make.
 	address netip.Addr
 	log     func(string)
 }

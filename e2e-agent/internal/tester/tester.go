@@ -65,7 +65,7 @@ func (t *tester) credentials(ctx context.Context, p *phase.Pass) error {
 	return err
 }
 
-// scratch is there from the start of a run of upstream's tests until the cluster is seen to be clear of it.
+// scratch is a folder that exists from the start of a run of upstream's tests until its leftovers are removed from the cluster.
 func (t *tester) scratch() string { return t.unit.Path("scratch") }
 
 func (t *tester) clearLeftovers(ctx context.Context, p *phase.Pass) error {
@@ -99,7 +99,7 @@ func (t *tester) test(ctx context.Context, args catalog.Args, log func(string)) 
 	})
 }
 
-// ownCluster connects to the one that the unit is related to.
+// ownCluster connects to the cluster that the unit is related to.
 func (t *tester) ownCluster(ctx context.Context) (relation.View, *rest.Config, error) {
 	v := t.unit.Replica.View()
 	if s := v.Records[t.unit.Name].Status; s.State == relation.Blocked || t.unit.Credentials.Get(api.Admin).Certificate == "" {

@@ -35,11 +35,11 @@ const (
 	codeCephDown health.Code = "ceph-down"
 )
 
-// Node runs the volume driver on this machine.
-type Node interface {
-	PrepareStorage(context.Context, *phase.Pass) error
-	NodeDriver(context.Context, *phase.Pass) error
-	ControllerDriver(context.Context, *phase.Pass) (digest string, err error)
+// VolumeDriver runs the volume driver on this machine.
+type VolumeDriver interface {
+	Prepare(context.Context, *phase.Pass) error
+	RunNode(context.Context, *phase.Pass) error
+	RunController(context.Context, *phase.Pass) (digest string, err error)
 }
 
 // Connection connects the cluster to the Ceph that the spec asks for.
@@ -48,7 +48,7 @@ type Connection struct {
 	Vault   *agent.Vault
 	Jobs    *agent.Jobs
 	Log     *slog.Logger
-	Node    Node
+	Driver  VolumeDriver
 	Secrets *secrets.Holder
 	Ledger  Ledger
 	// Leads reports whether a pass does the leader's part.
@@ -64,7 +64,7 @@ func (c *Connection) Run(ctx context.Context, p *phase.Pass) error {
 		// What was prepared may be out of date by the time it is next needed.
 		c.preparation.Reset()
 	}
-	if err := c.Node.PrepareStorage(ctx, p); err != nil || !p.View.UsesCeph() {
+	if err := c.Driver.Prepare(ctx, p); err != nil || !p.View.UsesCeph() {
 		return err
 	}
 	var connection error
@@ -74,8 +74,8 @@ func (c *Connection) Run(ctx context.Context, p *phase.Pass) error {
 	if p.View.Storage == nil {
 		return connection
 	}
-	mounting := c.Node.NodeDriver(ctx, p)
-	digest, err := c.Node.ControllerDriver(ctx, p)
+	mounting := c.Driver.RunNode(ctx, p)
+	digest, err := c.Driver.RunController(ctx, p)
 	p.Record.Ceph.Health, p.Record.Ceph.Capacity = "", ""
 	if err != nil || !c.Leads(p) {
 		return cmp.Or(connection, err, mounting)

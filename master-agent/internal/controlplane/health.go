@@ -101,7 +101,7 @@ func (h *Health) checkReplaced(ctx context.Context, p *phase.Pass, pod string) e
 	if h.seen[pod] == digest {
 		return nil
 	}
-	running, err := h.Pods.node.CRI().Runs(ctx, inputsLabel, digest)
+	running, err := h.Pods.cri().Runs(ctx, inputsLabel, digest)
 	if err != nil {
 		return err
 	}

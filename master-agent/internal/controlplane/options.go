@@ -42,7 +42,7 @@ func (ps *Pods) controlPlane(ctx context.Context, p *phase.Pass, manifest payloa
 	if err != nil {
 		return controlPlane{}, err
 	}
-	return renderControlPlane(kubeadm.New(p.View.Model, p.Cluster, manifest, p.Self.Node, p.Self.Address).On(ps.node.CRI().Endpoint()), p.Spec, values, keys.Authority.EncryptionKey)
+	return renderControlPlane(kubeadm.New(p.View.Model, p.Cluster, manifest, p.Self.Node, p.Self.Address).On(ps.cri().Endpoint()), p.Spec, values, keys.Authority.EncryptionKey)
 }
 
 // podOptions gathers one static pod's flags and files.

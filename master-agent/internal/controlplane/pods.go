@@ -23,18 +23,11 @@ import (
 	"coven/shared/node/kubeadm"
 )
 
-// Node is what the static pods need of their node.
-type Node interface {
-	CRI() cri.Socket
-	// Hurries reports whether the images of the controllers are still being imported.
-	Hurries(*phase.Pass) bool
-}
-
 // Pods renders, installs and stops the static pods. It is used under the unit's lock.
 type Pods struct {
 	Certs *Certs
 
-	node                                        Node
+	cri                                         func() cri.Socket
 	vault                                       *agent.Vault
 	secrets                                     *secrets.Holder
 	etcdStage, apiServerStage, controllersStage kubeadm.Stage
@@ -43,11 +36,11 @@ type Pods struct {
 }
 
 // NewPods makes a master's static pods, with their certificates.
-func NewPods(u *agent.Unit, n Node, keys *secrets.Holder) *Pods {
+func NewPods(u *agent.Unit, socket func() cri.Socket, keys *secrets.Holder) *Pods {
 	stage := func(name string) kubeadm.Stage { return kubeadm.Stage{Path: u.Path("staging", name+".json")} }
 	return &Pods{
 		Certs: &Certs{Credentials: u.Credentials, Secrets: keys, certs: stage("certs"), serving: stage("serving"), kubeconfigs: stage("kubeconfigs")},
-		node:  n, vault: u.Vault, secrets: keys, finished: map[string]staticPod{},
+		cri:   socket, vault: u.Vault, secrets: keys, finished: map[string]staticPod{},
 		etcdStage: stage("etcd"), apiServerStage: stage("apiserver"), controllersStage: stage("controllers"),
 	}
 }
@@ -84,7 +77,7 @@ func (ps *Pods) Install(ctx context.Context, p *phase.Pass) error {
 		} else if !stopped {
 			order = order[2:]
 		}
-	} else if ps.node.Hurries(p) {
+	} else if p.Results.APIServerFirst {
 		// The kubelet would try to pull the others' images, and then back off.
 		order = order[:2]
 	}
@@ -116,7 +109,7 @@ func (ps *Pods) stopAPIServer(ctx context.Context, p *phase.Pass) (stopped bool,
 	if err := p.Remove(manifestPath(APIServer)); err != nil || p.DryRun {
 		return true, err
 	}
-	running, err := ps.node.CRI().Runs(ctx, "component", APIServer)
+	running, err := ps.cri().Runs(ctx, "component", APIServer)
 	return !running, err
 }
 
@@ -150,11 +143,11 @@ func (ps *Pods) Stop(ctx context.Context, p *phase.Pass) error {
 	}
 	return p.Change("stop the control plane", func() error {
 		for _, c := range components {
-			if err := ps.node.CRI().KillContainer(ctx, c.name); err != nil {
+			if err := ps.cri().KillContainer(ctx, c.name); err != nil {
 				return err
 			}
 		}
-		return ps.node.CRI().StopContainer(ctx, Etcd)
+		return ps.cri().StopContainer(ctx, Etcd)
 	})
 }
 
@@ -166,14 +159,14 @@ func (ps *Pods) KillEtcd(ctx context.Context, p *phase.Pass) error {
 	if err := ps.RemoveEtcd(p); err != nil {
 		return err
 	}
-	return errors.Join(ps.node.CRI().KillContainer(ctx, Etcd), ps.node.CRI().KillContainer(ctx, APIServer))
+	return errors.Join(ps.cri().KillContainer(ctx, Etcd), ps.cri().KillContainer(ctx, APIServer))
 }
 
 // Restart restarts each pod but etcd in turn, waits until it is healthy, and notes it in the results.
 func (ps *Pods) Restart(ctx context.Context, results api.Results, log func(string)) error {
 	for _, c := range components {
 		log("restarting " + c.name)
-		if err := ps.node.CRI().StopContainer(ctx, c.name); err != nil {
+		if err := ps.cri().StopContainer(ctx, c.name); err != nil {
 			return err
 		}
 		if err := node.AwaitHealthy(ctx, c.name, prober, c.health); err != nil {

@@ -16,7 +16,7 @@ const restartTimeout = 5 * time.Minute
 // actions lists a master's actions: those of any node, and its own.
 func (m *master) actions() map[string]agent.Action {
 	changes := &commit.Actions{Unit: m.unit, Proposals: m.proposals, Planner: m.planner}
-	actions := m.node.Actions()
+	actions := m.node.Actions.All()
 	maps.Copy(actions, map[string]agent.Action{
 		catalog.ActPlan:          changes.PlanHeld,
 		catalog.ActApply:         changes.ApplyHeld,
@@ -41,7 +41,7 @@ func (m *master) actions() map[string]agent.Action {
 func (m *master) restart(ctx context.Context, _ catalog.Args, log func(string)) (api.Results, error) {
 	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
 	defer cancel()
-	results, err := m.node.Restart(ctx, log)
+	results, err := m.node.Actions.Restart(ctx, log)
 	if err != nil {
 		return results, err
 	}

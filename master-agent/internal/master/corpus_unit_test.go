@@ -178,13 +178,14 @@ func newBench(o order) *bench {
 func (b *bench) pass() *master {
 	do(os.RemoveAll("/etc"), host.Public("/etc/resolv.conf", []byte(b.Resolver)).Write())
 	m := newMaster(b.unit)
-	m.node.Facts = func() node.Facts { return b.Facts }
-	phases := []phase.Phase{m.node.Runtime(), m.node.Proxy(), m.node.KubeletStart()}
+	facts := func() node.Facts { return b.Facts }
+	m.node.Runtime.Facts, m.node.Kubelet.Facts = facts, facts
+	phases := []phase.Phase{m.node.Runtime.Phase(), m.node.Proxy.Phase(), m.node.Kubelet.Phase()}
 	if b.unit.Role == catalog.Master {
 		phases = m.role().Phases
 	}
 	steps := slices.DeleteFunc(sure(phase.Select(phases, "", nil)), func(step phase.Phase) bool {
-		return (!step.Renders || step.Name == m.node.InstallPayload().Name) && step.Name != m.node.Proxy().Name
+		return (!step.Renders || step.Name == m.node.Payloads.Phase().Name) && step.Name != m.node.Proxy.Phase().Name
 	})
 	p := b.unit.NewPass()
 	p.Announce = func(string, string) {}

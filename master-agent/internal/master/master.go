@@ -36,7 +36,7 @@ import (
 // master holds the components. It has no state or behaviour of its own.
 type master struct {
 	unit     *agent.Unit
-	node     *node.Node
+	node     node.Node
 	secrets  *secrets.Holder
 	election *leader.Election
 
@@ -63,11 +63,10 @@ func Role(u *agent.Unit) agent.Role { return newMaster(u).role() }
 
 func newMaster(u *agent.Unit) *master {
 	keys := &secrets.Holder{Unit: u, CertsJob: controlplane.AuthoritiesJob}
-	m := &master{unit: u, node: node.New(u), secrets: keys}
-	m.node.Sign = keys.SignOwn
+	m := &master{unit: u, node: node.New(u, keys.SignOwn), secrets: keys}
 	m.election = &leader.Election{Unit: u, Secrets: keys, Hearing: &leader.Hearing{Unit: u}, Duties: m.duties}
 
-	m.pods = controlplane.NewPods(u, m.node, keys)
+	m.pods = controlplane.NewPods(u, m.node.Runtime.CRI, keys)
 	m.snapshots = &recovery.Snapshots{Unit: u, Secrets: keys}
 	m.backups = &recovery.Backups{Unit: u, Secrets: keys}
 	m.restorer = &recovery.Restorer{Unit: u, Secrets: keys, StopControlPlane: m.pods.Stop}
@@ -94,11 +93,11 @@ func newMaster(u *agent.Unit) *master {
 func (m *master) role() agent.Role {
 	phases := m.phases()
 	m.restorer.Groundwork = groundwork(phases)
-	return m.node.Paced(agent.Role{
+	return node.Paced(m.unit, agent.Role{
 		Phases:  phases,
-		Leave:   m.node.Leave(),
+		Leave:   node.Leave(m.unit.Services, m.node.Driver),
 		Actions: m.actions(),
-		Routes:  append(m.routes(), m.node.Routes()...),
+		Routes:  append(m.routes(), m.node.Archives.Routes()...),
 		Dump:    m.dumpCluster,
 		Background: func(ctx context.Context) {
 			// Informers log each lost connection, which the phases report already.
@@ -106,8 +105,8 @@ func (m *master) role() agent.Role {
 			m.election.Run(ctx)
 		},
 		CommittedLedger: m.ledgerInEtcd,
-		Checks:          m.node.Checks,
-		Commands:        append(m.node.Commands(), m.commands()...),
+		Checks:          m.node.Preflight.Checks,
+		Commands:        append(node.Commands(m.node.Proxy), m.commands()...),
 	}, m.snapshots)
 }
 

@@ -29,17 +29,17 @@ func (m *master) phases() []phase.Phase {
 			return m.joiner.DropData(ctx, p, "etcd's damaged data")
 		},
 	}
-	storage := &ceph.Connection{Self: &m.unit.Identity, Vault: m.unit.Vault, Jobs: m.unit.Jobs, Log: m.unit.Log, Node: n, Secrets: m.secrets, Ledger: m.writer, Leads: m.election.Leads}
+	storage := &ceph.Connection{Self: &m.unit.Identity, Vault: m.unit.Vault, Jobs: m.unit.Jobs, Log: m.unit.Log, Driver: n.Driver, Secrets: m.secrets, Ledger: m.writer, Leads: m.election.Leads}
 	adviser := &advice.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	markOwn := func(ctx context.Context, p *phase.Pass) error { return nodes.MarkOwn(ctx, m.secrets, p) }
 
 	return []phase.Phase{
 		{Name: "follow-restore", Summary: "After a restore: stop the control plane that it replaced", Run: m.joiner.DropOutdated, NonBlocking: true, BeforeSetup: true},
-		n.Preflight(),
-		n.InstallPayload(),
-		n.Runtime(),
-		n.NextPayload(),
-		n.Network(),
+		n.Preflight.Phase(),
+		n.Payloads.Phase(),
+		n.Runtime.Phase(),
+		n.Images.NextPayload(),
+		n.Network.Phase(),
 		{Name: "control-plane-prepare", Summary: "Prepare the machine to serve the control plane", Phases: []phase.Phase{
 			{Name: "secrets", Summary: "Make the cluster's authorities, or fetch them from another master", Run: m.secrets.Obtain},
 			{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.pods.Certs.Install, Renders: true},
@@ -47,8 +47,8 @@ func (m *master) phases() []phase.Phase {
 			{Name: "manifests", Summary: "Generate the static pods", Run: m.pods.Install, Renders: true},
 		}},
 		{Name: checkEtcdPhase, Summary: "Found the cluster if this unit is to, or check that etcd can be joined", Run: m.checkEtcd},
-		n.Proxy(),
-		n.KubeletStart(),
+		n.Proxy.Phase(),
+		n.Kubelet.Phase(),
 		{Name: "control-plane-join", Summary: "Join the control plane", Phases: []phase.Phase{
 			repair.CrashPhase(),
 			{Name: "etcd", Summary: "Join etcd as a learner, catch up, and be promoted", Run: m.joiner.Join},
@@ -61,14 +61,14 @@ func (m *master) phases() []phase.Phase {
 		}},
 		{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.addons.Apply, NonBlocking: true},
 		{Name: catalog.OptExtraManifests, Summary: "On the leader: apply the extra manifests, and delete what left them", Run: m.extras.Apply, NonBlocking: true},
-		n.LoadImages(),
+		n.Archives.Phase(),
 		{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.secrets.CopyVault, NonBlocking: true},
 		{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: storage.Run, NonBlocking: true},
 		{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: adviser.Policies, NonBlocking: true},
 		{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: adviser.Unserved, NonBlocking: true},
-		upkeep.NeedsWrites(n.Ready()),
-		n.ServiceRules(),
-		n.Initialized(),
+		upkeep.NeedsWrites(n.Readiness.Phase()),
+		n.Network.ServiceRules(),
+		node.AwaitCloud(),
 		{Name: addons.HealthPhase, Summary: "On the leader: check kube-proxy and the optional add-ons", Run: m.addons.CheckOthers(), NonBlocking: true},
 		{Name: addons.DNSPhase, Summary: "On the leader: check CoreDNS", Run: m.addons.CheckDNS(), NonBlocking: true},
 		new(serving.Checker).Phase(),

@@ -54,7 +54,7 @@ type Snapshot struct {
 	Alive []ledger.Unit `json:"alive"`
 }
 
-// Summary is a unit's view in brief, for one who asks often whether it has changed.
+// Summary is a unit's view in brief, for a caller that asks often whether it has changed.
 type Summary struct {
 	// Counter is that of the unit's own record.
 	Counter uint64         `json:"counter"`
@@ -81,7 +81,7 @@ type Outcome struct {
 	Failure string `json:"failure,omitempty"`
 }
 
-// OutcomeOf words what an action returned.
+// OutcomeOf converts what an action returned.
 func OutcomeOf(results Results, err error) Outcome {
 	if err != nil {
 		return Outcome{Results: results, Failure: err.Error()}
@@ -147,7 +147,7 @@ type Installation struct {
 	Ledger    ledger.Signed `json:"ledger"`
 	// ModelSeed goes to the founder alone.
 	ModelSeed []byte `json:"modelSeed,omitempty"`
-	// So do the values of the secret options.
+	// Secrets, the values of the secret options, also go to the founder alone.
 	Secrets spec.Secrets `json:"secrets,omitempty"`
 }
 

@@ -12,14 +12,14 @@ import (
 	"coven/shared/spec"
 )
 
-// Masters serve the first two routes, and every node serves them the third.
+// Masters serve the first two routes. Every node serves the third, to masters.
 const (
 	PlanPath      = "/v1/plan"
 	HistoryPath   = "/v1/history"
 	RehearsalPath = "/v1/rehearsal"
 )
 
-// PlanTimeout bounds a master's asking of all the nodes.
+// PlanTimeout is how long a master may take to collect every node's rehearsal.
 const PlanTimeout = 2 * time.Minute
 
 // Rehearsal asks a node what a spec would do to it.
@@ -42,7 +42,7 @@ type Plan struct {
 	Losses []string `json:"losses,omitempty"`
 }
 
-// UnitPlan is a node's own word on what it would do.
+// UnitPlan is what a node reports that it would do.
 type UnitPlan struct {
 	Unit ledger.Unit `json:"unit"`
 	phase.Effects
@@ -61,7 +61,7 @@ type Addon struct {
 	Restarts bool `json:"restarts,omitempty"`
 }
 
-// Lines words what the plan does to the units and the add-ons.
+// Lines describes what the plan does to the units and the add-ons.
 func (p Plan) Lines() (lines []string) {
 	var idle []string
 	for _, u := range p.Units {
@@ -124,7 +124,7 @@ type Entry struct {
 	Changes []spec.Change `json:"changes"`
 }
 
-// Summary words what the revision changed.
+// Summary describes what the revision changed.
 func (e Entry) Summary() []string {
 	var lines []string
 	for _, c := range e.Changes {
@@ -142,7 +142,7 @@ func (e Entry) Summary() []string {
 // History is the revisions that are kept, oldest first.
 type History []Entry
 
-// Revisions leaves out the changes.
+// Revisions returns the revisions without their changes.
 func (h History) Revisions() (revisions []ledger.Revision) {
 	for _, e := range h {
 		revisions = append(revisions, e.Revision)

@@ -29,16 +29,16 @@ type RestoreOrder struct {
 	Passphrase string `json:"passphrase"`
 	// Snapshot is the path of a snapshot of etcd to use in place of the backup's.
 	Snapshot string `json:"snapshot,omitempty"`
-	// Unit is this machine's, and Admit holds its enrolment among those of all new units.
+	// Unit is this machine's unit. Admit has the enrolments of all new units, including this one.
 	Unit  ledger.Unit        `json:"unit"`
 	Admit []ledger.Enrolment `json:"admit"`
 	// Lost are revoked along with all the old masters.
 	Lost []ledger.Unit `json:"lost,omitempty"`
-	// ModelKey, unless zero, is that of the only model whose backup will do.
+	// ModelKey, unless zero, makes the restore refuse the backup of any other model.
 	ModelKey ledger.Key `json:"modelKey,omitzero"`
 	// Known is the newest ledger that the front end has, if any.
 	Known ledger.Signed `json:"known,omitempty"`
-	// Machines are asked for a newer one, besides those that the ledgers name.
+	// Machines are asked for a newer ledger, besides those that the ledgers name.
 	Machines []netip.Addr `json:"machines,omitempty"`
 	// Operator is the key of the coven command, which is added. Juju has none.
 	Operator ledger.Key `json:"operator,omitzero"`

@@ -21,7 +21,7 @@ const (
 	RelayGreeting = "connected\n"
 )
 
-// PreflightRequest is the unit that a machine is to become.
+// PreflightRequest describes the unit that a machine is to become.
 type PreflightRequest struct {
 	Spec spec.Spec `json:"spec"`
 	App  string    `json:"app"`
@@ -32,11 +32,11 @@ type PreflightRequest struct {
 	Copy uint64 `json:"copy,omitempty"`
 }
 
-// PreflightResult is what stands in the way of a PreflightRequest.
+// PreflightResult lists what keeps a machine from becoming that unit.
 type PreflightResult struct {
-	// Faults each come with the fix.
+	// Faults each include their fix.
 	Faults []string `json:"faults"`
-	// Packages are the distribution's that are to be installed first.
+	// Packages lists the distribution's packages that must be installed first.
 	Packages []string `json:"packages"`
 }
 
@@ -53,7 +53,7 @@ type Dial func(ctx context.Context, to netip.AddrPort) (net.Conn, error)
 // Detour is a Dial that may fall back on the direct one.
 type Detour func(ctx context.Context, to netip.AddrPort, direct Dial) (net.Conn, error)
 
-// Via has the client's calls take a detour, if that is not nil. It comes before the first.
+// Via has the client's calls take a detour, if that is not nil. Call it before the first call.
 func (c *Client) Via(detour Detour) { c.detour = detour }
 
 func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, error) {

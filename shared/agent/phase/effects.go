@@ -13,11 +13,11 @@ type Effects struct {
 	Files []string `json:"files,omitempty"`
 	// Restarts names components, such as "kubelet" and "kube-apiserver".
 	Restarts []string `json:"restarts,omitempty"`
-	// Others words the changes that are neither.
+	// Others describes the changes that are neither files nor restarts.
 	Others []string `json:"others,omitempty"`
 	// Changes counts them all.
 	Changes int `json:"changes"`
-	// Drain is why the node's pods must go first, if they must.
+	// Drain is why the node must be drained first. It is empty if no drain is needed.
 	Drain string `json:"drain,omitempty"`
 }
 
@@ -27,7 +27,7 @@ func note(list *[]string, name string) {
 	}
 }
 
-// Change makes one change to the machine or the cluster. what is an order,
+// Change makes one change to the machine or the cluster. what describes it in the imperative,
 // such as "write /etc/hosts".
 func (p *Pass) Change(what string, do func() error) error {
 	note(&p.Effects.Others, what)
@@ -43,16 +43,16 @@ func (p *Pass) change(what string, do func() error) error {
 	return do()
 }
 
-// Restarts notes that another change restarts a component.
+// Restarts records a restart that follows from another change, such as a new static pod.
 func (p *Pass) Restarts(component string) { note(&p.Effects.Restarts, component) }
 
-// Restart is Change for one that restarts a component.
+// Restart is like Change, for a change that restarts a component.
 func (p *Pass) Restart(component, what string, do func() error) error {
 	p.Restarts(component)
 	return p.change(what, do)
 }
 
-// Replace is Change for one that gives a file new content.
+// Replace is like Change, for a change that gives a file new content.
 func (p *Pass) Replace(path, what string, do func() error) error {
 	note(&p.Effects.Files, path)
 	return p.change(what, do)
@@ -64,7 +64,7 @@ func (p *Pass) Write(files ...host.File) error {
 		if f.Matches() {
 			continue
 		}
-		p.stageDryRun(f.Path, f.Data)
+		p.rememberDryRun(f.Path, f.Data)
 		if err := p.Replace(f.Path, "write "+f.Path, f.Write); err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func (p *Pass) Remove(paths ...string) error {
 		if !host.Exists(path) {
 			continue
 		}
-		p.stageDryRun(path, nil)
+		p.rememberDryRun(path, nil)
 		if err := p.Replace(path, "remove "+path, func() error { return os.RemoveAll(path) }); err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func (p *Pass) Remove(paths ...string) error {
 	return nil
 }
 
-func (p *Pass) stageDryRun(path string, data []byte) {
+func (p *Pass) rememberDryRun(path string, data []byte) {
 	if !p.DryRun {
 		return
 	}

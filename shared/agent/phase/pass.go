@@ -24,9 +24,9 @@ type Pass struct {
 	Spec    spec.Spec
 	Cluster spec.Cluster
 	Setup   ledger.Setup
-	// Secrets are values that the unit does not hold, for a dry run that needs them.
+	// Secrets are values that the unit's vault lacks, for a dry run that needs them.
 	Secrets spec.Secrets
-	// Record is what the unit will publish. It starts as what it last did.
+	// Record is what the unit will publish. It starts as the last published record.
 	Record relation.Record
 	// Message is the status message, should every phase pass.
 	Message string
@@ -40,7 +40,7 @@ type Pass struct {
 	Announce func(phase, what string)
 	// Finished is told how each phase ended. It may be nil.
 	Finished func(phase string, took time.Duration, err error)
-	// Redact takes the secrets out of a condition's words. It may be nil.
+	// Redact removes secrets from a condition's text. It may be nil.
 	Redact func(string) string
 	// Effects grows with each change.
 	Effects Effects
@@ -50,11 +50,22 @@ type Pass struct {
 	Certificates []*x509.Certificate
 	// Staged is the ID of the view's payload, once the machine is ready to run it.
 	Staged string
+	// Results are what earlier phases found out for later ones.
+	Results Results
 
 	phase     string
 	stoppedBy health.Code
-	// pretended holds the files that a dry run has not written.
+	// dryRunFiles holds the files that a dry run has not written.
 	dryRunFiles map[string][]byte
+}
+
+// Results are the values that a phase hands to later phases of the same pass.
+type Results struct {
+	// APIServerFirst is set while the founder starts the cluster's first API server. Only the
+	// images that it needs were imported, so later phases must start nothing that needs another.
+	APIServerFirst bool
+	// AwaitsCloud is set while the Node waits for a cloud controller to initialize it.
+	AwaitsCloud bool
 }
 
 // Follow has the pass render a spec and a setup.
@@ -62,7 +73,8 @@ func (p *Pass) Follow(s spec.Spec, setup ledger.Setup) {
 	p.Spec, p.Cluster, p.Setup = s, s.Cluster(), setup
 }
 
-// Series names the certificates that the pass is to install.
+// Series identifies the generation of certificates that the pass is to install. It changes
+// with each renewal, and with the option that sets their life.
 func (p *Pass) Series() string {
 	return fmt.Sprintf("%d/%s", p.Setup.Renewal, p.Spec.CertificateLife())
 }
@@ -91,7 +103,7 @@ func (p *Pass) Run(ctx context.Context, steps []Phase) relation.Status {
 	return p.Status()
 }
 
-// Status words the conditions that the pass has found.
+// Status sums up the conditions that the pass has found.
 func (p *Pass) Status() relation.Status { return relation.StatusOf(p.Record.Conditions, p.Message) }
 
 // Report adds a condition, and lets the pass go on. One with no code takes the
@@ -106,12 +118,12 @@ func (p *Pass) Report(c health.Condition) {
 	p.Record.Conditions = append(p.Record.Conditions, c)
 }
 
-// Redacted returns words that are to be published, without their secrets.
-func (p *Pass) Redacted(words string) string {
+// Redacted removes the secrets from text that is to be published.
+func (p *Pass) Redacted(text string) string {
 	if p.Redact == nil {
-		return words
+		return text
 	}
-	return p.Redact(words)
+	return p.Redact(text)
 }
 
 // PrependMessage puts a clause at the start of the status message.

@@ -69,7 +69,7 @@ func TestWriteStopsAtAFailure(t *testing.T) {
 	}
 }
 
-func TestAFailureAsideIsReportedAndStopsNothing(t *testing.T) {
+func TestANonBlockingFailureIsReportedAndStopsNothing(t *testing.T) {
 	var ran []string
 	p := &Pass{Finished: func(name string, _ time.Duration, _ error) { ran = append(ran, name) }}
 	nonBlocking := step("routes", Blocked("in the way"))

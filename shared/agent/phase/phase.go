@@ -27,13 +27,13 @@ type Phase struct {
 	NonBlocking bool
 	// Always marks a check that runs even after an earlier step has stopped the pass.
 	Always bool
-	// Quiet marks a step that follows other units. Its changes are logged and not
-	// published: each unit would tell all others of every unit that comes or goes.
+	// Quiet marks a step whose changes are logged but not published. It is for steps that react
+	// to other units: otherwise every unit would gossip about every unit that comes or goes.
 	Quiet bool
 	// BeforeSetup marks a step at the head of the list that needs no setup, and runs before that is read.
 	BeforeSetup bool
 	// Renders marks a step whose files or restarts follow from the pass's Spec and
-	// Setup. A dry run of these steps is the plan, so in one they must not wait
+	// Setup. A dry run of these steps is the plan, so in a dry run they must not wait
 	// for the effect of a change.
 	Renders bool
 	// Flags names the settings that the step reads.

@@ -21,7 +21,7 @@ type Stage struct {
 	Path string
 	// recent has the newest first. It outlasts damage to the file, and holds what dry runs made.
 	recent []Staged
-	// stored is what the file holds for as long as it has this content.
+	// stored is the decoded form of content, which is the file as it was last read.
 	stored  []Staged
 	content []byte
 }

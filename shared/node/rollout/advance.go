@@ -14,13 +14,13 @@ import (
 	"coven/shared/spec"
 )
 
-// rehearseAgain is how soon a rehearsal that failed is repeated.
-const rehearseAgain = 3 * time.Second
+// rehearsalRetryInterval is how soon a rehearsal that failed is repeated.
+const rehearsalRetryInterval = 3 * time.Second
 
 const codeHalted health.Code = "rollout-halted"
 
-// judgement is the outcome of the last rehearsal.
-type judgement struct {
+// rehearsal is the outcome of a dry run.
+type rehearsal struct {
 	from, to ledger.Setup
 	effects  phase.Effects
 	err      error
@@ -29,8 +29,8 @@ type judgement struct {
 
 func join(names []string) string { return strings.Join(names, ", ") }
 
-// advance is for a node that is on no trial. It returns the step that needs a
-// turn, and what keeps the node from the spec.
+// advance moves a node that is not on trial towards the spec. It returns the step that
+// needs a turn, if any, and why the node has not reached the spec.
 func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*ledger.Step, error) {
 	good, v := *s.Good, p.View
 	to, waits := v.Next(p.Self, good.Setup)
@@ -79,7 +79,7 @@ func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*ledger.S
 	return step, err
 }
 
-// after words the leader's reason, if it has one, for the end of a message.
+// after formats the leader's reason, if it has one, for the end of a message.
 func after(reason string) string {
 	if reason == "" {
 		return ""
@@ -99,10 +99,10 @@ func (c *Pacer) stepTo(ctx context.Context, p *phase.Pass, good Version, to ledg
 	if to.Payloads == good.Setup.Payloads && rendersAlike(good.Spec, p.View.Spec, p.Self.Unit.App()) {
 		return nil, false, nil
 	}
-	j := &c.judged
-	if j.from != good.Setup || j.to != to || j.err != nil && c.Now().Sub(j.at) > rehearseAgain {
+	j := &c.rehearsed
+	if j.from != good.Setup || j.to != to || j.err != nil && c.Now().Sub(j.at) > rehearsalRetryInterval {
 		effects, err := c.Machine.Rehearse(ctx, p.View.Spec, to, nil)
-		*j = judgement{good.Setup, to, effects, err, c.Now()}
+		*j = rehearsal{good.Setup, to, effects, err, c.Now()}
 	}
 	switch {
 	case j.err == nil:
@@ -128,7 +128,7 @@ func (c *Pacer) take(ctx context.Context, p *phase.Pass, s *State, turn ledger.T
 		}
 		return &turn.Step, phase.Waiting("%s", message)
 	}
-	// A trial would fail on the fault that the node has, and the old certificates are no way back.
+	// An unhealthy node renews without a trial. It would fail one, and going back to the old certificates fixes nothing.
 	if turn.OnlyRenews() && p.Stopped.State != "" {
 		s.Good, s.Turn, s.Failure = &Version{turn.To, s.Good.Spec}, turn.Since, ""
 		return nil, phase.Busy("renewing the certificates")
@@ -141,7 +141,7 @@ func (c *Pacer) take(ctx context.Context, p *phase.Pass, s *State, turn ledger.T
 	if turn.OnlyRenews() {
 		trial.Spec = s.Good.Spec
 	}
-	s.Trial, s.Turn, s.Failure, c.watch = &trial, turn.Since, "", watch{}
+	s.Trial, s.Turn, s.Failure, c.times = &trial, turn.Since, "", trialTimes{}
 	c.Log.Info("take the turn for "+describe(turn.Step), "phase", Phase)
 	return nil, phase.Busy("applying %s", describe(turn.Step))
 }

@@ -29,7 +29,7 @@ type Machine interface {
 
 // Guard protects a master's etcd during an upgrade.
 type Guard interface {
-	// Prepare comes before each move.
+	// Prepare is called before each change of setup.
 	Prepare(ctx context.Context, from, to ledger.Setup) error
 	// RollbackTarget returns the setup that a trial could still go back to.
 	RollbackTarget(ctx context.Context, good, tried ledger.Setup) ledger.Setup
@@ -41,7 +41,7 @@ type NoGuard struct{}
 // Prepare has nothing to do.
 func (NoGuard) Prepare(context.Context, ledger.Setup, ledger.Setup) error { return nil }
 
-// RollbackTarget goes all the way back.
+// RollbackTarget is always the last good setup.
 func (NoGuard) RollbackTarget(_ context.Context, good, _ ledger.Setup) ledger.Setup { return good }
 
 // Storage keeps a Pacer's State while the agent restarts.
@@ -68,16 +68,16 @@ type Pacer struct {
 	Now     func() time.Time
 
 	state *State
-	watch watch
-	// judged is of the next step, and renewal of that with new certificates.
-	judged, renewal judgement
+	times trialTimes
+	// rehearsed is the last rehearsal of the next step, and renewal is that of the step with new certificates.
+	rehearsed, renewal rehearsal
 }
 
 // State is what a node stores of its rollouts.
 type State struct {
-	// Good is nil until the node has been healthy once. It follows the spec until then.
+	// Good is nil until the node has been healthy once. Until then the node follows the newest spec.
 	Good *Version `json:"good,omitempty"`
-	// Trial is tried in the turn that Turn names.
+	// Trial is the version on trial. Turn identifies the last turn that the node took.
 	Trial *Version       `json:"trial,omitempty"`
 	Turn  ledger.Version `json:"turn,omitzero"`
 	// Failure is why the last turn's trial was given up.
@@ -97,7 +97,7 @@ func (s *State) current() *Version {
 	return s.Good
 }
 
-// SelectSetup has a pass follow what the node is to run now.
+// SelectSetup has a pass render the setup on trial, or else the last good one.
 func (c *Pacer) SelectSetup(p *phase.Pass) error {
 	if c.state == nil {
 		state, err := c.Storage.Load()
@@ -115,8 +115,8 @@ func (c *Pacer) SelectSetup(p *phase.Pass) error {
 	return nil
 }
 
-// Evaluate takes the outcome of a pass that was steered, moves on if it may, and
-// reports what it waits for. The node's record tells only of what is on its disk.
+// Evaluate takes the outcome of a pass, moves the rollout on if it can, and
+// reports what it waits for. The node's record shows only state that has reached the disk.
 func (c *Pacer) Evaluate(ctx context.Context, p *phase.Pass) relation.Status {
 	next := *c.state
 	bag := relation.RolloutBag{Healthy: p.Stopped.State == "", Staged: p.Staged}
@@ -136,7 +136,7 @@ func (c *Pacer) Evaluate(ctx context.Context, p *phase.Pass) relation.Status {
 		}
 		err = phase.Busy("renewing the certificates")
 	case p.Trial:
-		err = c.try(ctx, p, &next)
+		err = c.evaluateTrial(ctx, p, &next)
 	default:
 		bag.Wants, err = c.advance(ctx, p, &next)
 		bag.Assessed = p.View.Spec.Revision
@@ -165,7 +165,7 @@ func (c *Pacer) Evaluate(ctx context.Context, p *phase.Pass) relation.Status {
 	return p.Status()
 }
 
-// describe words a step for the log and the status.
+// describe describes a step for the log and the status.
 func describe(s ledger.Step) string {
 	what := fmt.Sprintf("revision %d", s.To.Revision)
 	if s.OnlyRenews() {

@@ -14,8 +14,8 @@ func (c *Pacer) due(p *phase.Pass) bool {
 	return slices.ContainsFunc(p.Certificates, func(cert *x509.Certificate) bool { return pki.Due(cert, c.Now()) })
 }
 
-// overdue certificates wait for no turn: a rollout that is stuck must not let them
-// expire. Masters that were made together must not restart together even then.
+// overdue reports whether the certificates must be renewed without a turn, so that a stuck rollout does
+// not let them expire. Each master has its own threshold, so that masters do not restart together.
 func (c *Pacer) overdue(p *phase.Pass) bool {
 	place := max(0, slices.IndexFunc(p.View.Masters(), func(g ledger.Grant) bool { return g.Unit == p.Self.Unit }))
 	return slices.ContainsFunc(p.Certificates, func(cert *x509.Certificate) bool {
@@ -23,7 +23,7 @@ func (c *Pacer) overdue(p *phase.Pass) bool {
 	})
 }
 
-// withRenewal adds new certificates to a step, or makes one of them alone.
+// withRenewal adds new certificates to a step, or returns a step that only renews them.
 func (c *Pacer) withRenewal(ctx context.Context, p *phase.Pass, good Version, step *ledger.Step) *ledger.Step {
 	renewing, s := ledger.Step{From: good.Setup, To: good.Setup}, good.Spec
 	if step != nil {
@@ -32,7 +32,7 @@ func (c *Pacer) withRenewal(ctx context.Context, p *phase.Pass, good Version, st
 	renewing.To.Renewal++
 	if j := &c.renewal; j.from != renewing.From || j.to != renewing.To {
 		effects, err := c.Machine.Rehearse(ctx, s, renewing.To, nil)
-		*j = judgement{from: renewing.From, to: renewing.To, effects: effects, err: err}
+		*j = rehearsal{from: renewing.From, to: renewing.To, effects: effects, err: err}
 	}
 	// If the rehearsal failed, the trial will tell why.
 	if c.renewal.err == nil {

@@ -11,16 +11,17 @@ import (
 )
 
 const (
-	// steadyFor is how long a node stays healthy before its trial has passed.
-	steadyFor = 4 * time.Second
-	// A trial fails on errors that recur over errorPatience, or with no health in trialPatience.
-	errorPatience = 10 * time.Second
-	trialPatience = 4 * time.Minute
-	maxFailure    = 700
+	// minHealthyTime is how long a node must stay healthy before its trial has passed.
+	minHealthyTime = 4 * time.Second
+	// A trial fails if errors recur for errorTimeout, or if the node is not healthy within trialTimeout.
+	errorTimeout = 10 * time.Second
+	trialTimeout = 4 * time.Minute
+	maxFailure   = 700
 )
 
-// watch is how a trial has gone. An agent that restarts watches anew.
-type watch struct {
+// trialTimes has when a trial began, and since when the node has been healthy or failing.
+// It is not stored, so an agent that restarts times the trial from the start.
+type trialTimes struct {
 	began, healthy, failing time.Time
 }
 
@@ -28,22 +29,22 @@ func clip(text string) string {
 	return strings.ToValidUTF8(fmt.Sprintf("%.*s", maxFailure, text), "")
 }
 
-// try ends the trial when the pass has shown how it ends.
-func (c *Pacer) try(ctx context.Context, p *phase.Pass, s *State) error {
-	w, now, trouble := &c.watch, c.Now(), p.Stopped
+// evaluateTrial ends the trial once the node has stayed healthy, or has failed.
+func (c *Pacer) evaluateTrial(ctx context.Context, p *phase.Pass, s *State) error {
+	w, now, trouble := &c.times, c.Now(), p.Stopped
 	since := func(t *time.Time) time.Duration {
 		if t.IsZero() {
 			*t = now
 		}
 		return now.Sub(*t)
 	}
-	// This is stored as soon as it is seen, since a failure may hide it.
+	// The target is stored as soon as it moves, since after a failure the guard may not be able to tell.
 	if back := c.Guard.RollbackTarget(ctx, s.Good.Setup, s.Trial.Setup); back != s.Good.Setup {
 		s.Good = &Version{back, s.Good.Spec}
 	}
-	late := since(&w.began) > trialPatience
+	late := since(&w.began) > trialTimeout
 	if trouble.State == "" {
-		if w.failing = (time.Time{}); since(&w.healthy) < steadyFor {
+		if w.failing = (time.Time{}); since(&w.healthy) < minHealthyTime {
 			return phase.Busy("checking that the node stays healthy")
 		}
 		c.Log.Info(fmt.Sprintf("end the turn: healthy on revision %d", s.Trial.Setup.Revision), "phase", Phase)
@@ -51,12 +52,12 @@ func (c *Pacer) try(ctx context.Context, p *phase.Pass, s *State) error {
 		return phase.Busy("ending the turn")
 	}
 	w.healthy = time.Time{}
-	failing := (trouble.State == relation.Error || trouble.State == relation.Blocked) && since(&w.failing) >= errorPatience
+	failing := (trouble.State == relation.Error || trouble.State == relation.Blocked) && since(&w.failing) >= errorTimeout
 	if !failing && !late {
 		return nil
 	}
 	if s.Failure = clip(trouble.Message); !failing {
-		s.Failure = fmt.Sprintf("not healthy in %s: %s", trialPatience, s.Failure)
+		s.Failure = fmt.Sprintf("not healthy in %s: %s", trialTimeout, s.Failure)
 	}
 	c.Log.Error("go back to the last good files: "+s.Failure, "phase", Phase)
 	s.Trial = nil

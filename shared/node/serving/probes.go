@@ -21,7 +21,7 @@ const (
 	kubeProxyPort = 10256
 	probeTimeout  = 1500 * time.Millisecond
 	// A Service picks a pod at random, and a pod on a node that has just died is still
-	// among them. So many queries do not all go to that one.
+	// among them. With this many queries, some reach another pod.
 	queries = 12
 )
 
@@ -61,7 +61,7 @@ func probeDNS(ctx context.Context, from netip.Addr, server netip.AddrPort, domai
 			return err
 		})
 	}
-	// The resolver's own words hold a port that differs each time, and a server that was not asked.
+	// The resolver's own error is not shown: it names a port that differs each time, and a server that was not asked.
 	failure, _ := errors.AsType[*net.DNSError](g.Wait())
 	switch {
 	case answered.Load():

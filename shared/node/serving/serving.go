@@ -21,24 +21,24 @@ const (
 	codeDNSDown       health.Code = "dns-down"
 
 	recheck = 10 * time.Second
-	// patience is how long a fault counts as a start that is still under way.
-	patience = time.Minute
+	// startGracePeriod is how long a fault counts as a start that is still under way.
+	startGracePeriod = time.Minute
 )
 
 // Checker remembers how the last checks went. It is used under the unit's lock.
 type Checker struct {
 	passed, failing time.Time
-	// addons is the leader's last word on which add-ons to check. It outlasts a leader that restarts or is unwell.
+	// addons has the leader's last conditions, which say which add-ons are off. It is kept while the leader restarts or is unhealthy.
 	addons health.List
 }
 
-// Phase is aside, so that a change which mends an add-on can still roll out.
+// Phase is non-blocking, so that a change which fixes an add-on can still roll out.
 func (c *Checker) Phase() phase.Phase {
 	return phase.Phase{Name: PhaseName, Summary: "Check that kube-proxy runs, and that the cluster's DNS answers", NonBlocking: true, Run: c.run}
 }
 
 func (c *Checker) run(ctx context.Context, p *phase.Pass) error {
-	// Whatever unsettled the unit may have unsettled its Services.
+	// After any fault or change on the unit, the last check of its Services may be out of date.
 	settled := p.Record.Status.State == relation.Active && p.Effects.Changes == 0
 	if !p.Self.Alive() || settled && time.Since(c.passed) < recheck {
 		return nil
@@ -77,7 +77,7 @@ func observe(ctx context.Context, p *phase.Pass, leader health.List) (seen obser
 	return seen
 }
 
-// judge words a failed probe. The leading master sees the add-ons' pods, and so may know the cause.
+// judge turns a failed probe into a condition. The leading master sees the add-ons' pods, and so may know the cause.
 func judge(seen observation, leader health.List, lasted time.Duration) health.Condition {
 	addon := health.DNSAddon
 	c := health.Waiting(codeDNSDown, "the cluster's DNS does not answer this node: %v", seen.dns).
@@ -95,7 +95,7 @@ func judge(seen observation, leader health.List, lasted time.Duration) health.Co
 			return c
 		}
 	}
-	if lasted > patience {
+	if lasted > startGracePeriod {
 		c.Severity, c.Fix, c.Heals = health.SeverityError, fix, true
 	}
 	return c

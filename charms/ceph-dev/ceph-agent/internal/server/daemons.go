@@ -50,19 +50,19 @@ func PrepareCommand() *cobra.Command {
 	}
 }
 
-// Monitor keeps the monitor running. The others would wait long to ask again if
-// they found none.
+// Monitor keeps the monitor running. It also waits for the monitor to serve, since
+// the other daemons back off for long if they find none.
 func (s *Server) Monitor(ctx context.Context, p *phase.Pass) error {
-	if err := s.unit.Services.Ensure(ctx, p, service(ceph.Mon), inputs); err != nil {
+	if err := s.services.Ensure(ctx, p, service(ceph.Mon), inputs); err != nil {
 		return err
 	}
 	return s.await(ctx, ceph.Mon)
 }
 
-// Daemons keeps the others running.
+// Daemons keeps the daemons other than the monitor running.
 func (s *Server) Daemons(ctx context.Context, p *phase.Pass) (err error) {
 	for _, d := range daemons[1:] {
-		err = errors.Join(err, s.unit.Services.Ensure(ctx, p, service(d), inputs))
+		err = errors.Join(err, s.services.Ensure(ctx, p, service(d), inputs))
 	}
 	return err
 }
@@ -76,13 +76,13 @@ func (s *Server) await(ctx context.Context, daemons ...ceph.Daemon) error {
 	return nil
 }
 
-// Leave takes Ceph off the machine, but for its packages.
+// Leave takes Ceph off the machine, except for its packages.
 func (s *Server) Leave(ctx context.Context, p *phase.Pass) error {
 	for _, d := range slices.Backward(daemons) {
 		name := unitName(d)
-		state, err := s.unit.Services.Systemd.State(ctx, name)
+		state, err := s.services.Systemd.State(ctx, name)
 		if err == nil && state.Active != "inactive" && state.Active != "failed" {
-			err = p.Change("stop "+name, func() error { return s.unit.Services.Systemd.Stop(ctx, name) })
+			err = p.Change("stop "+name, func() error { return s.services.Systemd.Stop(ctx, name) })
 		}
 		if err != nil {
 			return err

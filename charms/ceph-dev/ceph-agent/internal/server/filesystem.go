@@ -10,14 +10,14 @@ import (
 	"coven/shared/catalog"
 )
 
-// listAgain is how long a listing is believed while the metadata server is idle.
-const listAgain = 15 * time.Second
+// relistInterval is how often the file systems are listed again while the metadata server is idle.
+const relistInterval = 15 * time.Second
 
-// FileSystem makes the file system. Asking Ceph takes a process, so it asks
-// again only when the metadata server has no work.
+// FileSystem makes the file system. Each query of Ceph starts a process, so it asks
+// again only when the metadata server is idle or the wanted name differs.
 func (s *Server) FileSystem(ctx context.Context, p *phase.Pass) error {
 	want := p.View.Spec.Ceph().FileSystem
-	if s.fileSystem == "" || time.Since(s.listed) > listAgain && (s.fileSystem != want || s.serving(ceph.MDS, ctx) != nil) {
+	if s.fileSystem == "" || time.Since(s.listed) > relistInterval && (s.fileSystem != want || s.serving(ceph.MDS, ctx) != nil) {
 		name, err := s.ensureFileSystem(ctx, p, want)
 		if err != nil {
 			return err

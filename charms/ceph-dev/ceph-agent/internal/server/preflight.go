@@ -39,7 +39,7 @@ func noOtherCeph(root string) error {
 	return nil
 }
 
-// Checks lists what Preflight wants.
+// Checks lists what Preflight requires of a machine.
 func (*Server) Checks(api.PreflightRequest) []preflight.Check { return checks() }
 
 // Preflight keeps an unfit machine from being changed.
@@ -48,7 +48,7 @@ func (s *Server) Preflight(ctx context.Context, p *phase.Pass) error {
 	if host.Exists(s.dir) && !p.ByHand {
 		return nil
 	}
-	warnings, err := preflight.Run(ctx, checks(), s.unit.Settings.IgnorePreflight)
+	warnings, err := preflight.Run(ctx, checks(), s.settings.IgnorePreflight)
 	for _, warning := range warnings {
 		p.Warn("%s", warning)
 	}

@@ -31,31 +31,38 @@ const (
 
 // Server keeps one machine's Ceph.
 type Server struct {
-	unit *agent.Unit
-	dir  string
-	run  ceph.Runner
+	self     *agent.Identity
+	replica  *agent.Replica
+	settings *agent.Settings
+	services *agent.Services
+	packages *agent.Packages
+	dir      string
+	run      ceph.Runner
 	// serving asks a daemon whether it does its work.
 	serving func(ceph.Daemon, context.Context) error
 
-	// fileSystem is the one that Ceph had at the time listed.
+	// fileSystem is the name that Ceph gave when it was last asked, and listed is when that was.
 	fileSystem string
 	listed     time.Time
 }
 
 // New returns the server of a unit.
 func New(u *agent.Unit) *Server {
-	return &Server{unit: u, dir: u.Path("data"), run: ceph.Run, serving: ceph.Daemon.Serving}
+	return &Server{
+		self: &u.Identity, replica: u.Replica, settings: &u.Settings, services: u.Services, packages: u.Packages,
+		dir: u.Path("data"), run: ceph.Run, serving: ceph.Daemon.Serving,
+	}
 }
 
 // Packages installs Ceph.
 func (s *Server) Packages(ctx context.Context, p *phase.Pass) error {
-	return s.unit.Packages.Ensure(ctx, p, storage.ServerPackages())
+	return s.packages.Ensure(ctx, p, storage.ServerPackages())
 }
 
 // Data makes the cluster if there is none, and refuses one that is damaged.
 func (s *Server) Data(ctx context.Context, p *phase.Pass) error {
 	if !host.Exists(s.dir) {
-		// Masters that were told of a Ceph have volumes in it, and must not meet another.
+		// Once the monitor is published the masters may have volumes here, so an empty Ceph must not replace it.
 		if p.Record.Ceph != nil {
 			return phase.Blocked("Ceph's data in %s is gone; put it back, or %s", s.dir, replaceUnit)
 		}
@@ -90,12 +97,12 @@ func (s *Server) Config(_ context.Context, p *phase.Pass) error {
 
 // foreign reports whether path holds a configuration that Coven did not write.
 func foreign(path string) bool {
-	data, _ := os.ReadFile(path) // What cannot be read has no mark.
+	data, _ := os.ReadFile(path) // A file that cannot be read counts as foreign.
 	return host.Exists(path) && !strings.HasPrefix(string(data), ceph.Mark)
 }
 
-// Ready publishes the monitor. It stays published through a later fault, which
-// clients sit out.
+// Ready publishes the monitor. It stays published through a later fault, since
+// clients wait for Ceph to come back.
 func (s *Server) Ready(ctx context.Context, p *phase.Pass) error {
 	if err := s.await(ctx, ceph.OSD, ceph.MDS); err != nil {
 		return err
@@ -124,18 +131,18 @@ func (s *Server) CredentialRoute() agent.Route {
 		Pattern: "GET " + api.CephPath,
 		Allow:   func(c agent.Caller) bool { return c.Role == catalog.Master && c.Alive() },
 		Handle: agent.JSON(func(context.Context, agent.Caller, struct{}) (storage.Credential, error) {
-			return s.credential(s.unit.Replica.Ledger().Spec.CephApp())
+			return s.credential(s.replica.Ledger().Spec.CephApp())
 		}),
 	}
 }
 
 func (s *Server) credential(relatedApp string) (storage.Credential, error) {
-	if app := s.unit.Name.App(); relatedApp != app {
+	if app := s.self.Name.App(); relatedApp != app {
 		return storage.Credential{}, api.Errorf(http.StatusForbidden, "%s has no %s relation to the masters", app, catalog.CephClient)
 	}
 	c, err := ceph.Load(s.dir)
 	if err != nil {
-		return storage.Credential{}, fmt.Errorf("%s has no Ceph yet: %w", s.unit.Name, err)
+		return storage.Credential{}, fmt.Errorf("%s has no Ceph yet: %w", s.self.Name, err)
 	}
 	return c.Admin(), nil
 }

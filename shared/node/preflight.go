@@ -25,21 +25,29 @@ import (
 
 const codePreflight health.Code = "preflight-failed"
 
-// Preflight is the phase that keeps an unfit machine from being changed.
-func (n *Node) Preflight() phase.Phase {
-	// passed lists the checks that are not worth repeating on each pass until the kubelet runs.
-	var passed []string
+// Preflight keeps an unfit machine from being changed.
+type Preflight struct {
+	Role     catalog.Role
+	Settings *agent.Settings
+	Facts    func() Facts
+
+	// passed lists the checks that have passed, and are too slow to repeat on each pass.
+	passed []string
+}
+
+// Phase runs the checks, until the kubelet has run.
+func (pf *Preflight) Phase() phase.Phase {
 	return phase.Phase{
 		Name: "preflight", Summary: "Check that the machine can be a node",
 		Flags: []string{agent.FlagIgnorePreflight},
 		Run: func(ctx context.Context, p *phase.Pass) error {
 			// Once the machine is a node, a disk that fills up must not stop its repair.
-			if n.hasRun() && !p.ByHand {
+			if kubeletHasRun(pf.Role) && !p.ByHand {
 				return nil
 			}
-			checks := n.Checks(api.PreflightRequest{Spec: p.Spec, App: p.Self.Unit.App(), Node: p.Self.Node, Address: p.Self.Address})
-			checks = slices.DeleteFunc(checks, func(c preflight.Check) bool { return slices.Contains(passed, c.Name) })
-			warnings, err := preflight.Run(ctx, checks, n.Settings.IgnorePreflight)
+			checks := pf.Checks(api.PreflightRequest{Spec: p.Spec, App: p.Self.Unit.App(), Node: p.Self.Node, Address: p.Self.Address})
+			checks = slices.DeleteFunc(checks, func(c preflight.Check) bool { return slices.Contains(pf.passed, c.Name) })
+			warnings, err := preflight.Run(ctx, checks, pf.Settings.IgnorePreflight)
 			for _, warning := range warnings {
 				p.Warn("%s", warning)
 			}
@@ -47,19 +55,19 @@ func (n *Node) Preflight() phase.Phase {
 				return health.Blocked(codePreflight, "%v", err)
 			}
 			if warnings == nil {
-				passed = []string{podInputCheck}
+				pf.passed = []string{podInputCheck}
 			}
 			return nil
 		},
 	}
 }
 
-// Checks lists what Preflight wants.
-func (n *Node) Checks(c api.PreflightRequest) []preflight.Check {
+// Checks lists what a machine needs to become the node in the request.
+func (pf *Preflight) Checks(c api.PreflightRequest) []preflight.Check {
 	cluster, ownRuntime := c.Spec.Cluster(), c.Spec.CRISocket(c.App) == ""
 	owns := func(unit string) func() bool { return func() bool { return host.OwnsUnit(unit) } }
 	checks := []preflight.Check{
-		preflight.Rooms(rooms(c, evictionThresholds(n.Facts(), c.Spec.Kubelet(c.App)), host.Exists(host.Bin("kubelet")))...),
+		preflight.Rooms(rooms(c, evictionThresholds(pf.Facts(), c.Spec.Kubelet(c.App)), host.Exists(host.Bin("kubelet")))...),
 		preflight.Cgroups(),
 		preflight.KernelVersion(),
 		preflight.NodeName(c.Node),
@@ -80,13 +88,13 @@ func (n *Node) Checks(c api.PreflightRequest) []preflight.Check {
 	modules := []string{"overlay", "nf_tables"}
 	if cluster.Backend != catalog.NoBackend {
 		modules = append(modules, network.Modules(cluster.Backend)...)
-		checks = append(checks, preflight.Forwarding(cluster.PodRange), podInput(n.Role, cluster.PodRange, c.Address),
+		checks = append(checks, preflight.Forwarding(cluster.PodRange), podInput(pf.Role, cluster.PodRange, c.Address),
 			preflight.PrivateAddress(c.Address, c.Spec.AllowsPublicAddresses()))
 	}
 	if checks = append(checks, preflight.Modules(modules...)); !host.InContainer() && host.Exists("/proc/modules") {
 		checks = append(checks, preflight.Program("modprobe", "kmod"))
 	}
-	if n.Role != catalog.Master {
+	if pf.Role != catalog.Master {
 		return append(checks, preflight.Memory(900))
 	}
 	return append(checks,
@@ -105,14 +113,14 @@ func (n *Node) Checks(c api.PreflightRequest) []preflight.Check {
 
 const podInputCheck = "pod-input"
 
-// podInput wants the firewall to let pods call the node. They do so from their own addresses, not from a node's.
+// podInput checks that the firewall lets pods call the node. They do so from their own addresses, not from a node's.
 func podInput(role catalog.Role, pods netip.Prefix, address netip.Addr) preflight.Check {
 	ports := []uint16{catalog.KubeletPort}
 	if role == catalog.Master {
 		ports = []uint16{catalog.APIServerPort, catalog.KubeletPort}
 	}
 	return preflight.Check{Name: podInputCheck, Run: func(ctx context.Context) error {
-		// The trial opens the ports, and must not hold one as its real user starts.
+		// The check listens on the ports, which would collide with a kubelet or an API server that starts.
 		if host.OwnsUnit(kubeletUnit) {
 			return nil
 		}
@@ -146,8 +154,8 @@ func evictionThresholds(f Facts, o spec.Kubelet) map[string]string {
 	return thresholds
 }
 
-// rooms lists what the node needs of its disks. Once installing has begun, the
-// room for that is being used, and only the kubelet's thresholds still count.
+// rooms lists what the node needs of its disks. Once installing has begun, it uses
+// up the free space that was required for it, so only the kubelet's thresholds still count.
 func rooms(c api.PreflightRequest, evict map[string]string, installing bool) []preflight.Room {
 	const least, images = 2 << 30, 1 << 30
 	pods := preflight.Room{Dir: kubeletDir, Evict: evict["nodefs.available"], EvictInodes: evict["nodefs.inodesFree"], Copy: c.Copy, CopyDir: host.Root}

@@ -6,10 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 	"time"
 
+	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
@@ -45,43 +47,56 @@ func RunDriver[Out any](ctx context.Context, stdin []byte, args ...string) (out 
 	return out, err
 }
 
-// DriverConfig is the driver's configuration, less its user.
+// DriverConfig is the driver's configuration, without its user.
 func DriverConfig(l ledger.Ledger, s ledger.Storage) storage.Config {
 	return storage.Config{Cluster: l.ClusterID().Short(), Monitors: s.Monitors, Pool: s.Pool, FileSystem: s.FileSystem}
 }
 
-// Storage is a worker's phase that runs the node's side of the driver.
-func (n *Node) Storage() phase.Phase {
+// VolumeDriver installs and runs the Ceph CSI driver.
+type VolumeDriver struct {
+	Self     *agent.Identity
+	Replica  *agent.Replica
+	Vault    *agent.Vault
+	Services *agent.Services
+	Packages *agent.Packages
+	Jobs     *agent.Jobs
+	Log      *slog.Logger
+
+	cephProbe agent.Job[storage.Probe]
+}
+
+// Phase is a worker's phase that runs the node's side of the driver.
+func (d *VolumeDriver) Phase() phase.Phase {
 	return phase.Phase{
 		Name: StoragePhase, Summary: "With Ceph: install its libraries and run the volume driver", NonBlocking: true,
 		Run: func(ctx context.Context, p *phase.Pass) error {
-			if err := errors.Join(n.Vault.Prune(p), n.PrepareStorage(ctx, p)); err != nil || p.View.Storage == nil {
+			if err := errors.Join(d.Vault.Prune(p), d.Prepare(ctx, p)); err != nil || p.View.Storage == nil {
 				return err
 			}
-			return n.NodeDriver(ctx, p)
+			return d.RunNode(ctx, p)
 		},
 	}
 }
 
-// PrepareStorage makes the driver able to run, or takes it away if there is no Ceph.
-func (n *Node) PrepareStorage(ctx context.Context, p *phase.Pass) error {
+// Prepare makes the driver able to run, or takes it away if there is no Ceph.
+func (d *VolumeDriver) Prepare(ctx context.Context, p *phase.Pass) error {
 	if p.View.Storage == nil {
 		p.Record.Ceph = nil
-		if err := n.removeDriver(ctx, p); err != nil || !p.View.UsesCeph() {
+		if err := d.remove(ctx, p); err != nil || !p.View.UsesCeph() {
 			return err
 		}
 	}
 	switch {
 	case host.Exists(host.Bin(storage.Program)):
-		return n.Packages.Ensure(ctx, p, storage.ClientPackages())
+		return d.Packages.Ensure(ctx, p, storage.ClientPackages())
 	case p.View.Juju:
 		return phase.Blocked("the charm holds no %s; pack it with \"make ceph charms\", and refresh", storage.Program)
 	}
 	return phase.Blocked("this machine lacks %s; copy it with: %s", storage.Program, p.View.Command("wait"))
 }
 
-// NodeDriver runs the side of the driver that mounts volumes.
-func (n *Node) NodeDriver(ctx context.Context, p *phase.Pass) error {
+// RunNode runs the side of the driver that mounts volumes.
+func (d *VolumeDriver) RunNode(ctx context.Context, p *phase.Pass) error {
 	var bag relation.CephBag
 	if p.Record.Ceph != nil {
 		bag = *p.Record.Ceph
@@ -93,18 +108,18 @@ func (n *Node) NodeDriver(ctx context.Context, p *phase.Pass) error {
 		}
 		bag.Dropped = fence
 	}
-	digest, err := n.configureDriver(ctx, p, storage.NodeConfig, p.View.Storage.Node)
+	digest, err := d.configure(ctx, p, storage.NodeConfig, p.View.Storage.Node)
 	if err != nil {
 		return err
 	}
-	probe := n.cephProbe.Poll(ctx, n.Jobs, p, digest, addressRecheck, func(ctx context.Context) (storage.Probe, error) {
+	probe := d.cephProbe.Poll(ctx, d.Jobs, p, digest, addressRecheck, func(ctx context.Context) (storage.Probe, error) {
 		return RunDriver[storage.Probe](ctx, nil, "probe", "--config", storage.NodeConfig)
 	})
 	switch {
 	case probe.Known && probe.Err == nil:
 		bag.Address, bag.Clients = probe.Value.Address, fmt.Sprintf("RBD by %s, CephFS by %s", probe.Value.RBD, probe.Value.CephFS)
 	case bag.Address.IsValid():
-		// The leading master tells of a Ceph that is away.
+		// The node's address is known from an earlier probe. The leading master reports a Ceph that is down.
 	case probe.Err != nil:
 		return phase.Blocked("%v", probe.Err)
 	default:
@@ -112,22 +127,22 @@ func (n *Node) NodeDriver(ctx context.Context, p *phase.Pass) error {
 		return phase.Waiting("waiting for Ceph's first answer")
 	}
 	p.PrependMessage(bag.Clients)
-	return n.keepDriver(ctx, p, storage.NodeService, "node", storage.NodeConfig, "--socket", storage.NodeSocket, "--registration", storage.RegistrationSocket)
+	return d.keepRunning(ctx, p, storage.NodeService, "node", storage.NodeConfig, "--socket", storage.NodeSocket, "--registration", storage.RegistrationSocket)
 }
 
-// ControllerDriver runs the side of the driver that makes volumes, and returns
+// RunController runs the side of the driver that makes volumes, and returns
 // the digest of its configuration.
-func (n *Node) ControllerDriver(ctx context.Context, p *phase.Pass) (digest string, err error) {
-	if digest, err = n.configureDriver(ctx, p, storage.ControllerConfig, p.View.Storage.Controller); err != nil {
+func (d *VolumeDriver) RunController(ctx context.Context, p *phase.Pass) (digest string, err error) {
+	if digest, err = d.configure(ctx, p, storage.ControllerConfig, p.View.Storage.Controller); err != nil {
 		return "", err
 	}
-	return digest, n.keepDriver(ctx, p, storage.ControllerService, "controller", storage.ControllerConfig, "--socket", storage.ControllerSocket)
+	return digest, d.keepRunning(ctx, p, storage.ControllerService, "controller", storage.ControllerConfig, "--socket", storage.ControllerSocket)
 }
 
-func (n *Node) configureDriver(ctx context.Context, p *phase.Pass, path string, user ledger.CephUser) (digest string, err error) {
+func (d *VolumeDriver) configure(ctx context.Context, p *phase.Pass, path string, user ledger.CephUser) (digest string, err error) {
 	config := DriverConfig(p.View.Ledger, *p.View.Storage)
 	config.User, config.Node = user.Name, p.Self.Node
-	if config.Key, err = n.Vault.Fetch(ctx, p, user.Key); err != nil {
+	if config.Key, err = d.Vault.Fetch(ctx, p, user.Key); err != nil {
 		return "", err
 	}
 	file, err := host.Stored(path, config)
@@ -137,13 +152,13 @@ func (n *Node) configureDriver(ctx context.Context, p *phase.Pass, path string, 
 	return host.Digest(file.Data), p.Write(file)
 }
 
-// keepDriver restarts the driver for a new program too, which disturbs no volume.
-func (n *Node) keepDriver(ctx context.Context, p *phase.Pass, unit, side, config string, args ...string) error {
+// keepRunning restarts the driver for a new program too, which disturbs no volume.
+func (d *VolumeDriver) keepRunning(ctx context.Context, p *phase.Pass, unit, side, config string, args ...string) error {
 	program, err := os.Stat(host.Bin(storage.Program))
 	if err != nil {
 		return err
 	}
-	return n.keep(ctx, p, host.Service{
+	return keepService(ctx, p, d.Services, host.Service{
 		Name:        unit,
 		Description: "Ceph volume driver, " + side + " side",
 		Command:     append([]string{host.Bin(storage.Program), side, "--config", config}, args...),
@@ -161,13 +176,13 @@ func unmountVolumes(ctx context.Context, p *phase.Pass, command, what string) er
 	})
 }
 
-// removeDriver leaves the distribution's packages, which others may have come to use.
-func (n *Node) removeDriver(ctx context.Context, p *phase.Pass) error {
+// remove takes the driver off the machine. It leaves the distribution's packages, which others may have come to use.
+func (d *VolumeDriver) remove(ctx context.Context, p *phase.Pass) error {
 	for _, name := range []string{storage.ControllerService, storage.NodeService} {
 		if !host.Exists(host.UnitPath(name)) {
 			continue
 		}
-		if err := p.Change("stop "+name, func() error { return n.Services.Systemd.Stop(ctx, name) }); err != nil {
+		if err := p.Change("stop "+name, func() error { return d.Services.Systemd.Stop(ctx, name) }); err != nil {
 			return err
 		}
 		if name == storage.NodeService {
@@ -182,16 +197,16 @@ func (n *Node) removeDriver(ctx context.Context, p *phase.Pass) error {
 	return p.Remove(storage.NodeConfig, storage.ControllerConfig, storage.NodeSocket, storage.RegistrationSocket)
 }
 
-// leaveStorage also tells the masters, who then lift the unit's fence.
-func (n *Node) leaveStorage(ctx context.Context, p *phase.Pass) error {
-	if err := n.removeDriver(ctx, p); err != nil || n.Client == nil {
+// leave removes the driver and tells the masters, who then lift the unit's fence.
+func (d *VolumeDriver) leave(ctx context.Context, p *phase.Pass) error {
+	if err := d.remove(ctx, p); err != nil || d.Self.Client == nil {
 		return err
 	}
-	if v := n.Replica.View(); v.IsRevoked(n.Name) && len(v.Fences) > 0 {
+	if v := d.Replica.View(); v.IsRevoked(d.Self.Name) && len(v.Fences) > 0 {
 		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 		defer cancel()
-		if _, err := api.AskMasters(v, func(master api.Peer) (struct{}, error) { return n.Client.Cleaned(ctx, master) }); err != nil {
-			n.Log.Warn("cannot tell the masters that the mounts are gone; if the unit is fenced, run the unfence action", "error", err)
+		if _, err := api.AskMasters(v, func(master api.Peer) (struct{}, error) { return d.Self.Client.Cleaned(ctx, master) }); err != nil {
+			d.Log.Warn("cannot tell the masters that the mounts are gone; if the unit is fenced, run the unfence action", "error", err)
 		}
 	}
 	return nil

@@ -28,10 +28,10 @@ const (
 	// localhostDir holds containerd's settings for the registry in the names of the payload's images.
 	localhostDir   = registriesDir + "/localhost"
 	localhostHosts = localhostDir + "/hosts.toml"
-	// outsideRegistriesDir is where containerd usually has the same. It must be set as config_path:
+	// externalRegistriesDir is where an operator's containerd usually has such settings. It must be set as config_path:
 	// the default is a list of folders, which containerd's transfer service reads as one path.
-	outsideRegistriesDir = "/etc/containerd/certs.d"
-	outsideLocalhostDir  = outsideRegistriesDir + "/localhost"
+	externalRegistriesDir = "/etc/containerd/certs.d"
+	externalLocalhostDir  = externalRegistriesDir + "/localhost"
 
 	codeOwnImagesPulled health.Code = "own-images-pulled"
 )
@@ -44,14 +44,14 @@ func imageServerHosts() []byte {
 	return fmt.Appendf(nil, "server = %[1]q\nca = %[2]q\n\n[host.%[1]q]\ncapabilities = [\"pull\", \"resolve\"]\nca = %[2]q\n", "https://"+imageServerAddress, imageServerCA)
 }
 
-// serveOwnImages has a pull of one of the payload's images answered from the node
+// runServer runs the service that answers pulls of the payload's images on the node
 // itself. The server is a service of its own, so pods can start while the agent is down.
-func (n *Node) serveOwnImages(ctx context.Context, p *phase.Pass) error {
-	r := n.runtime()
-	if r.outside && !host.Exists(outsideLocalhostDir) && alwaysPulls(p) {
+func (im *Images) runServer(ctx context.Context, p *phase.Pass) error {
+	r := runtimeOf(p)
+	if r.external && !host.Exists(externalLocalhostDir) && alwaysPulls(p) {
 		p.Report(health.Warning(codeOwnImagesPulled, "AlwaysPullImages has the runtime at %s pull Coven's own images from localhost, so their pods cannot start", r.Socket).
 			WithFix("turn the plugin off, or set containerd's registry config_path to %[1]s and run on this machine: mkdir -p %[1]s && ln -s %s %s",
-				outsideRegistriesDir, localhostDir, outsideLocalhostDir))
+				externalRegistriesDir, localhostDir, externalLocalhostDir))
 	}
 	// The phase "registries" writes the file too, if custom_registries adds to it.
 	if hosts := imageServerHosts(); !strings.HasPrefix(string(p.Read(localhostHosts)), string(hosts)) {
@@ -59,13 +59,13 @@ func (n *Node) serveOwnImages(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
-	if n.Hurries(p) {
+	if p.Results.APIServerFirst {
 		return nil
 	}
-	return n.keep(ctx, p, host.Service{
+	return keepService(ctx, p, im.Services, host.Service{
 		Name:        imageServerUnit,
 		Description: "answers pulls of the payload's images",
-		Command:     []string{host.Bin(n.Role.Agent()), imageServerName, string(r.Socket)},
+		Command:     []string{host.Bin(im.Services.Role.Agent()), imageServerName, string(r.Socket)},
 		Settings:    []host.Setting{{Name: "Type", Value: "exec"}},
 	}, "")
 }
@@ -110,10 +110,10 @@ func (f *manifestFinder) find(ctx context.Context, name string) (imageserver.Man
 	if err != nil {
 		return imageserver.Manifest{}, err
 	}
-	held, ok := images[name]
+	have, ok := images[name]
 	if !ok {
 		return imageserver.Manifest{}, imageserver.ErrNotFound
 	}
-	content, err := f.runtime.ctr(ctx, "content", "get", held.digest)
-	return imageserver.Manifest{MediaType: held.mediaType, Digest: held.digest, Content: []byte(content)}, err
+	content, err := f.runtime.ctr(ctx, "content", "get", have.digest)
+	return imageserver.Manifest{MediaType: have.mediaType, Digest: have.digest, Content: []byte(content)}, err
 }

@@ -15,8 +15,10 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/node/cri"
 	"coven/shared/node/kubeadm"
+	"coven/shared/spec"
 )
 
 const removalTimeout = time.Minute
@@ -27,23 +29,22 @@ var runtimePrograms = []string{"bin/containerd", "bin/containerd-shim-runc-v2", 
 // containerRuntime is the runtime that a node's pods run in.
 type containerRuntime struct {
 	cri.Socket
-	// outside is set for one that the operator runs.
-	outside bool
+	// external is set for a runtime that the operator runs.
+	external bool
 }
 
 func runtimeAt(option string) containerRuntime {
 	return containerRuntime{cri.Socket(cmp.Or(option, kubeadm.CRISocket)), option != ""}
 }
 
-// runtime needs no pass, since the option is the same in every revision.
-func (n *Node) runtime() containerRuntime {
-	return runtimeAt(n.Replica.Ledger().Spec.CRISocket(n.Name.App()))
+// runtimeFor returns a unit's runtime. Any revision of the spec will do, since the option cannot change.
+func runtimeFor(s spec.Spec, unit ledger.Unit) containerRuntime {
+	return runtimeAt(s.CRISocket(unit.App()))
 }
 
-// CRI is the socket of the node's runtime.
-func (n *Node) CRI() cri.Socket { return n.runtime().Socket }
+func runtimeOf(p *phase.Pass) containerRuntime { return runtimeFor(p.View.Spec, p.Self.Unit) }
 
-// await passes once an outside runtime answers. It may just be starting.
+// await passes once an external runtime answers. It may just be starting.
 func (r containerRuntime) await(ctx context.Context) error {
 	const fix = "start the runtime that " + catalog.OptCRISocket + " names, with CRI turned on"
 	if !host.Exists(string(r.Socket)) {
@@ -55,17 +56,17 @@ func (r containerRuntime) await(ctx context.Context) error {
 	return nil
 }
 
-// imports reports whether ctr can put images into the runtime. CRI itself has no way to.
-func (r containerRuntime) imports(ctx context.Context) (bool, error) {
-	if !r.outside {
+// canImport reports whether ctr can put images into the runtime. CRI itself has no way to.
+func (r containerRuntime) canImport(ctx context.Context) (bool, error) {
+	if !r.external {
 		return true, nil
 	}
 	name, err := r.Name(ctx)
 	return name == "containerd", err
 }
 
-// demand has the operator load the archives that the runtime lacks.
-func (r containerRuntime) demand(ctx context.Context, archives []archive) error {
+// requireImages blocks, with the archives that the operator must load, if the runtime lacks their images.
+func (r containerRuntime) requireImages(ctx context.Context, archives []archive) error {
 	var paths []string
 	for _, a := range archives {
 		lacking, err := r.Lacks(ctx, a.Names)
@@ -83,8 +84,8 @@ func (r containerRuntime) demand(ctx context.Context, archives []archive) error 
 		r.Socket, strings.Join(paths, " "))
 }
 
-// useOutside stands in for the phase that runs containerd.
-func (r containerRuntime) useOutside(ctx context.Context, p *phase.Pass) error {
+// useExternal replaces the phase that runs containerd.
+func (r containerRuntime) useExternal(ctx context.Context, p *phase.Pass) error {
 	if pulls := p.Spec.Pulls(); pulls.Registries != "" || pulls.HTTPProxy != "" || pulls.HTTPSProxy != "" {
 		p.Warn("%s and the proxy options do not reach the runtime at %s; set them in its own configuration", catalog.OptRegistries, r.Socket)
 	}
@@ -96,16 +97,16 @@ func (r containerRuntime) useOutside(ctx context.Context, p *phase.Pass) error {
 
 // installs reports whether the node needs a file of the payload.
 func (r containerRuntime) installs(path string) bool {
-	return !r.outside || !slices.Contains(runtimePrograms, path)
+	return !r.external || !slices.Contains(runtimePrograms, path)
 }
 
-// ownsContainerd tells a unit that leaves, and so has no spec, whose the runtime
-// is. Its programs are installed before all else of containerd's, and go last.
+// ownsContainerd reports whether Coven installed the runtime, for a leaving unit, which has no spec.
+// It looks for containerd's programs, which are installed first and removed last.
 func ownsContainerd() bool {
 	return slices.ContainsFunc(runtimePrograms, func(program string) bool { return host.Exists(host.Bin(filepath.Base(program))) })
 }
 
-// removePods takes the pods out of an outside runtime, which goes on running.
+// removePods takes the pods out of an external runtime, which goes on running.
 // Their processes have ended, so a runtime that fails at this keeps no unit from leaving.
 func removePods(ctx context.Context, p *phase.Pass) error {
 	var config kubeletconfig.KubeletConfiguration
