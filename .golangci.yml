@@ -20,20 +20,25 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
-    # Imports point one way: from programs to templates, and from both to shared.
+    # Imports point one way: from programs to shared, and from both to templates.
     # The compiler keeps each agent's internal/ to that agent.
     depguard:
       rules:
         shared:
           files: ["${base-path}/shared/**"]
           list-mode: lax
-          allow: [coven/shared/, coven/test/]
-          deny: [{pkg: coven/, desc: shared imports neither a program nor templates}]
+          allow: [coven/shared/, coven/templates, coven/test/]
+          deny: [{pkg: coven/, desc: shared imports no program}]
         templates:
-          files: ["${base-path}/templates/**"]
+          files: ["${base-path}/templates/**", "!${base-path}/templates/sync/**", "!$test"]
+          list-mode: lax
+          allow: [coven/templates]
+          deny: [{pkg: coven/, desc: the add-ons' declarations import nothing else of Coven's}]
+        sync:
+          files: ["${base-path}/templates/sync/**"]
           list-mode: lax
           allow: [coven/shared/, coven/templates, coven/test/]
-          deny: [{pkg: coven/, desc: templates imports no program}]
+          deny: [{pkg: coven/, desc: sync imports no other program}]
         agents:
           files: ["${base-path}/*-agent/**"]
           list-mode: lax
@@ -72,9 +77,11 @@ linters:
             - ${base-path}/shared/spec/**
             - ${base-path}/shared/suggest/**
             - ${base-path}/shared/text/**
+            - ${base-path}/templates/**
+            - "!${base-path}/templates/sync/**"
             - "!$test"
           list-mode: lax
-          allow: [coven/shared/catalog, coven/shared/format, coven/shared/health, coven/shared/ledger, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest, coven/shared/text]
+          allow: [coven/shared/catalog, coven/shared/format, coven/shared/health, coven/shared/ledger, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest, coven/shared/text, coven/templates]
           deny:
             - {pkg: coven/, desc: &pure this package does no I/O}
             - {pkg: golang.org/x/sys, desc: *pure}

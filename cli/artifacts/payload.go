@@ -4,14 +4,16 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	"coven/cli/progress"
-	"coven/shared/catalog"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
 	"coven/shared/spec"
 	"coven/shared/version"
+	"coven/templates"
+	"coven/templates/addon"
 )
 
 // logEvery keeps a long build to a readable number of lines in a pipe.
@@ -74,16 +76,27 @@ func (s Store) PayloadFor(ctx context.Context, dir string, v build.Variant, prog
 
 // VariantFor is the pinned payload that has the optional parts which a spec needs.
 func VariantFor(cluster spec.Spec) (v build.Variant) {
-	if cluster.Metrics() {
-		v.With = append(v.With, payload.MetricsServer)
+	for _, a := range MissingParts(payload.Manifest{}, cluster) {
+		v.With = append(v.With, a.Name)
 	}
 	return v
 }
 
+// MissingParts lists the add-ons that a spec turns on, and whose images are neither in the payload nor loaded.
+func MissingParts(m payload.Manifest, cluster spec.Spec) (missing []addon.Addon) {
+	images := append(m.Images(), cluster.ImageNames()...)
+	for _, a := range templates.Addons {
+		if a.Part != nil && cluster.Addons().Runs(a) && slices.ContainsFunc(a.Images, func(name string) bool { return payload.FindImage(images, name) == "" }) {
+			missing = append(missing, a)
+		}
+	}
+	return missing
+}
+
 // CheckParts refuses a payload that lacks an optional part which a spec needs.
 func CheckParts(p *payload.Payload, cluster spec.Spec) error {
-	if cluster.Metrics() && p.Image(payload.MetricsServer) == "" {
-		return fmt.Errorf("%s is true, but payload %s lacks %s; build it again, adding --with %[3]s", catalog.OptEnableMetrics, p.Dir, payload.MetricsServer)
+	if missing := MissingParts(p.Manifest, cluster); len(missing) > 0 {
+		return fmt.Errorf("%s is true, but payload %s lacks %s; build it again, adding --with %[3]s", missing[0].Switch.Name, p.Dir, missing[0].Name)
 	}
 	return nil
 }

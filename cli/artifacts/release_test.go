@@ -112,5 +112,5 @@ func TestReleaseTakesAnotherPayloadOnlyWhenTold(t *testing.T) {
 func TestReleaseSaysHowToGetOptionalParts(t *testing.T) {
 	r := newRelease(t)
 	r.pack("ours", filepath.Join(r.top, ReleaseFile()))
-	r.refuses(build.Variant{With: []string{payload.MetricsServer}}, "coven payload build --with metrics-server --output FILE", "--payload")
+	r.refuses(build.Variant{With: []string{"metrics-server"}}, "coven payload build --with metrics-server --output FILE", "--payload")
 }

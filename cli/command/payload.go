@@ -72,7 +72,7 @@ func payloadBuildCommand(env *environment) *cobra.Command {
 		Use:     "build",
 		Short:   "Compile Kubernetes and its companions from pinned Go modules",
 		Long:    "Compile Kubernetes and its companions from pinned Go modules, and print the\npayload's folder. Only what is missing or damaged is built. With --source,\n--binaries or --release, Kubernetes comes from there instead. A release of Coven\nunpacks its own payload in place of compiling it.",
-		Example: "  coven payload build\n  coven payload build --kubernetes 1.36 --with metrics-server\n  coven payload build --source ~/kubernetes --with e2e\n  coven payload build --release v1.37.0\n  coven payload build --arch arm64 --output payload.tar.zst",
+		Example: "  coven payload build\n  coven payload build --kubernetes 1.36 --with " + build.OptionalParts()[0] + "\n  coven payload build --source ~/kubernetes --with e2e\n  coven payload build --release v1.37.0\n  coven payload build --arch arm64 --output payload.tar.zst",
 		Args:    needs(0, 0),
 	}
 	variant, origin := addVariant(cmd), addOrigin(cmd)

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"coven/shared/payload/build"
 )
 
 // projectVariable is how a provider learns of the cloud project.
@@ -55,7 +57,7 @@ func parse(args []string) (o options, err error) {
 	f.StringVar(&o.repoRoot, "repo-root", ".", "the `FOLDER` of the Kubernetes tree to build")
 	f.StringVar(&o.sourceVersion, "source-version", "", "the tree's `VERSION`, in place of what its git tags say")
 	f.StringVar(&o.payload, "payload", "", "a payload's `FOLDER` or file, in place of --build")
-	f.StringSliceVar(&o.with, "with", nil, "an optional `PART` of the payload, such as metrics-server")
+	f.StringSliceVar(&o.with, "with", nil, "an optional `PART` of the payload, such as "+build.OptionalParts()[0])
 	f.StringVar(&o.bundle, "bundle", "", "the bundle `FILE` to deploy, in place of the translated kube-up environment")
 	f.StringArrayVar(&o.env, "env", nil, "a kube-up variable, as `KEY=VALUE`; may be repeated")
 	f.StringVar(&o.provider, "provider", "local", "the `NAME` of what makes the machines")

@@ -62,7 +62,7 @@ func TestEndpointsOfOneNameShareAnInterface(t *testing.T) {
 // A declaration that is copied, and keeps the other option's field, would leave its own field zero.
 func TestEachFieldOfSettingsHasOneOption(t *testing.T) {
 	examples := map[string]string{
-		OptAPIEndpoint: "k8s", OptAllowPublicAddresses: "true", OptCloudProvider: ExternalCloud, OptEnableMetrics: "true", OptHoldChanges: "true",
+		OptAPIEndpoint: "k8s", OptAllowPublicAddresses: "true", OptCloudProvider: ExternalCloud, "enable-metrics": "true", OptHoldChanges: "true",
 		OptEnableAdmission: "A", OptDisableAdmission: "A", OptEtcdQuota: "1GiB", OptCRISocket: "/run/a.sock",
 		OptProxyConfig: "{}", OptKubeletConfig: "{}", OptAddonPatches: "{kind: A, name: b, drop: true}",
 		OptAuditPolicy: "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}",

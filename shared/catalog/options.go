@@ -1,5 +1,11 @@
 package catalog
 
+import (
+	"slices"
+
+	"coven/templates/addon"
+)
+
 // The names of the options that tune Kubernetes and its nodes. They are Charmed
 // Kubernetes' where that has the option, underscores and all.
 const (
@@ -19,7 +25,6 @@ const (
 	OptAuditWebhook          = "audit-webhook-config"
 	OptExtraFiles            = "extra-files"
 	OptAddonPatches          = "addon-patches"
-	OptEnableMetrics         = "enable-metrics"
 	OptSysctl                = "sysctl"
 	OptRegistries            = "custom_registries"
 	OptHTTPProxy             = "http_proxy"
@@ -35,7 +40,9 @@ const (
 )
 
 // clusterOptions are the master's, and hold for the whole cluster.
-var clusterOptions = []Option{
+var clusterOptions = slices.Concat(componentOptions, addonOptions(), pullOptions)
+
+var componentOptions = []Option{
 	extraFlags(OptAPIArgs, "the API server", func(s *Settings, v []Flag) { s.APIArgs = v }),
 	extraFlags(OptControllerManagerArgs, "the controller manager", func(s *Settings, v []Flag) { s.ControllerManagerArgs = v }),
 	extraFlags(OptSchedulerArgs, "the scheduler", func(s *Settings, v []Flag) { s.SchedulerArgs = v }),
@@ -86,14 +93,11 @@ var clusterOptions = []Option{
 	{
 		Name:        OptAddonPatches,
 		Description: "Patches to the add-ons, as YAML documents with kind, name and merge.",
-		parse:       into(ParsePatches, func(s *Settings, v []Patch) { s.AddonPatches = v }),
+		parse:       into(ParsePatches, func(s *Settings, v []addon.Patch) { s.AddonPatches = v }),
 	},
-	{
-		Name:        OptEnableMetrics,
-		Description: "Whether to run metrics-server, which \"kubectl top\" and autoscaling need: true or false.",
-		Default:     "false",
-		parse:       into(ParseBool, func(s *Settings, v bool) { s.Metrics = v }),
-	},
+}
+
+var pullOptions = []Option{
 	{
 		Name: OptRegistries,
 		Description: "Registries and mirrors for every node, as a JSON or YAML list. Each has a url, and may have host (the registry " +

@@ -82,7 +82,7 @@ func TestBadOptionsAreRefusedWithTheReason(t *testing.T) {
 		{OptFeatureGates, "A=maybe", "SomeFeature=true"},
 		{OptFeatureGates, "A=true,A=false", "twice"},
 		{OptDisableAdmission, "ValidatingAdmissionPolicy", "leave them on"},
-		{OptEnableMetrics, "", "true or false"},
+		{"enable-metrics", "", "true or false"},
 		{OptAuditPolicy, "/etc/policy.yaml", "not a YAML mapping"},
 		{OptAuditPolicy, "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: All}]}", "rule 1"},
 		{OptAddonPatches, "- {kind: A, name: b, drop: true}", "with --- between them"},

@@ -3,6 +3,8 @@ package catalog
 import (
 	"net/netip"
 	"time"
+
+	"coven/templates/addon"
 )
 
 // Settings is the options of one application as typed values. The declaration of
@@ -36,8 +38,8 @@ type Settings struct {
 	ProxyConfig  Mapping
 	ProxyMode    ProxyMode
 	HostNft      bool
-	AddonPatches []Patch
-	Metrics      bool
+	AddonPatches []addon.Patch
+	Addons       AddonSettings
 
 	// Storage.
 	CephMonitors                       []string

@@ -1,8 +1,10 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -55,10 +57,13 @@ type Halt struct {
 	Upgrade bool `json:"upgrade,omitempty"`
 }
 
-// Addons is what the add-ons are rendered from.
+// Addons is what the add-ons are rendered from. After one add-on has failed a
+// trial, it holds that add-on's old options and the others' new ones.
 type Addons struct {
 	Payload string           `json:"payload"`
 	Master  spec.Application `json:"master"`
+	// Upgraded has, by name, the payload of each add-on that passed an upgrade which another add-on failed.
+	Upgraded map[string]string `json:"upgraded,omitempty"`
 	// AsInSpec lists the options that a signed ledger leaves out of Master, since they
 	// have the spec's values. Opening the ledger puts them back, and clears this.
 	AsInSpec []string `json:"asInSpec,omitempty"`
@@ -72,7 +77,18 @@ func AddonsOf(s spec.Spec) Addons {
 // Equal completes both sides. It leaves out the options of a newer
 // Coven, whose defaults it cannot know.
 func (a Addons) Equal(other Addons) bool {
-	return a.Payload == other.Payload && knownPart(a.Master).Equal(knownPart(other.Master))
+	return a.Payload == other.Payload && maps.Equal(a.Upgraded, other.Upgraded) && knownPart(a.Master).Equal(knownPart(other.Master))
+}
+
+// PayloadOf is the ID of the payload that an add-on comes from.
+func (a Addons) PayloadOf(name string) string { return cmp.Or(a.Upgraded[name], a.Payload) }
+
+// AddonPayloads lists the payloads of the add-ons' last good state and of their trial, with repeats.
+func (r Rollout) AddonPayloads() (ids []string) {
+	for _, a := range []Addons{r.Addons, r.Applied()} {
+		ids = slices.AppendSeq(append(ids, a.Payload), maps.Values(a.Upgraded))
+	}
+	return ids
 }
 
 // Spec is a spec that holds only this.

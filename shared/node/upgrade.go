@@ -68,7 +68,7 @@ func (r containerRuntime) retirePayloads(ctx context.Context, p *phase.Pass) err
 	if p.Trial {
 		return nil
 	}
-	named := append(p.Setup.List(), p.View.Spec.Payload, p.View.Rollout.Addons.Payload, p.View.Rollout.Applied().Payload)
+	named := slices.Concat(p.Setup.List(), []string{p.View.Spec.Payload}, p.View.Rollout.AddonPayloads())
 	var kept []string
 	var retired []*payload.Payload
 	for _, pl := range localPayloads() {
@@ -77,7 +77,7 @@ func (r containerRuntime) retirePayloads(ctx context.Context, p *phase.Pass) err
 			retired = append(retired, pl)
 			continue
 		}
-		kept = append(kept, imagesOf(pl)...)
+		kept = append(kept, pl.Images()...)
 		if slices.Contains(named, pl.ID) && !used && !p.DryRun {
 			if err := host.Public(pl.Path(payload.UsedMark), nil).Write(); err != nil {
 				return err
@@ -85,7 +85,7 @@ func (r containerRuntime) retirePayloads(ctx context.Context, p *phase.Pass) err
 		}
 	}
 	for _, pl := range retired {
-		images := slices.DeleteFunc(imagesOf(pl), func(name string) bool { return slices.Contains(kept, name) })
+		images := slices.DeleteFunc(pl.Images(), func(name string) bool { return slices.Contains(kept, name) })
 		err := p.Change(fmt.Sprintf("remove payload %.12s", pl.ID), func() error {
 			// The images of another runtime are for its operator or the kubelet to remove.
 			if can, err := r.canImport(ctx); err != nil {
@@ -103,13 +103,4 @@ func (r containerRuntime) retirePayloads(ctx context.Context, p *phase.Pass) err
 		}
 	}
 	return nil
-}
-
-func imagesOf(pl *payload.Payload) (names []string) {
-	for _, f := range pl.Files {
-		if f.Image != "" {
-			names = append(names, f.Image)
-		}
-	}
-	return names
 }

@@ -91,10 +91,23 @@ func (m Manifest) File(rel string) (File, bool) {
 
 // Image returns the full, tagged name of an image such as "kube-proxy", or ""
 // if the payload has no such image.
-func (m Manifest) Image(name string) string {
+func (m Manifest) Image(name string) string { return FindImage(m.Images(), name) }
+
+// Images lists the full names of the payload's images.
+func (m Manifest) Images() (names []string) {
 	for _, f := range m.Files {
-		if strings.HasPrefix(f.Image, Repository+"/"+name+":") {
-			return f.Image
+		if f.Image != "" {
+			names = append(names, f.Image)
+		}
+	}
+	return names
+}
+
+// FindImage returns the first of the full names that is a version of one of Coven's images, such as "kube-proxy", or "".
+func FindImage(fullNames []string, name string) string {
+	for _, full := range fullNames {
+		if strings.HasPrefix(full, Repository+"/"+name+":") {
+			return full
 		}
 	}
 	return ""

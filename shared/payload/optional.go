@@ -1,9 +1,7 @@
 package payload
 
-// The optional parts.
+// The optional parts that are not add-ons.
 const (
-	// MetricsServer also names the node image that it adds. A payload has it if Manifest.Image finds it.
-	MetricsServer = "metrics-server"
 	// Suite is upstream's end-to-end tests.
 	Suite = "e2e"
 	// StandIns is the layers of images that the suite can use with no registry.

@@ -1,9 +1,14 @@
 package payload
 
-// The add-on templates of a payload.
+import (
+	"coven/templates/coredns"
+	"coven/templates/kubeproxy"
+)
+
+// The templates that the payload's kubeadm prints.
 const (
-	CoreDNSTemplate   = "templates/coredns.yaml"
-	KubeProxyTemplate = "templates/kube-proxy.yaml"
+	CoreDNSTemplate   = coredns.Template
+	KubeProxyTemplate = kubeproxy.Template
 )
 
 // Placeholders stand in the templates for what differs between clusters. Each

@@ -24,6 +24,12 @@ func (v View) RolloutNodes() (all []RolloutNode) {
 	return all
 }
 
+// Assessing reports whether a node is about to finish its first pass on the spec, and to say if it needs a turn.
+func (v View) Assessing(m RolloutNode) bool {
+	state := v.Records[m.Unit].Status.State
+	return m.Assessed != v.Spec.Revision && state != Blocked && state != Error
+}
+
 // upgradeStage is a part that every master moves before any moves the next.
 type upgradeStage struct {
 	name string
@@ -95,7 +101,7 @@ func (v View) MastersBehind(lost func(ledger.Unit) bool) bool {
 
 // OnlyEtcdOf reports whether nothing but etcd runs from a payload that is in use.
 func (v View) OnlyEtcdOf(id string) bool {
-	return id != v.Rollout.Addons.Payload && id != v.Rollout.Applied().Payload && !slices.ContainsFunc(v.setups(), func(s ledger.Setup) bool {
+	return !slices.Contains(v.Rollout.AddonPayloads(), id) && !slices.ContainsFunc(v.setups(), func(s ledger.Setup) bool {
 		return slices.Contains(s.List()[1:], id)
 	})
 }
@@ -120,7 +126,7 @@ func (v View) setups() (all []ledger.Setup) {
 
 // PayloadsInUse lists those that any node or the add-ons run, or may be trying.
 func (v View) PayloadsInUse() []string {
-	ids := []string{v.Rollout.Addons.Payload, v.Rollout.Applied().Payload}
+	ids := v.Rollout.AddonPayloads()
 	for _, s := range v.setups() {
 		ids = append(ids, s.List()...)
 	}

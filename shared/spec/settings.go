@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"coven/shared/catalog"
+	"coven/templates/addon"
 )
 
 // This file hands each component the part of the parsed settings that it needs.
@@ -68,15 +69,20 @@ type Addons struct {
 	ProxyFlags   []catalog.Flag
 	ProxyConfig  catalog.Mapping
 	FeatureGates catalog.Switches
-	Patches      []catalog.Patch
+	Patches      []addon.Patch
 	ProxyMode    catalog.ProxyMode
+	HostNft      bool
+	Declared     catalog.AddonSettings
 }
 
 // Addons returns the options of the add-ons.
 func (s Spec) Addons() Addons {
 	v := s.Master().Settings()
-	return Addons{v.ProxyArgs, v.ProxyConfig, v.FeatureGates, v.AddonPatches, v.ProxyMode}
+	return Addons{v.ProxyArgs, v.ProxyConfig, v.FeatureGates, v.AddonPatches, v.ProxyMode, v.HostNft, v.Addons}
 }
+
+// Runs reports whether the add-on is turned on.
+func (o Addons) Runs(a addon.Addon) bool { return a.Switch == nil || o.Declared.On[a.Name] }
 
 // Pulls is the options that say how every node pulls images.
 type Pulls struct {
@@ -141,9 +147,6 @@ func (s Spec) CertificateLife() time.Duration { return s.Master().Settings().Cer
 
 // HoldsChanges reports whether options from Juju wait for the apply action.
 func (s Spec) HoldsChanges() bool { return s.Master().Settings().HoldChanges }
-
-// Metrics reports whether the cluster runs metrics-server.
-func (s Spec) Metrics() bool { return s.Master().Settings().Metrics }
 
 // ExternalCloud reports whether a cloud controller manager initializes the nodes.
 func (s Spec) ExternalCloud() bool { return s.Master().Settings().ExternalCloud }

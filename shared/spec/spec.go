@@ -55,6 +55,14 @@ type Image struct {
 	Names  []string `json:"names"`
 }
 
+// ImageNames lists the names of the loaded images, newest first.
+func (s Spec) ImageNames() (names []string) {
+	for _, image := range slices.Backward(s.Images) {
+		names = append(names, image.Names...)
+	}
+	return names
+}
+
 // Complete migrates a stored spec: it returns a copy with a value for every
 // option, and with its relations in order. A new spec needs WithDefaults instead.
 func (s Spec) Complete() Spec {

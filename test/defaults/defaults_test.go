@@ -251,7 +251,7 @@ func policy(a spec.Application) string {
 }`, "shared/spec/stray.go": `package spec
 import ("cmp"; "coven/shared/catalog")
 func (s Spec) stray() bool {
-	on, _ := catalog.ParseBool(s.Master().Options[catalog.OptEnableMetrics])
+	on, _ := catalog.ParseBool(s.Master().Options["enable-metrics"])
 	if !on { on = true }
 	return on
 }

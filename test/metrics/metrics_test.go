@@ -69,7 +69,7 @@ spec:
 
 func TestMetrics(t *testing.T) {
 	// Deploy would build it, but a test has no network to fetch modules from.
-	h.Built(t, build.Variant{With: []string{payload.MetricsServer}})
+	h.Built(t, build.Variant{With: []string{"metrics-server"}})
 	file := h.File(t, "metrics.yaml", bundle)
 
 	m := h.New(t)

@@ -37,7 +37,7 @@ func (t *translator) features() {
 	}
 	admission := t.outer("ADMISSION_CONTROL")
 	t.with(admission, func(value string) error { return t.enablePlugins(admission, value) })
-	t.with("KUBE_ENABLE_METRICS_SERVER", func(value string) error { return t.master.set(catalog.OptEnableMetrics, value) })
+	t.with("KUBE_ENABLE_METRICS_SERVER", func(value string) error { return t.master.set("enable-metrics", value) })
 }
 
 // retiredPlugins would keep the API server from starting.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"sync"
@@ -19,7 +20,8 @@ import (
 	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/node/kubeadm"
-	"coven/shared/spec"
+	"coven/shared/payload"
+	"coven/shared/render"
 	"coven/templates"
 )
 
@@ -36,11 +38,12 @@ type Set struct {
 	cache    []rendered
 }
 
-// rendered caches the add-ons of one payload and one set of values.
+// rendered caches the add-ons of one set of payloads and values.
 type rendered struct {
-	payload string
-	values  templates.Values
-	objects []kube.Object
+	// payloads has the ID of each add-on's payload.
+	payloads map[string]string
+	values   render.Values
+	addons   []render.Addon
 }
 
 // dnsNodes counts the nodes that stay, and whose taints CoreDNS tolerates.
@@ -57,36 +60,41 @@ func dnsNodes(l ledger.Ledger) (n int) {
 	return n
 }
 
-// addonValues reads what the add-ons need from a spec's master application.
-func addonValues(s spec.Spec, sharedKernel, oneNode bool) templates.Values {
-	c := s.Cluster()
-	return templates.Values{
-		DNSAddress: c.DNSAddress(), DNSDomain: c.DNSDomain, PodRange: c.PodRange,
-		APIServer: "https://" + kubeadm.ProxyAddress(), SharedKernel: sharedKernel, OneNode: oneNode,
-		Metrics: s.Metrics(), HostNft: s.HostNft(), Options: s.Addons(),
-	}
-}
-
-// Render returns the objects of the add-ons. They are shared, and must not be changed.
-func (s *Set) Render(l ledger.Ledger, a ledger.Addons) ([]kube.Object, error) {
+// render returns each add-on in a state. The result is shared, and must not be changed.
+func (s *Set) render(l ledger.Ledger, state ledger.Addons) ([]render.Addon, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	values := addonValues(a.Spec(), host.InContainer(), dnsNodes(l) < 2)
-	for _, r := range s.cache {
-		if r.payload == a.Payload && reflect.DeepEqual(r.values, values) {
-			return slices.Clone(r.objects), nil
+	c := state.Spec().Cluster()
+	r := rendered{payloads: map[string]string{}, values: render.Values{
+		DNSAddress: c.DNSAddress(), DNSDomain: c.DNSDomain, PodRange: c.PodRange, APIServer: "https://" + kubeadm.ProxyAddress(),
+		SharedKernel: host.InContainer(), OneNode: dnsNodes(l) < 2, LoadedImages: l.Spec.ImageNames(), Options: state.Spec().Addons(),
+	}}
+	for _, a := range templates.Addons {
+		r.payloads[a.Name] = state.PayloadOf(a.Name)
+	}
+	for _, cached := range s.cache {
+		if maps.Equal(cached.payloads, r.payloads) && reflect.DeepEqual(cached.values, r.values) {
+			return cached.addons, nil
 		}
 	}
-	pl, err := node.OpenPayload(a.Payload)
-	if err != nil {
-		return nil, err
+	var err error
+	payloads := map[string]*payload.Payload{}
+	for name, id := range r.payloads {
+		if payloads[name], err = node.OpenPayload(id); err != nil {
+			return nil, err
+		}
 	}
-	objects, err := templates.Render(pl, values)
-	if err == nil {
+	if r.addons, err = render.Addons(func(name string) *payload.Payload { return payloads[name] }, r.values); err == nil {
 		// The cache holds three renderings: the last good one, the one on trial, and the one being planned.
-		s.cache = append(s.cache[max(0, len(s.cache)-2):], rendered{pl.ID, values, objects})
+		s.cache = append(s.cache[max(0, len(s.cache)-2):], r)
 	}
-	return slices.Clone(objects), err
+	return r.addons, err
+}
+
+// Render returns the objects of all the add-ons in a state. They are shared, and must not be changed.
+func (s *Set) Render(l ledger.Ledger, state ledger.Addons) ([]kube.Object, error) {
+	addons, err := s.render(l, state)
+	return render.Objects(addons), err
 }
 
 // Apply is the phase that keeps the last good add-ons in place. They may be older than the spec.
@@ -97,7 +105,7 @@ func (s *Set) Apply(ctx context.Context, p *phase.Pass) error {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	l := s.Unit.Replica.Ledger()
-	// The leader's duty applies a trial, and tells of its faults.
+	// The leader's duty applies a trial, and reports its faults.
 	if l.Rollout.Trial != nil {
 		return nil
 	}
@@ -109,18 +117,18 @@ func (s *Set) Apply(ctx context.Context, p *phase.Pass) error {
 }
 
 // applied returns the add-ons as they are to be now, or nothing on a master that does not lead.
-func (s *Set) applied(p *phase.Pass) ([]kube.Object, kube.Workloads, error) {
+func (s *Set) applied(p *phase.Pass) ([]render.Addon, kube.Workloads, error) {
 	keys, err := s.Secrets.Require()
 	if err != nil || !s.Leads(p) {
 		return nil, kube.Workloads{}, err
 	}
 	l := s.Unit.Replica.Ledger()
-	objects, err := s.Render(l, l.Rollout.Applied())
+	addons, err := s.render(l, l.Rollout.Applied())
 	if err != nil && l.Rollout.Trial != nil {
-		// The trial tells of add-ons that do not render.
-		objects, err = s.Render(l, l.Rollout.Addons)
+		// The trial reports add-ons that do not render.
+		addons, err = s.render(l, l.Rollout.Addons)
 	}
-	return objects, keys.Kube.Workloads, err
+	return addons, keys.Kube.Workloads, err
 }
 
 // Plan tells how the add-ons would change.
@@ -143,13 +151,21 @@ func (s *Set) Plan(now, next ledger.Ledger) (changes []api.Addon, err error) {
 	return changes, nil
 }
 
-// Check refuses a spec whose add-ons do not render.
+// Check refuses a spec whose add-ons do not render, and the unloading of an image that an add-on runs.
 func (s *Set) Check(old, next ledger.Ledger) error {
+	if slices.ContainsFunc(old.Spec.ImageNames(), func(name string) bool { return !slices.Contains(next.Spec.ImageNames(), name) }) {
+		for _, state := range []ledger.Addons{next.Rollout.Addons, next.Rollout.Applied(), ledger.AddonsOf(next.Spec)} {
+			_, before := s.render(old, state)
+			if _, after := s.render(next, state); before == nil && after != nil {
+				return api.Refuse(errors.New("an add-on runs that image; turn the add-on off first"))
+			}
+		}
+	}
 	a := ledger.AddonsOf(next.Spec)
 	if a.Equal(ledger.AddonsOf(old.Spec)) {
 		return nil
 	}
-	if _, err := s.Render(next, a); err != nil {
+	if _, err := s.render(next, a); err != nil {
 		return api.Refuse(fmt.Errorf("the options of %s do not fit payload %.12s: %w", catalog.Master, a.Payload, err))
 	}
 	return nil

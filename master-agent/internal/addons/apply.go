@@ -22,17 +22,25 @@ func (a Applier) Lock() { a.Set.applying.Lock() }
 // Unlock undoes Lock.
 func (a Applier) Unlock() { a.Set.applying.Unlock() }
 
-// Try applies the tried add-ons, and fails until their pods are replaced. A *kube.Failure is final.
-func (a Applier) Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Addons) error {
-	objects, err := a.Set.Render(l, tried)
+// Try applies each add-on as it is in the trial, and reports how far each has rolled out.
+func (a Applier) Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Addons) (outcomes []Outcome) {
+	addons, err := a.Set.render(l, tried)
 	if err != nil {
-		return err
+		return []Outcome{{Err: err}}
 	}
+	// A master that joined during an upgrade lacks the old payload, and then treats every object as changed.
+	before, _ := a.Set.Render(l, good)
+	for _, addon := range addons {
+		outcomes = append(outcomes, Outcome{Addon: addon.Name, Targets: addon.Targets, Err: a.rollOut(ctx, before, addon.Rendered)})
+	}
+	return outcomes
+}
+
+// rollOut applies one add-on's objects, and returns an error until its pods are replaced.
+func (a Applier) rollOut(ctx context.Context, before, objects []kube.Object) error {
 	if err := a.Keys.Keeper.Keep(ctx, objects, a.Change); err != nil {
 		return kube.AsFailure(err)
 	}
-	// A master that joined during an upgrade lacks the payload before, and then checks them all.
-	before, _ := a.Set.Render(l, good)
 	if err := a.reload(ctx, before, objects); err != nil {
 		return err
 	}
@@ -46,8 +54,8 @@ func (a Applier) Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Ad
 	return nil
 }
 
-// reload starts new pods on a new configuration. Pods that run on would hide
-// a bad one, such as a Corefile with an unknown plugin, until their next restart.
+// reload replaces the pods whose configuration has changed. Running pods would hide
+// a bad configuration, such as a Corefile with an unknown plugin, until their next restart.
 func (a Applier) reload(ctx context.Context, before, after []kube.Object) error {
 	for _, o := range after {
 		if reconfigured(before, after, o) {
@@ -75,7 +83,7 @@ func (a Applier) ReloadGood(ctx context.Context, l ledger.Ledger, good, tried le
 
 // DropSurplus deletes the objects of one state that none of the others has.
 func (a Applier) DropSurplus(ctx context.Context, l ledger.Ledger, of ledger.Addons, others ...ledger.Addons) error {
-	// A master that joined during an upgrade lacks the payload before, and then deletes nothing.
+	// A master that joined during an upgrade lacks the old payload, and then deletes nothing.
 	surplus, _ := a.Set.Render(l, of)
 	for _, other := range others {
 		if kept, err := a.Set.Render(l, other); err == nil {

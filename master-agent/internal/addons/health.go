@@ -19,99 +19,107 @@ const (
 	HealthPhase = "addons-ready"
 )
 
-const (
-	// refusalGrace is the time that a new service account or webhook has to start working.
-	refusalGrace = 15 * time.Second
-)
+// refusalGrace is the time that a new service account or webhook has to start working.
+const refusalGrace = 15 * time.Second
 
-// addonCheck is the leader's phase that keeps checking some of the add-ons.
+const codeAddonAPI health.Code = "addon-api"
+
+// addonCheck is the leader's phase that keeps checking either the DNS server or all other add-ons.
 type addonCheck struct {
 	set *Set
-	// picks tells which add-ons it checks, by their names.
-	picks func(name string) bool
-	// refused holds since when the API has refused each add-on's pods.
-	refused map[string]time.Time
-	// lacking holds since when each add-on has lacked pods, or when its controller was last told to retry.
-	lacking map[string]time.Time
+	dns bool
+	// faults holds the timers of each workload that was checked in the last pass.
+	faults map[string]faultTimes
+}
+
+type faultTimes struct {
+	// refused is since when the API has refused the workload's pods.
+	refused time.Time
+	// lacking is since when it has lacked pods, or when its controller was last told to retry.
+	lacking time.Time
 }
 
 // CheckDNS returns the phase that checks CoreDNS.
 func (s *Set) CheckDNS() func(context.Context, *phase.Pass) error {
-	return (&addonCheck{set: s, picks: func(name string) bool { return name == dnsAddon }}).run
+	return (&addonCheck{set: s, dns: true}).run
 }
 
 // CheckOthers returns the phase that checks all other add-ons.
 func (s *Set) CheckOthers() func(context.Context, *phase.Pass) error {
-	return (&addonCheck{set: s, picks: func(name string) bool { return name != dnsAddon }}).run
+	return (&addonCheck{set: s}).run
 }
 
-func (a *addonCheck) run(ctx context.Context, p *phase.Pass) error {
-	objects, workloads, err := a.set.applied(p)
-	if err != nil || objects == nil {
+func (c *addonCheck) run(ctx context.Context, p *phase.Pass) error {
+	addons, workloads, err := c.set.applied(p)
+	if err != nil || addons == nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	// With no pod network of Coven's, or no node that takes pods, the cause lies with the operator.
 	excused := p.Cluster.Backend == catalog.NoBackend || dnsNodes(p.View.Ledger) == 0
-	runs, refused, lacking := map[string]bool{}, map[string]time.Time{}, map[string]time.Time{}
-	defer func() { a.refused, a.lacking = refused, lacking }()
-	for _, o := range objects {
-		name := o.GetName()
-		if o.GetKind() == "APIService" && a.picks(name) && !excused {
-			if cause, err := workloads.Unavailable(ctx, o); err == nil && cause != "" {
-				p.Report(health.Waiting(codeAddonAPI, "the API cannot reach %s: %s", name, cause).Because(addonCode("metrics-server")))
-			}
-		}
-		if kube.PodTemplate(o) == nil || !a.picks(name) {
+	before := c.faults
+	c.faults = map[string]faultTimes{}
+	for _, a := range addons {
+		if a.Health.ServesDNS != c.dns {
 			continue
 		}
-		state, err := workloads.State(ctx, o)
-		if err != nil {
-			return phase.Waiting("waiting for %s: %v", name, err)
-		}
-		addon := addonState{WorkloadState: state, name: name, everyNode: o.GetKind() == "DaemonSet", excused: excused}
-		if state.Refusal != "" {
-			refused[name] = cmp.Or(a.refused[name], time.Now())
-			addon.refusedFor = time.Since(refused[name])
-		}
-		if state.Lacking {
-			lacking[name] = cmp.Or(a.lacking[name], time.Now())
-		}
-		if state.Lacking && state.Refusal == "" && time.Since(lacking[name]) > refusalGrace {
-			lacking[name] = time.Now()
-			if err := p.Change("have the controller of "+name+" try its pods again", func() error { return workloads.Retry(ctx, o) }); err != nil {
-				p.Warn("%v", err)
+		runs := false
+		for _, o := range a.Rendered {
+			if o.GetKind() == "APIService" && !excused {
+				if cause, err := workloads.Unavailable(ctx, o); err == nil && cause != "" {
+					p.Report(health.Waiting(codeAddonAPI, "the API cannot reach %s: %s", o.GetName(), cause).Because(addonCode(a.Name)))
+				}
 			}
+			if kube.PodTemplate(o) == nil {
+				continue
+			}
+			state := addonState{addon: a.Name, name: o.GetName(), everyNode: o.GetKind() == "DaemonSet", excused: excused}
+			if state.WorkloadState, err = workloads.State(ctx, o); err != nil {
+				return phase.Waiting("waiting for %s: %v", state.name, err)
+			}
+			times, retry := before[kube.Describe(o)].next(state.WorkloadState, time.Now())
+			if c.faults[kube.Describe(o)] = times; retry {
+				if err := p.Change("have the controller of "+state.name+" try its pods again", func() error { return workloads.Retry(ctx, o) }); err != nil {
+					p.Warn("%v", err)
+				}
+			}
+			state.refusedFor = time.Since(times.refused)
+			if condition, found := state.judge(); found {
+				p.Report(condition)
+			}
+			runs = runs || !state.Idle && (state.everyNode || !excused || state.Available > 0)
 		}
-		runs[name] = !state.Idle && (addon.everyNode || !excused || state.Available > 0)
-		if c, found := addon.judge(); found {
-			p.Report(c)
+		// These conditions tell the nodes not to probe the add-on.
+		if code := health.Code(a.Health.Unchecked); code != "" && !runs {
+			p.Report(health.Info(code, "the options leave Coven no %s to run", a.Health.Title))
+		} else if c.dns && workloads.HasNetworkPolicy(ctx, metav1.NamespaceSystem) {
+			p.Report(health.Info(code, "a NetworkPolicy in kube-system may keep the hosts' queries from %s", a.Health.Title))
 		}
-	}
-	// This tells the nodes not to expect them.
-	if a.picks(dnsAddon) && !runs[dnsAddon] {
-		p.Report(health.Info(health.DNSOff, "the options leave Coven no CoreDNS to run"))
-	} else if a.picks(dnsAddon) && workloads.HasNetworkPolicy(ctx, metav1.NamespaceSystem) {
-		p.Report(health.Info(health.DNSOff, "a NetworkPolicy in kube-system may keep the hosts' queries from CoreDNS"))
-	}
-	if a.picks(kubeProxyAddon) && !runs[kubeProxyAddon] {
-		p.Report(health.Info(health.KubeProxyOff, "the options leave Coven no kube-proxy to run"))
 	}
 	return nil
 }
 
-const (
-	dnsAddon, kubeProxyAddon = "coredns", "kube-proxy"
-
-	codeAddonAPI health.Code = "addon-api"
-)
+// next returns the timers after a look at the workload, and whether its controller is to be told to retry.
+func (t faultTimes) next(s kube.WorkloadState, now time.Time) (next faultTimes, retry bool) {
+	if s.Refusal != "" {
+		next.refused = cmp.Or(t.refused, now)
+	}
+	if s.Lacking {
+		next.lacking = cmp.Or(t.lacking, now)
+	}
+	if retry = s.Lacking && s.Refusal == "" && now.Sub(next.lacking) > refusalGrace; retry {
+		next.lacking = now
+	}
+	return next, retry
+}
 
 func addonCode(name string) health.Code { return health.Code("addon-" + name) }
 
+// addonState is how one workload of an add-on is doing.
 type addonState struct {
 	kube.WorkloadState
-	name string
+	addon, name string
 	// everyNode is set for a DaemonSet. Each node reports the lack of its own pod.
 	everyNode bool
 	// excused is set where pods cannot be expected to run.
@@ -121,7 +129,7 @@ type addonState struct {
 
 // judge finds a fault if the add-on does not serve, and a warning if only some of its pods fail.
 func (s addonState) judge() (c health.Condition, found bool) {
-	code, describe := addonCode(s.name), "see with kubectl: describe pods -n kube-system "+s.name
+	code, describe := addonCode(s.addon), "see with kubectl: describe pods -n kube-system "+s.name
 	down := !s.everyNode && s.Wanted > 0 && s.Available == 0
 	switch {
 	case s.Refusal != "" && s.refusedFor > refusalGrace:

@@ -8,6 +8,8 @@ import (
 	"coven/shared/health"
 	"coven/shared/ledger"
 	"coven/shared/spec"
+	"coven/templates/coredns"
+	"coven/templates/kubeproxy"
 )
 
 func TestAnAddonIsAFaultOnlyWhenItDoesNotServe(t *testing.T) {
@@ -33,10 +35,12 @@ func TestAnAddonIsAFaultOnlyWhenItDoesNotServe(t *testing.T) {
 			t.Errorf("%s: got %#v", name, got)
 		}
 	}
-	if addonCode(dnsAddon) != health.DNSAddon || addonCode(kubeProxyAddon) != health.KubeProxyAddon {
+	if addonCode(coredns.Addon.Name) != health.DNSAddon || addonCode(kubeproxy.Addon.Name) != health.KubeProxyAddon ||
+		health.Code(coredns.Addon.Health.Unchecked) != health.DNSOff || health.Code(kubeproxy.Addon.Health.Unchecked) != health.KubeProxyOff {
 		t.Error("the nodes look for other codes than the leader reports")
 	}
 }
+
 func TestDNSNodes(t *testing.T) {
 	for _, c := range []struct {
 		taints    string

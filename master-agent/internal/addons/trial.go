@@ -13,7 +13,7 @@ import (
 // Cluster is where the add-ons are tried. Applier is the real one.
 type Cluster interface {
 	sync.Locker
-	Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Addons) error
+	Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Addons) []Outcome
 	ReloadGood(ctx context.Context, l ledger.Ledger, good, tried ledger.Addons) error
 	DropSurplus(ctx context.Context, l ledger.Ledger, of ledger.Addons, others ...ledger.Addons) error
 }
@@ -32,8 +32,8 @@ type Trials struct {
 	Change  kube.Changer
 }
 
-// Advance starts a trial if one is due, and ends it when Kubernetes has replaced the pods
-// or a new pod has failed. The error is what it waits for.
+// Advance starts a trial if one is due, takes back each add-on that fails, and ends the trial
+// when Kubernetes has replaced the pods of the others. The error is what it waits for.
 func (t Trials) Advance(ctx context.Context, lost func(ledger.Unit) bool) error {
 	t.Cluster.Lock()
 	defer t.Cluster.Unlock()
@@ -61,13 +61,17 @@ func (t Trials) Advance(ctx context.Context, lost func(ledger.Unit) bool) error 
 		}
 		return t.commit(ctx, v, "end the turn of the add-ons", func(r *ledger.Rollout) { r.Addons, r.Trial = tried, nil })
 	}
-	if err := t.Cluster.DropSurplus(ctx, v.Ledger, tried, good); err != nil {
+	if err := t.Cluster.DropSurplus(ctx, v.Ledger, tried, verdict.Rest); err != nil {
 		return err
 	}
-	if err := t.Cluster.ReloadGood(ctx, v.Ledger, good, tried); err != nil {
+	if err := t.Cluster.ReloadGood(ctx, v.Ledger, verdict.Rest, tried); err != nil {
 		return err
 	}
-	return t.commit(ctx, v, "end the turn of the add-ons: "+verdict.Failure, func(r *ledger.Rollout) { r.Trial, r.Halt = nil, cmp.Or(verdict.Halt, r.Halt) })
+	what, rest := "go on with the turn of the add-ons: ", &verdict.Rest
+	if rest.Equal(good) {
+		what, rest = "end the turn of the add-ons: ", nil
+	}
+	return t.commit(ctx, v, what+verdict.Failure, func(r *ledger.Rollout) { r.Trial, r.Halt = rest, cmp.Or(verdict.Halt, r.Halt) })
 }
 
 func (t Trials) commit(ctx context.Context, v relation.View, what string, edit func(*ledger.Rollout)) error {

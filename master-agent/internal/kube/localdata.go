@@ -12,6 +12,8 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/storage"
+	"coven/templates"
+	"coven/templates/addon"
 )
 
 // Disruption is what is about to happen to a cluster's nodes.
@@ -87,8 +89,9 @@ func (d Disruption) lossesOf(pod corev1.Pod) (losses []string) {
 
 // isCovens is true of the static pods and the add-ons, which hold nothing of a user's.
 func isSystemPod(pod corev1.Pod) bool {
+	owns := func(a addon.Addon) bool { return a.PodLabel != "" && a.PodLabel == pod.Labels["k8s-app"] }
 	return pod.Namespace == metav1.NamespaceSystem &&
-		(metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) || slices.Contains([]string{"kube-proxy", "kube-dns", "metrics-server"}, pod.Labels["k8s-app"]))
+		(metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) || slices.ContainsFunc(templates.Addons, owns))
 }
 
 // outlasts reports whether a pod tolerates a taint with no time limit.

@@ -15,6 +15,7 @@ import (
 	"coven/shared/ledger"
 	"coven/shared/spec"
 	"coven/shared/storage"
+	"coven/templates"
 )
 
 // Change is a step from one ledger to the next.
@@ -60,8 +61,10 @@ func idOf(o kube.Object) objectID {
 }
 
 func (c Change) objects() (losses []string) {
-	if c.Now.Spec.Metrics() && !c.Next.Spec.Metrics() {
-		losses = append(losses, "delete metrics-server, which \"kubectl top\" and autoscaling need")
+	for _, a := range templates.Addons {
+		if c.Now.Spec.Addons().Runs(a) && !c.Next.Spec.Addons().Runs(a) {
+			losses = append(losses, fmt.Sprintf("delete %s, which %s", a.Name, a.Switch.Purpose))
+		}
 	}
 	was, now := c.Now.Spec.Manifests(), c.Next.Spec.Manifests()
 	if was == "" || was == now {

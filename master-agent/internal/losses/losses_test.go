@@ -30,7 +30,7 @@ func TestOptionsThatDeleteOrSwitchOffAreNamed(t *testing.T) {
 		"an object comes":         {catalog.OptExtraManifests, "", secret, "", ""},
 		"a patch drops":           {catalog.OptAddonPatches, "", "{kind: Deployment, name: coredns, drop: true}", "", "delete Deployment coredns, which addon-patches drops"},
 		"a patch stops dropping":  {catalog.OptAddonPatches, "{kind: Deployment, name: coredns, drop: true}", "", "", ""},
-		"metrics":                 {catalog.OptEnableMetrics, "true", "false", "", `delete metrics-server, which "kubectl top" and autoscaling need`},
+		"metrics":                 {"enable-metrics", "true", "false", "", `delete metrics-server, which "kubectl top" and autoscaling need`},
 		"an OIDC flag goes":       {catalog.OptAPIArgs, "oidc-groups-claim=g v=2", "v=2", "", "drop the API server's flag oidc-groups-claim, which controls access"},
 		"another issuer":          {catalog.OptAPIArgs, "oidc-issuer-url=https://a", "oidc-issuer-url=https://b", "", "stop accepting tokens from https://a"},
 		"another flag goes":       {catalog.OptAPIArgs, "oidc-client-id=k v=2", "oidc-client-id=k", "", ""},

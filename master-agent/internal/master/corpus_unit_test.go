@@ -109,7 +109,7 @@ func standInPayload(o order) (id string) {
 	}
 	add("bin/containerd", "")
 	add("bin/kubelet", "")
-	for _, name := range []string{controlplane.Etcd, controlplane.APIServer, controlplane.ControllerManager, controlplane.Scheduler, "kube-proxy", "coredns", payload.MetricsServer} {
+	for _, name := range []string{controlplane.Etcd, controlplane.APIServer, controlplane.ControllerManager, controlplane.Scheduler, "kube-proxy", "coredns", "metrics-server"} {
 		add("images/"+name+".tar", payload.Repository+"/"+name+":frozen")
 	}
 	templates := []string{payload.CoreDNSTemplate, payload.KubeProxyTemplate}

@@ -72,7 +72,7 @@ func isFree(v relation.View, m relation.RolloutNode, members []relation.RolloutN
 		}
 		if _, holds := v.Turn(other.Unit); !holds && other.Unit != m.Unit && (lost(other.Unit) || !other.Healthy) {
 			down = append(down, other.Unit)
-		} else if !m.Wants.OnlyRenews() && other.Unit.Compare(m.Unit) < 0 && !holds && isAssessing(v, other) {
+		} else if !m.Wants.OnlyRenews() && other.Unit.Compare(m.Unit) < 0 && !holds && v.Assessing(other) {
 			return false, ""
 		}
 	}
@@ -97,10 +97,4 @@ func isFree(v relation.View, m relation.RolloutNode, members []relation.RolloutN
 		return false, "the add-ons go first"
 	}
 	return true, ""
-}
-
-// isAssessing reports whether a node is about to say if it needs a turn.
-func isAssessing(v relation.View, m relation.RolloutNode) bool {
-	state := v.Records[m.Unit].Status.State
-	return m.Assessed != v.Spec.Revision && state != relation.Blocked && state != relation.Error
 }

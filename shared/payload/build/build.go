@@ -80,6 +80,10 @@ func (v Variant) Cached(cache string) (*payload.Payload, bool) {
 // Find returns the payload with the ID, if the cache holds it, whichever pins it
 // was built from. It reads only manifests.
 func Find(root, id string) (*payload.Payload, bool) {
+	return findPayload(root, func(p *payload.Payload) bool { return p.ID == id })
+}
+
+func findPayload(root string, match func(*payload.Payload) bool) (*payload.Payload, bool) {
 	c, err := openCache(root)
 	if err != nil {
 		return nil, false
@@ -87,7 +91,7 @@ func Find(root, id string) (*payload.Payload, bool) {
 	// A cache that cannot be read holds nothing.
 	entries, _ := os.ReadDir(c.path())
 	for _, entry := range entries {
-		if p, err := payload.Open(c.path(entry.Name())); err == nil && p.ID == id {
+		if p, err := payload.Open(c.path(entry.Name())); err == nil && match(p) {
 			return p, true
 		}
 	}

@@ -69,7 +69,7 @@ func checkRecipe(t *testing.T, version string) {
 	for name, want := range map[string]string{
 		"pause": payload.PauseImage, "toolbox": payload.ToolboxImage,
 		"etcd": payload.ImageName("etcd", m.Etcd), "coredns": payload.ImageName("coredns", m.CoreDNS), "kube-proxy": payload.ImageName("kube-proxy", m.Kubernetes),
-		payload.MetricsServer: payload.ImageName("metrics-server", readPins(t, "pins/metrics-server.mod").versions[metricsServerModule]),
+		"metrics-server": payload.ImageName("metrics-server", readPins(t, "../../../templates/metricsserver/pins.mod").versions["sigs.k8s.io/metrics-server"]),
 	} {
 		if got := m.Image(name); got != want {
 			t.Errorf("image %s is %q, want %q", name, got, want)

@@ -27,9 +27,8 @@ var (
 type pinSet string
 
 const (
-	upstreamPins      pinSet = "upstream"
-	runcPins          pinSet = "runc"
-	metricsServerPins pinSet = "metrics-server"
+	upstreamPins pinSet = "upstream"
+	runcPins     pinSet = "runc"
 )
 
 // read returns the set's module, which still lacks its flags, and its versions.

@@ -1,4 +1,4 @@
-package templates
+package render
 
 import (
 	"strings"
@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"coven/shared/payload"
+	"coven/shared/spec"
 )
 
 const metricsImage = "localhost/coven/metrics-server:v3"
@@ -19,8 +20,8 @@ func renderWithPart(t *testing.T, metrics, oneNode bool) []*unstructured.Unstruc
 	t.Helper()
 	p, v := testPayload(t), values
 	p.Files = append(p.Files, payload.File{Image: metricsImage})
-	v.Metrics, v.OneNode = metrics, oneNode
-	objects, err := Render(p, v)
+	v.Options.Declared.On, v.OneNode = map[string]bool{"metrics-server": metrics}, oneNode
+	objects, err := renderObjects(p, v)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -40,7 +41,7 @@ func TestMetricsAddsObjectsOnlyWhenAskedFor(t *testing.T) {
 func TestMetricsServerDeployment(t *testing.T) {
 	for oneNode, replicas := range map[bool]int32{false: 2, true: 1} {
 		objects := renderWithPart(t, true, oneNode)
-		i, err := find(objects, "Deployment", payload.MetricsServer)
+		i, err := find(objects, "Deployment", "metrics-server")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -59,10 +60,18 @@ func TestMetricsServerDeployment(t *testing.T) {
 	}
 }
 
+func TestALoadedImageStandsForThePart(t *testing.T) {
+	v := with(spec.Options{"enable-metrics": "true"})
+	v.LoadedImages = []string{"example.com/metrics-server:v1", metricsImage}
+	if diff := cmp.Diff(renderWithPart(t, true, false), mustRender(t, v)); diff != "" {
+		t.Errorf("-from the payload +loaded:\n%s", diff)
+	}
+}
+
 func TestMetricsNeedsThePart(t *testing.T) {
 	p, v := testPayload(t), values
-	p.Kubernetes, v.Metrics = "v1.36.3", true
-	_, err := Render(p, v)
+	p.Kubernetes, v.Options.Declared.On = "v1.36.3", map[string]bool{"metrics-server": true}
+	_, err := renderObjects(p, v)
 	for _, want := range []string{"coven payload build --kubernetes 1.36 --with metrics-server", "coven upgrade --payload", "attach"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("the error is %v, want %q", err, want)

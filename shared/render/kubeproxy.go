@@ -1,27 +1,31 @@
-package templates
+package render
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"reflect"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"coven/shared/catalog"
 	"coven/shared/spec"
+	"coven/templates/addon"
+	"coven/templates/kubeproxy"
 )
 
 const kubeProxy = "kube-proxy"
 
-// optionPatches returns the patches that the options come to, the operator's own last.
-func optionPatches(o spec.Addons) ([]patch, error) {
-	var patches []patch
+var proxyConfig = addon.Target{Kind: "ConfigMap", Name: kubeProxy}
+
+// proxyPatches returns the patches that kube-proxy's options come to.
+func proxyPatches(o spec.Addons) (patches []patch, err error) {
+	if o.HostNft {
+		if patches, err = parsePatches("option "+catalog.OptProxyNft, kubeproxy.HostNft); err != nil {
+			return nil, err
+		}
+	}
 	configure := func(option string, merge json.RawMessage) {
-		p := catalog.Patch{Kind: "ConfigMap", Name: kubeProxy, Document: "config.conf", Merge: merge}
+		p := addon.Patch{Kind: proxyConfig.Kind, Name: proxyConfig.Name, Document: "config.conf", Merge: merge}
 		patches = append(patches, patch{Patch: p, origin: "option " + option})
 	}
 	if o.ProxyMode == catalog.IPTables {
@@ -36,13 +40,6 @@ func optionPatches(o spec.Addons) ([]patch, error) {
 	}
 	if len(o.ProxyConfig) > 0 {
 		configure(catalog.OptProxyConfig, o.ProxyConfig.JSON())
-	}
-	for i, p := range o.Patches {
-		origin := fmt.Sprintf("option %s, patch %d", catalog.OptAddonPatches, i+1)
-		if p.Kind == "ConfigMap" && p.Name == kubeProxy && p.Merge != nil {
-			return nil, fmt.Errorf("%s: kube-proxy's configuration has an option that checks it; set %s", origin, catalog.OptProxyConfig)
-		}
-		patches = append(patches, patch{Patch: p, origin: origin, guarded: true})
 	}
 	return patches, nil
 }
@@ -69,24 +66,4 @@ func addProxyFlags(objects []*unstructured.Unstructured, flags []catalog.Flag) e
 	}
 	container["args"] = args
 	return nil
-}
-
-// fixedFields say which object it is, or cannot change once it exists.
-var fixedFields = []string{"apiVersion", "kind", "metadata.name", "metadata.namespace", "spec.selector", "spec.clusterIP", "roleRef"}
-
-// checkPatched finds what the API server would refuse only later, at every pass.
-func checkPatched(before, after *unstructured.Unstructured) error {
-	for _, field := range fixedFields {
-		was, _, _ := unstructured.NestedFieldNoCopy(before.Object, strings.Split(field, ".")...)
-		now, _, _ := unstructured.NestedFieldNoCopy(after.Object, strings.Split(field, ".")...)
-		if !reflect.DeepEqual(was, now) {
-			return errors.New(field + " cannot change")
-		}
-	}
-	typed, unknownKind := scheme.Scheme.New(after.GroupVersionKind())
-	data, err := after.MarshalJSON()
-	if err == nil && unknownKind == nil {
-		err = catalog.DecodeStrictly(data, typed)
-	}
-	return err
 }

@@ -1,4 +1,4 @@
-package templates
+package render
 
 import (
 	"fmt"
@@ -15,12 +15,13 @@ type tree = map[string]any
 
 const defaultNamespace = "kube-system"
 
-// clusterScoped are the kinds among add-ons that have no namespace.
+// clusterScoped kinds get no default namespace. The list only tidies names in plans and
+// messages: when an object is applied, the API's discovery says whether its kind has a namespace.
 var clusterScoped = []string{"Namespace", "CustomResourceDefinition", "PriorityClass", "ClusterRole", "ClusterRoleBinding", "APIService"}
 
 // parseObjects reads objects, without the fields that the API server owns.
-func parseObjects(name string, data []byte) ([]*unstructured.Unstructured, error) {
-	docs, err := catalog.Documents(string(data))
+func parseObjects(name, text string) ([]*unstructured.Unstructured, error) {
+	docs, err := catalog.Documents(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}

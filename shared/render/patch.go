@@ -1,4 +1,4 @@
-package templates
+package render
 
 import (
 	"crypto/sha256"
@@ -6,13 +6,17 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
 	"coven/shared/catalog"
+	"coven/templates/addon"
 )
 
 // ConfigDigestAnnotation on a pod template holds the digest of the ConfigMap
@@ -21,15 +25,15 @@ const ConfigDigestAnnotation = "coven/config-digest"
 
 // patch is one change to one object.
 type patch struct {
-	catalog.Patch
+	addon.Patch
 	// origin says where the patch is written.
 	origin string
 	// guarded is set for an operator's patch, whose result is checked.
 	guarded bool
 }
 
-func parsePatches(name string, data []byte) ([]patch, error) {
-	parsed, err := catalog.ParsePatches(string(data))
+func parsePatches(name, text string) ([]patch, error) {
+	parsed, err := catalog.ParsePatches(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -139,4 +143,24 @@ func (p patch) stampDigest(objects []*unstructured.Unstructured) error {
 	sum := sha256.Sum256(data)
 	return unstructured.SetNestedField(objects[workload].Object, hex.EncodeToString(sum[:]),
 		"spec", "template", "metadata", "annotations", ConfigDigestAnnotation)
+}
+
+// fixedFields say which object it is, or cannot change once it exists.
+var fixedFields = []string{"apiVersion", "kind", "metadata.name", "metadata.namespace", "spec.selector", "spec.clusterIP", "roleRef"}
+
+// checkPatched finds what the API server would refuse only later, at every pass.
+func checkPatched(before, after *unstructured.Unstructured) error {
+	for _, field := range fixedFields {
+		was, _, _ := unstructured.NestedFieldNoCopy(before.Object, strings.Split(field, ".")...)
+		now, _, _ := unstructured.NestedFieldNoCopy(after.Object, strings.Split(field, ".")...)
+		if !reflect.DeepEqual(was, now) {
+			return errors.New(field + " cannot change")
+		}
+	}
+	typed, unknownKind := scheme.Scheme.New(after.GroupVersionKind())
+	data, err := after.MarshalJSON()
+	if err == nil && unknownKind == nil {
+		err = catalog.DecodeStrictly(data, typed)
+	}
+	return err
 }

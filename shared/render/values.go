@@ -1,4 +1,4 @@
-package templates
+package render
 
 import (
 	"errors"
@@ -28,11 +28,9 @@ type Values struct {
 	SharedKernel bool
 	// OneNode says that at most one node can run an add-on's replicas.
 	OneNode bool
-	// Metrics adds metrics-server.
-	Metrics bool
-	// HostNft has kube-proxy run each machine's own nft.
-	HostNft bool
-	Options spec.Addons
+	// LoadedImages names the images that the nodes hold besides the payload's, newest first.
+	LoadedImages []string
+	Options      spec.Addons
 }
 
 func (v Values) validate() error {
@@ -58,14 +56,12 @@ var placeholderPattern = regexp.MustCompile(`__[A-Z]+(_[A-Z]+)*__`)
 // value can change a document's structure or turn into a number.
 type filler map[string]string
 
-func newFiller(m payload.Manifest, v Values) (filler, error) {
+func newFiller(v Values) (filler, error) {
 	return filler{
-		payload.PlaceholderDNSAddress:     v.DNSAddress.String(),
-		payload.PlaceholderDNSDomain:      v.DNSDomain,
-		payload.PlaceholderPodRange:       v.PodRange.Masked().String(),
-		payload.PlaceholderAPIServer:      v.APIServer,
-		payload.PlaceholderCoreDNSImage:   m.Image("coredns"),
-		payload.PlaceholderKubeProxyImage: m.Image("kube-proxy"),
+		payload.PlaceholderDNSAddress: v.DNSAddress.String(),
+		payload.PlaceholderDNSDomain:  v.DNSDomain,
+		payload.PlaceholderPodRange:   v.PodRange.Masked().String(),
+		payload.PlaceholderAPIServer:  v.APIServer,
 	}, v.validate()
 }
 

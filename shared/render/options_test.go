@@ -1,4 +1,4 @@
-package templates
+package render
 
 import (
 	"fmt"
@@ -59,7 +59,7 @@ func TestAnOperatorsPatchMustFit(t *testing.T) {
 		"{kind: Service, name: dns, merge: {spec: {clusterIP: 10.96.0.11}}}":        "spec.clusterIP cannot change",
 		"{kind: ConfigMap, name: kube-proxy, document: config.conf, merge: {a: 1}}": "set proxy-extra-config",
 	} {
-		if _, err := Render(testPayload(t), with(spec.Options{catalog.OptAddonPatches: text})); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := renderObjects(testPayload(t), with(spec.Options{catalog.OptAddonPatches: text})); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v, want %q", text, err, want)
 		}
 	}

@@ -1,0 +1,201 @@
+// Package render makes the objects of the add-ons from their declarations, a payload's
+// upstream templates and a cluster's values.
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/semver"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"coven/shared/catalog"
+	"coven/shared/payload"
+	"coven/shared/spec"
+	"coven/templates"
+	"coven/templates/addon"
+)
+
+// Addon is one rendered add-on.
+type Addon struct {
+	addon.Addon
+	// Rendered is its objects, in the order in which to apply them. It is empty if the add-on is off.
+	Rendered []*unstructured.Unstructured
+	// Targets is what a patch can name in it, including objects that a patch has dropped.
+	Targets []addon.Target
+}
+
+// Addons renders every add-on, in the order of their list. payloadOf returns the payload
+// that an add-on comes from. Equal inputs give equal objects.
+func Addons(payloadOf func(name string) *payload.Payload, v Values) ([]Addon, error) {
+	addons, err := render(templates.Addons, payloadOf, v)
+	if err != nil {
+		return nil, fmt.Errorf("cannot render the add-ons: %w", err)
+	}
+	return addons, nil
+}
+
+// Objects returns the objects of all the add-ons, in the order in which to apply them.
+func Objects(addons []Addon) (objects []*unstructured.Unstructured) {
+	for _, a := range addons {
+		objects = append(objects, a.Rendered...)
+	}
+	sortByKind(objects)
+	return objects
+}
+
+func render(declared []addon.Addon, payloadOf func(string) *payload.Payload, v Values) ([]Addon, error) {
+	filler, err := newFiller(v)
+	if err != nil {
+		return nil, err
+	}
+	addons := make([]Addon, len(declared))
+	var objects []*unstructured.Unstructured
+	var patches []patch
+	for i, a := range declared {
+		if addons[i].Addon = a; !v.Options.Runs(a) {
+			continue
+		}
+		p := payloadOf(a.Name)
+		if err := filler.addImages(a, p, v); err != nil {
+			return nil, err
+		}
+		if addons[i].Rendered, err = unpatched(a, p); err != nil {
+			return nil, err
+		}
+		for _, o := range addons[i].Rendered {
+			addons[i].Targets = append(addons[i].Targets, addon.Target{Kind: o.GetKind(), Name: o.GetName()})
+		}
+		own, err := ownPatches(a, v)
+		if err != nil {
+			return nil, err
+		}
+		objects, patches = append(objects, addons[i].Rendered...), append(patches, own...)
+	}
+	// The operator's patches may name any add-on, so all are patched together, in place.
+	if objects, err = finish(objects, patches, filler, v); err != nil {
+		return nil, err
+	}
+	for i, a := range addons {
+		addons[i].Rendered = slices.DeleteFunc(a.Rendered, func(o *unstructured.Unstructured) bool { return !slices.Contains(objects, o) })
+		sortByKind(addons[i].Rendered)
+	}
+	return addons, nil
+}
+
+// finish applies the patches and the values, and returns the objects that no patch dropped.
+func finish(objects []*unstructured.Unstructured, own []patch, filler filler, v Values) ([]*unstructured.Unstructured, error) {
+	fromOptions, err := optionPatches(v.Options)
+	if err != nil {
+		return nil, err
+	}
+	// The patches that keep a machine from changing its host's kernel come last, so that no option undoes them.
+	last := slices.DeleteFunc(slices.Clone(own), func(p patch) bool { return p.When != addon.WhenSharedKernel })
+	own = slices.DeleteFunc(own, func(p patch) bool { return p.When == addon.WhenSharedKernel })
+	patches := slices.DeleteFunc(slices.Concat(own, fromOptions, last), func(p patch) bool {
+		return p.When == addon.WhenSharedKernel && !v.SharedKernel || p.When == addon.WhenOneNode && !v.OneNode
+	})
+	for _, patch := range patches {
+		if objects, err = patch.apply(objects); err != nil {
+			return nil, err
+		}
+	}
+	for _, object := range objects {
+		if err := filler.fillObject(object); err != nil {
+			return nil, err
+		}
+	}
+	if err := addProxyFlags(objects, v.Options.ProxyFlags); err != nil {
+		return nil, err
+	}
+	// Digests come last, so that they cover the patches and the values.
+	for _, patch := range patches {
+		if err := patch.stampDigest(objects); err != nil {
+			return nil, err
+		}
+	}
+	return objects, nil
+}
+
+// addImages adds the placeholders of an add-on's images. One that the payload lacks may have been loaded.
+func (f filler) addImages(a addon.Addon, p *payload.Payload, v Values) error {
+	for _, name := range a.Images {
+		image := cmp.Or(p.Image(name), payload.FindImage(v.LoadedImages, name))
+		if image == "" && a.Part != nil {
+			return fmt.Errorf(`%s is true, but the payload lacks %s; run "coven payload build --kubernetes %s --with %[2]s", `+
+				`then "coven upgrade --payload" with the folder that it prints; under Juju, pack that payload and attach it`,
+				a.Switch.Name, a.Name, strings.TrimPrefix(semver.MajorMinor(p.Kubernetes), "v"))
+		}
+		f["__"+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))+"_IMAGE__"] = image
+	}
+	return nil
+}
+
+// unpatched returns upstream's objects of an add-on, and then Coven's own.
+func unpatched(a addon.Addon, p *payload.Payload) ([]*unstructured.Unstructured, error) {
+	own, err := parseObjects("the objects of "+a.Name, a.Objects)
+	if err != nil || a.Upstream == "" {
+		return own, err
+	}
+	file, ok := p.File(a.Upstream)
+	if !ok {
+		return nil, fmt.Errorf("payload %s has no %s; build it again", p.Dir, a.Upstream)
+	}
+	if err := p.Verify(file); err != nil {
+		return nil, err
+	}
+	data, err := os.ReadFile(p.Path(a.Upstream))
+	if err != nil {
+		return nil, err
+	}
+	upstream, err := parseObjects(a.Upstream, string(data))
+	return append(upstream, own...), err
+}
+
+// ownPatches returns an add-on's declared patches, and then those of the options that it declares.
+func ownPatches(a addon.Addon, v Values) ([]patch, error) {
+	patches, err := parsePatches("the patches of "+a.Name, a.Patches)
+	for _, o := range a.Options {
+		for _, p := range v.Options.Declared.Patches[o.Name] {
+			patches = append(patches, patch{Patch: p, origin: "option " + o.Name})
+		}
+	}
+	return patches, err
+}
+
+// optionPatches returns the patches of the catalog's options, the operator's own last.
+func optionPatches(o spec.Addons) ([]patch, error) {
+	patches, err := proxyPatches(o)
+	for i, p := range o.Patches {
+		origin := fmt.Sprintf("option %s, patch %d", catalog.OptAddonPatches, i+1)
+		if p.Target() == proxyConfig && p.Merge != nil {
+			return nil, fmt.Errorf("%s: kube-proxy's configuration has an option that checks it; set %s", origin, catalog.OptProxyConfig)
+		}
+		patches = append(patches, patch{Patch: p, origin: origin, guarded: true})
+	}
+	return patches, err
+}
+
+// applyOrder puts what an object refers to before it. Other kinds come last.
+var applyOrder = []string{
+	"Namespace", "CustomResourceDefinition", "PriorityClass", "ServiceAccount",
+	"ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding",
+	"ConfigMap", "Secret", "Service", "DaemonSet", "Deployment",
+}
+
+func sortByKind(objects []*unstructured.Unstructured) {
+	rank := func(object *unstructured.Unstructured) int {
+		if i := slices.Index(applyOrder, object.GetKind()); i >= 0 {
+			return i
+		}
+		// Objects are deleted in reverse, and an APIService with no server keeps namespaces from being deleted.
+		if object.GetKind() == "APIService" {
+			return len(applyOrder) + 1
+		}
+		return len(applyOrder)
+	}
+	slices.SortStableFunc(objects, func(a, b *unstructured.Unstructured) int { return cmp.Compare(rank(a), rank(b)) })
+}

@@ -1,0 +1,6 @@
+kind: Deployment
+name: metrics-server
+when: one-node
+merge:
+  spec:
+    replicas: 1
