@@ -137,7 +137,7 @@ func (k *Kubelet) generate(ctx context.Context, p *phase.Pass) ([]byte, error) {
 		return nil, err
 	}
 	job := KubeletJob(p.View.Model, p.Cluster, pl, p.Self, control, k.Facts(), resolver)
-	job.Config = job.Config.On(runtimeOf(p).Socket.Endpoint())
+	job.Config = job.Config.On(runtimeOf(p).Endpoint())
 	files, err := k.stage.Files(ctx, job, p.DryRun)
 	if err != nil {
 		return nil, err

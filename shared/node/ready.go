@@ -114,7 +114,7 @@ func (r *Readiness) checkNode(ctx context.Context, p *phase.Pass) (seen nodeStat
 	// A runtime that hangs is active to systemd, and the kubelet takes half a minute to miss it.
 	asking, cancel := context.WithTimeout(ctx, runtimeTimeout)
 	defer cancel()
-	if _, err := runtimeOf(p).Socket.Name(asking); err != nil {
+	if _, err := runtimeOf(p).Name(asking); err != nil {
 		return seen, health.Waiting(codeRuntimeDown, "the container runtime does not answer: %v", err)
 	}
 	// For a while after a reboot, the API still has the status from the last boot.

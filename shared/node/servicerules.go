@@ -42,7 +42,7 @@ func (pn *PodNetwork) ServiceRules() phase.Phase {
 			if present, err := network.HasServiceRules(); present || err != nil {
 				return err
 			}
-			err := p.Restart(kubeProxyName, "restart kube-proxy, since its rules were deleted", func() error { return runtimeOf(p).Socket.RemoveContainers(ctx, kubeProxyName) })
+			err := p.Restart(kubeProxyName, "restart kube-proxy, since its rules were deleted", func() error { return runtimeOf(p).RemoveContainers(ctx, kubeProxyName) })
 			if err != nil {
 				return err
 			}

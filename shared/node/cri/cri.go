@@ -1,4 +1,4 @@
-// Package cri asks a container runtime of any make about pods and images. It
+// Package cri asks any container runtime about pods and images. It
 // connects for each call, so an idle agent holds no connection and no buffers.
 package cri
 
@@ -31,8 +31,8 @@ type Socket string
 func (s Socket) Endpoint() string { return "unix://" + string(s) }
 
 type client struct {
-	runtimeapi.RuntimeServiceClient
-	runtimeapi.ImageServiceClient
+	runtime runtimeapi.RuntimeServiceClient
+	images  runtimeapi.ImageServiceClient
 }
 
 func (s Socket) call(ctx context.Context, what string, timeout time.Duration, do func(context.Context, client) error) error {
@@ -59,18 +59,18 @@ func plain(err error) error {
 // Name is what the runtime calls itself, such as "containerd" or "cri-o".
 func (s Socket) Name(ctx context.Context) (name string, err error) {
 	err = s.call(ctx, "reach a CRI runtime", askTimeout, func(ctx context.Context, c client) error {
-		version, err := c.Version(ctx, &runtimeapi.VersionRequest{})
+		version, err := c.runtime.Version(ctx, &runtimeapi.VersionRequest{})
 		name = version.GetRuntimeName()
 		return err
 	})
 	return name, err
 }
 
-// Lacks picks the names of which the runtime has no image.
+// Lacks returns the names for which the runtime has no image.
 func (s Socket) Lacks(ctx context.Context, names []string) (lacking []string, err error) {
 	err = s.call(ctx, "look up images", askTimeout, func(ctx context.Context, c client) error {
 		for _, name := range names {
-			found, err := c.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: name}})
+			found, err := c.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: name}})
 			if err != nil {
 				return err
 			}
@@ -85,7 +85,7 @@ func (s Socket) Lacks(ctx context.Context, names []string) (lacking []string, er
 
 func (s Socket) sandboxes(ctx context.Context, filter *runtimeapi.PodSandboxFilter) (ids []string, err error) {
 	err = s.call(ctx, "list pods", askTimeout, func(ctx context.Context, c client) error {
-		list, err := c.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{Filter: filter})
+		list, err := c.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{Filter: filter})
 		for _, sandbox := range list.GetItems() {
 			ids = append(ids, sandbox.GetId())
 		}
@@ -110,21 +110,21 @@ func (s Socket) Runs(ctx context.Context, label, value string) (bool, error) {
 // StopContainer ends the running containers of that name in kube-system, which
 // the kubelet then starts again. It returns when they have gone.
 func (s Socket) StopContainer(ctx context.Context, name string) error {
-	// CRI has no stop without a kill at its end, so that comes later than any caller waits.
+	// CRI kills a container after the grace period, so the period is longer than any caller waits.
 	return s.stop(ctx, name, time.Hour)
 }
 
-// KillContainer is StopContainer for a program that is not to finish its work.
+// KillContainer is like StopContainer, but gives the program no time to shut down.
 func (s Socket) KillContainer(ctx context.Context, name string) error { return s.stop(ctx, name, 0) }
 
 func (s Socket) stop(ctx context.Context, name string, grace time.Duration) error {
 	return s.call(ctx, "stop "+name, grace+time.Minute, func(ctx context.Context, c client) error {
-		list, err := c.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
+		list, err := c.runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
 			State:         &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING},
 			LabelSelector: map[string]string{namespaceLabel: system, containerLabel: name},
 		}})
 		for _, container := range list.GetContainers() {
-			if _, err := c.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: container.GetId(), Timeout: int64(grace.Seconds())}); err != nil {
+			if _, err := c.runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: container.GetId(), Timeout: int64(grace.Seconds())}); err != nil {
 				return err
 			}
 		}
@@ -136,11 +136,11 @@ func (s Socket) stop(ctx context.Context, name string, grace time.Duration) erro
 // that have exited too. The kubelet then starts a new one without backing off.
 func (s Socket) RemoveContainers(ctx context.Context, name string) error {
 	return s.call(ctx, "remove "+name, time.Minute, func(ctx context.Context, c client) error {
-		list, err := c.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
+		list, err := c.runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
 			LabelSelector: map[string]string{namespaceLabel: system, containerLabel: name},
 		}})
 		for _, container := range list.GetContainers() {
-			if _, err := c.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: container.GetId()}); err != nil {
+			if _, err := c.runtime.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: container.GetId()}); err != nil {
 				return err
 			}
 		}
@@ -154,9 +154,9 @@ func (s Socket) RemovePods(ctx context.Context) error {
 	errs := []error{err}
 	for _, id := range ids {
 		errs = append(errs, s.call(ctx, fmt.Sprintf("remove pod %.12s", id), askTimeout, func(ctx context.Context, c client) error {
-			_, err := c.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: id})
+			_, err := c.runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: id})
 			if err == nil {
-				_, err = c.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id})
+				_, err = c.runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id})
 			}
 			return err
 		}))

@@ -56,7 +56,7 @@ func Handler(find Finder) http.Handler {
 			w.Header().Set("Content-Type", m.MediaType)
 			w.Header().Set("Content-Length", strconv.Itoa(len(m.Content)))
 			w.Header().Set("Docker-Content-Digest", m.Digest)
-			// A runtime that has hung up tries again.
+			// A failed write means that the runtime hung up, and it will try again.
 			_, _ = w.Write(m.Content)
 		}
 	})

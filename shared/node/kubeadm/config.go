@@ -142,7 +142,7 @@ func New(model string, c spec.Cluster, m payload.Manifest, node string, address 
 	}
 	cluster.APIServer.ExtraArgs = []Arg{
 		{"enable-bootstrap-token-auth", "false"},
-		// Otherwise open watches keep a server that is told to stop up for a minute.
+		// Without this, open watches delay the API server's shutdown by a minute.
 		{"shutdown-send-retry-after", "true"},
 		// Masters sign the kubelets' serving certificates, so they can be verified.
 		{"kubelet-certificate-authority", PKIDir + "/ca.crt"},

@@ -30,9 +30,9 @@ type Job struct {
 	Given Files
 	// Patches are named as kubeadm wants them, like "etcd+merge.json".
 	Patches Files
-	// CertificateLife is that of what the job signs; if zero, kubeadm's own.
+	// CertificateLife is the life of the certificates that the job signs. Zero means kubeadm's default.
 	CertificateLife time.Duration
-	// Identity, if set, stands for the program and its configuration where a Stage
+	// Identity, if set, replaces the program and its configuration when a Stage
 	// compares jobs, so that only a change of it makes new keys.
 	Identity string
 }
@@ -42,7 +42,7 @@ type Job struct {
 func (j Job) Run(ctx context.Context) (files Files, err error) {
 	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
-	// The folder is in memory and only root's, since keys pass through it.
+	// The folder is in memory and readable only by root, since keys pass through it.
 	dir, err := os.MkdirTemp(host.RunDir, "kubeadm-")
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a staging folder: %w", err)
@@ -66,7 +66,7 @@ func (j Job) Run(ctx context.Context) (files Files, err error) {
 			cfg.Cluster.CertificatesDir = out
 			args = append(args, "--kubeconfig-dir", out)
 		case "kubelet-start":
-			// kubeadm takes a worker's CA certificate without its key for a broken master.
+			// Given a CA certificate without its key, as a worker has, kubeadm would fail as on a broken master.
 			cfg.Cluster.CertificatesDir = out
 			args = append(args, "--dry-run")
 		default:

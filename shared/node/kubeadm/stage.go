@@ -10,7 +10,7 @@ import (
 	"coven/shared/host"
 )
 
-// kept is how many outputs a stage stores: that in use, and the one before.
+// kept is how many outputs a stage stores: the one in use, and the one before it.
 const kept = 2
 
 // Stage keeps a job's output on disk. Keys differ on every run, so the stage is

@@ -57,7 +57,7 @@ type Identity struct {
 	FSID    string     `json:"fsid"`
 	OSDUUID string     `json:"osdUUID"`
 	Address netip.Addr `json:"address"`
-	// Keys are by the names of their users.
+	// Keys maps each user's name to its key.
 	Keys map[string]string `json:"keys"`
 }
 
@@ -69,7 +69,7 @@ type Cluster struct {
 
 const adminUser = "admin"
 
-// user is a Ceph user. Its keyring is in the folder home of the cluster's.
+// user is a Ceph user. Its keyring is in home, a subfolder of the cluster's folder.
 type user struct {
 	name, home   string
 	capabilities []setting

@@ -44,7 +44,7 @@ func (c Cluster) adminSection() section {
 }
 
 // Config is the daemons' configuration. It suits Ceph 16 to 19, each of which
-// passes over the settings that it does not know.
+// ignores the settings that it does not know.
 func (c Cluster) Config() []byte {
 	daemon := func(d Daemon, settings ...setting) section {
 		return section{string(d), append([]setting{
@@ -73,13 +73,13 @@ func (c Cluster) Config() []byte {
 			{"osd_pool_default_pg_num", "8"},
 			{"osd_pool_default_pg_autoscale_mode", "off"},
 			{"mon_pg_warn_max_object_skew", "0"},
-			// The disk is shared, and a small share of it may be ample.
+			// The disk is the machine's, so a low percentage of free space may still be plenty.
 			{"mon_data_avail_warn", "0"},
 			{"mon_data_avail_crit", "0"},
 			{"mgr_stats_period", "2"},
 		}},
 		daemon(Mon,
-			// A lone monitor has nobody to spare by gathering its changes.
+			// Batching changes only spares other monitors, and there are none.
 			setting{"paxos_propose_interval", "0.05"},
 			setting{"paxos_min_wait", "0.01"},
 			setting{"mon_tick_interval", "1"},
@@ -97,7 +97,7 @@ func (c Cluster) Config() []byte {
 			setting{"bluestore_cache_size", size(128 * mib)},
 			// A file on a busy disk is slow at times, and the warning would last a day.
 			setting{"bluestore_slow_ops_warn_threshold", "1000000"},
-			// The other scheduler first runs a benchmark.
+			// The default scheduler runs a benchmark before the OSD serves.
 			setting{"osd_op_queue", "wpq"},
 		),
 		daemon(Mgr,

@@ -28,7 +28,7 @@ type FileSystem struct {
 	Standbys int `json:"standby_count_wanted"`
 }
 
-// FileSystems lists them.
+// FileSystems lists Ceph's file systems.
 func (a Admin) FileSystems(ctx context.Context) ([]FileSystem, error) {
 	var dump struct{ FileSystems []struct{ MDSMap FileSystem } }
 	out, err := a.command(ctx, "fs", "dump")
@@ -45,7 +45,7 @@ func (a Admin) FileSystems(ctx context.Context) ([]FileSystem, error) {
 	return list, nil
 }
 
-// CreateFileSystem makes one with its pools. Each step may have been done before.
+// CreateFileSystem makes a file system with its pools. Each step is safe to repeat.
 func (a Admin) CreateFileSystem(ctx context.Context, name string) error {
 	meta, data := "cephfs."+name+".meta", "cephfs."+name+".data"
 	for _, args := range [][]string{{"osd", "pool", "create", meta}, {"osd", "pool", "create", data}, {"fs", "new", name, meta, data}} {

@@ -12,8 +12,8 @@ import (
 
 const socketTimeout = 10 * time.Second
 
-// Serving returns nil if the daemon does its work, and otherwise what it does
-// instead. It starts no process. The manager has no such state.
+// Serving returns nil if the daemon does its work, and otherwise an error with
+// its state. It starts no process. The manager has no such state.
 func (d Daemon) Serving(ctx context.Context) error {
 	command, want := "status", "active"
 	switch d {
@@ -54,7 +54,7 @@ func askState(ctx context.Context, socket, command string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// A daemon that is starting does not know the command yet, and says so in words.
+	// A daemon that is starting does not know the command yet, and answers with plain text.
 	var answer struct{ State string }
 	if json.Unmarshal(data, &answer) != nil || answer.State == "" {
 		return "starting", nil
