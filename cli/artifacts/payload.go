@@ -19,6 +19,30 @@ import (
 // logEvery keeps a long build to a readable number of lines in a pipe.
 const logEvery = 10 * time.Second
 
+// buildLog shows a build's progress.
+type buildLog struct {
+	progress progress.Reporter
+	step     string
+	shown    time.Time
+}
+
+func (l *buildLog) show(p build.Progress) {
+	if l.progress.Live() || p.Step != l.step || time.Since(l.shown) >= logEvery {
+		l.step, l.shown = p.Step, time.Now()
+		l.progress.Set("payload", p.String())
+	}
+}
+
+// Part returns a payload that has an add-on's images, from the cache or else built.
+func (s Store) Part(ctx context.Context, a addon.Addon, arch string, progress progress.Reporter) (*payload.Payload, error) {
+	lines := buildLog{progress: progress}
+	p, err := build.Part(ctx, build.Options{Cache: s.Cache, Variant: build.Variant{Arch: arch}, Progress: lines.show}, a)
+	if err == nil && lines.step != "" {
+		progress.Set("payload", "built "+a.Name)
+	}
+	return p, err
+}
+
 // BuildPayload returns a payload of this Coven's pins: the one that comes with a
 // release if that is v, and otherwise one that is built if need be.
 func (s Store) BuildPayload(ctx context.Context, v build.Variant, progress progress.Reporter) (*payload.Payload, error) {
@@ -33,22 +57,18 @@ func (s Store) BuildPayloadFrom(ctx context.Context, origin build.Origin, v buil
 			return p, err
 		}
 	}
-	var step string
-	var shown time.Time
+	lines := buildLog{progress: progress}
 	p, err := build.Build(ctx, build.Options{Cache: s.Cache, Variant: v, Origin: origin, Progress: func(p build.Progress) {
-		if step == "" && pinned {
+		if lines.step == "" && pinned {
 			if published(v) {
 				progress.Note("WARNING " + s.noRelease().Error())
 			}
 			progress.Note(fmt.Sprintf("Building the payload from source, once. With empty Go caches that takes up to %d minutes on %d cores; it resumes if interrupted.",
 				build.Estimate().Round(time.Minute)/time.Minute, runtime.GOMAXPROCS(0)))
 		}
-		if progress.Live() || p.Step != step || time.Since(shown) >= logEvery {
-			step, shown = p.Step, time.Now()
-			progress.Set("payload", p.String())
-		}
+		lines.show(p)
 	}})
-	if err == nil && step != "" {
+	if err == nil && lines.step != "" {
 		progress.Set("payload", "built Kubernetes "+p.Kubernetes)
 	}
 	if err != nil && pinned && ctx.Err() == nil {

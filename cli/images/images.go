@@ -24,13 +24,22 @@ import (
 // Load puts an image archive in the spec, so that every node, present and
 // future, imports and pins it. It returns the names of its images.
 func Load(ctx context.Context, m *model.Model, path string, progress progress.Reporter) ([]string, error) {
+	loaded, err := Upload(ctx, m, path, progress)
+	if err == nil {
+		_, err = m.Propose(ctx, ledger.Proposal{Load: &loaded})
+	}
+	return loaded.Names, err
+}
+
+// Upload sends an image archive to a master, and returns its entry for the spec.
+func Upload(ctx context.Context, m *model.Model, path string, progress progress.Reporter) (none spec.Image, err error) {
 	sum, size, err := measureArchive(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the archive %s: %w", path, err)
+		return none, fmt.Errorf("cannot read the archive %s: %w", path, err)
 	}
 	o, err := m.Observe(ctx)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	// One master is enough: nodes fetch the archive from each other.
 	names, err := api.AskMasters(o.View, func(master api.Peer) (names []string, err error) {
@@ -42,10 +51,9 @@ func Load(ctx context.Context, m *model.Model, path string, progress progress.Re
 		return names, err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("cannot load %s: %w", path, err)
+		return none, fmt.Errorf("cannot load %s: %w", path, err)
 	}
-	_, err = m.Propose(ctx, ledger.Proposal{Load: &spec.Image{SHA256: sum, Names: names}})
-	return names, err
+	return spec.Image{SHA256: sum, Names: names}, nil
 }
 
 // readArchive calls use with the uncompressed content of an image archive.

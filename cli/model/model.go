@@ -155,17 +155,22 @@ func (m *Model) Init(s State, signed ledger.Signed) error {
 // Ledger is the newest ledger that the folder or a call has shown.
 func (m *Model) Ledger() ledger.Ledger { return m.Store.Ledger() }
 
-// Payload returns the payload that the model runs.
-func (m *Model) Payload(ctx context.Context, progress progress.Reporter) (*payload.Payload, error) {
+// FindPayload returns the payload that the model runs, if it is on this host.
+func (m *Model) FindPayload() (*payload.Payload, bool) {
 	want := m.Ledger().Spec.Payload
 	if p, err := payload.Open(m.State.Payload); err == nil && p.ID == want {
-		return p, nil
+		return p, true
 	}
-	if p, ok := build.Find(m.Artifacts.Cache, want); ok {
+	return build.Find(m.Artifacts.Cache, want)
+}
+
+// Payload returns the payload that the model runs, and builds it if need be.
+func (m *Model) Payload(ctx context.Context, progress progress.Reporter) (*payload.Payload, error) {
+	if p, found := m.FindPayload(); found {
 		return p, nil
 	}
 	p, err := m.Artifacts.BuildPayload(ctx, artifacts.VariantFor(m.Ledger().Spec), progress)
-	if err == nil && p.ID != want {
+	if err == nil && p.ID != m.Ledger().Spec.Payload {
 		err = fmt.Errorf("the payload of model %s is gone from %s, and this Coven builds another by default; "+
 			"put it back, or run \"coven payload build\" with the --kubernetes and --with that made it", m.Name, m.State.Payload)
 	}

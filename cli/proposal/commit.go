@@ -32,6 +32,9 @@ func Commit(ctx context.Context, m *model.Model, p ledger.Proposal, progress pro
 			return err
 		}
 	}
+	if p, err = loadParts(ctx, m, p, next.Spec, progress); err != nil {
+		return err
+	}
 	_, err = m.Propose(ctx, p)
 	return err
 }

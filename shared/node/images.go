@@ -72,6 +72,9 @@ func (im *Images) importCurrent(ctx context.Context, p *phase.Pass) error {
 var apiServerImages = []string{"images/pause.tar", "images/etcd.tar", "images/kube-apiserver.tar"}
 
 func (r containerRuntime) importImages(ctx context.Context, p *phase.Pass, checked *recheck, archives []archive) error {
+	// A loaded part may have the name of a payload's image. Importing both would have each replace the other.
+	loaded := p.View.Spec.ImageNames()
+	archives = slices.DeleteFunc(archives, func(a archive) bool { return slices.Contains(loaded, a.Names[0]) })
 	return checked.every(imageRecheck, fmt.Sprint(archives), func() error {
 		can, err := r.canImport(ctx)
 		if err != nil {

@@ -7,10 +7,12 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"coven/shared/host"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
 	h "coven/test/harness"
@@ -88,6 +90,67 @@ func TestMetrics(t *testing.T) {
 	h.Step(t, "kubectl top answers", m, topAnswers)
 	h.Step(t, "viewers may read, and others not", m, onlyViewersRead)
 	h.Step(t, "an autoscaler scales", m, autoscalerScales)
+}
+
+func TestAPartIsAddedToARunningCluster(t *testing.T) {
+	h.Built(t, build.Variant{With: []string{"metrics-server"}})
+	m := h.New(t)
+	m.Run(t, "deploy", h.File(t, "plain.yaml", strings.Replace(bundle, "options: {enable-metrics: true}", "", 1)), "--payload", h.Payload.Dir, "--timeout", "5m")
+	m.Apply(t, workload)
+	m.Kubectl(t, "rollout", "status", "deployment/web", "--timeout=2m")
+
+	h.Step(t, "the option adds the part and restarts nothing", m, addsThePart)
+	h.Step(t, "a replica serves on the master too", m, runsOnBothNodes)
+	h.Step(t, "kubectl top answers", m, topAnswers)
+	h.Step(t, "a failed add-on goes back alone", m, goesBackAlone)
+	h.Step(t, "a redeploy loads the part again", m, redeploys)
+}
+
+const partImage = "localhost/coven/metrics-server:v0.8.1"
+
+// otherPods lists every pod but metrics-server's, with its containers.
+func otherPods(t *testing.T, m *h.Model) string {
+	return m.Kubectl(t, "get", "pods", "-A", "-l", "k8s-app!=metrics-server", "-o",
+		`jsonpath={range .items[*]}{.metadata.name} {.status.containerStatuses[*].containerID}{"\n"}{end}`)
+}
+
+func addsThePart(t *testing.T, m *h.Model) {
+	services := func() string {
+		const script = "systemctl show -p InvocationID kubelet containerd; ls " + host.PayloadsDir
+		return m.Sh(t, "master/0", script) + m.Sh(t, "worker/0", script)
+	}
+	pods, running := otherPods(t, m), services()
+	h.Contains(t, m.Run(t, "config", "master", "enable-metrics=true", "--dry-run"), "add image "+partImage, "Deployment kube-system/metrics-server")
+	m.Run(t, "config", "master", "enable-metrics=true")
+	h.Equal(t, "the other pods", otherPods(t, m), pods)
+	h.Equal(t, "the services and the payloads", services(), running)
+	h.Contains(t, m.Fail(t, 1, "unload-image", partImage, "--no-prompt"), "an add-on runs that image")
+}
+
+func goesBackAlone(t *testing.T, m *h.Model) {
+	patches := h.File(t, "patches.yaml", `{kind: ConfigMap, name: coredns, merge: {data: {Corefile: ".:53 {\n  nosuchplugin\n}\n"}}}
+---
+{kind: Deployment, name: metrics-server, merge: {spec: {template: {metadata: {annotations: {tried: kept}}}}}}`)
+	h.Contains(t, m.Fail(t, 1, "config", "master", "addon-patches=@"+patches), "only coredns went back", "nosuchplugin")
+	annotation := func() string {
+		return m.Kubectl(t, "-n", "kube-system", "get", "deployment", "metrics-server", "-o", "jsonpath={.spec.template.metadata.annotations.tried}")
+	}
+	m.Kubectl(t, "-n", "kube-system", "rollout", "status", "deployment/coredns", "--timeout=2m")
+	m.Kubectl(t, "-n", "kube-system", "rollout", "status", "deployment/metrics-server", "--timeout=3m")
+	h.Throughout(t, 10*time.Second, func() error { return h.Is("the patch of metrics-server", annotation(), "kept") })
+	if live := m.Kubectl(t, "-n", "kube-system", "get", "configmap", "coredns", "-o", "jsonpath={.data}"); strings.Contains(live, "nosuchplugin") {
+		t.Errorf("the Corefile stays: %s", live)
+	}
+	m.Run(t, "rollback", "--no-prompt")
+	h.Equal(t, "the patch of metrics-server after a rollback", annotation(), "")
+}
+
+func redeploys(t *testing.T, m *h.Model) {
+	m.Run(t, "config", "master", "enable-metrics=false", "--no-prompt")
+	h.Contains(t, m.Fail(t, 1, "kubectl", "--", "-n", "kube-system", "get", "deployment", "metrics-server"), "NotFound")
+	m.Run(t, "unload-image", partImage, "--no-prompt")
+	m.Run(t, "deploy", h.File(t, "metrics.yaml", bundle), "--payload", h.Payload.Dir, "--timeout", "5m")
+	runsOnBothNodes(t, m)
 }
 
 func runsOnBothNodes(t *testing.T, m *h.Model) {

@@ -96,7 +96,16 @@ func Part(ctx context.Context, opts Options, a declared.Addon) (*payload.Payload
 	if err != nil {
 		return nil, err
 	}
-	r.outputs = slices.DeleteFunc(r.outputs, func(o output) bool { return !slices.Contains(names, o.File.Image) })
+	p, err := r.onlyImages(ctx, opts, names)
+	if err != nil {
+		return nil, fmt.Errorf("cannot build %s: %w", a.Name, err)
+	}
+	return p, nil
+}
+
+// onlyImages finds or builds the recipe's images of those names.
+func (r recipe) onlyImages(ctx context.Context, opts Options, names []string) (*payload.Payload, error) {
+	r.outputs = slices.DeleteFunc(slices.Clone(r.outputs), func(o output) bool { return !slices.Contains(names, o.File.Image) })
 	if p, ok := findPayload(opts.Cache, func(p *payload.Payload) bool {
 		return p.Arch == r.manifest.Arch && !slices.ContainsFunc(r.outputs, func(o output) bool {
 			f, _ := p.File(o.File.Path)
@@ -105,9 +114,5 @@ func Part(ctx context.Context, opts Options, a declared.Addon) (*payload.Payload
 	}); ok {
 		return p, nil
 	}
-	p, err := r.build(ctx, opts)
-	if err != nil {
-		return nil, fmt.Errorf("cannot build %s: %w", a.Name, err)
-	}
-	return p, nil
+	return r.build(ctx, opts)
 }
