@@ -26,7 +26,7 @@ func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
 	}
 	cert, err := pki.Parse(old.Certificate)
 	works := err == nil && time.Now().Before(cert.NotAfter)
-	if works && !pki.Due(cert, time.Now()) {
+	if works && !pki.RenewalDue(cert, time.Now()) {
 		return old, nil
 	}
 	o, err := m.Observe(ctx)

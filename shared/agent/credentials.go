@@ -76,7 +76,7 @@ func (c *Credentials) Renew(ctx context.Context, p *phase.Pass, purpose api.Purp
 	cert, err := pki.Parse(old.Certificate)
 	works := err == nil && time.Now().Before(cert.NotAfter) && !pki.Premature(cert, time.Now()) &&
 		(purpose != api.KubeletServing || cert.VerifyHostname(p.Self.Address.String()) == nil)
-	if works && stored.Series == p.Series() && (c.isNode || !pki.Due(cert, time.Now())) {
+	if works && stored.Series == p.Series() && (c.isNode || !pki.RenewalDue(cert, time.Now())) {
 		c.Track(p, string(purpose), cert)
 		return old, nil
 	}
@@ -92,7 +92,7 @@ func (c *Credentials) Renew(ctx context.Context, p *phase.Pass, purpose api.Purp
 		defer cancel()
 	}
 	fresh, err := sign.NewCredential(ctx, purpose)
-	if signed, bad := pki.Parse(fresh.Certificate); bad == nil && (pki.Premature(signed, time.Now()) || pki.Due(signed, time.Now())) {
+	if signed, bad := pki.Parse(fresh.Certificate); bad == nil && (pki.Premature(signed, time.Now()) || pki.RenewalDue(signed, time.Now())) {
 		return old, phase.Blocked("this machine's clock is far from the masters'; set the clocks")
 	}
 	switch {

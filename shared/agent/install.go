@@ -145,7 +145,7 @@ func (p *program) uninstallCommand() *cobra.Command {
 			if err := p.leave(ctx, printChange(cmd)); err != nil {
 				return err
 			}
-			next, former := host.Spares(u.Role.Agent())
+			next, former := host.ReplacementPaths(u.Role.Agent())
 			if err := errors.Join(os.RemoveAll(next), os.RemoveAll(former), os.RemoveAll(host.Bin(u.Role.Agent()))); err != nil {
 				return fmt.Errorf("cannot remove the agent: %w", err)
 			}

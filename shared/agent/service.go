@@ -80,7 +80,7 @@ func (ss *Services) Ensure(ctx context.Context, p *phase.Pass, s host.Service, i
 	case state.Active == "active" || p.Planning:
 		return nil
 	case state.Sub == "auto-restart":
-		return fmt.Errorf("%s exited, and systemd is starting it again: %s", s.Name, host.LastWords(ctx, s.Name))
+		return fmt.Errorf("%s exited, and systemd is starting it again: %s", s.Name, host.LastLogLine(ctx, s.Name))
 	case state.Active == "activating" || state.Active == "deactivating":
 		return phase.Waiting("%s is %s", s.Name, state.Active)
 	}

@@ -37,5 +37,5 @@ func (m *MessageRedactor) Text(message string) string {
 	return m.redactor.Text(message)
 }
 
-// Quote returns a program's own words without any secret that the machine holds, however short.
-func Quote(words string) string { return Machine{Root: "/"}.Redactor().Text(words) }
+// RedactOutput returns a program's output without any secret that the machine holds, however short.
+func RedactOutput(words string) string { return Machine{Root: "/"}.Redactor().Text(words) }

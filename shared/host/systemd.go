@@ -117,7 +117,7 @@ func (s *Systemd) job(ctx context.Context, verb, name string, queue jobFunc) err
 	select {
 	case result := <-done:
 		if result != "done" {
-			return fmt.Errorf("cannot %s %s: %s: %s", verb, name, result, LastWords(ctx, name))
+			return fmt.Errorf("cannot %s %s: %s: %s", verb, name, result, LastLogLine(ctx, name))
 		}
 		return nil
 	case <-ctx.Done():
@@ -125,8 +125,8 @@ func (s *Systemd) job(ctx context.Context, verb, name string, queue jobFunc) err
 	}
 }
 
-// LastWords returns the last line that a unit's own processes logged.
-func LastWords(ctx context.Context, name string) string {
+// LastLogLine returns the last line that a unit's own processes logged.
+func LastLogLine(ctx context.Context, name string) string {
 	out, err := Output(Command(ctx, "journalctl", "--boot", "--lines=1", "--output=cat", "_SYSTEMD_UNIT="+name))
 	if err != nil || out == "" {
 		return "see journalctl -u " + name

@@ -94,7 +94,7 @@ var script string
 
 // step runs one step of program.sh.
 func (m Machine) step(ctx context.Context, stdin io.Reader, step string, p Program, args ...string) (string, error) {
-	next, former := host.Spares(p.Name)
+	next, former := host.ReplacementPaths(p.Name)
 	out, err := m.Run(ctx, stdin, append([]string{"sh", "-ec", script, "sh", step, host.Bin(p.Name), next, former}, args...)...)
 	return strings.TrimSpace(string(out)), err
 }

@@ -67,7 +67,7 @@ func (pf *Preflight) Checks(c api.PreflightRequest) []preflight.Check {
 	cluster, ownRuntime := c.Spec.Cluster(), c.Spec.CRISocket(c.App) == ""
 	owns := func(unit string) func() bool { return func() bool { return host.OwnsUnit(unit) } }
 	checks := []preflight.Check{
-		preflight.Rooms(rooms(c, evictionThresholds(pf.Facts(), c.Spec.Kubelet(c.App)), host.Exists(host.Bin("kubelet")))...),
+		preflight.DiskSpaces(rooms(c, evictionThresholds(pf.Facts(), c.Spec.Kubelet(c.App)), host.Exists(host.Bin("kubelet")))...),
 		preflight.Cgroups(),
 		preflight.KernelVersion(),
 		preflight.NodeName(c.Node),
@@ -156,12 +156,12 @@ func evictionThresholds(f Facts, o spec.Kubelet) map[string]string {
 
 // rooms lists what the node needs of its disks. Once installing has begun, it uses
 // up the free space that was required for it, so only the kubelet's thresholds still count.
-func rooms(c api.PreflightRequest, evict map[string]string, installing bool) []preflight.Room {
+func rooms(c api.PreflightRequest, evict map[string]string, installing bool) []preflight.DiskSpace {
 	const least, images = 2 << 30, 1 << 30
-	pods := preflight.Room{Dir: kubeletDir, Evict: evict["nodefs.available"], EvictInodes: evict["nodefs.inodesFree"], Copy: c.Copy, CopyDir: host.Root}
-	runtime := preflight.Room{Dir: containerdRoot, Evict: evict["imagefs.available"], EvictInodes: evict["imagefs.inodesFree"], Copy: c.Copy, CopyDir: host.Root}
+	pods := preflight.DiskSpace{Dir: kubeletDir, Evict: evict["nodefs.available"], EvictInodes: evict["nodefs.inodesFree"], Copy: c.Copy, CopyDir: host.Root}
+	runtime := preflight.DiskSpace{Dir: containerdRoot, Evict: evict["imagefs.available"], EvictInodes: evict["imagefs.inodesFree"], Copy: c.Copy, CopyDir: host.Root}
 	if !installing {
 		runtime.Least, runtime.Growth = least, images
 	}
-	return []preflight.Room{runtime, pods}
+	return []preflight.DiskSpace{runtime, pods}
 }

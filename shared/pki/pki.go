@@ -52,19 +52,19 @@ func Parse(text string) (*x509.Certificate, error) {
 // Backdate is how long before its creation a certificate becomes valid, to allow for clock skew. kubeadm uses the same.
 const Backdate = 5 * time.Minute
 
-// Spent is the share of a certificate's life that has passed.
-func Spent(cert *x509.Certificate, now time.Time) float64 {
+// LifeUsed is the fraction of a certificate's lifetime that has passed.
+func LifeUsed(cert *x509.Certificate, now time.Time) float64 {
 	made := cert.NotBefore.Add(Backdate)
 	return float64(now.Sub(made)) / float64(max(cert.NotAfter.Sub(made), 1))
 }
 
-// Due reports whether two thirds of a certificate's life have passed.
-func Due(cert *x509.Certificate, now time.Time) bool { return Spent(cert, now) > 2.0/3 }
+// RenewalDue reports whether two thirds of a certificate's lifetime have passed.
+func RenewalDue(cert *x509.Certificate, now time.Time) bool { return LifeUsed(cert, now) > 2.0/3 }
 
 // NearExpiry reports whether a certificate is overdue for renewal: past 80% of its life, or 90% for a CA, which is
 // not renewed.
 func NearExpiry(cert *x509.Certificate, now time.Time) bool {
-	return Spent(cert, now) > 0.9 || !cert.IsCA && Spent(cert, now) > 0.8
+	return LifeUsed(cert, now) > 0.9 || !cert.IsCA && LifeUsed(cert, now) > 0.8
 }
 
 // Premature reports whether a certificate is not valid for another hour or more, which means that the signer's
@@ -73,8 +73,8 @@ func Premature(cert *x509.Certificate, now time.Time) bool {
 	return cert.NotBefore.Sub(now) > time.Hour
 }
 
-// Trust is the TLS configuration of an anonymous client of the API servers.
-func Trust(ca string) (*tls.Config, error) {
+// AnonymousTLS is the TLS configuration of a client of the API servers that presents no certificate.
+func AnonymousTLS(ca string) (*tls.Config, error) {
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM([]byte(ca)) {
 		return nil, errors.New("cannot read the CA certificate")
@@ -84,7 +84,7 @@ func Trust(ca string) (*tls.Config, error) {
 
 // TLS is the configuration of a client of the API servers that presents c.
 func (c Credential) TLS() (*tls.Config, error) {
-	config, err := Trust(c.CA)
+	config, err := AnonymousTLS(c.CA)
 	if err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func TestDue(t *testing.T) {
 	day := func(n int) time.Time { return time.Date(2030, 1, 1+n, 0, 0, 0, 0, time.UTC) }
 	cert := &x509.Certificate{NotBefore: day(0), NotAfter: day(300)}
 	for n, want := range map[int]bool{-1: false, 0: false, 199: false, 201: true, 400: true} {
-		if got := Due(cert, day(n)); got != want {
+		if got := RenewalDue(cert, day(n)); got != want {
 			t.Errorf("day %d: got %v", n, got)
 		}
 	}

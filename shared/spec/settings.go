@@ -151,9 +151,6 @@ func (s Spec) HoldsChanges() bool { return s.Master().Settings().HoldChanges }
 // ExternalCloud reports whether a cloud controller manager initializes the nodes.
 func (s Spec) ExternalCloud() bool { return s.Master().Settings().ExternalCloud }
 
-// HostNft reports whether kube-proxy runs each machine's own nft.
-func (s Spec) HostNft() bool { return s.Master().Settings().HostNft }
-
 // AllowsPublicAddresses reports whether a new node may have a public address.
 func (s Spec) AllowsPublicAddresses() bool { return s.Master().Settings().AllowPublicAddresses }
 

@@ -13,10 +13,10 @@ import (
 	"testing"
 	"time"
 
-	"coven/cli/provider/local"
 	"coven/shared/payload/build"
 	h "coven/test/harness"
 	"coven/test/juju"
+	"coven/test/sandbox"
 )
 
 const patience = 8 * time.Minute
@@ -37,7 +37,7 @@ func newModel(t *testing.T, version string, seed uint64) model {
 	}
 	cache, err := build.DefaultCache()
 	h.Must(t, err)
-	image, err := local.CachedImage(cache)
+	image, err := sandbox.MachineImage(cache)
 	h.Must(t, err)
 	return model{juju.New(t, juju.Config{
 		Version: version, Seed: seed, Image: image, Runc: h.Payload.Path("bin/runc"),

@@ -16,7 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"coven/cli/provider/local"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
 	"coven/test/sandbox"
@@ -60,7 +59,7 @@ func findParts() (err error) {
 	if Payload, built = (build.Variant{}).Cached(cache); !built {
 		return fmt.Errorf("%s holds no payload", cache)
 	}
-	_, err = local.CachedImage(cache)
+	_, err = sandbox.MachineImage(cache)
 	return err
 }
 

@@ -86,7 +86,7 @@ func (m *Model) Machines() *local.Provider {
 // number must be far above those that the model gives out.
 func (m *Model) NewMachine(t *testing.T, id, hostname string) provider.Machine {
 	t.Helper()
-	machine, err := m.Machines().Create(t.Context(), provider.Request{ID: id, Hostname: hostname})
+	machine, err := m.Machines().Create(t.Context(), provider.Request{ID: id, Hostname: hostname}, local.Preload{})
 	Must(t, err)
 	return machine
 }

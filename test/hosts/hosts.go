@@ -12,6 +12,7 @@ import (
 	"coven/cli/provider"
 	"coven/cli/provider/local"
 	"coven/shared/payload/build"
+	"coven/test/sandbox"
 )
 
 // User logs in to every host, and has sudo.
@@ -41,7 +42,7 @@ func (r Rack) Prepare(ctx context.Context, runc string) error {
 	if err != nil {
 		return err
 	}
-	image, err := local.CachedImage(cache)
+	image, err := sandbox.MachineImage(cache)
 	if err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ systemctl enable --quiet --now ssh`
 
 // Add boots a host that lets a key in.
 func (r Rack) Add(ctx context.Context, id, hostname, authorizedKey string) (h Host, err error) {
-	if h.Machine, err = r.Create(ctx, provider.Request{ID: id, Hostname: hostname}); err != nil {
+	if h.Machine, err = r.Create(ctx, provider.Request{ID: id, Hostname: hostname}, local.Preload{}); err != nil {
 		return h, err
 	}
 	if _, err := r.Sh(ctx, id, setUp, User, authorizedKey); err != nil {

@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"coven/cli/provider/local"
 	"coven/shared/payload/build"
 	"coven/test/juju"
 	"coven/test/juju/charmtest"
@@ -42,7 +41,7 @@ func findInputs() error {
 		return fmt.Errorf("cannot find the payload in %s; run \"coven payload build\"", cache)
 	}
 	config.Runc = payload.Path("bin/runc")
-	config.Image, err = local.CachedImage(cache)
+	config.Image, err = sandbox.MachineImage(cache)
 	return err
 }
 

@@ -45,7 +45,7 @@ func (m *machines) provision(ctx context.Context, req provider.Request) (model.L
 	ctx, cancel := context.WithTimeout(ctx, machineTimeout)
 	defer cancel()
 	id := req.ID
-	made, err := m.local.Create(ctx, req)
+	made, err := m.local.Create(ctx, req, local.Preload{})
 	if err != nil {
 		return model.Link{}, err
 	}

@@ -102,12 +102,12 @@ func TestFailedCreate(t *testing.T) {
 	must(t, os.WriteFile(broken, []byte("#!/bin/sh\necho out of order >&2; exit 1\n"), 0o700))
 	must(t, m.Prepare(t.Context(), local.Setup{Image: setup.Image, Runc: broken}))
 	request := provider.Request{ID: "0", Hostname: "node"}
-	_, err := m.Create(t.Context(), request)
+	_, err := m.Create(t.Context(), request, local.Preload{})
 	wantError(t, err, "out of order")
 	if listed, err := m.Machines(t.Context()); err != nil || len(listed) > 0 {
 		t.Errorf("after a failed Create, listed %v, %v", listed, err)
 	}
 	must(t, m.Prepare(t.Context(), setup))
-	_, err = m.Create(t.Context(), request)
+	_, err = m.Create(t.Context(), request, local.Preload{})
 	must(t, err)
 }

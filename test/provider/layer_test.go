@@ -22,7 +22,7 @@ func TestAMachineChangesALayerForItselfAlone(t *testing.T) {
 		{From: theirs, To: "/opt/theirs", Link: true},
 	}}}
 	for _, id := range []string{"0", "1"} {
-		_, err := m.CreateWith(t.Context(), provider.Request{ID: id, Hostname: "node-" + id}, preload)
+		_, err := m.Create(t.Context(), provider.Request{ID: id, Hostname: "node-" + id}, preload)
 		must(t, err)
 	}
 	m.sh(t, "0", "cd /opt/shared; ln linked alias; chmod 700 alias; printf ' and more' >>alias; rm copied")
@@ -38,6 +38,6 @@ func TestAMachineChangesALayerForItselfAlone(t *testing.T) {
 	}
 
 	preload.Layer.Name = "../base"
-	_, err = m.CreateWith(t.Context(), provider.Request{ID: "2", Hostname: "node-2"}, preload)
+	_, err = m.Create(t.Context(), provider.Request{ID: "2", Hostname: "node-2"}, preload)
 	wantError(t, err, "is not a layer's name")
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"coven/cli/provider"
+	"coven/cli/provider/local"
 )
 
 func TestMachines(t *testing.T) {
@@ -48,7 +49,7 @@ func testBoot(t *testing.T, m *model) {
 	}
 	m.expect(t, "0", "findmnt -no PROPAGATION /", "shared")
 	m.sh(t, "0", `test -c /dev/kmsg -a -c /dev/fuse -a -d /lib/modules; test "$(stat -fc %T /var)" != overlayfs; apt-get check`)
-	_, err = m.Create(t.Context(), provider.Request{ID: "0", Hostname: "again"})
+	_, err = m.Create(t.Context(), provider.Request{ID: "0", Hostname: "again"}, local.Preload{})
 	wantError(t, err, "already exists")
 }
 
@@ -159,13 +160,13 @@ func testPower(t *testing.T, m *model) {
 
 func testRemove(t *testing.T, m *model) {
 	const id = "123456789012345678901234567890"
-	first, err := m.Create(t.Context(), provider.Request{ID: id, Hostname: "long"})
+	first, err := m.Create(t.Context(), provider.Request{ID: id, Hostname: "long"}, local.Preload{})
 	must(t, err)
 	m.sh(t, id, "touch /var/old")
 	for range 2 {
 		must(t, m.Remove(t.Context(), id))
 	}
-	second, err := m.Create(t.Context(), provider.Request{ID: id, Hostname: "long"})
+	second, err := m.Create(t.Context(), provider.Request{ID: id, Hostname: "long"}, local.Preload{})
 	must(t, err)
 	m.sh(t, id, "test ! -e /var/old")
 	if second.Address == first.Address {

@@ -57,7 +57,7 @@ func findInputs() error {
 	if err != nil {
 		return err
 	}
-	if setup.Image, err = local.CachedImage(cache); err != nil {
+	if setup.Image, err = sandbox.MachineImage(cache); err != nil {
 		return err
 	}
 	payload, ok := (build.Variant{}).Cached(cache)
@@ -102,7 +102,7 @@ func createAll(ctx context.Context, p *local.Provider, n int) ([]provider.Machin
 	var group errgroup.Group
 	for i := range machines {
 		group.Go(func() (err error) {
-			machines[i], err = p.Create(ctx, provider.Request{ID: fmt.Sprint(i), Hostname: fmt.Sprint("node-", i)})
+			machines[i], err = p.Create(ctx, provider.Request{ID: fmt.Sprint(i), Hostname: fmt.Sprint("node-", i)}, local.Preload{})
 			return err
 		})
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"coven/cli/provider"
+	"coven/cli/provider/local"
 )
 
 // installDemo fails if apt so much as tries a mirror.
@@ -38,7 +39,7 @@ func TestOfferedPackages(t *testing.T) {
 	m.expect(t, "0", installDemo, "installed")
 	m.expect(t, "0", "touch /srv/packages/x 2>/dev/null || echo read-only", "read-only")
 
-	_, err := m.Create(t.Context(), provider.Request{ID: "1", Hostname: "later"})
+	_, err := m.Create(t.Context(), provider.Request{ID: "1", Hostname: "later"}, local.Preload{})
 	must(t, errors.Join(err, m.Act(t.Context(), "1", provider.Kill), m.Act(t.Context(), "1", provider.Start)))
 	m.expect(t, "1", installDemo, "installed")
 }

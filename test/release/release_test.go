@@ -17,9 +17,9 @@ import (
 	"testing"
 	"time"
 
-	"coven/cli/provider/local"
 	"coven/shared/payload/build"
 	h "coven/test/harness"
+	"coven/test/sandbox"
 )
 
 func TestMain(m *testing.M) { h.Main(m) }
@@ -87,7 +87,7 @@ func cacheWithoutPayload(t *testing.T) string {
 	t.Helper()
 	usual, err := build.DefaultCache()
 	h.Must(t, err)
-	image, err := local.CachedImage(usual)
+	image, err := sandbox.MachineImage(usual)
 	h.Must(t, err)
 	cache := t.TempDir()
 	link := filepath.Join(cache, strings.TrimPrefix(image, usual))

@@ -35,7 +35,7 @@ func twoLocalMachines(t *testing.T, run func(stdin io.Reader, args ...string) (s
 	t.Helper()
 	cache, err := build.DefaultCache()
 	h.Must(t, err)
-	image, err := local.CachedImage(cache)
+	image, err := sandbox.MachineImage(cache)
 	h.Must(t, err)
 	self, err := os.Executable()
 	h.Must(t, err)
@@ -116,7 +116,7 @@ func (n *nest) exercise(ctx context.Context, setup local.Setup) error {
 }
 
 func (n *nest) create(ctx context.Context, i int) (err error) {
-	n.machines[i], err = n.Create(ctx, provider.Request{ID: fmt.Sprint(i), Hostname: fmt.Sprint("nested-", i)})
+	n.machines[i], err = n.Create(ctx, provider.Request{ID: fmt.Sprint(i), Hostname: fmt.Sprint("nested-", i)}, local.Preload{})
 	return err
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -51,16 +50,6 @@ var imageRecipe = []string{
 func BuildImage(ctx context.Context, cache string, progress func(string)) (string, error) {
 	path, err := buildImage(ctx, cache, progress)
 	return path, wrap("build the machine image", err)
-}
-
-// CachedImage returns the path of the machine image, or an error if BuildImage
-// has not made it yet.
-func CachedImage(cache string) (string, error) {
-	_, path, err := imagePath(cache)
-	if err == nil && !exists(path) {
-		err = fmt.Errorf("%s is missing; \"make up\" or \"coven deploy\" builds it", path)
-	}
-	return path, wrap("find the machine image", err)
 }
 
 // imagePath names the image after its inputs. Mirrors are not among them, since

@@ -89,11 +89,6 @@ func (p *Provider) Tag() (string, error) {
 	return m.Tag, nil
 }
 
-// Create starts a new machine and returns once its systemd takes commands.
-func (p *Provider) Create(ctx context.Context, req provider.Request) (provider.Machine, error) {
-	return p.CreateWith(ctx, req, Preload{})
-}
-
 // Preload is what a machine has beyond the image.
 type Preload struct {
 	Layer Layer `json:"layer,omitzero"`
@@ -101,8 +96,8 @@ type Preload struct {
 	Favoured bool `json:"favoured,omitzero"`
 }
 
-// CreateWith is Create for a machine with a preload.
-func (p *Provider) CreateWith(ctx context.Context, req provider.Request, preload Preload) (provider.Machine, error) {
+// Create starts a new machine and returns once its systemd takes commands.
+func (p *Provider) Create(ctx context.Context, req provider.Request, preload Preload) (provider.Machine, error) {
 	made, err := p.create(ctx, req, preload)
 	return made, wrap("create machine "+req.ID, err)
 }

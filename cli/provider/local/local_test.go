@@ -23,7 +23,7 @@ func TestUnpreparedModel(t *testing.T) {
 		{ID: "../0", Hostname: "a"}: "not a number",
 		{ID: "0", Hostname: "a\nb"}: "not a hostname",
 	} {
-		_, err = p.Create(ctx, req)
+		_, err = p.Create(ctx, req, Preload{})
 		wantError(t, err, want)
 	}
 	wantError(t, p.Act(ctx, "4", provider.Start), "cannot start machine 4: the model has no such machine")

@@ -24,7 +24,7 @@ const apiReadyTimeout = 30 * time.Second
 // connect picks an API server that is ready. An e2e unit is no node, and has no
 // local proxy.
 func connect(ctx context.Context, v relation.View, c pki.Credential) (*rest.Config, error) {
-	trust, err := pki.Trust(c.CA)
+	trust, err := pki.AnonymousTLS(c.CA)
 	if err != nil {
 		return nil, err
 	}

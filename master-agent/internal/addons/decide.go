@@ -96,7 +96,7 @@ func Judge(v relation.View, leader ledger.Unit, outcomes []Outcome, lost func(le
 func describeFailure(failed []Outcome, allGoBack bool) string {
 	var names, causes []string
 	for _, o := range failed {
-		names, causes = append(names, o.Addon), append(causes, fmt.Sprintf("%s failed: %.600s", o.Addon, dump.Quote(o.Err.Error())))
+		names, causes = append(names, o.Addon), append(causes, fmt.Sprintf("%s failed: %.600s", o.Addon, dump.RedactOutput(o.Err.Error())))
 	}
 	if allGoBack {
 		return "the add-ons went back to their last good state, since " + strings.Join(causes, "; and ")

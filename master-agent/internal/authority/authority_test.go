@@ -59,7 +59,7 @@ func TestCertificatesServeOnlyTheirPurpose(t *testing.T) {
 		"server as client":     {server, server.CA, "", asClient, 0, false},
 	} {
 		_, err := must(pki.Parse(c.credential.Certificate)).Verify(x509.VerifyOptions{
-			Roots: must(pki.Trust(c.ca)).RootCAs, DNSName: c.host, KeyUsages: []x509.ExtKeyUsage{c.usage}, CurrentTime: time.Now().Add(c.at),
+			Roots: must(pki.AnonymousTLS(c.ca)).RootCAs, DNSName: c.host, KeyUsages: []x509.ExtKeyUsage{c.usage}, CurrentTime: time.Now().Add(c.at),
 		})
 		if (err == nil) != c.valid {
 			t.Errorf("%s: got %v", name, err)

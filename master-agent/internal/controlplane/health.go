@@ -133,7 +133,7 @@ func (h *Health) unhealthy(p *phase.Pass, pod string, cause error) error {
 	}
 	// Each new message wakes every agent, so a line is kept for a while.
 	if time.Since(s.quoted) > time.Minute {
-		s.line, s.quoted = dump.Quote(node.LastLogLine(pod)), time.Now()
+		s.line, s.quoted = dump.RedactOutput(node.LastLogLine(pod)), time.Now()
 	}
 	err := fmt.Errorf("%s does not start: %w; see journalctl -u kubelet", pod, cause)
 	if s.line != "" {

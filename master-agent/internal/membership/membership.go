@@ -17,7 +17,6 @@ import (
 type Etcd interface {
 	Status(ctx context.Context, via netip.Addr) (etcd.Status, error)
 	Members(ctx context.Context, via netip.Addr) (etcd.Members, error)
-	Ledger(ctx context.Context, via netip.Addr) (ledger.Signed, error)
 	Voters(ctx context.Context, members etcd.Members) []etcd.Voter
 	FindQuorum(ctx context.Context, addresses []netip.Addr, usable func(etcd.Quorum) bool) *etcd.Quorum
 	Found(ctx context.Context, self etcd.Member, firstLedger func(cluster uint64) (ledger.Signed, error)) error

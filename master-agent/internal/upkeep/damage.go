@@ -142,7 +142,7 @@ func canSpare(others []etcd.Voter) bool { return len(healthy(others)) > (len(oth
 
 func (r *Repair) replace(ctx context.Context, p *phase.Pass, damage string, others []etcd.Voter) error {
 	if canSpare(others) {
-		r.Unit.Log.Warn("replace etcd's data, which is damaged: " + dump.Quote(damage))
+		r.Unit.Log.Warn("replace etcd's data, which is damaged: " + dump.RedactOutput(damage))
 		r.damage = ""
 		r.comparing.Reset()
 		if err := r.DropData(ctx, p); err != nil {
@@ -150,7 +150,7 @@ func (r *Repair) replace(ctx context.Context, p *phase.Pass, damage string, othe
 		}
 		return health.Busy(codeDamaged, "replacing etcd's damaged data with a copy from the other masters")
 	}
-	c := health.Blocked(codeDamaged, "etcd's data on this master is damaged: %.300s", dump.Quote(damage))
+	c := health.Blocked(codeDamaged, "etcd's data on this master is damaged: %.300s", dump.RedactOutput(damage))
 	if len(p.View.Masters()) > 1 {
 		return c.Healing().WithFix("start the other masters, and it is copied from them; if they are no majority, run the %s action on one of them", catalog.ActRecoverQuorum)
 	}

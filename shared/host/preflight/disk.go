@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// Room is the free space that a folder needs on its file system.
-type Room struct {
+// DiskSpace is the free space that a folder needs on its file system.
+type DiskSpace struct {
 	// Dir need not exist yet.
 	Dir string
 	// Least is the minimum free space. Growth is how much installing will use, which must not cross the eviction threshold.
@@ -27,12 +27,12 @@ type Room struct {
 }
 
 // Disk checks that dir has that many MiB free.
-func Disk(dir string, mib uint64) Check { return Rooms(Room{Dir: dir, Least: mib << 20}) }
+func Disk(dir string, mib uint64) Check { return DiskSpaces(DiskSpace{Dir: dir, Least: mib << 20}) }
 
-// Rooms checks the free space of each folder, and reports the first that has too little.
-func Rooms(rooms ...Room) Check {
+// DiskSpaces checks the free space of each folder, and reports the first that has too little.
+func DiskSpaces(spaces ...DiskSpace) Check {
 	return Check{Name: "disk", Run: func(context.Context) error {
-		for _, r := range rooms {
+		for _, r := range spaces {
 			if err := r.check(); err != nil {
 				return err
 			}
@@ -62,7 +62,7 @@ func volumeOf(dir string) (volume, error) {
 	return volume{dir, file.Dev, space.Blocks * block, space.Bavail * block, space.Files, space.Ffree}, nil
 }
 
-func (r Room) check() error {
+func (r DiskSpace) check() error {
 	v, err := volumeOf(r.Dir)
 	if err != nil {
 		return err
@@ -79,7 +79,7 @@ func (r Room) check() error {
 	return r.fits(v)
 }
 
-func (r Room) fits(v volume) error {
+func (r DiskSpace) fits(v volume) error {
 	least, evicting := r.Copy+r.Least, r.Copy+r.Growth+threshold(r.Evict, v.size)
 	switch {
 	case v.free < evicting && evicting > least:

@@ -39,10 +39,10 @@ func TestAPublicAddressNeedsAllowing(t *testing.T) {
 
 func TestADiskMustStayAboveTheKubeletsThresholds(t *testing.T) {
 	const gib = 1 << 30
-	usual := Room{Least: 2 * gib, Growth: gib, Evict: "15%", EvictInodes: "5%"}
+	usual := DiskSpace{Least: 2 * gib, Growth: gib, Evict: "15%", EvictInodes: "5%"}
 	for _, c := range []struct {
 		name  string
-		room  Room
+		room  DiskSpace
 		disk  volume
 		fault string
 	}{
@@ -50,9 +50,9 @@ func TestADiskMustStayAboveTheKubeletsThresholds(t *testing.T) {
 		{"large and mostly full", usual, volume{size: 100 * gib, free: 10 * gib}, "evicts pods below 15%; make room for at least 16385"},
 		{"small", usual, volume{size: 4 * gib, free: gib}, "make room for at least 2048"},
 		{"out of inodes", usual, volume{size: 10 * gib, free: 9 * gib, inodes: 100, freeInodes: 4}, "4 of 100 inodes"},
-		{"payload yet to come", Room{Evict: "10%", Copy: gib}, volume{size: 10 * gib, free: 3 * gib / 2}, "at least 2049"},
-		{"a quantity", Room{Evict: "200Mi"}, volume{size: 100 * gib, free: 100 << 20}, "below 200Mi"},
-		{"turned off", Room{Evict: "100%"}, volume{size: gib}, ""},
+		{"payload yet to come", DiskSpace{Evict: "10%", Copy: gib}, volume{size: 10 * gib, free: 3 * gib / 2}, "at least 2049"},
+		{"a quantity", DiskSpace{Evict: "200Mi"}, volume{size: 100 * gib, free: 100 << 20}, "below 200Mi"},
+		{"turned off", DiskSpace{Evict: "100%"}, volume{size: gib}, ""},
 	} {
 		wantFault(t, c.name, c.room.fits(c.disk), c.fault)
 	}

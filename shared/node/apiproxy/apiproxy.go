@@ -110,7 +110,7 @@ func (p *proxy) serve(ctx context.Context, l net.Listener, configPath string, pa
 				continue
 			}
 			// Taking a damaged CA would cut every connection and end the probes.
-			if _, err := pki.Trust(config.CA); err == nil {
+			if _, err := pki.AnonymousTLS(config.CA); err == nil {
 				p.configure(ctx, config)
 			}
 		}

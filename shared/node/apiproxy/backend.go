@@ -59,7 +59,7 @@ func (b *backend) cut() {
 // and would wait minutes on a dead server, so its connections are cut, but only
 // when there is a better place for them.
 func (p *proxy) watch(b *backend, ca string) {
-	config, err := pki.Trust(ca)
+	config, err := pki.AnonymousTLS(ca)
 	if err != nil {
 		p.log.Error("cannot probe a backend", "address", b.addr, "error", err)
 		return

@@ -165,7 +165,7 @@ type client struct{ *tls.Conn }
 
 func (r *rig) dial() client {
 	r.t.Helper()
-	config, err := pki.Trust(r.ca)
+	config, err := pki.AnonymousTLS(r.ca)
 	check(r.t, err)
 	conn, err := net.Dial("tcp", r.addr)
 	check(r.t, err)

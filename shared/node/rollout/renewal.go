@@ -11,7 +11,7 @@ import (
 )
 
 func (c *Pacer) due(p *phase.Pass) bool {
-	return slices.ContainsFunc(p.Certificates, func(cert *x509.Certificate) bool { return pki.Due(cert, c.Now()) })
+	return slices.ContainsFunc(p.Certificates, func(cert *x509.Certificate) bool { return pki.RenewalDue(cert, c.Now()) })
 }
 
 // overdue reports whether the certificates must be renewed without a turn, so that a stuck rollout does
@@ -19,7 +19,7 @@ func (c *Pacer) due(p *phase.Pass) bool {
 func (c *Pacer) overdue(p *phase.Pass) bool {
 	place := max(0, slices.IndexFunc(p.View.Masters(), func(g ledger.Grant) bool { return g.Unit == p.Self.Unit }))
 	return slices.ContainsFunc(p.Certificates, func(cert *x509.Certificate) bool {
-		return pki.Spent(cert, c.Now()) > 0.95+0.01*float64(place%5) || pki.Premature(cert, c.Now())
+		return pki.LifeUsed(cert, c.Now()) > 0.95+0.01*float64(place%5) || pki.Premature(cert, c.Now())
 	})
 }
 

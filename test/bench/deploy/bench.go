@@ -15,6 +15,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
+	"coven/test/sandbox"
 )
 
 const (
@@ -47,7 +48,7 @@ func newBench(runs int) (b *bench, err error) {
 	if b.payload, built = (build.Variant{}).Cached(b.cache); !built || !host.Exists(b.coven) {
 		return nil, errors.New(`the payload or bin/coven is missing; run "make bench"`)
 	}
-	if b.image, err = local.CachedImage(b.cache); err != nil {
+	if b.image, err = sandbox.MachineImage(b.cache); err != nil {
 		return nil, err
 	}
 	b.dir, err = os.MkdirTemp("", "coven-bench-")

@@ -104,7 +104,7 @@ func (k *kubeadm) prepare(ctx context.Context, n int) (provider.Machine, error) 
 	request := provider.Request{ID: strconv.Itoa(n), Hostname: fmt.Sprintf("%s-%d", role, number)}
 	preload, err := local.NewPreload(k.cache, k.payload, role)
 	if err == nil {
-		mc, err = k.own.CreateWith(ctx, request, preload)
+		mc, err = k.own.Create(ctx, request, preload)
 	}
 	if err != nil {
 		return mc, err

@@ -114,5 +114,5 @@ func (m *machine) whyAgentIsSilent(ctx context.Context) error {
 	case state.Sub == "start":
 		return phase.Busy("the agent is starting")
 	}
-	return phase.Blocked("the agent does not answer: %s", host.LastWords(ctx, service))
+	return phase.Blocked("the agent does not answer: %s", host.LastLogLine(ctx, service))
 }
