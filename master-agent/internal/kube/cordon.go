@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// closedFor marks a Node that a rollout or a removal has cordoned, and so must open
+// cordonAnnotation marks a Node that a rollout or a removal has cordoned, and so must open
 // again. It is on the Node, so that it stays with the cordon through a restore.
 const cordonAnnotation = "coven/cordoned-for-rollout"
 

@@ -21,7 +21,7 @@ const (
 	dumpPages = 40
 	// pageTimeout is short, since an API server without etcd takes a call and does not answer.
 	pageTimeout = 8 * time.Second
-	// startPatience is how long a pod may take to be ready before a dump names it.
+	// podStartGrace is how long a pod may take to be ready before a dump names it.
 	podStartGrace = time.Minute
 )
 

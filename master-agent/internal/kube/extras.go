@@ -110,7 +110,7 @@ func foldStringData(o Object) error {
 	return nil
 }
 
-// KeepExtras applies the objects, and once all are in place deletes those that
+// Keep applies the objects, and once all are in place deletes those that
 // it applied before and that are no longer among them. Webhooks and the like go
 // even while others are not in place. It reports whether there
 // was anything to keep or to delete.
@@ -231,7 +231,7 @@ var schemaFault = regexp.MustCompile(`(\.[A-Za-z][\w.-]*): (field not declared i
 
 var webhookName = regexp.MustCompile(`(failed calling|admission) webhook "[\w.-]+"`)
 
-// discreet rewrites the API's refusal of an object without the values that it quotes, which may be secret.
+// redactRefusal rewrites the API's refusal of an object without the values that it quotes, which may be secret.
 func redactRefusal(err error) error {
 	refusal, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || IsNotFound(err) {

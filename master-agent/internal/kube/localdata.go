@@ -87,14 +87,14 @@ func (d Disruption) lossesOf(pod corev1.Pod) (losses []string) {
 	return losses
 }
 
-// isCovens is true of the static pods and the add-ons, which hold nothing of a user's.
+// isSystemPod is true of the static pods and the add-ons, which hold nothing of a user's.
 func isSystemPod(pod corev1.Pod) bool {
 	owns := func(a addon.Addon) bool { return a.PodLabel != "" && a.PodLabel == pod.Labels["k8s-app"] }
 	return pod.Namespace == metav1.NamespaceSystem &&
 		(metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) || slices.ContainsFunc(templates.Addons, owns))
 }
 
-// outlasts reports whether a pod tolerates a taint with no time limit.
+// toleratesForever reports whether a pod tolerates a taint with no time limit.
 func toleratesForever(pod corev1.Pod, t catalog.Taint) bool {
 	taint := corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)}
 	return slices.ContainsFunc(pod.Spec.Tolerations, func(toleration corev1.Toleration) bool {

@@ -31,7 +31,7 @@ type Marks struct {
 	Secret []byte
 }
 
-// notedIn is the annotation that lists what the options put on a Node, so that
+// marksAnnotation is the annotation that lists what the options put on a Node, so that
 // it comes off when the options change.
 const marksAnnotation = "coven/marks"
 
@@ -41,7 +41,7 @@ func (m Marks) sign(node, note string) string {
 	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:16]) + " " + note
 }
 
-// retire removes the marks that earlier options set and these do not, and lists these in the annotation.
+// dropStale removes the marks that earlier options set and these do not, and lists these in the annotation.
 // A label is listed as KEY, and a taint as KEY:EFFECT.
 func (m Marks) dropStale(n *corev1.Node) {
 	now := slices.Sorted(maps.Keys(m.Labels))

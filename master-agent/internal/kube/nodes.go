@@ -112,7 +112,7 @@ func (c Nodes) deletePods(ctx context.Context, name string) error {
 	return nil
 }
 
-// Nodes is a live copy of the cluster's Nodes, without their status.
+// NodeCache is a live copy of the cluster's Nodes, without their status.
 type NodeCache struct {
 	store    cache.Store
 	informer cache.Controller

@@ -81,7 +81,7 @@ func (c Workloads) State(ctx context.Context, o Object) (s WorkloadState, err er
 	return s, nil
 }
 
-// admissionPatience is shorter than a webhook's own timeout, so that a webhook that hangs does not hold up the pass.
+// admissionTimeout is shorter than a webhook's own timeout, so that a webhook that hangs does not hold up the pass.
 const admissionTimeout = 3 * time.Second
 
 // refusal tries a pod as a dry run. The controller's Events would still tell of a refusal that has ended.
@@ -135,7 +135,7 @@ func (c Workloads) Retry(ctx context.Context, o Object) error {
 	return nil
 }
 
-// Guarded reports whether a namespace has a NetworkPolicy.
+// HasNetworkPolicy reports whether a namespace has a NetworkPolicy.
 func (c Workloads) HasNetworkPolicy(ctx context.Context, namespace string) bool {
 	policies, err := c.typed.NetworkingV1().NetworkPolicies(namespace).List(ctx, metav1.ListOptions{ResourceVersion: "0"})
 	return err == nil && len(policies.Items) > 0
