@@ -18,27 +18,28 @@ import (
 )
 
 // precaution is what must happen before a volume leaves a node.
-type precaution int
+type Precaution int
 
+// The precautions.
 const (
-	none precaution = iota
-	fenceNode
-	awaitUnmount
+	NoPrecaution Precaution = iota
+	FenceNode
+	AwaitUnmount
 )
 
 // precautionFor decides what must happen before a detach. node is nil if the Node is deleted. The kubelet lists a
 // volume as in use from before it mounts it until it has unmounted it, and never mounts one that was not attached.
-func precautionFor(node *corev1.Node, handle string, attached bool) precaution {
+func PrecautionFor(node *corev1.Node, handle string, attached bool) Precaution {
 	name := corev1.UniqueVolumeName("kubernetes.io/csi/" + storage.Driver + "^" + handle)
 	switch {
 	case node != nil && outOfService(node) && !ready(node):
-		return fenceNode
+		return FenceNode
 	case !attached || node != nil && !slices.Contains(node.Status.VolumesInUse, name):
-		return none
+		return NoPrecaution
 	case node == nil || outOfService(node):
-		return fenceNode
+		return FenceNode
 	}
-	return awaitUnmount
+	return AwaitUnmount
 }
 
 func ready(node *corev1.Node) bool {
@@ -59,11 +60,11 @@ func (c *controller) detach(ctx context.Context, a *storagev1.VolumeAttachment) 
 	} else if err != nil {
 		return err
 	}
-	switch precautionFor(node, handle, a.Status.Attached) {
-	case awaitUnmount:
+	switch PrecautionFor(node, handle, a.Status.Attached) {
+	case AwaitUnmount:
 		return fmt.Errorf("the node may still be writing to it; if the node is lost, remove its unit with --force, or run kubectl taint node %s %s=nodeshutdown:NoExecute",
 			name, corev1.TaintNodeOutOfService)
-	case fenceNode:
+	case FenceNode:
 		if err := c.fence(ctx, name); err != nil {
 			return fmt.Errorf("the node is lost, and not yet fenced: %w", err)
 		}

@@ -1,0 +1,157 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/membership"
+	"coven/master-agent/internal/recovery"
+	"coven/shared/backup"
+	"coven/shared/ledger"
+	"coven/shared/relation"
+	"coven/shared/spec"
+)
+
+// claimTime is how long a restore's claim in etcd outlasts the restore.
+const claimTime = 20 * time.Second
+
+// restore has the operator bring the cluster back, on a master if one is left. The operator
+// names as lost exactly the masters whose machines are destroyed.
+func (w *world) restore(ownData bool) {
+	l, op := w.record.ledger, &w.operator
+	if len(op.backups) == 0 || w.calm() {
+		return
+	}
+	request := recovery.Request{Kind: recovery.FromSaved, Force: true}
+	if ownData {
+		request.Kind = recovery.FromOwnData
+	}
+	for _, g := range l.Masters() {
+		if m := w.machineOf(g); m == nil || m.destroyed {
+			request.Lost = append(request.Lost, g.Unit)
+		}
+	}
+	m := pick(w, w.machines, func(m *machine) bool { return m.isMaster() && m.hasAgent() && m.agent.store.Ledger().Founded() })
+	if len(request.Lost) == len(l.Masters()) {
+		request.Kind, request.Lost = recovery.OnNewMachine, nil
+		m = w.newMachine(ledger.NewUnit("master", l.NextUnit["master"]), l.NextMachine)
+	}
+	if m == nil {
+		return
+	}
+	request.Self, op.restoring = m.Unit, m
+	saved := pick(w, op.backups, func(ledger.Signed) bool { return true })
+	w.start(context.Background(), m, "restore", func(ctx context.Context) {
+		if err := w.runRestore(ctx, m, request, saved); err != nil {
+			w.log("%s refuses to restore: %v", m, err)
+		}
+	})
+}
+
+// runRestore takes the steps of recovery.Restorer.
+func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Request, saved ledger.Signed) (err error) {
+	a, client := m.agent, etcdClient{w, m}
+	r := ledger.Restoration{Holds: func(spec.SecretRef) bool { return true }}
+	o := recovery.Observed{Members: map[ledger.Unit]etcd.Status{}}
+	if request.Kind == recovery.OnNewMachine {
+		o.Survivors, r.Admit = w.survey(m, saved, w.operator.store.SignedLedger()), []ledger.Enrolment{m.Enrolment}
+	} else {
+		o.Survivors, o.Data = w.survey(m, a.store.SignedLedger()), folder{a}.Data()
+	}
+	for _, g := range o.Survivors.Newest.Masters() {
+		if s, err := client.status(g.Address); err == nil {
+			o.Members[g.Unit] = s
+		}
+	}
+	var quorum *etcd.Quorum
+	if a != nil {
+		quorum = membership.FindQuorum(ctx, client, a, o.Survivors.Newest.Masters())
+		o.Quorum = quorum != nil
+	}
+	if r.Lost, err = recovery.Decide(request, o); err != nil {
+		return err
+	}
+	if a != nil {
+		a.busy.Lock()
+		defer a.busy.Unlock()
+	}
+	if request.Kind == recovery.FromOwnData {
+		if m.disk.etcdPod = false; m.disk.data == nil {
+			return errors.New("the data is gone")
+		}
+		saved = m.disk.data.ledger
+	}
+	w.pause()
+	c := w.newCluster(m)
+	r.Saved, r.EtcdID = must(ledger.Open(ledger.KeyOf(modelKey), saved)), c.id
+	next, _, err := recovery.NextLedger(o.Survivors.Newest, m.Unit, r)
+	if err != nil {
+		return err
+	}
+	if a != nil && a.store.Ledger().Version.Compare(o.Survivors.Newest.Version) > 0 {
+		return errors.New("the model has changed meanwhile")
+	}
+	c.ledger = must(next.Sign(modelKey))
+	m.disk.restored = &memberData{cluster: c, id: 1, state: c.state, first: c.ledger}
+	w.noteRestore(m, request, r.Saved, o.Survivors.Newest, c)
+	if a == nil {
+		m.disk.ledger = c.ledger
+		return nil
+	}
+	w.pause()
+	return a.Accept(c.ledger)
+}
+
+// survey is backup.Survey. It asks every unit of the newest ledger that it learns of.
+func (w *world) survey(from *machine, known ...ledger.Signed) backup.Survivors {
+	store := must(relation.NewStore(ledger.KeyOf(modelKey), known[0]))
+	must(0, store.MergeLedger(known[len(known)-1]))
+	answers := func(g ledger.Grant) bool { m := w.machineOf(g); return w.connected(from, m) && m.hasAgent() }
+	for asked := (ledger.Version{}); asked != store.Ledger().Version; {
+		asked = store.Ledger().Version
+		for _, g := range store.Ledger().Select(answers) {
+			must(0, store.MergeLedger(w.machineOf(g).agent.store.SignedLedger()))
+		}
+	}
+	return backup.Survivors{Newest: store.Ledger(), Answering: store.Ledger().Select(answers)}
+}
+
+// noteRestore checks a restore at its point of no return.
+func (w *world) noteRestore(m *machine, request recovery.Request, saved, surveyed ledger.Ledger, c *cluster) {
+	what := map[recovery.Kind]string{recovery.FromSaved: "restore from a backup", recovery.FromOwnData: "recover the quorum", recovery.OnNewMachine: "restore on a new machine"}[request.Kind]
+	w.log("%s: %s, on %v, without %v", m, what, surveyed.Version, request.Lost)
+	w.counts[what]++
+	// While etcd works nothing may be forgotten. Otherwise, a change that only silent units know of may be.
+	kept := surveyed
+	if w.raftLeader(w.record.cluster) != nil {
+		kept = w.record.ledger
+	}
+	w.noteNewEpoch(c)
+	w.checkKept(kept, w.record.ledger)
+	maps.DeleteFunc(w.record.numbers, func(unit ledger.Unit, _ string) bool { return unit.Number() >= kept.NextUnit[unit.App()] })
+	for _, g := range saved.Nodes() {
+		w.kube.nodes[g.Node] = w.kube.node(g.Node)
+	}
+	for _, name := range ledger.ReusedNodeNames(w.record.ledger, saved) {
+		delete(w.kube.nodes, name)
+	}
+	for _, r := range w.record.ledger.Revoked {
+		w.kube.refused[r.Key] = true
+	}
+	w.lastFault = w.event
+}
+
+// followRestore ends the calm once the restore has ended, and no member of an older cluster runs.
+func (w *world) followRestore() {
+	m := w.operator.restoring
+	if m == nil || m.disk.restored != nil || slices.ContainsFunc(w.tasks, func(t *task) bool { return t.name == "restore" }) {
+		return
+	}
+	if !slices.ContainsFunc(w.clusters, func(c *cluster) bool { return c != w.record.cluster && w.raftLeader(c) != nil }) {
+		w.operator.restoring = nil
+	}
+}
