@@ -39,13 +39,14 @@ func (c *Client) Ledger(ctx context.Context) (ledger.Signed, error) {
 	return signed, err
 }
 
-// ledgerSwap is the request that writes the ledger if the stored one is still at revision, and else reads it.
+// ledgerSwap is the request that writes the ledger if the stored one is still at revision and no restore
+// is under way. Otherwise it reads the ledger and the restore's claim.
 func (c *Client) ledgerSwap(revision int64, signed ledger.Signed) func(context.Context) (*clientv3.TxnResponse, error) {
 	return func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return c.v3.Txn(ctx).
-			If(clientv3.Compare(clientv3.ModRevision(ledgerKey), "=", revision)).
+			If(clientv3.Compare(clientv3.ModRevision(ledgerKey), "=", revision), clientv3.Compare(clientv3.CreateRevision(claimKey), "=", 0)).
 			Then(clientv3.OpPut(ledgerKey, string(signed))).
-			Else(clientv3.OpGet(ledgerKey)).Commit()
+			Else(clientv3.OpGet(ledgerKey), clientv3.OpGet(claimKey)).Commit()
 	}
 }
 
@@ -57,7 +58,13 @@ func (c *Client) SwapLedger(ctx context.Context, revision int64, signed ledger.S
 	}
 	// An earlier try may have been applied, though a full etcd answered it with an error.
 	stored := txn.Responses[0].GetResponseRange().Kvs
-	return len(stored) > 0 && bytes.Equal(stored[0].Value, signed), nil
+	if len(stored) > 0 && bytes.Equal(stored[0].Value, signed) {
+		return true, nil
+	}
+	if claim := txn.Responses[1].GetResponseRange().Kvs; len(claim) > 0 {
+		return false, errClaimed(claim[0].Value)
+	}
+	return false, nil
 }
 
 // WatchLedger passes on the committed ledger and each later one, until ctx ends

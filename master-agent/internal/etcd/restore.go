@@ -39,8 +39,12 @@ const (
 	claimLease = 20
 )
 
-// ClaimRestore keeps other masters from restoring until release is called. Of two
-// that restore at once, one is undone.
+func errClaimed(by []byte) error {
+	return fmt.Errorf("%s is restoring the cluster, or was within the last %d seconds; wait for it", by, claimLease)
+}
+
+// ClaimRestore keeps other masters from restoring, and from changing the ledger, until release
+// is called. The restore would undo what they did meanwhile.
 func (c *Client) ClaimRestore(ctx context.Context, unit ledger.Unit) (release func(), err error) {
 	granted, err := call(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) { return c.v3.Grant(ctx, claimLease) })
 	// A full etcd takes no claim, and is a reason to restore.
@@ -58,7 +62,7 @@ func (c *Client) ClaimRestore(ctx context.Context, unit ledger.Unit) (release fu
 		return nil, err
 	}
 	if !txn.Succeeded {
-		return nil, fmt.Errorf("%s is restoring the cluster, or was within the last %d seconds; wait for it", txn.Responses[0].GetResponseRange().Kvs[0].Value, claimLease)
+		return nil, errClaimed(txn.Responses[0].GetResponseRange().Kvs[0].Value)
 	}
 	session, err := concurrency.NewSession(c.v3, concurrency.WithLease(granted.ID), concurrency.WithContext(ctx))
 	if err != nil {

@@ -1,6 +1,7 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,6 +75,11 @@ func (rs *Restorer) Restore(ctx context.Context, args catalog.Args, log func(str
 			return nil, fmt.Errorf("cannot restore: %w", err)
 		}
 		defer release()
+		// If a change was committed since the survey, this makes commitHere see it.
+		signed, err := quorum.Ledger(ctx)
+		if err = cmp.Or(err, rs.Unit.Learn(signed)); err != nil {
+			return nil, fmt.Errorf("cannot restore: %w", err)
+		}
 		if args.Bool(catalog.ParamSaveFirst) {
 			kept := rs.Unit.Path(snapshotsDir, beforeRestore+time.Now().UTC().Format(stampLayout)+".db")
 			log("saving the present data as " + kept)

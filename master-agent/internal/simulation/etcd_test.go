@@ -22,7 +22,8 @@ type cluster struct {
 	term  *term
 	// nextElection is when the last leader's lease runs out.
 	nextElection time.Time
-	claimedUntil time.Time
+	// claimed is set by a restore.
+	claimed bool
 	state
 }
 
@@ -321,6 +322,9 @@ func revisionOf(s ledger.Signed) (revision int64) {
 
 func (e etcdClient) SwapLedger(_ context.Context, revision int64, signed ledger.Signed) (bool, error) {
 	return throughQuorum(e, e.from.Address, func(c *cluster) (bool, error) {
+		if c.claimed {
+			return false, errors.New("a master is restoring the cluster")
+		}
 		if revisionOf(c.ledger) != revision {
 			return false, nil
 		}

@@ -1,11 +1,11 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/membership"
@@ -15,9 +15,6 @@ import (
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
-
-// claimTime is how long a restore's claim in etcd outlasts the restore.
-const claimTime = 20 * time.Second
 
 // restore has the operator bring the cluster back, on a master if one is left. The operator
 // names as lost exactly the masters whose machines are destroyed.
@@ -74,6 +71,15 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 	}
 	if r.Lost, err = recovery.Decide(request, o); err != nil {
 		return err
+	}
+	if quorum != nil {
+		signed, err := throughQuorum(client, quorum.Via, func(c *cluster) (ledger.Signed, error) {
+			c.claimed = true
+			return c.ledger, nil
+		})
+		if err = cmp.Or(err, a.Learn(signed)); err != nil {
+			return err
+		}
 	}
 	if a != nil {
 		a.busy.Lock()
@@ -145,7 +151,7 @@ func (w *world) noteRestore(m *machine, request recovery.Request, saved, surveye
 	w.lastFault = w.event
 }
 
-// followRestore ends the calm once the restore has ended, and no member of an older cluster runs.
+// followRestore ends the calm and the restore's claim once the restore has ended, and no member of an older cluster runs.
 func (w *world) followRestore() {
 	m := w.operator.restoring
 	if m == nil || m.disk.restored != nil || slices.ContainsFunc(w.tasks, func(t *task) bool { return t.name == "restore" }) {
@@ -153,5 +159,8 @@ func (w *world) followRestore() {
 	}
 	if !slices.ContainsFunc(w.clusters, func(c *cluster) bool { return c != w.record.cluster && w.raftLeader(c) != nil }) {
 		w.operator.restoring = nil
+		if c := w.record.cluster; c != nil {
+			c.claimed = false
+		}
 	}
 }

@@ -30,7 +30,7 @@ const (
 	stepEvents = 60
 	// shownHistory is how many lines of history a failure prints.
 	shownHistory = 60
-	maxFailures  = 3
+	maxFailures  = 60
 )
 
 func TestSimulation(t *testing.T) {
