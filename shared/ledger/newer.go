@@ -12,16 +12,16 @@ import (
 )
 
 func decodeLedger(body []byte) (Ledger, error) {
-	// The spec has a version of its own, which is read before its other fields.
+	l, unknown, err := format.Decode[Ledger](body)
+	// The spec has a version of its own. A spec of another version is the cause of whatever else fails.
 	var parts struct {
 		Spec json.RawMessage `json:"spec"`
 	}
-	if format.Check(body) == nil && json.Unmarshal(body, &parts) == nil {
+	if (err != nil || l.Spec.APIVersion != format.Version) && format.Check(body) == nil && json.Unmarshal(body, &parts) == nil {
 		if err := format.Check(parts.Spec); err != nil {
 			return Ledger{}, fmt.Errorf("its spec: %w", err)
 		}
 	}
-	l, unknown, err := format.Decode[Ledger](body)
 	l = expanded(l)
 	apps := slices.AppendSeq(slices.Collect(maps.Values(l.Spec.Applications)), maps.Values(l.Held))
 	for _, app := range append(apps, l.Rollout.Addons.Master, l.Rollout.Applied().Master) {

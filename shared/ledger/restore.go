@@ -23,6 +23,9 @@ type Restoration struct {
 	EtcdID uint64
 	Lost   []Unit
 	Admit  []Enrolment
+	// Self is the master that gets the data. NeverHealthy is set if it has no last good setup to go back to, as a new one has not.
+	Self         Unit
+	NeverHealthy bool
 	// Operator is added, unless it is zero.
 	Operator Key
 }
@@ -45,7 +48,7 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 			n.Operators = append(slices.Clone(n.Operators), r.Operator)
 		}
 		// A new master has no last good setup to go back to.
-		if doubt := doubtAboutMasters(l, r.Lost); doubt != "" {
+		if doubt := doubtAboutMasters(l, r); doubt != "" {
 			if good, changed := lastGoodMaster(l); len(changed) > 0 {
 				n.Spec.Applications[l.Spec.MasterApp()] = good
 				notes = append(notes, doubt+", so the masters get their last good options back: "+strings.Join(changed, ", "))
@@ -65,8 +68,14 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 	if err != nil {
 		return l, nil, err
 	}
-	if !slices.ContainsFunc(n.Masters(), func(g Grant) bool { return g.Alive() }) {
-		return l, nil, errors.New("no master would stay")
+	if !slices.ContainsFunc(n.Masters(), Grant.Alive) {
+		// Juju has let go of a departing unit, and would take its machine away.
+		i, granted := n.index(r.Self)
+		if !granted || n.Juju {
+			return l, nil, errors.New("no master would stay")
+		}
+		n.Grants[i].Removal, n.Grants[i].Drained = "", false
+		notes = append(notes, fmt.Sprintf("the removal of %s is called off, since no other master is left", r.Self))
 	}
 	n.Spec.Revision = l.Spec.Revision + 1
 	lost := func(ref spec.SecretRef) bool { return !r.Holds(ref) }
@@ -90,14 +99,18 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 
 // doubtAboutMasters says why the masters' newest options may not work, or "". A
 // change that stopped etcd's writes also kept its own halt from being committed.
-func doubtAboutMasters(l Ledger, lost []Unit) string {
+func doubtAboutMasters(l Ledger, r Restoration) string {
 	if h, halted := l.Halted(); halted && h.Unit.App() == l.Spec.MasterApp() {
 		return fmt.Sprintf("revision %d had halted on %s", h.Revision, h.Unit)
 	}
 	for _, t := range l.Rollout.Turns {
-		if t.Unit.App() == l.Spec.MasterApp() && !t.OnlyRenews() && slices.Contains(lost, t.Unit) {
+		if t.Unit.App() == l.Spec.MasterApp() && !t.OnlyRenews() && slices.Contains(r.Lost, t.Unit) {
 			return fmt.Sprintf("%s was lost while it tried revision %d", t.Unit, t.To.Revision)
 		}
+	}
+	// If they kept its etcd from starting, no change could be committed to mend them.
+	if r.NeverHealthy {
+		return fmt.Sprintf("the rollout of revision %d had not finished", l.Spec.Revision)
 	}
 	return ""
 }

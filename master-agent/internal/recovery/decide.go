@@ -136,13 +136,13 @@ func (o Observed) checkDown(unit ledger.Unit) error {
 }
 
 // NextLedger returns the ledger of the restored cluster, with notes on what it could not keep.
-func NextLedger(newest ledger.Ledger, self ledger.Unit, r ledger.Restoration) (ledger.Ledger, []string, error) {
+func NextLedger(newest ledger.Ledger, r ledger.Restoration) (ledger.Ledger, []string, error) {
 	next, notes, err := ledger.Restore(newest, r)
 	if err != nil {
 		return next, nil, fmt.Errorf("cannot restore: %w", err)
 	}
-	if g, _ := next.Grant(self); g.Role != catalog.Master || !g.Alive() {
-		return next, nil, fmt.Errorf("cannot restore on %s, which is no master that stays; use another unit", self)
+	if g, _ := next.Grant(r.Self); g.Role != catalog.Master || !g.Alive() {
+		return next, nil, fmt.Errorf("cannot restore on %s, which is no master that stays; use another unit", r.Self)
 	}
 	return next, notes, nil
 }

@@ -69,8 +69,8 @@ func (rs *Restorer) restoreBackup(ctx context.Context, order api.RestoreOrder, b
 	if etcd.HasData() {
 		return out, etcd.ErrForeignData
 	}
-	r := restoration{self: order.Unit, snapshot: snapshot}
-	r.Admit, r.Operator = order.Admit, order.Operator
+	r := restoration{snapshot: snapshot}
+	r.Self, r.NeverHealthy, r.Admit, r.Operator = order.Unit, true, order.Admit, order.Operator
 	if order.Snapshot != "" {
 		r.snapshot, err = order.Snapshot, backup.CheckSnapshot(order.Snapshot)
 	}

@@ -19,7 +19,6 @@ import (
 // restoration is what every kind of restore needs: a snapshot, the keys, and the survivors' ledger.
 type restoration struct {
 	ledger.Restoration
-	self      ledger.Unit
 	keys      *authority.Authority
 	etcd      *etcd.Pool
 	snapshot  string
@@ -50,9 +49,9 @@ func (rs *Restorer) commit(r restoration) (out api.Restored, err error) {
 	if err := checkAge(r.snapshot, r.survivors.Newest); err != nil {
 		return out, err
 	}
-	self, _ := r.survivors.Newest.Grant(r.self)
+	self, _ := r.survivors.Newest.Grant(r.Self)
 	for _, e := range r.Admit {
-		if e.Unit == r.self {
+		if e.Unit == r.Self {
 			self.Enrolment = e
 		}
 	}
@@ -61,7 +60,7 @@ func (rs *Restorer) commit(r restoration) (out api.Restored, err error) {
 		return out, err
 	}
 	r.EtcdID, r.Holds = birth.ID, func(ref spec.SecretRef) bool { _, held := rs.Unit.Vault.Get(ref); return held }
-	next, notes, err := NextLedger(r.survivors.Newest, r.self, r.Restoration)
+	next, notes, err := NextLedger(r.survivors.Newest, r.Restoration)
 	if err != nil {
 		return out, err
 	}

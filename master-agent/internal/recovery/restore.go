@@ -77,7 +77,7 @@ func (rs *Restorer) Restore(ctx context.Context, args catalog.Args, log func(str
 		defer release()
 		// If a change was committed since the survey, this makes commitHere see it.
 		signed, err := quorum.Ledger(ctx)
-		if err = cmp.Or(err, rs.Unit.Learn(signed)); err != nil {
+		if err = cmp.Or(err, rs.Unit.Replica.Learn(signed)); err != nil {
 			return nil, fmt.Errorf("cannot restore: %w", err)
 		}
 		if args.Bool(catalog.ParamSaveFirst) {
@@ -134,7 +134,8 @@ func (rs *Restorer) prepare(ctx context.Context, request Request, args catalog.A
 		return r, nil, fmt.Errorf("%s could not start a control plane; run this on another master, or mend this first: %s", u.Name, s.Message)
 	}
 	log("asking the other units what they know")
-	r = restoration{self: u.Name, keys: keys.Authority, etcd: keys.Etcd}
+	r = restoration{keys: keys.Authority, etcd: keys.Etcd}
+	r.Self, r.NeverHealthy = u.Name, cmp.Or(u.Replica.View().Records[u.Name].Rollout, new(relation.RolloutBag)).Running.Revision == 0
 	if r.survivors, err = backup.Survey(ctx, r.keys.ModelKey(), []ledger.Signed{u.Replica.Store.SignedLedger()}, nil, nil); err != nil {
 		return r, nil, err
 	}

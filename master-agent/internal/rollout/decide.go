@@ -28,7 +28,8 @@ func CheckMasters(l ledger.Ledger, going ledger.Grant, step ledger.Step, masters
 	restarts := func(pod string) bool {
 		return slices.Contains(step.Restarts, pod) || step.To.Renewal != step.From.Renewal
 	}
-	var own MasterHealth
+	// A master that has no vote yet may get one before it restarts.
+	own := MasterHealth{Voter: etcd.Voter{Healthy: true}}
 	if i := slices.IndexFunc(masters, func(m MasterHealth) bool { return m.Address == going.Address }); i >= 0 {
 		own = masters[i]
 	}

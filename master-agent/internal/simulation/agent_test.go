@@ -60,7 +60,7 @@ func (w *world) startAgent(m *machine) {
 	a.joiner = &membership.Joiner{
 		Store: a, Folder: folder{a}, Pods: pods{a}, Health: pods{a}, Now: w.clock, AskPromotion: a.askPromotion,
 		Keys: func() (membership.Keys, error) {
-			return membership.Keys{Etcd: a.etcd, Model: modelKey, CAHash: "ca"}, nil
+			return membership.Keys{Etcd: a.etcd, Model: modelKey, CA: "ca"}, nil
 		},
 		APIReady: func(context.Context) bool { return w.reachesAPI(m) },
 	}
@@ -92,7 +92,11 @@ func (a *unitAgent) View() relation.View          { return a.store.View() }
 func (a *unitAgent) Accept(s ledger.Signed) error { return a.Learn(s) }
 
 func (a *unitAgent) Learn(s ledger.Signed) error {
-	err := a.store.MergeLedger(s)
+	var err error
+	// Opening ledgers is most of what the simulation costs. Gossip still gives the store the older ones.
+	if a.w.open(s).Version.Compare(a.store.Ledger().Version) >= 0 {
+		err = a.store.MergeLedger(s)
+	}
 	a.m.disk.ledger = a.store.SignedLedger()
 	return err
 }
@@ -121,6 +125,9 @@ func (a *unitAgent) pass(ctx context.Context) {
 	a.busy.Lock()
 	defer a.busy.Unlock()
 	v := a.View()
+	if a.m.disk.ledger == nil {
+		return
+	}
 	a.m.disk.ledger = a.store.SignedLedger()
 	self, granted := v.Grant(a.m.Unit)
 	if !granted || self.Key != a.m.Key {

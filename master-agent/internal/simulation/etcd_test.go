@@ -37,6 +37,8 @@ type member struct {
 	etcd.Member
 	// unit is the master that added it.
 	unit ledger.Unit
+	// promoted is the event at which it got its vote.
+	promoted int
 }
 
 // memberData is the content of a machine's data folder.
@@ -52,7 +54,7 @@ type memberData struct {
 
 func (w *world) newCluster(m *machine) *cluster {
 	c := &cluster{id: uint64(len(w.clusters) + 1), lastID: 1}
-	c.members = []member{{etcd.Member{ID: 1, Name: m.Node, Address: m.Address}, m.Unit}}
+	c.members = []member{{Member: etcd.Member{ID: 1, Name: m.Node, Address: m.Address}, unit: m.Unit}}
 	w.clusters = append(w.clusters, c)
 	return c
 }
@@ -248,7 +250,7 @@ func (e etcdClient) AddLearner(_ context.Context, via, address netip.Addr) (adde
 		e.w.checkMayJoin(e.from)
 		c.lastID++
 		added = etcd.Member{ID: c.lastID, Name: e.from.Node, Address: address, Learner: true}
-		c.members = append(c.members, member{added, e.from.Unit})
+		c.members = append(c.members, member{Member: added, unit: e.from.Unit})
 		return nil
 	})
 	return added, err
@@ -280,7 +282,7 @@ func (e etcdClient) Promote(_ context.Context, via netip.Addr, learner etcd.Memb
 		if i < 0 {
 			return errors.New("etcdserver: no such learner")
 		}
-		c.members[i].Learner = false
+		c.members[i].Learner, c.members[i].promoted = false, e.w.event
 		e.w.counts["promote"]++
 		return nil
 	})

@@ -13,7 +13,7 @@ import (
 func (w *world) disturb() {
 	l := w.record.ledger
 	g := pick(w, l.Grants, func(ledger.Grant) bool { return true })
-	switch n := w.rand.IntN(100); {
+	switch n := w.rand.IntN(180); {
 	case n < 6:
 		w.addUnit("master")
 	case n < 9:
@@ -103,7 +103,7 @@ func (w *world) revert(m *machine) bool {
 		// etcd itself goes back. The decisions made since are safe only if the master can ask a unit that knows them.
 		knows := func(other *machine) bool {
 			return other != m && other.hasAgent() && w.connected(m, other) && bytes.Equal(other.disk.ledger, c.ledger) && w.record.ledger.IsAlive(other.Unit) &&
-				slices.ContainsFunc(must(ledger.Open(ledger.KeyOf(modelKey), old.ledger)).Grants, func(g ledger.Grant) bool { return g.Key == other.Key })
+				slices.ContainsFunc(w.open(old.ledger).Grants, func(g ledger.Grant) bool { return g.Key == other.Key })
 		}
 		if !slices.ContainsFunc(w.machines, knows) {
 			return false

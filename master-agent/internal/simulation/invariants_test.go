@@ -17,6 +17,8 @@ type record struct {
 	cluster *cluster
 	ledger  ledger.Ledger
 	signed  map[ledger.Version]ledger.Signed
+	// committed has the event at which each version was.
+	committed map[ledger.Version]int
 	// numbers has the reservation that took each unit's number.
 	numbers map[ledger.Unit]string
 	// turnGiven has the event at which the leader began the round that gave each turn.
@@ -46,13 +48,13 @@ func (w *world) check() {
 
 // noteNewEpoch takes the first ledger of a cluster that was founded or restored.
 func (w *world) noteNewEpoch(c *cluster) {
-	w.record.cluster, w.record.ledger = c, must(ledger.Open(ledger.KeyOf(modelKey), c.ledger))
+	w.record.cluster, w.record.ledger = c, w.open(c.ledger)
 	w.checkLedger(w.record.ledger, c.ledger)
 }
 
 // noteCommit checks a ledger that etcd has just stored against the one before it.
 func (w *world) noteCommit(c *cluster) {
-	old, l := w.record.ledger, must(ledger.Open(ledger.KeyOf(modelKey), c.ledger))
+	old, l := w.record.ledger, w.open(c.ledger)
 	if c != w.record.cluster {
 		w.fail("there are two clusters: the one from before the restore has committed %v", l.Version)
 	}
@@ -76,7 +78,7 @@ func (w *world) checkLedger(l ledger.Ledger, signed ledger.Signed) {
 	if other, known := w.record.signed[l.Version]; known && !bytes.Equal(other, signed) {
 		w.fail("two ledgers have the version %v", l.Version)
 	}
-	w.record.signed[l.Version] = signed
+	w.record.signed[l.Version], w.record.committed[l.Version] = signed, w.event
 	for i, g := range l.Grants {
 		for _, other := range l.Grants[:i] {
 			if g.Subnet == other.Subnet || g.Node == other.Node || g.Machine == other.Machine {
@@ -144,14 +146,15 @@ func (w *world) checkRestart(c *cluster, m *machine, p *phase.Pass) {
 
 // checkMayJoin fails for a master that adds itself to etcd although its own ledger says that it is going or gone.
 func (w *world) checkMayJoin(m *machine) {
-	if !must(ledger.Open(ledger.KeyOf(modelKey), m.disk.ledger)).IsAlive(m.Unit) {
+	if !w.open(m.disk.ledger).IsAlive(m.Unit) {
 		w.fail("%s knows of its removal, and adds itself to etcd", m)
 	}
 }
 
-// checkMayRemove fails if one master removes the vote of another that stays.
+// checkMayRemove fails if one master removes the vote of another that stays. A stalled learner may be
+// promoted just as it is dropped, which only brings back the members from before.
 func (w *world) checkMayRemove(c *cluster, m member, by *machine) {
-	if c == w.record.cluster && m.unit != by.Unit && w.record.ledger.IsAlive(m.unit) {
+	if c == w.record.cluster && m.unit != by.Unit && m.promoted < w.running.began && w.record.ledger.IsAlive(m.unit) {
 		w.fail("%s removes the member of %s, which stays", by, m.unit)
 	}
 }
@@ -164,9 +167,10 @@ func (w *world) checkMayDrop(m *machine) {
 	}
 }
 
-// checkMayEvict fails if the pods are taken from a node that stays, with no drain.
+// checkMayEvict fails if the pods are taken from a node that stays, with no drain. The name of a removed
+// node may pass to a new unit just as its Node is deleted, and the new kubelet then registers again.
 func (w *world) checkMayEvict(node string) {
-	if g, _ := w.record.ledger.NodeNamed(node); g.Alive() && g.Since.Epoch == w.record.ledger.Version.Epoch {
+	if g, _ := w.record.ledger.NodeNamed(node); g.Alive() && w.record.committed[g.Since] < w.running.began {
 		w.fail("the Node of %s is deleted or declared lost, although the unit stays", g.Unit)
 	}
 }

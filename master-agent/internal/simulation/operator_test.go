@@ -61,14 +61,14 @@ func (w *world) deploy() {
 	l.Storage = &ledger.Storage{}
 	signed := must(l.Sign(modelKey))
 	w.kube = kubernetes{nodes: map[string]*kubeNode{}, refused: map[ledger.Key]bool{}, blocked: map[netip.Addr]bool{}}
-	w.record = record{ledger: l, signed: map[ledger.Version]ledger.Signed{}, numbers: map[ledger.Unit]string{}, turnGiven: map[ledger.Version]int{}}
+	w.record = record{ledger: l, signed: map[ledger.Version]ledger.Signed{}, committed: map[ledger.Version]int{}, numbers: map[ledger.Unit]string{}, turnGiven: map[ledger.Version]int{}}
 	w.operator.store = must(relation.NewStore(ledger.KeyOf(modelKey), signed))
 	for _, m := range w.machines {
 		m.disk.ledger = signed
 		w.startAgent(m)
 	}
 	// Most models are up before the faults begin.
-	for n := w.rand.IntN(20); n > 0 && w.unsettled() != ""; n-- {
+	for n := w.rand.IntN(50); n > 0 && w.unsettled() != ""; n-- {
 		w.run(stepEvents)
 	}
 }
@@ -118,7 +118,7 @@ func (w *world) send(ctx context.Context, master *unitAgent, o *order) {
 	if err == nil {
 		must(0, op.store.MergeLedger(signed))
 		if o.then != nil {
-			o.then(must(ledger.Open(ledger.KeyOf(modelKey), signed)))
+			o.then(w.open(signed))
 		}
 	}
 }
@@ -201,7 +201,7 @@ func (w *world) mend() {
 		}
 	}
 	for _, g := range l.Grants {
-		if m := w.machineOf(g); (m == nil || m.destroyed) && g.Removal != ledger.Evicted {
+		if w.gone(g) && g.Removal != ledger.Evicted {
 			w.removeUnit(g.Unit, true)
 		}
 	}
@@ -227,12 +227,13 @@ func (w *world) mend() {
 	}
 }
 
-// quorumLostForGood reports whether so many voters have lost their machine or their data that no wait can help.
+// quorumLostForGood reports whether so many voters have lost their machine or their data, or have
+// no setup that works, that no wait can help.
 // It goes by the truth, so that a restore never hides a cluster that Coven itself has left stuck.
 func (w *world) quorumLostForGood() bool {
 	c, sound := w.record.cluster, 0
 	for _, mem := range c.members {
-		if m := w.at(mem.Address); !mem.Learner && m != nil && !m.destroyed {
+		if m := w.at(mem.Address); !mem.Learner && m != nil && !m.destroyed && (m.disk.setup.Good != nil || !strings.HasSuffix(m.disk.flags, breaksNode)) {
 			if d := cmp.Or(m.disk.restored, m.disk.data); d != nil && d.cluster == c && d.id == mem.ID && !d.damaged {
 				sound++
 			}

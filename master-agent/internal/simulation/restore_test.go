@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -27,14 +26,9 @@ func (w *world) restore(ownData bool) {
 	if ownData {
 		request.Kind = recovery.FromOwnData
 	}
-	for _, g := range l.Masters() {
-		if m := w.machineOf(g); m == nil || m.destroyed {
-			request.Lost = append(request.Lost, g.Unit)
-		}
-	}
 	m := pick(w, w.machines, func(m *machine) bool { return m.isMaster() && m.hasAgent() && m.agent.store.Ledger().Founded() })
-	if len(request.Lost) == len(l.Masters()) {
-		request.Kind, request.Lost = recovery.OnNewMachine, nil
+	if !slices.ContainsFunc(l.Masters(), func(g ledger.Grant) bool { return !w.gone(g) }) {
+		request.Kind = recovery.OnNewMachine
 		m = w.newMachine(ledger.NewUnit("master", l.NextUnit["master"]), l.NextMachine)
 	}
 	if m == nil {
@@ -52,14 +46,21 @@ func (w *world) restore(ownData bool) {
 // runRestore takes the steps of recovery.Restorer.
 func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Request, saved ledger.Signed) (err error) {
 	a, client := m.agent, etcdClient{w, m}
-	r := ledger.Restoration{Holds: func(spec.SecretRef) bool { return true }}
+	r := ledger.Restoration{Self: m.Unit, NeverHealthy: m.disk.setup.Good == nil, Holds: func(spec.SecretRef) bool { return true }}
 	o := recovery.Observed{Members: map[ledger.Unit]etcd.Status{}}
 	if request.Kind == recovery.OnNewMachine {
 		o.Survivors, r.Admit = w.survey(m, saved, w.operator.store.SignedLedger()), []ledger.Enrolment{m.Enrolment}
 	} else {
+		must(0, a.Learn(w.operator.store.SignedLedger()))
 		o.Survivors, o.Data = w.survey(m, a.store.SignedLedger()), folder{a}.Data()
 	}
+	if w.silentUnitKnowsLaterEpoch(o.Survivors.Newest) {
+		return errors.New("the operator waits for a unit that knows of the last restore")
+	}
 	for _, g := range o.Survivors.Newest.Masters() {
+		if w.gone(g) && a != nil {
+			request.Lost = append(request.Lost, g.Unit)
+		}
 		if s, err := client.status(g.Address); err == nil {
 			o.Members[g.Unit] = s
 		}
@@ -77,9 +78,10 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 			c.claimed = true
 			return c.ledger, nil
 		})
-		if err = cmp.Or(err, a.Learn(signed)); err != nil {
+		if err != nil {
 			return err
 		}
+		must(0, a.Learn(signed))
 	}
 	if a != nil {
 		a.busy.Lock()
@@ -93,8 +95,8 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 	}
 	w.pause()
 	c := w.newCluster(m)
-	r.Saved, r.EtcdID = must(ledger.Open(ledger.KeyOf(modelKey), saved)), c.id
-	next, _, err := recovery.NextLedger(o.Survivors.Newest, m.Unit, r)
+	r.Saved, r.EtcdID = w.open(saved), c.id
+	next, _, err := recovery.NextLedger(o.Survivors.Newest, r)
 	if err != nil {
 		return err
 	}
@@ -110,6 +112,18 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 	}
 	w.pause()
 	return a.Accept(c.ledger)
+}
+
+func (w *world) gone(g ledger.Grant) bool {
+	m := w.machineOf(g)
+	return m == nil || m.destroyed
+}
+
+// silentUnitKnowsLaterEpoch reports whether a restore would use an epoch again, which Coven cannot detect.
+func (w *world) silentUnitKnowsLaterEpoch(surveyed ledger.Ledger) bool {
+	return slices.ContainsFunc(w.machines, func(m *machine) bool {
+		return !m.destroyed && m.disk.ledger != nil && (w.open(m.disk.ledger).Version.Epoch > surveyed.Version.Epoch || m.hasAgent() && m.agent.store.Ledger().Version.Epoch > surveyed.Version.Epoch)
+	})
 }
 
 // survey is backup.Survey. It asks every unit of the newest ledger that it learns of.
@@ -136,7 +150,12 @@ func (w *world) noteRestore(m *machine, request recovery.Request, saved, surveye
 	if w.raftLeader(w.record.cluster) != nil {
 		kept = w.record.ledger
 	}
+	maps.DeleteFunc(w.record.signed, func(v ledger.Version, _ ledger.Signed) bool { return v.Epoch > kept.Version.Epoch })
 	w.noteNewEpoch(c)
+	maps.DeleteFunc(w.kube.nodes, func(name string, _ *kubeNode) bool {
+		_, granted := w.record.ledger.NodeNamed(name)
+		return !granted && !slices.ContainsFunc(w.record.ledger.Revoked, func(r ledger.Revocation) bool { return r.Node == name })
+	})
 	w.checkKept(kept, w.record.ledger)
 	maps.DeleteFunc(w.record.numbers, func(unit ledger.Unit, _ string) bool { return unit.Number() >= kept.NextUnit[unit.App()] })
 	for _, g := range saved.Nodes() {

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"crypto/ed25519"
 	"flag"
 	"fmt"
 	"maps"
@@ -14,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"coven/shared/ledger"
+
 	"golang.org/x/sync/errgroup"
 )
 
@@ -25,9 +28,9 @@ var (
 
 const (
 	// modelSteps is how many steps one model lives, before its faults end and it must settle.
-	modelSteps = 50
+	modelSteps = 125
 	// stepEvents is how many events follow the fault or change that a step may begin with.
-	stepEvents = 60
+	stepEvents = 25
 	// shownHistory is how many lines of history a failure prints.
 	shownHistory = 60
 	maxFailures  = 60
@@ -109,12 +112,13 @@ type world struct {
 	tasks   []*task
 	running *task
 
+	opened  map[string]ledger.Ledger
 	history []string
 	counts  map[string]int
 }
 
 func newWorld(seed uint64) *world {
-	return &world{rand: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(2e9, 0), faulty: true, cut: map[[2]*machine]bool{}, counts: map[string]int{}}
+	return &world{rand: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(2e9, 0), faulty: true, cut: map[[2]*machine]bool{}, counts: map[string]int{}, opened: map[string]ledger.Ledger{}}
 }
 
 // live runs the model's whole life, and returns what went wrong, or "".
@@ -199,4 +203,13 @@ func must[T any](v T, err error) T {
 		panic(err)
 	}
 	return v
+}
+
+// open reads a ledger that the model's key has signed.
+func (w *world) open(signed ledger.Signed) ledger.Ledger {
+	signature := string(signed[:ed25519.SignatureSize])
+	if _, known := w.opened[signature]; !known {
+		w.opened[signature] = must(ledger.Open(ledger.KeyOf(modelKey), signed))
+	}
+	return w.opened[signature]
 }
