@@ -26,7 +26,7 @@ import (
 )
 
 // restartTime is how long etcd or a kubelet is down for a restart.
-const restartTime = 4 * time.Second
+const restartTime = 8 * time.Second
 
 // unitAgent is one run of a unit's agent. It is the Store, Folder, Pods and Machine of the real components.
 type unitAgent struct {

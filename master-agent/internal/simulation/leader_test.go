@@ -112,16 +112,19 @@ type addonCluster struct {
 	api kubeClient
 }
 
-func (c addonCluster) Try(_ context.Context, _ ledger.Ledger, _, tried ledger.Addons) error {
-	return c.api.do(func() error {
-		switch {
-		case c.api.w.chance(50):
-			return errors.New("waiting for their pods")
-		case strings.HasSuffix(tried.Master.Options[catalog.OptEtcdArgs], breaksAddons):
-			return kube.AsFailure(apierrors.NewBadRequest("a pod fails"))
-		}
-		return nil
-	})
+func (c addonCluster) Try(_ context.Context, _ ledger.Ledger, _, tried ledger.Addons) (outcomes []addons.Outcome) {
+	for _, name := range []string{"kube-proxy", "coredns"} {
+		outcomes = append(outcomes, addons.Outcome{Addon: name, Err: c.api.do(func() error {
+			switch {
+			case c.api.w.chance(25):
+				return errors.New("waiting for its pods")
+			case name == "kube-proxy" && strings.HasSuffix(tried.Master.Options[catalog.OptProxyArgs], breaksAddons):
+				return kube.AsFailure(apierrors.NewBadRequest("a pod fails"))
+			}
+			return nil
+		})})
+	}
+	return outcomes
 }
 
 func (addonCluster) ReloadGood(context.Context, ledger.Ledger, ledger.Addons, ledger.Addons) error {

@@ -161,6 +161,7 @@ func (w *world) configure(app, digit string) {
 	options := w.record.ledger.Spec.Applications[app].Complete()
 	name, value := catalog.OptKubeletArgs, fmt.Sprint("v=", w.operator.changes, digit)
 	if app == "master" {
+		options.Options[catalog.OptProxyArgs] = value
 		name, value = catalog.OptEtcdArgs, fmt.Sprint("snapshot-count=", w.operator.changes, digit)
 	}
 	options.Options[name] = value
