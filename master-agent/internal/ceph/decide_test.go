@@ -56,3 +56,53 @@ func TestTheFenceOfARemovedUnitPassesToItsAddress(t *testing.T) {
 		t.Error("its drop does not end the fence")
 	}
 }
+
+func TestWhatAFenceBlocksAndFrees(t *testing.T) {
+	l := sample.Ledger(t)
+	worker, other := sample.Grant(t, l, "worker/0"), sample.Grant(t, l, "worker/1")
+	since := ledger.Version{Epoch: 1, Revision: 5}
+	fence := ledger.Fence{Unit: worker.Unit, Node: worker.Node, Addresses: []netip.Addr{worker.Address}, Since: since}
+	shared, later := fence, fence
+	shared.Shared = true
+	later.Unit, later.Node, later.Since.Revision = "worker/7", "gone", 6
+	for name, c := range map[string]struct {
+		fences          []ledger.Fence
+		dropped, moving bool
+		// blocks is how many fences Ceph must enforce, and -1 if it cannot.
+		blocks, frees int
+		lifts         bool
+	}{
+		"no fence":                          {},
+		"the node is silent":                {fences: []ledger.Fence{fence}, blocks: 1},
+		"it has dropped its mounts":         {fences: []ledger.Fence{fence}, dropped: true, blocks: 1, lifts: true, frees: 1},
+		"its volumes are still moving":      {fences: []ledger.Fence{fence}, dropped: true, moving: true, blocks: 1},
+		"another fence needs the address":   {fences: []ledger.Fence{fence, later}, dropped: true, blocks: 1, lifts: true},
+		"a shared address":                  {fences: []ledger.Fence{shared}, blocks: -1},
+		"a shared address, and it reported": {fences: []ledger.Fence{shared}, dropped: true, lifts: true, frees: 1},
+	} {
+		v := relation.View{Ledger: l, Records: map[ledger.Unit]relation.Record{}}
+		if v.Fences = c.fences; c.dropped {
+			v.Records[worker.Unit] = relation.Record{Ceph: &relation.CephBag{Dropped: since}}
+		}
+		toBlock, err := ToBlock(v, worker.Node)
+		_, free, lifts := NextLift(v, func(string) bool { return c.moving })
+		_, needed := NewFence(v, worker)
+		if (err != nil) != (c.blocks < 0) || len(toBlock) != max(0, c.blocks) || lifts != c.lifts || len(free) != c.frees {
+			t.Errorf("%s: blocks %v (%v), lifts %t, frees %v", name, toBlock, err, lifts, free)
+		}
+		if fenced := c.fences != nil; needed == fenced || Fenced(v, worker.Node) != fenced || Fenced(v, other.Node) {
+			t.Errorf("%s: a fence is needed: %t; the node is fenced: %t", name, needed, Fenced(v, worker.Node))
+		}
+	}
+}
+
+func TestAFenceKnowsOfNodesBehindOneAddress(t *testing.T) {
+	nat := relation.Record{Ceph: &relation.CephBag{Address: sample.SpareAddress}}
+	v := relation.View{Ledger: sample.Ledger(t), Records: map[ledger.Unit]relation.Record{"worker/0": nat}}
+	worker := sample.Grant(t, v.Ledger, "worker/0")
+	alone, _ := NewFence(v, worker)
+	v.Records["worker/1"] = nat
+	if together, _ := NewFence(v, worker); alone.Shared || !together.Shared || len(together.Addresses) != 2 {
+		t.Errorf("got %+v, and then %+v", alone, together)
+	}
+}

@@ -3,6 +3,7 @@ package recovery
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -62,7 +63,7 @@ func Decide(r Request, o Observed) (lost []ledger.Unit, err error) {
 		return nil, fmt.Errorf("etcd works, and a restore undoes every write since %s was saved; if that is what you want, add %s=true", r.Path, catalog.ParamForce)
 	case r.Kind == FromSaved:
 		return lost, nil
-	case o.Quorum:
+	case o.Quorum || o.hasLeader():
 		return nil, errors.New("etcd has its quorum, so there is nothing to recover; take a dead master out with remove-unit --force")
 	case !o.Data.Of(o.Survivors.Newest.Cluster):
 		return nil, fmt.Errorf("%s lacks the cluster's data; run this on another master, or run the %s action", r.Self, catalog.ActRestore)
@@ -125,6 +126,13 @@ func allLost(r Request, o Observed) ([]ledger.Unit, error) {
 		lost = append(lost, g.Unit)
 	}
 	return lost, nil
+}
+
+// hasLeader is a second sign of a quorum, for when the one call that looks for it has timed out.
+func (o Observed) hasLeader() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(o.Members)), func(s etcd.Status) bool {
+		return s.Leader != 0 && s.Cluster == o.Survivors.Newest.Cluster.EtcdID
+	})
 }
 
 // checkDown refuses a master whose etcd has outlived its agent, and so would never hear of the restore.

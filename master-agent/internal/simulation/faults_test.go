@@ -9,72 +9,113 @@ import (
 	"coven/shared/ledger"
 )
 
-// disturb begins a step: with a change, a fault, the end of a fault, or nothing.
-func (w *world) disturb() {
-	l := w.record.ledger
-	g := pick(w, l.Grants, func(ledger.Grant) bool { return true })
-	switch n := w.rand.IntN(180); {
-	case n < 6:
-		w.addUnit("master")
-	case n < 9:
-		w.addUnit("worker")
-	case n < 15:
-		w.removeUnit(g.Unit, w.chance(40))
-	case n < 16:
-		w.order("keep "+string(g.Unit), ledger.Proposal{Stay: []ledger.Unit{g.Unit}}, nil)
-	case n < 23:
-		w.configure(g.Unit.App(), fmt.Sprint(w.rand.IntN(8)))
-	case n < 26:
-		w.restore(w.chance(50))
-	case n < 42:
-		w.heal()
-	case n < 50:
-		w.mend()
-	case n < 66:
-		w.fault()
+// disturbance is a change, a fault or the end of one, with how many steps of a thousand begin with it.
+type disturbance struct {
+	perThousand int
+	do          func()
+}
+
+// disturbances gives each model a mix of its own. Leaving some kinds out lets the others pile up,
+// which reaches states that an even mix hardly ever does.
+func (w *world) disturbances() []disturbance {
+	anyUnit := func() ledger.Unit {
+		return pick(w, w.record.ledger.Grants, func(ledger.Grant) bool { return true }).Unit
+	}
+	anyMaster := func() ledger.Unit {
+		return pick(w, w.record.ledger.Masters(), func(ledger.Grant) bool { return true }).Unit
+	}
+	digit := func() string { return fmt.Sprint(w.rand.IntN(5)) }
+	all := []disturbance{
+		{30, func() { w.addUnit("master") }},
+		{15, func() { w.addUnit("worker") }},
+		{15, func() { w.removeUnit(anyUnit(), false) }},
+		{15, func() { w.removeUnit(anyUnit(), true) }},
+		{15, func() { w.removeUnit(anyMaster(), w.chance(50)) }},
+		{10, func() {
+			unit := anyUnit()
+			w.order("keep "+string(unit), ledger.Proposal{Stay: []ledger.Unit{unit}}, nil)
+		}},
+		{15, func() { w.configure("master", digit()) }},
+		{10, func() { w.configure("worker", digit()) }},
+		{15, func() { w.restore(w.chance(50)) }},
+		{25, func() { w.fault(w.crashAgent) }},
+		{15, func() { w.fault(w.powerOff) }},
+		{8, func() { w.fault(w.destroy) }},
+		{8, func() { w.fault(w.wipe) }},
+		{15, func() { w.fault(w.revert) }},
+		{25, func() { w.fault(w.partition) }},
+	}
+	for i := range all {
+		all[i].perThousand *= []int{0, 0, 1, 2}[w.rand.IntN(4)]
+	}
+	return append(all, disturbance{20 + w.rand.IntN(100), w.heal}, disturbance{w.rand.IntN(40), w.mend})
+}
+
+func (w *world) disturb(mix []disturbance) {
+	n := w.rand.IntN(1000)
+	for _, d := range mix {
+		if n -= d.perThousand; n < 0 {
+			d.do()
+			return
+		}
 	}
 }
 
-// calm is set while the simulation holds back the faults that Coven cannot survive without forgetting decisions.
-func (w *world) calm() bool { return w.operator.restoring != nil || w.operator.reverted }
-
-func (w *world) fault() {
-	// Half of the faults hit the machine that has the volume, or the leader.
+// fault breaks a machine. inflict names the fault, or returns "" if the machine cannot have it.
+func (w *world) fault(inflict func(*machine) string) {
 	m := pick(w, w.machines, func(m *machine) bool { return m.on && m.disk.ledger != nil })
+	// Half of the faults hit the machine that has the volume, or the leader.
 	if c := w.record.cluster; w.chance(50) {
 		m = cmp.Or(pick(w, w.machines, func(m *machine) bool { return m.mounted || c != nil && c.term != nil && c.term.a == m.agent }), m)
+	}
+	if w.calm() {
+		inflict = w.crashAgent
 	}
 	if m == nil {
 		return
 	}
-	kind, n := "crash the agent of", w.rand.IntN(100)
-	switch founded := m.hasAgent() && m.agent.store.Ledger().Founded() && len(w.operator.backups) > 0; {
-	case n < 25 || w.calm():
-		w.stopAgent(m)
+	if kind := inflict(m); kind != "" {
 		w.log("fault: %s %s", kind, m)
 		w.counts[kind+" a unit"]++
-		return
-	case n < 40:
-		kind = "switch off"
-		w.switchOff(m)
-	case n < 48 && founded:
-		kind = "destroy"
-		w.switchOff(m)
-		m.destroyed = true
-	case n < 55 && founded && m.disk.data != nil:
-		kind = "wipe etcd's data on"
-		m.disk.data = nil
-	case n < 70 && founded:
-		if kind = "revert"; !w.revert(m) {
-			return
-		}
-	default:
-		kind = w.partition(m)
 	}
-	w.lastFault = w.event
-	w.log("fault: %s %s", kind, m)
-	w.counts[kind+" a unit"]++
 }
+
+// crashAgent excuses no later act, since a cluster runs on without its agents.
+func (w *world) crashAgent(m *machine) string {
+	w.stopAgent(m)
+	return "crash the agent of"
+}
+
+func (w *world) powerOff(m *machine) string {
+	w.switchOff(m)
+	w.lastFault = w.event
+	return "switch off"
+}
+
+// hasBackup reports whether a unit knows of the founding, and the cluster could be restored without it.
+func (w *world) hasBackup(m *machine) bool {
+	return w.open(m.disk.ledger).Founded() && len(w.operator.backups) > 0
+}
+
+func (w *world) destroy(m *machine) string {
+	if !w.hasBackup(m) {
+		return ""
+	}
+	w.powerOff(m)
+	m.destroyed = true
+	return "destroy"
+}
+
+func (w *world) wipe(m *machine) string {
+	if !w.hasBackup(m) || m.disk.data == nil {
+		return ""
+	}
+	m.disk.data, w.lastFault = nil, w.event
+	return "wipe etcd's data on"
+}
+
+// calm is set while the simulation holds back the faults that Coven cannot survive without forgetting decisions.
+func (w *world) calm() bool { return w.operator.restoring != nil || w.operator.reverted }
 
 func (w *world) partition(m *machine) (kind string) {
 	in, out, some := true, true, w.chance(30)
@@ -90,13 +131,14 @@ func (w *world) partition(m *machine) (kind string) {
 			w.cut[[2]*machine{m, other}] = out || w.cut[[2]*machine{m, other}]
 		}
 	}
+	w.lastFault = w.event
 	return kind
 }
 
 // revert takes a machine back to its snapshot, as a hypervisor does.
-func (w *world) revert(m *machine) bool {
+func (w *world) revert(m *machine) string {
 	if m.snapshot == nil {
-		return false
+		return ""
 	}
 	old, c := m.snapshot.clone(), w.record.cluster
 	if data := old.data; data != nil && data.cluster == c && len(c.members) == 1 && c.members[0].ID == data.id {
@@ -106,7 +148,7 @@ func (w *world) revert(m *machine) bool {
 				slices.ContainsFunc(w.open(old.ledger).Grants, func(g ledger.Grant) bool { return g.Key == other.Key })
 		}
 		if !slices.ContainsFunc(w.machines, knows) {
-			return false
+			return ""
 		}
 		c.state, w.operator.reverted = data.state, true
 		w.counts["take etcd back in time"]++
@@ -114,9 +156,9 @@ func (w *world) revert(m *machine) bool {
 		// A member whose log is shorter than its peers remember exits whenever they reach it.
 		data.damaged = true
 	}
-	w.switchOff(m)
+	w.powerOff(m)
 	m.disk, m.on = old, true
-	return true
+	return "revert"
 }
 
 func (w *world) heal() {

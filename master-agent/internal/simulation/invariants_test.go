@@ -126,9 +126,24 @@ func (w *world) noteNumber(unit ledger.Unit, reservation string) {
 // checkQuorumKept follows an act in a cluster that had a quorum. The act was decided on
 // what was seen after an event, so it is not to blame if something has broken since.
 func (w *world) checkQuorumKept(c *cluster, decided int, format string, args ...any) {
-	if w.raftLeader(c) == nil && w.lastFault < decided && c == w.record.cluster {
+	if w.raftLeader(c) == nil && w.lastFault < decided && c == w.record.cluster && !w.partlyCut(c) {
 		w.fail("an act of Coven's cost the quorum: "+format, args...)
 	}
+}
+
+// partlyCut reports whether two voters that run cannot reach each other, though a third master reaches
+// both. To that master both look healthy, since etcd tells nobody which peers a member reaches.
+func (w *world) partlyCut(c *cluster) bool {
+	for _, first := range c.members {
+		for _, second := range c.members {
+			a, b := w.host(c, first), w.host(c, second)
+			bridges := func(m *machine) bool { return m.isMaster() && w.connected(m, a) && w.connected(m, b) }
+			if !first.Learner && !second.Learner && !w.connected(a, b) && slices.ContainsFunc(w.machines, bridges) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // checkRestart follows the restart of a member that had a quorum.

@@ -105,7 +105,7 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 	}
 	c.ledger = must(next.Sign(modelKey))
 	m.disk.restored = &memberData{cluster: c, id: 1, state: c.state, first: c.ledger}
-	w.noteRestore(m, request, r.Saved, o.Survivors.Newest, c)
+	w.noteRestore(m, request, o.Quorum, r.Saved, o.Survivors.Newest, c)
 	if a == nil {
 		m.disk.ledger = c.ledger
 		return nil
@@ -141,14 +141,17 @@ func (w *world) survey(from *machine, known ...ledger.Signed) backup.Survivors {
 }
 
 // noteRestore checks a restore at its point of no return.
-func (w *world) noteRestore(m *machine, request recovery.Request, saved, surveyed ledger.Ledger, c *cluster) {
+func (w *world) noteRestore(m *machine, request recovery.Request, hadQuorum bool, saved, surveyed ledger.Ledger, c *cluster) {
 	what := map[recovery.Kind]string{recovery.FromSaved: "restore from a backup", recovery.FromOwnData: "recover the quorum", recovery.OnNewMachine: "restore on a new machine"}[request.Kind]
 	w.log("%s: %s, on %v, without %v", m, what, surveyed.Version, request.Lost)
 	w.counts[what]++
-	// While etcd works nothing may be forgotten. Otherwise, a change that only silent units know of may be.
+	// If the restore found a quorum, nothing may be forgotten. Otherwise, a change that only silent units know of may be.
 	kept := surveyed
-	if w.raftLeader(w.record.cluster) != nil {
+	if hadQuorum {
 		kept = w.record.ledger
+	} else {
+		// The old members are taken to hear of the restore before they regain a quorum and commit.
+		w.record.cluster.claimed = true
 	}
 	maps.DeleteFunc(w.record.signed, func(v ledger.Version, _ ledger.Signed) bool { return v.Epoch > kept.Version.Epoch })
 	w.noteNewEpoch(c)

@@ -97,6 +97,8 @@ type world struct {
 	now  time.Time
 	// faulty is set until the faults end.
 	faulty bool
+	// delays is how many calls of a hundred are slow.
+	delays int
 	// event counts the events, and lastFault is the one at which something last broke.
 	event, lastFault int
 
@@ -132,9 +134,11 @@ func (w *world) live() (failure string) {
 		}
 		w.endTasks(func(*task) bool { return true })
 	}()
+	w.delays = 1 + w.rand.IntN(6)
 	w.deploy()
+	mix := w.disturbances()
 	for range modelSteps {
-		w.disturb()
+		w.disturb(mix)
 		w.run(stepEvents)
 	}
 	w.settle()

@@ -79,7 +79,7 @@ func (w *world) endTasks(match func(*task) bool) {
 // pause is a point at which other things may happen, and at which the agent may crash.
 func (w *world) pause() {
 	t := w.running
-	if w.faulty && w.chance(2) {
+	if w.faulty && w.chance(w.delays) {
 		t.wakeAt = w.now.Add(time.Duration(w.rand.Int64N(int64(maxDelay))))
 	}
 	if !t.yield(struct{}{}) {
