@@ -44,6 +44,7 @@ func (w *world) disturbances() []disturbance {
 		{8, func() { w.fault(w.wipe) }},
 		{15, func() { w.fault(w.revert) }},
 		{25, func() { w.fault(w.partition) }},
+		{20, func() { w.fault(func(*machine) string { return w.revertLoneMaster() }) }},
 	}
 	for i := range all {
 		all[i].perThousand *= []int{0, 0, 1, 2}[w.rand.IntN(4)]
@@ -161,6 +162,15 @@ func (w *world) revert(m *machine) string {
 	return "revert"
 }
 
+func (w *world) revertLoneMaster() string {
+	if c := w.record.cluster; c != nil && len(c.members) == 1 {
+		if m := w.host(c, c.members[0]); m != nil && w.revert(m) != "" {
+			w.log("fault: revert %s", m)
+		}
+	}
+	return ""
+}
+
 func (w *world) heal() {
 	if len(w.cut) > 0 && w.chance(60) {
 		w.log("the network is whole")
@@ -170,9 +180,6 @@ func (w *world) heal() {
 		if !m.on && !m.destroyed && w.chance(60) {
 			w.log("%s is switched on", m)
 			m.on = true
-		}
-		if m.hasAgent() && m.disk.setup.Good != nil && m.disk.restored == nil && w.chance(30) {
-			m.snapshot = new(m.disk.clone())
 		}
 	}
 	// An operator may declare a silent node lost, as Kubernetes' manual describes.

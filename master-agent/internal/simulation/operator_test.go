@@ -49,7 +49,7 @@ type order struct {
 
 func (w *world) deploy() {
 	units := []ledger.Unit{"master/0", "worker/0", "worker/1"}
-	if w.chance(70) {
+	if w.chance(65) {
 		units = append(units, "master/1", "master/2")
 	}
 	var enrolments []ledger.Enrolment
@@ -88,6 +88,9 @@ func (w *world) operatorActs() {
 	for _, m := range slices.Clone(w.machines) {
 		if w.chance(50) || w.calm() {
 			w.startAgent(m)
+		}
+		if m.hasAgent() && m.disk.setup.Good != nil && m.disk.restored == nil && w.chance(3) {
+			m.snapshot = new(m.disk.clone())
 		}
 		w.tidy(m)
 	}
