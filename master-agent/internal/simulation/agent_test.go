@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"reflect"
 	"slices"
@@ -322,6 +323,9 @@ func (f folder) Data() etcd.Data {
 func (folder) Defragmenting() bool { return false }
 
 func (f folder) SetAside() error {
+	if f.a.m.disk.data == nil {
+		return fs.ErrNotExist
+	}
 	f.a.w.checkMayDrop(f.a.m)
 	f.a.m.disk.data = nil
 	return nil

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -146,7 +147,7 @@ func (w *world) noteRestore(m *machine, request recovery.Request, hadQuorum bool
 	w.log("%s: %s, on %v, without %v", m, what, surveyed.Version, request.Lost)
 	w.counts[what]++
 	// If the restore found a quorum, nothing may be forgotten. Otherwise, a change that only silent units know of may be.
-	kept := surveyed
+	kept, lastFences := surveyed, w.record.ledger.Fences
 	if hadQuorum {
 		kept = w.record.ledger
 	} else {
@@ -161,6 +162,12 @@ func (w *world) noteRestore(m *machine, request recovery.Request, hadQuorum bool
 	})
 	w.checkKept(kept, w.record.ledger)
 	maps.DeleteFunc(w.record.numbers, func(unit ledger.Unit, _ string) bool { return unit.Number() >= kept.NextUnit[unit.App()] })
+	// If a fence is forgotten too, the operator reboots its machine and takes the address off Ceph's blocklist.
+	for _, f := range lastFences {
+		if !slices.ContainsFunc(kept.Fences, func(k ledger.Fence) bool { return k.Addresses[0] == f.Addresses[0] }) {
+			cmp.Or(w.at(f.Addresses[0]), new(machine)).mounted, w.kube.blocked[f.Addresses[0]] = false, false
+		}
+	}
 	for _, g := range saved.Nodes() {
 		w.kube.nodes[g.Node] = w.kube.node(g.Node)
 	}
