@@ -161,7 +161,7 @@ func (w *world) checkRestart(c *cluster, m *machine, p *phase.Pass) {
 
 // checkMayJoin fails for a master that adds itself to etcd although its own ledger says that it is going or gone.
 func (w *world) checkMayJoin(m *machine) {
-	if !w.open(m.disk.ledger).IsAlive(m.Unit) {
+	if g, granted := w.open(m.disk.ledger).Grant(m.Unit); !granted || g.Removal != "" {
 		w.fail("%s knows of its removal, and adds itself to etcd", m)
 	}
 }

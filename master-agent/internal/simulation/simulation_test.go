@@ -33,7 +33,7 @@ const (
 	stepEvents = 25
 	// shownHistory is how many lines of history a failure prints.
 	shownHistory = 60
-	maxFailures  = 60
+	maxFailures  = 3
 )
 
 func TestSimulation(t *testing.T) {
