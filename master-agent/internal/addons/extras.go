@@ -31,7 +31,7 @@ type Extras struct {
 	applying agent.Job[bool]
 }
 
-// NewExtras makes it. leading reports whether this master leads at that moment, and values gets secret options.
+// NewExtras returns an Extras. leading reports whether this master leads at that moment, and values gets secret options.
 func NewExtras(set *Set, leading func() bool, values func(context.Context, *phase.Pass, ...spec.SecretRef) (spec.Secrets, error)) *Extras {
 	return &Extras{set: set, leading: leading, values: values, applying: agent.Job[bool]{Retry: extrasRetry, Timeout: extrasTimeout}}
 }
@@ -77,7 +77,7 @@ func (e *Extras) Apply(ctx context.Context, p *phase.Pass) error {
 	return phase.Blocked("option %s: %v", catalog.OptExtraManifests, outcome.Err)
 }
 
-// changeExtra keeps work that outlasts its term or its spec from undoing newer work.
+// changeExtra refuses changes once this master no longer leads or the option has another value, so that a slow run undoes no newer one.
 func (e *Extras) changeExtra(ref spec.SecretRef) kube.Changer {
 	return func(what string, do func() error) error {
 		if !e.leading() || e.set.Unit.Replica.Ledger().Spec.Manifests() != ref {
