@@ -19,7 +19,7 @@ func coreDNS(m *h.Model, jsonpath string) string {
 func patchIsLive(t *testing.T, m *h.Model) {
 	upstream, err := os.ReadFile(h.Payload.Path(payload.CoreDNSTemplate))
 	h.Must(t, err)
-	patch, err := os.ReadFile(filepath.Join(h.Top, "templates", "patches", "coredns.yaml"))
+	patch, err := os.ReadFile(filepath.Join(h.Top, "templates", "coredns", "patches.yaml"))
 	h.Must(t, err)
 	const patched = "periodSeconds: 1\n"
 	h.Contains(t, string(patch), patched)
