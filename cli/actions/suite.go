@@ -35,7 +35,7 @@ func SupplySuite(ctx context.Context, m *model.Model, g ledger.Grant, dir string
 	if _, err := m.Machines.Machine(g.Machine).Run(ctx, &sums, "sha256sum", "--check", "--status"); err == nil {
 		return nil
 	}
-	if t, err := Task(ctx, m, g, 0); err == nil && t.Outcome == nil {
+	if t, err := m.Client.Task(ctx, api.PeerOf(g), 0); err == nil && t.Outcome == nil {
 		return fmt.Errorf("this run needs other files than task %s:%d may be using; wait for that, or cancel it", g.Unit, t.Number)
 	}
 	progress.Set(string(g.Unit), "copying the tests of Kubernetes "+suite.Kubernetes)

@@ -1,4 +1,4 @@
-// Package actions runs actions on units, and moves an e2e unit's tests and results.
+// Package actions follows the tasks of units, and moves an e2e unit's tests and results.
 package actions
 
 import (
@@ -7,7 +7,6 @@ import (
 
 	"coven/cli/model"
 	"coven/shared/agent/api"
-	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/waiting"
 )
@@ -17,21 +16,6 @@ const (
 	// taskSilence is how long a unit may fail to answer for a task that is watched.
 	taskSilence = time.Minute
 )
-
-// Run runs an action on a unit. Ending ctx cancels it.
-func Run(ctx context.Context, m *model.Model, g ledger.Grant, action string, args catalog.Args, log func(api.Event)) (api.Outcome, error) {
-	return m.Client.Action(ctx, api.PeerOf(g), action, args, log)
-}
-
-// StartTask starts an action in the background.
-func StartTask(ctx context.Context, m *model.Model, g ledger.Grant, action string, args catalog.Args) (api.Task, error) {
-	return m.Client.StartTask(ctx, api.PeerOf(g), action, args)
-}
-
-// Task returns one of a unit's tasks, or for zero its newest.
-func Task(ctx context.Context, m *model.Model, g ledger.Grant, number int) (api.Task, error) {
-	return m.Client.Task(ctx, api.PeerOf(g), number)
-}
 
 // StopTask cancels a task, and waits for its end.
 func StopTask(ctx context.Context, m *model.Model, g ledger.Grant, number int) (api.Task, error) {
@@ -54,7 +38,7 @@ func WatchTask(ctx context.Context, m *model.Model, g ledger.Grant, t api.Task, 
 		if !waiting.Sleep(ctx, taskPoll) {
 			return t, ctx.Err()
 		}
-		if now, err := Task(ctx, m, g, t.Number); err == nil {
+		if now, err := m.Client.Task(ctx, api.PeerOf(g), t.Number); err == nil {
 			t, answered = now, time.Now()
 		} else if api.IsFinal(err) || time.Since(answered) > taskSilence {
 			return t, err

@@ -8,6 +8,8 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/install"
+	"coven/shared/payload"
+	"coven/shared/payload/build"
 	"coven/shared/spec"
 	"coven/shared/storage"
 	"coven/shared/version"
@@ -62,4 +64,12 @@ func (s Store) missingProgram(name, target string) error {
 		fix = "unpack the whole release again, and link to its bin/coven in place of copying it"
 	}
 	return fmt.Errorf("cannot find %s beside coven, in %s; %s", name, s.Programs, fix)
+}
+
+// FindPayload returns the payload with an ID: the one in dir, or else one in the cache.
+func (s Store) FindPayload(dir, id string) (*payload.Payload, bool) {
+	if p, err := payload.Open(dir); err == nil && p.ID == id {
+		return p, true
+	}
+	return build.Find(s.Cache, id)
 }

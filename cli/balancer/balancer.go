@@ -66,20 +66,6 @@ func (b Balancer) Restart(ctx context.Context, backends []netip.AddrPort) error 
 	return err
 }
 
-// tryLock returns the locked file, or nil if a balancer holds it.
-func (b Balancer) tryLock() (*os.File, error) {
-	lock, err := os.OpenFile(b.path(lockFile), os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-		return lock, nil
-	} else if errors.Is(err, unix.EWOULDBLOCK) {
-		err = nil
-	}
-	return nil, errors.Join(err, lock.Close())
-}
-
 // Start starts the balancer unless it runs, and returns its address.
 func (b Balancer) Start(ctx context.Context, backends []netip.AddrPort, ca string) (address netip.AddrPort, err error) {
 	if err := host.Save(b.path(configFile), apiproxy.Config{Backends: backends, CA: ca}); err != nil {
@@ -87,7 +73,7 @@ func (b Balancer) Start(ctx context.Context, backends []netip.AddrPort, ca strin
 	}
 	// The holder of the lock may be another command that is just starting it.
 	for range 50 {
-		lock, err := b.tryLock()
+		lock, err := host.TryLock(b.path(lockFile))
 		if err == nil {
 			address, err = host.LoadOptional[netip.AddrPort](b.path(addressFile))
 		}
@@ -190,7 +176,7 @@ func (b Balancer) Stop(ctx context.Context) error {
 		if err := os.RemoveAll(b.path(configFile)); err != nil {
 			return err
 		}
-		if lock, err := b.tryLock(); err != nil {
+		if lock, err := host.TryLock(b.path(lockFile)); err != nil {
 			return err
 		} else if lock != nil {
 			return lock.Close()

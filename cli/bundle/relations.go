@@ -70,19 +70,11 @@ func checkApplication(r *report, o *origins, data *charm.BundleData, entry *stri
 }
 
 // provided lists the relations in which provider can serve requirer.
-func provided(provider, requirer end) []spec.Relation {
-	var relations []spec.Relation
-	for _, p := range provider.charm.Endpoints {
-		q, ok := requirer.charm.Endpoint(p.Name)
-		if ok && p.Side == catalog.Provides && q.Side == catalog.Requires && provider.allows(p) && requirer.allows(q) {
-			relations = append(relations, spec.Relation{Endpoint: p.Name, Provider: provider.app, Requirer: requirer.app})
-		}
+func provided(provider, requirer end) (relations []spec.Relation) {
+	for _, name := range provider.charm.Serves(requirer.charm, provider.endpoint, requirer.endpoint) {
+		relations = append(relations, spec.Relation{Endpoint: name, Provider: provider.app, Requirer: requirer.app})
 	}
 	return relations
-}
-
-func (e end) allows(endpoint catalog.Endpoint) bool {
-	return e.endpoint == "" || e.endpoint == endpoint.Name
 }
 
 func (e end) isPeer() bool {

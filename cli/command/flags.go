@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"coven/cli/model"
+	"coven/cli/status"
 	"coven/cli/wait"
 	"coven/shared/suggest"
 )
@@ -64,6 +65,14 @@ func write[T any](out io.Writer, f *format, v T) error {
 		_, err = out.Write(data)
 	}
 	return err
+}
+
+// writeTable prints rows, or v if the format is JSON or YAML.
+func writeTable[T any](out io.Writer, f *format, v T, rows [][]string) error {
+	if f.structured() {
+		return write(out, f, v)
+	}
+	return status.Table(out, rows)
 }
 
 // waitFlags are those of a command that waits for the cluster.

@@ -10,7 +10,6 @@ import (
 	"coven/cli/deploy"
 	"coven/cli/model"
 	"coven/cli/provider/fleet"
-	"coven/cli/status"
 	stored "coven/shared/format"
 )
 
@@ -44,10 +43,7 @@ func modelsCommand(env *environment) *cobra.Command {
 			}
 			rows = append(rows, []string{name, s.Cloud, s.Status, strconv.Itoa(s.Machines), strconv.Itoa(s.Units)})
 		}
-		if format.structured() {
-			return write(cmd.OutOrStdout(), format, modelList{summaries, env.modelName})
-		}
-		return status.Table(cmd.OutOrStdout(), rows)
+		return writeTable(cmd.OutOrStdout(), format, modelList{summaries, env.modelName}, rows)
 	}
 	return cmd
 }

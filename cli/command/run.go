@@ -14,7 +14,6 @@ import (
 
 	"coven/cli/actions"
 	"coven/cli/model"
-	"coven/cli/status"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
@@ -187,7 +186,7 @@ func (t *task) run(cmd *cobra.Command, m *model.Model, g ledger.Grant, action st
 	t.Timing.Enqueued = time.Now().UTC().Truncate(time.Second)
 	t.Timing.Started = t.Timing.Enqueued
 	fmt.Fprintf(cmd.ErrOrStderr(), "Running %s on %s\n", action, g.Unit)
-	outcome, err := actions.Run(cmd.Context(), m, g, action, args, func(e api.Event) {
+	outcome, err := m.Client.Action(cmd.Context(), api.PeerOf(g), action, args, func(e api.Event) {
 		t.note(e)
 		printEvent(cmd, e)
 	})
@@ -226,10 +225,7 @@ func actionsCommand(env *environment) *cobra.Command {
 				rows = append(rows, []string{"  " + p.Name + "=" + p.Default, p.Description})
 			}
 		}
-		if format.structured() {
-			return write(cmd.OutOrStdout(), format, descriptions)
-		}
-		return status.Table(cmd.OutOrStdout(), rows)
+		return writeTable(cmd.OutOrStdout(), format, descriptions, rows)
 	}
 	return cmd
 }

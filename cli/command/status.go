@@ -14,6 +14,7 @@ import (
 	"coven/cli/progress"
 	"coven/cli/status"
 	"coven/shared/ledger"
+	"coven/shared/waiting"
 )
 
 // interval tells a time such as 5s from a name: an application's starts with a letter, and a machine's has none.
@@ -64,10 +65,8 @@ func statusCommand(env *environment) *cobra.Command {
 			if err != nil || *watch <= 0 {
 				return err
 			}
-			select {
-			case <-cmd.Context().Done():
+			if !waiting.Sleep(cmd.Context(), *watch) {
 				return nil
-			case <-time.After(*watch):
 			}
 			if o, err = m.Observe(context.WithoutCancel(cmd.Context())); err != nil {
 				return err

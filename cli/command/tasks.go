@@ -79,7 +79,7 @@ func (t *task) failure(action string) error {
 }
 
 func (t *task) start(cmd *cobra.Command, m *model.Model, g ledger.Grant, action string, args catalog.Args) api.Task {
-	started, err := actions.StartTask(cmd.Context(), m, g, action, args)
+	started, err := m.Client.StartTask(cmd.Context(), api.PeerOf(g), action, args)
 	if err != nil {
 		t.lose(err)
 	} else {
@@ -99,7 +99,7 @@ func (t *task) attend(waiting context.Context, cmd *cobra.Command, m *model.Mode
 	stored, err := actions.WatchTask(waiting, m, g, stored, func(e api.Event) { printEvent(cmd, e) })
 	if err != nil && errors.Is(waiting.Err(), context.DeadlineExceeded) {
 		// The task may have ended since it was last asked for.
-		if now, err := actions.Task(cmd.Context(), m, g, stored.Number); err == nil {
+		if now, err := m.Client.Task(cmd.Context(), api.PeerOf(g), stored.Number); err == nil {
 			stored = now
 		}
 		if *t = taskOf(g.Unit, stored); stored.Outcome == nil {
@@ -165,7 +165,7 @@ func showTaskCommand(env *environment) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		stored, err := actions.Task(cmd.Context(), m, g, number)
+		stored, err := m.Client.Task(cmd.Context(), api.PeerOf(g), number)
 		switch {
 		case err != nil:
 		case *watch:

@@ -11,7 +11,6 @@ import (
 	"coven/cli/model"
 	"coven/cli/progress"
 	"coven/cli/proposal"
-	"coven/cli/status"
 	"coven/cli/upgrade"
 	"coven/cli/wait"
 	"coven/shared/agent/api"
@@ -37,9 +36,6 @@ func historyCommand(env *environment) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if format.structured() {
-			return write(cmd.OutOrStdout(), format, history)
-		}
 		rows := [][]string{{"Revision", "Time", "Change"}}
 		for _, e := range history {
 			revision, at := fmt.Sprint(e.Spec.Revision), e.Time.Local().Format(time.DateTime)
@@ -47,7 +43,7 @@ func historyCommand(env *environment) *cobra.Command {
 				rows, revision, at = append(rows, []string{revision, at, brief(line)}), "", ""
 			}
 		}
-		return status.Table(cmd.OutOrStdout(), rows)
+		return writeTable(cmd.OutOrStdout(), format, history, rows)
 	})
 	return cmd
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"coven/cli/artifacts"
-	"coven/cli/status"
 	"coven/shared/payload/build"
 	"coven/shared/version"
 )
@@ -44,10 +43,7 @@ func versionCommand() *cobra.Command {
 			r.Payload, r.PayloadFile = version.Payload, artifacts.ReleaseFile()
 			rows = append(rows, []string{"Payload", r.Payload}, []string{"Payload's file", r.PayloadFile})
 		}
-		if format.structured() {
-			return write(cmd.OutOrStdout(), format, r)
-		}
-		return status.Table(cmd.OutOrStdout(), rows)
+		return writeTable(cmd.OutOrStdout(), format, r, rows)
 	}
 	return cmd
 }

@@ -18,6 +18,7 @@ import (
 	"coven/shared/gossip"
 	"coven/shared/host"
 	"coven/shared/ledger"
+	"coven/shared/pki"
 	"coven/shared/spec"
 )
 
@@ -102,7 +103,7 @@ func setUpMachines(ctx context.Context, m *model.Model, d Deployment, orders []p
 
 // found makes the model's keys and its first ledger.
 func found(m *model.Model, s spec.Spec, enrolments []ledger.Enrolment, b *bundle.Bundle) error {
-	modelKey, operatorKey := ed25519.NewKeyFromSeed(model.RandomBytes(ed25519.SeedSize)), ed25519.NewKeyFromSeed(model.RandomBytes(ed25519.SeedSize))
+	modelKey, operatorKey := ed25519.NewKeyFromSeed(pki.RandomBytes(ed25519.SeedSize)), ed25519.NewKeyFromSeed(pki.RandomBytes(ed25519.SeedSize))
 	first, err := ledger.New(m.Name, s, ledger.KeyOf(operatorKey), enrolments, len(b.Machines))
 	if err != nil {
 		return err
@@ -115,6 +116,6 @@ func found(m *model.Model, s spec.Spec, enrolments []ledger.Enrolment, b *bundle
 		return err
 	}
 	m.State.ModelKey, m.State.ModelSeed = ledger.KeyOf(modelKey), modelKey.Seed()
-	m.State.OperatorSeed, m.State.GossipKey = operatorKey.Seed(), model.RandomBytes(gossip.KeyBytes)
+	m.State.OperatorSeed, m.State.GossipKey = operatorKey.Seed(), pki.RandomBytes(gossip.KeyBytes)
 	return m.Init(m.State, signed)
 }

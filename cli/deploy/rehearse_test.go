@@ -17,6 +17,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
+	"coven/shared/pki"
 	"coven/shared/relation"
 	"coven/test/models"
 )
@@ -34,7 +35,7 @@ func TestRehearseAsksTheMasterAndWritesNothing(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	key := ed25519.NewKeyFromSeed(model.RandomBytes(ed25519.SeedSize))
+	key := ed25519.NewKeyFromSeed(pki.RandomBytes(ed25519.SeedSize))
 	l := models.Deployed(t).View.Ledger
 	for i, g := range l.Grants {
 		if g.Role == catalog.Master {

@@ -3,7 +3,6 @@ package model
 import (
 	"context"
 	"crypto/ed25519"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,7 +19,6 @@ import (
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/payload"
-	"coven/shared/payload/build"
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/shared/suggest"
@@ -157,11 +155,7 @@ func (m *Model) Ledger() ledger.Ledger { return m.Store.Ledger() }
 
 // FindPayload returns the payload that the model runs, if it is on this host.
 func (m *Model) FindPayload() (*payload.Payload, bool) {
-	want := m.Ledger().Spec.Payload
-	if p, err := payload.Open(m.State.Payload); err == nil && p.ID == want {
-		return p, true
-	}
-	return build.Find(m.Artifacts.Cache, want)
+	return m.Artifacts.FindPayload(m.State.Payload, m.Ledger().Spec.Payload)
 }
 
 // Payload returns the payload that the model runs, and builds it if need be.
@@ -192,12 +186,4 @@ func (m *Model) Operator() ledger.Key {
 // Unfinished reports whether there is work on the machines that can be done now.
 func (m *Model) Unfinished() bool {
 	return len(m.State.Arrivals) > 0 || slices.ContainsFunc(m.State.Departures, func(d Departure) bool { return m.Ledger().IsRevoked(d.Unit) })
-}
-
-// RandomBytes returns the bytes of a new key.
-func RandomBytes(n int) []byte {
-	data := make([]byte, n)
-	// It is documented never to fail.
-	_, _ = rand.Read(data)
-	return data
 }

@@ -23,6 +23,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/payload"
+	"coven/shared/pki"
 )
 
 // Takeover is a running model to make a folder for.
@@ -47,7 +48,7 @@ func TakeOver(ctx context.Context, h model.Home, t Takeover, progress progress.R
 	if err != nil {
 		return nil, err
 	}
-	s := model.State{Provider: fleet.Default, OperatorSeed: model.RandomBytes(ed25519.SeedSize)}
+	s := model.State{Provider: fleet.Default, OperatorSeed: pki.RandomBytes(ed25519.SeedSize)}
 	if t.Payload != "" {
 		p, err := payload.Open(t.Payload)
 		if err != nil {

@@ -119,3 +119,20 @@ type Reporter interface {
 	// Live reports whether frequent calls of Set are welcome.
 	Live() bool
 }
+
+// LineWriter passes each whole line that is not empty to Take, if that is set.
+type LineWriter struct {
+	Take    func(string)
+	pending string
+}
+
+func (l *LineWriter) Write(p []byte) (int, error) {
+	lines := strings.Split(l.pending+string(p), "\n")
+	l.pending = lines[len(lines)-1]
+	for _, line := range lines[:len(lines)-1] {
+		if l.Take != nil && line != "" {
+			l.Take(line)
+		}
+	}
+	return len(p), nil
+}

@@ -30,12 +30,8 @@ func Relation(l ledger.Ledger, a, b string) (spec.Relation, error) {
 	}
 	for _, pair := range [][2]end{{ends[0], ends[1]}, {ends[1], ends[0]}} {
 		provider, requirer := pair[0], pair[1]
-		for _, offered := range provider.charm.Endpoints {
-			wanted, _ := requirer.charm.Endpoint(offered.Name)
-			named := func(e end) bool { return e.endpoint == "" || e.endpoint == offered.Name }
-			if offered.Side == catalog.Provides && wanted.Side == catalog.Requires && named(provider) && named(requirer) {
-				return spec.Relation{Endpoint: offered.Name, Provider: provider.app, Requirer: requirer.app}, nil
-			}
+		if names := provider.charm.Serves(requirer.charm, provider.endpoint, requirer.endpoint); names != nil {
+			return spec.Relation{Endpoint: names[0], Provider: provider.app, Requirer: requirer.app}, nil
 		}
 	}
 	return spec.Relation{}, fmt.Errorf("%s and %s cannot be related; relate %s:%s to an application of workers or e2e units, or its %s to ceph-dev", a, b, l.Spec.MasterApp(), catalog.KubeControl, catalog.CephClient)

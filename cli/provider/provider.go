@@ -3,6 +3,7 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -165,3 +166,6 @@ func Each[T any](limit int, items []T, f func(i int, item T) error) []error {
 	_ = g.Wait() // The errors are in errs.
 	return errs
 }
+
+// CompareIDs orders machines by their numbers.
+func CompareIDs(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }

@@ -70,3 +70,13 @@ func (t Target) String() string {
 func (t Target) SameHost(other Target) bool {
 	return strings.EqualFold(t.Host, other.Host) && t.Port == other.Port
 }
+
+// CheckHostname refuses a name that a new machine cannot have.
+func CheckHostname(name string) error {
+	if !hostnamePattern.MatchString(name) {
+		return fmt.Errorf("%q is not a hostname: use up to 64 letters, digits, dots and hyphens", name)
+	}
+	return nil
+}
+
+var hostnamePattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,62}[a-zA-Z0-9])?$`)

@@ -25,6 +25,7 @@ import (
 	"coven/shared/ledger"
 	"coven/shared/payload"
 	"coven/shared/payload/build"
+	"coven/shared/pki"
 )
 
 // Request is a backup to bring a model back from.
@@ -158,11 +159,11 @@ func rebuild(ctx context.Context, m *model.Model, r Request, found *survey, base
 	}
 	j := journal{Source: found.source, Epoch: found.Newest.Version.Epoch, OperatorSeed: found.state.OperatorSeed, GossipKey: r.Backup.GossipKey, Payload: base.Payload.Dir}
 	if len(j.OperatorSeed) != ed25519.SeedSize {
-		j.OperatorSeed = model.RandomBytes(ed25519.SeedSize)
+		j.OperatorSeed = pki.RandomBytes(ed25519.SeedSize)
 	}
 	if len(found.machines) == 0 {
 		// A new gossip key keeps out any old unit that still runs somewhere.
-		j.GossipKey = model.RandomBytes(gossip.KeyBytes)
+		j.GossipKey = pki.RandomBytes(gossip.KeyBytes)
 		if err := m.Balancer.Reset(ctx); err != nil {
 			return err
 		}

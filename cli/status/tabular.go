@@ -1,7 +1,6 @@
 package status
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -11,6 +10,7 @@ import (
 	"text/tabwriter"
 
 	"coven/cli/progress"
+	"coven/cli/provider"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 )
@@ -111,8 +111,7 @@ func (r Report) unitRows() [][]string {
 
 func (r Report) machineRows() [][]string {
 	rows := [][]string{{"Machine", "State", "Address", "Inst id", "Message"}}
-	byNumber := func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
-	for _, id := range slices.SortedFunc(maps.Keys(r.Machines), byNumber) {
+	for _, id := range slices.SortedFunc(maps.Keys(r.Machines), provider.CompareIDs) {
 		m := r.Machines[id]
 		rows = append(rows, []string{id, m.Agent.Current, m.DNSName.String(), m.InstanceID, m.Status.Current})
 	}

@@ -15,16 +15,12 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/payload"
-	"coven/shared/payload/build"
 )
 
 // Check refuses an upgrade that the masters would refuse, as far as the payloads on this host can tell.
 func Check(m *model.Model, o model.Observation, to *payload.Payload) error {
 	err := payload.CheckCluster(o.View, to.Manifest, func(id string) *payload.Payload {
-		from, err := payload.Open(m.State.Payload)
-		if err != nil || from.ID != id {
-			from, _ = build.Find(m.Artifacts.Cache, id)
-		}
+		from, _ := m.Artifacts.FindPayload(m.State.Payload, id)
 		return from
 	})
 	if err != nil {

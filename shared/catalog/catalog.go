@@ -190,3 +190,16 @@ func find[T any](list []T, match func(T) bool) (found T, ok bool) {
 	}
 	return found, false
 }
+
+// Serves names the endpoints that c provides and requirer requires. An endpoint
+// that an operator named for either side limits them; an empty name does not.
+func (c Charm) Serves(requirer Charm, named ...string) (endpoints []string) {
+	for _, e := range c.Endpoints {
+		wanted, _ := requirer.Endpoint(e.Name)
+		excluded := slices.ContainsFunc(named, func(name string) bool { return name != "" && name != e.Name })
+		if e.Side == Provides && wanted.Side == Requires && !excluded {
+			endpoints = append(endpoints, e.Name)
+		}
+	}
+	return endpoints
+}

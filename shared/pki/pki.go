@@ -95,3 +95,10 @@ func (c Credential) TLS() (*tls.Config, error) {
 	config.Certificates = []tls.Certificate{pair}
 	return config, nil
 }
+
+// RandomBytes returns the bytes of a new key or identifier.
+func RandomBytes(n int) []byte {
+	data := make([]byte, n)
+	_, _ = rand.Read(data) // It is documented never to fail.
+	return data
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"coven/shared/catalog"
@@ -119,14 +120,10 @@ func (o option) normalise(text string) (string, error) {
 	if !boolean && !slices.Contains(o.met, yes) && !slices.Contains(o.met, no) {
 		return text, nil
 	}
-	switch strings.ToLower(strings.TrimSpace(text)) {
-	case yes, "yes", "on", "y":
-		return yes, nil
-	case no, "no", "off", "n":
-		return no, nil
-	}
-	if boolean {
-		return "", fmt.Errorf("%q is not a boolean; write true or false", text)
+	if on, err := catalog.ParseBool(text); err == nil {
+		return strconv.FormatBool(on), nil
+	} else if boolean {
+		return "", err
 	}
 	return text, nil
 }

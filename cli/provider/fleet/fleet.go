@@ -114,9 +114,8 @@ func (f *Fleet) Enter(ctx context.Context, work func() error) error {
 func (f *Fleet) List(ctx context.Context) ([]provider.Machine, error) {
 	near, nearErr := f.local.Machines(ctx)
 	far, farErr := f.remote.Machines(ctx)
-	return slices.SortedFunc(slices.Values(append(near, far...)), func(a, b provider.Machine) int {
-		return cmp.Or(cmp.Compare(len(a.ID), len(b.ID)), cmp.Compare(a.ID, b.ID))
-	}), errors.Join(nearErr, farErr)
+	byNumber := func(a, b provider.Machine) int { return provider.CompareIDs(a.ID, b.ID) }
+	return slices.SortedFunc(slices.Values(append(near, far...)), byNumber), errors.Join(nearErr, farErr)
 }
 
 // Machine returns a machine to run Coven's commands on, and copy files to.

@@ -14,14 +14,13 @@ import (
 //go:embed check-host.sh
 var checkScript string
 
-// CheckHost checks that this host can run local machines, with cache and home
-// as COVEN_CACHE and COVEN_HOME. It writes every failure to out with its fix,
-// and nothing when all is well.
-func CheckHost(ctx context.Context, cache, home string, out io.Writer) error {
+// CheckHost checks that this host can run local machines. It writes every
+// failure to out with its fix, and nothing when all is well.
+func (p *Provider) CheckHost(ctx context.Context, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	var report bytes.Buffer
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-s", "--", "--cache", cache, "--home", home)
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-s", "--", "--cache", p.cfg.Cache, "--home", p.cfg.Home)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(checkScript), &report, &report
 	cmd.WaitDelay = time.Second
 	err := cmd.Run()

@@ -158,7 +158,7 @@ func TestCheckHostRunsTheScript(t *testing.T) {
 	h.freeKiB("0")
 	t.Setenv("PATH", h.path("bin"))
 	var out strings.Builder
-	if err := CheckHost(t.Context(), h.path("my cache"), h.path("my home"), &out); err == nil {
+	if err := Open(Config{Cache: h.path("my cache"), Home: h.path("my home")}).CheckHost(t.Context(), &out); err == nil {
 		t.Error("a full disk passed")
 	}
 	wantText(t, out.String(), "my cache) has 0 MiB", "my home) has 0 MiB")

@@ -2,11 +2,12 @@ package local
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"coven/shared/pki"
 )
 
 // unfinished marks a folder that is renamed once it is whole.
@@ -78,8 +79,6 @@ func adaptBase(dir string) error {
 // ensureDisk makes a machine's own layer and its /var.
 func (h host) ensureDisk(ctx context.Context, mc machine) error {
 	return buildFolder(h.store.disk(mc.ID), func(dir string) error {
-		var id [16]byte
-		_, _ = rand.Read(id[:]) // It never fails.
 		etc := filepath.Join(dir, "root/etc")
 		hosts := fmt.Sprintf("127.0.0.1 localhost\n::1 localhost ip6-localhost\n%s %s\n", mc.Address, mc.Hostname)
 		return errors.Join(
@@ -88,7 +87,7 @@ func (h host) ensureDisk(ctx context.Context, mc machine) error {
 			makeDir(etc),
 			writeFile(filepath.Join(etc, "hostname"), mc.Hostname+"\n"),
 			writeFile(filepath.Join(etc, "hosts"), hosts),
-			writeFile(filepath.Join(etc, "machine-id"), fmt.Sprintf("%x\n", id)),
+			writeFile(filepath.Join(etc, "machine-id"), fmt.Sprintf("%x\n", pki.RandomBytes(16))),
 			quietly(command(ctx, "cp", "--archive", "--reflink=auto", filepath.Join(h.store.base(), "var"), dir)),
 		)
 	})

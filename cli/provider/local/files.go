@@ -46,14 +46,6 @@ func lock(ctx context.Context, path string, how int) (unlock func(), err error) 
 	return func() { closeQuietly(f) }, nil
 }
 
-// lockFolder makes dir if it is missing, and locks it for the caller alone.
-func lockFolder(ctx context.Context, dir string) (unlock func(), err error) {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
-	}
-	return lock(ctx, dir, unix.LOCK_EX)
-}
-
 // writeFile makes a file that all can read, whatever the umask.
 func writeFile(path, content string) error {
 	if err := os.WriteFile(path, []byte(content), 0o644); err != nil {

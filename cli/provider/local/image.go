@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"coven/cli/progress"
 	"coven/shared/debian"
 )
 
@@ -46,72 +47,66 @@ var imageRecipe = []string{
 
 // BuildImage returns the path of the machine image, a tar archive in cache, and
 // first builds it from the host's distribution if it is not there. Building
-// needs root or Elevate. progress may be nil.
+// needs root or Elevate.
 func BuildImage(ctx context.Context, cache string, progress func(string)) (string, error) {
 	path, err := buildImage(ctx, cache, progress)
 	return path, wrap("build the machine image", err)
 }
 
-// imagePath names the image after its inputs. Mirrors are not among them, since
-// they change where packages come from and not what they are.
-func imagePath(cache string) (debian.Distribution, string, error) {
+func buildImage(ctx context.Context, cache string, progress func(string)) (string, error) {
 	d, err := debian.Host()
 	if err != nil {
-		return d, "", err
+		return "", err
 	}
+	// The image is named after its inputs. Mirrors are not among them, since
+	// they change where packages come from and not what they are.
 	path, err := filepath.Abs(filepath.Join(cache, "machine-images", Variant{}.Name(d)+".tar"))
-	return d, path, err
+	if err != nil {
+		return "", err
+	}
+	return path, BuildOnce(ctx, path, func(ctx context.Context) error {
+		partial, err := os.Create(path + unfinished)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.Remove(partial.Name()) }() // After the rename there is none.
+		err = Variant{}.Build(ctx, path, partial, progress)
+		if err := errors.Join(err, partial.Sync(), partial.Close()); err != nil {
+			return err
+		}
+		return os.Rename(partial.Name(), path)
+	})
 }
 
-func buildImage(ctx context.Context, cache string, progress func(string)) (string, error) {
-	_, path, err := imagePath(cache)
-	if err != nil || exists(path) {
-		return path, err
+// BuildOnce has build make path, an entry of the cache, unless it is there. Commands
+// that want entries of one folder take turns.
+func BuildOnce(ctx context.Context, path string, build func(context.Context) error) error {
+	if exists(path) {
+		return nil
 	}
-	if progress == nil {
-		progress = func(string) {}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, imageTimeout)
 	defer cancel()
-	unlock, err := lockFolder(ctx, filepath.Dir(path))
+	unlock, err := lock(ctx, filepath.Dir(path), unix.LOCK_EX)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer unlock()
 	if exists(path) {
-		return path, nil
+		return nil
 	}
-
-	partial, err := os.Create(path + unfinished)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = os.Remove(partial.Name()) }() // After the rename there is none.
-	err = Variant{}.Build(ctx, path, partial, progress)
-	if err := errors.Join(err, partial.Sync(), partial.Close()); err != nil {
-		return "", err
-	}
-	return path, os.Rename(partial.Name(), path)
+	return build(ctx)
 }
 
 // buildLog reports mmdebstrap's steps, which it prints as "I: doing this...".
-type buildLog struct {
-	progress func(string)
-	pending  []byte
-}
-
-func (l *buildLog) Write(p []byte) (int, error) {
-	l.pending = append(l.pending, p...)
-	for {
-		line, rest, whole := bytes.Cut(l.pending, []byte("\n"))
-		if !whole {
-			return len(p), nil
+func buildLog(report func(string)) io.Writer {
+	return &progress.LineWriter{Take: func(line string) {
+		if step, ok := strings.CutPrefix(line, "I: "); ok && strings.HasSuffix(step, "...") {
+			report(strings.TrimSuffix(step, "..."))
 		}
-		l.pending = rest
-		if step, ok := strings.CutPrefix(string(line), "I: "); ok && strings.HasSuffix(step, "...") {
-			l.progress(strings.TrimSuffix(step, "..."))
-		}
-	}
+	}}
 }
 
 // imageJob is the privileged part of a build.

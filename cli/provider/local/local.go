@@ -53,11 +53,8 @@ func Open(cfg Config) *Provider { return &Provider{cfg: cfg} }
 
 // Prepare unpacks the image and sets up the model's network. It comes before
 // Create, and is safe to repeat.
-func (p *Provider) Prepare(ctx context.Context, setup Setup) error {
-	return wrap("prepare the machines of model "+p.cfg.Model, p.prepare(ctx, setup))
-}
-
-func (p *Provider) prepare(ctx context.Context, setup Setup) (err error) {
+func (p *Provider) Prepare(ctx context.Context, setup Setup) (err error) {
+	defer func() { err = wrap("prepare the machines of model "+p.cfg.Model, err) }()
 	if setup.Image == "" || setup.Runc == "" {
 		return errors.New("both a machine image and runc are needed")
 	}
@@ -97,13 +94,9 @@ type Preload struct {
 }
 
 // Create starts a new machine and returns once its systemd takes commands.
-func (p *Provider) Create(ctx context.Context, req provider.Request, preload Preload) (provider.Machine, error) {
-	made, err := p.create(ctx, req, preload)
-	return made, wrap("create machine "+req.ID, err)
-}
-
-func (p *Provider) create(ctx context.Context, req provider.Request, preload Preload) (provider.Machine, error) {
-	if err := errors.Join(checkID(req.ID), checkHostname(req.Hostname)); err != nil {
+func (p *Provider) Create(ctx context.Context, req provider.Request, preload Preload) (_ provider.Machine, err error) {
+	defer func() { err = wrap("create machine "+req.ID, err) }()
+	if err := errors.Join(checkID(req.ID), provider.CheckHostname(req.Hostname)); err != nil {
 		return provider.Machine{}, err
 	}
 	if _, err := p.store().model(); err != nil {

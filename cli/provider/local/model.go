@@ -2,10 +2,11 @@ package local
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"os"
+
+	"coven/shared/pki"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -44,9 +45,8 @@ func claimNetwork(ctx context.Context, st store, setup Setup, offline bool) (mod
 	if err != nil {
 		return m, err
 	}
-	var tag [4]byte
-	_, _ = rand.Read(tag[:]) // It never fails.
-	m = model{Tag: hex.EncodeToString(tag[:]), Offline: offline}
+	tag := pki.RandomBytes(4)
+	m = model{Tag: hex.EncodeToString(tag), Offline: offline}
 	if m.Subnet, err = chooseSubnet(int(tag[0])<<8|int(tag[1]), append(taken, setup.Avoid...)); err != nil {
 		return m, err
 	}

@@ -31,13 +31,9 @@ var repositoryPattern = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 
 // OfferPackages makes a repository from BuildPackages an apt source of all the
 // model's machines, now and later. It follows Prepare, and is safe to repeat.
-func (p *Provider) OfferPackages(ctx context.Context, dir string) error {
-	return wrap("offer packages to the machines of model "+p.cfg.Model, p.offerPackages(ctx, dir))
-}
-
-func (p *Provider) offerPackages(ctx context.Context, dir string) error {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
+func (p *Provider) OfferPackages(ctx context.Context, dir string) (err error) {
+	defer func() { err = wrap("offer packages to the machines of model "+p.cfg.Model, err) }()
+	if dir, err = filepath.Abs(dir); err != nil {
 		return err
 	}
 	if !repositoryPattern.MatchString(filepath.Base(dir)) || !exists(filepath.Join(dir, repositoryIndex)) {

@@ -13,6 +13,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"coven/shared/debian"
 )
 
 var packagePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$`)
@@ -31,6 +33,9 @@ func checkPackages(names []string) error {
 // downloaded from the host's sources. That needs no root, unless the image must
 // be built too. progress may be nil.
 func BuildPackages(ctx context.Context, cache string, names []string, progress func(string)) (string, error) {
+	if progress == nil {
+		progress = func(string) {}
+	}
 	dir, err := buildPackages(ctx, cache, slices.Compact(slices.Sorted(slices.Values(names))), progress)
 	return dir, wrap("fetch packages for the machines", err)
 }
@@ -53,38 +58,27 @@ func buildPackages(ctx context.Context, cache string, names []string, progress f
 	// An image that was built again has the same name, and newer packages.
 	sum := sha256.Sum256([]byte(strings.Join(append([]string{repositoryFormat, status}, names...), "\n")))
 	dir, err := filepath.Abs(filepath.Join(cache, "machine-packages", fmt.Sprintf("%x", sum[:6])))
-	if err != nil || exists(dir) {
-		return dir, err
-	}
-	if progress == nil {
-		progress = func(string) {}
-	}
-	ctx, cancel := context.WithTimeout(ctx, imageTimeout)
-	defer cancel()
-	unlock, err := lockFolder(ctx, filepath.Dir(dir))
 	if err != nil {
 		return "", err
 	}
-	defer unlock()
-	if exists(dir) {
-		return dir, nil
-	}
-	d, _, err := imagePath(cache)
-	if err != nil {
-		return "", err
-	}
-	progress("downloading " + strings.Join(names, ", ") + " from the host's package sources")
-	// This folder outlasts a failure, and the next attempt finds the downloads.
-	work := dir + ".download"
-	debs, err := d.Download(ctx, work, status, names)
-	if err != nil {
-		return "", err
-	}
-	progress(fmt.Sprintf("unpacking %d packages", len(debs)))
-	if err := buildFolder(dir, func(dir string) error { return writeRepository(ctx, dir, debs) }); err != nil {
-		return "", err
-	}
-	return dir, os.RemoveAll(work)
+	return dir, BuildOnce(ctx, dir, func(ctx context.Context) error {
+		d, err := debian.Host()
+		if err != nil {
+			return err
+		}
+		progress("downloading " + strings.Join(names, ", ") + " from the host's package sources")
+		// This folder outlasts a failure, and the next attempt finds the downloads.
+		work := dir + ".download"
+		debs, err := d.Download(ctx, work, status, names)
+		if err != nil {
+			return err
+		}
+		progress(fmt.Sprintf("unpacking %d packages", len(debs)))
+		if err := buildFolder(dir, func(dir string) error { return writeRepository(ctx, dir, debs) }); err != nil {
+			return err
+		}
+		return os.RemoveAll(work)
+	})
 }
 
 // imageStatus returns dpkg's list of the image's packages.

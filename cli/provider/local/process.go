@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"coven/shared/waiting"
 )
 
 // systemPath is searched as well as PATH, which lacks sbin for most users.
@@ -89,16 +91,12 @@ func readPID(path string) (int, error) {
 
 // poll waits for state of which the kernel gives no notice.
 func poll(ctx context.Context, done func() (bool, error)) error {
-	tick := time.NewTicker(10 * time.Millisecond)
-	defer tick.Stop()
 	for {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !waiting.Sleep(ctx, 10*time.Millisecond) {
 			return context.Cause(ctx)
-		case <-tick.C:
 		}
 	}
 }

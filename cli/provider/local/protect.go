@@ -1,12 +1,12 @@
 package local
 
 import (
-	"crypto/rand"
-	"fmt"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
 // shadowDir is in the machine's /run.
@@ -16,9 +16,6 @@ const shadowDir = "/run/shield"
 type shadow struct{ path, content string }
 
 func shadows() []shadow {
-	var id [16]byte
-	_, _ = rand.Read(id[:]) // It never fails.
-	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
 	return []shadow{
 		// The kubelet writes these unless they already hold its values.
 		{"/proc/sys/vm/overcommit_memory", "1"},
@@ -30,7 +27,7 @@ func shadows() []shadow {
 		// The kubelet refuses to start beside swap, and the host's is not ours to turn off.
 		{"/proc/swaps", "Filename\tType\tSize\tUsed\tPriority"},
 		// The journal and the kubelet tell one boot from the next by this.
-		{"/proc/sys/kernel/random/boot_id", fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])},
+		{"/proc/sys/kernel/random/boot_id", string(uuid.NewUUID())},
 	}
 }
 

@@ -3,7 +3,6 @@ package local
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/netip"
 	"runtime"
 	"slices"
@@ -22,11 +21,6 @@ import (
 // Traits has timeouts that let status answer within two seconds, whoever is down.
 func (*Provider) Traits() provider.Traits {
 	return provider.Traits{MastersTimeout: 300 * time.Millisecond, CallTimeout: 1500 * time.Millisecond, CheapCopies: true}
-}
-
-// CheckHost checks that this host can run the machines.
-func (p *Provider) CheckHost(ctx context.Context, report io.Writer) error {
-	return CheckHost(ctx, p.cfg.Cache, p.cfg.Home, report)
 }
 
 // Elevate gets sudo ready.

@@ -1,7 +1,7 @@
 package local
 
 import (
-	"cmp"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -27,21 +27,13 @@ var (
 	errNotPrepared = errors.New("the model has no local machines yet; deploy a bundle first")
 	errNoMachine   = errors.New("the model has no such machine")
 
-	idPattern       = regexp.MustCompile(`^[0-9]+$`)
-	tagPattern      = regexp.MustCompile(`^[0-9a-f]{8}$`)
-	hostnamePattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,62}[a-zA-Z0-9])?$`)
+	idPattern  = regexp.MustCompile(`^[0-9]+$`)
+	tagPattern = regexp.MustCompile(`^[0-9a-f]{8}$`)
 )
 
 func checkID(id string) error {
 	if !idPattern.MatchString(id) {
 		return fmt.Errorf("machine ID %q is not a number", id)
-	}
-	return nil
-}
-
-func checkHostname(name string) error {
-	if !hostnamePattern.MatchString(name) {
-		return fmt.Errorf("%q is not a hostname: use up to 64 letters, digits, dots and hyphens", name)
 	}
 	return nil
 }
@@ -120,10 +112,7 @@ func (s store) create(runc string) error {
 		return err
 	}
 	defer closeQuietly(src)
-	return s.write(s.runc(), 0o700, func(w io.Writer) error {
-		_, err := io.Copy(w, src)
-		return err
-	})
+	return s.write(s.runc(), 0o700, src)
 }
 
 func (s store) model() (model, error) {
@@ -162,18 +151,13 @@ func (s store) machines() ([]machine, error) {
 		if !ok || checkID(id) != nil {
 			continue
 		}
-		mc, err := s.machine(id)
-		if errors.Is(err, errNoMachine) {
-			continue
-		}
-		if err != nil {
+		if mc, err := s.machine(id); err == nil {
+			list = append(list, mc)
+		} else if !errors.Is(err, errNoMachine) {
 			return nil, err
 		}
-		list = append(list, mc)
 	}
-	slices.SortFunc(list, func(a, b machine) int {
-		return cmp.Or(cmp.Compare(len(a.ID), len(b.ID)), cmp.Compare(a.ID, b.ID))
-	})
+	slices.SortFunc(list, func(a, b machine) int { return provider.CompareIDs(a.ID, b.ID) })
 	return list, nil
 }
 
@@ -182,7 +166,7 @@ func (s store) saveMachine(mc machine) error { return s.put(files.Stored(s.recor
 
 // write replaces a file atomically and gives it to the folder's owner. The
 // pending file is among the records, where erase finds it after a crash.
-func (s store) write(path string, mode fs.FileMode, fill func(io.Writer) error) error {
+func (s store) write(path string, mode fs.FileMode, content io.Reader) error {
 	var owner unix.Stat_t
 	if err := unix.Stat(string(s), &owner); err != nil {
 		return &fs.PathError{Op: "stat", Path: string(s), Err: err}
@@ -197,7 +181,7 @@ func (s store) write(path string, mode fs.FileMode, fill func(io.Writer) error) 
 			return err
 		}
 	}
-	if err := fill(f); err != nil {
+	if _, err := io.Copy(f, content); err != nil {
 		return err
 	}
 	return f.CloseAtomicallyReplace()
@@ -228,8 +212,5 @@ func (s store) put(f files.File, err error) error {
 	if err != nil {
 		return err
 	}
-	return s.write(f.Path, f.Mode, func(w io.Writer) error {
-		_, err := w.Write(f.Data)
-		return err
-	})
+	return s.write(f.Path, f.Mode, bytes.NewReader(f.Data))
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"coven/shared/waiting"
 )
 
 // ticketRenewal is well within sudo's usual five to fifteen minutes.
@@ -40,16 +42,9 @@ func elevate(ctx context.Context, renewal time.Duration) (release func(), err er
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var keeper sync.WaitGroup
 	keeper.Go(func() {
-		tick := time.NewTicker(renewal)
-		defer tick.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-tick.C:
-				// The next privileged step reports a lost ticket.
-				_ = renewTicket(ctx)
-			}
+		for waiting.Sleep(ctx, renewal) {
+			// The next privileged step reports a lost ticket.
+			_ = renewTicket(ctx)
 		}
 	})
 	return func() {

@@ -56,5 +56,5 @@ func (v Variant) Build(ctx context.Context, destination string, out io.Writer, p
 		return err
 	}
 	progress(fmt.Sprintf("making a %s %s root from the host's package sources", d.Origin(), d.Codename))
-	return asRoot(ctx, nil, request{Op: opBuildImage, Image: job}, streams{out: out, err: &buildLog{progress: progress}})
+	return asRoot(ctx, nil, request{Op: opBuildImage, Image: job}, streams{out: out, err: buildLog(progress)})
 }

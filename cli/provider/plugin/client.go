@@ -11,10 +11,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"syscall"
 	"time"
 
+	"coven/cli/progress"
 	"coven/shared/host"
 )
 
@@ -94,7 +94,7 @@ func (p Program) Call(ctx context.Context, verb Verb, req Request) (answer Answe
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, p.Path, string(verb))
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(input), &stdout, io.MultiWriter(&stderr, &lines{take: p.Progress})
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(input), &stdout, io.MultiWriter(&stderr, &progress.LineWriter{Take: p.Progress})
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, stopTimeout
 	if err := cmd.Run(); ctx.Err() != nil {
 		return answer, ctx.Err()
@@ -109,20 +109,4 @@ func (p Program) Call(ctx context.Context, verb Verb, req Request) (answer Answe
 
 func (p Program) breach(verb Verb, err error) error {
 	return fmt.Errorf("the answer of %s%s %s breaks the contract: %w; see \"coven provider test %[2]s\"", Prefix, p.Name, verb, err)
-}
-
-// lines passes on each whole line that is written to it.
-type lines struct {
-	take    func(string)
-	pending string
-}
-
-func (l *lines) Write(p []byte) (int, error) {
-	for l.pending += string(p); strings.Contains(l.pending, "\n"); {
-		var line string
-		if line, l.pending, _ = strings.Cut(l.pending, "\n"); l.take != nil && line != "" {
-			l.take(line)
-		}
-	}
-	return len(p), nil
 }

@@ -136,9 +136,9 @@ var installers = []struct {
 	{"zypper", []string{"zypper", "-q", "-n", "install"}},
 }
 
-// Installer returns the step that gives the machine those packages, and what
-// copying files needs. It is nil if nothing is missing.
-func (c *Candidate) Installer(packages []string) (names []string, install func(context.Context) error, err error) {
+// installer returns the packages that the machine lacks, which are those given and what
+// copying files needs, and the command that installs them. Both are nil if nothing is missing.
+func (c *Candidate) installer(packages []string) (names, command []string, err error) {
 	if names = packages; !slices.Contains(c.facts.programs, "tar") {
 		names = append(slices.Clone(names), "tar")
 	}
@@ -147,12 +147,7 @@ func (c *Candidate) Installer(packages []string) (names []string, install func(c
 	}
 	for _, in := range installers {
 		if slices.Contains(c.facts.programs, in.program) {
-			return names, func(ctx context.Context) error {
-				if _, err := run(ctx, c.client, slices.Concat(in.command, names)...); err != nil {
-					return fmt.Errorf("cannot install %s %w; mend its package sources, or install that yourself", strings.Join(names, ", "), err)
-				}
-				return nil
-			}, nil
+			return names, slices.Concat(in.command, names), nil
 		}
 	}
 	return names, nil, errors.New("it lacks " + strings.Join(names, ", ") + ", and has no apt-get, dnf or zypper; install that yourself")

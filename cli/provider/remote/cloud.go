@@ -10,6 +10,7 @@ import (
 	"coven/cli/provider"
 	"coven/cli/provider/plugin"
 	"coven/cli/provider/ssh"
+	"coven/shared/waiting"
 )
 
 const (
@@ -79,10 +80,8 @@ func awaitBoot(ctx context.Context, c *ssh.Client) (facts, error) {
 		if err == nil || time.Now().After(deadline) {
 			return f, err
 		}
-		select {
-		case <-ctx.Done():
+		if !waiting.Sleep(ctx, time.Second) {
 			return f, errors.Join(err, ctx.Err())
-		case <-time.After(time.Second):
 		}
 	}
 }

@@ -74,7 +74,7 @@ func (p *Provider) Provision(ctx context.Context, b provider.Batch) (map[ledger.
 			return nil, errors.Join(err, pre.takeBack(ctx))
 		}
 	}
-	pre.each(transfer.AtOnce, pre.installPackages(ctx))
+	pre.each(transfer.AtOnce, func(n *newcomer) error { return pre.installPackages(ctx, n) })
 	done := map[ledger.Unit]provider.Provisioned{}
 	for _, n := range pre.newcomers {
 		for _, u := range n.order.Units {
@@ -206,18 +206,19 @@ func (pre *preflight) checkByAgent(ctx context.Context) {
 			}
 		}
 		n.packages = slices.Sorted(maps.Keys(packages))
-		_, _, err := n.Installer(n.packages)
+		_, _, err := n.installer(n.packages)
 		return err
 	})
 }
 
-func (pre *preflight) installPackages(ctx context.Context) func(*newcomer) error {
-	return func(n *newcomer) error {
-		names, install, err := n.Installer(n.packages)
-		if install == nil {
-			return err
-		}
-		n.say(pre.batch.Progress, "installing "+strings.Join(names, ", "))
-		return install(ctx)
+func (pre *preflight) installPackages(ctx context.Context, n *newcomer) error {
+	names, command, err := n.installer(n.packages)
+	if command == nil {
+		return err
 	}
+	n.say(pre.batch.Progress, "installing "+strings.Join(names, ", "))
+	if _, err := run(ctx, n.client, command...); err != nil {
+		return fmt.Errorf("cannot install %s %w; mend its package sources, or install that yourself", strings.Join(names, ", "), err)
+	}
+	return nil
 }

@@ -2,7 +2,6 @@ package remote
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -12,12 +11,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"coven/cli/provider"
 	"coven/shared/host"
+	"coven/shared/pki"
 )
 
 const (
@@ -80,9 +79,7 @@ func (st Store) Configure(s Settings) error {
 		s.Provider, s.Project, s.Offline = old.Provider, old.Project, old.Offline
 	}
 	if s.Tag = cmp.Or(s.Tag, old.Tag); s.Tag == "" {
-		var tag [4]byte
-		_, _ = rand.Read(tag[:]) // It never fails.
-		s.Tag = hex.EncodeToString(tag[:])
+		s.Tag = hex.EncodeToString(pki.RandomBytes(4))
 	}
 	s.SSHConfig = cmp.Or(s.SSHConfig, old.SSHConfig)
 	if old.Constraints != nil {
@@ -133,7 +130,6 @@ func (st Store) records() (records []record, err error) {
 			return nil, err
 		}
 	}
-	number := func(r record) int { n, _ := strconv.Atoi(r.ID); return n }
-	slices.SortFunc(records, func(a, b record) int { return cmp.Compare(number(a), number(b)) })
+	slices.SortFunc(records, func(a, b record) int { return provider.CompareIDs(a.ID, b.ID) })
 	return records, nil
 }

@@ -3,7 +3,6 @@ package unit
 import (
 	"context"
 	"crypto/ed25519"
-	"crypto/rand"
 	"encoding/base64"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/gossip"
 	"coven/shared/ledger"
+	"coven/shared/pki"
 	"coven/shared/spec"
 )
 
@@ -22,13 +22,6 @@ import (
 
 // leaderTrustedFor is how long the answer of is-leader is trusted. Juju promises 30 seconds.
 const leaderTrustedFor = 15 * time.Second
-
-func random(n int) []byte {
-	data := make([]byte, n)
-	// It is documented never to fail.
-	_, _ = rand.Read(data)
-	return data
-}
 
 func (j joiner) firstLedger(self applicant, id api.Identity, opts options) (ledger.Ledger, error) {
 	if opts.incomplete {
@@ -59,13 +52,13 @@ func (j joiner) claimFounding(ctx context.Context, p *phase.Pass, self applicant
 		return phase.Waiting("about to found the cluster")
 	}
 	if j.machine.state.ModelSeed == nil {
-		j.machine.state.ModelSeed = random(ed25519.SeedSize)
+		j.machine.state.ModelSeed = pki.RandomBytes(ed25519.SeedSize)
 		if err := j.machine.save(); err != nil {
 			return err
 		}
 	}
 	err := p.Change("claim the founding of the cluster", func() error {
-		key := base64.StdEncoding.EncodeToString(random(gossip.KeyBytes))
+		key := base64.StdEncoding.EncodeToString(pki.RandomBytes(gossip.KeyBytes))
 		uri, err := j.juju.AddSecret(ctx, string(j.machine.dir), gossipKeyName, key, "Encrypts the gossip of Coven's agents.")
 		if err != nil {
 			return err

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"time"
 
 	"golang.org/x/term"
 
@@ -35,8 +34,6 @@ const (
 	User = "coven"
 	// UserID is its number, and that of its group.
 	UserID = 1000
-
-	buildTimeout = 45 * time.Minute
 )
 
 var (
@@ -83,28 +80,16 @@ func Find(cache string, extra []string) (Image, error) {
 
 // Build makes the image unless it is there. That takes root, or sudo.
 func (i Image) Build(ctx context.Context, progress func(string)) error {
-	if host.Exists(i.Dir) {
-		return nil
-	}
-	if err := i.build(ctx, progress); err != nil {
+	err := local.BuildOnce(ctx, i.Dir, func(ctx context.Context) error { return i.build(ctx, progress) })
+	if err != nil {
 		return fmt.Errorf("cannot build the VM image: %w", err)
 	}
 	return nil
 }
 
 func (i Image) build(ctx context.Context, progress func(string)) error {
-	if err := errors.Join(tool.Need(tool.Mmdebstrap, tool.Mkfs, tool.Img), os.MkdirAll(filepath.Dir(i.Dir), 0o755)); err != nil {
+	if err := tool.Need(tool.Mmdebstrap, tool.Mkfs, tool.Img); err != nil {
 		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
-	defer cancel()
-	unlock, err := tool.Lock(ctx, filepath.Dir(i.Dir))
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if host.Exists(i.Dir) {
-		return nil
 	}
 	// Under coven, a prompt would be lost among the lines of progress.
 	if os.Geteuid() != 0 && !term.IsTerminal(int(os.Stderr.Fd())) && host.Command(ctx, "sudo", "-n", "true").Run() != nil {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"coven/cli/coven-provider-qemu/internal/image"
+	"coven/cli/provider"
 	"coven/cli/provider/plugin"
 )
 
@@ -34,10 +35,7 @@ const (
 	minMemMiB      = 512
 )
 
-var (
-	idPattern       = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,63}$`)
-	hostnamePattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,62}[a-zA-Z0-9])?$`)
-)
+var idPattern = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,63}$`)
 
 // machine is the record of one VM. It never changes.
 type machine struct {
@@ -66,11 +64,8 @@ func checkID(id string) error {
 
 // size checks an order, and begins the record of a VM that meets it.
 func size(order plugin.Order) (machine, error) {
-	if err := checkID(order.ID); err != nil {
+	if err := cmp.Or(checkID(order.ID), provider.CheckHostname(order.Hostname)); err != nil {
 		return machine{}, err
-	}
-	if !hostnamePattern.MatchString(order.Hostname) {
-		return machine{}, fmt.Errorf("%q is not a hostname: use up to 64 letters, digits, dots and hyphens", order.Hostname)
 	}
 	key := strings.TrimSpace(order.AuthorizedKey)
 	if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(key)); err != nil || strings.Contains(key, "\n") {

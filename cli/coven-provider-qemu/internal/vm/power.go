@@ -14,25 +14,14 @@ import (
 
 	"coven/cli/coven-provider-qemu/internal/tool"
 	"coven/shared/host"
+	"coven/shared/waiting"
 )
 
 const powerOffTimeout = time.Minute
 
 // takePower locks a VM's power file, or returns nil if the VM is on. QEMU
 // inherits the lock, so it is held from before QEMU starts until it has ended.
-func takePower(dir string) (*os.File, error) {
-	f, err := os.OpenFile(filepath.Join(dir, powerFile), os.O_CREATE|os.O_RDONLY, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-		return f, nil
-	}
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		err = nil
-	}
-	return nil, errors.Join(err, f.Close())
-}
+func takePower(dir string) (*os.File, error) { return host.TryLock(filepath.Join(dir, powerFile)) }
 
 func (f Fleet) powerOn(ctx context.Context, m machine) error {
 	dir := f.dir(m.ID)
@@ -91,10 +80,8 @@ func powerOff(ctx context.Context, dir string) error {
 		if err := killHolder(filepath.Join(dir, pidFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !waiting.Sleep(ctx, tool.Poll) {
 			return fmt.Errorf("its QEMU has not ended: %w; end the process that holds %s", ctx.Err(), filepath.Join(dir, powerFile))
-		case <-time.After(tool.Poll):
 		}
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/ed25519"
-	"crypto/rand"
+	"encoding/hex"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -16,6 +16,7 @@ import (
 	"coven/cli/coven-provider-qemu/internal/image"
 	"coven/cli/provider/plugin"
 	"coven/shared/host"
+	"coven/shared/pki"
 )
 
 const unitsDir = "etc/systemd/system/"
@@ -96,12 +97,10 @@ func writeSeed(path string, m machine, order plugin.Order) (string, error) {
 		return "", err
 	}
 	hostKey := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
-	var id [16]byte
-	_, _ = rand.Read(id[:]) // It never fails.
 
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
-	for _, e := range seed(m, order, fmt.Sprintf("%x", id), string(pem.EncodeToMemory(block)), hostKey) {
+	for _, e := range seed(m, order, hex.EncodeToString(pki.RandomBytes(16)), string(pem.EncodeToMemory(block)), hostKey) {
 		e.ModTime = time.Now().Truncate(time.Second)
 		if err := w.WriteHeader(&e.Header); err != nil {
 			return "", err

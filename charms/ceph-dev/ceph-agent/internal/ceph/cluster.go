@@ -3,7 +3,6 @@
 package ceph
 
 import (
-	"crypto/rand"
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
@@ -12,8 +11,11 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/uuid"
+
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/pki"
 	"coven/shared/storage"
 )
 
@@ -26,12 +28,6 @@ const (
 	OSD Daemon = "osd"
 	Mgr Daemon = "mgr"
 	MDS Daemon = "mds"
-)
-
-// The monitor's ports, for Ceph's two protocols.
-const (
-	PortV2 = catalog.CephPortV2
-	PortV1 = catalog.CephPortV1
 )
 
 // RunDir holds the daemons' sockets.
@@ -84,29 +80,17 @@ var users = []user{
 }
 
 func newIdentity(address netip.Addr) Identity {
-	id := Identity{FSID: newUUID(), OSDUUID: newUUID(), Address: address, Keys: map[string]string{}}
+	id := Identity{FSID: string(uuid.NewUUID()), OSDUUID: string(uuid.NewUUID()), Address: address, Keys: map[string]string{}}
 	for _, u := range users {
 		id.Keys[u.name] = newKey()
 	}
 	return id
 }
 
-func random() []byte {
-	b := make([]byte, 16)
-	_, _ = rand.Read(b) // It never fails.
-	return b
-}
-
-func newUUID() string {
-	b := random()
-	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
-	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
-}
-
 // newKey encodes a secret as Ceph does: its type, time and length come first.
 func newKey() string {
 	const aes = 1
-	secret := random()
+	secret := pki.RandomBytes(16)
 	key := binary.LittleEndian.AppendUint16(nil, aes)
 	key = binary.LittleEndian.AppendUint32(key, uint32(time.Now().Unix()))
 	key = binary.LittleEndian.AppendUint32(key, 0)
@@ -128,7 +112,7 @@ func (id Identity) Monitor() string {
 }
 
 func (id Identity) monitorVector() string {
-	return fmt.Sprintf("[v2:%s:%d,v1:%[1]s:%[3]d]", id.Monitor(), PortV2, PortV1)
+	return fmt.Sprintf("[v2:%s:%d,v1:%[1]s:%[3]d]", id.Monitor(), catalog.CephPortV2, catalog.CephPortV1)
 }
 
 func (c Cluster) path(name ...string) string {

@@ -8,6 +8,7 @@ import (
 	"coven/charms/ceph-dev/ceph-agent/internal/ceph"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/host/preflight"
 )
@@ -17,8 +18,8 @@ func checks() []preflight.Check {
 	return []preflight.Check{
 		preflight.Memory(1500),
 		preflight.Disk("/var/lib", 2048),
-		preflight.Port(ceph.PortV2, "Ceph's monitor", ours),
-		preflight.Port(ceph.PortV1, "Ceph's monitor", ours),
+		preflight.Port(catalog.CephPortV2, "Ceph's monitor", ours),
+		preflight.Port(catalog.CephPortV1, "Ceph's monitor", ours),
 		{Name: "foreign-ceph", Run: func(context.Context) error { return noOtherCeph("/") }},
 	}
 }
