@@ -2,9 +2,14 @@
 package artifacts
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
+	"runtime"
+	"slices"
+	"time"
 
+	"coven/cli/progress"
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/install"
@@ -13,6 +18,8 @@ import (
 	"coven/shared/spec"
 	"coven/shared/storage"
 	"coven/shared/version"
+	"coven/templates"
+	"coven/templates/addon"
 )
 
 // Store is where the artifacts are on the operator's computer.
@@ -72,4 +79,109 @@ func (s Store) FindPayload(dir, id string) (*payload.Payload, bool) {
 		return p, true
 	}
 	return build.Find(s.Cache, id)
+}
+
+// logEvery keeps a long build to a readable number of lines in a pipe.
+const logEvery = 10 * time.Second
+
+// buildLog shows a build's progress.
+type buildLog struct {
+	progress progress.Reporter
+	step     string
+	shown    time.Time
+}
+
+func (l *buildLog) show(p build.Progress) {
+	if l.progress.Live() || p.Step != l.step || time.Since(l.shown) >= logEvery {
+		l.step, l.shown = p.Step, time.Now()
+		l.progress.Set("payload", p.String())
+	}
+}
+
+// Part returns a payload that has an add-on's images, from the cache or else built.
+func (s Store) Part(ctx context.Context, a addon.Addon, arch string, progress progress.Reporter) (*payload.Payload, error) {
+	lines := buildLog{progress: progress}
+	p, err := build.Part(ctx, build.Options{Cache: s.Cache, Variant: build.Variant{Arch: arch}, Progress: lines.show}, a)
+	if err == nil && lines.step != "" {
+		progress.Set("payload", "built "+a.Name)
+	}
+	return p, err
+}
+
+// BuildPayload returns a payload of this Coven's pins: the one that comes with a
+// release if that is v, and otherwise one that is built if need be.
+func (s Store) BuildPayload(ctx context.Context, v build.Variant, progress progress.Reporter) (*payload.Payload, error) {
+	return s.BuildPayloadFrom(ctx, build.Origin{}, v, progress)
+}
+
+// BuildPayloadFrom is BuildPayload with another build of Kubernetes, unless origin is zero.
+func (s Store) BuildPayloadFrom(ctx context.Context, origin build.Origin, v build.Variant, progress progress.Reporter) (*payload.Payload, error) {
+	pinned := origin == (build.Origin{})
+	if pinned && published(v) {
+		if p, found, err := s.releasePayload(progress); found || err != nil {
+			return p, err
+		}
+	}
+	lines := buildLog{progress: progress}
+	p, err := build.Build(ctx, build.Options{Cache: s.Cache, Variant: v, Origin: origin, Progress: func(p build.Progress) {
+		if lines.step == "" && pinned {
+			if published(v) {
+				progress.Note("WARNING " + s.noRelease().Error())
+			}
+			progress.Note(fmt.Sprintf("Building the payload from source, once. With empty Go caches that takes up to %d minutes on %d cores; it resumes if interrupted.",
+				build.Estimate().Round(time.Minute)/time.Minute, runtime.GOMAXPROCS(0)))
+		}
+		lines.show(p)
+	}})
+	if err == nil && lines.step != "" {
+		progress.Set("payload", "built Kubernetes "+p.Kubernetes)
+	}
+	if err != nil && pinned && ctx.Err() == nil {
+		err = s.explainBuild(v, err)
+	}
+	return p, err
+}
+
+// PayloadFor returns the payload in dir, a folder or a file, if that is set, and
+// otherwise v, unpacked or built if need be. It needs no root.
+func (s Store) PayloadFor(ctx context.Context, dir string, v build.Variant, progress progress.Reporter) (*payload.Payload, error) {
+	if dir != "" {
+		return s.OpenPayload(dir, progress)
+	}
+	// A cached one is not hashed here, since every machine does that.
+	if published(v) {
+		if p, ok := build.Unpacked(s.Cache, version.Payload); ok {
+			return p, nil
+		}
+	} else if p, ok := v.Cached(s.Cache); ok {
+		return p, nil
+	}
+	return s.BuildPayload(ctx, v, progress)
+}
+
+// VariantFor is the pinned payload that has the optional parts which a spec needs.
+func VariantFor(cluster spec.Spec) (v build.Variant) {
+	for _, a := range MissingParts(payload.Manifest{}, cluster) {
+		v.With = append(v.With, a.Name)
+	}
+	return v
+}
+
+// MissingParts lists the add-ons that a spec turns on, and whose images are neither in the payload nor loaded.
+func MissingParts(m payload.Manifest, cluster spec.Spec) (missing []addon.Addon) {
+	images := append(m.Images(), cluster.ImageNames()...)
+	for _, a := range templates.Addons {
+		if a.Part != nil && cluster.Addons().Runs(a) && slices.ContainsFunc(a.Images, func(name string) bool { return payload.FindImage(images, name) == "" }) {
+			missing = append(missing, a)
+		}
+	}
+	return missing
+}
+
+// CheckParts refuses a payload that lacks an optional part which a spec needs.
+func CheckParts(p *payload.Payload, cluster spec.Spec) error {
+	if missing := MissingParts(p.Manifest, cluster); len(missing) > 0 {
+		return fmt.Errorf("%s is true, but payload %s lacks %s; build it again, adding --with %[3]s", missing[0].Switch.Name, p.Dir, missing[0].Name)
+	}
+	return nil
 }

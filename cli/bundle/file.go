@@ -159,3 +159,90 @@ func readInclude(path string, asBase64 bool) (string, error) {
 	// Editors end the last line, and no option wants that in its value.
 	return strings.TrimRight(value, "\n"), err
 }
+
+// origins remembers where each value was last set, which Juju's merge does not.
+type origins struct {
+	bundle       origin
+	applications map[string]*applicationOrigin
+	machines     map[string]origin
+	// machinesUnread and placementUnread are set when the machines section, or some
+	// application's to, had a fault that is reported already.
+	machinesUnread, placementUnread bool
+	saas                            map[string]position
+	// entries locates the entries of placement lists and relations by their
+	// address, since equal ones may stand in several places. The merge moves
+	// those lists whole and never copies them.
+	entries map[*string]position
+}
+
+func newOrigins() *origins {
+	return &origins{
+		bundle:       newOrigin(position{}),
+		applications: map[string]*applicationOrigin{},
+		saas:         map[string]position{},
+		entries:      map[*string]position{},
+	}
+}
+
+// origin locates a mapping and its keys.
+type origin struct {
+	at   position
+	keys map[string]position
+}
+
+func newOrigin(at position) origin { return origin{at: at, keys: map[string]position{}} }
+
+// of locates a key, or the mapping when no document sets the key.
+func (o origin) of(key string) position {
+	if at, ok := o.keys[key]; ok {
+		return at
+	}
+	return o.at
+}
+
+type applicationOrigin struct {
+	origin
+	options map[string]position
+	// endpoints are those that bindings and exposed-endpoints name.
+	endpoints []field
+	// overlaid is set when an overlay adds the application.
+	overlaid bool
+	// builtIn is set when Coven does the application's job without its units.
+	builtIn bool
+	// badCharm and badCount are set when the value is already reported.
+	badCharm, badCount bool
+}
+
+// The limits. Those on values and text hold for all documents together, with
+// aliases expanded and files included.
+const (
+	maxTextBytes = 4 << 20
+	maxValues    = 200_000
+	maxDepth     = 32
+	maxDocuments = 100
+	// maxApplications bounds the search for the nearest name.
+	maxApplications = 500
+)
+
+// budget counts what has been read.
+type budget struct {
+	values    int
+	textBytes int
+}
+
+// spend counts one value, and says which limit that passes.
+func (b *budget) spend(text string) error {
+	b.values++
+	b.textBytes += len(text)
+	return b.err()
+}
+
+func (b *budget) err() error {
+	switch {
+	case b.values > maxValues:
+		return fmt.Errorf("the bundle expands to more than %d values; use fewer aliases", maxValues)
+	case b.textBytes > maxTextBytes:
+		return fmt.Errorf("the bundle expands to more than %d MiB of text; use fewer aliases and includes", maxTextBytes>>20)
+	}
+	return nil
+}

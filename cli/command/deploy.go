@@ -4,19 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"io"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"coven/cli/bundle"
+	"coven/cli/bundle/charmed"
 	"coven/cli/ceph"
 	"coven/cli/deploy"
 	"coven/cli/enrol"
-	"coven/cli/images"
 	"coven/cli/model"
 	"coven/cli/pending"
 	"coven/cli/progress"
+	"coven/cli/status"
 	"coven/cli/wait"
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
@@ -155,31 +157,42 @@ func working(o model.Observation) func(ledger.Grant) bool {
 	}
 }
 
-func loadImageCommand(env *environment) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "load-image TAR",
-		Short: "Put a container image on every node, present and future",
-		Long: `Put the images of a Docker or OCI archive on every node. Nodes added later get
-them too, and garbage collection leaves them alone. The archive may be compressed
-with gzip, bzip2, xz or zstd.`,
-		Example: "  docker save example.com/app:v1 -o app.tar\n  coven load-image app.tar",
-		Args:    needs(1, 1),
-	}
-	waits := addWaitFlags(cmd)
-	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
-		o, err := m.ObserveLive(cmd.Context())
-		if err != nil {
-			return err
-		}
-		names, err := images.Load(cmd.Context(), m, args[0], env.board)
-		if err != nil {
-			return err
-		}
-		if err := env.await(cmd.Context(), m, waits, wait.Goal{Units: working(o)}); err != nil {
-			return err
-		}
-		fmt.Fprintln(cmd.OutOrStdout(), "Loaded", strings.Join(names, ", "))
+// showMigration prints what became of a bundle of Charmed Kubernetes, and
+// nothing for any other.
+func showMigration(out io.Writer, r *charmed.Report, kubernetes string) error {
+	if r == nil {
 		return nil
-	})
-	return cmd
+	}
+	apps := [][]string{{"Application", "Units", "In Coven"}}
+	for _, a := range r.Applications {
+		apps = append(apps, []string{a.Name, strconv.Itoa(a.Units), a.Becomes})
+	}
+	options := [][]string{{"Application", "Option", "In Coven"}}
+	for _, o := range r.Options {
+		name := o.Option
+		if o.Default {
+			name += " (default)"
+		}
+		options = append(options, []string{o.App, name, o.Becomes})
+	}
+	losses := [][]string{{"Lost:"}}
+	for _, loss := range r.Losses(kubernetes) {
+		losses = append(losses, []string{"- " + loss})
+	}
+
+	fmt.Fprint(out, "This bundle has applications of Charmed Kubernetes.")
+	if r.NeedlessRelations > 0 {
+		fmt.Fprintf(out, " Coven does the job of %d of its relations by itself.", r.NeedlessRelations)
+	}
+	fmt.Fprint(out, "\n\n")
+	for _, rows := range [][][]string{apps, options, losses} {
+		if len(rows) == 1 {
+			continue
+		}
+		if err := status.Table(out, rows); err != nil {
+			return err
+		}
+		fmt.Fprintln(out)
+	}
+	return nil
 }

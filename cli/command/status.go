@@ -3,13 +3,11 @@ package command
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"regexp"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"coven/cli/logs"
 	"coven/cli/model"
 	"coven/cli/progress"
 	"coven/cli/status"
@@ -95,50 +93,6 @@ func showUnitCommand(env *environment) *cobra.Command {
 			details[g.Unit] = status.Show(o, g)
 		}
 		return write(cmd.OutOrStdout(), format, details)
-	})
-	return cmd
-}
-
-func debugLogCommand(env *environment) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "debug-log",
-		Short:   "Show the agents' logs, merged by time",
-		Long:    "Show the agents' logs, merged by time. On a terminal it goes on following them.\n\nAll logs are read from the machines' disks, so the Kubernetes API need not be up.",
-		Example: "  coven debug-log --replay --no-tail\n  coven debug-log --include worker/0 --service kubelet -n 50\n  coven debug-log --service kube-apiserver --service etcd",
-		Args:    needs(0, 0),
-	}
-	var q logs.Query
-	flags := cmd.Flags()
-	include := flags.StringArrayP("include", "i", nil, "only this `UNIT`, or this application's units; may be repeated")
-	flags.StringArrayVar(&q.Services, "service", nil, "this systemd `SERVICE` or container of kube-system in place of the agent, such as kubelet or etcd; may be repeated")
-	flags.IntVarP(&q.Lines, "lines", "n", 50, "how many past lines to show")
-	replay := flags.Bool("replay", false, "show all past lines")
-	tail := flags.Bool("tail", false, "go on following the logs")
-	noTail := flags.Bool("no-tail", false, "stop after the past lines")
-	cmd.MarkFlagsMutuallyExclusive("tail", "no-tail")
-	completeFlag(cmd, "include", env.completeUnits)
-	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
-		if q.Follow = *tail || !*noTail && progress.New(cmd.OutOrStdout()).Live(); *replay {
-			q.Lines = -1
-		}
-		wanted := map[string]bool{}
-		for _, name := range *include {
-			if _, isApp := o.View.Spec.Applications[name]; !isApp {
-				g, err := o.Resolve(name)
-				if err != nil {
-					return err
-				}
-				name = string(g.Unit)
-			}
-			wanted[name] = true
-		}
-		q.Units = o.View.Select(func(g ledger.Grant) bool {
-			machine, _ := o.Machine(g.Machine)
-			return len(wanted) == 0 && machine.Running || wanted[g.Unit.App()] || wanted[string(g.Unit)]
-		})
-		return m.Machines.Enter(cmd.Context(), func() error {
-			return logs.Read(cmd.Context(), m, q, func(l logs.Line) { fmt.Fprintln(cmd.OutOrStdout(), l) })
-		})
 	})
 	return cmd
 }

@@ -1,13 +1,16 @@
 package command
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"coven/cli/bundle"
 	"coven/cli/model"
 	"coven/cli/progress"
 	"coven/cli/proposal"
@@ -17,6 +20,42 @@ import (
 	"coven/shared/ledger"
 	"coven/shared/payload"
 )
+
+func exportBundleCommand(env *environment) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export-bundle",
+		Short: "Print the model as a bundle",
+		Long: `Print the model as a bundle, with each option that differs from its default.
+Deploying it onto this model changes nothing. A secret option is given by its
+digest; for another model, put the value or include-file://PATH in its place.`,
+		Example: "  coven export-bundle --filename prod.yaml",
+		Args:    needs(0, 0),
+	}
+	filename := cmd.Flags().String("filename", "", "a new `FILE` to write the bundle to")
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
+		constraints, err := m.Machines.Constraints()
+		if err != nil {
+			return err
+		}
+		exported := bundle.Export(m.Ledger(), constraints)
+		if len(o.Alive) == 0 {
+			env.board.Note("WARNING no unit of model " + m.Name + " answers, so this is the model as it was last seen")
+		}
+		if len(o.View.Spec.Refs()) > 0 {
+			env.board.Note("Secret options are given by their digests, which only this model accepts.")
+		}
+		if *filename == "" {
+			return write(cmd.OutOrStdout(), &format{value: formatYAML}, exported)
+		}
+		// The file may be the operator's own bundle, with the only copy of its secrets.
+		file, err := os.OpenFile(*filename, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil {
+			return fmt.Errorf("cannot write the bundle: %w; name a new file", err)
+		}
+		return errors.Join(write(file, &format{value: formatYAML}, exported), file.Close())
+	})
+	return cmd
+}
 
 func upkeepCommands(env *environment) []*cobra.Command {
 	return []*cobra.Command{diffBundleCommand(env), exportBundleCommand(env), historyCommand(env), rollbackCommand(env), upgradeCommand(env), refreshCommand(env), applyDefaultsCommand(env)}

@@ -1,12 +1,14 @@
 package enrol
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"coven/cli/model"
+	"coven/cli/progress"
 	"coven/cli/provider"
 	"coven/shared/ledger"
 	"coven/shared/spec"
@@ -67,4 +69,28 @@ func FreeHosts(m *model.Model, l ledger.Ledger, hosts []provider.Host) []provide
 		id, enrolled := m.Machines.FindHost(h.Target)
 		return enrolled && slices.ContainsFunc(l.Grants, func(g ledger.Grant) bool { return g.Machine == id })
 	})
+}
+
+// UnitsOnUnknownHosts names the units on machines that another operator enrolled, or that a takeover did not reach.
+func UnitsOnUnknownHosts(m *model.Model) (units []string) {
+	if m.Store == nil {
+		return nil
+	}
+	for _, g := range m.Ledger().Grants {
+		if m.Machines.Unknown(g.Machine) && !slices.ContainsFunc(m.State.Arrivals, func(a model.Arrival) bool { return a.Unit == g.Unit }) {
+			units = append(units, string(g.Unit))
+		}
+	}
+	return units
+}
+
+// AdoptUnknownHosts looks among a command's hosts for the machines that the folder does not know.
+func AdoptUnknownHosts(ctx context.Context, m *model.Model, s provider.Source, progress progress.Reporter) error {
+	if s.Hosts == nil || UnitsOnUnknownHosts(m) == nil {
+		return nil
+	}
+	if _, err := m.Machines.Adopt(ctx, s, progress); err != nil {
+		return err
+	}
+	return m.Machines.Confirm()
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"coven/cli/model"
 	"coven/cli/progress"
 	"coven/cli/provider"
+	"coven/shared/agent/api"
 	"coven/shared/ledger"
 )
 
@@ -161,4 +163,15 @@ func parseEntry(text []byte) (l Line, cursor string, ok bool) {
 	}
 	l.Time = time.UnixMicro(entry.Time)
 	return l, entry.Cursor, true
+}
+
+// PastStatuses asks a unit for its past statuses, oldest first.
+func PastStatuses(ctx context.Context, m *model.Model, g ledger.Grant) ([]api.PastStatus, error) {
+	past, err := m.Client.StatusLog(ctx, api.PeerOf(g))
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
+		return nil, fmt.Errorf("the agent of %s is too old to keep a status log; run: %s", g.Unit, m.Command("refresh"))
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; the agent's own log has its statuses too: %s", err, m.Command("debug-log --include "+string(g.Unit)))
+	}
+	return past, nil
 }

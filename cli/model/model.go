@@ -1,14 +1,19 @@
 package model
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
+	"time"
+
+	"github.com/gofrs/flock"
 
 	"coven/cli/artifacts"
 	"coven/cli/balancer"
@@ -16,6 +21,7 @@ import (
 	"coven/cli/provider/fleet"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
+	"coven/shared/format"
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/payload"
@@ -186,4 +192,66 @@ func (m *Model) Operator() ledger.Key {
 // Unfinished reports whether there is work on the machines that can be done now.
 func (m *Model) Unfinished() bool {
 	return len(m.State.Arrivals) > 0 || slices.ContainsFunc(m.State.Departures, func(d Departure) bool { return m.Ledger().IsRevoked(d.Unit) })
+}
+
+// checkVersion refuses a folder that a newer Coven has written to, before any
+// command acts on a part of it.
+func (m *Model) checkVersion() error {
+	_, stateErr := host.LoadCache[State](m.Path(StateFile))
+	_, viewErr := host.LoadCache[relation.Batch](m.Path(ViewFile))
+	return cmp.Or(stateErr, viewErr, host.CheckVersions(m.Dir, "*.json", "local/*.json", "local/machines/*.json", "remote/*.json", "remote/machines/*.json"))
+}
+
+// merge adds a batch to the view. It fails only for what a newer Coven wrote. Other refusals are
+// expected: a unit that lags, or the folder, may still have the record of a removed unit.
+func (m *Model) merge(b relation.Batch) error {
+	if err := m.Store.Merge(b); errors.Is(err, format.ErrNewer) {
+		return fmt.Errorf("cannot work on model %s: %w", m.Name, err)
+	}
+	return nil
+}
+
+// lock keeps other commands from making or removing the model's machines.
+func (m *Model) lock(ctx context.Context, progress progress.Reporter) (unlock func(), err error) {
+	lock := flock.New(m.Path(lockFile))
+	held, err := lock.TryLock()
+	if err == nil && !held {
+		progress.Note("Waiting for another command that is changing model " + m.Name)
+		_, err = lock.TryLockContext(ctx, 100*time.Millisecond)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot lock model %s: %w", m.Name, err)
+	}
+	// Closing the file frees the lock, whatever Unlock reports.
+	return func() { _ = lock.Unlock() }, nil
+}
+
+// CreateLocked makes the model's folder if need be, and keeps other commands from changing its machines.
+func (m *Model) CreateLocked(ctx context.Context, progress progress.Reporter) (unlock func(), err error) {
+	if err := os.MkdirAll(m.Dir, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot make the folder of model %s: %w", m.Name, err)
+	}
+	return m.lock(ctx, progress)
+}
+
+// Locked runs f as the only command that works on the machines, with the privileges that this needs.
+func (m *Model) Locked(ctx context.Context, progress progress.Reporter, f func() error) error {
+	return m.Machines.Enter(ctx, func() error {
+		unlock, err := m.lock(ctx, progress)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		return f()
+	})
+}
+
+// Exclusive is Locked, and first reads the folder again, as the last command left it.
+func (m *Model) Exclusive(ctx context.Context, progress progress.Reporter, f func() error) error {
+	return m.Locked(ctx, progress, func() error {
+		if err := m.Load(); err != nil {
+			return err
+		}
+		return f()
+	})
 }

@@ -11,9 +11,11 @@ import (
 	"strings"
 	"time"
 
+	"coven/cli/progress"
 	"coven/cli/provider"
 	"coven/shared/host"
 	"coven/shared/install"
+	"coven/shared/ledger"
 )
 
 // AtOnce bounds the machines that get files, or are otherwise worked on, at one time.
@@ -64,3 +66,33 @@ func Ask[Out, In any](ctx context.Context, m Machine, in In, args ...string) (ou
 
 // Installer installs and replaces Coven's programs on the machine.
 func (m Machine) Installer() install.Machine { return install.Machine{ID: m.ID, Run: m.Run} }
+
+// counted reports the size of each read.
+type counted struct {
+	io.Reader
+	read func(n int)
+}
+
+func (c counted) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	c.read(n)
+	return n, err
+}
+
+// Meter shows a copy to the machine as the state of a unit.
+func (m Machine) Meter(progress progress.Reporter, unit ledger.Unit) install.Meter {
+	every := 5 * time.Second
+	if progress.Live() {
+		every = 250 * time.Millisecond
+	}
+	return func(r io.Reader, size int64) io.Reader {
+		var sent int64
+		shown := time.Now()
+		return counted{r, func(n int) {
+			if sent += int64(n); time.Since(shown) >= every {
+				shown = time.Now()
+				progress.Set(string(unit), fmt.Sprintf("copying to machine %s: %d of %d MiB", m.ID, min(sent, size)>>20, size>>20))
+			}
+		}}
+	}
+}

@@ -6,8 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
+	"slices"
 	"strings"
+	"sync"
+	"syscall"
 	"time"
 
 	"coven/cli/provider"
@@ -106,4 +110,65 @@ func (w *watched) Read(p []byte) (int, error) {
 		w.err = err
 	}
 	return n, err
+}
+
+// Attach runs a command as root, on a terminal that is joined to the operator's.
+func (c *Client) Attach(ctx context.Context, args []string, in, out *os.File) error {
+	if err := c.Connect(ctx); err != nil {
+		return err
+	}
+	cmd, err := c.command(ctx, append(slices.Clone(shared), "-tt"), line(append([]string{"sh", "-c", asRoot, "sh"}, args...)...))
+	if err != nil {
+		return err
+	}
+	// ssh stays in the terminal's foreground, where it hears of a change of size.
+	// It puts the terminal's modes back on SIGTERM.
+	cmd.SysProcAttr = nil
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = in, out, out
+	return c.outcome(ctx, cmd.Run())
+}
+
+// outputs carries what a command prints to the caller's writers.
+type outputs struct {
+	readers, writers []*os.File
+	copies           sync.WaitGroup
+}
+
+func (o *outputs) open(stdout, stderr io.Writer) (out, errs io.Writer, err error) {
+	if out, err = o.pipe(stdout); err != nil || stderr == stdout {
+		return out, out, err
+	}
+	errs, err = o.pipe(stderr)
+	return out, errs, err
+}
+
+func (o *outputs) pipe(to io.Writer) (io.Writer, error) {
+	if to == nil {
+		return nil, nil
+	}
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	o.readers, o.writers = append(o.readers, r), append(o.writers, w)
+	o.copies.Go(func() {
+		defer r.Close()
+		// A writer that fails closes the pipe, which the command then sees.
+		_, _ = io.Copy(to, r)
+	})
+	return w, nil
+}
+
+// finish waits for all that was printed, or until ctx ends.
+func (o *outputs) finish(ctx context.Context) {
+	closeAll(o.writers)
+	defer context.AfterFunc(ctx, func() { closeAll(o.readers) })()
+	o.copies.Wait()
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		_ = f.Close() // Closing a pipe loses nothing.
+	}
 }
