@@ -96,11 +96,7 @@ func (a Application) Seal(secrets Secrets) Application {
 // Seal is Application.Seal for a whole spec.
 func (s Spec) Seal() (Spec, Secrets) {
 	secrets := Secrets{}
-	s.Applications = maps.Clone(s.Applications)
-	for name, app := range s.Applications {
-		s.Applications[name] = app.Seal(secrets)
-	}
-	return s, secrets
+	return s.mapApplications(func(a Application) Application { return a.Seal(secrets) }), secrets
 }
 
 // MapRefs returns a copy of a with each secret's reference replaced by what f makes of it.
@@ -116,11 +112,7 @@ func (a Application) MapRefs(f func(SecretRef) SecretRef) Application {
 
 // MapRefs is Application.MapRefs for a whole spec.
 func (s Spec) MapRefs(f func(SecretRef) SecretRef) Spec {
-	s.Applications = maps.Clone(s.Applications)
-	for name, app := range s.Applications {
-		s.Applications[name] = app.MapRefs(f)
-	}
-	return s
+	return s.mapApplications(func(a Application) Application { return a.MapRefs(f) })
 }
 
 // Refs lists the values of the secret options that are set. In a sealed spec

@@ -79,12 +79,24 @@ func (s Spec) Complete() Spec {
 	return s
 }
 
+// mapApplications returns a copy of s with each application replaced by what f makes of it.
+func (s Spec) mapApplications(f func(Application) Application) Spec {
+	s.Applications = maps.Clone(s.Applications)
+	for name, app := range s.Applications {
+		s.Applications[name] = f(app)
+	}
+	return s
+}
+
 // Complete returns a copy of a in which each option that it lacks has the value
 // that applications ran with before the option existed.
-func (a Application) Complete() Application {
+func (a Application) Complete() Application { return a.fill(catalog.Option.Inherited) }
+
+// fill returns a copy of a that has a value for each option that it lacks.
+func (a Application) fill(value func(catalog.Option) string) Application {
 	options := Options{}
 	for _, o := range catalog.ForRole(a.Role).Options {
-		options[o.Name] = o.Inherited()
+		options[o.Name] = value(o)
 	}
 	maps.Copy(options, a.Options)
 	return Application{Role: a.Role, Options: options}
@@ -127,22 +139,11 @@ func (s Spec) WantsCeph() bool {
 }
 
 // WithDefaults completes a new spec: each option that is not set gets its default.
-func (s Spec) WithDefaults() Spec {
-	s.Applications = maps.Clone(s.Applications)
-	for name, app := range s.Applications {
-		s.Applications[name] = app.WithDefaults()
-	}
-	return s.Complete()
-}
+func (s Spec) WithDefaults() Spec { return s.mapApplications(Application.WithDefaults).Complete() }
 
 // WithDefaults completes a new application: each option that is not set gets its default.
 func (a Application) WithDefaults() Application {
-	options := Options{}
-	for _, o := range catalog.ForRole(a.Role).Options {
-		options[o.Name] = o.Default
-	}
-	maps.Copy(options, a.Options)
-	return Application{Role: a.Role, Options: options}
+	return a.fill(func(o catalog.Option) string { return o.Default })
 }
 
 // WithNewDefaults returns a copy of a stored spec in which each option that still has
