@@ -40,6 +40,10 @@ func TestAsUser(t *testing.T) {
 	const script = `mount --bind "$1" /etc/sudoers; shift; umask 077; exec setpriv --reuid=65534 --regid=65534 --clear-groups "$@"`
 	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "sh", "-ec", script, "sh", sudoers, program, "as-user", dir, image, runc)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = top, t.Output(), t.Output()
+	// Only root may write to the sandbox's TMPDIR.
+	tmp := filepath.Join(top, "tmp")
+	must(t, errors.Join(os.Mkdir(tmp, 0o700), os.Chown(tmp, nobody, nobody)))
+	cmd.Env = append(os.Environ(), "TMPDIR="+tmp)
 	must(t, cmd.Run())
 	if left, err := os.ReadDir(home); err != nil || len(left) > 0 {
 		t.Errorf("the user's home holds %v, %v", left, err)
