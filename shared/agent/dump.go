@@ -13,12 +13,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"coven/shared/agent/api"
+	"coven/shared/atomicfile"
 	"coven/shared/catalog"
 	"coven/shared/dump"
+	"coven/shared/host"
 	"coven/shared/ledger"
 )
 
@@ -102,27 +103,14 @@ func (d dumper) archive(ctx context.Context, o dump.Options, alive []ledger.Unit
 	}
 	name := "coven-dump-" + strings.ReplaceAll(string(d.self.Name), "/", "-") + now.Format("-20060102-150405")
 	path := filepath.Join(d.dir, name+".tar.gz")
-	if err := pack(folder, path, name); err != nil {
+	if err := atomicfile.Write(path, 0o600, func(w io.Writer) error { return folder.Pack(w, name) }); err != nil {
 		return nil, fmt.Errorf("cannot write %s: %w", path, err)
 	}
-	// The pattern is well formed, which is all that Glob can object to.
-	older, _ := filepath.Glob(filepath.Join(d.dir, "*.tar.gz"))
-	older = slices.DeleteFunc(older, func(other string) bool { return other == path })
+	older := slices.DeleteFunc(host.Glob(filepath.Join(d.dir, "*.tar.gz")), func(other string) bool { return other == path })
 	for _, old := range older[:max(0, len(older)+1-keptDumps)] {
 		err = errors.Join(err, os.Remove(old))
 	}
 	return api.Results{"path": path, "summary": summary}, err
-}
-
-func pack(folder *dump.Folder, path, top string) error {
-	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
-	if err != nil {
-		return err
-	}
-	if err = folder.Pack(file, top); err == nil {
-		err = file.CloseAtomicallyReplace()
-	}
-	return errors.Join(err, file.Cleanup())
 }
 
 func (p *program) dumpCommand() *cobra.Command {

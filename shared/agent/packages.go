@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -105,8 +104,7 @@ func (pk *Packages) status(p *phase.Pass, missing []string) error {
 func (pk *Packages) failed() {
 	pk.launched, pk.stale = false, true
 	if pk.updated {
-		printed, _ := os.ReadFile(pk.log()) // aptCause has a message for an empty log.
-		pk.cause = aptCause(string(printed))
+		pk.cause = aptCause(string(host.Content(pk.log())))
 		pk.pause = min(max(2*pk.pause, aptRetryFirst), aptRetryLast)
 		pk.next = time.Now().Add(pk.pause)
 	}

@@ -64,10 +64,6 @@ func settingsHelp(role catalog.Role) string {
 	return "A setting comes from its flag, or else from the environment (--log-level is\nCOVEN_LOG_LEVEL), or else from " + settingsPath(role) + "."
 }
 
-func readSettings(role catalog.Role, flags *pflag.FlagSet) (Settings, error) {
-	return parseSettings(settingsPath(role), flags)
-}
-
 func parseSettings(path string, given *pflag.FlagSet) (Settings, error) {
 	v := viper.New()
 	v.SetConfigFile(path)

@@ -29,11 +29,7 @@ type Vault struct {
 
 func (v *Vault) path(ref spec.SecretRef) string { return filepath.Join(v.dir, ref.Digest()+".json") }
 
-func (v *Vault) files() []string {
-	// The pattern is well formed, which is all that Glob can object to.
-	paths, _ := filepath.Glob(filepath.Join(v.dir, "*.json"))
-	return paths
-}
+func (v *Vault) files() []string { return host.Glob(filepath.Join(v.dir, "*.json")) }
 
 // keyedName returns the keyed reference of a file that is named by the plain digest of its value.
 func keyedName(path string, key spec.SecretKey) spec.SecretRef {

@@ -38,6 +38,12 @@ func Output(cmd *exec.Cmd) (string, error) {
 	return stdout.String(), nil
 }
 
+// Run runs a program whose output matters only if it fails.
+func Run(ctx context.Context, program string, args ...string) error {
+	_, err := Output(Command(ctx, program, args...))
+	return err
+}
+
 // LastLines joins the last n lines of text into one.
 func LastLines(text string, n int) string {
 	lines := strings.Split(strings.TrimSpace(text), "\n")

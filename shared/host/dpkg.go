@@ -70,12 +70,7 @@ func installedIn(status string) map[string]bool {
 
 // Interrupted reports whether dpkg's journal holds entries, as it does while
 // dpkg runs and after it was cut short. apt then refuses to work.
-func (d *Dpkg) Interrupted() bool { return d.has("var/lib/dpkg/updates/[0-9]*") }
+func (d *Dpkg) Interrupted() bool { return Glob(d.path("var/lib/dpkg/updates/[0-9]*")) != nil }
 
 // HasLists reports whether apt knows of any package that it could fetch.
-func (d *Dpkg) HasLists() bool { return d.has("var/lib/apt/lists/*_Packages*") }
-
-func (d *Dpkg) has(pattern string) bool {
-	found, _ := filepath.Glob(d.path(pattern)) // The patterns are valid.
-	return found != nil
-}
+func (d *Dpkg) HasLists() bool { return Glob(d.path("var/lib/apt/lists/*_Packages*")) != nil }

@@ -40,8 +40,7 @@ func WantsPath(name string) string { return filepath.Join(unitDir, "multi-user.t
 
 // OwnsUnit reports whether Coven wrote the unit file of that name.
 func OwnsUnit(name string) bool {
-	data, err := os.ReadFile(UnitPath(name))
-	return err == nil && strings.Contains(string(data), "Description="+unitMark)
+	return strings.Contains(string(Content(UnitPath(name))), "Description="+unitMark)
 }
 
 // File renders the unit file.

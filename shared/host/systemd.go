@@ -43,6 +43,18 @@ func (s *Systemd) connect() (*dbus.Conn, error) {
 	return conn, nil
 }
 
+// call makes one call to systemd. what completes "cannot ..." in its error.
+func (s *Systemd) call(what string, do func(*dbus.Conn) error) error {
+	conn, err := s.connect()
+	if err == nil {
+		err = do(conn)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot %s: %w", what, err)
+	}
+	return nil
+}
+
 // State observes a unit. One that does not exist is inactive.
 func (s *Systemd) State(ctx context.Context, name string) (UnitState, error) {
 	conn, err := s.connect()
@@ -66,14 +78,7 @@ func (s *Systemd) State(ctx context.Context, name string) (UnitState, error) {
 
 // Reload makes systemd read the unit files again.
 func (s *Systemd) Reload(ctx context.Context) error {
-	conn, err := s.connect()
-	if err == nil {
-		err = conn.ReloadContext(ctx)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot reload systemd: %w", err)
-	}
-	return nil
+	return s.call("reload systemd", func(conn *dbus.Conn) error { return conn.ReloadContext(ctx) })
 }
 
 // Start starts a unit and waits until it has.
@@ -93,14 +98,9 @@ func (s *Systemd) Stop(ctx context.Context, name string) error {
 
 // Kill ends every process in a unit's cgroup, also those that Stop leaves.
 func (s *Systemd) Kill(ctx context.Context, name string) error {
-	conn, err := s.connect()
-	if err == nil {
-		err = conn.KillUnitWithTarget(ctx, name, dbus.All, int32(syscall.SIGKILL))
-	}
-	if err != nil {
-		return fmt.Errorf("cannot kill %s: %w", name, err)
-	}
-	return nil
+	return s.call("kill "+name, func(conn *dbus.Conn) error {
+		return conn.KillUnitWithTarget(ctx, name, dbus.All, int32(syscall.SIGKILL))
+	})
 }
 
 type jobFunc func(*dbus.Conn, context.Context, string, string, chan<- string) (int, error)

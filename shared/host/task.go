@@ -64,14 +64,10 @@ func (t Task) properties() []dbus.Property {
 // Launch starts a task, and does not wait for it. systemd forgets a task that
 // has ended, however it ended.
 func (s *Systemd) Launch(ctx context.Context, t Task) error {
-	conn, err := s.connect()
-	if err == nil {
-		_, err = conn.StartTransientUnitContext(ctx, t.Name, "fail", t.properties(), nil)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot start %s: %w", t.Name, err)
-	}
-	return nil
+	return s.call("start "+t.Name, func(conn *dbus.Conn) error {
+		_, err := conn.StartTransientUnitContext(ctx, t.Name, "fail", t.properties(), nil)
+		return err
+	})
 }
 
 // Running reports whether a task was launched and has not ended.

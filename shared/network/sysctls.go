@@ -28,8 +28,7 @@ var (
 
 // loadBridgeFilter is needed after each boot, since nothing loads this module on demand.
 var loadBridgeFilter = Change{What: "load the kernel module br_netfilter", Do: func(ctx context.Context) error {
-	_, err := host.Output(host.Command(ctx, "modprobe", "br_netfilter"))
-	return err
+	return host.Run(ctx, "modprobe", "br_netfilter")
 }}
 
 func planSysctls(backend catalog.Backend) ([]Change, error) {

@@ -15,10 +15,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
 	"coven/shared/agent"
 	"coven/shared/agent/api"
+	"coven/shared/atomicfile"
 	"coven/shared/image"
 	"coven/shared/payload"
 	"coven/shared/spec"
@@ -31,22 +30,19 @@ func (as *Archives) store(want string, r io.Reader) error {
 	if err := os.MkdirAll(as.Dir, 0o700); err != nil {
 		return err
 	}
-	f, err := renameio.NewPendingFile(as.path(want), renameio.WithTempDir(as.Dir))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Cleanup() }()
-	sum := sha256.New()
-	size, err := io.Copy(io.MultiWriter(f, sum), io.LimitReader(r, api.MaxImageBytes+1))
-	switch {
-	case err != nil:
-		return fmt.Errorf("cannot store the archive: %w", err)
-	case size > api.MaxImageBytes:
-		return api.Errorf(http.StatusRequestEntityTooLarge, "the archive is over the limit of %d GiB", api.MaxImageBytes>>30)
-	case hex.EncodeToString(sum.Sum(nil)) != want:
-		return api.Errorf(http.StatusBadRequest, "the archive does not match its checksum")
-	}
-	return f.CloseAtomicallyReplace()
+	return atomicfile.Write(as.path(want), 0o600, func(f io.Writer) error {
+		sum := sha256.New()
+		size, err := io.Copy(io.MultiWriter(f, sum), io.LimitReader(r, api.MaxImageBytes+1))
+		switch {
+		case err != nil:
+			return fmt.Errorf("cannot store the archive: %w", err)
+		case size > api.MaxImageBytes:
+			return api.Errorf(http.StatusRequestEntityTooLarge, "the archive is over the limit of %d GiB", api.MaxImageBytes>>30)
+		case hex.EncodeToString(sum.Sum(nil)) != want:
+			return api.Errorf(http.StatusBadRequest, "the archive does not match its checksum")
+		}
+		return nil
+	})
 }
 
 // Routes lets operators upload an archive, and other nodes download it.

@@ -46,10 +46,8 @@ func (r containerRuntime) liveSandboxes(ctx context.Context) ([]string, error) {
 
 // podLogs lists the logs of a control-plane container's runs that printed anything, the newest first.
 func podLogs(container string) []string {
-	// The pattern is well formed, which is all that Glob can object to.
-	logs, _ := filepath.Glob("/var/log/pods/kube-system_*/" + container + "/*.log")
 	written := map[string]time.Time{}
-	for _, name := range logs {
+	for _, name := range host.Glob("/var/log/pods/kube-system_*/" + container + "/*.log") {
 		if info, err := os.Stat(name); err == nil && info.Size() > 0 {
 			written[name] = info.ModTime()
 		}

@@ -124,21 +124,15 @@ func unmountAll(_ context.Context, p *phase.Pass) error {
 	if !ownsContainerd() {
 		return err
 	}
-	// The pattern is well formed, which is all that Glob can object to.
-	namespaces, _ := filepath.Glob("/run/netns/cni-*")
-	return errors.Join(err, p.Remove(namespaces...))
+	return errors.Join(err, p.Remove(host.Glob("/run/netns/cni-*")...))
 }
 
 func removeNetwork(ctx context.Context, p *phase.Pass) error {
 	changes, err := network.PlanRemoval(ctx)
 	errs := []error{apply(ctx, p, changes, err)}
-	run := func(args ...string) error {
-		_, err := host.Output(host.Command(ctx, args[0], args[1:]...))
-		return err
-	}
 	for _, family := range []struct{ nft, iptables string }{{"ip", "iptables"}, {"ip6", "ip6tables"}} {
-		if run("nft", "list", "table", family.nft, "kube-proxy") == nil {
-			errs = append(errs, p.Change("delete table "+family.nft+" kube-proxy", func() error { return run("nft", "delete", "table", family.nft, "kube-proxy") }))
+		if host.Run(ctx, "nft", "list", "table", family.nft, "kube-proxy") == nil {
+			errs = append(errs, p.Change("delete table "+family.nft+" kube-proxy", func() error { return host.Run(ctx, "nft", "delete", "table", family.nft, "kube-proxy") }))
 		}
 		errs = append(errs, removeProxyChains(ctx, p, family.iptables))
 		// The kubelet makes these chains, and jumps to the first.
@@ -147,7 +141,7 @@ func removeNetwork(ctx context.Context, p *phase.Pass) error {
 			{"mangle", "KUBE-KUBELET-CANARY"}, {"mangle", "KUBE-IPTABLES-HINT"},
 		} {
 			iptables := func(args ...string) error {
-				return run(append([]string{family.iptables, "-w", "-t", c[0]}, args...)...)
+				return host.Run(ctx, family.iptables, append([]string{"-w", "-t", c[0]}, args...)...)
 			}
 			if iptables("-S", c[1]) != nil {
 				continue

@@ -133,9 +133,7 @@ func (r containerRuntime) tidyNames(ctx context.Context, p *phase.Pass, have ima
 }
 
 func (as *Archives) dropUnlisted(p *phase.Pass, archives []archive) error {
-	// The pattern is well formed, which is all that Glob can object to.
-	stored, _ := filepath.Glob(filepath.Join(as.Dir, "*"))
-	return p.Remove(slices.DeleteFunc(stored, func(path string) bool {
+	return p.Remove(slices.DeleteFunc(host.Glob(filepath.Join(as.Dir, "*")), func(path string) bool {
 		info, err := os.Stat(path)
 		return err != nil || time.Since(info.ModTime()) < uploadGracePeriod ||
 			slices.ContainsFunc(archives, func(a archive) bool { return a.path == path })

@@ -36,9 +36,7 @@ func OpenPayload(id string) (*payload.Payload, error) {
 
 // localPayloads lists the machine's copies. A copy gets its manifest last, so one that opens is complete.
 func localPayloads() (have []*payload.Payload) {
-	// The pattern is well formed, which is all that Glob can object to.
-	dirs, _ := filepath.Glob(host.PayloadsDir + "/*")
-	for _, dir := range dirs {
+	for _, dir := range host.Glob(host.PayloadsDir + "/*") {
 		if pl, err := payload.Open(dir); err == nil {
 			have = append(have, pl)
 		}

@@ -1,8 +1,6 @@
 package render
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"coven/shared/catalog"
+	"coven/shared/host"
 	"coven/templates/addon"
 )
 
@@ -140,8 +139,7 @@ func (p patch) stampDigest(objects []*unstructured.Unstructured) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", p.origin, err)
 	}
-	sum := sha256.Sum256(data)
-	return unstructured.SetNestedField(objects[workload].Object, hex.EncodeToString(sum[:]),
+	return unstructured.SetNestedField(objects[workload].Object, host.Digest(data),
 		"spec", "template", "metadata", "annotations", ConfigDigestAnnotation)
 }
 

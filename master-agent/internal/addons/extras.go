@@ -83,11 +83,7 @@ func (e *Extras) changeExtra(ref spec.SecretRef) kube.Changer {
 		if !e.leading() || e.set.Unit.Replica.Ledger().Spec.Manifests() != ref {
 			return errors.New("the leader or the option has changed")
 		}
-		err := do()
-		if err == nil {
-			e.set.Unit.Log.Info(what, "phase", catalog.OptExtraManifests)
-		}
-		return err
+		return kube.Logged(e.set.Unit.Log.With("phase", catalog.OptExtraManifests))(what, do)
 	}
 }
 

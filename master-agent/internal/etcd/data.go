@@ -29,11 +29,7 @@ var ErrForeignData = health.Blocked(codeForeignData, "%s holds etcd data that is
 const codeForeignData health.Code = "etcd-foreign-data"
 
 // HasData reports whether the machine holds a member's log.
-func HasData() bool {
-	// The pattern is well formed, which is all that Glob can object to.
-	logs, _ := filepath.Glob(memberDir + "/wal/*.wal")
-	return len(logs) > 0
-}
+func HasData() bool { return len(host.Glob(memberDir+"/wal/*.wal")) > 0 }
 
 // Folder is this machine's data folder for etcd.
 type Folder struct{}

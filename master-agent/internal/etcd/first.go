@@ -95,9 +95,7 @@ func await(ctx context.Context, c *Client, done func(Status) bool) (Status, erro
 }
 
 func stagedBytes() (size int64) {
-	// The pattern is well formed, which is all that Glob can object to.
-	files, _ := filepath.Glob(stagingDir + "/member/*/*")
-	for _, name := range files {
+	for _, name := range host.Glob(stagingDir + "/member/*/*") {
 		if info, err := os.Stat(name); err == nil {
 			size += info.Size()
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/spec"
 )
@@ -83,9 +83,7 @@ func (c *Client) Defragment(ctx context.Context, inUse int64) error {
 
 // Defragmenting reports whether the machine's member is writing such a new file now.
 func (Folder) Defragmenting() bool {
-	// The pattern is well formed, which is all that Glob can object to.
-	copies, _ := filepath.Glob(databaseFile + ".tmp.*")
-	return slices.ContainsFunc(copies, func(path string) bool {
+	return slices.ContainsFunc(host.Glob(databaseFile+".tmp.*"), func(path string) bool {
 		info, err := os.Stat(path)
 		return err == nil && time.Since(info.ModTime()) < time.Minute
 	})

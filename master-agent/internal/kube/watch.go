@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -104,9 +105,7 @@ func (k *Keeper) Keep(ctx context.Context, objects []Object, change Changer) err
 			w.good = o
 		}
 		k.mu.Unlock()
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 	}
 	return first
 }

@@ -57,9 +57,7 @@ func (h *Holder) makeSecrets(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 		s.EncryptionKey = make([]byte, authority.EncryptionKeySize)
-		if _, err := rand.Read(s.EncryptionKey); err != nil {
-			return fmt.Errorf("cannot make the key for Secrets: %w", err)
-		}
+		rand.Read(s.EncryptionKey)
 		s.PKI = map[string][]byte{}
 		for _, name := range authority.Shared() {
 			s.PKI[name] = files[name]

@@ -47,9 +47,7 @@ func (m Member) Status(ctx context.Context, _ catalog.Args, _ func(string)) (api
 	asking.Wait()
 	var table strings.Builder
 	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
-	if _, err := fmt.Fprint(w, "Unit\tAddress\tRole\tID\tVersion\tSize\tIn use\tQuota\tRevision\n", strings.Join(rows, "")); err != nil {
-		return nil, err
-	}
+	fmt.Fprint(w, "Unit\tAddress\tRole\tID\tVersion\tSize\tIn use\tQuota\tRevision\n", strings.Join(rows, ""))
 	err = w.Flush()
 	results["members"] = strings.TrimSpace(table.String())
 	return results, err

@@ -130,14 +130,26 @@ func Cause(err error) error {
 	return err
 }
 
-func call[Out any](ctx context.Context, c *Client, peer Peer, method, path string, body io.Reader) (Out, error) {
-	return callWithin[Out](ctx, callTimeout, c, peer, method, path, body)
+// send is Open with a request in JSON. A nil request has no body.
+func (c *Client) send(ctx context.Context, peer Peer, method, path string, request any) (io.ReadCloser, error) {
+	if request == nil {
+		return c.Open(ctx, peer, method, path, nil)
+	}
+	body, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	return c.Open(ctx, peer, method, path, bytes.NewReader(body))
 }
 
-func callWithin[Out any](ctx context.Context, limit time.Duration, c *Client, peer Peer, method, path string, body io.Reader) (out Out, err error) {
+func call[Out any](ctx context.Context, c *Client, peer Peer, method, path string, request any) (Out, error) {
+	return callWithin[Out](ctx, callTimeout, c, peer, method, path, request)
+}
+
+func callWithin[Out any](ctx context.Context, limit time.Duration, c *Client, peer Peer, method, path string, request any) (out Out, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	answer, err := c.Open(ctx, peer, method, path, body)
+	answer, err := c.send(ctx, peer, method, path, request)
 	if err != nil {
 		return out, err
 	}
@@ -146,18 +158,6 @@ func callWithin[Out any](ctx context.Context, limit time.Duration, c *Client, pe
 		return out, fmt.Errorf("cannot read the answer of %s: %w", peer.Unit, err)
 	}
 	return out, nil
-}
-
-func post[Out, In any](ctx context.Context, c *Client, peer Peer, path string, in In) (Out, error) {
-	return postWithin[Out](ctx, callTimeout, c, peer, path, in)
-}
-
-func postWithin[Out, In any](ctx context.Context, limit time.Duration, c *Client, peer Peer, path string, in In) (out Out, err error) {
-	body, err := json.Marshal(in)
-	if err != nil {
-		return out, err
-	}
-	return callWithin[Out](ctx, limit, c, peer, http.MethodPost, path, bytes.NewReader(body))
 }
 
 // View asks a unit for all that it knows.
@@ -172,7 +172,7 @@ func (c *Client) Ledger(ctx context.Context, peer Peer) (ledger.Signed, error) {
 
 // OfferLedger gives a unit a ledger, which it takes if that is newer than its own.
 func (c *Client) OfferLedger(ctx context.Context, peer Peer, signed ledger.Signed) error {
-	_, err := post[struct{}](ctx, c, peer, NewerLedgerPath, signed)
+	_, err := call[struct{}](ctx, c, peer, http.MethodPost, NewerLedgerPath, signed)
 	return err
 }
 
@@ -201,22 +201,22 @@ func (c *Client) Upload(ctx context.Context, node Peer, sha256 string, archive i
 
 // Promote asks a master to give the caller's etcd learner a vote.
 func (c *Client) Promote(ctx context.Context, master Peer) (struct{}, error) {
-	return post[struct{}](ctx, c, master, PromotionPath, struct{}{})
+	return call[struct{}](ctx, c, master, http.MethodPost, PromotionPath, struct{}{})
 }
 
 // Propose asks a master to commit a change, and returns the resulting ledger.
 func (c *Client) Propose(ctx context.Context, master Peer, p ledger.Proposal) (ledger.Signed, error) {
-	return post[ledger.Signed](ctx, c, master, ProposalsPath, p)
+	return call[ledger.Signed](ctx, c, master, http.MethodPost, ProposalsPath, p)
 }
 
 // Depart asks a master to remove the caller, and returns the resulting ledger.
 func (c *Client) Depart(ctx context.Context, master Peer) (ledger.Signed, error) {
-	return post[ledger.Signed](ctx, c, master, DeparturePath, struct{}{})
+	return call[ledger.Signed](ctx, c, master, http.MethodPost, DeparturePath, struct{}{})
 }
 
 // Certificate asks a master to sign a key.
 func (c *Client) Certificate(ctx context.Context, master Peer, r CertificateRequest) (Certificate, error) {
-	return post[Certificate](ctx, c, master, CertificatesPath, r)
+	return call[Certificate](ctx, c, master, http.MethodPost, CertificatesPath, r)
 }
 
 // Secrets asks a master for what a master needs.
@@ -236,25 +236,21 @@ func (c *Client) Ceph(ctx context.Context, ceph Peer) (storage.Credential, error
 
 // Cleaned tells a master that the caller, which was removed, holds no Ceph mount.
 func (c *Client) Cleaned(ctx context.Context, master Peer) (struct{}, error) {
-	return post[struct{}](ctx, c, master, CleanedPath, struct{}{})
+	return call[struct{}](ctx, c, master, http.MethodPost, CleanedPath, struct{}{})
 }
 
 // Action runs an action on a unit. Ending ctx cancels it.
 func (c *Client) Action(ctx context.Context, peer Peer, name string, args catalog.Args, log func(Event)) (Outcome, error) {
-	return task(ctx, c, peer, ActionsPath+url.PathEscape(name), args, log)
+	return c.task(ctx, peer, ActionsPath+url.PathEscape(name), args, log)
 }
 
 // Cordon has a master drain or open the caller's node.
 func (c *Client) Cordon(ctx context.Context, master Peer, r Cordon, log func(Event)) (Outcome, error) {
-	return task(ctx, c, master, CordonPath, r, log)
+	return c.task(ctx, master, CordonPath, r, log)
 }
 
-func task[In any](ctx context.Context, c *Client, peer Peer, path string, in In, log func(Event)) (Outcome, error) {
-	body, err := json.Marshal(in)
-	if err != nil {
-		return Outcome{}, err
-	}
-	stream, err := c.Open(ctx, peer, http.MethodPost, path, bytes.NewReader(body))
+func (c *Client) task(ctx context.Context, peer Peer, path string, request any, log func(Event)) (Outcome, error) {
+	stream, err := c.send(ctx, peer, http.MethodPost, path, request)
 	if err != nil {
 		return Outcome{}, err
 	}

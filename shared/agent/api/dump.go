@@ -1,9 +1,7 @@
 package api
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"io"
 	"net/http"
 
@@ -19,9 +17,5 @@ const (
 
 // Dump has a unit send its part of a dump.
 func (c *Client) Dump(ctx context.Context, peer Peer, o dump.Options) (io.ReadCloser, error) {
-	body, err := json.Marshal(o)
-	if err != nil {
-		return nil, err
-	}
-	return c.Open(ctx, peer, http.MethodPost, DumpPath, bytes.NewReader(body))
+	return c.send(ctx, peer, http.MethodPost, DumpPath, o)
 }

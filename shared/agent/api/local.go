@@ -48,5 +48,5 @@ func (c *Client) Summary(ctx context.Context, peer Peer) (Summary, error) {
 
 // Leave has a unit ask the masters for its own removal. It is safe to repeat.
 func (c *Client) Leave(ctx context.Context, peer Peer) (ledger.Signed, error) {
-	return post[ledger.Signed](ctx, c, peer, LeavePath, struct{}{})
+	return call[ledger.Signed](ctx, c, peer, http.MethodPost, LeavePath, struct{}{})
 }

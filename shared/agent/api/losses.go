@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"net/http"
 
 	"coven/shared/ledger"
 )
@@ -19,5 +20,5 @@ type LossQuery struct {
 // Losses asks a master what a change would delete or switch off. Each loss is a
 // phrase that starts with a verb.
 func (c *Client) Losses(ctx context.Context, master Peer, q LossQuery) ([]string, error) {
-	return postWithin[[]string](ctx, PlanTimeout+callTimeout, c, master, LossesPath, q)
+	return callWithin[[]string](ctx, PlanTimeout+callTimeout, c, master, http.MethodPost, LossesPath, q)
 }

@@ -152,7 +152,7 @@ func (h History) Revisions() (revisions []ledger.Revision) {
 
 // Plan asks a master what a proposal would do.
 func (c *Client) Plan(ctx context.Context, master Peer, p ledger.Proposal) (Plan, error) {
-	return postWithin[Plan](ctx, PlanTimeout+callTimeout, c, master, PlanPath, p)
+	return callWithin[Plan](ctx, PlanTimeout+callTimeout, c, master, http.MethodPost, PlanPath, p)
 }
 
 // History asks a master for the revisions that are kept.
@@ -162,5 +162,5 @@ func (c *Client) History(ctx context.Context, master Peer) (History, error) {
 
 // Rehearse asks a node what a spec would do to it.
 func (c *Client) Rehearse(ctx context.Context, node Peer, r Rehearsal) (phase.Effects, error) {
-	return post[phase.Effects](ctx, c, node, RehearsalPath, r)
+	return call[phase.Effects](ctx, c, node, http.MethodPost, RehearsalPath, r)
 }

@@ -62,7 +62,7 @@ type Handover struct {
 
 // ChangeOperators has a master commit the change.
 func (c *Client) ChangeOperators(ctx context.Context, master Peer, change ledger.OperatorChange) (Handover, error) {
-	return post[Handover](ctx, c, master, OperatorsPath, change)
+	return call[Handover](ctx, c, master, http.MethodPost, OperatorsPath, change)
 }
 
 // Backup has a master send a backup that is not encrypted yet.

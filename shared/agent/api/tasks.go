@@ -39,7 +39,7 @@ type Task struct {
 
 // StartTask starts an action that goes on without the caller.
 func (c *Client) StartTask(ctx context.Context, peer Peer, action string, args catalog.Args) (Task, error) {
-	return post[Task](ctx, c, peer, TasksPath+url.PathEscape(action), args)
+	return call[Task](ctx, c, peer, http.MethodPost, TasksPath+url.PathEscape(action), args)
 }
 
 // Task asks a unit for one of its tasks. Zero stands for the newest.

@@ -92,9 +92,14 @@ func (p *proxy) watch(b *backend, ca string) {
 
 // Probe asks the API server at HOST:PORT whether it is ready.
 func Probe(ctx context.Context, client *http.Client, server string) error {
+	return ProbeURL(ctx, client, "https://"+server+"/readyz")
+}
+
+// ProbeURL asks a health endpoint once, and fails unless it answers 200.
+func ProbeURL(ctx context.Context, client *http.Client, url string) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+server+"/readyz", nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return err
 	}
@@ -108,7 +113,7 @@ func Probe(ctx context.Context, client *http.Client, server string) error {
 		return err
 	}
 	if resp.StatusCode != http.StatusOK {
-		return fmt.Errorf("/readyz answers %s", resp.Status)
+		return fmt.Errorf("%s answers %s", req.URL.Path, resp.Status)
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package rollout
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"coven/shared/agent/phase"
@@ -26,8 +25,6 @@ type rehearsal struct {
 	err      error
 	at       time.Time
 }
-
-func join(names []string) string { return strings.Join(names, ", ") }
 
 // advance moves a node that is not on trial towards the spec. It returns the step that
 // needs a turn, if any, and why the node has not reached the spec.

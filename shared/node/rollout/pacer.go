@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"coven/shared/agent/phase"
@@ -172,7 +173,7 @@ func describe(s ledger.Step) string {
 		what = "new certificates"
 	}
 	if len(s.Restarts) > 0 {
-		what += ", which restarts " + join(s.Restarts)
+		what += ", which restarts " + strings.Join(s.Restarts, ", ")
 	}
 	return what
 }

@@ -19,11 +19,6 @@ import (
 	"coven/shared/storage/coven-ceph/internal/volume"
 )
 
-func run(ctx context.Context, program string, args ...string) error {
-	_, err := host.Output(host.Command(ctx, program, args...))
-	return err
-}
-
 func exitCode(err error) int {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return exit.ExitCode()
@@ -80,10 +75,10 @@ func readStart(device string) ([]byte, error) {
 // Format overwrites whatever the device holds. Only Decide may allow it.
 func Format(ctx context.Context, device string, t Type, uuid string) error {
 	if t == XFS {
-		return run(ctx, "mkfs.xfs", "-q", "-f", "-K", "-m", "uuid="+uuid, device)
+		return host.Run(ctx, "mkfs.xfs", "-q", "-f", "-K", "-m", "uuid="+uuid, device)
 	}
 	// The type "default" keeps a small volume from getting a layout that grows badly.
-	return run(ctx, "mkfs.ext4", "-q", "-F", "-T", "default", "-m", "0", "-U", uuid, "-E", "nodiscard,lazy_journal_init=1", device)
+	return host.Run(ctx, "mkfs.ext4", "-q", "-F", "-T", "default", "-m", "0", "-U", uuid, "-E", "nodiscard,lazy_journal_init=1", device)
 }
 
 // Damaged returns the error for a file system that an operator must repair.
@@ -108,12 +103,12 @@ func CheckAndGrow(ctx context.Context, device string, t Type) error {
 		return err
 	}
 	// resize2fs runs in a systemd unit of its own, so that a restart of the driver does not interrupt it.
-	return run(ctx, "systemd-run", "--quiet", "--collect", "--service-type=oneshot", "resize2fs", device)
+	return host.Run(ctx, "systemd-run", "--quiet", "--collect", "--service-type=oneshot", "resize2fs", device)
 }
 
 // preen replays the journal, and makes only the repairs that are safe unattended.
 func preen(ctx context.Context, device string, flags ...string) error {
-	err := run(ctx, "e2fsck", append(flags, "-p", device)...)
+	err := host.Run(ctx, "e2fsck", append(flags, "-p", device)...)
 	switch code := exitCode(err); {
 	case code == 1, code == 2:
 		return nil
