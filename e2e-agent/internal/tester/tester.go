@@ -5,9 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"sync/atomic"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/kubernetes"
@@ -23,8 +27,11 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/node/apiproxy"
 	"coven/shared/payload"
+	"coven/shared/pki"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 type tester struct {
@@ -169,4 +176,41 @@ func writeKubeconfig(path string, c *rest.Config) error {
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
 	}, path)
+}
+
+// apiReadyTimeout allows for an API server that is busy because many nodes have just joined.
+const apiReadyTimeout = 30 * time.Second
+
+// connect picks an API server that is ready. An e2e unit is no node, and has no
+// local proxy.
+func connect(ctx context.Context, v relation.View, c pki.Credential) (*rest.Config, error) {
+	trust, err := pki.AnonymousTLS(c.CA)
+	if err != nil {
+		return nil, err
+	}
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: trust, DisableKeepAlives: true}}
+	server, err := awaitReady(ctx, v.APIServers(), func(server netip.AddrPort) error { return apiproxy.Probe(ctx, client, server.String()) })
+	if err != nil {
+		return nil, err
+	}
+	return &rest.Config{
+		Host:            "https://" + server.String(),
+		TLSClientConfig: rest.TLSClientConfig{CAData: []byte(c.CA), CertData: []byte(c.Certificate), KeyData: []byte(c.Key)},
+	}, nil
+}
+
+func awaitReady(ctx context.Context, servers []netip.AddrPort, probe func(netip.AddrPort) error) (netip.AddrPort, error) {
+	for began := time.Now(); ; {
+		var causes []error
+		for _, i := range rand.Perm(len(servers)) {
+			err := probe(servers[i])
+			if err == nil {
+				return servers[i], nil
+			}
+			causes = append(causes, fmt.Errorf("%s: %w", servers[i], api.Cause(err)))
+		}
+		if time.Since(began) >= apiReadyTimeout || !waiting.Sleep(ctx, time.Second) {
+			return netip.AddrPort{}, fmt.Errorf("no API server is ready: %w", errors.Join(causes...))
+		}
+	}
 }
