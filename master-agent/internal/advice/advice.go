@@ -3,6 +3,8 @@ package advice
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
 	"coven/master-agent/internal/kube"
@@ -45,4 +47,55 @@ func (a *Adviser) Policies(ctx context.Context, p *phase.Pass) error {
 			WithFix("install a policy controller, such as kube-network-policies"))
 	}
 	return nil
+}
+
+const (
+	codeNoStorageClass health.Code = "no-storage-class"
+	codeNoLoadBalancer health.Code = "no-load-balancer"
+)
+
+// Unserved warns of claims and LoadBalancer Services that would stay pending for ever.
+func (a *Adviser) Unserved(ctx context.Context, p *phase.Pass) error {
+	if !a.Leads(p) {
+		a.unserved.Reset()
+		return nil
+	}
+	keys, err := a.Secrets.Require()
+	if err != nil {
+		return err
+	}
+	// An API that does not answer is for the health phase to report.
+	found := a.unserved.Poll(ctx, a.Jobs, p, "", recheckEvery, keys.Kube.Unserved).Value
+	for _, warning := range unservedWarnings(found, p.View.Spec.ExternalCloud()) {
+		p.Report(warning)
+	}
+	return nil
+}
+
+// unservedWarnings says nothing of Services where a cloud controller runs, which may take minutes over one.
+func unservedWarnings(u kube.Unserved, hasCloud bool) (warnings health.List) {
+	if len(u.Claims) > 0 {
+		claim := u.Claims[0]
+		cause := "it has no StorageClass"
+		if claim.Class != "" {
+			cause = fmt.Sprintf("there is no StorageClass %q", claim.Class)
+		}
+		fix := fmt.Sprintf("add Ceph with the ceph overlay or the masters' option %s, or give a provisioner in %s", catalog.OptCephMonitors, catalog.OptExtraManifests)
+		if len(u.Classes) > 0 {
+			fix = "make it again with storageClassName set to one of " + strings.Join(u.Classes, ", ") + ", or make a PersistentVolume for it"
+		}
+		warnings = append(warnings, health.Warning(codeNoStorageClass, "claim %s gets no volume: %s%s", claim.Name, cause, alsoPending(len(u.Claims)-1)).WithFix("%s", fix))
+	}
+	if len(u.Balancers) > 0 && !hasCloud {
+		warnings = append(warnings, health.Warning(codeNoLoadBalancer, "nothing gives LoadBalancer Service %s an address%s", u.Balancers[0], alsoPending(len(u.Balancers)-1)).
+			WithFix("set its type to NodePort, or give a provider such as MetalLB in the masters' option %s", catalog.OptExtraManifests))
+	}
+	return warnings
+}
+
+func alsoPending(others int) string {
+	if others == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (%d more like it)", others)
 }

@@ -9,13 +9,18 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+
+	"coven/shared/storage"
 )
 
 const (
@@ -84,4 +89,26 @@ func (c *controller) run(ctx context.Context) {
 		})
 	})
 	group.Wait()
+}
+
+const (
+	// claimFinalizer is on a claim from before CreateVolume is called until its PersistentVolume is saved.
+	claimFinalizer = storage.Driver + "/provisioning"
+	// volumeFinalizer keeps a PersistentVolume until its reclaim policy is carried out.
+	volumeFinalizer = storage.Driver + "/reclaim"
+	// attachmentFinalizer is on an attachment for as long as its node may use the volume.
+	attachmentFinalizer = storage.Driver + "/attached"
+)
+
+func hasFinalizer(o metav1.Object, name string) bool { return slices.Contains(o.GetFinalizers(), name) }
+
+func dropFinalizer(o metav1.Object, name string) {
+	o.SetFinalizers(slices.DeleteFunc(o.GetFinalizers(), func(f string) bool { return f == name }))
+}
+
+func unlessGone(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
