@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"coven/shared/catalog"
 )
 
 // APIVersion is the only manifest format that this Coven reads and writes.
@@ -152,6 +154,19 @@ func (f File) validate() error {
 	}
 	if !slices.Contains([]Use{UseNode, UseMaster, UseClient, UseE2E}, f.Use) {
 		return fmt.Errorf("the use %q is not node, master, client or e2e", f.Use)
+	}
+	return nil
+}
+
+// ForRole lists the files that a unit of the role needs on its machine.
+func (m Manifest) ForRole(role catalog.Role) []File {
+	switch role {
+	case catalog.Master:
+		return m.Select(UseNode, UseMaster, UseClient)
+	case catalog.Worker:
+		return m.Select(UseNode)
+	case catalog.E2E:
+		return m.Select(UseE2E, UseClient)
 	}
 	return nil
 }
