@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +13,11 @@ import (
 
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
+	"coven/shared/host"
+	"coven/shared/ledger"
+	"coven/shared/payload"
+	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -103,4 +109,95 @@ func (r containerRuntime) importImages(ctx context.Context, p *phase.Pass, check
 			return g.Wait()
 		})
 	})
+}
+
+// NextPayload is the phase that prepares the payload of an upgrade, and removes the payloads that are no longer used.
+func (im *Images) NextPayload() phase.Phase {
+	return phase.Phase{
+		Name: "next-payload", Summary: "Verify the payload of an upgrade and import its images; remove the one before", NonBlocking: true,
+		Run: func(ctx context.Context, p *phase.Pass) error {
+			if err := im.stage(ctx, p); err != nil {
+				return err
+			}
+			p.Staged = p.View.Spec.Payload
+			return runtimeOf(p).retirePayloads(ctx, p)
+		},
+	}
+}
+
+// stage imports an upgrade's images before the node's turn, since the add-ons are upgraded first. An
+// image that has the name of one in use waits for the turn.
+func (im *Images) stage(ctx context.Context, p *phase.Pass) error {
+	target := ledger.SetupOf(p.View.Spec)
+	if target.Payloads == p.Setup.Payloads {
+		return nil
+	}
+	if err := requirePayload(p.View, p.Self.Unit, target.Node); err != nil {
+		return err
+	}
+	coming, err := im.Payloads.files(target)
+	if err != nil {
+		return err
+	}
+	running, err := im.Payloads.files(p.Setup)
+	if err != nil {
+		return err
+	}
+	return runtimeOf(p).importImages(ctx, p, &im.next, archivesOf(slices.DeleteFunc(coming, func(f payloadFile) bool {
+		return slices.ContainsFunc(running, func(r payloadFile) bool { return r.Image == f.Image })
+	})))
+}
+
+// requirePayload fails, with the command that fixes it, if the machine lacks a payload.
+func requirePayload(v relation.View, self ledger.Unit, id string) error {
+	if _, err := OpenPayload(id); err != nil {
+		fix := "upgrade --payload FOLDER"
+		if v.Juju {
+			fix = fmt.Sprintf("attach-resource %s %s=./%s", self.App(), catalog.PayloadResource, payload.ArchiveName)
+		}
+		return phase.Blocked("this machine lacks payload %.12s, which the cluster moves to; run: %s", id, v.Command(fix))
+	}
+	return nil
+}
+
+func (r containerRuntime) retirePayloads(ctx context.Context, p *phase.Pass) error {
+	// A failed trial returns to an older payload, which this pass does not know.
+	if p.Trial {
+		return nil
+	}
+	named := slices.Concat(p.Setup.List(), []string{p.View.Spec.Payload}, p.View.Rollout.AddonPayloads())
+	var kept []string
+	var retired []*payload.Payload
+	for _, pl := range localPayloads() {
+		used := host.Exists(pl.Path(payload.UsedMark))
+		if !slices.Contains(named, pl.ID) && used {
+			retired = append(retired, pl)
+			continue
+		}
+		kept = append(kept, pl.Images()...)
+		if slices.Contains(named, pl.ID) && !used && !p.DryRun {
+			if err := host.Public(pl.Path(payload.UsedMark), nil).Write(); err != nil {
+				return err
+			}
+		}
+	}
+	for _, pl := range retired {
+		images := slices.DeleteFunc(pl.Images(), func(name string) bool { return slices.Contains(kept, name) })
+		err := p.Change(fmt.Sprintf("remove payload %.12s", pl.ID), func() error {
+			// The images of another runtime are for its operator or the kubelet to remove.
+			if can, err := r.canImport(ctx); err != nil {
+				return err
+			} else if can && len(images) > 0 {
+				// ctr only warns of a name that it does not have.
+				if _, err := r.ctr(ctx, append([]string{"images", "delete"}, images...)...); err != nil {
+					return err
+				}
+			}
+			return os.RemoveAll(pl.Dir)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

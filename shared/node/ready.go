@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -166,4 +168,64 @@ func (r *Readiness) checkNode(ctx context.Context, p *phase.Pass) (seen nodeStat
 		return seen, nil
 	}
 	return seen, health.Waiting(codeNotReady, "node %s is not Ready: %s", p.Self.Node, cause)
+}
+
+const (
+	codeUnregistered health.Code = "node-unregistered"
+	// registerGracePeriod is how long a missing Node counts as part of a normal start.
+	registerGracePeriod = 20 * time.Second
+)
+
+// registration follows a kubelet that has no Node.
+type registration struct {
+	// missing is when the Node was first seen to be missing, and restarted when the kubelet was last restarted for it.
+	missing, restarted time.Time
+}
+
+// explain returns a waiting status during the grace period, and then the reason from the kubelet's log.
+func (r *registration) explain(ctx context.Context) error {
+	if r.missing.IsZero() {
+		r.missing = time.Now()
+	}
+	if time.Since(r.missing) < registerGracePeriod {
+		return errUnregistered
+	}
+	// A journal that cannot be read only leaves the reason out.
+	log, _ := host.Output(host.Command(ctx, "journalctl", "--boot", "--lines=500", "--output=cat", "_SYSTEMD_UNIT="+kubeletUnit))
+	if reason := refusalIn(log); reason != "" {
+		return health.Failed(codeUnregistered, "the kubelet cannot register its node: %s", reason)
+	}
+	return errUnregistered
+}
+
+var refusal = regexp.MustCompile(`"Unable to register node with API server[^"]*" err=("(?:[^"\\]|\\.)*")`)
+
+// refusalIn finds the newest reason in the kubelet's log; "" if there is none.
+func refusalIn(log string) (reason string) {
+	for _, match := range refusal.FindAllStringSubmatch(log, -1) {
+		reason, _ = strconv.Unquote(match[1])
+	}
+	return reason
+}
+
+const (
+	// CloudPhase is the name of the phase that waits for a cloud controller.
+	CloudPhase = "cloud-provider"
+	// uninitializedTaint is set by the kubelet, and taken off by the cloud controller.
+	uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
+)
+
+// AwaitCloud is the phase that follows that of Readiness. It is non-blocking, so that a change
+// which fixes the cloud controller can still roll out.
+func AwaitCloud() phase.Phase {
+	return phase.Phase{
+		Name: CloudPhase, Summary: "With an external cloud provider: wait for it to initialize the node", NonBlocking: true,
+		Run: func(_ context.Context, p *phase.Pass) error {
+			if !p.Spec.ExternalCloud() || !p.Results.AwaitsCloud {
+				return nil
+			}
+			return phase.Waiting("waiting for a cloud controller manager to initialize node %s; run one that tolerates the taint %s, as with option %s",
+				p.Self.Node, uninitializedTaint, catalog.OptExtraManifests)
+		},
+	}
 }

@@ -3,9 +3,11 @@ package addons
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 
 	"coven/master-agent/internal/kube"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/ledger"
 	"coven/shared/relation"
 )
@@ -76,4 +78,92 @@ func (t Trials) Advance(ctx context.Context, lost func(ledger.Unit) bool) error 
 
 func (t Trials) commit(ctx context.Context, v relation.View, what string, edit func(*ledger.Rollout)) error {
 	return t.Change(what, func() error { return t.Ledger.Commit(ctx, ledger.RolloutChange(v.Version, edit)) })
+}
+
+// Applier makes the changes of a trial in the cluster.
+type Applier struct {
+	Set    *Set
+	Keys   *secrets.Keys
+	Change kube.Changer
+}
+
+// Lock keeps the Set from applying the last good add-ons, until Unlock.
+func (a Applier) Lock() { a.Set.applying.Lock() }
+
+// Unlock undoes Lock.
+func (a Applier) Unlock() { a.Set.applying.Unlock() }
+
+// Try applies each add-on as it is in the trial, and reports how far each has rolled out.
+func (a Applier) Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Addons) (outcomes []Outcome) {
+	addons, err := a.Set.render(l, tried)
+	if err != nil {
+		return []Outcome{{Err: err}}
+	}
+	// A master that joined during an upgrade lacks the old payload, and then treats every object as changed.
+	before, _ := a.Set.Render(l, good)
+	for _, addon := range addons {
+		outcomes = append(outcomes, Outcome{Addon: addon.Name, Targets: addon.Targets, Err: a.rollOut(ctx, before, addon.Rendered)})
+	}
+	return outcomes
+}
+
+// rollOut applies one add-on's objects, and returns an error until its pods are replaced.
+func (a Applier) rollOut(ctx context.Context, before, objects []kube.Object) error {
+	if err := a.Keys.Keeper.Keep(ctx, objects, a.Change); err != nil {
+		return kube.AsFailure(err)
+	}
+	if err := a.reload(ctx, before, objects); err != nil {
+		return err
+	}
+	for _, o := range objects {
+		if changeOf(before, o) != nil || reconfigured(before, objects, o) {
+			if err := a.Keys.Kube.Workloads.RolledOut(ctx, o); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// reload replaces the pods whose configuration has changed. Running pods would hide
+// a bad configuration, such as a Corefile with an unknown plugin, until their next restart.
+func (a Applier) reload(ctx context.Context, before, after []kube.Object) error {
+	for _, o := range after {
+		if reconfigured(before, after, o) {
+			if err := a.Keys.Kube.Workloads.Reload(ctx, o, kube.ConfigDigest(o, after)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// ReloadGood replaces the pods of a failed trial, which would otherwise sit out their back-off.
+func (a Applier) ReloadGood(ctx context.Context, l ledger.Ledger, good, tried ledger.Addons) error {
+	// A master that lacks either payload reloads nothing.
+	failed, _ := a.Set.Render(l, tried)
+	objects, _ := a.Set.Render(l, good)
+	if !slices.ContainsFunc(objects, func(o kube.Object) bool { return reconfigured(failed, objects, o) }) {
+		return nil
+	}
+	if err := a.Keys.Keeper.Keep(ctx, objects, a.Change); err != nil {
+		return err
+	}
+	return a.reload(ctx, failed, objects)
+}
+
+// DropSurplus deletes the objects of one state that none of the others has.
+func (a Applier) DropSurplus(ctx context.Context, l ledger.Ledger, of ledger.Addons, others ...ledger.Addons) error {
+	// A master that joined during an upgrade lacks the old payload, and then deletes nothing.
+	surplus, _ := a.Set.Render(l, of)
+	for _, other := range others {
+		if kept, err := a.Set.Render(l, other); err == nil {
+			surplus = without(surplus, kept)
+		} else {
+			surplus = nil
+		}
+	}
+	slices.Reverse(surplus)
+	_, err := a.Keys.Kube.Objects.Delete(ctx, surplus, a.Change)
+	return err
 }

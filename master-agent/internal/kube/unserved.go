@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -75,4 +76,31 @@ func findUnserved(claims []corev1.PersistentVolumeClaim, classes []storagev1.Sto
 	slices.SortFunc(u.Claims, func(a, b UnservedClaim) int { return strings.Compare(a.Name, b.Name) })
 	slices.Sort(u.Balancers)
 	return u
+}
+
+// enforcer matches the images of the programs that enforce NetworkPolicies on
+// another's pod network.
+var enforcer = regexp.MustCompile(`kube-network-policies|kube-router|calico[/-]node|cilium|antrea`)
+
+// IdlePolicy names a NetworkPolicy if there is one and no known program runs to
+// enforce it.
+func (c *Client) IdlePolicy(ctx context.Context) (string, error) {
+	policies, err := c.typed.NetworkingV1().NetworkPolicies("").List(ctx, metav1.ListOptions{Limit: 1})
+	if err != nil {
+		return "", fmt.Errorf("cannot list NetworkPolicies: %w", err)
+	}
+	if len(policies.Items) == 0 {
+		return "", nil
+	}
+	daemons, err := c.typed.AppsV1().DaemonSets("").List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	if err != nil {
+		return "", fmt.Errorf("cannot list DaemonSets: %w", err)
+	}
+	enforces := func(c corev1.Container) bool { return enforcer.MatchString(c.Image) }
+	for _, d := range daemons.Items {
+		if d.Status.NumberReady > 0 && slices.ContainsFunc(d.Spec.Template.Spec.Containers, enforces) {
+			return "", nil
+		}
+	}
+	return policies.Items[0].Namespace + "/" + policies.Items[0].Name, nil
 }

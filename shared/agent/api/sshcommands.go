@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"time"
 
 	"coven/shared/host/reach"
 	"coven/shared/spec"
@@ -64,4 +65,14 @@ func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, e
 	return c.detour(ctx, to, func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 		return c.dialer.DialContext(ctx, network, to.String())
 	})
+}
+
+// RedactCommand is the agent's subcommand that copies LogEntry values, as JSON, from
+// its input to its output, without the secrets that the machine holds.
+const RedactCommand = "redact"
+
+// LogEntry is one line of a log.
+type LogEntry struct {
+	Time time.Time `json:"time"`
+	Text string    `json:"text"`
 }

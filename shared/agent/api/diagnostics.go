@@ -2,9 +2,11 @@ package api
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"time"
 
+	"coven/shared/dump"
 	"coven/shared/relation"
 )
 
@@ -22,4 +24,16 @@ type PastStatus struct {
 // StatusLog asks a unit for its past statuses.
 func (c *Client) StatusLog(ctx context.Context, peer Peer) ([]PastStatus, error) {
 	return call[[]PastStatus](ctx, c, peer, http.MethodGet, StatusLogPath, nil)
+}
+
+const (
+	// DumpPath is where every unit sends its part of a dump.
+	DumpPath = "/v1/dump"
+	// DumpCommand is the subcommand of every agent that prints the same.
+	DumpCommand = "dump"
+)
+
+// Dump has a unit send its part of a dump.
+func (c *Client) Dump(ctx context.Context, peer Peer, o dump.Options) (io.ReadCloser, error) {
+	return c.send(ctx, peer, http.MethodPost, DumpPath, o)
 }

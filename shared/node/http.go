@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"time"
@@ -11,8 +12,10 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/health"
+	"coven/shared/node/apiproxy"
 	"coven/shared/node/kubeadm"
 	"coven/shared/pki"
+	"coven/shared/waiting"
 )
 
 // apiClient reads the API as the kubelet, through the node's proxy. A worker needs
@@ -68,3 +71,23 @@ var (
 	errUnanswered   = health.Waiting(codeAPIUnreachable, "waiting for the Kubernetes API: no master answers")
 	errUnregistered = health.Waiting(codeUnregistered, "waiting for the kubelet to register its node")
 )
+
+const kubeletHealth = "http://127.0.0.1:10248/healthz"
+
+// Healthy asks a component's health endpoint once.
+func Healthy(ctx context.Context, client *http.Client, url string) error {
+	return api.Cause(apiproxy.ProbeURL(ctx, client, url))
+}
+
+// AwaitHealthy polls a component's health endpoint until it answers 200.
+func AwaitHealthy(ctx context.Context, name string, client *http.Client, url string) error {
+	for {
+		err := Healthy(ctx, client, url)
+		if err == nil {
+			return nil
+		}
+		if !waiting.Sleep(ctx, 200*time.Millisecond) {
+			return fmt.Errorf("%s did not come back: %w", name, err)
+		}
+	}
+}
