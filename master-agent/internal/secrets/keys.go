@@ -4,7 +4,6 @@ package secrets
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -18,6 +17,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/node/kubeadm"
+	"coven/shared/pki"
 	"coven/shared/spec"
 )
 
@@ -161,8 +161,7 @@ func (h *Holder) makeSecrets(ctx context.Context, p *phase.Pass) error {
 		if err != nil {
 			return err
 		}
-		s.EncryptionKey = make([]byte, authority.EncryptionKeySize)
-		rand.Read(s.EncryptionKey)
+		s.EncryptionKey = pki.RandomBytes(authority.EncryptionKeySize)
 		s.PKI = map[string][]byte{}
 		for _, name := range authority.Shared() {
 			s.PKI[name] = files[name]
