@@ -18,6 +18,7 @@ import (
 
 	"coven/cli/progress"
 	"coven/shared/debian"
+	files "coven/shared/host"
 )
 
 const (
@@ -84,7 +85,7 @@ func buildImage(ctx context.Context, cache string, progress func(string)) (strin
 // BuildOnce has build make path, an entry of the cache, unless it is there. Commands
 // that want entries of one folder take turns.
 func BuildOnce(ctx context.Context, path string, build func(context.Context) error) error {
-	if exists(path) {
+	if files.Exists(path) {
 		return nil
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
@@ -97,7 +98,7 @@ func BuildOnce(ctx context.Context, path string, build func(context.Context) err
 		return err
 	}
 	defer unlock()
-	if exists(path) {
+	if files.Exists(path) {
 		return nil
 	}
 	return build(ctx)

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
-
 	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
