@@ -11,8 +11,8 @@ RELEASE ?= dist/release
 ARCHES ?= amd64 arm64
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
-# A cluster test mostly waits, so several share the processors.
-JOBS ?= 3
+# A cluster test waits for much of its time, so two share the processors. Three overload two cores.
+JOBS ?= 2
 SEED ?= 1
 FUZZTIME ?= 10s
 FUZZ ?= .

@@ -33,16 +33,8 @@ func TestMain(m *testing.M) {
 	h.Main(m)
 }
 
-// TestSanity is the part of TestDriver that "make test" has time for.
-func TestSanity(t *testing.T) {
-	w := newWorld(t)
-	w.b = w.newNode(t, "101", "b")
-	testSanity(t, w)
-}
-
 func TestDriver(t *testing.T) {
 	w := newWorld(t)
-	w.a, w.b = w.newNode(t, "100", "a"), w.newNode(t, "101", "b")
 	step := func(name string, test func(*testing.T, *world)) {
 		t.Run(name, func(t *testing.T) { test(t, w) })
 	}
@@ -77,7 +69,7 @@ relations: [["master:ceph-client", "ceph:ceph-client"]]
 	program = home + "/" + storage.Program
 )
 
-// world is a Ceph, with a controller beside it, and the nodes that a test adds.
+// world is a Ceph, with a controller beside it, and two nodes.
 type world struct {
 	model    *h.Model
 	ceph     *machine
@@ -120,6 +112,7 @@ func newWorld(t *testing.T) *world {
 		Credential: storage.Credential{User: "admin", Key: w.ceph.sh(t, "ceph auth get-key client.admin")},
 	}
 	w.controller, w.prepared = w.newController(t, "one")
+	w.a, w.b = w.newNode(t, "100", "a"), w.newNode(t, "101", "b")
 	return w
 }
 
