@@ -118,3 +118,10 @@ func largeOptions(l Ledger) (words []string) {
 	}
 	return words[:min(len(words), 3)]
 }
+
+// FitsTrial reports whether the ledger has room for a trial of the add-ons. A trial of the
+// spec always fits. One that mixes old and new options may hold large values a third time.
+func FitsTrial(l Ledger, trial Addons) bool {
+	l.Rollout.Trial = &trial
+	return encodedSize(abridged(l))+spareBytes/2 <= MaxBytes
+}

@@ -72,7 +72,9 @@ func Judge(v relation.View, leader ledger.Unit, outcomes []Outcome, lost func(le
 	}
 	good, tried := v.Rollout.Addons, *v.Rollout.Trial
 	if len(failed) > 0 {
-		verdict.Rest = takeBack(tried, good, failed)
+		if verdict.Rest = takeBack(tried, good, failed); !ledger.FitsTrial(v.Ledger, verdict.Rest) {
+			verdict.Rest = good
+		}
 	}
 	// An add-on that fails in its last good state has nowhere to go. The health check reports it.
 	if len(failed) == 0 || verdict.Rest.Equal(tried) {

@@ -223,3 +223,20 @@ func TestATrialGoesOnWithoutTheFailedAddon(t *testing.T) {
 		}
 	}
 }
+
+func TestAllGoBackIfTheLedgerHasNoRoomForAMixedTrial(t *testing.T) {
+	for size, wantAll := range map[int]bool{1 << 10: false, 500 << 10: true} {
+		v := relation.View{Ledger: sample.Ledger(t)}
+		with := func(filler, flags string) ledger.Addons {
+			a := ledger.AddonsOf(v.Spec.Complete())
+			a.Master.Options[catalog.OptAuditPolicy], a.Master.Options[catalog.OptProxyArgs] = strings.Repeat(filler, size), flags
+			return a
+		}
+		good, tried := with("a", "v=1"), with("b", "v=2")
+		v.Spec.Applications["master"], v.Rollout.Addons, v.Rollout.Trial = tried.Master, good, &tried
+		verdict := Judge(v, "master/0", []Outcome{{Addon: "coredns", Err: kube.AsFailure(apierrors.NewBadRequest("no"))}}, func(ledger.Unit) bool { return false })
+		if verdict.Failure == "" || verdict.Rest.Equal(good) != wantAll {
+			t.Errorf("with options of %d bytes: %q, and all go back: %t", size, verdict.Failure, verdict.Rest.Equal(good))
+		}
+	}
+}

@@ -101,22 +101,24 @@ func (a Applier) Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Ad
 	}
 	// A master that joined during an upgrade lacks the old payload, and then treats every object as changed.
 	before, _ := a.Set.Render(l, good)
+	after, _ := a.Set.Render(l, tried)
 	for _, addon := range addons {
-		outcomes = append(outcomes, Outcome{Addon: addon.Name, Targets: addon.Targets, Err: a.rollOut(ctx, before, addon.Rendered)})
+		outcomes = append(outcomes, Outcome{Addon: addon.Name, Targets: addon.Targets, Err: a.rollOut(ctx, before, after, addon.Rendered)})
 	}
 	return outcomes
 }
 
 // rollOut applies one add-on's objects, and returns an error until its pods are replaced.
-func (a Applier) rollOut(ctx context.Context, before, objects []kube.Object) error {
+// before and after have the objects of all add-ons, since a pod may mount another add-on's ConfigMap.
+func (a Applier) rollOut(ctx context.Context, before, after, objects []kube.Object) error {
 	if err := a.Keys.Keeper.Keep(ctx, objects, a.Change); err != nil {
 		return kube.AsFailure(err)
 	}
-	if err := a.reload(ctx, before, objects); err != nil {
+	if err := a.reload(ctx, before, after, objects); err != nil {
 		return err
 	}
 	for _, o := range objects {
-		if changeOf(before, o) != nil || reconfigured(before, objects, o) {
+		if changeOf(before, o) != nil || reconfigured(before, after, o) {
 			if err := a.Keys.Kube.Workloads.RolledOut(ctx, o); err != nil {
 				return err
 			}
@@ -127,8 +129,8 @@ func (a Applier) rollOut(ctx context.Context, before, objects []kube.Object) err
 
 // reload replaces the pods whose configuration has changed. Running pods would hide
 // a bad configuration, such as a Corefile with an unknown plugin, until their next restart.
-func (a Applier) reload(ctx context.Context, before, after []kube.Object) error {
-	for _, o := range after {
+func (a Applier) reload(ctx context.Context, before, after, objects []kube.Object) error {
+	for _, o := range objects {
 		if reconfigured(before, after, o) {
 			if err := a.Keys.Kube.Workloads.Reload(ctx, o, kube.ConfigDigest(o, after)); err != nil {
 				return err
@@ -149,7 +151,7 @@ func (a Applier) ReloadGood(ctx context.Context, l ledger.Ledger, good, tried le
 	if err := a.Keys.Keeper.Keep(ctx, objects, a.Change); err != nil {
 		return err
 	}
-	return a.reload(ctx, failed, objects)
+	return a.reload(ctx, failed, objects, objects)
 }
 
 // DropSurplus deletes the objects of one state that none of the others has.

@@ -16,19 +16,19 @@ func NewFence(v relation.View, g ledger.Grant) (f ledger.Fence, needed bool) {
 	return f, !slices.ContainsFunc(v.Fences, func(old ledger.Fence) bool { return old.Unit == g.Unit })
 }
 
-// ToBlock returns the fences that Ceph must enforce before a node's volumes may move.
-// A node with neither grant nor fence was removed with no volume on it.
+// ToBlock returns the fences that Ceph must enforce before a node's volumes may move, and an
+// error if there is one that it cannot. A node with neither grant nor fence was removed with no volume on it.
 func ToBlock(v relation.View, node string) (fences []ledger.Fence, err error) {
 	for _, f := range v.Fences {
 		switch {
 		case f.Node != node || f.Shared && Spent(v, f):
 		case f.Shared:
-			return nil, fmt.Errorf("cannot fence %s: Ceph sees another node at its address, as through NAT; start its machine, or remove the unit and run the unfence action once the machine is off", f.Unit)
+			err = fmt.Errorf("cannot fence %s: Ceph sees another node at its address, as through NAT; start its machine, or remove the unit and run the unfence action once the machine is off", f.Unit)
 		default:
 			fences = append(fences, f)
 		}
 	}
-	return fences, nil
+	return fences, err
 }
 
 // Fenced reports whether a node may be given no volume.

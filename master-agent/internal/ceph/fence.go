@@ -62,8 +62,8 @@ func (fs Fences) Fence(ctx context.Context, node string, volumes []string) error
 	}
 	fences, err := ToBlock(fs.Ledger.View(), node)
 	for _, f := range fences {
-		if err == nil {
-			err = fs.Blocklist.Block(ctx, f.Addresses, volumes)
+		if err := fs.Blocklist.Block(ctx, f.Addresses, volumes); err != nil {
+			return err
 		}
 	}
 	return err

@@ -42,6 +42,8 @@ type Duty struct {
 type Round struct {
 	// Lost reports whether a unit is missing from gossip.
 	Lost func(ledger.Unit) bool
+	// Retry is set by a duty whose obstacle may pass without any change that would start a round.
+	Retry bool
 	Report
 }
 
@@ -164,11 +166,12 @@ func (e *Election) lead(ctx context.Context, term int64, duties []Duty, changed 
 func (e *Election) round(ctx context.Context, duties []Duty) (busy bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	r := Round{Lost: e.lost()}
+	var r Round
 	for _, d := range duties {
 		if d.Round == nil {
 			continue
 		}
+		r.Lost = e.lost()
 		if failure := d.Round(ctx, &r); failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", d.Name, failure))
 		}
@@ -177,5 +180,5 @@ func (e *Election) round(ctx context.Context, duties []Duty) (busy bool, err err
 		e.Unit.Wake()
 	}
 	rollout := e.Unit.Replica.Ledger().Rollout
-	return !reflect.DeepEqual(r.Report, Report{}) || len(rollout.Turns) > 0 || rollout.Trial != nil, err
+	return r.Retry || len(r.Departures) > 0 || r.Rollout.Addons != "" || len(rollout.Turns) > 0 || rollout.Trial != nil, err
 }

@@ -61,7 +61,7 @@ func (m *master) duties(keys *secrets.Keys, wake func()) []leader.Duty {
 			return nil
 		}},
 		{Name: "give turns", Round: func(ctx context.Context, r *leader.Round) error {
-			r.Rollout.Obstacle = turns.Give(ctx, r.Lost)
+			r.Rollout.Obstacle, r.Retry = turns.Give(ctx, r.Lost)
 			return nil
 		}},
 	}

@@ -82,6 +82,8 @@ func (j *Joiner) Join(ctx context.Context, p *phase.Pass) error {
 	o := j.observe(ctx, p, keys.Etcd)
 	// Asking the others may have brought a newer ledger than the pass began with.
 	l := j.Store.View().Ledger
+	// If it tells of a restore, the next pass drops the old data. Until then that data is not foreign.
+	l.Cluster = p.View.Cluster
 	step := Next(l, p.Self, o, j.Now())
 	if !o.HasData || step.Removed {
 		setStanding(p, relation.NoMember)

@@ -48,15 +48,19 @@ func (a *Access) Upload(ctx context.Context, p *phase.Pass) error {
 	return a.Secrets.Keep(ctx, p, append(rules, config...))
 }
 
-// ShutOut applies the rules of a ledger that lacks a unit, and then has that ledger committed.
-func (a *Access) ShutOut(ctx context.Context, next ledger.Ledger, commit func() error) error {
+// ShutOut applies the rules that a unit's revocation will bring, and then has it committed.
+func (a *Access) ShutOut(ctx context.Context, revoke ledger.Change, commit func() error) error {
 	keys, err := a.Secrets.Keys()
 	if err != nil {
 		return err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	rules, err := kube.Access(next)
+	var rules []kube.Object
+	next, err := revoke(a.Replica.Ledger())
+	if err == nil {
+		rules, err = kube.Access(next)
+	}
 	if err == nil {
 		err = keys.Keeper.Keep(ctx, rules, kube.Logged(a.Log.With("phase", "leader")))
 	}

@@ -140,7 +140,12 @@ func (rs *Restorer) prepare(ctx context.Context, request Request, args catalog.A
 		return r, nil, err
 	}
 	o := r.observe(ctx)
-	if q := membership.FindQuorum(ctx, r.etcd, u.Replica, append(rs.otherMasters(r), u.Replica.Grant())); q != nil {
+	// This master's own member comes first, so that a snapshot of the present data need not cross the network.
+	q := membership.FindQuorum(ctx, r.etcd, u.Replica, []ledger.Grant{u.Replica.Grant()})
+	if q == nil {
+		q = membership.FindQuorum(ctx, r.etcd, u.Replica, rs.otherMasters(r))
+	}
+	if q != nil {
 		if quorum, err = r.etcd.At(q.Via); err != nil {
 			return r, nil, err
 		}

@@ -44,8 +44,8 @@ type Remover struct {
 	Attached    func(ctx context.Context, node string) ([]string, error)
 	LeaveEtcd   func(context.Context, ledger.Grant) error
 	RecordFence func(context.Context, ledger.Grant) error
-	// ShutOut applies the access rules of the next ledger, and keeps older rules from replacing them while commit runs.
-	ShutOut func(ctx context.Context, next ledger.Ledger, commit func() error) error
+	// ShutOut applies the access rules that a change will bring, and keeps older rules from replacing them while commit runs.
+	ShutOut func(ctx context.Context, revoke ledger.Change, commit func() error) error
 	Change  kube.Changer
 	Now     func() time.Time
 
@@ -95,7 +95,7 @@ func (r *Remover) remove(ctx context.Context, unit ledger.Unit) (err error) {
 			}
 			p.Fenced = true
 		case Revoke:
-			return r.revoke(ctx, l, g)
+			return r.revoke(ctx, g)
 		}
 	}
 	return err
@@ -120,13 +120,9 @@ func (r *Remover) waitingSince(g ledger.Grant) time.Time {
 	return r.waiting[g]
 }
 
-func (r *Remover) revoke(ctx context.Context, l ledger.Ledger, g ledger.Grant) error {
+func (r *Remover) revoke(ctx context.Context, g ledger.Grant) error {
 	revoke := func(l ledger.Ledger) (ledger.Ledger, error) { return ledger.Revoke(l, g.Unit) }
-	next, err := revoke(l)
-	if err != nil {
-		return err
-	}
-	return r.ShutOut(ctx, next, func() error {
+	return r.ShutOut(ctx, revoke, func() error {
 		if g.Role.IsNode() {
 			if err := r.Change("delete node "+g.Node, func() error { return r.Nodes.DeleteNode(ctx, g.Node) }); err != nil {
 				return err

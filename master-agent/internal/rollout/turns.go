@@ -91,21 +91,22 @@ func (ts Turns) tend(ctx context.Context, unit ledger.Unit) error {
 	return drained.Err
 }
 
-// Give gives a turn to each node that may go now, and returns what holds up the next.
-func (ts Turns) Give(ctx context.Context, lost func(ledger.Unit) bool) (obstacle string) {
+// Give gives a turn to each node that may go now, and returns what holds up the next. retry
+// is set if that is a failed call or probe, and not something in the records.
+func (ts Turns) Give(ctx context.Context, lost func(ledger.Unit) bool) (obstacle string, retry bool) {
 	err := ts.reopenUnused(ctx)
 	for err == nil && ctx.Err() == nil {
 		v := ts.Ledger.View()
 		unit, step, why := NextTurn(v, lost)
 		if unit == "" {
-			return why
+			return why, false
 		}
 		err = ts.give(ctx, v, ledger.Turn{Unit: unit, Step: step, Since: v.Version})
 	}
 	if errors.Is(err, ledger.ErrChanged) {
-		return ""
+		return "", true
 	}
-	return relation.Brief(err)
+	return relation.Brief(err), true
 }
 
 func (ts Turns) give(ctx context.Context, v relation.View, t ledger.Turn) error {

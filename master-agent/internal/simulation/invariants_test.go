@@ -159,9 +159,15 @@ func (w *world) checkRestart(c *cluster, m *machine, p *phase.Pass) {
 	}
 }
 
+// stays does not use Grant.Alive, so that a bug in that cannot hide from the invariants.
+func stays(l ledger.Ledger, unit ledger.Unit) bool {
+	g, granted := l.Grant(unit)
+	return granted && g.Removal == ""
+}
+
 // checkMayJoin fails for a master that adds itself to etcd although its own ledger says that it is going or gone.
 func (w *world) checkMayJoin(m *machine) {
-	if g, granted := w.open(m.disk.ledger).Grant(m.Unit); !granted || g.Removal != "" {
+	if !stays(w.open(m.disk.ledger), m.Unit) {
 		w.fail("%s knows of its removal, and adds itself to etcd", m)
 	}
 }
@@ -169,7 +175,7 @@ func (w *world) checkMayJoin(m *machine) {
 // checkMayRemove fails if one master removes the vote of another that stays. A stalled learner may be
 // promoted just as it is dropped, which only brings back the members from before.
 func (w *world) checkMayRemove(c *cluster, m member, by *machine) {
-	if c == w.record.cluster && m.unit != by.Unit && m.promoted < w.running.began && w.record.ledger.IsAlive(m.unit) {
+	if c == w.record.cluster && m.unit != by.Unit && m.promoted < w.running.began && stays(w.record.ledger, m.unit) {
 		w.fail("%s removes the member of %s, which stays", by, m.unit)
 	}
 }
@@ -185,7 +191,7 @@ func (w *world) checkMayDrop(m *machine) {
 // checkMayEvict fails if the pods are taken from a node that stays, with no drain. The name of a removed
 // node may pass to a new unit just as its Node is deleted, and the new kubelet then registers again.
 func (w *world) checkMayEvict(node string) {
-	if g, _ := w.record.ledger.NodeNamed(node); g.Alive() && w.record.committed[g.Since] < w.running.began {
+	if g, granted := w.record.ledger.NodeNamed(node); granted && g.Removal == "" && w.record.committed[g.Since] < w.running.began {
 		w.fail("the Node of %s is deleted or declared lost, although the unit stays", g.Unit)
 	}
 }

@@ -224,9 +224,9 @@ func (c kubeClient) attached(_ context.Context, name string) (attached []string,
 	return attached, err
 }
 
-func (c kubeClient) shutOut(_ context.Context, next ledger.Ledger, commit func() error) error {
+func (c kubeClient) shutOut(_ context.Context, revoke ledger.Change, commit func() error) error {
 	err := c.do(func() error {
-		for _, r := range next.Revoked {
+		for _, r := range must(revoke(c.from.agent.store.Ledger())).Revoked {
 			c.w.kube.refused[r.Key] = true
 		}
 		return nil
