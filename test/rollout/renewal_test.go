@@ -63,8 +63,8 @@ func lifetime(t *testing.T, life string) string {
 	return h.File(t, "life.yaml", "applications:\n  master:\n    options: {certificate-lifetime: "+life+"}\n")
 }
 
-// TestOneMasterAndAWorkerRenew is the renewal that CI has time for. It checks the cluster
-// once the first certificates have expired, when only renewed ones can make it work.
+// TestOneMasterAndAWorkerRenew checks the cluster once its first certificates have expired,
+// when only renewed ones can make it work.
 func TestOneMasterAndAWorkerRenew(t *testing.T) {
 	m := h.Deploy(t, h.File(t, "bundle.yaml", `
 applications:
@@ -76,7 +76,7 @@ relations: [[master, worker]]`))
 	pod := m.Pod(t, "steady", "worker-0")
 	before := m.Snapshot(t, "worker/0")
 
-	time.Sleep(time.Until(slices.MaxFunc(slices.Collect(maps.Values(first)), time.Time.Compare)))
+	sleepPast(first)
 	m.Settle(t)
 	allRenewed(t, first, expiries(t, m, units...))
 	h.Equal(t, "secrets", m.Secrets(t, "master/0"), secrets)
@@ -90,11 +90,6 @@ relations: [[master, worker]]`))
 }
 
 func TestCertificatesRenewThemselves(t *testing.T) {
-	// This whole cluster is off until its certificates have expired.
-	asleep := h.Deploy(t, h.Bundle("single"), "--overlay", lifetime(t, "4m"))
-	beforeSleep := expiries(t, asleep, "master/0")
-	asleep.Run(t, "machine", "stop", "--all")
-
 	const life = 8 * time.Minute
 	m := h.Deploy(t, h.Bundle("ha"), "--overlay", lifetime(t, life.String()))
 	quiet(t, m)
@@ -131,9 +126,21 @@ func TestCertificatesRenewThemselves(t *testing.T) {
 	m.Settle(t)
 	allRenewed(t, first, expiries(t, m, "worker/1"))
 	m.Kubectl(t, "logs", m.Pod(t, "late", "worker-1").Name)
+}
 
-	asleep.Run(t, "machine", "start", "--all")
-	asleep.Settle(t)
-	allRenewed(t, beforeSleep, expiries(t, asleep, "master/0"))
-	asleep.Kubectl(t, "logs", asleep.Pod(t, "awake", "master-0").Name)
+func TestAClusterThatWasOffPastExpiryRenews(t *testing.T) {
+	m := h.Deploy(t, h.Bundle("single"), "--overlay", lifetime(t, "4m"))
+	first := expiries(t, m, "master/0")
+	m.Run(t, "machine", "stop", "--all")
+	sleepPast(first)
+
+	m.Run(t, "machine", "start", "--all")
+	m.Settle(t)
+	allRenewed(t, first, expiries(t, m, "master/0"))
+	m.Kubectl(t, "logs", m.Pod(t, "awake", "master-0").Name)
+}
+
+// sleepPast returns once all the certificates have expired.
+func sleepPast(expiries map[string]time.Time) {
+	time.Sleep(time.Until(slices.MaxFunc(slices.Collect(maps.Values(expiries)), time.Time.Compare)) + time.Second)
 }
