@@ -42,7 +42,7 @@ func describeConditions(name string, conditions health.List) (lines []string) {
 // problems is what the ledger and the records show to be wrong.
 func (m Model) problems() (lines []string) {
 	if h, halted := m.View.Halted(); halted && !m.View.IsRevoked(h.Unit) {
-		lines = append(lines, m.View.HaltAdvice(h))
+		lines = append(lines, ledger.HaltAdvice(m.View.Ledger, h))
 	}
 	for _, g := range m.View.Grants {
 		r, heard := m.View.Records[g.Unit]

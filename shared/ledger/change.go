@@ -141,7 +141,7 @@ func Found(l Ledger, cluster Identity) (Ledger, error) {
 // Revoke returns the ledger without a unit's grant.
 func Revoke(l Ledger, unit Unit) (Ledger, error) {
 	return revise(l, func(n *Ledger) error {
-		if i, ok := n.index(unit); ok {
+		if i, ok := indexOf(*n, unit); ok {
 			g := n.Grants[i]
 			n.Revoked = append(n.Revoked, Revocation{Unit: unit, Key: g.Key, Machine: g.Machine, Node: g.Node})
 			n.Grants = slices.Delete(n.Grants, i, i+1)

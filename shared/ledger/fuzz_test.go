@@ -79,7 +79,7 @@ func checkGrants(t *testing.T, l ledger.Ledger) {
 	}
 	subnets := map[netip.Prefix]bool{}
 	for _, g := range l.Grants {
-		sample.Check(t, l.CheckPlace(g))
+		sample.Check(t, ledger.CheckPlace(l, g))
 		if holder, _ := l.Holder(g.Key); holder != g || sample.Grant(t, l, g.Unit) != g || l.IsRevoked(g.Unit) || l.Spec.Applications[g.Unit.App()].Role != g.Role {
 			t.Errorf("%+v clashes with the ledger", g)
 		}

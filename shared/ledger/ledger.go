@@ -88,7 +88,7 @@ func (l Ledger) Warnings() (lines []string) {
 	}
 	// While its unit is there, that is blocked with these words.
 	if h, halted := l.Halted(); halted && l.IsRevoked(h.Unit) {
-		lines = append(lines, l.HaltAdvice(h))
+		lines = append(lines, HaltAdvice(l, h))
 	}
 	if len(l.Held) > 0 {
 		lines = append(lines, fmt.Sprintf("Juju has options for %s that are not applied; see the %s and %s actions",
@@ -161,14 +161,14 @@ type Revocation struct {
 
 // Grant returns the unit's grant.
 func (l Ledger) Grant(unit Unit) (Grant, bool) {
-	i, ok := l.index(unit)
+	i, ok := indexOf(l, unit)
 	if !ok {
 		return Grant{}, false
 	}
 	return l.Grants[i], true
 }
 
-func (l Ledger) index(unit Unit) (int, bool) {
+func indexOf(l Ledger, unit Unit) (int, bool) {
 	i, ok := slices.BinarySearchFunc(l.Grants, unit, func(g Grant, u Unit) int { return g.Unit.Compare(u) })
 	return i, ok && l.Grants[i].Unit == unit
 }

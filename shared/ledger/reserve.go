@@ -49,7 +49,7 @@ func reserve(l *Ledger, r Reservation) error {
 	if c := l.Spec.Cluster(); app.Role.IsNode() && len(l.Nodes())+r.Units > c.MaxNodes() {
 		return fmt.Errorf("cannot add %d nodes to %d: %s %s has room for %d", r.Units, len(l.Nodes()), catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
 	}
-	if app.Role == catalog.Ceph && (r.Units > 1 || l.hasUnits(r.App)) {
+	if app.Role == catalog.Ceph && (r.Units > 1 || hasUnits(*l, r.App)) {
 		return errOneCeph
 	}
 	if r.ID != "" {

@@ -70,7 +70,7 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 	}
 	if !slices.ContainsFunc(n.Masters(), Grant.Alive) {
 		// Juju has let go of a departing unit, and would take its machine away.
-		i, granted := n.index(r.Self)
+		i, granted := indexOf(n, r.Self)
 		if !granted || n.Juju {
 			return l, nil, errors.New("no master would stay")
 		}
@@ -202,4 +202,17 @@ func ReusedNodeNames(l Ledger, since Ledger) (nodes []string) {
 		}
 	}
 	return nodes
+}
+
+// Latest picks the ledger that the next change starts from: l, which etcd holds, or one
+// that was known before etcd was read. Only committed ledgers are ever signed, so if
+// the known one is newer, etcd has gone back in time, as when a machine is reverted.
+func Latest(l Ledger, known Ledger) (Ledger, error) {
+	switch {
+	case known.Version.Compare(l.Version) <= 0:
+		return l, nil
+	case known.Cluster != l.Cluster:
+		return l, errors.New("this master's etcd holds the data from before the last restore")
+	}
+	return known, known.Understood()
 }

@@ -9,7 +9,7 @@ import (
 // SecretNamer returns the function that gives a secret its reference in this ledger.
 // That is the keyed one, unless an earlier Coven left the plain one in the ledger:
 // agents that are not refreshed yet still need that.
-func (l Ledger) SecretNamer(key spec.SecretKey) func(spec.SecretRef) spec.SecretRef {
+func SecretNamer(l Ledger, key spec.SecretKey) func(spec.SecretRef) spec.SecretRef {
 	named := l.SecretRefs()
 	return func(ref spec.SecretRef) spec.SecretRef {
 		if slices.Contains(named, ref) {
@@ -21,7 +21,7 @@ func (l Ledger) SecretNamer(key spec.SecretKey) func(spec.SecretRef) spec.Secret
 
 // KeySecrets returns the proposal with its secrets named as this ledger is to name them.
 func KeySecrets(l Ledger, p Proposal, key spec.SecretKey) Proposal {
-	name := l.SecretNamer(key)
+	name := SecretNamer(l, key)
 	if p.Configure != nil {
 		p.Configure = &Configuration{App: p.Configure.App, Application: p.Configure.MapRefs(name)}
 	}

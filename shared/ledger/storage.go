@@ -51,7 +51,7 @@ type Fence struct {
 
 var errOneCeph = errors.New("ceph-dev runs as one unit, and is not for production; for more, use a Ceph of your own")
 
-func (l Ledger) hasUnits(app string) bool {
+func hasUnits(l Ledger, app string) bool {
 	return slices.ContainsFunc(l.Grants, func(g Grant) bool { return g.Unit.App() == app })
 }
 

@@ -44,7 +44,7 @@ var upgradeStages = []upgradeStage{
 }
 
 // behind says which master has yet to move one of the stages; "" if none has.
-func (v View) behind(stages []upgradeStage) string {
+func behind(v View, stages []upgradeStage) string {
 	members := v.RolloutNodes()
 	for _, stage := range stages {
 		for _, m := range members {
@@ -58,7 +58,7 @@ func (v View) behind(stages []upgradeStage) string {
 
 // ControlPlaneBehind says what keeps a node from running the spec's payload,
 // whose kubelet must not be newer than any API server; "" if nothing does.
-func (v View) ControlPlaneBehind() string { return v.behind(upgradeStages[:len(upgradeStages)-1]) }
+func (v View) ControlPlaneBehind() string { return behind(v, upgradeStages[:len(upgradeStages)-1]) }
 
 // Next is the furthest setup that a node may move to now. If that falls short of
 // the spec, waits says what for.
@@ -77,7 +77,7 @@ func (v View) Next(g ledger.Grant, running ledger.Setup) (next ledger.Setup, wai
 	if g.Role != catalog.Master {
 		at = len(upgradeStages)
 	}
-	if waits = v.behind(upgradeStages[:at]); waits != "" {
+	if waits = behind(v, upgradeStages[:at]); waits != "" {
 		return next, waits
 	}
 	switch {
@@ -101,13 +101,13 @@ func (v View) MastersBehind(lost func(ledger.Unit) bool) bool {
 
 // OnlyEtcdOf reports whether nothing but etcd runs from a payload that is in use.
 func (v View) OnlyEtcdOf(id string) bool {
-	return !slices.Contains(v.Rollout.AddonPayloads(), id) && !slices.ContainsFunc(v.setups(), func(s ledger.Setup) bool {
+	return !slices.Contains(v.Rollout.AddonPayloads(), id) && !slices.ContainsFunc(setupsInUse(v), func(s ledger.Setup) bool {
 		return slices.Contains(s.List()[1:], id)
 	})
 }
 
 // setups lists those that any node runs, or may be trying.
-func (v View) setups() (all []ledger.Setup) {
+func setupsInUse(v View) (all []ledger.Setup) {
 	for _, g := range v.Nodes() {
 		setup := ledger.SetupOf(v.Spec)
 		if bag := v.Records[g.Unit].Rollout; bag != nil && bag.Running.Revision > 0 {
@@ -127,7 +127,7 @@ func (v View) setups() (all []ledger.Setup) {
 // PayloadsInUse lists those that any node or the add-ons run, or may be trying.
 func (v View) PayloadsInUse() []string {
 	ids := v.Rollout.AddonPayloads()
-	for _, s := range v.setups() {
+	for _, s := range setupsInUse(v) {
 		ids = append(ids, s.List()...)
 	}
 	slices.Sort(ids)

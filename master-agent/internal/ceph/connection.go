@@ -172,7 +172,7 @@ func (c *Connection) connect(ctx context.Context, p *phase.Pass) error {
 			return err
 		}
 	}
-	values, name := spec.Secrets{}, p.View.SecretNamer(c.Vault.SecretKey())
+	values, name := spec.Secrets{}, ledger.SecretNamer(p.View.Ledger, c.Vault.SecretKey())
 	s.Controller = ledger.CephUser{Name: prepared.Value.Controller.User, Key: name(values.Add(prepared.Value.Controller.Key))}
 	s.Node = ledger.CephUser{Name: prepared.Value.Node.User, Key: name(values.Add(prepared.Value.Node.Key))}
 	if err := c.Vault.Put(values); err != nil || again && reflect.DeepEqual(s, *old) {

@@ -59,7 +59,7 @@ func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*ledger.S
 	}
 	switch follows := s.Good.Setup.Follows(ledger.SetupOf(v.Spec)); {
 	case halted && halt.Unit == p.Self.Unit:
-		err = health.Blocked(codeHalted, "%s", v.HaltAdvice(halt))
+		err = health.Blocked(codeHalted, "%s", ledger.HaltAdvice(v.Ledger, halt))
 	case err != nil:
 	case halted && !follows:
 		err = phase.Waiting("revision %d is halted at %s", halt.Revision, halt.Unit)

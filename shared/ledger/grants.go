@@ -24,7 +24,7 @@ func admit(l *Ledger, e Enrolment) error {
 	if !g.Role.IsNode() {
 		g.Node = ""
 	}
-	at, exists := l.index(e.Unit)
+	at, exists := indexOf(*l, e.Unit)
 	if exists && l.Grants[at].Enrolment == g.Enrolment {
 		return nil
 	}
@@ -52,7 +52,7 @@ func checkNewcomer(l *Ledger, g Grant, exists bool) error {
 		return errors.New("its number was not reserved")
 	case len(l.Grants) >= spec.MaxUnits:
 		return fmt.Errorf("a model holds at most %d units", spec.MaxUnits)
-	case g.Role == catalog.Ceph && l.hasUnits(g.Unit.App()):
+	case g.Role == catalog.Ceph && hasUnits(*l, g.Unit.App()):
 		return errOneCeph
 	case held:
 		return fmt.Errorf("it has the key of %s, so its machine is a copy; use a machine that holds nothing of Coven's", holder.Unit)
@@ -65,7 +65,7 @@ func checkNewcomer(l *Ledger, g Grant, exists bool) error {
 	case g.Role.IsNode() && namesAPIServer(l, g.Node):
 		return fmt.Errorf("host name %q is a name of the API server, and a node gets a certificate for its name; give the machine another", g.Node)
 	}
-	return l.CheckPlace(g)
+	return CheckPlace(*l, g)
 }
 
 func namesAPIServer(l *Ledger, name string) bool {
@@ -76,7 +76,7 @@ func namesAPIServer(l *Ledger, name string) bool {
 }
 
 // CheckPlace refuses a grant whose address or node name clashes with another's.
-func (l Ledger) CheckPlace(g Grant) error {
+func CheckPlace(l Ledger, g Grant) error {
 	if !g.Address.Is4() || g.Address.IsUnspecified() || g.Address.IsMulticast() {
 		return fmt.Errorf("%s is not a machine's IPv4 address", g.Address)
 	}
@@ -132,7 +132,7 @@ func depart(l *Ledger, d Departure) error {
 		if l.Storage != nil && l.Storage.Provider == unit && !d.Force {
 			return fmt.Errorf("cannot remove %s: it holds the cluster's volumes; delete them and remove its relation first, or pass --force to lose them", unit)
 		}
-		i, _ := l.index(unit)
+		i, _ := indexOf(*l, unit)
 		if d.Force {
 			l.Grants[i].Removal = Evicted
 		} else if l.Grants[i].Alive() {
@@ -157,10 +157,81 @@ func move(l *Ledger, m Move) error {
 		return fmt.Errorf("cannot move %s: a master's address is its name in etcd; add a new master and remove this one", m.Unit)
 	}
 	g.Address = m.Address
-	if err := l.CheckPlace(g); err != nil {
+	if err := CheckPlace(*l, g); err != nil {
 		return fmt.Errorf("cannot move %s: %w", m.Unit, err)
 	}
-	i, _ := l.index(m.Unit)
+	i, _ := indexOf(*l, m.Unit)
 	l.Grants[i] = g
 	return nil
+}
+
+// ErrStays stops the removal of a unit that was called off meanwhile.
+var ErrStays = errors.New("its removal was called off")
+
+// FinishDrain returns the ledger in which a unit's removal can no longer be
+// called off. The masters commit it before any step that cannot be undone.
+func FinishDrain(l Ledger, unit Unit) (Ledger, error) {
+	return revise(l, func(n *Ledger) error {
+		i, ok := indexOf(*n, unit)
+		if !ok || n.Grants[i].Alive() {
+			return ErrStays
+		}
+		n.Grants[i].Drained = true
+		return nil
+	})
+}
+
+func callOffRemoval(l *Ledger, unit Unit) error {
+	g, err := l.Find(unit)
+	if err != nil || g.Alive() {
+		return err
+	}
+	if l.Juju {
+		return fmt.Errorf("cannot call off the removal of %s: Juju has let go of the unit; add a new one", unit)
+	}
+	if g.Removal == Evicted || g.Drained || !g.Role.IsNode() {
+		return fmt.Errorf("cannot call off the removal of %s: it has no drain left to wait for; let it finish, and then run: %s", unit, l.Command("add-unit "+unit.App()))
+	}
+	i, _ := indexOf(*l, unit)
+	l.Grants[i].Removal = ""
+	return nil
+}
+
+// removeApplication keeps the application's unit numbers, which are never reused.
+func removeApplication(l *Ledger, name string) error {
+	if l.Spec.Applications[name].Role == catalog.Master {
+		return fmt.Errorf("cannot remove %s: it runs the control plane; destroy the model instead", name)
+	}
+	if hasUnits(*l, name) {
+		return fmt.Errorf("cannot remove %s: it still has units; remove them first", name)
+	}
+	delete(l.Spec.Applications, name)
+	l.Spec.Relations = slices.DeleteFunc(l.Spec.Relations, func(r spec.Relation) bool { return r.Provider == name || r.Requirer == name })
+	return nil
+}
+
+// OperatorChange gives a front end's key the right to operate the model, or takes it away.
+type OperatorChange struct {
+	Add    Key `json:"add,omitzero"`
+	Remove Key `json:"remove,omitzero"`
+}
+
+// ChangeOperators returns the ledger with the change. It is safe to repeat.
+func ChangeOperators(l Ledger, c OperatorChange) (Ledger, error) {
+	return revise(l, func(n *Ledger) error {
+		if n.Juju {
+			return errors.New("this model is operated by Juju, which would undo what another front end did; share the Juju model instead")
+		}
+		if g, held := n.Holder(c.Add); held {
+			return fmt.Errorf("that is the key of %s; an operator needs a key of their own", g.Unit)
+		}
+		n.Operators = slices.DeleteFunc(slices.Clone(n.Operators), func(k Key) bool { return k == c.Remove })
+		if c.Add != (Key{}) && !slices.Contains(n.Operators, c.Add) {
+			n.Operators = append(n.Operators, c.Add)
+		}
+		if len(n.Operators) == 0 {
+			return errors.New("cannot remove the last operator; have another take over first")
+		}
+		return nil
+	})
 }
