@@ -75,6 +75,8 @@ var (
 		{[]string{"ls0tls1crudjti"}, regexp.MustCompile(`()LS0tLS1CRUdJTi[A-Za-z0-9+/=]+`)},
 		// A service account's token.
 		{[]string{"eyj"}, regexp.MustCompile(`()eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*`)},
+		// Such a token in base64, as in a Secret. Its file may be gone from the machine by now.
+		{[]string{"zxlk"}, regexp.MustCompile(`()ZXlK[A-Za-z0-9+/]{40,}=*`)},
 		// A Ceph key.
 		{[]string{"=="}, regexp.MustCompile(`()AQ[A-Za-z0-9+/]{36}==`)},
 		// A password can be guessed from its digest.

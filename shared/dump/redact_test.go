@@ -28,19 +28,20 @@ func pem(body string) string {
 func TestWhatLooksLikeASecretIsRedacted(t *testing.T) {
 	line := strings.Repeat("Zm9v", 16)
 	for text, want := range map[string]string{
-		"a\n" + pem("short") + "b":                  "a\n[redacted]\nb",
-		`key="-----BEGIN PRIVATE KEY-----\nabc`:     `key="[redacted]`,
-		"12:00 stdout F " + line + "\n":             "12:00 stdout F [redacted]\n",
-		"data " + b64(pem("short")):                 "data [redacted]",
-		"with eyJhbGciOiJS.eyJzdWIiOiJz.c2ln now":   "with [redacted] now",
-		"key = AQ" + strings.Repeat("x", 36) + "==": "key = [redacted]",
-		`"https_proxy": "secret-sha256:0af1"`:       `"https_proxy": "secret-sha256:[redacted]"`,
-		"Authorization = 'Basic dXNlcjpwYXNz'":      "Authorization = 'Basic [redacted]'",
-		"HTTP_PROXY=http://me:p@ss@proxy:3128/":     "HTTP_PROXY=http://me:[redacted]@proxy:3128/",
-		`{"password": "two words", "user": "me"}`:   `{"password": "[redacted]", "user": "me"}`,
-		`msg="{\"token\":\"abc\"}"`:                 `msg="{\"token\":\"[redacted]\"}"`,
-		"--client-secret=abc --v=2":                 "--client-secret=[redacted] --v=2",
-		"user:\n  token: abc\n  password: x\n":      "user:\n  token: [redacted]\n  password: [redacted]\n",
+		"a\n" + pem("short") + "b":                                "a\n[redacted]\nb",
+		`key="-----BEGIN PRIVATE KEY-----\nabc`:                   `key="[redacted]`,
+		"12:00 stdout F " + line + "\n":                           "12:00 stdout F [redacted]\n",
+		"data " + b64(pem("short")):                               "data [redacted]",
+		"as ZXlKaGJHY2lPaUpTLmV5SnpkV0lpT2lKekxtRWlmUS5jMmxu now": "as [redacted] now",
+		"with eyJhbGciOiJS.eyJzdWIiOiJz.c2ln now":                 "with [redacted] now",
+		"key = AQ" + strings.Repeat("x", 36) + "==":               "key = [redacted]",
+		`"https_proxy": "secret-sha256:0af1"`:                     `"https_proxy": "secret-sha256:[redacted]"`,
+		"Authorization = 'Basic dXNlcjpwYXNz'":                    "Authorization = 'Basic [redacted]'",
+		"HTTP_PROXY=http://me:p@ss@proxy:3128/":                   "HTTP_PROXY=http://me:[redacted]@proxy:3128/",
+		`{"password": "two words", "user": "me"}`:                 `{"password": "[redacted]", "user": "me"}`,
+		`msg="{\"token\":\"abc\"}"`:                               `msg="{\"token\":\"[redacted]\"}"`,
+		"--client-secret=abc --v=2":                               "--client-secret=[redacted] --v=2",
+		"user:\n  token: abc\n  password: x\n":                    "user:\n  token: [redacted]\n  password: [redacted]\n",
 	} {
 		if got := new(Redactor).Text(text); got != want {
 			t.Errorf("%q gives %q, want %q", text, got, want)

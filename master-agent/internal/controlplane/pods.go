@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"sigs.k8s.io/yaml"
 
@@ -33,6 +34,8 @@ type Pods struct {
 	etcdStage, apiServerStage, controllersStage kubeadm.Stage
 	// wanted has the pods that the last Install was to run, and finished those that were last rendered.
 	wanted, finished map[string]staticPod
+	// stopping is when the API server's manifest was last removed.
+	stopping time.Time
 }
 
 // NewPods makes a master's static pods, with their certificates.
@@ -102,15 +105,29 @@ func replaces(name string, pod staticPod) bool {
 	return digest != "" && digest != pod.digest
 }
 
+// stopTimeout is longer than the 30 seconds in which the kubelet stops a pod.
+const stopTimeout = 45 * time.Second
+
 // stopAPIServer prepares for a restart of etcd. An API server that stops sends its clients
 // to other masters. One that has only lost its etcd would keep them waiting.
 func (ps *Pods) stopAPIServer(ctx context.Context, p *phase.Pass) (stopped bool, err error) {
 	p.Restarts(APIServer)
+	if !p.DryRun && (ps.stopping.IsZero() || host.Exists(manifestPath(APIServer))) {
+		ps.stopping = time.Now()
+	}
 	if err := p.Remove(manifestPath(APIServer)); err != nil || p.DryRun {
 		return true, err
 	}
-	running, err := ps.cri().Runs(ctx, "component", APIServer)
-	return !running, err
+	// A kubelet that restarts meanwhile, as in a renewal, leaves the pod as it is until it reaches an API server.
+	// On a lone master it never does. So this looks only at the container, and in the end kills it.
+	running, err := ps.cri().ContainerRuns(ctx, APIServer)
+	if err != nil || !running {
+		return err == nil, err
+	}
+	if time.Since(ps.stopping) > stopTimeout {
+		return true, p.Change("kill "+APIServer+", which the kubelet has not stopped", func() error { return ps.cri().KillContainer(ctx, APIServer) })
+	}
+	return false, nil
 }
 
 func installPodFiles(p *phase.Pass, files []podFile) error {

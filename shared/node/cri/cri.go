@@ -107,6 +107,23 @@ func (s Socket) Runs(ctx context.Context, label, value string) (bool, error) {
 	return len(ids) > 0, err
 }
 
+func runningNamed(name string) *runtimeapi.ListContainersRequest {
+	return &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
+		State:         &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING},
+		LabelSelector: map[string]string{namespaceLabel: system, containerLabel: name},
+	}}
+}
+
+// ContainerRuns reports whether a container of that name runs in kube-system.
+func (s Socket) ContainerRuns(ctx context.Context, name string) (running bool, err error) {
+	err = s.call(ctx, "find "+name, time.Minute, func(ctx context.Context, c client) error {
+		list, err := c.runtime.ListContainers(ctx, runningNamed(name))
+		running = len(list.GetContainers()) > 0
+		return err
+	})
+	return running, err
+}
+
 // StopContainer ends the running containers of that name in kube-system, which
 // the kubelet then starts again. It returns when they have gone.
 func (s Socket) StopContainer(ctx context.Context, name string) error {
@@ -119,10 +136,7 @@ func (s Socket) KillContainer(ctx context.Context, name string) error { return s
 
 func (s Socket) stop(ctx context.Context, name string, grace time.Duration) error {
 	return s.call(ctx, "stop "+name, grace+time.Minute, func(ctx context.Context, c client) error {
-		list, err := c.runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
-			State:         &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING},
-			LabelSelector: map[string]string{namespaceLabel: system, containerLabel: name},
-		}})
+		list, err := c.runtime.ListContainers(ctx, runningNamed(name))
 		for _, container := range list.GetContainers() {
 			if _, err := c.runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: container.GetId(), Timeout: int64(grace.Seconds())}); err != nil {
 				return err
