@@ -62,13 +62,13 @@ type Move struct {
 	Address netip.Addr `json:"address"`
 }
 
-// NewLedger makes a model's first ledger. The first master among the units is
+// New makes a model's first ledger. The first master among the units is
 // the founder.
 func New(model string, s spec.Spec, operator Key, units []Enrolment, machines int) (Ledger, error) {
 	return first(Ledger{Model: model, Spec: s, Operators: []Key{operator}, NextMachine: machines}, units)
 }
 
-// NewJujuLedger makes the first ledger of a model that Juju operates. It has no
+// NewForJuju makes the first ledger of a model that Juju operates. It has no
 // operator's key: the masters' charms propose through their own agents.
 func NewForJuju(model string, s spec.Spec, founder Enrolment) (Ledger, error) {
 	return first(Ledger{Model: model, Spec: s, Juju: true}, []Enrolment{founder})
@@ -94,7 +94,7 @@ func first(l Ledger, units []Enrolment) (Ledger, error) {
 	return l, checkRoom(l, Ledger{})
 }
 
-// next returns the ledger after edit, at the next revision. If edit changes
+// revise returns the ledger after edit, at the next revision. If edit changes
 // nothing the revision stays, so a proposal is safe to repeat.
 func revise(l Ledger, edit func(*Ledger) error) (Ledger, error) {
 	n := l
@@ -228,13 +228,13 @@ func applyProposal(l Ledger, p Proposal) (Ledger, error) {
 	})
 }
 
-// load puts the archive last, where its names win.
+// loadImage puts the archive last, where its names win.
 func loadImage(l *Ledger, image spec.Image) {
 	unloadImages(l, image.Names)
 	l.Spec.Images = append(l.Spec.Images, image)
 }
 
-// unload takes names from the archives, and forgets those that have no name left.
+// unloadImages takes names from the archives, and forgets those that have no name left.
 func unloadImages(l *Ledger, names []string) {
 	var images []spec.Image
 	for _, old := range l.Spec.Images {

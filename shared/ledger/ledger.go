@@ -110,7 +110,7 @@ type Enrolment struct {
 	Node string `json:"node,omitempty"`
 }
 
-// Life is how a unit is being removed. It is empty while no removal is under way.
+// Removal is how a unit is being removed. It is empty while no removal is under way.
 type Removal string
 
 // A departing unit keeps its grant until the cluster has let go of it.

@@ -164,7 +164,7 @@ func dropLostSecrets(l *Ledger, r Restoration) (notes []string) {
 	return notes
 }
 
-// lose revokes a unit that cannot be drained. Nobody knows that its machine is
+// revokeLost revokes a unit that cannot be drained. Nobody knows that its machine is
 // off, so its volumes may move only behind a fence.
 func revokeLost(l Ledger, unit Unit) (n Ledger, err error) {
 	if g, granted := l.Grant(unit); granted && g.Role.IsNode() && l.Storage != nil {
@@ -194,7 +194,7 @@ func admitReplacements(l *Ledger, units []Enrolment) error {
 	return nil
 }
 
-// Renamed lists the node names that have passed to other units since an earlier ledger.
+// ReusedNodeNames lists the node names that have passed to other units since an earlier ledger.
 func ReusedNodeNames(l Ledger, since Ledger) (nodes []string) {
 	for _, g := range l.Nodes() {
 		if slices.ContainsFunc(since.Grants, func(old Grant) bool { return old.Node == g.Node && old.Unit != g.Unit }) {

@@ -111,7 +111,7 @@ func checkHeld(l *Ledger, old Ledger) error {
 	return errors.Join(errs...)
 }
 
-// offer takes an application's options from a front end. Juju offers them on
+// offerOptions takes an application's options from a front end. Juju offers them on
 // every hook, so an offer that is held or was rolled back must not take effect.
 func offerOptions(l *Ledger, c Configuration, hold bool) error {
 	current := l.Spec.Applications[c.App]
@@ -146,7 +146,7 @@ func offerOptions(l *Ledger, c Configuration, hold bool) error {
 	return nil
 }
 
-// upgrade takes a payload from a front end. The spec's own ends the holding of another.
+// offerPayload takes a payload from a front end. The spec's own ends the holding of another.
 func offerPayload(l *Ledger, id string) {
 	if l.Juju && l.Spec.HoldsChanges() && id != l.Spec.Payload {
 		l.HeldPayload = id
@@ -167,7 +167,7 @@ func (l Ledger) PlanID() string {
 	return fmt.Sprintf("r%d-%x", l.Spec.Revision, sum[:4])
 }
 
-// release applies the held options and payload.
+// releaseHeld applies the held options and payload.
 func releaseHeld(l *Ledger) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(l.Held)) {
 		err = errors.Join(err, setOptions(l, Configuration{name, l.Held[name]}))
@@ -177,7 +177,7 @@ func releaseHeld(l *Ledger) (err error) {
 	return err
 }
 
-// retire notes the secrets that the spec has ceased to name, and forgets those
+// retireSecrets notes the secrets that the spec has ceased to name, and forgets those
 // that the history no longer does.
 func retireSecrets(l *Ledger, old spec.Spec) {
 	now := l.Spec.Refs()

@@ -148,7 +148,7 @@ func WithoutRollout(l Ledger) Ledger {
 	return l
 }
 
-// Roll returns the ledger after an edit of its rollout.
+// EditRollout returns the ledger after an edit of its rollout.
 func EditRollout(l Ledger, edit func(*Rollout)) (Ledger, error) {
 	return revise(l, func(n *Ledger) error { edit(&n.Rollout); return nil })
 }

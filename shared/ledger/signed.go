@@ -105,7 +105,7 @@ func (l Ledger) Sign(model ed25519.PrivateKey) (Signed, error) {
 	return ledgerKind.Sign(KeyOf(model), model, body)
 }
 
-// OpenLedger returns the ledger in s, if the model's key signed it.
+// Open returns the ledger in s, if the model's key signed it.
 func Open(model Key, s Signed) (Ledger, error) {
 	if err := ledgerKind.Verify(model, model, s); err != nil {
 		return Ledger{}, err

@@ -70,7 +70,7 @@ func (l Ledger) SecretRefs() []spec.SecretRef {
 	return refs
 }
 
-// Connect returns the ledger with that Ceph, or with none and no fence.
+// SetStorage returns the ledger with that Ceph, or with none and no fence.
 func SetStorage(l Ledger, s *Storage) (Ledger, error) {
 	return revise(l, func(n *Ledger) error {
 		if n.Storage = s; s == nil {
@@ -80,7 +80,7 @@ func SetStorage(l Ledger, s *Storage) (Ledger, error) {
 	})
 }
 
-// Fence returns the ledger with the fence, unless its unit has one.
+// AddFence returns the ledger with the fence, unless its unit has one.
 func AddFence(l Ledger, f Fence) (Ledger, error) {
 	return revise(l, func(n *Ledger) error {
 		if !slices.ContainsFunc(n.Fences, func(old Fence) bool { return old.Unit == f.Unit }) {
@@ -101,7 +101,7 @@ func clearFence(l *Ledger, unit Unit) error {
 	return nil
 }
 
-// Lift returns the ledger without the fence.
+// LiftFence returns the ledger without the fence.
 func LiftFence(l Ledger, f Fence) (Ledger, error) {
 	return revise(l, func(n *Ledger) error {
 		n.Fences = slices.DeleteFunc(n.Fences, func(old Fence) bool { return old.Since == f.Since })

@@ -106,7 +106,7 @@ func (v View) OnlyEtcdOf(id string) bool {
 	})
 }
 
-// setups lists those that any node runs, or may be trying.
+// setupsInUse lists those that any node runs, or may be trying.
 func setupsInUse(v View) (all []ledger.Setup) {
 	for _, g := range v.Nodes() {
 		setup := ledger.SetupOf(v.Spec)

@@ -19,7 +19,7 @@ func fenced(t *testing.T) (relation.View, ledger.Fence) {
 	if again, err := ledger.AddFence(l, f); err != nil || again.Version != l.Version {
 		t.Fatalf("fencing twice gives %+v, %v", again.Fences, err)
 	}
-	return relation.View{l, map[ledger.Unit]relation.Record{}}, l.Fences[0]
+	return relation.View{Ledger: l, Records: map[ledger.Unit]relation.Record{}}, l.Fences[0]
 }
 
 func TestOnlyTheFencedNodeEndsItsFence(t *testing.T) {

@@ -90,7 +90,8 @@ func (ms *Members) DropStalledLearner(ctx context.Context, lost func(ledger.Unit
 	if err != nil {
 		return err
 	}
-	v, stalled := ms.Store.View(), false
+	v := ms.Store.View()
+	var stalled bool
 	if ms.learner, stalled = WatchLearner(v, members, lost, ms.learner, ms.Now()); !stalled {
 		return nil
 	}

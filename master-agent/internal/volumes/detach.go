@@ -17,7 +17,7 @@ import (
 	"coven/shared/storage"
 )
 
-// precaution is what must happen before a volume leaves a node.
+// Precaution is what must happen before a volume leaves a node.
 type Precaution int
 
 // The precautions.
@@ -27,7 +27,7 @@ const (
 	AwaitUnmount
 )
 
-// precautionFor decides what must happen before a detach. node is nil if the Node is deleted. The kubelet lists a
+// PrecautionFor decides what must happen before a detach. node is nil if the Node is deleted. The kubelet lists a
 // volume as in use from before it mounts it until it has unmounted it, and never mounts one that was not attached.
 func PrecautionFor(node *corev1.Node, handle string, attached bool) Precaution {
 	name := corev1.UniqueVolumeName("kubernetes.io/csi/" + storage.Driver + "^" + handle)
