@@ -14,8 +14,8 @@ import (
 
 // Proposal is a change that a front end asks of the masters.
 type Proposal struct {
-	// Base, if set, is the revision of the spec that the proposal was made from.
-	// It changes no other.
+	// Base, if set, is the revision of the spec that the proposal was made from. The proposal
+	// is refused if it would change any other revision, so that it overwrites nobody's change.
 	Base uint64 `json:"base,omitempty"`
 	Edit *Edit  `json:"edit,omitempty"`
 	// Upgrade is the ID of a payload.
@@ -228,13 +228,13 @@ func applyProposal(l Ledger, p Proposal) (Ledger, error) {
 	})
 }
 
-// loadImage puts the archive last, where its names win.
+// loadImage adds an image archive to the spec, and takes its image names from older archives, so that the newest wins.
 func loadImage(l *Ledger, image spec.Image) {
 	unloadImages(l, image.Names)
 	l.Spec.Images = append(l.Spec.Images, image)
 }
 
-// unloadImages takes names from the archives, and forgets those that have no name left.
+// unloadImages takes image names from the spec's archives, and drops each archive that has no name left.
 func unloadImages(l *Ledger, names []string) {
 	var images []spec.Image
 	for _, old := range l.Spec.Images {

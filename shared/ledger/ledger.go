@@ -86,7 +86,7 @@ func (l Ledger) Warnings() (lines []string) {
 	if masters := l.Select(func(g Grant) bool { return g.Role == catalog.Master && g.Alive() }); len(masters) == 2 {
 		lines = append(lines, "two masters tolerate no failure, since etcd needs both; add a third with: "+l.Command("add-unit "+l.Spec.MasterApp()))
 	}
-	// While its unit is there, that is blocked with these words.
+	// A unit that still exists shows the halt in its own blocked status, so the model warns only once that unit is removed.
 	if h, halted := l.Halted(); halted && l.IsRevoked(h.Unit) {
 		lines = append(lines, HaltAdvice(l, h))
 	}

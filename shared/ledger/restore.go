@@ -23,9 +23,11 @@ type Restoration struct {
 	EtcdID uint64
 	Lost   []Unit
 	Admit  []Enrolment
-	// Self is the master that gets the data. NeverHealthy is set if it has no last good setup to go back to, as a new one has not.
+	// Self is the master that gets the data. NeverHealthy is set if Self has no last good setup to go back to, as on a new machine.
 	Self         Unit
 	NeverHealthy bool
+	// Fences are for lost nodes whose records tell the address at which Ceph sees them. Others are fenced at their granted address.
+	Fences []Fence
 	// Operator is added, unless it is zero.
 	Operator Key
 }
@@ -57,6 +59,11 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 		notes = append(notes, dropLostSecrets(n, r)...)
 		return nil
 	})
+	for _, f := range r.Fences {
+		if err == nil && n.Storage != nil {
+			n, err = AddFence(n, f)
+		}
+	}
 	for _, unit := range r.Lost {
 		if err == nil {
 			n, err = revokeLost(n, unit)
@@ -80,7 +87,7 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 	n.Spec.Revision = l.Spec.Revision + 1
 	lost := func(ref spec.SecretRef) bool { return !r.Holds(ref) }
 	n.Former = slices.DeleteFunc(slices.Clone(n.Former), func(f FormerSecret) bool { return lost(f.Ref) })
-	// Juju offers these again.
+	// Held options whose secrets are lost can be dropped, since Juju sends them again on its next hook.
 	if slices.ContainsFunc(spec.Spec{Applications: n.Held}.Refs(), lost) {
 		n.Held = nil
 	}
@@ -90,7 +97,8 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 		h.Revision = n.Spec.Revision
 		n.Rollout.Halt = h
 	}
-	// Masters that stay may be part way, and the add-ons must not overtake them.
+	// Surviving masters may be in the middle of a rollout. The add-ons keep their last good state,
+	// so that they get the new spec only after those masters.
 	if slices.ContainsFunc(n.Masters(), func(g Grant) bool { _, was := l.Grant(g.Unit); return was && g.Alive() }) {
 		n.Rollout.Addons = l.Rollout.Addons
 	}
@@ -108,7 +116,8 @@ func doubtAboutMasters(l Ledger, r Restoration) string {
 			return fmt.Sprintf("%s was lost while it tried revision %d", t.Unit, t.To.Revision)
 		}
 	}
-	// If they kept its etcd from starting, no change could be committed to mend them.
+	// This master has no last good setup to go back to. If the newest options kept its etcd
+	// from starting, no change could be committed to correct them.
 	if r.NeverHealthy {
 		return fmt.Sprintf("the rollout of revision %d had not finished", l.Spec.Revision)
 	}
@@ -164,8 +173,8 @@ func dropLostSecrets(l *Ledger, r Restoration) (notes []string) {
 	return notes
 }
 
-// revokeLost revokes a unit that cannot be drained. Nobody knows that its machine is
-// off, so its volumes may move only behind a fence.
+// revokeLost revokes a unit that cannot be drained. Its machine may still be running and
+// writing to Ceph, so it is fenced before its volumes can move.
 func revokeLost(l Ledger, unit Unit) (n Ledger, err error) {
 	if g, granted := l.Grant(unit); granted && g.Role.IsNode() && l.Storage != nil {
 		if l, err = AddFence(l, Fence{Unit: unit, Node: g.Node, Addresses: []netip.Addr{g.Address}}); err != nil {
@@ -195,6 +204,7 @@ func admitReplacements(l *Ledger, units []Enrolment) error {
 }
 
 // ReusedNodeNames lists the node names that have passed to other units since an earlier ledger.
+// A restore deletes those Nodes from the snapshot, since they describe the old machines.
 func ReusedNodeNames(l Ledger, since Ledger) (nodes []string) {
 	for _, g := range l.Nodes() {
 		if slices.ContainsFunc(since.Grants, func(old Grant) bool { return old.Node == g.Node && old.Unit != g.Unit }) {

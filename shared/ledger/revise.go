@@ -94,8 +94,8 @@ func dropHeld(l *Ledger, name string) {
 	}
 }
 
-// checkHeld checks what is newly held. An edit sets aside the options that it finds,
-// and those may have come in the same proposal.
+// checkHeld validates the options that a proposal has newly put in Held. applyEdit moves the spec's
+// options there, and those are unchecked if the same proposal has just set them.
 func checkHeld(l *Ledger, old Ledger) error {
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(l.Held)) {
@@ -111,8 +111,8 @@ func checkHeld(l *Ledger, old Ledger) error {
 	return errors.Join(errs...)
 }
 
-// offerOptions takes an application's options from a front end. Juju offers them on
-// every hook, so an offer that is held or was rolled back must not take effect.
+// offerOptions applies or holds the options that a front end sends for an application. Juju sends them
+// again on every hook, so options that are held or were rolled back must not take effect by being repeated.
 func offerOptions(l *Ledger, c Configuration, hold bool) error {
 	current := l.Spec.Applications[c.App]
 	if !l.Juju || current.Role != c.Role {
@@ -146,7 +146,8 @@ func offerOptions(l *Ledger, c Configuration, hold bool) error {
 	return nil
 }
 
-// offerPayload takes a payload from a front end. The spec's own ends the holding of another.
+// offerPayload sets the spec's payload, or holds it for the apply action if Juju's changes are held.
+// Offering the payload that the spec already has discards the held one.
 func offerPayload(l *Ledger, id string) {
 	if l.Juju && l.Spec.HoldsChanges() && id != l.Spec.Payload {
 		l.HeldPayload = id
@@ -177,8 +178,8 @@ func releaseHeld(l *Ledger) (err error) {
 	return err
 }
 
-// retireSecrets notes the secrets that the spec has ceased to name, and forgets those
-// that the history no longer does.
+// retireSecrets adds to Former the secrets that the spec no longer names, so that a rollback can use
+// them. It drops those that no revision in the history names.
 func retireSecrets(l *Ledger, old spec.Spec) {
 	now := l.Spec.Refs()
 	l.Former = slices.DeleteFunc(slices.Clone(l.Former), func(f FormerSecret) bool {

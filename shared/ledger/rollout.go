@@ -69,13 +69,13 @@ type Addons struct {
 	AsInSpec []string `json:"asInSpec,omitempty"`
 }
 
-// AddonsOf picks that from a spec.
+// AddonsOf returns the parts of a spec that the add-ons are rendered from: its payload and the masters' options.
 func AddonsOf(s spec.Spec) Addons {
 	return Addons{Payload: s.Payload, Master: s.Applications[s.MasterApp()]}
 }
 
-// Equal completes both sides. It leaves out the options of a newer
-// Coven, whose defaults it cannot know.
+// Equal compares two states of the add-ons, with missing options filled in on both sides. It ignores
+// options that only a newer Coven knows, since their defaults are unknown here.
 func (a Addons) Equal(other Addons) bool {
 	return a.Payload == other.Payload && maps.Equal(a.Upgraded, other.Upgraded) && knownPart(a.Master).Equal(knownPart(other.Master))
 }

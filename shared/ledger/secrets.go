@@ -50,8 +50,9 @@ func WithKeyedSecrets(l Ledger, key spec.SecretKey) Ledger {
 	if l.Storage != nil {
 		s := *l.Storage
 		s.Controller.Key, s.Node.Key = key.Keyed(s.Controller.Key), key.Keyed(s.Node.Key)
-		// Source is a digest of the administrator's reference too. If it fits the options it
-		// must go on doing so, or Ceph would be set up anew with a key that may be withdrawn.
+		// Source is a digest of the Ceph options, which include the reference to the administrator's key.
+		// A Source that matched the old reference is computed again for the keyed one. Otherwise the leader
+		// would set Ceph up again, with an administrator's key that may have been revoked.
 		if s.Source = ""; l.Storage.Source == s.SourceOf(ceph) {
 			s.Source = s.SourceOf(l.Spec.Ceph())
 		}

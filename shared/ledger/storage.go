@@ -70,7 +70,7 @@ func (l Ledger) SecretRefs() []spec.SecretRef {
 	return refs
 }
 
-// SetStorage returns the ledger with that Ceph, or with none and no fence.
+// SetStorage returns the ledger with s as its Ceph. A nil s disconnects Ceph, and deletes all fences.
 func SetStorage(l Ledger, s *Storage) (Ledger, error) {
 	return revise(l, func(n *Ledger) error {
 		if n.Storage = s; s == nil {
@@ -80,7 +80,7 @@ func SetStorage(l Ledger, s *Storage) (Ledger, error) {
 	})
 }
 
-// AddFence returns the ledger with the fence, unless its unit has one.
+// AddFence returns the ledger with the fence added, unless its unit is fenced already.
 func AddFence(l Ledger, f Fence) (Ledger, error) {
 	return revise(l, func(n *Ledger) error {
 		if !slices.ContainsFunc(n.Fences, func(old Fence) bool { return old.Unit == f.Unit }) {

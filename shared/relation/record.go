@@ -29,7 +29,7 @@ func BySeverity() []State {
 	return []State{Error, Blocked, Maintenance, Waiting, Active, Terminated, Unknown}
 }
 
-// Status is a unit's word on itself.
+// Status is a unit's report on itself.
 type Status struct {
 	State State `json:"state"`
 	// Phase is where the unit stands, unless it is active.
@@ -89,12 +89,12 @@ type PeersBag struct {
 	// Term is not zero on the leader. It grows with each election, so a master
 	// that died leading does not outrank its successor.
 	Term int64 `json:"leader-term,omitempty"`
-	// Departures is the leader's word on the removals under way.
+	// Departures is the leader's report on the removals under way.
 	Departures []Progress `json:"departures,omitempty"`
 	Rollout    Waits      `json:"rollout,omitzero"`
 }
 
-// Progress tells how far a unit's removal has come.
+// Progress is the leader's message on what holds up one unit's removal, or the drain for its turn.
 type Progress struct {
 	Unit    ledger.Unit `json:"unit"`
 	Message string      `json:"message"`
@@ -158,8 +158,8 @@ type RolloutBag struct {
 	Failure string         `json:"failure,omitempty"`
 }
 
-// Waits is the leader's word on what a rollout waits for. Every waiting node
-// repeats the obstacle in its status, so that must not change with each turn.
+// Waits is the leader's report of what a rollout waits for. Every waiting node copies Obstacle into its
+// status, so an Obstacle that changed with each turn would have all of them gossip again.
 type Waits struct {
 	Obstacle string     `json:"obstacle,omitempty"`
 	Addons   string     `json:"addons,omitempty"`

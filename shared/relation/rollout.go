@@ -106,14 +106,14 @@ func (v View) OnlyEtcdOf(id string) bool {
 	})
 }
 
-// setupsInUse lists those that any node runs, or may be trying.
+// setupsInUse lists the setups that any node runs, or may be trying in its turn.
 func setupsInUse(v View) (all []ledger.Setup) {
 	for _, g := range v.Nodes() {
 		setup := ledger.SetupOf(v.Spec)
 		if bag := v.Records[g.Unit].Rollout; bag != nil && bag.Running.Revision > 0 {
 			setup = bag.Running
 		} else if v.ControlPlaneBehind() != "" {
-			// It waits to start.
+			// A new node does not start until the control plane is upgraded, so it uses no payload yet.
 			continue
 		}
 		all = append(all, setup)

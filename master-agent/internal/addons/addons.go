@@ -1,4 +1,6 @@
 // Package addons applies, tries and takes back the add-ons, and applies the operator's extra manifests.
+//
+// Due and Judge decide the trials, and do no I/O. Trials carries them out.
 package addons
 
 import (

@@ -31,7 +31,7 @@ const (
 	// downGrace is how long Ceph may be away before a person is asked.
 	downGrace = 30 * time.Second
 
-	// codeCephDown heals: this Ceph has worked with these keys, and may be starting again.
+	// codeCephDown may clear without an operator: this Ceph has worked with these keys, and may only be restarting.
 	codeCephDown health.Code = "ceph-down"
 )
 
@@ -131,7 +131,8 @@ func (c *Connection) connect(ctx context.Context, p *phase.Pass) error {
 	if err != nil || again && p.ByHand {
 		return err
 	}
-	// Preparing moves the users' rights to the new pool, so this cannot come after.
+	// The check for volumes comes before Ceph is prepared, since preparing moves the Ceph users'
+	// rights to the new pool, and volumes in the old one would become unreachable.
 	if old != nil && (old.Pool != s.Pool || old.FileSystem != s.FileSystem) {
 		fix := fmt.Sprintf("set %s=%s and %s=%s again", catalog.OptCephPool, old.Pool, catalog.OptCephFileSystem, old.FileSystem)
 		if err := c.refuseInUse(ctx, "cannot change Ceph's pool or file system", fix); err != nil {

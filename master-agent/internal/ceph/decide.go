@@ -21,7 +21,7 @@ func NewFence(v relation.View, g ledger.Grant) (f ledger.Fence, needed bool) {
 func ToBlock(v relation.View, node string) (fences []ledger.Fence, err error) {
 	for _, f := range v.Fences {
 		switch {
-		case f.Node != node || f.Shared && Spent(v, f):
+		case f.Node != node || f.Shared && Unmounted(v, f):
 		case f.Shared:
 			err = fmt.Errorf("cannot fence %s: Ceph sees another node at its address, as through NAT; start its machine, or remove the unit and run the unfence action once the machine is off", f.Unit)
 		default:
@@ -37,10 +37,10 @@ func Fenced(v relation.View, node string) bool {
 	return !granted || g.Removal == ledger.Evicted || v.FenceOn(g) != ledger.Version{}
 }
 
-// Spent reports whether the machine behind a fence has dropped its mounts. While the fenced
+// Unmounted reports whether the machine behind a fence has dropped its mounts. While the fenced
 // unit has a grant, only its own report counts. After that, the report must come from a unit
 // whose granted address is a fenced one, since a unit could claim any other address.
-func Spent(v relation.View, f ledger.Fence) bool {
+func Unmounted(v relation.View, f ledger.Fence) bool {
 	_, granted := v.Grant(f.Unit)
 	return f.Cleared || slices.ContainsFunc(v.Nodes(), func(g ledger.Grant) bool {
 		bag := v.Records[g.Unit].Ceph
@@ -54,7 +54,7 @@ func Spent(v relation.View, f ledger.Fence) bool {
 // its kubelet would mount again.
 func NextLift(v relation.View, moving func(node string) bool) (f ledger.Fence, free []netip.Addr, found bool) {
 	for _, f := range v.Fences {
-		if Spent(v, f) && !moving(f.Node) {
+		if Unmounted(v, f) && !moving(f.Node) {
 			return f, slices.DeleteFunc(slices.Clone(f.Addresses), func(a netip.Addr) bool {
 				return slices.ContainsFunc(v.Fences, func(other ledger.Fence) bool { return other.Since != f.Since && slices.Contains(other.Addresses, a) })
 			}), true

@@ -44,14 +44,14 @@ func (pl *Planner) Losses(ctx context.Context, _ agent.Caller, q api.LossQuery) 
 		}
 	}
 	// Of all options, only the kubelet's configuration can call for a drain.
-	nodes := slices.DeleteFunc(followers(next), func(g ledger.Grant) bool {
+	nodes := slices.DeleteFunc(rolloutNodes(next), func(g ledger.Grant) bool {
 		return reflect.DeepEqual(now.Spec.Kubelet(g.Unit.App()).Config, next.Spec.Kubelet(g.Unit.App()).Config)
 	})
 	d := disruption(now, next, q.Depart, pl.planUnits(ctx, next, nodes, q.Secrets))
 	if q.Kubernetes != "" {
 		running, err := node.OpenPayload(now.Spec.Payload)
 		if err != nil || !payload.SameMinor(running.Kubernetes, q.Kubernetes) {
-			for _, g := range followers(next) {
+			for _, g := range rolloutNodes(next) {
 				d.Drained[g.Node] = true
 			}
 		}

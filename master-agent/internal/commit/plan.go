@@ -45,7 +45,7 @@ func (pl *Planner) Plan(ctx context.Context, _ agent.Caller, p ledger.Proposal) 
 	if err := pl.Check.Extras.Plan(&plan, now, next, p.Secrets); err != nil {
 		return plan, err
 	}
-	plan.Units = pl.planUnits(ctx, next, followers(next), p.Secrets)
+	plan.Units = pl.planUnits(ctx, next, rolloutNodes(next), p.Secrets)
 	plan.Losses = pl.listLosses(ctx, changeTo(pl.Unit.Vault.Get, now, next, p.Secrets), disruption(now, next, p.Depart, plan.Units))
 	return plan, nil
 }
@@ -66,8 +66,8 @@ func (pl *Planner) try(p *ledger.Proposal) (now, next ledger.Ledger, err error) 
 	return now, next, err
 }
 
-// followers lists the nodes that a rollout reaches, masters first.
-func followers(l ledger.Ledger) []ledger.Grant {
+// rolloutNodes lists the nodes that a rollout reaches, masters first.
+func rolloutNodes(l ledger.Ledger) []ledger.Grant {
 	nodes := l.Select(func(g ledger.Grant) bool {
 		return g.Role.IsNode() && g.Alive() && l.Spec.Controlled(g.Unit.App())
 	})

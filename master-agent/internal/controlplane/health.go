@@ -29,7 +29,7 @@ type outage struct {
 	since       time.Time
 	// logs are those of the pod's runs, from the last before the outage on.
 	logs []string
-	// line is what it last logged, as read at quoted.
+	// line is the pod's last log line, and quoted is when that line was read.
 	line   string
 	quoted time.Time
 }

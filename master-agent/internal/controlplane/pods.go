@@ -32,7 +32,8 @@ type Pods struct {
 	vault                                       *agent.Vault
 	secrets                                     *secrets.Holder
 	etcdStage, apiServerStage, controllersStage kubeadm.Stage
-	// wanted has the pods that the last Install was to run, and finished those that were last rendered.
+	// wanted has the pods of the last Install, which Health compares with what runs.
+	// finished caches each pod's last rendered manifest.
 	wanted, finished map[string]staticPod
 	// stopping is when the API server's manifest was last removed.
 	stopping time.Time

@@ -156,7 +156,8 @@ func setQuota(p *phase.Pass, pod *kubeadm.Component) error {
 func (ps *Pods) finish(name string, manifest []byte, from payload.Manifest, inputs []byte) (pod staticPod, err error) {
 	image, _ := from.File("images/" + name + ".tar")
 	inputs = append(inputs, image.SHA256...)
-	// An image that is not of the pins has more in its tag than kubeadm knows.
+	// An image that was not built from the pinned sources has a suffix on its tag. kubeadm
+	// does not know that suffix, so the manifest is given the full tag here.
 	if known := payload.ImageName(name, from.Kubernetes); strings.HasPrefix(image.Image, known+"-") {
 		manifest = bytes.ReplaceAll(manifest, []byte(known), []byte(image.Image))
 	}

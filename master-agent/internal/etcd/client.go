@@ -132,7 +132,7 @@ func call[T any](ctx context.Context, f func(context.Context) (T, error)) (T, er
 	return answer, err
 }
 
-// Status is a member's word on itself.
+// Status is a member's report on itself.
 type Status struct {
 	Cluster, ID, Leader uint64
 	Learner             bool
@@ -142,8 +142,8 @@ type Status struct {
 	// Bytes is the size of the database, which counts against Quota. InUse is the part that holds data.
 	Bytes, InUse, Quota int64
 	Revision            int64
-	// Troubled is set if an alarm is raised, or there is no leader.
-	Troubled bool
+	// HasErrors is set if an alarm is raised, or there is no leader.
+	HasErrors bool
 }
 
 // Status asks the member about itself. It needs no quorum.
@@ -154,7 +154,7 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 	}
 	return Status{
 		Cluster: s.Header.ClusterId, ID: s.Header.MemberId, Leader: s.Leader, Learner: s.IsLearner, Version: s.Version,
-		Committed: s.RaftIndex, Applied: s.RaftAppliedIndex, Revision: s.Header.Revision, Troubled: len(s.Errors) > 0,
+		Committed: s.RaftIndex, Applied: s.RaftAppliedIndex, Revision: s.Header.Revision, HasErrors: len(s.Errors) > 0,
 		Bytes: s.DbSize, InUse: s.DbSizeInUse, Quota: spec.QuotaOfFlag(s.DbSizeQuota),
 	}, nil
 }

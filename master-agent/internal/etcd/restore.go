@@ -82,17 +82,17 @@ func SnapshotVersion(path string) (string, error) {
 	return s.Version, nil
 }
 
-// Rebirth is a new cluster of one member, which is to get an old one's data.
-type Rebirth struct {
+// RestoredCluster is the identity of the new one-member etcd cluster that a snapshot is restored into.
+type RestoredCluster struct {
 	// ID is the new cluster's. It keeps the old members out.
 	ID    uint64
 	self  Member
 	token string
 }
 
-// NewRebirth chooses the new cluster's identity.
-func NewRebirth(self Member) (Rebirth, error) {
-	r := Rebirth{self: self, token: rand.Text()}
+// NewRestoredCluster chooses the new cluster's identity.
+func NewRestoredCluster(self Member) (RestoredCluster, error) {
+	r := RestoredCluster{self: self, token: rand.Text()}
 	urls, err := types.NewURLsMap(r.initialCluster())
 	if err != nil {
 		return r, err
@@ -105,9 +105,9 @@ func NewRebirth(self Member) (Rebirth, error) {
 	return r, nil
 }
 
-func (r Rebirth) initialCluster() string { return r.self.Name + "=" + peerURL(r.self.Address) }
+func (r RestoredCluster) initialCluster() string { return r.self.Name + "=" + peerURL(r.self.Address) }
 
-// Restoration is the data that a Rebirth gets.
+// Restoration is the data that a RestoredCluster gets.
 type Restoration struct {
 	Snapshot string
 	// Ledger replaces the snapshot's, and Epochs is how many it is ahead.
@@ -118,7 +118,7 @@ type Restoration struct {
 }
 
 // Commit makes the data and commits the restore. It leaves the member's own alone.
-func (r Rebirth) Commit(data Restoration) error {
+func (r RestoredCluster) Commit(data Restoration) error {
 	err := clearStaging()
 	if err == nil {
 		err = CheckRoomFor(data.Snapshot, stagingDir)
@@ -138,7 +138,7 @@ func (r Rebirth) Commit(data Restoration) error {
 	return errors.Join(err, os.RemoveAll(stagingDir))
 }
 
-func (r Rebirth) build(dir string, data Restoration) error {
+func (r RestoredCluster) build(dir string, data Restoration) error {
 	// With the history marked as compacted, every watcher lists anew.
 	err := snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
 		SnapshotPath: data.Snapshot, OutputDataDir: dir, Name: r.self.Name, PeerURLs: []string{peerURL(r.self.Address)},

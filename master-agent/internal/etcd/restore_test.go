@@ -49,7 +49,7 @@ func TestRestoredDataIsAheadAndHasNoOldLeader(t *testing.T) {
 	ids := map[uint64]bool{}
 	// The second round restores data that was itself restored, and skips an epoch.
 	for _, round := range []struct{ epochs, want uint64 }{{1, 1}, {2, 3}} {
-		birth, err := NewRebirth(Member{Name: "master-1", Address: netip.MustParseAddr("192.0.2.1")})
+		birth, err := NewRestoredCluster(Member{Name: "master-1", Address: netip.MustParseAddr("192.0.2.1")})
 		dir, snapshot := t.TempDir(), snapshotOf(t, db)
 		_, unsound := SnapshotVersion(snapshot)
 		if err = errors.Join(err, unsound, birth.build(dir, Restoration{Snapshot: snapshot, Ledger: []byte("new"), Epochs: round.epochs, Nodes: []string{"a"}})); err != nil {
@@ -86,7 +86,7 @@ func TestRestoredDataHasNoRoomForWhatWasDeleted(t *testing.T) {
 		}
 		store.DeleteRange([]byte("/filler/"), []byte("/filler0"))
 	})
-	birth, err := NewRebirth(Member{Name: "master-1", Address: netip.MustParseAddr("192.0.2.1")})
+	birth, err := NewRestoredCluster(Member{Name: "master-1", Address: netip.MustParseAddr("192.0.2.1")})
 	if err = errors.Join(err, birth.build(dir, Restoration{Snapshot: snapshotOf(t, db), Ledger: []byte("new"), Epochs: 1})); err != nil {
 		t.Fatal(err)
 	}

@@ -115,12 +115,12 @@ func CheckRoomFor(file, dir string) error {
 	return checkRoom(dir, info.Size())
 }
 
-// Sparing writes data of unknown size, and fails before the disk is nearly full.
-func Sparing(f *os.File) io.Writer { return sparing{f} }
+// WithSpaceCheck writes data of unknown size, and fails before the disk is nearly full.
+func WithSpaceCheck(f *os.File) io.Writer { return spaceChecker{f} }
 
-type sparing struct{ f *os.File }
+type spaceChecker struct{ f *os.File }
 
-func (s sparing) Write(data []byte) (int, error) {
+func (s spaceChecker) Write(data []byte) (int, error) {
 	if err := checkRoom(filepath.Dir(s.f.Name()), int64(len(data))); err != nil {
 		return 0, err
 	}

@@ -173,8 +173,8 @@ func unmark(n *corev1.Node) (marked bool) {
 	return marked
 }
 
-// Close cordons a Node for a rollout or a removal, unless an operator has.
-func (c Nodes) Close(ctx context.Context, name string) error {
+// CordonTemporarily cordons a Node for a rollout or a removal, unless an operator has.
+func (c Nodes) CordonTemporarily(ctx context.Context, name string) error {
 	return c.editNode(ctx, name, func(n *corev1.Node) bool {
 		if n.Spec.Unschedulable {
 			return false
@@ -185,8 +185,8 @@ func (c Nodes) Close(ctx context.Context, name string) error {
 	})
 }
 
-// Reopen undoes Close.
-func (c Nodes) Reopen(ctx context.Context, name string) error {
+// Uncordon undoes CordonTemporarily.
+func (c Nodes) Uncordon(ctx context.Context, name string) error {
 	return c.editNode(ctx, name, func(n *corev1.Node) bool {
 		n.Spec.Unschedulable = false
 		return unmark(n)
@@ -196,8 +196,8 @@ func (c Nodes) Reopen(ctx context.Context, name string) error {
 // Claim makes a rollout's cordon the operator's, so that it stays.
 func (c Nodes) Claim(ctx context.Context, name string) error { return c.editNode(ctx, name, unmark) }
 
-// Closed reports whether a rollout has cordoned the Node.
-func (n *NodeCache) Closed(name string) bool {
+// Cordoned reports whether a rollout has cordoned the Node.
+func (n *NodeCache) Cordoned(name string) bool {
 	node := n.get(name)
 	return node != nil && metav1.HasAnnotation(node.ObjectMeta, cordonAnnotation)
 }

@@ -32,7 +32,7 @@ func (m *master) duties(keys *secrets.Keys, wake func()) []leader.Duty {
 		LeaveEtcd: members.Remove, RecordFence: fences.Record, ShutOut: m.access.ShutOut, Change: change, Now: time.Now,
 	}
 	turns := rollout.Turns{
-		Ledger: m.writer, Nodes: keys.Kube.Nodes, Closed: live.Closed, Change: change, Now: time.Now,
+		Ledger: m.writer, Nodes: keys.Kube.Nodes, Cordoned: live.Cordoned, Change: change, Now: time.Now,
 		Probe: func(ctx context.Context) ([]rollout.MasterHealth, error) {
 			return rollout.ProbeMasters(ctx, keys, members.Self.Address)
 		},

@@ -56,7 +56,7 @@ func consult(t *testing.T, v relation.View) {
 		_, _ = v.FenceOn(g), v.Departure(g.Unit, lost)
 	}
 	for _, f := range v.Fences {
-		_ = ceph.Spent(v, f)
+		_ = ceph.Unmounted(v, f)
 	}
 	_, _, _, _, _ = v.Warnings(), v.APIServers(), addons.Due(v, lost), v.PayloadsInUse(), v.SecretRefs()
 	// Status and the dump print these.

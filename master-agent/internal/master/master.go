@@ -92,7 +92,7 @@ func newMaster(u *agent.Unit) *master {
 
 func (m *master) role() agent.Role {
 	phases := m.phases()
-	m.restorer.Groundwork = groundwork(phases)
+	m.restorer.PhasesBeforeEtcd = phasesBeforeEtcd(phases)
 	return node.Paced(m.unit, agent.Role{
 		Phases:  phases,
 		Leave:   node.Leave(m.unit.Services, m.node.Driver),

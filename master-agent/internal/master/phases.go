@@ -77,8 +77,8 @@ func (m *master) phases() []phase.Phase {
 	}
 }
 
-// groundwork names the steps that come before etcd.
-func groundwork(phases []phase.Phase) []string {
+// phasesBeforeEtcd names the steps that come before etcd.
+func phasesBeforeEtcd(phases []phase.Phase) []string {
 	names := []string{agent.SetupStep}
 	for _, p := range phase.Flatten(phases) {
 		if p.Name == checkEtcdPhase {

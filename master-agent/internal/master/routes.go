@@ -19,7 +19,8 @@ func (m *master) routes() []agent.Route {
 	anyNode := func(c agent.Caller) bool { return c.Role.IsNode() }
 	// Juju tells a unit of its removal, and not the masters.
 	jujuUnit := func(c agent.Caller) bool { return !c.Operator && m.unit.Replica.Ledger().Juju }
-	// The server lets removed units through to such a call, and no other caller has any use for it.
+	// onlyRemoved refuses every unit that has a grant, and every operator. The server admits removed
+	// units to this route by itself, and only they have a cleanup to report.
 	onlyRemoved := func(agent.Caller) bool { return false }
 	pauses := &nodes.Pauses{Secrets: m.secrets}
 

@@ -116,3 +116,26 @@ func TestALearnerIsDroppedOnlyWhenItStalls(t *testing.T) {
 		}
 	}
 }
+
+func TestWhoMayLeaveEtcd(t *testing.T) {
+	l := sample.LedgerOf(t, "10.1.0.0/16", "master/0", "master/1", "master/2")
+	// master/0 leads etcd, and master/2 is down.
+	voters := []etcd.Voter{{Member: memberOf("master/0", false), Healthy: true, Leads: true}, {Member: memberOf("master/1", false), Healthy: true}, {Member: memberOf("master/2", false)}}
+	for _, c := range []struct {
+		departing         []ledger.Unit
+		handOver          bool
+		alone, asProposal bool
+	}{
+		{[]ledger.Unit{"master/2"}, false, true, true},
+		{[]ledger.Unit{"master/1"}, false, false, false},
+		{[]ledger.Unit{"master/0"}, true, false, false},
+		// The two may be asked to go together, but the one that is up must wait for the other.
+		{[]ledger.Unit{"master/0", "master/2"}, true, false, true},
+	} {
+		next := sample.Apply(t, l, sample.Depart(false, c.departing...))
+		handOver, err := CheckRemoval(next, memberOf(c.departing[0], false), voters)
+		if refusal := CheckDepartures(next, voters); handOver != c.handOver || (err == nil) != c.alone || (refusal == nil) != c.asProposal {
+			t.Errorf("%v: hands over: %t; alone: %v; as a proposal: %v", c.departing, handOver, err, refusal)
+		}
+	}
+}

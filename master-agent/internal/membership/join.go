@@ -82,7 +82,8 @@ func (j *Joiner) Join(ctx context.Context, p *phase.Pass) error {
 	o := j.observe(ctx, p, keys.Etcd)
 	// Asking the others may have brought a newer ledger than the pass began with.
 	l := j.Store.View().Ledger
-	// If it tells of a restore, the next pass drops the old data. Until then that data is not foreign.
+	// That ledger may name a restored cluster. The cluster that the pass began with is kept, so that
+	// the old data is not reported as another cluster's before the next pass sets it aside.
 	l.Cluster = p.View.Cluster
 	step := Next(l, p.Self, o, j.Now())
 	if !o.HasData || step.Removed {
@@ -151,7 +152,8 @@ func (j *Joiner) addLearner(ctx context.Context, p *phase.Pass, e Etcd, q etcd.Q
 			return phase.Waiting("waiting to remove this master's former etcd member: %v", err)
 		}
 	}
-	// The pod stops only now. A member whose files were deleted under it still runs, and its vote may have been needed.
+	// etcd's pod stops only after the former member is removed. An etcd whose files were deleted
+	// still runs and votes, and the removal may have needed that vote for its quorum.
 	if err := j.Pods.RemoveEtcd(p); err != nil {
 		return err
 	}

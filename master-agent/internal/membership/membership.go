@@ -1,7 +1,7 @@
 // Package membership founds etcd, and joins, promotes and removes its members.
 //
-// The functions in decide.go make every decision, and do no I/O. Joiner carries them
-// out on a master's own machine, and Members on the members of other masters.
+// The functions in decide.go decide who joins and who leaves, and do no I/O. Joiner
+// carries that out on a master's own machine, and Members on the members of other masters.
 package membership
 
 import (

@@ -1,6 +1,6 @@
 // Package recovery takes snapshots and backups, and restores a cluster from them.
 //
-// Decide and NextLedger make every decision about a restore, and do no I/O. Restorer carries them out.
+// Decide and NextLedger decide whether a restore is safe and what it keeps, and do no I/O. Restorer carries them out.
 package recovery
 
 import (

@@ -7,10 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"coven/master-agent/internal/ceph"
 	"coven/master-agent/internal/etcd"
 	"coven/shared/backup"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
+	"coven/shared/relation"
 )
 
 // Kind is a way to bring a cluster back.
@@ -141,6 +143,16 @@ func (o Observed) checkDown(unit ledger.Unit) error {
 		return fmt.Errorf("the etcd of %s still runs, so there could be two control planes; start its agent, or switch its machine off", unit)
 	}
 	return nil
+}
+
+func fencesFor(v relation.View, lost []ledger.Unit) (fences []ledger.Fence) {
+	for _, g := range v.Nodes() {
+		if slices.Contains(lost, g.Unit) {
+			f, _ := ceph.NewFence(v, g)
+			fences = append(fences, f)
+		}
+	}
+	return fences
 }
 
 // NextLedger returns the ledger of the restored cluster, with notes on what it could not keep.

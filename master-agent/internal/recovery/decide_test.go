@@ -9,6 +9,8 @@ import (
 	"coven/shared/backup"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
+	"coven/shared/relation"
+	"coven/shared/spec"
 	"coven/test/sample"
 )
 
@@ -96,5 +98,15 @@ func TestAMasterWithNoGoodSetupGetsNoUntriedOptions(t *testing.T) {
 		if got := next.Spec.Applications["master"].Options[catalog.OptEtcdArgs]; err != nil || got != want || (notes != nil) != neverHealthy {
 			t.Errorf("never healthy is %t: got %q, %q, %v", neverHealthy, got, notes, err)
 		}
+	}
+}
+
+func TestALostMasterIsFencedWhereCephSeesIt(t *testing.T) {
+	l, lost := founded(t, sample.Ledger(t)), []ledger.Unit{"master/1"}
+	l.Storage = &ledger.Storage{}
+	v := relation.View{Ledger: l, Records: map[ledger.Unit]relation.Record{"master/1": {Ceph: &relation.CephBag{Address: sample.SpareAddress}}}}
+	next, _, err := NextLedger(l, ledger.Restoration{Saved: l, Self: "master/0", Lost: lost, Fences: fencesFor(v, lost), Holds: func(spec.SecretRef) bool { return true }})
+	if err != nil || len(next.Fences) != 1 || !slices.Contains(next.Fences[0].Addresses, sample.SpareAddress) {
+		t.Errorf("got %+v, %v", next.Fences, err)
 	}
 }

@@ -43,7 +43,7 @@ func (rs *Restorer) OnNewMachine(ctx context.Context, order api.RestoreOrder) (o
 	if order.ModelKey != (ledger.Key{}) && order.ModelKey != b.Model() {
 		return out, otherModel(b)
 	}
-	// Until the agent is installed no other machine knows of an earlier attempt, so that is made anew.
+	// Until the agent is installed, no other machine can know of an earlier attempt, so the restore safely starts over.
 	last, err := host.LoadOptional[receipt](rs.Unit.Path(receiptFile))
 	if err == nil && !api.Installed(rs.Unit.Role) {
 		last.Backup = b.SHA256
@@ -105,7 +105,7 @@ func (rs *Restorer) restoreBackup(ctx context.Context, order api.RestoreOrder, b
 	if err != nil {
 		return out, fmt.Errorf("cannot restore without payload %.12s, which the cluster runs: %w", newest.Spec.Payload, err)
 	}
-	// The vault names secrets by a key that comes from these.
+	// The cluster's keys are saved first, since the vault names each secret by a digest that is keyed from them.
 	if err := host.Save(rs.Unit.Path(agent.SecretsFile), b.Secrets); err != nil {
 		return out, err
 	}

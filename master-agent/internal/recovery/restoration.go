@@ -55,11 +55,11 @@ func (rs *Restorer) commit(r restoration) (out api.Restored, err error) {
 			self.Enrolment = e
 		}
 	}
-	birth, err := etcd.NewRebirth(etcd.MemberOf(self))
+	cluster, err := etcd.NewRestoredCluster(etcd.MemberOf(self))
 	if err != nil {
 		return out, err
 	}
-	r.EtcdID, r.Holds = birth.ID, func(ref spec.SecretRef) bool { _, held := rs.Unit.Vault.Get(ref); return held }
+	r.EtcdID, r.Holds = cluster.ID, func(ref spec.SecretRef) bool { _, held := rs.Unit.Vault.Get(ref); return held }
 	next, notes, err := NextLedger(r.survivors.Newest, r.Restoration)
 	if err != nil {
 		return out, err
@@ -68,7 +68,7 @@ func (rs *Restorer) commit(r restoration) (out api.Restored, err error) {
 		return out, err
 	}
 	out.Notes = notes
-	return out, birth.Commit(etcd.Restoration{
+	return out, cluster.Commit(etcd.Restoration{
 		Snapshot: r.snapshot, Ledger: out.Ledger, Epochs: next.Version.Epoch - r.Saved.Version.Epoch, Nodes: ledger.ReusedNodeNames(next, r.Saved),
 	})
 }
@@ -96,6 +96,6 @@ func unpack(path, passphrase, snapshot string) (backup.File, error) {
 	if err != nil {
 		return backup.File{}, err
 	}
-	b, err := backup.Read(path, passphrase, etcd.Sparing(f))
+	b, err := backup.Read(path, passphrase, etcd.WithSpaceCheck(f))
 	return b, errors.Join(err, f.Close())
 }

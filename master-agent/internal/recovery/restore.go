@@ -34,8 +34,8 @@ type Restorer struct {
 	Unit             *agent.Unit
 	Secrets          *secrets.Holder
 	StopControlPlane func(context.Context, *phase.Pass) error
-	// Groundwork names the phases that must pass before a control plane can start.
-	Groundwork []string
+	// PhasesBeforeEtcd names the phases that must pass before a control plane can start.
+	PhasesBeforeEtcd []string
 }
 
 // Restore is the action that goes back to a backup or a snapshot, on a master that has joined.
@@ -90,7 +90,8 @@ func (rs *Restorer) Restore(ctx context.Context, args catalog.Args, log func(str
 	}
 	r.snapshot = snapshot
 	results, err := rs.restoreHere(ctx, r, log, func() error { return nil })
-	// Tries that fail must not push out the snapshot of the data from before the first.
+	// Old before-restore snapshots are pruned only after a success. Otherwise repeated failures
+	// would delete the snapshot of the data from before the first attempt.
 	if err == nil {
 		if err := pruneNamed(rs.Unit.Path(snapshotsDir), beforeRestore, snapshot); err != nil {
 			log(err.Error())
@@ -129,8 +130,9 @@ func (rs *Restorer) prepare(ctx context.Context, request Request, args catalog.A
 	if err != nil {
 		return r, nil, err
 	}
-	// Such a master would stop the others' control planes, and then not start its own.
-	if s := u.Stopped(); (s.State == relation.Blocked || s.State == relation.Error) && slices.Contains(rs.Groundwork, s.Phase) {
+	// A restore stops the other masters' control planes. A master that fails a phase before etcd
+	// could not start its own afterwards, and the cluster would have none.
+	if s := u.Stopped(); (s.State == relation.Blocked || s.State == relation.Error) && slices.Contains(rs.PhasesBeforeEtcd, s.Phase) {
 		return r, nil, fmt.Errorf("%s could not start a control plane; run this on another master, or mend this first: %s", u.Name, s.Message)
 	}
 	log("asking the other units what they know")
@@ -158,6 +160,7 @@ func (rs *Restorer) prepare(ctx context.Context, request Request, args catalog.A
 	if r.Lost, err = Decide(request, o); err != nil {
 		return r, nil, err
 	}
+	r.Fences = fencesFor(relation.View{Ledger: r.survivors.Newest, Records: u.Replica.View().Records}, r.Lost)
 	return r, quorum, rs.gatherSecrets(ctx, r)
 }
 

@@ -104,8 +104,8 @@ func modified(path string) time.Time {
 	return info.ModTime()
 }
 
-// surplus picks the oldest of the scheduled snapshots. It spares the last one
-// that fits the quota, which a full etcd would push out with full ones.
+// surplus returns the scheduled snapshots to delete: all but the newest count. It also keeps the newest one
+// that fits the quota, since a full etcd goes on producing snapshots that may be too large to restore.
 func surplus(kept []string, count int, quota int64) []string {
 	old := slices.Clone(kept[:max(0, len(kept)-count)])
 	for _, path := range slices.Backward(kept) {

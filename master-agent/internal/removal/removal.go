@@ -27,7 +27,7 @@ type Ledger interface {
 
 // Nodes changes Kubernetes Nodes.
 type Nodes interface {
-	Close(ctx context.Context, node string) error
+	CordonTemporarily(ctx context.Context, node string) error
 	Drain(ctx context.Context, node string, allowed kube.Loss) error
 	Vacate(ctx context.Context, node string, change kube.Changer) error
 	DeclareLost(ctx context.Context, node string, change kube.Changer) error
@@ -72,7 +72,7 @@ func (r *Remover) remove(ctx context.Context, unit ledger.Unit) (err error) {
 			return nil
 		case Drain:
 			// The node is cordoned as for a rollout, so the rollout uncordons it if it stays.
-			if err = r.Nodes.Close(ctx, g.Node); err == nil {
+			if err = r.Nodes.CordonTemporarily(ctx, g.Node); err == nil {
 				err = r.Nodes.Drain(ctx, g.Node, kube.LosePods)
 			}
 			p.Drained, err = true, during("draining "+g.Node, err)
@@ -149,7 +149,8 @@ func (r *Remover) Sweep(ctx context.Context) (err error) {
 }
 
 func (r *Remover) sweep(ctx context.Context, node string) error {
-	// A change that changes nothing brings etcd's ledger, in which a new unit may have the name.
+	// An empty commit fetches the newest ledger from etcd. A new unit may have taken this node's
+	// name since, and its Node must not be deleted.
 	err := r.Ledger.Commit(ctx, func(l ledger.Ledger) (ledger.Ledger, error) { return l, nil })
 	v := r.Ledger.View()
 	if _, granted := v.NodeNamed(node); err != nil || granted {

@@ -21,10 +21,10 @@ type MasterHealth struct {
 	APIReady bool
 }
 
-// CheckMasters decides whether a master may take a step while the others serve. What is down
-// already on the master that goes costs nothing more to restart.
+// CheckMasters refuses a master's step if the other masters could not serve while it restarts. If its own
+// etcd or API server is down already, restarting that loses nothing, so the others' need not be healthy.
 func CheckMasters(l ledger.Ledger, going ledger.Grant, step ledger.Step, masters []MasterHealth) error {
-	// A renewal whose rehearsal failed names no restart, and may restart everything.
+	// A renewal of certificates counts as restarting every pod, since step.Restarts is empty if its dry run failed.
 	restarts := func(pod string) bool {
 		return slices.Contains(step.Restarts, pod) || step.To.Renewal != step.From.Renewal
 	}

@@ -26,8 +26,8 @@ type Ledger interface {
 
 // Nodes cordons and drains Kubernetes Nodes.
 type Nodes interface {
-	Close(ctx context.Context, node string) error
-	Reopen(ctx context.Context, node string) error
+	CordonTemporarily(ctx context.Context, node string) error
+	Uncordon(ctx context.Context, node string) error
 	Drain(ctx context.Context, node string, allowed kube.Loss) error
 }
 
@@ -35,8 +35,8 @@ type Nodes interface {
 type Turns struct {
 	Ledger Ledger
 	Nodes  Nodes
-	// Closed reports whether Coven has cordoned a Node.
-	Closed func(node string) bool
+	// Cordoned reports whether Coven has cordoned a Node.
+	Cordoned func(node string) bool
 	// Probe asks the voting masters how they are, since their records may be seconds old.
 	Probe  func(context.Context) ([]MasterHealth, error)
 	Change kube.Changer
@@ -63,7 +63,7 @@ func (ts Turns) tend(ctx context.Context, unit ledger.Unit) error {
 	var drained Drained
 	d := Tend(v, t, nil, ts.Now())
 	if d.Action == Drain {
-		if drained.Err = ts.Nodes.Close(ctx, g.Node); drained.Err == nil {
+		if drained.Err = ts.Nodes.CordonTemporarily(ctx, g.Node); drained.Err == nil {
 			drained.Err = ts.Nodes.Drain(ctx, g.Node, kube.LoseScratch)
 		}
 		// A drain that was cut short has not failed.
@@ -78,7 +78,7 @@ func (ts Turns) tend(ctx context.Context, unit ledger.Unit) error {
 		return ts.commit(ctx, v, "let "+string(unit)+" go on, as it is drained", func(r *ledger.Rollout) { r.Put(t) })
 	case End:
 		if t.Drain != "" && g.Alive() {
-			if err := ts.Nodes.Reopen(ctx, g.Node); err != nil {
+			if err := ts.Nodes.Uncordon(ctx, g.Node); err != nil {
 				return err
 			}
 		}
@@ -94,7 +94,7 @@ func (ts Turns) tend(ctx context.Context, unit ledger.Unit) error {
 // Give gives a turn to each node that may go now, and returns what holds up the next. retry
 // is set if that is a failed call or probe, and not something in the records.
 func (ts Turns) Give(ctx context.Context, lost func(ledger.Unit) bool) (obstacle string, retry bool) {
-	err := ts.reopenUnused(ctx)
+	err := ts.uncordonUnused(ctx)
 	for err == nil && ctx.Err() == nil {
 		v := ts.Ledger.View()
 		unit, step, why := NextTurn(v, lost)
@@ -125,12 +125,12 @@ func (ts Turns) give(ctx context.Context, v relation.View, t ledger.Turn) error 
 	return ts.commit(ctx, v, "give the turn to "+string(t.Unit), func(r *ledger.Rollout) { r.Put(t) })
 }
 
-// reopenUnused uncordons the nodes whose turns a restore has discarded, or whose removal was called off.
-func (ts Turns) reopenUnused(ctx context.Context) (err error) {
+// uncordonUnused uncordons the nodes whose turns a restore has discarded, or whose removal was called off.
+func (ts Turns) uncordonUnused(ctx context.Context) (err error) {
 	v := ts.Ledger.View()
 	for _, g := range v.Nodes() {
-		if _, holds := v.Turn(g.Unit); !holds && g.Alive() && ts.Closed(g.Node) {
-			err = errors.Join(err, ts.Nodes.Reopen(ctx, g.Node))
+		if _, holds := v.Turn(g.Unit); !holds && g.Alive() && ts.Cordoned(g.Node) {
+			err = errors.Join(err, ts.Nodes.Uncordon(ctx, g.Node))
 		}
 	}
 	return err

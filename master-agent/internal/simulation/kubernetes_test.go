@@ -180,11 +180,11 @@ func (c kubeClient) edit(name string, f func(*kubeNode)) error {
 	return c.do(func() error { f(c.w.kube.node(name)); return nil })
 }
 
-func (c kubeClient) Close(_ context.Context, name string) error {
+func (c kubeClient) CordonTemporarily(_ context.Context, name string) error {
 	return c.edit(name, func(n *kubeNode) { n.cordoned = true })
 }
 
-func (c kubeClient) Reopen(_ context.Context, name string) error {
+func (c kubeClient) Uncordon(_ context.Context, name string) error {
 	return c.edit(name, func(n *kubeNode) { n.cordoned = false })
 }
 

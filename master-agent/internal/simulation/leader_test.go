@@ -65,7 +65,7 @@ func newTerm(a *unitAgent) *term {
 		Ledger: a.writer, Nodes: t.api, HasNode: func(name string) bool { return w.kube.nodes[name] != nil }, Attached: t.api.attached,
 		LeaveEtcd: t.members.Remove, RecordFence: t.fences.Record, ShutOut: t.api.shutOut, Change: a.change, Now: w.clock,
 	}
-	t.turns = rollout.Turns{Ledger: a.writer, Nodes: t.api, Closed: func(name string) bool { return w.kube.node(name).cordoned }, Probe: t.probe, Change: a.change, Now: w.clock}
+	t.turns = rollout.Turns{Ledger: a.writer, Nodes: t.api, Cordoned: func(name string) bool { return w.kube.node(name).cordoned }, Probe: t.probe, Change: a.change, Now: w.clock}
 	t.trials = addons.Trials{Self: a.m.Unit, Ledger: a.writer, Cluster: addonCluster{&lock{w: w}, t.api}, Change: a.change}
 	return t
 }

@@ -19,7 +19,8 @@ import (
 const (
 	// suspectAfter is how many runs of one pod, with no answer from any, have its data examined.
 	suspectAfter = 3
-	// So has this long with no run: an API server that hangs for want of etcd can keep the kubelet from starting it.
+	// idlePatience is how long etcd may have no process before its data is examined too. An API server that
+	// hangs without etcd can keep the kubelet from starting etcd, and then there are no crashes to count.
 	idlePatience = time.Minute
 	examineEvery = 10 * time.Minute
 	// A comparison has every member read its whole database.
@@ -161,7 +162,7 @@ func (r *Repair) replace(ctx context.Context, p *phase.Pass, damage string, othe
 	return c.WithFix("no other master holds it and there is no snapshot, so go back to a backup with: %s", p.View.Command(restore+"FILE "+catalog.ParamPassphraseFile+"=FILE"))
 }
 
-// compare trusts no alarm's word on which member is wrong: etcd may blame all that differ from its leader.
+// compare trusts no alarm's report on which member is wrong: etcd may blame all that differ from its leader.
 func (r *Repair) compare(ctx context.Context, p *phase.Pass) error {
 	pool, own, err := r.connect()
 	if err != nil || p.DryRun {
@@ -169,7 +170,7 @@ func (r *Repair) compare(ctx context.Context, p *phase.Pass) error {
 	}
 	var alarms []etcd.Alarm
 	// A member that does not answer is for the next phase to report.
-	if s, err := own.Status(ctx); err == nil && s.Troubled {
+	if s, err := own.Status(ctx); err == nil && s.HasErrors {
 		alarms, _ = own.Alarms(ctx, etcd.Corrupt)
 	}
 	if alarms == nil && (p.Trial || len(p.View.Masters()) < 3) {

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// reserve is the space below the quota that a full etcd must have for Coven's own
-	// writes, and extension what it gets if it has less.
+	// reserve is the free space below the quota that Coven needs to write the ledger while etcd is full.
+	// A member with less restarts with a quota of its database's size plus extension.
 	reserve   = 4 << 20
 	extension = 16 << 20
 	// A database is defragmented for tidiness when this much of it, and half of it, is unused.
@@ -48,11 +48,12 @@ func (s space) nearlyFull() bool { return s.Bytes >= s.limit()/5*4 }
 
 func lacksReserve(size, quota int64) bool { return size+reserve > quota }
 
-// history is what a master has done about it.
+// history is what a master has done so far to free space in its etcd member.
 type history struct {
-	// These are the revisions at which it last did so, while etcd was full.
+	// compacted and defragmented are the etcd revisions at which the master last took each step while etcd
+	// was full. They keep it from repeating a step when nothing was written since.
 	compacted, defragmented int64
-	// The last defragmentation ended then, took so long, and left a database of that size.
+	// ended, took and left are the last defragmentation's end time, its duration, and the database's size after it.
 	ended time.Time
 	took  time.Duration
 	left  int64
@@ -90,8 +91,8 @@ func decide(s space, h history, now time.Time) step {
 	return nothing
 }
 
-// makesRoom reports whether a full member has something left to try. One that is resting
-// before its first defragmentation has, although it does nothing now.
+// makesRoom reports whether a full member may still free space without an operator. That includes one
+// that does nothing now because it waits out the pause before its first defragmentation.
 func makesRoom(next step, h history) bool { return next != nothing || h.defragmented == 0 }
 
 // mayExtend reports whether a member may restart with a reserve now. It waits for a rollout, for a member that is

@@ -64,7 +64,8 @@ func (k *spaceKeeper) run(ctx context.Context, p *phase.Pass) error {
 	if s.Status, err = own.Status(ctx); err != nil {
 		return failTrial(p, notWritable(err))
 	}
-	// A master disarms the alarm for a moment to write the ledger, so one write proves no room.
+	// One successful write does not prove that there is room, since another master may have
+	// disarmed the alarm for a moment to write the ledger.
 	s.full, k.alarmed = alarmed || k.alarmed && !s.hasRoom(), alarmed
 
 	done := k.history(s.full)
