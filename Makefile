@@ -12,7 +12,7 @@ ARCHES ?= amd64 arm64
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 # A cluster test waits for much of its time, so two share the processors. Three overload two cores.
-JOBS ?= 2
+JOBS ?= 1
 SEED ?= 1
 FUZZTIME ?= 10s
 FUZZ ?= .
@@ -84,10 +84,10 @@ test-unit: ## the unit tests and the simulation, with the race detector; this in
 	@scripts/setup-host --cgo
 	CGO_ENABLED=1 $(go_test) -race -tags $(tags) ./...
 
-test-more: ## three masters, options, rollouts, faults, an upgrade, a restore, a renewal, the charms, and a release
+test-more: ## three masters, faults, hosts over SSH, an upgrade, a restore, a renewal, the charms, and a release
 	@$(with_host) _test-more
 
-test-long: ## test-more, and then upgrades, renewals and restores of larger clusters, and the slowest faults
+test-long: ## test-more, and then options, rollouts, upgrades, renewals and restores of larger clusters, and the slowest faults
 	@$(with_host) _test-long
 
 test-vm: ## a master and a worker in QEMU virtual machines, with Ceph's kernel clients and a reboot
@@ -186,7 +186,7 @@ _cross-%:
 _up: _parts build
 	@scripts/up "$$BUNDLE"
 
-_test: _parts _ceph _sshd _suite build templates test-unit
+_test: _parts _ceph build templates test-unit
 	$(call tier,test,$(JOBS),20m)
 
 _test-more: ARCHES = $(host_arch)
@@ -209,7 +209,7 @@ _other-payloads: _older-payload
 
 # These run one at a time, since several count the requests that fail under a fault.
 _test-long: _parts _ceph _sshd _suite _other-payloads _test-more
-	$(call tier,long,1,90m)
+	$(call tier,long,$(JOBS),90m)
 
 _conformance: _suite build
 	$(cluster_test) -timeout 4h ./test/conformance -run TestConformance -args -output "$$PWD/dist/conformance"
