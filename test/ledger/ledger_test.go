@@ -39,6 +39,7 @@ func TestTheLedgerLosesAndLeaksNothing(t *testing.T) {
 		{"an emptied copy is written back or fetched", refetches},
 		{"a full disk makes no change happen twice", commitsOnce},
 		{"a reverted master takes the ledger of the others", catchesUp},
+		{"nothing is committed while a restore holds its claim", waitsForRestore},
 		{"large options leave room for the next change", leavesRoom},
 	} {
 		t.Run(step.name, func(t *testing.T) { step.run(t, m) })
@@ -167,4 +168,15 @@ func leavesRoom(t *testing.T, m *h.Model) {
 	h.Contains(t, m.Fail(t, 1, "config", "master", "audit-policy="+padded(t, policy, 500)), "shorten audit-policy of master")
 	m.Run(t, "rollback")
 	m.Run(t, "remove-unit", worker, "--no-prompt")
+}
+
+func waitsForRestore(t *testing.T, m *h.Model) {
+	before, _ := stored(t, m, master)
+	change := []string{"config", "worker", "labels=restored=no"}
+	m.Run(t, h.Exec(master, "etcdctl", "put", "/coven/restoring", "master/9")...)
+	h.Contains(t, m.Fail(t, 1, change...), "master/9 is restoring the cluster")
+	during, _ := stored(t, m, master)
+	h.Equal(t, "the ledger's version", during.Version, before.Version)
+	m.Run(t, h.Exec(master, "etcdctl", "del", "/coven/restoring")...)
+	m.Run(t, change...)
 }
