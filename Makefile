@@ -11,7 +11,7 @@ RELEASE ?= dist/release
 ARCHES ?= amd64 arm64
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
-# A cluster test waits for much of its time, so two share the processors. Three overload two cores.
+# How many cluster tests run at once. On two cores, a second one saves no time.
 JOBS ?= 1
 SEED ?= 1
 FUZZTIME ?= 10s
@@ -207,7 +207,6 @@ _older-payload: _coven
 _other-payloads: _older-payload
 	bin/coven payload build --with metrics-server >/dev/null
 
-# These run one at a time, since several count the requests that fail under a fault.
 _test-long: _parts _ceph _sshd _suite _other-payloads _test-more
 	$(call tier,long,$(JOBS),90m)
 

@@ -10,6 +10,7 @@ import (
 	"coven/master-agent/internal/secrets"
 	"coven/shared/ledger"
 	"coven/shared/relation"
+	"coven/shared/render"
 )
 
 // Cluster is where the add-ons are tried. Applier is the real one.
@@ -101,7 +102,7 @@ func (a Applier) Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Ad
 	}
 	// A master that joined during an upgrade lacks the old payload, and then treats every object as changed.
 	before, _ := a.Set.Render(l, good)
-	after, _ := a.Set.Render(l, tried)
+	after := render.Objects(addons)
 	for _, addon := range addons {
 		outcomes = append(outcomes, Outcome{Addon: addon.Name, Targets: addon.Targets, Err: a.rollOut(ctx, before, after, addon.Rendered)})
 	}

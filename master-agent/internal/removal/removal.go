@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -55,7 +57,9 @@ type Remover struct {
 
 // Advance takes each departing unit as far as it can go now, and returns what holds up those that are left.
 func (r *Remover) Advance(ctx context.Context) (progress []relation.Progress) {
-	for _, g := range Departing(r.Ledger.View().Ledger) {
+	departing := Departing(r.Ledger.View().Ledger)
+	maps.DeleteFunc(r.waiting, func(g ledger.Grant, _ time.Time) bool { return !slices.Contains(departing, g) })
+	for _, g := range departing {
 		if err := r.remove(ctx, g.Unit); err != nil && len(progress) < maxReported {
 			progress = append(progress, relation.Progress{Unit: g.Unit, Message: relation.Brief(err)})
 		}
