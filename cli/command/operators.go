@@ -39,7 +39,7 @@ destroy-model only deletes this folder.`,
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "You are operator %s of model %s.\n", m.Operator(), m.Name)
-		if o, err := m.Observe(cmd.Context()); err != nil || len(o.Alive) > 0 {
+		if o, err := m.Observe(cmd.Context()); err != nil || len(o.Reachable) > 0 {
 			return err
 		}
 		env.board.Note("WARNING no unit answers from here; coven must be able to reach the agents at their own addresses")

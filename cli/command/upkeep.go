@@ -38,7 +38,7 @@ digest; for another model, put the value or include-file://PATH in its place.`,
 			return err
 		}
 		exported := bundle.Export(m.Ledger(), constraints)
-		if len(o.Alive) == 0 {
+		if len(o.Reachable) == 0 {
 			env.board.Note("WARNING no unit of model " + m.Name + " answers, so this is the model as it was last seen")
 		}
 		if len(o.View.Spec.Refs()) > 0 {

@@ -61,20 +61,20 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 				if err := m.merge(s.Batch); err != nil {
 					return o, err
 				}
-				if o.Alive == nil && traits.MastersTimeout > stragglerTimeout {
+				if o.Reachable == nil && traits.MastersTimeout > stragglerTimeout {
 					timer.Reset(stragglerTimeout)
 				}
 				// In a partition, the side that sees more units is believed.
-				if len(s.Alive) > len(o.Alive) {
-					o.Alive = s.Alive
+				if len(s.Reachable) > len(o.Reachable) {
+					o.Reachable = s.Reachable
 				}
 			}
-			if pending == 0 && o.Alive == nil {
+			if pending == 0 && o.Reachable == nil {
 				ask(others)
 				others = nil
 			}
 		case <-timer.C:
-			if timer.Reset(stragglerTimeout); o.Alive != nil {
+			if timer.Reset(stragglerTimeout); o.Reachable != nil {
 				cancel()
 			} else {
 				ask(others)
@@ -101,7 +101,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
 	for deadline := time.Now().Add(10 * time.Second); ; waiting.Sleep(ctx, PollEvery) {
 		o, err := m.Observe(ctx)
-		if err != nil || len(o.Alive) > 0 {
+		if err != nil || len(o.Reachable) > 0 {
 			return o, err
 		}
 		if time.Now().After(deadline) {
@@ -113,10 +113,10 @@ func (m *Model) ObserveLive(ctx context.Context) (Observation, error) {
 // Observation is the model as its units see it.
 type Observation struct {
 	View relation.View
-	// Alive lists the units that answer gossip. It is empty if no unit could be
+	// Reachable lists the units that answer gossip. It is empty if no unit could be
 	// reached, and the view is then the last that the folder has.
-	Alive    []ledger.Unit
-	Machines []provider.Machine
+	Reachable []ledger.Unit
+	Machines  []provider.Machine
 	// Provider is the name of the model's provider.
 	Provider string
 	// Remedy is what to try if no unit answers.
@@ -129,7 +129,7 @@ type Observation struct {
 func (o Observation) Lost(unit ledger.Unit) bool {
 	g, _ := o.View.Grant(unit)
 	machine, known := o.Machine(g.Machine)
-	return !slices.Contains(o.Alive, unit) || known && !machine.Running
+	return !slices.Contains(o.Reachable, unit) || known && !machine.Running
 }
 
 // Silent reports whether a machine has units, and all of them are lost.

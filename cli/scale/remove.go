@@ -38,7 +38,7 @@ func (r Removal) Proposal() ledger.Proposal {
 // begun, the masters say what holds it up.
 func (r Removal) Check(o model.Observation) error {
 	for _, g := range r.Units {
-		if now, granted := o.View.Grant(g.Unit); granted && now.Alive() && !r.Force && g.Role.IsNode() && len(o.Alive) > 0 && o.Lost(g.Unit) {
+		if now, granted := o.View.Grant(g.Unit); granted && now.Alive() && !r.Force && g.Role.IsNode() && len(o.Reachable) > 0 && o.Lost(g.Unit) {
 			return fmt.Errorf("%s is lost, so its pods cannot be drained; start it, or pass --force if its machine is dead", g.Unit)
 		}
 	}

@@ -35,7 +35,7 @@ func healthy(t *testing.T, units ...ledger.Unit) model.Observation {
 		Applications: map[string]spec.Application{"master": {Role: catalog.Master}, "worker": {Role: catalog.Worker}},
 		Relations:    []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "worker"}},
 	}.Complete()
-	o := model.Observation{Alive: units, Provider: fleet.Default}
+	o := model.Observation{Reachable: units, Provider: fleet.Default}
 	var enrolments []ledger.Enrolment
 	for i, unit := range units {
 		m := provider.Machine{ID: strconv.Itoa(i), Hostname: fmt.Sprint("host-", i), Address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + i)}), Running: true}

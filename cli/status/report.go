@@ -122,7 +122,7 @@ func New(o model.Observation, now time.Time) Report {
 		Machines: map[string]Machine{}, Applications: map[string]Application{},
 		Controller: Controller{Timestamp: now.Format("15:04:05Z07:00")},
 	}
-	if len(o.Alive) == 0 {
+	if len(o.Reachable) == 0 {
 		r.Model.Status = Status{Current: "unavailable", Message: "no unit answers; " + o.Remedy}
 		r.Warnings = append(r.Warnings, r.Model.Status.Message)
 	}

@@ -45,7 +45,7 @@ func TestUnitsInTrouble(t *testing.T) {
 		workload, agent, life, message string
 	}{
 		"never heard": {func(o *model.Observation) { delete(o.View.Records, worker) }, "waiting", "allocating", "", "first word"},
-		"silent":      {func(o *model.Observation) { o.Alive = o.Alive[:1] }, "unknown", "lost", "", "it was last active"},
+		"silent":      {func(o *model.Observation) { o.Reachable = o.Reachable[:1] }, "unknown", "lost", "", "it was last active"},
 		"stopped":     {func(o *model.Observation) { o.Machines[1].Running = false }, "unknown", "lost", "", "coven -m prod machine start worker/0"},
 		"leaving": {func(o *model.Observation) {
 			leave(o)
@@ -53,7 +53,7 @@ func TestUnitsInTrouble(t *testing.T) {
 		}, "maintenance", "idle", "dying", "leaving: draining"},
 		"leaving with no leader": {func(o *model.Observation) {
 			leave(o)
-			o.Alive = o.Alive[1:]
+			o.Reachable = o.Reachable[1:]
 		}, "maintenance", "idle", "dying", "elect a leader"},
 	} {
 		o := healthy(t, "master/0", worker)
@@ -96,7 +96,7 @@ func TestAnApplicationTellsOfLostUnitsAndOfItsQuorum(t *testing.T) {
 		{5, 2, "waiting", "[unit-lost quorum-at-risk]"},
 	} {
 		o := healthy(t, masters[:c.units]...)
-		o.Alive = o.Alive[:c.units-c.lost]
+		o.Reachable = o.Reachable[:c.units-c.lost]
 		app := New(o, now).Applications["master"]
 		var codes []health.Code
 		for _, condition := range app.Conditions {
@@ -122,7 +122,7 @@ func TestAMasterThatAnswersButIsNotHealthyPutsTheQuorumAtRisk(t *testing.T) {
 
 func TestAModelThatDoesNotAnswer(t *testing.T) {
 	o := healthy(t, "master/0")
-	o.Alive = nil
+	o.Reachable = nil
 	r := New(o, now)
 	if r.Model.Status.Current != "unavailable" || r.Applications["master"].Units["master/0"].Leader {
 		t.Errorf("got %+v", r)

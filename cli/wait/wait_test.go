@@ -40,7 +40,7 @@ func TestJudge(t *testing.T) {
 		"blocked behind a fault that heals": {change: has(health.Failed("dns-down", "no DNS").Healing(), health.Blocked("route", "in the way")), text: "also: in the way", givesUp: true},
 		"failing for what it waits for":     {change: has(health.Failed("addons", "cannot apply").Because("quorum"), health.Waiting("quorum", "no quorum")), text: "waiting: no quorum"},
 		"never heard":                       {change: func(o *model.Observation) { delete(o.View.Records, unit) }, text: "first word", givesUp: true},
-		"lost":                              {change: func(o *model.Observation) { o.Alive = nil }, text: "lost", givesUp: true},
+		"lost":                              {change: func(o *model.Observation) { o.Reachable = nil }, text: "lost", givesUp: true},
 		"stopped":                           {change: func(o *model.Observation) { o.Machines[2].Running = false }, text: "coven -m prod machine start worker/1", givesUp: true},
 		"leaving":                           {change: func(o *model.Observation) { o.View.Grants[3].Removal = ledger.Leaving }, text: "leaving"},
 		"blocked for another cause":         {goal: Goal{Unrelated: true}, change: in(relation.Blocked), text: "blocked"},

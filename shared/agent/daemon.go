@@ -85,7 +85,7 @@ func (p *program) serve(ctx context.Context, alive *heartbeat) error {
 	if err != nil {
 		return err
 	}
-	u.Alive = pool.Alive
+	u.Reachable = pool.Reachable
 	l, err := newLoop(u, p.role, alive)
 	g, ctx := errgroup.WithContext(ctx)
 	u.Jobs.daemon = ctx

@@ -62,7 +62,7 @@ func (d dumper) write(ctx context.Context, w io.Writer, o dump.Options, unloaded
 
 func (d dumper) action(pool membership) Action {
 	return func(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
-		return d.archive(ctx, dump.Options{Workloads: args.Bool(catalog.ParamWorkloadLogs)}, pool.Alive())
+		return d.archive(ctx, dump.Options{Workloads: args.Bool(catalog.ParamWorkloadLogs)}, pool.Reachable())
 	}
 }
 

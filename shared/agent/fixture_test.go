@@ -31,7 +31,7 @@ func keyFor(name string) ed25519.PrivateKey {
 
 type nobody struct{}
 
-func (nobody) Alive() []ledger.Unit { return nil }
+func (nobody) Reachable() []ledger.Unit { return nil }
 
 // served is the API of master/0 on loopback. Every call comes from 127.0.0.1,
 // where worker/0 is granted and worker/1 is not.

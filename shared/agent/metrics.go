@@ -75,7 +75,7 @@ func (u *Unit) serveMetrics(ctx context.Context, self ledger.Grant, pool members
 	}
 	alivePeers := func() (n int) {
 		l := u.Replica.Ledger()
-		for _, unit := range pool.Alive() {
+		for _, unit := range pool.Reachable() {
 			if _, granted := l.Grant(unit); granted && unit != u.Name {
 				n++
 			}
@@ -116,7 +116,7 @@ func (m conditionMetrics) Collect(out chan<- prometheus.Metric) {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, 1, string(c.Code), string(c.Severity))
 		}
 	}
-	alive := m.pool.Alive()
+	alive := m.pool.Reachable()
 	lost := func(unit ledger.Unit) bool { return !slices.Contains(alive, unit) }
 	export(unitCondition, m.unit.own().Health())
 	export(appCondition, m.unit.Replica.View().ApplicationHealth(m.unit.Name.App(), lost))

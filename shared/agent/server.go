@@ -90,7 +90,7 @@ func decodeWithin[In any](w http.ResponseWriter, r *http.Request, limit int64) (
 	return in, nil
 }
 
-type membership interface{ Alive() []ledger.Unit }
+type membership interface{ Reachable() []ledger.Unit }
 
 // server authenticates the callers of the agent's API, and routes their calls.
 type server struct {
@@ -114,7 +114,7 @@ func newServer(u *Unit, role Role, pool membership) *server {
 	s.tasks = &tasks{runner: runner, jobs: u.Jobs, unit: u.Name, log: u.Log, dir: u.Path("tasks"), running: map[int]*runningTask{}}
 	common := []Route{
 		{"GET " + api.ViewPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Snapshot, error) {
-			return api.Snapshot{Batch: u.Replica.Store.Since(relation.Digest{}), Alive: pool.Alive()}, nil
+			return api.Snapshot{Batch: u.Replica.Store.Since(relation.Digest{}), Reachable: pool.Reachable()}, nil
 		})},
 		{"GET " + api.RecordPath, Operators, JSON(func(context.Context, Caller, struct{}) (relation.Record, error) {
 			return u.own(), nil
@@ -128,7 +128,7 @@ func newServer(u *Unit, role Role, pool membership) *server {
 		{"GET " + api.SummaryPath, Operators, JSON(func(context.Context, Caller, struct{}) (api.Summary, error) {
 			v := u.Replica.View()
 			self, _ := v.Grant(u.Name)
-			return api.Summary{Counter: v.Records[u.Name].Counter, Removal: self.Removal, Ledger: v.Version, Alive: len(pool.Alive())}, nil
+			return api.Summary{Counter: v.Records[u.Name].Counter, Removal: self.Removal, Ledger: v.Version, Reachable: len(pool.Reachable())}, nil
 		})},
 		{"POST " + api.LeavePath, Operators, JSON(u.askToLeave)},
 		{"POST " + api.ActionsPath + "{name}", Operators, runner.serve},

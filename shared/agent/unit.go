@@ -63,8 +63,8 @@ type Unit struct {
 	Services    *Services
 	Packages    *Packages
 	Jobs        *Jobs
-	// Alive lists the units that answer gossip. Only the daemon sets it.
-	Alive func() []ledger.Unit
+	// Reachable lists the units that answer gossip. Only the daemon sets it.
+	Reachable func() []ledger.Unit
 
 	level   slog.LevelVar
 	wake    chan struct{}

@@ -211,6 +211,6 @@ func (m *model) awaitPool(members ...member) {
 		want = append(want, p.cfg.Unit)
 	}
 	for _, p := range members {
-		eventually(m.t, fmt.Sprint(p.cfg.Unit, " sees ", want), func() bool { return slices.Equal(p.Alive(), want) })
+		eventually(m.t, fmt.Sprint(p.cfg.Unit, " sees ", want), func() bool { return slices.Equal(p.Reachable(), want) })
 	}
 }

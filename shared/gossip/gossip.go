@@ -210,8 +210,8 @@ func (p *Pool) join(g ledger.Grant) {
 	}
 }
 
-// Alive lists the units that answer, this one included.
-func (p *Pool) Alive() []ledger.Unit {
+// Reachable lists the units that answer, this one included.
+func (p *Pool) Reachable() []ledger.Unit {
 	return slices.SortedFunc(slices.Values(p.names()), ledger.Unit.Compare)
 }
 

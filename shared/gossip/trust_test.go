@@ -51,8 +51,8 @@ func TestAStrangerLearnsNothingAndChangesNothing(t *testing.T) {
 	}
 	m.awaitPool(a, b)
 	m.awaitHeld(inside, a, b)
-	if !reflect.DeepEqual(stranger.held(), outside) || !slices.Equal(stranger.Alive(), []ledger.Unit{another}) {
-		t.Errorf("the stranger holds %v and sees %v", stranger.Digest(), stranger.Alive())
+	if !reflect.DeepEqual(stranger.held(), outside) || !slices.Equal(stranger.Reachable(), []ledger.Unit{another}) {
+		t.Errorf("the stranger holds %v and sees %v", stranger.Digest(), stranger.Reachable())
 	}
 }
 

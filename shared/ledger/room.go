@@ -15,9 +15,9 @@ const (
 	// spareBytes of a ledger are kept free for what the masters add by themselves:
 	// turns, a halt, removals and fences.
 	spareBytes = 64 << 10
-	// abridgeFrom is the size of the masters' options from which a signed ledger holds
+	// compactFrom is the size of the masters' options from which a signed ledger holds
 	// each value once. Smaller ledgers stay in the form that all agents read.
-	abridgeFrom = 16 << 10
+	compactFrom = 16 << 10
 )
 
 func encodedSize[T Ledger | spec.Application](v T) int {
@@ -34,11 +34,11 @@ func mapAddons(l Ledger, f func(Addons) Addons) Ledger {
 	return l
 }
 
-// abridged leaves out of the add-ons' states the values that the spec has too. A
+// compacted leaves out of the add-ons' states the values that the spec has too. A
 // trial of the spec then takes no room, so a change that was accepted can be rolled out.
-func abridged(l Ledger) Ledger {
+func compacted(l Ledger) Ledger {
 	current := AddonsOf(l.Spec).Master
-	if encodedSize(current) < abridgeFrom {
+	if encodedSize(current) < compactFrom {
 		return l
 	}
 	return mapAddons(l, func(a Addons) Addons {
@@ -53,7 +53,7 @@ func abridged(l Ledger) Ledger {
 	})
 }
 
-// expanded undoes abridged.
+// expanded undoes compacted.
 func expanded(l Ledger) Ledger {
 	current := AddonsOf(l.Spec).Master
 	return mapAddons(l, func(a Addons) Addons {
@@ -73,7 +73,7 @@ func expanded(l Ledger) Ledger {
 // options twice, since the last good ones are kept while others are tried.
 func roomNeeded(l Ledger) int {
 	l.Rollout.Turns, l.Rollout.Halt = nil, Halt{}
-	now := encodedSize(abridged(l))
+	now := encodedSize(compacted(l))
 	l.Rollout, l.Held = Rollout{}, nil
 	return spareBytes + max(now, encodedSize(l)+encodedSize(AddonsOf(l.Spec).Master))
 }
@@ -104,7 +104,7 @@ func largeOptions(l Ledger) (words []string) {
 	for _, apps := range []map[string]spec.Application{l.Spec.Applications, l.Held} {
 		for app, a := range apps {
 			for name, value := range a.Options {
-				if len(value) >= abridgeFrom {
+				if len(value) >= compactFrom {
 					large = append(large, option{app, name, len(value)})
 				}
 			}
@@ -123,5 +123,5 @@ func largeOptions(l Ledger) (words []string) {
 // spec always fits. One that mixes old and new options may hold large values a third time.
 func FitsTrial(l Ledger, trial Addons) bool {
 	l.Rollout.Trial = &trial
-	return encodedSize(abridged(l))+spareBytes/2 <= MaxBytes
+	return encodedSize(compacted(l))+spareBytes/2 <= MaxBytes
 }

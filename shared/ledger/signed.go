@@ -98,7 +98,7 @@ func (l Ledger) Sign(model ed25519.PrivateKey) (Signed, error) {
 	if err := l.Understood(); err != nil {
 		return nil, err
 	}
-	body, err := json.Marshal(abridged(l))
+	body, err := json.Marshal(compacted(l))
 	if err != nil {
 		return nil, fmt.Errorf("cannot encode the ledger: %w", err)
 	}

@@ -71,10 +71,10 @@ type Applied struct {
 	Kubernetes string `json:"kubernetes-version,omitempty"`
 }
 
-// Membership is a master's standing in etcd.
+// Membership is a master's place in etcd.
 type Membership string
 
-// The standings.
+// The kinds of membership.
 const (
 	NoMember Membership = "none"
 	Learner  Membership = "learner"

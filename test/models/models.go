@@ -36,7 +36,7 @@ func Deployed(t *testing.T) model.Observation {
 	for i, a := range []model.Arrival{{Unit: "master/0", Machine: "0"}, {Unit: "worker/0", Machine: "1"}, {Unit: "e2e/0", Machine: "1"}, {Unit: "worker/1", Machine: "2"}} {
 		address := netip.MustParseAddr("192.0.2.1" + a.Machine)
 		enrolments = append(enrolments, ledger.Enrolment{Unit: a.Unit, Key: ledger.Key{1, byte(i)}, Machine: a.Machine, Address: address, Node: "n" + a.Machine})
-		o.Alive = append(o.Alive, a.Unit)
+		o.Reachable = append(o.Reachable, a.Unit)
 		o.View.Records[a.Unit] = relation.Record{Unit: a.Unit, Status: relation.Status{State: relation.Active}, Applied: relation.Applied{Revision: 1}}
 	}
 	for _, id := range []string{"0", "1", "2", "3"} {

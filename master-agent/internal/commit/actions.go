@@ -139,7 +139,7 @@ func (a *Actions) EvictUnit(ctx context.Context, args catalog.Args, _ func(strin
 	if err != nil {
 		return nil, err
 	}
-	if slices.Contains(a.Unit.Alive(), unit) {
+	if slices.Contains(a.Unit.Reachable(), unit) {
 		return nil, fmt.Errorf("%s still answers, so its pods may be running; stop its machine, or run: %s", unit, a.Unit.Replica.Ledger().Command("remove-unit "+string(unit)))
 	}
 	if _, err := a.Proposals.Propose(ctx, ledger.Proposal{Depart: &ledger.Departure{Units: []ledger.Unit{unit}, Force: true}}); err != nil {

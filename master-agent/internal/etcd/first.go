@@ -28,11 +28,11 @@ import (
 
 const (
 	pollEvery = 50 * time.Millisecond
-	// startPatience is how long a first start may go without answering or advancing.
-	startPatience = 30 * time.Second
+	// stallTimeout is how long a first start may go without answering or advancing.
+	stallTimeout = 30 * time.Second
 )
 
-var errStalled = fmt.Errorf("it made no progress in %s", startPatience)
+var errStalled = fmt.Errorf("it made no progress in %s", stallTimeout)
 
 // Found makes the data of a new cluster, with the ledger that seal returns in it.
 func (p *Pool) Found(ctx context.Context, self Member, seal func(cluster uint64) (ledger.Signed, error)) error {
@@ -80,7 +80,7 @@ func (p *Pool) CatchUp(ctx context.Context, self Member, via netip.Addr) error {
 // only when the staging folder has stopped growing too.
 func await(ctx context.Context, c *Client, done func(Status) bool) (Status, error) {
 	var size int64
-	for advanced := time.Now(); time.Since(advanced) < startPatience; {
+	for advanced := time.Now(); time.Since(advanced) < stallTimeout; {
 		if s, err := c.Status(ctx); err == nil && done(s) {
 			return s, nil
 		}

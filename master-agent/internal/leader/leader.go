@@ -55,9 +55,9 @@ type Report struct {
 
 // Election has a master stand for election, and do the duties while it leads.
 type Election struct {
-	Unit    *agent.Unit
-	Secrets *secrets.Holder
-	Hearing *Hearing
+	Unit         *agent.Unit
+	Secrets      *secrets.Holder
+	Connectivity *Connectivity
 	// Duties makes the duties of one term. wake starts a round soon.
 	Duties func(keys *secrets.Keys, wake func()) []Duty
 
@@ -98,7 +98,7 @@ func (e *Election) Run(ctx context.Context) {
 			}
 		})
 	}
-	wg.Go(func() { e.Hearing.watch(ctx) })
+	wg.Go(func() { e.Connectivity.watch(ctx) })
 	repeat("follow the ledger", func(_ *secrets.Keys, own *etcd.Client) error { return own.WatchLedger(ctx, e.Unit.Replica.Accept) })
 	repeat("stand for election", func(keys *secrets.Keys, own *etcd.Client) error {
 		if !e.mayLead() {
@@ -114,13 +114,13 @@ func (e *Election) Run(ctx context.Context) {
 }
 
 func (e *Election) lost() func(ledger.Unit) bool {
-	alive := sets.New(e.Unit.Alive()...)
+	alive := sets.New(e.Unit.Reachable()...)
 	return func(unit ledger.Unit) bool { return !alive.Has(unit) }
 }
 
 func (e *Election) mayLead() bool {
 	// A master that does not understand the ledger could commit nothing, and would act on only a part of it.
-	return e.Unit.Replica.Store.Outdated() == nil && e.Hearing.better.Load() == nil && MayLead(e.Unit.Replica.View(), e.Unit.Name, etcd.Folder{}.Data(), e.lost(), time.Now())
+	return e.Unit.Replica.Store.Outdated() == nil && e.Connectivity.better.Load() == nil && MayLead(e.Unit.Replica.View(), e.Unit.Name, etcd.Folder{}.Data(), e.lost(), time.Now())
 }
 
 func (e *Election) lead(ctx context.Context, term int64, duties []Duty, changed <-chan struct{}) {

@@ -64,7 +64,7 @@ func Role(u *agent.Unit) agent.Role { return newMaster(u).role() }
 func newMaster(u *agent.Unit) *master {
 	keys := &secrets.Holder{Unit: u, CertsJob: controlplane.AuthoritiesJob}
 	m := &master{unit: u, node: node.New(u, keys.SignOwn), secrets: keys}
-	m.election = &leader.Election{Unit: u, Secrets: keys, Hearing: &leader.Hearing{Unit: u}, Duties: m.duties}
+	m.election = &leader.Election{Unit: u, Secrets: keys, Connectivity: &leader.Connectivity{Unit: u}, Duties: m.duties}
 
 	m.pods = controlplane.NewPods(u, m.node.Runtime.CRI, keys)
 	m.snapshots = &recovery.Snapshots{Unit: u, Secrets: keys}

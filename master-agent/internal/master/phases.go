@@ -72,7 +72,7 @@ func (m *master) phases() []phase.Phase {
 		{Name: addons.HealthPhase, Summary: "On the leader: check kube-proxy and the optional add-ons", Run: m.addons.CheckOthers(), NonBlocking: true},
 		{Name: addons.DNSPhase, Summary: "On the leader: check CoreDNS", Run: m.addons.CheckDNS(), NonBlocking: true},
 		new(serving.Checker).Phase(),
-		{Name: "gossip", Summary: "Warn if this master's gossip is cut off", Run: m.election.Hearing.Report, NonBlocking: true, Always: true},
+		{Name: "gossip", Summary: "Warn if this master's gossip is cut off", Run: m.election.Connectivity.Report, NonBlocking: true, Always: true},
 		{Name: "snapshots", Summary: "Take a snapshot of etcd when one is due, and delete the oldest", Run: m.snapshots.Scheduled(), NonBlocking: true},
 	}
 }

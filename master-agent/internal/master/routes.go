@@ -39,7 +39,7 @@ func (m *master) routes() []agent.Route {
 		{Pattern: "GET " + api.VaultPath + "{ref}", Allow: anyNode, Handle: m.secrets.SupplyVault},
 		{Pattern: "POST " + api.PromotionPath, Allow: aliveMaster, Handle: agent.JSON(m.promote)},
 		{Pattern: "POST " + api.CordonPath, Allow: anyNode, Handle: withAPIServer(agent.Task(pauses.Cordon))},
-		{Pattern: "GET " + api.HearingPath, Allow: anyMaster, Handle: agent.JSON(m.election.Hearing.Answer)},
+		{Pattern: "GET " + api.ConnectivityPath, Allow: anyMaster, Handle: agent.JSON(m.election.Connectivity.Answer)},
 	}
 }
 

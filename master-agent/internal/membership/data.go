@@ -35,7 +35,7 @@ func (j *Joiner) CheckJoinable(ctx context.Context, p *phase.Pass) error {
 	if err != nil || j.Folder.Data().Present {
 		return err
 	}
-	setStanding(p, relation.NoMember)
+	publishMembership(p, relation.NoMember)
 	if len(p.View.Masters()) == 1 {
 		return health.Blocked(codeDataLost, "etcd's data in %s is gone and no other master holds it", kubeadm.EtcdDataDir).
 			WithFix("run the %s action with a backup, or with one of the snapshots in %s", catalog.ActRestore, j.Snapshots)
@@ -113,7 +113,7 @@ func (j *Joiner) DropOutdated(ctx context.Context, p *phase.Pass) error {
 
 // DropData stops the control plane and sets etcd's data aside. what names the data in the log.
 func (j *Joiner) DropData(ctx context.Context, p *phase.Pass, what string) error {
-	setStanding(p, relation.NoMember)
+	publishMembership(p, relation.NoMember)
 	if err := j.Pods.Stop(ctx, p); err != nil || !j.Folder.Data().Present {
 		return err
 	}

@@ -87,7 +87,7 @@ func (j *Joiner) Join(ctx context.Context, p *phase.Pass) error {
 	l.Cluster = p.View.Cluster
 	step := Next(l, p.Self, o, j.Now())
 	if !o.HasData || step.Removed {
-		setStanding(p, relation.NoMember)
+		publishMembership(p, relation.NoMember)
 	}
 	switch step.Action {
 	case Wait:
@@ -105,7 +105,7 @@ func (j *Joiner) Join(ctx context.Context, p *phase.Pass) error {
 		// The master has data now, so this does not come back here.
 		return j.Join(ctx, p)
 	case AskPromotion:
-		setStanding(p, relation.Learner)
+		publishMembership(p, relation.Learner)
 		if err := j.AskPromotion(ctx, p); err != nil {
 			// This is reported if the leader drops the learner.
 			j.failure = fmt.Errorf("etcd dropped this master's learner, which could not be promoted: %w", err)
@@ -113,7 +113,7 @@ func (j *Joiner) Join(ctx context.Context, p *phase.Pass) error {
 		}
 	}
 	j.failure, j.failed = nil, time.Time{}
-	setStanding(p, relation.Voter)
+	publishMembership(p, relation.Voter)
 	return nil
 }
 
@@ -165,9 +165,9 @@ func (j *Joiner) addLearner(ctx context.Context, p *phase.Pass, e Etcd, q etcd.Q
 	if err != nil {
 		return phase.Waiting("waiting for etcd to take a learner, which needs its members in touch for a few seconds: %v", err)
 	}
-	setStanding(p, relation.Learner)
+	publishMembership(p, relation.Learner)
 	if err := p.Change(what, func() error { return e.CatchUp(ctx, etcd.MemberOf(p.Self), q.Via) }); err != nil {
-		setStanding(p, relation.NoMember)
+		publishMembership(p, relation.NoMember)
 		j.failure, j.failed = errors.Join(err, e.Remove(ctx, q.Via, learner)), j.Now()
 		return j.failure
 	}
@@ -176,12 +176,12 @@ func (j *Joiner) addLearner(ctx context.Context, p *phase.Pass, e Etcd, q etcd.Q
 	return j.Pods.Install(ctx, p)
 }
 
-// setStanding publishes the master's place in etcd. The record shares its bags with
+// publishMembership publishes the master's place in etcd. The record shares its bags with
 // the store, so the bag is replaced and not edited.
-func setStanding(p *phase.Pass, standing relation.Membership) {
+func publishMembership(p *phase.Pass, membership relation.Membership) {
 	if p.Record.Peers != nil {
 		peers := *p.Record.Peers
-		peers.Etcd = standing
+		peers.Etcd = membership
 		p.Record.Peers = &peers
 	}
 }

@@ -19,9 +19,9 @@ import (
 const (
 	// suspectAfter is how many runs of one pod, with no answer from any, have its data examined.
 	suspectAfter = 3
-	// idlePatience is how long etcd may have no process before its data is examined too. An API server that
+	// idleTimeout is how long etcd may have no process before its data is examined too. An API server that
 	// hangs without etcd can keep the kubelet from starting etcd, and then there are no crashes to count.
-	idlePatience = time.Minute
+	idleTimeout  = time.Minute
 	examineEvery = 10 * time.Minute
 	// A comparison has every member read its whole database.
 	compareEvery   = 6 * time.Hour
@@ -86,7 +86,7 @@ func (r *Repair) watchCrashes(ctx context.Context, p *phase.Pass) error {
 		r.idle = time.Now()
 	}
 	r.runs = withRun(r.runs, r.NewestLog())
-	suspect := len(r.runs) >= suspectAfter || time.Since(r.idle) >= idlePatience
+	suspect := len(r.runs) >= suspectAfter || time.Since(r.idle) >= idleTimeout
 	if len(r.runs) == 1 && !suspect && r.damage == "" {
 		return nil
 	}

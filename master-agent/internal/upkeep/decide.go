@@ -98,13 +98,13 @@ func makesRoom(next step, h history) bool { return next != nothing || h.defragme
 // mayExtend reports whether a member may restart with a reserve now. It waits for a rollout, for a member that is
 // down and for those with lower addresses, but not for ever. Members stop waiting one by one, so that they do not restart together.
 func mayExtend(self netip.Addr, others []etcd.Voter, rolling bool, waited time.Duration) bool {
-	heldUp, patience := rolling, downPatience
+	heldUp, timeout := rolling, downTimeout
 	for _, v := range others {
 		before := v.Address.Less(self)
 		if before {
-			patience += downPatience / 2
+			timeout += downTimeout / 2
 		}
 		heldUp = heldUp || !v.Healthy || before && lacksReserve(v.Status.Bytes, v.Status.Quota)
 	}
-	return !heldUp || waited >= patience
+	return !heldUp || waited >= timeout
 }

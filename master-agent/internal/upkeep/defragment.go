@@ -65,7 +65,7 @@ func (m Member) defragment(ctx context.Context, urgent bool) (result shrunk, err
 	return result, nil
 }
 
-// awaitTurn waits up to downPatience for the other members. After that an urgent
+// awaitTurn waits up to downTimeout for the other members. After that an urgent
 // need goes ahead, since a full etcd has no writes to lose.
 func (m Member) awaitTurn(ctx context.Context, pool *etcd.Pool, own *etcd.Client, urgent bool) ([]etcd.Voter, error) {
 	for began := time.Now(); ; {
@@ -75,7 +75,7 @@ func (m Member) awaitTurn(ctx context.Context, pool *etcd.Pool, own *etcd.Client
 			return nil, ctx.Err()
 		}
 		others, err := m.otherVoters(ctx, pool, own)
-		down, late := slices.IndexFunc(others, isDown), time.Since(began) > downPatience
+		down, late := slices.IndexFunc(others, isDown), time.Since(began) > downTimeout
 		// The answers may have taken the rest of the slot.
 		if err == nil && (down < 0 && untilSlot(time.Now(), rank, len(masters)) == 0 || late && (urgent || down < 0)) {
 			return others, nil

@@ -19,8 +19,8 @@ const (
 	shrinkTimeout = 15 * time.Minute
 	shrinkPause   = time.Second
 	shrinkRetry   = 15 * time.Second
-	// downPatience is how long a full etcd waits for a member that may only be busy.
-	downPatience = 2 * time.Minute
+	// downTimeout is how long a full etcd waits for a member that may only be busy.
+	downTimeout = 2 * time.Minute
 )
 
 // spaceKeeper keeps a member writable, and says so if it is not.

@@ -135,9 +135,9 @@ func TestFullMembersRestartOneAtATime(t *testing.T) {
 		{"the second waits", 2, []etcd.Voter{member(1, true, full), member(3, true, full)}, false, 0, false},
 		{"the second follows", 2, []etcd.Voter{member(1, true, extended), member(3, true, full)}, false, 0, true},
 		{"a member is down", 1, []etcd.Voter{member(2, false, 0), member(3, true, full)}, false, time.Minute, false},
-		{"a rollout is stuck", 1, []etcd.Voter{member(2, true, full), member(3, true, full)}, true, downPatience, true},
-		{"the second does not give up with the first", 2, []etcd.Voter{member(1, true, full), member(3, true, full)}, true, downPatience, false},
-		{"the first has no agent", 2, []etcd.Voter{member(1, true, full), member(3, true, full)}, false, 2 * downPatience, true},
+		{"a rollout is stuck", 1, []etcd.Voter{member(2, true, full), member(3, true, full)}, true, downTimeout, true},
+		{"the second does not give up with the first", 2, []etcd.Voter{member(1, true, full), member(3, true, full)}, true, downTimeout, false},
+		{"the first has no agent", 2, []etcd.Voter{member(1, true, full), member(3, true, full)}, false, 2 * downTimeout, true},
 	} {
 		if got := mayExtend(address(c.self), c.others, c.rolling, c.waited); got != c.want {
 			t.Errorf("%s: got %t", c.name, got)

@@ -50,8 +50,8 @@ const (
 // Snapshot is all that a unit knows of its model.
 type Snapshot struct {
 	relation.Batch
-	// Alive lists the units that answer its gossip.
-	Alive []ledger.Unit `json:"alive"`
+	// Reachable lists the units that answer its gossip.
+	Reachable []ledger.Unit `json:"alive"`
 }
 
 // Summary is a unit's view in brief, for a caller that asks often whether it has changed.
@@ -60,8 +60,8 @@ type Summary struct {
 	Counter uint64         `json:"counter"`
 	Removal ledger.Removal `json:"life,omitempty"`
 	Ledger  ledger.Version `json:"ledger"`
-	// Alive counts the units that answer its gossip.
-	Alive int `json:"alive"`
+	// Reachable counts the units that answer its gossip.
+	Reachable int `json:"alive"`
 }
 
 // Results are what an action yields, by key, as in Juju.

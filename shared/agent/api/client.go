@@ -303,18 +303,18 @@ func AskMasters[T any](v relation.View, ask func(Peer) (T, error), except ...led
 // Refuse makes an error final: no other master would answer differently, so the caller asks none.
 func Refuse(err error) error { return Errorf(http.StatusConflict, "%v", err) }
 
-// HearingPath is where a master tells another how many units its gossip reaches.
-const HearingPath = "/v1/hearing"
+// ConnectivityPath is where a master tells another how many units its gossip reaches.
+const ConnectivityPath = "/v1/hearing"
 
-// Hearing shows how well a master is connected, so that a better connected one can lead.
-type Hearing struct {
+// Connectivity shows how well a master is connected, so that a better connected one can lead.
+type Connectivity struct {
 	// Units counts the units that answer its gossip, itself included.
 	Units int `json:"units"`
 	// Fit is set if it is healthy enough to lead.
 	Fit bool `json:"fit"`
 }
 
-// Hearing asks a master directly, so it works even while no gossip gets through.
-func (c *Client) Hearing(ctx context.Context, master Peer) (Hearing, error) {
-	return call[Hearing](ctx, c, master, http.MethodGet, HearingPath, nil)
+// Connectivity asks a master directly, so it works even while no gossip gets through.
+func (c *Client) Connectivity(ctx context.Context, master Peer) (Connectivity, error) {
+	return call[Connectivity](ctx, c, master, http.MethodGet, ConnectivityPath, nil)
 }

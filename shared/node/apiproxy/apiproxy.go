@@ -26,10 +26,10 @@ const (
 	dialTimeout = time.Second
 	// headStart is how long a backend has to take a connection before the next is tried as well.
 	headStart = time.Second
-	// openingPatience is how long a proxy that has just started waits for a ready backend.
+	// openingTimeout is how long a proxy that has just started waits for a ready backend.
 	// No one client waits longer than holdLimit, which is short of its own limit for a handshake.
-	openingPatience = 30 * time.Second
-	holdLimit       = 8 * time.Second
+	openingTimeout = 30 * time.Second
+	holdLimit      = 8 * time.Second
 )
 
 // Config is the content of a proxy's file, which it rereads as it runs.
@@ -61,7 +61,7 @@ type proxy struct {
 // Serve forwards connections from l until ctx ends. If the file at configPath
 // goes missing or bad, the last good content stays in force.
 func Serve(ctx context.Context, l net.Listener, configPath string, log *slog.Logger) error {
-	return (&proxy{log: log, dial: dialDirectly}).serve(ctx, l, configPath, openingPatience)
+	return (&proxy{log: log, dial: dialDirectly}).serve(ctx, l, configPath, openingTimeout)
 }
 
 // ServeVia is Serve for backends that are reached through a tunnel. It sends no
@@ -91,9 +91,9 @@ func dialDirectly(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", to.String())
 }
 
-func (p *proxy) serve(ctx context.Context, l net.Listener, configPath string, patience time.Duration) error {
+func (p *proxy) serve(ctx context.Context, l net.Listener, configPath string, timeout time.Duration) error {
 	ctx, cancel := context.WithCancel(ctx)
-	p.opening, p.open = context.WithTimeout(ctx, patience)
+	p.opening, p.open = context.WithTimeout(ctx, timeout)
 	defer p.open()
 	defer p.wg.Wait()
 	defer cancel()

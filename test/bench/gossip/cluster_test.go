@@ -109,7 +109,7 @@ func (c *cluster) awaitMembers() {
 		if c.net.cut.Load() {
 			want = (want + 1 - i%2) / 2
 		}
-		return len(c.units[i].Alive()) == want
+		return len(c.units[i].Reachable()) == want
 	})
 }
 

@@ -172,7 +172,7 @@ func (c *cluster) merge() string {
 func (c *cluster) restart(i int) time.Duration {
 	c.units[i].stop()
 	c.start(i, clone(c.units[i].store))
-	c.await("is back", 50*time.Millisecond, func(other int) bool { return other != i || len(c.units[i].Alive()) == len(c.units) })
+	c.await("is back", 50*time.Millisecond, func(other int) bool { return other != i || len(c.units[i].Reachable()) == len(c.units) })
 	time.Sleep(time.Second)
 	c.publish(i)
 	defer c.verify()

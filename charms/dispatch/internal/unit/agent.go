@@ -60,7 +60,7 @@ func (a agentClient) snapshot(ctx context.Context) (snapshot, error) {
 	}
 	// Merge refuses only records that this ledger does not grant, and they are of no use here.
 	_ = store.Merge(answer.Batch)
-	s := snapshot{view: store.View(), signed: answer.Ledger, alive: answer.Alive}
+	s := snapshot{view: store.View(), signed: answer.Ledger, alive: answer.Reachable}
 	if a.master {
 		// A master that is still joining has no key, and proposes nothing yet.
 		s.secretKey, _ = a.client.SecretKey(ctx, a.peer)

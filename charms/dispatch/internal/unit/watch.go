@@ -76,7 +76,7 @@ func Watch(ctx context.Context, dir string) error {
 		// If the agent does not answer, the empty summary is a change that Juju should hear of too.
 		news, _ := client.Summary(ctx, agent)
 		if s.Role != catalog.Master {
-			news.Ledger, news.Alive = ledger.Version{}, 0
+			news.Ledger, news.Reachable = ledger.Version{}, 0
 		}
 		switch due := time.Since(last) >= wait; {
 		case news != told && !failed:
