@@ -30,6 +30,8 @@ func TestLastWords(t *testing.T) {
 		"":                          "",
 		"text\n" + `{"msg":"fine"}`: "",
 		`{"msg":"early","error":"one"}` + "\n" + `{"msg":"cannot listen","error":"in use"}` + "\n" + `{"msg":"closing"}`: ": cannot listen: in use",
+		`{"msg":"failed to create WAL","error":"no space left"}` + "\npanic: failed to create WAL\n":                     ": failed to create WAL: no space left",
+		`{"msg":"early","error":"one"}` + "\npanic: bad page\n":                                                          ": panic: bad page",
 	} {
 		if got := lastWords(log); got != want {
 			t.Errorf("%q gives %q, want %q", log, got, want)
