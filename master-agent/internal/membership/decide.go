@@ -66,6 +66,8 @@ const (
 	AwaitStart
 	// Join adds a learner and copies the data, after removing the step's Former member if there is one.
 	Join
+	// DropLearner removes the step's Former member, which is the learner of a departing master.
+	DropLearner
 	// AskPromotion asks another master to give the learner its vote.
 	AskPromotion
 	// DropData sets aside the data of a member that etcd has removed.
@@ -78,7 +80,7 @@ const (
 type Step struct {
 	Action Action
 	Reason error
-	// Former is a member at this master's address whose data is lost.
+	// Former is a member that is in the way. For Join, it is at this master's address and its data is lost.
 	Former *etcd.Member
 	// Removed is set if etcd no longer lists the master's member.
 	Removed bool
@@ -117,10 +119,15 @@ func nextWithoutData(l ledger.Ledger, self ledger.Grant, o Observed, now time.Ti
 		return Step{Action: Join, Former: &former}
 	}
 	// etcd takes one learner at a time, so masters join one after another.
-	if i := slices.IndexFunc(members, func(m etcd.Member) bool { return m.Learner }); i >= 0 {
-		return Step{Reason: phase.Waiting("waiting for its turn: %s is joining etcd", NameOf(l, members[i]))}
+	i := slices.IndexFunc(members, func(m etcd.Member) bool { return m.Learner })
+	if i < 0 {
+		return Step{Action: Join}
 	}
-	return Step{Action: Join}
+	// This cannot be left to the leader. If every voter is departing, no master leads until this one has joined.
+	if g, _ := MasterAt(l, members[i].Address); g.Removal != "" {
+		return Step{Action: DropLearner, Former: &members[i], Reason: phase.Waiting("waiting to join etcd")}
+	}
+	return Step{Reason: phase.Waiting("waiting for its turn: %s is joining etcd", NameOf(l, members[i]))}
 }
 
 func nextWhileDown(l ledger.Ledger, self ledger.Grant, o Observed) Step {

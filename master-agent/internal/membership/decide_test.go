@@ -25,6 +25,7 @@ func TestNext(t *testing.T) {
 	self := sample.Grant(t, alive, "master/1")
 	leaving := sample.Apply(t, alive, sample.Depart(false, self.Unit))
 	gone := sample.Revoke(t, leaving, self.Unit)
+	otherLeaving := sample.Apply(t, alive, sample.Depart(true, "master/2"))
 	first, own := memberOf("master/0", false), memberOf(self.Unit, false)
 	quorum := func(members ...etcd.Member) *etcd.Quorum { return &etcd.Quorum{Members: members} }
 	failure := errors.New("it made no progress")
@@ -35,25 +36,28 @@ func TestNext(t *testing.T) {
 		reason string
 		former bool
 	}{
-		"a new master":                   {alive, Observed{Others: quorum(first)}, Join, "", false},
-		"no data and no quorum":          {alive, Observed{}, Wait, "none answers with a quorum", false},
-		"its data is lost":               {alive, Observed{Others: quorum(first, own)}, Join, "", true},
-		"another is joining":             {alive, Observed{Others: quorum(first, memberOf("master/2", true))}, Wait, "master/2 is joining", false},
-		"the first API server is not up": {alive, Observed{Others: quorum(first), FirstAPIStarting: true}, Wait, "first API server", false},
-		"a join has just failed":         {alive, Observed{Others: quorum(first), Failure: failure, Failed: now}, Wait, "no progress", false},
-		"a join failed long ago":         {alive, Observed{Others: quorum(first), Failure: failure, Failed: now.Add(-joinPause)}, Join, "", false},
-		"leaving, with no data":          {leaving, Observed{Others: quorum(first)}, Wait, "leaving", false},
-		"removed during the pass":        {gone, Observed{Others: quorum(first)}, Wait, "leaving", false},
-		"a learner":                      {alive, Observed{HasData: true, Own: &etcd.Status{Cluster: 7, Leader: 1, Learner: true}}, AskPromotion, "", false},
-		"a voter":                        {alive, Observed{HasData: true, Own: &etcd.Status{Cluster: 7, Leader: 1}}, Serve, "", false},
-		"another cluster's data":         {alive, Observed{HasData: true, Own: &etcd.Status{Cluster: 8, Leader: 1}}, Wait, "not this model's", false},
-		"running with no leader":         {alive, Observed{HasData: true, Own: &etcd.Status{Cluster: 7}}, Wait, "no quorum", false},
-		"silent, and still listed":       {alive, Observed{HasData: true, Others: quorum(first, own)}, AwaitStart, "", false},
-		"silent, and no quorum to ask":   {alive, Observed{HasData: true}, AwaitStart, "", false},
-		"defragmenting":                  {alive, Observed{HasData: true, Defragmenting: true}, Wait, "defragmenting", false},
-		"dropped by etcd":                {alive, Observed{HasData: true, Others: quorum(first)}, DropData, "", false},
-		"dropped, since it is leaving":   {leaving, Observed{HasData: true, Others: quorum(first)}, Wait, "leaving", false},
-		"dropped, since it has no grant": {gone, Observed{HasData: true, Others: quorum(first)}, Wait, "leaving", false},
+		"a new master":                    {alive, Observed{Others: quorum(first)}, Join, "", false},
+		"no data and no quorum":           {alive, Observed{}, Wait, "none answers with a quorum", false},
+		"its data is lost":                {alive, Observed{Others: quorum(first, own)}, Join, "", true},
+		"another is joining":              {alive, Observed{Others: quorum(first, memberOf("master/2", true))}, Wait, "master/2 is joining", false},
+		"a departing master's learner":    {otherLeaving, Observed{Others: quorum(first, memberOf("master/2", true))}, DropLearner, "waiting to join", true},
+		"a departing master's vote":       {otherLeaving, Observed{Others: quorum(first, memberOf("master/2", false))}, Join, "", false},
+		"a learner that is not known yet": {alive, Observed{Others: quorum(first, memberOf("master/3", true))}, Wait, "is joining", false},
+		"the first API server is not up":  {alive, Observed{Others: quorum(first), FirstAPIStarting: true}, Wait, "first API server", false},
+		"a join has just failed":          {alive, Observed{Others: quorum(first), Failure: failure, Failed: now}, Wait, "no progress", false},
+		"a join failed long ago":          {alive, Observed{Others: quorum(first), Failure: failure, Failed: now.Add(-joinPause)}, Join, "", false},
+		"leaving, with no data":           {leaving, Observed{Others: quorum(first)}, Wait, "leaving", false},
+		"removed during the pass":         {gone, Observed{Others: quorum(first)}, Wait, "leaving", false},
+		"a learner":                       {alive, Observed{HasData: true, Own: &etcd.Status{Cluster: 7, Leader: 1, Learner: true}}, AskPromotion, "", false},
+		"a voter":                         {alive, Observed{HasData: true, Own: &etcd.Status{Cluster: 7, Leader: 1}}, Serve, "", false},
+		"another cluster's data":          {alive, Observed{HasData: true, Own: &etcd.Status{Cluster: 8, Leader: 1}}, Wait, "not this model's", false},
+		"running with no leader":          {alive, Observed{HasData: true, Own: &etcd.Status{Cluster: 7}}, Wait, "no quorum", false},
+		"silent, and still listed":        {alive, Observed{HasData: true, Others: quorum(first, own)}, AwaitStart, "", false},
+		"silent, and no quorum to ask":    {alive, Observed{HasData: true}, AwaitStart, "", false},
+		"defragmenting":                   {alive, Observed{HasData: true, Defragmenting: true}, Wait, "defragmenting", false},
+		"dropped by etcd":                 {alive, Observed{HasData: true, Others: quorum(first)}, DropData, "", false},
+		"dropped, since it is leaving":    {leaving, Observed{HasData: true, Others: quorum(first)}, Wait, "leaving", false},
+		"dropped, since it has no grant":  {gone, Observed{HasData: true, Others: quorum(first)}, Wait, "leaving", false},
 	} {
 		got := Next(c.ledger, self, c.seen, now)
 		if got.Action != c.want || (got.Former != nil) != c.former || (got.Reason != nil) != (c.reason != "") || got.Reason != nil && !strings.Contains(got.Reason.Error(), c.reason) {

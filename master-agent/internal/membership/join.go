@@ -98,6 +98,12 @@ func (j *Joiner) Join(ctx context.Context, p *phase.Pass) error {
 		j.failed = j.Now()
 		err := p.Change("move the data of a member that etcd dropped to "+etcd.DroppedDir, j.Folder.SetAside)
 		return errors.Join(err, j.Pods.RemoveEtcd(p), phase.Waiting("waiting to join etcd again"))
+	case DropLearner:
+		what := "drop the etcd learner of " + NameOf(l, *step.Former) + ", which is leaving"
+		if err := p.Change(what, func() error { return keys.Etcd.Remove(ctx, o.Others.Via, *step.Former) }); err != nil {
+			return phase.Waiting("waiting to %s: %v", what, err)
+		}
+		return step.Reason
 	case Join:
 		if err := j.addLearner(ctx, p, keys.Etcd, *o.Others, step.Former); err != nil || p.DryRun {
 			return err

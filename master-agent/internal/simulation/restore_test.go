@@ -17,7 +17,7 @@ import (
 )
 
 // restore has the operator bring the cluster back, on a master if one is left. The operator
-// names as lost exactly the masters whose machines are destroyed.
+// names as lost exactly the masters whose machines are destroyed, or never got their agent.
 func (w *world) restore(ownData bool) {
 	l, op := w.record.ledger, &w.operator
 	if len(op.backups) == 0 || w.calm() {
@@ -28,7 +28,8 @@ func (w *world) restore(ownData bool) {
 		request.Kind = recovery.FromOwnData
 	}
 	m := pick(w, w.machines, func(m *machine) bool { return m.isMaster() && m.hasAgent() && m.agent.store.Ledger().Founded() })
-	if !slices.ContainsFunc(l.Masters(), func(g ledger.Grant) bool { return !w.gone(g) }) {
+	if !slices.ContainsFunc(l.Masters(), func(g ledger.Grant) bool { return !w.lost(g) }) {
+		w.makeRoom()
 		request.Kind = recovery.OnNewMachine
 		m = w.newMachine(ledger.NewUnit("master", l.NextUnit["master"]), l.NextMachine)
 	}
@@ -59,7 +60,7 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 		return errors.New("the operator waits for a unit that knows of the last restore")
 	}
 	for _, g := range o.Survivors.Newest.Masters() {
-		if w.gone(g) && a != nil {
+		if w.lost(g) && a != nil {
 			request.Lost = append(request.Lost, g.Unit)
 		}
 		if s, err := client.status(g.Address); err == nil {
@@ -118,6 +119,21 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 func (w *world) gone(g ledger.Grant) bool {
 	m := w.machineOf(g)
 	return m == nil || m.destroyed
+}
+
+// lost includes a unit that was admitted just before etcd stopped, so that the command never learned of it.
+func (w *world) lost(g ledger.Grant) bool { return w.gone(g) || w.machineOf(g).disk.ledger == nil }
+
+// makeRoom frees an address for a new master, if all are taken, by giving up a machine that is lost.
+func (w *world) makeRoom() {
+	if len(w.machines) < addresses {
+		return
+	}
+	if m := pick(w, w.machines, func(m *machine) bool { return m.destroyed || m.disk.ledger == nil }); m != nil {
+		w.operator.orders = slices.DeleteFunc(w.operator.orders, func(o *order) bool { return slices.Contains(o.proposal.Admit, m.Enrolment) })
+		w.log("the machine of %s is released", m)
+		w.release(m)
+	}
 }
 
 // silentUnitKnowsLaterEpoch reports whether a restore would use an epoch again, which Coven cannot detect.
