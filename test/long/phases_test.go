@@ -4,9 +4,12 @@ package long
 
 import (
 	"bytes"
+	"context"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"coven/cli/provider"
 	h "coven/test/harness"
@@ -31,17 +34,29 @@ func sabotage(t *testing.T, m *h.Model, machine, role string) {
 	})
 }
 
+// holdBeforeAgents stops a deploy while it copies programs. The command runs only for moments,
+// between looks at its machine, so a slow look cannot let it start an agent.
+func holdBeforeAgents(t *testing.T, m *h.Model, deploy *os.Process) {
+	t.Helper()
+	for began := time.Now(); time.Since(began) < h.Patience; time.Sleep(20 * time.Millisecond) {
+		h.Must(t, deploy.Signal(syscall.SIGSTOP))
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		err := m.Machines().Exec(ctx, "0", provider.Command{Args: []string{"test", "-e", "/opt/coven"}})
+		if cancel(); err == nil {
+			return
+		}
+		h.Must(t, deploy.Signal(syscall.SIGCONT))
+	}
+	t.Fatal("the deploy copied nothing to machine 0")
+}
+
 func TestAgentsFinishAfterBeingKilledInEachPhase(t *testing.T) {
 	m := h.New(t)
 	var output bytes.Buffer
 	deploy := m.Command(t.Context(), "deploy", small(t, "1", "0"))
 	deploy.Stdout, deploy.Stderr = &output, &output
 	h.Must(t, deploy.Start())
-	h.Eventually(t, func() error {
-		return m.Machines().Exec(t.Context(), "0", provider.Command{Args: []string{"test", "-e", "/opt/coven"}})
-	})
-	// The command is held while it copies programs, before any agent runs.
-	h.Must(t, deploy.Process.Signal(syscall.SIGSTOP))
+	holdBeforeAgents(t, m, deploy.Process)
 	sabotage(t, m, "0", "master")
 	h.Must(t, deploy.Process.Signal(syscall.SIGCONT))
 	if err := deploy.Wait(); err != nil {
