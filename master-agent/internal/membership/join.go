@@ -167,6 +167,10 @@ func (j *Joiner) addLearner(ctx context.Context, p *phase.Pass, e Etcd, q etcd.Q
 	if p.DryRun {
 		return p.Change(what, nil)
 	}
+	// The master's removal may have arrived during the calls above.
+	if !j.Store.View().IsAlive(p.Self.Unit) {
+		return errLeaving
+	}
 	learner, err := e.AddLearner(ctx, q.Via, p.Self.Address)
 	if err != nil {
 		return phase.Waiting("waiting for etcd to take a learner, which needs its members in touch for a few seconds: %v", err)

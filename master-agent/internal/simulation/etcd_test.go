@@ -243,11 +243,12 @@ func (e etcdClient) Found(_ context.Context, _ etcd.Member, firstLedger func(uin
 }
 
 func (e etcdClient) AddLearner(_ context.Context, via, address netip.Addr) (added etcd.Member, err error) {
+	// What counts is what the master knows as it sends the call, which it cannot take back.
+	e.w.checkMayJoin(e.from)
 	err = e.change(via, "add a learner", func(c *cluster) error {
 		if slices.ContainsFunc(c.members, func(m member) bool { return m.Learner || m.Address == address }) {
 			return errors.New("etcdserver: too many learner members in cluster, or the peer URL exists")
 		}
-		e.w.checkMayJoin(e.from)
 		c.lastID++
 		added = etcd.Member{ID: c.lastID, Name: e.from.Node, Address: address, Learner: true}
 		c.members = append(c.members, member{Member: added, unit: e.from.Unit})
