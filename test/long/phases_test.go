@@ -17,7 +17,10 @@ import (
 
 // saboteur kills an agent, with all it has started, as soon as it announces its
 // first change in each phase. An agent announces a change before making it.
-const saboteur = `journalctl --follow --output=cat --unit="$0" | while read -r line; do
+// The saboteur is ready when a line of its own has come back through the journal.
+const saboteur = `journalctl --flush; echo watching
+journalctl --follow --output=cat --unit="$0" --unit=saboteur | while read -r line; do
+	case $line in watching) touch /root/watching ;; esac
 	case $line in *status=*|*phase=leader) continue ;; *phase=*) ;; *) continue ;; esac
 	phase=${line##*phase=}
 	grep -qxF "$phase" /root/killed && continue
@@ -32,9 +35,15 @@ func sabotage(t *testing.T, m *h.Model, machine, role string) {
 			touch /root/killed; echo "$1" >/root/saboteur
 			systemd-run --quiet --unit=saboteur sh -c '. /root/saboteur' "$0"`, "coven-" + role, saboteur}})
 	})
+	h.Eventually(t, func() error {
+		return m.Machines().Exec(t.Context(), machine, provider.Command{Args: []string{"test", "-e", "/root/watching"}})
+	})
+	if m.Machines().Exec(t.Context(), machine, provider.Command{Args: []string{"systemctl", "cat", "coven-" + role}}) == nil {
+		t.Fatalf("machine %s has its agent before its saboteur", machine)
+	}
 }
 
-// holdBeforeAgents stops a deploy while it copies programs. The command runs only for moments,
+// holdBeforeAgents stops a deploy as its machine comes up. The command runs only for moments,
 // between looks at its machine, so a slow look cannot let it start an agent.
 func holdBeforeAgents(t *testing.T, m *h.Model, deploy *os.Process) {
 	t.Helper()
@@ -47,7 +56,7 @@ func holdBeforeAgents(t *testing.T, m *h.Model, deploy *os.Process) {
 		}
 		h.Must(t, deploy.Signal(syscall.SIGCONT))
 	}
-	t.Fatal("the deploy copied nothing to machine 0")
+	t.Fatal("machine 0 did not come up")
 }
 
 func TestAgentsFinishAfterBeingKilledInEachPhase(t *testing.T) {
