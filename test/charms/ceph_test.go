@@ -75,6 +75,9 @@ func keepsVolumesWithoutTheRelation(t *testing.T, m model) {
 		spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 320Mi}}}}' | kubectl apply -f -
 		kubectl wait --for jsonpath={.status.phase}=Bound pvc/kept --timeout 2m`)
 	m.RemoveRelation("master", "ceph-mon")
+	m.awaitStatus("master/0", "active", "Juju has options for master that are not applied")
+	h.Contains(t, m.run(t, "master/leader", "plan", nil).Results["plan"], "disconnect Ceph, once no volume is left")
+	m.run(t, "master/leader", "apply", nil)
 	m.awaitStatus("master/0", "blocked", "cannot let go of Ceph while volumes exist (1)")
 	m.await(t, "ceph/0", "rbd ls brokered | wc -l", "1")
 }
