@@ -3,9 +3,11 @@
 package etcd
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	h "coven/test/harness"
 )
@@ -109,7 +111,15 @@ func restoresCompactly(t *testing.T, m *h.Model) {
 func TestSlowALoneMasterWithDamagedDataNamesItsNewestSnapshot(t *testing.T) {
 	m := h.Deploy(t, bundle(t, 1, "snapshot-interval: 10s"))
 	h.Step(t, "tell of an API that takes no writes", m, tellsOfRefusedWrites)
-	h.Eventually(t, func() error { return h.Has(act(t, m, "master/0", "list-snapshots")["latest"], ".db") })
+	// A snapshot from that step would bring back the policy that refuses writes.
+	thawed := time.Now().UTC().Format("20060102T150405Z") + ".db"
+	h.Eventually(t, func() error {
+		latest := filepath.Base(act(t, m, "master/0", "list-snapshots")["latest"])
+		if !strings.HasSuffix(latest, ".db") || latest <= thawed {
+			return fmt.Errorf("the latest snapshot is %q, and one after %s is wanted", latest, thawed)
+		}
+		return nil
+	})
 	damage(t, m, "master/0", breakPages)
 	m.AwaitCondition(t, "master/0", "etcd-damaged")
 	c, _ := m.Unit(t, "master/0").Conditions.Find("etcd-damaged")
