@@ -12,6 +12,7 @@ ARCHES ?= amd64 arm64
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 # How many cluster tests run at once. On two cores, a second one saves no time.
+# Keep it at 1 for test-long, where several tests count the requests that fail under a fault.
 JOBS ?= 1
 SEED ?= 1
 FUZZTIME ?= 10s

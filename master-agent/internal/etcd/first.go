@@ -193,8 +193,8 @@ func (e *crashError) Error() string { return "it ended early" + e.words }
 // lastWords picks the cause out of etcd's log.
 func lastWords(log string) (words string) {
 	for line := range strings.Lines(log) {
-		// etcd logs a message with its error, and then panics with the message alone.
-		if message, panics := strings.CutPrefix(strings.TrimSpace(line), "panic"); panics && strings.HasPrefix(words, message+": ") {
+		// etcd logs a message with its error, and then panics with the message alone, so the logged words say more.
+		if message, panics := strings.CutPrefix(strings.TrimSpace(line), "panic: "); panics && strings.HasPrefix(words, ": "+message+": ") {
 			return words
 		}
 		if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") {

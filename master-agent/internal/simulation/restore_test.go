@@ -121,7 +121,8 @@ func (w *world) gone(g ledger.Grant) bool {
 	return m == nil || m.destroyed
 }
 
-// lost includes a unit that was admitted just before etcd stopped, so that the command never learned of it.
+// lost reports whether a unit's machine is gone or never got its agent. The second happens
+// if etcd stops just after it commits the unit's grant, since add-unit then gets no answer.
 func (w *world) lost(g ledger.Grant) bool { return w.gone(g) || w.machineOf(g).disk.ledger == nil }
 
 // makeRoom frees an address for a new master, if all are taken, by giving up a machine that is lost.
