@@ -239,7 +239,7 @@ func TestIncludes(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if c := b.Spec.Cluster(); c.PodRange.String() != "10.9.0.0/16" || c.DNSDomain != "abcd" {
+	if c := b.Spec.Cluster(); c.PodRanges.First().String() != "10.9.0.0/16" || c.DNSDomain != "abcd" {
 		t.Errorf("got %+v", c)
 	}
 

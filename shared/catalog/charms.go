@@ -67,14 +67,14 @@ var master = Charm{
 			Name:        OptPodCIDR,
 			Description: "IPv4 range for pods. Each node gets a /24 of it.",
 			Default:     "10.1.0.0/16",
-			parse:       into(ParsePodRange, func(s *Settings, v netip.Prefix) { s.PodRange = v }),
+			parse:       into(ParsePodRange, func(s *Settings, v netip.Prefix) { s.PodRanges = Ranges{v} }),
 			Fixed:       "the nodes' subnets and the pods' addresses are in it",
 		},
 		{
 			Name:        OptServiceCIDR,
 			Description: "IPv4 range for Services. Cluster DNS takes its tenth address.",
 			Default:     "10.152.183.0/24",
-			parse:       into(ParseServiceRange, func(s *Settings, v netip.Prefix) { s.ServiceRange = v }),
+			parse:       into(ParseServiceRange, func(s *Settings, v netip.Prefix) { s.ServiceRanges = Ranges{v} }),
 			Fixed:       "the Services' addresses are in it",
 		},
 		{

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"net/netip"
 	"time"
 
 	"coven/templates/addon"
@@ -12,14 +11,14 @@ import (
 // is zero. Secret options have no field, because a spec holds only references to them.
 type Settings struct {
 	// The cluster's network and names.
-	PodRange, ServiceRange netip.Prefix
-	DNSDomain              string
-	Backend                Backend
-	APIEndpoint            HostPort
-	ExtraSANs              []string
-	AllowPublicAddresses   bool
-	ExternalCloud          bool
-	NoProxy                []string
+	PodRanges, ServiceRanges Ranges
+	DNSDomain                string
+	Backend                  Backend
+	APIEndpoint              HostPort
+	ExtraSANs                []string
+	AllowPublicAddresses     bool
+	ExternalCloud            bool
+	NoProxy                  []string
 
 	// The control plane.
 	APIArgs, ControllerManagerArgs, SchedulerArgs, EtcdArgs []Flag

@@ -226,7 +226,7 @@ func TestNumbersAndSubnetsAreNeverShared(t *testing.T) {
 				}
 			},
 			"": func(t *rapid.T) {
-				pods, holders := l.Spec.Cluster().PodRange, map[netip.Prefix]ledger.Unit{}
+				pods, holders := l.Spec.Cluster().PodRanges.First(), map[netip.Prefix]ledger.Unit{}
 				for _, g := range l.Nodes() {
 					if holders[g.Subnet] != "" || !pods.Contains(g.Subnet.Addr()) || g != first[g.Unit] {
 						t.Fatalf("%s has %s; others have %v", g.Unit, g.Subnet, holders)

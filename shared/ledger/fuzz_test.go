@@ -83,7 +83,7 @@ func checkGrants(t *testing.T, l ledger.Ledger) {
 		if holder, _ := l.Holder(g.Key); holder != g || sample.Grant(t, l, g.Unit) != g || l.IsRevoked(g.Unit) || l.Spec.Applications[g.Unit.App()].Role != g.Role {
 			t.Errorf("%+v clashes with the ledger", g)
 		}
-		if g.Role.IsNode() && (subnets[g.Subnet] || !l.Spec.Cluster().PodRange.Contains(g.Subnet.Addr())) {
+		if g.Role.IsNode() && (subnets[g.Subnet] || !l.Spec.Cluster().PodRanges.First().Contains(g.Subnet.Addr())) {
 			t.Errorf("%s has the subnet %s", g.Unit, g.Subnet)
 		}
 		subnets[g.Subnet] = true

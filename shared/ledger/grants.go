@@ -99,7 +99,7 @@ func freeSubnet(l *Ledger) (netip.Prefix, error) {
 	}
 	c := l.Spec.Cluster()
 	// The proposal may have set the option too, and the spec is checked last.
-	if !c.PodRange.IsValid() {
+	if !c.PodRanges.First().IsValid() {
 		return netip.Prefix{}, fmt.Errorf("%s is not valid", catalog.OptPodCIDR)
 	}
 	// The search starts after the subnets of removed nodes, so that a subnet
@@ -110,7 +110,7 @@ func freeSubnet(l *Ledger) (netip.Prefix, error) {
 			start++
 		}
 	}
-	base := c.PodRange.Addr().As4()
+	base := c.PodRanges.First().Addr().As4()
 	for i := range c.MaxNodes() {
 		n := (start + i) % c.MaxNodes()
 		addr := netip.AddrFrom4([4]byte{base[0], base[1] + byte(n>>8), base[2] + byte(n), 0})
@@ -118,7 +118,7 @@ func freeSubnet(l *Ledger) (netip.Prefix, error) {
 			return subnet, nil
 		}
 	}
-	return netip.Prefix{}, fmt.Errorf("%s %s has room for %d nodes, and is full", catalog.OptPodCIDR, c.PodRange, c.MaxNodes())
+	return netip.Prefix{}, fmt.Errorf("%s %s has room for %d nodes, and is full", catalog.OptPodCIDR, c.PodRanges.First(), c.MaxNodes())
 }
 
 func depart(l *Ledger, d Departure) error {

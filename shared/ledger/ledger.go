@@ -123,8 +123,10 @@ const (
 // Grant binds a key to a place in the cluster.
 type Grant struct {
 	Enrolment
-	Role   catalog.Role `json:"role"`
-	Subnet netip.Prefix `json:"subnet,omitzero"`
+	Role catalog.Role `json:"role"`
+	// Subnet is a node's share of the IPv4 pod ranges, and Subnet6 of the IPv6 ones if the cluster has any.
+	Subnet  netip.Prefix `json:"subnet,omitzero"`
+	Subnet6 netip.Prefix `json:"subnet6,omitzero"`
 	// Since is the ledger that first held the grant.
 	Since   Version `json:"since"`
 	Removal Removal `json:"life,omitempty"`
@@ -135,6 +137,11 @@ type Grant struct {
 // Alive reports whether the unit belongs to its model and is not being removed. It is
 // false for the zero Grant, which a lookup returns for a unit that has no grant.
 func (g Grant) Alive() bool { return g.Unit != "" && g.Removal == "" }
+
+// Subnets lists the node's pod subnets, the IPv4 one first.
+func (g Grant) Subnets() []netip.Prefix {
+	return slices.DeleteFunc([]netip.Prefix{g.Subnet, g.Subnet6}, func(p netip.Prefix) bool { return !p.IsValid() })
+}
 
 // Gossip is where the unit's agent gossips.
 func (g Grant) Gossip() netip.AddrPort {

@@ -56,7 +56,7 @@ func (pn *PodNetwork) hostPorts(ctx context.Context, p *phase.Pass) error {
 // networkConfig is the network that the grants and the cni relation ask for.
 func networkConfig(p *phase.Pass, mtu int) network.Config {
 	c := network.Config{
-		Backend: p.Cluster.Backend, PodRange: p.Cluster.PodRange, ServiceRange: p.Cluster.ServiceRange,
+		Backend: p.Cluster.Backend, PodRange: p.Cluster.PodRanges.First(), ServiceRange: p.Cluster.ServiceRanges.First(),
 		Subnet: p.Self.Subnet, Address: p.Self.Address, MTU: mtu,
 	}
 	for _, g := range p.View.Nodes() {

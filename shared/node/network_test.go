@@ -22,7 +22,7 @@ func TestNetworkConfig(t *testing.T) {
 	}
 	master, self, unheard := grant("master/0", catalog.Master, 1), grant("worker/0", catalog.Worker, 2), grant("worker/1", catalog.Worker, 3)
 	p := &phase.Pass{Self: self, Cluster: spec.Cluster{
-		Backend: catalog.VXLAN, PodRange: netip.MustParsePrefix("10.1.0.0/16"), ServiceRange: netip.MustParsePrefix("10.96.0.0/24"),
+		Backend: catalog.VXLAN, PodRanges: catalog.Ranges{netip.MustParsePrefix("10.1.0.0/16")}, ServiceRanges: catalog.Ranges{netip.MustParsePrefix("10.96.0.0/24")},
 	}}
 	p.View.Grants = []ledger.Grant{grant("e2e/0", catalog.E2E, 4), master, self, unheard}
 	p.View.Records = map[ledger.Unit]relation.Record{}
@@ -30,7 +30,7 @@ func TestNetworkConfig(t *testing.T) {
 		p.View.Records[g.Unit] = relation.Record{CNI: &relation.CNIBag{Subnet: g.Subnet, Address: g.Address}}
 	}
 	want := network.Config{
-		Backend: catalog.VXLAN, PodRange: p.Cluster.PodRange, ServiceRange: p.Cluster.ServiceRange, Subnet: self.Subnet, Address: self.Address, MTU: 1450,
+		Backend: catalog.VXLAN, PodRange: p.Cluster.PodRanges.First(), ServiceRange: p.Cluster.ServiceRanges.First(), Subnet: self.Subnet, Address: self.Address, MTU: 1450,
 		Peers: []network.Peer{{Subnet: master.Subnet, Address: master.Address}},
 		// A node whose record is missing keeps the route that it has.
 		Keep: []netip.Prefix{unheard.Subnet},

@@ -88,7 +88,7 @@ func (pf *Preflight) Checks(c api.PreflightRequest) []preflight.Check {
 	modules := []string{"overlay", "nf_tables"}
 	if cluster.Backend != catalog.NoBackend {
 		modules = append(modules, network.Modules(cluster.Backend)...)
-		checks = append(checks, preflight.Forwarding(cluster.PodRange), podInput(pf.Role, cluster.PodRange, c.Address),
+		checks = append(checks, preflight.Forwarding(cluster.PodRanges.First()), podInput(pf.Role, cluster.PodRanges.First(), c.Address),
 			preflight.PrivateAddress(c.Address, c.Spec.AllowsPublicAddresses()))
 	}
 	if checks = append(checks, preflight.Modules(modules...)); !host.InContainer() && host.Exists("/proc/modules") {

@@ -33,7 +33,7 @@ func FuzzSpec(f *testing.F) {
 			return
 		}
 		c := s.Cluster()
-		if c.PodRange.Overlaps(c.ServiceRange) || !c.ServiceRange.Contains(c.DNSAddress()) || c.MaxNodes() < 1 || s.CertificateLife() <= 0 || s.Snapshots().Count < 1 {
+		if c.PodRanges.First().Overlaps(c.ServiceRanges.First()) || !c.ServiceRanges.First().Contains(c.DNSAddress()) || c.MaxNodes() < 1 || s.CertificateLife() <= 0 || s.Snapshots().Count < 1 {
 			t.Errorf("a valid spec has %+v", c)
 		}
 		for name, app := range s.Applications {

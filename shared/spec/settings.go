@@ -13,24 +13,27 @@ import (
 
 // Cluster is the cluster's network and names.
 type Cluster struct {
-	PodRange     netip.Prefix
-	ServiceRange netip.Prefix
-	DNSDomain    string
-	Backend      catalog.Backend
-	APIEndpoint  catalog.HostPort
-	ExtraSANs    []string
+	PodRanges     catalog.Ranges
+	ServiceRanges catalog.Ranges
+	DNSDomain     string
+	Backend       catalog.Backend
+	APIEndpoint   catalog.HostPort
+	ExtraSANs     []string
 }
 
 // Cluster returns the cluster's network and names.
 func (s Spec) Cluster() Cluster {
 	v := s.Master().Settings()
-	return Cluster{v.PodRange, v.ServiceRange, v.DNSDomain, v.Backend, v.APIEndpoint, v.ExtraSANs}
+	return Cluster{v.PodRanges, v.ServiceRanges, v.DNSDomain, v.Backend, v.APIEndpoint, v.ExtraSANs}
 }
+
+// DualStack reports whether pods and Services have IPv6 addresses too.
+func (c Cluster) DualStack() bool { return len(c.PodRanges.IPv6()) > 0 }
 
 // DNSAddress is the address of the cluster's DNS Service, which is where
 // kubeadm puts it too.
 func (c Cluster) DNSAddress() netip.Addr {
-	addr := c.ServiceRange.Addr()
+	addr := c.ServiceRanges.First().Addr()
 	for range 10 {
 		addr = addr.Next()
 	}

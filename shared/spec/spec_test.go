@@ -76,7 +76,7 @@ func TestSettings(t *testing.T) {
 	s := sample()
 	c := s.Cluster()
 	for name, pair := range map[string][2]string{
-		"ranges":      {fmt.Sprint(c.PodRange, c.ServiceRange), "10.1.0.0/16 10.152.183.0/24"},
+		"ranges":      {fmt.Sprint(c.PodRanges.First(), c.ServiceRanges.First()), "10.1.0.0/16 10.152.183.0/24"},
 		"DNS":         {c.DNSDomain + " " + c.DNSAddress().String(), "cluster.local 10.152.183.10"},
 		"backend":     {string(c.Backend), "vxlan"},
 		"endpoint":    {c.APIEndpoint.String(), "k8s.example:6443"},

@@ -124,8 +124,8 @@ func (a Application) Check(name string) []*FieldError {
 	}
 	slices.SortStableFunc(faults, func(a, b *FieldError) int { return strings.Compare(a.Option, b.Option) })
 	v := &p.settings
-	if v.PodRange.Overlaps(v.ServiceRange) {
-		fault(catalog.OptServiceCIDR, "%s overlaps %s %s; choose ranges apart", v.ServiceRange, catalog.OptPodCIDR, v.PodRange)
+	if v.PodRanges.First().Overlaps(v.ServiceRanges.First()) {
+		fault(catalog.OptServiceCIDR, "%s overlaps %s %s; choose ranges apart", v.ServiceRanges.First(), catalog.OptPodCIDR, v.PodRanges.First())
 	}
 	if len(v.CephMonitors) > 0 && a.secret(catalog.OptCephKey) == "" {
 		fault(catalog.OptCephMonitors, "Ceph needs a key too; set %s", catalog.OptCephKey)
@@ -145,7 +145,7 @@ func (s Spec) hasEndpoint(app, name string, side catalog.Side) bool {
 }
 
 // MaxNodes is the number of node subnets in the pod range.
-func (c Cluster) MaxNodes() int { return 1 << (catalog.NodeSubnetBits - c.PodRange.Bits()) }
+func (c Cluster) MaxNodes() int { return 1 << (catalog.NodeSubnetBits - c.PodRanges.First().Bits()) }
 
 // Network is an address or a route that a machine has apart from Coven.
 type Network struct {
@@ -164,7 +164,7 @@ func (c Cluster) CheckRanges(networks []Network) error {
 	for _, r := range []struct {
 		option string
 		prefix netip.Prefix
-	}{{catalog.OptPodCIDR, c.PodRange}, {catalog.OptServiceCIDR, c.ServiceRange}} {
+	}{{catalog.OptPodCIDR, c.PodRanges.First()}, {catalog.OptServiceCIDR, c.ServiceRanges.First()}} {
 		for _, n := range networks {
 			if r.prefix.Overlaps(n.Prefix) && (n.OnLink || n.Prefix.Bits() >= r.prefix.Bits()) {
 				errs = append(errs, fmt.Errorf("%s %s overlaps the machine's %s; set %s to a range that no machine uses", r.option, r.prefix, n.What, r.option))

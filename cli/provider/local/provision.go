@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"os/exec"
 	"runtime"
 	"slices"
@@ -51,7 +50,7 @@ func (p *Provider) Build(ctx context.Context, get provider.PayloadFunc, progress
 
 // SetUp is Prepare, with the payload's runc and a subnet apart from the cluster's ranges.
 func (p *Provider) SetUp(ctx context.Context, base provider.Base, c spec.Cluster) error {
-	return p.Prepare(ctx, Setup{Image: base.Image, Runc: base.Payload.Path("bin/runc"), Avoid: []netip.Prefix{c.PodRange, c.ServiceRange}})
+	return p.Prepare(ctx, Setup{Image: base.Image, Runc: base.Payload.Path("bin/runc"), Avoid: slices.Concat(c.PodRanges, c.ServiceRanges)})
 }
 
 // Configure does nothing: the machines need no login, and have no size to choose.

@@ -68,7 +68,7 @@ func (s *Set) render(l ledger.Ledger, state ledger.Addons) ([]render.Addon, erro
 	defer s.mu.Unlock()
 	c := state.Spec().Cluster()
 	r := rendered{payloads: map[string]string{}, values: render.Values{
-		DNSAddress: c.DNSAddress(), DNSDomain: c.DNSDomain, PodRange: c.PodRange, APIServer: "https://" + kubeadm.ProxyAddress(),
+		DNSAddress: c.DNSAddress(), DNSDomain: c.DNSDomain, PodRange: c.PodRanges.First(), APIServer: "https://" + kubeadm.ProxyAddress(),
 		SharedKernel: host.InContainer(), OneNode: dnsNodes(l) < 2, LoadedImages: l.Spec.ImageNames(), Options: state.Spec().Addons(),
 	}}
 	for _, a := range templates.Addons {

@@ -130,8 +130,8 @@ func New(model string, c spec.Cluster, m payload.Manifest, node string, address 
 	cluster.CertificatesDir = PKIDir
 	cluster.EncryptionAlgorithm = "ECDSA-P256"
 	cluster.ImageRepository = payload.Repository
-	cluster.Networking.PodSubnet = c.PodRange
-	cluster.Networking.ServiceSubnet = c.ServiceRange
+	cluster.Networking.PodSubnet = c.PodRanges.First()
+	cluster.Networking.ServiceSubnet = c.ServiceRanges.First()
 	cluster.Networking.DNSDomain = c.DNSDomain
 	cluster.DNS.ImageTag = m.CoreDNS
 	cluster.Etcd.Local.ImageTag = m.Etcd

@@ -21,7 +21,7 @@ func check(t *testing.T, err error) {
 }
 
 func sample(edit func(*spec.Cluster)) Config {
-	c := spec.Cluster{PodRange: netip.MustParsePrefix("10.1.0.0/16"), ServiceRange: netip.MustParsePrefix("10.2.0.0/24"), DNSDomain: "k8s.internal"}
+	c := spec.Cluster{PodRanges: catalog.Ranges{netip.MustParsePrefix("10.1.0.0/16")}, ServiceRanges: catalog.Ranges{netip.MustParsePrefix("10.2.0.0/24")}, DNSDomain: "k8s.internal"}
 	if edit != nil {
 		edit(&c)
 	}

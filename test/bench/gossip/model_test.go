@@ -100,7 +100,7 @@ func (m *model) nextRecord(i int) ledger.Signed {
 		check(m.t, err)
 		ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 		r.Peers = &relation.PeersBag{Cluster: ledger.Identity{ID: ledger.NewClusterID(string(ca)), EtcdID: 1 << 63}, Address: g.Address, Etcd: relation.Voter}
-		r.Control = &relation.ControlBag{APIEndpoint: g.APIServer(), CA: string(ca), DNSAddress: s.Cluster().ServiceRange.Addr().Next(), DNSDomain: "cluster.local"}
+		r.Control = &relation.ControlBag{APIEndpoint: g.APIServer(), CA: string(ca), DNSAddress: s.Cluster().ServiceRanges.First().Addr().Next(), DNSDomain: "cluster.local"}
 	}
 	signed, err := r.Sign(m.key, private(g.Unit))
 	check(m.t, err)
