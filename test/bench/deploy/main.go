@@ -34,6 +34,7 @@ var parts = []part{
 	}},
 	{"floor", (*bench).floor},
 	{"scale", (*bench).scale},
+	{"network", (*bench).network},
 }
 
 func main() {

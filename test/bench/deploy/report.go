@@ -35,12 +35,19 @@ func pathOf(began time.Time, took time.Duration, marks []mark) (path []span) {
 }
 
 // median takes the upper of two middle values, so that it is always a real run.
-func median[T any](runs []T, by func(T) time.Duration) T {
+func median[T any, K cmp.Ordered](runs []T, by func(T) K) T {
 	return slices.SortedFunc(slices.Values(runs), func(a, b T) int { return cmp.Compare(by(a), by(b)) })[len(runs)/2]
 }
 
-func middle(times []time.Duration) time.Duration {
-	return median(times, func(d time.Duration) time.Duration { return d })
+func middle[T cmp.Ordered](values []T) T {
+	return median(values, func(v T) T { return v })
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	return "missed"
 }
 
 func spread(times []time.Duration) string {
