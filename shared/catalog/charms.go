@@ -105,7 +105,7 @@ var master = Charm{
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	}, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions),
+	}, policyOptions, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions),
 	Actions: sorted(rolloutActions, etcdActions, backupActions, []Action{
 		{
 			Name:        ActEvictUnit,

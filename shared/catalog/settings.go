@@ -14,6 +14,7 @@ type Settings struct {
 	PodRanges, ServiceRanges Ranges
 	DNSDomain                string
 	Backend                  Backend
+	NetworkPolicy            bool
 	APIEndpoint              HostPort
 	ExtraSANs                []string
 	AllowPublicAddresses     bool

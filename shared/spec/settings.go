@@ -18,17 +18,21 @@ type Cluster struct {
 	DNSDomain     string
 	Backend       catalog.Backend
 	APIEndpoint   catalog.HostPort
+	NetworkPolicy bool
 	ExtraSANs     []string
 }
 
 // Cluster returns the cluster's network and names.
 func (s Spec) Cluster() Cluster {
 	v := s.Master().Settings()
-	return Cluster{v.PodRanges, v.ServiceRanges, v.DNSDomain, v.Backend, v.APIEndpoint, v.ExtraSANs}
+	return Cluster{v.PodRanges, v.ServiceRanges, v.DNSDomain, v.Backend, v.APIEndpoint, v.NetworkPolicy, v.ExtraSANs}
 }
 
 // DualStack reports whether pods and Services have IPv6 addresses too.
 func (c Cluster) DualStack() bool { return len(c.PodRanges.IPv6()) > 0 }
+
+// EnforcesPolicies reports whether it is Coven's job to enforce NetworkPolicies.
+func (c Cluster) EnforcesPolicies() bool { return c.NetworkPolicy && c.Backend != catalog.NoBackend }
 
 // DNSAddress is the address of the cluster's DNS Service, which is where
 // kubeadm puts it too.
