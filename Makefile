@@ -104,7 +104,7 @@ simulate: ## STEPS random faults and changes of a simulated model, from SEED
 chaos: ## STEPS random faults and changes of a real cluster, from SEED
 	@$(with_host) _chaos
 
-bench: ## time Coven beside plain kubeadm, and at 24 workers; BENCH has flags, such as -runs 1 -parts bare
+bench: ## time Coven beside plain kubeadm, at 24 workers, and with 1,000 policies; BENCH has flags, such as -runs 1 -parts bare
 	@$(with_host) _bench
 
 fuzz: ## fuzz each decoder for FUZZTIME; FUZZ picks some, by folder or name
