@@ -104,10 +104,10 @@ func (pl *placer) checkCounts(s spec.Spec) {
 		return
 	}
 	master := s.MasterApp()
-	if c := s.Cluster(); c.PodRanges.First().IsValid() && nodes.sum > c.MaxNodes() {
+	if c := s.Cluster(); c.MaxNodes() > 0 && nodes.sum > c.MaxNodes() {
 		pl.report.fault(later(nodes.at, pl.origins.applications[master].options[catalog.OptPodCIDR]),
 			"the bundle has %d nodes and %s %s has room for %d; lower num_units or widen %[2]s",
-			nodes.sum, catalog.OptPodCIDR, c.PodRanges.First(), c.MaxNodes())
+			nodes.sum, catalog.OptPodCIDR, c.ScarcestPodRanges(), c.MaxNodes())
 	}
 }
 

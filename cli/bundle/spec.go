@@ -155,7 +155,7 @@ func optionPosition(origin *applicationOrigin, option string, values spec.Option
 	at := origin.options[option]
 	if option == catalog.OptServiceCIDR {
 		// A valid service range is at fault only for meeting the pod range.
-		if _, err := catalog.ParseServiceRange(values[option]); err == nil {
+		if _, err := catalog.ParseServiceRanges(values[option]); err == nil {
 			at = later(at, origin.options[catalog.OptPodCIDR])
 		}
 	}

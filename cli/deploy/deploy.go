@@ -73,7 +73,7 @@ func Run(ctx context.Context, h model.Home, d Deployment, progress progress.Repo
 	} else if !errors.Is(err, model.ErrNoCluster) {
 		return nil, err
 	}
-	if err := cmp.Or(d.Bundle.CheckDigests(spec.Spec{}), m.Machines.Choose(d.Source)); err != nil {
+	if err := cmp.Or(d.Bundle.CheckDigests(spec.Spec{}), d.Bundle.Spec.CheckMaxPods(spec.Spec{}), m.Machines.Choose(d.Source)); err != nil {
 		return nil, err
 	}
 	if err := m.Machines.Provider.CheckHost(ctx, d.Report); err != nil {
@@ -120,7 +120,7 @@ func Rehearse(ctx context.Context, h model.Home, d Deployment, progress progress
 		return false, preview, err
 	}
 	if err := m.Load(); errors.Is(err, model.ErrNoCluster) {
-		return false, preview, cmp.Or(checkUnused(m), d.Bundle.CheckDigests(spec.Spec{}), m.Machines.Choose(d.Source))
+		return false, preview, cmp.Or(checkUnused(m), d.Bundle.CheckDigests(spec.Spec{}), d.Bundle.Spec.CheckMaxPods(spec.Spec{}), m.Machines.Choose(d.Source))
 	} else if err != nil {
 		return false, preview, err
 	}

@@ -223,6 +223,7 @@ func assignAdditions(m *model.Model, d Deployment, diff difference) (additions [
 // mergeOptions works out the options that a model has after a bundle is deployed onto it.
 // An option that this bundle or the last one names gets this bundle's value, or the default.
 // All others keep their values, and kept describes those that differ from a new model's.
+// A list of ranges also keeps its value if it has grown beyond the bundle's.
 func mergeOptions(l ledger.Ledger, b *bundle.Bundle) (merged spec.Spec, kept []string) {
 	merged = b.Spec.WithDefaults()
 	for _, name := range slices.Sorted(maps.Keys(merged.Applications)) {
@@ -232,7 +233,8 @@ func mergeOptions(l ledger.Ledger, b *bundle.Bundle) (merged spec.Spec, kept []s
 		}
 		for _, option := range slices.Sorted(maps.Keys(app.Options)) {
 			bundles := slices.Contains(b.Named[name], option) || slices.Contains(l.FromBundle[name], option)
-			if !bundles && app.Options[option] != present.Options[option] {
+			o, _ := catalog.ForRole(app.Role).Option(option)
+			if value, now := app.Options[option], present.Options[option]; value != now && (!bundles || o.Extends(now, value)) {
 				app.Options[option] = present.Options[option]
 				kept = append(kept, fmt.Sprintf("option %s of %s", option, name))
 			}

@@ -89,6 +89,8 @@ type Option struct {
 	parse parser
 	// Fixed is why the option cannot change once the cluster is founded, if so.
 	Fixed string
+	// Grows lets a Fixed list of ranges gain more at its end.
+	Grows bool
 	// Secret keeps the value out of the spec, which then holds only a keyed digest.
 	Secret bool
 	// ForNodes lets workers read a secret option of the master.
@@ -113,6 +115,9 @@ func (o Option) Type() string {
 
 // Help is the option's whole description.
 func (o Option) Help() string {
+	if o.Grows {
+		return o.Description + " Later the list can only grow at its end: " + o.Fixed + "."
+	}
 	if o.Fixed != "" {
 		return o.Description + " It cannot change later: " + o.Fixed + "."
 	}

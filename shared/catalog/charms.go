@@ -2,20 +2,20 @@ package catalog
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 )
 
 // The options' names.
 const (
-	OptPodCIDR     = "pod-cidr"
-	OptServiceCIDR = "service-cidr"
-	OptDNSDomain   = "dns_domain"
-	OptCNIBackend  = "cni-backend"
-	OptAPIEndpoint = "api-endpoint"
-	OptExtraSANs   = "extra-sans"
-	OptLabels      = "labels"
-	OptTaints      = "register-with-taints"
+	OptPodCIDR      = "pod-cidr"
+	OptServiceCIDR  = "service-cidr"
+	OptNodeMaskSize = "node-cidr-mask-size"
+	OptDNSDomain    = "dns_domain"
+	OptCNIBackend   = "cni-backend"
+	OptAPIEndpoint  = "api-endpoint"
+	OptExtraSANs    = "extra-sans"
+	OptLabels       = "labels"
+	OptTaints       = "register-with-taints"
 )
 
 // The names of the actions and their parameters.
@@ -62,21 +62,7 @@ var master = Charm{
 		{Name: Peers, Interface: "coven-peers", Side: Peer},
 		cniEndpoint,
 	},
-	Options: slices.Concat([]Option{
-		{
-			Name:        OptPodCIDR,
-			Description: "IPv4 range for pods. Each node gets a /24 of it.",
-			Default:     "10.1.0.0/16",
-			parse:       into(ParsePodRange, func(s *Settings, v netip.Prefix) { s.PodRanges = Ranges{v} }),
-			Fixed:       "the nodes' subnets and the pods' addresses are in it",
-		},
-		{
-			Name:        OptServiceCIDR,
-			Description: "IPv4 range for Services. Cluster DNS takes its tenth address.",
-			Default:     "10.152.183.0/24",
-			parse:       into(ParseServiceRange, func(s *Settings, v netip.Prefix) { s.ServiceRanges = Ranges{v} }),
-			Fixed:       "the Services' addresses are in it",
-		},
+	Options: slices.Concat(rangeOptions, []Option{
 		{
 			Name:        OptDNSDomain,
 			Description: "Domain of the cluster's DNS names.",

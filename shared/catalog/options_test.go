@@ -66,7 +66,7 @@ func TestBadOptionsAreRefusedWithTheReason(t *testing.T) {
 		{OptAPIArgs, "anonymous-auth=false", "probes are anonymous"},
 		{OptAPIArgs, "disable-admission-plugins=A,NodeRestriction", "leave them on"},
 		{OptSchedulerArgs, "bind-address=192.0.2.1", "give that or 0.0.0.0"},
-		{OptControllerManagerArgs, "cluster-cidr=10.0.0.0/8", "fixed when it is founded"},
+		{OptControllerManagerArgs, "cluster-cidr=10.0.0.0/8", "set by pod-cidr and service-cidr"},
 		{OptEtcdArgs, "initial-cluster-state=new", "manages etcd's members"},
 		{OptKubeletArgs, "cpu-manager-policy=static", "needs a drain"},
 		{OptProxyArgs, "conntrack-min=1", "ignores the flag"},

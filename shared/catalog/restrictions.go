@@ -42,7 +42,7 @@ func keepsGuardPlugins(list string) bool {
 
 const (
 	whyCredentials = "Coven makes and renews the certificates, keys and kubeconfigs; remove it"
-	whyRanges      = "the cluster's ranges are fixed when it is founded, by " + OptPodCIDR + " and " + OptServiceCIDR + "; remove it"
+	whyRanges      = "the cluster's ranges are set by " + OptPodCIDR + " and " + OptServiceCIDR + "; remove it"
 	whyAddress     = "Coven and the other units reach the program at the address and port that it has; remove it"
 	whyIdentity    = "a node's name and address are part of its unit's grant; remove it"
 	whyLayout      = "Coven sets up the node's folders, runtime and cgroups to fit one another; remove it"
@@ -85,7 +85,7 @@ var restrictedFlags = map[string][]restriction{
 	},
 	OptControllerManagerArgs: append([]restriction{
 		restrict(whyRanges, "cluster-cidr", "service-cluster-ip-range"),
-		restrict("a node's subnet is part of its unit's grant; remove it", "allocate-node-cidrs", "node-cidr-mask-size*"),
+		restrict("a node's subnet is part of its unit's grant; remove it, and set the size with the option "+OptNodeMaskSize, "allocate-node-cidrs", "node-cidr-mask-size*"),
 		restrict(whyCredentials, "root-ca-file", "service-account-private-key-file", "cluster-signing-cert-file", "cluster-signing-key-file"),
 	}, controllerFlags...),
 	OptSchedulerArgs: controllerFlags,

@@ -12,6 +12,7 @@ import (
 type Settings struct {
 	// The cluster's network and names.
 	PodRanges, ServiceRanges Ranges
+	NodeMaskSize             int
 	DNSDomain                string
 	Backend                  Backend
 	NetworkPolicy            bool

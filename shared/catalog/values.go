@@ -11,44 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 )
 
-const (
-	// NodeSubnetBits is the prefix length of each node's share of the pod range.
-	NodeSubnetBits = 24
-	// APIServerPort is where every master serves the Kubernetes API.
-	APIServerPort = 6443
-)
-
-// ParsePodRange reads the pod-cidr option.
-func ParsePodRange(s string) (netip.Prefix, error) { return parseRange(s, 8, NodeSubnetBits) }
-
-// ParseServiceRange reads the service-cidr option. It must have room for the
-// DNS address.
-func ParseServiceRange(s string) (netip.Prefix, error) { return parseRange(s, 12, 28) }
-
-// reservedRanges hold addresses that are not for a network's hosts: "this
-// network", loopback, link-local, and multicast with all that lies above it.
-var reservedRanges = []netip.Prefix{
-	netip.MustParsePrefix("0.0.0.0/8"),
-	netip.MustParsePrefix("127.0.0.0/8"),
-	netip.MustParsePrefix("169.254.0.0/16"),
-	netip.MustParsePrefix("224.0.0.0/3"),
-}
-
-// parseRange returns the zero Prefix, which overlaps nothing, with an error.
-func parseRange(s string, widest, narrowest int) (netip.Prefix, error) {
-	p, err := netip.ParsePrefix(s)
-	switch {
-	case err != nil || !p.Addr().Is4():
-		return netip.Prefix{}, fmt.Errorf("%q is not an IPv4 range; write one like 10.1.0.0/16", s)
-	case p != p.Masked():
-		return netip.Prefix{}, fmt.Errorf("%q does not start its range; write %s", s, p.Masked())
-	case p.Bits() < widest || p.Bits() > narrowest:
-		return netip.Prefix{}, fmt.Errorf("%q has the wrong size; use a prefix from /%d to /%d", s, widest, narrowest)
-	case slices.ContainsFunc(reservedRanges, p.Overlaps):
-		return netip.Prefix{}, fmt.Errorf("%q is a reserved range; use a private one like 10.1.0.0/16", s)
-	}
-	return p, nil
-}
+// APIServerPort is where every master serves the Kubernetes API.
+const APIServerPort = 6443
 
 func parseDomain(s string) (string, error) {
 	if len(content.IsDNS1123Subdomain(s)) > 0 {

@@ -22,8 +22,8 @@ func checkParser[T any](t *testing.T, parse func(string) (T, error), cases []par
 	}
 }
 
-func TestParsePodRange(t *testing.T) {
-	checkParser(t, ParsePodRange, []parseCase{
+func TestParsePodRanges(t *testing.T) {
+	checkParser(t, ParsePodRanges, []parseCase{
 		{in: "10.0.0.0/8", want: "10.0.0.0/8"},
 		{in: "192.168.4.0/24", want: "192.168.4.0/24"},
 		{in: "", fault: "not an IPv4 range"},
@@ -46,8 +46,8 @@ func TestParsePodRange(t *testing.T) {
 	})
 }
 
-func TestParseServiceRange(t *testing.T) {
-	checkParser(t, ParseServiceRange, []parseCase{
+func TestParseServiceRanges(t *testing.T) {
+	checkParser(t, ParseServiceRanges, []parseCase{
 		{in: "10.96.0.0/12", want: "10.96.0.0/12"},
 		{in: "10.96.0.16/28", want: "10.96.0.16/28"},
 		{in: "10.96.0.0/11", fault: "from /12 to /28"},

@@ -76,7 +76,7 @@ func NewForJuju(model string, s spec.Spec, founder Enrolment) (Ledger, error) {
 
 func first(l Ledger, units []Enrolment) (Ledger, error) {
 	l.APIVersion, l.Version, l.Spec.Revision, l.NextUnit = APIVersion, Version{Epoch: 1, Revision: 1}, 1, map[string]int{}
-	if err := errors.Join(l.Spec.Validate(), l.Spec.CheckSealed()); err != nil {
+	if err := errors.Join(l.Spec.Validate(), l.Spec.CheckSealed(), l.Spec.CheckMaxPods(spec.Spec{})); err != nil {
 		return Ledger{}, err
 	}
 	for _, e := range units {
@@ -114,7 +114,10 @@ func revise(l Ledger, edit func(*Ledger) error) (Ledger, error) {
 		if err := n.Spec.Validate(); err != nil {
 			return l, err
 		}
-		if err := errors.Join(n.Spec.CheckChange(l.Spec), n.Spec.CheckSealed()); err != nil {
+		if err := errors.Join(n.Spec.CheckChange(l.Spec), n.Spec.CheckSealed(), checkAddedRanges(n, l.Spec)); err != nil {
+			return l, err
+		}
+		if err := giveMissingSubnets(&n); err != nil {
 			return l, err
 		}
 		return n, nil
@@ -224,7 +227,7 @@ func applyProposal(l Ledger, p Proposal) (Ledger, error) {
 			return err
 		}
 		trackBundle(n, l, p.FromBundle)
-		return checkHeld(n, l)
+		return errors.Join(checkHeld(n, l), n.Spec.CheckMaxPods(l.Spec))
 	})
 }
 

@@ -3,7 +3,6 @@ package ledger
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -32,7 +31,7 @@ func admit(l *Ledger, e Enrolment) error {
 		return fmt.Errorf("cannot admit %s: %w", e.Unit, err)
 	}
 	if g.Role.IsNode() {
-		if g.Subnet, err = freeSubnet(l); err != nil {
+		if err = giveSubnets(*l, &g); err != nil {
 			return fmt.Errorf("cannot admit %s: %w", e.Unit, err)
 		}
 	}
@@ -90,35 +89,6 @@ func CheckPlace(l Ledger, g Grant) error {
 		}
 	}
 	return nil
-}
-
-func freeSubnet(l *Ledger) (netip.Prefix, error) {
-	used := map[netip.Prefix]bool{}
-	for _, g := range l.Grants {
-		used[g.Subnet] = true
-	}
-	c := l.Spec.Cluster()
-	// The proposal may have set the option too, and the spec is checked last.
-	if !c.PodRanges.First().IsValid() {
-		return netip.Prefix{}, fmt.Errorf("%s is not valid", catalog.OptPodCIDR)
-	}
-	// The search starts after the subnets of removed nodes, so that a subnet
-	// rests for as long as it can before another node gets it.
-	start := len(l.Nodes())
-	for _, r := range l.Revoked {
-		if r.Node != "" {
-			start++
-		}
-	}
-	base := c.PodRanges.First().Addr().As4()
-	for i := range c.MaxNodes() {
-		n := (start + i) % c.MaxNodes()
-		addr := netip.AddrFrom4([4]byte{base[0], base[1] + byte(n>>8), base[2] + byte(n), 0})
-		if subnet := netip.PrefixFrom(addr, catalog.NodeSubnetBits); !used[subnet] {
-			return subnet, nil
-		}
-	}
-	return netip.Prefix{}, fmt.Errorf("%s %s has room for %d nodes, and is full", catalog.OptPodCIDR, c.PodRanges.First(), c.MaxNodes())
 }
 
 func depart(l *Ledger, d Departure) error {

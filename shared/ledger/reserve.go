@@ -47,7 +47,8 @@ func reserve(l *Ledger, r Reservation) error {
 		return fmt.Errorf("cannot add %d units to %d: a model holds at most %d", r.Units, len(l.Grants), spec.MaxUnits)
 	}
 	if c := l.Spec.Cluster(); app.Role.IsNode() && len(l.Nodes())+r.Units > c.MaxNodes() {
-		return fmt.Errorf("cannot add %d nodes to %d: %s %s has room for %d", r.Units, len(l.Nodes()), catalog.OptPodCIDR, c.PodRanges.First(), c.MaxNodes())
+		return fmt.Errorf("cannot add %d nodes to %d: %s %s has room for %d; %s",
+			r.Units, len(l.Nodes()), catalog.OptPodCIDR, c.ScarcestPodRanges(), c.MaxNodes(), AddRangeAdvice(*l, catalog.OptPodCIDR, c.ScarcestPodRanges()))
 	}
 	if app.Role == catalog.Ceph && (r.Units > 1 || hasUnits(*l, r.App)) {
 		return errOneCeph

@@ -125,10 +125,10 @@ func doubtAboutMasters(l Ledger, r Restoration) string {
 }
 
 // lastGoodMaster returns the masters' options that last passed a trial, and names those that differ now.
-// The extra manifests stay as they are, since going back would delete objects.
+// The extra manifests stay as they are, since going back would delete objects, and so do the ranges.
 func lastGoodMaster(l Ledger) (good spec.Application, changed []string) {
 	now := l.Spec.Applications[l.Spec.MasterApp()].Complete()
-	good = l.Rollout.Addons.Master.Complete()
+	good = l.Rollout.Addons.Master.WithRangesOf(now)
 	good.Options[catalog.OptExtraManifests] = now.Options[catalog.OptExtraManifests]
 	for _, o := range catalog.ForRole(now.Role).Options {
 		if good.Options[o.Name] != now.Options[o.Name] {
@@ -157,7 +157,7 @@ func dropLostSecrets(l *Ledger, r Restoration) (notes []string) {
 			notes = append(notes, fmt.Sprintf("the latest value of option %s of %s is lost; set it again", o.Name, name))
 		}
 		if len(notes) > before && existed && len(app.Complete().Check(name)) > 0 {
-			app = saved
+			app = saved.WithRangesOf(app)
 			notes = append(notes, fmt.Sprintf("the other options of %s need that value, so all of them are as they were saved", name))
 		}
 		l.Spec.Applications[name] = app

@@ -119,6 +119,7 @@ func offerOptions(l *Ledger, c Configuration, hold bool) error {
 		dropHeld(l, c.App)
 		return setOptions(l, c)
 	}
+	c.Application = withoutNewRanges(c.Application, current)
 	was := l.Spec.HoldsChanges()
 	if c.Role == catalog.Master {
 		current = current.Complete()
@@ -135,7 +136,7 @@ func offerOptions(l *Ledger, c Configuration, hold bool) error {
 		holdOptions(l, c.App, c.Application)
 		would := l.Spec.Complete()
 		would.Applications[c.App] = c.Complete()
-		return errors.Join(would.Validate(), would.CheckChange(l.Spec), would.CheckSealed())
+		return errors.Join(would.Validate(), would.CheckChange(l.Spec), would.CheckSealed(), would.CheckMaxPods(l.Spec))
 	default:
 		dropHeld(l, c.App)
 		l.Spec.Applications[c.App] = c.Application
@@ -144,6 +145,18 @@ func offerOptions(l *Ledger, c Configuration, hold bool) error {
 		return releaseHeld(l)
 	}
 	return nil
+}
+
+// withoutNewRanges keeps a cluster's ranges over a refresh of its charm. Juju gives an option that
+// is not set the new charm's default, and a range that was added could not be taken back.
+func withoutNewRanges(offered, current spec.Application) spec.Application {
+	for _, o := range catalog.ForRole(offered.Role).Options {
+		if o.Grows && o.Before != nil && offered.Options[o.Name] == o.Default && current.Complete().Options[o.Name] == *o.Before {
+			offered = offered.Complete()
+			offered.Options[o.Name] = *o.Before
+		}
+	}
+	return offered
 }
 
 // offerPayload sets the spec's payload, or holds it for the apply action if Juju's changes are held.
@@ -194,11 +207,20 @@ func retireSecrets(l *Ledger, old spec.Spec) {
 
 // RollBack makes the proposal that brings back the options and relations of a
 // revision; of the last that had others, if revision is 0. The payload, the
-// images, the units and the applications that came later all stay.
+// images, the ranges, the units and the applications that came later all stay.
 func RollBack(l Ledger, history []Revision, revision uint64) (p Proposal, to uint64, err error) {
 	for _, r := range slices.Backward(history) {
 		p, to = backTo(l, r.Spec), r.Spec.Revision
-		if next, err := Apply(l, p); to == revision || revision == 0 && (err != nil || next.Spec.Revision != l.Spec.Revision) {
+		if revision != 0 && to != revision {
+			continue
+		}
+		next, err := Apply(l, p)
+		changes := err != nil || next.Spec.Revision != l.Spec.Revision
+		added := l.Spec.Cluster().AddedSince(r.Spec.Cluster())
+		if ranges := slices.Concat(added.PodRanges, added.ServiceRanges); !changes && len(ranges) > 0 {
+			return p, to, fmt.Errorf("revision %d differs only in that it lacks %s, and a cluster cannot give up a range; name an earlier revision to take back other options", to, ranges)
+		}
+		if changes || to == revision {
 			return p, to, err
 		}
 	}
@@ -213,6 +235,7 @@ func backTo(l Ledger, old spec.Spec) Proposal {
 	for name, app := range old.Complete().Applications {
 		if now := l.Spec.Applications[name].Complete(); now.Role == app.Role {
 			if app.Role == catalog.Master {
+				app = app.WithRangesOf(now)
 				app.Options[catalog.OptHoldChanges] = now.Options[catalog.OptHoldChanges]
 			}
 			e.Applications[name] = app

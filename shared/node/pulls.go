@@ -150,7 +150,7 @@ func renderProxy(s spec.Spec, secrets spec.Secrets, self netip.Addr) ([]byte, er
 		}
 	}
 	if env != nil {
-		own := []string{"localhost", "127.0.0.0/8", self.String(), c.PodRanges.First().String(), c.ServiceRanges.First().String(), ".svc", "." + c.DNSDomain}
+		own := []string{"localhost", "127.0.0.0/8", self.String(), c.PodRanges.String(), c.ServiceRanges.String(), ".svc", "." + c.DNSDomain}
 		set(catalog.OptNoProxy, strings.Join(append(own, pulls.NoProxy...), ","))
 	}
 	return env, nil

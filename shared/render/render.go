@@ -95,7 +95,7 @@ func finish(objects []*unstructured.Unstructured, own []patch, filler filler, v 
 	// The patches that keep a machine from changing its host's kernel come last, so that no option undoes them.
 	last := slices.DeleteFunc(slices.Clone(own), func(p patch) bool { return p.When != addon.WhenSharedKernel })
 	own = slices.DeleteFunc(own, func(p patch) bool { return p.When == addon.WhenSharedKernel })
-	patches := slices.DeleteFunc(slices.Concat(own, fromOptions, last), func(p patch) bool {
+	patches := slices.DeleteFunc(slices.Concat(own, rangePatches(v), fromOptions, last), func(p patch) bool {
 		return p.When == addon.WhenSharedKernel && !v.SharedKernel || p.When == addon.WhenOneNode && !v.OneNode
 	})
 	for _, patch := range patches {

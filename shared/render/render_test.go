@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
+	"coven/shared/catalog"
 	"coven/shared/payload"
 	"coven/templates/addon"
 	"coven/templates/coredns"
@@ -19,7 +20,7 @@ import (
 var values = Values{
 	DNSAddress: netip.MustParseAddr("10.96.0.10"),
 	DNSDomain:  "cluster.local",
-	PodRange:   netip.MustParsePrefix("10.244.0.0/16"),
+	PodRanges:  catalog.Ranges{netip.MustParsePrefix("10.244.0.0/16")},
 	APIServer:  "https://127.0.0.1:6444",
 }
 
@@ -92,7 +93,7 @@ func TestRender(t *testing.T) {
 func TestOnlyAChangedConfigRollsKubeProxy(t *testing.T) {
 	base := digestOf(t, mustRender(t, values))
 	dns, shared, pods := values, values, values
-	dns.DNSDomain, shared.SharedKernel, pods.PodRange = "other.local", true, netip.MustParsePrefix("10.1.0.0/16")
+	dns.DNSDomain, shared.SharedKernel, pods.PodRanges = "other.local", true, catalog.Ranges{netip.MustParsePrefix("10.1.0.0/16")}
 	if digestOf(t, mustRender(t, dns)) != base {
 		t.Error("the DNS domain rolls kube-proxy")
 	}
@@ -134,7 +135,7 @@ func TestValuesStayText(t *testing.T) {
 func TestBadValues(t *testing.T) {
 	for want, change := range map[string]func(*Values){
 		"DNS address": func(v *Values) { v.DNSAddress = netip.Addr{} },
-		"pod range":   func(v *Values) { v.PodRange = netip.Prefix{} },
+		"pod range":   func(v *Values) { v.PodRanges = nil },
 		"DNS domain":  func(v *Values) { v.DNSDomain = "a {\n}" },
 		"https URL":   func(v *Values) { v.APIServer = "127.0.0.1:6444" },
 	} {

@@ -12,15 +12,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
+	"coven/shared/catalog"
 	"coven/shared/payload"
 	"coven/shared/spec"
 )
 
 // Values is what the add-ons need to know about a cluster.
 type Values struct {
-	DNSAddress netip.Addr
-	DNSDomain  string
-	PodRange   netip.Prefix
+	// DNSAddress6 is zero unless the cluster is dual stack.
+	DNSAddress, DNSAddress6 netip.Addr
+	DNSDomain               string
+	PodRanges               catalog.Ranges
+	// PodBridge is the link that pods are attached to, or "" if the pod network is not Coven's.
+	PodBridge string
 	// APIServer is the URL at which kube-proxy reaches the API on every node.
 	APIServer string
 	// SharedKernel says that machines are containers, whose kube-proxy must leave
@@ -37,7 +41,7 @@ func (v Values) validate() error {
 	if !v.DNSAddress.IsValid() {
 		return errors.New("the DNS address is not set")
 	}
-	if !v.PodRange.IsValid() {
+	if len(v.PodRanges) == 0 {
 		return errors.New("the pod range is not set")
 	}
 	// The domain goes into the Corefile, which has no quoting to rely on.
@@ -60,7 +64,7 @@ func newFiller(v Values) (filler, error) {
 	return filler{
 		payload.PlaceholderDNSAddress: v.DNSAddress.String(),
 		payload.PlaceholderDNSDomain:  v.DNSDomain,
-		payload.PlaceholderPodRange:   v.PodRange.Masked().String(),
+		payload.PlaceholderPodRange:   v.PodRanges.Primary().String(),
 		payload.PlaceholderAPIServer:  v.APIServer,
 	}, v.validate()
 }

@@ -15,6 +15,8 @@ import (
 type Cluster struct {
 	PodRanges     catalog.Ranges
 	ServiceRanges catalog.Ranges
+	// NodeMaskSize is the prefix length of a node's IPv4 subnet.
+	NodeMaskSize  int
 	DNSDomain     string
 	Backend       catalog.Backend
 	APIEndpoint   catalog.HostPort
@@ -25,7 +27,7 @@ type Cluster struct {
 // Cluster returns the cluster's network and names.
 func (s Spec) Cluster() Cluster {
 	v := s.Master().Settings()
-	return Cluster{v.PodRanges, v.ServiceRanges, v.DNSDomain, v.Backend, v.APIEndpoint, v.NetworkPolicy, v.ExtraSANs}
+	return Cluster{v.PodRanges, v.ServiceRanges, v.NodeMaskSize, v.DNSDomain, v.Backend, v.APIEndpoint, v.NetworkPolicy, v.ExtraSANs}
 }
 
 // DualStack reports whether pods and Services have IPv6 addresses too.
@@ -36,8 +38,13 @@ func (c Cluster) EnforcesPolicies() bool { return c.NetworkPolicy && c.Backend !
 
 // DNSAddress is the address of the cluster's DNS Service, which is where
 // kubeadm puts it too.
-func (c Cluster) DNSAddress() netip.Addr {
-	addr := c.ServiceRanges.First().Addr()
+func (c Cluster) DNSAddress() netip.Addr { return tenth(c.ServiceRanges.First()) }
+
+// DNSAddress6 is the DNS Service's IPv6 address, or the zero Addr if it has none.
+func (c Cluster) DNSAddress6() netip.Addr { return tenth(c.ServiceRanges.IPv6().First()) }
+
+func tenth(p netip.Prefix) netip.Addr {
+	addr := p.Addr()
 	for range 10 {
 		addr = addr.Next()
 	}

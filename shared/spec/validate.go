@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -124,9 +123,7 @@ func (a Application) Check(name string) []*FieldError {
 	}
 	slices.SortStableFunc(faults, func(a, b *FieldError) int { return strings.Compare(a.Option, b.Option) })
 	v := &p.settings
-	if v.PodRanges.First().Overlaps(v.ServiceRanges.First()) {
-		fault(catalog.OptServiceCIDR, "%s overlaps %s %s; choose ranges apart", v.ServiceRanges.First(), catalog.OptPodCIDR, v.PodRanges.First())
-	}
+	faults = append(faults, checkRangeOptions(name, v)...)
 	if len(v.CephMonitors) > 0 && a.secret(catalog.OptCephKey) == "" {
 		fault(catalog.OptCephMonitors, "Ceph needs a key too; set %s", catalog.OptCephKey)
 	}
@@ -144,37 +141,6 @@ func (s Spec) hasEndpoint(app, name string, side catalog.Side) bool {
 	return ok && e.Side == side
 }
 
-// MaxNodes is the number of node subnets in the pod range.
-func (c Cluster) MaxNodes() int { return 1 << (catalog.NodeSubnetBits - c.PodRanges.First().Bits()) }
-
-// Network is an address or a route that a machine has apart from Coven.
-type Network struct {
-	Prefix netip.Prefix `json:"prefix"`
-	// OnLink is set when the whole prefix is reached without a gateway.
-	OnLink bool `json:"onLink,omitempty"`
-	// What describes it, as in "route 10.1.0.0/20 on eth1".
-	What string `json:"what"`
-}
-
-// CheckRanges refuses a pod or service range that would cut a machine off from
-// one of its networks. A wider route through a gateway is no conflict: it is how
-// a machine reaches everything else.
-func (c Cluster) CheckRanges(networks []Network) error {
-	var errs []error
-	for _, r := range []struct {
-		option string
-		prefix netip.Prefix
-	}{{catalog.OptPodCIDR, c.PodRanges.First()}, {catalog.OptServiceCIDR, c.ServiceRanges.First()}} {
-		for _, n := range networks {
-			if r.prefix.Overlaps(n.Prefix) && (n.OnLink || n.Prefix.Bits() >= r.prefix.Bits()) {
-				errs = append(errs, fmt.Errorf("%s %s overlaps the machine's %s; set %s to a range that no machine uses", r.option, r.prefix, n.What, r.option))
-				break
-			}
-		}
-	}
-	return errors.Join(errs...)
-}
-
 // CheckChange refuses a valid spec that a cluster founded on old cannot follow.
 func (s Spec) CheckChange(old Spec) error {
 	var errs []error
@@ -187,10 +153,14 @@ func (s Spec) CheckChange(old Spec) error {
 		}
 		was, now := old.Applications[app], s.Applications[app]
 		for _, o := range catalog.ForRole(role).Options {
-			if o.Fixed != "" && now.value(&o) != was.value(&o) {
-				err := fmt.Errorf("it cannot change once %s, because %s; set it back to %q", since, o.Fixed, was.value(&o))
-				errs = append(errs, &FieldError{App: app, Option: o.Name, Err: err})
+			if o.Fixed == "" || now.value(&o) == was.value(&o) || o.Extends(now.value(&o), was.value(&o)) {
+				continue
 			}
+			err := fmt.Errorf("it cannot change once %s, because %s; set it back to %q", since, o.Fixed, was.value(&o))
+			if o.Grows {
+				err = fmt.Errorf("%w, and add any further range after that, with a comma", err)
+			}
+			errs = append(errs, &FieldError{App: app, Option: o.Name, Err: err})
 		}
 	}
 	return errors.Join(errs...)

@@ -20,6 +20,7 @@ const Template = "templates/coredns.yaml"
 // Addon is kubeadm's CoreDNS, with a disruption budget.
 var Addon = addon.Addon{
 	Name:     "coredns",
+	Reads:    []string{"service-cidr"},
 	Images:   []string{"coredns"},
 	Upstream: Template,
 	Objects:  objects,

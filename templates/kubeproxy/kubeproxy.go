@@ -22,7 +22,7 @@ const Template = "templates/kube-proxy.yaml"
 // share their parsers and restrictions with the other Kubernetes components.
 var Addon = addon.Addon{
 	Name:     "kube-proxy",
-	Reads:    []string{"proxy-mode", "proxy-nft", "proxy-extra-args", "proxy-extra-config", "feature-gates"},
+	Reads:    []string{"proxy-mode", "proxy-nft", "proxy-extra-args", "proxy-extra-config", "feature-gates", "pod-cidr"},
 	Images:   []string{"kube-proxy"},
 	Upstream: Template,
 	Patches:  patches,

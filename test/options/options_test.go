@@ -119,7 +119,7 @@ func lacks(t *testing.T, what, text string, parts ...string) {
 func refusesOwned(t *testing.T, m *h.Model) {
 	for option, reason := range map[string]string{
 		"etcd-extra-args=data-dir=/srv":                         "stays where the cluster was founded",
-		"api-extra-args=service-cluster-ip-range=10.9.0.0/24":   "fixed when it is founded",
+		"api-extra-args=service-cluster-ip-range=10.9.0.0/24":   "set by pod-cidr and service-cidr",
 		"api-extra-args=encryption-provider-config=/etc/mine":   "the key that the cluster was founded with",
 		"kubelet-extra-config={tlsCertFile: /etc/mine}":         "Coven makes and renews",
 		"kubelet-extra-config={maxpods: 3}":                     `unknown field "maxpods"`,

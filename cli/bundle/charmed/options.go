@@ -92,7 +92,12 @@ func (t *translator) mapOption(m member, at Place, v Value) (string, error) {
 	}
 	// An exported bundle spells out empty values, which must not clash with another application's.
 	if targets := t.targetsOfRow(m, row); len(targets) > 0 && (!row.shared || !isEmpty(value)) {
-		return carried(at, targets), t.set(at, targets, value)
+		becomes := carried(at, targets)
+		if reordered, changed := catalog.IPv4First(value); changed && targets[0].Grows {
+			value, becomes = reordered, targets[0].Name+"="+reordered+", with IPv4 first"
+			t.Report.lose(lossOfIPv6First)
+		}
+		return becomes, t.set(at, targets, value)
 	}
 	if row.derive != nil {
 		return t.derive(m, at, row, strings.TrimSpace(value))
@@ -151,7 +156,7 @@ func (t *translator) setting(target target) *Setting {
 // the option that the bundle has.
 func (t *translator) set(from Place, targets []target, value string) error {
 	for _, target := range targets {
-		if err := target.check(value); err != nil {
+		if err := target.Check(value); err != nil {
 			return err
 		}
 		switch earlier := t.setting(target); {
@@ -165,14 +170,6 @@ func (t *translator) set(from Place, targets []target, value string) error {
 		}
 	}
 	return nil
-}
-
-func (t target) check(value string) error {
-	err := t.Check(value)
-	if isRange := t.Name == catalog.OptPodCIDR || t.Name == catalog.OptServiceCIDR; err != nil && isRange && strings.Contains(value, "::") {
-		return errors.New("Coven's networks have no IPv6; give one IPv4 range") //nolint:staticcheck // It starts with a name.
-	}
-	return err
 }
 
 func (t *translator) derive(m member, at Place, row option, value string) (string, error) {

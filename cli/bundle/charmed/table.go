@@ -55,8 +55,9 @@ const (
 	noBGP       = "Coven's pod network speaks no BGP; remove the option, or replace the application with your own network (" + catalog.OptCNIBackend + ": none)"
 	fromPayload = "programs and images come from the payload"
 
-	lossOfIngress = "The NGINX ingress controller, on ports 80 and 443 of the workers: install a controller with kubectl."
-	lossOfGPU     = "NVIDIA's drivers and runtime, on machines that have a GPU."
+	lossOfIngress   = "The NGINX ingress controller, on ports 80 and 443 of the workers: install a controller with kubectl."
+	lossOfIPv6First = "IPv6 as the preferred family: a pod's first address is IPv4, and so is a Service's unless it sets ipFamilies."
+	lossOfGPU       = "NVIDIA's drivers and runtime, on machines that have a GPU."
 )
 
 // each gives several options the same row.
@@ -173,7 +174,7 @@ var calicoOptions = slices.Concat(felixOptions,
 		{name: "ipip", derive: fromTunnelMode},
 		{name: "veth-mtu", fate: lost, why: "A fixed MTU for pods: theirs follows that of the node's link."},
 		{name: "nat-outgoing", byDefault: yes, why: "Coven masquerades all traffic that leaves the cluster; remove the option"},
-		{name: "manage-pools", byDefault: yes, why: "Coven has one range for pods; remove the option, and set cidr"},
+		{name: "manage-pools", byDefault: yes, why: "Coven manages the pods' ranges itself; remove the option, and set cidr"},
 		{name: "node-to-node-mesh", byDefault: yes, why: noBGP},
 		{name: "global-as-number", byDefault: "64512", why: noBGP},
 	},

@@ -68,9 +68,12 @@ func (s *Set) render(l ledger.Ledger, state ledger.Addons) ([]render.Addon, erro
 	defer s.mu.Unlock()
 	c := state.Spec().Cluster()
 	r := rendered{payloads: map[string]string{}, values: render.Values{
-		DNSAddress: c.DNSAddress(), DNSDomain: c.DNSDomain, PodRange: c.PodRanges.First(), APIServer: "https://" + kubeadm.ProxyAddress(),
+		DNSAddress: c.DNSAddress(), DNSAddress6: c.DNSAddress6(), DNSDomain: c.DNSDomain, PodRanges: c.PodRanges, APIServer: "https://" + kubeadm.ProxyAddress(),
 		SharedKernel: host.InContainer(), OneNode: dnsNodes(l) < 2, LoadedImages: l.Spec.ImageNames(), Options: state.Spec().Addons(),
 	}}
+	if c.Backend != catalog.NoBackend {
+		r.values.PodBridge = catalog.PodBridge
+	}
 	for _, a := range templates.Addons {
 		r.payloads[a.Name] = state.PayloadOf(a.Name)
 	}

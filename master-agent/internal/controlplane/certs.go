@@ -39,6 +39,7 @@ const servingCert = "apiserver"
 // of it. The operator's extra names for the API are part of it only if withNames is set.
 func certsIdentity(p *phase.Pass, withNames bool) string {
 	c := p.Cluster
+	// The API's Service has an address of the first range only, so a further range makes no new keys.
 	identity := fmt.Sprintln(p.View.Model, p.Self.Node, p.Self.Address, c.ServiceRanges.First(), c.DNSDomain, p.Series())
 	if withNames {
 		identity += fmt.Sprintln(c.APIEndpoint.Host, c.ExtraSANs)

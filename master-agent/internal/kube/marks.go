@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"maps"
-	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -24,7 +23,8 @@ const UnrelatedTaint = "coven/unrelated"
 // Marks are what a Node must carry.
 type Marks struct {
 	spec.Pool
-	Subnet    netip.Prefix
+	// Subnets has the IPv4 one first.
+	Subnets   catalog.Ranges
 	Unrelated bool
 	// Secret signs the annotation that lists what was set. A kubelet may write its Node's
 	// annotations, and must not get an administrator's taint removed that way.
@@ -88,9 +88,10 @@ func (m Marks) on(old *corev1.Node) (*corev1.Node, bool) {
 			n.Spec.Taints = append(n.Spec.Taints, want)
 		}
 	}
-	// Kubernetes lets the subnet be set once. Networks of the operator's own read it.
+	// Kubernetes lets the subnets be set once, so a Node that is older than the cluster's IPv6
+	// range lists only its IPv4 one. Only networks of the operator's own read them.
 	if n.Spec.PodCIDR == "" {
-		n.Spec.PodCIDR, n.Spec.PodCIDRs = m.Subnet.String(), []string{m.Subnet.String()}
+		n.Spec.PodCIDR, n.Spec.PodCIDRs = m.Subnets.First().String(), strings.Split(m.Subnets.String(), ",")
 	}
 	return n, !reflect.DeepEqual(n, old)
 }

@@ -23,9 +23,9 @@ func TestMark(t *testing.T) {
 	registered.Spec.Taints = append(registered.Spec.Taints, corev1.Taint{Key: catalog.UnmarkedTaint, Effect: corev1.TaintEffectNoSchedule})
 	c := Nodes{typed: fake.NewClientset(registered)}
 	m := Marks{
-		Pool:   spec.Pool{Labels: map[string]string{"pool": "a"}, Taints: []catalog.Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}}},
-		Subnet: netip.MustParsePrefix("10.1.2.0/24"),
-		Secret: []byte("the model's"),
+		Pool:    spec.Pool{Labels: map[string]string{"pool": "a"}, Taints: []catalog.Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}}},
+		Subnets: catalog.Ranges{netip.MustParsePrefix("10.1.2.0/24"), netip.MustParsePrefix("fd00:0:0:2::/64")},
+		Secret:  []byte("the model's"),
 	}
 	mark := func(step string, wantChange bool) {
 		t.Helper()
@@ -43,11 +43,11 @@ func TestMark(t *testing.T) {
 	}
 
 	want.Labels["pool"], want.Spec.Taints[1].Value = "a", "yes"
-	want.Spec.PodCIDR, want.Spec.PodCIDRs = "10.1.2.0/24", []string{"10.1.2.0/24"}
+	want.Spec.PodCIDR, want.Spec.PodCIDRs = "10.1.2.0/24", []string{"10.1.2.0/24", "fd00:0:0:2::/64"}
 	mark("first", true)
 	mark("again", false)
 
-	m.Subnet = netip.MustParsePrefix("10.1.3.0/24")
+	m.Subnets = catalog.Ranges{netip.MustParsePrefix("10.1.3.0/24")}
 	mark("a subnet is set only once", false)
 
 	m.Unrelated, want.Spec.Taints = true, append(want.Spec.Taints, corev1.Taint{Key: UnrelatedTaint, Effect: corev1.TaintEffectNoSchedule})

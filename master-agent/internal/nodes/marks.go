@@ -14,7 +14,7 @@ import (
 )
 
 func marks(keys *secrets.Keys, l ledger.Ledger, g ledger.Grant) kube.Marks {
-	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnet: g.Subnet, Unrelated: !l.Spec.Controlled(g.Unit.App()), Secret: keys.Authority.ModelSeed}
+	return kube.Marks{Pool: l.Spec.Pool(g.Unit.App()), Subnets: g.Subnets(), Unrelated: !l.Spec.Controlled(g.Unit.App()), Secret: keys.Authority.ModelSeed}
 }
 
 // MarkOwn labels and taints this master's Node, with no need of a leader.

@@ -70,9 +70,9 @@ type ClusterConfiguration struct {
 	EncryptionAlgorithm  string `json:"encryptionAlgorithm"`
 	ImageRepository      string `json:"imageRepository"`
 	Networking           struct {
-		PodSubnet     netip.Prefix `json:"podSubnet"`
-		ServiceSubnet netip.Prefix `json:"serviceSubnet"`
-		DNSDomain     string       `json:"dnsDomain"`
+		PodSubnet     string `json:"podSubnet"`
+		ServiceSubnet string `json:"serviceSubnet"`
+		DNSDomain     string `json:"dnsDomain"`
 	} `json:"networking"`
 	DNS struct {
 		ImageTag string `json:"imageTag"`
@@ -130,8 +130,9 @@ func New(model string, c spec.Cluster, m payload.Manifest, node string, address 
 	cluster.CertificatesDir = PKIDir
 	cluster.EncryptionAlgorithm = "ECDSA-P256"
 	cluster.ImageRepository = payload.Repository
-	cluster.Networking.PodSubnet = c.PodRanges.First()
-	cluster.Networking.ServiceSubnet = c.ServiceRanges.First()
+	// The control plane needs no further pod range, and learns a further Service range from its ServiceCIDR.
+	cluster.Networking.PodSubnet = c.PodRanges.Primary().String()
+	cluster.Networking.ServiceSubnet = c.ServiceRanges.Primary().String()
 	cluster.Networking.DNSDomain = c.DNSDomain
 	cluster.DNS.ImageTag = m.CoreDNS
 	cluster.Etcd.Local.ImageTag = m.Etcd
