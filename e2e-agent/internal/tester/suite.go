@@ -58,6 +58,9 @@ func (r suiteRun) do(ctx context.Context) (results api.Results, err error) {
 		}
 		defer func() { err = errors.Join(err, stop()) }()
 	}
+	if r.Nodes, err = upstream.CountNodes(ctx, client); err != nil {
+		return nil, err
+	}
 	r.log(fmt.Sprintf("running e2e.test %s on Kubernetes %s, %d at once, with %s images", r.Suite.Kubernetes, server.GitVersion, r.Processes(), images))
 	report, err := r.Do(ctx)
 	results = counts(report.Passed, len(report.Failed), report.Skipped())

@@ -43,6 +43,8 @@ type Run struct {
 	Kubeconfig string
 	// DNSDomain is empty for upstream's default.
 	DNSDomain string
+	// Nodes is the result of CountNodes. With zero, the suite counts them itself.
+	Nodes int
 	// StandIns is the prefix of the images to use in place of the official ones, if any.
 	StandIns string
 	// Dir takes the log and the reports. Scratch is the tests' home, which may get secrets.
@@ -118,6 +120,9 @@ func (r Run) arguments() []string {
 		"--report-dir="+r.Dir, "--disable-log-dump")
 	if r.DNSDomain != "" {
 		args = append(args, "--dns-domain="+r.DNSDomain)
+	}
+	if r.Nodes > 0 {
+		args = append(args, "--num-nodes="+strconv.Itoa(r.Nodes))
 	}
 	return append(args, r.Args.Words(catalog.ParamExtra)...)
 }
