@@ -46,7 +46,8 @@ when a bundle that does not name it is deployed.
 
 A change that touches a machine rolls out node by node. --dry-run shows which files
 would change and which components would restart. A change that deletes objects or
-data, or drops authentication, auditing or credentials, names them and asks first.`,
+data, or drops authentication, auditing, credentials or the enforcement of
+NetworkPolicies, names them and asks first.`,
 		Example:           "  coven config worker\n  coven config worker labels='tier=web'\n  coven config worker --file options.yaml\n  coven config master ceph-monitors=10.0.0.5 ceph-key=@admin.key",
 		Args:              needs(1, -1),
 		ValidArgsFunction: env.completeApps,

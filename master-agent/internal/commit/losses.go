@@ -73,6 +73,9 @@ func changeTo(vault vault, now, next ledger.Ledger, given spec.Secrets) losses.C
 
 func (pl *Planner) listLosses(ctx context.Context, c losses.Change, d kube.Disruption) []string {
 	list := slices.Concat(c.OfOptions(), c.OfRelations())
+	if c.EndsEnforcement() {
+		list = append(list, losses.OfPolicies(pl.policyNames(ctx))...)
+	}
 	if len(d.Removed)+len(d.Drained)+len(d.Tainted) == 0 && !d.CephRemoved {
 		return list
 	}
@@ -87,6 +90,17 @@ func (pl *Planner) listLosses(ctx context.Context, c losses.Change, d kube.Disru
 		return append(list, fmt.Sprintf("evict pods, and what goes with them is not known: %v", api.Cause(err)))
 	}
 	return append(list, ofPods...)
+}
+
+func (pl *Planner) policyNames(ctx context.Context) ([]string, error) {
+	keys, err := pl.Secrets.Founded()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
+	defer cancel()
+	names, err := keys.Kube.PolicyNames(ctx)
+	return names, api.Cause(err)
 }
 
 // disruption works out which nodes lose pods: to a removal, a new taint or a rollout's drain.

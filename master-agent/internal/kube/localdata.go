@@ -47,6 +47,18 @@ func (c *Client) Losses(ctx context.Context, d Disruption) ([]string, error) {
 	return d.losses(pods, volumes.Items), nil
 }
 
+// PolicyNames lists all NetworkPolicies, as NAMESPACE/NAME.
+func (c *Client) PolicyNames(ctx context.Context) (names []string, err error) {
+	list, err := c.typed.NetworkingV1().NetworkPolicies(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the NetworkPolicies: %w", err)
+	}
+	for _, p := range list.Items {
+		names = append(names, p.Namespace+"/"+p.Name)
+	}
+	return names, nil
+}
+
 func (d Disruption) losses(pods []corev1.Pod, volumes []corev1.PersistentVolume) (losses []string) {
 	for _, pod := range pods {
 		losses = append(losses, d.lossesOf(pod)...)

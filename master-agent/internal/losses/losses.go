@@ -34,7 +34,27 @@ type Change struct {
 
 // OfOptions lists what the new options delete or switch off.
 func (c Change) OfOptions() []string {
-	return slices.Concat(c.objects(), c.droppedAddons(), c.authentication(), c.auditing(), c.credentials())
+	return slices.Concat(c.objects(), c.droppedAddons(), c.authentication(), c.auditing(), c.credentials(), c.enforcement())
+}
+
+// EndsEnforcement reports whether NetworkPolicies stop counting.
+func (c Change) EndsEnforcement() bool {
+	return c.Now.Spec.Cluster().EnforcesPolicies() && !c.Next.Spec.Cluster().EnforcesPolicies()
+}
+
+func (c Change) enforcement() []string {
+	if !c.EndsEnforcement() {
+		return nil
+	}
+	return []string{"switch off the enforcement of NetworkPolicies, which " + catalog.OptNetworkPolicy + " turns on"}
+}
+
+// OfPolicies lists the NetworkPolicies that stop counting when enforcement ends. It takes the outcome of listing them.
+func OfPolicies(names []string, unlisted error) (losses []string) {
+	if unlisted != nil {
+		return []string{fmt.Sprintf("stop enforcing NetworkPolicies that cannot be named: %v", unlisted)}
+	}
+	return dropped("stop enforcing NetworkPolicy %s", names, nil)
 }
 
 // OfRelations lists what ends with a relation, or with the options of an existing Ceph.

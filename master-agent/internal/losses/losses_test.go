@@ -41,6 +41,8 @@ func TestOptionsThatDeleteOrSwitchOffAreNamed(t *testing.T) {
 		"a policy of nothing":     {catalog.OptAuditPolicy, policy, strings.Replace(policy, "Metadata", "None", 1), "", "switch off auditing, which audit-policy turns on"},
 		"another policy":          {catalog.OptAuditPolicy, policy, strings.Replace(policy, "Metadata", "Request", 1), "", ""},
 		"no webhook":              {catalog.OptAuditWebhook, "hunter2", "", "", "stop sending audit events to the webhook of audit-webhook-config"},
+		"no enforcement":          {catalog.OptNetworkPolicy, "true", "false", "", "switch off the enforcement of NetworkPolicies, which network-policy turns on"},
+		"enforcement":             {catalog.OptNetworkPolicy, "false", "true", "", ""},
 		"no login":                {catalog.OptRegistries, login, `[{"url": "https://registry.example.com"}]`, "", "drop the credentials for registry registry.example.com"},
 		"another password":        {catalog.OptRegistries, login, strings.Replace(login, "hunter2", "other", 1), "", ""},
 		"no proxy login":          {catalog.OptHTTPSProxy, "http://me:hunter2@proxy:3128", "http://proxy:3128", "", "drop the credentials for the proxy of https_proxy"},
