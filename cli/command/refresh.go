@@ -24,6 +24,8 @@ Units go one at a time, masters first; those that have the program already are
 passed over. An agent that does not come back gets its old program again, and
 the command stops. Run it again for units that were out of reach.
 
+If nodes will begin to enforce NetworkPolicies, it first names the policies.
+
 With Ceph, a volume driver that differs is replaced too. That restarts the
 driver's services, and leaves volumes mounted.
 

@@ -59,6 +59,7 @@ func Run(ctx context.Context, m *model.Model, units []ledger.Unit, options Optio
 		if err := r.findPrograms(grants); err != nil {
 			return err
 		}
+		namePolicies(ctx, m, o, grants, progress)
 		var missed []string
 		for _, g := range grants {
 			err := r.unit(ctx, o, g)

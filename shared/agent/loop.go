@@ -75,7 +75,7 @@ func (u *Unit) NewPass() *phase.Pass {
 	p := &phase.Pass{View: v, Self: self, Record: v.Records[u.Name], Redact: u.Redactor.Text}
 	p.Follow(v.Spec, ledger.SetupOf(v.Spec))
 	p.Record.Unit, p.Record.Key, p.Record.Granted = u.Name, self.Key, self.Since
-	p.Record.Applied.Agent = version.Version
+	p.Record.Applied.Agent, p.Record.Applied.KnowsPolicies = version.Version, true
 	p.Record.Conditions, p.Record.Warnings = nil, nil
 	for _, warning := range u.strays.warnings(v.Ledger) {
 		p.Report(health.Warning(codeStrayUnit, "%s", warning))

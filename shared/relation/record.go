@@ -69,6 +69,9 @@ type Applied struct {
 	Revision   uint64 `json:"revision"`
 	Agent      string `json:"agent-version"`
 	Kubernetes string `json:"kubernetes-version,omitempty"`
+	// KnowsPolicies is set by every agent of a Coven that can enforce NetworkPolicies. A refresh names the
+	// policies while a node lacks it.
+	KnowsPolicies bool `json:"knows-policies,omitempty"`
 }
 
 // Membership is a master's place in etcd.

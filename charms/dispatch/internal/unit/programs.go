@@ -12,6 +12,7 @@ import (
 
 	"coven/charms/dispatch/internal/hook"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/install"
 	"coven/shared/storage"
@@ -91,6 +92,22 @@ func (g programs) update(ctx context.Context, p *phase.Pass) error {
 
 func (g programs) source(name string) string { return filepath.Join(g.juju.CharmDir, name) }
 
+// namePolicies has a master log the NetworkPolicies that will begin to count. Other units cannot list them.
+func (g programs) namePolicies(ctx context.Context) {
+	if !g.machine.isMaster() {
+		return
+	}
+	// If the agent is silent, any node may be one that does not enforce yet.
+	if s, err := g.agent.snapshot(ctx); err == nil && !install.BeginsEnforcement(s.view, s.view.Grants) {
+		return
+	}
+	turnOff := fmt.Sprintf("To turn enforcement off, run: juju config %s %s=false; juju run %[1]s/leader %[3]s",
+		g.juju.Unit.App(), catalog.OptNetworkPolicy, catalog.ActApply)
+	for _, line := range install.PolicyNotice(ctx, []install.Machine{g.machine.installer()}, turnOff) {
+		g.juju.Log(ctx, line)
+	}
+}
+
 // copy installs one of the charm's programs, with a trial if it replaces one that runs.
 func (g programs) copy(ctx context.Context, name string) error {
 	program, err := install.Open(g.source(name))
@@ -107,6 +124,7 @@ func (g programs) copy(ctx context.Context, name string) error {
 	}
 	switch enlisted := g.machine.installed() && host.Exists(host.UnitPath(g.machine.role.Service())); {
 	case enlisted && name == g.machine.role.Agent():
+		g.namePolicies(ctx)
 		_, err = refresh.Agent(ctx, program)
 	case enlisted && host.Exists(host.Bin(name)):
 		_, err = refresh.Driver(ctx, program)
