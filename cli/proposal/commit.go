@@ -37,6 +37,11 @@ func Commit(ctx context.Context, m *model.Model, p ledger.Proposal, progress pro
 			return err
 		}
 	}
+	if cluster := next.Spec.Cluster(); cluster.DualStack() && !o.View.Spec.Cluster().DualStack() {
+		if err := m.Locked(ctx, progress, func() error { return m.Machines.Provider.SupplyIPv6(ctx, cluster) }); err != nil {
+			return err
+		}
+	}
 	if p, err = loadParts(ctx, m, p, next.Spec, progress); err != nil {
 		return err
 	}

@@ -133,6 +133,8 @@ type Provider interface {
 	Provision(ctx context.Context, b Batch) (map[ledger.Unit]Provisioned, error)
 	// SupplyCeph puts Ceph's packages in reach of the machines.
 	SupplyCeph(ctx context.Context, progress progress.Reporter) error
+	// SupplyIPv6 gives the machines IPv6 addresses if their network is the provider's own, for a cluster that gains that family.
+	SupplyIPv6(ctx context.Context, cluster spec.Cluster) error
 
 	// Machines lists the model's machines, stopped ones included.
 	Machines(ctx context.Context) ([]Machine, error)

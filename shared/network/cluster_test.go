@@ -77,7 +77,7 @@ func TestTraffic(t *testing.T) {
 		second.expect(pods[0].address, serverPort, second.address)
 
 		// These rules stand in for kube-proxy: a Service whose endpoint is another node.
-		service := n.config.ServiceRange.Addr().Next()
+		service := n.config.ServiceRanges[0].Addr().Next()
 		n.run("ip route del default")
 		early := make(chan error, 1)
 		go func() {
@@ -161,7 +161,7 @@ func TestPeersComeAndGo(t *testing.T) {
 		other.run("ip address del %s/24 dev eth1", other.config.Address)
 		other.config.Address = addr("10.77.0.22")
 		other.run("ip address add %s/24 dev eth1", other.config.Address)
-		n.config.Peers = []Peer{{other.config.Subnet, other.config.Address}}
+		n.config.Peers = []Peer{newPeer(other.config.Subnet, other.config.Address)}
 		n.converge()
 		other.converge()
 		l.expectTraffic(pods)
@@ -282,9 +282,9 @@ func TestRemovalLetsTheMachineJoinAnotherCluster(t *testing.T) {
 		}
 
 		l.nodes[1].apply(l.nodes[1].planRemoval)
-		peers := []Peer{{prefix("10.2.1.0/24"), n.config.Address}, {prefix("10.2.2.0/24"), l.nodes[1].config.Address}}
+		peers := []Peer{newPeer(prefix("10.2.1.0/24"), n.config.Address), newPeer(prefix("10.2.2.0/24"), l.nodes[1].config.Address)}
 		for i, n := range l.nodes {
-			n.config.PodRange, n.config.Subnet, n.config.Peers = prefix("10.2.0.0/16"), peers[i].Subnet, peers
+			n.config.PodRanges, n.config.Subnet, n.config.Peers = ranges("10.2.0.0/16"), peers[i].Subnet, peers
 		}
 		l.expectTraffic(l.start())
 	})

@@ -34,6 +34,7 @@ type plugin struct {
 	HairpinMode      bool         `json:"hairpinMode,omitempty"`
 	IPAM             ipam         `json:"ipam,omitzero"`
 	Backend          string       `json:"backend,omitempty"`
+	ConditionsV6     []string     `json:"conditionsV6,omitempty"`
 	Capabilities     capabilities `json:"capabilities,omitzero"`
 }
 
@@ -60,6 +61,13 @@ func (p paths) conflist(c Config) ([]byte, error) {
 	if err := c.checkPods(); err != nil {
 		return nil, fmt.Errorf("cannot make the CNI configuration: %w", err)
 	}
+	ranges := [][]addressRange{{{c.Subnet}}}
+	var notLoopback []string
+	if c.dualStack() {
+		ranges = append(ranges, []addressRange{{c.Subnet6}})
+		// The kernel sends no packet from ::1 to a pod. A call to "localhost" must be refused there at once, so that it tries 127.0.0.1.
+		notLoopback = []string{"ip6", "daddr", "!=", "::1"}
+	}
 	data, err := json.MarshalIndent(conflist{
 		CNIVersion: cniVersion,
 		Name:       networkName,
@@ -72,9 +80,9 @@ func (p paths) conflist(c Config) ([]byte, error) {
 				ForceAddress:     true,
 				// A pod reaches itself through a Service only if the bridge may send a frame back out of the port that it came in by.
 				HairpinMode: true,
-				IPAM:        ipam{Type: "host-local", Ranges: [][]addressRange{{{c.Subnet}}}, DataDir: p.ipamDir()},
+				IPAM:        ipam{Type: "host-local", Ranges: ranges, DataDir: p.ipamDir()},
 			},
-			{Type: portmapPlugin, Backend: "nftables", Capabilities: capabilities{PortMappings: true}},
+			{Type: portmapPlugin, Backend: "nftables", ConditionsV6: notLoopback, Capabilities: capabilities{PortMappings: true}},
 			{Type: "bandwidth", Capabilities: capabilities{Bandwidth: true}},
 		},
 	}, "", "  ")

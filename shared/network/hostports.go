@@ -7,6 +7,7 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/invoke"
+	current "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/google/nftables/userdata"
 )
 
@@ -45,19 +46,31 @@ func (p paths) planHostPorts(ctx context.Context, live func(context.Context) ([]
 	if err != nil {
 		return nil, err
 	}
-	rules, err := listRules(portmapTable, portmapChain)
+	attachments = slices.DeleteFunc(attachments, func(a *libcni.NetworkAttachment) bool {
+		ports, _ := a.CapabilityArgs[portMappings].([]any)
+		return len(ports) == 0 || !isNamespace(a.NetNS)
+	})
+	if len(attachments) == 0 {
+		return nil, nil
+	}
+	served, err := servedSandboxes()
 	if err != nil {
 		return nil, err
 	}
-	served := map[string]bool{}
-	for _, r := range rules {
-		sandbox, _ := userdata.GetString(r.UserData, userdata.TypeComment)
-		served[sandbox] = true
+	var lost []lostPorts
+	for _, a := range attachments {
+		result, err := p.cachedResult(a)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the addresses of sandbox %.12s: %w", a.ContainerID, err)
+		}
+		// portmap adds rules for each address that it is given, even if they are there.
+		result.IPs = slices.DeleteFunc(result.IPs, func(ip *current.IPConfig) bool {
+			return served[sandboxFamily{a.ContainerID, familyOf(toAddr(ip.Address.IP))}]
+		})
+		if len(result.IPs) > 0 {
+			lost = append(lost, lostPorts{a, result})
+		}
 	}
-	lost := slices.DeleteFunc(attachments, func(a *libcni.NetworkAttachment) bool {
-		ports, _ := a.CapabilityArgs[portMappings].([]any)
-		return len(ports) == 0 || served[a.ContainerID] || !isNamespace(a.NetNS)
-	})
 	if len(lost) == 0 {
 		return nil, nil
 	}
@@ -66,20 +79,61 @@ func (p paths) planHostPorts(ctx context.Context, live func(context.Context) ([]
 		return nil, fmt.Errorf("cannot list the running pod sandboxes: %w", err)
 	}
 	var changes []Change
-	for _, a := range lost {
-		if slices.Contains(running, a.ContainerID) {
-			changes = append(changes, change(fmt.Sprintf("restore the host ports of sandbox %.12s", a.ContainerID), func(ctx context.Context) error {
-				return p.restoreHostPorts(ctx, a, live)
+	for _, l := range lost {
+		if id := l.attachment.ContainerID; slices.Contains(running, id) {
+			changes = append(changes, change(fmt.Sprintf("restore the host ports of sandbox %.12s", id), func(ctx context.Context) error {
+				return p.restoreHostPorts(ctx, l, live)
 			}))
 		}
 	}
 	return changes, nil
 }
 
-func (p paths) restoreHostPorts(ctx context.Context, a *libcni.NetworkAttachment, live func(context.Context) ([]string, error)) error {
+// lostPorts is a sandbox, with those of its addresses that have no rules.
+type lostPorts struct {
+	attachment *libcni.NetworkAttachment
+	result     *current.Result
+}
+
+type sandboxFamily struct {
+	sandbox string
+	family  family
+}
+
+// servedSandboxes tells in which families each sandbox has portmap's rules.
+func servedSandboxes() (map[sandboxFamily]bool, error) {
+	served := map[sandboxFamily]bool{}
+	for _, f := range kernelFamilies() {
+		rules, err := listRules(f, portmapTable, portmapChain)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range rules {
+			sandbox, _ := userdata.GetString(r.UserData, userdata.TypeComment)
+			served[sandboxFamily{sandbox, f}] = true
+		}
+	}
+	return served, nil
+}
+
+// cachedResult is what the plugins told the runtime when the sandbox started. It is empty if the sandbox has just stopped.
+func (p paths) cachedResult(a *libcni.NetworkAttachment) (*current.Result, error) {
+	list, err := parseConflist(a.Config)
+	if err != nil {
+		return nil, err
+	}
+	result, err := p.cni().GetNetworkListCachedResult(list, &libcni.RuntimeConf{ContainerID: a.ContainerID, IfName: a.IfName})
+	if err != nil || result == nil {
+		return new(current.Result), err
+	}
+	return current.GetResult(result)
+}
+
+func (p paths) restoreHostPorts(ctx context.Context, lost lostPorts, live func(context.Context) ([]string, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	config, err := p.portmapConfig(a)
+	a := lost.attachment
+	config, err := portmapConfig(a, lost.result)
 	if err != nil {
 		return err
 	}
@@ -102,8 +156,8 @@ func (p paths) restoreHostPorts(ctx context.Context, a *libcni.NetworkAttachment
 	return call("DEL")
 }
 
-// portmapConfig is what the runtime gave portmap when the sandbox started.
-func (p paths) portmapConfig(a *libcni.NetworkAttachment) ([]byte, error) {
+// portmapConfig is what the runtime gave portmap when the sandbox started, but for the addresses in result.
+func portmapConfig(a *libcni.NetworkAttachment, result *current.Result) ([]byte, error) {
 	list, err := parseConflist(a.Config)
 	if err != nil {
 		return nil, err
@@ -112,12 +166,12 @@ func (p paths) portmapConfig(a *libcni.NetworkAttachment) ([]byte, error) {
 	if i < 0 {
 		return nil, fmt.Errorf("its network has no plugin %s", portmapPlugin)
 	}
-	result, err := p.cni().GetNetworkListCachedResult(list, &libcni.RuntimeConf{ContainerID: a.ContainerID, IfName: a.IfName})
+	previous, err := result.GetAsVersion(list.CNIVersion)
 	if err != nil {
 		return nil, err
 	}
 	config, err := libcni.InjectConf(list.Plugins[i], map[string]any{
-		"name": list.Name, "cniVersion": list.CNIVersion, "prevResult": result,
+		"name": list.Name, "cniVersion": list.CNIVersion, "prevResult": previous,
 		"runtimeConfig": map[string]any{portMappings: a.CapabilityArgs[portMappings]},
 	})
 	if err != nil {

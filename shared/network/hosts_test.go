@@ -122,7 +122,7 @@ func TestAFirewallThatKeepsPodsOutIsFound(t *testing.T) {
 		n.run("%s", c.rule)
 		before := n.snapshot()
 		n.do(func() error {
-			got, err := BlockedForPods(t.Context(), n.config.PodRange, n.config.Address, []uint16{6443, 10250})
+			got, err := BlockedForPods(t.Context(), n.config.PodRanges[0], n.config.Address, []uint16{6443, 10250})
 			if got != c.want {
 				t.Errorf("after %q port %d is blocked, want %d", c.rule, got, c.want)
 			}
@@ -174,7 +174,7 @@ func TestServiceRulesOfEitherModeAreSeen(t *testing.T) {
 	} {
 		n.run("%s", c.command)
 		n.do(func() error {
-			got, err := HasServiceRules()
+			got, err := HasServiceRules(false)
 			if got != c.want {
 				t.Errorf("after %q: got %t", c.command, got)
 			}

@@ -104,7 +104,7 @@ const (
 // serve answers each connection with the caller's address and a large body.
 func (n *namespace) serve() {
 	var listener net.Listener
-	n.do(func() (err error) { listener, err = net.Listen("tcp4", fmt.Sprintf(":%d", serverPort)); return err })
+	n.do(func() (err error) { listener, err = net.Listen("tcp", fmt.Sprintf(":%d", serverPort)); return err })
 	var group sync.WaitGroup
 	group.Go(func() {
 		for {
@@ -129,7 +129,7 @@ func (n *namespace) expect(to netip.Addr, port uint16, source netip.Addr) {
 	n.t.Helper()
 	var reply []byte
 	err := n.try(func() error {
-		c, err := net.DialTimeout("tcp4", netip.AddrPortFrom(to, port).String(), 5*time.Second)
+		c, err := net.DialTimeout("tcp", netip.AddrPortFrom(to, port).String(), 5*time.Second)
 		if err != nil {
 			return err
 		}
@@ -186,7 +186,7 @@ func newLab(t *testing.T, backend catalog.Backend, size int) *lab {
 		n.do(sysctl{ipForward.name, "0"}.setHere(t))
 		n.do(sysctl{bridgeFilter.name, "0"}.setHere(t))
 		n.serve()
-		l.nodes, peers = append(l.nodes, n), append(peers, Peer{n.config.Subnet, n.config.Address})
+		l.nodes, peers = append(l.nodes, n), append(peers, newPeer(n.config.Subnet, n.config.Address))
 	}
 	for _, n := range l.nodes {
 		n.config.Peers = peers
@@ -237,8 +237,9 @@ func (n *labNode) currentConflist() []byte {
 
 type labPod struct {
 	*namespace
-	id      string
-	address netip.Addr
+	id string
+	// address6 is set if the node was dual stack when the pod started.
+	address, address6 netip.Addr
 }
 
 // startPod does what the container runtime does. The capabilities are libcni's own type.
@@ -256,6 +257,9 @@ func (n *labNode) startPod(capabilities map[string]any) labPod {
 		result, err := current.GetResult(added)
 		if err == nil {
 			p.address = toAddr(result.IPs[0].Address.IP)
+			if len(result.IPs) > 1 {
+				p.address6 = toAddr(result.IPs[1].Address.IP)
+			}
 		}
 		return err
 	})
@@ -288,5 +292,5 @@ func (n *labNode) snapshot() string {
 	for line := range strings.Lines(n.run("ip -brief link")) {
 		links = append(links, strings.Fields(line)[0])
 	}
-	return fmt.Sprint(links, n.run("ip -4 route show table all"), n.run("ip -4 rule"), n.run("nft list ruleset"))
+	return fmt.Sprint(links, n.run("ip -4 route show table all"), n.run("ip -4 rule"), n.run("ip -6 route show table all proto %d", protocol), n.run("ip -6 rule"), n.run("nft list ruleset"))
 }

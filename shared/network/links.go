@@ -39,9 +39,9 @@ func (all links) vethsOf(bridge netlink.Link) []link {
 	return veths
 }
 
-// listAddresses lists the IPv4 addresses of a link, or of all links if it is nil.
-func listAddresses(l netlink.Link) ([]netlink.Addr, error) {
-	return dump("addresses", func() ([]netlink.Addr, error) { return netlink.AddrList(l, netlink.FAMILY_V4) })
+// listAddresses lists the addresses of a link, or of all links if it is nil.
+func listAddresses(l netlink.Link, f family) ([]netlink.Addr, error) {
+	return dump("addresses", func() ([]netlink.Addr, error) { return netlink.AddrList(l, f.netlink) })
 }
 
 // dump retries a netlink listing that a concurrent change has interrupted, as when a pod starts.

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"coven/shared/catalog"
 )
@@ -49,22 +50,29 @@ type Peer struct {
 	Subnet netip.Prefix
 	// Address is the node's tunnel address, on the cluster network.
 	Address netip.Addr
+	// Subnet6 and Address6 are their IPv6 counterparts. The node may lack either.
+	Subnet6  netip.Prefix
+	Address6 netip.Addr
 }
 
 // Config is the network that one node should have.
 type Config struct {
-	Backend                        catalog.Backend
-	PodRange, ServiceRange, Subnet netip.Prefix
-	// Address is this node's address on the cluster network.
-	Address netip.Addr
+	Backend                  catalog.Backend
+	PodRanges, ServiceRanges catalog.Ranges
+	// Subnet and Subnet6 hold this node's pods. Without Subnet6 the network is IPv4 only, whatever the ranges are.
+	Subnet, Subnet6 netip.Prefix
+	// Address is this node's address on the cluster network. Address6 is its IPv6 address on the same link, if it has one.
+	Address, Address6 netip.Addr
 	// MTU is the MTU of pods.
 	MTU int
 	// Peers may include this node, which is ignored.
 	Peers []Peer
-	// Keep lists granted subnets whose node has not been heard from. Their routes
+	// Keep lists granted subnets, of both families, whose node has not been heard from. Their routes
 	// stay as they are.
 	Keep []netip.Prefix
 }
+
+func (c Config) dualStack() bool { return c.Subnet6.IsValid() }
 
 // Change is one step towards the wanted network. The changes of a plan run in
 // order, and stop at the first error.
@@ -110,12 +118,16 @@ func (c Config) checkPods() error {
 	switch {
 	case c.Backend != catalog.VXLAN && c.Backend != catalog.HostGateway:
 		return fmt.Errorf("backend %q has no pod network", c.Backend)
-	case !isSubnet(c.Subnet):
+	case !isSubnet(c.Subnet, ipv4):
 		return fmt.Errorf("pod subnet %s is not an IPv4 network", c.Subnet)
 	case c.MTU < minMTU:
 		return fmt.Errorf("pod MTU %d is below %d; raise the MTU of the cluster network", c.MTU, minMTU)
+	case !c.dualStack():
+		return nil
+	case !isSubnet(c.Subnet6, ipv6):
+		return fmt.Errorf("pod subnet %s is not an IPv6 network", c.Subnet6)
 	}
-	return nil
+	return checkIPv6MTU(c.MTU)
 }
 
 func (c Config) check() error {
@@ -123,18 +135,23 @@ func (c Config) check() error {
 		return err
 	}
 	switch {
-	case !isSubnet(c.PodRange) || !isSubnet(c.ServiceRange):
-		return errors.New("the pod and service ranges must be IPv4 networks")
-	case !covers(c.PodRange, c.Subnet):
-		return fmt.Errorf("pod subnet %s is outside the pod range %s", c.Subnet, c.PodRange)
+	case !isSubnet(c.PodRanges.First(), ipv4) || !isSubnet(c.ServiceRanges.First(), ipv4):
+		return errors.New("the first pod and service ranges must be IPv4 networks")
+	case !covers(c.PodRanges, c.Subnet):
+		return fmt.Errorf("pod subnet %s is outside the pod range %s", c.Subnet, c.PodRanges)
+	case c.dualStack() && !covers(c.PodRanges, c.Subnet6):
+		return fmt.Errorf("pod subnet %s is outside the pod range %s", c.Subnet6, c.PodRanges)
 	case !c.Address.Is4():
 		return fmt.Errorf("node address %s is not an IPv4 address", c.Address)
 	}
 	return nil
 }
 
-func isSubnet(p netip.Prefix) bool { return p.IsValid() && p.Addr().Is4() && p == p.Masked() }
+func isSubnet(p netip.Prefix, f family) bool {
+	return p.IsValid() && familyOf(p.Addr()) == f && p == p.Masked()
+}
 
-func covers(outer, inner netip.Prefix) bool {
-	return outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr())
+// covers reports whether a subnet lies within one of the ranges.
+func covers(ranges catalog.Ranges, subnet netip.Prefix) bool {
+	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Bits() <= subnet.Bits() && r.Contains(subnet.Addr()) })
 }

@@ -24,7 +24,7 @@ func (p *Planner) Plan(ctx context.Context, c Config) ([]Change, error) {
 }
 
 func (p paths) plan(ctx context.Context, c Config, listed *tableCache) ([]Change, error) {
-	changes, err := planSysctls(c.Backend)
+	changes, err := planSysctls(c)
 	if err != nil || c.Backend == catalog.NoBackend {
 		return changes, err
 	}
@@ -38,6 +38,11 @@ func (p paths) plan(ctx context.Context, c Config, listed *tableCache) ([]Change
 	if have.uplink, err = findUplink(c.Address); err != nil {
 		return nil, err
 	}
+	if c.dualStack() {
+		if have.ipv6, err = observeIPv6(c.Address6); err != nil {
+			return nil, err
+		}
+	}
 	return append(changes, p.decide(c, have)...), nil
 }
 
@@ -45,120 +50,20 @@ func (p paths) plan(ctx context.Context, c Config, listed *tableCache) ([]Change
 func (p paths) decide(c Config, have state) []Change {
 	changes, have := decideTunnel(c, have)
 	changes = append(changes, p.decideMTU(c.MTU, have)...)
-	want, refusals := desiredState(c, have)
+	want := desiredState(c, have)
 	return slices.Concat(
-		// The table comes first, since it guards the tunnel.
-		decideTable(chains(c, have.uplink.name), want.nodes, have.table),
+		// The tables come first, since they guard the tunnel.
+		decideTable(ipv4, chains(c, have.uplink.name), ipv4.only(want.nodes), have.table),
+		decideTable(ipv6, chains6(c), ipv6.only(want.nodes), have.table6),
 		changes,
+		// A link has IPv6 only once its MTU is large enough.
+		decideIPv6Links(c, have),
 		decideEntries(want.entries, have.entries),
 		decideRoutes(want.routes, have.routes),
 		decideRules(want.rules, have.rules),
-		refusals,
+		want.refusals,
 	)
 }
-
-// desired is the routes, entries and rules that should connect this node to the others.
-type desired struct {
-	routes  []route
-	entries []entry
-	rules   []rule
-	// nodes are the addresses that pods reach without being masqueraded, and that may send into the tunnel.
-	nodes []netip.Addr
-}
-
-// desiredState returns what the node should have, and a failing change for each thing that it cannot have.
-func desiredState(c Config, have state) (want desired, refusals []Change) {
-	refuse := func(r route, cause error) {
-		refusals = append(refusals, syscallChange("add "+r.String(), func() error { return cause }))
-	}
-	add := func(r route) {
-		if i := slices.IndexFunc(have.foreign, r.displaces); i >= 0 {
-			refuse(r, fmt.Errorf("the machine has its own %s; delete that route", have.foreign[i]))
-			return
-		}
-		want.routes = append(want.routes, r)
-	}
-
-	// Without this route, a machine with no default route refuses to call a Service
-	// before kube-proxy's rules see the packet.
-	services := route{protocol: protocol, table: mainTable, to: c.ServiceRange, link: have.uplink.name, source: c.Address}
-	if c.Backend == catalog.VXLAN {
-		services.link = tunnelName
-		want.rules = []rule{podRule(c.Subnet)}
-	}
-	add(services)
-
-	subnets := map[netip.Prefix]bool{c.Subnet: true}
-	addresses := map[netip.Addr]bool{c.Address: true}
-	for _, peer := range slices.SortedFunc(slices.Values(c.Peers), comparePeers) {
-		if subnets[peer.Subnet] {
-			continue
-		}
-		subnets[peer.Subnet] = true
-		direct := route{protocol: protocol, table: mainTable, to: peer.Subnet, via: peer.Address, link: have.uplink.name, source: c.Address}
-		switch {
-		case !isSubnet(peer.Subnet) || !covers(c.PodRange, peer.Subnet):
-			refuse(direct, fmt.Errorf("the subnet is not part of the pod range %s", c.PodRange))
-			continue
-		case !peer.Address.Is4() || peer.Address == c.Address:
-			refuse(direct, fmt.Errorf("%s is not the IPv4 address of another node", peer.Address))
-			continue
-		case c.Backend == catalog.HostGateway && !have.onLink(peer.Address):
-			refuse(direct, fmt.Errorf("node %s is not on the link of %s, and %s needs all nodes on one link; move it there or use %s %s",
-				peer.Address, have.uplink.name, catalog.HostGateway, catalog.OptCNIBackend, catalog.VXLAN))
-			continue
-		}
-		// A machine that is replaced can leave its address to a node with another subnet.
-		first := !addresses[peer.Address]
-		addresses[peer.Address] = true
-		want.nodes = append(want.nodes, peer.Address)
-		if c.Backend == catalog.HostGateway {
-			add(direct)
-			continue
-		}
-		end := tunnelAddress(peer.Subnet)
-		want.entries = append(want.entries,
-			entry{kind: forwarding, mac: tunnelMAC(peer.Subnet), address: peer.Address, permanent: true},
-			entry{kind: neighbour, mac: tunnelMAC(peer.Subnet), address: end, permanent: true})
-		add(route{protocol: protocol, table: mainTable, to: peer.Subnet, via: end, link: tunnelName})
-		if first {
-			add(route{protocol: protocol, table: nodeTable, to: single(peer.Address), via: end, link: tunnelName})
-		}
-	}
-	for _, subnet := range c.Keep {
-		if !subnets[subnet] && isSubnet(subnet) {
-			subnets[subnet] = true
-			want.keep(subnet, have)
-		}
-	}
-	slices.SortFunc(want.nodes, netip.Addr.Compare)
-	want.nodes = slices.Compact(want.nodes)
-	return want, refusals
-}
-
-// keep adds the existing routes and entries for a subnet to what is desired, so that they stay.
-func (d *desired) keep(subnet netip.Prefix, have state) {
-	for _, r := range have.routes {
-		if r.to != subnet && r.via != tunnelAddress(subnet) || slices.ContainsFunc(d.routes, r.displaces) {
-			continue
-		}
-		d.routes = append(d.routes, r)
-		if r.link != tunnelName && r.via.IsValid() {
-			d.nodes = append(d.nodes, r.via)
-		}
-	}
-	for _, e := range have.entries {
-		if e.mac != tunnelMAC(subnet) {
-			continue
-		}
-		d.entries = append(d.entries, e)
-		if e.kind == forwarding {
-			d.nodes = append(d.nodes, e.address)
-		}
-	}
-}
-
-func comparePeers(a, b Peer) int { return a.Subnet.Compare(b.Subnet) }
 
 // without returns the members of a that are not in b, in order.
 func without[T comparable](a, b []T) []T {
@@ -187,7 +92,9 @@ type state struct {
 	routes, foreign []route
 	entries         []entry
 	rules           []rule
-	table           *tableState
+	table, table6   *tableState
+	// ipv6 is observed only for a dual-stack network.
+	ipv6 ipv6State
 }
 
 func observe(ctx context.Context, listed *tableCache) (state, error) {
@@ -219,7 +126,8 @@ func observe(ctx context.Context, listed *tableCache) (state, error) {
 	if s.rules, err = observeRules(); err != nil {
 		return s, err
 	}
-	s.table, err = listed.observe(ctx)
+	err = listed.refresh(ctx)
+	s.table, s.table6 = listed.table, listed.table6
 	return s, err
 }
 

@@ -26,6 +26,7 @@ var probeHostMAC, probePodMAC = mac{0x02, 0xc1, 0, 0, 0, 1}, mac{0x02, 0xc1, 0, 
 
 // BlockedForPods returns the first of a node's TCP ports that its firewall blocks for pods, or 0. Firewall rules
 // vary too much to analyse, so this connects from a temporary network namespace with a pod's address.
+// pods and node are of one family.
 func BlockedForPods(ctx context.Context, pods netip.Prefix, node netip.Addr, ports []uint16) (blocked uint16, err error) {
 	var listen []reach.Port
 	for _, port := range ports {
@@ -34,12 +35,10 @@ func BlockedForPods(ctx context.Context, pods netip.Prefix, node netip.Addr, por
 	// A port that cannot be opened is in use, and then its owner accepts the connection.
 	stop, _ := reach.Listen(ctx, listen)
 	defer stop()
-	// The last address of a node's subnet is never a pod's.
-	source := pods.Addr().As4()
-	source[3] = 255
-	err = asPod(netip.AddrFrom4(source), node, func() {
+	// The range's last address is that of a subnet too, whatever their size, and so no pod's.
+	err = asPod(lastAddress(pods), node, func() {
 		for _, port := range listen {
-			conn, err := (&net.Dialer{Timeout: probeTimeout}).DialContext(ctx, "tcp4", port.Address.String())
+			conn, err := (&net.Dialer{Timeout: probeTimeout}).DialContext(ctx, "tcp", port.Address.String())
 			if err != nil {
 				blocked = port.Address.Port()
 				return
@@ -76,7 +75,7 @@ func asPod(pod, node netip.Addr, f func()) error {
 			return err
 		}
 		err = errors.Join(
-			netlink.AddrAdd(inner, &netlink.Addr{IPNet: toIPNet(single(pod))}),
+			netlink.AddrAdd(inner, &netlink.Addr{IPNet: toIPNet(single(pod)), Flags: unix.IFA_F_NODAD}),
 			machine.LinkSetUp(outer), netlink.LinkSetUp(inner),
 			addHostRoute(machine, outer, pod, probePodMAC), addHostRoute(new(netlink.Handle), inner, node, probeHostMAC))
 		if err == nil {
@@ -86,7 +85,7 @@ func asPod(pod, node netip.Addr, f func()) error {
 	})
 }
 
-// addHostRoute routes one address over a link, with no need for ARP.
+// addHostRoute routes one address over a link, with no need to ask for the neighbour.
 func addHostRoute(h *netlink.Handle, l netlink.Link, to netip.Addr, at mac) error {
 	index := l.Attrs().Index
 	return errors.Join(

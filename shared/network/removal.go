@@ -35,9 +35,13 @@ func (p paths) planRemoval(ctx context.Context) ([]Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	ports, err := planPortRemoval(ctx, sandboxes)
-	if err != nil {
-		return nil, err
+	var ports []Change
+	for _, f := range kernelFamilies() {
+		changes, err := planPortRemoval(ctx, f, sandboxes)
+		if err != nil {
+			return nil, err
+		}
+		ports = append(ports, changes...)
 	}
 	// The plugins' files go last: they are how an interrupted removal finds the rest.
 	return slices.Concat(planFileRemoval(p.conf), decideRemoval(have), shapers, ports, planFileRemoval(append(cached, p.reservationDir())...)), nil
@@ -54,14 +58,11 @@ func decideRemoval(have state) []Change {
 	if have.tunnel != nil {
 		changes = append(changes, deleteLink(tunnelName))
 	}
-	if have.table != nil {
-		changes = append(changes, deleteTable(tableName))
-	}
-	return changes
+	return slices.Concat(changes, decideTable(ipv4, nil, nil, have.table), decideTable(ipv6, nil, nil, have.table6))
 }
 
-func deleteTable(name string) Change {
-	return change("delete nftables table "+name, func(ctx context.Context) error { return transact(ctx, name, dropTable) })
+func deleteTable(f family, name string) Change {
+	return change("delete nftables table "+f.table(name), func(ctx context.Context) error { return transact(ctx, f, name, dropTable) })
 }
 
 // cachePattern matches the name of a file in libcni's cache: network, sandbox, interface.
@@ -120,11 +121,11 @@ func planShaperRemoval(sandboxes []string) ([]Change, error) {
 }
 
 // planPortRemoval goes by the sandbox ID that portmap writes in each rule's comment.
-func planPortRemoval(ctx context.Context, sandboxes []string) ([]Change, error) {
-	if listing, err := listTable(ctx, portmapTable); listing == "" {
+func planPortRemoval(ctx context.Context, f family, sandboxes []string) ([]Change, error) {
+	if listing, err := listTable(ctx, f, portmapTable); listing == "" {
 		return nil, err
 	}
-	nft, err := knftables.New(knftables.IPv4Family, portmapTable)
+	nft, err := knftables.New(f.nft, portmapTable)
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the host ports: %w", err)
 	}
@@ -138,12 +139,12 @@ func planPortRemoval(ctx context.Context, sandboxes []string) ([]Change, error) 
 	ours := slices.DeleteFunc(slices.Clone(rules), func(r *knftables.Rule) bool { return !slices.Contains(sandboxes, *r.Comment) })
 	switch len(ours) {
 	case len(rules):
-		return []Change{deleteTable(portmapTable)}, nil
+		return []Change{deleteTable(f, portmapTable)}, nil
 	case 0:
 		return nil, nil
 	}
-	return []Change{change("remove the pods' host ports from nftables table "+portmapTable, func(ctx context.Context) error {
-		return transact(ctx, portmapTable, func(tx *knftables.Transaction) {
+	return []Change{change("remove the pods' host ports from nftables table "+f.table(portmapTable), func(ctx context.Context) error {
+		return transact(ctx, f, portmapTable, func(tx *knftables.Transaction) {
 			for _, r := range ours {
 				tx.Delete(&knftables.Rule{Chain: r.Chain, Handle: r.Handle})
 			}

@@ -23,9 +23,9 @@ type Resolver struct {
 	Reachable bool
 }
 
-// FindResolver picks name servers that pods can reach. Pods have only IPv4. A loopback address would be the pod
+// FindResolver picks name servers that pods can reach. A loopback address would be the pod
 // itself, and CoreDNS would forward to itself in a loop.
-func FindResolver() (Resolver, error) {
+func FindResolver(dualStack bool) (Resolver, error) {
 	var files []resolvConf
 	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
 		data, err := os.ReadFile(path)
@@ -34,58 +34,83 @@ func FindResolver() (Resolver, error) {
 		}
 		files = append(files, parseResolvConf(path, string(data)))
 	}
-	return chooseResolver(files), nil
+	return chooseResolver(files, dualStack), nil
 }
 
 type resolvConf struct {
-	path    string
-	servers []netip.Addr
-	// forPods is the text without the servers that pods cannot reach.
-	forPods string
+	path, text string
+	servers    []netip.Addr
 }
 
 func parseResolvConf(path, text string) resolvConf {
-	c := resolvConf{path: path}
+	c := resolvConf{path: path, text: text}
 	for line := range strings.Lines(text) {
-		setting, _, _ := strings.Cut(line, "#")
-		if fields := strings.Fields(setting); len(fields) > 1 && fields[0] == "nameserver" {
-			server, err := netip.ParseAddr(fields[1])
-			if err != nil {
-				continue
-			}
-			if c.servers = append(c.servers, server); !podsReach(server) {
-				continue
-			}
+		if server, _ := parseServer(line); server.IsValid() {
+			c.servers = append(c.servers, server)
 		}
-		c.forPods += line
 	}
 	return c
 }
 
+// parseServer reports whether a line names a server. The address is not valid if it cannot be read.
+func parseServer(line string) (server netip.Addr, named bool) {
+	setting, _, _ := strings.Cut(line, "#")
+	fields := strings.Fields(setting)
+	if len(fields) < 2 || fields[0] != "nameserver" {
+		return server, false
+	}
+	server, _ = netip.ParseAddr(fields[1])
+	return server, true
+}
+
+// only returns the text without the servers that pods cannot reach.
+func (c resolvConf) only(reached func(netip.Addr) bool) (text string) {
+	for line := range strings.Lines(c.text) {
+		if server, named := parseServer(line); !named || reached(server) {
+			text += line
+		}
+	}
+	return text
+}
+
 func isLocal(server netip.Addr) bool { return server.IsLoopback() || server.IsUnspecified() }
 
-func podsReach(server netip.Addr) bool { return server.Is4() && !isLocal(server) }
+func reachedByIPv4(server netip.Addr) bool { return server.Is4() && !isLocal(server) }
+
+// reachedByIPv6 is false for a link-local server, which is on the node's link and not on the pod's.
+func reachedByIPv6(server netip.Addr) bool { return server.Is6() && server.IsGlobalUnicast() }
 
 // mayLoop reports whether the file names a loopback server. A file with no server defaults to loopback.
 func (c resolvConf) mayLoop() bool {
 	return len(c.servers) == 0 || slices.ContainsFunc(c.servers, isLocal)
 }
 
-func chooseResolver(files []resolvConf) Resolver {
-	for _, c := range files {
-		if !c.mayLoop() && slices.ContainsFunc(c.servers[:min(len(c.servers), maxNameServers)], podsReach) {
-			return Resolver{Path: c.path, Reachable: true}
-		}
+// chooseResolver prefers IPv4 servers even with dual stack, since pods from before the cluster gained IPv6 reach no other.
+func chooseResolver(files []resolvConf, dualStack bool) Resolver {
+	if r := reachableResolver(files, reachedByIPv4); r.Reachable {
+		return r
 	}
-	for _, c := range files {
-		if slices.ContainsFunc(c.servers, podsReach) {
-			return Resolver{Text: c.forPods, Reachable: true}
-		}
+	if r := reachableResolver(files, reachedByIPv6); r.Reachable && dualStack {
+		return r
 	}
 	// Pods on the machine's own network can still use servers that have only IPv6.
 	for _, c := range files {
 		if !c.mayLoop() {
 			return Resolver{Path: c.path}
+		}
+	}
+	return Resolver{}
+}
+
+func reachableResolver(files []resolvConf, reached func(netip.Addr) bool) Resolver {
+	for _, c := range files {
+		if !c.mayLoop() && slices.ContainsFunc(c.servers[:min(len(c.servers), maxNameServers)], reached) {
+			return Resolver{Path: c.path, Reachable: true}
+		}
+	}
+	for _, c := range files {
+		if slices.ContainsFunc(c.servers, reached) {
+			return Resolver{Text: c.only(reached), Reachable: true}
 		}
 	}
 	return Resolver{}

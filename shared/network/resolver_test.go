@@ -3,6 +3,7 @@ package network
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -43,8 +44,22 @@ func TestPodsGetNameServersThatTheyReach(t *testing.T) {
 		{"nameserver 0.0.0.0\n", "", Resolver{}},
 		{stub, "nameserver 127.0.0.1\n", Resolver{}},
 	} {
-		if got := chooseResolver([]resolvConf{parseResolvConf("etc", test.etc), parseResolvConf("resolved", test.resolved)}); got != test.want {
+		if got := chooseResolver([]resolvConf{parseResolvConf("etc", test.etc), parseResolvConf("resolved", test.resolved)}, false); got != test.want {
 			t.Errorf("%+v: got %+v", test, got)
+		}
+	}
+}
+
+func TestDualStackPodsFallBackOnIPv6NameServers(t *testing.T) {
+	const four, six, linkLocal = "nameserver 192.0.2.53\n", "nameserver 2001:db8::1\n", "nameserver fe80::1%eth0\n"
+	for text, want := range map[string]Resolver{
+		six:                           {Path: "etc", Reachable: true},
+		"nameserver ::1\n" + six:      {Text: six, Reachable: true},
+		strings.Repeat(six, 3) + four: {Text: four, Reachable: true},
+		linkLocal:                     {Path: "etc"},
+	} {
+		if got := chooseResolver([]resolvConf{parseResolvConf("etc", text)}, true); got != want {
+			t.Errorf("%q: got %+v", text, got)
 		}
 	}
 }

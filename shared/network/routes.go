@@ -38,11 +38,18 @@ func (r route) displaces(other route) bool {
 	return r.to == other.to && r.table == other.table && r.metric == other.metric
 }
 
-// observeRoutes lists the IPv4 routes. A route is Coven's if it has Coven's protocol number or goes through Coven's tunnel.
+// observeRoutes lists the routes of both families. A route is Coven's if it has Coven's protocol number or goes through Coven's tunnel.
 func observeRoutes(all links) (ours, foreign []route, err error) {
-	list, err := dump("routes", func() ([]netlink.Route, error) {
-		return netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
-	})
+	var list []netlink.Route
+	for _, f := range kernelFamilies() {
+		routes, err := dump("routes", func() ([]netlink.Route, error) {
+			return netlink.RouteListFiltered(f.netlink, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+		})
+		if err != nil {
+			return nil, nil, err
+		}
+		list = append(list, routes...)
+	}
 	for _, n := range list {
 		r := route{
 			protocol: int(n.Protocol), table: n.Table, metric: n.Priority,
@@ -59,7 +66,7 @@ func observeRoutes(all links) (ours, foreign []route, err error) {
 			foreign = append(foreign, r)
 		}
 	}
-	return ours, foreign, err
+	return ours, foreign, nil
 }
 
 func decideRoutes(want, have []route) []Change {
@@ -86,7 +93,7 @@ func (r route) write() error {
 		switch {
 		case !r.via.IsValid():
 			n.Scope = netlink.SCOPE_LINK
-		case r.link == tunnelName:
+		case r.link == tunnelName && r.via.Is4():
 			n.SetFlag(netlink.FLAG_ONLINK)
 		}
 		return netlink.RouteReplace(n)
@@ -111,6 +118,7 @@ func (r route) message() *netlink.Route {
 
 // rule is a policy-routing rule.
 type rule struct {
+	family          int
 	from            netip.Prefix
 	mark, mask      uint32
 	table, priority int
@@ -120,7 +128,7 @@ type rule struct {
 // reverse-path filters and a cloud's anti-spoofing checks would drop a packet with a pod's source address. Replies
 // are not marked, since they must return the way that their request came.
 func podRule(subnet netip.Prefix) rule {
-	return rule{from: subnet, mark: podMark, mask: podMark, table: nodeTable, priority: rulePriority}
+	return rule{family: familyOf(subnet.Addr()).netlink, from: subnet, mark: podMark, mask: podMark, table: nodeTable, priority: rulePriority}
 }
 
 func (r rule) String() string {
@@ -128,19 +136,27 @@ func (r rule) String() string {
 }
 
 func observeRules() ([]rule, error) {
-	list, err := dump("routing rules", func() ([]netlink.Rule, error) { return netlink.RuleList(netlink.FAMILY_V4) })
+	var list []netlink.Rule
+	for _, f := range kernelFamilies() {
+		rules, err := dump("routing rules", func() ([]netlink.Rule, error) { return netlink.RuleList(f.netlink) })
+		// A kernel may have IPv6 without its routing rules.
+		if err != nil && (f == ipv4 || !errors.Is(err, unix.EAFNOSUPPORT)) {
+			return nil, err
+		}
+		list = append(list, rules...)
+	}
 	var rules []rule
 	for _, n := range list {
 		if n.Protocol != protocol {
 			continue
 		}
-		r := rule{from: toPrefix(n.Src), mark: n.Mark, table: n.Table, priority: n.Priority}
+		r := rule{family: n.Family, from: toPrefix(n.Src), mark: n.Mark, table: n.Table, priority: n.Priority}
 		if n.Mask != nil {
 			r.mask = *n.Mask
 		}
 		rules = append(rules, r)
 	}
-	return rules, err
+	return rules, nil
 }
 
 func decideRules(want, have []rule) []Change {
@@ -161,7 +177,10 @@ func decideRules(want, have []rule) []Change {
 
 func (r rule) message() *netlink.Rule {
 	n := netlink.NewRule()
-	n.Family, n.Protocol = netlink.FAMILY_V4, protocol
-	n.Src, n.Mark, n.Mask, n.Table, n.Priority = toIPNet(r.from), r.mark, &r.mask, r.table, r.priority
+	n.Family, n.Protocol = r.family, protocol
+	n.Mark, n.Mask, n.Table, n.Priority = r.mark, &r.mask, r.table, r.priority
+	if r.from.Bits() > 0 {
+		n.Src = toIPNet(r.from)
+	}
 	return n
 }

@@ -13,10 +13,10 @@ import (
 
 func crowded(peers int) Config {
 	c := testConfig(catalog.VXLAN)
-	c.PodRange, c.Subnet, c.Peers = prefix("10.32.0.0/11"), prefix("10.63.255.0/24"), nil
+	c.PodRanges, c.Subnet, c.Peers = ranges("10.32.0.0/11"), prefix("10.63.255.0/24"), nil
 	for i := range peers {
 		high, low := byte(i>>8), byte(i)
-		c.Peers = append(c.Peers, Peer{netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 32 + high, low, 0}), 24), netip.AddrFrom4([4]byte{172, 16, high, low})})
+		c.Peers = append(c.Peers, newPeer(netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 32 + high, low, 0}), 24), netip.AddrFrom4([4]byte{172, 16, high, low})))
 	}
 	return c
 }
@@ -27,7 +27,9 @@ func TestOnePeerAmongAThousandChangesOnlyItsOwnEntries(t *testing.T) {
 		want []string
 	}{
 		"another order": {func(c *Config) { slices.Reverse(c.Peers) }, nil},
-		"joins": {func(c *Config) { c.Peers = slices.Insert(c.Peers, 0, Peer{prefix("10.40.0.0/24"), addr("172.15.0.1")}) }, []string{
+		"joins": {func(c *Config) {
+			c.Peers = slices.Insert(c.Peers, 0, newPeer(prefix("10.40.0.0/24"), addr("172.15.0.1")))
+		}, []string{
 			"add 172.15.0.1 to the nftables set nodes",
 			"add forwarding entry 02:c0:0a:28:00:00 to 172.15.0.1",
 			"add neighbour 10.40.0.0 at 02:c0:0a:28:00:00",

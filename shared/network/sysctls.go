@@ -20,7 +20,8 @@ type sysctl struct{ name, value string }
 var (
 	ipForward = sysctl{"net.ipv4.ip_forward", "1"}
 	// Replies from a Service's pod on the same bridge must pass kube-proxy's rules.
-	bridgeFilter = sysctl{"net.bridge.bridge-nf-call-iptables", "1"}
+	bridgeFilter  = sysctl{"net.bridge.bridge-nf-call-iptables", "1"}
+	bridgeFilter6 = sysctl{"net.bridge.bridge-nf-call-ip6tables", "1"}
 	// A node answers pods through the tunnel from its own address, which strict
 	// reverse-path filtering expects on the uplink.
 	looseTunnel = sysctl{"net.ipv4.conf." + tunnelName + ".rp_filter", "2"}
@@ -31,19 +32,30 @@ var loadBridgeFilter = Change{What: "load the kernel module br_netfilter", Do: f
 	return host.Run(ctx, "modprobe", "br_netfilter")
 }}
 
-func planSysctls(backend catalog.Backend) ([]Change, error) {
+var forwardIPv6 = syscallChange("turn on IPv6 forwarding, and keep accepting router advertisements", host.ForwardIPv6)
+
+func planSysctls(c Config) ([]Change, error) {
 	var changes []Change
-	for _, s := range []sysctl{ipForward, bridgeFilter} {
+	wanted := []sysctl{ipForward, bridgeFilter}
+	if c.dualStack() {
+		wanted = append(wanted, bridgeFilter6)
+		if !host.ForwardsIPv6() {
+			changes = append(changes, forwardIPv6)
+		}
+	}
+	for _, s := range wanted {
 		holds, err := s.isSet()
 		switch {
-		case s == bridgeFilter && errors.Is(err, fs.ErrNotExist):
+		case s != ipForward && errors.Is(err, fs.ErrNotExist):
 			switch {
-			case backend == catalog.NoBackend:
+			case c.Backend == catalog.NoBackend:
 				// The operator's own network may have no bridge.
 			case host.InContainer():
 				return nil, fmt.Errorf("cannot set %s: the kernel module br_netfilter is not loaded; on the host, run modprobe br_netfilter and list it in /etc/modules-load.d", s.name)
-			default:
+			case s == bridgeFilter:
 				changes = append(changes, loadBridgeFilter, s.set())
+			default:
+				changes = append(changes, s.set())
 			}
 		case err != nil:
 			return nil, err

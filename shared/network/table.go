@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 
 	"sigs.k8s.io/knftables"
@@ -16,12 +17,11 @@ import (
 	"coven/shared/catalog"
 )
 
-const (
-	nodeSet = "nodes"
-	// nodeSetType is given by "typeof". If nft 1.1.2 or newer makes a set by "type",
-	// every older nft on the machine crashes on it, such as the one in kube-proxy's image.
-	nodeSetType = "ip daddr"
-)
+const nodeSet = "nodes"
+
+// nodeSetType is given by "typeof". If nft 1.1.2 or newer makes a set by "type",
+// every older nft on the machine crashes on it, such as the one in kube-proxy's image.
+func nodeSetType(f family) string { return string(f.nft) + " daddr" }
 
 // chain is a base chain of the masquerade table.
 type chain struct {
@@ -32,27 +32,48 @@ type chain struct {
 	rules    []string
 }
 
-func chains(c Config, uplink string) []chain {
-	all := []chain{
-		{"from-pods", knftables.FilterType, knftables.PreroutingHook, knftables.ManglePriority, []string{
-			// portmap lets the bridge route loopback addresses, which would open the node's local ports to pods.
-			fmt.Sprintf("iifname %q ip daddr 127.0.0.0/8 drop", bridgeName),
-			fmt.Sprintf("iifname %q ct direction original ip daddr != %s meta mark set meta mark or %#x", bridgeName, c.PodRange, podMark),
-		}},
+// podChains returns the chains that both families have. unrouted lists the destinations that never leave the link.
+func podChains(pods, services catalog.Ranges, subnet netip.Prefix, unrouted string) []chain {
+	ip := familyOf(subnet.Addr()).nft
+	each := func(ranges catalog.Ranges, format string) (parts []string) {
+		for _, r := range ranges {
+			parts = append(parts, fmt.Sprintf(format, ip, r))
+		}
+		return parts
+	}
+	var fromPods []string
+	if subnet.Addr().Is4() {
+		// portmap lets the bridge route loopback addresses, which would open the node's local ports to pods.
+		fromPods = []string{fmt.Sprintf("iifname %q ip daddr 127.0.0.0/8 drop", bridgeName)}
+	}
+	notPods := strings.Join(each(pods, "%s daddr != %s"), " ")
+	return []chain{
+		{"from-pods", knftables.FilterType, knftables.PreroutingHook, knftables.ManglePriority, append(fromPods,
+			fmt.Sprintf("iifname %q ct direction original %s meta mark set meta mark or %#x", bridgeName, notPods, podMark),
+		)},
 		// Drop packets to a Service that kube-proxy has no rules for yet. They then leave no conntrack entry, so the next
 		// packet gets through as soon as the rules exist.
-		{"unknown-services", knftables.FilterType, knftables.ForwardHook, knftables.FilterPriority + "+10", []string{
-			fmt.Sprintf("ip daddr %s drop", c.ServiceRange),
-		}},
+		{"unknown-services", knftables.FilterType, knftables.ForwardHook, knftables.FilterPriority + "+10", each(services, "%s daddr %s drop")},
 		// This chain follows kube-proxy's and portmap's, so it sees only connections that they have not translated.
-		{"masquerade-pods", knftables.NATType, knftables.PostroutingHook, knftables.SNATPriority + "+10", []string{
-			fmt.Sprintf("ip daddr %s return", c.PodRange),
-			fmt.Sprintf("ip daddr %s return", c.ServiceRange),
-			fmt.Sprintf("ip daddr @%s return", nodeSet),
-			"ip daddr { 224.0.0.0/4, 255.255.255.255 } return",
-			fmt.Sprintf("ip saddr %s masquerade fully-random", c.Subnet),
-		}},
+		{"masquerade-pods", knftables.NATType, knftables.PostroutingHook, knftables.SNATPriority + "+10", append(each(slices.Concat(pods, services), "%s daddr %s return"),
+			fmt.Sprintf("%s daddr @%s return", ip, nodeSet),
+			fmt.Sprintf("%s daddr { %s } return", ip, unrouted),
+			fmt.Sprintf("%s saddr %s masquerade fully-random", ip, subnet),
+		)},
 	}
+}
+
+// chains6 returns the chains of the IPv6 table, which only a dual-stack network has.
+func chains6(c Config) []chain {
+	if !c.dualStack() {
+		return nil
+	}
+	return podChains(c.PodRanges.IPv6(), c.ServiceRanges.IPv6(), c.Subnet6, "fe80::/10, ff00::/8")
+}
+
+// chains returns the chains of the IPv4 table.
+func chains(c Config, uplink string) []chain {
+	all := podChains(c.PodRanges.IPv4(), c.ServiceRanges.IPv4(), c.Subnet, "224.0.0.0/4, 255.255.255.255")
 	if c.Backend != catalog.VXLAN {
 		return all
 	}
@@ -84,8 +105,8 @@ var (
 	elementsPattern = regexp.MustCompile(`elements = \{([^}]*)\}`)
 )
 
-func sealOf(want []chain, body string) string {
-	digest := sha256.Sum256(fmt.Append(nil, nodeSetType, want, body))
+func sealOf(f family, want []chain, body string) string {
+	digest := sha256.Sum256(fmt.Append(nil, nodeSetType(f), want, body))
 	return fmt.Sprintf("seal-%x", digest[:8])
 }
 
@@ -110,8 +131,8 @@ func parseTable(listing string) *tableState {
 }
 
 // observeTable returns nil when there is no table.
-func observeTable(ctx context.Context) (*tableState, error) {
-	listing, err := listTable(ctx, tableName)
+func observeTable(ctx context.Context, f family) (*tableState, error) {
+	listing, err := listTable(ctx, f, tableName)
 	if listing == "" {
 		return nil, err
 	}
@@ -120,27 +141,36 @@ func observeTable(ctx context.Context) (*tableState, error) {
 
 // listTable runs nft itself, because knftables does not return the text of rules.
 // The listing is empty when there is no such table.
-func listTable(ctx context.Context, name string) (string, error) {
+func listTable(ctx context.Context, f family, name string) (string, error) {
+	if f == ipv6 && lacksTable(f, name) {
+		return "", nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	command := exec.CommandContext(ctx, "nft", "list", "table", string(knftables.IPv4Family), name)
+	command := exec.CommandContext(ctx, "nft", "list", "table", string(f.nft), name)
 	command.Env = append(os.Environ(), "LC_ALL=C")
 	out, err := command.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		if strings.Contains(string(exit.Stderr), "No such file or directory") {
 			return "", nil
 		}
-		return "", fmt.Errorf("cannot list nftables table %s: %w: %s", name, err, strings.TrimSpace(string(exit.Stderr)))
+		return "", fmt.Errorf("cannot list nftables table %s: %w: %s", f.table(name), err, strings.TrimSpace(string(exit.Stderr)))
 	}
 	if err != nil {
-		return "", fmt.Errorf("cannot list nftables table %s: %w; install the nftables package", name, err)
+		return "", fmt.Errorf("cannot list nftables table %s: %w; install the nftables package", f.table(name), err)
 	}
 	return string(out), nil
 }
 
-func decideTable(want []chain, nodes []netip.Addr, have *tableState) []Change {
-	if have == nil || have.seal != sealOf(want, have.body) {
-		return []Change{change("write nftables table "+tableName, func(ctx context.Context) error { return writeTable(ctx, want, nodes) })}
+// decideTable deletes the family's table if no chains are wanted.
+func decideTable(f family, want []chain, nodes []netip.Addr, have *tableState) []Change {
+	switch {
+	case want == nil && have == nil:
+		return nil
+	case want == nil:
+		return []Change{deleteTable(f, tableName)}
+	case have == nil || have.seal != sealOf(f, want, have.body):
+		return []Change{change("write nftables table "+f.table(tableName), func(ctx context.Context) error { return writeTable(ctx, f, want, nodes) })}
 	}
 	// Each transaction takes the kernel some tens of milliseconds, however small it is.
 	var changes []Change
@@ -153,7 +183,7 @@ func decideTable(want []chain, nodes []netip.Addr, have *tableState) []Change {
 			return
 		}
 		changes = append(changes, change(fmt.Sprintf(what+" the nftables set %s", strings.Join(names, ", "), nodeSet), func(ctx context.Context) error {
-			return transact(ctx, tableName, func(tx *knftables.Transaction) {
+			return transact(ctx, f, tableName, func(tx *knftables.Transaction) {
 				for _, node := range nodes {
 					do(tx, element(node))
 				}
@@ -169,11 +199,11 @@ func element(node netip.Addr) *knftables.Element {
 	return &knftables.Element{Set: nodeSet, Key: []string{node.String()}}
 }
 
-func writeTable(ctx context.Context, want []chain, nodes []netip.Addr) error {
-	err := transact(ctx, tableName, func(tx *knftables.Transaction) {
+func writeTable(ctx context.Context, f family, want []chain, nodes []netip.Addr) error {
+	err := transact(ctx, f, tableName, func(tx *knftables.Transaction) {
 		dropTable(tx)
 		tx.Add(&knftables.Table{})
-		tx.Add(&knftables.Set{Name: nodeSet, TypeOf: nodeSetType})
+		tx.Add(&knftables.Set{Name: nodeSet, TypeOf: nodeSetType(f)})
 		for _, node := range nodes {
 			tx.Add(element(node))
 		}
@@ -187,14 +217,14 @@ func writeTable(ctx context.Context, want []chain, nodes []netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	written, err := observeTable(ctx)
+	written, err := observeTable(ctx, f)
 	if err != nil {
 		return err
 	}
 	if written == nil {
 		return errors.New("it was deleted at once; stop the program that flushes the ruleset")
 	}
-	return transact(ctx, tableName, func(tx *knftables.Transaction) { tx.Add(&knftables.Chain{Name: sealOf(want, written.body)}) })
+	return transact(ctx, f, tableName, func(tx *knftables.Transaction) { tx.Add(&knftables.Chain{Name: sealOf(f, want, written.body)}) })
 }
 
 // dropTable deletes a table that may not exist.
@@ -203,8 +233,8 @@ func dropTable(tx *knftables.Transaction) {
 	tx.Delete(&knftables.Table{})
 }
 
-func transact(ctx context.Context, table string, fill func(*knftables.Transaction)) error {
-	nft, err := knftables.New(knftables.IPv4Family, table)
+func transact(ctx context.Context, f family, table string, fill func(*knftables.Transaction)) error {
+	nft, err := knftables.New(f.nft, table)
 	if err != nil {
 		return err
 	}

@@ -49,7 +49,8 @@ type tunnelState struct {
 	tunnel
 	mtu       int
 	up, loose bool
-	addresses []netip.Prefix
+	// addresses6 leaves out the link-local address, which is the kernel's.
+	addresses, addresses6 []netip.Prefix
 }
 
 func observeTunnel(l netlink.Link, all links) (*tunnelState, error) {
@@ -69,25 +70,32 @@ func observeTunnel(l netlink.Link, all links) (*tunnelState, error) {
 		mtu: device.MTU,
 		up:  device.Flags&net.FlagUp != 0,
 	}
-	addresses, err := listAddresses(l)
-	if err != nil {
-		return nil, err
+	for _, f := range kernelFamilies() {
+		addresses, err := listAddresses(l, f)
+		if err != nil {
+			return nil, err
+		}
+		for _, a := range addresses {
+			if f == ipv4 {
+				s.addresses = append(s.addresses, toPrefix(a.IPNet))
+			} else if !a.IP.IsLinkLocalUnicast() {
+				s.addresses6 = append(s.addresses6, toPrefix(a.IPNet))
+			}
+		}
 	}
-	for _, a := range addresses {
-		s.addresses = append(s.addresses, toPrefix(a.IPNet))
-	}
+	var err error
 	s.loose, err = looseTunnel.isSet()
 	return s, err
 }
 
 // decideTunnel also returns the state that its changes leave, since a deleted
-// device takes its routes and entries with it.
+// device takes its routes, entries and settings with it.
 func decideTunnel(c Config, have state) ([]Change, state) {
 	var changes []Change
 	want := tunnel{uplink: have.uplink.name, source: c.Address, mac: tunnelMAC(c.Subnet), vni: vni, port: catalog.VXLANPort}
 	if have.tunnel != nil && (c.Backend != catalog.VXLAN || have.tunnel.tunnel != want) {
 		changes = append(changes, deleteLink(tunnelName))
-		have.tunnel, have.entries = nil, nil
+		have.tunnel, have.entries, have.ipv6.set = nil, nil, without(have.ipv6.set, linkSysctls6(tunnelName))
 		have.routes = slices.DeleteFunc(slices.Clone(have.routes), func(r route) bool { return r.link == tunnelName })
 	}
 	if c.Backend != catalog.VXLAN {
@@ -100,14 +108,7 @@ func decideTunnel(c Config, have state) ([]Change, state) {
 	if !have.tunnel.loose {
 		changes = append(changes, looseTunnel.set())
 	}
-	// The kernel drops a link's routes with its last address, so the new one comes first.
-	addresses := []netip.Prefix{single(tunnelAddress(c.Subnet))}
-	for _, a := range without(addresses, have.tunnel.addresses) {
-		changes = append(changes, changeAddress(fmt.Sprintf("add address %s to %s", a, tunnelName), a, netlink.AddrReplace))
-	}
-	for _, a := range without(have.tunnel.addresses, addresses) {
-		changes = append(changes, changeAddress(fmt.Sprintf("remove address %s from %s", a, tunnelName), a, netlink.AddrDel))
-	}
+	changes = append(changes, decideAddresses([]netip.Prefix{single(tunnelAddress(c.Subnet))}, have.tunnel.addresses)...)
 	if !have.tunnel.up {
 		changes = append(changes, syscallChange("bring up "+tunnelName, func() error { return withLink(tunnelName, netlink.LinkSetUp) }))
 	}
@@ -136,6 +137,17 @@ func (t tunnel) create(mtu int) Change {
 	})
 }
 
+// decideAddresses adds before it removes, since the kernel drops a link's routes with its last address.
+func decideAddresses(want, have []netip.Prefix) (changes []Change) {
+	for _, a := range without(want, have) {
+		changes = append(changes, changeAddress(fmt.Sprintf("add address %s to %s", a, tunnelName), a, netlink.AddrReplace))
+	}
+	for _, a := range without(have, want) {
+		changes = append(changes, changeAddress(fmt.Sprintf("remove address %s from %s", a, tunnelName), a, netlink.AddrDel))
+	}
+	return changes
+}
+
 func changeAddress(what string, address netip.Prefix, do func(netlink.Link, *netlink.Addr) error) Change {
 	return syscallChange(what, func() error {
 		return withLink(tunnelName, func(l netlink.Link) error { return do(l, &netlink.Addr{IPNet: toIPNet(address)}) })
@@ -147,7 +159,8 @@ type entryKind int
 
 const (
 	// A neighbour entry gives the MAC of a peer's VXLAN device.
-	neighbour entryKind = unix.AF_INET
+	neighbour  entryKind = unix.AF_INET
+	neighbour6 entryKind = unix.AF_INET6
 	// A forwarding entry gives the node that a MAC is at.
 	forwarding entryKind = unix.AF_BRIDGE
 )
@@ -162,7 +175,7 @@ type entry struct {
 }
 
 func (e entry) String() string {
-	if e.kind == neighbour {
+	if e.kind != forwarding {
 		return fmt.Sprintf("neighbour %s at %s", e.address, e.mac)
 	}
 	return fmt.Sprintf("forwarding entry %s to %s", e.mac, e.address)
@@ -170,7 +183,7 @@ func (e entry) String() string {
 
 func observeEntries(device netlink.Link) ([]entry, error) {
 	var entries []entry
-	for _, kind := range []entryKind{forwarding, neighbour} {
+	for _, kind := range []entryKind{forwarding, neighbour, neighbour6} {
 		list, err := dump("neighbours", func() ([]netlink.Neigh, error) { return netlink.NeighList(device.Attrs().Index, int(kind)) })
 		if err != nil {
 			return nil, err

@@ -136,8 +136,14 @@ func TestAKubeProxyThatHasOnlyStartedHasNotSynced(t *testing.T) {
 		started + name + `timestamp_seconds{ip_family="IPv6"} 1.79e+09`: false,
 		started + name + `timestamp_seconds{ip_family="IPv4"} 1.79e+09`: true,
 	} {
-		if got := showsSync(strings.NewReader(metrics)); got != want {
+		if got := showsSync(strings.NewReader(metrics), false); got != want {
 			t.Errorf("got %t for:\n%s", got, metrics)
+		}
+		if showsSync(strings.NewReader(metrics), true) {
+			t.Errorf("one family counts for both in:\n%s", metrics)
+		}
+		if got := showsSync(strings.NewReader(metrics+"\n"+name+`timestamp_seconds{ip_family="IPv6"} 1.79e+09`), true); got != want {
+			t.Errorf("with IPv6 got %t for:\n%s", got, metrics)
 		}
 	}
 }

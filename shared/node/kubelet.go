@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"path/filepath"
 
@@ -124,7 +125,7 @@ func (k *Kubelet) generate(ctx context.Context, p *phase.Pass) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := network.FindResolver()
+	found, err := network.FindResolver(p.Cluster.DualStack())
 	if err != nil {
 		return nil, err
 	}
@@ -148,18 +149,22 @@ func (k *Kubelet) generate(ctx context.Context, p *phase.Pass) ([]byte, error) {
 	return files["config.yaml"], nil
 }
 
-// KubeletService returns the kubelet's service, and the files that it reads as it starts.
-func KubeletService(self ledger.Grant, o spec.Kubelet) (s host.Service, inputs []string) {
+// KubeletService returns the kubelet's service, and the files that it reads as it starts. Only a dual-stack node has address6.
+func KubeletService(self ledger.Grant, address6 netip.Addr, o spec.Kubelet) (s host.Service, inputs []string) {
 	address := self.Address.String()
+	// On a copy of this machine the kubelet would pass for this node.
+	nodeIP, prepare := address, []string{"--address", address}
+	if address6.IsValid() {
+		nodeIP, prepare = address+","+address6.String(), append(prepare, "--"+flagForwardIPv6)
+	}
 	s = host.Service{
 		Name:        kubeletUnit,
 		Description: "kubelet",
 		After:       []string{containerdUnit, proxyUnit},
-		// On a copy of this machine the kubelet would pass for this node.
-		Prepare: []string{"--address", address},
+		Prepare:     prepare,
 		Command: []string{
 			host.Bin("kubelet"), "--config", KubeletConfig, "--kubeconfig", kubeletKubeconfig,
-			"--hostname-override", self.Node, "--node-ip", address,
+			"--hostname-override", self.Node, "--node-ip", nodeIP,
 		},
 		Settings: []host.Setting{{Name: "Type", Value: "exec"}},
 	}
@@ -177,6 +182,12 @@ func KubeletService(self ledger.Grant, o spec.Kubelet) (s host.Service, inputs [
 }
 
 func (k *Kubelet) run(ctx context.Context, p *phase.Pass) error {
-	service, inputs := KubeletService(p.Self, p.Spec.Kubelet(p.Self.Unit.App()))
+	var address6 netip.Addr
+	if p.Cluster.DualStack() {
+		if address6 = address6Of(p); !address6.IsValid() {
+			return health.Waiting("", "the kubelet waits for the node's IPv6 address").Because(codeNoIPv6)
+		}
+	}
+	service, inputs := KubeletService(p.Self, address6, p.Spec.Kubelet(p.Self.Unit.App()))
 	return keepService(ctx, p, k.Services, service, "kubelet", inputs...)
 }

@@ -49,9 +49,7 @@ func planResolver(r network.Resolver, subnet netip.Prefix) (path string, own []h
 		// CoreDNS does not start without a server to forward to. This is the last
 		// address of the node's own subnet, which is never a pod's: a query fails
 		// without leaving the cluster, and cannot loop.
-		nowhere := subnet.Addr().As4()
-		nowhere[3] = 255
-		r.Text = "nameserver " + netip.AddrFrom4(nowhere).String() + "\n"
+		r.Text = "nameserver " + network.UnusedAddress(subnet).String() + "\n"
 	}
 	return ownResolver, []host.File{host.Public(ownResolver, []byte(r.Text))}
 }

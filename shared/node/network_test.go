@@ -30,7 +30,7 @@ func TestNetworkConfig(t *testing.T) {
 		p.View.Records[g.Unit] = relation.Record{CNI: &relation.CNIBag{Subnet: g.Subnet, Address: g.Address}}
 	}
 	want := network.Config{
-		Backend: catalog.VXLAN, PodRange: p.Cluster.PodRanges.First(), ServiceRange: p.Cluster.ServiceRanges.First(), Subnet: self.Subnet, Address: self.Address, MTU: 1450,
+		Backend: catalog.VXLAN, PodRanges: p.Cluster.PodRanges, ServiceRanges: p.Cluster.ServiceRanges, Subnet: self.Subnet, Address: self.Address, MTU: 1450,
 		Peers: []network.Peer{{Subnet: master.Subnet, Address: master.Address}},
 		// A node whose record is missing keeps the route that it has.
 		Keep: []netip.Prefix{unheard.Subnet},

@@ -85,10 +85,13 @@ func (pf *Preflight) Checks(c api.PreflightRequest) []preflight.Check {
 	if ownRuntime {
 		checks = append(checks, preflight.NoForeignUnit(containerdUnit, "uninstall it, and Docker if that brought it, or run the pods in it with the option "+catalog.OptCRISocket))
 	}
+	if cluster.DualStack() {
+		checks = append(checks, ipv6Check(c.Address, cluster.Backend))
+	}
 	modules := []string{"overlay", "nf_tables"}
 	if cluster.Backend != catalog.NoBackend {
 		modules = append(modules, network.Modules(cluster.Backend)...)
-		checks = append(checks, preflight.Forwarding(cluster.PodRanges.First()), podInput(pf.Role, cluster.PodRanges.First(), c.Address),
+		checks = append(checks, preflight.Forwarding(cluster.PodRanges), podInput(pf.Role, cluster.PodRanges, c.Address),
 			preflight.PrivateAddress(c.Address, c.Spec.AllowsPublicAddresses()))
 	}
 	if checks = append(checks, preflight.Modules(modules...)); !host.InContainer() && host.Exists("/proc/modules") {
@@ -111,10 +114,32 @@ func (pf *Preflight) Checks(c api.PreflightRequest) []preflight.Check {
 	)
 }
 
+// ipv6Check checks that the machine can be a node of a dual-stack cluster.
+func ipv6Check(address netip.Addr, backend catalog.Backend) preflight.Check {
+	return preflight.Check{Name: "ipv6", Run: func(context.Context) error {
+		mtu, err := network.PodMTU(address, backend)
+		if err == nil {
+			err = network.CheckIPv6(mtu)
+		}
+		if err == nil {
+			_, err = bestAddress6(address)
+		}
+		return err
+	}}
+}
+
+func bestAddress6(address netip.Addr) (netip.Addr, error) {
+	found, err := network.FindAddresses6(address)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	return found.Best()
+}
+
 const podInputCheck = "pod-input"
 
 // podInput checks that the firewall lets pods call the node. They do so from their own addresses, not from a node's.
-func podInput(role catalog.Role, pods netip.Prefix, address netip.Addr) preflight.Check {
+func podInput(role catalog.Role, pods catalog.Ranges, address netip.Addr) preflight.Check {
 	ports := []uint16{catalog.KubeletPort}
 	if role == catalog.Master {
 		ports = []uint16{catalog.APIServerPort, catalog.KubeletPort}
@@ -124,12 +149,25 @@ func podInput(role catalog.Role, pods netip.Prefix, address netip.Addr) prefligh
 		if host.OwnsUnit(kubeletUnit) {
 			return nil
 		}
-		port, err := network.BlockedForPods(ctx, pods, address, ports)
-		if err != nil || port == 0 {
-			return err
+		for _, r := range pods {
+			node, nft, iptables := address, "ip", "iptables"
+			if r.Addr().Is6() {
+				nft, iptables = "ip6", "ip6tables"
+				// The check ipv6 reports a machine without an address.
+				if node, _ = bestAddress6(address); !node.IsValid() {
+					continue
+				}
+			}
+			port, err := network.BlockedForPods(ctx, r, node, ports)
+			if err != nil {
+				return err
+			}
+			if port != 0 {
+				return fmt.Errorf(`the firewall keeps pods from TCP port %d of this machine; accept input from the pod range, with nftables' rule "%[3]s saddr %[2]s accept", `+
+					`"%[4]s -I INPUT -s %[2]s -j ACCEPT", "ufw allow from %[2]s" or "firewall-cmd --permanent --zone=trusted --add-source=%[2]s"`, port, r, nft, iptables)
+			}
 		}
-		return fmt.Errorf(`the firewall keeps pods from TCP port %d of this machine; accept input from the pod range, with nftables' rule "ip saddr %s accept", `+
-			`"iptables -I INPUT -s %[2]s -j ACCEPT", "ufw allow from %[2]s" or "firewall-cmd --permanent --zone=trusted --add-source=%[2]s"`, port, pods)
+		return nil
 	}}
 }
 

@@ -37,8 +37,13 @@ func keepService(ctx context.Context, p *phase.Pass, services *agent.Services, s
 	return services.Ensure(ctx, p, s, inputs)
 }
 
+// flagForwardIPv6 is for a dual-stack kubelet. After a reboot it may start a pod before the agent's first pass, and
+// the bridge plugin would then turn on forwarding in a way that costs the machine its advertised default route.
+const flagForwardIPv6 = "forward-ipv6"
+
 func beforeStartCommand() *cobra.Command {
 	var address netip.Addr
+	var forwardIPv6 bool
 	beforeStart := &cobra.Command{
 		Use:    "before-start SERVICE INPUT...",
 		Short:  "Record the files that a service starts with",
@@ -52,9 +57,15 @@ func beforeStartCommand() *cobra.Command {
 					return fmt.Errorf("this machine lacks the node's address %s, so it may be a copy; not starting %s", address, args[0])
 				}
 			}
+			if forwardIPv6 && host.HasIPv6() {
+				if err := host.ForwardIPv6(); err != nil {
+					return fmt.Errorf("cannot turn on IPv6 forwarding: %w", err)
+				}
+			}
 			return host.Stamp(args[0], args[1:])
 		},
 	}
 	beforeStart.Flags().TextVar(&address, "address", netip.Addr{}, "refuse to start unless the machine has this address")
+	beforeStart.Flags().BoolVar(&forwardIPv6, flagForwardIPv6, false, "turn on IPv6 forwarding, and keep accepting router advertisements")
 	return beforeStart
 }

@@ -116,6 +116,8 @@ type CNIBag struct {
 	Subnet  netip.Prefix `json:"pod-subnet"`
 	Address netip.Addr   `json:"tunnel-address"`
 	MTU     int          `json:"mtu"`
+	// Address6 is a dual-stack node's own IPv6 address. The node chooses it, so no grant backs it.
+	Address6 netip.Addr `json:"ipv6-address,omitzero"`
 }
 
 // CephBag is a unit's side of the ceph-client relation.

@@ -20,11 +20,16 @@ func ruleset(m model) string {
 	forward := []string{"iifname " + bridge + " oifname " + bridge + " accept"}
 	var nat []string
 	if !m.Offline {
-		forward = append(forward,
+		sources := []string{"ip saddr " + m.Subnet.String()}
+		if m.Subnet6.IsValid() {
+			sources = append(sources, "ip6 saddr "+m.Subnet6.String())
+		}
+		for _, source := range sources {
 			// Whether this reaches another model is up to that model's last rule.
-			"iifname "+bridge+" ip saddr "+m.Subnet.String()+" accept",
-			"oifname "+bridge+" ct state established,related accept")
-		nat = []string{"ip saddr " + m.Subnet.String() + " oifname != " + bridge + " masquerade"}
+			forward = append(forward, "iifname "+bridge+" "+source+" accept")
+			nat = append(nat, source+" oifname != "+bridge+" masquerade")
+		}
+		forward = append(forward, "oifname "+bridge+" ct state established,related accept")
 	}
 	forward = append(forward, "iifname "+bridge+" reject", "oifname "+bridge+" drop")
 
@@ -55,7 +60,7 @@ func dropTable(m model) string {
 }
 
 func installFirewall(ctx context.Context, m model) error {
-	chains, err := filterChains(ctx)
+	chains, err := filterChains(ctx, m)
 	if err != nil {
 		return err
 	}
@@ -86,7 +91,7 @@ func installFirewall(ctx context.Context, m model) error {
 }
 
 func removeFirewall(ctx context.Context, m model) error {
-	chains, err := filterChains(ctx)
+	chains, err := filterChains(ctx, m)
 	if err != nil {
 		return err
 	}
@@ -130,10 +135,10 @@ func (c chain) String() string { return c.Family + " " + c.Table + " " + c.Name 
 
 // mayDrop includes iptables' chains whatever their policy, which Docker and ufw
 // may change later.
-func (c chain) mayDrop() bool { return c.Policy == "drop" || c.Family == "ip" && c.Table == "filter" }
+func (c chain) mayDrop() bool { return c.Policy == "drop" || c.Family != "inet" && c.Table == "filter" }
 
-// filterChains lists the chains that see IPv4 packets from and to machines.
-func filterChains(ctx context.Context) ([]chain, error) {
+// filterChains lists the chains that see packets from and to the model's machines.
+func filterChains(ctx context.Context, m model) ([]chain, error) {
 	out, err := output(command(ctx, "nft", "--json", "list", "chains"))
 	if err != nil {
 		return nil, err
@@ -146,9 +151,13 @@ func filterChains(ctx context.Context) ([]chain, error) {
 	if err := json.Unmarshal([]byte(out), &listing); err != nil {
 		return nil, wrap("read nft's list of chains", err)
 	}
+	families := []string{"ip", "inet"}
+	if m.Subnet6.IsValid() {
+		families = append(families, "ip6")
+	}
 	var chains []chain
 	for _, object := range listing.Objects {
-		if c := object.Chain; (c.Family == "ip" || c.Family == "inet") && (c.Hook == "forward" || c.Hook == "input") {
+		if c := object.Chain; slices.Contains(families, c.Family) && (c.Hook == "forward" || c.Hook == "input") {
 			chains = append(chains, c)
 		}
 	}
@@ -172,8 +181,15 @@ func exemptions(ctx context.Context, c chain, m model) ([]string, error) {
 // setLegacyExemptions covers a host whose firewall uses the old iptables
 // backend, which nft cannot see.
 func setLegacyExemptions(ctx context.Context, m model, wanted bool) error {
-	const program = "iptables-legacy"
-	tables, _ := os.ReadFile("/proc/net/ip_tables_names") // Without the backend there is no such file.
+	err := setLegacyRules(ctx, "iptables-legacy", "/proc/net/ip_tables_names", m, wanted)
+	if err != nil || !m.Subnet6.IsValid() {
+		return err
+	}
+	return setLegacyRules(ctx, "ip6tables-legacy", "/proc/net/ip6_tables_names", m, wanted)
+}
+
+func setLegacyRules(ctx context.Context, program, tablesFile string, m model, wanted bool) error {
+	tables, _ := os.ReadFile(tablesFile) // Without the backend there is no such file.
 	if _, err := findProgram(program); err != nil || !slices.Contains(strings.Fields(string(tables)), "filter") {
 		return nil //nolint:nilerr // A host without the program has no such firewall.
 	}

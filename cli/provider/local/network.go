@@ -45,6 +45,9 @@ func (h host) ensureNetwork(ctx context.Context) error {
 	if err := ensureBridge(h.m); err != nil {
 		return err
 	}
+	if err := forwardIPv6(h.m); err != nil {
+		return err
+	}
 	if h.m.Offline {
 		// Forwarding from the bridge alone lets the host refuse a packet, where it
 		// would otherwise drop it and leave the sender waiting.
@@ -64,7 +67,7 @@ func (h host) checkNetworkIsFree() error {
 			return fmt.Errorf("machine %s is running but bridge %s is not here; run coven in the network namespace where the model was made, or stop all its machines first", mc.ID, h.m.bridge())
 		}
 	}
-	routes, err := hostRoutes()
+	routes, err := hostRoutes(netlink.FAMILY_V4)
 	if err != nil {
 		return err
 	}
@@ -94,10 +97,15 @@ func ensureBridge(m model) (err error) {
 	if err != nil {
 		return err
 	}
-	return errors.Join(disableIPv6(m.bridge()), netlink.AddrReplace(link, linkAddress(m.gateway())), netlink.LinkSetUp(link))
+	if m.Subnet6.IsValid() {
+		err = enableIPv6(link, m.address6(m.gateway()))
+	} else {
+		err = disableIPv6(m.bridge())
+	}
+	return errors.Join(err, netlink.AddrReplace(link, linkAddress(m.gateway())), netlink.LinkSetUp(link))
 }
 
-// connect gives a machine that has not yet started its link, address and route.
+// connect gives a machine that has not yet started its link, addresses and routes.
 func (h host) connect(mc machine, first process) error {
 	bridge, err := netlink.LinkByName(h.m.bridge())
 	if err != nil {
@@ -119,6 +127,26 @@ func (h host) connect(mc machine, first process) error {
 	if err := errors.Join(disableIPv6(attrs.Name), netlink.LinkSetARPOff(port), h.plug(mc), netlink.LinkSetUp(port)); err != nil {
 		return err
 	}
+	// IPv6 comes first, since its settings count only if they are made before the link is up.
+	if err := connectIPv6(h.m, mc, first); err != nil {
+		return err
+	}
+	return onMachineLink(first, func(link netlink.Link) error {
+		return errors.Join(
+			netlink.AddrAdd(link, linkAddress(mc.Address)),
+			netlink.LinkSetUp(link),
+			netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: h.m.gateway().AsSlice()}),
+		)
+	})
+}
+
+// onMachineLink runs f in a machine's network namespace.
+func onMachineLink(first process, f func(netlink.Link) error) error {
+	ns, err := netns.GetFromPid(first.PID)
+	if err != nil {
+		return err
+	}
+	defer closeQuietly(&ns)
 	return onOwnThread(func() error {
 		if err := netns.Set(ns); err != nil {
 			return err
@@ -127,11 +155,7 @@ func (h host) connect(mc machine, first process) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(
-			netlink.AddrAdd(link, linkAddress(mc.Address)),
-			netlink.LinkSetUp(link),
-			netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: h.m.gateway().AsSlice()}),
-		)
+		return f(link)
 	})
 }
 
@@ -184,9 +208,9 @@ func isMissingLink(err error) bool {
 }
 
 // hostRoutes lists every table, since VPNs keep their routes out of the main one.
-func hostRoutes() (routes []netlink.Route, err error) {
+func hostRoutes(family int) (routes []netlink.Route, err error) {
 	for range 5 {
-		routes, err = netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+		routes, err = netlink.RouteListFiltered(family, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
 		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
@@ -199,7 +223,7 @@ func isDefault(route netlink.Route) bool { return prefixOf(route.Dst).Bits() < 8
 
 // takenRanges lists the addresses that already mean something on this host.
 func takenRanges() ([]netip.Prefix, error) {
-	routes, err := hostRoutes()
+	routes, err := hostRoutes(netlink.FAMILY_V4)
 	if err != nil {
 		return nil, err
 	}
@@ -217,7 +241,7 @@ func takenRanges() ([]netip.Prefix, error) {
 
 // uplinkMTU is the smallest MTU among the default routes.
 func uplinkMTU() (int, error) {
-	routes, err := hostRoutes()
+	routes, err := hostRoutes(netlink.FAMILY_V4)
 	if err != nil {
 		return 0, err
 	}

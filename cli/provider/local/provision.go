@@ -48,9 +48,13 @@ func (p *Provider) Build(ctx context.Context, get provider.PayloadFunc, progress
 	return base, err
 }
 
-// SetUp is Prepare, with the payload's runc and a subnet apart from the cluster's ranges.
+// SetUp is Prepare, with the payload's runc and subnets apart from the cluster's ranges.
 func (p *Provider) SetUp(ctx context.Context, base provider.Base, c spec.Cluster) error {
-	return p.Prepare(ctx, Setup{Image: base.Image, Runc: base.Payload.Path("bin/runc"), Avoid: slices.Concat(c.PodRanges, c.ServiceRanges)})
+	err := p.Prepare(ctx, Setup{Image: base.Image, Runc: base.Payload.Path("bin/runc"), Avoid: slices.Concat(c.PodRanges, c.ServiceRanges)})
+	if err != nil || !c.DualStack() {
+		return err
+	}
+	return p.SupplyIPv6(ctx, c)
 }
 
 // Configure does nothing: the machines need no login, and have no size to choose.

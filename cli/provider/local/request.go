@@ -23,6 +23,7 @@ const (
 	opBuildImage operation = "build-image"
 	opPrepare    operation = "prepare"
 	opOffer      operation = "offer"
+	opIPv6       operation = "ipv6"
 	opCreate     operation = "create"
 	opExec       operation = "exec"
 	opStart                = operation(provider.Start)
@@ -85,7 +86,7 @@ func serve(ctx context.Context, req request, s streams) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	how := unix.LOCK_SH
-	if req.Op == opPrepare || req.Op == opDestroy {
+	if req.Op == opPrepare || req.Op == opIPv6 || req.Op == opDestroy {
 		how = unix.LOCK_EX
 	}
 	unlock, err := lock(ctx, req.Dir, how)
@@ -101,6 +102,8 @@ func serve(ctx context.Context, req request, s streams) error {
 		return prepare(ctx, st, req.Setup, req.Offline)
 	case opOffer:
 		return offer(ctx, st, req.Packages)
+	case opIPv6:
+		return addIPv6(ctx, st, req.Setup.Avoid)
 	case opDestroy:
 		return destroy(ctx, st)
 	}

@@ -44,6 +44,8 @@ type model struct {
 	Tag     string       `json:"tag"`
 	Subnet  netip.Prefix `json:"subnet"`
 	Offline bool         `json:"offline"`
+	// Subnet6 is set once the model's cluster is dual stack.
+	Subnet6 netip.Prefix `json:"subnet6,omitzero"`
 	// Last is the address given out most recently.
 	Last netip.Addr `json:"last"`
 }
@@ -122,6 +124,9 @@ func (s store) model() (model, error) {
 	}
 	if err == nil && (!tagPattern.MatchString(m.Tag) || !m.Subnet.Addr().Is4()) {
 		err = fmt.Errorf("%s is damaged: it has no valid tag and subnet", s.path(StateFile))
+	}
+	if err == nil && m.Subnet6.IsValid() && !m.Subnet6.Addr().Is6() {
+		err = fmt.Errorf("%s is damaged: its IPv6 subnet is not one", s.path(StateFile))
 	}
 	return m, err
 }

@@ -117,6 +117,9 @@ func (*Provider) SetUp(context.Context, provider.Base, spec.Cluster) error { ret
 // SupplyCeph does nothing, since the machines have package sources of their own.
 func (*Provider) SupplyCeph(context.Context, progress.Reporter) error { return nil }
 
+// SupplyIPv6 does nothing, since the machines get their addresses from their own network.
+func (*Provider) SupplyIPv6(context.Context, spec.Cluster) error { return nil }
+
 // Configure stores the model's settings. It comes before any work on the machines.
 func (p *Provider) Configure(source provider.Source, constraints map[string]provider.Constraints) error {
 	return p.Store.Configure(Settings{

@@ -3,7 +3,6 @@ package preflight
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"path/filepath"
@@ -68,31 +67,49 @@ func checkModules(root string, container bool, names []string) error {
 }
 
 // Forwarding checks that no firewall drops forwarded packets by default, which would cut pods off.
-func Forwarding(pods netip.Prefix) Check {
+func Forwarding(pods []netip.Prefix) Check {
 	return Check{Name: "forwarding", Run: func(ctx context.Context) error {
 		// If iptables or nft is not installed, it has made no rules, so errors are ignored.
-		rules, _ := host.Output(host.Command(ctx, "iptables", "-w", "-S", "FORWARD"))
 		chains, _ := host.Output(host.Command(ctx, "nft", "list", "chains"))
-		// firewalld ends its chains with a rejection, which a trusted source never reaches.
-		source := "--zone=trusted --add-source=" + pods.String()
-		if strings.Contains(chains, "table inet firewalld") && host.Command(ctx, "firewall-cmd", "--zone=trusted", "--query-source="+pods.String()).Run() != nil {
-			return fmt.Errorf("firewalld rejects the packets of pods; run: firewall-cmd --permanent %s && firewall-cmd --reload", source)
+		for _, r := range pods {
+			// firewalld ends its chains with a rejection, which a trusted source never reaches.
+			source := "--zone=trusted --add-source=" + r.String()
+			if strings.Contains(chains, "table inet firewalld") && host.Command(ctx, "firewall-cmd", "--zone=trusted", "--query-source="+r.String()).Run() != nil {
+				return fmt.Errorf("firewalld rejects the packets of pods; run: firewall-cmd --permanent %s && firewall-cmd --reload", source)
+			}
+			f := ipv4Firewall
+			if r.Addr().Is6() {
+				f = ipv6Firewall
+			}
+			rules, _ := host.Output(host.Command(ctx, f.iptables, "-w", "-S", "FORWARD"))
+			if err := f.checkForwarding(rules, chains); err != nil {
+				return err
+			}
 		}
-		return checkForwarding(rules, chains)
+		return nil
 	}}
 }
+
+// firewall is the part of a machine's firewall that sees one address family.
+type firewall struct {
+	iptables string
+	// otherTables starts the names of the nftables tables that see only the other family.
+	otherTables string
+}
+
+var ipv4Firewall, ipv6Firewall = firewall{"iptables", "ip6 "}, firewall{"ip6tables", "ip "}
 
 var lastResort = regexp.MustCompile(`(?m)^-A FORWARD -j (REJECT|DROP).*`)
 
 var nftLine = regexp.MustCompile(`(?m)^table (\S+ \S+) \{|^\s+chain (\S+) \{|hook forward .*policy drop`)
 
-func checkForwarding(iptables, nft string) error {
+func (f firewall) checkForwarding(iptables, nft string) error {
 	if strings.Contains(iptables, "-P FORWARD DROP") {
-		return errors.New(`iptables drops forwarded packets, so pods would reach nothing; run "iptables -P FORWARD ACCEPT", ` +
-			`and keep it so with Docker's setting ip-forward-no-drop, or "ufw default allow routed"`)
+		return fmt.Errorf(`%s drops forwarded packets, so pods would reach nothing; run "%[1]s -P FORWARD ACCEPT", `+
+			`and keep it so with Docker's setting ip-forward-no-drop, or "ufw default allow routed"`, f.iptables)
 	}
 	if rule := lastResort.FindString(iptables); rule != "" {
-		return fmt.Errorf("the iptables rule %q stops the packets of pods; delete it, also from the file that brings it back at boot", rule)
+		return fmt.Errorf("the %s rule %q stops the packets of pods; delete it, also from the file that brings it back at boot", f.iptables, rule)
 	}
 	var table, chain string
 	for _, match := range nftLine.FindAllStringSubmatch(nft, -1) {
@@ -101,7 +118,7 @@ func checkForwarding(iptables, nft string) error {
 			table = match[1]
 		case match[2] != "":
 			chain = match[2]
-		case !strings.HasPrefix(table, "ip6 "):
+		case !strings.HasPrefix(table, f.otherTables):
 			return fmt.Errorf("the nftables chain %s %s drops forwarded packets, so pods would reach nothing; set its policy to accept", table, chain)
 		}
 	}

@@ -50,8 +50,17 @@ func TestForwarding(t *testing.T) {
 		{"-P FORWARD ACCEPT\n-A FORWARD -s 10.0.0.1/32 -j DROP\n-A FORWARD -j REJECT --reject-with icmp-host-prohibited\n", "", `rule "-A FORWARD -j REJECT`},
 		{"", chain("inet a", "input", "drop") + chain("inet site", "forward", "drop"), "chain inet site guard drops"},
 	} {
-		if got := fmt.Sprint(checkForwarding(c[0], c[1])); !strings.Contains(got, c[2]) {
+		if got := fmt.Sprint(ipv4Firewall.checkForwarding(c[0], c[1])); !strings.Contains(got, c[2]) {
 			t.Errorf("got %q, want %q", got, c[2])
+		}
+	}
+	for _, c := range [][3]string{
+		{"-P FORWARD ACCEPT\n", chain("ip a", "forward", "drop"), "<nil>"},
+		{"-P FORWARD DROP\n", "", "ip6tables -P FORWARD ACCEPT"},
+		{"", chain("ip6 site", "forward", "drop"), "chain ip6 site guard drops"},
+	} {
+		if got := fmt.Sprint(ipv6Firewall.checkForwarding(c[0], c[1])); !strings.Contains(got, c[2]) {
+			t.Errorf("IPv6: got %q, want %q", got, c[2])
 		}
 	}
 }

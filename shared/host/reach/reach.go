@@ -32,9 +32,9 @@ type Port struct {
 
 func (p Port) network() string {
 	if p.UDP {
-		return "udp4"
+		return "udp"
 	}
-	return "tcp4"
+	return "tcp"
 }
 
 // String names the protocol and the port, without the address.
