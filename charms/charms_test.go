@@ -112,7 +112,7 @@ func TestJujuVerifiesTheBundlesWithTheCharms(t *testing.T) {
 	t.Chdir(out)
 	for name := range bundles {
 		sources := []charm.BundleDataSource{must(charm.LocalBundleDataSource(name))}
-		if strings.HasPrefix(name, "ceph") {
+		if strings.HasPrefix(name, "ceph") || name == "dual-stack.yaml" {
 			sources = slices.Insert(sources, 0, must(charm.LocalBundleDataSource("core.yaml")))
 		}
 		bundle := must(charm.ReadAndMergeBundleData(sources...))

@@ -18,13 +18,16 @@ import (
 	"github.com/vishvananda/netns"
 
 	"coven/cli/provider"
+	"coven/shared/spec"
 )
 
 // The stand-in internet has addresses that are reserved for documentation.
 const (
-	uplinkAddress   = "198.51.100.2"
-	internetAddress = "198.51.100.1"
-	uplinkMTU       = 1400
+	uplinkAddress    = "198.51.100.2"
+	internetAddress  = "198.51.100.1"
+	uplinkAddress6   = "2001:db8::2"
+	internetAddress6 = "2001:db8::1"
+	uplinkMTU        = 1400
 )
 
 func fetch(address string) string { return "curl -sS --max-time 5 http://" + address }
@@ -86,7 +89,7 @@ func makeInternet(t *testing.T) {
 	home, err := netns.Get()
 	must(t, err)
 	if internet, err = netns.New(); err == nil {
-		listener, err = net.Listen("tcp4", ":80")
+		listener, err = net.Listen("tcp", ":80")
 	}
 	must(t, errors.Join(err, netns.Set(home), home.Close()))
 	runtime.UnlockOSThread()
@@ -101,10 +104,13 @@ func makeInternet(t *testing.T) {
 	for _, end := range []struct {
 		prefix          []string
 		link, own, peer string
-	}{{nil, "uplink", uplinkAddress, internetAddress}, {there, "eth0", internetAddress, uplinkAddress}} {
+		own6, peer6     string
+	}{{nil, "uplink", uplinkAddress, internetAddress, uplinkAddress6, internetAddress6}, {there, "eth0", internetAddress, uplinkAddress, internetAddress6, uplinkAddress6}} {
 		onHost(t, append(end.prefix, "ip", "address", "add", end.own+"/24", "dev", end.link)...)
 		onHost(t, append(end.prefix, "ip", "link", "set", end.link, "up")...)
 		onHost(t, append(end.prefix, "ip", "route", "add", "default", "via", end.peer)...)
+		onHost(t, append(end.prefix, "ip", "address", "add", end.own6+"/64", "dev", end.link, "nodad")...)
+		onHost(t, append(end.prefix, "ip", "route", "add", "default", "via", end.peer6)...)
 	}
 }
 
@@ -113,6 +119,9 @@ func dropByDefault(t *testing.T) {
 	onHost(t, "nft", `table ip filter {
 		chain FORWARD { type filter hook forward priority 0; policy drop; }
 		chain INPUT { type filter hook input priority 0; policy drop; ct state established,related accept; }
+	}
+	table ip6 filter {
+		chain FORWARD { type filter hook forward priority 0; policy drop; }
 	}`)
 	before := onHost(t, "nft", "list", "ruleset")
 	t.Cleanup(func() {
@@ -120,6 +129,7 @@ func dropByDefault(t *testing.T) {
 			t.Errorf("the rules were\n%s\nand are now\n%s", before, after)
 		}
 		onHost(t, "nft", "delete", "table", "ip", "filter")
+		onHost(t, "nft", "delete", "table", "ip6", "filter")
 	})
 }
 
@@ -174,8 +184,49 @@ func TestNetwork(t *testing.T) {
 		must(t, online.Act(t.Context(), "0", provider.Heal))
 		eventually(t, "the machine is healed", func() bool { return online.reaches(t, "0", second) && online.reaches(t, "0", gateway) })
 	})
+	t.Run("IPv6", func(t *testing.T) { gainIPv6(t, online, other, offline) })
 	t.Run("destroying one leaves the other", func(t *testing.T) {
 		online.destroy(t)
 		other.expect(t, "0", fetch(internetAddress), uplinkAddress)
 	})
+}
+
+// gainIPv6 gives IPv6 to models whose machines are running.
+func gainIPv6(t *testing.T, online, other, offline *model) {
+	const (
+		address    = `ip -6 -brief address show dev eth0 scope global | sed -E 's|.* (.*)/64.*|\1|'`
+		forwarding = "/proc/sys/net/ipv6/conf/all/forwarding"
+	)
+	// Nothing listens on the port, so a refusal shows that the machine was reached.
+	refuses := func(from *model, to string) bool {
+		out, _ := from.try(t.Context(), "0", "timeout 1.5 bash -c ': </dev/tcp/"+to+"/9' 2>&1 || true")
+		return strings.Contains(out, "refused")
+	}
+	addressOf := func(m *model, id string) string {
+		out, err := m.try(t.Context(), id, address)
+		must(t, err)
+		return netip.MustParseAddr(out).String()
+	}
+	online.expect(t, "0", address, "")
+
+	before := onHost(t, "cat", forwarding)
+	must(t, offline.SupplyIPv6(t.Context(), spec.Cluster{}))
+	if onHost(t, "cat", forwarding) != before {
+		t.Error("an offline model changed the host's forwarding")
+	}
+	offline.sh(t, "0", fetch("["+internetAddress6+"]")+" 2>&1 | grep -q 'curl: (7)'")
+
+	for _, m := range []*model{online, online, other} {
+		must(t, m.SupplyIPv6(t.Context(), spec.Cluster{}))
+	}
+	online.expect(t, "0", fetch("["+internetAddress6+"]"), uplinkAddress6)
+	second := addressOf(online, "1")
+	must(t, errors.Join(online.Act(t.Context(), "1", provider.Kill), online.Act(t.Context(), "1", provider.Start)))
+	online.expect(t, "1", address, second)
+	if !refuses(online, second) {
+		t.Error("the machines of a model do not reach each other")
+	}
+	if refuses(online, addressOf(other, "0")) || refuses(online, addressOf(offline, "0")) {
+		t.Error("one model reached another")
+	}
 }
