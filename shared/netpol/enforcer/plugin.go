@@ -1,0 +1,100 @@
+package enforcer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/skel"
+	cnitypes "github.com/containernetworking/cni/pkg/types"
+	current "github.com/containernetworking/cni/pkg/types/100"
+	"github.com/containernetworking/cni/pkg/version"
+	"github.com/vishvananda/netlink"
+	"k8s.io/apimachinery/pkg/types"
+	"golang.org/x/sys/unix"
+
+	"coven/shared/waiting"
+)
+
+// RunPlugin is the main function of the CNI plugin. It comes last in the chain. A pod's
+// containers start only after it has returned, and it returns only once their rules are loaded.
+func RunPlugin(ctx context.Context) {
+	skel.PluginMainFuncs(skel.CNIFuncs{
+		Add:   func(args *skel.CmdArgs) error { return add(ctx, args) },
+		Check: func(*skel.CmdArgs) error { return nil },
+		Del: func(args *skel.CmdArgs) error {
+			// If this fails, the next pod to get the address replaces its rules before it starts.
+			_, _ = detachCall.send(ctx, Sandbox{ID: args.ContainerID})
+			return nil
+		},
+	}, version.PluginSupports("1.0.0"), "Holds a new pod until its NetworkPolicies are in force")
+}
+
+// podArgs are the arguments that a runtime passes for the kubelet. The library finds the fields by their names.
+//
+//nolint:revive,staticcheck // The names are not ours to choose.
+type podArgs struct {
+	cnitypes.CommonArgs
+	K8S_POD_NAMESPACE, K8S_POD_NAME, K8S_POD_UID cnitypes.UnmarshallableString
+}
+
+func add(ctx context.Context, args *skel.CmdArgs) error {
+	var conf cnitypes.NetConf
+	pod := podArgs{CommonArgs: cnitypes.CommonArgs{IgnoreUnknown: true}}
+	if err := errors.Join(json.Unmarshal(args.StdinData, &conf), version.ParsePrevResult(&conf), cnitypes.LoadArgs(args.Args, &pod)); err != nil {
+		return err
+	}
+	if conf.PrevResult == nil {
+		return errors.New("this plugin must follow one that gives the pod its addresses")
+	}
+	result, err := current.GetResult(conf.PrevResult)
+	if err != nil {
+		return err
+	}
+	r := attachRequest{Sandbox: Sandbox{args.ContainerID, string(pod.K8S_POD_NAMESPACE), string(pod.K8S_POD_NAME), types.UID(pod.K8S_POD_UID)}}
+	for _, ip := range result.IPs {
+		address, _ := netip.AddrFromSlice(ip.Address.IP)
+		r.Addresses = append(r.Addresses, address.Unmap())
+	}
+	if err := attach(ctx, r); err != nil {
+		return fmt.Errorf("cannot put the pod's NetworkPolicies in force: %w; see the unit's status", err)
+	}
+	for _, address := range r.Addresses {
+		if err := forgetConnections(address); err != nil {
+			return fmt.Errorf("cannot end the connections of the last holder of %s: %w", address, err)
+		}
+	}
+	return cnitypes.PrintResult(result, conf.CNIVersion)
+}
+
+// attach waits for a service that is still starting, as after a boot.
+func attach(ctx context.Context, r attachRequest) error {
+	const retry = 100 * time.Millisecond
+	for start := time.Now(); ; {
+		_, err := attachCall.send(ctx, r)
+		if !errors.Is(err, ErrNoAnswer) || time.Since(start) > attachCall.timeout || !waiting.Sleep(ctx, retry) {
+			return err
+		}
+	}
+}
+
+// forgetConnections deletes an address's conntrack entries. Packets of a known connection pass without being judged.
+func forgetConnections(address netip.Addr) error {
+	var filters []netlink.CustomConntrackFilter
+	for _, field := range []netlink.ConntrackFilterType{netlink.ConntrackOrigSrcIP, netlink.ConntrackReplySrcIP} {
+		filter := new(netlink.ConntrackFilter)
+		if err := filter.AddIP(field, address.AsSlice()); err != nil {
+			return err
+		}
+		filters = append(filters, filter)
+	}
+	family := netlink.InetFamily(unix.AF_INET6)
+	if address.Is4() {
+		family = unix.AF_INET
+	}
+	_, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, filters...)
+	return err
+}
