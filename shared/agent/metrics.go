@@ -59,6 +59,9 @@ func (m *Metrics) observe(name string, took time.Duration, err error) {
 	}
 }
 
+// Register adds a component's own metrics.
+func (m *Metrics) Register(c prometheus.Collector) { m.registry.MustRegister(c) }
+
 // Expires records when a certificate expires.
 func (m *Metrics) Expires(certificate string, at time.Time) {
 	m.expiry.WithLabelValues(certificate).Set(float64(at.Unix()))

@@ -108,6 +108,7 @@ var master = Charm{
 			},
 		},
 		dump,
+		explainPolicy,
 		pause,
 		{Name: ActRestart, Description: "Restart Coven's containerd, the kubelet, the API server, the controller manager and the scheduler. Pods and etcd keep running."},
 		resume,
@@ -128,6 +129,7 @@ var worker = Charm{
 	Options: slices.Concat([]Option{labels(""), taints("")}, nodeOptions, workerRolloutOptions),
 	Actions: []Action{
 		dump,
+		explainPolicy,
 		pause,
 		{Name: ActRestart, Description: "Restart Coven's containerd and the kubelet. Pods keep running."},
 		resume,

@@ -68,7 +68,7 @@ func (p paths) conflist(c Config) ([]byte, error) {
 		// The kernel sends no packet from ::1 to a pod. A call to "localhost" must be refused there at once, so that it tries 127.0.0.1.
 		notLoopback = []string{"ip6", "daddr", "!=", "::1"}
 	}
-	data, err := json.MarshalIndent(conflist{
+	list := conflist{
 		CNIVersion: cniVersion,
 		Name:       networkName,
 		Plugins: []plugin{
@@ -85,7 +85,11 @@ func (p paths) conflist(c Config) ([]byte, error) {
 			{Type: portmapPlugin, Backend: "nftables", ConditionsV6: notLoopback, Capabilities: capabilities{PortMappings: true}},
 			{Type: "bandwidth", Capabilities: capabilities{Bandwidth: true}},
 		},
-	}, "", "  ")
+	}
+	if c.HoldPods {
+		list.Plugins = append(list.Plugins, plugin{Type: PolicyPlugin})
+	}
+	data, err := json.MarshalIndent(list, "", "  ")
 	if err != nil {
 		return nil, fmt.Errorf("cannot make the CNI configuration: %w", err)
 	}

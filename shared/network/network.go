@@ -65,6 +65,8 @@ type Config struct {
 	Address, Address6 netip.Addr
 	// MTU is the MTU of pods.
 	MTU int
+	// HoldPods adds PolicyPlugin to the conflist.
+	HoldPods bool
 	// Peers may include this node, which is ignored.
 	Peers []Peer
 	// Keep lists granted subnets, of both families, whose node has not been heard from. Their routes

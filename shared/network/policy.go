@@ -2,8 +2,6 @@ package network
 
 import (
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"slices"
 
 	"coven/shared/host"

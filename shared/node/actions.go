@@ -34,6 +34,9 @@ func (a *Actions) All() map[string]agent.Action {
 		catalog.ActResume: func(ctx context.Context, _ catalog.Args, log func(string)) (api.Results, error) {
 			return a.cordon(ctx, api.Cordon{}, "resumed", log)
 		},
+		catalog.ActExplainPolicy: func(ctx context.Context, args catalog.Args, _ func(string)) (api.Results, error) {
+			return explainPolicy(ctx, a.Replica.Ledger(), args)
+		},
 		catalog.ActRestart: func(ctx context.Context, _ catalog.Args, log func(string)) (api.Results, error) {
 			return a.Restart(ctx, log)
 		},

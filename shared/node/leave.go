@@ -29,6 +29,7 @@ func Leave(services *agent.Services, driver *VolumeDriver) []phase.Phase {
 		{Name: StoragePhase, Run: driver.leave},
 		{Name: "mounts", Run: unmountAll},
 		{Name: "network", Run: removeNetwork},
+		{Name: "network-policy", Run: func(ctx context.Context, p *phase.Pass) error { return removePolicies(ctx, p, services.Systemd) }},
 		{Name: "tools", Run: removeTools},
 		{Name: "files", Run: func(_ context.Context, p *phase.Pass) error { return removeFiles(p, services.Role) }},
 	}

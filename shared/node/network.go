@@ -26,6 +26,8 @@ const leakRecheck = 20 * time.Second
 // PodNetwork connects the node's pods to those of other nodes, and to Services.
 type PodNetwork struct {
 	Role catalog.Role
+	// InstallPolicyPlugin installs the plugin that holds new pods, if the conflist is to have it, and reports that.
+	InstallPolicyPlugin func(*phase.Pass) (bool, error)
 
 	address6 ipv6Address
 	planner  network.Planner
@@ -146,6 +148,9 @@ func (pn *PodNetwork) cni(ctx context.Context, p *phase.Pass) error {
 	// Pods get IPv6 in the node's turn. By then the other nodes have their routes, which wait for no turn.
 	if !p.Cluster.DualStack() {
 		c.Subnet6 = netip.Prefix{}
+	}
+	if c.HoldPods, err = pn.InstallPolicyPlugin(p); err != nil {
+		return err
 	}
 	conflist, err := network.Conflist(c)
 	if err != nil {

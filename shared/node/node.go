@@ -7,6 +7,7 @@ import (
 
 	"coven/shared/agent"
 	"coven/shared/agent/api"
+	"coven/shared/netpol/enforcer"
 	"coven/shared/node/kubeadm"
 )
 
@@ -19,6 +20,7 @@ type Node struct {
 	Images    *Images
 	Archives  *Archives
 	Network   *PodNetwork
+	Policies  *Policies
 	Proxy     *APIProxy
 	Kubelet   *Kubelet
 	Driver    *VolumeDriver
@@ -32,13 +34,16 @@ func New(u *agent.Unit, sign api.Signer) Node {
 	payloads := &Payloads{Role: u.Role, verified: map[string]fileStamp{}}
 	images := &Images{Payloads: payloads, Services: u.Services}
 	readiness := &Readiness{Systemd: u.Services.Systemd, api: apiClient{credentials: u.Credentials}}
+	policies := &Policies{Services: u.Services, Credentials: u.Credentials, Log: u.Log}
+	u.Metrics.Register(enforcer.Metrics{})
 	return Node{
 		Preflight: &Preflight{Role: u.Role, Settings: &u.Settings, Facts: observeFacts},
 		Payloads:  payloads,
 		Runtime:   &Runtime{Self: self, Replica: u.Replica, Vault: u.Vault, Services: u.Services, Images: images, Facts: observeFacts},
 		Images:    images,
 		Archives:  &Archives{Self: self, Replica: u.Replica, Dir: u.Path("images")},
-		Network:   &PodNetwork{Role: u.Role},
+		Network:   &PodNetwork{Role: u.Role, InstallPolicyPlugin: policies.installPlugin},
+		Policies:  policies,
 		Proxy:     &APIProxy{Services: u.Services, Log: u.Log},
 		Kubelet: &Kubelet{
 			Self: self, Sign: sign, Credentials: u.Credentials, Services: u.Services, Facts: observeFacts,
@@ -51,6 +56,6 @@ func New(u *agent.Unit, sign api.Signer) Node {
 }
 
 // Commands lists the subcommands that a node's systemd units and pods run.
-func Commands(proxy *APIProxy) []*cobra.Command {
-	return []*cobra.Command{beforeStartCommand(), proxy.command(), imageServerCommand(), nftCommand()}
+func (n Node) Commands() []*cobra.Command {
+	return []*cobra.Command{beforeStartCommand(), n.Proxy.command(), n.Policies.command(), cniPluginCommand(), imageServerCommand(), nftCommand()}
 }

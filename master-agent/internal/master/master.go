@@ -106,7 +106,7 @@ func (m *master) role() agent.Role {
 		},
 		CommittedLedger: m.ledgerInEtcd,
 		Checks:          m.node.Preflight.Checks,
-		Commands:        append(node.Commands(m.node.Proxy), m.commands()...),
+		Commands:        append(m.node.Commands(), m.commands()...),
 	}, m.snapshots)
 }
 

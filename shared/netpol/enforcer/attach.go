@@ -1,6 +1,7 @@
 package enforcer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -124,7 +125,9 @@ func (g gate) record(ctx context.Context, edit func(attachments)) (err error) {
 		revision, err = k.revision, host.Save(g.path, k.attached)
 	})
 	if err == nil && !k.await(ctx, func() bool { return k.loaded >= revision }) {
-		k.read(func() { err = fmt.Errorf("cannot load the rules: %w", cmp.Or(k.outcome.err, k.watchError(), ctx.Err())) })
+		k.read(func() {
+			err = fmt.Errorf("cannot load the rules: %w", cmp.Or(k.outcome.err, k.watchError(), ctx.Err()))
+		})
 	}
 	return err
 }

@@ -88,6 +88,8 @@ func routes(g gate) http.Handler {
 	attachCall.handle(mux, func(ctx context.Context, r attachRequest) (none, error) { return none{}, g.attach(ctx, r) })
 	detachCall.handle(mux, func(ctx context.Context, s Sandbox) (none, error) { return none{}, g.detach(ctx, s) })
 	statusCall.handle(mux, func(context.Context, none) (Status, error) { return g.known.status(time.Now()), nil })
-	explainCall.handle(mux, func(_ context.Context, q catalog.Connection) ([]Explanation, error) { return g.known.explain(g.node, q) })
+	explainCall.handle(mux, func(_ context.Context, q catalog.Connection) ([]Explanation, error) {
+		return g.known.explain(g.node, q)
+	})
 	return mux
 }

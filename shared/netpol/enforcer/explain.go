@@ -16,8 +16,10 @@ import (
 // Explanation is what the policies say of a connection.
 type Explanation struct {
 	// From and To describe its ends.
-	From    string         `json:"from"`
-	To      string         `json:"to"`
+	From string `json:"from"`
+	To   string `json:"to"`
+	// ToNode is the node of the destination, if that is a pod.
+	ToNode  string         `json:"toNode,omitempty"`
 	Egress  netpol.Verdict `json:"egress"`
 	Ingress netpol.Verdict `json:"ingress"`
 }
@@ -48,7 +50,11 @@ func (k *known) explain(n netpol.Node, q catalog.Connection) (answers []Explanat
 		for _, to := range destinations {
 			if from.Address.Is4() == to.Address.Is4() {
 				conn := netpol.Connection{From: from, To: to, Protocol: corev1.Protocol(q.Protocol), Port: q.Port}
-				answers = append(answers, Explanation{describe(from), describe(to), c.Judge(netpol.Egress, conn), c.Judge(netpol.Ingress, conn)})
+				a := Explanation{From: describe(from), To: describe(to), Egress: c.Judge(netpol.Egress, conn), Ingress: c.Judge(netpol.Ingress, conn)}
+				if to.Pod != nil {
+					a.ToNode = to.Pod.Node
+				}
+				answers = append(answers, a)
 			}
 		}
 	}

@@ -1,8 +1,10 @@
 package enforcer
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -79,7 +81,9 @@ func (l *loader) awaitWork(ctx context.Context) {
 		defer cancel()
 	}
 	k := l.known
-	k.await(ctx, func() bool { return k.listed() && (k.loaded != k.revision || k.outcome.err != nil || l.table.Damaged()) })
+	k.await(ctx, func() bool {
+		return k.listed() && (k.loaded != k.revision || k.outcome.err != nil || l.table.Damaged())
+	})
 }
 
 // load returns the policies that do not count in full. One that the kernel refuses still closes its pods, and holds up no other.

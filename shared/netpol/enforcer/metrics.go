@@ -1,8 +1,6 @@
 package enforcer
 
 import (
-	"fmt"
-
 	"github.com/google/nftables"
 	"github.com/prometheus/client_golang/prometheus"
 

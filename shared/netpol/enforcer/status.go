@@ -1,6 +1,7 @@
 package enforcer
 
 import (
+	"cmp"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"

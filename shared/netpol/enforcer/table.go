@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/nftables"
@@ -77,7 +78,7 @@ func (t *Table) Check(ctx context.Context, rules netpol.Ruleset) error {
 // Remove deletes the table.
 func (t *Table) Remove(ctx context.Context) error {
 	t.Close()
-	if exists, err := HasTable(); !exists {
+	if exists, err := hasTable(); !exists {
 		return err
 	}
 	return t.transact(ctx, knftables.Interface.Run, netpol.DropTable)
@@ -106,20 +107,11 @@ func (t *Table) transact(ctx context.Context, send func(knftables.Interface, con
 	return send(t.nft, ctx, tx)
 }
 
-// HasTable reports whether the table is in the kernel.
-func HasTable() (bool, error) {
+// hasTable reports whether the table is in the kernel.
+func hasTable() (bool, error) {
 	tables, err := new(nftables.Conn).ListTablesOfFamily(netlinkTable.Family)
 	if err != nil {
 		return false, fmt.Errorf("cannot list nftables' tables: %w", err)
 	}
 	return slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == netlinkTable.Name }), nil
-}
-
-// Denied returns how many packets were denied in a direction, since the table was last written whole.
-func Denied(d netpol.Direction) (uint64, error) {
-	object, err := new(nftables.Conn).GetObject(&nftables.CounterObj{Table: netlinkTable, Name: netpol.Counter(d)})
-	if counter, ok := object.(*nftables.CounterObj); ok {
-		return counter.Packets, nil
-	}
-	return 0, fmt.Errorf("cannot read the counter %s: %w", netpol.Counter(d), err)
 }
