@@ -12,12 +12,15 @@ import (
 // It matches whole names, since these projects have other programs too, such as cilium/tetragon.
 var enforcerImage = regexp.MustCompile(`(^|/)(kube-network-policies|kube-router|calico[/-]node|cilium|antrea(-agent)?-(ubuntu|ubi))([:@][^/]*)?$`)
 
-// isOtherEnforcer asks for the powers that enforcing takes, since anyone can name an image.
-// A pod with those powers could delete Coven's rules anyway.
+// Enforces reports whether a pod is made to enforce NetworkPolicies on its node. That takes more than an
+// image's name, which anyone can choose: it takes powers with which the pod could delete Coven's rules anyway.
+func Enforces(pod corev1.PodSpec) bool {
+	return pod.HostNetwork && slices.ContainsFunc(pod.Containers, enforces)
+}
+
 func isOtherEnforcer(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	return pod.Spec.HostNetwork && owner != nil && owner.Kind == "DaemonSet" && pod.DeletionTimestamp == nil &&
-		slices.ContainsFunc(pod.Spec.Containers, enforces) &&
+	return Enforces(pod.Spec) && owner != nil && owner.Kind == "DaemonSet" && pod.DeletionTimestamp == nil &&
 		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		})

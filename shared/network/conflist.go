@@ -74,7 +74,7 @@ func (p paths) conflist(c Config) ([]byte, error) {
 		Plugins: []plugin{
 			{
 				Type:             "bridge",
-				Bridge:           bridgeName,
+				Bridge:           BridgeName,
 				MTU:              c.MTU,
 				IsDefaultGateway: true,
 				ForceAddress:     true,

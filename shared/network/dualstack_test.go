@@ -87,7 +87,7 @@ func TestDualStack(t *testing.T) {
 		before := n.snapshot()
 		pods := l.start()
 		must(t, n.validate(t.Context(), n.currentConflist()))
-		for _, in := range []string{n.run("ip address show dev %s tentative", bridgeName), pods[0].run("ip address show tentative")} {
+		for _, in := range []string{n.run("ip address show dev %s tentative", BridgeName), pods[0].run("ip address show tentative")} {
 			if in != "" {
 				t.Errorf("the first pod waits for duplicate address detection:\n%s", in)
 			}

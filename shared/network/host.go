@@ -35,12 +35,12 @@ func HostNetworks(ctx context.Context) ([]spec.Network, error) {
 	var networks []spec.Network
 	for _, a := range addresses {
 		prefix, name := toPrefix(a.IPNet), all.name(a.LinkIndex)
-		if isNetwork(prefix) && name != bridgeName && name != tunnelName {
+		if isNetwork(prefix) && name != BridgeName && name != tunnelName {
 			networks = append(networks, spec.Network{Prefix: prefix.Masked(), OnLink: true, What: fmt.Sprintf("address %s on %s", prefix, name)})
 		}
 	}
 	for _, r := range routes {
-		if !isDefault(r.to) && isNetwork(r.to) && r.link != bridgeName && r.link != tunnelName {
+		if !isDefault(r.to) && isNetwork(r.to) && r.link != BridgeName && r.link != tunnelName {
 			networks = append(networks, spec.Network{Prefix: r.to, OnLink: r.link != "" && !r.via.IsValid(), What: r.String()})
 		}
 	}

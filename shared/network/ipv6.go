@@ -63,7 +63,7 @@ type ipv6State struct {
 }
 
 func observeIPv6(address netip.Addr) (s ipv6State, err error) {
-	for _, setting := range slices.Concat(linkSysctls6(bridgeName), linkSysctls6(tunnelName)) {
+	for _, setting := range slices.Concat(linkSysctls6(BridgeName), linkSysctls6(tunnelName)) {
 		holds, err := setting.isSet()
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return s, err
@@ -84,7 +84,7 @@ func decideIPv6Links(c Config, have state) (changes []Change) {
 	var links []string
 	var addresses []netip.Prefix
 	if c.dualStack() {
-		links = []string{bridgeName}
+		links = []string{BridgeName}
 		// The bridge plugin would make the bridge with the first pod, which is too late for its settings.
 		if have.bridge == nil {
 			changes = append(changes, createBridge(c.MTU))
@@ -105,9 +105,9 @@ func decideIPv6Links(c Config, have state) (changes []Change) {
 }
 
 func createBridge(mtu int) Change {
-	return syscallChange("create "+bridgeName, func() error {
+	return syscallChange("create "+BridgeName, func() error {
 		attrs := netlink.NewLinkAttrs()
-		attrs.Name, attrs.MTU = bridgeName, mtu
+		attrs.Name, attrs.MTU = BridgeName, mtu
 		// The bridge plugin may have made it just now.
 		if err := netlink.LinkAdd(&netlink.Bridge{LinkAttrs: attrs}); !errors.Is(err, unix.EEXIST) {
 			return err

@@ -45,7 +45,7 @@ func TestDecideIPv6(t *testing.T) {
 		{"settled", catalog.HostGateway, unchanged, nil},
 		{"silent peer", catalog.VXLAN, silence, nil},
 		{"silent peer", catalog.HostGateway, silence, nil},
-		{"gained", catalog.VXLAN, gain, slices.Concat([]string{"write nftables table ip6 coven-pods"}, prepare(bridgeName), prepare(tunnelName), []string{
+		{"gained", catalog.VXLAN, gain, slices.Concat([]string{"write nftables table ip6 coven-pods"}, prepare(BridgeName), prepare(tunnelName), []string{
 			"add address fd01:0:0:1::1/128 to coven-vxlan",
 			"add neighbour " + hop + " at 02:c0:0a:01:02:00",
 			"add route fd98::/108 on coven-vxlan",
@@ -53,12 +53,12 @@ func TestDecideIPv6(t *testing.T) {
 			"add route fd77::12/128 via " + hop + " on coven-vxlan in table 1670",
 			"add routing rule from fd01:0:0:1::/64 to table 1670",
 		})},
-		{"gained", catalog.HostGateway, gain, slices.Concat([]string{"write nftables table ip6 coven-pods"}, prepare(bridgeName), []string{
+		{"gained", catalog.HostGateway, gain, slices.Concat([]string{"write nftables table ip6 coven-pods"}, prepare(BridgeName), []string{
 			"add route fd98::/108 on eth0",
 			"add route fd01:0:0:2::/64 via fd77::12 on eth0",
 		})},
 		{"no pod yet", catalog.HostGateway, func(_ *Config, s *state) { s.bridge, s.podLinks, s.ipv6.set = nil, nil, nil },
-			append([]string{"create coven-pods"}, prepare(bridgeName)...)},
+			append([]string{"create coven-pods"}, prepare(BridgeName)...)},
 		{"peer without an address", catalog.HostGateway, func(c *Config, _ *state) { c.Peers[0].Address6 = netip.Addr{} }, nil},
 		{"peer that claims an outside address", catalog.VXLAN, func(c *Config, _ *state) { c.Peers[0].Address6 = addr("2001:db8::53") }, []string{
 			"remove fd77::12 from the nftables set nodes",

@@ -38,7 +38,7 @@ func (p paths) decideMTU(mtu int, have state) []Change {
 		changes = append(changes, syscallChange(fmt.Sprintf("set the MTU of running pods to %d", mtu), func() error { return p.setPodMTU(pods, mtu) }))
 	}
 	if have.bridge != nil && have.bridge.mtu != mtu {
-		changes = append(changes, syscallChange(fmt.Sprintf("set the MTU of %s to %d", bridgeName, mtu), func() error { return setMTU(bridgeName, mtu) }))
+		changes = append(changes, syscallChange(fmt.Sprintf("set the MTU of %s to %d", BridgeName, mtu), func() error { return setMTU(BridgeName, mtu) }))
 	}
 	return changes
 }

@@ -30,10 +30,12 @@ func Modules(backend catalog.Backend) []string {
 	return modules
 }
 
+// BridgeName is the link that the pods are on.
+const BridgeName = "coven-pods"
+
 // The names and numbers that tell Coven's objects from everyone else's.
 const (
 	networkName = "coven"
-	bridgeName  = "coven-pods"
 	tunnelName  = "coven-vxlan"
 	tableName   = "coven-pods"
 	vni         = 167
@@ -65,8 +67,8 @@ type Config struct {
 	Address, Address6 netip.Addr
 	// MTU is the MTU of pods.
 	MTU int
-	// HoldPods adds PolicyPlugin to the conflist.
-	HoldPods bool
+	// Policies is set if the node enforces NetworkPolicies. HoldPods adds PolicyPlugin to the conflist.
+	Policies, HoldPods bool
 	// Peers may include this node, which is ignored.
 	Peers []Peer
 	// Keep lists granted subnets, of both families, whose node has not been heard from. Their routes

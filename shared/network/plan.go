@@ -112,11 +112,11 @@ func observe(ctx context.Context, listed *tableCache) (state, error) {
 			if s.entries, err = observeEntries(l); err != nil {
 				return s, err
 			}
-		case bridgeName:
+		case BridgeName:
 			if l.Type() != "bridge" {
 				return s, errNameTaken(l)
 			}
-			s.bridge = &link{bridgeName, l.Attrs().MTU}
+			s.bridge = &link{BridgeName, l.Attrs().MTU}
 			s.podLinks = all.vethsOf(l)
 		}
 	}

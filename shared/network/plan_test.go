@@ -49,7 +49,7 @@ func settled(c Config) state {
 	want := desiredState(c, s)
 	s.routes, s.entries, s.rules = want.routes, want.entries, want.rules
 	s.table = &tableState{body: "rules", seal: sealOf(ipv4, chains(c, "eth0"), "rules"), nodes: ipv4.only(want.nodes)}
-	s.bridge, s.podLinks = &link{bridgeName, c.MTU}, []link{{"veth1", c.MTU}}
+	s.bridge, s.podLinks = &link{BridgeName, c.MTU}, []link{{"veth1", c.MTU}}
 	if c.Backend == catalog.VXLAN {
 		s.tunnel = &tunnelState{
 			tunnel: tunnel{uplink: "eth0", source: c.Address, mac: tunnelMAC(c.Subnet), vni: vni, port: catalog.VXLANPort},
@@ -58,7 +58,7 @@ func settled(c Config) state {
 	}
 	if c.dualStack() {
 		s.table6 = &tableState{body: "rules", seal: sealOf(ipv6, chains6(c), "rules"), nodes: ipv6.only(want.nodes)}
-		s.ipv6.set = slices.Concat(linkSysctls6(bridgeName), linkSysctls6(tunnelName))
+		s.ipv6.set = slices.Concat(linkSysctls6(BridgeName), linkSysctls6(tunnelName))
 		if s.tunnel != nil {
 			s.tunnel.addresses6 = []netip.Prefix{single(gateway6(c.Subnet6))}
 		}

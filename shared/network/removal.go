@@ -53,7 +53,7 @@ func decideRemoval(have state) []Change {
 		changes = append(changes, deleteLink(l.name))
 	}
 	if have.bridge != nil {
-		changes = append(changes, deleteLink(bridgeName))
+		changes = append(changes, deleteLink(BridgeName))
 	}
 	if have.tunnel != nil {
 		changes = append(changes, deleteLink(tunnelName))

@@ -37,11 +37,12 @@ var forwardIPv6 = syscallChange("turn on IPv6 forwarding, and keep accepting rou
 func planSysctls(c Config) ([]Change, error) {
 	var changes []Change
 	wanted := []sysctl{ipForward, bridgeFilter}
-	if c.dualStack() {
+	// Even in an IPv4 cluster, pods could get round a policy by their link-local IPv6 addresses.
+	if c.dualStack() || c.Policies {
 		wanted = append(wanted, bridgeFilter6)
-		if !host.ForwardsIPv6() {
-			changes = append(changes, forwardIPv6)
-		}
+	}
+	if c.dualStack() && !host.ForwardsIPv6() {
+		changes = append(changes, forwardIPv6)
 	}
 	for _, s := range wanted {
 		holds, err := s.isSet()

@@ -44,12 +44,12 @@ func podChains(pods, services catalog.Ranges, subnet netip.Prefix, unrouted stri
 	var fromPods []string
 	if subnet.Addr().Is4() {
 		// portmap lets the bridge route loopback addresses, which would open the node's local ports to pods.
-		fromPods = []string{fmt.Sprintf("iifname %q ip daddr 127.0.0.0/8 drop", bridgeName)}
+		fromPods = []string{fmt.Sprintf("iifname %q ip daddr 127.0.0.0/8 drop", BridgeName)}
 	}
 	notPods := strings.Join(each(pods, "%s daddr != %s"), " ")
 	return []chain{
 		{"from-pods", knftables.FilterType, knftables.PreroutingHook, knftables.ManglePriority, append(fromPods,
-			fmt.Sprintf("iifname %q ct direction original %s meta mark set meta mark or %#x", bridgeName, notPods, podMark),
+			fmt.Sprintf("iifname %q ct direction original %s meta mark set meta mark or %#x", BridgeName, notPods, podMark),
 		)},
 		// Drop packets to a Service that kube-proxy has no rules for yet. They then leave no conntrack entry, so the next
 		// packet gets through as soon as the rules exist.

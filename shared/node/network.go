@@ -91,7 +91,7 @@ func networkConfig(p *phase.Pass, mtu int) network.Config {
 	newest := p.View.Spec.Cluster()
 	c := network.Config{
 		Backend: p.Cluster.Backend, PodRanges: longer(p.Cluster.PodRanges, newest.PodRanges), ServiceRanges: longer(p.Cluster.ServiceRanges, newest.ServiceRanges),
-		Subnet: p.Self.Subnet, Address: p.Self.Address, Address6: address6Of(p), MTU: mtu,
+		Subnet: p.Self.Subnet, Address: p.Self.Address, Address6: address6Of(p), MTU: mtu, Policies: enforcing(p),
 	}
 	if len(c.PodRanges.IPv6()) > 0 {
 		c.Subnet6 = p.Self.Subnet6

@@ -73,10 +73,6 @@ func (ps *Policies) run(ctx context.Context, p *phase.Pass) error {
 		ps.loaded = false
 		return removePolicies(ctx, p, ps.Services.Systemd)
 	}
-	changes, err := network.PlanPolicySysctls()
-	if err := apply(ctx, p, changes, err); err != nil {
-		return err
-	}
 	command := []string{host.Bin(ps.Services.Role.Agent()), policyCommand, p.Self.Node}
 	for _, subnet := range p.Self.Subnets() {
 		command = append(command, subnet.String())

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
-	"strings"
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -94,16 +93,6 @@ func encryptsAndAudits(t *testing.T, m *h.Model) {
 		return h.Has(log(), `"verb":"create"`, `"resource":"secrets","namespace":"default","name":"plain"`)
 	})
 	lacks(t, "the audit log", log(), "unaudited")
-}
-
-func warnsOfPolicies(t *testing.T, m *h.Model) {
-	warnings := func() string { return strings.Join(m.Status(t).Warnings, "\n") }
-	const warning = "nothing enforces NetworkPolicies"
-	lacks(t, "the status", warnings(), warning)
-	m.Apply(t, "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: shut}, spec: {podSelector: {}}}")
-	h.Eventually(t, func() error { return h.Has(warnings(), warning, "default/shut") })
-	m.Kubectl(t, "delete", "networkpolicy", "shut")
-	h.Eventually(t, func() error { return h.Is("warned", strings.Contains(warnings(), warning), false) })
 }
 
 func (s *servers) changesAPIServer(t *testing.T, m *h.Model) {

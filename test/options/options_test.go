@@ -71,7 +71,6 @@ func TestOptions(t *testing.T) {
 		{"an API is turned on", servesExtraAPI},
 		{"Secrets are ciphertext in etcd, and audited", encryptsAndAudits},
 		{"what Coven owns is refused", refusesOwned},
-		{"idle NetworkPolicies are warned of", warnsOfPolicies},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.run(t, m) })
 	}

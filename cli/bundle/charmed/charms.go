@@ -44,7 +44,7 @@ func (c Charm) BuiltIn() bool { return c.Role == "" }
 
 const (
 	builtInNetwork = "Coven's pod network"
-	lossOfPolicy   = "Calico's network policy: NetworkPolicy objects are accepted, and nothing enforces them."
+	lossOfPolicy   = "Calico's own kinds of policy, such as GlobalNetworkPolicy: Coven enforces Kubernetes' NetworkPolicy."
 )
 
 var charms = []Charm{

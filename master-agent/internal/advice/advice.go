@@ -33,7 +33,7 @@ const codePolicyIgnored health.Code = "network-policy-ignored"
 
 // Policies warns of NetworkPolicies that nothing enforces. It says nothing of an operator's own network, which Coven cannot judge.
 func (a *Adviser) Policies(ctx context.Context, p *phase.Pass) error {
-	if !a.Leads(p) || p.Cluster.Backend == catalog.NoBackend {
+	if enforces := p.View.Spec.Cluster().EnforcesPolicies(); !a.Leads(p) || p.Cluster.Backend == catalog.NoBackend || enforces {
 		a.idlePolicy.Reset()
 		return nil
 	}
@@ -44,7 +44,7 @@ func (a *Adviser) Policies(ctx context.Context, p *phase.Pass) error {
 	// An API that does not answer is for the health phase to report.
 	if name := a.idlePolicy.Poll(ctx, a.Jobs, p, "", recheckEvery, keys.Kube.IdlePolicy).Value; name != "" {
 		p.Report(health.Warning(codePolicyIgnored, "nothing enforces NetworkPolicies such as %s: Coven's pod network lets all traffic through", name).
-			WithFix("install a policy controller, such as kube-network-policies"))
+			WithFix("set the masters' option %s to true", catalog.OptNetworkPolicy))
 	}
 	return nil
 }

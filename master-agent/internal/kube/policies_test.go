@@ -15,7 +15,8 @@ func TestIdlePolicy(t *testing.T) {
 	policy := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "shut"}}
 	daemon := func(image string, ready int32) runtime.Object {
 		d := &appsv1.DaemonSet{Status: appsv1.DaemonSetStatus{NumberReady: ready}}
-		d.Spec.Template.Spec.Containers = []corev1.Container{{Image: image}}
+		d.Spec.Template.Spec.HostNetwork = true
+		d.Spec.Template.Spec.Containers = []corev1.Container{{Image: image, SecurityContext: &corev1.SecurityContext{Privileged: new(true)}}}
 		return d
 	}
 	const controller = "r.test/networking/kube-network-policies:v1"

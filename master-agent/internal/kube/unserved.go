@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"coven/shared/netpol"
 )
 
 // unservedAfter gives a provider time to answer, and a manifest time to bring its class or volume.
@@ -78,10 +79,6 @@ func findUnserved(claims []corev1.PersistentVolumeClaim, classes []storagev1.Sto
 	return u
 }
 
-// enforcer matches the images of the programs that enforce NetworkPolicies on
-// another's pod network.
-var enforcer = regexp.MustCompile(`kube-network-policies|kube-router|calico[/-]node|cilium|antrea`)
-
 // IdlePolicy names a NetworkPolicy if there is one and no known program runs to
 // enforce it.
 func (c *Client) IdlePolicy(ctx context.Context) (string, error) {
@@ -96,9 +93,8 @@ func (c *Client) IdlePolicy(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot list DaemonSets: %w", err)
 	}
-	enforces := func(c corev1.Container) bool { return enforcer.MatchString(c.Image) }
 	for _, d := range daemons.Items {
-		if d.Status.NumberReady > 0 && slices.ContainsFunc(d.Spec.Template.Spec.Containers, enforces) {
+		if d.Status.NumberReady > 0 && netpol.Enforces(d.Spec.Template.Spec) {
 			return "", nil
 		}
 	}

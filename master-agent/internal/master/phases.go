@@ -65,7 +65,7 @@ func (m *master) phases() []phase.Phase {
 		n.Archives.Phase(),
 		{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.secrets.CopyVault, NonBlocking: true},
 		{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: storage.Run, NonBlocking: true},
-		{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that nothing enforces", Run: adviser.Policies, NonBlocking: true},
+		{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that the options leave unenforced", Run: adviser.Policies, NonBlocking: true},
 		{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: adviser.Unserved, NonBlocking: true},
 		upkeep.NeedsWrites(n.Readiness.Phase()),
 		n.Network.ServiceRules(),

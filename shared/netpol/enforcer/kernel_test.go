@@ -137,5 +137,4 @@ func TestAnyEditIsNoticedAndUndone(t *testing.T) {
 			t.Fatalf("after %q the table is:\n%s", edit, got)
 		}
 	}
-	t.Log(intact)
 }

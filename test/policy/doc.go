@@ -1,0 +1,2 @@
+// Package policy tests the enforcement of NetworkPolicies on real clusters.
+package policy
