@@ -54,7 +54,7 @@ func TestOneMachineWithItsOwnNetwork(t *testing.T) {
 	m.Sh(t, "master/0", `ip route | { ! grep 'proto 167'; }; mkdir -p /etc/cni/net.d; echo '{"cniVersion": "1.0.0", "name": "own", "plugins": [{
 		"type": "bridge", "bridge": "own0", "isDefaultGateway": true, "hairpinMode": true,
 		"ipam": {"type": "host-local", "subnet": "`+subnet+`"}}]}' >/etc/cni/net.d/own.conflist`)
-	passE2E(t, m)
+	passE2EWith(t, m, "network-policy: skipped because cni-backend is none")
 	h.Contains(t, m.Kubectl(t, "-n", "kube-system", "get", "deployment", "coredns"), "1/1")
 }
 

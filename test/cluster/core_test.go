@@ -149,9 +149,15 @@ func runE2E(t *testing.T, m *h.Model, params ...string) (r h.Result, message str
 
 func passE2E(t *testing.T, m *h.Model) {
 	t.Helper()
+	passE2EWith(t, m, "network-policy: passed")
+}
+
+// passE2EWith takes the line that the check of policies must log.
+func passE2EWith(t *testing.T, m *h.Model, policies string) {
+	t.Helper()
 	r, _ := runE2E(t, m)
 	h.Must(t, r.Err())
-	h.Contains(t, r.Stderr, "pod-to-pod: passed", "dns: passed")
+	h.Contains(t, r.Stderr, "pod-to-pod: passed", "dns: passed", policies)
 }
 
 func e2eFailsOnDNS(t *testing.T, m *h.Model) {

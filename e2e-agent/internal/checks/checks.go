@@ -25,6 +25,10 @@ type Config struct {
 	Nodes []string
 	// Storage says that the cluster should have volumes. Without it their checks are skipped.
 	Storage bool
+	// NoPolicies is why the cluster is not meant to enforce NetworkPolicies. If it is set, their check is skipped.
+	NoPolicies string
+	// DualStack adds the check of IPv6.
+	DualStack bool
 	// CheckTimeout is how long each check may take to pass. Zero means two minutes.
 	CheckTimeout time.Duration
 	// Log, if set, gets the progress. It is never called concurrently.
@@ -49,10 +53,18 @@ func (r *run) checks() []check {
 		{"logs", []string{"pods"}, r.onEveryNode(r.readLogs)},
 		{"exec", []string{"pods"}, r.onEveryNode(r.echo)},
 		{"port-forward", []string{"pods"}, r.onEveryNode(r.forwardPort)},
-		{"pod-to-pod", []string{"exec"}, r.podToPod()},
-		{"cluster-ip", []string{"exec"}, r.onEveryNode(r.callClusterIP)},
+		{"pod-to-pod", []string{"exec"}, r.podToPod(ipv4)},
+		{"cluster-ip", []string{"exec"}, r.onEveryNode(r.callClusterIPs(&r.service))},
 		{"node-port", []string{"exec"}, r.onEveryNode(r.callNodePort)},
-		{"dns", []string{"exec"}, r.onEveryNode(r.resolve)},
+		{"dns", []string{"exec"}, r.onEveryNode(r.resolve(&r.service))},
+	}
+	if r.NoPolicies == "" {
+		list = append(list, check{policyCheckName, []string{"exec"}, lazily(func() step {
+			return policyCheck{r.client.NetworkingV1().NetworkPolicies(r.namespace), r.remote, r.guarded}.steps(r.pods[0], r.pods[1])
+		})})
+	}
+	if r.DualStack {
+		list = append(list, check{"dual-stack", []string{"exec"}, r.dualStack()})
 	}
 	if r.Storage {
 		list = append(list, r.storageChecks()...)
@@ -71,6 +83,7 @@ type run struct {
 	// Each of these is set by one check, and read only by those that need it.
 	nodes            []node
 	pods             []pod
+	guarded          pod
 	service          service
 	storageNodes     [2]node
 	namespaceStarted bool
@@ -139,6 +152,10 @@ func (r *run) all(ctx context.Context) Report {
 		})
 	}
 	group.Wait()
+	if r.NoPolicies != "" {
+		results = append(results, Result{Name: policyCheckName, Skipped: r.NoPolicies, Inapplicable: true})
+		r.logf("%s: skipped because %s", policyCheckName, r.NoPolicies)
+	}
 	if !r.Storage {
 		const why = "the cluster has no Ceph"
 		for _, c := range r.storageChecks() {

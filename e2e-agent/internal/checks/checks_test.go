@@ -23,7 +23,7 @@ func TestHealthyClusterPasses(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCluster(t, size)
 			report := c.check(t.Context())
-			if passed, _, skipped := report.Counts(); report.Err() != nil || passed != 13 || skipped != storageCheckCount {
+			if passed, _, skipped := report.Counts(); report.Err() != nil || passed != 14 || skipped != storageCheckCount {
 				t.Errorf("%d nodes: %d passed: %v", size, passed, report.Err())
 			}
 			if got, want := int(c.probes.Load()), max(size, 2); got != want {
@@ -44,15 +44,15 @@ func TestFaultsAreNamed(t *testing.T) {
 		skipped int
 		cause   string
 	}{
-		{"missing node", func(c *cluster) { c.config.Nodes = []string{"n0", "n7"} }, "nodes", 9, "node n7 has not registered"},
+		{"missing node", func(c *cluster) { c.config.Nodes = []string{"n0", "n7"} }, "nodes", 10, "node n7 has not registered"},
 		{"node not ready", func(c *cluster) {
 			c.addNode("n3", corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Reason: "KubeletNotReady", Message: "no CNI"})
-		}, "nodes", 9, "node n3 is not Ready: KubeletNotReady: no CNI"},
+		}, "nodes", 10, "node n3 is not Ready: KubeletNotReady: no CNI"},
 		{"readyz", func(c *cluster) { c.readyzErr = errors.New("etcd failed") }, "control-plane", 0, "etcd failed"},
 		{"half a master", func(c *cluster) { c.addStaticPod("n1", "etcd") }, "control-plane", 0, "node n1 has no kube-scheduler static pod"},
 		{"no image", func(c *cluster) {
 			c.podStatus = &corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImageNeverPull"}}}}}
-		}, "pods", 7, "pod probe-1 on node n1 is not ready: ErrImageNeverPull"},
+		}, "pods", 8, "pod probe-1 on node n1 is not ready: ErrImageNeverPull"},
 		{"no sandbox", func(c *cluster) {
 			c.podStatus = &corev1.PodStatus{}
 			c.PrependReactor("list", "events", func(clienttesting.Action) (bool, runtime.Object, error) {
@@ -60,7 +60,7 @@ func TestFaultsAreNamed(t *testing.T) {
 					{InvolvedObject: corev1.ObjectReference{Kind: "Pod", Name: "probe-1"}, Reason: "FailedCreatePodSandBox", Message: "no addresses left"},
 				}}, nil
 			})
-		}, "pods", 7, "FailedCreatePodSandBox: no addresses left"},
+		}, "pods", 8, "FailedCreatePodSandBox: no addresses left"},
 		{"stuck update", func(c *cluster) { c.stuckRevision = "2" }, "deployment", 0, "revision 2 has not rolled out"},
 		{"one way cut", func(c *cluster) {
 			c.path = func(from, to string, f *probeResult) {

@@ -11,7 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-type node struct{ name, address string }
+// node is a Ready node. Its address is the first internal one, and address6 is empty if none is IPv6.
+type node struct{ name, address, address6 string }
 
 func (r *run) nodesReady(ctx context.Context) error {
 	list, err := r.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
@@ -22,8 +23,13 @@ func (r *run) nodesReady(ctx context.Context) error {
 	var nodes []node
 	for _, n := range list.Items {
 		found := node{name: n.Name}
-		if i := slices.IndexFunc(n.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }); i >= 0 {
-			found.address = n.Status.Addresses[i].Address
+		for _, a := range n.Status.Addresses {
+			if a.Type != corev1.NodeInternalIP {
+				continue
+			}
+			if found.address = cmp.Or(found.address, a.Address); isIPv6(a.Address) {
+				found.address6 = a.Address
+			}
 		}
 		if err := checkNode(n); err != nil {
 			errs = append(errs, err)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -13,13 +14,17 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 )
 
-const clusterIP = "10.152.183.7"
+const (
+	clusterIP  = "10.152.183.7"
+	clusterIP6 = "fd00:98::7"
+)
 
 var readyPod = corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
 
@@ -36,6 +41,12 @@ type cluster struct {
 	path func(from, to string, f *probeResult)
 	// stuckRevision is a revision that never rolls out.
 	stuckRevision string
+	// admits replaces the enforcement of a policy that selects the pod to.
+	admits func(policy *networkingv1.NetworkPolicy, from pod, to string) bool
+	// unreachable starts the addresses at which nothing answers.
+	unreachable string
+	// ipv4Only is a node whose pods get no IPv6 address.
+	ipv4Only string
 	// answer replaces what every server and stream answers.
 	answer              string
 	dnsError, readyzErr error
@@ -43,7 +54,7 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T, size int) *cluster {
-	c := &cluster{Clientset: fake.NewSimpleClientset(), t: t}
+	c := &cluster{Clientset: fake.NewSimpleClientset(), t: t, admits: enforce}
 	c.config = Config{Image: "localhost/toolbox", DNSDomain: "cluster.local", CheckTimeout: time.Minute}
 	for i := range size {
 		c.addNode(fmt.Sprintf("n%d", i), corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue})
@@ -66,13 +77,20 @@ func (c *cluster) control(object runtime.Object) {
 	case *corev1.Pod:
 		o.Status = readyPod
 		o.Status.PodIP = "10.1.0." + strings.TrimPrefix(o.Name, "probe-")
+		o.Status.PodIPs = []corev1.PodIP{{IP: o.Status.PodIP}}
+		if c.config.DualStack && o.Spec.NodeName != c.ipv4Only {
+			o.Status.PodIPs = append(o.Status.PodIPs, corev1.PodIP{IP: "fd00:1::" + strings.TrimPrefix(o.Name, "probe-")})
+		}
 		if c.podStatus != nil && o.Spec.NodeName == "n1" {
 			o.Status = *c.podStatus
 		}
 	case *corev1.PersistentVolumeClaim:
 		c.bind(o)
 	case *corev1.Service:
-		o.Spec.ClusterIP, o.Spec.Ports[0].NodePort = clusterIP, 31000
+		o.Spec.ClusterIPs, o.Spec.Ports[0].NodePort = []string{clusterIP}, 31000
+		if *o.Spec.IPFamilyPolicy == corev1.IPFamilyPolicyRequireDualStack {
+			o.Spec.ClusterIPs = append(o.Spec.ClusterIPs, clusterIP6)
+		}
 	case *appsv1.Deployment:
 		o.Generation++
 		if o.Spec.Template.Annotations[revisionAnnotation] != c.stuckRevision {
@@ -90,7 +108,7 @@ func (c *cluster) add(object runtime.Object) {
 func (c *cluster) addNode(name string, ready corev1.NodeCondition) {
 	c.add(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: corev1.NodeStatus{
 		Conditions: []corev1.NodeCondition{ready},
-		Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: name + ".test"}},
+		Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: name + ".test"}, {Type: corev1.NodeInternalIP, Address: "fd00:77::" + name}},
 	}})
 }
 
@@ -127,21 +145,56 @@ func (c *cluster) exec(ctx context.Context, p pod, input string, args ...string)
 	case "cat":
 		return input, nil
 	case "get":
+		if !c.reaches(strings.TrimPrefix(args[2], "http://")) {
+			return "", errors.New("no answer from " + args[2])
+		}
 		return c.get(ctx, "")
 	case "lookup":
+		if strings.HasPrefix(args[2], dualStackService) && c.reaches(clusterIP6) {
+			return clusterIP6 + "\n" + clusterIP + "\n", c.dnsError
+		}
 		return cmp.Or(c.answer, clusterIP+"\n"), c.dnsError
 	}
-	c.probes.Add(1)
+	if !strings.Contains(args[3], guardedApp) {
+		c.probes.Add(1)
+	}
 	var out strings.Builder
 	var errs []error
 	for _, target := range args[3:] {
-		f := probeResult{Host: "probe-" + strings.TrimSuffix(strings.TrimPrefix(target, "10.1.0."), ":8080"), Client: p.address}
+		f := c.probe(ctx, p, target)
 		if c.path != nil {
 			c.path(p.name, f.Host, &f)
 		}
 		errs = append(errs, json.NewEncoder(&out).Encode(f))
 	}
 	return out.String(), errors.Join(errs...)
+}
+
+func (c *cluster) reaches(target string) bool {
+	return c.unreachable == "" || !strings.HasPrefix(target, c.unreachable)
+}
+
+// probe finds the pod at a target, whose address ends in the pod's number or name.
+func (c *cluster) probe(ctx context.Context, from pod, target string) probeResult {
+	address, _, _ := net.SplitHostPort(target)
+	f := probeResult{Host: address[strings.LastIndexAny(address, ".:")+1:], Client: from.address}
+	if isIPv6(address) {
+		f.Client = from.address6
+	}
+	admitted := true
+	if f.Host != guardedApp {
+		f.Host = "probe-" + f.Host
+	} else if policy, err := c.NetworkingV1().NetworkPolicies(from.namespace).Get(ctx, guardedApp, metav1.GetOptions{}); err == nil {
+		admitted = c.admits(policy, from, address)
+	}
+	if !admitted || !c.reaches(target) {
+		return probeResult{Error: "no answer"}
+	}
+	return f
+}
+
+func enforce(policy *networkingv1.NetworkPolicy, from pod, _ string) bool {
+	return policy.Spec.Ingress[0].From[0].PodSelector.MatchLabels[nameLabel] == from.name
 }
 
 // leftovers lists what runs have left in the cluster.

@@ -53,7 +53,8 @@ func (r *run) makeNamespace(ctx context.Context) error {
 	if _, err := r.client.CoreV1().ServiceAccounts(r.namespace).Create(ctx, account, metav1.CreateOptions{}); unlessExists(err) != nil {
 		return fmt.Errorf("cannot create a service account: %w", err)
 	}
-	return r.makeService(ctx)
+	r.service, err = r.makeService(ctx, probeApp, corev1.IPFamilyPolicySingleStack)
+	return err
 }
 
 // deleteAbandoned deletes the namespaces of killed runs. It does not wait for their pods, which may be on a dead node.

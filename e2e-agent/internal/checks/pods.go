@@ -16,32 +16,53 @@ const (
 	probeApp    = "probe"
 	toolbox     = "/toolbox"
 	toolboxPort = 8080
+	// nameLabel holds a pod's name, so that a policy can select one pod.
+	nameLabel = "pod"
 )
 
-// pod is a running toolbox.
+// pod is a running toolbox. Its address6 is empty unless it has an IPv6 address.
 type pod struct {
-	namespace, name, address string
-	node                     node
+	namespace, name, app string
+	address, address6    string
+	node                 node
 }
 
-// startPods binds a pod to each node, in the order of r.nodes. A lone node gets a
-// second one, so that there is still a pair to test.
+// addresses lists one address for each of the pod's families.
+func (p pod) addresses() []string {
+	if p.address6 == "" {
+		return []string{p.address}
+	}
+	return []string{p.address, p.address6}
+}
+
+// wantedPods has a probe for each node, in the order of r.nodes. A lone node gets a second one, so that there
+// is still a pair to test. The policy check's server comes last, on the node of the second probe.
+func (r *run) wantedPods() (pods []pod) {
+	for i := range max(len(r.nodes), 2) {
+		pods = append(pods, pod{namespace: r.namespace, name: fmt.Sprintf("%s-%d", probeApp, i), app: probeApp, node: r.nodes[i%len(r.nodes)]})
+	}
+	if r.NoPolicies == "" {
+		pods = append(pods, pod{namespace: r.namespace, name: guardedApp, app: guardedApp, node: pods[1].node})
+	}
+	return pods
+}
+
+// startPods binds the wanted pods to their nodes.
 func (r *run) startPods(ctx context.Context) error {
 	api := r.client.CoreV1().Pods(r.namespace)
-	list, err := api.List(ctx, metav1.ListOptions{LabelSelector: appLabel + "=" + probeApp})
+	list, err := api.List(ctx, metav1.ListOptions{LabelSelector: nameLabel})
 	if err != nil {
 		return fmt.Errorf("cannot list the pods: %w", err)
 	}
 	var pods []pod
 	var waiting []corev1.Pod
-	for i := range max(len(r.nodes), 2) {
-		want := pod{namespace: r.namespace, name: fmt.Sprintf("%s-%d", probeApp, i), node: r.nodes[i%len(r.nodes)]}
+	for _, want := range r.wantedPods() {
 		at := slices.IndexFunc(list.Items, func(p corev1.Pod) bool { return p.Name == want.name })
 		switch {
 		case at < 0:
-			template := r.template(probeApp)
+			template := r.template(want.app)
 			p := corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-			p.Name, p.Spec.NodeName = want.name, want.node.name
+			p.Name, p.Labels[nameLabel], p.Spec.NodeName = want.name, want.name, want.node.name
 			if _, err := api.Create(ctx, &p, metav1.CreateOptions{}); unlessExists(err) != nil {
 				return fmt.Errorf("cannot create a pod on node %s: %w", want.node.name, err)
 			}
@@ -49,8 +70,18 @@ func (r *run) startPods(ctx context.Context) error {
 		case !podReady(list.Items[at]) || list.Items[at].Status.PodIP == "":
 			waiting = append(waiting, list.Items[at])
 		default:
-			want.address = list.Items[at].Status.PodIP
-			pods = append(pods, want)
+			status := list.Items[at].Status
+			want.address = status.PodIP
+			for _, a := range status.PodIPs {
+				if isIPv6(a.IP) {
+					want.address6 = a.IP
+				}
+			}
+			if want.app == guardedApp {
+				r.guarded = want
+			} else {
+				pods = append(pods, want)
+			}
 		}
 	}
 	if len(waiting) > 0 {

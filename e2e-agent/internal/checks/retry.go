@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"coven/shared/waiting"
@@ -69,6 +70,12 @@ func inOrder(steps ...func(context.Context) error) func(context.Context) error {
 		}
 		return nil
 	}
+}
+
+// lazily builds a try function at its first try, when the checks that it needs have passed.
+func lazily(build func() step) step {
+	built := sync.OnceValue(build)
+	return func(ctx context.Context) error { return built()(ctx) }
 }
 
 // onEveryNode returns a try function that tests the pod of each node. A retry tests only those that failed.

@@ -112,7 +112,7 @@ func TestHealthyStoragePasses(t *testing.T) {
 			var lines []string
 			c.config.Log = func(line string) { lines = append(lines, line) }
 			report := c.check(t.Context())
-			if passed, _, _ := report.Counts(); report.Err() != nil || passed != 13+storageCheckCount {
+			if passed, _, _ := report.Counts(); report.Err() != nil || passed != 14+storageCheckCount {
 				t.Errorf("%d nodes: %d passed: %v", size, passed, report.Err())
 			}
 			if !slices.Contains(lines, "storage-move: 0.0s from claim to running pod") {

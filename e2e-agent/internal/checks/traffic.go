@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,12 +18,24 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// bodySize takes many full packets, so it fails where the MTU is wrong.
-const bodySize = 1 << 20
+const (
+	// bodySize takes many full packets, so it fails where the MTU is wrong.
+	bodySize = 1 << 20
+	// answerTimeout is how long a probe waits for a pod that should answer.
+	answerTimeout = 2 * time.Second
+)
+
+// family picks a pod's address of one IP family.
+type family func(pod) string
+
+func ipv4(p pod) string { return p.address }
+func ipv6(p pod) string { return p.address6 }
+
+func isIPv6(address string) bool { return strings.Contains(address, ":") }
 
 // podToPod tests every ordered pair of pods, with one exec for each source. A pair
 // that has passed is not tested again.
-func (r *run) podToPod() func(context.Context) error {
+func (r *run) podToPod(address family) func(context.Context) error {
 	type pair struct{ from, to pod }
 	var passed sync.Map
 	return forEachPod(func() []pod { return r.pods }, func(ctx context.Context, from pod) error {
@@ -31,16 +44,16 @@ func (r *run) podToPod() func(context.Context) error {
 		for _, to := range r.pods {
 			if _, done := passed.Load(pair{from, to}); !done && to != from {
 				others = append(others, to)
-				targets = append(targets, hostPort(to.address, toolboxPort))
+				targets = append(targets, hostPort(address(to), toolboxPort))
 			}
 		}
-		findings, err := r.probe(ctx, from, bodySize, targets...)
+		findings, err := probe(ctx, r.remote, from, answerTimeout, bodySize, targets...)
 		if err != nil {
 			return fmt.Errorf("node %s: %w", from.node.name, err)
 		}
 		var errs []error
 		for i, to := range others {
-			if err := findings[i].between(from, to); err != nil {
+			if err := findings[i].between(from, to, address); err != nil {
 				errs = append(errs, fmt.Errorf("from %s to %s: %w", from.node.name, to.node.name, err))
 			} else {
 				passed.Store(pair{from, to}, true)
@@ -57,21 +70,21 @@ type probeResult struct {
 	Error  string `json:"error"`
 }
 
-func (f probeResult) between(from, to pod) error {
+func (f probeResult) between(from, to pod, address family) error {
 	switch {
 	case f.Error != "":
 		return errors.New(f.Error)
 	case f.Host != to.name:
-		return fmt.Errorf("%s answered at %s, in place of pod %s", f.Host, to.address, to.name)
-	case f.Client != from.address:
-		return fmt.Errorf("the source address %s arrived as %s; pod traffic is masqueraded inside the cluster", from.address, f.Client)
+		return fmt.Errorf("%s answered at %s, in place of pod %s", f.Host, address(to), to.name)
+	case f.Client != address(from):
+		return fmt.Errorf("the source address %s arrived as %s; pod traffic is masqueraded inside the cluster", address(from), f.Client)
 	}
 	return nil
 }
 
 // probe calls other toolboxes from a pod, and returns a result for each.
-func (r *run) probe(ctx context.Context, from pod, size int, targets ...string) ([]probeResult, error) {
-	output, err := r.remote.exec(ctx, from, "", append([]string{"probe", "-timeout=2s", "-bytes=" + strconv.Itoa(size)}, targets...)...)
+func probe(ctx context.Context, remote remote, from pod, timeout time.Duration, size int, targets ...string) ([]probeResult, error) {
+	output, err := remote.exec(ctx, from, "", append([]string{"probe", "-timeout=" + timeout.String(), "-bytes=" + strconv.Itoa(size)}, targets...)...)
 	if err != nil {
 		return nil, fmt.Errorf("cannot probe from pod %s: %w", from.name, err)
 	}
@@ -89,37 +102,47 @@ func hostPort(host string, port int32) string { return net.JoinHostPort(host, st
 
 const servicePort = 80
 
-// service is the Service in front of the pods of all nodes.
+// service is a Service in front of the pods of all nodes.
 type service struct {
-	address  string
-	nodePort int32
+	name string
+	// addresses has a cluster IP for each of the Service's families.
+	addresses []string
+	nodePort  int32
 }
 
-func (r *run) makeService(ctx context.Context) error {
+func (r *run) makeService(ctx context.Context, name string, families corev1.IPFamilyPolicy) (service, error) {
 	api := r.client.CoreV1().Services(r.namespace)
 	s, err := api.Create(ctx, &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: probeApp},
+		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.ServiceSpec{
-			Type:     corev1.ServiceTypeNodePort,
-			Selector: map[string]string{appLabel: probeApp},
-			Ports:    []corev1.ServicePort{{Port: servicePort, TargetPort: intstr.FromInt32(toolboxPort)}},
+			Type:           corev1.ServiceTypeNodePort,
+			IPFamilyPolicy: &families,
+			Selector:       map[string]string{appLabel: probeApp},
+			Ports:          []corev1.ServicePort{{Port: servicePort, TargetPort: intstr.FromInt32(toolboxPort)}},
 		},
 	}, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
-		s, err = api.Get(ctx, probeApp, metav1.GetOptions{})
+		s, err = api.Get(ctx, name, metav1.GetOptions{})
 	}
 	if err != nil {
-		return fmt.Errorf("cannot create a Service: %w", err)
+		return service{}, fmt.Errorf("cannot create a Service: %w", err)
 	}
 	if len(s.Spec.Ports) == 0 {
-		return errors.New("cannot create a Service: its port was removed on admission")
+		return service{}, errors.New("cannot create a Service: its port was removed on admission")
 	}
-	r.service = service{address: s.Spec.ClusterIP, nodePort: s.Spec.Ports[0].NodePort}
-	return nil
+	return service{name: name, addresses: s.Spec.ClusterIPs, nodePort: s.Spec.Ports[0].NodePort}, nil
 }
 
-func (r *run) callClusterIP(ctx context.Context, p pod) error {
-	return r.callService(ctx, p, hostPort(r.service.address, servicePort))
+// callClusterIPs calls each of a Service's addresses. It takes a pointer, because checks are built before the Service exists.
+func (r *run) callClusterIPs(s *service) func(context.Context, pod) error {
+	return func(ctx context.Context, p pod) error {
+		for _, address := range s.addresses {
+			if err := r.callService(ctx, p, hostPort(address, servicePort)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 }
 
 // callNodePort calls a node's port from outside the cluster, and from the pod of
@@ -133,6 +156,11 @@ func (r *run) callNodePort(ctx context.Context, p pod) error {
 	if err != nil {
 		return fmt.Errorf("from the e2e machine: %w", err)
 	}
+	return r.callFromNextNode(ctx, p, target)
+}
+
+// callFromNextNode calls a Service from the pod that follows p.
+func (r *run) callFromNextNode(ctx context.Context, p pod, target string) error {
 	from := r.pods[(slices.Index(r.pods, p)+1)%len(r.pods)]
 	if err := r.callService(ctx, from, target); err != nil {
 		return fmt.Errorf("from a pod on %s: %w", from.node.name, err)
@@ -157,18 +185,20 @@ func (r *run) isBackend(target, body string) error {
 
 // resolve looks the Service up by its full name and through the pod's search list.
 // The Service is new, so no cache can stand in for a DNS server that has lost the API.
-func (r *run) resolve(ctx context.Context, p pod) error {
-	full := fmt.Sprintf("%s.%s.svc.%s.", probeApp, r.namespace, strings.TrimSuffix(r.DNSDomain, "."))
-	for _, name := range []string{full, probeApp} {
-		output, err := r.remote.exec(ctx, p, "", "lookup", "-timeout=2s", name)
-		if err != nil {
-			return fmt.Errorf("cannot resolve %s: %w%s", name, err, r.dnsHint(ctx))
+func (r *run) resolve(s *service) func(context.Context, pod) error {
+	return func(ctx context.Context, p pod) error {
+		full := fmt.Sprintf("%s.%s.svc.%s.", s.name, r.namespace, strings.TrimSuffix(r.DNSDomain, "."))
+		for _, name := range []string{full, s.name} {
+			output, err := r.remote.exec(ctx, p, "", "lookup", "-timeout=2s", name)
+			if err != nil {
+				return fmt.Errorf("cannot resolve %s: %w%s", name, err, r.dnsHint(ctx))
+			}
+			if !slices.Equal(slices.Sorted(strings.FieldsSeq(output)), slices.Sorted(slices.Values(s.addresses))) {
+				return fmt.Errorf("%s resolves to %q, not to %s", name, oneLine(output), strings.Join(s.addresses, " and "))
+			}
 		}
-		if answer := oneLine(output); answer != r.service.address {
-			return fmt.Errorf("%s resolves to %q, not to %s", name, answer, r.service.address)
-		}
+		return nil
 	}
-	return nil
 }
 
 // dnsHint returns a suffix for a failed look-up's error if no DNS pod is ready, and "" otherwise.

@@ -31,6 +31,7 @@ import (
 	"coven/shared/payload"
 	"coven/shared/pki"
 	"coven/shared/relation"
+	"coven/shared/spec"
 	"coven/shared/waiting"
 )
 
@@ -127,8 +128,10 @@ func (t *tester) runChecks(ctx context.Context, args catalog.Args, dir string, l
 			nodes = append(nodes, g.Node)
 		}
 	}
+	cluster := v.Spec.Cluster()
 	report := checks.Run(ctx, checks.Config{
-		REST: config, Image: payload.ToolboxImage, DNSDomain: v.Spec.Cluster().DNSDomain, Nodes: nodes,
+		REST: config, Image: payload.ToolboxImage, DNSDomain: cluster.DNSDomain, Nodes: nodes,
+		NoPolicies: whyNoPolicies(cluster), DualStack: cluster.DualStack(),
 		Storage: v.Spec.WantsCeph(), CheckTimeout: args.Seconds(catalog.ParamCheckTimeout), Log: log,
 	})
 	results := counts(report.Counts())
@@ -137,6 +140,17 @@ func (t *tester) runChecks(ctx context.Context, args catalog.Args, dir string, l
 		results[catalog.ResultJUnit], err = path, host.Public(path, junit).Write()
 	}
 	return results, errors.Join(report.Err(), err)
+}
+
+// whyNoPolicies is empty if Coven is meant to enforce NetworkPolicies.
+func whyNoPolicies(c spec.Cluster) string {
+	switch {
+	case c.EnforcesPolicies():
+		return ""
+	case c.Backend == catalog.NoBackend:
+		return fmt.Sprintf("%s is %s, so Coven enforces no policy", catalog.OptCNIBackend, catalog.NoBackend)
+	}
+	return "the masters' option " + catalog.OptNetworkPolicy + " is false"
 }
 
 func (t *tester) runSuite(ctx context.Context, args catalog.Args, dir string, log func(string)) (results api.Results, err error) {
