@@ -85,7 +85,7 @@ test-unit: ## the unit tests and the simulation, with the race detector; this in
 	@scripts/setup-host --cgo
 	CGO_ENABLED=1 $(go_test) -race -tags $(tags) ./...
 
-test-more: ## three masters, faults, hosts over SSH, an upgrade, a restore, a renewal, the charms, and a release
+test-more: ## three masters, faults, hosts over SSH, an upgrade, a restore, a renewal, the charms, a few of upstream's tests, and a release
 	@$(with_host) _test-more
 
 test-long: ## test-more, and then options, rollouts, upgrades, renewals and restores of larger clusters, and the slowest faults
@@ -192,7 +192,7 @@ _test: _parts _ceph build templates test-unit
 
 _test-more: ARCHES = $(host_arch)
 _test-more: RELEASE = dist/test-release
-_test-more: _parts _sshd _released _older-payload _race dist
+_test-more: _parts _sshd _suite _released _older-payload _race dist
 	$(call tier,more,$(JOBS),25m)
 
 _test-vm: _parts _ceph _sshd build
@@ -208,7 +208,7 @@ _older-payload: _coven
 _other-payloads: _older-payload
 	bin/coven payload build --with metrics-server >/dev/null
 
-_test-long: _parts _ceph _sshd _suite _other-payloads _test-more
+_test-long: _parts _ceph _sshd _other-payloads _test-more
 	$(call tier,long,$(JOBS),90m)
 
 _conformance: _suite build

@@ -22,6 +22,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
+	"coven/shared/network"
 	h "coven/test/harness"
 )
 
@@ -49,6 +50,9 @@ type story struct {
 	early, late string
 	// backup was taken by the released Coven, and passphrase is the path of its passphrase.
 	backup, passphrase string
+	database           database
+	// conflists holds each unit's CNI configuration, as the released Coven wrote it.
+	conflists map[string]string
 }
 
 func TestAReleasedClusterIsRefreshedAndRestored(t *testing.T) {
@@ -60,17 +64,23 @@ func TestAReleasedClusterIsRefreshedAndRestored(t *testing.T) {
 	for _, addon := range []string{"daemonset/kube-proxy", "deployment/coredns"} {
 		m.Run(t, "kubectl", "--", "rollout", "status", "-n", "kube-system", addon, "--timeout=3m")
 	}
+	s.database = guardDatabase(t, m)
 	m.Run(t, "kubectl", "--", "create", "configmap", "before-the-backup")
 	s.older.run(t, m, 0, "backup", "-o", s.backup, "--passphrase-file", s.passphrase)
 	m.Run(t, "kubectl", "--", "create", "configmap", "after-the-backup")
 	if m.Leader(t) != s.late {
 		s.early, s.late = s.late, s.early
 	}
+	s.conflists = map[string]string{}
+	for _, unit := range s.units() {
+		s.conflists[unit] = conflist(t, m, unit)
+	}
 	h.Step(t, "one master is refreshed, and the mixed cluster takes a change", m, s.mixes)
 	h.Step(t, "a broken agent is put back", m, s.putsBack)
 	h.Step(t, "a refresh that was killed is finished", m, s.resumes)
 	h.Step(t, "an older master leaves a newer ledger alone", m, s.givesWay)
 	h.Step(t, "a unit out of reach is refreshed later, and the secrets get keyed names", m, s.finishes)
+	h.Step(t, "a policy from before the refresh is enforced", m, s.enforces)
 	h.Step(t, "a redeploy keeps what the released Coven set with config", m, redeploys)
 	h.Step(t, "a newer file is refused untouched", m, s.refuses)
 	h.Step(t, "the released Coven's backup is restored", m, s.restores)
@@ -99,13 +109,14 @@ func (s story) undisturbed(t *testing.T, m *h.Model, restarted []string, f func(
 }
 
 // refreshed is undisturbed for a unit that keeps a newer agent. That may add files,
-// and commit to the ledger. It may rewrite no other file, and restart no process.
+// commit to the ledger, and add the policies' plugin to the CNI configuration, which the step
+// enforces compares. It may rewrite no other file, and restart no process.
 func (s story) refreshed(t *testing.T, m *h.Model, unit string, f func()) {
 	t.Helper()
 	s.compare(t, m, []string{unit}, f, func(line string, before []string) bool {
 		path, _, _ := strings.Cut(line, " ")
 		isFile := strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "/proc/")
-		return inTheStateFolder.MatchString(line) || isFile && !slices.ContainsFunc(before, func(old string) bool { return strings.HasPrefix(old, path+" ") })
+		return inTheStateFolder.MatchString(line) || path == network.ConfPath || isFile && !slices.ContainsFunc(before, func(old string) bool { return strings.HasPrefix(old, path+" ") })
 	})
 	wantNewer(t, m, unit, true)
 }
@@ -154,7 +165,7 @@ func wantNewer(t *testing.T, m *h.Model, unit string, want bool) {
 }
 
 func (s story) mixes(t *testing.T, m *h.Model) {
-	s.refreshed(t, m, s.early, func() { s.newer.run(t, m, 0, "refresh", s.early) })
+	s.refreshed(t, m, s.early, func() { wantNotice(t, s.newer.run(t, m, 0, "refresh", s.early), s.early) })
 	wantNewer(t, m, worker, false)
 	h.Eventually(t, func() error {
 		records := held(t, m, s.early).Records
@@ -232,9 +243,13 @@ func (s story) finishes(t *testing.T, m *h.Model) {
 	})
 	s.refreshed(t, m, s.late, func() {
 		out := s.newer.run(t, m, 0, "refresh")
+		// The spec has the policies' option by now, and one master still does not enforce them.
+		wantNotice(t, out, s.late)
 		h.Contains(t, out, "change "+newOption(t).Name+" of master", "The agents' plan", "coven -m default apply-defaults")
 		h.Eventually(t, func() error { return wantKeyed(t, m) })
-		h.Equal(t, "units that are up to date", strings.Count(s.newer.run(t, m, 0, "refresh"), "up to date"), len(s.units()))
+		out = s.newer.run(t, m, 0, "refresh")
+		h.Equal(t, "units that are up to date", strings.Count(out, "up to date"), len(s.units()))
+		h.Equal(t, "the policies are named again", strings.Contains(out, "NetworkPolicies"), false)
 	})
 	h.Equal(t, "the option", m.Run(t, "config", "master", newOption(t).Name), *newOption(t).Before)
 }
