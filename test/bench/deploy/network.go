@@ -152,11 +152,7 @@ func (n *networkBench) inspect(ctx context.Context, l layout) error {
 	t := table{n.machines, n.worker}
 	errs := []error{t.requireIdlePods(ctx), timeReactions(ctx, n.policies, n.pods)}
 	fmt.Println("    The kernel's events on the worker's table when one label changes; target: no others")
-	changes := relabellings(n.pods)
-	if l == stacked {
-		changes = append(changes, peerRelabelling)
-	}
-	for _, r := range changes {
+	for _, r := range relabellings(n.pods) {
 		// The wait keeps the undoing of one change out of the next one's events.
 		errs = append(errs, t.countRewrites(ctx, n.api, r), n.pods.awaitIsolated(ctx))
 	}

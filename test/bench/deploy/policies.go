@@ -90,7 +90,7 @@ func (l layout) policies() (all []*policy) {
 		default:
 			// Half have the measured port, so that the port alone does not rule them out.
 			port := loadPort
-			if i%2 == 1 {
+			if i/namespaces%2 == 1 {
 				port = 10000 + i
 			}
 			p.Spec.PodSelector, p.Spec.Ingress = *withRole(serverRole), ingress(appPeer(i), port)

@@ -148,11 +148,10 @@ func relabellings(p realPods) []relabelling {
 		// The worker already has a client, so this pod is not the first with its combination of policies.
 		{"a pod on the worker becomes a client", namespace, p.nearStranger.name, p.nearStranger.address, roleLabel, otherRole, clientRole},
 		{"a pod elsewhere becomes a client", namespace, p.farStranger.name, p.farStranger.address, roleLabel, otherRole, clientRole},
+		// These two applications share a namespace, and have different rights in each layout.
+		{"an idle pod changes its application", appNamespace(0), idleName(0), idleAddress(0), appLabel, appName(0), appName(namespaces)},
 	}
 }
-
-// peerRelabelling changes the worker's table only if the policies of both applications select the server.
-var peerRelabelling = relabelling{"an idle pod changes its application", appNamespace(0), idleName(0), idleAddress(0), appLabel, appName(0), appName(namespaces)}
 
 func (r relabelling) set(ctx context.Context, api kubernetes.Interface, value string) error {
 	patch := fmt.Appendf(nil, `{"metadata": {"labels": {%q: %q}}}`, r.label, value)
