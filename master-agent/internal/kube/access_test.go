@@ -89,3 +89,22 @@ func TestRemovedKubeletsAreRefused(t *testing.T) {
 		t.Errorf("the rules hold %v names", counts)
 	}
 }
+
+func TestOnlyGrantedNodesReadForPolicies(t *testing.T) {
+	for value, want := range map[string][]string{"true": {"coven:unit:master/0", "coven:unit:worker/0"}, "false": nil} {
+		l := ledger.Ledger{
+			Spec: spec.Spec{Applications: map[string]spec.Application{"master": {Role: catalog.Master, Options: spec.Options{catalog.OptNetworkPolicy: value}}}},
+			Grants: []ledger.Grant{
+				grant("e2e/0", catalog.E2E, ""), grant("master/0", catalog.Master, ""),
+				grant("worker/0", catalog.Worker, ledger.Leaving), grant("worker/1", catalog.Worker, ledger.Evicted),
+			},
+		}
+		var got []string
+		for _, s := range accessObject[rbacv1.ClusterRoleBinding](t, l, "ClusterRoleBinding coven:network-policy").Subjects {
+			got = append(got, s.Name)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("with the option %s, got %v", value, got)
+		}
+	}
+}
