@@ -38,6 +38,8 @@ const (
 	service   = "coven-network-policy"
 	hostPort  = "8099"
 	nodePort  = "30099"
+	// timedOut is what a toolbox says when its packets are dropped.
+	timedOut = "no answer within"
 )
 
 // shop is a database that only the web tier of its own namespace may call.
@@ -113,7 +115,7 @@ func (p pod) reaches(t *testing.T, m *h.Model, host, port string) bool {
 	t.Helper()
 	namespace, name := p.split()
 	r := m.Try(nil, "kubectl", "exec", "--namespace", namespace, name, "--", "/toolbox", "get", "-timeout", "2s", "http://"+net.JoinHostPort(host, port))
-	if r.Err() != nil && !strings.Contains(r.Output(), "deadline exceeded") && !strings.Contains(r.Output(), "i/o timeout") {
+	if r.Err() != nil && !strings.Contains(r.Output(), timedOut) {
 		t.Fatalf("%s calls %s: %v", p.name, host, r.Err())
 	}
 	return r.Err() == nil

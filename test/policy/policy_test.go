@@ -75,7 +75,7 @@ func newPodIsClosed(t *testing.T, m *h.Model) {
 	thaw()
 	free.await(t, m, corev1.PodSucceeded)
 	confined.await(t, m, corev1.PodFailed)
-	h.Contains(t, confined.kubectl(t, m, "logs"), "deadline exceeded")
+	h.Contains(t, confined.kubectl(t, m, "logs"), timedOut)
 }
 
 // The database's node is kept from hearing that the address has a new holder.
