@@ -94,6 +94,7 @@ func TestCharmedOptions(t *testing.T) {
 		{set("net: {options: {vxlan: Never, ipip: Always}}"), catalog.OptCNIBackend, "vxlan"},
 		{set("plane: {options: {ignore-missing-cni: True}}"), catalog.OptCNIBackend, "vxlan"},
 		{set("plane: {options: {ignore-missing-cni: 'Yes'}}", "net:"), catalog.OptCNIBackend, "none"},
+		{"", catalog.OptServiceCIDR, "10.152.183.0/24"},
 		{"", "enable-metrics", "true"},
 		{set("plane: {options: {enable-metrics: False}}"), "enable-metrics", "false"},
 		{set("plane: {options: {api-extra-args: v=2 profiling}}"), catalog.OptAPIArgs, "v=2 profiling"},
@@ -104,6 +105,26 @@ func TestCharmedOptions(t *testing.T) {
 	} {
 		if got := mustRead(t, charmedBundle, c.overlay).Spec.Applications["plane"].Options[c.option]; got != c.want {
 			t.Errorf("%s%s is %q, want %q", c.overlay, c.option, got, c.want)
+		}
+	}
+}
+
+func TestCharmedDualStack(t *testing.T) {
+	const pods, services = "192.168.0.0/16,fd00:1::/112", "10.152.183.0/24,fd00:2::/112"
+	for overlay, reordered := range map[string]bool{
+		set("net: {options: {cidr: '"+pods+"'}}", "plane: {options: {service-cidr: '"+services+"'}}"):                                     false,
+		set("net: {options: {cidr: 'fd00:1::/112, 192.168.0.0/16'}}", "plane: {options: {service-cidr: 'FD00:2::/112,10.152.183.0/24'}}"): true,
+	} {
+		b := mustRead(t, charmedBundle, overlay)
+		if c := b.Spec.Cluster(); c.PodRanges.String() != pods || c.ServiceRanges.String() != services || c.MaxNodes() != 256 {
+			t.Errorf("%s: got %+v", overlay, c)
+		}
+		report := fmt.Sprint(*b.Migration)
+		for _, o := range b.Migration.Options {
+			report += o.Becomes
+		}
+		if strings.Contains(report, "with IPv4 first") != reordered || strings.Contains(report, "IPv6 as the preferred") != reordered {
+			t.Errorf("%s: the report is %s", overlay, report)
 		}
 	}
 }

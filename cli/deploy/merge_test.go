@@ -64,6 +64,16 @@ func TestARedeployResetsOnlyWhatABundleSet(t *testing.T) {
 	}
 }
 
+func TestARedeployKeepsRangesThatHaveGrown(t *testing.T) {
+	l := models.Deployed(t).View.Ledger
+	l = configured(t, l, "master", catalog.OptPodCIDR, l.Spec.Cluster().PodRanges.String()+",10.9.0.0/16")
+	b := models.Bundle()
+	b.Named = ledger.OptionNames{"master": {catalog.OptPodCIDR}}
+	if merged, kept := mergeOptions(l, b); merged.Cluster().PodRanges.String() != l.Spec.Cluster().PodRanges.String() || !slices.Contains(kept, "option pod-cidr of master") {
+		t.Errorf("got %s, and kept %q", merged.Cluster().PodRanges, kept)
+	}
+}
+
 func TestAnOlderModelsHistoryTellsWhatItsBundleSet(t *testing.T) {
 	first := configured(t, configured(t, models.Deployed(t).View.Ledger, "worker", catalog.OptLabels, "a=b"), "worker", catalog.OptMaxUnavailable, "2")
 	later := configured(t, configured(t, first, "worker", catalog.OptMaxUnavailable, "3"), "worker", catalog.OptDrainTimeout, "1m")

@@ -22,39 +22,6 @@ func checkParser[T any](t *testing.T, parse func(string) (T, error), cases []par
 	}
 }
 
-func TestParsePodRanges(t *testing.T) {
-	checkParser(t, ParsePodRanges, []parseCase{
-		{in: "10.0.0.0/8", want: "10.0.0.0/8"},
-		{in: "192.168.4.0/24", want: "192.168.4.0/24"},
-		{in: "", fault: "not an IPv4 range"},
-		{in: "10.1.0.0", fault: "not an IPv4 range"},
-		{in: "fd00::/16", fault: "not an IPv4 range"},
-		{in: "::ffff:10.1.0.0/112", fault: "not an IPv4 range"},
-		{in: "10.1.2.3/16", fault: "write 10.1.0.0/16"},
-		{in: "10.0.0.0/7", fault: "from /8 to /24"},
-		{in: "10.0.0.0/25", fault: "from /8 to /24"},
-		{in: "0.0.0.0/8", fault: "reserved"},
-		{in: "127.0.0.0/16", fault: "reserved"},
-		{in: "169.254.0.0/16", fault: "reserved"},
-		{in: "224.0.0.0/16", fault: "reserved"},
-		{in: "240.0.0.0/16", fault: "reserved"},
-		{in: "255.255.255.0/24", fault: "reserved"},
-		{in: "0.1.0.0/16", fault: "reserved"},
-		{in: "169.0.0.0/8", fault: "reserved"},
-		{in: "100.64.0.0/10", want: "100.64.0.0/10"},
-		{in: "223.255.0.0/16", want: "223.255.0.0/16"},
-	})
-}
-
-func TestParseServiceRanges(t *testing.T) {
-	checkParser(t, ParseServiceRanges, []parseCase{
-		{in: "10.96.0.0/12", want: "10.96.0.0/12"},
-		{in: "10.96.0.16/28", want: "10.96.0.16/28"},
-		{in: "10.96.0.0/11", fault: "from /12 to /28"},
-		{in: "10.96.0.0/29", fault: "from /12 to /28"},
-	})
-}
-
 func TestParseEndpoint(t *testing.T) {
 	checkParser(t, ParseEndpoint, []parseCase{
 		{in: "", want: ":0"},

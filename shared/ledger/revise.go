@@ -216,8 +216,7 @@ func RollBack(l Ledger, history []Revision, revision uint64) (p Proposal, to uin
 		}
 		next, err := Apply(l, p)
 		changes := err != nil || next.Spec.Revision != l.Spec.Revision
-		added := l.Spec.Cluster().AddedSince(r.Spec.Cluster())
-		if ranges := slices.Concat(added.PodRanges, added.ServiceRanges); !changes && len(ranges) > 0 {
+		if ranges := l.Spec.Cluster().RangesAddedSince(r.Spec.Cluster()); !changes && len(ranges) > 0 {
 			return p, to, fmt.Errorf("revision %d differs only in that it lacks %s, and a cluster cannot give up a range; name an earlier revision to take back other options", to, ranges)
 		}
 		if changes || to == revision {

@@ -135,14 +135,11 @@ func freeBlock(taken catalog.Ranges, bits int, starts ...netip.Addr) (netip.Pref
 
 // checkAddedRanges refuses a new range that holds a unit's own address.
 func checkAddedRanges(l Ledger, old spec.Spec) error {
-	added := l.Spec.Cluster().AddedSince(old.Cluster())
-	if len(added.PodRanges)+len(added.ServiceRanges) == 0 {
-		return nil
-	}
-	for _, g := range l.Grants {
-		own := spec.Network{Prefix: netip.PrefixFrom(g.Address, g.Address.BitLen()), OnLink: true, What: "address " + g.Address.String()}
-		if err := added.CheckRanges([]spec.Network{own}); err != nil {
-			return fmt.Errorf("%s: %w", g.Unit, err)
+	for _, added := range l.Spec.Cluster().RangesAddedSince(old.Cluster()) {
+		for _, g := range l.Grants {
+			if added.Contains(g.Address) {
+				return fmt.Errorf("cannot add %s: it holds %s, the address of %s; choose a range that no machine uses", added, g.Address, g.Unit)
+			}
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"coven/shared/catalog"
 )
@@ -70,10 +71,9 @@ func (c Cluster) ScarcestPodRanges() catalog.Ranges {
 // MaxNodes is the number of nodes that can have a subnet of each family.
 func (c Cluster) MaxNodes() int { return c.SubnetsIn(c.ScarcestPodRanges()) }
 
-// AddedSince returns the cluster with only the ranges that old lacks.
-func (c Cluster) AddedSince(old Cluster) Cluster {
-	c.PodRanges, c.ServiceRanges = c.PodRanges.Without(old.PodRanges), c.ServiceRanges.Without(old.ServiceRanges)
-	return c
+// RangesAddedSince lists the pod and Service ranges that old lacks.
+func (c Cluster) RangesAddedSince(old Cluster) catalog.Ranges {
+	return slices.Concat(c.PodRanges.Without(old.PodRanges), c.ServiceRanges.Without(old.ServiceRanges))
 }
 
 // Network is an address or a route that a machine has apart from Coven.

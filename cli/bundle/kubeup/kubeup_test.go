@@ -98,6 +98,10 @@ func TestOptions(t *testing.T) {
 			env:    "SERVICE_CLUSTER_IP_RANGE=10.0.0.0/14\nKUBE_DNS_DOMAIN=k.test\nKUBE_PROXY_MODE=iptables",
 			master: options{"service-cidr": "10.0.0.0/14", "pod-cidr": "10.64.0.0/14", "dns_domain": "k.test", "proxy-mode": "iptables"},
 		},
+		"dual stack": {
+			env:    "CLUSTER_IP_RANGE=10.64.0.0/14,fd00::/56\nSERVICE_CLUSTER_IP_RANGE=10.0.0.0/16,fd01::/112",
+			master: options{"pod-cidr": "10.64.0.0/14,fd00::/56", "service-cidr": "10.0.0.0/16,fd01::/112"},
+		},
 		"networks that Coven lacks": {env: "KUBE_PROXY_MODE=ipvs\nCLUSTER_IP_RANGE=fd00::/56", notes: []string{"CLUSTER_IP_RANGE: ", "KUBE_PROXY_MODE: "}},
 		"labels and taints": {
 			env:    "KUBE_NODE_LABELS=a=1,b=1\nKUBE_MASTER_NODE_LABELS=m=1\nKUBE_NON_MASTER_NODE_LABELS=b=2\nNODE_TAINTS=k=v:NoSchedule,k=v:NoExecute\nNODE_KUBELET_TEST_ARGS=--node-labels=c=3",

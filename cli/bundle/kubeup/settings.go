@@ -92,9 +92,8 @@ func (t *translator) setRange(from, option, value string) error {
 			return errors.New("it is not an address range; write one like 10.64.0.0/14")
 		}
 	}
-	// kube-up makes no dual-stack cluster, so no job has the IPv6 ranges that the two options need together.
-	if strings.Contains(value, ":") || t.master.set(option, value) != nil {
-		t.note(from, option+" does not take that range from a job; it needs an IPv4 range, of a usual size")
+	if t.master.set(option, value) != nil {
+		t.note(from, option+" does not take that range; it needs an IPv4 range first, and ranges of a usual size")
 	}
 	return nil
 }

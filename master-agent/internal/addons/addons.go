@@ -139,12 +139,13 @@ func (s *Set) applied(p *phase.Pass) ([]render.Addon, kube.Workloads, error) {
 // Plan tells how the add-ons would change.
 func (s *Set) Plan(now, next ledger.Ledger) (changes []api.Addon, err error) {
 	before, beforeErr := s.Render(now, now.Rollout.Applied())
-	after, afterErr := s.Render(next, ledger.AddonsOf(next.Spec))
+	addons, afterErr := s.render(next, ledger.AddonsOf(next.Spec))
 	if err := errors.Join(beforeErr, afterErr); err != nil {
 		return nil, err
 	}
+	after, gainsIPv6 := render.Objects(addons), givesPodsIPv6(next.Spec.Cluster()) && !now.Spec.Cluster().DualStack()
 	for _, o := range after {
-		if reconfigured(before, after, o) {
+		if reconfigured(before, after, o) || gainsIPv6 && o == dnsDeployment(addons) {
 			changes = append(changes, api.Addon{Verb: "apply", Object: kube.Describe(o), Restarts: true})
 		} else if change := changeOf(before, o); change != nil {
 			changes = append(changes, *change)

@@ -11,9 +11,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"coven/master-agent/internal/controlplane"
+	"coven/master-agent/internal/ranges"
 	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/spec"
@@ -42,6 +44,8 @@ func (pl *Planner) Plan(ctx context.Context, _ agent.Caller, p ledger.Proposal) 
 	if plan.Addons, err = pl.Check.Addons.Plan(now, next); err != nil {
 		return plan, err
 	}
+	plan.Addons = append(plan.Addons, ranges.Plan(now.Spec.Cluster(), next.Spec.Cluster())...)
+	plan.Warnings = append(plan.Warnings, rangeWarnings(now.Spec.Cluster(), next.Spec.Cluster())...)
 	if err := pl.Check.Extras.Plan(&plan, now, next, p.Secrets); err != nil {
 		return plan, err
 	}
@@ -110,7 +114,8 @@ func newEvictingTaints(now, next spec.Spec, app string) (taints []catalog.Taint)
 	return taints
 }
 
-func (pl *Planner) planUnit(ctx context.Context, next ledger.Ledger, g ledger.Grant, given spec.Secrets) api.UnitPlan {
+// rehearse asks a node what the next spec would do to it.
+func (pl *Planner) rehearse(ctx context.Context, next ledger.Ledger, g ledger.Grant, given spec.Secrets) (phase.Effects, error) {
 	r := api.Rehearsal{Spec: next.Spec, Secrets: spec.Secrets{}}
 	for _, ref := range next.Spec.Refs() {
 		value, known := given[ref]
@@ -121,7 +126,11 @@ func (pl *Planner) planUnit(ctx context.Context, next ledger.Ledger, g ledger.Gr
 			r.Secrets[ref] = value
 		}
 	}
-	effects, err := pl.Unit.Client.Rehearse(ctx, api.PeerOf(g), r)
+	return pl.Unit.Client.Rehearse(ctx, api.PeerOf(g), r)
+}
+
+func (pl *Planner) planUnit(ctx context.Context, next ledger.Ledger, g ledger.Grant, given spec.Secrets) api.UnitPlan {
+	effects, err := pl.rehearse(ctx, next, g, given)
 	if err != nil {
 		return api.UnitPlan{Unit: g.Unit, Failure: err.Error()}
 	}

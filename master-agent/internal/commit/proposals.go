@@ -20,11 +20,16 @@ type Proposals struct {
 	Secrets *secrets.Holder
 	Writer  *Writer
 	Check   *Checker
+	// CheckNewRanges asks the nodes, and so comes before the commit, which may be repeated.
+	CheckNewRanges func(context.Context, ledger.Proposal) error
 }
 
 // Propose commits a proposal, and returns the ledger that holds it.
 func (ps *Proposals) Propose(ctx context.Context, p ledger.Proposal) (ledger.Signed, error) {
 	keys, err := ps.Secrets.Require()
+	if err == nil {
+		err = ps.CheckNewRanges(ctx, p)
+	}
 	if err == nil {
 		err = ps.Unit.Vault.Put(p.Secrets)
 	}

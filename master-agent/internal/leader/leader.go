@@ -113,14 +113,15 @@ func (e *Election) Run(ctx context.Context) {
 	wg.Wait()
 }
 
-func (e *Election) lost() func(ledger.Unit) bool {
+// Lost returns a test of whether a unit is missing from gossip at this moment.
+func (e *Election) Lost() func(ledger.Unit) bool {
 	alive := sets.New(e.Unit.Reachable()...)
 	return func(unit ledger.Unit) bool { return !alive.Has(unit) }
 }
 
 func (e *Election) mayLead() bool {
 	// A master that does not understand the ledger could commit nothing, and would act on only a part of it.
-	return e.Unit.Replica.Store.Outdated() == nil && e.Connectivity.better.Load() == nil && MayLead(e.Unit.Replica.View(), e.Unit.Name, etcd.Folder{}.Data(), e.lost(), time.Now())
+	return e.Unit.Replica.Store.Outdated() == nil && e.Connectivity.better.Load() == nil && MayLead(e.Unit.Replica.View(), e.Unit.Name, etcd.Folder{}.Data(), e.Lost(), time.Now())
 }
 
 func (e *Election) lead(ctx context.Context, term int64, duties []Duty, changed <-chan struct{}) {
@@ -171,7 +172,7 @@ func (e *Election) round(ctx context.Context, duties []Duty) (busy bool, err err
 		if d.Round == nil {
 			continue
 		}
-		r.Lost = e.lost()
+		r.Lost = e.Lost()
 		if failure := d.Round(ctx, &r); failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", d.Name, failure))
 		}

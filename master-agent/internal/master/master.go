@@ -85,8 +85,8 @@ func newMaster(u *agent.Unit) *master {
 
 	m.writer = &commit.Writer{Store: u.Replica, Connect: m.connect, Log: u.Log}
 	check := &commit.Checker{Replica: u.Replica, Vault: u.Vault, Addons: m.addons, Extras: m.extras, Member: m.member, Members: func(k *secrets.Keys) *membership.Members { return m.members(k, u.Log) }}
-	m.proposals = &commit.Proposals{Unit: u, Secrets: keys, Writer: m.writer, Check: check}
 	m.planner = &commit.Planner{Unit: u, Secrets: keys, Check: check}
+	m.proposals = &commit.Proposals{Unit: u, Secrets: keys, Writer: m.writer, Check: check, CheckNewRanges: m.planner.CheckNewRanges}
 	return m
 }
 

@@ -8,6 +8,7 @@ import (
 	"coven/master-agent/internal/ceph"
 	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/nodes"
+	"coven/master-agent/internal/ranges"
 	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
@@ -31,6 +32,7 @@ func (m *master) phases() []phase.Phase {
 	}
 	storage := &ceph.Connection{Self: &m.unit.Identity, Vault: m.unit.Vault, Jobs: m.unit.Jobs, Log: m.unit.Log, Driver: n.Driver, Secrets: m.secrets, Ledger: m.writer, Leads: m.election.Leads}
 	adviser := &advice.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
+	addresses := &ranges.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	markOwn := func(ctx context.Context, p *phase.Pass) error { return nodes.MarkOwn(ctx, m.secrets, p) }
 
 	return []phase.Phase{
@@ -60,6 +62,7 @@ func (m *master) phases() []phase.Phase {
 			upkeep.NeedsWrites(phase.Phase{Name: "mark-control-plane", Summary: "Label and taint the node", Run: markOwn}),
 		}},
 		n.Policies.Phase(),
+		{Name: "service-ranges", Summary: "On the leader: keep a ServiceCIDR for each further Service range", Run: addresses.Apply, NonBlocking: true},
 		{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.addons.Apply, NonBlocking: true},
 		{Name: catalog.OptExtraManifests, Summary: "On the leader: apply the extra manifests, and delete what left them", Run: m.extras.Apply, NonBlocking: true},
 		n.Archives.Phase(),
@@ -67,12 +70,14 @@ func (m *master) phases() []phase.Phase {
 		{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: storage.Run, NonBlocking: true},
 		{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that the options leave unenforced", Run: adviser.Policies, NonBlocking: true},
 		{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: adviser.Unserved, NonBlocking: true},
+		{Name: "free-addresses", Summary: "On the leader: warn before node subnets or Service addresses run out", Run: addresses.Warn, NonBlocking: true},
 		upkeep.NeedsWrites(n.Readiness.Phase()),
 		n.Network.ServiceRules(),
 		n.Policies.Check(),
 		node.AwaitCloud(),
 		{Name: addons.HealthPhase, Summary: "On the leader: check kube-proxy and the optional add-ons", Run: m.addons.CheckOthers(), NonBlocking: true},
 		{Name: addons.DNSPhase, Summary: "On the leader: check CoreDNS", Run: m.addons.CheckDNS(), NonBlocking: true},
+		{Name: "dns-dual-stack", Summary: "On the leader: replace CoreDNS's pods once the cluster has gained IPv6", Run: m.addons.DualStackDNS(m.election.Lost), NonBlocking: true},
 		new(serving.Checker).Phase(),
 		{Name: "gossip", Summary: "Warn if this master's gossip is cut off", Run: m.election.Connectivity.Report, NonBlocking: true, Always: true},
 		{Name: "snapshots", Summary: "Take a snapshot of etcd when one is due, and delete the oldest", Run: m.snapshots.Scheduled(), NonBlocking: true},

@@ -80,3 +80,13 @@ func TestTheServingCertificateNamesTheEndpointAndTheExtraNames(t *testing.T) {
 		t.Errorf("without an endpoint: got %q", names)
 	}
 }
+
+func TestKubeadmGetsOneRangeOfEachFamily(t *testing.T) {
+	got := sample(func(c *spec.Cluster) {
+		c.PodRanges, _ = catalog.ParsePodRanges("10.1.0.0/16,10.3.0.0/16,fd00::/48")
+		c.ServiceRanges, _ = catalog.ParseServiceRanges("10.2.0.0/24,fd01::/112,10.4.0.0/20")
+	}).Cluster.Networking
+	if got.PodSubnet != "10.1.0.0/16,fd00::/48" || got.ServiceSubnet != "10.2.0.0/24,fd01::/112" {
+		t.Errorf("got %+v", got)
+	}
+}
