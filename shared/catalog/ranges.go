@@ -8,9 +8,6 @@ import (
 	"strings"
 )
 
-// PodBridge is the link to which Coven's pod network attaches the pods of a node.
-const PodBridge = "coven-pods"
-
 // Ranges is the value of pod-cidr or service-cidr, in the order that it was written. The first range is IPv4.
 type Ranges []netip.Prefix
 
@@ -180,10 +177,12 @@ var rangeOptions = []Option{
 	{
 		Name:        OptServiceCIDR,
 		Description: "Ranges for Services, separated by commas. The first is IPv4, and cluster DNS takes its tenth address. Dual stack needs an IPv6 one too.",
-		Default:     "10.152.183.0/24",
-		parse:       into(ParseServiceRanges, func(s *Settings, v Ranges) { s.ServiceRanges = v }),
-		Fixed:       "the Services' addresses are in it",
-		Grows:       true,
+		// Two ranges hold thousands of Services, and leave the API and DNS at the addresses that Charmed Kubernetes gives them.
+		Default: "10.152.183.0/24,10.152.192.0/20",
+		Before:  new("10.152.183.0/24"),
+		parse:   into(ParseServiceRanges, func(s *Settings, v Ranges) { s.ServiceRanges = v }),
+		Fixed:   "the Services' addresses are in it",
+		Grows:   true,
 	},
 	{
 		Name:        OptNodeMaskSize,

@@ -99,3 +99,19 @@ func TestARestoreKeepsTheRangesWhenOtherOptionsGoBack(t *testing.T) {
 		t.Errorf("the subnets are %s", subnetsOf(l))
 	}
 }
+
+func TestANewDefaultAddsNoRange(t *testing.T) {
+	l, err := ledger.NewForJuju("test", sample.Spec("10.1.0.0/16"), sample.Enrol("master/0"))
+	sample.Check(t, err)
+	const old = "10.152.183.0/24"
+	if got := l.Spec.WithNewDefaults().Cluster().ServiceRanges.String(); got != old {
+		t.Errorf("with the new defaults: got %s", got)
+	}
+	option, _ := catalog.ForRole(catalog.Master).Option(catalog.OptServiceCIDR)
+	if refreshed := withOptions(t, l, "master", spec.Options{option.Name: option.Default}); refreshed.Version != l.Version {
+		t.Errorf("after a refresh of the charm: got %s, and %v is held", refreshed.Spec.Cluster().ServiceRanges, refreshed.Held)
+	}
+	if got := withOptions(t, l, "master", spec.Options{option.Name: old + ",10.152.192.0/18"}).Spec.Cluster().ServiceRanges; len(got) != 2 {
+		t.Errorf("with a range of the operator's: got %s", got)
+	}
+}

@@ -49,8 +49,8 @@ func (a *ipv6Address) run(_ context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	// A plan must not fail for this: local machines get their addresses as the change is committed.
-	if p.Planning && !committed && len(found.Stable) == 0 {
+	// A plan must not fail for this: local machines get their addresses just before the change is committed.
+	if p.Planning && !p.Committing && !committed && len(found.Stable) == 0 {
 		setAddress6(p, netip.IPv6Unspecified())
 		return p.Change("wait until link "+found.Link+" has an IPv6 address", func() error { return nil })
 	}

@@ -68,11 +68,15 @@ func (r *rehearser) plan(ctx context.Context, req api.Rehearsal) (phase.Effects,
 		p.Setup.Payloads = ledger.SetupOf(req.Spec).Payloads
 	}
 	p.Setup.Revision = req.Spec.Revision
-	return r.Rehearse(ctx, req.Spec, p.Setup, req.Secrets)
+	return r.dryRun(ctx, req, p.Setup)
 }
 
 // Rehearse is a dry run of the phases that render, so a plan comes from the code that applies it.
 func (r *rehearser) Rehearse(ctx context.Context, s spec.Spec, to ledger.Setup, secrets spec.Secrets) (phase.Effects, error) {
+	return r.dryRun(ctx, api.Rehearsal{Spec: s, Secrets: secrets}, to)
+}
+
+func (r *rehearser) dryRun(ctx context.Context, req api.Rehearsal, to ledger.Setup) (phase.Effects, error) {
 	steps, err := phase.Select(r.phases, "", r.settings.SkipPhases)
 	if err != nil {
 		return phase.Effects{}, err
@@ -82,8 +86,8 @@ func (r *rehearser) Rehearse(ctx context.Context, s spec.Spec, to ledger.Setup, 
 		return phase.Effects{}, err
 	}
 	from := p.Setup
-	p.Follow(s, to)
-	p.DryRun, p.Planning, p.Secrets, p.Announce = true, true, secrets, func(string, string) {}
+	p.Follow(req.Spec, to)
+	p.DryRun, p.Planning, p.Committing, p.Secrets, p.Announce = true, true, req.Committing, req.Secrets, func(string, string) {}
 	switch status := p.Run(ctx, slices.DeleteFunc(steps, func(step phase.Phase) bool { return !step.Renders })); status.State {
 	case relation.Active:
 	case relation.Waiting:

@@ -41,7 +41,7 @@ func newModel(t *testing.T, version string, seed uint64) model {
 	h.Must(t, err)
 	return model{juju.New(t, juju.Config{
 		Version: version, Seed: seed, Image: image, Runc: h.Payload.Path("bin/runc"),
-		Avoid: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16"), netip.MustParsePrefix("10.152.183.0/24")},
+		Avoid: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16"), netip.MustParsePrefix("10.152.183.0/24"), netip.MustParsePrefix("10.152.192.0/20")},
 	})}
 }
 

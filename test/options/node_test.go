@@ -90,7 +90,7 @@ func (s *servers) pullsThroughProxy(t *testing.T, m *h.Model) {
 
 	h.Contains(t, s.proxied.String(), behindProxy)
 	h.Equal(t, "what else took the proxy", strings.ReplaceAll(s.proxied.String(), behindProxy+":443\n", ""), "")
-	h.Contains(t, procFile(t, m, worker, "containerd", "environ"), "10.1.0.0/16,10.152.183.0/24,.svc,.cluster.local")
+	h.Contains(t, procFile(t, m, worker, "containerd", "environ"), "10.1.0.0/16,10.152.183.0/24,10.152.192.0/20,.svc,.cluster.local")
 	for _, program := range []string{"kubelet", "kube-apiserver", "kube-proxy"} {
 		lacks(t, program+"'s environment", strings.ToUpper(procFile(t, m, master, program, "environ")), "_PROXY=")
 	}

@@ -23,6 +23,7 @@ relations:
 
 func TestGainingIPv6(t *testing.T) {
 	m := h.Deploy(t, h.File(t, "defaults.yaml", defaults))
+	h.Contains(t, m.Kubectl(t, "get", "servicecidrs"), "10.152.183.0/24", "10.152.192.0/20")
 	old := m.Pod(t, "old", "worker-0")
 	appended := func(option, further string) string {
 		return option + "=" + strings.TrimSpace(m.Run(t, "config", "master", option)) + further

@@ -32,7 +32,7 @@ func buildReleased(t *testing.T) release {
 func newOption(t *testing.T) catalog.Option {
 	t.Helper()
 	options := catalog.ForRole(catalog.Master).Options
-	i := slices.IndexFunc(options, func(o catalog.Option) bool { return o.Before != nil })
+	i := slices.IndexFunc(options, func(o catalog.Option) bool { return o.Before != nil && o.Fixed == "" })
 	if i < 0 {
 		t.Fatal("no option of the masters has a new default")
 	}

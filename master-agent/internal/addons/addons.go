@@ -20,6 +20,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
+	"coven/shared/network"
 	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 	"coven/shared/payload"
@@ -72,7 +73,7 @@ func (s *Set) render(l ledger.Ledger, state ledger.Addons) ([]render.Addon, erro
 		SharedKernel: host.InContainer(), OneNode: dnsNodes(l) < 2, LoadedImages: l.Spec.ImageNames(), Options: state.Spec().Addons(),
 	}}
 	if c.Backend != catalog.NoBackend {
-		r.values.PodBridge = catalog.PodBridge
+		r.values.PodBridge = network.BridgeName
 	}
 	for _, a := range templates.Addons {
 		r.payloads[a.Name] = state.PayloadOf(a.Name)

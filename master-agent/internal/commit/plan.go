@@ -15,7 +15,6 @@ import (
 	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
-	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/spec"
@@ -114,8 +113,8 @@ func newEvictingTaints(now, next spec.Spec, app string) (taints []catalog.Taint)
 	return taints
 }
 
-// rehearse asks a node what the next spec would do to it.
-func (pl *Planner) rehearse(ctx context.Context, next ledger.Ledger, g ledger.Grant, given spec.Secrets) (phase.Effects, error) {
+// rehearsal gives a node the next spec, with the secrets that it may read.
+func (pl *Planner) rehearsal(next ledger.Ledger, g ledger.Grant, given spec.Secrets) api.Rehearsal {
 	r := api.Rehearsal{Spec: next.Spec, Secrets: spec.Secrets{}}
 	for _, ref := range next.Spec.Refs() {
 		value, known := given[ref]
@@ -126,11 +125,11 @@ func (pl *Planner) rehearse(ctx context.Context, next ledger.Ledger, g ledger.Gr
 			r.Secrets[ref] = value
 		}
 	}
-	return pl.Unit.Client.Rehearse(ctx, api.PeerOf(g), r)
+	return r
 }
 
 func (pl *Planner) planUnit(ctx context.Context, next ledger.Ledger, g ledger.Grant, given spec.Secrets) api.UnitPlan {
-	effects, err := pl.rehearse(ctx, next, g, given)
+	effects, err := pl.Unit.Client.Rehearse(ctx, api.PeerOf(g), pl.rehearsal(next, g, given))
 	if err != nil {
 		return api.UnitPlan{Unit: g.Unit, Failure: err.Error()}
 	}

@@ -35,7 +35,9 @@ func (pl *Planner) CheckNewRanges(ctx context.Context, p ledger.Proposal) error 
 	asking.SetLimit(maxRehearsals)
 	for _, g := range rolloutNodes(next) {
 		asking.Go(func() error {
-			_, err := pl.rehearse(ctx, next, g, p.Secrets)
+			r := pl.rehearsal(next, g, p.Secrets)
+			r.Committing = true
+			_, err := pl.Unit.Client.Rehearse(ctx, api.PeerOf(g), r)
 			if answer, answered := errors.AsType[*api.Error](err); answered {
 				return api.Refuse(fmt.Errorf("cannot add %s, since %s could not follow: %w", added, g.Unit, answer))
 			}

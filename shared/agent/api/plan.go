@@ -27,6 +27,8 @@ type Rehearsal struct {
 	Spec spec.Spec `json:"spec"`
 	// Secrets are those of the spec that the node is entitled to.
 	Secrets spec.Secrets `json:"secrets,omitempty"`
+	// Committing is set if a master commits the spec next. The front end has then done its part, and must have left nothing missing.
+	Committing bool `json:"committing,omitempty"`
 }
 
 // Plan is what a proposal would do.

@@ -34,6 +34,8 @@ type Pass struct {
 	DryRun bool
 	// Planning is set in a dry run that is a plan, and Trial while the node tries a setup in its turn.
 	Planning, Trial bool
+	// Committing is set in a plan whose spec is about to be committed.
+	Committing bool
 	// ByHand is set when an operator runs phases, and not the daemon.
 	ByHand bool
 	// Announce is told of each change before it is made.
