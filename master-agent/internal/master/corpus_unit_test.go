@@ -177,6 +177,7 @@ func newBench(o order) *bench {
 // pass has a new agent render the machine from nothing but its state folder.
 func (b *bench) pass() *master {
 	do(os.RemoveAll("/etc"), host.Public("/etc/resolv.conf", []byte(b.Resolver)).Write())
+	b.unit.Metrics = agent.NewUnit(b.unit.Role).Metrics
 	m := newMaster(b.unit)
 	facts := func() node.Facts { return b.Facts }
 	m.node.Runtime.Facts, m.node.Kubelet.Facts = facts, facts
