@@ -95,6 +95,21 @@ func inUTF16(order binary.AppendByteOrder, text string) string {
 	return string(raw)
 }
 
+// A list of ranges may only grow, so this is what lets a running cluster take the overlay.
+func TestTheDualStackOverlayExtendsTheDefaultRanges(t *testing.T) {
+	plain, err := Read("../../charms/bundles/core.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	dual, err := Read("../../charms/bundles/core.yaml", "../../charms/bundles/dual-stack.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := dual.Spec.CheckChange(plain.Spec); err != nil || !dual.Spec.Cluster().DualStack() || len(dual.Warnings) > 0 {
+		t.Errorf("got %+v, the warnings %q and %v", dual.Spec.Cluster(), dual.Warnings, err)
+	}
+}
+
 func TestShippedBundles(t *testing.T) {
 	for name, want := range map[string]string{
 		"core":   coreMachines,

@@ -185,7 +185,7 @@ func (k *Kubelet) run(ctx context.Context, p *phase.Pass) error {
 	var address6 netip.Addr
 	if p.Cluster.DualStack() {
 		if address6 = address6Of(p); !address6.IsValid() {
-			return health.Waiting("", "the kubelet waits for the node's IPv6 address").Because(codeNoIPv6)
+			return health.Waiting("", "the kubelet waits for phase network/ipv6 to find the node's IPv6 address").Because(codeNoIPv6)
 		}
 	}
 	service, inputs := KubeletService(p.Self, address6, p.Spec.Kubelet(p.Self.Unit.App()))

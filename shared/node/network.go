@@ -62,14 +62,13 @@ func (pn *PodNetwork) hostPorts(ctx context.Context, p *phase.Pass) error {
 	return apply(ctx, p, changes, err)
 }
 
-// checkNewRanges has an operator's plan show what preflight would have: a range cannot be taken back once it is added.
+// checkNewRanges checks a range that is about to be added as preflight checks the first ones, since it cannot be taken back.
 func checkNewRanges(ctx context.Context, p *phase.Pass) error {
 	if !p.Planning {
 		return nil
 	}
 	now := p.View.Spec.Cluster()
-	added := func(next, now catalog.Ranges) catalog.Ranges { return next[min(len(now), len(next)):] }
-	further := spec.Cluster{PodRanges: added(p.Cluster.PodRanges, now.PodRanges), ServiceRanges: added(p.Cluster.ServiceRanges, now.ServiceRanges)}
+	further := spec.Cluster{PodRanges: p.Cluster.PodRanges.Without(now.PodRanges), ServiceRanges: p.Cluster.ServiceRanges.Without(now.ServiceRanges)}
 	if len(further.PodRanges)+len(further.ServiceRanges) == 0 {
 		return nil
 	}

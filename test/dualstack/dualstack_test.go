@@ -70,8 +70,8 @@ func TestDualStack(t *testing.T) {
 		s.sourceAddresses(t)
 		s.ports(t)
 	})
+	machine := m.Unit(t, "worker/1").Machine
 	t.Run("a removed unit leaves nothing", func(t *testing.T) {
-		machine := m.Unit(t, "worker/1").Machine
 		m.Kubectl(t, "delete", "pod", "server", "--timeout=2m")
 		m.Run(t, "remove-unit", "worker/1", "--keep-machine", "--no-prompt")
 		left := m.Sh(t, machine, "ip -brief link; ip -6 route show table all; ip -6 rule; nft list ruleset; ls -R /var/lib/cni /etc/cni 2>/dev/null || true")
@@ -85,6 +85,17 @@ func TestDualStack(t *testing.T) {
 			subnet := netip.PrefixFrom(s.server.pod[1], 64).Masked()
 			return h.Is("worker/0 knows of the node", strings.Contains(routes, subnet.String()) || strings.Contains(routes, s.server.node[1].String()), false)
 		})
+	})
+	t.Run("a machine joins only once it has an IPv6 address", func(t *testing.T) {
+		m.Sh(t, machine, "ip -6 address flush dev eth0 scope global")
+		m.Run(t, "add-unit", "worker", "--to", machine, "--no-wait")
+		m.AwaitMessage(t, "worker/2", "link eth0 has no stable IPv6 address")
+		m.Sh(t, machine, fmt.Sprintf("ip address add %s/64 dev eth0 nodad", s.server.node[1]))
+		m.AwaitMessage(t, "worker/2", "active")
+		nodes := strings.Fields(m.Nodes(t))
+		m.Pod(t, "newcomer", nodes[len(nodes)-1])
+		newcomer := netip.MustParseAddr(s.pod(t, "newcomer").Status.PodIPs[1].IP)
+		s.fromPod(s.client).expect(t, "pod to the new node's pod", newcomer, podPort, s.client.pod[1])
 	})
 }
 
