@@ -55,7 +55,7 @@ const shop = `
 apiVersion: v1
 kind: Service
 metadata: {name: db, namespace: shop}
-spec: {type: NodePort, selector: {app: db}, ports: [{port: 80, targetPort: sql, nodePort: ` + nodePort + `}]}
+spec: {type: NodePort, ipFamilyPolicy: PreferDualStack, selector: {app: db}, ports: [{port: 80, targetPort: sql, nodePort: ` + nodePort + `}]}
 `
 
 const webOnly = `
@@ -140,8 +140,8 @@ func start(t *testing.T, m *h.Model, pods ...pod) {
 }
 
 // deploy makes the shop, and checks that anyone reaches the database before there is a policy.
-func deploy(t *testing.T, backend string) *h.Model {
-	m := h.Deploy(t, h.File(t, "policy.yaml", fmt.Sprintf(bundle, backend)))
+func deploy(t *testing.T, backend string, flags ...string) *h.Model {
+	m := h.Deploy(t, h.File(t, "policy.yaml", fmt.Sprintf(bundle, backend)), flags...)
 	m.Apply(t, shop)
 	start(t, m, slices.Concat([]pod{db}, webs, strangers)...)
 	for _, p := range strangers {

@@ -18,7 +18,8 @@ import (
 )
 
 func TestPoliciesFailClosed(t *testing.T) {
-	m := deploy(t, "vxlan")
+	m := deploy(t, "vxlan", "--overlay", h.Bundle("dual-stack"))
+	h.Equal(t, "the number of the database's addresses", len(db.get(t, m).Status.PodIPs), 2)
 	h.Step(t, "only the web tier reaches the database", m, onlyWebReaches)
 	t.Run("a new pod is never open", func(t *testing.T) { newPodIsClosed(t, m) })
 	t.Run("an address passes on no rights", func(t *testing.T) { addressPassesOnNothing(t, m) })
@@ -48,8 +49,13 @@ func TestOperatingPolicies(t *testing.T) {
 func onlyWebReaches(t *testing.T, m *h.Model) {
 	status := db.get(t, m).Status
 	strangers[0].comesTo(t, m, false, status.PodIP, "8080")
+	var targets [][2]string
+	for i, address := range strings.Fields(m.Kubectl(t, "get", "--namespace", "shop", "service", "db", "--output", "jsonpath={.spec.clusterIPs[*]}")) {
+		targets = append(targets, [2]string{status.PodIPs[i].IP, "8080"}, [2]string{address, "80"})
+	}
+	h.Equal(t, "the number of targets", len(targets), 2*len(status.PodIPs))
 	for i := range webs {
-		for _, to := range [][2]string{{status.PodIP, "8080"}, {"db.shop", "80"}} {
+		for _, to := range targets {
 			webs[i].comesTo(t, m, true, to[0], to[1])
 			h.Equal(t, strangers[i].name+" reaches "+to[0], strangers[i].reaches(t, m, to[0], to[1]), false)
 		}
@@ -232,6 +238,11 @@ func hasTable(m *h.Model, unit string) bool {
 	return m.TrySh(unit, "nft list table inet coven-policy").Err() == nil
 }
 
+// leftovers lists the enforcer's files and processes.
+func leftovers(t *testing.T, m *h.Model, target string) string {
+	return m.Sh(t, target, "find /opt /run /etc/systemd -name coven-policy -o -name network-policy -o -name '"+service+".service' -path '/etc/*'; pgrep -af 'agent [n]etwork-policy' || true")
+}
+
 // No registry is in reach, so the toolbox plays the other enforcer under its name.
 func standsAside(t *testing.T, m *h.Model) {
 	const image = "localhost/kube-network-policies:test"
@@ -251,7 +262,7 @@ func switchesOffAndOn(t *testing.T, m *h.Model) {
 	m.Run(t, "config", "master", "--no-prompt", "network-policy=false")
 	for _, unit := range []string{near, far} {
 		h.Equal(t, unit+" has the table", hasTable(m, unit), false)
-		h.Equal(t, "what is left on "+unit, m.Sh(t, unit, "ls -d /opt/cni/bin/coven* /run/coven/network-policy /etc/systemd/system/"+service+"* 2>/dev/null; systemctl is-active "+service+" || true"), "inactive\n")
+		h.Equal(t, "what is left on "+unit, leftovers(t, m, unit), "")
 	}
 	h.Equal(t, "a stranger reaches the database", strangers[1].reaches(t, m, database, "8080"), true)
 	h.Contains(t, can("list networkpolicies"), "no")
@@ -273,5 +284,5 @@ func removesAll(t *testing.T, m *h.Model) {
 	m.Run(t, "remove-unit", far, "--no-prompt", "--keep-machine")
 	h.Contains(t, can("list networkpolicies"), "no")
 	h.Equal(t, "the machine has the table", hasTable(m, machine), false)
-	h.Equal(t, "what is left", m.Sh(t, machine, "ls -d /opt/cni/bin/coven* /etc/systemd/system/"+service+"* 2>/dev/null; systemctl is-active "+service+" || true"), "inactive\n")
+	h.Equal(t, "what is left", leftovers(t, m, machine), "")
 }
