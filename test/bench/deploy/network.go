@@ -99,7 +99,7 @@ func (n *networkBench) run(ctx context.Context, rounds int) error {
 		g.print()
 	}
 	fmt.Printf("  Beside the load, other processes kept %s cores busy. The worker tracked at most %d connections.\n", medianAndRange(n.beside), n.tracked)
-	return errors.Join(append(failures, n.restartEnforcer(ctx))...)
+	return errors.Join(failures...)
 }
 
 // switchTo returns once traffic shows that the layout is in force.
@@ -156,7 +156,7 @@ func (n *networkBench) inspect(ctx context.Context, l layout) error {
 		// The wait keeps the undoing of one change out of the next one's events.
 		errs = append(errs, t.countRewrites(ctx, n.api, r), n.pods.awaitIsolated(ctx))
 	}
-	return errors.Join(append(errs, printMemory(ctx, n.machines, n.worker, "after these changes"))...)
+	return errors.Join(append(errs, printMemory(ctx, n.machines, n.worker, "after these changes"), n.restartEnforcer(ctx))...)
 }
 
 // restartEnforcer makes it list all pods and policies at once. It has done so when traffic follows a change again.
@@ -170,6 +170,6 @@ func (n *networkBench) restartEnforcer(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("after a restart of %s: %w", policyService, err)
 	}
-	fmt.Printf("  Traffic follows a change %.1f s after a restart of %s\n", (restarted + allow).Seconds(), policyService)
+	fmt.Printf("    Traffic follows a change %.1f s after a restart of %s\n", (restarted + allow).Seconds(), policyService)
 	return errors.Join(table{n.machines, n.worker}.requireIdlePods(ctx), printMemory(ctx, n.machines, n.worker, "after the restart"))
 }
