@@ -53,6 +53,7 @@ var (
 		{"network/addresses.txt", []string{"ip", "-details", "-statistics", "address"}},
 		{"network/routes.txt", []string{"ip", "route", "show", "table", "all"}},
 		{"network/rules.txt", []string{"ip", "rule"}},
+		{"network/rules6.txt", []string{"ip", "-6", "rule"}},
 		{"network/neighbours.txt", []string{"ip", "neighbour", "show", "nud", "all"}},
 		{"network/sockets.txt", []string{"ss", "--tcp", "--udp", "--all", "--numeric", "--processes"}},
 		{"system/units.txt", []string{"systemctl", "list-units", "--all", "--plain", "--full", "--type=service"}},
