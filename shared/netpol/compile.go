@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"sigs.k8s.io/knftables"
 )
 
 // linearLimit is how many ports, or sets of pods for one port, a chain tries one after another. More are merged into
@@ -25,7 +27,7 @@ const accept = "accept"
 // The node judges both ends of each connection that one of its pods has. The other end's node may not have heard
 // yet that an address here has a new holder, and would give it the rights of the last one.
 func Compile(c Cluster, n Node) Ruleset {
-	b := builder{index: newIndex(c), Ruleset: Ruleset{chains: map[string]chain{}, sets: map[string]set{}}}
+	b := builder{index: newIndex(c), table: newTable()}
 	for _, subnet := range n.Subnets {
 		b.families = append(b.families, familyOf(subnet.Addr()))
 	}
@@ -55,13 +57,13 @@ func Compile(c Cluster, n Node) Ruleset {
 	}
 	b.addSets(selfSet, addressPairs, own)
 	maps.Copy(b.chains, baseChains(n, isolated))
-	return b.Ruleset
+	return Ruleset{map[knftables.Family]table{knftables.InetFamily: b.table, knftables.BridgeFamily: pinSources(c.Endpoints, n)}}
 }
 
-// builder adds each chain and set to a ruleset when it is first needed.
+// builder adds each chain and set to a table when it is first needed.
 type builder struct {
 	*index
-	Ruleset
+	table
 	families []family
 }
 
@@ -210,7 +212,7 @@ func (b builder) hasSets(name string) bool {
 func (b builder) addSets(name string, kind setKind, elements []element) {
 	for _, f := range b.families {
 		own := slices.DeleteFunc(slices.Clone(elements), func(e element) bool { return familyOf(e.address) != f })
-		b.sets[f.set(name)] = set{kind, f, own}
+		b.sets[f.set(name)] = set{kind.of(f), own}
 	}
 }
 

@@ -40,7 +40,7 @@ func cluster(pods []*Pod, policies ...*Policy) Cluster {
 }
 
 func script(fill func(*knftables.Transaction)) string {
-	tx := knftables.NewFake(TableFamily, TableName).NewTransaction()
+	tx := knftables.NewFake("", "").NewTransaction()
 	fill(tx)
 	return tx.String()
 }
@@ -81,8 +81,9 @@ func TestWhoHoldsAnAddress(t *testing.T) {
 		pod("from-status", "here", "10.1.0.2", ""), pod("replaced", "here", "10.1.0.3", ""), pod("released", "here", "10.1.0.4", ""),
 		pod("claims-another-nodes", "there", "10.1.0.5", ""),
 	}
+	replaced, released := netip.MustParseAddr("10.1.0.3"), netip.MustParseAddr("10.1.0.4")
 	var got []string
-	for _, e := range Endpoints(here, pods, map[netip.Addr]*Pod{netip.MustParseAddr("10.1.0.3"): {Name: "attached"}, netip.MustParseAddr("10.1.0.4"): nil}) {
+	for _, e := range Endpoints(here, pods, map[netip.Addr]Endpoint{replaced: {Address: replaced, Pod: &Pod{Name: "attached"}}, released: {}}) {
 		got = append(got, e.Address.String()+" "+e.Pod.Name)
 	}
 	if want := []string{"10.1.0.2 from-status", "10.1.0.3 attached", "10.1.1.2 newer"}; !slices.Equal(got, want) {

@@ -68,6 +68,8 @@ func NewPod(pod *corev1.Pod) *Pod {
 type Endpoint struct {
 	Address netip.Addr
 	Pod     *Pod
+	// Link is the node's end of a local pod's veth pair, if the runtime has reported it.
+	Link string
 }
 
 // Node is the node that rules are compiled for.
@@ -87,18 +89,18 @@ func (n Node) Has(address netip.Addr) bool {
 // Endpoints says which pod holds each address, in the order of the addresses.
 //
 // A pod's status lags behind its network, so for the node's own addresses attached counts instead.
-// It has what the runtime reported: the pod that got an address, or nil for one that was given back.
-func Endpoints(n Node, pods []*Pod, attached map[netip.Addr]*Pod) []Endpoint {
+// It has what the runtime reported: the endpoint that got an address, which has no pod once it was given back.
+func Endpoints(n Node, pods []*Pod, attached map[netip.Addr]Endpoint) []Endpoint {
 	all := make([]Endpoint, 0, len(pods))
-	for address, pod := range attached {
-		if pod != nil {
-			all = append(all, Endpoint{address, pod})
+	for _, e := range attached {
+		if e.Pod != nil {
+			all = append(all, e)
 		}
 	}
 	for _, pod := range pods {
 		for _, address := range pod.Addresses {
 			if _, known := attached[address]; !known && (pod.Node == n.Name || !n.Has(address)) {
-				all = append(all, Endpoint{address, pod})
+				all = append(all, Endpoint{Address: address, Pod: pod})
 			}
 		}
 	}

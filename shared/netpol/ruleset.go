@@ -5,22 +5,26 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/knftables"
 )
 
-// The nftables table that holds a ruleset.
-const (
-	TableFamily = knftables.InetFamily
-	TableName   = "coven-policy"
-)
+// TableName is the name of both tables of a ruleset.
+const TableName = "coven-policy"
 
-// Ruleset is the content of the table.
-type Ruleset struct {
+var tableFamilies = []knftables.Family{knftables.InetFamily, knftables.BridgeFamily}
+
+// Ruleset is what a node has in nftables: a table that judges connections, and one that pins pods to their addresses.
+type Ruleset struct{ tables map[knftables.Family]table }
+
+type table struct {
 	chains map[string]chain
 	sets   map[string]set
 }
+
+func newTable() table { return table{map[string]chain{}, map[string]set{}} }
 
 type chain struct {
 	// hook and priority are set for a base chain. The priority is relative to that of a firewall.
@@ -50,76 +54,88 @@ const (
 	addresses    setKind = "%s daddr"
 	addressPairs setKind = "%[1]s saddr . %[1]s daddr"
 	addressPorts setKind = "%s daddr . tcp dport"
+	addressLinks setKind = "%s saddr . iifname"
 	verdictMap   setKind = "%s daddr : verdict"
 )
 
+func (k setKind) of(f family) string { return fmt.Sprintf(string(k), f) }
+
 type set struct {
-	kind     setKind
-	family   family
+	typeOf   string
 	elements []element
 }
 
+// element has a key of an address, of a second part, or of both. value is the verdict in a map.
 type element struct {
-	address netip.Addr
-	// second is the rest of the key, if that has two parts. value is the verdict in a map.
+	address       netip.Addr
 	second, value string
 }
 
-// Replace adds to a transaction what puts the ruleset in place of whatever the table holds.
+// Replace adds to a transaction what puts the ruleset in place of whatever the tables hold.
 func (r Ruleset) Replace(tx *knftables.Transaction) {
-	DropTable(tx)
-	tx.Add(&knftables.Table{})
+	DropTables(tx)
+	for _, f := range tableFamilies {
+		tx.Add(&knftables.Table{Family: f, Name: TableName})
+	}
 	for _, d := range Directions {
-		tx.Add(&knftables.Counter{Name: Counter(d)})
+		tx.Add(&knftables.Counter{Family: knftables.InetFamily, Table: TableName, Name: Counter(d)})
 	}
 	r.Update(tx, Ruleset{})
 }
 
-// DropTable adds to a transaction what deletes the table, even if there is none.
-func DropTable(tx *knftables.Transaction) {
-	tx.Add(&knftables.Table{})
-	tx.Delete(&knftables.Table{})
+// DropTables adds to a transaction what deletes the tables, even if there are none.
+func DropTables(tx *knftables.Transaction) {
+	for _, f := range tableFamilies {
+		tx.Add(&knftables.Table{Family: f, Name: TableName})
+		tx.Delete(&knftables.Table{Family: f, Name: TableName})
+	}
 }
 
 // Update adds to a transaction what turns an older ruleset into this one. That is nothing if they are the same.
 func (r Ruleset) Update(tx *knftables.Transaction, old Ruleset) {
-	for _, name := range missing(r.sets, old.sets) {
-		tx.Add(r.sets[name].object(name))
+	for _, f := range tableFamilies {
+		r.tables[f].update(tx, f, old.tables[f])
 	}
-	for _, name := range missing(r.chains, old.chains) {
-		tx.Add(r.chains[name].object(name))
+}
+
+func (t table) update(tx *knftables.Transaction, f knftables.Family, old table) {
+	for _, name := range missing(t.sets, old.sets) {
+		tx.Add(t.sets[name].object(f, name))
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.chains)) {
+	for _, name := range missing(t.chains, old.chains) {
+		tx.Add(t.chains[name].object(f, name))
+	}
+	for _, name := range slices.Sorted(maps.Keys(t.chains)) {
 		before, existed := old.chains[name]
-		if rules := r.chains[name].rules; !slices.Equal(rules, before.rules) {
+		if rules := t.chains[name].rules; !slices.Equal(rules, before.rules) {
 			if existed {
-				tx.Flush(&knftables.Chain{Name: name})
+				tx.Flush(before.object(f, name))
 			}
 			for _, rule := range rules {
-				tx.Add(&knftables.Rule{Chain: name, Rule: rule})
+				tx.Add(&knftables.Rule{Family: f, Table: TableName, Chain: name, Rule: rule})
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.sets)) {
-		if s, before := r.sets[name], old.sets[name].elements; !slices.Equal(s.elements, before) {
-			for _, e := range without(before, s.elements) {
-				tx.Delete(e.object(name))
+	for _, name := range slices.Sorted(maps.Keys(t.sets)) {
+		if now, before := t.sets[name].elements, old.sets[name].elements; !slices.Equal(now, before) {
+			for _, e := range without(before, now) {
+				tx.Delete(e.object(f, name))
 			}
-			for _, e := range without(s.elements, before) {
-				tx.Add(e.object(name))
+			for _, e := range without(now, before) {
+				tx.Add(e.object(f, name))
 			}
 		}
 	}
 	// A chain or a set can go only when no rule names it.
-	unused := missing(old.chains, r.chains)
+	unused := missing(old.chains, t.chains)
 	for _, name := range unused {
-		tx.Flush(&knftables.Chain{Name: name})
+		tx.Flush(old.chains[name].object(f, name))
 	}
 	for _, name := range unused {
-		tx.Delete(&knftables.Chain{Name: name})
+		tx.Delete(old.chains[name].object(f, name))
 	}
-	for _, name := range missing(old.sets, r.sets) {
-		tx.Delete(old.sets[name].object(name))
+	for _, name := range missing(old.sets, t.sets) {
+		tx.Delete(old.sets[name].object(f, name))
 	}
 }
 
@@ -134,33 +150,33 @@ func missing[V any](a, b map[string]V) (names []string) {
 	return names
 }
 
-func without(a, b []element) []element {
-	drop := sets.New(b...)
-	return slices.DeleteFunc(slices.Clone(a), drop.Has)
-}
+func without(a, b []element) []element { return slices.DeleteFunc(slices.Clone(a), sets.New(b...).Has) }
 
-func (c chain) object(name string) knftables.Object {
-	if c.hook == "" {
-		return &knftables.Chain{Name: name}
+func (c chain) object(f knftables.Family, name string) knftables.Object {
+	o := &knftables.Chain{Family: f, Table: TableName, Name: name}
+	if c.hook != "" {
+		o.Type, o.Hook, o.Priority = new(knftables.FilterType), &c.hook, new(knftables.FilterPriority+c.priority)
 	}
-	return &knftables.Chain{Name: name, Type: new(knftables.FilterType), Hook: &c.hook, Priority: new(knftables.FilterPriority + c.priority)}
+	return o
 }
 
-func (s set) object(name string) knftables.Object {
-	typeOf := fmt.Sprintf(string(s.kind), s.family)
-	if s.kind == verdictMap {
-		return &knftables.Map{Name: name, TypeOf: typeOf}
+func (s set) object(f knftables.Family, name string) knftables.Object {
+	if strings.Contains(s.typeOf, " : ") {
+		return &knftables.Map{Family: f, Table: TableName, Name: name, TypeOf: s.typeOf}
 	}
-	return &knftables.Set{Name: name, TypeOf: typeOf}
+	return &knftables.Set{Family: f, Table: TableName, Name: name, TypeOf: s.typeOf}
 }
 
-func (e element) object(set string) knftables.Object {
-	key := []string{e.address.String()}
+func (e element) object(f knftables.Family, set string) knftables.Object {
+	o := &knftables.Element{Family: f, Table: TableName, Set: set}
+	if e.address.IsValid() {
+		o.Key = append(o.Key, e.address.String())
+	}
 	if e.second != "" {
-		key = append(key, e.second)
+		o.Key = append(o.Key, e.second)
 	}
 	if e.value != "" {
-		return &knftables.Element{Map: set, Key: key, Value: []string{e.value}}
+		o.Set, o.Map, o.Value = "", set, []string{e.value}
 	}
-	return &knftables.Element{Set: set, Key: key}
+	return o
 }

@@ -144,7 +144,7 @@ func removePolicies(ctx context.Context, p *phase.Pass, systemd agent.Systemd) e
 			return err
 		}
 	}
-	if err := p.Change("delete nftables table "+netpol.TableName, func() error { return new(enforcer.Table).Remove(ctx) }); err != nil {
+	if err := p.Change("delete the nftables tables "+netpol.TableName, func() error { return new(enforcer.Table).Remove(ctx) }); err != nil {
 		return err
 	}
 	return p.Remove(enforcer.Dir, host.WantsPath(policyUnit), host.UnitPath(policyUnit), pluginPath)

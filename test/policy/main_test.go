@@ -110,6 +110,13 @@ func (p pod) kubectl(t *testing.T, m *h.Model, verb string, args ...string) stri
 	return m.Kubectl(t, append([]string{verb, "--namespace", namespace, "pod/" + name}, args...)...)
 }
 
+// inside runs one of the machine's programs in the pod's network namespace.
+func (p pod) inside(m *h.Model, command string) h.Result {
+	namespace, name := p.split()
+	sandbox := "$(crictl pods -q --namespace " + namespace + " --name '^" + name + "$')"
+	return m.TrySh(p.unit, "nsenter --net --target $(crictl inspectp -o go-template --template '{{.info.pid}}' "+sandbox+") "+command)
+}
+
 // reaches tells a call that is answered from one that times out. Any other end of it fails the test.
 func (p pod) reaches(t *testing.T, m *h.Model, host, port string) bool {
 	t.Helper()

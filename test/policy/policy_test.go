@@ -34,6 +34,7 @@ func TestOperatingPolicies(t *testing.T) {
 		run  func(*testing.T, *h.Model)
 	}{
 		{"link-local addresses are no way round", closesLinkLocal},
+		{"a pod cannot take a neighbour's address", pinsSources},
 		{"egress is enforced, towards the node too", enforcesEgress},
 		{"verdicts are explained and counted", explainsAndCounts},
 		{"nodes only list and watch", nodesOnlyRead},
@@ -131,23 +132,36 @@ func rulesLast(t *testing.T, m *h.Model) {
 }
 
 func closesLinkLocal(t *testing.T, m *h.Model) {
-	inside := func(p pod, command string) h.Result {
-		namespace, name := p.split()
-		return m.TrySh(near, "nsenter --net --target $(crictl inspectp -o go-template --template '{{.info.pid}}' $(crictl pods -q --namespace "+namespace+" --name '^"+name+"$')) "+command)
-	}
-	listing := inside(db, "ip -6 -brief address show eth0")
+	listing := db.inside(m, "ip -6 -brief address show eth0")
 	address := regexp.MustCompile(`fe80:[0-9a-f:]+`).FindString(listing.Stdout)
 	if address == "" {
 		t.Fatalf("the database has no link-local address: %s", listing.Output())
 	}
 	call := func() error {
-		return inside(strangers[0], "timeout 2 bash -c 'exec 3<>/dev/tcp/"+address+"%eth0/8080'").Err()
+		return strangers[0].inside(m, "timeout 2 bash -c 'exec 3<>/dev/tcp/"+address+"%eth0/8080'").Err()
 	}
 	h.Equal(t, "the call works", call() == nil, false)
 	m.Kubectl(t, "delete", "--namespace", "shop", "networkpolicy", "web-only")
 	h.Eventually(t, call)
 	m.Apply(t, webOnly)
 	strangers[0].comesTo(t, m, false, dbAddress(t, m), "8080")
+}
+
+// The stranger takes the address of a web pod on its own node.
+func pinsSources(t *testing.T, m *h.Model) {
+	stranger, web, database := strangers[0], webs[0].get(t, m).Status.PodIP, dbAddress(t, m)
+	h.Must(t, stranger.inside(m, "sh -ec 'ip address add "+web+"/32 dev eth0; ip route add "+database+" dev eth0 src "+web+"'").Err())
+	call := func() error {
+		return stranger.inside(m, "sh -c 'ip neighbour flush dev eth0; timeout 2 bash -c \"exec 3<>/dev/tcp/"+database+"/8080\"'").Err()
+	}
+	h.Equal(t, "the call works", call() == nil, false)
+	h.Equal(t, "the web pod still reaches the database", webs[0].reaches(t, m, database, "8080"), true)
+
+	freeze(t, m, near)
+	m.Sh(t, near, "nft delete table bridge coven-policy")
+	h.Eventually(t, call)
+	h.Must(t, stranger.inside(m, "ip address delete "+web+"/32 dev eth0").Err())
+	h.Must(t, db.inside(m, "ip neighbour flush dev eth0").Err())
 }
 
 func enforcesEgress(t *testing.T, m *h.Model) {
@@ -235,7 +249,7 @@ systemctl daemon-reload && systemctl restart `+service)
 }
 
 func hasTable(m *h.Model, unit string) bool {
-	return m.TrySh(unit, "nft list table inet coven-policy").Err() == nil
+	return strings.Contains(m.TrySh(unit, "nft list tables").Stdout, "coven-policy")
 }
 
 // leftovers lists the enforcer's files and processes.

@@ -33,6 +33,7 @@ func (s Sandbox) isOutsideKubernetes() bool { return s.ID != "" && s.Name == "" 
 // attachment is the holder of one of the node's addresses. It is zero for an address that was given back.
 type attachment struct {
 	Sandbox
+	Link string `json:"link,omitempty"`
 	// pod is how the pod was last seen in the API.
 	pod *netpol.Pod
 }
@@ -43,6 +44,8 @@ type attachments map[netip.Addr]*attachment
 type attachRequest struct {
 	Sandbox   Sandbox      `json:"sandbox"`
 	Addresses []netip.Addr `json:"addresses"`
+	// Link is the node's end of the sandbox's veth pair.
+	Link string `json:"link"`
 }
 
 // gate holds each new pod until its rules are in the kernel.
@@ -70,7 +73,7 @@ func (g gate) attach(ctx context.Context, r attachRequest) error {
 	}
 	return g.record(ctx, func(a attachments) {
 		for _, address := range r.Addresses {
-			a[address] = &attachment{r.Sandbox, pod}
+			a[address] = &attachment{r.Sandbox, r.Link, pod}
 		}
 	})
 }

@@ -37,7 +37,7 @@ type scriptKernel struct {
 }
 
 func (k *scriptKernel) render(rules netpol.Ruleset) (string, error) {
-	tx := knftables.NewFake(netpol.TableFamily, netpol.TableName).NewTransaction()
+	tx := knftables.NewFake("", "").NewTransaction()
 	if rules.Replace(tx); k.refuses != "" && strings.Contains(tx.String(), k.refuses) {
 		return "", errors.New("no room\nthe input")
 	}
@@ -82,7 +82,7 @@ type fixture struct {
 
 var (
 	address = netip.MustParseAddr("10.1.0.2")
-	request = attachRequest{Sandbox{"sandbox", "shop", "db", "uid"}, []netip.Addr{address}}
+	request = attachRequest{Sandbox{"sandbox", "shop", "db", "uid"}, []netip.Addr{address}, "veth0"}
 )
 
 const (

@@ -111,10 +111,14 @@ func TestAnyEditIsNoticedAndUndone(t *testing.T) {
 	w, isolated, open := closedWorld()
 	rules := netpol.Compile(w.cluster(), labNode)
 	must(t, table.Load(t.Context(), rules))
-	intact := l.run("nft", "--stateless", "list", "table", "inet", netpol.TableName)
+	listing := func() string {
+		return l.run("nft", "--stateless", "list table inet coven-policy") + l.run("nft", "--stateless", "list table bridge coven-policy")
+	}
+	intact := listing()
 	for _, edit := range []string{
 		"flush ruleset",
 		"flush table inet coven-policy",
+		"delete table bridge coven-policy",
 		"flush chain inet coven-policy check-ingress",
 		"insert rule inet coven-policy check-ingress accept",
 		"add table inet coven-policy { flags dormant; }",
@@ -133,7 +137,7 @@ func TestAnyEditIsNoticedAndUndone(t *testing.T) {
 			t.Fatalf("after %q the monitor counts %d transactions", edit, got)
 		}
 		must(t, table.Load(t.Context(), rules))
-		if got := l.run("nft", "--stateless", "list", "table", "inet", netpol.TableName); got != intact || table.Damaged() || l.passes(packet{open, isolated, "TCP", 80}) {
+		if got := listing(); got != intact || table.Damaged() || l.passes(packet{open, isolated, "TCP", 80}) {
 			t.Fatalf("after %q the table is:\n%s", edit, got)
 		}
 	}

@@ -87,7 +87,7 @@ func (k *known) pod(s Sandbox) *netpol.Pod {
 
 // cluster returns a copy that later updates leave alone.
 func (k *known) cluster(n netpol.Node) netpol.Cluster {
-	holders := map[netip.Addr]*netpol.Pod{}
+	holders := map[netip.Addr]netpol.Endpoint{}
 	for address, a := range k.attached {
 		// A pod that was deleted by force keeps its rules for as long as it runs.
 		if pod := k.pod(a.Sandbox); pod != nil {
@@ -95,7 +95,7 @@ func (k *known) cluster(n netpol.Node) netpol.Cluster {
 		} else if a.isOutsideKubernetes() {
 			a.pod = &netpol.Pod{}
 		}
-		holders[address] = a.pod
+		holders[address] = netpol.Endpoint{Address: address, Pod: a.pod, Link: a.Link}
 	}
 	c := netpol.Cluster{
 		Endpoints:  netpol.Endpoints(n, slices.Collect(maps.Values(k.pods.items)), holders),

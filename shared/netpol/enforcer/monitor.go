@@ -69,7 +69,7 @@ func (m *monitor) count(touched func()) {
 
 // isAboutTable relies on every kind of object giving its table's name in the same attribute.
 func isAboutTable(data []byte) bool {
-	if len(data) < nfgenmsgSize || data[0] != unix.NFPROTO_INET {
+	if len(data) < nfgenmsgSize || data[0] != unix.NFPROTO_INET && data[0] != unix.NFPROTO_BRIDGE {
 		return false
 	}
 	attributes, err := netlink.NewAttributeDecoder(data[nfgenmsgSize:])

@@ -41,6 +41,8 @@ type podArgs struct {
 	K8S_POD_NAMESPACE, K8S_POD_NAME, K8S_POD_UID cnitypes.UnmarshallableString
 }
 
+var errNoBridge = errors.New("this plugin must follow the bridge plugin")
+
 func add(ctx context.Context, args *skel.CmdArgs) error {
 	var conf cnitypes.NetConf
 	pod := podArgs{CommonArgs: cnitypes.CommonArgs{IgnoreUnknown: true}}
@@ -48,13 +50,20 @@ func add(ctx context.Context, args *skel.CmdArgs) error {
 		return err
 	}
 	if conf.PrevResult == nil {
-		return errors.New("this plugin must follow one that gives the pod its addresses")
+		return errNoBridge
 	}
 	result, err := current.GetResult(conf.PrevResult)
 	if err != nil {
 		return err
 	}
-	r := attachRequest{Sandbox: Sandbox{args.ContainerID, string(pod.K8S_POD_NAMESPACE), string(pod.K8S_POD_NAME), types.UID(pod.K8S_POD_UID)}}
+	// The bridge plugin lists the bridge, the node's end of the veth pair, and the pod's end.
+	if len(result.Interfaces) < 3 {
+		return errNoBridge
+	}
+	r := attachRequest{
+		Sandbox: Sandbox{args.ContainerID, string(pod.K8S_POD_NAMESPACE), string(pod.K8S_POD_NAME), types.UID(pod.K8S_POD_UID)},
+		Link:    result.Interfaces[1].Name,
+	}
 	for _, ip := range result.IPs {
 		address, _ := netip.AddrFromSlice(ip.Address.IP)
 		r.Addresses = append(r.Addresses, address.Unmap())

@@ -15,7 +15,7 @@ import (
 
 const nftTimeout = 2 * time.Minute
 
-// netlinkTable is the table, as the library that reads it over netlink names it.
+// netlinkTable is the table that judges connections, as the library that reads it over netlink names it.
 var netlinkTable = &nftables.Table{Family: nftables.TableFamilyINet, Name: netpol.TableName}
 
 // Table keeps a ruleset in the kernel. Each load is one transaction, so no packet meets half of a change.
@@ -81,7 +81,7 @@ func (t *Table) Remove(ctx context.Context) error {
 	if exists, err := hasTable(); !exists {
 		return err
 	}
-	return t.transact(ctx, knftables.Interface.Run, netpol.DropTable)
+	return t.transact(ctx, knftables.Interface.Run, netpol.DropTables)
 }
 
 // Close stops watching the table, and leaves the rules in force.
@@ -94,7 +94,7 @@ func (t *Table) Close() {
 
 func (t *Table) transact(ctx context.Context, send func(knftables.Interface, context.Context, *knftables.Transaction) error, fill func(*knftables.Transaction)) (err error) {
 	if t.nft == nil {
-		if t.nft, err = knftables.New(netpol.TableFamily, netpol.TableName); err != nil {
+		if t.nft, err = knftables.New("", ""); err != nil {
 			return err
 		}
 	}
