@@ -4,6 +4,20 @@
 step=$1 live=$2 new=$3 old=$4
 shift 4
 
+# An agent that failed its trial may have started the enforcer of NetworkPolicies.
+# If the program that is back has none, nothing would update those rules, and
+# they would close every new pod.
+drop_orphaned_enforcer() {
+	unit=coven-network-policy.service
+	grep -qsF "$live" "/etc/systemd/system/$unit" && commands=$("$live" --help) || return 0
+	case $commands in *network-policy*) return 0 ;; esac
+	systemctl disable --now "$unit"
+	for family in inet bridge; do
+		nft "add table $family coven-policy; delete table $family coven-policy"
+	done
+	rm -rf "/etc/systemd/system/$unit" /opt/cni/bin/coven-policy /run/coven/network-policy
+}
+
 case $step in
 inspect)
 	rm -f "$new"
@@ -43,6 +57,7 @@ restart) # SERVICE
 	# After the stop, whatever answers is the live program. The reset zeroes the count of its exits.
 	systemctl stop "$1"
 	systemctl reset-failed "$1"
+	[ -e "$old" ] || drop_orphaned_enforcer
 	systemctl start --no-block "$1"
 	;;
 esac

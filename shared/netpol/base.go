@@ -47,7 +47,8 @@ func baseChains(n Node, isolated bool) map[string]chain {
 		judge := func(field string, d Direction) []string {
 			return []string{fmt.Sprintf("%s vmap @%s", field, f.set(string(d))), fmt.Sprintf("%s %s %s", field, subnet, deny(d))}
 		}
-		// A pod that called this node's NodePort was judged by its own node, for the address that it called.
+		// Skip the egress check for another node's pod that called a port of this node, such as a NodePort.
+		// Its own node has checked it against this node's address.
 		translated := foreign + " ct status dnat accept"
 
 		egress = slices.Concat(egress, []string{self, forged, transit, translated}, judge(source, Egress))

@@ -14,7 +14,8 @@ import (
 // TableName is the name of both tables of a ruleset.
 const TableName = "coven-policy"
 
-var tableFamilies = []knftables.Family{knftables.InetFamily, knftables.BridgeFamily}
+// TableFamilies has the family of each of them.
+var TableFamilies = []knftables.Family{knftables.InetFamily, knftables.BridgeFamily}
 
 // Ruleset is what a node has in nftables: a table that judges connections, and one that pins pods to their addresses.
 type Ruleset struct{ tables map[knftables.Family]table }
@@ -74,7 +75,7 @@ type element struct {
 // Replace adds to a transaction what puts the ruleset in place of whatever the tables hold.
 func (r Ruleset) Replace(tx *knftables.Transaction) {
 	DropTables(tx)
-	for _, f := range tableFamilies {
+	for _, f := range TableFamilies {
 		tx.Add(&knftables.Table{Family: f, Name: TableName})
 	}
 	for _, d := range Directions {
@@ -85,7 +86,7 @@ func (r Ruleset) Replace(tx *knftables.Transaction) {
 
 // DropTables adds to a transaction what deletes the tables, even if there are none.
 func DropTables(tx *knftables.Transaction) {
-	for _, f := range tableFamilies {
+	for _, f := range TableFamilies {
 		tx.Add(&knftables.Table{Family: f, Name: TableName})
 		tx.Delete(&knftables.Table{Family: f, Name: TableName})
 	}
@@ -93,7 +94,7 @@ func DropTables(tx *knftables.Transaction) {
 
 // Update adds to a transaction what turns an older ruleset into this one. That is nothing if they are the same.
 func (r Ruleset) Update(tx *knftables.Transaction, old Ruleset) {
-	for _, f := range tableFamilies {
+	for _, f := range TableFamilies {
 		r.tables[f].update(tx, f, old.tables[f])
 	}
 }

@@ -25,9 +25,8 @@ const leakRecheck = 20 * time.Second
 
 // PodNetwork connects the node's pods to those of other nodes, and to Services.
 type PodNetwork struct {
-	Role catalog.Role
-	// InstallPolicyPlugin installs the plugin that holds new pods, if the conflist is to have it, and reports that.
-	InstallPolicyPlugin func(*phase.Pass) (bool, error)
+	Role     catalog.Role
+	Policies *Policies
 
 	address6 ipv6Address
 	planner  network.Planner
@@ -46,6 +45,7 @@ func (pn *PodNetwork) Phase() phase.Phase {
 		pn.address6.phase(),
 		{Name: "overlay", Summary: "Program links, routes and masquerading from the cni relation", Run: pn.overlay, NonBlocking: true, Quiet: true},
 		{Name: "cni", Summary: "Validate and install the CNI configuration; free leaked addresses", Run: pn.cni, NonBlocking: true},
+		pn.Policies.switchOff(),
 		{Name: "host-ports", Summary: "Restore pods' host ports after their rules were flushed", Run: pn.hostPorts, NonBlocking: true},
 	}}
 }
@@ -148,7 +148,7 @@ func (pn *PodNetwork) cni(ctx context.Context, p *phase.Pass) error {
 	if !p.Cluster.DualStack() {
 		c.Subnet6 = netip.Prefix{}
 	}
-	if c.HoldPods, err = pn.InstallPolicyPlugin(p); err != nil {
+	if c.HoldPods, err = pn.Policies.installPlugin(ctx, p); err != nil {
 		return err
 	}
 	conflist, err := network.Conflist(c)

@@ -34,7 +34,7 @@ func New(u *agent.Unit, sign api.Signer) Node {
 	payloads := &Payloads{Role: u.Role, verified: map[string]fileStamp{}}
 	images := &Images{Payloads: payloads, Services: u.Services}
 	readiness := &Readiness{Systemd: u.Services.Systemd, api: apiClient{credentials: u.Credentials}}
-	policies := &Policies{Services: u.Services, Credentials: u.Credentials, Log: u.Log}
+	policies := &Policies{Services: u.Services, Credentials: u.Credentials, Settings: &u.Settings, Log: u.Log}
 	u.Metrics.Register(enforcer.Metrics{})
 	return Node{
 		Preflight: &Preflight{Role: u.Role, Settings: &u.Settings, Facts: observeFacts},
@@ -42,7 +42,7 @@ func New(u *agent.Unit, sign api.Signer) Node {
 		Runtime:   &Runtime{Self: self, Replica: u.Replica, Vault: u.Vault, Services: u.Services, Images: images, Facts: observeFacts},
 		Images:    images,
 		Archives:  &Archives{Self: self, Replica: u.Replica, Dir: u.Path("images")},
-		Network:   &PodNetwork{Role: u.Role, InstallPolicyPlugin: policies.installPlugin},
+		Network:   &PodNetwork{Role: u.Role, Policies: policies},
 		Policies:  policies,
 		Proxy:     &APIProxy{Services: u.Services, Log: u.Log},
 		Kubelet: &Kubelet{

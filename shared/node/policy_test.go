@@ -11,23 +11,25 @@ import (
 )
 
 func TestPolicyConditions(t *testing.T) {
+	refused := enforcer.Status{WatchError: "no", Forbidden: true}
 	for name, c := range map[string]struct {
-		status    enforcer.Status
-		holdsPods bool
-		want      string
+		status enforcer.Status
+		setup  policySetup
+		want   string
 	}{
-		"in force":                      {enforcer.Status{Loaded: true}, true, ""},
-		"starting":                      {enforcer.Status{}, true, "waiting network-policy-pending;"},
-		"new pods are not held yet":     {enforcer.Status{Loaded: true}, false, "waiting network-policy-pending;"},
-		"refreshed before the masters":  {enforcer.Status{WatchError: "no", Forbidden: true}, false, "warning network-policy-pending;"},
-		"a new node that is refused":    {enforcer.Status{WatchError: "no", Forbidden: true}, true, "waiting network-policy-pending;"},
-		"cut off":                       {enforcer.Status{Loaded: true, WatchError: "no"}, true, "waiting network-policy-stale;"},
-		"nft fails":                     {enforcer.Status{Loaded: true, LoadError: "no"}, true, "error network-policy-failed;"},
-		"a policy cannot be programmed": {enforcer.Status{Loaded: true, Faults: make([]enforcer.Fault, 2)}, true, "warning network-policy-invalid;"},
-		"another enforcer":              {enforcer.Status{Loaded: true, Other: "a/b"}, true, "info network-policy-other-enforcer;"},
+		"in force":                       {enforcer.Status{Loaded: true}, policySetup{}, ""},
+		"starting":                       {enforcer.Status{}, policySetup{}, "waiting network-policy-pending;"},
+		"new pods are not held yet":      {enforcer.Status{Loaded: true}, policySetup{awaitsPlugin: true}, "waiting network-policy-pending;"},
+		"refreshed before the masters":   {refused, policySetup{awaitsPlugin: true, olderMasters: true}, "warning network-policy-pending;"},
+		"a new node under older masters": {refused, policySetup{olderMasters: true}, "waiting network-policy-pending;"},
+		"switched on before the leader has given access": {refused, policySetup{awaitsPlugin: true}, "waiting network-policy-pending;"},
+		"cut off":                       {enforcer.Status{Loaded: true, WatchError: "no"}, policySetup{}, "waiting network-policy-stale;"},
+		"nft fails":                     {enforcer.Status{Loaded: true, LoadError: "no"}, policySetup{}, "error network-policy-failed;"},
+		"a policy cannot be programmed": {enforcer.Status{Loaded: true, Faults: make([]enforcer.Fault, 2)}, policySetup{}, "warning network-policy-invalid;"},
+		"another enforcer":              {enforcer.Status{Loaded: true, Other: "a/b"}, policySetup{}, "info network-policy-other-enforcer;"},
 	} {
 		got := ""
-		for _, condition := range policyConditions(c.status, c.holdsPods) {
+		for _, condition := range policyConditions(c.status, c.setup) {
 			got += fmt.Sprintf("%s %s;", condition.Severity, condition.Code)
 		}
 		if got != c.want {

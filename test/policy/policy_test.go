@@ -113,6 +113,8 @@ func rulesLast(t *testing.T, m *h.Model) {
 	h.Equal(t, "the web tier does", webs[0].reaches(t, m, database, "8080"), true)
 
 	m.Sh(t, near, "systemctl start "+service)
+	// This is how a boot leaves the bridge.
+	m.Sh(t, near, "echo 0 >/proc/sys/net/bridge/bridge-nf-call-iptables")
 	late := pod{"shop/late", "web", near, ""}
 	start(t, m, late)
 	h.Equal(t, "a pod that started without the agent reaches the database", late.reaches(t, m, database, "8080"), true)
@@ -287,6 +289,10 @@ func switchesOffAndOn(t *testing.T, m *h.Model) {
 	start(t, m, unheld)
 
 	m.Run(t, "config", "master", "network-policy=true")
+	for _, p := range []pod{db, unheld} {
+		// This set has only the pods whose link the enforcer knows.
+		h.Contains(t, m.Sh(t, p.unit, "nft list set bridge coven-policy sources-ip"), p.get(t, m).Status.PodIP+" . ")
+	}
 	h.Equal(t, "a stranger reaches the database", strangers[1].reaches(t, m, database, "8080"), false)
 	h.Equal(t, "a web pod from the time between does", unheld.reaches(t, m, database, "8080"), true)
 	h.Equal(t, "the containers", m.Containers(t, near), containers)

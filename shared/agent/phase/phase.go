@@ -71,8 +71,7 @@ func Select(phases []Phase, only string, skip []string) ([]Phase, error) {
 		}
 	}
 	return slices.DeleteFunc(all, func(p Phase) bool {
-		under := func(group string) bool { return p.Name == group || strings.HasPrefix(p.Name, group+"/") }
-		return p.Run == nil || only != "" && !under(only) || slices.ContainsFunc(skip, under)
+		return p.Run == nil || only != "" && !isUnder(p.Name, only) || Skips(skip, p.Name)
 	}), nil
 }
 
@@ -85,3 +84,10 @@ func Uninterrupted(steps []Phase) []Phase {
 	}
 	return wrapped
 }
+
+// Skips reports whether a list of phases to leave out has a step, or its group.
+func Skips(skip []string, step string) bool {
+	return slices.ContainsFunc(skip, func(group string) bool { return isUnder(step, group) })
+}
+
+func isUnder(step, group string) bool { return step == group || strings.HasPrefix(step, group+"/") }

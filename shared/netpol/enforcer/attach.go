@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 
 	networkingv1 "k8s.io/api/networking/v1"
@@ -16,8 +17,12 @@ import (
 	"coven/shared/netpol"
 )
 
-// catchUpTimeout bounds the read of a namespace's policies, and the wait for the watch to reach them.
-const catchUpTimeout = 10 * time.Second
+const (
+	// catchUpTimeout bounds the read of a namespace's policies, and the wait for the watch to reach them.
+	catchUpTimeout = 10 * time.Second
+	// mirrorTimeout is how long a static pod waits for its mirror pod, which the kubelet makes before the sandbox.
+	mirrorTimeout = 15 * time.Second
+)
 
 // Sandbox is a pod's network namespace, as the runtime describes it to a CNI plugin.
 type Sandbox struct {
@@ -30,6 +35,10 @@ type Sandbox struct {
 // isOutsideKubernetes reports whether the sandbox is that of another program which uses the same network. No policy selects it.
 func (s Sandbox) isOutsideKubernetes() bool { return s.ID != "" && s.Name == "" }
 
+// isStatic reports whether the pod comes from a file on the node. The kubelet gives those a UID without dashes.
+// The API may refuse its mirror pod, and then only the policies for a whole namespace select it.
+func (s Sandbox) isStatic() bool { return s.UID != "" && !strings.Contains(string(s.UID), "-") }
+
 // attachment is the holder of one of the node's addresses. It is zero for an address that was given back.
 type attachment struct {
 	Sandbox
@@ -39,6 +48,12 @@ type attachment struct {
 }
 
 type attachments map[netip.Addr]*attachment
+
+func (a attachments) add(r attachRequest, pod *netpol.Pod) {
+	for _, address := range r.Addresses {
+		a[address] = &attachment{r.Sandbox, r.Link, pod}
+	}
+}
 
 // attachRequest says that a sandbox has got addresses.
 type attachRequest struct {
@@ -71,11 +86,7 @@ func (g gate) attach(ctx context.Context, r attachRequest) error {
 			return err
 		}
 	}
-	return g.record(ctx, func(a attachments) {
-		for _, address := range r.Addresses {
-			a[address] = &attachment{r.Sandbox, r.Link, pod}
-		}
-	})
+	return g.record(ctx, func(a attachments) { a.add(r, pod) })
 }
 
 // detach closes a sandbox's addresses. Its pod's status goes on showing them for a while.
@@ -90,19 +101,26 @@ func (g gate) detach(ctx context.Context, s Sandbox) error {
 }
 
 // awaitPod returns once the pod is known, with its namespace and every policy that was there before it.
+// It returns no pod for a static one that has no mirror.
 func (g gate) awaitPod(ctx context.Context, s Sandbox) (pod *netpol.Pod, err error) {
-	k := g.known
+	k, patient := g.known, ctx
+	if s.isStatic() {
+		var cancel context.CancelFunc
+		patient, cancel = context.WithTimeout(ctx, mirrorTimeout)
+		defer cancel()
+	}
 	arrived := func() bool {
 		_, hasNamespace := k.namespaces.items[types.NamespacedName{Name: s.Namespace}]
-		pod = k.pod(s)
+		pod = k.pod(g.node, s)
 		return pod != nil && hasNamespace && k.listed()
 	}
-	if !k.await(ctx, arrived) {
-		k.read(func() { err = k.watchError() })
-		return nil, cmp.Or(err, fmt.Errorf("the API does not show pod %s/%s", s.Namespace, s.Name))
+	if !k.await(patient, arrived) {
+		if k.read(func() { err = k.watchError() }); err != nil || !s.isStatic() {
+			return nil, cmp.Or(err, fmt.Errorf("the API does not show pod %s/%s", s.Namespace, s.Name))
+		}
 	}
-	// A pod that had an address before is not new. It may get another while the API is down, under the policies that are known.
-	if err := g.catchUp(ctx, s.Namespace); err != nil && len(pod.Addresses) == 0 {
+	// A pod that had an address before is not new. It may get another address while the API is down, under the policies that are known.
+	if err := g.catchUp(ctx, s.Namespace); err != nil && (pod == nil || len(pod.Addresses) == 0) {
 		return nil, fmt.Errorf("cannot read the NetworkPolicies of namespace %s: %w", s.Namespace, err)
 	}
 	return pod, nil

@@ -8,10 +8,13 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,6 +26,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/netpol"
+	"coven/shared/network"
 )
 
 // Dir holds the service's socket, and the holders of the node's addresses. Like the pods, it lasts until the next boot.
@@ -36,17 +40,16 @@ func Serve(ctx context.Context, node netpol.Node, config rest.Config, log *slog.
 	if err != nil {
 		return err
 	}
-	k := &known{changed: make(chan struct{}), attached: attachments{}}
+	k := &known{changed: make(chan struct{})}
 	g := gate{node: node, known: k, path: filepath.Join(Dir, "addresses.json"), newestPolicy: api.newestPolicy}
-	// Without the file, the pods' statuses say who holds each address.
-	if saved, err := host.Load[attachments](g.path); err == nil && saved != nil {
-		k.attached = saved
+	if k.attached, err = loadAttachments(g.path); err != nil {
+		return err
 	}
 	l, err := listen(ctx)
 	if err != nil {
 		return err
 	}
-	table := &Table{Touched: func() { k.update(func() {}) }}
+	table := &Table{Touched: k.wake}
 	defer table.Close()
 	server := &http.Server{Handler: routes(g), ReadHeaderTimeout: callTimeout}
 
@@ -60,7 +63,10 @@ func Serve(ctx context.Context, node netpol.Node, config rest.Config, log *slog.
 	tasks.Go(func() { pods.follow(ctx, api.core, "pods", &corev1.Pod{}) })
 	tasks.Go(func() { namespaces.follow(ctx, api.core, "namespaces", &corev1.Namespace{}) })
 	tasks.Go(func() { policies.follow(ctx, api.networking, policiesResource, &networkingv1.NetworkPolicy{}) })
-	tasks.Go(func() { (&loader{node: node, known: k, table: table, log: log}).run(ctx) })
+	tasks.Go(func() {
+		guardInherited(ctx, k, log)
+		(&loader{node: node, known: k, table: table, log: log}).run(ctx)
+	})
 	tasks.Go(func() { postEvents(ctx, k, api, node.Name, log) })
 	tasks.Go(func() {
 		<-ctx.Done()
@@ -70,6 +76,26 @@ func Serve(ctx context.Context, node netpol.Node, config rest.Config, log *slog.
 		return err
 	}
 	return nil
+}
+
+// loadAttachments adds to the saved ones the sandboxes that started before the plugin was installed.
+func loadAttachments(path string) (attachments, error) {
+	all := attachments{}
+	// Without the plugin nothing says when a sandbox ends, so then only the pods' statuses count.
+	if !network.HoldsPods() {
+		return all, nil
+	}
+	// A file that is missing or damaged is made up for by the runtime's cache.
+	saved, _ := host.Load[attachments](path)
+	maps.Copy(all, saved)
+	running, err := network.RunningSandboxes()
+	for _, s := range running {
+		r, err := newAttachRequest(s)
+		if err == nil && !slices.ContainsFunc(r.Addresses, func(a netip.Addr) bool { return saved[a] != nil }) {
+			all.add(r, nil)
+		}
+	}
+	return all, err
 }
 
 // listen makes a socket that only root can reach.
@@ -85,7 +111,12 @@ func listen(ctx context.Context) (net.Listener, error) {
 
 func routes(g gate) http.Handler {
 	mux := http.NewServeMux()
-	attachCall.handle(mux, func(ctx context.Context, r attachRequest) (none, error) { return none{}, g.attach(ctx, r) })
+	attachCall.handle(mux, func(ctx context.Context, r attachRequest) (none, error) {
+		if err := network.FilterBridge(ctx); err != nil {
+			return none{}, err
+		}
+		return none{}, g.attach(ctx, r)
+	})
 	detachCall.handle(mux, func(ctx context.Context, s Sandbox) (none, error) { return none{}, g.detach(ctx, s) })
 	statusCall.handle(mux, func(context.Context, none) (Status, error) { return g.known.status(time.Now()), nil })
 	explainCall.handle(mux, func(_ context.Context, q catalog.Connection) ([]Explanation, error) {

@@ -82,7 +82,7 @@ type fixture struct {
 
 var (
 	address = netip.MustParseAddr("10.1.0.2")
-	request = attachRequest{Sandbox{"sandbox", "shop", "db", "uid"}, []netip.Addr{address}, "veth0"}
+	request = attachRequest{Sandbox{"sandbox", "shop", "db", "the-uid"}, []netip.Addr{address}, "veth0"}
 )
 
 const (
@@ -136,7 +136,7 @@ func TestANewPodWaitsForItselfAndForOlderPolicies(t *testing.T) {
 		go func() { done <- f.tryAttach(t) }()
 		for i, arrive := range []func() error{
 			func() error { return f.pods.Add(dbPod("an-older-pod-of-that-name")) },
-			func() error { return f.pods.Add(dbPod("uid")) },
+			func() error { return f.pods.Add(dbPod("the-uid")) },
 			func() error { return f.policies.Add(allowPort("older", "9", 80)) },
 		} {
 			must(t, arrive())
@@ -154,11 +154,11 @@ func TestANewPodWaitsForItselfAndForOlderPolicies(t *testing.T) {
 func TestWithoutTheAPIOnlyAPodThatRanBeforeStarts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, "", errors.New("no master answers"))
-		must(t, f.pods.Add(dbPod("uid")))
+		must(t, f.pods.Add(dbPod("the-uid")))
 		if err := f.tryAttach(t); err == nil || !strings.Contains(err.Error(), "no master answers") {
 			t.Errorf("a new pod: %v", err)
 		}
-		must(t, f.pods.Add(dbPod("uid", corev1.PodIP{IP: "10.1.0.9"})))
+		must(t, f.pods.Add(dbPod("the-uid", corev1.PodIP{IP: "10.1.0.9"})))
 		must(t, f.tryAttach(t))
 	})
 }
@@ -166,7 +166,7 @@ func TestWithoutTheAPIOnlyAPodThatRanBeforeStarts(t *testing.T) {
 func TestAnAddressIsHeldFromAttachToDetach(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, "", nil)
-		pod := dbPod("uid", corev1.PodIP{IP: address.String()})
+		pod := dbPod("the-uid", corev1.PodIP{IP: address.String()})
 		must(t, errors.Join(f.pods.Add(pod), f.tryAttach(t), f.pods.Delete(pod), f.detach(t.Context(), Sandbox{ID: "another"})))
 		if !f.kernel.has(openElement) {
 			t.Error("a pod that still runs lost its rules when it was deleted")
@@ -181,7 +181,7 @@ func TestARefusedPolicyClosesItsPodsAndHoldsUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, "", nil)
 		f.kernel.refuse("dport 4242")
-		must(t, errors.Join(f.pods.Add(dbPod("uid")), f.policies.Add(allowPort("odd", "2", 4242)), f.tryAttach(t)))
+		must(t, errors.Join(f.pods.Add(dbPod("the-uid")), f.policies.Add(allowPort("odd", "2", 4242)), f.tryAttach(t)))
 		if s := f.known.status(time.Now()); !f.kernel.has(isolatedElement) || s.LoadError != "" || len(s.Faults) != 1 || s.Faults[0] != (Fault{"shop/odd", "nftables refuses it: no room"}) {
 			t.Errorf("the status is %+v", s)
 		}
@@ -200,11 +200,36 @@ func TestNoPodStartsWhileNoRulesLoad(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, "", nil)
 		f.kernel.refuse("table")
-		must(t, errors.Join(f.pods.Add(dbPod("uid")), f.policies.Add(allowPort("plain", "2", 80))))
+		must(t, errors.Join(f.pods.Add(dbPod("the-uid")), f.policies.Add(allowPort("plain", "2", 80))))
 		if err, s := f.tryAttach(t), f.known.status(time.Now()); err == nil || s.LoadError != "no room" || s.Faults != nil {
 			t.Errorf("got %v, with the status %+v", err, s)
 		}
 		f.kernel.refuse("")
 		must(t, f.tryAttach(t))
 	})
+}
+
+func TestSandboxesThatTheAPIDoesNotName(t *testing.T) {
+	for name, c := range map[string]struct {
+		sandbox Sandbox
+		apiErr  error
+		want    string
+	}{
+		"a runtime that passes no UID":        {Sandbox{"id", "shop", "db", ""}, nil, isolatedElement},
+		"another program's":                   {Sandbox{ID: "id"}, nil, openElement},
+		"a static pod with no mirror":         {Sandbox{"id", "shop", "static", "5d41402a"}, nil, isolatedElement},
+		"one whose mirror may yet come":       {Sandbox{"id", "shop", "static", "5d41402a"}, errors.New("no master answers"), ""},
+		"a pod that is gone, or has not come": {Sandbox{"id", "shop", "gone", "a-uid"}, nil, ""},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFixture(t, "", c.apiErr)
+			must(t, errors.Join(f.pods.Add(dbPod("the-uid")), f.policies.Add(allowPort("plain", "2", 80))))
+			ctx, cancel := context.WithTimeout(t.Context(), attachCall.timeout)
+			defer cancel()
+			err := f.attach(ctx, attachRequest{Sandbox: c.sandbox, Addresses: request.Addresses})
+			if starts := c.want != ""; (err == nil) != starts || f.kernel.has(anyElement) != starts || !f.kernel.has(c.want) {
+				t.Errorf("%s: got %v", name, err)
+			}
+		})
+	}
 }

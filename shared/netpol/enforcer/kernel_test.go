@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -139,6 +140,35 @@ func TestAnyEditIsNoticedAndUndone(t *testing.T) {
 		must(t, table.Load(t.Context(), rules))
 		if got := listing(); got != intact || table.Damaged() || l.passes(packet{open, isolated, "TCP", 80}) {
 			t.Fatalf("after %q the table is:\n%s", edit, got)
+		}
+	}
+}
+
+func TestInheritedRulesComeBackWithoutTheAPI(t *testing.T) {
+	l := newLab(t)
+	table, touched := newTable(t)
+	g := generator{rand.New(rand.NewPCG(0, 0))}
+	w := g.world()
+	for range 10 {
+		w.policies = append(w.policies, g.policy())
+	}
+	c := w.cluster()
+	c.Endpoints[0].Link = "veth0"
+	must(t, table.Load(t.Context(), netpol.Compile(c, labNode)))
+	table.Close()
+	i, err := inherit(t.Context(), table.Touched)
+	must(t, err)
+	defer func() { i.monitor.stop() }()
+	l.run("nft", "flush ruleset")
+	if <-touched; !i.damaged() {
+		t.Fatal("the flush was not noticed")
+	}
+	if must(t, i.restore(t.Context(), table.Touched)); i.damaged() || !strings.Contains(l.run("nft", "list table bridge coven-policy"), "veth0") {
+		t.Error("the tables are not back")
+	}
+	for range 1000 {
+		if p := g.packet(w); l.passes(p) != w.allows(p) {
+			t.Fatalf("%v has another verdict than before", p)
 		}
 	}
 }

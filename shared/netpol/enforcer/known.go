@@ -46,6 +46,9 @@ func (k *known) update(f func()) {
 	k.changed = make(chan struct{})
 }
 
+// wake has all who wait look again.
+func (k *known) wake() { k.update(func() {}) }
+
 // await calls done with the lock held, until it returns true. It reports false if ctx ends first.
 func (k *known) await(ctx context.Context, done func() bool) bool {
 	for {
@@ -77,9 +80,9 @@ func (k *known) listed() bool {
 	return k.pods.items != nil && k.namespaces.items != nil && k.policies.items != nil
 }
 
-// pod returns the pod that a sandbox belongs to, or nil.
-func (k *known) pod(s Sandbox) *netpol.Pod {
-	if pod := k.pods.items[types.NamespacedName{Namespace: s.Namespace, Name: s.Name}]; pod != nil && pod.UID == s.UID {
+// pod returns the pod that a sandbox on a node belongs to, or nil. Some runtimes pass no UID.
+func (k *known) pod(n netpol.Node, s Sandbox) *netpol.Pod {
+	if pod := k.pods.items[types.NamespacedName{Namespace: s.Namespace, Name: s.Name}]; pod != nil && (pod.UID == s.UID || s.UID == "" && pod.Node == n.Name) {
 		return pod
 	}
 	return nil
@@ -90,10 +93,10 @@ func (k *known) cluster(n netpol.Node) netpol.Cluster {
 	holders := map[netip.Addr]netpol.Endpoint{}
 	for address, a := range k.attached {
 		// A pod that was deleted by force keeps its rules for as long as it runs.
-		if pod := k.pod(a.Sandbox); pod != nil {
+		if pod := k.pod(n, a.Sandbox); pod != nil {
 			a.pod = pod
-		} else if a.isOutsideKubernetes() {
-			a.pod = &netpol.Pod{}
+		} else if a.pod == nil && (a.isOutsideKubernetes() || a.isStatic()) {
+			a.pod = &netpol.Pod{Namespace: a.Namespace, Name: a.Name}
 		}
 		holders[address] = netpol.Endpoint{Address: address, Pod: a.pod, Link: a.Link}
 	}

@@ -100,7 +100,7 @@ func (l *loader) load(ctx context.Context, c netpol.Cluster) (faulty []*netpol.P
 	policies := l.withRefusals(c.Policies)
 	err = l.table.Load(ctx, compile(policies))
 	check := func(policies []*netpol.Policy) error { return l.table.Check(ctx, compile(policies)) }
-	// If even no policies are refused, the fault is the machine's.
+	// If nftables refuses even a ruleset without policies, the fault is the machine's.
 	if err != nil && check(nil) == nil {
 		if l.refused, l.refusedAt = findRefused(c.Policies, check), time.Now(); len(l.refused) > 0 {
 			policies = l.withRefusals(c.Policies)

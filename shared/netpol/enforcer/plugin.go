@@ -1,11 +1,13 @@
 package enforcer
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/containernetworking/cni/pkg/skel"
@@ -16,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
+	"coven/shared/network"
 	"coven/shared/waiting"
 )
 
@@ -33,40 +36,48 @@ func RunPlugin(ctx context.Context) {
 	}, version.PluginSupports("1.0.0"), "Holds a new pod until its NetworkPolicies are in force")
 }
 
-// podArgs are the arguments that a runtime passes for the kubelet. The library finds the fields by their names.
-//
-//nolint:revive,staticcheck // The names are not ours to choose.
-type podArgs struct {
-	cnitypes.CommonArgs
-	K8S_POD_NAMESPACE, K8S_POD_NAME, K8S_POD_UID cnitypes.UnmarshallableString
-}
-
 var errNoBridge = errors.New("this plugin must follow the bridge plugin")
 
-func add(ctx context.Context, args *skel.CmdArgs) error {
-	var conf cnitypes.NetConf
-	pod := podArgs{CommonArgs: cnitypes.CommonArgs{IgnoreUnknown: true}}
-	if err := errors.Join(json.Unmarshal(args.StdinData, &conf), version.ParsePrevResult(&conf), cnitypes.LoadArgs(args.Args, &pod)); err != nil {
-		return err
-	}
-	if conf.PrevResult == nil {
-		return errNoBridge
-	}
-	result, err := current.GetResult(conf.PrevResult)
-	if err != nil {
-		return err
+func newAttachRequest(s network.Sandbox) (attachRequest, error) {
+	if s.Result == nil {
+		return attachRequest{}, errNoBridge
 	}
 	// The bridge plugin lists the bridge, the node's end of the veth pair, and the pod's end.
-	if len(result.Interfaces) < 3 {
-		return errNoBridge
+	result, err := current.GetResult(s.Result)
+	if err != nil || len(result.Interfaces) < 3 {
+		return attachRequest{}, cmp.Or(err, errNoBridge)
 	}
-	r := attachRequest{
-		Sandbox: Sandbox{args.ContainerID, string(pod.K8S_POD_NAMESPACE), string(pod.K8S_POD_NAME), types.UID(pod.K8S_POD_UID)},
-		Link:    result.Interfaces[1].Name,
+	r := attachRequest{Sandbox: Sandbox{ID: s.ID}, Link: result.Interfaces[1].Name}
+	for _, arg := range s.Args {
+		switch name, value := arg[0], arg[1]; name {
+		case "K8S_POD_NAMESPACE":
+			r.Sandbox.Namespace = value
+		case "K8S_POD_NAME":
+			r.Sandbox.Name = value
+		case "K8S_POD_UID":
+			r.Sandbox.UID = types.UID(value)
+		}
 	}
 	for _, ip := range result.IPs {
 		address, _ := netip.AddrFromSlice(ip.Address.IP)
 		r.Addresses = append(r.Addresses, address.Unmap())
+	}
+	return r, nil
+}
+
+func add(ctx context.Context, args *skel.CmdArgs) error {
+	var conf cnitypes.NetConf
+	if err := errors.Join(json.Unmarshal(args.StdinData, &conf), version.ParsePrevResult(&conf)); err != nil {
+		return err
+	}
+	s := network.Sandbox{ID: args.ContainerID, Result: conf.PrevResult}
+	for arg := range strings.SplitSeq(args.Args, ";") {
+		name, value, _ := strings.Cut(arg, "=")
+		s.Args = append(s.Args, [2]string{name, value})
+	}
+	r, err := newAttachRequest(s)
+	if err != nil {
+		return err
 	}
 	if err := attach(ctx, r); err != nil {
 		return fmt.Errorf("cannot put the pod's NetworkPolicies in force: %w; see the unit's status", err)
@@ -76,7 +87,7 @@ func add(ctx context.Context, args *skel.CmdArgs) error {
 			return fmt.Errorf("cannot end the connections of the last holder of %s: %w", address, err)
 		}
 	}
-	return cnitypes.PrintResult(result, conf.CNIVersion)
+	return cnitypes.PrintResult(conf.PrevResult, conf.CNIVersion)
 }
 
 // attach waits for a service that is still starting, as after a boot.
