@@ -96,11 +96,10 @@ func (ps *Policies) run(ctx context.Context, p *phase.Pass) error {
 		command = append(command, subnet.String())
 	}
 	// A restart leaves the rules in force, so the service follows a refresh of the agent and a renewal at once.
-	// It also restarts when the conflist gains the plugin, and then takes over the sandboxes from before.
 	return keepService(ctx, p, ps.Services, host.Service{
 		Name: policyUnit, Description: "enforces NetworkPolicies", After: []string{proxyUnit}, Command: command,
 		Settings: []host.Setting{{Name: "Type", Value: "exec"}, {Name: "OOMScoreAdjust", Value: "-900"}, {Name: "X-Version", Value: version.Version}},
-	}, "", kubeletKubeconfig, network.ConfPath)
+	}, "", kubeletKubeconfig)
 }
 
 // Check is the phase that reports whether the policies are in force.

@@ -291,7 +291,9 @@ func switchesOffAndOn(t *testing.T, m *h.Model) {
 	m.Run(t, "config", "master", "network-policy=true")
 	for _, p := range []pod{db, unheld} {
 		// This set has only the pods whose link the enforcer knows.
-		h.Contains(t, m.Sh(t, p.unit, "nft list set bridge coven-policy sources-ip"), p.get(t, m).Status.PodIP+" . ")
+		h.Eventually(t, func() error {
+			return h.Has(m.Sh(t, p.unit, "nft list set bridge coven-policy sources-ip"), p.get(t, m).Status.PodIP+" . ")
+		})
 	}
 	h.Equal(t, "a stranger reaches the database", strangers[1].reaches(t, m, database, "8080"), false)
 	h.Equal(t, "a web pod from the time between does", unheld.reaches(t, m, database, "8080"), true)

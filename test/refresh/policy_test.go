@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"coven/shared/host"
 	"coven/shared/network"
 	"coven/shared/payload"
 	h "coven/test/harness"
@@ -72,7 +73,7 @@ func (s story) enforces(t *testing.T, m *h.Model) {
 	h.Equal(t, "the pods' restarts", restarts, "0 0 0")
 }
 
-// The operator follows the refresh's advice, so the worker never enforces.
+// The operator follows the refresh's advice, so the refreshed worker does not enforce.
 func TestEnforcementIsTurnedOffDuringTheRefresh(t *testing.T) {
 	older, newer := buildReleased(t), release(filepath.Join(h.Top, "bin"))
 	m := h.New(t)
@@ -88,8 +89,23 @@ func TestEnforcementIsTurnedOffDuringTheRefresh(t *testing.T) {
 		h.Contains(t, out, "WARNING", "cannot be named", turnOff, "cannot refresh worker/0: cannot run")
 		m.Settle(t)
 	})
+	wantNotice(t, newer.run(t, m, 0, "refresh", "master/0"), "master/0")
+	h.Step(t, "an agent that is taken back takes its enforcer with it", m, func(t *testing.T, m *h.Model) {
+		// This is how a refresh leaves the machine if it is killed during the trial.
+		live := host.Bin("worker-agent")
+		next, former := host.ReplacementPaths("worker-agent")
+		m.Run(t, "scp", filepath.Join(string(newer), "worker-agent"), worker+":"+next)
+		m.Sh(t, worker, "chmod 755 "+next+"; ln "+live+" "+former+"; mv "+next+" "+live+"; systemctl restart coven-worker")
+		h.Eventually(t, func() error { return d.isGuarded(m) })
+		h.Eventually(t, func() error { return h.Has(conflist(t, m, worker), network.PolicyPlugin) })
+
+		h.Contains(t, newer.withWorker(t, script("exit 1")).run(t, m, 1, "refresh", worker), "taking back", "The old one is back, and runs")
+		m.Settle(t)
+		left := m.Sh(t, worker, "nft list tables; ls /opt/cni/bin /etc/systemd/system /run/coven; systemctl list-units --state=active; cat "+network.ConfPath)
+		h.Equal(t, "something of the enforcer is left", strings.Contains(left, "coven-policy") || strings.Contains(left, "network-policy"), false)
+	})
 	h.Step(t, "it is turned off once the master is refreshed", m, func(t *testing.T, m *h.Model) {
-		wantNotice(t, newer.run(t, m, 0, "refresh", "master/0"), "master/0")
+		journal := m.Sh(t, worker, "journalctl -q -u "+policyService)
 		off := strings.Fields(turnOff)[1:]
 		h.Contains(t, m.Fail(t, 1, off...), "switch off the enforcement", "stop enforcing NetworkPolicy default/only-web", "not confirmed")
 		m.Run(t, append(off, "--no-prompt")...)
@@ -97,7 +113,7 @@ func TestEnforcementIsTurnedOffDuringTheRefresh(t *testing.T) {
 		h.Equal(t, "the policies are named", strings.Contains(newer.run(t, m, 0, "refresh"), "will begin to count"), false)
 		m.Settle(t)
 		h.Throughout(t, 5*time.Second, func() error { return d.call(m, "stranger") })
-		h.Equal(t, "the worker's journal of the service", m.Sh(t, worker, "journalctl -q -u "+policyService), "")
+		h.Equal(t, "the worker's journal of the service", m.Sh(t, worker, "journalctl -q -u "+policyService), journal)
 	})
 	h.Step(t, "turning it on needs no yes", m, func(t *testing.T, m *h.Model) {
 		m.Run(t, "config", "master", "network-policy=true")

@@ -40,9 +40,12 @@ func Serve(ctx context.Context, node netpol.Node, config rest.Config, log *slog.
 	if err != nil {
 		return err
 	}
-	k := &known{changed: make(chan struct{})}
+	k := &known{changed: make(chan struct{}), attached: attachments{}}
 	g := gate{node: node, known: k, path: filepath.Join(Dir, "addresses.json"), newestPolicy: api.newestPolicy}
-	if k.attached, err = loadAttachments(g.path); err != nil {
+	// A file that is missing or damaged is made up for by the runtime's cache.
+	saved, _ := host.Load[attachments](g.path)
+	maps.Copy(k.attached, saved)
+	if err := k.adoptSandboxes(); err != nil {
 		return err
 	}
 	l, err := listen(ctx)
@@ -78,24 +81,24 @@ func Serve(ctx context.Context, node netpol.Node, config rest.Config, log *slog.
 	return nil
 }
 
-// loadAttachments adds to the saved ones the sandboxes that started before the plugin was installed.
-func loadAttachments(path string) (attachments, error) {
-	all := attachments{}
-	// Without the plugin nothing says when a sandbox ends, so then only the pods' statuses count.
-	if !network.HoldsPods() {
-		return all, nil
-	}
-	// A file that is missing or damaged is made up for by the runtime's cache.
-	saved, _ := host.Load[attachments](path)
-	maps.Copy(all, saved)
-	running, err := network.RunningSandboxes()
-	for _, s := range running {
-		r, err := newAttachRequest(s)
-		if err == nil && !slices.ContainsFunc(r.Addresses, func(a netip.Addr) bool { return saved[a] != nil }) {
-			all.add(r, nil)
+// adoptSandboxes attaches the sandboxes that started before the plugin was installed. It does that once, when the
+// plugin is there. Without the plugin nothing would say when they end.
+func (k *known) adoptSandboxes() (err error) {
+	k.update(func() {
+		if k.adopted || !network.HoldsPods() {
+			return
 		}
-	}
-	return all, err
+		var running []network.Sandbox
+		running, err = network.RunningSandboxes()
+		for _, s := range running {
+			if r, err := newAttachRequest(s); err == nil && !slices.ContainsFunc(r.Addresses, func(a netip.Addr) bool { return k.attached[a] != nil }) {
+				k.attached.add(r, nil)
+			}
+		}
+		k.adopted = err == nil
+		k.revision++
+	})
+	return err
 }
 
 // listen makes a socket that only root can reach.
@@ -118,7 +121,11 @@ func routes(g gate) http.Handler {
 		return none{}, g.attach(ctx, r)
 	})
 	detachCall.handle(mux, func(ctx context.Context, s Sandbox) (none, error) { return none{}, g.detach(ctx, s) })
-	statusCall.handle(mux, func(context.Context, none) (Status, error) { return g.known.status(time.Now()), nil })
+	statusCall.handle(mux, func(context.Context, none) (Status, error) {
+		// The agent asks on each pass, also the one in which it installs the plugin.
+		err := g.known.adoptSandboxes()
+		return g.known.status(time.Now()), err
+	})
 	explainCall.handle(mux, func(_ context.Context, q catalog.Connection) ([]Explanation, error) {
 		return g.known.explain(g.node, q)
 	})

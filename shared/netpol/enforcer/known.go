@@ -23,6 +23,8 @@ type known struct {
 	namespaces objects[labels.Set]
 	policies   objects[*netpol.Policy]
 	attached   attachments
+	// adopted is set once attached also has the sandboxes that are older than the plugin.
+	adopted bool
 	// revision counts the changes to all of those, and loaded is the last one that the kernel has.
 	revision, loaded int
 	outcome          outcome
