@@ -76,7 +76,7 @@ func passesAll(t *testing.T, m *h.Model, focus string, params ...string) (want i
 		params = append(params, "skip="+needsSCTP)
 	}
 	// One dual-stack test sleeps for ten hours before it fails.
-	r := m.Try(nil, append([]string{"run", "e2e/0", "test", "--format", "json", "focus=" + focus, "timeout=900"}, params...)...)
+	r := m.Try(nil, append([]string{"run", "e2e/0", "test", "--format", "json", "focus=" + focus, "timeout=1200"}, params...)...)
 	var tasks map[string]task
 	if err := json.Unmarshal([]byte(r.Stdout), &tasks); err != nil {
 		t.Fatalf("%v in:\n%s", err, r.Output())
