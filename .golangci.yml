@@ -72,6 +72,7 @@ linters:
             - ${base-path}/shared/format/**
             - ${base-path}/shared/health/**
             - ${base-path}/shared/ledger/**
+            - ${base-path}/shared/netpol/*.go
             - ${base-path}/shared/pki/**
             - ${base-path}/shared/relation/**
             - ${base-path}/shared/spec/**

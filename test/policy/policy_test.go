@@ -38,6 +38,7 @@ func TestOperatingPolicies(t *testing.T) {
 		{"egress is enforced, towards the node too", enforcesEgress},
 		{"verdicts are explained and counted", explainsAndCounts},
 		{"nodes only list and watch", nodesOnlyRead},
+		{"a flush is undone while the API is down", outlastsTheAPI},
 		{"a policy that is refused closes its pods, and is reported", reportsRefusal},
 		{"Coven stands aside for another enforcer", standsAside},
 		{"the option turns it off and on", switchesOffAndOn},
@@ -221,6 +222,18 @@ func nodesOnlyRead(t *testing.T, m *h.Model) {
 	} {
 		h.Equal(t, "a node can "+args, strings.Fields(can(args) + " ?")[0], want)
 	}
+}
+
+// The enforcer is restarted too, so it has never heard from the API.
+func outlastsTheAPI(t *testing.T, m *h.Model) {
+	isolated := dbAddress(t, m) + " : goto"
+	isolates := func() error { return h.Has(m.TrySh(far, "nft list map inet coven-policy ingress-ip").Stdout, isolated) }
+	m.Sh(t, far, "systemctl stop coven-worker coven-api-proxy; systemctl restart "+service)
+	h.Throughout(t, 3*time.Second, isolates)
+	m.Sh(t, far, "nft flush ruleset")
+	h.Eventually(t, isolates)
+	m.Sh(t, far, "systemctl start coven-worker")
+	m.Settle(t)
 }
 
 // Only the enforcer's nft is made to refuse, and only a port that one policy names.
