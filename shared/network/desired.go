@@ -2,6 +2,7 @@ package network
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -121,6 +122,10 @@ func (d *desired) addIPv6(c Config, peers []Peer, have state) {
 	}
 	d.addOwn(c.Backend, c.ServiceRanges.IPv6(), c.Subnet6, source, have)
 	addresses := map[netip.Addr]bool{c.Address6: true}
+	if c.Backend == catalog.VXLAN {
+		// The tunnel would bring the traffic for a disputed address to one claimant. The link finds its real holder.
+		maps.Copy(addresses, disputed6(peers))
+	}
 	for _, peer := range peers {
 		direct := route{protocol: protocol, table: mainTable, to: peer.Subnet6, via: peer.Address6, link: have.uplink.name, source: source}
 		// No grant backs a node's IPv6 address. Only one on this link counts, so that a node cannot draw pods' traffic
@@ -154,6 +159,18 @@ func (d *desired) addIPv6(c Config, peers []Peer, have state) {
 			d.nodes = append(d.nodes, peer.Address6)
 		}
 	}
+}
+
+// disputed6 returns the IPv6 addresses that more than one machine claims. Peers with one IPv4 address are one machine.
+func disputed6(peers []Peer) map[netip.Addr]bool {
+	claimant, disputed := map[netip.Addr]netip.Addr{}, map[netip.Addr]bool{}
+	for _, peer := range peers {
+		if other, claimed := claimant[peer.Address6]; claimed && other != peer.Address {
+			disputed[peer.Address6] = true
+		}
+		claimant[peer.Address6] = peer.Address
+	}
+	return disputed
 }
 
 func errOutsidePodRanges(c Config) error {

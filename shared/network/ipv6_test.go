@@ -101,6 +101,27 @@ func TestBadIPv6PeerKeepsItsIPv4Route(t *testing.T) {
 	}
 }
 
+func TestTheTunnelCarriesNoDisputedAddress(t *testing.T) {
+	for name, test := range map[string]struct {
+		claimant netip.Addr
+		carried  bool
+	}{
+		"another machine":          {addr("10.77.0.13"), false},
+		"the machine's next grant": {addr("10.77.0.12"), true},
+	} {
+		c := dualConfig(catalog.VXLAN)
+		holder := c.Peers[0]
+		c.Peers = append(c.Peers, Peer{Subnet: prefix("10.1.0.0/24"), Address: test.claimant, Subnet6: prefix("fd01::/64"), Address6: holder.Address6})
+		want := desiredState(c, settled(dualConfig(catalog.VXLAN)))
+		routed := func(to netip.Prefix) bool {
+			return slices.ContainsFunc(want.routes, func(r route) bool { return r.to == to })
+		}
+		if routed(single(holder.Address6)) != test.carried || slices.Contains(want.nodes, holder.Address6) != test.carried || !routed(holder.Subnet6) {
+			t.Errorf("with a claim by %s, the routes are %v and the nodes %v", name, want.routes, want.nodes)
+		}
+	}
+}
+
 // A change to these would have a refresh rewrite the table of every node.
 func TestTheRulesOfAnIPv4Cluster(t *testing.T) {
 	var got []string
