@@ -39,6 +39,9 @@ func (pl *Planner) Plan(ctx context.Context, _ agent.Caller, p ledger.Proposal) 
 	if err := pl.Check.spec(ctx, now, next); err != nil {
 		return api.Plan{}, err
 	}
+	if err := checkAgents(pl.Unit.Replica.View(), next.Spec.Cluster().RangesAddedSince(now.Spec.Cluster())); err != nil {
+		return api.Plan{}, err
+	}
 	plan := api.Plan{Revision: now.Spec.Revision, Changes: next.Spec.Diff(now.Spec), Warnings: evictions(now.Spec, next.Spec)}
 	if plan.Addons, err = pl.Check.Addons.Plan(now, next); err != nil {
 		return plan, err

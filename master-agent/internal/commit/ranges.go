@@ -11,6 +11,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
+	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -29,6 +30,9 @@ func (pl *Planner) CheckNewRanges(ctx context.Context, p ledger.Proposal) error 
 	if len(added) == 0 {
 		return nil
 	}
+	if err := checkAgents(pl.Unit.Replica.View(), added); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, newRangesTimeout)
 	defer cancel()
 	asking, ctx := errgroup.WithContext(ctx)
@@ -45,6 +49,18 @@ func (pl *Planner) CheckNewRanges(ctx context.Context, p ledger.Proposal) error 
 		})
 	}
 	return asking.Wait()
+}
+
+// checkAgents refuses new ranges while a node's agent is too old for them. Such an agent reads a list as no range at
+// all. It goes by the records, so that a node which is out of reach counts too.
+func checkAgents(v relation.View, added catalog.Ranges) error {
+	for _, g := range v.Nodes() {
+		// The agents that know NetworkPolicies are the first to read lists of ranges.
+		if runs := v.Records[g.Unit].Applied; len(added) > 0 && g.Alive() && runs.Agent != "" && !runs.KnowsPolicies {
+			return api.Refuse(fmt.Errorf("cannot add %s, since the agent of %s is too old to read a list of ranges; refresh or remove that unit first", added, g.Unit))
+		}
+	}
+	return nil
 }
 
 // rangeWarnings tells what an operator should know before a range is added.
