@@ -180,6 +180,8 @@ func (d *disaster) keepsAll(t *testing.T, m *h.Model) {
 	h.Equal(t, "the later label", m.Kubectl(t, "get", "nodes", "-l", "tier=later", "-o", "name"), "node/worker-0\nnode/worker-2")
 	subnets := strings.Fields(m.Kubectl(t, "get", "nodes", "-o", "jsonpath={.items[*].spec.podCIDR}"))
 	h.Equal(t, "subnets", fmt.Sprint(subnets), "[10.1.4.0/24 10.1.1.0/24 10.1.3.0/24]")
+	readers := m.Kubectl(t, "get", "clusterrolebinding", "coven:network-policy", "-o", "jsonpath={.subjects[*].name}")
+	h.Equal(t, "who may read the NetworkPolicies", readers, "coven:unit:master/1 coven:unit:worker/0 coven:unit:worker/2")
 	// A new pod on the later worker shows that the controllers, the network and DNS work.
 	m.Kubectl(t, "rollout", "status", "deployment/coredns", "-n", "kube-system", "--timeout=2m")
 	wantSame(t, d.objects, listAll(t, m))
