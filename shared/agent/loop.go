@@ -13,6 +13,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/health"
+	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/version"
@@ -76,6 +77,8 @@ func (u *Unit) NewPass() *phase.Pass {
 	p.Follow(v.Spec, ledger.SetupOf(v.Spec))
 	p.Record.Unit, p.Record.Key, p.Record.Granted = u.Name, self.Key, self.Since
 	p.Record.Applied.Agent, p.Record.Applied.KnowsPolicies = version.Version, true
+	_, previous := host.ReplacementPaths(u.Role.Agent())
+	p.Record.Applied.OnTrial = host.Exists(previous)
 	p.Record.Conditions, p.Record.Warnings = nil, nil
 	for _, warning := range u.strays.warnings(v.Ledger) {
 		p.Report(health.Warning(codeStrayUnit, "%s", warning))

@@ -72,6 +72,8 @@ type Applied struct {
 	// KnowsPolicies is set by every agent of a Coven that can enforce NetworkPolicies. A refresh names the
 	// policies while a node lacks it.
 	KnowsPolicies bool `json:"knows-policies,omitempty"`
+	// OnTrial is set while a refresh may still put the unit's previous agent back.
+	OnTrial bool `json:"on-trial,omitempty"`
 }
 
 // Membership is a master's place in etcd.

@@ -157,11 +157,11 @@ func (w *Writer) Sync(ctx context.Context, key spec.SecretKey) error {
 }
 
 // rekeyDue reports whether the ledger has plain references, and may drop them now: no
-// rollout is under way, and every unit that has started runs this version of the agent.
+// rollout is under way, and every unit that has started runs this version of the agent for good.
 func rekeyDue(v relation.View, agentVersion string) bool {
 	other := func(g ledger.Grant) bool {
 		r, started := v.Records[g.Unit]
-		return started && r.Applied.Agent != agentVersion
+		return started && (r.Applied.Agent != agentVersion || r.Applied.OnTrial)
 	}
 	return slices.ContainsFunc(v.SecretRefs(), spec.SecretRef.Plain) && len(v.Rollout.Turns) == 0 && v.Rollout.Trial == nil &&
 		!slices.ContainsFunc(v.Grants, other)

@@ -15,6 +15,10 @@ func TestRekeyingWaitsForOlderAgentsAndRollouts(t *testing.T) {
 	runs := func(agent string) relation.Record { return relation.Record{Applied: relation.Applied{Agent: agent}} }
 	v := relation.View{Ledger: l, Records: map[ledger.Unit]relation.Record{"master/0": runs("new"), "worker/0": runs("old")}}
 	older := rekeyDue(v, "new")
+	v.Records["worker/0"] = relation.Record{Applied: relation.Applied{Agent: "new", OnTrial: true}}
+	if rekeyDue(v, "new") {
+		t.Error("due while an older agent may come back")
+	}
 	v.Records["worker/0"] = runs("new")
 	due := rekeyDue(v, "new")
 	v.Rollout.Turns = []ledger.Turn{{Unit: "worker/0"}}
