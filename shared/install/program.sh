@@ -15,7 +15,7 @@ drop_orphaned_enforcer() {
 	for family in inet bridge; do
 		nft "add table $family coven-policy; delete table $family coven-policy"
 	done
-	rm -rf "/etc/systemd/system/$unit" /opt/cni/bin/coven-policy /run/coven/network-policy
+	rm -rf "/etc/systemd/system/$unit" "/run/coven/$unit.inputs" /opt/cni/bin/coven-policy /run/coven/network-policy
 }
 
 case $step in

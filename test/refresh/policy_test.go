@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -102,7 +103,7 @@ func TestEnforcementIsTurnedOffDuringTheRefresh(t *testing.T) {
 		h.Contains(t, newer.withWorker(t, script("exit 1")).run(t, m, 1, "refresh", worker), "taking back", "The old one is back, and runs")
 		m.Settle(t)
 		left := m.Sh(t, worker, "nft list tables; ls /opt/cni/bin /etc/systemd/system /run/coven; systemctl list-units --state=active; cat "+network.ConfPath)
-		h.Equal(t, "something of the enforcer is left", strings.Contains(left, "coven-policy") || strings.Contains(left, "network-policy"), false)
+		h.Equal(t, "what is left of the enforcer", regexp.MustCompile(`.*(coven|network)-policy.*`).FindString(left), "")
 	})
 	h.Step(t, "it is turned off once the master is refreshed", m, func(t *testing.T, m *h.Model) {
 		journal := m.Sh(t, worker, "journalctl -q -u "+policyService)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -55,6 +56,11 @@ func (t *Table) Load(ctx context.Context, rules netpol.Ruleset) error {
 // replace starts the monitor afterwards, since the events of a large table could overflow it.
 func (t *Table) replace(ctx context.Context, rules netpol.Ruleset) error {
 	t.Close()
+	// A whole table takes megabytes to write out. The library would keep that buffer, and Go would keep the rest for minutes.
+	defer func() {
+		t.nft = nil
+		debug.FreeOSMemory()
+	}()
 	if err := t.transact(ctx, knftables.Interface.Run, rules.Replace); err != nil {
 		return err
 	}
