@@ -82,8 +82,8 @@ func TestFates(t *testing.T) {
 		{app(controlPlane, "audit-policy="), outcomeMet, "audit log", false},
 		{app(controlPlane, "authorization-mode=Node,RBAC"), outcomeMet, "dashboard", true},
 		{app("calico", "veth-mtu=1400"), outcomeLost, "MTU", true},
-		{app("flannel", "nagios_context=x"), "no effect: nothing reports to Nagios", "network policy", false},
-		{app("canal", "vni=0"), outcomeMet, "network policy", true},
+		{app("flannel", "nagios_context=x"), "no effect: nothing reports to Nagios", "kinds of policy", false},
+		{app("canal", "vni=0"), outcomeMet, "kinds of policy", true},
 	} {
 		got, _ := translate([]Application{c.app}, having())
 		last := len(c.app.Options) - 1
