@@ -17,8 +17,9 @@ const policyReaders = "coven:network-policy"
 // unit and not system:nodes, so that a removed node's certificate loses the access.
 func policyAccess(l ledger.Ledger) []runtime.Object {
 	var nodes []string
+	enforces := l.Spec.Cluster().EnforcesPolicies()
 	for _, g := range l.Nodes() {
-		if l.Spec.Cluster().EnforcesPolicies() && g.Removal != ledger.Evicted {
+		if enforces && g.Removal != ledger.Evicted {
 			nodes = append(nodes, authority.UnitName(g.Unit))
 		}
 	}
