@@ -20,7 +20,8 @@ type inherited struct {
 
 // inherit returns nil if the kernel has no tables.
 func inherit(ctx context.Context, touched func()) (*inherited, error) {
-	if exists, err := hasTable(); !exists {
+	families, err := presentTables()
+	if len(families) == 0 {
 		return nil, err
 	}
 	m, err := startMonitor(touched)
@@ -28,7 +29,7 @@ func inherit(ctx context.Context, touched func()) (*inherited, error) {
 		return nil, err
 	}
 	i := &inherited{monitor: m}
-	for _, family := range netpol.TableFamilies {
+	for _, family := range families {
 		listing, err := host.Output(host.Command(ctx, "nft", "list", "table", string(family), netpol.TableName))
 		if err != nil {
 			m.stop()

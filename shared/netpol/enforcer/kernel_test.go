@@ -172,3 +172,27 @@ func TestInheritedRulesComeBackWithoutTheAPI(t *testing.T) {
 		}
 	}
 }
+
+func TestOneTableIsGuardedAndRemovedWithoutTheOther(t *testing.T) {
+	l := newLab(t)
+	table, _ := newTable(t)
+	w, _, _ := closedWorld()
+	l.run("nft", "add table ip coven-policy")
+	for gone, left := range map[string]string{"inet": "bridge", "bridge": "inet"} {
+		must(t, table.Load(t.Context(), netpol.Compile(w.cluster(), labNode)))
+		table.Close()
+		l.run("nft", "delete table "+gone+" coven-policy")
+		if i, err := inherit(t.Context(), func() {}); i == nil {
+			t.Errorf("the %s table alone is not guarded: %v", left, err)
+		} else {
+			l.run("nft", "delete table "+left+" coven-policy")
+			must(t, i.restore(t.Context(), func() {}))
+			i.monitor.stop()
+		}
+		l.run("nft", "list table "+left+" coven-policy")
+		must(t, table.Remove(t.Context()))
+		if got := strings.TrimSpace(l.run("nft", "list tables")); got != "table ip coven-policy" {
+			t.Errorf("with the %s table gone, removal leaves:\n%s", gone, got)
+		}
+	}
+}

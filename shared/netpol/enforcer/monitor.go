@@ -3,6 +3,7 @@ package enforcer
 import (
 	"sync/atomic"
 
+	"github.com/google/nftables"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
@@ -69,7 +70,7 @@ func (m *monitor) count(touched func()) {
 
 // isAboutTable relies on every kind of object giving its table's name in the same attribute.
 func isAboutTable(data []byte) bool {
-	if len(data) < nfgenmsgSize || data[0] != unix.NFPROTO_INET && data[0] != unix.NFPROTO_BRIDGE {
+	if len(data) < nfgenmsgSize || tableFamilies[nftables.TableFamily(data[0])] == "" {
 		return false
 	}
 	attributes, err := netlink.NewAttributeDecoder(data[nfgenmsgSize:])

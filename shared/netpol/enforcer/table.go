@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"slices"
 	"time"
 
 	"github.com/google/nftables"
@@ -18,6 +17,9 @@ const nftTimeout = 2 * time.Minute
 
 // netlinkTable is the table that judges connections, as the library that reads it over netlink names it.
 var netlinkTable = &nftables.Table{Family: nftables.TableFamilyINet, Name: netpol.TableName}
+
+// tableFamilies maps netlink's numbers for the tables' families to nft's names.
+var tableFamilies = map[nftables.TableFamily]knftables.Family{nftables.TableFamilyINet: knftables.InetFamily, nftables.TableFamilyBridge: knftables.BridgeFamily}
 
 // Table keeps a ruleset in the kernel. Each load is one transaction, so no packet meets half of a change.
 // It is for one goroutine at a time.
@@ -81,10 +83,10 @@ func (t *Table) Check(ctx context.Context, rules netpol.Ruleset) error {
 	return t.transact(ctx, knftables.Interface.Check, rules.Replace)
 }
 
-// Remove deletes the table.
+// Remove deletes the tables.
 func (t *Table) Remove(ctx context.Context) error {
 	t.Close()
-	if exists, err := hasTable(); !exists {
+	if families, err := presentTables(); len(families) == 0 {
 		return err
 	}
 	return t.transact(ctx, knftables.Interface.Run, netpol.DropTables)
@@ -113,11 +115,16 @@ func (t *Table) transact(ctx context.Context, send func(knftables.Interface, con
 	return send(t.nft, ctx, tx)
 }
 
-// hasTable reports whether the table is in the kernel.
-func hasTable() (bool, error) {
-	tables, err := new(nftables.Conn).ListTablesOfFamily(netlinkTable.Family)
+// presentTables returns the family of each of the tables that is in the kernel. Another program may have deleted just one.
+func presentTables() (families []knftables.Family, err error) {
+	tables, err := new(nftables.Conn).ListTables()
 	if err != nil {
-		return false, fmt.Errorf("cannot list nftables' tables: %w", err)
+		return nil, fmt.Errorf("cannot list nftables' tables: %w", err)
 	}
-	return slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == netlinkTable.Name }), nil
+	for _, t := range tables {
+		if family, known := tableFamilies[t.Family]; known && t.Name == netpol.TableName {
+			families = append(families, family)
+		}
+	}
+	return families, nil
 }
