@@ -66,6 +66,14 @@ func Info(code Code, format string, args ...any) Condition {
 	return Condition{Code: code, Severity: SeverityInfo, Cause: fmt.Sprintf(format, args...)}
 }
 
+// AndOthers is for a cause that names only the first of several things: it counts the rest, and is empty if there are none.
+func AndOthers(others int) string {
+	if others == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (%d more like it)", others)
+}
+
 // WithFix adds what the operator should do.
 func (c Condition) WithFix(format string, args ...any) Condition {
 	c.Fix = fmt.Sprintf(format, args...)

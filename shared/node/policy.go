@@ -154,10 +154,7 @@ func policyConditions(s enforcer.Status, setup policySetup) (conditions health.L
 		conditions = append(conditions, health.Info(codePolicyOther, "pod %s enforces the NetworkPolicies on this node, so Coven does not", s.Other))
 	}
 	if len(s.Faults) > 0 {
-		others := ""
-		if more := len(s.Faults) - 1; more > 0 {
-			others = fmt.Sprintf(" (%d more like it)", more)
-		}
+		others := health.AndOthers(len(s.Faults) - 1)
 		conditions = append(conditions, health.Warning(codePolicyInvalid, "NetworkPolicy %s cannot be programmed, so it denies what it should allow%s: %s", s.Faults[0].Policy, others, s.Faults[0].Cause).
 			WithFix("change or delete the policy"))
 	}

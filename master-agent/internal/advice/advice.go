@@ -84,18 +84,11 @@ func unservedWarnings(u kube.Unserved, hasCloud bool) (warnings health.List) {
 		if len(u.Classes) > 0 {
 			fix = "make it again with storageClassName set to one of " + strings.Join(u.Classes, ", ") + ", or make a PersistentVolume for it"
 		}
-		warnings = append(warnings, health.Warning(codeNoStorageClass, "claim %s gets no volume: %s%s", claim.Name, cause, alsoPending(len(u.Claims)-1)).WithFix("%s", fix))
+		warnings = append(warnings, health.Warning(codeNoStorageClass, "claim %s gets no volume: %s%s", claim.Name, cause, health.AndOthers(len(u.Claims)-1)).WithFix("%s", fix))
 	}
 	if len(u.Balancers) > 0 && !hasCloud {
-		warnings = append(warnings, health.Warning(codeNoLoadBalancer, "nothing gives LoadBalancer Service %s an address%s", u.Balancers[0], alsoPending(len(u.Balancers)-1)).
+		warnings = append(warnings, health.Warning(codeNoLoadBalancer, "nothing gives LoadBalancer Service %s an address%s", u.Balancers[0], health.AndOthers(len(u.Balancers)-1)).
 			WithFix("set its type to NodePort, or give a provider such as MetalLB in the masters' option %s", catalog.OptExtraManifests))
 	}
 	return warnings
-}
-
-func alsoPending(others int) string {
-	if others == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" (%d more like it)", others)
 }
