@@ -45,9 +45,10 @@ func TestAJobHoldsUpNoPass(t *testing.T) {
 			<-u.wake
 			time.Sleep(jobRetryInterval)
 		}
-		if got := poll("new"); got.Err == nil || !got.FailingSince.Equal(began) || runs < 4 {
+		got := poll("new")
+		u.Jobs.running.Wait()
+		if got.Err == nil || !got.FailingSince.Equal(began) || runs != 5 {
 			t.Errorf("got %+v after %d runs", got, runs)
 		}
-		u.Jobs.running.Wait()
 	})
 }
