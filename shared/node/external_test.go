@@ -11,6 +11,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"coven/shared/agent/phase"
+	"coven/shared/health"
 	"coven/shared/relation"
 	"coven/shared/spec"
 )
@@ -32,6 +33,36 @@ func (otherRuntime) ImageStatus(_ context.Context, r *runtimeapi.ImageStatusRequ
 	return &runtimeapi.ImageStatusResponse{}, nil
 }
 
+func serveOtherRuntime(t *testing.T, socket string) {
+	t.Helper()
+	l, err := new(net.ListenConfig).Listen(t.Context(), "unix", socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := grpc.NewServer()
+	runtimeapi.RegisterRuntimeServiceServer(server, otherRuntime{})
+	runtimeapi.RegisterImageServiceServer(server, otherRuntime{})
+	go func() { _ = server.Serve(l) }()
+	t.Cleanup(server.Stop)
+}
+
+func TestOnlyASilentRuntimeIsReportedAsDown(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "s")
+	r := runtimeAt(socket)
+	_, err := r.listImages(t.Context())
+	for _, err := range []error{err, r.await(t.Context())} {
+		if c := health.Of(err); c.Code != codeRuntimeDown || c.Severity != health.SeverityWaiting {
+			t.Errorf("with no runtime, got %#v", c)
+		}
+	}
+
+	serveOtherRuntime(t, socket)
+	_, err = r.listImages(t.Context())
+	if c := health.Of(err); c.Code != "" || c.Severity != health.SeverityError {
+		t.Errorf("with a runtime that answers, got %#v", c)
+	}
+}
+
 func TestAnotherRuntimeIsAwaitedAndItsImagesDemanded(t *testing.T) {
 	socket := filepath.Join(t.TempDir(), "s")
 	r := runtimeAt(socket)
@@ -43,15 +74,7 @@ func TestAnotherRuntimeIsAwaitedAndItsImagesDemanded(t *testing.T) {
 	}
 	expect(r.await(t.Context()), relation.Waiting, "no socket "+socket+"; start the runtime that cri-socket names, with CRI turned on")
 
-	l, err := new(net.ListenConfig).Listen(t.Context(), "unix", socket)
-	if err != nil {
-		t.Fatal(err)
-	}
-	server := grpc.NewServer()
-	runtimeapi.RegisterRuntimeServiceServer(server, otherRuntime{})
-	runtimeapi.RegisterImageServiceServer(server, otherRuntime{})
-	go func() { _ = server.Serve(l) }()
-	defer server.Stop()
+	serveOtherRuntime(t, socket)
 	expect(r.await(t.Context()), relation.Active, "")
 
 	archives := []archive{{"/a.tar", spec.Image{Names: []string{"has-a"}}}, {"/b.tar", spec.Image{Names: []string{"has-b", "b"}}}, {"/c.tar", spec.Image{Names: []string{"c"}}}}

@@ -23,11 +23,9 @@ import (
 )
 
 const (
-	readyRecheck   = 10 * time.Second
-	apiTimeout     = 2 * time.Second
-	runtimeTimeout = 5 * time.Second
+	readyRecheck = 10 * time.Second
+	apiTimeout   = 2 * time.Second
 
-	codeRuntimeDown    health.Code = "runtime-down"
 	codeKubeletDown    health.Code = "kubelet-down"
 	codeAPIUnreachable health.Code = "api-unreachable"
 	codeNotReady       health.Code = "node-not-ready"
@@ -114,10 +112,8 @@ func (r *Readiness) checkNode(ctx context.Context, p *phase.Pass) (seen nodeStat
 	// A check that fails before it has read the Node keeps what was known of the taint.
 	seen.awaitsCloud = r.seen.awaitsCloud
 	// A runtime that hangs is active to systemd, and the kubelet takes half a minute to miss it.
-	asking, cancel := context.WithTimeout(ctx, runtimeTimeout)
-	defer cancel()
-	if _, err := runtimeOf(p).Name(asking); err != nil {
-		return seen, health.Waiting(codeRuntimeDown, "the container runtime does not answer: %v", err)
+	if err := runtimeOf(p).checkAnswers(ctx); err != nil {
+		return seen, err
 	}
 	// For a while after a reboot, the API still has the status from the last boot.
 	if err := Healthy(ctx, http.DefaultClient, kubeletHealth); errors.Is(err, syscall.ECONNREFUSED) {

@@ -17,6 +17,7 @@ import (
 
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
+	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/node/cri"
@@ -24,7 +25,12 @@ import (
 	"coven/shared/spec"
 )
 
-const removalTimeout = time.Minute
+const (
+	removalTimeout = time.Minute
+	runtimeTimeout = 5 * time.Second
+
+	codeRuntimeDown health.Code = "runtime-down"
+)
 
 // runtimePrograms are the payload's files that only Coven's own containerd needs.
 var runtimePrograms = []string{"bin/containerd", "bin/containerd-shim-runc-v2", "bin/runc"}
@@ -47,14 +53,24 @@ func runtimeFor(s spec.Spec, unit ledger.Unit) containerRuntime {
 
 func runtimeOf(p *phase.Pass) containerRuntime { return runtimeFor(p.View.Spec, p.Self.Unit) }
 
+// checkAnswers fails with the condition runtime-down if the runtime has stopped or hangs.
+func (r containerRuntime) checkAnswers(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
+	defer cancel()
+	if _, err := r.Name(ctx); err != nil {
+		return health.Waiting(codeRuntimeDown, "the container runtime does not answer: %v", err)
+	}
+	return nil
+}
+
 // await passes once an external runtime answers. It may just be starting.
 func (r containerRuntime) await(ctx context.Context) error {
 	const fix = "start the runtime that " + catalog.OptCRISocket + " names, with CRI turned on"
 	if !host.Exists(string(r.Socket)) {
-		return phase.Waiting("waiting for a container runtime: there is no socket %s; %s", r.Socket, fix)
+		return health.Waiting(codeRuntimeDown, "waiting for a container runtime: there is no socket %s; %s", r.Socket, fix)
 	}
 	if _, err := r.Name(ctx); err != nil {
-		return phase.Waiting("waiting for a container runtime: %v; %s", err, fix)
+		return health.Waiting(codeRuntimeDown, "waiting for a container runtime: %v; %s", err, fix)
 	}
 	return nil
 }
@@ -141,6 +157,10 @@ func (r containerRuntime) ctrIn(ctx context.Context, namespace string, args ...s
 	out, err := cmd.Output()
 	if err == nil {
 		return string(out), nil
+	}
+	// A runtime that is down is the same condition, whichever phase finds it first.
+	if down := r.checkAnswers(ctx); down != nil && ctx.Err() == nil {
+		return "", down
 	}
 	if _, cause, found := strings.Cut("\n"+stderr.String(), "\nctr: "); found {
 		return "", errors.New(host.LastLines(cause, 3))

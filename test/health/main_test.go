@@ -61,6 +61,16 @@ func showsHungRuntime(t *testing.T, m *h.Model) {
 	defer m.Settle(t)
 	defer m.Sh(t, "worker/0", "systemctl kill --kill-whom=main -s CONT containerd")
 	m.AwaitCondition(t, "worker/0", "runtime-down")
+
+	// An agent lists the images as it starts, and then once a minute. That comes before it checks the node.
+	m.Sh(t, "worker/0", "systemctl restart coven-worker")
+	h.Eventually(t, func() error {
+		faults := m.Unit(t, "worker/0").Conditions.Faults()
+		if len(faults) != 1 || faults[0].Code != "runtime-down" || faults[0].Phase != "container-runtime/images" {
+			return fmt.Errorf("the check of the images should report runtime-down alone, but the faults are %#v", faults)
+		}
+		return nil
+	})
 }
 
 func redactsFailure(t *testing.T, m *h.Model) {
