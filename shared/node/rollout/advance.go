@@ -65,8 +65,8 @@ func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*ledger.S
 		err = phase.Waiting("revision %d is halted at %s", halt.Revision, halt.Unit)
 	case step != nil && !step.OnlyRenews():
 		err = phase.Waiting("waiting for a turn for %s%s", describe(*step), after(v.Waits().Obstacle))
-	case p.Staged != v.Spec.Payload:
-		// The phase that stages it says why.
+	case p.Staged != v.Spec.Payload && good.Setup.Payloads != ledger.SetupOf(v.Spec).Payloads:
+		// The phase that stages it, or the one that stopped the pass before that, says why.
 		err = phase.Waiting("waiting for payload %.12s", v.Spec.Payload)
 	case !follows && waits == "":
 		err = phase.Busy("moving to revision %d", v.Spec.Revision)

@@ -30,6 +30,7 @@ type rig struct {
 	ran    ledger.Setup
 	bag    relation.RolloutBag
 	status relation.Status
+	staged string
 }
 
 const self = ledger.Unit("worker/0")
@@ -49,7 +50,7 @@ func (r *rig) Rehearse(_ context.Context, s spec.Spec, to ledger.Setup, _ spec.S
 func (*rig) Wake() {}
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, path: filepath.Join(t.TempDir(), "setup.json"), now: time.Unix(2e9, 0)}
+	r := &rig{t: t, path: filepath.Join(t.TempDir(), "setup.json"), now: time.Unix(2e9, 0), staged: "p"}
 	r.view.Spec = spec.Spec{
 		Payload:      "p",
 		Applications: map[string]spec.Application{"master": {Role: catalog.Master}},
@@ -76,7 +77,7 @@ func (r *rig) passes(n int) {
 	r.t.Helper()
 	for range n {
 		r.now = r.now.Add(time.Second)
-		p := &phase.Pass{View: r.view, Self: ledger.Grant{Enrolment: ledger.Enrolment{Unit: self}, Role: catalog.Worker}, Staged: "p"}
+		p := &phase.Pass{View: r.view, Self: ledger.Grant{Enrolment: ledger.Enrolment{Unit: self}, Role: catalog.Worker}, Staged: r.staged}
 		p.Follow(r.view.Spec, ledger.SetupOf(r.view.Spec))
 		if err := r.pacer.SelectSetup(p); err != nil {
 			r.t.Fatal(err)
@@ -121,6 +122,19 @@ func TestARevisionThatChangesNothingNeedsNoTurn(t *testing.T) {
 	r.revise("a=b")
 	r.passes(2)
 	r.want(2, relation.Active, "")
+}
+
+func TestANodeWaitsOnlyForAPayloadThatItDoesNotRun(t *testing.T) {
+	r := newRig(t)
+	// This is how a pass ends if it stops before the phase that stages the payload.
+	r.staged = ""
+	r.passes(1)
+	r.want(1, relation.Active, "")
+
+	r.view.Spec.Payload = "q"
+	r.revise("")
+	r.passes(1)
+	r.want(1, relation.Waiting, "waiting for payload q")
 }
 
 func TestARestartWaitsForItsTurnAndEndsItOnHealth(t *testing.T) {
