@@ -92,9 +92,16 @@ func (s *Systemd) Restart(ctx context.Context, name string) error {
 	return s.job(ctx, "restart", name, (*dbus.Conn).RestartUnitContext)
 }
 
-// Stop stops a unit and waits until it has.
+// Stop stops a unit, waits until it has, and leaves it inactive. systemd would list one that
+// failed before or while it stopped until the next boot, even once its file is gone.
 func (s *Systemd) Stop(ctx context.Context, name string) error {
-	return s.job(ctx, "stop", name, (*dbus.Conn).StopUnitContext)
+	if err := s.job(ctx, "stop", name, (*dbus.Conn).StopUnitContext); err != nil {
+		return err
+	}
+	if state, err := s.State(ctx, name); err != nil || state.Active != "failed" {
+		return err
+	}
+	return s.call("reset "+name, func(conn *dbus.Conn) error { return conn.ResetFailedUnitContext(ctx, name) })
 }
 
 // Kill ends every process in a unit's cgroup, also those that Stop leaves.

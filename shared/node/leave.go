@@ -46,40 +46,43 @@ func Leave(services *agent.Services, driver *VolumeDriver) []phase.Phase {
 	return append(steps, phase.Phase{Name: "payload", Run: removePayload})
 }
 
+// stopServices ends the runtime before the pods, so that it starts no more of them.
+// Stopping their slice ends them all, and needs no runtime that works.
 func stopServices(ctx context.Context, p *phase.Pass, systemd agent.Systemd) error {
-	services := []string{kubeletUnit, "kubepods.slice", proxyUnit, imageServerUnit}
-	if ownsContainerd() {
-		services = slices.Insert(services, 2, containerdUnit)
+	if err := removeService(ctx, p, systemd, kubeletUnit); err != nil {
+		return err
 	}
-	// Stopping the slice ends every pod, and needs no runtime that still works.
-	for _, name := range services {
-		state, err := systemd.State(ctx, name)
-		if err != nil {
-			return err
-		}
-		if err := p.Remove(host.WantsPath(name)); err != nil {
-			return err
-		}
-		if state.Active != "inactive" {
-			err = p.Change("stop "+name, func() error {
-				// A pod's first process need not heed SIGTERM. There may be none to kill.
-				if name == "kubepods.slice" {
-					_ = systemd.Kill(ctx, name)
-				}
-				return systemd.Stop(ctx, name)
-			})
-		}
-		if err != nil {
-			return err
-		}
-	}
-	units := []string{host.UnitPath(kubeletUnit), host.UnitPath(proxyUnit), host.UnitPath(imageServerUnit)}
 	if ownsContainerd() {
+		if err := removeService(ctx, p, systemd, containerdUnit); err != nil {
+			return err
+		}
 		// containerd's shims outlive it by design. Having none left is no fault.
 		_ = systemd.Kill(ctx, containerdUnit)
-		units = append(units, host.UnitPath(containerdUnit))
 	}
-	return p.Remove(units...)
+	// A pod's first process need not heed SIGTERM. There may be none to kill.
+	_ = systemd.Kill(ctx, podsSlice)
+	if err := stopUnit(ctx, p, systemd, podsSlice); err != nil {
+		return err
+	}
+	return errors.Join(removeService(ctx, p, systemd, proxyUnit), removeService(ctx, p, systemd, imageServerUnit))
+}
+
+// removeService keeps a service from starting at boot, stops it, and deletes its unit file.
+func removeService(ctx context.Context, p *phase.Pass, systemd agent.Systemd, name string) error {
+	if err := p.Remove(host.WantsPath(name)); err != nil {
+		return err
+	}
+	if err := stopUnit(ctx, p, systemd, name); err != nil {
+		return err
+	}
+	return p.Remove(host.UnitPath(name))
+}
+
+func stopUnit(ctx context.Context, p *phase.Pass, systemd agent.Systemd, name string) error {
+	if state, err := systemd.State(ctx, name); err != nil || state.Active == "inactive" {
+		return err
+	}
+	return p.Change("stop "+name, func() error { return systemd.Stop(ctx, name) })
 }
 
 func podMounts() ([]*mountinfo.Info, error) {

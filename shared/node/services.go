@@ -18,6 +18,7 @@ const (
 	containerdUnit = "containerd.service"
 	kubeletUnit    = "kubelet.service"
 	proxyUnit      = "coven-api-proxy.service"
+	podsSlice      = "kubepods.slice"
 )
 
 // keepService runs one of the node's services, with its unit file among its inputs.

@@ -203,11 +203,20 @@ func (s *site) takeOver(t *testing.T, _ *h.Model) {
 	h.Equal(t, "a command", second.Sh(t, "master/0", "uname -n"), "alder")
 }
 
+// failOnStop has containerd and each of Coven's services end as failed, as one does that crashes while it stops.
+const failOnStop = `cd /run/systemd/system
+for service in containerd coven-; do
+	mkdir $service.service.d
+	printf '[Service]\nExecStopPost=/bin/false\n' >$service.service.d/fail.conf
+done
+systemctl daemon-reload`
+
 func (s *site) handBack(t *testing.T, m *h.Model) {
 	workers := m.Units(t, "worker")
 	m.Run(t, "remove-unit", workers[len(workers)-1], "--no-prompt")
 	s.wantBare(t, "damson")
 
+	s.On(t, "birch", failOnStop)
 	s.On(t, "cedar", "systemctl kill ssh; systemctl stop ssh")
 	h.Contains(t, m.Fail(t, 1, "destroy-model", "default", "--no-prompt"), "cedar is out of reach", "--force")
 	s.wantBare(t, "alder", "birch")

@@ -81,7 +81,7 @@ func (s *Server) Leave(ctx context.Context, p *phase.Pass) error {
 	for _, d := range slices.Backward(daemons) {
 		name := unitName(d)
 		state, err := s.services.Systemd.State(ctx, name)
-		if err == nil && state.Active != "inactive" && state.Active != "failed" {
+		if err == nil && state.Active != "inactive" {
 			err = p.Change("stop "+name, func() error { return s.services.Systemd.Stop(ctx, name) })
 		}
 		if err != nil {
