@@ -65,6 +65,9 @@ func deleteTable(f family, name string) Change {
 	return change("delete nftables table "+f.table(name), func(ctx context.Context) error { return transact(ctx, f, name, dropTable) })
 }
 
+// loopbackNetwork is the network that the runtime adds to each sandbox, beside the pod network.
+const loopbackNetwork = "cni-loopback"
+
 // cachePattern matches the name of a file in libcni's cache: network, sandbox, interface.
 var cachePattern = regexp.MustCompile(`^(.+)-([0-9a-f]{64})-.+$`)
 
@@ -85,14 +88,19 @@ func (p paths) sandboxes() (ids, cached []string, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, fmt.Errorf("cannot read the CNI cache: %w", err)
 	}
+	inOtherNetwork := map[string]bool{}
 	for _, file := range files {
-		if match := cachePattern.FindStringSubmatch(file.Name()); match != nil && match[1] == networkName {
+		switch match := cachePattern.FindStringSubmatch(file.Name()); {
+		case match == nil || match[1] == loopbackNetwork:
+		case match[1] == networkName:
 			ids = append(ids, match[2])
+		default:
+			inOtherNetwork[match[2]] = true
 		}
 	}
-	// The runtime also caches each sandbox's loopback network.
+	// A sandbox that was starting or stopping may have nothing but its loopback network.
 	for _, file := range files {
-		if match := cachePattern.FindStringSubmatch(file.Name()); match != nil && slices.Contains(ids, match[2]) {
+		if match := cachePattern.FindStringSubmatch(file.Name()); match != nil && (slices.Contains(ids, match[2]) || !inOtherNetwork[match[2]]) {
 			cached = append(cached, filepath.Join(dir, file.Name()))
 		}
 	}
