@@ -86,3 +86,22 @@ func (ss *Services) Ensure(ctx context.Context, p *phase.Pass, s host.Service, i
 	}
 	return p.Change("start "+s.Name, func() error { return ss.Systemd.Start(ctx, s.Name) })
 }
+
+// Stop stops a unit, unless it is inactive already.
+func (ss *Services) Stop(ctx context.Context, p *phase.Pass, name string) error {
+	if state, err := ss.Systemd.State(ctx, name); err != nil || state.Active == "inactive" {
+		return err
+	}
+	return p.Change("stop "+name, func() error { return ss.Systemd.Stop(ctx, name) })
+}
+
+// Remove keeps a service from starting at boot, stops it, and deletes its unit file.
+func (ss *Services) Remove(ctx context.Context, p *phase.Pass, name string) error {
+	if err := p.Remove(host.WantsPath(name)); err != nil {
+		return err
+	}
+	if err := ss.Stop(ctx, p, name); err != nil {
+		return err
+	}
+	return p.Remove(host.UnitPath(name))
+}

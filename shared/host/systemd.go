@@ -92,8 +92,8 @@ func (s *Systemd) Restart(ctx context.Context, name string) error {
 	return s.job(ctx, "restart", name, (*dbus.Conn).RestartUnitContext)
 }
 
-// Stop stops a unit, waits until it has, and leaves it inactive. systemd would list one that
-// failed before or while it stopped until the next boot, even once its file is gone.
+// Stop stops a unit and waits until it has. It also clears a failure, since systemd
+// lists a failed unit until the next boot, even after its file is deleted.
 func (s *Systemd) Stop(ctx context.Context, name string) error {
 	if err := s.job(ctx, "stop", name, (*dbus.Conn).StopUnitContext); err != nil {
 		return err

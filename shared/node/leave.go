@@ -24,7 +24,7 @@ import (
 // Leave lists the phases that hand the machine back as it was.
 func Leave(services *agent.Services, driver *VolumeDriver) []phase.Phase {
 	steps := []phase.Phase{
-		{Name: "services", Run: func(ctx context.Context, p *phase.Pass) error { return stopServices(ctx, p, services.Systemd) }},
+		{Name: "services", Run: func(ctx context.Context, p *phase.Pass) error { return stopServices(ctx, p, services) }},
 		{Name: "pods", Run: removePods},
 		{Name: StoragePhase, Run: driver.leave},
 		{Name: "mounts", Run: unmountAll},
@@ -48,41 +48,23 @@ func Leave(services *agent.Services, driver *VolumeDriver) []phase.Phase {
 
 // stopServices ends the runtime before the pods, so that it starts no more of them.
 // Stopping their slice ends them all, and needs no runtime that works.
-func stopServices(ctx context.Context, p *phase.Pass, systemd agent.Systemd) error {
-	if err := removeService(ctx, p, systemd, kubeletUnit); err != nil {
+func stopServices(ctx context.Context, p *phase.Pass, services *agent.Services) error {
+	if err := services.Remove(ctx, p, kubeletUnit); err != nil {
 		return err
 	}
 	if ownsContainerd() {
-		if err := removeService(ctx, p, systemd, containerdUnit); err != nil {
+		if err := services.Remove(ctx, p, containerdUnit); err != nil {
 			return err
 		}
 		// containerd's shims outlive it by design. Having none left is no fault.
-		_ = systemd.Kill(ctx, containerdUnit)
+		_ = services.Systemd.Kill(ctx, containerdUnit)
 	}
 	// A pod's first process need not heed SIGTERM. There may be none to kill.
-	_ = systemd.Kill(ctx, podsSlice)
-	if err := stopUnit(ctx, p, systemd, podsSlice); err != nil {
+	_ = services.Systemd.Kill(ctx, podsSlice)
+	if err := services.Stop(ctx, p, podsSlice); err != nil {
 		return err
 	}
-	return errors.Join(removeService(ctx, p, systemd, proxyUnit), removeService(ctx, p, systemd, imageServerUnit))
-}
-
-// removeService keeps a service from starting at boot, stops it, and deletes its unit file.
-func removeService(ctx context.Context, p *phase.Pass, systemd agent.Systemd, name string) error {
-	if err := p.Remove(host.WantsPath(name)); err != nil {
-		return err
-	}
-	if err := stopUnit(ctx, p, systemd, name); err != nil {
-		return err
-	}
-	return p.Remove(host.UnitPath(name))
-}
-
-func stopUnit(ctx context.Context, p *phase.Pass, systemd agent.Systemd, name string) error {
-	if state, err := systemd.State(ctx, name); err != nil || state.Active == "inactive" {
-		return err
-	}
-	return p.Change("stop "+name, func() error { return systemd.Stop(ctx, name) })
+	return errors.Join(services.Remove(ctx, p, proxyUnit), services.Remove(ctx, p, imageServerUnit))
 }
 
 func podMounts() ([]*mountinfo.Info, error) {

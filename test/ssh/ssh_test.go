@@ -203,7 +203,7 @@ func (s *site) takeOver(t *testing.T, _ *h.Model) {
 	h.Equal(t, "a command", second.Sh(t, "master/0", "uname -n"), "alder")
 }
 
-// failOnStop has containerd and each of Coven's services end as failed, as one does that crashes while it stops.
+// failOnStop makes containerd and Coven's services fail when they are stopped, as a crash at that moment would.
 const failOnStop = `cd /run/systemd/system
 for service in containerd coven-; do
 	mkdir $service.service.d

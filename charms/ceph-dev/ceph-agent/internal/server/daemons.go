@@ -79,15 +79,7 @@ func (s *Server) await(ctx context.Context, daemons ...ceph.Daemon) error {
 // Leave takes Ceph off the machine, except for its packages.
 func (s *Server) Leave(ctx context.Context, p *phase.Pass) error {
 	for _, d := range slices.Backward(daemons) {
-		name := unitName(d)
-		state, err := s.services.Systemd.State(ctx, name)
-		if err == nil && state.Active != "inactive" {
-			err = p.Change("stop "+name, func() error { return s.services.Systemd.Stop(ctx, name) })
-		}
-		if err != nil {
-			return err
-		}
-		if err := p.Remove(host.WantsPath(name), host.UnitPath(name)); err != nil {
+		if err := s.services.Remove(ctx, p, unitName(d)); err != nil {
 			return err
 		}
 	}
