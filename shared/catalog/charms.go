@@ -91,7 +91,7 @@ var master = Charm{
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	}, policyOptions, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions),
+	}, policyOptions, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions, offsiteOptions),
 	Actions: sorted(rolloutActions, etcdActions, backupActions, []Action{
 		{
 			Name:        ActEvictUnit,

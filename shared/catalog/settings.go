@@ -34,6 +34,13 @@ type Settings struct {
 	SnapshotInterval time.Duration
 	SnapshotCount    int
 
+	// The scheduled backups.
+	BackupDestination Location
+	BackupRecipients  Recipients
+	BackupCA          string
+	BackupInterval    time.Duration
+	BackupCount       int
+
 	// The add-ons.
 	ProxyArgs    []Flag
 	ProxyConfig  Mapping

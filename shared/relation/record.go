@@ -61,6 +61,7 @@ type Record struct {
 	CNI     *CNIBag     `json:"cni,omitempty"`
 	Ceph    *CephBag    `json:"ceph-client,omitempty"`
 	Rollout *RolloutBag `json:"rollout,omitempty"`
+	Backups *BackupsBag `json:"backups,omitempty"`
 }
 
 // Applied is what a unit runs.
@@ -141,7 +142,7 @@ type CephBag struct {
 // within drops what the record claims beyond its grant.
 func (r Record) within(g ledger.Grant) Record {
 	if g.Role != catalog.Master {
-		r.Peers, r.Control = nil, nil
+		r.Peers, r.Control, r.Backups = nil, nil, nil
 	}
 	if r.CNI != nil && (!g.Role.IsNode() || r.CNI.Subnet != g.Subnet || r.CNI.Address != g.Address) {
 		r.CNI = nil

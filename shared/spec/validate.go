@@ -124,6 +124,7 @@ func (a Application) Check(name string) []*FieldError {
 	slices.SortStableFunc(faults, func(a, b *FieldError) int { return strings.Compare(a.Option, b.Option) })
 	v := &p.settings
 	faults = append(faults, checkRangeOptions(name, v)...)
+	faults = append(faults, a.checkBackupOptions(name, p)...)
 	if len(v.CephMonitors) > 0 && a.secret(catalog.OptCephKey) == "" {
 		fault(catalog.OptCephMonitors, "Ceph needs a key too; set %s", catalog.OptCephKey)
 	}
