@@ -67,6 +67,7 @@ func TestEachFieldOfSettingsHasOneOption(t *testing.T) {
 		OptProxyConfig: "{}", OptKubeletConfig: "{}", OptAddonPatches: "{kind: A, name: b, drop: true}",
 		OptAuditPolicy: "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}",
 	}
+	examples[OptBackupDestination], examples[OptBackupRecipients], examples[OptBackupCA] = "/mnt", exampleIdentity(t).Recipient().String(), exampleAuthority(t)
 	for name := range restrictedFlags {
 		examples[name] = "v=2"
 	}
