@@ -18,6 +18,8 @@ SEED ?= 1
 FUZZTIME ?= 10s
 FUZZ ?= .
 UNITS ?= 10,100,1000
+# The programs from conda-forge that the long tests need, as NAME=VERSION.
+TOOLS :=
 
 # The payload is compiled with these same flags, so Go compiles the libraries
 # that both use only once. They are arguments, which leaves GOFLAGS to its owner.
@@ -43,7 +45,7 @@ with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
 .PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance simulate chaos bench bench-gossip fuzz templates lint vet docs clean \
-	_coven _parts _released _race _ceph _sshd _suite _older-payload _other-payloads _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
+	_coven _parts _released _race _ceph _sshd _suite _tools _older-payload _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -205,10 +207,10 @@ _older-payload: _coven
 	bin/coven payload build --kubernetes 1.36 >/dev/null
 	go run $(flags) -tags $(tags) ./templates/sync -kubernetes 1.36
 
-_other-payloads: _older-payload
-	bin/coven payload build --with metrics-server >/dev/null
+_tools:
+	scripts/conda-tool $(TOOLS) >/dev/null
 
-_test-long: _parts _ceph _sshd _other-payloads _test-more
+_test-long: _parts _ceph _sshd _tools _test-more
 	$(call tier,long,$(JOBS),90m)
 
 _conformance: _suite build

@@ -1,7 +1,6 @@
 package templates_test
 
 import (
-	"maps"
 	"slices"
 	"testing"
 
@@ -21,11 +20,21 @@ func TestDeclarations(t *testing.T) {
 			}
 			readers[name] = a.Name
 		}
-		if a.Part != nil && a.Switch == nil {
-			t.Errorf("%s always runs, and the default payload lacks its images", a.Name)
+		if a.Part == nil {
+			continue
 		}
-		if a.Part != nil && !slices.Equal(slices.Sorted(maps.Keys(a.Part.Programs)), slices.Sorted(slices.Values(a.Images))) {
-			t.Errorf("the part of %s does not build exactly its images", a.Name)
+		if a.TurnedOnBy() == "" || a.Purpose == "" {
+			t.Errorf("%s needs an option and a purpose, since an older payload lacks its part", a.Name)
+		}
+		for image := range a.Part.Programs {
+			if !slices.Contains(a.Images, image) {
+				t.Errorf("the part of %s builds %s, which is none of its images", a.Name, image)
+			}
+		}
+		for _, template := range a.Part.Templates {
+			if !slices.Contains(a.Upstream, template.Path) {
+				t.Errorf("the part of %s vendors %s, which it does not use", a.Name, template.Path)
+			}
 		}
 	}
 }

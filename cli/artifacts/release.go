@@ -35,7 +35,7 @@ func (s Store) unpack(packed *payload.Payload, progress progress.Reporter) (*pay
 }
 
 // published reports whether v is the payload that comes with this release.
-func published(v build.Variant) bool { return version.IsRelease() && v.IsDefault() }
+func published(v build.Variant) bool { return version.IsRelease() && v.InRelease() }
 
 // ReleaseFile is the name under which a release's payload is published.
 func ReleaseFile() string {

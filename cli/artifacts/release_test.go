@@ -109,8 +109,8 @@ func TestReleaseTakesAnotherPayloadOnlyWhenTold(t *testing.T) {
 	r.refuses(build.Variant{}, "holds payload", "download it again")
 }
 
-func TestReleaseSaysHowToGetOptionalParts(t *testing.T) {
+func TestReleaseSaysHowToGetAnotherKubernetes(t *testing.T) {
 	r := newRelease(t)
 	r.pack("ours", filepath.Join(r.top, ReleaseFile()))
-	r.refuses(build.Variant{With: []string{"metrics-server"}}, "coven payload build --with metrics-server --output FILE", "--payload")
+	r.refuses(build.Variant{Kubernetes: "1.36"}, "coven payload build --kubernetes 1.36 --output FILE", "--payload")
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"time"
 
 	"coven/cli/progress"
@@ -19,7 +18,6 @@ import (
 	"coven/shared/storage"
 	"coven/shared/version"
 	"coven/templates"
-	"coven/templates/addon"
 )
 
 // Store is where the artifacts are on the operator's computer.
@@ -98,16 +96,6 @@ func (l *buildLog) show(p build.Progress) {
 	}
 }
 
-// Part returns a payload that has an add-on's images, from the cache or else built.
-func (s Store) Part(ctx context.Context, a addon.Addon, arch string, progress progress.Reporter) (*payload.Payload, error) {
-	lines := buildLog{progress: progress}
-	p, err := build.Part(ctx, build.Options{Cache: s.Cache, Variant: build.Variant{Arch: arch}, Progress: lines.show}, a)
-	if err == nil && lines.step != "" {
-		progress.Set("payload", "built "+a.Name)
-	}
-	return p, err
-}
-
 // BuildPayload returns a payload of this Coven's pins: the one that comes with a
 // release if that is v, and otherwise one that is built if need be.
 func (s Store) BuildPayload(ctx context.Context, v build.Variant, progress progress.Reporter) (*payload.Payload, error) {
@@ -159,29 +147,12 @@ func (s Store) PayloadFor(ctx context.Context, dir string, v build.Variant, prog
 	return s.BuildPayload(ctx, v, progress)
 }
 
-// VariantFor is the pinned payload that has the optional parts which a spec needs.
-func VariantFor(cluster spec.Spec) (v build.Variant) {
-	for _, a := range MissingParts(payload.Manifest{}, cluster) {
-		v.With = append(v.With, a.Name)
-	}
-	return v
-}
-
-// MissingParts lists the add-ons that a spec turns on, and whose images are neither in the payload nor loaded.
-func MissingParts(m payload.Manifest, cluster spec.Spec) (missing []addon.Addon) {
-	images := append(m.Images(), cluster.ImageNames()...)
-	for _, a := range templates.Addons {
-		if a.Part != nil && cluster.Addons().Runs(a) && slices.ContainsFunc(a.Images, func(name string) bool { return payload.FindImage(images, name) == "" }) {
-			missing = append(missing, a)
-		}
-	}
-	return missing
-}
-
-// CheckParts refuses a payload that lacks an optional part which a spec needs.
+// CheckParts refuses a payload that lacks an add-on which a spec turns on.
 func CheckParts(p *payload.Payload, cluster spec.Spec) error {
-	if missing := MissingParts(p.Manifest, cluster); len(missing) > 0 {
-		return fmt.Errorf("%s is true, but payload %s lacks %s; build it again, adding --with %[3]s", missing[0].Switch.Name, p.Dir, missing[0].Name)
+	for _, a := range templates.Addons {
+		if a.Part != nil && cluster.Addons().TurnedOn(a) && !p.Serves(a) {
+			return fmt.Errorf("%s turns on %s, which payload %s lacks; build the payload again with this Coven, or turn that off", a.TurnedOnBy(), a.Name, p.Dir)
+		}
 	}
 	return nil
 }

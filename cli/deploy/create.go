@@ -35,7 +35,7 @@ func create(ctx context.Context, m *model.Model, d Deployment, progress progress
 	if len(d.Bundle.Constraints) > 0 && (!m.Machines.Provider.Traits().KeepsConstraints || assigned != nil) {
 		progress.Note("WARNING constraints have no effect with provider " + m.Machines.Name() + ", which cannot choose the size of machines")
 	}
-	base, err := enrol.BuildBase(ctx, m, d.Payload, d.Bundle.Spec, progress)
+	base, err := enrol.BuildBase(ctx, m, d.Payload, progress)
 	if err != nil {
 		return err
 	}

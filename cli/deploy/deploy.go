@@ -97,10 +97,6 @@ func Kubernetes(h model.Home, d Deployment) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		// A model that exists gets its missing parts as loaded images.
-		if m, err := h.Open(d.Model); err == nil && m.Ledger().Spec.Payload == p.ID {
-			return p.Kubernetes, nil
-		}
 		return p.Kubernetes, artifacts.CheckParts(p, d.Bundle.Spec)
 	}
 	// A model keeps the payload that it was made with.

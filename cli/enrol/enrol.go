@@ -23,6 +23,7 @@ import (
 	"coven/shared/install"
 	"coven/shared/ledger"
 	"coven/shared/payload"
+	"coven/shared/payload/build"
 	"coven/shared/spec"
 )
 
@@ -171,9 +172,9 @@ func (e Job) enrol(ctx context.Context, m *model.Model, b provider.Batch, a mode
 	return ledger.Enrolment{Unit: a.Unit, Key: id.Key, Machine: a.Machine, Address: address, Node: id.Hostname}, err
 }
 
-// BuildBase gets what new machines are made from: the payload in dir, or else the pinned one that s needs.
-func BuildBase(ctx context.Context, m *model.Model, dir string, s spec.Spec, progress progress.Reporter) (provider.Base, error) {
+// BuildBase gets what new machines are made from: the payload in dir, or else the default one.
+func BuildBase(ctx context.Context, m *model.Model, dir string, progress progress.Reporter) (provider.Base, error) {
 	return m.Machines.Provider.Build(ctx, func(ctx context.Context) (*payload.Payload, error) {
-		return m.Artifacts.PayloadFor(ctx, dir, artifacts.VariantFor(s), progress)
+		return m.Artifacts.PayloadFor(ctx, dir, build.Variant{}, progress)
 	}, progress)
 }

@@ -25,6 +25,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/payload"
+	"coven/shared/payload/build"
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/shared/suggest"
@@ -169,7 +170,7 @@ func (m *Model) Payload(ctx context.Context, progress progress.Reporter) (*paylo
 	if p, found := m.FindPayload(); found {
 		return p, nil
 	}
-	p, err := m.Artifacts.BuildPayload(ctx, artifacts.VariantFor(m.Ledger().Spec), progress)
+	p, err := m.Artifacts.BuildPayload(ctx, build.Variant{}, progress)
 	if err == nil && p.ID != m.Ledger().Spec.Payload {
 		err = fmt.Errorf("the payload of model %s is gone from %s, and this Coven builds another by default; "+
 			"put it back, or run \"coven payload build\" with the --kubernetes and --with that made it", m.Name, m.State.Payload)

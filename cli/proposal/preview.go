@@ -25,10 +25,6 @@ type Preview struct {
 
 // Rehearse asks the agents what a proposal would change, and commits nothing.
 func Rehearse(ctx context.Context, m *model.Model, p ledger.Proposal) (Preview, error) {
-	p, err := withParts(m, p)
-	if err != nil {
-		return Preview{}, err
-	}
 	plan, err := api.AskMasters(m.Store.View(), func(master api.Peer) (api.Plan, error) { return m.Client.Plan(ctx, master, p) })
 	if api.IsFinal(err) {
 		return Preview{}, err

@@ -140,7 +140,7 @@ func preflight(ctx context.Context, m *model.Model, r Request, progress progress
 	} else if cached, ok := build.Find(m.Artifacts.Cache, found.Newest.Spec.Payload); dir == "" && ok {
 		dir = cached.Dir
 	}
-	if base, err = enrol.BuildBase(ctx, m, dir, found.Newest.Spec, progress); err != nil {
+	if base, err = enrol.BuildBase(ctx, m, dir, progress); err != nil {
 		return nil, base, err
 	}
 	if err := r.Backup.CheckPayload(base.Payload, found.Newest); err != nil {

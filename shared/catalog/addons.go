@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 
 	"coven/templates"
@@ -15,23 +17,38 @@ import (
 type AddonSettings struct {
 	// On has the value of each add-on's switch, by the add-on's name.
 	On map[string]bool
-	// Patches has what the value of each other option does, by the option's name.
-	Patches map[string][]addon.Patch
+	// Changes has what each other option does that is not empty, by the option's name.
+	Changes map[string]addon.Change
 }
 
 // addonOptions returns the options that the add-ons declare.
 func addonOptions() (options []Option) {
 	for _, a := range templates.Addons {
 		if a.Switch != nil {
-			options = append(options, Option{
-				Name: a.Switch.Name, Description: a.Switch.Description, Default: "false",
+			option := Option{
+				Name: a.Switch.Name, Description: a.Switch.Description, Default: strconv.FormatBool(a.Switch.Default),
 				parse: into(ParseBool, func(s *Settings, on bool) { put(&s.Addons.On, a.Name, on) }),
-			})
+			}
+			if a.Switch.Default {
+				option.Before = new("false")
+			}
+			options = append(options, option)
 		}
 		for _, o := range a.Options {
+			parse := func(value string) (*addon.Change, error) {
+				if strings.TrimSpace(value) == "" {
+					return nil, nil
+				}
+				change, err := o.Parse(value)
+				return &change, err
+			}
 			options = append(options, Option{
-				Name: o.Name, Description: o.Description, Default: o.Default,
-				parse: into(o.Parse, func(s *Settings, patches []addon.Patch) { put(&s.Addons.Patches, o.Name, patches) }),
+				Name: o.Name, Description: o.Description, Default: o.Default, Before: o.Before,
+				parse: into(parse, func(s *Settings, change *addon.Change) {
+					if change != nil {
+						put(&s.Addons.Changes, o.Name, *change)
+					}
+				}),
 			})
 		}
 	}
@@ -81,8 +98,8 @@ func checkPatch(p *addon.Patch) error {
 	switch {
 	case p.Kind == "" || p.Name == "":
 		return errors.New("kind or name is missing")
-	case p.When != "" && p.When != addon.WhenSharedKernel && p.When != addon.WhenOneNode:
-		return fmt.Errorf("when is %q, but the conditions are %s and %s", p.When, addon.WhenSharedKernel, addon.WhenOneNode)
+	case p.When != "" && !slices.Contains(addon.Conditions, p.When):
+		return fmt.Errorf("when is %q, but the conditions are %s", p.When, addon.Conditions)
 	case changes == p.Drop:
 		return errors.New("it needs either drop, or merge or rollsWith")
 	case p.Merge != nil && p.Merge[0] != '{':

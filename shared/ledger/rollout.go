@@ -96,6 +96,13 @@ func (a Addons) Spec() spec.Spec {
 	return spec.Spec{Payload: a.Payload, Applications: map[string]spec.Application{string(catalog.Master): a.Master}}
 }
 
+// AddonOptions returns the options of the add-ons in a state. Ceph counts until it is disconnected.
+func (l Ledger) AddonOptions(state Addons) spec.Addons {
+	options := state.Spec().Addons()
+	options.Ceph = l.UsesCeph()
+	return options
+}
+
 // Applied is what the add-ons are to be at this moment.
 func (r Rollout) Applied() Addons {
 	if r.Trial != nil {

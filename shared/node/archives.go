@@ -21,8 +21,6 @@ import (
 	"coven/shared/image"
 	"coven/shared/payload"
 	"coven/shared/spec"
-	"coven/templates"
-	"coven/templates/addon"
 )
 
 // store keeps an archive if it has the checksum that names it.
@@ -131,13 +129,6 @@ func (r containerRuntime) try(ctx context.Context, sum, path string) ([]string, 
 	return usableNames(names)
 }
 
-// isPartImage reports whether a full name is that of an image in an add-on's optional part.
-func isPartImage(full string) bool {
-	return slices.ContainsFunc(templates.Addons, func(a addon.Addon) bool {
-		return a.Part != nil && slices.ContainsFunc(a.Images, func(name string) bool { return payload.FindImage([]string{full}, name) != "" })
-	})
-}
-
 // madeUpName is what containerd calls an image that has only a tag.
 var madeUpName = regexp.MustCompile(`^import-\d{4}-\d\d-\d\d[:@]`)
 
@@ -154,7 +145,7 @@ func usableNames(names []string) (full []string, err error) {
 		if name, err = image.FullName(name); err != nil {
 			return nil, fmt.Errorf("%w; %s", err, fix)
 		}
-		if strings.HasPrefix(name, payload.Repository+"/") && !isPartImage(name) {
+		if strings.HasPrefix(name, payload.Repository+"/") {
 			return nil, fmt.Errorf("%s is under %s, which is the payload's; give it another name", name, payload.Repository)
 		}
 		full = append(full, name)

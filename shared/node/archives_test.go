@@ -12,9 +12,8 @@ func TestNamesThatPodsCannotUseAreRefused(t *testing.T) {
 		"example.com/app:v1 example.com/import-tool:v2": "",
 		payload.Repository + "-fork/app:v1":             "",
 		"":                                              "names no image",
-		payload.ImageName("metrics-server", "v1"): "",
-		"App:1":                "is not an image's name",
-		"import-2026-01-02:v1": "a tag but no name",
+		"App:1":                                         "is not an image's name",
+		"import-2026-01-02:v1":                          "a tag but no name",
 		"example.com/app:v1 " + payload.PauseImage: "which is the payload's",
 	} {
 		if _, err := usableNames(strings.Fields(names)); (err != nil) != (refusal != "") || err != nil && !strings.Contains(err.Error(), refusal) {

@@ -1,6 +1,13 @@
 package payload
 
 import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/semver"
+
+	"coven/templates/addon"
 	"coven/templates/coredns"
 	"coven/templates/kubeproxy"
 )
@@ -51,3 +58,16 @@ func (m Manifest) HasSuite() bool { _, has := m.File(SuiteProgram); return has }
 
 // HasStandIns reports whether the payload has the part StandIns.
 func (m Manifest) HasStandIns() bool { _, has := m.File(BaseLayer); return has }
+
+// Serves reports whether the payload has all the images and templates of an add-on. One that an older Coven built may not.
+func (m Manifest) Serves(a addon.Addon) bool {
+	return !slices.ContainsFunc(a.Images, func(name string) bool { return m.Image(name) == "" }) &&
+		!slices.ContainsFunc(a.Upstream, func(path string) bool { _, has := m.File(path); return !has })
+}
+
+// Lacks is the error for an add-on that is turned on, and that the payload does not serve.
+func (m Manifest) Lacks(a addon.Addon) error {
+	return fmt.Errorf(`%s turns on %s, which the payload lacks; run "coven payload build --kubernetes %s", `+
+		`then "coven upgrade --payload" with the folder that it prints; under Juju, attach this Coven's payload`,
+		a.TurnedOnBy(), a.Name, strings.TrimPrefix(semver.MajorMinor(m.Kubernetes), "v"))
+}

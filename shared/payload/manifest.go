@@ -55,6 +55,8 @@ type File struct {
 	Use        Use    `json:"use"`
 	// Image is the full name of the image, if the file is an image archive.
 	Image string `json:"image,omitempty"`
+	// Part names the add-on that alone needs the file, if there is one.
+	Part string `json:"part,omitempty"`
 }
 
 // Manifest lists a payload's files and the versions they hold, as "v1.37.2".

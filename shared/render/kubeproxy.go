@@ -49,11 +49,11 @@ func addProxyFlags(objects []*unstructured.Unstructured, flags []catalog.Flag) e
 	if len(flags) == 0 {
 		return nil
 	}
-	i, err := find(objects, "DaemonSet", kubeProxy)
+	found, err := find(objects, "DaemonSet", kubeProxy)
 	if err != nil {
 		return fmt.Errorf("option %s: %w", catalog.OptProxyArgs, err)
 	}
-	list, _, _ := unstructured.NestedFieldNoCopy(objects[i].Object, "spec", "template", "spec", "containers")
+	list, _, _ := unstructured.NestedFieldNoCopy(found.Object, "spec", "template", "spec", "containers")
 	containers, _ := list.([]any)
 	j := slices.IndexFunc(containers, func(c any) bool { return nameOf(c) == kubeProxy })
 	if j < 0 {

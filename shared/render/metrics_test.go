@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"coven/shared/payload"
-	"coven/shared/spec"
 )
 
 const metricsImage = "localhost/coven/metrics-server:v3"
@@ -41,18 +40,18 @@ func TestMetricsAddsObjectsOnlyWhenAskedFor(t *testing.T) {
 func TestMetricsServerDeployment(t *testing.T) {
 	for oneNode, replicas := range map[bool]int32{false: 2, true: 1} {
 		objects := renderWithPart(t, true, oneNode)
-		i, err := find(objects, "Deployment", "metrics-server")
+		found, err := find(objects, "Deployment", "metrics-server")
 		if err != nil {
 			t.Fatal(err)
 		}
 		var d appsv1.Deployment
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(objects[i].Object, &d, true); err != nil {
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(found.Object, &d, true); err != nil {
 			t.Fatal(err)
 		}
 		pod := d.Spec.Template.Spec
 		c := pod.Containers[0]
 		if *d.Spec.Replicas != replicas || c.Image != metricsImage || !*pod.SecurityContext.RunAsNonRoot || c.ReadinessProbe == nil {
-			t.Errorf("with OneNode %t, it is %v", oneNode, objects[i])
+			t.Errorf("with OneNode %t, it is %v", oneNode, found)
 		}
 		if args := strings.Join(c.Args, " "); strings.Contains(args, "insecure") || !strings.Contains(args, "--kubelet-certificate-authority=") {
 			t.Errorf("it does not verify kubelets: %s", args)
@@ -60,19 +59,11 @@ func TestMetricsServerDeployment(t *testing.T) {
 	}
 }
 
-func TestALoadedImageStandsForThePart(t *testing.T) {
-	v := with(spec.Options{"enable-metrics": "true"})
-	v.LoadedImages = []string{"example.com/metrics-server:v1", metricsImage}
-	if diff := cmp.Diff(renderWithPart(t, true, false), mustRender(t, v)); diff != "" {
-		t.Errorf("-from the payload +loaded:\n%s", diff)
-	}
-}
-
 func TestMetricsNeedsThePart(t *testing.T) {
 	p, v := testPayload(t), values
 	p.Kubernetes, v.Options.Declared.On = "v1.36.3", map[string]bool{"metrics-server": true}
 	_, err := renderObjects(p, v)
-	for _, want := range []string{"coven payload build --kubernetes 1.36 --with metrics-server", "coven upgrade --payload", "attach"} {
+	for _, want := range []string{"coven payload build --kubernetes 1.36", "coven upgrade --payload", "attach"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("the error is %v, want %q", err, want)
 		}

@@ -17,10 +17,13 @@ const defaultNamespace = "kube-system"
 
 // clusterScoped kinds get no default namespace. The list only tidies names in plans and
 // messages: when an object is applied, the API's discovery says whether its kind has a namespace.
-var clusterScoped = []string{"Namespace", "CustomResourceDefinition", "PriorityClass", "ClusterRole", "ClusterRoleBinding", "APIService"}
+var clusterScoped = []string{
+	"Namespace", "CustomResourceDefinition", "PriorityClass", "ClusterRole", "ClusterRoleBinding", "APIService", "StorageClass", "VolumeSnapshotClass",
+	"IngressClass", "GatewayClass", "ValidatingWebhookConfiguration", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding",
+}
 
 // parseObjects reads objects, without the fields that the API server owns.
-func parseObjects(name, text string) ([]*unstructured.Unstructured, error) {
+func parseObjects(name, text, namespace string) ([]*unstructured.Unstructured, error) {
 	docs, err := catalog.Documents(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
@@ -38,7 +41,7 @@ func parseObjects(name, text string) ([]*unstructured.Unstructured, error) {
 		delete(object.Object, "status")
 		object.SetResourceVersion("")
 		if object.GetNamespace() == "" && !slices.Contains(clusterScoped, object.GetKind()) {
-			object.SetNamespace(defaultNamespace)
+			object.SetNamespace(namespace)
 		}
 		objects = append(objects, object)
 	}
@@ -71,15 +74,15 @@ func embedded(text string) (tree, bool) {
 	return doc, true
 }
 
-// find returns the index of the one object with the kind and the name.
-func find(objects []*unstructured.Unstructured, kind, name string) (int, error) {
+// find returns the one object with the kind and the name.
+func find(objects []*unstructured.Unstructured, kind, name string) (*unstructured.Unstructured, error) {
 	matches := func(o *unstructured.Unstructured) bool { return o.GetKind() == kind && o.GetName() == name }
 	i := slices.IndexFunc(objects, matches)
 	switch {
 	case i < 0:
-		return 0, fmt.Errorf("there is no %s %s", kind, name)
+		return nil, fmt.Errorf("there is no %s %s", kind, name)
 	case slices.ContainsFunc(objects[i+1:], matches):
-		return 0, fmt.Errorf("there is more than one %s %s", kind, name)
+		return nil, fmt.Errorf("there is more than one %s %s", kind, name)
 	}
-	return i, nil
+	return objects[i], nil
 }

@@ -29,6 +29,13 @@ type patch struct {
 	origin string
 	// guarded is set for an operator's patch, whose result is checked.
 	guarded bool
+	// within has the objects of the add-on, if the patch is an add-on's own.
+	within []*unstructured.Unstructured
+}
+
+// reach returns those of the objects that the patch may name.
+func (p patch) reach(objects []*unstructured.Unstructured) []*unstructured.Unstructured {
+	return slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool { return p.within != nil && !slices.Contains(p.within, o) })
 }
 
 func parsePatches(name, text string) ([]patch, error) {
@@ -44,15 +51,15 @@ func parsePatches(name, text string) ([]patch, error) {
 }
 
 func (p patch) apply(objects []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
-	i, err := find(objects, p.Kind, p.Name)
+	object, err := find(p.reach(objects), p.Kind, p.Name)
 	switch {
 	case err != nil:
 	case p.Drop:
-		objects = slices.Delete(objects, i, i+1)
+		objects = slices.DeleteFunc(objects, func(o *unstructured.Unstructured) bool { return o == object })
 	case p.Merge != nil:
-		before := objects[i].DeepCopy()
-		if err = p.mergeInto(objects[i]); err == nil && p.guarded {
-			err = checkPatched(before, objects[i])
+		before := object.DeepCopy()
+		if err = p.mergeInto(object); err == nil && p.guarded {
+			err = checkPatched(before, object)
 		}
 	}
 	if err != nil {
@@ -126,6 +133,7 @@ func nameOf(item any) string {
 }
 
 func (p patch) stampDigest(objects []*unstructured.Unstructured) error {
+	objects = p.reach(objects)
 	// A later patch may have dropped the object.
 	if p.RollsWith == "" || !slices.ContainsFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == p.Kind && o.GetName() == p.Name }) {
 		return nil
@@ -135,11 +143,11 @@ func (p patch) stampDigest(objects []*unstructured.Unstructured) error {
 	if err := errors.Join(workloadErr, configErr); err != nil {
 		return fmt.Errorf("%s: %w", p.origin, err)
 	}
-	data, err := json.Marshal(objects[config].Object["data"])
+	data, err := json.Marshal(config.Object["data"])
 	if err != nil {
 		return fmt.Errorf("%s: %w", p.origin, err)
 	}
-	return unstructured.SetNestedField(objects[workload].Object, host.Digest(data),
+	return unstructured.SetNestedField(workload.Object, host.Digest(data),
 		"spec", "template", "metadata", "annotations", ConfigDigestAnnotation)
 }
 

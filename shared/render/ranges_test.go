@@ -28,7 +28,7 @@ func TestKubeProxyKnowsThePodsOfEveryRange(t *testing.T) {
 }
 
 func TestTheDNSServiceHasBothFamilies(t *testing.T) {
-	objects, err := parseObjects("test", "{apiVersion: v1, kind: Service, metadata: {name: kube-dns}, spec: {clusterIP: 10.96.0.10}}")
+	objects, err := parseObjects("test", "{apiVersion: v1, kind: Service, metadata: {name: kube-dns}, spec: {clusterIP: 10.96.0.10}}", defaultNamespace)
 	v := values
 	v.DNSAddress6 = netip.MustParseAddr("fd00::a")
 	if err == nil {

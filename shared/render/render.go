@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/mod/semver"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"coven/shared/catalog"
@@ -60,16 +59,17 @@ func render(declared []addon.Addon, payloadOf func(string) *payload.Payload, v V
 			continue
 		}
 		p := payloadOf(a.Name)
-		if err := filler.addImages(a, p, v); err != nil {
-			return nil, err
+		if a.Part != nil && !p.Serves(a) {
+			return nil, p.Lacks(a)
 		}
-		if addons[i].Rendered, err = unpatched(a, p); err != nil {
+		filler.addImages(a, p)
+		if addons[i].Rendered, err = unpatched(a, p, v); err != nil {
 			return nil, err
 		}
 		for _, o := range addons[i].Rendered {
 			addons[i].Targets = append(addons[i].Targets, addon.Target{Kind: o.GetKind(), Name: o.GetName()})
 		}
-		own, err := ownPatches(a, v)
+		own, err := ownPatches(a, addons[i].Rendered, v)
 		if err != nil {
 			return nil, err
 		}
@@ -80,7 +80,7 @@ func render(declared []addon.Addon, payloadOf func(string) *payload.Payload, v V
 		return nil, err
 	}
 	for i, a := range addons {
-		addons[i].Rendered = slices.DeleteFunc(a.Rendered, func(o *unstructured.Unstructured) bool { return !slices.Contains(objects, o) })
+		addons[i].Rendered = slices.DeleteFunc(slices.Clone(a.Rendered), func(o *unstructured.Unstructured) bool { return !slices.Contains(objects, o) })
 		sortByKind(addons[i].Rendered)
 	}
 	return addons, nil
@@ -95,9 +95,7 @@ func finish(objects []*unstructured.Unstructured, own []patch, filler filler, v 
 	// The patches that keep a machine from changing its host's kernel come last, so that no option undoes them.
 	last := slices.DeleteFunc(slices.Clone(own), func(p patch) bool { return p.When != addon.WhenSharedKernel })
 	own = slices.DeleteFunc(own, func(p patch) bool { return p.When == addon.WhenSharedKernel })
-	patches := slices.DeleteFunc(slices.Concat(own, rangePatches(v), fromOptions, last), func(p patch) bool {
-		return p.When == addon.WhenSharedKernel && !v.SharedKernel || p.When == addon.WhenOneNode && !v.OneNode
-	})
+	patches := slices.DeleteFunc(slices.Concat(own, rangePatches(v), fromOptions, last), func(p patch) bool { return !v.holds(p.When) })
 	for _, patch := range patches {
 		if objects, err = patch.apply(objects); err != nil {
 			return nil, err
@@ -120,47 +118,70 @@ func finish(objects []*unstructured.Unstructured, own []patch, filler filler, v 
 	return objects, nil
 }
 
-// addImages adds the placeholders of an add-on's images. One that the payload lacks may have been loaded.
-func (f filler) addImages(a addon.Addon, p *payload.Payload, v Values) error {
+// addImages adds the placeholders of an add-on's images.
+func (f filler) addImages(a addon.Addon, p *payload.Payload) {
 	for _, name := range a.Images {
-		image := cmp.Or(p.Image(name), payload.FindImage(v.LoadedImages, name))
-		if image == "" && a.Part != nil {
-			return fmt.Errorf(`%s is true, but the payload lacks %s; run "coven payload build --kubernetes %s --with %[2]s", `+
-				`then "coven upgrade --payload" with the folder that it prints; under Juju, pack that payload and attach it`,
-				a.Switch.Name, a.Name, strings.TrimPrefix(semver.MajorMinor(p.Kubernetes), "v"))
-		}
-		f["__"+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))+"_IMAGE__"] = image
+		f["__"+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))+"_IMAGE__"] = p.Image(name)
 	}
-	return nil
 }
 
-// unpatched returns upstream's objects of an add-on, and then Coven's own.
-func unpatched(a addon.Addon, p *payload.Payload) ([]*unstructured.Unstructured, error) {
-	own, err := parseObjects("the objects of "+a.Name, a.Objects)
-	if err != nil || a.Upstream == "" {
-		return own, err
+// unpatched returns upstream's objects of an add-on, then Coven's own, and then those of its options.
+func unpatched(a addon.Addon, p *payload.Payload, v Values) (all []*unstructured.Unstructured, err error) {
+	type source struct{ name, text string }
+	var sources []source
+	for _, path := range a.Upstream {
+		text, err := readTemplate(p, path)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, source{path, text})
 	}
-	file, ok := p.File(a.Upstream)
+	sources = append(sources, source{"the objects of " + a.Name, a.Objects})
+	for _, o := range a.Options {
+		for _, object := range v.Options.Declared.Changes[o.Name].Objects {
+			sources = append(sources, source{"option " + o.Name, string(object)})
+		}
+	}
+	for _, s := range sources {
+		objects, err := parseObjects(s.name, s.text, cmp.Or(a.Namespace, defaultNamespace))
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, objects...)
+	}
+	return all, nil
+}
+
+func readTemplate(p *payload.Payload, path string) (string, error) {
+	file, ok := p.File(path)
 	if !ok {
-		return nil, fmt.Errorf("payload %s has no %s; build it again", p.Dir, a.Upstream)
+		return "", fmt.Errorf("payload %s has no %s; build it again", p.Dir, path)
 	}
 	if err := p.Verify(file); err != nil {
-		return nil, err
+		return "", err
 	}
-	data, err := os.ReadFile(p.Path(a.Upstream))
-	if err != nil {
-		return nil, err
-	}
-	upstream, err := parseObjects(a.Upstream, string(data))
-	return append(upstream, own...), err
+	data, err := os.ReadFile(p.Path(path))
+	return string(data), err
 }
 
-// ownPatches returns an add-on's declared patches, and then those of the options that it declares.
-func ownPatches(a addon.Addon, v Values) ([]patch, error) {
-	patches, err := parsePatches("the patches of "+a.Name, a.Patches)
+// ownPatches returns an add-on's declared patches, and then those of the options that it declares. They touch only its own objects.
+func ownPatches(a addon.Addon, objects []*unstructured.Unstructured, v Values) (patches []patch, err error) {
+	written, err := parsePatches("the patches of "+a.Name, a.Patches)
 	for _, o := range a.Options {
-		for _, p := range v.Options.Declared.Patches[o.Name] {
-			patches = append(patches, patch{Patch: p, origin: "option " + o.Name})
+		for _, p := range v.Options.Declared.Changes[o.Name].Patches {
+			written = append(written, patch{Patch: p, origin: "option " + o.Name})
+		}
+	}
+	for _, p := range written {
+		if p.within = objects; p.Name != addon.EveryName {
+			patches = append(patches, p)
+			continue
+		}
+		for _, o := range objects {
+			if o.GetKind() == p.Kind {
+				p.Name = o.GetName()
+				patches = append(patches, p)
+			}
 		}
 	}
 	return patches, err

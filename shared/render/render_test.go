@@ -55,11 +55,11 @@ func mustRender(t *testing.T, v Values) []*unstructured.Unstructured {
 
 func field(t *testing.T, objects []*unstructured.Unstructured, kind, name string, path ...string) string {
 	t.Helper()
-	i, err := find(objects, kind, name)
+	object, err := find(objects, kind, name)
 	if err != nil {
 		t.Fatal(err)
 	}
-	text, found, err := unstructured.NestedString(objects[i].Object, path...)
+	text, found, err := unstructured.NestedString(object.Object, path...)
 	if !found {
 		t.Fatalf("%s %s has no text at %q: %v", kind, name, path, err)
 	}
@@ -110,11 +110,11 @@ func TestOneNodeGetsOneCoreDNS(t *testing.T) {
 		v := values
 		v.OneNode = one
 		objects := mustRender(t, v)
-		i, err := find(objects, "Deployment", "coredns")
+		found, err := find(objects, "Deployment", "coredns")
 		if err != nil {
 			t.Fatal(err)
 		}
-		if replicas, _, err := unstructured.NestedInt64(objects[i].Object, "spec", "replicas"); err != nil || (replicas == 1) != one {
+		if replicas, _, err := unstructured.NestedInt64(found.Object, "spec", "replicas"); err != nil || (replicas == 1) != one {
 			t.Errorf("with OneNode %t, replicas is %d, %v", one, replicas, err)
 		}
 	}
@@ -174,7 +174,7 @@ func TestADeclaredAddonGetsItsOwnObjectsAndOptions(t *testing.T) {
 		Patches: "{kind: Secret, name: pool, drop: true}",
 	}
 	v := values
-	v.Options.Declared.Patches = map[string][]addon.Patch{"pool-range": {{Kind: "ConfigMap", Name: "pool", Merge: []byte(`{"data": {"range": "wide"}}`)}}}
+	v.Options.Declared.Changes = map[string]addon.Change{"pool-range": {Patches: []addon.Patch{{Kind: "ConfigMap", Name: "*", Merge: []byte(`{"data": {"range": "wide"}}`)}}}}
 	addons, err := render([]addon.Addon{coredns.Addon, pool}, func(string) *payload.Payload { return testPayload(t) }, v)
 	if err != nil {
 		t.Fatal(err)

@@ -15,6 +15,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/payload"
 	"coven/shared/spec"
+	"coven/templates/addon"
 )
 
 // Values is what the add-ons need to know about a cluster.
@@ -32,9 +33,12 @@ type Values struct {
 	SharedKernel bool
 	// OneNode says that at most one node can run an add-on's replicas.
 	OneNode bool
-	// LoadedImages names the images that the nodes hold besides the payload's, newest first.
-	LoadedImages []string
-	Options      spec.Addons
+	Options spec.Addons
+}
+
+// holds reports whether the condition of a patch is met.
+func (v Values) holds(when addon.Condition) bool {
+	return (when != addon.WhenSharedKernel || v.SharedKernel) && (when != addon.WhenOneNode || v.OneNode) && !v.Options.RulesOut(when)
 }
 
 func (v Values) validate() error {

@@ -87,16 +87,33 @@ type Addons struct {
 	ProxyMode    catalog.ProxyMode
 	HostNft      bool
 	Declared     catalog.AddonSettings
+	// Ceph and ExternalCloud are the facts that an add-on may depend on.
+	Ceph, ExternalCloud bool
 }
 
 // Addons returns the options of the add-ons.
 func (s Spec) Addons() Addons {
 	v := s.Master().Settings()
-	return Addons{v.ProxyArgs, v.ProxyConfig, v.FeatureGates, v.AddonPatches, v.ProxyMode, v.HostNft, v.Addons}
+	return Addons{v.ProxyArgs, v.ProxyConfig, v.FeatureGates, v.AddonPatches, v.ProxyMode, v.HostNft, v.Addons, s.WantsCeph(), v.ExternalCloud}
 }
 
-// Runs reports whether the add-on is turned on.
-func (o Addons) Runs(a addon.Addon) bool { return a.Switch == nil || o.Declared.On[a.Name] }
+// TurnedOn reports whether the add-on's own options ask for it.
+func (o Addons) TurnedOn(a addon.Addon) bool {
+	for _, option := range a.Options {
+		if _, set := o.Declared.Changes[option.Name]; option.Enables && !set {
+			return false
+		}
+	}
+	return a.Switch == nil || o.Declared.On[a.Name]
+}
+
+// Runs reports whether the add-on is turned on, and its condition holds.
+func (o Addons) Runs(a addon.Addon) bool { return o.TurnedOn(a) && !o.RulesOut(a.When) }
+
+// RulesOut reports whether a condition is about Ceph or the cloud, and does not hold.
+func (o Addons) RulesOut(when addon.Condition) bool {
+	return when == addon.WhenCeph && !o.Ceph || when == addon.WhenNoCeph && o.Ceph || when == addon.WhenNoExternalCloud && o.ExternalCloud
+}
 
 // Pulls is the options that say how every node pulls images.
 type Pulls struct {

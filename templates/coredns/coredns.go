@@ -22,7 +22,7 @@ var Addon = addon.Addon{
 	Name:     "coredns",
 	Reads:    []string{"service-cidr"},
 	Images:   []string{"coredns"},
-	Upstream: Template,
+	Upstream: []string{Template},
 	Objects:  objects,
 	Patches:  patches,
 	PodLabel: "kube-dns",

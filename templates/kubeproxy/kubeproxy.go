@@ -24,7 +24,7 @@ var Addon = addon.Addon{
 	Name:     "kube-proxy",
 	Reads:    []string{"proxy-mode", "proxy-nft", "proxy-extra-args", "proxy-extra-config", "feature-gates", "pod-cidr"},
 	Images:   []string{"kube-proxy"},
-	Upstream: Template,
+	Upstream: []string{Template},
 	Patches:  patches,
 	PodLabel: "kube-proxy",
 	Health:   addon.Health{Unchecked: "kube-proxy-unchecked", Title: "kube-proxy"},

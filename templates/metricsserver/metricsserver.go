@@ -12,7 +12,7 @@ var (
 	objects string
 	//go:embed patches.yaml
 	patches string
-	// The pins keep the Kubernetes libraries of its own release, whose type names its generated OpenAPI definitions use.
+	// The pins hold its libraries at the versions that Kubernetes is built with, so that Go compiles those once.
 	//go:embed pins.mod
 	goMod []byte
 	//go:embed pins.sum
@@ -27,16 +27,16 @@ const (
 
 // Addon is metrics-server. Its objects are Coven's own.
 var Addon = addon.Addon{
-	Name: name,
+	Name:    name,
+	Purpose: purpose,
 	Switch: &addon.Switch{
 		Name:        "enable-metrics",
 		Description: "Whether to run " + name + ", which " + purpose + ": true or false.",
-		Purpose:     purpose,
 	},
 	Images: []string{name},
 	Part: &addon.Part{
 		GoMod: goMod, GoSum: goSum, Module: module,
-		Programs:        map[string]string{name: module + "/cmd/metrics-server"},
+		Programs:        map[string]addon.Program{name: {Package: module + "/cmd/metrics-server"}},
 		VersionVariable: "k8s.io/client-go/pkg/version.gitVersion",
 	},
 	Objects:  objects,

@@ -70,7 +70,7 @@ func (s *Set) render(l ledger.Ledger, state ledger.Addons) ([]render.Addon, erro
 	c := state.Spec().Cluster()
 	r := rendered{payloads: map[string]string{}, values: render.Values{
 		DNSAddress: c.DNSAddress(), DNSAddress6: c.DNSAddress6(), DNSDomain: c.DNSDomain, PodRanges: c.PodRanges, APIServer: "https://" + kubeadm.ProxyAddress(),
-		SharedKernel: host.InContainer(), OneNode: dnsNodes(l) < 2, LoadedImages: l.Spec.ImageNames(), Options: state.Spec().Addons(),
+		SharedKernel: host.InContainer(), OneNode: dnsNodes(l) < 2, Options: l.AddonOptions(state),
 	}}
 	if c.Backend != catalog.NoBackend {
 		r.values.PodBridge = network.BridgeName
@@ -158,16 +158,8 @@ func (s *Set) Plan(now, next ledger.Ledger) (changes []api.Addon, err error) {
 	return changes, nil
 }
 
-// Check refuses a spec whose add-ons do not render, and the unloading of an image that an add-on runs.
+// Check refuses a spec whose add-ons do not render.
 func (s *Set) Check(old, next ledger.Ledger) error {
-	if slices.ContainsFunc(old.Spec.ImageNames(), func(name string) bool { return !slices.Contains(next.Spec.ImageNames(), name) }) {
-		for _, state := range []ledger.Addons{next.Rollout.Addons, next.Rollout.Applied(), ledger.AddonsOf(next.Spec)} {
-			_, before := s.render(old, state)
-			if _, after := s.render(next, state); before == nil && after != nil {
-				return api.Refuse(errors.New("an add-on runs that image; turn the add-on off first"))
-			}
-		}
-	}
 	a := ledger.AddonsOf(next.Spec)
 	if a.Equal(ledger.AddonsOf(old.Spec)) {
 		return nil

@@ -11,7 +11,6 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/dump"
 	"coven/shared/ledger"
-	"coven/shared/payload"
 	"coven/shared/relation"
 	"coven/templates"
 	"coven/templates/addon"
@@ -19,22 +18,11 @@ import (
 
 // Due reports whether the add-ons are to be tried on the spec now.
 func Due(v relation.View, lost func(ledger.Unit) bool) bool {
-	if _, halted := v.Halted(); halted || v.Rollout.Applied().Equal(ledger.AddonsOf(v.Spec)) || v.MastersBehind(lost) || importing(v, lost) {
+	if _, halted := v.Halted(); halted || v.Rollout.Applied().Equal(ledger.AddonsOf(v.Spec)) || v.MastersBehind(lost) {
 		return false
 	}
 	return v.Rollout.Addons.Payload == v.Spec.Payload || v.ControlPlaneBehind() == "" &&
 		!slices.ContainsFunc(v.RolloutNodes(), func(m relation.RolloutNode) bool { return m.Staged != v.Spec.Payload })
-}
-
-// importing reports whether the spec turns on an add-on whose images were loaded, and a
-// working node has yet to import them. A pod without its image would fail the trial.
-func importing(v relation.View, lost func(ledger.Unit) bool) bool {
-	loaded := func(image string) bool { return payload.FindImage(v.Spec.ImageNames(), image) != "" }
-	return slices.ContainsFunc(templates.Addons, func(a addon.Addon) bool {
-		return slices.ContainsFunc(a.Images, loaded) && v.Spec.Addons().Runs(a) && !v.Rollout.Addons.Spec().Addons().Runs(a)
-	}) && slices.ContainsFunc(v.RolloutNodes(), func(m relation.RolloutNode) bool {
-		return v.Assessing(m) && v.Spec.Controlled(m.Unit.App()) && !lost(m.Unit)
-	})
 }
 
 // Outcome is how one add-on is doing in a trial.
@@ -119,7 +107,7 @@ func takeBack(tried, good ledger.Addons, failed []Outcome) ledger.Addons {
 		for _, name := range a.OptionNames() {
 			rest.Master.Options[name] = options[name]
 		}
-		if id := from.PayloadOf(a.Name); id != rest.Payload && from.Spec().Addons().Runs(a) {
+		if id := from.PayloadOf(a.Name); id != rest.Payload && from.Spec().Addons().TurnedOn(a) {
 			if rest.Upgraded == nil {
 				rest.Upgraded = map[string]string{}
 			}

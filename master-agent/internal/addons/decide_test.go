@@ -13,7 +13,6 @@ import (
 	"coven/master-agent/internal/kube"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
-	"coven/shared/payload"
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/templates"
@@ -62,10 +61,6 @@ func outcomesOf(errs map[string]error) (outcomes []Outcome) {
 }
 
 func TestDue(t *testing.T) {
-	importing := func(v *relation.View) {
-		v.Spec.Images = []spec.Image{{Names: []string{payload.ImageName(metrics, "v1")}}}
-		v.Records["worker/0"].Rollout.Assessed = 0
-	}
 	masterBehind := func(v *relation.View) { v.Records["master/0"].Rollout.Running.Revision += 7 }
 	for name, c := range map[string]struct {
 		edit func(*relation.View)
@@ -86,8 +81,6 @@ func TestDue(t *testing.T) {
 		"an upgrade before the control plane's": {edit: func(v *relation.View) {
 			v.Rollout.Addons.Payload, v.Records["master/0"].Rollout.Running.Controllers = "old", "old"
 		}},
-		"a node imports the part":   {edit: importing},
-		"a lost node lacks it":      {edit: importing, lost: "worker/0", want: true},
 		"the payload has the image": {edit: func(v *relation.View) { v.Records["worker/0"].Rollout.Assessed = 0 }, want: true},
 	} {
 		v := viewOf(t, state("a", nil), state("a", spec.Options{enable: "true"}))

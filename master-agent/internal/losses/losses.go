@@ -90,7 +90,7 @@ func idOf(o kube.Object) objectID {
 func (c Change) objects() (losses []string) {
 	for _, a := range templates.Addons {
 		if c.Now.Spec.Addons().Runs(a) && !c.Next.Spec.Addons().Runs(a) {
-			losses = append(losses, fmt.Sprintf("delete %s, which %s", a.Name, a.Switch.Purpose))
+			losses = append(losses, fmt.Sprintf("delete %s, which %s", a.Name, a.Purpose))
 		}
 	}
 	was, now := c.Now.Spec.Manifests(), c.Next.Spec.Manifests()

@@ -78,20 +78,6 @@ func partTimes(t *testing.T, cache string) map[string]int64 {
 	return times
 }
 
-func TestAPartIsFoundInAnyPayloadOrBuiltAlone(t *testing.T) {
-	r, names := tinyRecipe(""), []string{payload.ImageName("edited", "v1")}
-	alone, err := r.onlyImages(t.Context(), Options{Cache: t.TempDir()}, names)
-	if must(t, err); len(alone.Files) != 1 || alone.Files[0].Image != names[0] || alone.Verify(alone.Files[0]) != nil {
-		t.Errorf("from an empty cache, the files are %+v", alone.Files)
-	}
-	cache := t.TempDir()
-	whole, _ := mustBuild(t, r, cache)
-	found, err := r.onlyImages(t.Context(), Options{Cache: cache}, names)
-	if must(t, err); found.ID != whole.ID {
-		t.Error("the part was built, although a payload has it")
-	}
-}
-
 func TestBuildRedoesOnlyWhatChanged(t *testing.T) {
 	cache, r := t.TempDir(), tinyRecipe("")
 	if _, ok := r.cached(t.Context(), cache); ok {

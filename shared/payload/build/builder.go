@@ -64,8 +64,11 @@ func (b *builder) missing() (outputs []output, programs []*program) {
 		if b.cache.has(o.key(b.host)) {
 			continue
 		}
-		if o.derived() {
+		if o.derived() || o.Vendored != nil {
 			outputs = append(outputs, o)
+		}
+		if o.Vendored != nil {
+			continue
 		}
 		key := o.Program.key(b.host)
 		if !slices.ContainsFunc(programs, func(p *program) bool { return p.key(b.host) == key }) && !b.cache.has(key) {
@@ -96,8 +99,10 @@ func (b *builder) makeParts(ctx context.Context, outputs []output, programs []*p
 	})
 	for _, o := range outputs {
 		group.Go(func() error {
-			if err := await(ctx, linked[o.Program.key(b.host)]); err != nil {
-				return err
+			if o.Program != nil {
+				if err := await(ctx, linked[o.Program.key(b.host)]); err != nil {
+					return err
+				}
 			}
 			if err := b.derive(ctx, o); err != nil {
 				return fmt.Errorf("cannot make %s: %w", o.File.Path, err)
@@ -174,15 +179,22 @@ func await(ctx context.Context, done <-chan struct{}) error {
 func (b *builder) derive(ctx context.Context, o output) error {
 	key := o.key(b.host)
 	path := filepath.Join(b.work, key)
+	if err := b.write(ctx, o, path); err != nil {
+		return err
+	}
+	return b.cache.put(key, path)
+}
+
+func (b *builder) write(ctx context.Context, o output, path string) error {
+	if o.Vendored != nil {
+		return o.Vendored.write(ctx, b.host.goTool, path)
+	}
 	binary := b.cache.partPath(o.Program.key(b.host))
 	// A checksum does not cover the mode, which a copy of the cache may have lost.
 	if err := os.Chmod(binary, 0o755); err != nil {
 		return err
 	}
-	if err := o.write(ctx, b.host, b.recipe.manifest.Arch, binary, path); err != nil {
-		return err
-	}
-	return b.cache.put(key, path)
+	return o.write(ctx, b.host, b.recipe.manifest.Arch, binary, path)
 }
 
 // publish gathers the parts beside a manifest and renames the folder to dir, so

@@ -94,9 +94,10 @@ func recipeWith(v Variant, given externalBuild) (recipe, error) {
 	if err != nil {
 		return recipe{}, err
 	}
+	addons, addonsErr := addonParts()
 	optional, err := optionalOutputs(v.With, from)
-	r := recipe{goVersion: common.goVersion, manifest: m, outputs: append(outputs, optional...)}
-	if err != nil || v.isNative() {
+	r := recipe{goVersion: common.goVersion, manifest: m, outputs: slices.Concat(outputs, addons, optional)}
+	if err = errors.Join(addonsErr, err); err != nil || v.isNative() {
 		return r, err
 	}
 	return r.crossed(v.Arch)

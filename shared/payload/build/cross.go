@@ -42,7 +42,7 @@ func (r recipe) crossed(to string) (recipe, error) {
 		if o.Layer != nil {
 			return recipe{}, fmt.Errorf("%s is made only for the host's architecture; leave it out, or build on a host that is %s", payload.StandIns, to)
 		}
-		if o.Addon != nil {
+		if o.Addon != nil || o.Vendored != nil {
 			continue
 		}
 		p := *o.Program

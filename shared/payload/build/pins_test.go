@@ -56,6 +56,9 @@ func checkRecipe(t *testing.T, version string) {
 	for _, o := range r.outputs {
 		m.Files = append(m.Files, o.File)
 		p := o.Program
+		if p == nil {
+			continue
+		}
 		if p.Sources == nil && !strings.Contains(string(p.Module.Files[0].Data)+"\n", p.Package+"\n") {
 			t.Errorf("%s is no tool of its module, so tidying drops its dependencies", p.Package)
 		}
@@ -86,7 +89,7 @@ func TestKeysFollowTheHost(t *testing.T) {
 		t.Error("equal recipes have different keys")
 	}
 	for _, o := range r.outputs {
-		if o.key(host{}) == o.key(host{goTool: goTool{version: "go2"}}) {
+		if o.Program != nil && o.key(host{}) == o.key(host{goTool: goTool{version: "go2"}}) {
 			t.Errorf("%s does not depend on the Go version", o.File.Path)
 		}
 		if changed := o.key(host{}) != o.key(host{nft: nft{digest: "new"}}); changed != (o.File.Path == "images/kube-proxy.tar") {

@@ -52,17 +52,18 @@ func (p *program) importPath() string {
 	return p.Package
 }
 
-func (p *program) needsCgo() bool { return p.Module != nil && p.Module.Cgo }
+func (p *program) needsCgo() bool { return p != nil && p.Module != nil && p.Module.Cgo }
 
-// output is one file of the payload: a program, an image or a layer that holds the program, or an add-on template
-// that the program prints.
+// output is one file of the payload: a program, an image or a layer that holds the program, an add-on template
+// that the program prints, or a vendored template, which has no program.
 type output struct {
 	// File lacks the checksum and the size.
-	File    payload.File
-	Program *program
-	Image   *image
-	Addon   *addon
-	Layer   *layer
+	File     payload.File
+	Program  *program
+	Image    *image
+	Addon    *addon
+	Layer    *layer
+	Vendored *vendored
 }
 
 // recipe is everything about a payload that is fixed when Coven is compiled.
@@ -100,6 +101,9 @@ func (p *program) key(h host) string {
 }
 
 func (o output) key(h host) string {
+	if o.Vendored != nil {
+		return o.File.Part + "-template-" + digest(format, *o.Vendored)
+	}
 	program := o.Program.key(h)
 	switch {
 	case o.needsNft():

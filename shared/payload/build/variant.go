@@ -21,10 +21,10 @@ type Variant struct {
 
 func (v Variant) isNative() bool { return v.Arch == "" || v.Arch == arch }
 
-// IsDefault reports whether v means the same as the zero value.
-func (v Variant) IsDefault() bool {
+// InRelease reports whether a release's payload serves for v. That has the newest Kubernetes and every part.
+func (v Variant) InRelease() bool {
 	r, err := v.release()
-	return err == nil && r == releases[0] && len(v.With) == 0 && v.isNative()
+	return err == nil && r == releases[0] && v.isNative()
 }
 
 // Check refuses a version, a part or an architecture that this Coven cannot build.

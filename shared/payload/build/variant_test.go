@@ -35,7 +35,8 @@ func TestVariantsShareAllElseWithTheDefault(t *testing.T) {
 		variant Variant
 		want    []string
 	}{
-		{Variant{With: []string{"metrics-server"}}, []string{"images/metrics-server.tar"}},
+		{Variant{With: []string{"metrics-server"}}, nil},
+		{Variant{With: []string{payload.Suite}}, []string{payload.SuiteProgram, payload.SuiteRunner}},
 		{Variant{Kubernetes: Versions()[1]}, []string{
 			"bin/etcd", "bin/etcdctl", "bin/kubeadm", "bin/kubectl", "bin/kubelet", "images/etcd.tar", "images/kube-apiserver.tar",
 			"images/kube-controller-manager.tar", "images/kube-proxy.tar", "images/kube-scheduler.tar",
@@ -49,7 +50,7 @@ func TestVariantsShareAllElseWithTheDefault(t *testing.T) {
 }
 
 func TestSpellingsOfAVariantAreOnePayload(t *testing.T) {
-	part := []string{"metrics-server"}
+	part := []string{payload.Suite}
 	want := mustRecipe(t, Variant{With: part})
 	full, minor := want.manifest.Kubernetes, Versions()[0]
 	for _, v := range []Variant{
@@ -63,7 +64,7 @@ func TestSpellingsOfAVariantAreOnePayload(t *testing.T) {
 		wantError(t, Variant{Kubernetes: version}.Check(), append(Versions(), version)...)
 	}
 	_, err := Build(t.Context(), Options{Cache: t.TempDir(), Variant: Variant{With: []string{"dashboard"}}})
-	wantError(t, err, `"dashboard"`, "metrics-server")
+	wantError(t, err, `"dashboard"`, payload.StandIns)
 }
 
 func TestEachPinnedVersionUpgradesToTheNext(t *testing.T) {

@@ -68,7 +68,7 @@ func templateFiles(p *payload.Payload) []payload.File {
 	return files
 }
 
-const lockHeader = `# Kubernetes version, template, SHA-256 of what its kubeadm prints.
+const lockHeader = `# Kubernetes version, template, and its SHA-256.
 # Written by: go run ./templates/sync -update-lock
 `
 
