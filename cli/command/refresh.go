@@ -10,7 +10,9 @@ import (
 	"coven/cli/proposal"
 	"coven/cli/refresh"
 	"coven/shared/ledger"
+	"coven/shared/spec"
 	"coven/shared/suggest"
+	"coven/templates"
 )
 
 func refreshCommand(env *environment) *cobra.Command {
@@ -56,17 +58,27 @@ It ends with the plan for any new default that would restart something.
 
 const applyDefaultsName = "apply-defaults"
 
-// newDefaults is the proposal that gives a model today's defaults, and whether that changes anything.
-func newDefaults(l ledger.Ledger) (p ledger.Proposal, changes bool) {
+// newDefaults is the proposal that gives a model today's defaults, and what that changes.
+// It leaves off the add-ons that the model's payload lacks, and says so.
+func newDefaults(env *environment, m *model.Model, l ledger.Ledger) (ledger.Proposal, []spec.Change) {
 	s := l.Spec.WithNewDefaults()
-	return ledger.Proposal{Base: s.Revision, Edit: &ledger.Edit{Applications: s.Applications, Relations: s.Relations}}, len(s.Diff(l.Spec)) > 0
+	if p, found := m.FindPayload(); found {
+		for _, a := range templates.Addons {
+			if s.Addons().TurnedOn(a) && !l.Spec.Addons().TurnedOn(a) && !p.Serves(a) {
+				s.Master().Options[a.TurnedOnBy()] = l.Spec.Complete().Master().Options[a.TurnedOnBy()]
+				env.board.Note(fmt.Sprintf("New models run %s, which this model's payload lacks. It becomes a default after: %s",
+					a.Name, suggest.Command(m.Name, `upgrade --payload "$(coven payload build)"`)))
+			}
+		}
+	}
+	return ledger.Proposal{Base: s.Revision, Edit: &ledger.Edit{Applications: s.Applications, Relations: s.Relations}}, s.Diff(l.Spec)
 }
 
 // offerDefaults ends a refresh. That has succeeded, so a plan that is missing is only a warning.
 func offerDefaults(env *environment, cmd *cobra.Command, m *model.Model) {
 	_, err := m.Observe(cmd.Context())
-	p, changes := newDefaults(m.Ledger())
-	if !changes {
+	p, changes := newDefaults(env, m, m.Ledger())
+	if len(changes) == 0 {
 		return
 	}
 	var preview proposal.Preview
@@ -76,7 +88,7 @@ func offerDefaults(env *environment, cmd *cobra.Command, m *model.Model) {
 		preview, err = proposal.Rehearse(cmd.Context(), m, p)
 	}
 	if err != nil {
-		for _, change := range m.Ledger().Spec.WithNewDefaults().Diff(m.Ledger().Spec) {
+		for _, change := range changes {
 			preview.Steps = append(preview.Steps, change.String())
 		}
 		env.board.Note("WARNING " + err.Error())
@@ -101,8 +113,8 @@ ordinary rollout. "coven rollback" takes that back. Run "coven refresh" first.`,
 	}
 	change := addChangeFlags(cmd)
 	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, _ []string) error {
-		p, changes := newDefaults(o.View.Ledger)
-		if !changes {
+		p, changes := newDefaults(env, m, o.View.Ledger)
+		if len(changes) == 0 {
 			env.board.Note("Model " + m.Name + " has this Coven's defaults already.")
 			return nil
 		}

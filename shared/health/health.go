@@ -119,6 +119,9 @@ const (
 	// KubeProxyAddon and DNSAddon are the leader's conditions about those add-ons.
 	KubeProxyAddon Code = "addon-kube-proxy"
 	DNSAddon       Code = "addon-coredns"
+	// KubeProxyDown and DNSDown are what a node finds when it uses them.
+	KubeProxyDown Code = "kube-proxy-down"
+	DNSDown       Code = "dns-down"
 	// With KubeProxyOff and DNSOff the leader tells the nodes not to check those add-ons.
 	KubeProxyOff Code = "kube-proxy-unchecked"
 	DNSOff       Code = "dns-unchecked"

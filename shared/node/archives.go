@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -10,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
@@ -23,12 +25,12 @@ import (
 	"coven/shared/spec"
 )
 
-// store keeps an archive if it has the checksum that names it.
-func (as *Archives) store(want string, r io.Reader) error {
-	if err := os.MkdirAll(as.Dir, 0o700); err != nil {
+// storeArchive writes an archive to path, if it has the checksum that names it.
+func storeArchive(path, want string, r io.Reader) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return atomicfile.Write(as.path(want), 0o600, func(f io.Writer) error {
+	return atomicfile.Write(path, 0o600, func(f io.Writer) error {
 		sum := sha256.New()
 		size, err := io.Copy(io.MultiWriter(f, sum), io.LimitReader(r, api.MaxImageBytes+1))
 		switch {
@@ -43,7 +45,7 @@ func (as *Archives) store(want string, r io.Reader) error {
 	})
 }
 
-// Routes lets operators upload an archive, and other nodes download it.
+// Routes lets operators upload an archive, and other nodes download that or an add-on's image.
 func (as *Archives) Routes() []agent.Route {
 	withSum := func(handle func(http.ResponseWriter, *http.Request, string) error) agent.Handler {
 		return func(w http.ResponseWriter, r *http.Request, _ agent.Caller) error {
@@ -67,7 +69,7 @@ func (as *Archives) Routes() []agent.Route {
 		{
 			Pattern: "GET " + api.ImagesPath + "{sha256}", Allow: func(c agent.Caller) bool { return c.Role.IsNode() },
 			Handle: withSum(func(w http.ResponseWriter, r *http.Request, sum string) error {
-				http.ServeFile(w, r, as.path(sum))
+				http.ServeFile(w, r, cmp.Or(partPath(sum), as.path(sum)))
 				return nil
 			}),
 		},
@@ -87,7 +89,7 @@ func (as *Archives) receive(ctx context.Context, sum string, r io.Reader) ([]str
 	if _, err := target.ctr(ctx, "version"); err != nil {
 		return nil, fmt.Errorf("containerd on %s is not ready: %w", as.Self.Name, err)
 	}
-	if err := as.store(sum, r); err != nil {
+	if err := storeArchive(as.path(sum), sum, r); err != nil {
 		return nil, err
 	}
 	names, refused := target.try(ctx, sum, as.path(sum))

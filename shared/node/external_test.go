@@ -78,8 +78,8 @@ func TestAnotherRuntimeIsAwaitedAndItsImagesDemanded(t *testing.T) {
 	expect(r.await(t.Context()), relation.Active, "")
 
 	archives := []archive{{"/a.tar", spec.Image{Names: []string{"has-a"}}}, {"/b.tar", spec.Image{Names: []string{"has-b", "b"}}}, {"/c.tar", spec.Image{Names: []string{"c"}}}}
-	expect(r.importImages(t.Context(), &phase.Pass{}, &recheck{}, archives), relation.Blocked, "podman load -i FILE): /b.tar /c.tar")
-	expect(r.importImages(t.Context(), &phase.Pass{}, &recheck{}, archives[:1]), relation.Active, "")
+	expect(r.importImages(t.Context(), &phase.Pass{}, &recheck{}, archives, nil), relation.Blocked, "podman load -i FILE): /b.tar /c.tar")
+	expect(r.importImages(t.Context(), &phase.Pass{}, &recheck{}, archives[:1], nil), relation.Active, "")
 }
 
 func TestOnlyKubeProxysChainsGo(t *testing.T) {

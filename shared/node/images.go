@@ -71,21 +71,28 @@ func (im *Images) importCurrent(ctx context.Context, p *phase.Pass) error {
 	if p.Results.APIServerFirst {
 		files = slices.DeleteFunc(files, func(f payloadFile) bool { return !slices.Contains(apiServerImages, f.Path) })
 	}
-	return runtimeOf(p).importImages(ctx, p, &im.current, archivesOf(files))
+	return runtimeOf(p).importImages(ctx, p, &im.current, archivesOf(files), nil)
 }
 
 // apiServerImages are all that the API server needs.
 var apiServerImages = []string{"images/pause.tar", "images/etcd.tar", "images/kube-apiserver.tar"}
 
-func (r containerRuntime) importImages(ctx context.Context, p *phase.Pass, checked *recheck, archives []archive) error {
-	// A loaded part may have the name of a payload's image. Importing both would have each replace the other.
-	loaded := p.View.Spec.ImageNames()
-	archives = slices.DeleteFunc(archives, func(a archive) bool { return slices.Contains(loaded, a.Names[0]) })
+// importImages imports the archives that the runtime lacks. obtain, unless it is nil, first puts each of those on the disk.
+func (r containerRuntime) importImages(ctx context.Context, p *phase.Pass, checked *recheck, archives []archive, obtain func(archive) error) error {
+	obtainAll := func(archives []archive) (err error) {
+		for i := 0; obtain != nil && err == nil && i < len(archives); i++ {
+			err = obtain(archives[i])
+		}
+		return err
+	}
 	return checked.every(imageRecheck, fmt.Sprint(archives), func() error {
 		can, err := r.canImport(ctx)
 		if err != nil {
 			return err
 		} else if !can {
+			if err := obtainAll(archives); err != nil {
+				return err
+			}
 			return r.requireImages(ctx, archives)
 		}
 		have, err := r.listImages(ctx)
@@ -94,6 +101,9 @@ func (r containerRuntime) importImages(ctx context.Context, p *phase.Pass, check
 			return phase.Waiting("%v", err)
 		}
 		if err != nil || len(archives) == 0 {
+			return err
+		}
+		if err := obtainAll(archives); err != nil {
 			return err
 		}
 		var names []string
@@ -145,7 +155,7 @@ func (im *Images) stage(ctx context.Context, p *phase.Pass) error {
 	}
 	return runtimeOf(p).importImages(ctx, p, &im.next, archivesOf(slices.DeleteFunc(coming, func(f payloadFile) bool {
 		return slices.ContainsFunc(running, func(r payloadFile) bool { return r.Image == f.Image })
-	})))
+	})), nil)
 }
 
 // requirePayload fails, with the command that fixes it, if the machine lacks a payload.

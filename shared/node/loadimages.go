@@ -16,7 +16,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/host"
-	"coven/shared/relation"
+	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
@@ -53,7 +53,7 @@ func (as *Archives) loadImages(ctx context.Context, p *phase.Pass) error {
 		archives = append(archives, a)
 		// Every node keeps the archive, so that it can import it again and serve it to new nodes.
 		if !host.Exists(a.path) {
-			if err := p.Change("fetch "+strings.Join(a.Names, ", "), func() error { return as.fetch(ctx, p.View, a) }); err != nil {
+			if err := as.fetch(ctx, p, a, "run coven load-image again"); err != nil {
 				return err
 			}
 		}
@@ -140,22 +140,29 @@ func (as *Archives) dropUnlisted(p *phase.Pass, archives []archive) error {
 	})...)
 }
 
-// fetch gets an archive from a master, or failing that from a few other nodes.
-func (as *Archives) fetch(ctx context.Context, v relation.View, a archive) error {
-	others := v.Nodes()
-	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
-	cause := errors.New("there is no other node")
-	for _, g := range append(v.Masters(), others[:min(len(others), 5)]...) {
-		if g.Unit == as.Self.Name {
-			continue
+// fetch gets an archive from a master, or failing that from a few other nodes. fix is the advice if none has it.
+func (as *Archives) fetch(ctx context.Context, p *phase.Pass, a archive, fix string) error {
+	masters, others := shuffled(p.View.Masters()), shuffled(p.View.Nodes())
+	names := strings.Join(a.Names, ", ")
+	return p.Change("fetch "+names, func() error {
+		cause := errors.New("there is no other node")
+		for _, g := range append(masters, others[:min(len(others), 5)]...) {
+			if g.Unit == as.Self.Name {
+				continue
+			}
+			body, err := as.Self.Client.Open(ctx, api.PeerOf(g), http.MethodGet, api.ImagesPath+a.SHA256, nil)
+			if err == nil {
+				err = errors.Join(storeArchive(a.path, a.SHA256, body), body.Close())
+			}
+			if cause = err; err == nil {
+				return nil
+			}
 		}
-		body, err := as.Self.Client.Open(ctx, api.PeerOf(g), http.MethodGet, api.ImagesPath+a.SHA256, nil)
-		if err == nil {
-			err = errors.Join(as.store(a.SHA256, body), body.Close())
-		}
-		if cause = err; err == nil {
-			return nil
-		}
-	}
-	return fmt.Errorf("no node supplies the archive of %s: %w; run coven load-image again", strings.Join(a.Names, ", "), cause)
+		return fmt.Errorf("no node supplies the archive of %s: %w; %s", names, cause, fix)
+	})
+}
+
+func shuffled(grants []ledger.Grant) []ledger.Grant {
+	rand.Shuffle(len(grants), func(i, j int) { grants[i], grants[j] = grants[j], grants[i] })
+	return grants
 }

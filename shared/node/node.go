@@ -19,6 +19,7 @@ type Node struct {
 	Runtime   *Runtime
 	Images    *Images
 	Archives  *Archives
+	Parts     *Parts
 	Network   *PodNetwork
 	Policies  *Policies
 	Proxy     *APIProxy
@@ -33,6 +34,7 @@ func New(u *agent.Unit, sign api.Signer) Node {
 	self := &u.Identity
 	payloads := &Payloads{Role: u.Role, verified: map[string]fileStamp{}}
 	images := &Images{Payloads: payloads, Services: u.Services}
+	archives := &Archives{Self: self, Replica: u.Replica, Dir: u.Path("images")}
 	readiness := &Readiness{Systemd: u.Services.Systemd, api: apiClient{credentials: u.Credentials}}
 	policies := &Policies{Services: u.Services, Credentials: u.Credentials, Settings: &u.Settings, Log: u.Log}
 	u.Metrics.Register(enforcer.Metrics{})
@@ -41,7 +43,8 @@ func New(u *agent.Unit, sign api.Signer) Node {
 		Payloads:  payloads,
 		Runtime:   &Runtime{Self: self, Replica: u.Replica, Vault: u.Vault, Services: u.Services, Images: images, Facts: observeFacts},
 		Images:    images,
-		Archives:  &Archives{Self: self, Replica: u.Replica, Dir: u.Path("images")},
+		Archives:  archives,
+		Parts:     &Parts{Archives: archives},
 		Network:   &PodNetwork{Role: u.Role, Policies: policies},
 		Policies:  policies,
 		Proxy:     &APIProxy{Services: u.Services, Log: u.Log},

@@ -110,10 +110,12 @@ func (ps *Payloads) files(s ledger.Setup) (files []payloadFile, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := ps.verify(pl, pl.ForRole(ps.Role)); err != nil {
+		// Parts sees to the add-ons' files.
+		own := slices.DeleteFunc(pl.ForRole(ps.Role), func(f payload.File) bool { return f.Part != "" })
+		if err := ps.verify(pl, own); err != nil {
 			return nil, phase.Blocked("%v; copy the file again from the model's payload, or replace the unit", err)
 		}
-		for _, f := range pl.ForRole(ps.Role) {
+		for _, f := range own {
 			if partOf(f, s) == id {
 				files = append(files, payloadFile{f, pl})
 			}

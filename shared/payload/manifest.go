@@ -55,7 +55,7 @@ type File struct {
 	Use        Use    `json:"use"`
 	// Image is the full name of the image, if the file is an image archive.
 	Image string `json:"image,omitempty"`
-	// Part names the add-on that alone needs the file, if there is one.
+	// Part names the add-on that alone needs the file, if there is one. A worker fetches such an image from a master.
 	Part string `json:"part,omitempty"`
 }
 

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"coven/shared/payload"
+	"coven/templates/addon"
+	"coven/templates/metricsserver"
 )
 
 const metricsImage = "localhost/coven/metrics-server:v3"
@@ -62,7 +64,11 @@ func TestMetricsServerDeployment(t *testing.T) {
 func TestMetricsNeedsThePart(t *testing.T) {
 	p, v := testPayload(t), values
 	p.Kubernetes, v.Options.Declared.On = "v1.36.3", map[string]bool{"metrics-server": true}
-	_, err := renderObjects(p, v)
+	addons, err := render([]addon.Addon{metricsserver.Addon}, func(string) *payload.Payload { return p }, v)
+	if err != nil || len(addons[0].Rendered) > 0 {
+		t.Fatalf("got %v, %v", addons, err)
+	}
+	err = addons[0].Lacking
 	for _, want := range []string{"coven payload build --kubernetes 1.36", "coven upgrade --payload", "attach"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("the error is %v, want %q", err, want)

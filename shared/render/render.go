@@ -25,6 +25,9 @@ type Addon struct {
 	Rendered []*unstructured.Unstructured
 	// Targets is what a patch can name in it, including objects that a patch has dropped.
 	Targets []addon.Target
+	// TurnedOn is set if its options ask for it. Lacking then says so if the payload does not have it, and it has no objects.
+	TurnedOn bool
+	Lacking  error
 }
 
 // Addons renders every add-on, in the order of their list. payloadOf returns the payload
@@ -55,12 +58,13 @@ func render(declared []addon.Addon, payloadOf func(string) *payload.Payload, v V
 	var objects []*unstructured.Unstructured
 	var patches []patch
 	for i, a := range declared {
-		if addons[i].Addon = a; !v.Options.Runs(a) {
+		if addons[i].Addon, addons[i].TurnedOn = a, v.Options.TurnedOn(a); !v.Options.Runs(a) {
 			continue
 		}
 		p := payloadOf(a.Name)
 		if a.Part != nil && !p.Serves(a) {
-			return nil, p.Lacks(a)
+			addons[i].Lacking = p.Lacks(a)
+			continue
 		}
 		filler.addImages(a, p)
 		if addons[i].Rendered, err = unpatched(a, p, v); err != nil {

@@ -22,6 +22,7 @@ var values = Values{
 	DNSDomain:  "cluster.local",
 	PodRanges:  catalog.Ranges{netip.MustParsePrefix("10.244.0.0/16")},
 	APIServer:  "https://127.0.0.1:6444",
+	CA:         "authority",
 }
 
 // testPayload has the small templates in testdata.

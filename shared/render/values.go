@@ -1,6 +1,7 @@
 package render
 
 import (
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -28,6 +29,8 @@ type Values struct {
 	PodBridge string
 	// APIServer is the URL at which kube-proxy reaches the API on every node.
 	APIServer string
+	// CA is the certificate of the cluster's authority, in PEM.
+	CA string
 	// SharedKernel says that machines are containers, whose kube-proxy must leave
 	// the host's conntrack table alone.
 	SharedKernel bool
@@ -70,6 +73,7 @@ func newFiller(v Values) (filler, error) {
 		payload.PlaceholderDNSDomain:  v.DNSDomain,
 		payload.PlaceholderPodRange:   v.PodRanges.Primary().String(),
 		payload.PlaceholderAPIServer:  v.APIServer,
+		"__CLUSTER_CA__":              base64.StdEncoding.EncodeToString([]byte(v.CA)),
 	}, v.validate()
 }
 

@@ -35,7 +35,8 @@ type Addon struct {
 	// Patches is YAML documents, each a Patch of one of this add-on's objects.
 	Patches string
 	// Namespace takes the objects that name none. It is kube-system if empty.
-	Namespace string
+	Namespace   string
+	Certificate *Certificate
 
 	// PodLabel is the value of the label k8s-app on its pods, which a drain may evict without asking.
 	PodLabel string
@@ -90,6 +91,13 @@ func (a Addon) TurnedOnBy() string {
 	}
 	return ""
 }
+
+// IsOptional reports whether an option turns the add-on on. Such add-ons start after DNS.
+func (a Addon) IsOptional() bool { return a.TurnedOnBy() != "" }
+
+// Certificate has the masters keep a serving certificate for one of the add-on's Services, as tls.crt
+// and tls.key in one of its Secrets. The cluster's authority signs it, which objects write as __CLUSTER_CA__, in base64.
+type Certificate struct{ Service, Secret string }
 
 // Part is an add-on's share of the payload. A node gets its images only while the add-on runs.
 type Part struct {

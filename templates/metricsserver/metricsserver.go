@@ -21,6 +21,7 @@ var (
 
 const (
 	name    = "metrics-server"
+	secret  = name + "-tls"
 	module  = "sigs.k8s.io/metrics-server"
 	purpose = `"kubectl top" and autoscaling need`
 )
@@ -32,8 +33,17 @@ var Addon = addon.Addon{
 	Switch: &addon.Switch{
 		Name:        "enable-metrics",
 		Description: "Whether to run " + name + ", which " + purpose + ": true or false.",
+		Default:     true,
 	},
-	Images: []string{name},
+	Options: []addon.Option{{
+		Name:        "metrics-certificate",
+		Description: "verified gives " + name + " a certificate from the cluster's authority, which the API servers check. With unverified it makes its own, and they accept any.",
+		Default:     verified,
+		Before:      new(unverified),
+		Parse:       parseCertificate,
+	}},
+	Certificate: &addon.Certificate{Service: name, Secret: secret},
+	Images:      []string{name},
 	Part: &addon.Part{
 		GoMod: goMod, GoSum: goSum, Module: module,
 		Programs:        map[string]addon.Program{name: {Package: module + "/cmd/metrics-server"}},

@@ -9,8 +9,14 @@ spec:
   groupPriorityMinimum: 100
   versionPriority: 100
   service: {namespace: kube-system, name: metrics-server, port: 443}
-  # Each pod makes its own serving certificate, so no authority can vouch for it.
-  insecureSkipTLSVerify: true
+  caBundle: __CLUSTER_CA__
+---
+# The leading master keeps the serving certificate here.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: metrics-server-tls
+  labels: {k8s-app: metrics-server}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -81,7 +87,12 @@ spec:
             - {name: certificates, mountPath: /certificates}
       volumes:
         - name: certificates
-          emptyDir: {medium: Memory}
+          secret:
+            secretName: metrics-server-tls
+            # It looks for these names in --cert-dir, and reads them again when they change.
+            items:
+              - {key: tls.crt, path: apiserver.crt}
+              - {key: tls.key, path: apiserver.key}
 ---
 # Drains take one replica at a time, and a broken replica never blocks them.
 apiVersion: policy/v1

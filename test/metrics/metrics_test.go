@@ -14,7 +14,6 @@ import (
 
 	"coven/shared/host"
 	"coven/shared/payload"
-	"coven/shared/payload/build"
 	h "coven/test/harness"
 )
 
@@ -25,7 +24,6 @@ applications:
   master:
     charm: coven-master
     num_units: 1
-    options: {enable-metrics: true}
   worker:
     charm: coven-worker
     num_units: 1
@@ -70,13 +68,7 @@ spec:
 )
 
 func TestMetrics(t *testing.T) {
-	// Deploy would build it, but a test has no network to fetch modules from.
-	h.Built(t, build.Variant{With: []string{"metrics-server"}})
-	file := h.File(t, "metrics.yaml", bundle)
-
-	m := h.New(t)
-	h.Contains(t, m.Fail(t, 1, "deploy", file, "--payload", h.Payload.Dir), "enable-metrics", "--with metrics-server")
-	m.Run(t, "deploy", file, "--timeout", "5m")
+	m := h.Deploy(t, h.File(t, "metrics.yaml", bundle), h.OnlyAddons(t, "metrics-server"))
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(m.Try(nil, "kubectl", "--", "logs", "-n", "kube-system", "-l", "k8s-app=metrics-server", "--tail=30").Output())
@@ -90,23 +82,52 @@ func TestMetrics(t *testing.T) {
 	h.Step(t, "kubectl top answers", m, topAnswers)
 	h.Step(t, "viewers may read, and others not", m, onlyViewersRead)
 	h.Step(t, "an autoscaler scales", m, autoscalerScales)
+	h.Step(t, "the API verifies its certificate", m, certificateIsVerified)
 }
 
 func TestAPartIsAddedToARunningCluster(t *testing.T) {
-	h.Built(t, build.Variant{With: []string{"metrics-server"}})
-	m := h.New(t)
-	m.Run(t, "deploy", h.File(t, "plain.yaml", strings.Replace(bundle, "options: {enable-metrics: true}", "", 1)), "--payload", h.Payload.Dir, "--timeout", "5m")
+	m := h.Deploy(t, h.File(t, "plain.yaml", bundle), h.OnlyAddons(t))
 	m.Apply(t, workload)
 	m.Kubectl(t, "rollout", "status", "deployment/web", "--timeout=2m")
 
+	h.Step(t, "the operator's own metrics-server is left alone", m, leavesTheirsAlone)
 	h.Step(t, "the option adds the part and restarts nothing", m, addsThePart)
 	h.Step(t, "a replica serves on the master too", m, runsOnBothNodes)
 	h.Step(t, "kubectl top answers", m, topAnswers)
 	h.Step(t, "a failed add-on goes back alone", m, goesBackAlone)
-	h.Step(t, "a redeploy loads the part again", m, redeploys)
+	h.Step(t, "turning it off deletes it", m, turnsOff)
 }
 
-const partImage = "localhost/coven/metrics-server:v0.8.1"
+// workerHas reports whether the worker was sent metrics-server's image.
+func workerHas(t *testing.T, m *h.Model) bool {
+	return strings.Contains(m.Sh(t, "worker/0", "ls "+host.PayloadDir(h.Payload.ID)+"/images; crictl images"), "metrics-server")
+}
+
+func leavesTheirsAlone(t *testing.T, m *h.Model) {
+	h.Equal(t, "the worker has the image while the add-on is off", workerHas(t, m), false)
+	m.Kubectl(t, "-n", "kube-system", "create", "deployment", "metrics-server", "--image", payload.ToolboxImage, "--replicas", "0")
+	h.Contains(t, m.Fail(t, 1, "config", "master", "enable-metrics=true"), "Deployment kube-system/metrics-server exists, and is not Coven's")
+	m.Run(t, "rollback", "--no-prompt")
+	h.Equal(t, "their image", m.Kubectl(t, "-n", "kube-system", "get", "deployment", "metrics-server", "-o", "jsonpath={..image}"), payload.ToolboxImage)
+	m.Kubectl(t, "-n", "kube-system", "delete", "deployment", "metrics-server")
+}
+
+func certificateIsVerified(t *testing.T, m *h.Model) {
+	h.Equal(t, "skipping the check", m.Kubectl(t, "get", "apiservice", "v1beta1.metrics.k8s.io", "-o", "jsonpath={.spec.insecureSkipTLSVerify}"), "")
+	m.Kubectl(t, "-n", "kube-system", "delete", "secret", "metrics-server-tls")
+	h.Eventually(t, func() error {
+		return h.Has(m.Try(nil, "kubectl", "--", "-n", "kube-system", "get", "secret", "metrics-server-tls", "-o", "jsonpath={.data}").Stdout, "tls.key")
+	})
+	// Pods that make their own certificates are refused.
+	patch := h.File(t, "own.yaml", "{kind: Deployment, name: metrics-server, merge: {spec: {template: {spec: {volumes: [{name: certificates, secret: null, emptyDir: {}}]}}}}}")
+	m.Run(t, "config", "master", "addon-patches=@"+patch, "--no-wait")
+	h.Eventually(t, func() error {
+		if said := m.Try(nil, "kubectl", "--", "get", "--raw", "/apis/metrics.k8s.io/v1beta1/nodes").Output(); !strings.Contains(said, "x509") {
+			return fmt.Errorf("the API says: %.300s", said)
+		}
+		return nil
+	})
+}
 
 // otherPods lists every pod but metrics-server's, with its containers.
 func otherPods(t *testing.T, m *h.Model) string {
@@ -120,11 +141,11 @@ func addsThePart(t *testing.T, m *h.Model) {
 		return m.Sh(t, "master/0", script) + m.Sh(t, "worker/0", script)
 	}
 	pods, running := otherPods(t, m), services()
-	h.Contains(t, m.Run(t, "config", "master", "enable-metrics=true", "--dry-run"), "add image "+partImage, "Deployment kube-system/metrics-server")
+	h.Contains(t, m.Run(t, "config", "master", "enable-metrics=true", "--dry-run"), "Deployment kube-system/metrics-server")
 	m.Run(t, "config", "master", "enable-metrics=true")
 	h.Equal(t, "the other pods", otherPods(t, m), pods)
 	h.Equal(t, "the services and the payloads", services(), running)
-	h.Contains(t, m.Fail(t, 1, "unload-image", partImage, "--no-prompt"), "an add-on runs that image")
+	h.Equal(t, "the worker has the image", workerHas(t, m), true)
 }
 
 func goesBackAlone(t *testing.T, m *h.Model) {
@@ -145,12 +166,9 @@ func goesBackAlone(t *testing.T, m *h.Model) {
 	h.Equal(t, "the patch of metrics-server after a rollback", annotation(), "")
 }
 
-func redeploys(t *testing.T, m *h.Model) {
+func turnsOff(t *testing.T, m *h.Model) {
 	m.Run(t, "config", "master", "enable-metrics=false", "--no-prompt")
 	h.Contains(t, m.Fail(t, 1, "kubectl", "--", "-n", "kube-system", "get", "deployment", "metrics-server"), "NotFound")
-	m.Run(t, "unload-image", partImage, "--no-prompt")
-	m.Run(t, "deploy", h.File(t, "metrics.yaml", bundle), "--payload", h.Payload.Dir, "--timeout", "5m")
-	runsOnBothNodes(t, m)
 }
 
 func runsOnBothNodes(t *testing.T, m *h.Model) {

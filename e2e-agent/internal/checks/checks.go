@@ -23,6 +23,8 @@ type Config struct {
 	DNSDomain string
 	// Nodes are the names of nodes that must exist. Any others are checked too.
 	Nodes []string
+	// Metrics adds the check of metrics-server.
+	Metrics bool
 	// Storage says that the cluster should have volumes. Without it their checks are skipped.
 	Storage bool
 	// NoPolicies is why the cluster is not meant to enforce NetworkPolicies. If it is set, their check is skipped.
@@ -57,6 +59,9 @@ func (r *run) checks() []check {
 		{"cluster-ip", []string{"exec"}, r.onEveryNode(r.callClusterIPs(&r.service))},
 		{"node-port", []string{"exec"}, r.onEveryNode(r.callNodePort)},
 		{"dns", []string{"exec"}, r.onEveryNode(r.resolve(&r.service))},
+	}
+	if r.Metrics {
+		list = append(list, check{"metrics", []string{"nodes"}, r.nodesMeasured})
 	}
 	if r.NoPolicies == "" {
 		list = append(list, check{policyCheckName, []string{"exec"}, lazily(func() step {

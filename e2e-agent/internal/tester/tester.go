@@ -33,6 +33,7 @@ import (
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/shared/waiting"
+	"coven/templates/metricsserver"
 )
 
 type tester struct {
@@ -130,7 +131,8 @@ func (t *tester) runChecks(ctx context.Context, args catalog.Args, dir string, l
 	}
 	cluster := v.Spec.Cluster()
 	report := checks.Run(ctx, checks.Config{
-		REST: config, Image: payload.ToolboxImage, DNSDomain: cluster.DNSDomain, Nodes: nodes,
+		Metrics: v.Spec.Addons().Runs(metricsserver.Addon),
+		REST:    config, Image: payload.ToolboxImage, DNSDomain: cluster.DNSDomain, Nodes: nodes,
 		NoPolicies: whyNoPolicies(cluster), DualStack: cluster.DualStack(),
 		Storage: v.Spec.WantsCeph(), CheckTimeout: args.Seconds(catalog.ParamCheckTimeout), Log: log,
 	})

@@ -4,6 +4,7 @@
 package addons
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,6 +73,9 @@ func (s *Set) render(l ledger.Ledger, state ledger.Addons) ([]render.Addon, erro
 		DNSAddress: c.DNSAddress(), DNSAddress6: c.DNSAddress6(), DNSDomain: c.DNSDomain, PodRanges: c.PodRanges, APIServer: "https://" + kubeadm.ProxyAddress(),
 		SharedKernel: host.InContainer(), OneNode: dnsNodes(l) < 2, Options: l.AddonOptions(state),
 	}}
+	if keys, err := s.Secrets.Keys(); err == nil {
+		r.values.CA = keys.Authority.Kubernetes.PEM
+	}
 	if c.Backend != catalog.NoBackend {
 		r.values.PodBridge = network.BridgeName
 	}
@@ -103,23 +107,30 @@ func (s *Set) Render(l ledger.Ledger, state ledger.Addons) ([]kube.Object, error
 	return render.Objects(addons), err
 }
 
-// Apply is the phase that keeps the last good add-ons in place. They may be older than the spec.
+// Apply is the phase that keeps the add-ons in place that every cluster has.
 func (s *Set) Apply(ctx context.Context, p *phase.Pass) error {
 	if !s.Leads(p) {
 		return nil
 	}
+	return s.withGood(func(_ ledger.Ledger, addons []render.Addon) error {
+		return s.Secrets.Keep(ctx, p, render.Objects(slices.DeleteFunc(slices.Clone(addons), render.Addon.IsOptional)))
+	})
+}
+
+// withGood has apply put the last good add-ons in place. They may be older than the spec.
+// During a trial it does nothing: the leader's duty applies that, and reports its faults.
+func (s *Set) withGood(apply func(ledger.Ledger, []render.Addon) error) error {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	l := s.Unit.Replica.Ledger()
-	// The leader's duty applies a trial, and reports its faults.
 	if l.Rollout.Trial != nil {
 		return nil
 	}
-	objects, err := s.Render(l, l.Rollout.Addons)
+	addons, err := s.render(l, l.Rollout.Addons)
 	if err != nil {
 		return err
 	}
-	return s.Secrets.Keep(ctx, p, objects)
+	return apply(l, addons)
 }
 
 // applied returns the add-ons as they are to be now, or nothing on a master that does not lead.
@@ -158,13 +169,21 @@ func (s *Set) Plan(now, next ledger.Ledger) (changes []api.Addon, err error) {
 	return changes, nil
 }
 
-// Check refuses a spec whose add-ons do not render.
+// Check refuses a spec whose add-ons do not render, or that turns on one which the payload lacks.
 func (s *Set) Check(old, next ledger.Ledger) error {
 	a := ledger.AddonsOf(next.Spec)
 	if a.Equal(ledger.AddonsOf(old.Spec)) {
 		return nil
 	}
-	if _, err := s.render(next, a); err != nil {
+	addons, err := s.render(next, a)
+	for _, addon := range addons {
+		// Juju turns on a new default by itself, and the add-on then waits for the next payload.
+		excused := next.Juju && addon.Switch != nil && addon.Switch.Default || old.Spec.Payload == a.Payload && old.Spec.Addons().TurnedOn(addon.Addon)
+		if !excused {
+			err = cmp.Or(err, addon.Lacking)
+		}
+	}
+	if err != nil {
 		return api.Refuse(fmt.Errorf("the options of %s do not fit payload %.12s: %w", catalog.Master, a.Payload, err))
 	}
 	return nil

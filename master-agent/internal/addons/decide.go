@@ -18,11 +18,22 @@ import (
 
 // Due reports whether the add-ons are to be tried on the spec now.
 func Due(v relation.View, lost func(ledger.Unit) bool) bool {
-	if _, halted := v.Halted(); halted || v.Rollout.Applied().Equal(ledger.AddonsOf(v.Spec)) || v.MastersBehind(lost) {
+	if _, halted := v.Halted(); halted || v.Rollout.Applied().Equal(ledger.AddonsOf(v.Spec)) || v.MastersBehind(lost) || awaitsImages(v, lost) {
 		return false
 	}
 	return v.Rollout.Addons.Payload == v.Spec.Payload || v.ControlPlaneBehind() == "" &&
 		!slices.ContainsFunc(v.RolloutNodes(), func(m relation.RolloutNode) bool { return m.Staged != v.Spec.Payload })
+}
+
+// awaitsImages reports whether the spec turns on an add-on that has images of its own, and a
+// working node has yet to import them. A pod that came first would wait out the kubelet's back-off.
+func awaitsImages(v relation.View, lost func(ledger.Unit) bool) bool {
+	good, next := v.AddonOptions(v.Rollout.Addons), v.AddonOptions(ledger.AddonsOf(v.Spec))
+	return slices.ContainsFunc(templates.Addons, func(a addon.Addon) bool {
+		return a.Part != nil && len(a.Part.Programs) > 0 && next.Runs(a) && !good.Runs(a)
+	}) && slices.ContainsFunc(v.RolloutNodes(), func(m relation.RolloutNode) bool {
+		return v.Assessing(m) && v.Spec.Controlled(m.Unit.App()) && !lost(m.Unit)
+	})
 }
 
 // Outcome is how one add-on is doing in a trial.

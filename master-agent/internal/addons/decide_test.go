@@ -61,6 +61,7 @@ func outcomesOf(errs map[string]error) (outcomes []Outcome) {
 }
 
 func TestDue(t *testing.T) {
+	importing := func(v *relation.View) { v.Records["worker/0"].Rollout.Assessed = 0 }
 	masterBehind := func(v *relation.View) { v.Records["master/0"].Rollout.Running.Revision += 7 }
 	for name, c := range map[string]struct {
 		edit func(*relation.View)
@@ -81,7 +82,12 @@ func TestDue(t *testing.T) {
 		"an upgrade before the control plane's": {edit: func(v *relation.View) {
 			v.Rollout.Addons.Payload, v.Records["master/0"].Rollout.Running.Controllers = "old", "old"
 		}},
-		"the payload has the image": {edit: func(v *relation.View) { v.Records["worker/0"].Rollout.Assessed = 0 }, want: true},
+		"a node imports the part": {edit: importing},
+		"a lost node lacks it":    {edit: importing, lost: "worker/0", want: true},
+		"no add-on is turned on": {edit: func(v *relation.View) {
+			importing(v)
+			v.Rollout.Addons = state(v.Spec.Payload, spec.Options{enable: "true"})
+		}, want: true},
 	} {
 		v := viewOf(t, state("a", nil), state("a", spec.Options{enable: "true"}))
 		if c.edit(&v); Due(v, func(u ledger.Unit) bool { return u == c.lost }) != c.want {

@@ -11,6 +11,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/health"
+	"coven/templates/addon"
 )
 
 // The phases that check the add-ons.
@@ -24,10 +25,10 @@ const refusalGrace = 15 * time.Second
 
 const codeAddonAPI health.Code = "addon-api"
 
-// addonCheck is the leader's phase that keeps checking either the DNS server or all other add-ons.
+// addonCheck is the leader's phase that keeps checking some of the add-ons.
 type addonCheck struct {
-	set *Set
-	dns bool
+	set    *Set
+	covers func(addon.Addon) bool
 	// faults holds the timers of each workload that was checked in the last pass.
 	faults map[string]faultTimes
 }
@@ -41,12 +42,12 @@ type faultTimes struct {
 
 // CheckDNS returns the phase that checks CoreDNS.
 func (s *Set) CheckDNS() func(context.Context, *phase.Pass) error {
-	return (&addonCheck{set: s, dns: true}).run
+	return (&addonCheck{set: s, covers: func(a addon.Addon) bool { return a.Health.ServesDNS }}).run
 }
 
-// CheckOthers returns the phase that checks all other add-ons.
+// CheckOthers returns the phase that checks the other add-ons that every cluster has.
 func (s *Set) CheckOthers() func(context.Context, *phase.Pass) error {
-	return (&addonCheck{set: s}).run
+	return (&addonCheck{set: s, covers: func(a addon.Addon) bool { return !a.Health.ServesDNS && !a.IsOptional() }}).run
 }
 
 func (c *addonCheck) run(ctx context.Context, p *phase.Pass) error {
@@ -61,7 +62,7 @@ func (c *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 	before := c.faults
 	c.faults = map[string]faultTimes{}
 	for _, a := range addons {
-		if a.Health.ServesDNS != c.dns {
+		if !c.covers(a.Addon) {
 			continue
 		}
 		runs := false
@@ -74,9 +75,11 @@ func (c *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 			if kube.PodTemplate(o) == nil {
 				continue
 			}
-			state := addonState{addon: a.Name, name: o.GetName(), everyNode: o.GetKind() == "DaemonSet", excused: excused}
+			state := addonState{addon: a.Name, name: o.GetName(), namespace: o.GetNamespace(), everyNode: o.GetKind() == "DaemonSet", excused: excused}
 			if state.WorkloadState, err = workloads.State(ctx, o); err != nil {
-				return phase.Waiting("waiting for %s: %v", state.name, err)
+				p.Report(health.Waiting(addonCode(a.Name), "waiting for %s: %v", state.name, err))
+				runs = true
+				continue
 			}
 			times, retry := before[kube.Describe(o)].next(state.WorkloadState, time.Now())
 			if c.faults[kube.Describe(o)] = times; retry {
@@ -93,7 +96,7 @@ func (c *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 		// These conditions tell the nodes not to probe the add-on.
 		if code := health.Code(a.Health.Unchecked); code != "" && !runs {
 			p.Report(health.Info(code, "the options leave Coven no %s to run", a.Health.Title))
-		} else if c.dns && workloads.HasNetworkPolicy(ctx, metav1.NamespaceSystem) {
+		} else if a.Health.ServesDNS && workloads.HasNetworkPolicy(ctx, metav1.NamespaceSystem) {
 			p.Report(health.Info(code, "a NetworkPolicy in kube-system may keep the hosts' queries from %s", a.Health.Title))
 		}
 	}
@@ -119,7 +122,7 @@ func addonCode(name string) health.Code { return health.Code("addon-" + name) }
 // addonState is how one workload of an add-on is doing.
 type addonState struct {
 	kube.WorkloadState
-	addon, name string
+	addon, name, namespace string
 	// everyNode is set for a DaemonSet. Each node reports the lack of its own pod.
 	everyNode bool
 	// excused is set where pods cannot be expected to run.
@@ -129,11 +132,11 @@ type addonState struct {
 
 // judge finds a fault if the add-on does not serve, and a warning if only some of its pods fail.
 func (s addonState) judge() (c health.Condition, found bool) {
-	code, describe := addonCode(s.addon), "see with kubectl: describe pods -n kube-system "+s.name
+	code, describe := addonCode(s.addon), "see with kubectl: describe pods -n "+s.namespace+" "+s.name
 	down := !s.everyNode && s.Wanted > 0 && s.Available == 0
 	switch {
 	case s.Refusal != "" && s.refusedFor > refusalGrace:
-		c = health.Blocked(code, "the API refuses the pods of %s: %s", s.name, s.Refusal).WithFix("mend what refuses them, or have it leave out the namespace kube-system")
+		c = health.Blocked(code, "the API refuses the pods of %s: %s", s.name, s.Refusal).WithFix("mend what refuses them, or have it leave out the namespace %s", s.namespace)
 		down = down || s.everyNode
 	case s.Fault != "":
 		c = health.Failed(code, "%s", s.Fault).WithFix("%s", describe).Healing()

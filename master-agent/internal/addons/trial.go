@@ -104,16 +104,24 @@ func (a Applier) Try(ctx context.Context, l ledger.Ledger, good, tried ledger.Ad
 	before, _ := a.Set.Render(l, good)
 	after := render.Objects(addons)
 	for _, addon := range addons {
-		outcomes = append(outcomes, Outcome{Addon: addon.Name, Targets: addon.Targets, Err: a.rollOut(ctx, before, after, addon.Rendered)})
+		outcomes = append(outcomes, Outcome{Addon: addon.Name, Targets: addon.Targets, Err: a.rollOut(ctx, before, after, addon)})
 	}
 	return outcomes
 }
 
 // rollOut applies one add-on's objects, and returns an error until its pods are replaced.
 // before and after have the objects of all add-ons, since a pod may mount another add-on's ConfigMap.
-func (a Applier) rollOut(ctx context.Context, before, after, objects []kube.Object) error {
-	if err := a.Keys.Keeper.Keep(ctx, objects, a.Change); err != nil {
-		return kube.AsFailure(err)
+func (a Applier) rollOut(ctx context.Context, before, after []kube.Object, addon render.Addon) error {
+	objects := addon.Rendered
+	if addon.IsOptional() {
+		if err := a.Keys.Kube.Objects.CheckFree(ctx, without(objects, before)); err != nil {
+			return err
+		}
+	}
+	// An object may be refused by the add-on's own webhook while that starts, so the pods are looked at either way.
+	unapplied := keep(ctx, a.Keys, addon, a.Change)
+	if _, starting := kube.Starting(unapplied); unapplied != nil && !starting {
+		return kube.AsFailure(unapplied)
 	}
 	if err := a.reload(ctx, before, after, objects); err != nil {
 		return err
@@ -125,7 +133,7 @@ func (a Applier) rollOut(ctx context.Context, before, after, objects []kube.Obje
 			}
 		}
 	}
-	return nil
+	return unapplied
 }
 
 // reload replaces the pods whose configuration has changed. Running pods would hide
@@ -166,7 +174,5 @@ func (a Applier) DropSurplus(ctx context.Context, l ledger.Ledger, of ledger.Add
 			surplus = nil
 		}
 	}
-	slices.Reverse(surplus)
-	_, err := a.Keys.Kube.Objects.Delete(ctx, surplus, a.Change)
-	return err
+	return a.Keys.Kube.Objects.Uninstall(ctx, surplus, a.Change)
 }

@@ -98,7 +98,10 @@ func (i Issuer) Sign(s Subject, publicKey []byte, life time.Duration) (api.Certi
 	template.Subject.CommonName, template.Subject.Organization = s.User, s.Groups
 	if s.Host != "" {
 		template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
-		template.DNSNames, template.IPAddresses = []string{s.Host}, []net.IP{s.Address.AsSlice()}
+		template.DNSNames = []string{s.Host}
+	}
+	if s.Address.IsValid() {
+		template.IPAddresses = []net.IP{s.Address.AsSlice()}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, i.cert, key, i.key)
 	if err != nil {

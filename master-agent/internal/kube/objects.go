@@ -97,6 +97,10 @@ func (c *Objects) apply(ctx context.Context, want Object, change Changer) error 
 	} else if err != nil {
 		return err
 	}
+	// Someone else's definition may be newer, and their objects may depend on that.
+	if want.GetKind() == definitionKind && isForeign(live) {
+		return nil
+	}
 	takeOver, err := takeOverPatch(live)
 	if err != nil {
 		return err
@@ -117,15 +121,19 @@ func (c *Objects) apply(ctx context.Context, want Object, change Changer) error 
 	})
 }
 
+// CertificateManager owns the certificate in an add-on's Secret.
+const CertificateManager = "coven-certificate"
+
+// controllers are the managers whose fields do not count as people's edits. The last is "kubectl rollout restart".
+var controllers = sets.New(reloadManager, CertificateManager, "kube-controller-manager", "kubectl-rollout")
+
 // takeOverPatch hands Coven the fields that people's edits own, so that the next
 // apply drops those it does not want. It is nil if there are none.
 func takeOverPatch(live Object) ([]byte, error) {
-	// The controllers' annotations and "kubectl rollout restart" do not count as edits.
-	allowed := sets.New(manager, reloadManager, "kube-controller-manager", "kubectl-rollout")
 	editors := sets.New[string]()
 	entries := live.GetManagedFields()
 	for i, e := range entries {
-		if e.Subresource == "" && !allowed.Has(e.Manager) {
+		if e.Subresource == "" && e.Manager != manager && !controllers.Has(e.Manager) {
 			editors.Insert(e.Manager)
 			// csaupgrade takes over from updates only.
 			entries[i].Operation = metav1.ManagedFieldsOperationUpdate

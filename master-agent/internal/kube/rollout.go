@@ -15,6 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"coven/shared/host"
+	"coven/shared/payload"
+	"coven/templates"
+	"coven/templates/addon"
 )
 
 // A new pod will not come up if it has restarted so often, or is not ready after so long.
@@ -22,6 +25,9 @@ const (
 	maxRestarts     = 2
 	podReadyTimeout = 4 * time.Minute
 )
+
+// importTimeout is how long a pod may lack the image of an optional add-on.
+const importTimeout = 2 * time.Minute
 
 // quotedLines is more than one, since standard output and standard error may be logged out of order.
 const quotedLines = 3
@@ -168,6 +174,10 @@ func (c Workloads) newestTemplate(ctx context.Context, w workload, selector stri
 func (c Workloads) containerFault(ctx context.Context, pod corev1.Pod, s corev1.ContainerStatus) string {
 	hopeless := []string{"ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
 	if w := s.State.Waiting; w != nil && slices.Contains(hopeless, w.Reason) {
+		// A new node imports the optional add-ons' images only after their pods have come to it.
+		if w.Reason == "ErrImageNeverPull" && isPartImage(s.Image) && time.Since(pod.CreationTimestamp.Time) < importTimeout {
+			return ""
+		}
 		return "cannot start: " + w.Message
 	}
 	if r := s.State.Running; r != nil && !s.Ready && time.Since(r.StartedAt.Time) > podReadyTimeout {
@@ -181,4 +191,11 @@ func (c Workloads) containerFault(ctx context.Context, pod corev1.Pod, s corev1.
 		return "keeps exiting"
 	}
 	return "keeps exiting; it last logged: " + host.LastLines(string(log), quotedLines)
+}
+
+// isPartImage reports whether an image is a version of one that an add-on's part builds.
+func isPartImage(image string) bool {
+	return slices.ContainsFunc(templates.Addons, func(a addon.Addon) bool {
+		return a.Part != nil && slices.ContainsFunc(a.Images, func(name string) bool { return payload.FindImage([]string{image}, name) != "" })
+	})
 }

@@ -96,7 +96,7 @@ func (k *Keeper) Keep(ctx context.Context, objects []Object, change Changer) err
 		}
 		before := *w
 		k.mu.Unlock()
-		if before.good != nil && sameContent(before.good, o) {
+		if before.good == o || before.good != nil && sameContent(before.good, o) {
 			continue
 		}
 		err := k.objects.Apply(ctx, o, change)

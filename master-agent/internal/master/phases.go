@@ -75,10 +75,12 @@ func (m *master) phases() []phase.Phase {
 		n.Network.ServiceRules(),
 		n.Policies.Check(),
 		node.AwaitCloud(),
-		{Name: addons.HealthPhase, Summary: "On the leader: check kube-proxy and the optional add-ons", Run: m.addons.CheckOthers(), NonBlocking: true},
+		{Name: addons.HealthPhase, Summary: "On the leader: check kube-proxy", Run: m.addons.CheckOthers(), NonBlocking: true},
 		{Name: addons.DNSPhase, Summary: "On the leader: check CoreDNS", Run: m.addons.CheckDNS(), NonBlocking: true},
 		{Name: "dns-dual-stack", Summary: "On the leader: replace CoreDNS's pods once the cluster has gained IPv6", Run: m.addons.DualStackDNS(m.election.Lost), NonBlocking: true},
 		new(serving.Checker).Phase(),
+		n.Parts.Phase(),
+		{Name: addons.OptionalPhase, Summary: "On the leader: once DNS answers, apply and check the add-ons that options turn on", Run: m.addons.Optional(), NonBlocking: true},
 		{Name: "gossip", Summary: "Warn if this master's gossip is cut off", Run: m.election.Connectivity.Report, NonBlocking: true, Always: true},
 		{Name: "snapshots", Summary: "Take a snapshot of etcd when one is due, and delete the oldest", Run: m.snapshots.Scheduled(), NonBlocking: true},
 	}

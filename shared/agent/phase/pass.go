@@ -68,6 +68,8 @@ type Results struct {
 	APIServerFirst bool
 	// AwaitsCloud is set while the Node waits for a cloud controller to initialize it.
 	AwaitsCloud bool
+	// ServicesWork is set if kube-proxy and DNS serve this node.
+	ServicesWork bool
 }
 
 // Follow has the pass render a spec and a setup.

@@ -25,9 +25,6 @@ const (
 	// PhaseName is the name of the phase that checks.
 	PhaseName = "services"
 
-	codeKubeProxyDown health.Code = "kube-proxy-down"
-	codeDNSDown       health.Code = "dns-down"
-
 	recheck = 10 * time.Second
 	// startGracePeriod is how long a fault counts as a start that is still under way.
 	startGracePeriod = time.Minute
@@ -49,6 +46,7 @@ func (c *Checker) run(ctx context.Context, p *phase.Pass) error {
 	// After any fault or change on the unit, the last check of its Services may be out of date.
 	settled := p.Record.Status.State == relation.Active && p.Effects.Changes == 0
 	if !p.Self.Alive() || settled && time.Since(c.passed) < recheck {
+		p.Results.ServicesWork = true
 		return nil
 	}
 	leader, _ := p.View.Leader()
@@ -60,7 +58,7 @@ func (c *Checker) run(ctx context.Context, p *phase.Pass) error {
 	}
 	seen := observe(ctx, p, c.addons)
 	if seen.kubeProxy == nil && seen.dns == nil {
-		c.passed, c.failing = time.Now(), time.Time{}
+		c.passed, c.failing, p.Results.ServicesWork = time.Now(), time.Time{}, true
 		return nil
 	}
 	if c.passed = (time.Time{}); c.failing.IsZero() {
@@ -88,12 +86,12 @@ func observe(ctx context.Context, p *phase.Pass, leader health.List) (seen obser
 // judge turns a failed probe into a condition. The leading master sees the add-ons' pods, and so may know the cause.
 func judge(seen observation, leader health.List, lasted time.Duration) health.Condition {
 	addon := health.DNSAddon
-	c := health.Waiting(codeDNSDown, "the cluster's DNS does not answer this node: %v", seen.dns).
+	c := health.Waiting(health.DNSDown, "the cluster's DNS does not answer this node: %v", seen.dns).
 		Because(addon, health.KubeProxyAddon, node.CodeServiceRules, node.CloudPhase)
 	fix := "see with kubectl: get pods -n kube-system -l k8s-app=kube-dns -o wide; if they are ready, check the network between the nodes"
 	if seen.kubeProxy != nil {
 		addon = health.KubeProxyAddon
-		c = health.Waiting(codeKubeProxyDown, "kube-proxy does not run on this node: %v", seen.kubeProxy).Because(addon)
+		c = health.Waiting(health.KubeProxyDown, "kube-proxy does not run on this node: %v", seen.kubeProxy).Because(addon)
 		fix = "see with kubectl: describe pods -n kube-system -l k8s-app=kube-proxy"
 	}
 	if cause, known := leader.Find(addon); known && cause.Severity != health.SeverityWaiting {

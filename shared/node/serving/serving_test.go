@@ -22,11 +22,11 @@ func TestAFailedProbeIsJudgedByItsAgeAndTheLeadersWord(t *testing.T) {
 		words    string
 		heals    bool
 	}{
-		"starting":          {noProxy, nil, time.Second, codeKubeProxyDown, health.SeverityWaiting, "refused", false},
-		"refused":           {noProxy, webhook, time.Second, codeKubeProxyDown, health.SeverityBlocked, "deny.example.com refuses its pods; mend it", false},
-		"another's refusal": {noDNS, webhook, time.Second, codeDNSDown, health.SeverityWaiting, "silence", false},
-		"crashing":          {noDNS, crash, time.Second, codeDNSDown, health.SeverityWaiting, "unknown directive", false},
-		"long silent":       {noDNS, nil, 2 * startGracePeriod, codeDNSDown, health.SeverityError, "check the network", true},
+		"starting":          {noProxy, nil, time.Second, health.KubeProxyDown, health.SeverityWaiting, "refused", false},
+		"refused":           {noProxy, webhook, time.Second, health.KubeProxyDown, health.SeverityBlocked, "deny.example.com refuses its pods; mend it", false},
+		"another's refusal": {noDNS, webhook, time.Second, health.DNSDown, health.SeverityWaiting, "silence", false},
+		"crashing":          {noDNS, crash, time.Second, health.DNSDown, health.SeverityWaiting, "unknown directive", false},
+		"long silent":       {noDNS, nil, 2 * startGracePeriod, health.DNSDown, health.SeverityError, "check the network", true},
 	} {
 		if got := judge(c.seen, c.leader, c.lasted); got.Code != c.code || got.Severity != c.severity || got.Heals != c.heals || !strings.Contains(got.Error(), c.words) {
 			t.Errorf("%s: got %#v", name, got)

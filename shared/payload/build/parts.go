@@ -41,7 +41,7 @@ func addonPart(name string, part declared.Part) (outputs []output, err error) {
 		if main.Root {
 			img.User = ""
 		}
-		outputs = append(outputs, archive(payload.UseNode, &program{Name: imageName, Module: m, Package: main.Package}, img))
+		outputs = append(outputs, archive(payload.UseMaster, &program{Name: imageName, Module: m, Package: main.Package}, img))
 	}
 	for _, t := range part.Templates {
 		v, err := pinnedTemplate(p, part.GoSum, t.Module, t.Files)

@@ -1,0 +1,96 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+const definitionKind = "CustomResourceDefinition"
+
+// isForeign reports whether someone else made an object: others own fields of it, and Coven owns none.
+func isForeign(live Object) bool {
+	entries := live.GetManagedFields()
+	return !slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == manager }) &&
+		slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
+			return e.Subresource == "" && !controllers.Has(e.Manager)
+		})
+}
+
+// live returns an object as the API has it, or nil if it has none.
+func (c *Objects) live(ctx context.Context, o Object) (Object, error) {
+	r, err := c.resource(ctx, o)
+	if _, unknown := errors.AsType[unknownKindError](err); unknown {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	live, err := r.Get(ctx, o.GetName(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return live, err
+}
+
+// CheckFree returns a Failure if someone else has installed one of the objects. Their
+// CustomResourceDefinitions are no obstacle, since Apply leaves those as they are.
+func (c *Objects) CheckFree(ctx context.Context, objects []Object) error {
+	for _, o := range objects {
+		if o.GetKind() == definitionKind {
+			continue
+		}
+		live, err := c.live(ctx, o)
+		if err != nil {
+			return err
+		}
+		if live != nil && isForeign(live) {
+			return &Failure{fmt.Errorf("%s exists, and is not Coven's; uninstall yours, or leave the add-on off", Describe(o))}
+		}
+	}
+	return nil
+}
+
+// Uninstall deletes an add-on's objects, in the reverse of their order. It leaves those that
+// someone else made, and each CustomResourceDefinition that still has objects.
+func (c *Objects) Uninstall(ctx context.Context, objects []Object, change Changer) error {
+	for _, o := range slices.Backward(objects) {
+		live, err := c.live(ctx, o)
+		stays := live == nil || isForeign(live)
+		if err == nil && !stays && o.GetKind() == definitionKind {
+			stays, err = c.inUse(ctx, live)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot delete %s: %w", Describe(o), err)
+		}
+		if stays {
+			continue
+		}
+		if _, err := c.Delete(ctx, []Object{o}, change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inUse reports whether a CustomResourceDefinition has objects. It reads them in the version that they
+// are stored in, which needs no conversion webhook: that is gone by now.
+func (c *Objects) inUse(ctx context.Context, definition Object) (bool, error) {
+	group, _, _ := unstructured.NestedString(definition.Object, "spec", "group")
+	plural, _, _ := unstructured.NestedString(definition.Object, "spec", "names", "plural")
+	stored, _, _ := unstructured.NestedStringSlice(definition.Object, "status", "storedVersions")
+	if len(stored) != 1 {
+		return true, nil
+	}
+	list, err := c.dynamic.Resource(schema.GroupVersionResource{Group: group, Version: stored[0], Resource: plural}).List(ctx, metav1.ListOptions{Limit: 1})
+	if apierrors.IsNotFound(err) {
+		// The version is not served, so nothing shows that it has no objects.
+		return true, nil
+	}
+	return err != nil || len(list.Items) > 0, err
+}
