@@ -86,7 +86,7 @@ func TestDue(t *testing.T) {
 		"a lost node lacks it":    {edit: importing, lost: "worker/0", want: true},
 		"no add-on is turned on": {edit: func(v *relation.View) {
 			importing(v)
-			v.Rollout.Addons = state(v.Spec.Payload, spec.Options{enable: "true"})
+			v.Rollout.Addons = state(v.Spec.Payload, spec.Options{enable: "true", proxyArgs: "v=1"})
 		}, want: true},
 	} {
 		v := viewOf(t, state("a", nil), state("a", spec.Options{enable: "true"}))
