@@ -18,10 +18,11 @@ var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 func get(ctx context.Context, args []string, out io.Writer) error {
 	flags := flag.NewFlagSet("get", flag.ContinueOnError)
 	timeout := flags.Duration("timeout", defaultTimeout, "")
+	host := flags.String("host", "", "")
 	if err := parse(flags, args, 1, 1); err != nil {
 		return err
 	}
-	body, err := fetch(ctx, flags.Arg(0), *timeout)
+	body, err := fetch(ctx, flags.Arg(0), *host, *timeout)
 	if err != nil {
 		return err
 	}
@@ -29,13 +30,15 @@ func get(ctx context.Context, args []string, out io.Writer) error {
 	return err
 }
 
-func fetch(ctx context.Context, url string, timeout time.Duration) ([]byte, error) {
+// fetch sends host as the header Host, unless it is empty.
+func fetch(ctx context.Context, url, host string, timeout time.Duration) ([]byte, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %s", timeout))
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, fmt.Errorf("cannot get %s: %w", url, err)
 	}
+	request.Host = host
 	response, err := client.Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("cannot get %s: %w", url, errors.Unwrap(err))

@@ -17,6 +17,8 @@ func TestCommands(t *testing.T) {
 	defer server.Close()
 	stalled := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 	defer stalled.Close()
+	named := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.Host) }))
+	defer named.Close()
 	for _, c := range []struct{ args, out, err string }{
 		{args: "get " + server.URL, out: "Hello from pod-1\n"},
 		{args: "get " + server.URL + "/client", out: "127.0.0.1\n"},
@@ -24,6 +26,7 @@ func TestCommands(t *testing.T) {
 		{args: "get " + server.URL + "/bytes?n=-1", err: "400"},
 		{args: "get " + server.URL + "/bytes?n=16777217", err: "400"},
 		{args: "get -timeout 20ms " + stalled.URL, err: "no answer within 20ms"},
+		{args: "get -host web.example " + named.URL, out: "web.example"},
 		{args: "lookup 127.0.0.1", out: "127.0.0.1\n"},
 		{args: "cat", out: "input"},
 		{args: "get", err: "usage"},
@@ -83,7 +86,7 @@ func TestServeAnnouncesItselfAndStops(t *testing.T) {
 		t.Fatal(<-done)
 	}
 	_, address, _ := strings.Cut(strings.TrimSpace(line), " is serving on ")
-	if _, err := fetch(ctx, "http://"+address, defaultTimeout); err != nil {
+	if _, err := fetch(ctx, "http://"+address, "", defaultTimeout); err != nil {
 		t.Error(err)
 	}
 	stop()

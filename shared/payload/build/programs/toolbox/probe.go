@@ -61,7 +61,7 @@ func probe(ctx context.Context, args []string, out io.Writer) error {
 
 func (f *finding) gather(ctx context.Context, want []byte, timeout time.Duration) error {
 	base := "http://" + f.Target
-	body, err := fetch(ctx, base+"/", timeout)
+	body, err := fetch(ctx, base+"/", "", timeout)
 	if err != nil {
 		return err
 	}
@@ -70,14 +70,14 @@ func (f *finding) gather(ctx context.Context, want []byte, timeout time.Duration
 		return fmt.Errorf("%s is not a toolbox: it answered %.60q", f.Target, body)
 	}
 	f.Host = host
-	if body, err = fetch(ctx, base+"/client", timeout); err != nil {
+	if body, err = fetch(ctx, base+"/client", "", timeout); err != nil {
 		return err
 	}
 	f.Client = strings.TrimSpace(string(body))
 	if len(want) == 0 {
 		return nil
 	}
-	if body, err = fetch(ctx, fmt.Sprintf("%s/bytes?n=%d", base, len(want)), timeout); err != nil {
+	if body, err = fetch(ctx, fmt.Sprintf("%s/bytes?n=%d", base, len(want)), "", timeout); err != nil {
 		return fmt.Errorf("%w; small replies arrive, so compare the MTU of the pods with that of the path", err)
 	}
 	if !bytes.Equal(body, want) {
