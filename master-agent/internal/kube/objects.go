@@ -87,6 +87,9 @@ func (c *Objects) apply(ctx context.Context, want Object, change Changer) error 
 	if err != nil {
 		return err
 	}
+	if want, err = yieldDefault(ctx, r, want); err != nil {
+		return err
+	}
 	name := want.GetName()
 	apply := func(dryRun ...string) (Object, error) {
 		return r.Apply(ctx, name, want, metav1.ApplyOptions{FieldManager: manager, Force: true, DryRun: dryRun})
@@ -98,7 +101,7 @@ func (c *Objects) apply(ctx context.Context, want Object, change Changer) error 
 		return err
 	}
 	// Someone else's definition may be newer, and their objects may depend on that.
-	if want.GetKind() == definitionKind && isForeign(live) {
+	if isUsersDefinition(live) {
 		return nil
 	}
 	takeOver, err := takeOverPatch(live)
@@ -133,7 +136,7 @@ func takeOverPatch(live Object) ([]byte, error) {
 	editors := sets.New[string]()
 	entries := live.GetManagedFields()
 	for i, e := range entries {
-		if e.Subresource == "" && e.Manager != manager && !controllers.Has(e.Manager) {
+		if isEdit(e) {
 			editors.Insert(e.Manager)
 			// csaupgrade takes over from updates only.
 			entries[i].Operation = metav1.ManagedFieldsOperationUpdate

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,11 +17,20 @@ const definitionKind = "CustomResourceDefinition"
 
 // isForeign reports whether someone else made an object: others own fields of it, and Coven owns none.
 func isForeign(live Object) bool {
-	entries := live.GetManagedFields()
-	return !slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == manager }) &&
-		slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
-			return e.Subresource == "" && !controllers.Has(e.Manager)
-		})
+	return !managedBy(live, manager) && slices.ContainsFunc(live.GetManagedFields(), isEdit)
+}
+
+// isEdit reports whether a person or their tool wrote the fields.
+func isEdit(e metav1.ManagedFieldsEntry) bool {
+	return e.Subresource == "" && e.Manager != manager && !controllers.Has(e.Manager)
+}
+
+// isUsersDefinition reports whether an object is a CustomResourceDefinition that someone else
+// installed, or installed over Coven's, as when they upgrade it.
+func isUsersDefinition(live Object) bool {
+	return live.GetKind() == definitionKind && slices.ContainsFunc(live.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool {
+		return isEdit(e) && e.FieldsV1 != nil && bytes.Contains(e.FieldsV1.GetRawBytes(), []byte(`"f:versions"`))
+	})
 }
 
 // live returns an object as the API has it, or nil if it has none.
@@ -57,11 +67,11 @@ func (c *Objects) CheckFree(ctx context.Context, objects []Object) error {
 }
 
 // Uninstall deletes an add-on's objects, in the reverse of their order. It leaves those that
-// someone else made, and each CustomResourceDefinition that still has objects.
+// someone else made, each CustomResourceDefinition that still has objects, and its Namespace, in which users may have put theirs.
 func (c *Objects) Uninstall(ctx context.Context, objects []Object, change Changer) error {
 	for _, o := range slices.Backward(objects) {
 		live, err := c.live(ctx, o)
-		stays := live == nil || isForeign(live)
+		stays := live == nil || isForeign(live) || isUsersDefinition(live) || o.GetKind() == namespaceKind.Kind
 		if err == nil && !stays && o.GetKind() == definitionKind {
 			stays, err = c.inUse(ctx, live)
 		}

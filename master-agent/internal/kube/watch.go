@@ -56,7 +56,10 @@ func (k *Keeper) watch(ctx context.Context, o Object, w *watched) {
 		return
 	}
 	only := func(options metav1.ListOptions) metav1.ListOptions {
-		options.FieldSelector = "metadata.name=" + o.GetName()
+		// Whether a class is the default depends on the other classes too.
+		if defaultMark(o) == "" {
+			options.FieldSelector = "metadata.name=" + o.GetName()
+		}
 		return options
 	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
