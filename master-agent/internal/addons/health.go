@@ -75,7 +75,7 @@ func (c *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 			if kube.PodTemplate(o) == nil {
 				continue
 			}
-			state := addonState{addon: a.Name, name: o.GetName(), namespace: o.GetNamespace(), everyNode: o.GetKind() == "DaemonSet", excused: excused}
+			state := addonState{addon: a.Name, name: o.GetName(), namespace: o.GetNamespace(), everyNode: o.GetKind() == "DaemonSet", probed: a.Health.Unchecked != "", excused: excused}
 			if state.WorkloadState, err = workloads.State(ctx, o); err != nil {
 				p.Report(health.Waiting(addonCode(a.Name), "waiting for %s: %v", state.name, err))
 				runs = true
@@ -123,8 +123,8 @@ func addonCode(name string) health.Code { return health.Code("addon-" + name) }
 type addonState struct {
 	kube.WorkloadState
 	addon, name, namespace string
-	// everyNode is set for a DaemonSet. Each node reports the lack of its own pod.
-	everyNode bool
+	// everyNode is set for a DaemonSet, and probed if each node reports the lack of its own pod.
+	everyNode, probed bool
 	// excused is set where pods cannot be expected to run.
 	excused    bool
 	refusedFor time.Duration
@@ -140,6 +140,9 @@ func (s addonState) judge() (c health.Condition, found bool) {
 		down = down || s.everyNode
 	case s.Fault != "":
 		c = health.Failed(code, "%s", s.Fault).WithFix("%s", describe).Healing()
+	case s.everyNode && !s.probed && !s.excused && s.Wanted > 0 && s.Available == 0:
+		down = true
+		fallthrough
 	case down:
 		c = health.Waiting(code, "%s has no ready pod", s.name).WithFix("%s", cmp.Or(s.Pending, describe))
 	default:

@@ -173,6 +173,9 @@ func (c Workloads) newestTemplate(ctx context.Context, w workload, selector stri
 
 func (c Workloads) containerFault(ctx context.Context, pod corev1.Pod, s corev1.ContainerStatus) string {
 	hopeless := []string{"ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
+	if w := s.State.Waiting; w != nil && w.Reason == "ImagePullBackOff" && !isOwnImage(s.Image) {
+		return cannotPull(s)
+	}
 	if w := s.State.Waiting; w != nil && slices.Contains(hopeless, w.Reason) {
 		// A new node imports the optional add-ons' images only after their pods have come to it.
 		if w.Reason == "ErrImageNeverPull" && isPartImage(s.Image) && time.Since(pod.CreationTimestamp.Time) < importTimeout {

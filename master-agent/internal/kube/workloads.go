@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,7 +75,7 @@ func (c Workloads) State(ctx context.Context, o Object) (s WorkloadState, err er
 				s.Pending = condition.Message
 			}
 		}
-		if s.Fault = c.podFault(ctx, pod); s.Fault != "" {
+		if s.Fault = cmp.Or(c.podFault(ctx, pod), failedPull(pod)); s.Fault != "" {
 			break
 		}
 	}
