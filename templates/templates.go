@@ -6,7 +6,9 @@ import (
 
 	"coven/templates/addon"
 	"coven/templates/coredns"
+	"coven/templates/ingress"
 	"coven/templates/kubeproxy"
+	"coven/templates/localpath"
 	"coven/templates/metricsserver"
 )
 
@@ -15,6 +17,8 @@ var Addons = []addon.Addon{
 	kubeproxy.Addon,
 	coredns.Addon,
 	metricsserver.Addon,
+	localpath.Addon,
+	ingress.Addon,
 }
 
 // Lock is the text of upstream.lock, which package vendoring interprets.

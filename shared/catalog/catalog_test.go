@@ -84,7 +84,8 @@ func TestEachFieldOfSettingsHasOneOption(t *testing.T) {
 		}
 	}
 	for field := range reflect.TypeFor[Settings]().Fields() {
-		if len(owners[field.Name]) != 1 {
+		// The add-ons' options share one field, in which each has its own key.
+		if len(owners[field.Name]) != 1 && field.Name != "Addons" {
 			t.Errorf("%s is set by %q", field.Name, owners[field.Name])
 		}
 	}

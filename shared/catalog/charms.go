@@ -27,6 +27,8 @@ const (
 	ActGetKubeconfig = "get-kubeconfig"
 	ActMoveUnit      = "move-unit"
 	ActEvictUnit     = "evict-unit"
+	// ActDiscardVolumes is the yes that Juju cannot ask for.
+	ActDiscardVolumes = "discard-volumes"
 
 	ParamTimeout = "timeout"
 	ParamForce   = "force"
@@ -93,6 +95,11 @@ var master = Charm{
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
 	}, policyOptions, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions, offsiteOptions),
 	Actions: sorted(rolloutActions, etcdActions, backupActions, []Action{
+		{
+			Name:        ActDiscardVolumes,
+			Description: "Agree to lose the local volumes of a unit that Juju is removing. Its removal waits for this.",
+			Params:      []Param{{Name: ParamUnit, Type: String, Description: "The unit, such as worker/1.", Required: true}},
+		},
 		{
 			Name:        ActEvictUnit,
 			Description: "Take a unit whose machine is gone out of the cluster, with no drain. Only for one that remove-unit can no longer name.",

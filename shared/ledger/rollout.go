@@ -115,7 +115,9 @@ func (r Rollout) Applied() Addons {
 func carryHalt(l *Ledger, old Ledger) {
 	h, halted := old.Halted()
 	same := func(app string) bool { return l.Spec.Applications[app].Equal(old.Spec.Applications[app]) }
-	if halted && l.Rollout.Halt == h && l.Spec.Payload == old.Spec.Payload && same(h.Unit.App()) && same(l.Spec.MasterApp()) {
+	// An add-on may have failed for lack of an image that is loaded now.
+	sameImages := slices.Equal(l.Spec.LoadedForAddons(), old.Spec.LoadedForAddons())
+	if halted && l.Rollout.Halt == h && l.Spec.Payload == old.Spec.Payload && sameImages && same(h.Unit.App()) && same(l.Spec.MasterApp()) {
 		l.Rollout.Halt.Revision = l.Spec.Revision
 	}
 }

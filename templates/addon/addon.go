@@ -25,6 +25,8 @@ type Addon struct {
 
 	// Images names the payload's images that its pods run. Its objects write "some-name" as __SOME_NAME_IMAGE__.
 	Images []string
+	// Pulls has the full names of its other images, which the nodes pull or an operator loads.
+	Pulls []string
 	// Part builds the images and templates that only this add-on needs.
 	Part *Part
 

@@ -91,8 +91,9 @@ func (t *translator) mapOption(m member, at Place, v Value) (string, error) {
 		return "", err
 	}
 	// An exported bundle spells out empty values, which must not clash with another application's.
-	if targets := t.targetsOfRow(m, row); len(targets) > 0 && (!row.shared || !isEmpty(value)) {
+	if targets := t.targetsOfRow(m, row); len(targets) > 0 && (!row.shared || !isEmpty(value) && !slices.Contains(row.met, value)) {
 		becomes := carried(at, targets)
+		t.Report.lose(row.keptLoss)
 		if reordered, changed := catalog.IPv4First(value); changed && targets[0].Grows {
 			value, becomes = reordered, targets[0].Name+"="+reordered+", with IPv4 first"
 			t.Report.lose(lossOfIPv6First)
@@ -233,6 +234,7 @@ func (t *translator) mapDefaults(m member) {
 		if err := t.set(at, targets, row.byDefault); err != nil {
 			t.fault(at, "the charm's default does not suit Coven: %w", err)
 		}
+		t.Report.lose(row.keptLoss)
 		t.Report.Options = append(t.Report.Options, OptionOutcome{Place: at, Default: true, Becomes: targets[0].Name + "=" + row.byDefault})
 	}
 }

@@ -26,6 +26,8 @@ type option struct {
 	byDefault string
 	// defaultLoss is what the default gives and Coven does not.
 	defaultLoss string
+	// keptLoss is what is lost although the catalog takes the value.
+	keptLoss string
 	// met lists values that ask for no more than Coven does. So does a default
 	// that has no defaultLoss.
 	met []string
@@ -55,7 +57,7 @@ const (
 	noBGP       = "Coven's pod network speaks no BGP; remove the option, or replace the application with your own network (" + catalog.OptCNIBackend + ": none)"
 	fromPayload = "programs and images come from the payload"
 
-	lossOfIngress   = "The NGINX ingress controller, on ports 80 and 443 of the workers: install a controller with kubectl."
+	lossOfIngress   = "The NGINX ingress controller, with its settings and annotations: Traefik takes its place on every worker, with the IngressClass traefik."
 	lossOfIPv6First = "IPv6 as the preferred family: a pod's first address is IPv4, and so is a Service's unless it sets ipFamilies."
 	lossOfGPU       = "NVIDIA's drivers and runtime, on machines that have a GPU."
 )
@@ -120,7 +122,8 @@ var controlPlaneOptions = slices.Concat(nodeOptions, frontOptions,
 
 var workerOptions = slices.Concat(nodeOptions,
 	[]option{
-		{name: "ingress", byDefault: yes, met: []string{no}, defaultLoss: lossOfIngress},
+		// The cluster has one controller, which runs if any application of workers asks for it.
+		{name: "ingress", shared: true, byDefault: yes, met: []string{no}, defaultLoss: lossOfIngress, keptLoss: lossOfIngress},
 		{name: "ignore-missing-cni", fate: moot, why: "the control plane's options choose the pod network"},
 	},
 	each(option{fate: lost, why: lossOfIngress},

@@ -248,7 +248,7 @@ func (r *Report) ask(channel string) {
 
 func (r *Report) lose(losses ...string) {
 	for _, loss := range losses {
-		if !slices.Contains(r.losses, loss) {
+		if loss != "" && !slices.Contains(r.losses, loss) {
 			r.losses = append(r.losses, loss)
 		}
 	}

@@ -66,6 +66,22 @@ func TestCatalogOptionsMapByThemselves(t *testing.T) {
 	}
 }
 
+func TestIngressRunsIfAnyWorkersAskForIt(t *testing.T) {
+	// Each word is the option of one application of workers, with "-" for its default.
+	for values, want := range map[string]bool{"True": true, "-": true, "false": false, "false true": true, "true false": true, "no -": true, "no no": false} {
+		apps := []Application{app(controlPlane)}
+		for i, value := range strings.Fields(values) {
+			workers := Application{Name: fmt.Sprint("pool", i), Charm: "kubernetes-worker"}
+			workers.Options = []Value{{Name: "ingress", Text: value, Set: value != "-"}}
+			apps = append(apps, workers)
+		}
+		got, _ := Translate(apps)
+		if on := slices.Contains(settings(got), controlPlane+" ingress=true"); on != want || loses(got, "Traefik") != want || len(got.Faults) > 0 {
+			t.Errorf("%s: got %+v", values, got)
+		}
+	}
+}
+
 func TestFates(t *testing.T) {
 	const worker = "kubernetes-worker"
 	for _, c := range []struct {

@@ -31,6 +31,8 @@ type Config struct {
 	NoPolicies string
 	// DualStack adds the check of IPv6.
 	DualStack bool
+	// LocalVolumes and Ingress add the checks of those add-ons.
+	LocalVolumes, Ingress bool
 	// CheckTimeout is how long each check may take to pass. Zero means two minutes.
 	CheckTimeout time.Duration
 	// Log, if set, gets the progress. It is never called concurrently.
@@ -70,6 +72,12 @@ func (r *run) checks() []check {
 	}
 	if r.DualStack {
 		list = append(list, check{"dual-stack", []string{"exec"}, r.dualStack()})
+	}
+	if r.LocalVolumes {
+		list = append(list, r.localVolumeCheck())
+	}
+	if r.Ingress {
+		list = append(list, r.ingressChecks()...)
 	}
 	if r.Storage {
 		list = append(list, r.storageChecks()...)

@@ -1,6 +1,7 @@
 package checks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,8 @@ type volume struct {
 	// class is nil for the default.
 	class         *string
 	block, shared bool
+	// pinnedTo is the node of both sides, for a volume that cannot move.
+	pinnedTo *node
 
 	claimed time.Time
 	// bound is the name of the PersistentVolume.
@@ -43,7 +46,8 @@ type volume struct {
 func (v *volume) check() string { return "storage-" + v.name }
 
 func (v *volume) pod(side int) pod {
-	return pod{namespace: v.run.namespace, name: fmt.Sprintf("%s-%d", v.name, side), node: v.run.storageNodes[side]}
+	on := cmp.Or(v.pinnedTo, &v.run.storageNodes[side])
+	return pod{namespace: v.run.namespace, name: fmt.Sprintf("%s-%d", v.name, side), node: *on}
 }
 
 func (v *volume) pods() typedcorev1.PodInterface { return v.run.client.CoreV1().Pods(v.run.namespace) }
@@ -215,7 +219,7 @@ func (v *volume) delete(ctx context.Context) error {
 	return errors.Join(v.deletePod(ctx, 0), v.deletePod(ctx, 1))
 }
 
-// gone fails until the volume's data is deleted from Ceph, which happens before its PersistentVolume is deleted.
+// gone fails until the volume's data is deleted, which happens before its PersistentVolume is deleted.
 func (v *volume) gone(ctx context.Context) error {
 	pv, err := v.run.client.CoreV1().PersistentVolumes().Get(ctx, v.bound, metav1.GetOptions{})
 	if err != nil {

@@ -33,6 +33,8 @@ import (
 	"coven/shared/relation"
 	"coven/shared/spec"
 	"coven/shared/waiting"
+	"coven/templates/ingress"
+	"coven/templates/localpath"
 	"coven/templates/metricsserver"
 )
 
@@ -134,6 +136,7 @@ func (t *tester) runChecks(ctx context.Context, args catalog.Args, dir string, l
 		Metrics: v.Spec.Addons().Runs(metricsserver.Addon),
 		REST:    config, Image: payload.ToolboxImage, DNSDomain: cluster.DNSDomain, Nodes: nodes,
 		NoPolicies: whyNoPolicies(cluster), DualStack: cluster.DualStack(),
+		LocalVolumes: v.Spec.Addons().Runs(localpath.Addon), Ingress: v.Spec.Addons().Runs(ingress.Addon),
 		Storage: v.Spec.WantsCeph(), CheckTimeout: args.Seconds(catalog.ParamCheckTimeout), Log: log,
 	})
 	results := counts(report.Counts())

@@ -30,7 +30,7 @@ func Due(v relation.View, lost func(ledger.Unit) bool) bool {
 func awaitsImages(v relation.View, lost func(ledger.Unit) bool) bool {
 	good, next := v.AddonOptions(v.Rollout.Addons), v.AddonOptions(ledger.AddonsOf(v.Spec))
 	return slices.ContainsFunc(templates.Addons, func(a addon.Addon) bool {
-		return a.Part != nil && len(a.Part.Programs) > 0 && next.Runs(a) && !good.Runs(a)
+		return (a.Part != nil && len(a.Part.Programs) > 0 || len(a.Pulls) > 0) && next.Runs(a) && !good.Runs(a)
 	}) && slices.ContainsFunc(v.RolloutNodes(), func(m relation.RolloutNode) bool {
 		return v.Assessing(m) && v.Spec.Controlled(m.Unit.App()) && !lost(m.Unit)
 	})

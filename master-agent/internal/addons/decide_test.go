@@ -17,6 +17,7 @@ import (
 	"coven/shared/spec"
 	"coven/templates"
 	"coven/templates/addon"
+	"coven/templates/ingress"
 	"coven/test/sample"
 )
 
@@ -84,6 +85,10 @@ func TestDue(t *testing.T) {
 		}},
 		"a node imports the part": {edit: importing},
 		"a lost node lacks it":    {edit: importing, lost: "worker/0", want: true},
+		"a node imports a loaded image": {edit: func(v *relation.View) {
+			importing(v)
+			v.Rollout.Addons, v.Spec.Applications["master"] = state(v.Spec.Payload, nil), state(v.Spec.Payload, spec.Options{ingress.Option: "true"}).Master
+		}},
 		"no add-on is turned on": {edit: func(v *relation.View) {
 			importing(v)
 			v.Rollout.Addons = state(v.Spec.Payload, spec.Options{enable: "true", proxyArgs: "v=1"})

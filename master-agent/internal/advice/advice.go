@@ -13,6 +13,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/health"
+	"coven/templates/localpath"
 )
 
 // recheckEvery is how often the API is asked.
@@ -80,8 +81,11 @@ func unservedWarnings(u kube.Unserved, hasCloud bool) (warnings health.List) {
 		if claim.Class != "" {
 			cause = fmt.Sprintf("there is no StorageClass %q", claim.Class)
 		}
-		fix := fmt.Sprintf("add Ceph with the ceph overlay or the masters' option %s, or give a provisioner in %s", catalog.OptCephMonitors, catalog.OptExtraManifests)
-		if len(u.Classes) > 0 {
+		fix := fmt.Sprintf("set the masters' option %s to true, add Ceph with the ceph overlay or the option %s, or give a provisioner in %s",
+			localpath.Option, catalog.OptCephMonitors, catalog.OptExtraManifests)
+		if claim.Class == localpath.Class {
+			fix = fmt.Sprintf("set the masters' option %s to true", localpath.Option)
+		} else if len(u.Classes) > 0 {
 			fix = "make it again with storageClassName set to one of " + strings.Join(u.Classes, ", ") + ", or make a PersistentVolume for it"
 		}
 		warnings = append(warnings, health.Warning(codeNoStorageClass, "claim %s gets no volume: %s%s", claim.Name, cause, health.AndOthers(len(u.Claims)-1)).WithFix("%s", fix))

@@ -72,7 +72,7 @@ func changeTo(vault vault, now, next ledger.Ledger, given spec.Secrets) losses.C
 }
 
 func (pl *Planner) listLosses(ctx context.Context, c losses.Change, d kube.Disruption) []string {
-	list := slices.Concat(c.OfOptions(), c.OfRelations())
+	list := slices.Concat(c.OfOptions(), c.OfRelations(), pl.addonLosses(ctx, c.Now, c.Next))
 	if c.EndsEnforcement() {
 		list = append(list, losses.OfPolicies(pl.policyNames(ctx))...)
 	}
@@ -93,14 +93,7 @@ func (pl *Planner) listLosses(ctx context.Context, c losses.Change, d kube.Disru
 }
 
 func (pl *Planner) policyNames(ctx context.Context) ([]string, error) {
-	keys, err := pl.Secrets.Founded()
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
-	defer cancel()
-	names, err := keys.Kube.PolicyNames(ctx)
-	return names, api.Cause(err)
+	return pl.askAPI(ctx, func(ctx context.Context, c *kube.Client) ([]string, error) { return c.PolicyNames(ctx) })
 }
 
 // disruption works out which nodes lose pods: to a removal, a new taint or a rollout's drain.

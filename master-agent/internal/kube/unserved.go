@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"coven/shared/netpol"
+	"coven/templates/ingress"
 )
 
 // unservedAfter gives a provider time to answer, and a manifest time to bring its class or volume.
@@ -69,6 +70,8 @@ func findUnserved(claims []corev1.PersistentVolumeClaim, classes []storagev1.Sto
 	for _, s := range services {
 		// Whoever names a class or gives addresses has a provider in mind.
 		arranged := s.Spec.LoadBalancerClass != nil || len(s.Spec.ExternalIPs) > 0
+		// The ingress controller serves on the nodes' own ports while it has no load balancer.
+		arranged = arranged || s.Namespace == ingress.Namespace && s.Name == ingress.Service
 		if overdue(s.ObjectMeta) && !arranged && len(s.Status.LoadBalancer.Ingress) == 0 {
 			u.Balancers = append(u.Balancers, s.Namespace+"/"+s.Name)
 		}

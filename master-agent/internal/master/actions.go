@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"coven/master-agent/internal/commit"
+	"coven/master-agent/internal/localvolumes"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
@@ -35,6 +36,7 @@ func (m *master) actions() map[string]agent.Action {
 		catalog.ActRestore:       m.restorer.Restore,
 		catalog.ActRestart:       m.restart,
 	})
+	actions[catalog.ActDiscardVolumes] = localvolumes.Consent{Replica: m.unit.Replica, Secrets: m.secrets}.Discard
 	return actions
 }
 

@@ -10,11 +10,13 @@ import (
 	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/kube"
 	"coven/master-agent/internal/leader"
+	"coven/master-agent/internal/localvolumes"
 	"coven/master-agent/internal/nodes"
 	"coven/master-agent/internal/removal"
 	"coven/master-agent/internal/rollout"
 	"coven/master-agent/internal/secrets"
 	"coven/master-agent/internal/volumes"
+	"coven/shared/ledger"
 	"coven/shared/relation"
 )
 
@@ -30,6 +32,9 @@ func (m *master) duties(keys *secrets.Keys, wake func()) []leader.Duty {
 	remover := &removal.Remover{
 		Ledger: m.writer, Nodes: keys.Kube.Nodes, HasNode: live.Has, Attached: attached,
 		LeaveEtcd: members.Remove, RecordFence: fences.Record, ShutOut: m.access.ShutOut, Change: change, Now: time.Now,
+		CheckLocalVolumes: func(ctx context.Context, l ledger.Ledger, g ledger.Grant) error {
+			return localvolumes.CheckRemoval(ctx, keys.Kube.Typed(), l, g)
+		},
 	}
 	turns := rollout.Turns{
 		Ledger: m.writer, Nodes: keys.Kube.Nodes, Cordoned: live.Cordoned, Change: change, Now: time.Now,

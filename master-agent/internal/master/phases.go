@@ -7,6 +7,8 @@ import (
 	"coven/master-agent/internal/advice"
 	"coven/master-agent/internal/ceph"
 	"coven/master-agent/internal/controlplane"
+	"coven/master-agent/internal/ingress"
+	"coven/master-agent/internal/localvolumes"
 	"coven/master-agent/internal/nodes"
 	"coven/master-agent/internal/ranges"
 	"coven/master-agent/internal/upkeep"
@@ -33,6 +35,8 @@ func (m *master) phases() []phase.Phase {
 	storage := &ceph.Connection{Self: &m.unit.Identity, Vault: m.unit.Vault, Jobs: m.unit.Jobs, Log: m.unit.Log, Driver: n.Driver, Secrets: m.secrets, Ledger: m.writer, Leads: m.election.Leads}
 	adviser := &advice.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	addresses := &ranges.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
+	localVolumes := &localvolumes.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
+	ingresses := &ingress.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	markOwn := func(ctx context.Context, p *phase.Pass) error { return nodes.MarkOwn(ctx, m.secrets, p) }
 
 	return []phase.Phase{
@@ -70,6 +74,8 @@ func (m *master) phases() []phase.Phase {
 		{Name: node.StoragePhase, Summary: "With Ceph: run the volume driver; on the leader, connect and offer the StorageClasses", Run: storage.Run, NonBlocking: true},
 		{Name: "network-policies", Summary: "On the leader: warn of NetworkPolicies that the options leave unenforced", Run: adviser.Policies, NonBlocking: true},
 		{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: adviser.Unserved, NonBlocking: true},
+		{Name: "local-volumes", Summary: "On the leader: warn of claims whose node has left, or that local volumes cannot serve", Run: localVolumes.Warn, NonBlocking: true},
+		{Name: "ingress", Summary: "On the leader: publish the addresses of Ingresses and Gateways, or warn that nothing serves them", Run: ingresses.Run, NonBlocking: true},
 		{Name: "free-addresses", Summary: "On the leader: warn before node subnets or Service addresses run out", Run: addresses.Warn, NonBlocking: true},
 		upkeep.NeedsWrites(n.Readiness.Phase()),
 		n.Network.ServiceRules(),

@@ -17,6 +17,9 @@ type Step int
 const (
 	// Done means that the unit is gone, or that its removal was called off.
 	Done Step = iota
+	// AwaitConsent cordons the node, and waits until the operator has agreed to lose its local volumes.
+	// Juju removes a unit without asking, and deletes its machine afterwards.
+	AwaitConsent
 	// Drain cordons the node and evicts its pods. Until it has ended, the removal can be called off.
 	Drain
 	// Commit notes in the ledger that the removal can no longer be called off.
@@ -36,7 +39,7 @@ const (
 
 // Progress is what the leader has done and seen in one try at a removal. Each try starts from nothing, so any leader can go on.
 type Progress struct {
-	Drained, LeftEtcd, Listed, Fenced bool
+	Consented, Drained, LeftEtcd, Listed, Fenced bool
 	// Attached names the node's volumes, once they are listed.
 	Attached []string
 	// Waiting is since when the leader has waited for them.
@@ -51,6 +54,8 @@ func Next(l ledger.Ledger, unit ledger.Unit, p Progress, now time.Time) Step {
 	switch {
 	case !granted || g.Alive():
 		return Done
+	case graceful && l.Juju && !g.Drained && !p.Consented:
+		return AwaitConsent
 	case graceful && !p.Drained:
 		return Drain
 	case graceful && !g.Drained:

@@ -20,6 +20,7 @@ func TestNext(t *testing.T) {
 		drained, err = ledger.FinishDrain(drained, unit)
 		sample.Check(t, err)
 	}
+	underJuju := func(l ledger.Ledger) ledger.Ledger { l.Juju = true; return l }
 	noCeph := evicted
 	noCeph.Storage = nil
 	volumes := func(waited time.Duration, fenced bool) Progress {
@@ -34,6 +35,9 @@ func TestNext(t *testing.T) {
 		"it stays":                           {base, "worker/0", Progress{Drained: true}, Done},
 		"it has no grant":                    {sample.Revoke(t, evicted, "worker/0"), "worker/0", Progress{}, Done},
 		"a leaving node":                     {leaving, "worker/0", Progress{}, Drain},
+		"Juju has not asked":                 {underJuju(leaving), "worker/0", Progress{}, AwaitConsent},
+		"the operator has agreed":            {underJuju(leaving), "worker/0", Progress{Consented: true}, Drain},
+		"a dead node needs no yes":           {underJuju(evicted), "worker/0", Progress{}, ListVolumes},
 		"it can still be called off":         {leaving, "master/1", Progress{Drained: true}, Commit},
 		"a new leader drains again":          {drained, "worker/0", Progress{}, Drain},
 		"a drained master":                   {drained, "master/1", Progress{Drained: true}, LeaveEtcd},

@@ -46,6 +46,8 @@ type Remover struct {
 	Attached    func(ctx context.Context, node string) ([]string, error)
 	LeaveEtcd   func(context.Context, ledger.Grant) error
 	RecordFence func(context.Context, ledger.Grant) error
+	// CheckLocalVolumes fails while a node holds volumes that the operator has not agreed to lose.
+	CheckLocalVolumes func(context.Context, ledger.Ledger, ledger.Grant) error
 	// ShutOut applies the access rules that a change will bring, and keeps older rules from replacing them while commit runs.
 	ShutOut func(ctx context.Context, revoke ledger.Change, commit func() error) error
 	Change  kube.Changer
@@ -74,6 +76,12 @@ func (r *Remover) remove(ctx context.Context, unit ledger.Unit) (err error) {
 		switch Next(l, unit, p, r.Now()) {
 		case Done:
 			return nil
+		case AwaitConsent:
+			// The pods run on, so that their data can be saved. The cordon keeps new volumes away.
+			if err = r.Nodes.CordonTemporarily(ctx, g.Node); err == nil {
+				err = r.CheckLocalVolumes(ctx, l, g)
+			}
+			p.Consented = true
 		case Drain:
 			// The node is cordoned as for a rollout, so the rollout uncordons it if it stays.
 			if err = r.Nodes.CordonTemporarily(ctx, g.Node); err == nil {

@@ -22,7 +22,11 @@ func TestAnotherArchitectureSharesOnlyTheTemplates(t *testing.T) {
 		t.Errorf("the manifest is for %s", r.manifest.Arch)
 	}
 	for _, o := range r.outputs {
-		if template := o.Addon != nil; slices.Contains(own, o.File.Path) == template || (o.Program.Module.arch() == arch) != template {
+		if o.Vendored != nil {
+			if slices.Contains(own, o.File.Path) {
+				t.Errorf("%s is vendored again for %s", o.File.Path, v.Arch)
+			}
+		} else if template := o.Addon != nil; slices.Contains(own, o.File.Path) == template || (o.Program.Module.arch() == arch) != template {
 			t.Errorf("%s is made of a program for %s", o.File.Path, o.Program.Module.arch())
 		}
 	}

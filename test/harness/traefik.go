@@ -1,0 +1,72 @@
+package harness
+
+import (
+	"archive/tar"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"coven/shared/image"
+	"coven/shared/payload"
+	"coven/templates/ingress"
+)
+
+// TraefikImage packs conda-forge's build of Traefik under the name of the official image,
+// and returns the path of the archive, for "coven load-image".
+func TraefikImage(t *testing.T) string {
+	t.Helper()
+	program := Tool(t, "traefik", "traefik")
+	_, version, _ := strings.Cut(ingress.Image, ":v")
+	printed, err := exec.CommandContext(t.Context(), program, "version").Output()
+	Must(t, err)
+	Contains(t, string(printed), " "+version+"\n")
+	return PackImage(t, ingress.Image, program)
+}
+
+// PackImage makes the archive of an image that runs one static program, and returns its path.
+func PackImage(t *testing.T, imageName, program string) string {
+	t.Helper()
+	dir, entrypoint := t.TempDir(), "/usr/local/bin/"+filepath.Base(program)
+	layer, archive := filepath.Join(dir, "layer.tar"), filepath.Join(dir, "image.tar")
+	Must(t, writeLayer(layer, program, entrypoint))
+	sum, size, err := payload.Checksum(layer)
+	Must(t, err)
+	packed, err := image.Assemble(v1.ConfigFile{Architecture: runtime.GOARCH, Config: v1.Config{Entrypoint: []string{entrypoint}}}, image.FileLayer(layer, sum, size))
+	Must(t, err)
+	// The name stays as it is written, as in the output of "docker save".
+	tag, err := name.NewTag(imageName)
+	Must(t, err)
+	Must(t, tarball.WriteToFile(archive, tag, packed))
+	Must(t, os.Remove(layer))
+	return archive
+}
+
+func writeLayer(dst, program, path string) error {
+	in, err := os.Open(program)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	info, err := in.Stat()
+	if err != nil {
+		return err
+	}
+	out, err := os.Create(dst)
+	if err != nil {
+		return err
+	}
+	w := tar.NewWriter(out)
+	if err = w.WriteHeader(&tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o755, Size: info.Size()}); err == nil {
+		_, err = io.Copy(w, in)
+	}
+	return errors.Join(err, w.Close(), out.Close())
+}
