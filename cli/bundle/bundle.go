@@ -14,7 +14,6 @@ import (
 
 	"coven/cli/bundle/charmed"
 	"coven/cli/provider"
-	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/spec"
 )
@@ -102,7 +101,7 @@ type Digest struct {
 func (o *origins) digests(s spec.Spec) (digests []Digest) {
 	for _, name := range slices.Sorted(maps.Keys(s.Applications)) {
 		app := s.Applications[name]
-		for _, option := range catalog.ForRole(app.Role).Options {
+		for _, option := range app.Declared() {
 			if option.Secret && spec.SecretRef(app.Options[option.Name]).Valid() {
 				digests = append(digests, Digest{name, option.Name, o.applications[name].options[option.Name].String()})
 			}

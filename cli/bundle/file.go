@@ -13,6 +13,7 @@ import (
 	"github.com/juju/charm/v12"
 
 	"coven/charms/bundles"
+	"coven/shared/catalog"
 	"coven/shared/text"
 )
 
@@ -130,8 +131,10 @@ func (r fieldReader) included(f field) (string, bool) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(filepath.Dir(f.at.file), path)
 	}
-	value, err := readInclude(path, asBase64)
-	if err == nil {
+	value, err := readInclude(path, asBase64, catalog.MaxValueBytes(f.key))
+	if err == nil && catalog.IsSet(f.key) {
+		err = r.budget.spendManifests(value)
+	} else if err == nil {
 		err = r.budget.spend(value)
 	}
 	if err != nil {
@@ -141,7 +144,7 @@ func (r fieldReader) included(f field) (string, bool) {
 	return value, true
 }
 
-func readInclude(path string, asBase64 bool) (string, error) {
+func readInclude(path string, asBase64 bool, limit int) (string, error) {
 	// Opening a pipe or a terminal may block for ever.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return "", errors.New("it is not a regular file; check the path")
@@ -149,7 +152,7 @@ func readInclude(path string, asBase64 bool) (string, error) {
 	if asBase64 {
 		return readWith(readBase64, path)
 	}
-	value, err := readWith(text.Read, path)
+	value, err := readWith(func(r io.Reader) (string, error) { return text.ReadUpTo(r, limit) }, path)
 	if _, ok := errors.AsType[*text.EncodingError](err); ok {
 		return "", fmt.Errorf("%w or use %s", err, includeBase64)
 	}
@@ -228,6 +231,14 @@ const (
 type budget struct {
 	values    int
 	textBytes int
+	// manifestBytes counts the included sets of extra manifests, which may be far larger than all else.
+	manifestBytes int
+}
+
+// spendManifests is spend for an included set.
+func (b *budget) spendManifests(text string) error {
+	b.manifestBytes += len(text)
+	return b.spend("")
 }
 
 // spend counts one value, and says which limit that passes.
@@ -243,6 +254,9 @@ func (b *budget) err() error {
 		return fmt.Errorf("the bundle expands to more than %d values; use fewer aliases", maxValues)
 	case b.textBytes > maxTextBytes:
 		return fmt.Errorf("the bundle expands to more than %d MiB of text; use fewer aliases and includes", maxTextBytes>>20)
+	case b.manifestBytes > 2*catalog.MaxManifestBytes:
+		// An overlay may replace every set, so the model's own limit is checked after the merge.
+		return fmt.Errorf("the bundle includes more than %d MiB of extra manifests; include fewer", 2*catalog.MaxManifestBytes>>20)
 	}
 	return nil
 }

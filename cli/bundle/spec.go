@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/juju/charm/v12"
 
@@ -113,6 +114,9 @@ func (sb *specBuilder) options(c catalog.Charm, app *charm.ApplicationSpec, orig
 }
 
 func optionHint(c catalog.Charm, name string) string {
+	if c.Role == catalog.Master && strings.HasPrefix(name, catalog.SetPrefix) {
+		return catalog.SetNameRule
+	}
 	for _, other := range catalog.Charms() {
 		if _, ok := other.Option(name); ok {
 			return "set it on an application of " + other.Name

@@ -34,7 +34,7 @@ func (r fieldReader) expect(f field, want kind) bool {
 	if want == scalar {
 		fix = "write it on one line, with spaces between its parts"
 	}
-	if want == scalar && slices.Contains(yamlOptions, f.key) {
+	if want == scalar && (slices.Contains(yamlOptions, f.key) || catalog.IsSet(f.key)) {
 		fix = "the option takes YAML as text, so put it in quotes, or on the lines under \"" + f.key + ": |\""
 	}
 	r.report.fault(f.at, "%s must be %s, not %s; %s", f.key, want, got, fix)

@@ -48,7 +48,7 @@ A change that touches a machine rolls out node by node. --dry-run shows which fi
 would change and which components would restart. A change that deletes objects or
 data, or drops authentication, auditing, credentials or the enforcement of
 NetworkPolicies, names them and asks first.`,
-		Example:           "  coven config worker\n  coven config worker labels='tier=web'\n  coven config worker --file options.yaml\n  coven config master ceph-monitors=10.0.0.5 ceph-key=@admin.key",
+		Example:           "  coven config worker\n  coven config worker labels='tier=web'\n  coven config worker --file options.yaml\n  coven config master ceph-monitors=10.0.0.5 ceph-key=@admin.key\n  coven config master extra-manifests.cert-manager=@cert-manager.yaml",
 		Args:              needs(1, -1),
 		ValidArgsFunction: env.completeApps,
 	}
@@ -99,7 +99,7 @@ NetworkPolicies, names them and asks first.`,
 func describeOptions(name string, app spec.Application) settings {
 	charm := catalog.ForRole(app.Role)
 	out := settings{Application: name, Charm: charm.Name, Settings: map[string]setting{}}
-	for _, o := range charm.Options {
+	for _, o := range app.Declared() {
 		s := setting{Type: o.Type(), Description: o.Help(), Default: o.Default, Source: "default", Value: app.Options[o.Name]}
 		if s.Value != o.Default {
 			s.Source = "user"
@@ -112,6 +112,9 @@ func describeOptions(name string, app spec.Application) settings {
 func findOption(app spec.Application, key string) (catalog.Option, error) {
 	charm := catalog.ForRole(app.Role)
 	o, ok := charm.Option(key)
+	if !ok && app.Role == catalog.Master && strings.HasPrefix(key, catalog.SetPrefix) {
+		return o, fmt.Errorf("%s has no option %q; %s", charm.Name, key, catalog.SetNameRule)
+	}
 	if !ok {
 		return o, fmt.Errorf("%s has no option %q; %s", charm.Name, key, suggest.Hint(key, slices.Sorted(maps.Keys(app.Options))))
 	}
@@ -123,6 +126,9 @@ func editOptions(app spec.Application, words, reset []string, stdin io.Reader) e
 		o, err := findOption(app, key)
 		if err != nil {
 			return err
+		}
+		if catalog.IsNamedSet(key) && app.Options[key] == "" {
+			return fmt.Errorf("there is no set %s to reset; %s", key, suggest.Hint(key, slices.Sorted(maps.Keys(app.Options))))
 		}
 		app.Options[key] = o.Default
 	}
@@ -137,7 +143,7 @@ func editOptions(app spec.Application, words, reset []string, stdin io.Reader) e
 		case slices.Contains(reset, key):
 			err = usagef("%s is both set and reset; keep one", key)
 		case fromFile:
-			value, err = readOption(path, stdin)
+			value, err = readOption(path, stdin, catalog.MaxValueBytes(key))
 		case o.Secret && value != "":
 			err = usagef("%s is a secret, and arguments show in the list of processes; write %[1]s=@FILE", key)
 		}
@@ -150,7 +156,7 @@ func editOptions(app spec.Application, words, reset []string, stdin io.Reader) e
 }
 
 // readOption drops final line breaks, as include-file:// does in a bundle.
-func readOption(path string, source io.Reader) (string, error) {
+func readOption(path string, source io.Reader, limit int) (string, error) {
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
@@ -159,7 +165,7 @@ func readOption(path string, source io.Reader) (string, error) {
 		defer file.Close()
 		source = file
 	}
-	content, err := text.Read(source)
+	content, err := text.ReadUpTo(source, limit)
 	if err != nil {
 		return "", fmt.Errorf("cannot read @%s: %w", path, err)
 	}
@@ -173,7 +179,7 @@ func readOption(path string, source io.Reader) (string, error) {
 
 // applyOptionFile sets the options that a file has for an application, and returns their names.
 func applyOptionFile(name string, app spec.Application, path string, stdin io.Reader) ([]string, error) {
-	content, err := readOption(path, stdin)
+	content, err := readOption(path, stdin, text.MaxBytes)
 	if err != nil {
 		return nil, err
 	}

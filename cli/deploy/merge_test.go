@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -61,6 +62,26 @@ func TestARedeployResetsOnlyWhatABundleSet(t *testing.T) {
 		if again := redeployed(t, l, c.second); again.Version != l.Version {
 			t.Errorf("%s: the same bundle changed the ledger again", name)
 		}
+	}
+}
+
+func TestARedeploySendsOnlyTheSetsThatChange(t *testing.T) {
+	manifest := func(name string) string { return "{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + "}}" }
+	deploy := func(l ledger.Ledger, sets spec.Options) (ledger.Ledger, int) {
+		b := models.Bundle()
+		b.Named = ledger.OptionNames{"master": slices.Sorted(maps.Keys(sets))}
+		maps.Copy(b.Spec.Applications["master"].Options, sets)
+		diff, err := differ(l, Deployment{Bundle: b}, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return models.Applied(t, l, diff.proposal), len(diff.proposal.Secrets)
+	}
+	l, _ := deploy(models.Deployed(t).View.Ledger, spec.Options{"extra-manifests.stays": manifest("a"), "extra-manifests.goes": manifest("b")})
+	l = configured(t, l, "master", "extra-manifests.by-hand", manifest("c"))
+	l, sent := deploy(l, spec.Options{"extra-manifests.stays": manifest("a"), "extra-manifests.new": manifest("d")})
+	if got := fmt.Sprint(l.Spec.Manifests().Options()); got != "[extra-manifests.by-hand extra-manifests.new extra-manifests.stays]" || sent != 1 {
+		t.Errorf("the sets are %s, and %d were sent", got, sent)
 	}
 }
 

@@ -59,6 +59,8 @@ func differ(l ledger.Ledger, d Deployment, key spec.SecretKey) (diff difference,
 	want, secrets := merged.Seal()
 	edit := ledger.Edit{Applications: want.Applications, Relations: slices.Concat(l.Spec.Relations, want.Relations)}
 	diff.proposal = ledger.KeySecrets(l, ledger.Proposal{Base: l.Spec.Revision, Edit: &edit, Secrets: secrets, FromBundle: d.Bundle.Named}, key)
+	// Sets are large, and the masters have those that stay as they are.
+	maps.DeleteFunc(diff.proposal.Secrets, func(ref spec.SecretRef, _ string) bool { return l.Spec.Manifests().Has(ref) })
 	next, err := ledger.Apply(l, diff.proposal)
 	if err != nil {
 		return diff, fmt.Errorf("model %s exists, and cannot follow the bundle: %w; or deploy to another model with -m NAME", l.Model, err)
@@ -231,7 +233,10 @@ func mergeOptions(l ledger.Ledger, b *bundle.Bundle) (merged spec.Spec, kept []s
 		if present.Role != app.Role {
 			continue
 		}
-		for _, option := range slices.Sorted(maps.Keys(app.Options)) {
+		// A named set may be in only one of the two.
+		options := maps.Clone(present.Options)
+		maps.Copy(options, app.Options)
+		for _, option := range slices.Sorted(maps.Keys(options)) {
 			bundles := slices.Contains(b.Named[name], option) || slices.Contains(l.FromBundle[name], option)
 			o, _ := catalog.ForRole(app.Role).Option(option)
 			if value, now := app.Options[option], present.Options[option]; value != now && (!bundles || o.Extends(now, value)) {

@@ -99,7 +99,7 @@ func TestRequestsThatFail(t *testing.T) {
 		status int
 		text   string
 	}{
-		{`{"text": "` + strings.Repeat("x", api.MaxOptionsBytes) + `"}`, http.StatusRequestEntityTooLarge, "over the limit of 33554432 bytes"},
+		{`{"text": "` + strings.Repeat("x", api.MaxOptionsBytes) + `"}`, http.StatusRequestEntityTooLarge, "over the limit of 134217728 bytes"},
 		{`{"newer": 1}`, http.StatusBadRequest, `unknown field "newer"`},
 		{`{`, http.StatusBadRequest, "cannot decode"},
 		{`{"text": "fail"}`, http.StatusServiceUnavailable, "etcd is away"},

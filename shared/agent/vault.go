@@ -5,9 +5,11 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"coven/shared/agent/api"
@@ -25,6 +27,23 @@ type Vault struct {
 	self *Identity
 	// secretsFile holds the model's private key on a master.
 	dir, secretsFile string
+
+	mu sync.Mutex
+	// verified spares each pass the reading of large values.
+	verified map[spec.SecretRef]verifiedFile
+}
+
+// verifiedFile is a file that held the value of its reference when it was last read.
+type verifiedFile struct {
+	path string
+	info fs.FileInfo
+	// bytes is the size of the value.
+	bytes int
+}
+
+func (f verifiedFile) unchanged() bool {
+	now, err := os.Stat(f.path)
+	return err == nil && os.SameFile(now, f.info) && now.Size() == f.info.Size() && now.ModTime().Equal(f.info.ModTime())
 }
 
 func (v *Vault) path(ref spec.SecretRef) string { return filepath.Join(v.dir, ref.Digest()+".json") }
@@ -70,8 +89,18 @@ func (v *Vault) Get(ref spec.SecretRef) (string, bool) {
 	}
 	key := v.SecretKey()
 	read := func(path string) (string, bool) {
+		info, statErr := os.Stat(path)
 		value, err := host.Load[string](path)
-		return value, err == nil && key.Fits(ref, value)
+		if statErr != nil || err != nil || !key.Fits(ref, value) {
+			return value, false
+		}
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if v.verified == nil {
+			v.verified = map[spec.SecretRef]verifiedFile{}
+		}
+		v.verified[ref] = verifiedFile{path, info, len(value)}
+		return value, true
 	}
 	keyed := key.Keyed(ref)
 	if value, ok := read(v.path(keyed)); ok {
@@ -83,6 +112,29 @@ func (v *Vault) Get(ref spec.SecretRef) (string, bool) {
 		}
 	}
 	return "", false
+}
+
+// Size returns the length of a stored secret, or 0 if the vault lacks it. It reads a file only if that has changed.
+func (v *Vault) Size(ref spec.SecretRef) int {
+	v.mu.Lock()
+	f, known := v.verified[ref]
+	v.mu.Unlock()
+	if known && f.unchanged() {
+		return f.bytes
+	}
+	if value, held := v.Get(ref); held {
+		return len(value)
+	}
+	return 0
+}
+
+// Obtain is Fetch for a caller that does not need the value.
+func (v *Vault) Obtain(ctx context.Context, p *phase.Pass, ref spec.SecretRef) error {
+	if v.Size(ref) > 0 {
+		return nil
+	}
+	_, err := v.Fetch(ctx, p, ref)
+	return err
 }
 
 // Fetch returns a secret. If the vault lacks it, Fetch asks the masters and stores it.

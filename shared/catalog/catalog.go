@@ -171,6 +171,11 @@ func ByName(name string) (Charm, bool) {
 
 // Option returns the charm's option of that name.
 func (c Charm) Option(name string) (Option, bool) {
+	if c.Role == Master && IsNamedSet(name) {
+		o, ok := c.Option(OptExtraManifests)
+		o.Name = name
+		return o, ok
+	}
 	return find(c.Options, func(o Option) bool { return o.Name == name })
 }
 

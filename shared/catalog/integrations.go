@@ -49,10 +49,11 @@ var integrationOptions = []Option{
 		Fixed:       "a cloud controller initializes a node only as it registers",
 	},
 	{
-		Name:        OptExtraManifests,
-		Description: "Kubernetes objects to keep in the cluster, as YAML documents. One that is taken out is deleted, unless data would go with it.",
-		parse:       secret(ParseManifests),
-		Secret:      true,
+		Name: OptExtraManifests,
+		Description: "Kubernetes objects to keep in the cluster, as YAML documents. One that is taken out is deleted, unless data would go with it. " +
+			"Each option " + SetPrefix + "NAME holds a further set that changes by itself; under Juju the resource " + ManifestsResource + " has those.",
+		parse:  secret(ParseManifests),
+		Secret: true,
 	},
 	{
 		Name:        OptProxyMode,

@@ -16,6 +16,8 @@ import (
 
 var (
 	faultLine  = regexp.MustCompile(`line \d+`)
+	anchorMark = regexp.MustCompile(`&[\w-]`)
+	aliasMark  = regexp.MustCompile(`\*[\w-]`)
 	fileName   = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$`)
 	sysctlName = regexp.MustCompile(`^[a-z][a-z0-9_]*([./][A-Za-z0-9_-]+)+$`)
 )
@@ -110,7 +112,7 @@ var errAliases = errors.New("its aliases repeat too much; use fewer")
 // for one that does not parse, so that the caller's own parser gives the error.
 func aliasesTooLarge(document string) bool {
 	var root yaml.Node
-	if !strings.Contains(document, "&") || !strings.Contains(document, "*") || yaml.Unmarshal([]byte(document), &root) != nil {
+	if !anchorMark.MatchString(document) || !aliasMark.MatchString(document) || yaml.Unmarshal([]byte(document), &root) != nil {
 		return false
 	}
 	limit := maxGrowth * len(document)

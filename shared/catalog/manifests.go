@@ -1,15 +1,15 @@
 package catalog
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path"
+	"iter"
 	"regexp"
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
@@ -20,6 +20,7 @@ import (
 type Manifest struct {
 	// Line is where its document starts.
 	Line int
+	ID   ObjectID
 	JSON json.RawMessage
 }
 
@@ -34,44 +35,58 @@ var (
 	namespace    = regexp.MustCompile(`^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)?$`)
 )
 
-// ParseManifests reads the extra-manifests option. Its errors quote nothing of
+// ParseManifests reads one set of extra manifests. Its errors quote nothing of
 // it but an object's kind and name.
 func ParseManifests(s string) ([]Manifest, error) {
-	r := manifestReader{seen: map[string]int{}}
-	// An option's last line break is trimmed when it is set. Put it back, because it is part of a final block scalar.
-	lines := strings.SplitAfter(strings.TrimRight(text.Decode(s), "\r\n")+"\n", "\n")
-	start := 0
-	for i := 1; i <= len(lines); i++ {
-		if i < len(lines) && !documentMark.MatchString(lines[i]) {
-			continue
-		}
-		if strings.HasPrefix(lines[start], "...") {
-			start++
-		}
-		if err := r.document(lines[start:i], start); err != nil {
+	if len(s) > MaxSetBytes {
+		return nil, fmt.Errorf("it is larger than the limit of %d MiB for a set; split it into several", MaxSetBytes>>20)
+	}
+	r := manifestReader{seen: map[ObjectID]int{}}
+	for before, document := range SplitManifests(s) {
+		if err := r.document(document, before); err != nil {
 			return nil, err
 		}
-		start = i
 	}
 	return r.manifests, nil
+}
+
+// SplitManifests yields each YAML document of a set, unparsed, with the number of lines above it.
+func SplitManifests(s string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		// An option's last line break is trimmed when it is set. Put it back, because it is part of a final block scalar.
+		s := strings.TrimRight(text.Decode(s), "\r\n") + "\n"
+		var start, before, offset, lines int
+		for line := range strings.Lines(s) {
+			if documentMark.MatchString(line) {
+				if offset > start && !yield(before, s[start:offset]) {
+					return
+				}
+				if start, before = offset, lines; strings.HasPrefix(line, "...") {
+					start, before = offset+len(line), lines+1
+				}
+			}
+			offset, lines = offset+len(line), lines+1
+		}
+		yield(before, s[start:])
+	}
 }
 
 type manifestReader struct {
 	manifests []Manifest
 	// seen holds the line of each object.
-	seen map[string]int
+	seen map[ObjectID]int
 }
 
 // document reads one YAML document. before is the number of lines above it.
-func (r *manifestReader) document(lines []string, before int) error {
+func (r *manifestReader) document(document string, before int) error {
 	line := before + 1
-	for _, s := range lines {
+	for s := range strings.Lines(document) {
 		if s = strings.TrimSpace(strings.TrimPrefix(s, "---")); s != "" && s[0] != '#' {
 			break
 		}
 		line++
 	}
-	document := text.JSONAsYAML(strings.Join(lines, ""))
+	document = text.JSONAsYAML(document)
 	if aliasesTooLarge(document) {
 		return fmt.Errorf("line %d: %w", line, errAliases)
 	}
@@ -127,11 +142,14 @@ func (r *manifestReader) object(data json.RawMessage, line, lists int) error {
 	case !namespace.MatchString(o.Metadata.Namespace):
 		return fmt.Errorf("the namespace of %s %s is not valid; use lower-case letters, digits and '-'", o.Kind, o.Metadata.Name)
 	}
-	key := path.Join(path.Dir(o.APIVersion), o.Kind, cmp.Or(o.Metadata.Namespace, "default"), o.Metadata.Name)
-	if first, twice := r.seen[key]; twice {
+	id := IDOf(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind).GroupKind(), o.Metadata.Namespace, o.Metadata.Name)
+	if first, twice := r.seen[id]; twice {
 		return fmt.Errorf("%s %s is at line %d too; keep one", o.Kind, o.Metadata.Name, first)
 	}
-	r.seen[key] = line
-	r.manifests = append(r.manifests, Manifest{line, data})
+	if len(r.manifests) == MaxSetObjects {
+		return fmt.Errorf("a set holds at most %d objects; split it into several", MaxSetObjects)
+	}
+	r.seen[id] = line
+	r.manifests = append(r.manifests, Manifest{line, id, data})
 	return nil
 }

@@ -136,6 +136,7 @@ type MessageRedactor struct {
 	redactor *Redactor
 	// changed has the modification times of the files that redactor's secrets came from.
 	changed []time.Time
+	vaults  vaultFiles
 }
 
 // Text returns a message without its secrets.
@@ -152,6 +153,7 @@ func (m *MessageRedactor) Text(message string) string {
 	if m.redactor == nil || !slices.Equal(changed, m.changed) {
 		// A shorter secret, such as the user name "node", would blank out Coven's own words.
 		m.redactor, m.changed = &Redactor{shortest: minWord}, changed
+		m.vaults = machine.loadVaults(m.redactor, m.vaults)
 		machine.loadSecrets(m.redactor, unitSecrets)
 	}
 	return m.redactor.Text(message)

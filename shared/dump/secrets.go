@@ -13,7 +13,7 @@ import (
 	"coven/shared/host"
 )
 
-// maxSecretBytes is above Kubernetes' limit on a Secret, and Coven's on a request.
+// maxSecretBytes is above Kubernetes' limit on a Secret.
 const maxSecretBytes = 2 << 20
 
 // secretSource says where a machine has secrets, and how each file holds them.
@@ -24,7 +24,6 @@ type secretSource struct {
 
 // unitSecrets covers all units of the machine, since they share its journal.
 var unitSecrets = []secretSource{
-	{[]string{host.StateRoot + "/*/vault/*.json"}, func(r *Redactor, text string) { r.addStoredValue(text, r.addOption) }},
 	{[]string{host.StateRoot + "/*/key.json"}, func(r *Redactor, text string) { r.addStoredValue(text, r.addBase64) }},
 	{[]string{
 		host.StateRoot + "/*/enrolment.json", host.StateRoot + "/*/secrets.json", host.StateRoot + "/*/credentials/*.json",
@@ -43,6 +42,7 @@ var podSecrets = []secretSource{
 // Redactor returns a Redactor that knows the machine's secrets.
 func (m Machine) Redactor() *Redactor {
 	r := new(Redactor)
+	m.loadVaults(r, nil)
 	m.loadSecrets(r, slices.Concat(unitSecrets, podSecrets))
 	return r
 }
@@ -114,6 +114,10 @@ func (r *Redactor) addPrivateKeys(text string) {
 
 // addOption adds the value of a secret option, and the secrets inside it.
 func (r *Redactor) addOption(value string) {
+	if isLargeSet(value) {
+		r.addLargeSet(value)
+		return
+	}
 	r.Add(value)
 	if proxy, err := catalog.ParseProxyURL(value); err == nil {
 		r.addURLPasswords(proxy)
@@ -145,20 +149,7 @@ func (r *Redactor) addFile(text string) {
 	r.addPrivateKeys(text)
 	r.addURLPasswords(text)
 	r.addTokens(text)
-	documents, err := catalog.Documents(text)
-	structured := err == nil
-	for _, document := range documents {
-		var tree map[string]any
-		if json.Unmarshal(document, &tree) != nil {
-			structured = false
-		}
-		walk(tree, false, documentSecret, func(value string, secret bool) {
-			if secret {
-				r.addBase64(value)
-			}
-		})
-		r.addSecretObjects(tree)
-	}
+	structured := r.addDocuments(text)
 	for line := range strings.Lines(text) {
 		if line = strings.TrimSpace(line); !structured && len(line) >= minWord && !strings.HasPrefix(line, "-----") {
 			r.Add(line)
@@ -172,6 +163,25 @@ func (r *Redactor) addFile(text string) {
 			}
 		}
 	}
+}
+
+// addDocuments adds the secret fields of YAML documents, and reports whether the text is such.
+func (r *Redactor) addDocuments(text string) (structured bool) {
+	documents, err := catalog.Documents(text)
+	structured = err == nil
+	for _, document := range documents {
+		var tree map[string]any
+		if json.Unmarshal(document, &tree) != nil {
+			structured = false
+		}
+		walk(tree, false, documentSecret, func(value string, secret bool) {
+			if secret {
+				r.addBase64(value)
+			}
+		})
+		r.addSecretObjects(tree)
+	}
+	return structured
 }
 
 // addSecretObjects adds the files in a manifest of a Secret, or of a list that has some.

@@ -128,8 +128,7 @@ func doubtAboutMasters(l Ledger, r Restoration) string {
 // The extra manifests stay as they are, since going back would delete objects, and so do the ranges.
 func lastGoodMaster(l Ledger) (good spec.Application, changed []string) {
 	now := l.Spec.Applications[l.Spec.MasterApp()].Complete()
-	good = l.Rollout.Addons.Master.WithRangesOf(now)
-	good.Options[catalog.OptExtraManifests] = now.Options[catalog.OptExtraManifests]
+	good = l.Rollout.Addons.Master.WithRangesOf(now).WithManifestsOf(now)
 	for _, o := range catalog.ForRole(now.Role).Options {
 		if good.Options[o.Name] != now.Options[o.Name] {
 			changed = append(changed, o.Name)
@@ -145,7 +144,7 @@ func dropLostSecrets(l *Ledger, r Restoration) (notes []string) {
 		saved, existed := r.Saved.Spec.Applications[name]
 		app.Options = maps.Clone(app.Options)
 		before := len(notes)
-		for _, o := range catalog.ForRole(app.Role).Options {
+		for _, o := range app.Declared() {
 			value, old := app.Options[o.Name], saved.Options[o.Name]
 			if !o.Secret || value == "" || r.Holds(spec.SecretRef(value)) {
 				continue
@@ -153,7 +152,9 @@ func dropLostSecrets(l *Ledger, r Restoration) (notes []string) {
 			if old != "" && !r.Holds(spec.SecretRef(old)) {
 				old = ""
 			}
-			app.Options[o.Name] = old
+			if app.Options[o.Name] = old; old == "" && catalog.IsNamedSet(o.Name) {
+				delete(app.Options, o.Name)
+			}
 			notes = append(notes, fmt.Sprintf("the latest value of option %s of %s is lost; set it again", o.Name, name))
 		}
 		if len(notes) > before && existed && len(app.Complete().Check(name)) > 0 {

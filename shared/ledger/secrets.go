@@ -3,6 +3,7 @@ package ledger
 import (
 	"slices"
 
+	"coven/shared/catalog"
 	"coven/shared/spec"
 )
 
@@ -79,4 +80,23 @@ func Rekey(l Ledger, key spec.SecretKey) Ledger {
 		}
 	}
 	return n
+}
+
+// The masters keep up to formerBytes of the large values that only earlier revisions name. That is
+// room for all the sets of one revision, so the last change can always be rolled back.
+const formerBytes, largeSecretBytes = catalog.MaxManifestBytes, 256 << 10
+
+// ForgetLargeSecrets returns the ledger without the oldest of the large values that it keeps for a rollback.
+// Otherwise each master's disk and each backup could hold every version of the extra manifests in the history.
+func ForgetLargeSecrets(l Ledger, size func(spec.SecretRef) int) Ledger {
+	l.Former = slices.Clone(l.Former)
+	total := 0
+	for i, f := range slices.Backward(l.Former) {
+		if bytes := size(f.Ref); bytes >= largeSecretBytes {
+			if total += bytes; total > formerBytes {
+				l.Former = slices.Delete(l.Former, i, i+1)
+			}
+		}
+	}
+	return l
 }

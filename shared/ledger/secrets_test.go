@@ -3,6 +3,7 @@ package ledger_test
 import (
 	"bytes"
 	"reflect"
+	"slices"
 	"testing"
 
 	"coven/shared/catalog"
@@ -70,5 +71,14 @@ func TestTheSameSecretIsNoChangeAndANewOneIsKeyed(t *testing.T) {
 		if ref := sample.Apply(t, l, p).Spec.Ceph().Key; ref.Plain() || p.Secrets[ref] != "other" || !testSecretKey.Fits(ref, "other") || testSecretKey.Fits(ref, "admin") {
 			t.Errorf("got %s for %v", ref, p.Secrets)
 		}
+	}
+}
+
+func TestOnlyTheNewestLargeValuesAreKeptForARollback(t *testing.T) {
+	sizes := map[spec.SecretRef]int{"oldest": 1 << 20, "password": 8, "older": catalog.MaxSetBytes, "newest": catalog.MaxSetBytes}
+	l := ledger.Ledger{Former: []ledger.FormerSecret{{Ref: "oldest"}, {Ref: "password"}, {Ref: "older"}, {Ref: "newest"}}}
+	got := ledger.ForgetLargeSecrets(l, func(ref spec.SecretRef) int { return sizes[ref] }).SecretRefs()
+	if !slices.Equal(got, []spec.SecretRef{"password", "older", "newest"}) || l.Former[0].Ref != "oldest" {
+		t.Errorf("got %v of %v", got, l.Former)
 	}
 }

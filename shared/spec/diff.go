@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"coven/shared/catalog"
 )
 
 // ChangeKind tells what a Change is about.
@@ -66,7 +68,14 @@ func (s Spec) Diff(old Spec) (changes []Change) {
 			changes = append(changes, Change{Kind: ApplicationChange, To: name})
 			was = Application{Role: now.Role}.WithDefaults()
 		}
-		for _, key := range slices.Sorted(maps.Keys(now.Options)) {
+		keys := slices.Collect(maps.Keys(now.Options))
+		for key := range was.Options {
+			if _, stays := now.Options[key]; !stays && catalog.IsNamedSet(key) {
+				keys = append(keys, key)
+			}
+		}
+		slices.Sort(keys)
+		for _, key := range keys {
 			if now.Options[key] != was.Options[key] {
 				changes = append(changes, Change{Kind: OptionChange, App: name, Option: key, From: was.Options[key], To: now.Options[key]})
 			}

@@ -85,7 +85,7 @@ func (s Secrets) Add(value string) SecretRef {
 // first, because it cannot validate a value that is sealed.
 func (a Application) Seal(secrets Secrets) Application {
 	a.Options = maps.Clone(a.Options)
-	for _, o := range catalog.ForRole(a.Role).Options {
+	for _, o := range a.Declared() {
 		if value := a.Options[o.Name]; o.Secret && value != "" && !SecretRef(value).Valid() {
 			a.Options[o.Name] = string(secrets.Add(value))
 		}
@@ -102,7 +102,7 @@ func (s Spec) Seal() (Spec, Secrets) {
 // MapRefs returns a copy of a with each secret's reference replaced by what f makes of it.
 func (a Application) MapRefs(f func(SecretRef) SecretRef) Application {
 	a.Options = maps.Clone(a.Options)
-	for _, o := range catalog.ForRole(a.Role).Options {
+	for _, o := range a.Declared() {
 		if value := a.Options[o.Name]; o.Secret && value != "" {
 			a.Options[o.Name] = string(f(SecretRef(value)))
 		}
@@ -119,7 +119,7 @@ func (s Spec) MapRefs(f func(SecretRef) SecretRef) Spec {
 // each is valid.
 func (s Spec) Refs() (refs []SecretRef) {
 	for _, app := range s.Applications {
-		for _, o := range catalog.ForRole(app.Role).Options {
+		for _, o := range app.Declared() {
 			if o.Secret && app.Options[o.Name] != "" {
 				refs = append(refs, SecretRef(app.Options[o.Name]))
 			}

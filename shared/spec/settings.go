@@ -184,6 +184,3 @@ func (s Spec) ExternalCloud() bool { return s.Master().Settings().ExternalCloud 
 
 // AllowsPublicAddresses reports whether a new node may have a public address.
 func (s Spec) AllowsPublicAddresses() bool { return s.Master().Settings().AllowPublicAddresses }
-
-// Manifests refers to the extra manifests; it is "" if there are none.
-func (s Spec) Manifests() SecretRef { return s.Master().secret(catalog.OptExtraManifests) }

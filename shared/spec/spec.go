@@ -92,13 +92,14 @@ func (s Spec) mapApplications(f func(Application) Application) Spec {
 // that applications ran with before the option existed.
 func (a Application) Complete() Application { return a.fill(catalog.Option.Inherited) }
 
-// fill returns a copy of a that has a value for each option that it lacks.
+// fill returns a copy of a that has a value for each option that it lacks, and no named set that is empty.
 func (a Application) fill(value func(catalog.Option) string) Application {
 	options := Options{}
 	for _, o := range catalog.ForRole(a.Role).Options {
 		options[o.Name] = value(o)
 	}
 	maps.Copy(options, a.Options)
+	maps.DeleteFunc(options, func(name, value string) bool { return value == "" && catalog.IsNamedSet(name) })
 	return Application{Role: a.Role, Options: options}
 }
 

@@ -105,12 +105,15 @@ func (a Application) Check(name string) []*FieldError {
 		fault("", "there is no role %q", a.Role)
 	}
 	p, unknown := a.parse(), maps.Clone(a.Options)
-	for _, o := range charm.Options {
+	var sets setsCheck
+	for _, o := range a.Declared() {
 		text := a.Options[o.Name]
 		delete(unknown, o.Name)
 		err := p.faults[o.Name]
 		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
 			err = errors.New("it is not text; save it as UTF-8")
+		} else if catalog.IsSet(o.Name) && text != "" {
+			err = sets.add(o.Name, text)
 		} else if o.Secret && text != "" && !SecretRef(text).Valid() {
 			err = o.Check(text)
 		}

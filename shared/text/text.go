@@ -18,8 +18,8 @@ import (
 // MaxBytes is the size limit of a bundle, of an option's file, and of any other text that Read takes.
 const MaxBytes = 1 << 20
 
-// ErrTooLarge is the error for text over MaxBytes.
-var ErrTooLarge = fmt.Errorf("it is larger than the limit of %d MiB; check that it is the right file", MaxBytes>>20)
+// ErrTooLarge is the error for text over its limit.
+var ErrTooLarge = errors.New("it is larger than the limit")
 
 // EncodingError says that bytes are not text.
 type EncodingError struct {
@@ -34,8 +34,11 @@ func (e *EncodingError) Error() string {
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // Read returns the text in r as UTF-8, with every line ending in "\n" alone.
-func Read(r io.Reader) (string, error) {
-	raw, err := ReadBytes(r)
+func Read(r io.Reader) (string, error) { return ReadUpTo(r, MaxBytes) }
+
+// ReadUpTo is Read with another limit, which is a whole number of MiB.
+func ReadUpTo(r io.Reader, limit int) (string, error) {
+	raw, err := readBytes(r, limit)
 	if err != nil {
 		return "", err
 	}
@@ -49,10 +52,12 @@ func Read(r io.Reader) (string, error) {
 }
 
 // ReadBytes returns the bytes in r as they are, up to MaxBytes.
-func ReadBytes(r io.Reader) ([]byte, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, MaxBytes+1))
-	if len(raw) > MaxBytes {
-		return nil, errors.Join(ErrTooLarge, err)
+func ReadBytes(r io.Reader) ([]byte, error) { return readBytes(r, MaxBytes) }
+
+func readBytes(r io.Reader, limit int) ([]byte, error) {
+	raw, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+	if len(raw) > limit {
+		return nil, errors.Join(fmt.Errorf("%w of %d MiB; check that it is the right file", ErrTooLarge, limit>>20), err)
 	}
 	return raw, err
 }

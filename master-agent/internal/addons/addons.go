@@ -1,4 +1,4 @@
-// Package addons applies, tries and takes back the add-ons, and applies the operator's extra manifests.
+// Package addons applies, tries and takes back the add-ons.
 //
 // Due and Judge decide the trials, and do no I/O. Trials carries them out.
 package addons

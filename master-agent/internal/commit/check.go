@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"coven/master-agent/internal/addons"
+	"coven/master-agent/internal/extras"
 	"coven/master-agent/internal/membership"
 	"coven/master-agent/internal/secrets"
 	"coven/master-agent/internal/upkeep"
@@ -16,15 +17,16 @@ import (
 	"coven/shared/node"
 	"coven/shared/payload"
 	"coven/shared/relation"
+	"coven/shared/spec"
 )
 
 // Checker refuses changes that the cluster could not follow.
 type Checker struct {
-	Replica *agent.Replica
-	Vault   *agent.Vault
-	Addons  *addons.Set
-	Extras  *addons.Extras
-	Member  upkeep.Member
+	Replica   *agent.Replica
+	Vault     *agent.Vault
+	Addons    *addons.Set
+	Manifests *extras.Library
+	Member    upkeep.Member
 	// Members is the way to etcd's membership.
 	Members func(*secrets.Keys) *membership.Members
 }
@@ -69,9 +71,21 @@ func checkUpgrade(v relation.View, id string) error {
 // secrets keeps a ledger from naming a new secret that no master has.
 func (c *Checker) secrets(old, next ledger.Ledger) error {
 	for _, ref := range next.SecretRefs() {
-		if _, held := c.Vault.Get(ref); !held && !slices.Contains(old.SecretRefs(), ref) {
-			return errors.New("the value of a secret option did not come with it")
+		if !slices.Contains(old.SecretRefs(), ref) && c.Vault.Size(ref) == 0 {
+			return errors.New("the value of a secret option did not come with it, or is too old for the masters to keep; set it from its file")
 		}
 	}
 	return nil
+}
+
+// manifests refuses extra manifests that could not be kept, and an add-on that would take one of their objects.
+func (c *Checker) manifests(old, next ledger.Ledger, given spec.Secrets) error {
+	change := extras.Change{Library: c.Manifests, Now: old.Spec.Manifests(), Next: next.Spec.Manifests(), Given: given}
+	if len(change.Next) == 0 || next.Spec.Revision == old.Spec.Revision {
+		return nil
+	}
+	// The check of the spec reports add-ons that do not render.
+	before, _ := c.Addons.Render(old, ledger.AddonsOf(old.Spec))
+	after, _ := c.Addons.Render(next, ledger.AddonsOf(next.Spec))
+	return change.Check(before, after)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"coven/master-agent/internal/extras"
 	"coven/master-agent/internal/kube"
 	"coven/master-agent/internal/losses"
 	"coven/shared/agent"
@@ -21,9 +22,6 @@ import (
 
 // lossesTimeout bounds the search for the pods and data that a change would lose.
 const lossesTimeout = 20 * time.Second
-
-// vault returns the value of a secret, if this master holds it.
-type vault func(spec.SecretRef) (string, bool)
 
 // Losses tells what a proposal would delete or switch off. It changes nothing,
 // and answers while etcd or the API is down, since the change may be their repair.
@@ -56,14 +54,18 @@ func (pl *Planner) Losses(ctx context.Context, _ agent.Caller, q api.LossQuery) 
 			}
 		}
 	}
-	return pl.listLosses(ctx, changeTo(pl.Unit.Vault.Get, now, next, q.Secrets), d), nil
+	return pl.listLosses(ctx, changeTo(pl.Check.Manifests, now, next, q.Secrets), d), nil
 }
 
 // changeTo gathers the values of both ledgers' secret options.
-func changeTo(vault vault, now, next ledger.Ledger, given spec.Secrets) losses.Change {
-	c := losses.Change{Now: now, Next: next, Secrets: spec.Secrets{}}
+func changeTo(library *extras.Library, now, next ledger.Ledger, given spec.Secrets) losses.Change {
+	sets := extras.Change{Library: library, Now: now.Spec.Manifests(), Next: next.Spec.Manifests(), Given: given}
+	c := losses.Change{Now: now, Next: next, Secrets: spec.Secrets{}, Manifests: sets.Losses()}
 	for _, ref := range slices.Concat(now.Spec.Refs(), next.Spec.Refs()) {
-		if value, held := vault(ref); held {
+		if sets.Now.Has(ref) || sets.Next.Has(ref) {
+			continue
+		}
+		if value, held := library.Vault(ref); held {
 			c.Secrets[ref] = value
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"coven/master-agent/internal/extras"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/spec"
@@ -36,7 +37,7 @@ func TestJujusOptionsThatLoseSomethingWaitForApply(t *testing.T) {
 		{"no drain", offer(spec.Options{catalog.OptKubeletConfig: "{maxPods: 50}"}), false, false},
 		{"a drain", offer(spec.Options{catalog.OptKubeletConfig: "{topologyManagerPolicy: best-effort}"}), false, true},
 	} {
-		l, err = applyOrHold(func(spec.SecretRef) (string, bool) { return "", false }, l, step.proposal)
+		l, err = applyOrHold(&extras.Library{Vault: func(spec.SecretRef) (string, bool) { return "", false }}, l, step.proposal)
 		if audits := l.Spec.ControlPlane().AuditPolicy != ""; err != nil || audits != step.audits || l.Holds() != step.held {
 			t.Fatalf("%s: audits is %t, held is %t, %v", step.name, audits, l.Holds(), err)
 		}

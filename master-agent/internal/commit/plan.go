@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"coven/master-agent/internal/controlplane"
+	"coven/master-agent/internal/extras"
 	"coven/master-agent/internal/ranges"
 	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
@@ -48,11 +49,12 @@ func (pl *Planner) Plan(ctx context.Context, _ agent.Caller, p ledger.Proposal) 
 	}
 	plan.Addons = append(plan.Addons, ranges.Plan(now.Spec.Cluster(), next.Spec.Cluster())...)
 	plan.Warnings = append(plan.Warnings, rangeWarnings(now.Spec.Cluster(), next.Spec.Cluster())...)
-	if err := pl.Check.Extras.Plan(&plan, now, next, p.Secrets); err != nil {
+	if err := pl.Check.manifests(now, next, p.Secrets); err != nil {
 		return plan, err
 	}
+	extras.Change{Library: pl.Check.Manifests, Now: now.Spec.Manifests(), Next: next.Spec.Manifests(), Given: p.Secrets}.Plan(&plan)
 	plan.Units = pl.planUnits(ctx, next, rolloutNodes(next), p.Secrets)
-	plan.Losses = pl.listLosses(ctx, changeTo(pl.Unit.Vault.Get, now, next, p.Secrets), disruption(now, next, p.Depart, plan.Units))
+	plan.Losses = pl.listLosses(ctx, changeTo(pl.Check.Manifests, now, next, p.Secrets), disruption(now, next, p.Depart, plan.Units))
 	return plan, nil
 }
 
@@ -119,7 +121,8 @@ func newEvictingTaints(now, next spec.Spec, app string) (taints []catalog.Taint)
 // rehearsal gives a node the next spec, with the secrets that it may read.
 func (pl *Planner) rehearsal(next ledger.Ledger, g ledger.Grant, given spec.Secrets) api.Rehearsal {
 	r := api.Rehearsal{Spec: next.Spec, Secrets: spec.Secrets{}}
-	for _, ref := range next.Spec.Refs() {
+	// No node renders anything from the extra manifests.
+	for _, ref := range slices.DeleteFunc(next.Spec.Refs(), next.Spec.Manifests().Has) {
 		value, known := given[ref]
 		if !known {
 			value, known = pl.Unit.Vault.Get(ref)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"coven/master-agent/internal/extras"
 	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
@@ -37,14 +38,17 @@ func (ps *Proposals) Propose(ctx context.Context, p ledger.Proposal) (ledger.Sig
 		return nil, err
 	}
 	signed, err := ps.Writer.Write(ctx, func(l ledger.Ledger) (ledger.Ledger, error) {
-		next, err := applyOrHold(ps.Unit.Vault.Get, l, ledger.KeySecrets(l, p, keys.SecretKey()))
+		next, err := applyOrHold(ps.Check.Manifests, l, ledger.KeySecrets(l, p, keys.SecretKey()))
 		if err != nil {
 			return l, api.Refuse(err)
 		}
 		if p.Depart != nil {
 			err = ps.Check.Members(keys).CheckDepartures(ctx, next)
 		}
-		return next, cmp.Or(err, ps.Check.secrets(l, next), ps.Check.spec(ctx, l, next), ps.Check.Extras.Check(l, next, nil))
+		if next.Spec.Revision != l.Spec.Revision {
+			next = ledger.ForgetLargeSecrets(next, ps.Unit.Vault.Size)
+		}
+		return next, cmp.Or(err, ps.Check.secrets(l, next), ps.Check.spec(ctx, l, next), ps.Check.manifests(l, next, nil))
 	})
 	if err != nil && !api.IsFinal(err) {
 		return nil, fmt.Errorf("%s cannot commit the change: %w", ps.Unit.Name, err)
@@ -88,12 +92,12 @@ func (ps *Proposals) ChangeOperators(ctx context.Context, _ agent.Caller, c ledg
 
 // applyOrHold carries out a proposal. Juju cannot ask the operator, so options
 // from it that would lose something are held for the apply action.
-func applyOrHold(vault vault, l ledger.Ledger, p ledger.Proposal) (ledger.Ledger, error) {
+func applyOrHold(library *extras.Library, l ledger.Ledger, p ledger.Proposal) (ledger.Ledger, error) {
 	next, err := ledger.Apply(l, p)
 	if err != nil || !l.Juju || p.Configure == nil {
 		return next, err
 	}
-	change := changeTo(vault, l, next, p.Secrets)
+	change := changeTo(library, l, next, p.Secrets)
 	if evictsPods(l, next, p.Configure.App) || len(change.OfOptions())+len(change.OfRelations()) > 0 {
 		p.Hold = true
 		return ledger.Apply(l, p)

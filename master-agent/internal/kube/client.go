@@ -12,6 +12,7 @@ import (
 	coordinationv1 "k8s.io/client-go/applyconfigurations/coordination/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"coven/shared/catalog"
@@ -51,8 +52,12 @@ func NewClient(c pki.Credential) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
+	partial, err := metadata.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
+	}
 	objects := newObjects(untyped, typed.DiscoveryClient)
-	return &Client{Objects: objects, Extras: Extras{typed, objects}, Workloads: Workloads{typed, objects}, Nodes: Nodes{typed}, typed: typed}, nil
+	return &Client{Objects: objects, Extras: Extras{typed, partial, objects}, Workloads: Workloads{typed, objects}, Nodes: Nodes{typed}, typed: typed}, nil
 }
 
 // Typed returns client-go's own client, for packages that make their own calls.

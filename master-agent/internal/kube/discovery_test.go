@@ -18,15 +18,15 @@ func TestANewKindIsFoundThroughDiscovery(t *testing.T) {
 	mouse.SetName("one")
 	mouse.SetNamespace("ignored")
 
-	if _, err := extras.locate(t.Context(), mouse); err == nil || !strings.Contains(err.Error(), "no kind Mouse in example.com/v1") {
+	if _, err := extras.Locate(t.Context(), mouse.GroupVersionKind(), "ignored", "one"); err == nil || !strings.Contains(err.Error(), "no kind Mouse in example.com/v1") {
 		t.Errorf("before its definition, the kind gives %v", err)
 	}
 	if existed, err := extras.objects.Delete(t.Context(), []Object{mouse}, nil); existed || err != nil {
 		t.Errorf("deleting an object of an unknown kind gives %t, %v", existed, err)
 	}
 	api.Resources = append(api.Resources, &metav1.APIResourceList{GroupVersion: "example.com/v1", APIResources: []metav1.APIResource{{Name: "mice", Kind: "Mouse"}}})
-	want := entry{Group: "example.com", Version: "v1", Kind: "Mouse", Resource: "mice", Name: "one"}
-	if got, err := extras.locate(t.Context(), mouse); got != want || err != nil {
+	want := Entry{Group: "example.com", Version: "v1", Kind: "Mouse", Resource: "mice", Name: "one"}
+	if got, err := extras.Locate(t.Context(), mouse.GroupVersionKind(), "ignored", "one"); got != want || err != nil {
 		t.Errorf("got %#v, %v", got, err)
 	}
 }

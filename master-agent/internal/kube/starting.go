@@ -22,6 +22,10 @@ const unservedResource = "the server could not find the requested resource"
 // still be starting, and names what to wait for. The caller bounds the wait, since neither may ever start.
 func Starting(err error) (what string, starting bool) {
 	if unknown, ok := errors.AsType[unknownKindError](err); ok {
+		// No CustomResourceDefinition can add a kind to a group without a dot, such as apps.
+		if group, _, _ := strings.Cut(unknown.apiVersion, "/"); !strings.Contains(group, ".") {
+			return "", false
+		}
 		return "the CustomResourceDefinition of " + unknown.kind, true
 	}
 	failure, ok := errors.AsType[*apierrors.StatusError](err)

@@ -22,6 +22,7 @@ func TestStarting(t *testing.T) {
 		{apierrors.NewInternalError(errors.New(`conversion webhook for example.com/v1, Kind=Mouse failed: no endpoints`)), "the conversion webhook of Mouse"},
 		{apierrors.NewBadRequest(`admission webhook "a.example.com" denied the request: failed calling webhook "b"`), ""},
 		{apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, "lost"), ""},
+		{unknownKindError{"Deploymnet", "apps/v1"}, ""},
 		{errors.New("connection refused"), ""},
 	} {
 		if what, starting := Starting(fmt.Errorf("cannot apply it: %w", c.err)); what != c.want || starting != (c.want != "") {

@@ -4,7 +4,6 @@
 package losses
 
 import (
-	"cmp"
 	"encoding/csv"
 	"encoding/json"
 	"fmt"
@@ -14,10 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
-	"coven/master-agent/internal/kube"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/spec"
@@ -30,6 +27,8 @@ type Change struct {
 	Now, Next ledger.Ledger
 	// Secrets has the values of both ledgers' secret options.
 	Secrets spec.Secrets
+	// Manifests is what the change of the extra manifests deletes. Secrets lacks their values, which are large.
+	Manifests []string
 }
 
 // OfOptions lists what the new options delete or switch off.
@@ -77,43 +76,13 @@ func (c Change) OfRelations() (losses []string) {
 	return losses
 }
 
-// objectID tells objects apart as the API does, whatever version they are written in.
-type objectID struct {
-	kind            schema.GroupKind
-	namespace, name string
-}
-
-func idOf(o kube.Object) objectID {
-	return objectID{o.GroupVersionKind().GroupKind(), cmp.Or(o.GetNamespace(), "default"), o.GetName()}
-}
-
 func (c Change) objects() (losses []string) {
 	for _, a := range templates.Addons {
 		if c.Now.Spec.Addons().Runs(a) && !c.Next.Spec.Addons().Runs(a) {
 			losses = append(losses, fmt.Sprintf("delete %s, which %s", a.Name, a.Purpose))
 		}
 	}
-	was, now := c.Now.Spec.Manifests(), c.Next.Spec.Manifests()
-	if was == "" || was == now {
-		return losses
-	}
-	text, known := c.Secrets[was]
-	before, err := kube.ParseExtras(text)
-	if !known || err != nil {
-		return append(losses, "delete the objects that leave "+catalog.OptExtraManifests+"; its present value cannot be read, so they cannot be named")
-	}
-	// The masters refuse new manifests that do not parse.
-	after, _ := kube.ParseExtras(c.Secrets[now])
-	stays := map[objectID]bool{}
-	for _, o := range after {
-		stays[idOf(o)] = true
-	}
-	for _, o := range before {
-		if id := idOf(o); !stays[id] && !kube.HoldsData(id.kind) {
-			losses = append(losses, "delete "+kube.Describe(o))
-		}
-	}
-	return losses
+	return append(losses, c.Manifests...)
 }
 
 // droppedAddons names the add-ons' objects that a new patch drops.

@@ -16,37 +16,31 @@ func ledgerWith(options spec.Options, secrets spec.Secrets) ledger.Ledger {
 
 func TestOptionsThatDeleteOrSwitchOffAreNamed(t *testing.T) {
 	const (
-		secret    = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {key: hunter2}}\n"
-		namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}\n"
-		policy    = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}"
-		login     = `[{"url": "https://registry.example.com", "username": "me", "password": "hunter2"}]`
-		tokens    = "token-auth-file=" + catalog.ExtraFilesDir + "/tokens"
-		jwt       = "authentication-config=" + catalog.ExtraFilesDir + "/auth"
+		policy = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}"
+		login  = `[{"url": "https://registry.example.com", "username": "me", "password": "hunter2"}]`
+		tokens = "token-auth-file=" + catalog.ExtraFilesDir + "/tokens"
+		jwt    = "authentication-config=" + catalog.ExtraFilesDir + "/auth"
 	)
 	for name, c := range map[string]struct{ option, was, now, flags, want string }{
-		"an object goes":          {catalog.OptExtraManifests, secret + "---\n" + namespace, "", "", "delete Secret db"},
-		"an object is edited":     {catalog.OptExtraManifests, secret, strings.Replace(secret, "name: db", "name: db, namespace: default", 1), "", ""},
-		"an object changes group": {catalog.OptExtraManifests, secret, strings.Replace(secret, "v1", "example.com/v1", 1), "", "delete Secret db"},
-		"an object comes":         {catalog.OptExtraManifests, "", secret, "", ""},
-		"a patch drops":           {catalog.OptAddonPatches, "", "{kind: Deployment, name: coredns, drop: true}", "", "delete Deployment coredns, which addon-patches drops"},
-		"a patch stops dropping":  {catalog.OptAddonPatches, "{kind: Deployment, name: coredns, drop: true}", "", "", ""},
-		"metrics":                 {"enable-metrics", "true", "false", "", `delete metrics-server, which "kubectl top" and autoscaling need`},
-		"an OIDC flag goes":       {catalog.OptAPIArgs, "oidc-groups-claim=g v=2", "v=2", "", "drop the API server's flag oidc-groups-claim, which controls access"},
-		"another issuer":          {catalog.OptAPIArgs, "oidc-issuer-url=https://a", "oidc-issuer-url=https://b", "", "stop accepting tokens from https://a"},
-		"another flag goes":       {catalog.OptAPIArgs, "oidc-client-id=k v=2", "oidc-client-id=k", "", ""},
-		"a user goes":             {catalog.OptExtraFiles, "tokens: |\n  hunter2,ann,1\n  t,bob,2,\"a,b\"", "tokens: t,bob,2", tokens, `stop accepting the static token of user "ann"`},
-		"a token is replaced":     {catalog.OptExtraFiles, "tokens: hunter2,ann,1", "tokens: other,ann,1", tokens, ""},
-		"an issuer goes":          {catalog.OptExtraFiles, "auth: 'jwt: [{issuer: {url: https://a}}]'", "auth: 'jwt: []'", jwt, "stop accepting tokens from https://a"},
-		"no audit policy":         {catalog.OptAuditPolicy, policy, "", "", "switch off auditing, which audit-policy turns on"},
-		"a policy of nothing":     {catalog.OptAuditPolicy, policy, strings.Replace(policy, "Metadata", "None", 1), "", "switch off auditing, which audit-policy turns on"},
-		"another policy":          {catalog.OptAuditPolicy, policy, strings.Replace(policy, "Metadata", "Request", 1), "", ""},
-		"no webhook":              {catalog.OptAuditWebhook, "hunter2", "", "", "stop sending audit events to the webhook of audit-webhook-config"},
-		"no enforcement":          {catalog.OptNetworkPolicy, "true", "false", "", "switch off the enforcement of NetworkPolicies, which network-policy turns on"},
-		"enforcement":             {catalog.OptNetworkPolicy, "false", "true", "", ""},
-		"no login":                {catalog.OptRegistries, login, `[{"url": "https://registry.example.com"}]`, "", "drop the credentials for registry registry.example.com"},
-		"another password":        {catalog.OptRegistries, login, strings.Replace(login, "hunter2", "other", 1), "", ""},
-		"no proxy login":          {catalog.OptHTTPSProxy, "http://me:hunter2@proxy:3128", "http://proxy:3128", "", "drop the credentials for the proxy of https_proxy"},
-		"no credential provider":  {catalog.OptKubeletArgs, "image-credential-provider-config=/etc/p", "", "", "drop the registry credential provider of master"},
+		"a patch drops":          {catalog.OptAddonPatches, "", "{kind: Deployment, name: coredns, drop: true}", "", "delete Deployment coredns, which addon-patches drops"},
+		"a patch stops dropping": {catalog.OptAddonPatches, "{kind: Deployment, name: coredns, drop: true}", "", "", ""},
+		"metrics":                {"enable-metrics", "true", "false", "", `delete metrics-server, which "kubectl top" and autoscaling need`},
+		"an OIDC flag goes":      {catalog.OptAPIArgs, "oidc-groups-claim=g v=2", "v=2", "", "drop the API server's flag oidc-groups-claim, which controls access"},
+		"another issuer":         {catalog.OptAPIArgs, "oidc-issuer-url=https://a", "oidc-issuer-url=https://b", "", "stop accepting tokens from https://a"},
+		"another flag goes":      {catalog.OptAPIArgs, "oidc-client-id=k v=2", "oidc-client-id=k", "", ""},
+		"a user goes":            {catalog.OptExtraFiles, "tokens: |\n  hunter2,ann,1\n  t,bob,2,\"a,b\"", "tokens: t,bob,2", tokens, `stop accepting the static token of user "ann"`},
+		"a token is replaced":    {catalog.OptExtraFiles, "tokens: hunter2,ann,1", "tokens: other,ann,1", tokens, ""},
+		"an issuer goes":         {catalog.OptExtraFiles, "auth: 'jwt: [{issuer: {url: https://a}}]'", "auth: 'jwt: []'", jwt, "stop accepting tokens from https://a"},
+		"no audit policy":        {catalog.OptAuditPolicy, policy, "", "", "switch off auditing, which audit-policy turns on"},
+		"a policy of nothing":    {catalog.OptAuditPolicy, policy, strings.Replace(policy, "Metadata", "None", 1), "", "switch off auditing, which audit-policy turns on"},
+		"another policy":         {catalog.OptAuditPolicy, policy, strings.Replace(policy, "Metadata", "Request", 1), "", ""},
+		"no webhook":             {catalog.OptAuditWebhook, "hunter2", "", "", "stop sending audit events to the webhook of audit-webhook-config"},
+		"no enforcement":         {catalog.OptNetworkPolicy, "true", "false", "", "switch off the enforcement of NetworkPolicies, which network-policy turns on"},
+		"enforcement":            {catalog.OptNetworkPolicy, "false", "true", "", ""},
+		"no login":               {catalog.OptRegistries, login, `[{"url": "https://registry.example.com"}]`, "", "drop the credentials for registry registry.example.com"},
+		"another password":       {catalog.OptRegistries, login, strings.Replace(login, "hunter2", "other", 1), "", ""},
+		"no proxy login":         {catalog.OptHTTPSProxy, "http://me:hunter2@proxy:3128", "http://proxy:3128", "", "drop the credentials for the proxy of https_proxy"},
+		"no credential provider": {catalog.OptKubeletArgs, "image-credential-provider-config=/etc/p", "", "", "drop the registry credential provider of master"},
 	} {
 		change := Change{Secrets: spec.Secrets{}}
 		for value, l := range map[string]*ledger.Ledger{c.was: &change.Now, c.now: &change.Next} {
@@ -57,13 +51,6 @@ func TestOptionsThatDeleteOrSwitchOffAreNamed(t *testing.T) {
 		if got := strings.Join(change.OfOptions(), "; "); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
-	}
-}
-
-func TestManifestsThatCannotBeReadStillNeedAYes(t *testing.T) {
-	change := Change{Now: ledgerWith(spec.Options{catalog.OptExtraManifests: "lost"}, spec.Secrets{}), Next: ledgerWith(nil, nil)}
-	if got := change.OfOptions(); len(got) != 1 || !strings.Contains(got[0], "cannot be named") {
-		t.Errorf("got %q", got)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"coven/master-agent/internal/commit"
 	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/extras"
 	"coven/master-agent/internal/kube"
 	"coven/master-agent/internal/leader"
 	"coven/master-agent/internal/membership"
@@ -51,7 +52,7 @@ type master struct {
 
 	access *nodes.Access
 	addons *addons.Set
-	extras *addons.Extras
+	extras *extras.Keeper
 
 	snapshots *recovery.Snapshots
 	backups   *recovery.Backups
@@ -81,10 +82,10 @@ func newMaster(u *agent.Unit) *master {
 
 	m.access = &nodes.Access{Replica: u.Replica, Log: u.Log, Secrets: keys, Leads: m.election.Leads, KubeadmConfig: m.pods.KubeadmConfig}
 	m.addons = &addons.Set{Unit: u, Secrets: keys, Leads: m.election.Leads}
-	m.extras = addons.NewExtras(m.addons, m.election.Leading, u.Vault.FetchAll)
+	m.extras = &extras.Keeper{Unit: u, Secrets: keys, Library: &extras.Library{Vault: u.Vault.Get}, Leads: m.election.Leads, Leading: m.election.Leading}
 
 	m.writer = &commit.Writer{Store: u.Replica, Connect: m.connect, Log: u.Log}
-	check := &commit.Checker{Replica: u.Replica, Vault: u.Vault, Addons: m.addons, Extras: m.extras, Member: m.member, Members: func(k *secrets.Keys) *membership.Members { return m.members(k, u.Log) }}
+	check := &commit.Checker{Replica: u.Replica, Vault: u.Vault, Addons: m.addons, Manifests: m.extras.Library, Member: m.member, Members: func(k *secrets.Keys) *membership.Members { return m.members(k, u.Log) }}
 	m.planner = &commit.Planner{Unit: u, Secrets: keys, Check: check}
 	m.proposals = &commit.Proposals{Unit: u, Secrets: keys, Writer: m.writer, Check: check, CheckNewRanges: m.planner.CheckNewRanges}
 	return m

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"coven/master-agent/internal/authority"
-	"coven/master-agent/internal/kube"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
@@ -83,10 +82,8 @@ func (h *Holder) GetKubeconfig(context.Context, catalog.Args, func(string)) (api
 
 // CopyVault has every master hold every secret, so that any one can be lost.
 func (h *Holder) CopyVault(ctx context.Context, p *phase.Pass) error {
-	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
-	defer cancel()
 	for _, ref := range p.View.SecretRefs() {
-		if _, err := h.Unit.Vault.Fetch(ctx, p, ref); err != nil {
+		if err := h.Unit.Vault.Obtain(ctx, p, ref); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
@@ -39,8 +40,8 @@ const CephPath = "/v1/ceph"
 const (
 	MaxRequestBytes = 1 << 20
 	// MaxOptionsBytes is for operators and masters, whose requests may hold all of a
-	// bundle's options. JSON takes up to six bytes for one of text.
-	MaxOptionsBytes = 32 << 20
+	// bundle's options. It leaves room for JSON's escapes.
+	MaxOptionsBytes = 2 * catalog.MaxManifestBytes
 	MaxImageBytes   = 16 << 30
 	// RequestsPerSecond holds for each caller, with a burst of RequestBurst.
 	RequestsPerSecond = 50

@@ -28,6 +28,7 @@ import (
 const (
 	dialTimeout = 2 * time.Second
 	callTimeout = 15 * time.Second
+	timePerMiB  = 5 * time.Second
 	// maxAnswerBytes holds a ledger and the records of the largest model.
 	maxAnswerBytes = 128 << 20
 )
@@ -160,6 +161,14 @@ func callWithin[Out any](ctx context.Context, limit time.Duration, c *Client, pe
 	return out, nil
 }
 
+// timeFor is the further time that a master gets to receive and to parse the values in a proposal.
+func timeFor(p ledger.Proposal) (extra time.Duration) {
+	for _, value := range p.Secrets {
+		extra += time.Duration(len(value)>>20) * timePerMiB
+	}
+	return extra
+}
+
 // View asks a unit for all that it knows.
 func (c *Client) View(ctx context.Context, peer Peer) (Snapshot, error) {
 	return call[Snapshot](ctx, c, peer, http.MethodGet, ViewPath, nil)
@@ -206,7 +215,7 @@ func (c *Client) Promote(ctx context.Context, master Peer) (struct{}, error) {
 
 // Propose asks a master to commit a change, and returns the resulting ledger.
 func (c *Client) Propose(ctx context.Context, master Peer, p ledger.Proposal) (ledger.Signed, error) {
-	return call[ledger.Signed](ctx, c, master, http.MethodPost, ProposalsPath, p)
+	return callWithin[ledger.Signed](ctx, callTimeout+timeFor(p), c, master, http.MethodPost, ProposalsPath, p)
 }
 
 // Depart asks a master to remove the caller, and returns the resulting ledger.

@@ -154,7 +154,7 @@ func (h History) Revisions() (revisions []ledger.Revision) {
 
 // Plan asks a master what a proposal would do.
 func (c *Client) Plan(ctx context.Context, master Peer, p ledger.Proposal) (Plan, error) {
-	return callWithin[Plan](ctx, PlanTimeout+callTimeout, c, master, http.MethodPost, PlanPath, p)
+	return callWithin[Plan](ctx, PlanTimeout+callTimeout+timeFor(p), c, master, http.MethodPost, PlanPath, p)
 }
 
 // History asks a master for the revisions that are kept.
@@ -180,5 +180,5 @@ type LossQuery struct {
 // Losses asks a master what a change would delete or switch off. Each loss is a
 // phrase that starts with a verb.
 func (c *Client) Losses(ctx context.Context, master Peer, q LossQuery) ([]string, error) {
-	return callWithin[[]string](ctx, PlanTimeout+callTimeout, c, master, http.MethodPost, LossesPath, q)
+	return callWithin[[]string](ctx, PlanTimeout+callTimeout+timeFor(q.Proposal), c, master, http.MethodPost, LossesPath, q)
 }
