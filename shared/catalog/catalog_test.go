@@ -68,6 +68,7 @@ func TestEachFieldOfSettingsHasOneOption(t *testing.T) {
 		OptAuditPolicy: "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}",
 	}
 	examples[OptBackupDestination], examples[OptBackupRecipients], examples[OptBackupCA] = "/mnt", exampleIdentity(t).Recipient().String(), exampleAuthority(t)
+	examples[OptExtraRuntimes] = "{crun: {binary: /usr/bin/crun}}"
 	for name := range restrictedFlags {
 		examples[name] = "v=2"
 	}

@@ -29,7 +29,7 @@ const ManifestsResource = "manifests"
 // SetPrefix starts the name of each option that holds a named set of extra manifests.
 const SetPrefix = OptExtraManifests + "."
 
-var setName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+var dnsLabel = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
 
 // SetNameRule tells how the name of a set is made.
 const SetNameRule = "the name of a set is at most 63 lower-case letters, digits and '-', as in " + SetPrefix + "cert-manager"
@@ -37,7 +37,7 @@ const SetNameRule = "the name of a set is at most 63 lower-case letters, digits 
 // IsNamedSet reports whether an option holds a named set. No charm lists these options, and a spec has one only while it is set.
 func IsNamedSet(option string) bool {
 	name, ok := strings.CutPrefix(option, SetPrefix)
-	return ok && setName.MatchString(name)
+	return ok && dnsLabel.MatchString(name)
 }
 
 // IsSet reports whether an option holds extra manifests: a named set, or the one with no name.

@@ -118,6 +118,7 @@ var pullOptions = []Option{
 // nodeOptions hold for the nodes of one application.
 var nodeOptions = []Option{
 	criSocket,
+	extraRuntimes,
 	extraFlags(OptKubeletArgs, "the kubelet", func(s *Settings, v []Flag) { s.KubeletArgs = v }),
 	{
 		Name:        OptKubeletConfig,

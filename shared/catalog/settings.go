@@ -57,6 +57,7 @@ type Settings struct {
 	Labels        map[string]string
 	Taints        []Taint
 	CRISocket     string
+	Runtimes      Runtimes
 	KubeletArgs   []Flag
 	KubeletConfig Mapping
 	Sysctls       map[string]string

@@ -11,6 +11,7 @@ import (
 
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/node/cri"
 	"coven/shared/payload"
@@ -38,15 +39,7 @@ type containerdSettings struct {
 			RestrictOOMScore bool `toml:"restrict_oom_score_adj"`
 			DisableAppArmor  bool `toml:"disable_apparmor"`
 			Containerd       struct {
-				Runtimes struct {
-					Runc struct {
-						Type    string `toml:"runtime_type"`
-						Options struct {
-							BinaryName    string
-							SystemdCgroup bool
-						} `toml:"options"`
-					} `toml:"runc"`
-				} `toml:"runtimes"`
+				Runtimes map[string]runtimeSettings `toml:"runtimes"`
 			} `toml:"containerd"`
 		} `toml:"io.containerd.cri.v1.runtime"`
 		Opt struct {
@@ -69,7 +62,7 @@ func observeFacts() Facts {
 	return Facts{Container: host.InContainer(), CgroupV1: host.CgroupV1(), LowerOOMScores: has == 1}
 }
 
-func renderContainerd(f Facts) (host.File, error) {
+func renderContainerd(f Facts, extra catalog.Runtimes) (_ host.File, err error) {
 	c := containerdSettings{Version: 3}
 	c.Plugins.Images.Pinned.Sandbox = payload.PauseImage
 	c.Plugins.Images.Registry.ConfigPath = registriesDir
@@ -78,9 +71,9 @@ func renderContainerd(f Facts) (host.File, error) {
 	r.RestrictOOMScore = !f.LowerOOMScores
 	// AppArmor profiles belong to the kernel, which a container shares with its host.
 	r.DisableAppArmor = f.Container
-	r.Containerd.Runtimes.Runc.Type = "io.containerd.runc.v2"
-	r.Containerd.Runtimes.Runc.Options.BinaryName = host.Bin("runc")
-	r.Containerd.Runtimes.Runc.Options.SystemdCgroup = true
+	if r.Containerd.Runtimes, err = renderRuntimes(extra); err != nil {
+		return host.File{}, err
+	}
 	data, err := toml.Marshal(c)
 	if err != nil {
 		return host.File{}, fmt.Errorf("cannot render containerd's configuration: %w", err)
@@ -106,6 +99,7 @@ func (rt *Runtime) Phase() phase.Phase {
 	return phase.Phase{Name: "container-runtime", Summary: "Prepare the container runtime", Phases: []phase.Phase{
 		{Name: "registries", Summary: "Tell containerd of mirrors and their credentials", Run: rt.registries, Renders: true},
 		{Name: "containerd", Summary: "Configure and run containerd, or wait for the runtime of cri-socket", Run: rt.containerd, Renders: true},
+		{Name: "extra-runtimes", Summary: "Offer the extra runtimes whose programs are installed", Run: offerRuntimes, NonBlocking: true},
 		{Name: "images", Summary: "Import and pin the payload's images", Run: rt.Images.importCurrent},
 		{Name: imageServerName, Summary: "Answer pulls of the payload's images, which no registry has", Run: rt.Images.runServer, NonBlocking: true},
 		{Name: "tools", Summary: "Set up crictl and etcdctl for an operator who logs in", Run: setUpTools, NonBlocking: true},
@@ -114,7 +108,7 @@ func (rt *Runtime) Phase() phase.Phase {
 
 // RenderRuntime returns containerd's service, and the files that it reads as it
 // starts. secrets holds the values of the spec's proxies.
-func RenderRuntime(s spec.Spec, secrets spec.Secrets, f Facts, address netip.Addr) (host.Service, []host.File, error) {
+func RenderRuntime(s spec.Spec, app string, secrets spec.Secrets, f Facts, address netip.Addr) (host.Service, []host.File, error) {
 	service := host.Service{
 		Name:        containerdUnit,
 		Description: "containerd",
@@ -125,7 +119,7 @@ func RenderRuntime(s spec.Spec, secrets spec.Secrets, f Facts, address netip.Add
 	if f.LowerOOMScores {
 		service.Settings = append(service.Settings, host.Setting{Name: "OOMScoreAdjust", Value: "-999"})
 	}
-	config, err := renderContainerd(f)
+	config, err := renderContainerd(f, s.Runtimes(app))
 	if err != nil {
 		return service, nil, err
 	}
@@ -147,7 +141,7 @@ func (rt *Runtime) containerd(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	service, files, err := RenderRuntime(p.Spec, secrets, rt.Facts(), p.Self.Address)
+	service, files, err := RenderRuntime(p.Spec, p.Self.Unit.App(), secrets, rt.Facts(), p.Self.Address)
 	if err != nil {
 		return err
 	}

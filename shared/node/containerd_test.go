@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"coven/shared/catalog"
 	"coven/shared/payload"
 )
 
@@ -14,7 +15,7 @@ func TestRenderContainerd(t *testing.T) {
 		{LowerOOMScores: true, Container: true}: {"restrict_oom_score_adj = false", "disable_apparmor = true"},
 		{}:                                      {"restrict_oom_score_adj = true", "disable_apparmor = false"},
 	} {
-		file, err := renderContainerd(f)
+		file, err := renderContainerd(f, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -23,5 +24,41 @@ func TestRenderContainerd(t *testing.T) {
 				t.Errorf("%+v: %s is not in:\n%s", f, line, file.Data)
 			}
 		}
+	}
+}
+
+func TestRenderExtraRuntimes(t *testing.T) {
+	runtimes, err := catalog.ParseRuntimes(`
+crun: {binary: "/opt/it's/crun", options: {IoUid: 7}}
+kata: {type: io.containerd.kata.v2, binary: /opt/shim, pod_annotations: [io.katacontainers.*], privileged_without_host_devices: true}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	file, err := renderContainerd(Facts{}, runtimes)
+	const table = "[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes."
+	want := table + `crun]
+runtime_type = 'io.containerd.runc.v2'
+
+` + table + `crun.options]
+BinaryName = "/opt/it's/crun"
+IoUid = 7
+SystemdCgroup = true
+
+` + table + `kata]
+runtime_type = 'io.containerd.kata.v2'
+runtime_path = '/opt/shim'
+pod_annotations = ['io.katacontainers.*']
+privileged_without_host_devices = true
+
+` + table + `runc]
+runtime_type = 'io.containerd.runc.v2'
+
+` + table + `runc.options]
+BinaryName = '/opt/coven/bin/runc'
+SystemdCgroup = true
+
+`
+	if err != nil || !strings.Contains(string(file.Data), want) {
+		t.Errorf("got %v:\n%s", err, file.Data)
 	}
 }

@@ -40,7 +40,7 @@ func TestMirrorsKeepTheirOrder(t *testing.T) {
 func TestOnlyAProxyGivesContainerdAnEnvironment(t *testing.T) {
 	render := func(options spec.Options) (string, []host.File) {
 		s, secrets := sealed(options)
-		service, files, err := RenderRuntime(s, secrets, Facts{}, netip.MustParseAddr("192.0.2.1"))
+		service, files, err := RenderRuntime(s, "master", secrets, Facts{}, netip.MustParseAddr("192.0.2.1"))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -61,7 +61,9 @@ type Record struct {
 	CNI     *CNIBag     `json:"cni,omitempty"`
 	Ceph    *CephBag    `json:"ceph-client,omitempty"`
 	Rollout *RolloutBag `json:"rollout,omitempty"`
-	Backups *BackupsBag `json:"backups,omitempty"`
+	// Runtimes names the extra runtimes that a node's containerd has, and whose programs are installed.
+	Runtimes []string    `json:"runtimes,omitempty"`
+	Backups  *BackupsBag `json:"backups,omitempty"`
 }
 
 // Applied is what a unit runs.

@@ -30,12 +30,13 @@ func TestAnApplicationKeepsItsRuntime(t *testing.T) {
 
 func TestBadIntegrationsAreRefused(t *testing.T) {
 	for want, options := range map[string]Options{
-		"not a socket's path":        {catalog.OptCRISocket: "run/crio.sock"},
-		"at most 107":                {catalog.OptCRISocket: "/" + strings.Repeat("a", 107)},
-		"give external":              {catalog.OptCloudProvider: "gce"},
-		"give nftables or iptables":  {catalog.OptProxyMode: "ipvs"},
-		"its mode would undo":        {catalog.OptProxyMode: "iptables", catalog.OptProxyConfig: "{mode: nftables}"},
-		"line 1: it is not a Kubern": {catalog.OptExtraManifests: "cloud.yaml"},
+		"not a socket's path":            {catalog.OptCRISocket: "run/crio.sock"},
+		"at most 107":                    {catalog.OptCRISocket: "/" + strings.Repeat("a", 107)},
+		"give external":                  {catalog.OptCloudProvider: "gce"},
+		"give nftables or iptables":      {catalog.OptProxyMode: "ipvs"},
+		"its mode would undo":            {catalog.OptProxyMode: "iptables", catalog.OptProxyConfig: "{mode: nftables}"},
+		"does not configure the runtime": {catalog.OptCRISocket: "/run/crio.sock", catalog.OptExtraRuntimes: "{crun: {binary: /usr/bin/crun}}"},
+		"line 1: it is not a Kubern":     {catalog.OptExtraManifests: "cloud.yaml"},
 	} {
 		faults := Application{Role: catalog.Master, Options: options}.Check("master")
 		if len(faults) != 1 || !strings.Contains(faults[0].Error(), want) {

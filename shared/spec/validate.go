@@ -131,6 +131,9 @@ func (a Application) Check(name string) []*FieldError {
 	if len(v.CephMonitors) > 0 && a.secret(catalog.OptCephKey) == "" {
 		fault(catalog.OptCephMonitors, "Ceph needs a key too; set %s", catalog.OptCephKey)
 	}
+	if len(v.Runtimes) > 0 && v.CRISocket != "" {
+		fault(catalog.OptExtraRuntimes, "Coven does not configure the runtime that %s names; clear this option, set them up there, and give their RuntimeClasses in %s", catalog.OptCRISocket, catalog.OptExtraManifests)
+	}
 	if v.ProxyMode == catalog.IPTables && v.ProxyConfig["mode"] != nil {
 		fault(catalog.OptProxyConfig, "its mode would undo %s; remove it", catalog.OptProxyMode)
 	}

@@ -13,6 +13,7 @@ import (
 	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/extras"
 	"coven/master-agent/internal/ranges"
+	"coven/master-agent/internal/runtimes"
 	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
@@ -48,6 +49,7 @@ func (pl *Planner) Plan(ctx context.Context, _ agent.Caller, p ledger.Proposal) 
 		return plan, err
 	}
 	plan.Addons = append(plan.Addons, ranges.Plan(now.Spec.Cluster(), next.Spec.Cluster())...)
+	plan.Addons = append(plan.Addons, runtimes.Plan(now.Spec, next.Spec)...)
 	plan.Warnings = append(plan.Warnings, rangeWarnings(now.Spec.Cluster(), next.Spec.Cluster())...)
 	if err := pl.Check.manifests(now, next, p.Secrets); err != nil {
 		return plan, err

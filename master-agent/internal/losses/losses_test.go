@@ -22,6 +22,7 @@ func TestOptionsThatDeleteOrSwitchOffAreNamed(t *testing.T) {
 		jwt    = "authentication-config=" + catalog.ExtraFilesDir + "/auth"
 	)
 	for name, c := range map[string]struct{ option, was, now, flags, want string }{
+		"a runtime goes":         {catalog.OptExtraRuntimes, "{a: {binary: /a}}", "", "", "take runtime a off the nodes of master, where its pods then cannot restart; delete RuntimeClass a, which leaves extra-runtimes"},
 		"a patch drops":          {catalog.OptAddonPatches, "", "{kind: Deployment, name: coredns, drop: true}", "", "delete Deployment coredns, which addon-patches drops"},
 		"a patch stops dropping": {catalog.OptAddonPatches, "{kind: Deployment, name: coredns, drop: true}", "", "", ""},
 		"metrics":                {"enable-metrics", "true", "false", "", `delete metrics-server, which "kubectl top" and autoscaling need`},

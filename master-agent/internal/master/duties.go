@@ -55,7 +55,7 @@ func (m *master) duties(keys *secrets.Keys, wake func()) []leader.Duty {
 		{Name: "serve volumes and lift fences", Serve: func(ctx context.Context) { ceph.ServeVolumes(ctx, keys.Kube, u.Replica.Store, fences, u.Log) }},
 		{Name: "keep etcd's ledger the newest", Serve: func(ctx context.Context) { m.writer.KeepNewest(ctx, keys.SecretKey()) }},
 		{Name: "mark the Nodes", Round: func(ctx context.Context, _ *leader.Round) error {
-			return nodes.MarkAll(ctx, keys, u.Replica.Ledger(), live, change)
+			return nodes.MarkAll(ctx, keys, u.Replica.View(), live, change)
 		}},
 		{Name: "delete the Nodes of removed units", Round: func(ctx context.Context, _ *leader.Round) error { return remover.Sweep(ctx) }},
 		{Name: "drop a stalled learner", Round: func(ctx context.Context, r *leader.Round) error { return members.DropStalledLearner(ctx, r.Lost) }},

@@ -11,6 +11,7 @@ import (
 	"coven/master-agent/internal/localvolumes"
 	"coven/master-agent/internal/nodes"
 	"coven/master-agent/internal/ranges"
+	"coven/master-agent/internal/runtimes"
 	"coven/master-agent/internal/upkeep"
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
@@ -37,6 +38,7 @@ func (m *master) phases() []phase.Phase {
 	addresses := &ranges.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	localVolumes := &localvolumes.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	ingresses := &ingress.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
+	classes := &runtimes.Keeper{Unit: m.unit, Secrets: m.secrets, Leads: m.election.Leads}
 	markOwn := func(ctx context.Context, p *phase.Pass) error { return nodes.MarkOwn(ctx, m.secrets, p) }
 
 	return []phase.Phase{
@@ -68,6 +70,7 @@ func (m *master) phases() []phase.Phase {
 		n.Policies.Phase(),
 		{Name: "service-ranges", Summary: "On the leader: keep a ServiceCIDR for each further Service range", Run: addresses.Apply, NonBlocking: true},
 		{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.addons.Apply, NonBlocking: true},
+		{Name: runtimes.Phase, Summary: "On the leader: keep a RuntimeClass for each extra runtime", Run: classes.Apply, NonBlocking: true},
 		{Name: catalog.OptExtraManifests, Summary: "On the leader: apply the extra manifests, and delete what left them", Run: m.extras.Apply, NonBlocking: true},
 		n.Archives.Phase(),
 		{Name: "vault", Summary: "Copy the secret options and Ceph's keys from another master", Run: m.secrets.CopyVault, NonBlocking: true},
