@@ -125,8 +125,8 @@ func TestJujuVerifiesTheBundlesWithTheCharms(t *testing.T) {
 			charms[declared.Charm] = must(charm.ReadCharm(declared.Charm))
 			c, _ := catalog.ByName(charms[declared.Charm].Meta().Name)
 			for resource := range charms[declared.Charm].Meta().Resources {
-				// An e2e unit's is optional.
-				if _, err := os.Stat(fmt.Sprint(declared.Resources[resource])); (err == nil) != c.Role.IsNode() {
+				// An e2e unit's is optional, and so are the masters' manifests.
+				if _, err := os.Stat(fmt.Sprint(declared.Resources[resource])); (err == nil) != (c.Role.IsNode() && resource == catalog.PayloadResource) {
 					t.Errorf("%s: resource %s of %s: %v", name, resource, app, err)
 				}
 			}

@@ -93,6 +93,11 @@ func metadataOf(c catalog.Charm, description string) metadata {
 			Type: "file", Filename: payload.ArchiveName, Description: "Kubernetes' programs and images. All applications of a cluster need the same.",
 		}}
 	}
+	if c.Role == catalog.Master {
+		m.Resources[catalog.ManifestsResource] = resource{
+			Type: "file", Filename: "manifests.tar.gz", Description: "Optional sets of extra manifests: an archive with a file NAME.yaml for each.",
+		}
+	}
 	if c.Role == catalog.E2E {
 		m.Resources = map[string]resource{catalog.PayloadResource: {
 			Type: "file", Filename: payload.ArchiveName, Description: "A payload with upstream's tests. The built-in checks need none.",

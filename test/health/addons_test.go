@@ -34,7 +34,9 @@ func webhook(resources string) string {
 func rollsBackWebhook(t *testing.T, m *h.Model) {
 	const settings = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {a: b}}\n"
 	m.Run(t, "config", "master", "extra-manifests=@"+h.File(t, "good.yaml", settings))
-	m.Run(t, "config", "master", "--no-wait", "extra-manifests=@"+h.File(t, "bad.yaml", settings+"---\n"+webhook("configmaps")))
+	m.Run(t, "config", "master", "extra-manifests=@"+h.File(t, "bad.yaml", settings+"---\n"+webhook("configmaps")))
+	// An object that is in place needs no call that the webhook could refuse.
+	m.Kubectl(t, "delete", "configmap", "settings")
 	m.AwaitMessage(t, "master/0", "closed.example.com")
 	m.Run(t, "rollback", "--no-prompt")
 	h.Equal(t, "the webhooks", m.Kubectl(t, "get", "validatingwebhookconfigurations", "-o", "name"), "")

@@ -176,6 +176,8 @@ type state struct {
 	// Resource is the ID of the payload that is attached to the application.
 	Resource string       `json:"resource,omitempty"`
 	Identity api.Identity `json:"identity,omitzero"`
+	// Manifests is the checksum of the last resource of extra manifests that was valid.
+	Manifests string `json:"manifests,omitempty"`
 	// ModelSeed is kept from the claim until the founder's agent has it.
 	ModelSeed []byte `json:"modelSeed,omitempty"`
 	// ModelKey is the public key of the cluster that the agent is installed for.

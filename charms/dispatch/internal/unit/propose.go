@@ -11,6 +11,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
+	"coven/shared/spec"
 )
 
 // proposer is a master's part in a hook: it proposes what Juju has and the ledger lacks,
@@ -81,7 +82,9 @@ func (m *proposer) submit(ctx context.Context, p *phase.Pass, s *snapshot, r req
 		}
 	}
 	if r.Configure != nil {
-		r.Secrets = m.options.secrets
+		// Sets of extra manifests are large, and the masters have those that stay as they are.
+		r.Secrets = maps.Clone(m.options.secrets)
+		maps.DeleteFunc(r.Secrets, func(ref spec.SecretRef, _ string) bool { return s.view.Spec.Manifests().Has(s.secretKey.Keyed(ref)) })
 	}
 	err := p.Change(r.what, func() error { return m.agent.propose(ctx, s, r.Proposal) })
 	if err == nil {

@@ -104,6 +104,9 @@ func (u unit) reconcile(ctx context.Context) error {
 		{Name: "secrets", NonBlocking: true, Run: func(ctx context.Context, _ *phase.Pass) error {
 			return opts.readSecrets(ctx, u.juju, u.rerun)
 		}},
+		{Name: "manifests", NonBlocking: true, Run: func(ctx context.Context, _ *phase.Pass) error {
+			return manifestSets{u.juju, u.machine, u.rerun}.read(ctx, rel, &opts)
+		}},
 		{Name: "ceph", NonBlocking: true, Run: func(ctx context.Context, _ *phase.Pass) error {
 			return cephClient{u.juju, u.machine, u.agent, u.rerun}.read(ctx, goal, &rel, &opts)
 		}},

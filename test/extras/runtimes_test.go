@@ -1,0 +1,54 @@
+//go:build cluster
+
+package extras
+
+import (
+	"bytes"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"coven/shared/payload"
+	h "coven/test/harness"
+)
+
+// The space shows that the path stays one piece of text.
+const crunHome, crun = "/opt/other runtime", crunHome + "/bin/crun"
+
+func runsAPodUnderCrun(t *testing.T, m *h.Model) {
+	option := "extra-runtimes={crun: {binary: " + crun + "}}"
+	h.Contains(t, m.Run(t, "config", "worker", option, "--dry-run"), "/etc/containerd/config.toml", "create RuntimeClass crun")
+	before := m.Containers(t, worker)
+	h.Contains(t, m.Fail(t, 1, "config", "worker", option), "runtime crun needs the program "+crun)
+	m.AwaitCondition(t, worker, "runtime-missing")
+	h.Equal(t, "the worker's containers", m.Containers(t, worker), before)
+
+	// Both nodes take pods, and neither can run this one yet.
+	m.Apply(t, "{apiVersion: v1, kind: Pod, metadata: {name: other}, spec: {runtimeClassName: crun, terminationGracePeriodSeconds: 1, containers: [{name: main, image: '"+payload.ToolboxImage+"'}]}}")
+	awaitOutput(t, m, "2 node(s) didn't match Pod's node affinity/selector", "pod/other", "-o", "jsonpath={.status.conditions}")
+
+	installCrun(t, m, worker)
+	m.Settle(t)
+	h.Equal(t, "the nodes with the label", get(m, "nodes", "-l", "runtime.coven/crun", "-o", "name"), "node/"+h.Node(worker))
+	if err := m.Try(nil, "kubectl", "wait", "--for=condition=Ready", "pod/other", "--timeout=1m").Err(); err != nil {
+		t.Fatalf("%v\n%s", err, m.Kubectl(t, "describe", "pod/other"))
+	}
+	// Only crun can read the state of a container that crun made.
+	h.Contains(t, m.Sh(t, worker, "'"+crun+"' --root /run/containerd/runc/k8s.io state $(crictl ps --quiet --label io.kubernetes.pod.name=other)"), `"status": "running"`)
+	m.Kubectl(t, "delete", "pod/other")
+
+	h.Contains(t, m.Fail(t, 1, "config", "worker", "extra-runtimes="), "take runtime crun off the nodes of worker", "delete RuntimeClass crun")
+	m.Run(t, "config", "worker", "extra-runtimes=", "--no-prompt")
+	h.Contains(t, get(m, "runtimeclass/crun"), "not found")
+	h.Contains(t, get(m, "nodes", "-l", "runtime.coven/crun"), "No resources found")
+}
+
+// installCrun copies the program with its libraries, which it finds beside itself.
+func installCrun(t *testing.T, m *h.Model, unit string) {
+	t.Helper()
+	home := filepath.Dir(filepath.Dir(h.Tool(t, "crun", "crun")))
+	archive, err := exec.CommandContext(t.Context(), "tar", "-c", "-C", home, "lib", "bin/crun").Output()
+	h.Must(t, err)
+	m.Sh(t, unit, "mkdir '"+crunHome+"'")
+	h.Must(t, m.Try(bytes.NewReader(archive), h.Exec(unit, "tar", "-x", "-C", crunHome)...).Err())
+}
