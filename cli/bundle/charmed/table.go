@@ -143,7 +143,7 @@ var etcdOptions = slices.Concat(snapOptions, nagiosOptions, []option{
 var containerdOptions = slices.Concat(
 	[]option{
 		{name: "gpu_driver", byDefault: "auto", met: []string{"none"}, defaultLoss: lossOfGPU, why: "Coven installs no GPU driver; remove the option"},
-		{name: "runtime", byDefault: "auto", met: []string{"runc"}, why: "Coven's containerd uses runc; remove the option"},
+		{name: "runtime", byDefault: "auto", met: []string{"runc"}, why: "Coven's containerd uses runc by default; remove the option, and give another runtime in extra-runtimes"},
 		{name: "shim", byDefault: "containerd-shim", why: "Coven's containerd uses its runc shim; remove the option"},
 		{name: "disable-juju-proxy", fate: moot, why: "Juju's proxy settings do not reach containerd"},
 	},

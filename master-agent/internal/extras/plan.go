@@ -47,7 +47,7 @@ func (c Change) Check(ownNow, ownNext []kube.Object) error {
 			case own[o.id] && i >= len(stay):
 				return api.Refuse(fmt.Errorf("option %s: %s: %w", option, o.name, kube.ErrOwn))
 			case own[o.id] && !wasOwn[o.id]:
-				return api.Refuse(fmt.Errorf("option %s has %s, which Coven would then keep too; take it out of that set in the same command", option, o.name))
+				return api.Refuse(fmt.Errorf("option %s has %s, which Coven would then keep too; take it out of that set first, or leave the add-on off", option, o.name))
 			}
 		}
 		if err = errors.Join(err, together.Add(option, s.bytes, ids)); err != nil && i >= len(stay) {
@@ -57,10 +57,13 @@ func (c Change) Check(ownNow, ownNext []kube.Object) error {
 	return nil
 }
 
+// idsOf leaves out CustomResourceDefinitions, since an add-on gives way to the operator's own.
 func idsOf(objects []kube.Object) map[catalog.ObjectID]bool {
 	ids := map[catalog.ObjectID]bool{}
 	for _, o := range objects {
-		ids[catalog.IDOf(o.GroupVersionKind().GroupKind(), o.GetNamespace(), o.GetName())] = true
+		if kind := o.GroupVersionKind().GroupKind(); kind != kube.CRDKind {
+			ids[catalog.IDOf(kind, o.GetNamespace(), o.GetName())] = true
+		}
 	}
 	return ids
 }

@@ -118,7 +118,8 @@ func (c Extras) Apply(ctx context.Context, e Entry, want Object, change Changer)
 	case IsNotFound(err):
 	case err != nil:
 		return "", err
-	case managedBy(live, manager):
+	// An add-on gives way to a CustomResourceDefinition that the operator installs over its own.
+	case managedBy(live, manager) && live.GetKind() != CRDKind.Kind:
 		return "", ErrOwn
 	default:
 		leaveToControllers(want, live)

@@ -71,7 +71,7 @@ func (c *Objects) CheckFree(ctx context.Context, objects []Object) error {
 func (c *Objects) Uninstall(ctx context.Context, objects []Object, change Changer) error {
 	for _, o := range slices.Backward(objects) {
 		live, err := c.live(ctx, o)
-		stays := live == nil || isForeign(live) || isUsersDefinition(live) || o.GetKind() == namespaceKind.Kind
+		stays := live == nil || isForeign(live) || isUsersDefinition(live) || o.GetKind() == NamespaceKind.Kind
 		if err == nil && !stays && o.GetKind() == definitionKind {
 			stays, err = c.inUse(ctx, live)
 		}
