@@ -54,7 +54,7 @@ func controllerCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "controller", Short: "Serve CSI's Controller", Args: cobra.NoArgs}
 	socket := cmd.Flags().String("socket", storage.ControllerSocket, "where to listen")
 	return configured(cmd, func(c ceph.Cluster) error {
-		return (&driver.Controller{Config: c.Config, Volumes: c}).Serve(cmd.Context(), *socket)
+		return (&driver.Controller{Config: c.Config, Volumes: c, Snapshots: c}).Serve(cmd.Context(), *socket)
 	})
 }
 

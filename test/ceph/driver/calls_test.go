@@ -70,17 +70,20 @@ func (v volume) capability() *csi.VolumeCapability {
 
 func (c *controller) create(t *testing.T, name, use string) volume {
 	t.Helper()
+	return c.copy(t, name, use, size, nil)
+}
+
+func (c *controller) tryCreate(t *testing.T, name, use string, bytes int64, from *csi.VolumeContentSource) (volume, error) {
 	v, kind := volume{use: use}, "rbd"
 	if use == cephfs {
 		kind = cephfs
 	}
 	reply, err := c.CreateVolume(t.Context(), &csi.CreateVolumeRequest{
-		Name: t.Name() + name, CapacityRange: &csi.CapacityRange{RequiredBytes: size}, VolumeCapabilities: []*csi.VolumeCapability{v.capability()},
-		Parameters: map[string]string{"type": kind, "csi.storage.k8s.io/pvc/name": name},
+		Name: t.Name() + name, CapacityRange: &csi.CapacityRange{RequiredBytes: bytes}, VolumeCapabilities: []*csi.VolumeCapability{v.capability()},
+		Parameters: map[string]string{"type": kind, "csi.storage.k8s.io/pvc/name": name}, VolumeContentSource: from,
 	})
-	h.Must(t, err)
 	v.id = reply.GetVolume().GetVolumeId()
-	return v
+	return v, err
 }
 
 func (c *controller) delete(t *testing.T, v volume) error {

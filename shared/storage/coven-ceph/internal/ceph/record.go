@@ -34,37 +34,52 @@ func recordObject(image string) string { return "coven_volume." + image }
 
 // record reads an image's record. If there is none, the state is Foreign.
 func (p pool) record(image string) (r record, err error) {
-	data := make([]byte, maxRecordBytes)
-	n, err := p.io.Read(recordObject(image), data, 0)
-	if err != nil {
-		return r, ignoring(syscall.ENOENT, err)
-	}
-	if err := json.Unmarshal(data[:n], &r); err != nil {
-		return r, fmt.Errorf("the object %s is damaged: %w", recordObject(image), err)
-	}
-	r.version, err = p.io.GetLastVersion()
+	version, err := p.readObject(recordObject(image), &r)
+	r.version = version
 	return r, err
 }
 
 // save writes a record, unless it was changed since it was read.
-func (p pool) save(image string, r *record) error {
-	data, err := json.Marshal(r)
+func (p pool) save(image string, r *record) (err error) {
+	if err := p.writeObject(recordObject(image), r, r.version); err != nil {
+		return err
+	}
+	r.version, err = p.io.GetLastVersion()
+	return err
+}
+
+// readObject decodes an object's JSON, and returns its version. That is zero if there is no such object.
+func (p pool) readObject(object string, into any) (version uint64, err error) {
+	data := make([]byte, maxRecordBytes)
+	n, err := p.io.Read(object, data, 0)
+	if err != nil {
+		return 0, ignoring(syscall.ENOENT, err)
+	}
+	if err := json.Unmarshal(data[:n], into); err != nil {
+		return 0, fmt.Errorf("the object %s is damaged: %w", object, err)
+	}
+	return p.io.GetLastVersion()
+}
+
+// writeObject writes JSON to an object that still has that version.
+func (p pool) writeObject(object string, value any, version uint64) error {
+	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
 	op := rados.CreateWriteOp()
 	defer op.Release()
-	if r.version == 0 {
+	if version == 0 {
 		op.Create(rados.CreateExclusive)
 	} else {
-		op.AssertVersion(r.version)
+		op.AssertVersion(version)
 	}
 	op.WriteFull(data)
-	if err := p.operate(op, recordObject(image)); err != nil {
-		return err
-	}
-	r.version, err = p.io.GetLastVersion()
-	return err
+	return p.operate(op, object)
+}
+
+func errChanged() error {
+	return volume.Errorf(codes.Aborted, "another call changed it meanwhile; try again")
 }
 
 // operate runs an operation that asserts its object's version.
@@ -74,7 +89,7 @@ func (p pool) operate(op *rados.WriteOp, object string) error {
 		err = wrapped.OpError
 	}
 	if isErrno(err, syscall.EEXIST) || isErrno(err, syscall.ERANGE) || isErrno(err, syscall.EOVERFLOW) {
-		return volume.Errorf(codes.Aborted, "another call changed it meanwhile; try again")
+		return errChanged()
 	}
 	return err
 }

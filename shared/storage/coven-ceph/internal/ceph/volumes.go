@@ -23,7 +23,9 @@ func (c Cluster) byKind(ctx context.Context, h volume.Handle, inPool func(pool) 
 // Create makes a volume unless it exists, and returns the size that it has.
 func (c Cluster) Create(ctx context.Context, h volume.Handle, size int64) (int64, error) {
 	return c.byKind(ctx, h,
-		func(p pool) (int64, error) { return p.createImage(c.Config.Cluster, h.Name, size) },
+		func(p pool) (int64, error) {
+			return p.createImage(snapshotRecords{p.session, c.Config}, h, size, volume.Blank)
+		},
 		func(t tree) (int64, error) { return t.createFolder(h.Path(), size) })
 }
 
@@ -37,22 +39,25 @@ func (c Cluster) Grow(ctx context.Context, h volume.Handle, size int64) (int64, 
 // Find fails with NotFound unless the volume exists.
 func (c Cluster) Find(ctx context.Context, h volume.Handle) error {
 	_, err := c.byKind(ctx, h,
-		func(p pool) (int64, error) { return 0, p.withImage(h.Name, func(image) error { return nil }) },
+		func(p pool) (int64, error) { return p.findImage(h.Name) },
 		func(t tree) (int64, error) { return 0, t.find(h.Path()) })
 	return err
 }
 
-// Delete removes a volume that this cluster created, or finishes doing so.
+// Delete removes a volume that this cluster created, or finishes doing so. What its snapshots need goes with the last of them.
 func (c Cluster) Delete(ctx context.Context, h volume.Handle) error {
-	err := c.withSession(ctx, func(s session) error {
-		if h.Kind == storage.CephFS {
-			return s.deleteFolder(ctx, c.Config.Cluster, h)
-		}
-		return s.withPool(h.Store, func(p pool) error { return p.deleteImage(c.Config.Cluster, h.Name) })
-	})
-	// A missing file system may just be hidden from this user, so only a missing pool counts as deleted.
-	if isNotFound(err) && h.Kind == storage.RBD {
-		return nil
+	_, err := c.byKind(ctx, h,
+		func(p pool) (int64, error) {
+			return 0, p.deleteImage(snapshotRecords{p.session, c.Config}, h, func(volume.State) bool { return true })
+		},
+		func(t tree) (int64, error) { return 0, t.deleteFolder(ctx, snapshotRecords{t.session, c.Config}, h) })
+	return unlessPoolIsGone(h, err)
+}
+
+// unlessPoolIsGone lets a deletion succeed without its pool. A missing file system may just be hidden from this user.
+func unlessPoolIsGone(h volume.Handle, err error) error {
+	if h.Kind == storage.RBD {
+		return unlessNotFound(err)
 	}
 	return err
 }

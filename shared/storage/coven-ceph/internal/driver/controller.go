@@ -16,6 +16,8 @@ import (
 type Volumes interface {
 	Create(ctx context.Context, h volume.Handle, size int64) (actual int64, err error)
 	Grow(ctx context.Context, h volume.Handle, size int64) (actual int64, err error)
+	Copy(ctx context.Context, to volume.Handle, from volume.Snapshot, size int64) error
+	Discard(context.Context, volume.Handle) (finishedSize int64, err error)
 	Find(context.Context, volume.Handle) error
 	Detach(ctx context.Context, h volume.Handle, node string) error
 	Delete(context.Context, volume.Handle) error
@@ -24,10 +26,12 @@ type Volumes interface {
 // Controller is CSI's Controller service.
 type Controller struct {
 	csi.UnimplementedControllerServer
-	Config  storage.Config
-	Volumes Volumes
+	Config    storage.Config
+	Volumes   Volumes
+	Snapshots Snapshots
 
-	operations operations
+	operations   operations
+	copyFailures copyFailures
 }
 
 // ControllerGetCapabilities lists what the controller does.
@@ -38,6 +42,9 @@ func (*Controller) ControllerGetCapabilities(context.Context, *csi.ControllerGet
 		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
 		csi.ControllerServiceCapability_RPC_EXPAND_VOLUME,
 		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_GET_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
 	} {
 		reply.Capabilities = append(reply.Capabilities, &csi.ControllerServiceCapability{
 			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: t}},
@@ -46,34 +53,47 @@ func (*Controller) ControllerGetCapabilities(context.Context, *csi.ControllerGet
 	return reply, nil
 }
 
-// CreateVolume makes an image or a folder.
+// CreateVolume makes an image or a folder, which is empty or a copy of its source.
 func (c *Controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
 	h, size, err := c.plan(req)
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the volume: %w", err)
 	}
-	err = c.operations.run(ctx, "create", h.String(), func(ctx context.Context) (err error) {
-		if size, err = c.Volumes.Create(ctx, h, size); err != nil {
-			return err
-		}
-		if !rangeOf(req.GetCapacityRange()).Holds(size) {
-			return volume.Errorf(codes.AlreadyExists, "it exists with %d bytes; ask for that size, or use another name", size)
-		}
-		slog.Info("created", "volume", h, "name", req.GetName(), "bytes", size)
-		return nil
-	})
+	content := req.GetVolumeContentSource()
+	if content != nil {
+		size, err = c.createFrom(ctx, h, content, size)
+	} else {
+		size, err = c.createEmpty(ctx, h, size)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &csi.CreateVolumeResponse{Volume: &csi.Volume{VolumeId: h.String(), CapacityBytes: size}}, nil
+	if !rangeOf(req.GetCapacityRange()).Holds(size) {
+		return nil, volume.Errorf(codes.AlreadyExists, "cannot create %s: it exists with %d bytes; ask for that size, or use another name", h, size)
+	}
+	slog.Info("created", "volume", h, "name", req.GetName(), "bytes", size)
+	return &csi.CreateVolumeResponse{Volume: &csi.Volume{VolumeId: h.String(), CapacityBytes: size, ContentSource: content}}, nil
+}
+
+// createEmpty returns the size that the volume has.
+func (c *Controller) createEmpty(ctx context.Context, h volume.Handle, size int64) (int64, error) {
+	var actual int64
+	err := c.operations.run(ctx, "create", h.String(), func(ctx context.Context) (err error) {
+		actual, err = c.Volumes.Create(ctx, h, size)
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	return actual, nil
 }
 
 func (c *Controller) plan(req *csi.CreateVolumeRequest) (h volume.Handle, size int64, err error) {
 	if err := (requiredFields{"name": req.GetName() != "", "capabilities": len(req.GetVolumeCapabilities()) > 0}).check(); err != nil {
 		return h, 0, err
 	}
-	if req.GetVolumeContentSource() != nil || len(req.GetMutableParameters()) > 0 {
-		return h, 0, invalid("snapshots, clones and attribute classes are not supported; leave them out of the claim")
+	if len(req.GetMutableParameters()) > 0 {
+		return h, 0, invalid("attribute classes are not supported; leave them out of the claim")
 	}
 	kind, err := kindOf(req.GetParameters())
 	if err != nil {
@@ -93,7 +113,8 @@ func (c *Controller) plan(req *csi.CreateVolumeRequest) (h volume.Handle, size i
 	return volume.Derive(c.Config, kind, req.GetName()), size, err
 }
 
-// DeleteVolume succeeds only once nothing of the volume is left.
+// DeleteVolume succeeds only once nothing of the volume is left, but for what its snapshots need. That goes with
+// the last of them.
 func (c *Controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	h, err := handleOf(req.GetVolumeId(), requiredFields{})
 	if err != nil {
@@ -104,7 +125,8 @@ func (c *Controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequ
 			return err
 		}
 		slog.Info("deleted", "volume", h)
-		return nil
+		c.copyFailures.set(h, nil)
+		return c.deleteCloneSnapshot(ctx, h)
 	})
 }
 

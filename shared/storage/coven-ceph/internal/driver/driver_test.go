@@ -42,8 +42,8 @@ func TestRequestsThatAreRefused(t *testing.T) {
 		"":                     func(*csi.CreateVolumeRequest, *csi.VolumeCapability) {},
 		"an unknown parameter": func(r *csi.CreateVolumeRequest, _ *csi.VolumeCapability) { r.Parameters["pool"] = "x" },
 		"an unknown type":      func(r *csi.CreateVolumeRequest, _ *csi.VolumeCapability) { r.Parameters["type"] = "nfs" },
-		"a clone": func(r *csi.CreateVolumeRequest, _ *csi.VolumeCapability) {
-			r.VolumeContentSource = &csi.VolumeContentSource{}
+		"an attribute class": func(r *csi.CreateVolumeRequest, _ *csi.VolumeCapability) {
+			r.MutableParameters = map[string]string{"iops": "1"}
 		},
 		"btrfs": func(_ *csi.CreateVolumeRequest, c *csi.VolumeCapability) { c.GetMount().FsType = "btrfs" },
 		"a shared image": func(_ *csi.CreateVolumeRequest, c *csi.VolumeCapability) {

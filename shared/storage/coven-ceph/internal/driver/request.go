@@ -47,11 +47,19 @@ func unlessMalformed(err error) error {
 	return err
 }
 
-func kindOf(parameters map[string]string) (storage.Kind, error) {
+// unknownParameter returns the first of a class's parameters that is neither known nor Kubernetes' own, if any.
+func unknownParameter(parameters map[string]string, known ...string) string {
 	for _, name := range slices.Sorted(maps.Keys(parameters)) {
-		if name != storage.KindParameter && !strings.HasPrefix(name, "csi.storage.k8s.io/") {
-			return "", invalid("the class has the unknown parameter %q; the only one is %q", name, storage.KindParameter)
+		if !slices.Contains(known, name) && !strings.HasPrefix(name, "csi.storage.k8s.io/") {
+			return name
 		}
+	}
+	return ""
+}
+
+func kindOf(parameters map[string]string) (storage.Kind, error) {
+	if name := unknownParameter(parameters, storage.KindParameter); name != "" {
+		return "", invalid("the class has the unknown parameter %q; the only one is %q", name, storage.KindParameter)
 	}
 	switch kind := storage.Kind(parameters[storage.KindParameter]); kind {
 	case "", storage.RBD:

@@ -138,6 +138,22 @@ func ext4IsShort(device string) (bool, error) {
 	return size-blocks*blockSize >= 8*volume.MiB, err
 }
 
+// IsShort reports whether a file system must grow once it is mounted, as after a restore to a larger volume.
+func IsShort(device string, t Type) (bool, error) {
+	if t == Ext4 {
+		// Where it cannot grow online, CheckAndGrow has done all that can be done.
+		short, err := ext4IsShort(device)
+		return short && growsOnline(), err
+	}
+	super, err := readStart(device)
+	if err != nil {
+		return false, err
+	}
+	blockSize, blocks := int64(binary.BigEndian.Uint32(super[4:])), int64(binary.BigEndian.Uint64(super[8:]))
+	size, err := DeviceSize(device)
+	return size-blocks*blockSize >= 8*volume.MiB, err
+}
+
 // DeviceSize is in bytes.
 func DeviceSize(device string) (int64, error) {
 	f, err := os.Open(device)
