@@ -10,6 +10,7 @@ import (
 	"coven/templates/kubeproxy"
 	"coven/templates/localpath"
 	"coven/templates/metricsserver"
+	"coven/templates/snapshots"
 )
 
 // Addons is every add-on. One that needs another's CustomResourceDefinitions comes after it.
@@ -19,6 +20,7 @@ var Addons = []addon.Addon{
 	metricsserver.Addon,
 	localpath.Addon,
 	ingress.Addon,
+	snapshots.Addon,
 }
 
 // Lock is the text of upstream.lock, which package vendoring interprets.

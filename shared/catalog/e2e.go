@@ -37,6 +37,7 @@ type Suite string
 const (
 	BuiltIn     Suite = "built-in"
 	Conformance Suite = "conformance"
+	Storage     Suite = "storage"
 	Upstream    Suite = "upstream"
 )
 
@@ -64,7 +65,7 @@ var testAction = Action{
 	Name:        ActTest,
 	Description: "Validate the cluster, with Coven's own checks or with upstream's end-to-end tests.",
 	Params: append([]Param{
-		{Name: ParamSuite, Type: String, Description: "built-in, conformance, or upstream for all of upstream's tests. By default built-in, or upstream if focus is given."},
+		{Name: ParamSuite, Type: String, Description: "built-in, conformance, storage for upstream's tests of Ceph's volumes, or upstream for all its other tests. By default built-in, or upstream if focus is given."},
 		{Name: ParamCheckTimeout, Type: Integer, Description: "Seconds that each built-in check may take.", Default: "90"},
 	}, upstreamParams...),
 	Check: checkTest,
@@ -101,9 +102,9 @@ func checkTest(args Args) error {
 				return fmt.Errorf("%s is for upstream's tests; leave it out, or select those with %s=%s", p.Name, ParamSuite, Conformance)
 			}
 		}
-	case Conformance, Upstream:
+	case Conformance, Storage, Upstream:
 	default:
-		return fmt.Errorf("%s=%q is not valid; give %s, %s or %s", ParamSuite, suite, BuiltIn, Conformance, Upstream)
+		return fmt.Errorf("%s=%q is not valid; give %s, %s, %s or %s", ParamSuite, suite, BuiltIn, Conformance, Storage, Upstream)
 	}
 	for _, name := range []string{ParamFocus, ParamSkip} {
 		if _, err := regexp.Compile(args[name]); err != nil {

@@ -16,7 +16,7 @@ func TestTheTestActionsParametersSelectASuite(t *testing.T) {
 		{Args{ParamSuite: "conformance", ParamExtra: `-v=2 'a b' $(id)`}, `conformance ["-v=2" "a b" "$(id)"] <nil>`},
 		{Args{ParamSuite: "built-in", ParamFocus: "DNS"}, "focus is for upstream's tests"},
 		{Args{ParamTimeout: "60"}, "timeout is for upstream's tests"},
-		{Args{ParamSuite: "Conformance"}, "give built-in, conformance or upstream"},
+		{Args{ParamSuite: "Conformance"}, "give built-in, conformance, storage or upstream"},
 		{Args{ParamFocus: "DNS", ParamSkip: "[Slow"}, "skip is not valid"},
 		{Args{ParamFocus: "DNS", ParamExtra: "'open"}, "quote it as in a shell"},
 		{Args{ParamFocus: "DNS", ParamExtra: "--report-dir /x"}, "would move the report"},

@@ -76,7 +76,7 @@ func keepsVolumesWithoutTheRelation(t *testing.T, m model) {
 		kubectl wait --for jsonpath={.status.phase}=Bound pvc/kept --timeout 2m`)
 	m.RemoveRelation("master", "ceph-mon")
 	m.awaitStatus("master/0", "active", "Juju has options for master that are not applied")
-	h.Contains(t, m.run(t, "master/leader", "plan", nil).Results["plan"], "disconnect Ceph, once no volume is left")
+	h.Contains(t, m.run(t, "master/leader", "plan", nil).Results["plan"], "disconnect Ceph, once no volume or snapshot is left")
 	m.run(t, "master/leader", "apply", nil)
 	m.awaitStatus("master/0", "blocked", "cannot let go of Ceph while volumes exist (1)")
 	m.await(t, "ceph/0", "rbd ls brokered | wc -l", "1")

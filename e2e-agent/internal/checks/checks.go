@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	snapshotclient "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/typed/volumesnapshot/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -27,6 +28,8 @@ type Config struct {
 	Metrics bool
 	// Storage says that the cluster should have volumes. Without it their checks are skipped.
 	Storage bool
+	// Snapshots adds the checks of snapshots and clones to those of Storage.
+	Snapshots bool
 	// NoPolicies is why the cluster is not meant to enforce NetworkPolicies. If it is set, their check is skipped.
 	NoPolicies string
 	// DualStack adds the check of IPv6.
@@ -82,6 +85,9 @@ func (r *run) checks() []check {
 	if r.Storage {
 		list = append(list, r.storageChecks()...)
 	}
+	if r.Storage && r.Snapshots {
+		list = append(list, r.snapshotChecks()...)
+	}
 	return list
 }
 
@@ -89,6 +95,7 @@ func (r *run) checks() []check {
 type run struct {
 	Config
 	client    kubernetes.Interface
+	snapshots snapshotclient.SnapshotV1Interface
 	remote    remote
 	namespace string
 	logLock   sync.Mutex
@@ -105,10 +112,16 @@ type run struct {
 // Run makes all checks, and cleans up after them even if ctx is cancelled.
 func Run(ctx context.Context, c Config) Report {
 	client, remote, err := connect(c)
+	var snapshots snapshotclient.SnapshotV1Interface
+	if err == nil {
+		snapshots, err = connectSnapshots(c.REST)
+	}
 	if err != nil {
 		return Report{Results: []Result{{Name: "connect", Err: err}}}
 	}
-	return newRun(c, client, remote).all(ctx)
+	r := newRun(c, client, remote)
+	r.snapshots = snapshots
+	return r.all(ctx)
 }
 
 func connect(c Config) (kubernetes.Interface, remote, error) {

@@ -35,6 +35,8 @@ type volume struct {
 	block, shared bool
 	// pinnedTo is the node of both sides, for a volume that cannot move.
 	pinnedTo *node
+	// from is the snapshot or the claim that it is filled from, if any.
+	from *corev1.TypedLocalObjectReference
 
 	claimed time.Time
 	// bound is the name of the PersistentVolume.
@@ -73,6 +75,7 @@ func (v *volume) steps(steps ...step) step {
 func (v *volume) claim(ctx context.Context) error {
 	spec := corev1.PersistentVolumeClaimSpec{
 		StorageClassName: v.class,
+		DataSource:       v.from,
 		AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(volumeSize, resource.BinarySI)}},
 	}

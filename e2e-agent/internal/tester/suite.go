@@ -46,6 +46,11 @@ func (r suiteRun) do(ctx context.Context) (results api.Results, err error) {
 	if r.Suite, err = openSuite(r.from, server.GitVersion); err != nil {
 		return nil, err
 	}
+	if r.Args.Suite() == catalog.Storage {
+		if r.Drivers, err = upstream.FindDrivers(ctx, client); err != nil {
+			return nil, err
+		}
+	}
 	images, err := r.chooseImages(ctx, client)
 	if err != nil {
 		return nil, err

@@ -36,6 +36,7 @@ import (
 	"coven/templates/ingress"
 	"coven/templates/localpath"
 	"coven/templates/metricsserver"
+	"coven/templates/snapshots"
 )
 
 type tester struct {
@@ -137,7 +138,8 @@ func (t *tester) runChecks(ctx context.Context, args catalog.Args, dir string, l
 		REST:    config, Image: payload.ToolboxImage, DNSDomain: cluster.DNSDomain, Nodes: nodes,
 		NoPolicies: whyNoPolicies(cluster), DualStack: cluster.DualStack(),
 		LocalVolumes: v.Spec.Addons().Runs(localpath.Addon), Ingress: v.Spec.Addons().Runs(ingress.Addon),
-		Storage: v.Spec.WantsCeph(), CheckTimeout: args.Seconds(catalog.ParamCheckTimeout), Log: log,
+		Snapshots: v.Spec.Addons().Runs(snapshots.Addon),
+		Storage:   v.Spec.WantsCeph(), CheckTimeout: args.Seconds(catalog.ParamCheckTimeout), Log: log,
 	})
 	results := counts(report.Counts())
 	junit, err := report.JUnit()

@@ -45,6 +45,8 @@ type Run struct {
 	DNSDomain string
 	// Nodes is the result of CountNodes. With zero, the suite counts them itself.
 	Nodes int
+	// Drivers is the result of FindDrivers, for the storage suite.
+	Drivers []Driver
 	// StandIns is the prefix of the images to use in place of the official ones, if any.
 	StandIns string
 	// Dir takes the log and the reports. Scratch is the tests' home, which may get secrets.
@@ -61,7 +63,7 @@ func (r Run) Do(ctx context.Context) (Report, error) {
 	}
 	defer log.Close()
 	env, err := r.environment()
-	if err != nil {
+	if err := errors.Join(err, r.writeDrivers()); err != nil {
 		return Report{}, err
 	}
 
@@ -104,6 +106,8 @@ func (r Run) arguments() []string {
 	args := []string{"-v", "--no-color", "--silence-skips", "--timeout=" + limit.String(), "--procs=" + strconv.Itoa(r.Processes())}
 	focus := r.Args[catalog.ParamFocus]
 	switch {
+	case r.Args.Suite() == catalog.Storage:
+		args = append(args, "--focus-file="+storageTestsFile)
 	case r.Args.Suite() != catalog.Conformance:
 	case focus == "":
 		focus = `\[Conformance\]`
@@ -120,6 +124,9 @@ func (r Run) arguments() []string {
 		"--report-dir="+r.Dir, "--disable-log-dump")
 	if r.DNSDomain != "" {
 		args = append(args, "--dns-domain="+r.DNSDomain)
+	}
+	for _, d := range r.Drivers {
+		args = append(args, "--storage.testdriver="+r.driverFile(d))
 	}
 	if r.Nodes > 0 {
 		args = append(args, "--num-nodes="+strconv.Itoa(r.Nodes))

@@ -188,7 +188,7 @@ func (c *Connection) connect(ctx context.Context, p *phase.Pass) error {
 	return phase.Busy("starting the volume driver")
 }
 
-// refuseInUse blocks while the cluster has volumes in Ceph.
+// refuseInUse blocks while the cluster has volumes or snapshots in Ceph.
 func (c *Connection) refuseInUse(ctx context.Context, what, fix string) error {
 	keys, err := c.Secrets.Require()
 	if err != nil {
@@ -197,14 +197,20 @@ func (c *Connection) refuseInUse(ctx context.Context, what, fix string) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	n, err := volumes.InUse(ctx, keys.Kube.Typed())
-	if err == nil && n > 0 {
-		err = phase.Blocked("%s while volumes exist (%d); %s, or delete their claims and PersistentVolumes", what, n, fix)
+	if err != nil {
+		return err
+	}
+	if n > 0 {
+		return phase.Blocked("%s while volumes exist (%d); %s, or delete their claims and PersistentVolumes", what, n, fix)
+	}
+	if n, err = volumes.Snapshots(ctx, keys.Kube.Snapshots); n > 0 {
+		return phase.Blocked("%s while snapshots of volumes exist (%d); %s, or delete their VolumeSnapshots and VolumeSnapshotContents", what, n, fix)
 	}
 	return err
 }
 
 // offerClasses keeps the StorageClasses for as long as Ceph is wanted or holds a
-// volume, and then disconnects.
+// volume or a snapshot, and then disconnects.
 func (c *Connection) offerClasses(ctx context.Context, p *phase.Pass) error {
 	objects, err := kube.Convert(volumes.Objects()...)
 	if err != nil {

@@ -49,7 +49,7 @@ func runFence(ctx context.Context, verb string, addresses []netip.Addr, handles 
 	return err
 }
 
-// ServeVolumes provisions, attaches and resizes volumes, and lifts fences, while the cluster has a Ceph. It runs until ctx ends.
+// ServeVolumes provisions, attaches and resizes volumes, takes their snapshots, and lifts fences, while the cluster has a Ceph. It runs until ctx ends.
 func ServeVolumes(ctx context.Context, client *kube.Client, store *relation.Store, fences Fences, log *slog.Logger) {
 	for waiting.Sleep(ctx, serveEvery) {
 		if store.Ledger().Storage == nil {
@@ -60,7 +60,7 @@ func ServeVolumes(ctx context.Context, client *kube.Client, store *relation.Stor
 		go func() {
 			defer disconnect()
 			ended <- volumes.Run(connected, volumes.Config{
-				Client: client.Typed(), Socket: storage.ControllerSocket, Log: log.With("phase", "volumes"), Fence: fences.Fence,
+				Client: client.Typed(), Snapshots: client.Snapshots, Socket: storage.ControllerSocket, Log: log.With("phase", "volumes"), Fence: fences.Fence,
 				Fenced: func(node string) bool { return Fenced(store.View(), node) },
 			})
 		}()

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	snapshotclient "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/typed/volumesnapshot/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationv1 "k8s.io/client-go/applyconfigurations/coordination/v1"
 	"k8s.io/client-go/dynamic"
@@ -33,6 +34,8 @@ type Client struct {
 	Extras    Extras
 	Workloads Workloads
 	Nodes     Nodes
+	// Snapshots calls the API of volume snapshots, which a cluster may lack.
+	Snapshots snapshotclient.SnapshotV1Interface
 
 	typed kubernetes.Interface
 }
@@ -56,8 +59,12 @@ func NewClient(c pki.Credential) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
+	snapshots, err := snapshotclient.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
+	}
 	objects := newObjects(untyped, typed.DiscoveryClient)
-	return &Client{Objects: objects, Extras: Extras{typed, partial, objects}, Workloads: Workloads{typed, objects}, Nodes: Nodes{typed}, typed: typed}, nil
+	return &Client{Objects: objects, Extras: Extras{typed, partial, objects}, Workloads: Workloads{typed, objects}, Nodes: Nodes{typed}, Snapshots: snapshots, typed: typed}, nil
 }
 
 // Typed returns client-go's own client, for packages that make their own calls.

@@ -70,7 +70,7 @@ func (c Change) OfRelations() (losses []string) {
 		}
 	}
 	if c.Now.Storage != nil && c.Now.Spec.WantsCeph() && !c.Next.Spec.WantsCeph() {
-		losses = append(losses, fmt.Sprintf("delete the StorageClasses %s, %s and %s and disconnect Ceph, once no volume is left",
+		losses = append(losses, fmt.Sprintf("delete the StorageClasses %s, %s and %s and disconnect Ceph, once no volume or snapshot is left",
 			storage.ClassXFS, storage.ClassExt4, storage.ClassCephFS))
 	}
 	return losses

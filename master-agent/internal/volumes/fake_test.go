@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	snapshotfake "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/fake"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -40,17 +41,20 @@ type world struct {
 	csi.UnimplementedControllerServer
 	t *testing.T
 	// api is the test's client. The leader's own can be cut off.
-	api      *fake.Clientset
-	listener *bufconn.Listener
-	stop     func()
+	api         *fake.Clientset
+	snapshotAPI *snapshotfake.Clientset
+	listener    *bufconn.Listener
+	stop        func()
 
 	mu sync.Mutex
 	state
 }
 
 type state struct {
-	images  map[string]int64
-	created *csi.CreateVolumeRequest
+	images map[string]int64
+	// snapshots has the size of each snapshot in Ceph.
+	snapshots map[string]int64
+	created   *csi.CreateVolumeRequest
 	// driverErr answers every call. lostErr answers it after it is carried out.
 	driverErr, lostErr, fenceErr error
 	// budget is how many more calls the leader lives to make, if it is not negative.
@@ -76,9 +80,15 @@ func inWorld(t *testing.T, name string, test func(*testing.T, *world)) {
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{t: t, api: fake.NewSimpleClientset(Objects()...)}
-	w.state = state{images: map[string]int64{}, fenced: map[string][]string{}, budget: -1}
+	w := &world{t: t, api: fake.NewSimpleClientset(Objects()...), snapshotAPI: snapshotfake.NewSimpleClientset()}
+	w.state = state{images: map[string]int64{}, snapshots: map[string]int64{}, fenced: map[string][]string{}, budget: -1}
 	w.api.PrependReactor("*", "*", w.store)
+	w.snapshotAPI.PrependReactor("*", "*", w.store)
+	// With options, a watch starts with the objects that exist, as the real one does.
+	w.snapshotAPI.PrependWatchReactor("*", func(action clienttesting.Action) (bool, watch.Interface, error) {
+		watcher, err := w.snapshotAPI.Tracker().Watch(action.GetResource(), action.GetNamespace(), metav1.ListOptions{})
+		return true, watcher, err
+	})
 	return w
 }
 
@@ -101,8 +111,8 @@ func (w *world) serve(listener net.Listener) {
 	})
 }
 
-func (w *world) config() Config {
-	client := new(fake.Clientset)
+// connect makes client the leader's connection to api.
+func (w *world) connect(client, api *clienttesting.Fake) {
 	client.AddReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		w.mu.Lock()
 		err, before := w.spend(), w.before
@@ -113,18 +123,24 @@ func (w *world) config() Config {
 		if before != nil {
 			before(action)
 		}
-		object, err := w.api.Invokes(action, nil)
+		object, err := api.Invokes(action, nil)
 		return true, object, err
 	})
 	client.AddWatchReactor("*", func(action clienttesting.Action) (bool, watch.Interface, error) {
 		if w.now().budget == 0 {
 			return true, nil, errors.New("connection refused")
 		}
-		watcher, err := w.api.InvokesWatch(action)
+		watcher, err := api.InvokesWatch(action)
 		return true, watcher, err
 	})
+}
+
+func (w *world) config() Config {
+	client, snapshots := new(fake.Clientset), new(snapshotfake.Clientset)
+	w.connect(&client.Fake, &w.api.Fake)
+	w.connect(&snapshots.Fake, &w.snapshotAPI.Fake)
 	return Config{
-		Client: client, Log: slog.New(slog.NewTextHandler(w, nil)),
+		Client: client, Snapshots: snapshots.SnapshotV1(), Log: slog.New(slog.NewTextHandler(w, nil)),
 		Fence: func(_ context.Context, node string, handles []string) (err error) {
 			w.set(func(s *state) {
 				if err = s.fenceErr; err == nil {
@@ -187,6 +203,9 @@ func (s *state) spend() error {
 // store adds versions and finalizers to the fake API.
 func (w *world) store(action clienttesting.Action) (bool, runtime.Object, error) {
 	tracker, resource, namespace := w.api.Tracker(), action.GetResource(), action.GetNamespace()
+	if resource.Group == snapshotKind.Group {
+		tracker = w.snapshotAPI.Tracker()
+	}
 	stamp := func(o metav1.Object) {
 		w.set(func(s *state) {
 			s.version++
@@ -238,6 +257,9 @@ func (w *world) CreateVolume(_ context.Context, r *csi.CreateVolumeRequest) (*cs
 		return nil, status.Error(codes.InvalidArgument, "unknown type")
 	}
 	handle := string(kind) + ":pool/" + r.GetName()
+	if from := r.GetVolumeContentSource(); from != nil && w.images[handle] == 0 && w.images[from.GetVolume().GetVolumeId()]+w.snapshots[from.GetSnapshot().GetSnapshotId()] == 0 {
+		return nil, status.Error(codes.NotFound, "no such source")
+	}
 	w.created, w.images[handle] = r, rounded(r.GetCapacityRange())
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{VolumeId: handle, CapacityBytes: w.images[handle]}}, nil
 }

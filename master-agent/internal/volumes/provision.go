@@ -51,9 +51,12 @@ func (c *controller) syncClaim(ctx context.Context, name cache.ObjectName) error
 	case wantsVolume(claim) || isProvisioning(claim):
 		return c.warn(ctx, claimReference(claim), "ProvisioningFailed", c.provision(ctx, claim))
 	case wantsGrowth(claim):
-		return c.warn(ctx, claimReference(claim), "VolumeResizeFailed", c.resize(ctx, claim))
+		err = c.warn(ctx, claimReference(claim), "VolumeResizeFailed", c.resize(ctx, claim.DeepCopy()))
 	}
-	return nil
+	if hasFinalizer(claim, cloneFinalizer) {
+		err = cmp.Or(err, c.releaseOriginal(ctx, claim))
+	}
+	return err
 }
 
 // provision creates a claim's volume and its PersistentVolume. If the claim no longer wants one, it deletes any
@@ -82,18 +85,20 @@ func (c *controller) provision(ctx context.Context, claim *corev1.PersistentVolu
 		// Removing the finalizer changes the claim, which triggers the next pass.
 		return c.abandon(ctx, claim)
 	}
-	if err := supported(claim, class); err != nil {
+	var from source
+	if err = supported(claim, class); err == nil {
+		from, err = c.sourceOf(ctx, claim)
+	}
+	if err != nil {
 		return fmt.Errorf("cannot make a volume: %w", err)
 	}
-	return c.create(ctx, claim, class)
+	return c.create(ctx, claim, class, from)
 }
 
 func supported(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
 	switch s := claim.Spec; {
 	case class.Provisioner != storage.Driver:
 		return fmt.Errorf("StorageClass %s now belongs to %s; make the claim anew", class.Name, class.Provisioner)
-	case s.DataSource != nil || s.DataSourceRef != nil:
-		return errors.New("clones, snapshots and other data sources are not supported; make the claim without one, and copy the data")
 	case s.Selector != nil:
 		return errors.New("no PersistentVolume matches the claim's selector; make one that does, or make the claim without a selector")
 	case s.VolumeAttributesClassName != nil && *s.VolumeAttributesClassName != "":
@@ -108,12 +113,12 @@ func supported(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClas
 	return err
 }
 
-func (c *controller) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+func (c *controller) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, from source) error {
 	claim, err := c.addClaimFinalizer(ctx, claim, class.Parameters)
 	if err != nil {
 		return err
 	}
-	made, err := c.driver.CreateVolume(ctx, createRequest(claim, class.Parameters, class.MountOptions))
+	made, err := c.driver.CreateVolume(ctx, createRequest(claim, class.Parameters, class.MountOptions, from))
 	if err != nil {
 		if isRejected(err) {
 			// If this fails, the next pass meets the same refusal and tries again.
@@ -121,7 +126,7 @@ func (c *controller) create(ctx context.Context, claim *corev1.PersistentVolumeC
 		}
 		return fmt.Errorf("cannot make a volume: %w", err)
 	}
-	pv := persistentVolume(claim, class, made.GetVolume())
+	pv := persistentVolume(claim, class, from, made.GetVolume())
 	if _, err := c.Client.CoreV1().PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{}); err != nil {
 		return fmt.Errorf("cannot save PersistentVolume %s: %w", pv.Name, err)
 	}
@@ -133,7 +138,12 @@ func (c *controller) create(ctx context.Context, claim *corev1.PersistentVolumeC
 
 // abandon deletes a volume that may be half created. The only way to learn its handle in CSI is to call CreateVolume again.
 func (c *controller) abandon(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	made, err := c.driver.CreateVolume(ctx, createRequest(claim, savedParameters(claim), nil))
+	var from source
+	if _, _, has := dataSource(claim); has {
+		// The source may be gone. Given none, the driver deletes an unfinished copy and refuses, or names a finished one.
+		from.content = &csi.VolumeContentSource{}
+	}
+	made, err := c.driver.CreateVolume(ctx, createRequest(claim, savedParameters(claim), nil, from))
 	if isRejected(err) {
 		return c.removeClaimFinalizer(ctx, claim)
 	}
@@ -182,23 +192,24 @@ func savedParameters(claim *corev1.PersistentVolumeClaim) (parameters map[string
 	return parameters
 }
 
-func createRequest(claim *corev1.PersistentVolumeClaim, parameters map[string]string, mountOptions []string) *csi.CreateVolumeRequest {
+func createRequest(claim *corev1.PersistentVolumeClaim, parameters map[string]string, mountOptions []string, from source) *csi.CreateVolumeRequest {
 	request := &csi.CreateVolumeRequest{
-		Name:          volumeName(claim),
-		CapacityRange: &csi.CapacityRange{RequiredBytes: claim.Spec.Resources.Requests.Storage().Value()},
-		Parameters:    maps.Clone(parameters),
+		Name:                volumeName(claim),
+		CapacityRange:       &csi.CapacityRange{RequiredBytes: claim.Spec.Resources.Requests.Storage().Value()},
+		Parameters:          maps.Clone(parameters),
+		VolumeContentSource: from.content,
 	}
 	delete(request.Parameters, fsTypeParameter)
 	for _, access := range claim.Spec.AccessModes {
-		request.VolumeCapabilities = append(request.VolumeCapabilities, capability(access, isBlock(claim.Spec.VolumeMode), parameters[fsTypeParameter], mountOptions))
+		request.VolumeCapabilities = append(request.VolumeCapabilities, capability(access, isBlock(claim.Spec.VolumeMode), cmp.Or(from.fsType, parameters[fsTypeParameter]), mountOptions))
 	}
 	return request
 }
 
-func persistentVolume(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, v *csi.Volume) *corev1.PersistentVolume {
-	source := &corev1.CSIPersistentVolumeSource{Driver: storage.Driver, VolumeHandle: v.GetVolumeId(), VolumeAttributes: v.GetVolumeContext()}
+func persistentVolume(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, from source, v *csi.Volume) *corev1.PersistentVolume {
+	volume := &corev1.CSIPersistentVolumeSource{Driver: storage.Driver, VolumeHandle: v.GetVolumeId(), VolumeAttributes: v.GetVolumeContext()}
 	if !isBlock(claim.Spec.VolumeMode) {
-		source.FSType = class.Parameters[fsTypeParameter]
+		volume.FSType = cmp.Or(from.fsType, class.Parameters[fsTypeParameter])
 	}
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
@@ -207,7 +218,7 @@ func persistentVolume(claim *corev1.PersistentVolumeClaim, class *storagev1.Stor
 			Finalizers:  []string{volumeFinalizer},
 		},
 		Spec: corev1.PersistentVolumeSpec{
-			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: source},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: volume},
 			// A driver that does not know the size answers zero.
 			Capacity:                      sized(cmp.Or(v.GetCapacityBytes(), claim.Spec.Resources.Requests.Storage().Value())),
 			AccessModes:                   claim.Spec.AccessModes,

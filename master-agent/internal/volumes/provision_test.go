@@ -155,7 +155,6 @@ func TestProvision(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	for cause, change := range map[string]func(*pvc){
-		"data sources": func(c *pvc) { c.Spec.DataSourceRef = &corev1.TypedObjectReference{Name: "other"} },
 		"selector":     func(c *pvc) { c.Spec.Selector = &metav1.LabelSelector{} },
 		"access mode":  func(c *pvc) { c.Spec.AccessModes = append(c.Spec.AccessModes, corev1.ReadOnlyMany) },
 		"not found":    func(c *pvc) { c.Spec.StorageClassName = new("missing") },

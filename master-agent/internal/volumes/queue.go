@@ -102,7 +102,8 @@ func watchInto[Object metav1.Object](ctx context.Context, open watchFunc, to *qu
 				to.changed(cache.MetaObjectToName(o))
 			}
 		})
-		if shouldReport(ctx, err) && !failing {
+		// The kinds of snapshots exist only once their add-on has run.
+		if err = unlessGone(err); shouldReport(ctx, err) && !failing {
 			to.log.Warn("cannot watch for storage work", "kind", to.kind, "cause", err)
 		}
 		failing = err != nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	snapshotclient "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/typed/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,6 +38,12 @@ func InUse(ctx context.Context, client kubernetes.Interface) (int, error) {
 	return names.Len(), nil
 }
 
+// Snapshots counts the driver's VolumeSnapshotContents, including those that are retained or half made.
+func Snapshots(ctx context.Context, client snapshotclient.SnapshotV1Interface) (int, error) {
+	contents, err := listContents(ctx, client)
+	return len(contents), err
+}
+
 // Attached lists the PersistentVolumes of the driver's that have a VolumeAttachment on a node.
 func Attached(ctx context.Context, client kubernetes.Interface, node string) ([]string, error) {
 	attachments, err := listAttachments(ctx, client)
@@ -67,6 +74,15 @@ func listVolumes(ctx context.Context, client kubernetes.Interface) ([]corev1.Per
 		return nil, fmt.Errorf("cannot list the PersistentVolumes: %w", err)
 	}
 	return slices.DeleteFunc(list.Items, func(pv corev1.PersistentVolume) bool { return !ownVolume(&pv) }), nil
+}
+
+// listContents is empty on a cluster that lacks the kind.
+func listContents(ctx context.Context, client snapshotclient.SnapshotV1Interface) ([]content, error) {
+	list, err := client.VolumeSnapshotContents().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, unlessGone(fmt.Errorf("cannot list the VolumeSnapshotContents: %w", err))
+	}
+	return slices.DeleteFunc(list.Items, func(c content) bool { return !ownContent(&c) }), nil
 }
 
 func listAttachments(ctx context.Context, client kubernetes.Interface) ([]storagev1.VolumeAttachment, error) {

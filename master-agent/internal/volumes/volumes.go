@@ -1,5 +1,5 @@
 // Package volumes does the work of the CSI sidecars for Coven's Ceph driver: it
-// provisions, deletes, attaches and resizes volumes.
+// provisions, deletes, attaches and resizes volumes, and takes and deletes their snapshots.
 //
 // It keeps no state. A watch only says which object to look at. Each pass rereads the API, and records there what
 // it is about to ask of the driver, so that the next leader can finish the work.
@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	snapshotclient "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/typed/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -32,12 +33,16 @@ const (
 	passTimeout = 2*callTimeout + 30*time.Second
 	firstRetry  = 250 * time.Millisecond
 	lastRetry   = 10 * time.Second
+	// clonePoll is how often a claim that is being cloned is looked at.
+	clonePoll = 3 * time.Second
 )
 
 // Config is what Run works with. All fields are required, and the functions are
 // called from several goroutines at once.
 type Config struct {
 	Client kubernetes.Interface
+	// Snapshots answers NotFound while the cluster lacks their CustomResourceDefinitions.
+	Snapshots snapshotclient.SnapshotV1Interface
 	// Socket is the path of the driver's controller socket.
 	Socket string
 	// Log gets one line for each change, and none for a pass that changed nothing.
@@ -50,8 +55,8 @@ type Config struct {
 
 type controller struct {
 	Config
-	driver                       csi.ControllerClient
-	claims, volumes, attachments *queue
+	driver                                 csi.ControllerClient
+	claims, volumes, attachments, contents *queue
 	// reserveMu lets one attachment at a time reserve a volume.
 	reserveMu sync.Mutex
 }
@@ -72,14 +77,15 @@ func (c *controller) run(ctx context.Context) {
 	c.claims = newQueue(c.Log, "claim", c.syncClaim)
 	c.volumes = newQueue(c.Log, "volume", c.syncVolume)
 	c.attachments = newQueue(c.Log, "attachment", c.syncAttachment)
+	c.contents = newQueue(c.Log, "snapshot", c.syncContent)
 	var group sync.WaitGroup
-	for _, q := range []*queue{c.claims, c.volumes, c.attachments} {
+	for _, q := range []*queue{c.claims, c.volumes, c.attachments, c.contents} {
 		group.Go(func() { q.run(ctx) })
 	}
 	core := c.Client.CoreV1()
 	group.Go(func() {
 		watchInto(ctx, core.PersistentVolumeClaims(corev1.NamespaceAll).Watch, c.claims, func(claim *corev1.PersistentVolumeClaim) bool {
-			return wantsVolume(claim) || isProvisioning(claim) || wantsGrowth(claim)
+			return wantsVolume(claim) || isProvisioning(claim) || wantsGrowth(claim) || hasFinalizer(claim, cloneFinalizer)
 		})
 	})
 	group.Go(func() { watchInto(ctx, core.PersistentVolumes().Watch, c.volumes, needsReclaim) })
@@ -88,6 +94,7 @@ func (c *controller) run(ctx context.Context) {
 			return wantsAttach(a) || wantsDetach(a)
 		})
 	})
+	group.Go(func() { watchInto(ctx, c.Snapshots.VolumeSnapshotContents().Watch, c.contents, needsWork) })
 	group.Wait()
 }
 

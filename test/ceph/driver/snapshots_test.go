@@ -12,6 +12,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"coven/cli/provider"
@@ -139,16 +140,16 @@ func testTreeCopy(t *testing.T, w *world) {
 		cp /bin/true a/setuid; chown 1000:2000 a/setuid a/b .; chown -h 7:8 a/absolute; chmod 4711 a/setuid; chmod 2750 a/b .
 		touch -d 2001-02-03T04:05:06.789 a/large a/b; sync -f .`)
 	attribute := func(v volume, call string) string {
-		return w.b.sh(t, fmt.Sprintf(`perl -e '($p, $n, $v) = ("%s/a/large", "user.colour", "    "); require "syscall.ph"; %s >= 0 or die $!; print $v'`, v.target(), call))
+		return w.b.sh(t, fmt.Sprintf(`perl -e '($p, $n, $v) = ("%s/a/large", "user.colour", "    "); %s >= 0 or die $!; print $v'`, v.target(), call))
 	}
-	attribute(v, `$v = "teal"; syscall(&SYS_setxattr, $p, $n, $v, 4, 0)`)
+	attribute(v, fmt.Sprintf(`$v = "teal"; syscall(%d, $p, $n, $v, 4, 0)`, unix.SYS_SETXATTR))
 	list := func(v volume) string {
 		return w.b.sh(t, "cd "+v.target()+`; { find . -printf '%p %y %m %U %G %l\n'; find . -type f -printf '%p %s %n %T@\n' -exec md5sum {} +; find . -type d -printf '%p %T@\n'; } | sort`)
 	}
 	clone := w.copy(t, "clone", cephfs, size, ofVolume(v))
 	w.b.mount(t, clone)
 	h.Equal(t, "the clone's tree", list(clone), list(v))
-	h.Equal(t, "the extended attribute", attribute(clone, `syscall(&SYS_getxattr, $p, $n, $v, 4)`), "teal")
+	h.Equal(t, "the extended attribute", attribute(clone, fmt.Sprintf(`syscall(%d, $p, $n, $v, 4)`, unix.SYS_GETXATTR)), "teal")
 	w.b.unmount(t, v, clone)
 	w.deleteAll(t, v, clone)
 }

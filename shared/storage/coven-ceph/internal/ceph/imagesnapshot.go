@@ -16,6 +16,9 @@ import (
 	"coven/shared/storage/coven-ceph/internal/volume"
 )
 
+// maxImageSnapshots is the limit of the kernel's client.
+const maxImageSnapshots = 510
+
 // imageSnapshots is the snapshotStore of a pool.
 type imageSnapshots struct {
 	pool    pool
@@ -85,6 +88,11 @@ func (store imageSnapshots) findSnapshot(s volume.Snapshot) (info volume.Snapsho
 func (store imageSnapshots) addSnapshot(s volume.Snapshot) error {
 	p := store.pool
 	return p.withImage(s.Volume.Name, func(i image) error {
+		if all, err := i.snapshots(); err != nil {
+			return err
+		} else if len(all) >= maxImageSnapshots {
+			return volume.Errorf(codes.FailedPrecondition, "the image has %d snapshots, and the kernel maps none that has more; delete some", len(all))
+		}
 		switch needed, err := i.needsOwner(); {
 		case err != nil:
 			return err

@@ -78,6 +78,10 @@ func (p pool) writeObject(object string, value any, version uint64) error {
 	return p.operate(op, object)
 }
 
+func errDeleted() error {
+	return volume.Errorf(codes.NotFound, "it was deleted, and stays in Ceph only until its snapshots are gone")
+}
+
 func errChanged() error {
 	return volume.Errorf(codes.Aborted, "another call changed it meanwhile; try again")
 }
@@ -103,7 +107,7 @@ func (c Cluster) ImageState(ctx context.Context, h volume.Handle) (state volume.
 			return err
 		}
 		if r.State == volume.Deleting {
-			return volume.Errorf(codes.NotFound, "it is being deleted")
+			return errDeleted()
 		}
 		if state = r.State; state != volume.Blank {
 			return nil
@@ -146,6 +150,8 @@ func (c Cluster) AdvanceState(ctx context.Context, h volume.Handle, to volume.St
 		case ours && (r.State == volume.Blank || r.State == volume.Formatting):
 			r.State = to
 			return i.pool.save(h.Name, &r)
+		case ours && r.State == volume.Deleting:
+			return errDeleted()
 		case to == volume.Formatting:
 			return volume.Errorf(codes.Aborted, "it came into use meanwhile; try again")
 		}

@@ -82,3 +82,20 @@ func TestACodeSurvivesWrapping(t *testing.T) {
 		t.Errorf("got %s, %v", Code(err), err)
 	}
 }
+
+func TestParseSnapshot(t *testing.T) {
+	for text, want := range map[string]Snapshot{
+		"rbd:pool/image@march":      {Handle{storage.RBD, "pool", "image"}, "march"},
+		"cephfs:fs/mail/a@b@weekly": {Handle{storage.CephFS, "fs", "mail/a@b"}, "weekly"},
+		"rbd:pool/image":            {},
+		"rbd:pool/image@":           {},
+		"cephfs:fs/a@../../b":       {},
+		"cephfs:fs/a@..":            {},
+		"march@march":               {},
+	} {
+		got, err := ParseSnapshot(text)
+		if got != want || (err == nil) != (got.String() == text) {
+			t.Errorf("%q: got %+v, %v", text, got, err)
+		}
+	}
+}
