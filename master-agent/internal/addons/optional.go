@@ -36,11 +36,13 @@ type optional struct {
 	failing map[string]time.Time
 	// withoutCeph is set once the add-ons that need Ceph were uninstalled for the lack of one.
 	withoutCeph bool
+	// free has the add-ons for Ceph whose objects were seen to be nobody else's.
+	free map[string]bool
 }
 
 // Optional returns the phase that applies and checks the optional add-ons.
 func (s *Set) Optional() func(context.Context, *phase.Pass) error {
-	return (&optional{set: s, check: addonCheck{set: s, covers: addon.Addon.IsOptional}, failing: map[string]time.Time{}}).run
+	return (&optional{set: s, check: addonCheck{set: s, covers: addon.Addon.IsOptional}, failing: map[string]time.Time{}, free: map[string]bool{}}).run
 }
 
 func (o *optional) run(ctx context.Context, p *phase.Pass) error {
@@ -85,7 +87,10 @@ func (o *optional) apply(ctx context.Context, p *phase.Pass) error {
 				continue
 			}
 			ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
-			err := keep(ctx, keys, a, p.Change)
+			err := o.checkFree(ctx, keys, a)
+			if err == nil {
+				err = keep(ctx, keys, a, p.Change)
+			}
 			cancel()
 			if err == nil {
 				delete(o.failing, a.Name)
@@ -98,6 +103,15 @@ func (o *optional) apply(ctx context.Context, p *phase.Pass) error {
 		}
 		return o.followCeph(ctx, p, keys, l, addons)
 	})
+}
+
+// checkFree keeps an add-on that comes with Ceph from taking over someone else's objects. No option changes then, so no trial checks it.
+func (o *optional) checkFree(ctx context.Context, keys *secrets.Keys, a render.Addon) (err error) {
+	if a.When == addon.WhenCeph && !o.free[a.Name] {
+		err = keys.Kube.Objects.CheckFree(ctx, a.Rendered)
+	}
+	o.free[a.Name] = err == nil && len(a.Rendered) > 0
+	return err
 }
 
 // keep applies one add-on.
