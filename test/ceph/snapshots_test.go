@@ -31,6 +31,7 @@ func TestSnapshots(t *testing.T) {
 	h.Step(t, "RetainedSnapshotIsAdoptedAndRestored", m, adoptsRetainedSnapshots)
 	h.Step(t, "TurningTheAddonOffKeepsSnapshots", m, keepsSnapshotsWhileOff)
 	h.Step(t, "SnapshotsHoldTheRelation", m, snapshotsHoldTheRelation)
+	h.Step(t, "CephTakesOverNoControllerOfTheUsers", m, sparesTheUsersController)
 }
 
 // snapshot makes a VolumeSnapshot. source is the YAML of its source.
@@ -135,4 +136,14 @@ func snapshotsHoldTheRelation(t *testing.T, m *h.Model) {
 	m.AwaitMessage(t, "master/0", "idle active")
 	h.Equal(t, "what is left in Ceph", m.Sh(t, "ceph/0", "rbd ls coven; rbd trash ls coven; rados -p coven ls | grep coven || true"), "")
 	hasController(t, m, false)
+}
+
+func sparesTheUsersController(t *testing.T, m *h.Model) {
+	name := snapshots.Addon.Name
+	m.Kubectl(t, "create", "deployment", name, "-n", "kube-system", "--image=example.invalid/theirs", "--replicas=0")
+	m.Run(t, "integrate", "master", "ceph", "--no-wait")
+	m.AwaitMessage(t, "master/0", name, "is not Coven's")
+	m.Run(t, "config", "master", snapshots.Addon.Switch.Name+"=false", "--no-prompt")
+	m.Settle(t)
+	h.Contains(t, m.Kubectl(t, "get", "deployment", name, "-n", "kube-system", "-o", "wide"), "example.invalid/theirs")
 }
