@@ -35,6 +35,9 @@ ceph_build := CGO_ENABLED=1 go build $(flags) -tags $(ceph_tags) -ldflags '$(ldf
 # The programs that go with coven.
 companions := ./cli/kubetest2-coven $(wildcard ./cli/coven-provider-qemu) ./master-agent ./worker-agent ./e2e-agent ./charms/ceph-dev/ceph-agent
 host_arch = $(shell go env GOHOSTARCH)
+# A release has upstream's tests. Their stand-in images are made only for the host's architecture.
+release_parts = e2e $(if $(filter $(host_arch),$1),e2e-images)
+release_payload = bin/coven payload build --arch $1 $(addprefix --with ,$(call release_parts,$1))
 go_test := COVEN_OFFLINE=1 go test $(flags) -vet=off
 cluster_test := PATH="$$PATH:$$PWD/scripts" $(go_test) -tags $(tags),cluster -exec as-root -count 1 -v
 # tier runs the jobs that test/tiers.txt lists for a tier: $(call tier,NAME,JOBS,TIMEOUT OF EACH)
@@ -57,9 +60,10 @@ ceph: ## put coven-ceph, the volume driver, in bin/; this installs Ceph's header
 	@scripts/setup-host --ceph
 	$(ceph_build) -o bin/ ./shared/storage/coven-ceph
 
+# PARTS are the optional parts of the payload that is packed.
 charms: build ceph ## put the Juju charms, the payload and bundles in dist/charms/
 	$(go_build) -o bin/ ./charms/dispatch ./charms/pack
-	payload=$$(bin/coven payload build) && bin/pack --payload "$$payload"
+	payload=$$(bin/coven payload build $(addprefix --with ,$(PARTS))) && bin/pack --payload "$$payload"
 
 # Where sudo hides Go, it takes what "make build" made.
 install: $(if $(shell command -v go),build $(if $(wildcard bin/coven-ceph),ceph)) ## put the programs, bundles and docs under DESTDIR and PREFIX
@@ -71,6 +75,7 @@ install: $(if $(shell command -v go),build $(if $(wildcard bin/coven-ceph),ceph)
 uninstall: ## remove what install put there; models and the cache stay
 	scripts/install --remove "$(DESTDIR)$(PREFIX)"
 
+dist: PARTS = $(call release_parts,$(host_arch))
 dist: _foreign-payloads charms ## put a release for each of ARCHES in RELEASE
 	rm -f '$(RELEASE)'/coven-*-linux-*.tar.* '$(RELEASE)/SHA256SUMS'
 	$(MAKE) --no-print-directory RELEASE='$(RELEASE)' VERSION='$(VERSION)' COMMIT='$(COMMIT)' $(addprefix _dist-,$(ARCHES))
@@ -171,20 +176,20 @@ cross_cc = $(if $(filter arm64,$*),aarch64,x86_64)-linux-gnu-gcc
 # A release's coven is linked with its payload's ID, which is the manifest's checksum.
 _dist-%:
 	$(if $(filter $(host_arch),$*),,$(MAKE) --no-print-directory _cross-$*)
-	payload=$$(bin/coven payload build --arch $*) && id=$$(sha256sum <"$$payload/manifest.json") && \
+	payload=$$($(call release_payload,$*)) && id=$$(sha256sum <"$$payload/manifest.json") && \
 		GOARCH=$* $(go_build) -ldflags '$(ldflags) -X coven/shared/version.Payload='"$${id%% *}" -o dist/$*/coven ./cli
 	scripts/archive '$(RELEASE)' '$(VERSION)' $* $(dist_charms) dist/$*/coven $(addprefix $(dist_bin)/,$(notdir $(companions))) $$(find $(dist_bin) -name coven-ceph)
 
 # These come first, since they need the most of the host.
 _foreign-payloads: _coven
-	for arch in $(filter-out $(host_arch),$(ARCHES)); do bin/coven payload build --arch $$arch >/dev/null || exit; done
+	$(foreach arch,$(filter-out $(host_arch),$(ARCHES)),$(call release_payload,$(arch)) >/dev/null &&) true
 
 _cross-%:
 	GOARCH=$* $(go_build) -o $(dist_bin)/ $(companions) ./charms/dispatch
 	rm -f $(dist_bin)/coven-ceph
 	if echo 'int main(void) { return 0; }' | $(cross_cc) -x c -o dist/$*/probe - -lrados -lrbd -lcephfs 2>/dev/null; then \
 		GOARCH=$* CC=$(cross_cc) $(ceph_build) -o $(dist_bin)/ ./shared/storage/coven-ceph; fi
-	bin/pack --arch $* --programs $(dist_bin) --payload "$$(bin/coven payload build --arch $*)" --out $(dist_charms) >/dev/null
+	bin/pack --arch $* --programs $(dist_bin) --payload "$$($(call release_payload,$*))" --out $(dist_charms) >/dev/null
 
 _up: _parts build
 	@scripts/up "$$BUNDLE"

@@ -122,10 +122,7 @@ func certificateIsVerified(t *testing.T, m *h.Model) {
 	patch := h.File(t, "own.yaml", "{kind: Deployment, name: metrics-server, merge: {spec: {template: {spec: {volumes: [{name: certificates, secret: null, emptyDir: {}}]}}}}}")
 	m.Run(t, "config", "master", "addon-patches=@"+patch, "--no-wait")
 	h.Eventually(t, func() error {
-		if said := m.Try(nil, "kubectl", "--", "get", "--raw", "/apis/metrics.k8s.io/v1beta1/nodes").Output(); !strings.Contains(said, "x509") {
-			return fmt.Errorf("the API says: %.300s", said)
-		}
-		return nil
+		return h.Has(m.Try(nil, "status").Stdout, "the API cannot reach v1beta1.metrics.k8s.io", "failed to verify certificate")
 	})
 }
 

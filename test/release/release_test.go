@@ -112,7 +112,7 @@ func TestRelease(t *testing.T) {
 	user := shell{t.TempDir(), []string{"PATH=" + path, "COVEN_HOME=" + m.Home, "COVEN_CACHE=" + cache}}
 	v := user.version(t, coven)
 	h.Equal(t, "the archive's name", filepath.Base(top), "coven-"+v.Version+"-linux-"+v.Arch)
-	h.Equal(t, "the payload", v.Payload, h.Payload.ID)
+	h.Equal(t, "the payload", v.Payload, h.Built(t, build.Variant{With: build.OptionalParts()}).ID)
 	h.Contains(t, sums, filepath.Base(archives[0])+": OK", v.PayloadFile+": OK")
 	for _, name := range []string{
 		"bin/kubetest2-coven", "lib/coven/ceph-agent", "lib/coven/coven-ceph", "share/coven/bundles/core.yaml",
@@ -143,9 +143,10 @@ func TestRelease(t *testing.T) {
 
 	h.Must(t, os.Symlink(file, filepath.Join(downloads, v.PayloadFile)))
 	h.Contains(t, user.run(t, coven, "deploy", "single", "--timeout", "5m"), "Unpacking", "Model default is ready.")
-	user.run(t, coven, "run", "e2e/0", "test")
+	h.Contains(t, user.run(t, coven, "run", "e2e/0", "test"), "metrics: passed", "storage-local: passed")
 	h.Contains(t, user.run(t, coven, "upgrade", "--payload", file), strings.TrimPrefix(h.Payload.Kubernetes, "v"))
-	refuses([]string{"run", "e2e/0", "test", "suite=conformance"}, "--with e2e", "--output FILE")
+	h.Contains(t, user.run(t, coven, "run", "e2e/0", "test", "suite=conformance", "focus=should find a service from listing all namespaces"), `passed: "1"`)
+	refuses([]string{"payload", "build", "--kubernetes", "1.36"}, "--kubernetes 1.36 --output FILE")
 }
 
 func TestInstallFromAClone(t *testing.T) {

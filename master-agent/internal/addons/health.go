@@ -68,8 +68,8 @@ func (c *addonCheck) run(ctx context.Context, p *phase.Pass) error {
 		runs := false
 		for _, o := range a.Rendered {
 			if o.GetKind() == "APIService" && !excused {
-				if cause, err := workloads.Unavailable(ctx, o); err == nil && cause != "" {
-					p.Report(health.Waiting(codeAddonAPI, "the API cannot reach %s: %s", o.GetName(), cause).Because(addonCode(a.Name)))
+				if cause, since, err := workloads.Unavailable(ctx, o); err == nil && cause != "" {
+					p.Report(unreachable(a.Name, o.GetName(), cause, time.Since(since)))
 				}
 			}
 			if kube.PodTemplate(o) == nil {
@@ -115,6 +115,15 @@ func (t faultTimes) next(s kube.WorkloadState, now time.Time) (next faultTimes, 
 		next.lacking = now
 	}
 	return next, retry
+}
+
+// unreachable is the condition of an add-on whose own API has not answered for some time.
+func unreachable(addon, api, cause string, lasted time.Duration) health.Condition {
+	c := health.Waiting(codeAddonAPI, "the API cannot reach %s: %s", api, cause).Because(addonCode(addon))
+	if lasted > startTimeout {
+		c.Severity, c.Heals = health.SeverityError, true
+	}
+	return c
 }
 
 func addonCode(name string) health.Code { return health.Code("addon-" + name) }

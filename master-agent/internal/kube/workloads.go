@@ -142,20 +142,20 @@ func (c Workloads) HasNetworkPolicy(ctx context.Context, namespace string) bool 
 	return err == nil && len(policies.Items) > 0
 }
 
-// Unavailable says why the API cannot reach the server of an APIService; "" if it can.
-func (c Workloads) Unavailable(ctx context.Context, service Object) (string, error) {
+// Unavailable says why the API cannot reach the server of an APIService, and since when; "" if it can.
+func (c Workloads) Unavailable(ctx context.Context, service Object) (cause string, since time.Time, err error) {
 	var state struct {
 		Status struct {
 			Conditions []metav1.Condition `json:"conditions"`
 		} `json:"status"`
 	}
-	err := c.objects.read(ctx, service, &state)
+	err = c.objects.read(ctx, service, &state)
 	for _, condition := range state.Status.Conditions {
 		if condition.Type == "Available" && condition.Status != metav1.ConditionTrue {
-			return condition.Message, err
+			return condition.Message, condition.LastTransitionTime.Time, err
 		}
 	}
-	return "", err
+	return "", since, err
 }
 
 // reloadManager owns the annotations that have a controller make pods.
