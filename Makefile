@@ -19,7 +19,7 @@ FUZZTIME ?= 10s
 FUZZ ?= .
 UNITS ?= 10,100,1000
 # The programs from conda-forge that the long tests need, as NAME=VERSION.
-TOOLS := traefik=3.7.1 crun=1.27
+TOOLS := postgresql=18.6 traefik=3.7.1 crun=1.27
 
 # The payload is compiled with these same flags, so Go compiles the libraries
 # that both use only once. They are arguments, which leaves GOFLAGS to its owner.
@@ -214,6 +214,7 @@ _older-payload: _coven
 
 _tools:
 	scripts/conda-tool $(TOOLS) >/dev/null
+	GOBIN="$${XDG_CACHE_HOME:-$$HOME/.cache}/coven-tools/miniflux/bin" go install $(flags) -ldflags '-s -w' miniflux.app/v2@v2.3.5
 
 _operators:
 	xargs go -C / mod download <test/extras/operators.txt

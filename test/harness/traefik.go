@@ -35,18 +35,27 @@ func TraefikImage(t *testing.T) string {
 // PackImage makes the archive of an image that runs one static program, and returns its path.
 func PackImage(t *testing.T, imageName, program string) string {
 	t.Helper()
-	dir, entrypoint := t.TempDir(), "/usr/local/bin/"+filepath.Base(program)
-	layer, archive := filepath.Join(dir, "layer.tar"), filepath.Join(dir, "image.tar")
+	layer, entrypoint := filepath.Join(t.TempDir(), "layer.tar"), "/usr/local/bin/"+filepath.Base(program)
 	Must(t, writeLayer(layer, program, entrypoint))
-	sum, size, err := payload.Checksum(layer)
+	return PackLayers(t, imageName, v1.Config{Entrypoint: []string{entrypoint}}, layer)
+}
+
+// PackLayers makes the archive of an image from uncompressed layers, and returns its path.
+func PackLayers(t *testing.T, imageName string, config v1.Config, paths ...string) string {
+	t.Helper()
+	var layers []v1.Layer
+	for _, path := range paths {
+		sum, size, err := payload.Checksum(path)
+		Must(t, err)
+		layers = append(layers, image.FileLayer(path, sum, size))
+	}
+	packed, err := image.Assemble(v1.ConfigFile{Architecture: runtime.GOARCH, Config: config}, layers...)
 	Must(t, err)
-	packed, err := image.Assemble(v1.ConfigFile{Architecture: runtime.GOARCH, Config: v1.Config{Entrypoint: []string{entrypoint}}}, image.FileLayer(layer, sum, size))
-	Must(t, err)
+	archive := filepath.Join(t.TempDir(), "image.tar")
 	// The name stays as it is written, as in the output of "docker save".
 	tag, err := name.NewTag(imageName)
 	Must(t, err)
 	Must(t, tarball.WriteToFile(archive, tag, packed))
-	Must(t, os.Remove(layer))
 	return archive
 }
 

@@ -145,7 +145,7 @@ func TestRelease(t *testing.T) {
 	h.Contains(t, user.run(t, coven, "deploy", "single", "--timeout", "5m"), "Unpacking", "Model default is ready.")
 	h.Contains(t, user.run(t, coven, "run", "e2e/0", "test"), "metrics: passed", "storage-local: passed")
 	h.Contains(t, user.run(t, coven, "upgrade", "--payload", file), strings.TrimPrefix(h.Payload.Kubernetes, "v"))
-	h.Contains(t, user.run(t, coven, "run", "e2e/0", "test", "suite=conformance", "focus=should find a service from listing all namespaces"), `passed: "1"`)
+	h.Contains(t, user.run(t, coven, "run", "e2e/0", "test", "focus=should find a service from listing all namespaces"), `passed: "1"`)
 	refuses([]string{"payload", "build", "--kubernetes", "1.36"}, "--kubernetes 1.36 --output FILE")
 }
 
