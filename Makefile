@@ -48,7 +48,7 @@ with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
 .PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance simulate chaos bench bench-gossip fuzz templates lint vet docs clean \
-	_coven _parts _released _race _ceph _sshd _suite _operators _tools _older-payload _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
+	_coven _charm-programs _parts _released _race _ceph _sshd _suite _operators _tools _older-payload _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -60,10 +60,8 @@ ceph: ## put coven-ceph, the volume driver, in bin/; this installs Ceph's header
 	@scripts/setup-host --ceph
 	$(ceph_build) -o bin/ ./shared/storage/coven-ceph
 
-# PARTS are the optional parts of the payload that is packed.
-charms: build ceph ## put the Juju charms, the payload and bundles in dist/charms/
-	$(go_build) -o bin/ ./charms/dispatch ./charms/pack
-	payload=$$(bin/coven payload build $(addprefix --with ,$(PARTS))) && bin/pack --payload "$$payload"
+charms: _charm-programs ## put the Juju charms, the payload and bundles in dist/charms/
+	payload=$$(bin/coven payload build) && bin/pack --payload "$$payload"
 
 # Where sudo hides Go, it takes what "make build" made.
 install: $(if $(shell command -v go),build $(if $(wildcard bin/coven-ceph),ceph)) ## put the programs, bundles and docs under DESTDIR and PREFIX
@@ -75,8 +73,7 @@ install: $(if $(shell command -v go),build $(if $(wildcard bin/coven-ceph),ceph)
 uninstall: ## remove what install put there; models and the cache stay
 	scripts/install --remove "$(DESTDIR)$(PREFIX)"
 
-dist: PARTS = $(call release_parts,$(host_arch))
-dist: _foreign-payloads charms ## put a release for each of ARCHES in RELEASE
+dist: _foreign-payloads _charm-programs ## put a release for each of ARCHES in RELEASE
 	rm -f '$(RELEASE)'/coven-*-linux-*.tar.* '$(RELEASE)/SHA256SUMS'
 	$(MAKE) --no-print-directory RELEASE='$(RELEASE)' VERSION='$(VERSION)' COMMIT='$(COMMIT)' $(addprefix _dist-,$(ARCHES))
 	cd '$(RELEASE)' && LC_ALL=C sh -c 'sha256sum coven-* >SHA256SUMS' && cat SHA256SUMS
@@ -144,6 +141,9 @@ clean:
 _coven:
 	$(go_build) -o bin/coven ./cli
 
+_charm-programs: build ceph
+	$(go_build) -o bin/ ./charms/dispatch ./charms/pack
+
 # The agents come after the payload, whose build shows progress and compiles most of them.
 _parts: _coven
 	bin/coven payload build --machine-image >/dev/null
@@ -168,17 +168,17 @@ _race:
 _suite: _parts
 	bin/coven payload build --with e2e,e2e-images >/dev/null
 
-# The host's architecture takes the programs and charms that "make charms" made.
+# The host's architecture takes the programs in bin/.
 dist_bin = $(if $(filter $(host_arch),$*),bin,dist/$*/bin)
-dist_charms = $(if $(filter $(host_arch),$*),dist/charms,dist/$*/charms)
 cross_cc = $(if $(filter arm64,$*),aarch64,x86_64)-linux-gnu-gcc
 
 # A release's coven is linked with its payload's ID, which is the manifest's checksum.
 _dist-%:
 	$(if $(filter $(host_arch),$*),,$(MAKE) --no-print-directory _cross-$*)
 	payload=$$($(call release_payload,$*)) && id=$$(sha256sum <"$$payload/manifest.json") && \
+		bin/pack --arch $* --programs $(dist_bin) --payload "$$payload" --out dist/$*/charms >/dev/null && \
 		GOARCH=$* $(go_build) -ldflags '$(ldflags) -X coven/shared/version.Payload='"$${id%% *}" -o dist/$*/coven ./cli
-	scripts/archive '$(RELEASE)' '$(VERSION)' $* $(dist_charms) dist/$*/coven $(addprefix $(dist_bin)/,$(notdir $(companions))) $$(find $(dist_bin) -name coven-ceph)
+	scripts/archive '$(RELEASE)' '$(VERSION)' $* dist/$*/charms dist/$*/coven $(addprefix $(dist_bin)/,$(notdir $(companions))) $$(find $(dist_bin) -name coven-ceph)
 
 # These come first, since they need the most of the host.
 _foreign-payloads: _coven
@@ -189,7 +189,6 @@ _cross-%:
 	rm -f $(dist_bin)/coven-ceph
 	if echo 'int main(void) { return 0; }' | $(cross_cc) -x c -o dist/$*/probe - -lrados -lrbd -lcephfs 2>/dev/null; then \
 		GOARCH=$* CC=$(cross_cc) $(ceph_build) -o $(dist_bin)/ ./shared/storage/coven-ceph; fi
-	bin/pack --arch $* --programs $(dist_bin) --payload "$$($(call release_payload,$*))" --out $(dist_charms) >/dev/null
 
 _up: _parts build
 	@scripts/up "$$BUNDLE"
@@ -199,7 +198,7 @@ _test: _parts _ceph build templates test-unit
 
 _test-more: ARCHES = $(host_arch)
 _test-more: RELEASE = dist/test-release
-_test-more: _parts _sshd _suite _released _older-payload _race dist
+_test-more: _parts _sshd _suite _released _older-payload _race charms dist
 	$(call tier,more,$(JOBS),25m)
 
 _test-vm: _parts _ceph _sshd build

@@ -97,6 +97,10 @@ func Kubernetes(h model.Home, d Deployment) (string, error) {
 		if err != nil {
 			return "", err
 		}
+		// A model that exists keeps the options that the bundle does not name, so its masters check.
+		if m, err := h.Open(d.Model); err == nil && m.Ledger().Spec.Payload == p.ID {
+			return p.Kubernetes, nil
+		}
 		return p.Kubernetes, artifacts.CheckParts(p, d.Bundle.Spec)
 	}
 	// A model keeps the payload that it was made with.
