@@ -48,7 +48,7 @@ with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
 .PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance simulate chaos bench bench-gossip fuzz templates lint vet docs clean \
-	_coven _charm-programs _parts _released _race _ceph _sshd _suite _operators _tools _older-payload _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
+	_coven _charm-programs _parts _released _race _ceph _sshd _prometheus _suite _operators _tools _older-payload _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -218,7 +218,10 @@ _tools:
 _operators:
 	xargs go -C / mod download <test/extras/operators.txt
 
-_test-long: _operators _parts _ceph _sshd _tools _test-more
+_prometheus:
+	go run $(flags) -tags $(tags) ./test/monitoring/fetch
+
+_test-long: _operators _parts _ceph _sshd _prometheus _tools _test-more
 	$(call tier,long,$(JOBS),90m)
 
 _conformance: _suite build

@@ -99,6 +99,9 @@ func (p *page) charm(c catalog.Charm) {
 	p.text(c.Summary + ".")
 	p.text(fmt.Sprintf("Its agent, `%s`, listens on ports %d (gossip, TCP and UDP), %d (API) and %d (metrics).",
 		c.Role.Agent(), c.Ports.Gossip, c.Ports.API, c.Ports.Metrics))
+	if port := c.Ports.MetricsProxy; port != 0 {
+		p.text(fmt.Sprintf("While the masters' `%s` lists a reader, it listens on port %d too.", catalog.OptMetricsReaders, port))
+	}
 	var endpoints, options, actions, params [][]string
 	for _, e := range c.Endpoints {
 		endpoints = append(endpoints, []string{code(e.Name), string(e.Side), code(e.Interface)})

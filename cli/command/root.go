@@ -125,7 +125,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		{groupChange, []*cobra.Command{deployCommand(env), configCommand(env), addUnitCommand(env), removeUnitCommand(env), removeApplicationCommand(env), integrateCommand(env), removeRelationCommand(env), loadImageCommand(env), unloadImageCommand(env)}},
 		{groupUpkeep, upkeepCommands(env)},
 		{"Save and recover it:", recoveryCommands(env)},
-		{"Look at it:", []*cobra.Command{statusCommand(env), waitCommand(env), showUnitCommand(env), showStatusLogCommand(env), debugLogCommand(env), dumpCommand(env)}},
+		{"Look at it:", []*cobra.Command{statusCommand(env), waitCommand(env), showUnitCommand(env), showStatusLogCommand(env), debugLogCommand(env), dumpCommand(env), monitoringCommand(env)}},
 		{"Use it:", []*cobra.Command{runCommand(env), showTaskCommand(env), cancelTaskCommand(env), actionsCommand(env), execCommand(env), sshCommand(env), scpCommand(env), kubeconfigCommand(env), kubectlCommand(env)}},
 		{"Models, machines and payloads:", []*cobra.Command{modelsCommand(env), switchCommand(env), destroyModelCommand(env), machinesCommand(env), machineCommand(env), providerCommand(env), payloadCommand(env), importKubeUpCommand(env), versionCommand()}},
 	} {

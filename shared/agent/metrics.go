@@ -1,11 +1,13 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,6 +30,8 @@ type Metrics struct {
 	changes  *prometheus.CounterVec
 	refusals *prometheus.CounterVec
 	expiry   *prometheus.GaugeVec
+	// conditions are all of the unit's. Its record has room for only the worst.
+	conditions atomic.Pointer[health.List]
 }
 
 func newMetrics() *Metrics {
@@ -96,19 +100,21 @@ func (u *Unit) serveMetrics(ctx context.Context, self ledger.Grant, pool members
 	return serveHTTP(ctx, u.Log, netip.AddrPortFrom(self.Address, catalog.ForRole(u.Role).Ports.Metrics), nil, mux)
 }
 
-// conditionMetrics exports the codes of a unit's conditions, and of its application's.
+// conditionMetrics exports a unit's state, and the codes of its conditions and of its application's.
 type conditionMetrics struct {
 	unit *Unit
 	pool membership
 }
 
 var (
+	unitState     = prometheus.NewDesc("coven_unit_state", "1 for the state that the unit is in, and 0 for the others.", []string{"state"}, nil)
 	unitCondition = prometheus.NewDesc("coven_condition", "1 for each condition that the unit has.", []string{"code", "severity"}, nil)
 	appCondition  = prometheus.NewDesc("coven_application_condition",
 		"1 for each condition of the unit's application, as this unit sees it.", []string{"code", "severity"}, nil)
 )
 
 func (conditionMetrics) Describe(out chan<- *prometheus.Desc) {
+	out <- unitState
 	out <- unitCondition
 	out <- appCondition
 }
@@ -119,16 +125,24 @@ func (m conditionMetrics) Collect(out chan<- prometheus.Metric) {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, 1, string(c.Code), string(c.Severity))
 		}
 	}
+	current := m.unit.own().Status.State
+	for _, state := range []relation.State{relation.Error, relation.Blocked, relation.Maintenance, relation.Waiting, relation.Active} {
+		value := 0.0
+		if state == current {
+			value = 1
+		}
+		out <- prometheus.MustNewConstMetric(unitState, prometheus.GaugeValue, value, string(state))
+	}
 	alive := m.pool.Reachable()
 	lost := func(unit ledger.Unit) bool { return !slices.Contains(alive, unit) }
-	export(unitCondition, m.unit.own().Health())
+	export(unitCondition, *cmp.Or(m.unit.Metrics.conditions.Load(), new(health.List)))
 	export(appCondition, m.unit.Replica.View().ApplicationHealth(m.unit.Name.App(), lost))
 }
 
-// distinct keeps the first condition of each code.
+// distinct keeps the first condition of each code and severity.
 func distinct(conditions health.List) (first health.List) {
 	for _, c := range conditions {
-		if !first.Has(c.Code) {
+		if !slices.ContainsFunc(first, func(seen health.Condition) bool { return seen.Code == c.Code && seen.Severity == c.Severity }) {
 			first = append(first, c)
 		}
 	}

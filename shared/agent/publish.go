@@ -121,6 +121,7 @@ func (p *publisher) publish(r relation.Record, s relation.Status) error {
 	u, last := p.unit, p.last()
 	s.Message, s.Since = clip(s.Message, maxMessage), last.Status.Since
 	r.APIVersion, r.Status, r.Counter = last.APIVersion, s, last.Counter
+	u.Metrics.conditions.Store(new(r.Health()))
 	r.Conditions = fit(r.Conditions)
 	if reflect.DeepEqual(r, last) {
 		u.published.Store(&r)

@@ -46,6 +46,8 @@ type Ports struct {
 	Gossip  uint16 // TCP and UDP
 	API     uint16
 	Metrics uint16
+	// MetricsProxy is where a node serves its components' metrics, while there are readers.
+	MetricsProxy uint16
 }
 
 // Side tells which end of a relation an endpoint is.

@@ -37,8 +37,8 @@ func TestDefaultsPassTheirChecks(t *testing.T) {
 func TestRolesCanShareAMachine(t *testing.T) {
 	owners := map[uint16]string{APIServerPort: "the API server"}
 	for _, c := range Charms() {
-		for _, port := range []uint16{c.Ports.Gossip, c.Ports.API, c.Ports.Metrics} {
-			if owner, taken := owners[port]; taken {
+		for _, port := range []uint16{c.Ports.Gossip, c.Ports.API, c.Ports.Metrics, c.Ports.MetricsProxy} {
+			if owner, taken := owners[port]; taken && port != 0 {
 				t.Errorf("%s and %s both use port %d", owner, c.Name, port)
 			}
 			owners[port] = c.Name
@@ -65,7 +65,7 @@ func TestEachFieldOfSettingsHasOneOption(t *testing.T) {
 		OptAPIEndpoint: "k8s", OptAllowPublicAddresses: "true", OptCloudProvider: ExternalCloud, "enable-metrics": "true", OptHoldChanges: "true",
 		OptEnableAdmission: "A", OptDisableAdmission: "A", OptEtcdQuota: "1GiB", OptCRISocket: "/run/a.sock",
 		OptProxyConfig: "{}", OptKubeletConfig: "{}", OptAddonPatches: "{kind: A, name: b, drop: true}",
-		OptAuditPolicy: "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}",
+		OptAuditPolicy: "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}", OptMetricsReaders: "prometheus",
 	}
 	examples[OptBackupDestination], examples[OptBackupRecipients], examples[OptBackupCA] = "/mnt", exampleIdentity(t).Recipient().String(), exampleAuthority(t)
 	examples[OptExtraRuntimes] = "{crun: {binary: /usr/bin/crun}}"

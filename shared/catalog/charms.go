@@ -56,7 +56,7 @@ var master = Charm{
 	Name:    "coven-master",
 	Role:    Master,
 	Summary: "The Kubernetes control plane, with etcd",
-	Ports:   Ports{Gossip: 7710, API: 7711, Metrics: 7712},
+	Ports:   Ports{Gossip: 7710, API: 7711, Metrics: 7712, MetricsProxy: 7713},
 	Exposed: []string{fmt.Sprintf("%d/tcp", APIServerPort)},
 	Endpoints: []Endpoint{
 		{Name: KubeControl, Interface: kubeControlInterface, Side: Provides},
@@ -93,8 +93,8 @@ var master = Charm{
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	}, policyOptions, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions, offsiteOptions),
-	Actions: sorted(rolloutActions, etcdActions, backupActions, []Action{
+	}, policyOptions, monitoringOptions, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions, offsiteOptions),
+	Actions: sorted(monitoringActions, rolloutActions, etcdActions, backupActions, []Action{
 		{
 			Name:        ActDiscardVolumes,
 			Description: "Agree to lose the local volumes of a unit that Juju is removing. Its removal waits for this.",
@@ -127,7 +127,7 @@ var worker = Charm{
 	Name:    "coven-worker",
 	Role:    Worker,
 	Summary: "A Kubernetes node that runs workloads",
-	Ports:   Ports{Gossip: 7720, API: 7721, Metrics: 7722},
+	Ports:   Ports{Gossip: 7720, API: 7721, Metrics: 7722, MetricsProxy: 7723},
 	Exposed: []string{"30000-32767/tcp", "30000-32767/udp"},
 	Endpoints: []Endpoint{
 		{Name: KubeControl, Interface: kubeControlInterface, Side: Requires},

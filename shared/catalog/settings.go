@@ -62,6 +62,9 @@ type Settings struct {
 	KubeletConfig Mapping
 	Sysctls       map[string]string
 
+	// Monitoring.
+	MetricsReaders []string
+
 	// Rollouts.
 	HoldChanges    bool
 	DrainTimeout   time.Duration

@@ -176,6 +176,9 @@ func (s Spec) DrainTimeout(app string) time.Duration {
 // CertificateLife is how long the certificates of the cluster's components last.
 func (s Spec) CertificateLife() time.Duration { return s.Master().Settings().CertificateLife }
 
+// MetricsReaders names those who may scrape Kubernetes' own components.
+func (s Spec) MetricsReaders() []string { return s.Master().Settings().MetricsReaders }
+
 // HoldsChanges reports whether options from Juju wait for the apply action.
 func (s Spec) HoldsChanges() bool { return s.Master().Settings().HoldChanges }
 

@@ -19,6 +19,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
+	"coven/shared/monitoring"
 	"coven/shared/pki"
 )
 
@@ -140,6 +141,21 @@ type Subject struct {
 
 // Operator is the subject of an administrator's kubeconfig.
 func Operator() Subject { return Subject{User: "coven:operator", Groups: []string{AdminGroup}} }
+
+// MetricsReader is the subject of a scraper. It is in no group, so it has only the rights that are given to its name.
+func MetricsReader(name string) Subject { return Subject{User: monitoring.User(name)} }
+
+// ForOperator returns the names that an operator's request is for.
+func ForOperator(l ledger.Ledger, r api.CertificateRequest) (Subject, error) {
+	switch r.Purpose {
+	case api.Admin:
+		return Operator(), nil
+	case api.MetricsReader:
+		reader, err := monitoring.ChooseReader(l, r.Reader)
+		return MetricsReader(reader), err
+	}
+	return Subject{}, fmt.Errorf("an operator is not entitled to a certificate for %.40q", r.Purpose)
+}
 
 // UnitName stands for a unit in Kubernetes. Unit names are never reused, so
 // rights can be given and refused by it, although certificates cannot be recalled.

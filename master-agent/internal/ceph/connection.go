@@ -53,6 +53,8 @@ type Connection struct {
 	Ledger  Ledger
 	// Leads reports whether a pass does the leader's part.
 	Leads func(*phase.Pass) bool
+	// Observe is told the outcome of the leader's last probe, in each pass.
+	Observe func(storage.Probe, error)
 
 	preparation agent.Job[storage.Prepared]
 	cephHealth  agent.Job[storage.Probe]

@@ -26,9 +26,11 @@ func (c *Connection) watchCeph(ctx context.Context, p *phase.Pass, config string
 	probe := c.cephHealth.Poll(ctx, c.Jobs, p, config, healthEvery, func(ctx context.Context) (storage.Probe, error) {
 		return node.RunDriver[storage.Probe](ctx, nil, "probe", "--config", storage.ControllerConfig)
 	})
-	switch {
-	case !probe.Known:
+	if !probe.Known {
 		return phase.Waiting("waiting for Ceph's health")
+	}
+	c.Observe(probe.Value, probe.Err)
+	switch {
 	case probe.Err != nil && time.Since(probe.FailingSince) < downGrace:
 		return health.Waiting(codeCephDown, "waiting for Ceph: %v", probe.Err)
 	case probe.Err != nil:

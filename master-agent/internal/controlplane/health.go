@@ -36,10 +36,16 @@ type outage struct {
 
 type component struct{ name, health string }
 
+// Where the controller manager and the scheduler listen.
+const (
+	controllerManagerAddress = "127.0.0.1:10257"
+	schedulerAddress         = "127.0.0.1:10259"
+)
+
 var components = []component{
 	{APIServer, "https://127.0.0.1:6443/readyz"},
-	{ControllerManager, "https://127.0.0.1:10257/healthz"},
-	{Scheduler, "https://127.0.0.1:10259/livez"},
+	{ControllerManager, "https://" + controllerManagerAddress + "/healthz"},
+	{Scheduler, "https://" + schedulerAddress + "/livez"},
 }
 
 // prober sends nothing secret, and only to loopback, where two of the

@@ -45,7 +45,7 @@ func Access(l ledger.Ledger) ([]Object, error) {
 		binding("kubeadm:apiserver-kubelet-client", "system:kubelet-api-admin", rbacv1.UserKind, "kube-apiserver-kubelet-client"),
 		binding("coven:testers", "cluster-admin", rbacv1.UserKind, testers...),
 	}
-	objects = append(objects, policyAccess(l)...)
+	objects = slices.Concat(objects, policyAccess(l), metricsAccess(l))
 	if len(removed) > 0 {
 		objects = append(objects, refusal(removed)...)
 	}

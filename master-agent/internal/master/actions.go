@@ -37,6 +37,7 @@ func (m *master) actions() map[string]agent.Action {
 		catalog.ActRestart:       m.restart,
 	})
 	actions[catalog.ActDiscardVolumes] = localvolumes.Consent{Replica: m.unit.Replica, Secrets: m.secrets}.Discard
+	actions[catalog.ActGetMonitoringConfig] = m.secrets.GetMonitoringConfig
 	return actions
 }
 

@@ -21,6 +21,7 @@ import (
 	"coven/master-agent/internal/kube"
 	"coven/master-agent/internal/leader"
 	"coven/master-agent/internal/membership"
+	"coven/master-agent/internal/metrics"
 	"coven/master-agent/internal/nodes"
 	"coven/master-agent/internal/recovery"
 	"coven/master-agent/internal/secrets"
@@ -32,6 +33,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/node"
+	"coven/shared/node/metricsproxy"
 )
 
 // master holds the components. It has no state or behaviour of its own.
@@ -57,6 +59,9 @@ type master struct {
 	snapshots *recovery.Snapshots
 	backups   *recovery.Backups
 	restorer  *recovery.Restorer
+
+	metrics      *metrics.Collector
+	metricsProxy *metricsproxy.Proxy
 }
 
 // Role describes the master to the agent.
@@ -88,6 +93,10 @@ func newMaster(u *agent.Unit) *master {
 	check := &commit.Checker{Replica: u.Replica, Vault: u.Vault, Addons: m.addons, Manifests: m.extras.Library, Member: m.member, Members: func(k *secrets.Keys) *membership.Members { return m.members(k, u.Log) }}
 	m.planner = &commit.Planner{Unit: u, Secrets: keys, Check: check}
 	m.proposals = &commit.Proposals{Unit: u, Secrets: keys, Writer: m.writer, Check: check, CheckNewRanges: m.planner.CheckNewRanges}
+
+	m.metrics = &metrics.Collector{Settings: &u.Settings, View: u.Replica.View, Leading: m.election.Leading, Snapshots: m.snapshots.Times, Now: time.Now}
+	u.Metrics.Register(m.metrics)
+	m.metricsProxy = controlplane.MetricsProxy(u, keys)
 	return m
 }
 

@@ -33,7 +33,7 @@ func (m *master) phases() []phase.Phase {
 			return m.joiner.DropData(ctx, p, "etcd's damaged data")
 		},
 	}
-	storage := &ceph.Connection{Self: &m.unit.Identity, Vault: m.unit.Vault, Jobs: m.unit.Jobs, Log: m.unit.Log, Driver: n.Driver, Secrets: m.secrets, Ledger: m.writer, Leads: m.election.Leads}
+	storage := &ceph.Connection{Self: &m.unit.Identity, Vault: m.unit.Vault, Jobs: m.unit.Jobs, Log: m.unit.Log, Driver: n.Driver, Secrets: m.secrets, Ledger: m.writer, Leads: m.election.Leads, Observe: m.metrics.ObserveCeph}
 	adviser := &advice.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	addresses := &ranges.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	localVolumes := &localvolumes.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
@@ -61,7 +61,7 @@ func (m *master) phases() []phase.Phase {
 			repair.CrashPhase(),
 			{Name: "etcd", Summary: "Join etcd as a learner, catch up, and be promoted", Run: m.joiner.Join},
 			repair.ComparePhase(),
-			m.member.SpacePhase(),
+			m.member.SpacePhase(m.metrics.ObserveEtcd),
 			{Name: "health", Summary: "Wait for the API server, the controller manager and the scheduler", Run: m.health.Check},
 			upkeep.APIWritePhase(m.secrets),
 			{Name: "upload-config", Summary: "On the leader: store kubeadm's configuration and who has access", Run: m.access.Upload, NonBlocking: true},
@@ -90,6 +90,7 @@ func (m *master) phases() []phase.Phase {
 		new(serving.Checker).Phase(),
 		n.Parts.Phase(),
 		{Name: addons.OptionalPhase, Summary: "On the leader: once DNS answers, apply and check the add-ons that options turn on", Run: m.addons.Optional(), NonBlocking: true},
+		m.metricsProxy.Phase(),
 		{Name: "gossip", Summary: "Warn if this master's gossip is cut off", Run: m.election.Connectivity.Report, NonBlocking: true, Always: true},
 		{Name: "snapshots", Summary: "Take a snapshot of etcd when one is due, and delete the oldest", Run: m.snapshots.Scheduled(), NonBlocking: true},
 	}

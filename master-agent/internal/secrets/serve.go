@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 
@@ -24,12 +23,13 @@ func (h *Holder) Sign(_ context.Context, c agent.Caller, r api.CertificateReques
 	if err != nil {
 		return api.Certificate{}, err
 	}
-	subject, life := authority.Operator(), authority.Life
-	if !c.Operator {
-		life = h.Unit.Replica.Ledger().Spec.CertificateLife()
-		subject, err = authority.For(h.Unit.Replica.Ledger(), c.Grant, r.Purpose)
-	} else if r.Purpose != api.Admin {
-		err = fmt.Errorf("an operator is not entitled to a certificate for %.40q", r.Purpose)
+	var subject authority.Subject
+	l, life := h.Unit.Replica.Ledger(), authority.Life
+	if c.Operator {
+		subject, err = authority.ForOperator(l, r)
+	} else {
+		life = l.Spec.CertificateLife()
+		subject, err = authority.For(l, c.Grant, r.Purpose)
 	}
 	if err != nil {
 		return api.Certificate{}, api.Errorf(http.StatusForbidden, "%v", err)

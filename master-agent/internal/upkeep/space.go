@@ -26,6 +26,7 @@ const (
 // spaceKeeper keeps a member writable, and says so if it is not.
 type spaceKeeper struct {
 	Member
+	observe   func(Usage)
 	shrinking agent.Job[struct{}]
 	// alarmed is set if the last pass found etcd full.
 	alarmed bool
@@ -37,9 +38,12 @@ type spaceKeeper struct {
 	done history
 }
 
-// SpacePhase is the phase that checks a write, and makes room for more.
-func (m Member) SpacePhase() phase.Phase {
-	k := &spaceKeeper{Member: m}
+// Usage is the size of a member's database, the part of it that holds data, and the quota that it must stay under.
+type Usage struct{ Bytes, InUse, Quota int64 }
+
+// SpacePhase is the phase that checks a write, and makes room for more. It tells observe each size that it reads.
+func (m Member) SpacePhase(observe func(Usage)) phase.Phase {
+	k := &spaceKeeper{Member: m, observe: observe}
 	k.shrinking.Timeout, k.shrinking.Retry = shrinkTimeout, shrinkRetry
 	return phase.Phase{Name: "etcd-space", Summary: "Check that etcd takes a write; compact, defragment and disarm its alarm when due", Run: k.run}
 }
@@ -64,6 +68,7 @@ func (k *spaceKeeper) run(ctx context.Context, p *phase.Pass) error {
 	if s.Status, err = own.Status(ctx); err != nil {
 		return failTrial(p, notWritable(err))
 	}
+	k.observe(Usage{Bytes: s.Bytes, InUse: s.InUse, Quota: s.limit()})
 	// One successful write does not prove that there is room, since another master may have
 	// disarmed the alarm for a moment to write the ledger.
 	s.full, k.alarmed = alarmed || k.alarmed && !s.hasRoom(), alarmed

@@ -98,6 +98,7 @@ const (
 	KubeletClient  Purpose = "kubelet-client"
 	KubeletServing Purpose = "kubelet-serving"
 	Admin          Purpose = "admin"
+	MetricsReader  Purpose = "metrics-reader"
 )
 
 // CertificateRequest asks a master to sign a key.
@@ -105,6 +106,8 @@ type CertificateRequest struct {
 	Purpose Purpose `json:"purpose"`
 	// PublicKey is in PKIX DER.
 	PublicKey []byte `json:"publicKey"`
+	// Reader is whom a MetricsReader's certificate is for.
+	Reader string `json:"reader,omitempty"`
 }
 
 // Certificate is a master's answer, in PEM.

@@ -24,11 +24,17 @@ func (c *Client) Signer(v relation.View) Signer {
 
 // NewCredential makes a key, which never leaves the caller, and has it signed.
 func (sign Signer) NewCredential(ctx context.Context, purpose Purpose) (pki.Credential, error) {
+	return sign.Certify(ctx, CertificateRequest{Purpose: purpose})
+}
+
+// Certify is NewCredential for a request that says more than its purpose.
+func (sign Signer) Certify(ctx context.Context, r CertificateRequest) (pki.Credential, error) {
 	private, public, err := pki.NewKey()
 	if err != nil {
 		return pki.Credential{}, err
 	}
-	cert, err := sign(ctx, CertificateRequest{Purpose: purpose, PublicKey: public})
+	r.PublicKey = public
+	cert, err := sign(ctx, r)
 	if err != nil {
 		return pki.Credential{}, err
 	}
