@@ -54,7 +54,7 @@ type cluster struct {
 }
 
 func TestPrometheusWatchesACluster(t *testing.T) {
-	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle), "--overlay", h.Bundle("ceph"), "--overlay", h.OnlyAddons(t))
+	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle), "--overlay", h.Bundle("ceph"), h.OnlyAddons(t))
 	c := &cluster{m, fmt.Sprint(m.Unit(t, "master/0").Address), fmt.Sprint(m.Unit(t, "worker/0").Address), filepath.Join(t.TempDir(), "for Prometheus")}
 	t.Run("the option opens the metrics and restarts nothing", c.opens)
 	t.Run("the command writes a reader's files", c.writesFiles)
