@@ -3,14 +3,12 @@ package command
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"coven/cli/model"
 	"coven/cli/restore"
 	"coven/cli/wait"
 	"coven/shared/backup"
@@ -18,52 +16,12 @@ import (
 )
 
 func recoveryCommands(env *environment) []*cobra.Command {
-	return []*cobra.Command{backupCommand(env), restoreCommand(env), takeoverCommand(env), operatorsCommand(env), removeOperatorCommand(env)}
-}
-
-func backupCommand(env *environment) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "backup -o FILE",
-		Short: "Write all that a restore needs to one encrypted file",
-		Long: `Write a snapshot of etcd, the spec and all the cluster's keys to one encrypted file.
-The file gets its name only once it is whole and has been read back. It holds no
-volume's data and no image.
-
-` + passphraseHelp,
-		Example: "  coven backup -o prod.backup\n  coven backup -o nightly.backup --overwrite --passphrase-file ~/.coven-passphrase",
-		Args:    needs(0, 0),
-	}
-	path := cmd.Flags().StringP("output", "o", "", "the `FILE` to write")
-	overwrite := cmd.Flags().Bool("overwrite", false, "replace the file if it exists")
-	source := addPassphrase(cmd)
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if *path == "" || *path == "-" {
-			return usagef("name the file to write with -o FILE")
-		}
-		return nil
-	}
-	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
-		if err := backup.CheckFree(*path); err != nil && !*overwrite {
-			return fmt.Errorf("%w, or pass --overwrite", err)
-		}
-		passphrase, err := source.read(cmd, true)
-		if err != nil {
-			return err
-		}
-		b, err := restore.Backup(cmd.Context(), m, *path, passphrase, *overwrite)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(cmd.OutOrStdout(), "Wrote and verified %s: model %s at revision %d, Kubernetes %s\nSHA-256: %s\n",
-			b.Path, b.Saved.Model, b.Saved.Spec.Revision, b.Versions.Kubernetes, b.SHA256)
-		return nil
-	})
-	return cmd
+	return []*cobra.Command{backupCommand(env), backupsCommand(env), restoreCommand(env), takeoverCommand(env), operatorsCommand(env), removeOperatorCommand(env)}
 }
 
 func restoreCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restore FILE",
+		Use:   "restore FILE|URL",
 		Short: "Rebuild the control plane from a backup, after all masters are lost",
 		Long: `Rebuild the control plane from a backup, on new machines. The surviving units rejoin
 with their pods running, and each unit whose machine is gone is replaced. Without
@@ -73,9 +31,13 @@ are lost; later changes to units and options are kept, as far as a survivor know
 The whole file is checked before anything is touched. Running the command again
 finishes an interrupted restore.
 
-` + passphraseHelp,
-		Example: "  coven restore prod.backup\n  coven restore prod.backup --check",
-		Args:    needs(1, 1),
+The backup is a file, - for standard input, or an s3:// URL. A destination's URL or
+folder means the newest backup there. A scheduled backup needs --identity-file.
+
+` + passphraseHelp + "\n\n" + storeHelp,
+		Example: "  coven restore prod.backup\n  coven restore prod.backup --check\n" +
+			"  coven restore 's3://backups/prod?endpoint=https://s3.example.com' --identity-file key.txt --credentials-file s3.keys",
+		Args: needs(1, 1),
 	}
 	var r restore.Request
 	cmd.Flags().StringVar(&r.Payload, "payload", "", "the `FOLDER` or file of the cluster's payload, if it is not at hand otherwise")
@@ -84,20 +46,18 @@ finishes an interrupted restore.
 	check := cmd.Flags().Bool("check", false, "only read the backup, and say what it holds")
 	cmd.MarkFlagsMutuallyExclusive("check", "snapshot")
 	machines := addSource(cmd, "a `FILE` with free hosts for the new units, and the survivors if the model's folder is lost").withProvider()
-	source, waits := addPassphrase(cmd), addWaitFlags(cmd)
+	source, waits := addBackupFlags(cmd), addWaitFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if r.Source, err = machines.read(env.home); err != nil {
 			return err
 		}
-		if r.Passphrase, err = source.read(cmd, false); err != nil {
+		if r.Backup, err = source.read(cmd, env, args[0], !*check); err != nil {
 			return err
 		}
-		if r.Backup, err = backup.Read(args[0], r.Passphrase, io.Discard); err != nil {
-			return err
-		}
+		defer r.Backup.Discard()
 		saved := r.Backup.Saved
-		fmt.Fprintf(cmd.OutOrStdout(), "%s is whole: model %s at revision %d, taken %s, Kubernetes %s, payload %.12s\n",
-			args[0], saved.Model, saved.Spec.Revision, r.Backup.Taken.Format(time.RFC3339), r.Backup.Versions.Kubernetes, saved.Spec.Payload)
+		fmt.Fprintf(cmd.OutOrStdout(), "Backup %s is whole: model %s at revision %d, taken %s, Kubernetes %s, payload %.12s\n",
+			r.Backup.Path, saved.Model, saved.Spec.Revision, r.Backup.Taken.Format(time.RFC3339), r.Backup.Versions.Kubernetes, saved.Spec.Payload)
 		if r.Model = saved.Model; cmd.Flags().Changed("model") {
 			r.Model = env.modelName
 		}
@@ -130,6 +90,50 @@ finishes an interrupted restore.
 	return cmd
 }
 
+// backupFlags say how to reach a backup, and how to open it.
+type backupFlags struct {
+	passphrase   *passphraseSource
+	store        *storeFlags
+	identityFile string
+}
+
+func addBackupFlags(cmd *cobra.Command) *backupFlags {
+	f := &backupFlags{passphrase: addPassphrase(cmd), store: addStoreFlags(cmd)}
+	cmd.Flags().StringVarP(&f.identityFile, "identity-file", "i", "", "a `FILE` with the private age key of one of a scheduled backup's recipients")
+	cmd.MarkFlagsMutuallyExclusive("identity-file", "passphrase-file")
+	return f
+}
+
+// read checks the backup that arg names. With keep, the result can be restored.
+func (f *backupFlags) read(cmd *cobra.Command, env *environment, arg string, keep bool) (saved restore.Saved, err error) {
+	source := restore.Source{Stdin: cmd.InOrStdin()}
+	if cmd.Flags().Changed("model") || env.chosenBy != "" {
+		source.Model = env.modelName
+	}
+	if arg != standardStream {
+		source.Location, source.Store, err = f.store.read(arg)
+	} else if isTerminal(source.Stdin) {
+		err = usagef("standard input is a terminal; pipe the backup in, or name its file")
+	}
+	if err != nil {
+		return saved, err
+	}
+	source.Key = backup.AskPassphrase(func() (backup.Passphrase, error) { return f.passphrase.read(cmd, false) })
+	if f.identityFile != "" {
+		if source.Key, err = backup.ReadIdentities(f.identityFile); err != nil {
+			return saved, err
+		}
+	}
+	saved, err = source.Read(cmd.Context(), env.home, keep)
+	switch {
+	case errors.Is(err, backup.ErrNeedsIdentity):
+		err = fmt.Errorf("%w; pass --identity-file", err)
+	case errors.Is(err, backup.ErrNeedsPassphrase):
+		err = fmt.Errorf("%w; leave out --identity-file", err)
+	}
+	return saved, errors.Join(err, os.Unsetenv(passphraseVariable))
+}
+
 const (
 	passphraseVariable = "COVEN_PASSPHRASE"
 	passphraseHelp     = "The passphrase comes from --passphrase-file, or else from " + passphraseVariable + ", or\nelse from the terminal."
@@ -145,7 +149,7 @@ func addPassphrase(cmd *cobra.Command) *passphraseSource {
 }
 
 // read has a new passphrase typed twice.
-func (s *passphraseSource) read(cmd *cobra.Command, isNew bool) (string, error) {
+func (s *passphraseSource) read(cmd *cobra.Command, isNew bool) (backup.Passphrase, error) {
 	text := os.Getenv(passphraseVariable)
 	// The programs that coven starts have no use for it.
 	if err := os.Unsetenv(passphraseVariable); err != nil {
@@ -155,7 +159,7 @@ func (s *passphraseSource) read(cmd *cobra.Command, isNew bool) (string, error) 
 		return backup.ReadPassphrase(s.file)
 	}
 	if text != "" {
-		return text, nil
+		return backup.Passphrase(text), nil
 	}
 	in, ok := cmd.InOrStdin().(*os.File)
 	if !ok || !term.IsTerminal(int(in.Fd())) {
@@ -163,13 +167,13 @@ func (s *passphraseSource) read(cmd *cobra.Command, isNew bool) (string, error) 
 	}
 	text, err := askUnseen(cmd, int(in.Fd()), "Passphrase: ")
 	if err != nil || !isNew {
-		return text, err
+		return backup.Passphrase(text), err
 	}
 	again, err := askUnseen(cmd, int(in.Fd()), "The same again: ")
 	if err == nil && again != text {
 		err = errors.New("the passphrases differ, so nothing was written")
 	}
-	return text, err
+	return backup.Passphrase(text), err
 }
 
 func askUnseen(cmd *cobra.Command, terminal int, prompt string) (string, error) {

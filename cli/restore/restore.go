@@ -19,7 +19,6 @@ import (
 	"coven/cli/provider"
 	"coven/cli/transfer"
 	"coven/shared/agent/api"
-	"coven/shared/backup"
 	"coven/shared/catalog"
 	"coven/shared/gossip"
 	"coven/shared/host"
@@ -33,9 +32,8 @@ import (
 type Request struct {
 	// Model names the folder.
 	Model string
-	// Backup has been read, with Passphrase.
-	Backup     backup.File
-	Passphrase string
+	// Backup comes from Source.Read, with keep set.
+	Backup Saved
 	// Snapshot is a later snapshot of etcd to use with the backup's keys, or empty.
 	Snapshot string
 	// Payload is a payload's folder, or empty for the model's own or a pinned one.
@@ -51,6 +49,8 @@ type Request struct {
 type journal struct {
 	// Source is a digest of the files that are restored.
 	Source string `json:"source"`
+	// Name is the backup's name where it was found.
+	Name string `json:"name,omitempty"`
 	// Epoch is the one that the restore ends.
 	Epoch        uint64          `json:"epoch"`
 	OperatorSeed []byte          `json:"operatorSeed"`
@@ -158,7 +158,7 @@ func rebuild(ctx context.Context, m *model.Model, r Request, found *survey, base
 	if err := stopOldMachines(ctx, m, r, found, progress); err != nil {
 		return err
 	}
-	j := journal{Source: found.source, Epoch: found.Newest.Version.Epoch, OperatorSeed: found.state.OperatorSeed, GossipKey: r.Backup.GossipKey, Payload: base.Payload.Dir}
+	j := journal{Source: found.source, Name: r.Backup.name, Epoch: found.Newest.Version.Epoch, OperatorSeed: found.state.OperatorSeed, GossipKey: r.Backup.GossipKey, Payload: base.Payload.Dir}
 	if len(j.OperatorSeed) != ed25519.SeedSize {
 		j.OperatorSeed = pki.RandomBytes(ed25519.SeedSize)
 	}
@@ -169,9 +169,7 @@ func rebuild(ctx context.Context, m *model.Model, r Request, found *survey, base
 			return err
 		}
 	}
-	order := api.RestoreOrder{
-		Passphrase: r.Passphrase, Known: found.Signed, GossipKey: j.GossipKey, Operator: ledger.KeyOf(ed25519.NewKeyFromSeed(j.OperatorSeed)),
-	}
+	order := api.RestoreOrder{Known: found.Signed, GossipKey: j.GossipKey, Operator: ledger.KeyOf(ed25519.NewKeyFromSeed(j.OperatorSeed))}
 	j.Arrivals, order.Lost = found.replacements()
 	for _, note := range found.notes() {
 		progress.Note("WARNING " + note)
@@ -205,8 +203,8 @@ func (j journal) first() model.Arrival {
 func restoreData(ctx context.Context, m *model.Model, first model.Arrival, r Request, order api.RestoreOrder, progress progress.Reporter) (restored api.Restored, err error) {
 	progress.Set(string(first.Unit), "restoring etcd's data")
 	inbox := path.Join(api.StateDir(catalog.Master), "inbox")
-	order.Unit, order.Backup = first.Unit, path.Join(inbox, "backup")
-	files := []transfer.File{{From: r.Backup.Path, To: order.Backup}}
+	order.Unit, order.Backup = first.Unit, api.BackupSource{Location: catalog.Location{Path: path.Join(inbox, "backup")}, FileKey: r.Backup.Key}
+	files := []transfer.File{{From: r.Backup.local, To: order.Backup.Location.Path}}
 	if r.Snapshot != "" {
 		order.Snapshot = path.Join(inbox, "snapshot")
 		files = append(files, transfer.File{From: r.Snapshot, To: order.Snapshot})

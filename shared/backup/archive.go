@@ -1,8 +1,8 @@
 // Package backup reads and writes the file that a cluster is restored from, and finds the units that have survived
 // a disaster.
 //
-// The file is a gzipped tar archive of manifest.json and etcd.db, encrypted with
-// a passphrase in the format of age.
+// The file is a gzipped tar archive of manifest.json and etcd.db, encrypted in the
+// format of age: with a passphrase, or for a scheduled backup to public keys.
 package backup
 
 import (

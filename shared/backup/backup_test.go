@@ -22,7 +22,7 @@ import (
 	"coven/shared/spec"
 )
 
-const passphrase = "open sesame"
+const passphrase Passphrase = "open sesame"
 
 func TestMain(m *testing.M) {
 	workFactor = 1
@@ -123,7 +123,7 @@ func TestDamageIsRefusedAnywhere(t *testing.T) {
 	}
 	_, err := Read(put(t, append(data, 0)), passphrase, io.Discard)
 	wantFault(t, err, "damaged")
-	_, err = Read(put(t, data), "another", io.Discard)
+	_, err = Read(put(t, data), Passphrase("another"), io.Discard)
 	wantFault(t, err, "the passphrase is wrong")
 }
 
@@ -169,7 +169,7 @@ func TestFailedWriteLeavesAllAsItWas(t *testing.T) {
 
 func TestPassphraseIsOneLine(t *testing.T) {
 	for content, want := range map[string]string{" two words \r\n": " two words ", "bare": "bare", "\n": "", "a\nb\n": "", strings.Repeat("x", 5000): ""} {
-		if got, err := ReadPassphrase(put(t, []byte(content))); got != want || (err == nil) != (want != "") {
+		if got, err := ReadPassphrase(put(t, []byte(content))); string(got) != want || (err == nil) != (want != "") {
 			t.Errorf("%.20q: got %q, %v", content, got, err)
 		}
 	}
@@ -197,9 +197,9 @@ func TestAByteOrderMarkIsNoPartOfThePassphrase(t *testing.T) {
 		}
 		// An earlier Coven encrypted with the file's bytes.
 		path := filepath.Join(t.TempDir(), "backup")
-		_, err = Write(path, saved, false, packer(t, sampleManifest(t)))
+		_, err = Write(path, Passphrase(saved), false, packer(t, sampleManifest(t)))
 		must(t, err)
-		_, err = Read(path, "ab", io.Discard)
+		_, err = Read(path, Passphrase("ab"), io.Discard)
 		must(t, err)
 	}
 }

@@ -16,13 +16,18 @@ const (
 const (
 	ActBackup        = "backup"
 	ActRestore       = "restore"
+	ActBackupNow     = "backup-now"
+	ActListBackups   = "list-backups"
 	ActListSnapshots = "list-snapshots"
 	ActRecoverQuorum = "recover-quorum"
 
-	ParamSaveFirst      = "save-first"
-	ParamPath           = "path"
-	ParamPassphraseFile = "passphrase-file"
-	ParamLost           = "lost"
+	ParamSaveFirst       = "save-first"
+	ParamPath            = "path"
+	ParamPassphraseFile  = "passphrase-file"
+	ParamIdentityFile    = "identity-file"
+	ParamCredentialsFile = "credentials-file"
+	ParamCAFile          = "ca-file"
+	ParamLost            = "lost"
 )
 
 const (
@@ -59,6 +64,8 @@ var backupActions = []Action{
 			{Name: ParamPath, Type: String, Description: "Where to write it; the file must not exist. By default a new one in the unit's state folder."},
 		},
 	},
+	{Name: ActBackupNow, Description: "Send a backup to " + OptBackupDestination + " ahead of the schedule, and return its URL. It counts as a scheduled one."},
+	{Name: ActListBackups, Description: "List this cluster's scheduled backups at " + OptBackupDestination + "."},
 	{Name: ActListSnapshots, Description: "List the snapshots of etcd that this master keeps."},
 	{
 		Name:        ActRecoverQuorum,
@@ -69,8 +76,11 @@ var backupActions = []Action{
 		Name:        ActRestore,
 		Description: "Replace the cluster's data with that of a backup or a snapshot. Later writes are lost.",
 		Params: []Param{
-			{Name: ParamPath, Type: String, Description: "A backup or a snapshot on this master.", Required: true},
+			{Name: ParamPath, Type: String, Description: "A backup or a snapshot on this master, or the URL of a backup. A destination's URL or folder means its newest backup.", Required: true},
 			{Name: ParamPassphraseFile, Type: String, Description: "For a backup: a file on this master that holds the passphrase."},
+			{Name: ParamIdentityFile, Type: String, Description: "For a scheduled backup: a file on this master with a recipient's private age key. Delete it afterwards."},
+			{Name: ParamCredentialsFile, Type: String, Description: "For an S3 store: a file on this master to use in place of " + OptBackupCredentials + "."},
+			{Name: ParamCAFile, Type: String, Description: "For an S3 store: a file on this master to use in place of " + OptBackupCA + "."},
 			{Name: ParamForce, Type: Boolean, Description: "Go on although etcd works.", Default: "false"},
 			{Name: ParamSaveFirst, Type: Boolean, Description: "If etcd works, keep a snapshot of the present data.", Default: "true"},
 			lostMasters,

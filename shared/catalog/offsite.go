@@ -119,9 +119,7 @@ func ParseCA(s string) (string, error) {
 
 // StoreCredentials sign the calls to an S3 store.
 type StoreCredentials struct {
-	AccessKey    string `json:"accessKey"`
-	SecretKey    string `json:"secretKey"`
-	SessionToken string `json:"sessionToken,omitempty"`
+	AccessKey, SecretKey, SessionToken string
 }
 
 var (

@@ -77,6 +77,8 @@ var (
 		{[]string{"eyj"}, regexp.MustCompile(`()eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*`)},
 		// Such a token in base64, as in a Secret. Its file may be gone from the machine by now.
 		{[]string{"zxlk"}, regexp.MustCompile(`()ZXlK[A-Za-z0-9+/]{40,}=*`)},
+		// A private key of age.
+		{[]string{"age-secret-key-"}, regexp.MustCompile(`()AGE-SECRET-KEY-(?:PQ-)?1[0-9A-Z]{20,}`)},
 		// A Ceph key.
 		{[]string{"=="}, regexp.MustCompile(`()AQ[A-Za-z0-9+/]{36}==`)},
 		// A password can be guessed from its digest.

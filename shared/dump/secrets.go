@@ -123,6 +123,10 @@ func (r *Redactor) addOption(value string) {
 	if proxy, err := catalog.ParseProxyURL(value); err == nil {
 		r.addURLPasswords(proxy)
 	}
+	if store, err := catalog.ParseStoreCredentials(value); err == nil {
+		r.Add(store.SecretKey)
+		r.Add(store.SessionToken)
+	}
 	if registries, err := catalog.ParseRegistries(value); err == nil {
 		for _, registry := range registries {
 			r.Add(registry.Password)

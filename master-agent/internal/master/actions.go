@@ -31,6 +31,8 @@ func (m *master) actions() map[string]agent.Action {
 		catalog.ActEtcdStatus:    m.member.Status,
 		catalog.ActGetKubeconfig: m.secrets.GetKubeconfig,
 		catalog.ActBackup:        m.backups.Save,
+		catalog.ActBackupNow:     m.offsite.SendNow,
+		catalog.ActListBackups:   m.offsite.List,
 		catalog.ActListSnapshots: m.snapshots.List,
 		catalog.ActRecoverQuorum: m.restorer.RecoverQuorum,
 		catalog.ActRestore:       m.restorer.Restore,

@@ -54,6 +54,7 @@ func (m *master) duties(keys *secrets.Keys, wake func()) []leader.Duty {
 		}},
 		{Name: "serve volumes and lift fences", Serve: func(ctx context.Context) { ceph.ServeVolumes(ctx, keys.Kube, u.Replica.Store, fences, u.Log) }},
 		{Name: "keep etcd's ledger the newest", Serve: func(ctx context.Context) { m.writer.KeepNewest(ctx, keys.SecretKey()) }},
+		{Name: "send the scheduled backups", Serve: m.offsite.Serve},
 		{Name: "mark the Nodes", Round: func(ctx context.Context, _ *leader.Round) error {
 			return nodes.MarkAll(ctx, keys, u.Replica.View(), live, change)
 		}},

@@ -23,6 +23,7 @@ import (
 	"coven/master-agent/internal/membership"
 	"coven/master-agent/internal/metrics"
 	"coven/master-agent/internal/nodes"
+	"coven/master-agent/internal/offsite"
 	"coven/master-agent/internal/recovery"
 	"coven/master-agent/internal/secrets"
 	"coven/master-agent/internal/upkeep"
@@ -33,6 +34,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/node"
+	"coven/shared/node/kubeadm"
 	"coven/shared/node/metricsproxy"
 )
 
@@ -59,6 +61,7 @@ type master struct {
 	snapshots *recovery.Snapshots
 	backups   *recovery.Backups
 	restorer  *recovery.Restorer
+	offsite   *offsite.Sender
 
 	metrics      *metrics.Collector
 	metricsProxy *metricsproxy.Proxy
@@ -75,6 +78,10 @@ func newMaster(u *agent.Unit) *master {
 	m.pods = controlplane.NewPods(u, m.node.Runtime.CRI, keys)
 	m.snapshots = &recovery.Snapshots{Unit: u, Secrets: keys}
 	m.backups = &recovery.Backups{Unit: u, Secrets: keys}
+	m.offsite = &offsite.Sender{
+		Ledger: u.Replica.Ledger, Model: func() ledger.Key { return u.Replica.Store.Model() }, Secret: u.Vault.Get, Seal: m.backups.Seal,
+		OwnFolders: []string{"/", host.StateRoot, kubeadm.EtcdDataDir}, Log: u.Log, Wake: u.Wake,
+	}
 	m.restorer = &recovery.Restorer{Unit: u, Secrets: keys, StopControlPlane: m.pods.Stop}
 
 	m.health = &controlplane.Health{Pods: m.pods}

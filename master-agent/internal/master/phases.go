@@ -10,6 +10,7 @@ import (
 	"coven/master-agent/internal/ingress"
 	"coven/master-agent/internal/localvolumes"
 	"coven/master-agent/internal/nodes"
+	"coven/master-agent/internal/offsite"
 	"coven/master-agent/internal/ranges"
 	"coven/master-agent/internal/runtimes"
 	"coven/master-agent/internal/upkeep"
@@ -39,6 +40,7 @@ func (m *master) phases() []phase.Phase {
 	localVolumes := &localvolumes.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	ingresses := &ingress.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	classes := &runtimes.Keeper{Unit: m.unit, Secrets: m.secrets, Leads: m.election.Leads}
+	backups := &offsite.Reporter{Sender: m.offsite, Jobs: m.unit.Jobs, Leading: m.election.Leading, Lost: m.election.Lost}
 	markOwn := func(ctx context.Context, p *phase.Pass) error { return nodes.MarkOwn(ctx, m.secrets, p) }
 
 	return []phase.Phase{
@@ -93,6 +95,7 @@ func (m *master) phases() []phase.Phase {
 		m.metricsProxy.Phase(),
 		{Name: "gossip", Summary: "Warn if this master's gossip is cut off", Run: m.election.Connectivity.Report, NonBlocking: true, Always: true},
 		{Name: "snapshots", Summary: "Take a snapshot of etcd when one is due, and delete the oldest", Run: m.snapshots.Scheduled(), NonBlocking: true},
+		{Name: "backups", Summary: "Publish the last scheduled backup, and warn if one failed or is overdue", Run: backups.Report, NonBlocking: true, Always: true},
 	}
 }
 

@@ -33,6 +33,7 @@ func (m *master) routes() []agent.Route {
 		{Pattern: "POST " + api.LossesPath, Allow: agent.Operators, Handle: agent.JSON(m.planner.Losses)},
 		{Pattern: "GET " + api.HistoryPath, Allow: agent.Operators, Handle: agent.JSON(m.planner.History)},
 		{Pattern: "GET " + api.BackupPath, Allow: agent.Operators, Handle: m.backups.Send},
+		{Pattern: "GET " + api.StoredBackupsPath, Allow: agent.Operators, Handle: agent.JSON(m.offsite.Stored)},
 		{Pattern: "GET " + api.SecretKeyPath, Allow: agent.Operators, Handle: agent.JSON(m.secrets.SupplySecretKey)},
 		{Pattern: "POST " + api.CertificatesPath, Allow: agent.Anyone, Handle: agent.JSON(m.secrets.Sign)},
 		{Pattern: "GET " + api.SecretsPath, Allow: aliveMaster, Handle: agent.JSON(m.secrets.SupplyKeys)},

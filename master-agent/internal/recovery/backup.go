@@ -5,6 +5,8 @@ package recovery
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -95,18 +97,38 @@ func (bs *Backups) Send(w http.ResponseWriter, r *http.Request, _ agent.Caller) 
 	return backup.Pack(w, manifest, snapshot)
 }
 
-func absolute(args catalog.Args, names ...string) error {
-	for _, name := range names {
-		if path := args[name]; path != "" && !filepath.IsAbs(path) {
-			return fmt.Errorf("%s=%q is not valid; give a path on the master that starts with /", name, path)
-		}
+// Seal takes a backup that is encrypted to recipients, and keeps it in a local file until use returns.
+func (bs *Backups) Seal(ctx context.Context, to catalog.Recipients, use func(backup.Sealed) error) error {
+	snapshot, done, err := scratchFile(bs.Unit)
+	if err != nil {
+		return err
 	}
-	return nil
+	defer done()
+	manifest, err := bs.gather(ctx, snapshot)
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(snapshot+".backup", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	hash := sha256.New()
+	pack := func(w io.Writer) error { return backup.Pack(w, manifest, snapshot) }
+	if err := backup.Encrypt(io.MultiWriter(etcd.WithSpaceCheck(f), hash), pack, to...); err != nil {
+		return fmt.Errorf("cannot encrypt the backup: %w", err)
+	}
+	size, err := f.Seek(0, io.SeekCurrent)
+	// The upload may be slow, and does not need the snapshot's room on the disk.
+	if err := errors.Join(err, os.Remove(snapshot)); err != nil {
+		return err
+	}
+	return use(backup.Sealed{Path: f.Name(), SHA256: hex.EncodeToString(hash.Sum(nil)), Bytes: size, Taken: manifest.Taken})
 }
 
 // Save is the action that writes an encrypted backup on the master.
 func (bs *Backups) Save(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
-	if err := absolute(args, catalog.ParamPath, catalog.ParamPassphraseFile); err != nil {
+	if err := backup.CheckAbsolute(args, catalog.ParamPath, catalog.ParamPassphraseFile); err != nil {
 		return nil, err
 	}
 	passphrase, err := backup.ReadPassphrase(args[catalog.ParamPassphraseFile])

@@ -11,6 +11,7 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/backup"
+	"coven/shared/backup/store"
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/node"
@@ -36,7 +37,7 @@ func (rs *Restorer) OnNewMachine(ctx context.Context, order api.RestoreOrder) (o
 		return out, fmt.Errorf("%w; run %s identify first", err, rs.Unit.Role.Agent())
 	}
 	defer done()
-	b, err := unpack(order.Backup, order.Passphrase, scratch)
+	b, err := unpack(ctx, order.Backup, store.Series{Cluster: store.ClusterOf(order.ModelKey)}, scratch)
 	if err != nil {
 		return out, err
 	}
@@ -48,6 +49,7 @@ func (rs *Restorer) OnNewMachine(ctx context.Context, order api.RestoreOrder) (o
 	if err == nil && !api.Installed(rs.Unit.Role) {
 		last.Backup = b.SHA256
 		if last.Answer, err = rs.restoreBackup(ctx, order, b, scratch); err == nil {
+			last.Answer.Backup = b.Path
 			err = host.Save(rs.Unit.Path(receiptFile), last)
 		}
 	}

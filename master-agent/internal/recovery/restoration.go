@@ -2,9 +2,7 @@ package recovery
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
@@ -88,14 +86,4 @@ func checkAge(snapshot string, l ledger.Ledger) error {
 		return fmt.Errorf("the cluster's etcd cannot start on this snapshot, so take a later one: %w", err)
 	}
 	return nil
-}
-
-// unpack checks a whole backup, and puts its snapshot at a path.
-func unpack(path, passphrase, snapshot string) (backup.File, error) {
-	f, err := os.OpenFile(snapshot, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return backup.File{}, err
-	}
-	b, err := backup.Read(path, passphrase, etcd.WithSpaceCheck(f))
-	return b, errors.Join(err, f.Close())
 }

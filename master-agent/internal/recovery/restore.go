@@ -40,7 +40,8 @@ type Restorer struct {
 
 // Restore is the action that goes back to a backup or a snapshot, on a master that has joined.
 func (rs *Restorer) Restore(ctx context.Context, args catalog.Args, log func(string)) (api.Results, error) {
-	if err := absolute(args, catalog.ParamPath, catalog.ParamPassphraseFile); err != nil {
+	source, err := backup.SourceOf(args, rs.Unit.Replica.Ledger().Spec, rs.Unit.Vault.Get)
+	if err != nil {
 		return nil, err
 	}
 	scratch, done, err := scratchFile(rs.Unit)
@@ -48,12 +49,17 @@ func (rs *Restorer) Restore(ctx context.Context, args catalog.Args, log func(str
 		return nil, err
 	}
 	defer done()
-	log("checking " + args[catalog.ParamPath])
-	snapshot, b, err := rs.openSaved(args, scratch)
+	saved := source.Location.String()
+	log("checking " + saved)
+	snapshot, b, err := rs.openSaved(ctx, source, scratch)
 	if err != nil {
 		return nil, err
 	}
-	r, quorum, err := rs.prepare(ctx, Request{Kind: FromSaved, Force: args.Bool(catalog.ParamForce), Path: args[catalog.ParamPath]}, args, log)
+	if b != nil {
+		saved = b.Path
+		log(saved + " is whole, and was taken " + b.Taken.Format(time.RFC3339))
+	}
+	r, quorum, err := rs.prepare(ctx, Request{Kind: FromSaved, Force: args.Bool(catalog.ParamForce), Path: saved}, args, log)
 	if err != nil {
 		return nil, err
 	}
@@ -162,30 +168,6 @@ func (rs *Restorer) prepare(ctx context.Context, request Request, args catalog.A
 	}
 	r.Fences = fencesFor(relation.View{Ledger: r.survivors.Newest, Records: u.Replica.View().Records}, r.Lost)
 	return r, quorum, rs.gatherSecrets(ctx, r)
-}
-
-// openSaved checks the file that an action names, and returns the path of its
-// snapshot. For a bare snapshot there is no backup to return.
-func (rs *Restorer) openSaved(args catalog.Args, scratch string) (snapshot string, b *backup.File, err error) {
-	path := args[catalog.ParamPath]
-	encrypted, err := backup.IsEncrypted(path)
-	switch {
-	case err != nil:
-		return "", nil, fmt.Errorf("cannot restore: %w", err)
-	case !encrypted:
-		return path, nil, backup.CheckSnapshot(path)
-	case args[catalog.ParamPassphraseFile] == "":
-		return "", nil, fmt.Errorf("%s is encrypted; add %s=PATH", path, catalog.ParamPassphraseFile)
-	}
-	passphrase, err := backup.ReadPassphrase(args[catalog.ParamPassphraseFile])
-	if err != nil {
-		return "", nil, err
-	}
-	file, err := unpack(path, passphrase, scratch)
-	if err == nil && file.Model() != rs.Unit.Replica.Store.Model() {
-		err = otherModel(file)
-	}
-	return scratch, &file, err
 }
 
 func otherModel(b backup.File) error {

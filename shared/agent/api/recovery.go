@@ -5,14 +5,17 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
+	"time"
 
+	"coven/shared/catalog"
 	"coven/shared/ledger"
 )
 
 // The masters' routes for saving a model and for sharing it.
 const (
-	BackupPath    = "/v1/backup"
-	OperatorsPath = "/v1/operators"
+	BackupPath        = "/v1/backup"
+	StoredBackupsPath = "/v1/backups"
+	OperatorsPath     = "/v1/operators"
 )
 
 // The subcommands of master-agent that read a request on standard input and print the answer.
@@ -21,12 +24,41 @@ const (
 	AdmitCommand   = "admit-operator"
 )
 
+// The results of the action that sends a backup to the destination.
+const (
+	ResultURL     = "url"
+	ResultWarning = "warning"
+)
+
+// StoredFile is a file at a backup's destination.
+type StoredFile struct {
+	Name  string `json:"name"`
+	Bytes int64  `json:"bytes"`
+}
+
+// StoreAccess is the way to an S3 store. Each field has the text of its option.
+type StoreAccess struct {
+	Credentials string   `json:"credentials,omitempty"`
+	CA          string   `json:"ca,omitempty"`
+	HTTPProxy   string   `json:"httpProxy,omitempty"`
+	HTTPSProxy  string   `json:"httpsProxy,omitempty"`
+	NoProxy     []string `json:"noProxy,omitempty"`
+}
+
+// BackupSource tells a master where a backup is, and gives it one of three kinds of key.
+type BackupSource struct {
+	// Location is a backup, or a destination whose newest backup is meant.
+	Location   catalog.Location `json:"location"`
+	Store      StoreAccess      `json:"store,omitzero"`
+	Passphrase string           `json:"passphrase,omitempty"`
+	Identities string           `json:"identities,omitempty"`
+	FileKey    []byte           `json:"fileKey,omitempty"`
+}
+
 // RestoreOrder is what "master-agent restore" reads, on a machine that is to be
 // the first master after all were lost.
 type RestoreOrder struct {
-	// Backup is the file's path on the machine.
-	Backup     string `json:"backup"`
-	Passphrase string `json:"passphrase"`
+	Backup BackupSource `json:"backup"`
 	// Snapshot is the path of a snapshot of etcd to use in place of the backup's.
 	Snapshot string `json:"snapshot,omitempty"`
 	// Unit is this machine's unit. Admit has the enrolments of all new units, including this one.
@@ -51,6 +83,8 @@ type Restored struct {
 	Ledger ledger.Signed `json:"ledger"`
 	// Notes tell the operator what could not be kept.
 	Notes []string `json:"notes,omitempty"`
+	// Backup is the path or URL of the backup that was used.
+	Backup string `json:"backup,omitempty"`
 }
 
 // Handover is what an operator needs, besides their own key, to work on a model.
@@ -68,6 +102,14 @@ func (c *Client) ChangeOperators(ctx context.Context, master Peer, change ledger
 // Backup has a master send a backup that is not encrypted yet.
 func (c *Client) Backup(ctx context.Context, master Peer) (io.ReadCloser, error) {
 	return c.Open(ctx, master, http.MethodGet, BackupPath, nil)
+}
+
+// storeTimeout leaves a master time to say why its store does not answer.
+const storeTimeout = 75 * time.Second
+
+// StoredBackups has a master list the scheduled backups at the destination.
+func (c *Client) StoredBackups(ctx context.Context, master Peer) ([]StoredFile, error) {
+	return callWithin[[]StoredFile](ctx, storeTimeout, c, master, http.MethodGet, StoredBackupsPath, nil)
 }
 
 // LedgerAt asks whichever agent is at an address for its ledger. The agent's key

@@ -19,6 +19,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/payload"
+	"coven/shared/spec"
 )
 
 // actions runs a Juju action. The agent does the work, except on a unit that has none running.
@@ -102,7 +103,7 @@ func (a actions) restore(ctx context.Context) (api.Outcome, error) {
 	if err != nil {
 		return api.Outcome{}, err
 	}
-	results := api.Results{"epoch": strconv.FormatUint(l.Version.Epoch, 10), "revision": strconv.FormatUint(l.Spec.Revision, 10)}
+	results := api.Results{"epoch": strconv.FormatUint(l.Version.Epoch, 10), "revision": strconv.FormatUint(l.Spec.Revision, 10), "backup": restored.Backup}
 	if restored.Notes != nil {
 		results["notes"] = strings.Join(restored.Notes, "\n")
 	}
@@ -116,10 +117,9 @@ func (a actions) restoreOrder(ctx context.Context) (order api.RestoreOrder, j jo
 	if err != nil {
 		return order, j, err
 	}
-	path, passphrase := args[catalog.ParamPath], args[catalog.ParamPassphraseFile]
-	if !filepath.IsAbs(path) || !filepath.IsAbs(passphrase) {
-		return order, j, fmt.Errorf("%s has none of the cluster's keys, so it needs a backup; give %s and %s as paths on its machine that start with /",
-			a.juju.Unit, catalog.ParamPath, catalog.ParamPassphraseFile)
+	if args[catalog.ParamPassphraseFile]+args[catalog.ParamIdentityFile] == "" {
+		return order, j, fmt.Errorf("%s has none of the cluster's keys, so it needs a backup; give %s, with %s or for a scheduled backup %s",
+			a.juju.Unit, catalog.ParamPath, catalog.ParamPassphraseFile, catalog.ParamIdentityFile)
 	}
 	rel, err := readRelations(ctx, a.juju, a.machine.role)
 	if err != nil {
@@ -133,12 +133,28 @@ func (a actions) restoreOrder(ctx context.Context) (order api.RestoreOrder, j jo
 	if err != nil {
 		return order, j, err
 	}
-	order = api.RestoreOrder{Backup: path, Unit: self.Unit, Admit: []ledger.Enrolment{self.Enrolment}, ModelKey: rel.claim.ModelKey}
+	order = api.RestoreOrder{Unit: self.Unit, Admit: []ledger.Enrolment{self.Enrolment}, ModelKey: rel.claim.ModelKey}
 	if order.Machines, err = rel.joinedAddresses(ctx); err != nil {
 		return order, j, err
 	}
-	order.Passphrase, err = backup.ReadPassphrase(passphrase)
+	order.Backup, err = a.backupSource(ctx, args)
 	return order, j, err
+}
+
+// backupSource takes a store's credentials, authority and proxy from the application's options, since the unit has no ledger yet.
+func (a actions) backupSource(ctx context.Context, args catalog.Args) (api.BackupSource, error) {
+	o, err := readOptions(ctx, a.juju, a.charm)
+	if err != nil {
+		return api.BackupSource{}, err
+	}
+	// A secret that cannot be read matters only if the restore needs it, and then explains the failure.
+	unreadable := o.readSecrets(ctx, a.juju, a.rerun)
+	options := spec.Spec{Applications: map[string]spec.Application{o.wanted.App: o.wanted.Application}}
+	source, err := backup.SourceOf(args, options, func(ref spec.SecretRef) (string, bool) { value, ok := o.secrets[ref]; return value, ok })
+	if err != nil {
+		return source, errors.Join(err, unreadable)
+	}
+	return source, nil
 }
 
 // unpackSuite fetches an e2e unit's resource, which only upstream's tests need.
