@@ -61,13 +61,16 @@ func Start(t *testing.T, address string) *Store {
 	s, dir := &Store{Address: address}, t.TempDir()
 	var key string
 	s.CA, key = certificate(t, address)
+	pair := h.File(t, "tls.pem", s.CA+key)
 	log, err := os.Create(filepath.Join(dir, "log"))
 	h.Must(t, err)
-	cmd := exec.CommandContext(t.Context(), h.Tool(t, "seaweedfs", "weed"), "-logdir="+dir, "server", "-dir="+dir, "-ip=127.0.0.1",
+	// SeaweedFS makes sockets with fixed names in /tmp, so it gets a /tmp of its own.
+	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "sh", "-ec", `mount -t tmpfs tmpfs /tmp; exec "$@"`, "sh",
+		h.Tool(t, "seaweedfs", "weed"), "-logdir="+dir, "server", "-dir="+dir, "-ip=127.0.0.1",
 		"-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=30", "-volume.minFreeSpace=1MiB",
-		"-filer.localSocket=filer.sock", "-s3", "-s3.ip.bind=0.0.0.0", "-s3.localSocket=s3.sock", "-s3.port.iceberg=0",
+		"-s3", "-s3.ip.bind=0.0.0.0", "-s3.port.iceberg=0",
 		"-s3.port="+PlainPort, "-s3.port.https="+TLSPort, "-s3.config="+h.File(t, "users.json", users),
-		"-s3.cert.file="+h.File(t, "cert.pem", s.CA), "-s3.key.file="+h.File(t, "key.pem", key))
+		"-s3.cert.file="+pair, "-s3.key.file="+pair)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
 	h.Must(t, cmd.Start())
 	t.Cleanup(func() {
