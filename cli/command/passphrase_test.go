@@ -29,7 +29,7 @@ func TestPassphraseComesFromAFileOrTheEnvironment(t *testing.T) {
 	for _, c := range []struct{ file, variable, want string }{{file, "set", "filed"}, {"", "set", "set"}, {"", "", ""}} {
 		t.Setenv(passphraseVariable, c.variable)
 		got, err := (&passphraseSource{c.file}).read(commandOn(t, strings.NewReader("piped\n")), true)
-		if got != c.want || (err != nil) != (c.want == "") || os.Getenv(passphraseVariable) != "" {
+		if string(got) != c.want || (err != nil) != (c.want == "") || os.Getenv(passphraseVariable) != "" {
 			t.Errorf("%+v: got %q, %v, and the variable is %q", c, got, err, os.Getenv(passphraseVariable))
 		}
 	}
