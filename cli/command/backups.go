@@ -29,6 +29,12 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
+// isStream reports whether a path names something that a finished file must not be renamed over.
+func isStream(path string) bool {
+	info, err := os.Stat(path)
+	return filepath.Dir(path) == "/dev" || err == nil && info.Mode()&(os.ModeDevice|os.ModeNamedPipe) != 0
+}
+
 func backupCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "backup -o FILE | --now",
@@ -57,6 +63,8 @@ of the schedule. That one is encrypted to ` + catalog.OptBackupRecipients + `, a
 			return usagef("name the file to write with -o FILE, or pass --now")
 		case catalog.IsURL(*path):
 			return usagef("-o takes a file; for a store, set the masters' option %s and pass --now", catalog.OptBackupDestination)
+		case isStream(*path):
+			return usagef("%s is a device or a pipe; write to it with: -o - >%[1]s", *path)
 		case *path == standardStream && isTerminal(cmd.OutOrStdout()):
 			return usagef("a backup is not text, so it is not written to a terminal; pipe it to a command, or name a file with -o FILE")
 		}

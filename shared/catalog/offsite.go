@@ -69,7 +69,10 @@ var offsiteOptions = []Option{
 	},
 }
 
-var privateKeyMark = regexp.MustCompile(`(?i)AGE-SECRET-KEY-|AGE-PLUGIN-|PRIVATE KEY-----`)
+var (
+	privateKeyMark = regexp.MustCompile(`(?i)AGE-SECRET-KEY-|AGE-PLUGIN-|PRIVATE KEY-----`)
+	lineEnd        = regexp.MustCompile(`\r\n?|\n`)
+)
 
 // HoldsPrivateKey reports whether a text has a private key of age, of one of its plugins, or in PEM.
 func HoldsPrivateKey(s string) bool { return privateKeyMark.MatchString(s) }
@@ -81,7 +84,7 @@ func ParseRecipients(s string) (Recipients, error) {
 		return nil, errors.New("it holds a private key, which must stay away from the cluster; give the public key, which \"age-keygen -y FILE\" prints")
 	}
 	var keys []string
-	for line := range strings.Lines(s) {
+	for _, line := range lineEnd.Split(s, -1) {
 		line, _, _ = strings.Cut(line, "#")
 		keys = append(keys, items(line)...)
 	}
@@ -124,13 +127,13 @@ type StoreCredentials struct {
 
 var (
 	keyPair        = regexp.MustCompile(`^([^\s:=]+):(\S+)$`)
-	credentialLine = regexp.MustCompile(`^(?:export\s+)?(\w+)\s*[=:]\s*(.*)$`)
+	credentialLine = regexp.MustCompile(`^(?:export\s+)?(\w+)[\s\pZ]*[=:][\s\pZ]*(.*?)(?:\s+[#;].*)?$`)
 )
 
 // ParseStoreCredentials reads ACCESS_KEY:SECRET_KEY, or one profile of an AWS credentials
 // file, or the same names as a shell sets them. Its errors quote nothing.
 func ParseStoreCredentials(s string) (c StoreCredentials, err error) {
-	const form = "write ACCESS_KEY:SECRET_KEY, or the two lines aws_access_key_id=... and aws_secret_access_key=..."
+	const form = "write ACCESS_KEY:SECRET_KEY, or the two lines aws_access_key_id=KEY and aws_secret_access_key=KEY"
 	if s = trimmed(s); s == "" {
 		return c, nil
 	}
@@ -141,7 +144,7 @@ func ParseStoreCredentials(s string) (c StoreCredentials, err error) {
 		return StoreCredentials{AccessKey: pair[1], SecretKey: pair[2]}, nil
 	}
 	fields := map[string]*string{"aws_access_key_id": &c.AccessKey, "aws_secret_access_key": &c.SecretKey, "aws_session_token": &c.SessionToken}
-	for i, line := range strings.Split(s, "\n") {
+	for i, line := range lineEnd.Split(s, -1) {
 		if line = strings.TrimSpace(line); line == "" || strings.ContainsAny(line[:1], "#;[") {
 			continue
 		}

@@ -77,7 +77,7 @@ func TestStoreCredentialsInTheirUsualForms(t *testing.T) {
 		"AKIA:sword/fish+=\n",
 		"\ufeff[default]\r\n; the store\r\naws_access_key_id = AKIA\r\naws_secret_access_key = sword/fish+=\r\nregion = eu\r\n",
 		"export AWS_ACCESS_KEY_ID='AKIA'\nexport AWS_SECRET_ACCESS_KEY=\"sword/fish+=\"",
-		"aws_access_key_id: AKIA\naws_secret_access_key: sword/fish+=",
+		"aws_access_key_id:\u00a0AKIA  # mine\raws_secret_access_key: sword/fish+=",
 	} {
 		if got, err := ParseStoreCredentials(given); got != want || err != nil {
 			t.Errorf("%q: got %+v, %v", given, got, err)

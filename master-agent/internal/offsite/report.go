@@ -46,7 +46,7 @@ func (r *Reporter) Report(ctx context.Context, p *phase.Pass) error {
 	if leads && own.failure != nil {
 		p.Report(health.Warning(codeFailed, "the scheduled backup failed: %v", own.failure).Because(codeFolder))
 	}
-	if leads && own.retention != nil {
+	if leads && own.retention != nil && options.Count > 0 {
 		p.Report(health.Warning(codeRetention, "old backups pile up: %v", own.retention))
 	}
 	// Without a leader no backup is even tried, so then every master says that it is overdue.
