@@ -36,6 +36,7 @@ func TestSchedule(t *testing.T) {
 	before.Untouched(t, s.Model, "master/0", "master/1")
 	t.Run("go through the model's proxy", s.usesTheProxy)
 	t.Run("show no secret", s.leaksNothing)
+	t.Run("warn while no master can lead", s.warnsWithNoLeader)
 }
 
 func (s schedule) configure(t *testing.T, options ...string) {
@@ -179,4 +180,14 @@ func (s schedule) leaksNothing(t *testing.T) {
 			t.Errorf("%s is shown", secret)
 		}
 	}
+}
+
+func (s schedule) warnsWithNoLeader(t *testing.T) {
+	s.configure(t, "--no-wait", "backup-interval=10s", "backup-count=0")
+	h.Eventually(t, func() error { return h.Is("a further backup", len(s.own(t, "proxied")) > 1, true) })
+	leader := s.Leader(t)
+	survivor := slices.DeleteFunc(s.Units(t, "master"), func(unit string) bool { return unit == leader })[0]
+	s.Run(t, "machine", "kill", leader)
+	// The survivor has sent nothing to this destination, so it knows of the last backup by gossip.
+	awaitCause(t, s.Model, survivor, "backup-overdue", "the last good backup is from")
 }
