@@ -61,14 +61,9 @@ func acceptAction(words []string) error {
 }
 
 func acceptOptions(words []string) error {
-	declared := map[string]bool{}
-	for _, charm := range catalog.Charms() {
-		for _, o := range charm.Options {
-			declared[o.Name] = true
-		}
-	}
 	for _, word := range words {
-		if name, _, _ := strings.Cut(word, "="); !declared[name] {
+		name, _, _ := strings.Cut(word, "=")
+		if !slices.ContainsFunc(catalog.Charms(), func(c catalog.Charm) bool { _, has := c.Option(name); return has }) {
 			return fmt.Errorf("no charm has the option %s", name)
 		}
 	}

@@ -13,7 +13,7 @@ func TestRecordsAndLargeLedgersSpread(t *testing.T) {
 	a, b, c := m.start(master), m.start(worker), m.start(another)
 	m.awaitPool(a, b, c)
 	want := relation.Batch{
-		Ledger:  m.sign(m.padded(ledger.MaxBytes - 4096)),
+		Ledger:  m.sign(m.padded(ledger.MaxBytes - len(m.sign(m.padded(1))))),
 		Records: []ledger.Signed{m.record(worker, 1, "small"), m.record(another, 1, noise(relation.MaxRecordBytes-1024))},
 	}
 	check(t, a.MergeLedger(want.Ledger))

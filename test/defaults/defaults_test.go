@@ -258,7 +258,7 @@ func (s Spec) stray() bool {
 func user(a Application) string { return cmp.Or(a.Settings().CephUser, "root") }`})
 	got = append(got, inYAML(t, map[string]string{
 		"charms/master/config.yaml":    "options: {labels: {type: string, default: a=b}}",
-		"charms/bundles/stray.yaml":    "applications: {master: {charm: coven-master, options: {enable-metrics: false}}}",
+		"charms/bundles/stray.yaml":    "applications: {master: {charm: coven-master, options: {enable-metrics: true}}}",
 		"templates/patches/stray.yaml": "clusterCIDR: 10.1.0.0/16",
 	})...)
 	for _, want := range []string{
@@ -269,7 +269,7 @@ func user(a Application) string { return cmp.Or(a.Settings().CephUser, "root") }
 		"shared/spec/stray.go:5: option enable-metrics gets a fallback",
 		"shared/spec/stray.go:8: option Settings.CephUser gets a fallback",
 		"charms/master/config.yaml: option labels has a default",
-		`charms/bundles/stray.yaml: "false" is the default of enable-metrics`,
+		`charms/bundles/stray.yaml: "true" is the default of enable-metrics`,
 		`templates/patches/stray.yaml: "10.1.0.0/16" is the default of ` + catalog.OptPodCIDR,
 	} {
 		if !slices.ContainsFunc(got, func(fault string) bool { return strings.HasPrefix(fault, want) }) {
