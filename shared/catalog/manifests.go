@@ -4,11 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"regexp"
 	"strconv"
 	"strings"
 
+	yamlv3 "gopkg.in/yaml.v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
@@ -79,12 +81,22 @@ type manifestReader struct {
 
 // document reads one YAML document. before is the number of lines above it.
 func (r *manifestReader) document(document string, before int) error {
-	line := before + 1
+	line, inBraces := before+1, false
 	for s := range strings.Lines(document) {
 		if s = strings.TrimSpace(strings.TrimPrefix(s, "---")); s != "" && s[0] != '#' {
+			inBraces = s[0] == '{'
 			break
 		}
 		line++
+	}
+	// The YAML parser would read the first of several objects in braces, and drop the rest in silence.
+	if inBraces && !json.Valid([]byte(document)) {
+		if values := jsonStream(document); values != nil {
+			return r.stream(values, before)
+		}
+		if goesOn(document) {
+			return fmt.Errorf("line %d: more follows the object's closing brace; put --- between two objects", line)
+		}
 	}
 	document = text.JSONAsYAML(document)
 	if aliasesTooLarge(document) {
@@ -107,6 +119,36 @@ func (r *manifestReader) document(document string, before int) error {
 		return fmt.Errorf("line %d: %w", line, err)
 	}
 	return nil
+}
+
+// stream reads JSON values that follow each other, as jq prints them.
+func (r *manifestReader) stream(values []string, before int) error {
+	for _, value := range values {
+		if err := r.document(value, before); err != nil {
+			return err
+		}
+		before += strings.Count(value, "\n")
+	}
+	return nil
+}
+
+// jsonStream cuts a text into its JSON values, each with the spacing before it. It is nil if the text has anything else.
+func jsonStream(s string) (values []string) {
+	for decoder := json.NewDecoder(strings.NewReader(s)); ; {
+		start := decoder.InputOffset()
+		if err := decoder.Decode(new(json.RawMessage)); errors.Is(err, io.EOF) {
+			return values
+		} else if err != nil {
+			return nil
+		}
+		values = append(values, s[start:decoder.InputOffset()])
+	}
+}
+
+// goesOn reports whether a YAML text has more after its first document.
+func goesOn(s string) bool {
+	decoder := yamlv3.NewDecoder(strings.NewReader(s))
+	return decoder.Decode(new(yamlv3.Node)) == nil && !errors.Is(decoder.Decode(new(yamlv3.Node)), io.EOF)
 }
 
 func (r *manifestReader) object(data json.RawMessage, line, lists int) error {

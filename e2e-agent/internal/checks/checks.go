@@ -32,6 +32,8 @@ type Config struct {
 	Snapshots bool
 	// NoPolicies is why the cluster is not meant to enforce NetworkPolicies. If it is set, their check is skipped.
 	NoPolicies string
+	// RuntimeClasses are the extra runtimes, each of which gets a check.
+	RuntimeClasses []string
 	// DualStack adds the check of IPv6.
 	DualStack bool
 	// LocalVolumes and Ingress add the checks of those add-ons.
@@ -72,6 +74,9 @@ func (r *run) checks() []check {
 		list = append(list, check{policyCheckName, []string{"exec"}, lazily(func() step {
 			return policyCheck{r.client.NetworkingV1().NetworkPolicies(r.namespace), r.remote, r.guarded}.steps(r.pods[0], r.pods[1])
 		})})
+	}
+	for _, class := range r.RuntimeClasses {
+		list = append(list, r.runtimeCheck(class))
 	}
 	if r.DualStack {
 		list = append(list, check{"dual-stack", []string{"exec"}, r.dualStack()})

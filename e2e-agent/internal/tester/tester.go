@@ -136,7 +136,7 @@ func (t *tester) runChecks(ctx context.Context, args catalog.Args, dir string, l
 	report := checks.Run(ctx, checks.Config{
 		Metrics: v.Spec.Addons().Runs(metricsserver.Addon),
 		REST:    config, Image: payload.ToolboxImage, DNSDomain: cluster.DNSDomain, Nodes: nodes,
-		NoPolicies: whyNoPolicies(cluster), DualStack: cluster.DualStack(),
+		NoPolicies: whyNoPolicies(cluster), DualStack: cluster.DualStack(), RuntimeClasses: v.Spec.RuntimeClasses(),
 		LocalVolumes: v.Spec.Addons().Runs(localpath.Addon), Ingress: v.Spec.Addons().Runs(ingress.Addon),
 		Snapshots: v.Spec.Addons().Runs(snapshots.Addon),
 		Storage:   v.Spec.WantsCeph(), CheckTimeout: args.Seconds(catalog.ParamCheckTimeout), Log: log,
