@@ -106,9 +106,10 @@ func (sb *specBuilder) options(c catalog.Charm, app *charm.ApplicationSpec, orig
 			sb.report.warn(at, "option %s has no value, so it keeps its default %q; write \"\" to empty it", name, option.Default)
 		}
 	}
+	// Juju's own check comes next. It knows only the options that a charm lists, so no named set.
 	maps.DeleteFunc(app.Options, func(name string, _ any) bool {
 		_, kept := options[name]
-		return !kept
+		return !kept || catalog.IsNamedSet(name)
 	})
 	return options
 }
