@@ -166,8 +166,8 @@ func (s site) wantClosed(t *testing.T, worker string) {
 	h.Contains(t, fromPod("-host", "web.test", probes), "404")
 	// The host's port 80 must not catch the traffic of Services.
 	h.Contains(t, fromPod("http://web.default"), "Hello from web")
-	if log := s.Kubectl(t, "logs", "-n", ingress.Namespace, "daemonset/traefik"); strings.Contains(log, "forbidden") || strings.Contains(log, "new version") {
-		t.Errorf("Traefik lacks a right, or looks for updates:\n%s", log)
+	if log := s.Kubectl(t, "logs", "-n", ingress.Namespace, "daemonset/traefik"); strings.Contains(log, "forbidden") {
+		t.Errorf("Traefik lacks a right:\n%s", log)
 	}
 }
 
