@@ -108,6 +108,12 @@ func (w workload) progress() (have, want int32, done bool) {
 	return have, w.Spec.Replicas, s.Replicas == s.UpdatedReplicas && s.UpdatedReplicas >= w.Spec.Replicas && have >= min(w.Spec.Replicas, 1)
 }
 
+// isLeftOver reports whether a pod is on its way out, or belongs to a deleted workload of the same name.
+// Such a pod says nothing of this workload, though it has its labels.
+func (w workload) isLeftOver(pod corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil || pod.CreationTimestamp.Before(&w.CreationTimestamp)
+}
+
 // checkPods looks only at the pods of the newest template. Older pods may be failing from a change that this one fixes.
 func (c Workloads) checkPods(ctx context.Context, w workload) error {
 	selector := metav1.FormatLabelSelector(w.Spec.Selector)
@@ -122,6 +128,7 @@ func (c Workloads) checkPods(ctx context.Context, w workload) error {
 	if err != nil {
 		return err
 	}
+	pods.Items = slices.DeleteFunc(pods.Items, w.isLeftOver)
 	for _, pod := range pods.Items {
 		// One replica may lack a node where the others run well.
 		if cause := unscheduled(pod); cause != "" && !slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return p.Spec.NodeName != "" }) {

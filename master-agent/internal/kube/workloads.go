@@ -69,7 +69,7 @@ func (c Workloads) State(ctx context.Context, o Object) (s WorkloadState, err er
 	if s.Lacking = len(pods.Items) < max(1, int(s.Wanted)); s.Lacking {
 		s.Refusal = c.refusal(ctx, w)
 	}
-	for _, pod := range pods.Items {
+	for _, pod := range slices.DeleteFunc(pods.Items, w.isLeftOver) {
 		for _, condition := range pod.Status.Conditions {
 			if condition.Reason == corev1.PodReasonUnschedulable {
 				s.Pending = condition.Message
