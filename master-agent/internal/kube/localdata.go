@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -101,9 +102,11 @@ func (d Disruption) lossesOf(pod corev1.Pod) (losses []string) {
 
 // isSystemPod is true of the static pods and the add-ons, which hold nothing of a user's.
 func isSystemPod(pod corev1.Pod) bool {
-	owns := func(a addon.Addon) bool { return a.PodLabel != "" && a.PodLabel == pod.Labels["k8s-app"] }
-	return pod.Namespace == metav1.NamespaceSystem &&
-		(metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) || slices.ContainsFunc(templates.Addons, owns))
+	owns := func(a addon.Addon) bool {
+		return a.PodLabel != "" && a.PodLabel == pod.Labels["k8s-app"] && pod.Namespace == cmp.Or(a.Namespace, metav1.NamespaceSystem)
+	}
+	static := pod.Namespace == metav1.NamespaceSystem && metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
+	return static || slices.ContainsFunc(templates.Addons, owns)
 }
 
 // toleratesForever reports whether a pod tolerates a taint with no time limit.

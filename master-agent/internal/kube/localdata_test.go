@@ -22,6 +22,7 @@ pods:
   - {metadata: {namespace: a, name: ended}, spec: {nodeName: one}, status: {phase: Succeeded}}
   - {metadata: {namespace: a, name: tolerant}, spec: {nodeName: one, tolerations: [{key: gone, operator: Exists}]}}
   - {metadata: {namespace: kube-system, name: metrics, labels: {k8s-app: metrics-server}}, spec: {nodeName: one, volumes: [{emptyDir: {}}]}}
+  - {metadata: {namespace: local-path-storage, name: helper, labels: {k8s-app: local-path-provisioner}}, spec: {nodeName: one}}
   - metadata: {namespace: a, name: db, ownerReferences: [{kind: StatefulSet, controller: true}]}
     spec:
       nodeName: one
