@@ -150,7 +150,7 @@ func (s Store) PayloadFor(ctx context.Context, dir string, v build.Variant, prog
 // CheckParts refuses a payload that lacks an add-on which a spec turns on.
 func CheckParts(p *payload.Payload, cluster spec.Spec) error {
 	for _, a := range templates.Addons {
-		if a.Part != nil && cluster.Addons().TurnedOn(a) && !p.Serves(a) {
+		if a.Part != nil && cluster.Addons().Runs(a) && !p.Serves(a) {
 			return fmt.Errorf("%s turns on %s, which payload %s lacks; build the payload again with this Coven, or turn that off", a.TurnedOnBy(), a.Name, p.Dir)
 		}
 	}

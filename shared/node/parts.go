@@ -72,7 +72,7 @@ func partFiles(l ledger.Ledger, open func(id string) (*payload.Payload, error)) 
 				continue
 			}
 			for _, f := range opened[id].Files {
-				// Two builds of one version have one name, and the newer counts.
+				// Two payloads may have different images with the same name. Keep the spec's, which comes first.
 				if f.Part == a.Name && f.Image != "" && !slices.ContainsFunc(files, func(other payloadFile) bool { return other.Image == f.Image }) {
 					files = append(files, payloadFile{f, opened[id]})
 				}

@@ -110,7 +110,7 @@ func (ps *Payloads) files(s ledger.Setup) (files []payloadFile, err error) {
 		if err != nil {
 			return nil, err
 		}
-		// Parts sees to the add-ons' files.
+		// The phase of Parts fetches and checks the add-ons' files.
 		own := slices.DeleteFunc(pl.ForRole(ps.Role), func(f payload.File) bool { return f.Part != "" })
 		if err := ps.verify(pl, own); err != nil {
 			return nil, phase.Blocked("%v; copy the file again from the model's payload, or replace the unit", err)

@@ -23,6 +23,8 @@ type Addon struct {
 	addon.Addon
 	// Rendered is its objects, in the order in which to apply them. It is empty if the add-on is off.
 	Rendered []*unstructured.Unstructured
+	// Dormant has its objects in place of Rendered while it is turned on and its condition does not hold. Patches may still name them.
+	Dormant []*unstructured.Unstructured
 	// Targets is what a patch can name in it, including objects that a patch has dropped.
 	Targets []addon.Target
 	// TurnedOn is set if its options ask for it. Lacking then says so if the payload does not have it, and it has no objects.
@@ -58,12 +60,14 @@ func render(declared []addon.Addon, payloadOf func(string) *payload.Payload, v V
 	var objects []*unstructured.Unstructured
 	var patches []patch
 	for i, a := range declared {
-		if addons[i].Addon, addons[i].TurnedOn = a, v.Options.TurnedOn(a); !v.Options.Runs(a) {
+		if addons[i].Addon, addons[i].TurnedOn = a, v.Options.TurnedOn(a); !addons[i].TurnedOn {
 			continue
 		}
 		p := payloadOf(a.Name)
 		if a.Part != nil && !p.Serves(a) {
-			addons[i].Lacking = p.Lacks(a)
+			if v.Options.Runs(a) {
+				addons[i].Lacking = p.Lacks(a)
+			}
 			continue
 		}
 		filler.addImages(a, p)
@@ -85,7 +89,9 @@ func render(declared []addon.Addon, payloadOf func(string) *payload.Payload, v V
 	}
 	for i, a := range addons {
 		addons[i].Rendered = slices.DeleteFunc(slices.Clone(a.Rendered), func(o *unstructured.Unstructured) bool { return !slices.Contains(objects, o) })
-		sortByKind(addons[i].Rendered)
+		if sortByKind(addons[i].Rendered); !v.Options.Runs(a.Addon) {
+			addons[i].Dormant, addons[i].Rendered = addons[i].Rendered, nil
+		}
 	}
 	return addons, nil
 }

@@ -3,6 +3,7 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: data-db-0}
 spec:
+  storageClassName: ceph-xfs
   accessModes: [ReadWriteOnce]
   resources:
     requests: {storage: 1Gi}

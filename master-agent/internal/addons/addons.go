@@ -112,14 +112,14 @@ func (s *Set) Apply(ctx context.Context, p *phase.Pass) error {
 	if !s.Leads(p) {
 		return nil
 	}
-	return s.withGood(func(_ ledger.Ledger, addons []render.Addon) error {
+	return s.withGood(func(addons []render.Addon) error {
 		return s.Secrets.Keep(ctx, p, render.Objects(slices.DeleteFunc(slices.Clone(addons), render.Addon.IsOptional)))
 	})
 }
 
 // withGood has apply put the last good add-ons in place. They may be older than the spec.
 // During a trial it does nothing: the leader's duty applies that, and reports its faults.
-func (s *Set) withGood(apply func(ledger.Ledger, []render.Addon) error) error {
+func (s *Set) withGood(apply func([]render.Addon) error) error {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	l := s.Unit.Replica.Ledger()
@@ -130,7 +130,7 @@ func (s *Set) withGood(apply func(ledger.Ledger, []render.Addon) error) error {
 	if err != nil {
 		return err
 	}
-	return apply(l, addons)
+	return apply(addons)
 }
 
 // applied returns the add-ons as they are to be now, or nothing on a master that does not lead.
@@ -175,11 +175,14 @@ func (s *Set) Check(old, next ledger.Ledger) error {
 	if a.Equal(ledger.AddonsOf(old.Spec)) {
 		return nil
 	}
+	// A state that no longer renders must not stand in the way of a new one.
+	before, _ := s.render(old, ledger.AddonsOf(old.Spec))
 	addons, err := s.render(next, a)
-	for _, addon := range addons {
+	for i, addon := range addons {
+		ran, waited := before != nil && len(before[i].Rendered) > 0, before != nil && before[i].Lacking != nil
 		// Juju turns on a new default by itself, and the add-on then waits for the next payload.
-		excused := next.Juju && addon.Switch != nil && addon.Switch.Default || old.Spec.Payload == a.Payload && old.Spec.Addons().TurnedOn(addon.Addon)
-		if !excused {
+		byJuju := next.Juju && addon.Switch != nil && addon.Switch.Default
+		if ran || !waited && !byJuju {
 			err = cmp.Or(err, addon.Lacking)
 		}
 	}

@@ -2,6 +2,7 @@ package addons
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -32,17 +33,19 @@ type optional struct {
 	// since is when the phase first ran, and started is set once its wait is over.
 	since   time.Time
 	started bool
-	// failing has, by add-on, since when it cannot be applied.
+	// failing holds the time of each add-on's first failed apply.
 	failing map[string]time.Time
-	// withoutCeph is set once the add-ons that need Ceph were uninstalled for the lack of one.
-	withoutCeph bool
-	// free has the add-ons for Ceph whose objects were seen to be nobody else's.
-	free map[string]bool
+	// swept has the dormant add-ons that were uninstalled, and free those that run and were seen to be nobody else's.
+	swept, free map[string]bool
+	// theirs has the add-ons that the last pass left alone, since someone else has installed them.
+	theirs map[string]bool
 }
 
 // Optional returns the phase that applies and checks the optional add-ons.
 func (s *Set) Optional() func(context.Context, *phase.Pass) error {
-	return (&optional{set: s, check: addonCheck{set: s, covers: addon.Addon.IsOptional}, failing: map[string]time.Time{}, free: map[string]bool{}}).run
+	o := &optional{set: s, failing: map[string]time.Time{}, swept: map[string]bool{}, free: map[string]bool{}}
+	o.check = addonCheck{set: s, covers: func(a addon.Addon) bool { return a.IsOptional() && !o.theirs[a.Name] }}
+	return o.run
 }
 
 func (o *optional) run(ctx context.Context, p *phase.Pass) error {
@@ -81,17 +84,13 @@ func (o *optional) apply(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	return o.set.withGood(func(l ledger.Ledger, addons []render.Addon) error {
+	o.theirs = map[string]bool{}
+	return o.set.withGood(func(addons []render.Addon) error {
 		for _, a := range addons {
 			if !a.IsOptional() {
 				continue
 			}
-			ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
-			err := o.checkFree(ctx, keys, a)
-			if err == nil {
-				err = keep(ctx, keys, a, p.Change)
-			}
-			cancel()
+			err := o.applyOne(ctx, p, keys, a)
 			if err == nil {
 				delete(o.failing, a.Name)
 				continue
@@ -101,17 +100,35 @@ func (o *optional) apply(ctx context.Context, p *phase.Pass) error {
 			}
 			p.Report(unapplied(a.Name, err, time.Since(o.failing[a.Name])))
 		}
-		return o.followCeph(ctx, p, keys, l, addons)
+		return nil
 	})
 }
 
-// checkFree keeps an add-on that comes with Ceph from taking over someone else's objects. No option changes then, so no trial checks it.
-func (o *optional) checkFree(ctx context.Context, keys *secrets.Keys, a render.Addon) (err error) {
-	if a.When == addon.WhenCeph && !o.free[a.Name] {
-		err = keys.Kube.Objects.CheckFree(ctx, a.Rendered)
+// applyOne does what a trial would, for the changes that have none: a new cluster's start, and Ceph coming or going.
+func (o *optional) applyOne(ctx context.Context, p *phase.Pass, keys *secrets.Keys, a render.Addon) error {
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
+	defer cancel()
+	if len(a.Rendered) == 0 {
+		delete(o.free, a.Name)
+		if o.swept[a.Name] {
+			return nil
+		}
+		err := keys.Kube.Objects.Uninstall(ctx, a.Dormant, p.Change)
+		o.swept[a.Name] = err == nil && !p.DryRun
+		return err
 	}
-	o.free[a.Name] = err == nil && len(a.Rendered) > 0
-	return err
+	delete(o.swept, a.Name)
+	if !o.free[a.Name] {
+		err := keys.Kube.Objects.CheckFree(ctx, a.Rendered)
+		if _, o.theirs[a.Name] = errors.AsType[*kube.Failure](err); o.theirs[a.Name] {
+			p.Report(health.Warning(addonCode(a.Name), "%s turns on %s, which does not run: %v", a.TurnedOnBy(), a.Name, err))
+			return nil
+		} else if err != nil {
+			return err
+		}
+		o.free[a.Name] = true
+	}
+	return keep(ctx, keys, a, p.Change)
 }
 
 // keep applies one add-on.
@@ -131,21 +148,4 @@ func unapplied(name string, err error, lasted time.Duration) health.Condition {
 		return health.Waiting(addonCode(name), "%s: %v", name, err)
 	}
 	return health.Failed(addonCode(name), "%s: %v", name, err).Healing()
-}
-
-// followCeph uninstalls what the add-ons had for a Ceph that is disconnected. No option changes then, so no trial does it.
-func (o *optional) followCeph(ctx context.Context, p *phase.Pass, keys *secrets.Keys, l ledger.Ledger, addons []render.Addon) error {
-	if o.withoutCeph = o.withoutCeph && !l.UsesCeph(); o.withoutCeph || l.UsesCeph() {
-		return nil
-	}
-	l.Storage = new(ledger.Storage)
-	withCeph, err := o.set.Render(l, l.Rollout.Addons)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
-	defer cancel()
-	err = keys.Kube.Objects.Uninstall(ctx, without(withCeph, render.Objects(addons)), p.Change)
-	o.withoutCeph = err == nil && !p.DryRun
-	return err
 }

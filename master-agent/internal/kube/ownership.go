@@ -49,10 +49,10 @@ func (c *Objects) live(ctx context.Context, o Object) (Object, error) {
 }
 
 // CheckFree returns a Failure if someone else has installed one of the objects. Their
-// CustomResourceDefinitions are no obstacle, since Apply leaves those as they are.
+// CustomResourceDefinitions and Namespaces are no obstacle, since those are shared.
 func (c *Objects) CheckFree(ctx context.Context, objects []Object) error {
 	for _, o := range objects {
-		if o.GetKind() == definitionKind {
+		if o.GetKind() == definitionKind || o.GetKind() == NamespaceKind.Kind {
 			continue
 		}
 		live, err := c.live(ctx, o)
@@ -60,7 +60,7 @@ func (c *Objects) CheckFree(ctx context.Context, objects []Object) error {
 			return err
 		}
 		if live != nil && isForeign(live) {
-			return &Failure{fmt.Errorf("%s exists, and is not Coven's; uninstall yours, or leave the add-on off", Describe(o))}
+			return &Failure{fmt.Errorf("%s exists, and is not Coven's; uninstall yours, or turn the add-on off", Describe(o))}
 		}
 	}
 	return nil
@@ -69,23 +69,36 @@ func (c *Objects) CheckFree(ctx context.Context, objects []Object) error {
 // Uninstall deletes an add-on's objects, in the reverse of their order. It leaves those that
 // someone else made, each CustomResourceDefinition that still has objects, and its Namespace, in which users may have put theirs.
 func (c *Objects) Uninstall(ctx context.Context, objects []Object, change Changer) error {
+	var lives []Object
 	for _, o := range slices.Backward(objects) {
 		live, err := c.live(ctx, o)
-		stays := live == nil || isForeign(live) || isUsersDefinition(live) || o.GetKind() == NamespaceKind.Kind
-		if err == nil && !stays && o.GetKind() == definitionKind {
-			stays, err = c.inUse(ctx, live)
-		}
 		if err != nil {
 			return fmt.Errorf("cannot delete %s: %w", Describe(o), err)
+		} else if live != nil {
+			lives = append(lives, live)
 		}
-		if stays {
-			continue
+	}
+	for _, live := range deletable(lives) {
+		if live.GetKind() == definitionKind {
+			if used, err := c.inUse(ctx, live); err != nil {
+				return fmt.Errorf("cannot delete %s: %w", Describe(live), err)
+			} else if used {
+				continue
+			}
 		}
-		if _, err := c.Delete(ctx, []Object{o}, change); err != nil {
+		if _, err := c.Delete(ctx, []Object{live}, change); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// deletable picks Coven's own among the live objects of an add-on. An object that has no fields, such as a bare
+// ServiceAccount, has no manager either. It counts as Coven's unless the others show that the installation is someone else's.
+func deletable(lives []Object) []Object {
+	lives = slices.DeleteFunc(slices.Clone(lives), func(o Object) bool { return o.GetKind() == NamespaceKind.Kind || isUsersDefinition(o) })
+	theirs := slices.ContainsFunc(lives, isForeign)
+	return slices.DeleteFunc(lives, func(o Object) bool { return theirs && !managedBy(o, manager) })
 }
 
 // inUse reports whether a CustomResourceDefinition has objects. It reads them in the version that they
