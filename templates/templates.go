@@ -9,6 +9,7 @@ import (
 	"coven/templates/ingress"
 	"coven/templates/kubeproxy"
 	"coven/templates/localpath"
+	"coven/templates/metallb"
 	"coven/templates/metricsserver"
 	"coven/templates/snapshots"
 )
@@ -21,6 +22,7 @@ var Addons = []addon.Addon{
 	localpath.Addon,
 	ingress.Addon,
 	snapshots.Addon,
+	metallb.Addon,
 }
 
 // Lock is the text of upstream.lock, which package vendoring interprets.

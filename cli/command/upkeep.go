@@ -19,6 +19,7 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
 	"coven/shared/payload"
+	"coven/templates/metallb"
 )
 
 func exportBundleCommand(env *environment) *cobra.Command {
@@ -37,7 +38,12 @@ digest; for another model, put the value or include-file://PATH in its place.`,
 		if err != nil {
 			return err
 		}
-		exported := bundle.Export(m.Ledger(), constraints)
+		l := m.Ledger()
+		// A new model gets addresses of its own subnet, and this one keeps what a bundle does not name.
+		if m.Machines.IsOwnPool(l.Spec.VirtualAddresses().Pool) {
+			l.Spec = l.Spec.WithMasterOption(metallb.OptAddresses, "")
+		}
+		exported := bundle.Export(l, constraints)
 		if len(o.Reachable) == 0 {
 			env.board.Note("WARNING no unit of model " + m.Name + " answers, so this is the model as it was last seen")
 		}

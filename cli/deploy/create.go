@@ -21,6 +21,7 @@ import (
 	"coven/shared/ledger"
 	"coven/shared/pki"
 	"coven/shared/spec"
+	"coven/templates/metallb"
 )
 
 func create(ctx context.Context, m *model.Model, d Deployment, progress progress.Reporter) error {
@@ -56,6 +57,10 @@ func create(ctx context.Context, m *model.Model, d Deployment, progress progress
 	e.Orders = ordersFor(d, assigned, e.Arrivals)
 	if err := setUpMachines(ctx, m, d, e.Orders, base, progress); err != nil {
 		return err
+	}
+	if base.Payload.Serves(metallb.Addon) {
+		s = withOwnPool(s, d.Bundle.Named, m.Machines.OwnPool())
+		e.Spec = s
 	}
 	enrolments, missed, err := e.Run(ctx, m, progress)
 	if left, _ := m.Machines.List(ctx); errors.Is(err, provider.ErrRefused) && len(left) == 0 {

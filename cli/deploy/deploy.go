@@ -146,7 +146,7 @@ func Rehearse(ctx context.Context, h model.Home, d Deployment, progress progress
 	} else {
 		progress.Note("WARNING no master of model " + m.Name + " answers, so this compares the bundle with the model as it was last seen")
 	}
-	diff, err := differ(l, d, key)
+	diff, err := differ(l, keepOwnPool(d, l, m.Machines), key)
 	if err == nil && answers {
 		if preview, err = proposal.Rehearse(ctx, m, diff.proposal); err != nil && !api.IsFinal(err) && ctx.Err() == nil {
 			progress.Note("WARNING " + err.Error())

@@ -152,7 +152,8 @@ func redeploy(ctx context.Context, m *model.Model, d Deployment, progress progre
 	if err := enrol.AdoptUnknownHosts(ctx, m, d.Source, progress); err != nil {
 		return err
 	}
-	diff, err := differ(ledgerWithSources(ctx, m), d, secretKey(ctx, m))
+	l := ledgerWithSources(ctx, m)
+	diff, err := differ(l, keepOwnPool(d, l, m.Machines), secretKey(ctx, m))
 	if err != nil {
 		return err
 	}

@@ -44,9 +44,9 @@ func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
 }
 
 // Admin returns an administrator's kubeconfig. Its server is the
-// api-endpoint option if that is set, and else the balancer on this host.
+// api-endpoint or api-vip option if one is set, and else the balancer on this host.
 func Admin(ctx context.Context, m *model.Model) ([]byte, error) {
-	endpoint := m.Ledger().Spec.Cluster().APIEndpoint
+	endpoint := m.Ledger().Spec.Cluster().SharedEndpoint()
 	if endpoint.Host == "" {
 		return viaBalancer(ctx, m)
 	}

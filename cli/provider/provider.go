@@ -127,6 +127,8 @@ type Provider interface {
 	Build(ctx context.Context, get PayloadFunc, progress progress.Reporter) (Base, error)
 	// SetUp makes what the machines share, such as their network. It is safe to repeat.
 	SetUp(ctx context.Context, base Base, cluster spec.Cluster) error
+	// Subnets lists those of a network that SetUp has made, IPv4 first. The machines get no virtual address of the spec from them.
+	Subnets() []netip.Prefix
 	// Configure stores how machines are reached, and their sizes by application.
 	Configure(source Source, constraints map[string]Constraints) error
 	// Provision makes or claims the machines of a batch. With ErrRefused it has changed none.

@@ -181,6 +181,7 @@ func rebuild(ctx context.Context, m *model.Model, r Request, found *survey, base
 	if order.Admit, err = enrolReplacements(ctx, m, r, found, j.Arrivals, base, progress); err != nil {
 		return err
 	}
+	order.Subnets = m.Machines.Provider.Subnets()
 	restored, err := restoreData(ctx, m, j.first(), r, order, progress)
 	if err != nil {
 		return err
@@ -276,6 +277,7 @@ func enrolReplacements(ctx context.Context, m *model.Model, r Request, found *su
 	if err != nil {
 		return nil, err
 	}
+	e.Spec, _ = found.Newest.SpecIn(m.Machines.Provider.Subnets())
 	enrolments, missed, err := e.Run(ctx, m, progress)
 	return enrolments, errors.Join(missed, err)
 }

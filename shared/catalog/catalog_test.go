@@ -69,6 +69,7 @@ func TestEachFieldOfSettingsHasOneOption(t *testing.T) {
 	}
 	examples[OptBackupDestination], examples[OptBackupRecipients], examples[OptBackupCA] = "/mnt", exampleIdentity(t).Recipient().String(), exampleAuthority(t)
 	examples[OptExtraRuntimes] = "{crun: {binary: /usr/bin/crun}}"
+	examples[OptAPIVIP] = "192.0.2.7"
 	for name := range restrictedFlags {
 		examples[name] = "v=2"
 	}

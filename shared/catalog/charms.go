@@ -86,6 +86,7 @@ var master = Charm{
 				"It goes into kubeconfigs and the API server's certificate; nodes do not use it.",
 			parse: into(ParseEndpoint, func(s *Settings, v HostPort) { s.APIEndpoint = v }),
 		},
+		apiVIP,
 		{
 			Name:        OptExtraSANs,
 			Description: "More names and addresses for the API server's certificate, separated by spaces.",

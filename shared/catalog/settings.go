@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"net/netip"
 	"time"
 
 	"coven/templates/addon"
@@ -17,6 +18,7 @@ type Settings struct {
 	Backend                  Backend
 	NetworkPolicy            bool
 	APIEndpoint              HostPort
+	APIVIP                   netip.Addr
 	ExtraSANs                []string
 	AllowPublicAddresses     bool
 	ExternalCloud            bool

@@ -28,7 +28,7 @@ func journalsOf(role catalog.Role) []journal {
 	if !role.IsNode() {
 		return []journal{{"coven", own, true}, system}
 	}
-	for _, name := range []string{"juju-node", "api-proxy", "network-policy", "images", "ceph-node", "ceph-controller", "ceph-volumes", "ceph-fuse-*"} {
+	for _, name := range []string{"juju-node", "api-proxy", "api-vip", "network-policy", "images", "ceph-node", "ceph-controller", "ceph-volumes", "ceph-fuse-*"} {
 		own = append(own, "--unit=coven-"+name+".service")
 	}
 	return []journal{{"coven", own, true}, {"kubelet", []string{"--unit=kubelet.service"}, true}, {"containerd", []string{"--unit=*containerd*.service", "--unit=crio.service"}, true}, system}

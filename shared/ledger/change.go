@@ -114,7 +114,7 @@ func revise(l Ledger, edit func(*Ledger) error) (Ledger, error) {
 		if err := n.Spec.Validate(); err != nil {
 			return l, err
 		}
-		if err := errors.Join(n.Spec.CheckChange(l.Spec), n.Spec.CheckSealed(), checkAddedRanges(n, l.Spec)); err != nil {
+		if err := errors.Join(n.Spec.CheckChange(l.Spec), n.Spec.CheckSealed(), checkAddedRanges(n, l.Spec), checkVirtualAddresses(n)); err != nil {
 			return l, err
 		}
 		if err := giveMissingSubnets(&n); err != nil {

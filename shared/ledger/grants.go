@@ -79,6 +79,9 @@ func CheckPlace(l Ledger, g Grant) error {
 	if !g.Address.Is4() || g.Address.IsUnspecified() || g.Address.IsMulticast() {
 		return fmt.Errorf("%s is not a machine's IPv4 address", g.Address)
 	}
+	if option, virtual := l.Spec.VirtualAddresses().OptionWith(g.Address); virtual {
+		return fmt.Errorf("its address %s is set aside by the masters' option %s; give the machine another, or change that option", g.Address, option)
+	}
 	for _, other := range l.Grants {
 		switch {
 		case other.Unit == g.Unit:

@@ -30,6 +30,8 @@ type Restoration struct {
 	Fences []Fence
 	// Operator is added, unless it is zero.
 	Operator Key
+	// Subnets are those of the new machines, if their provider made their network.
+	Subnets []netip.Prefix
 }
 
 // Restore returns the first ledger of the next epoch, with notes on what it could
@@ -57,6 +59,8 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 			}
 		}
 		notes = append(notes, dropLostSecrets(n, r)...)
+		moved, moves := n.SpecIn(r.Subnets)
+		n.Spec, notes = moved, append(notes, moves...)
 		return nil
 	})
 	for _, f := range r.Fences {

@@ -10,6 +10,7 @@ import (
 
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/network"
 )
@@ -33,9 +34,15 @@ func keepService(ctx context.Context, p *phase.Pass, services *agent.Services, s
 		f, _ := pl.File("bin/" + program)
 		s.Settings = append(s.Settings, host.Setting{Name: "X-Program-SHA256", Value: f.SHA256})
 	}
-	inputs = append(inputs, host.UnitPath(s.Name))
-	s.Prepare = slices.Concat([]string{host.Bin(services.Role.Agent()), "before-start"}, s.Prepare, []string{s.Name}, inputs)
+	s, inputs = WithInputs(services.Role, s, inputs...)
 	return services.Ensure(ctx, p, s, inputs)
+}
+
+// WithInputs has a service record its inputs as it starts, and returns them with its unit file added.
+func WithInputs(role catalog.Role, s host.Service, inputs ...string) (host.Service, []string) {
+	inputs = append(inputs, host.UnitPath(s.Name))
+	s.Prepare = slices.Concat([]string{host.Bin(role.Agent()), "before-start"}, s.Prepare, []string{s.Name}, inputs)
+	return s, inputs
 }
 
 // flagForwardIPv6 is for a dual-stack kubelet. After a reboot it may start a pod before the agent's first pass, and

@@ -22,12 +22,14 @@ type Cluster struct {
 	APIEndpoint   catalog.HostPort
 	NetworkPolicy bool
 	ExtraSANs     []string
+	// APIVIP is the address that the masters hold in turn. It is zero if there is none.
+	APIVIP netip.Addr
 }
 
 // Cluster returns the cluster's network and names.
 func (s Spec) Cluster() Cluster {
 	v := s.Master().Settings()
-	return Cluster{v.PodRanges, v.ServiceRanges, v.NodeMaskSize, v.DNSDomain, v.Backend, v.APIEndpoint, v.NetworkPolicy, v.ExtraSANs}
+	return Cluster{v.PodRanges, v.ServiceRanges, v.NodeMaskSize, v.DNSDomain, v.Backend, v.APIEndpoint, v.NetworkPolicy, v.ExtraSANs, v.APIVIP}
 }
 
 // DualStack reports whether pods and Services have IPv6 addresses too.

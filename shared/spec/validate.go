@@ -126,7 +126,7 @@ func (a Application) Check(name string) []*FieldError {
 	}
 	slices.SortStableFunc(faults, func(a, b *FieldError) int { return strings.Compare(a.Option, b.Option) })
 	v := &p.settings
-	faults = append(faults, checkRangeOptions(name, v)...)
+	faults = slices.Concat(faults, checkRangeOptions(name, v), a.checkVirtualAddresses(name), a.checkPool(name))
 	faults = append(faults, a.checkBackupOptions(name, p)...)
 	if len(v.CephMonitors) > 0 && a.secret(catalog.OptCephKey) == "" {
 		fault(catalog.OptCephMonitors, "Ceph needs a key too; set %s", catalog.OptCephKey)

@@ -32,7 +32,7 @@ const pending = `
 `
 
 func TestCommands(t *testing.T) {
-	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle))
+	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle), h.OnlyAddons(t))
 	m.Apply(t, pending)
 	// No step depends on one before it.
 	for _, step := range []struct {
@@ -135,7 +135,7 @@ func keepsAStatusLog(t *testing.T, m *h.Model) {
 
 func warnsOfWhatIsPending(t *testing.T, m *h.Model) {
 	h.Eventually(t, func() error {
-		return h.Has(m.Run(t, "status"), "claim default/data gets no volume", "ceph-monitors", "LoadBalancer Service default/web", "NodePort", "extra-manifests")
+		return h.Has(m.Run(t, "status"), "claim default/data gets no volume", "ceph-monitors", "LoadBalancer Service default/web", "load-balancer-addresses")
 	})
 	h.Contains(t, m.Run(t, "status", "--format", "json"), `"no-storage-class"`, `"no-load-balancer"`)
 	h.Equal(t, "the master", m.Unit(t, "master/0").Workload.Current, "active")

@@ -20,12 +20,17 @@ const User = "admin"
 
 // Packages returns the repository that hosts install sshd from. Only the first
 // call needs a mirror, so the Makefile makes it before the tests.
-func Packages(ctx context.Context) (string, error) {
+func Packages(ctx context.Context) (string, error) { return repository(ctx, "openssh-server", "sudo") }
+
+// RouterPackages is Packages for BIRD, which speaks BGP.
+func RouterPackages(ctx context.Context) (string, error) { return repository(ctx, "bird2") }
+
+func repository(ctx context.Context, names ...string) (string, error) {
 	cache, err := build.DefaultCache()
 	if err != nil {
 		return "", err
 	}
-	return local.BuildPackages(ctx, cache, []string{"openssh-server", "sudo"}, nil)
+	return local.BuildPackages(ctx, cache, names, nil)
 }
 
 // Rack is some hosts on a network of their own.

@@ -72,7 +72,7 @@ var charms = []Charm{
 	{Name: "containerd", builtIn: "each node runs containerd", options: containerdOptions, endpoints: containerdEndpoints},
 	{
 		Name: "kubeapi-load-balancer", builtIn: "each node has its own proxy to the masters", options: balancerOptions, endpoints: balancerEndpoints,
-		losses: []string{"The load balancer's address, for clients outside the cluster: use \"coven kubeconfig\", or name your own balancer in " + catalog.OptAPIEndpoint + "."},
+		losses: []string{"The load balancer's address, for clients outside the cluster: put it in " + catalog.OptAPIVIP + ", or name your own balancer in " + catalog.OptAPIEndpoint + "."},
 	},
 	{Name: "flannel", job: podNetwork, builtIn: builtInNetwork, options: flannelOptions, endpoints: networkEndpoints},
 	{Name: "calico", job: podNetwork, builtIn: builtInNetwork, options: calicoOptions, endpoints: networkEndpoints, losses: []string{lossOfPolicy}},
@@ -156,7 +156,7 @@ var refusals = []struct {
 		"Coven's nodes run containerd with runc only", "run the pods on those",
 	}},
 	{[]string{"hacluster", "keepalived"}, Refusal{
-		"Coven manages no virtual address", ownBalancer,
+		"the masters hold a virtual address themselves", "put it in " + catalog.OptAPIVIP + ", or " + ownBalancer,
 	}},
 	{[]string{"elasticsearch", "filebeat", "grafana*", "graylog", "kibana", "nagios", "nrpe", "prometheus*", "telegraf"}, Refusal{
 		"Coven deploys no monitoring or logging", "run it in the cluster or elsewhere",

@@ -80,7 +80,7 @@ var (
 	// frontOptions say how clients reach the API.
 	frontOptions = slices.Concat(
 		[]option{{name: "extra_sans"}, {name: "loadbalancer-ips", derive: fromBalancerAddresses}},
-		each(option{why: "Coven manages no virtual address; remove the option, and " + ownBalancer}, "ha-cluster-vip", "ha-cluster-dns"),
+		each(option{why: "Coven needs no hacluster; remove the option, and put the address in " + catalog.OptAPIVIP + " or " + ownBalancer}, "ha-cluster-vip", "ha-cluster-dns"),
 	)
 
 	nodeOptions = slices.Concat(snapOptions, nagiosOptions,

@@ -12,9 +12,11 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"slices"
 
 	"coven/cli/provider"
 	"coven/shared/ledger"
+	"coven/templates/metallb"
 )
 
 // Config says which model a Provider serves.
@@ -76,6 +78,12 @@ func (p *Provider) Gateway() (netip.Addr, error) {
 	return m.gateway(), nil
 }
 
+// Subnets lists those of the model's network. There are none before Prepare, and a damaged record is for the other methods to report.
+func (p *Provider) Subnets() []netip.Prefix {
+	m, _ := p.store().model()
+	return slices.DeleteFunc([]netip.Prefix{m.Subnet, m.Subnet6}, func(subnet netip.Prefix) bool { return !subnet.IsValid() })
+}
+
 // Tag returns the random text that is part of the name of every link, firewall
 // table, cgroup and runtime folder of the model.
 func (p *Provider) Tag() (string, error) {
@@ -94,7 +102,12 @@ type Preload struct {
 }
 
 // Create starts a new machine and returns once its systemd takes commands.
-func (p *Provider) Create(ctx context.Context, req provider.Request, preload Preload) (_ provider.Machine, err error) {
+func (p *Provider) Create(ctx context.Context, req provider.Request, preload Preload) (provider.Machine, error) {
+	return p.create(ctx, req, preload, nil)
+}
+
+// create is Create for a machine that must get none of the reserved addresses.
+func (p *Provider) create(ctx context.Context, req provider.Request, preload Preload, reserved metallb.Pool) (_ provider.Machine, err error) {
 	defer func() { err = wrap("create machine "+req.ID, err) }()
 	if err := errors.Join(checkID(req.ID), provider.CheckHostname(req.Hostname)); err != nil {
 		return provider.Machine{}, err
@@ -102,7 +115,7 @@ func (p *Provider) Create(ctx context.Context, req provider.Request, preload Pre
 	if _, err := p.store().model(); err != nil {
 		return provider.Machine{}, err
 	}
-	if err := p.call(ctx, request{Op: opCreate, ID: req.ID, Hostname: req.Hostname, Preload: preload}, streams{}); err != nil {
+	if err := p.call(ctx, request{Op: opCreate, ID: req.ID, Hostname: req.Hostname, Reserved: reserved, Preload: preload}, streams{}); err != nil {
 		return provider.Machine{}, err
 	}
 	mc, err := p.store().machine(req.ID)

@@ -11,6 +11,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"coven/cli/provider"
+	"coven/templates/metallb"
 )
 
 func TestUnpreparedModel(t *testing.T) {
@@ -80,15 +81,24 @@ func TestNextAddressUsesTheWholeSubnet(t *testing.T) {
 	m := model{Subnet: netip.MustParsePrefix("10.176.1.0/24"), Last: netip.MustParseAddr("10.176.1.200")}
 	var machines []machine
 	for range 253 {
-		addr, err := nextAddress(m, machines)
+		addr, err := nextAddress(m, machines, nil)
 		must(t, err)
 		if last := addr.As4()[3]; !m.Subnet.Contains(addr) || last < 2 || last == 255 {
 			t.Fatalf("got %s", addr)
 		}
 		machines, m.Last = append(machines, machine{Address: addr}), addr
 	}
-	_, err := nextAddress(m, machines)
+	_, err := nextAddress(m, machines, nil)
 	wantError(t, err, "in use")
+}
+
+func TestNextAddressSkipsWhatIsSetAside(t *testing.T) {
+	m := model{Subnet: netip.MustParsePrefix("10.176.1.0/24"), Subnet6: netip.MustParsePrefix("fd00::/64"), Last: netip.MustParseAddr("10.176.1.199")}
+	reserved, err := metallb.ParsePool("10.176.1.200-10.176.1.239,fd00::f0")
+	must(t, err)
+	if addr, err := nextAddress(m, nil, reserved); err != nil || addr.String() != "10.176.1.241" {
+		t.Errorf("got %s, %v", addr, err)
+	}
 }
 
 func TestPlace(t *testing.T) {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"coven/templates/metallb"
 )
 
 const (
@@ -36,7 +38,7 @@ func (h host) lockMachine(ctx context.Context, id string) (unlock func(), err er
 	return lock(ctx, path, unix.LOCK_EX)
 }
 
-func (h host) create(ctx context.Context, id, hostname string, preload Preload) error {
+func (h host) create(ctx context.Context, id, hostname string, preload Preload, reserved metallb.Pool) error {
 	switch old, err := h.store.machine(id); {
 	case errors.Is(err, errNoMachine):
 	case err != nil:
@@ -53,7 +55,7 @@ func (h host) create(ctx context.Context, id, hostname string, preload Preload) 
 			return wrap("lay out the machine's files", err)
 		}
 	}
-	mc, err := h.register(ctx, machine{ID: id, Hostname: hostname, Layer: preload.Layer.Name, Favoured: preload.Favoured})
+	mc, err := h.register(ctx, machine{ID: id, Hostname: hostname, Layer: preload.Layer.Name, Favoured: preload.Favoured}, reserved)
 	if err != nil {
 		return err
 	}
@@ -64,7 +66,7 @@ func (h host) create(ctx context.Context, id, hostname string, preload Preload) 
 }
 
 // register records a new machine with an address of its own.
-func (h host) register(ctx context.Context, mc machine) (machine, error) {
+func (h host) register(ctx context.Context, mc machine, reserved metallb.Pool) (machine, error) {
 	unlock, err := lock(ctx, h.store.records(), unix.LOCK_EX)
 	if err != nil {
 		return mc, err
@@ -78,7 +80,7 @@ func (h host) register(ctx context.Context, mc machine) (machine, error) {
 	if err != nil {
 		return mc, err
 	}
-	if mc.Address, err = nextAddress(m, others); err != nil {
+	if mc.Address, err = nextAddress(m, others, reserved); err != nil {
 		return mc, err
 	}
 	m.Last = mc.Address

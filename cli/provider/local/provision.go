@@ -74,7 +74,7 @@ func (p *Provider) Provision(ctx context.Context, b provider.Batch) (map[ledger.
 		g.Go(func() error {
 			preload, err := NewPreload(p.cfg.Cache, b.Payload, first.Role, b.Agents[first.Role].Source)
 			if err == nil {
-				_, err = p.Create(ctx, provider.Request{ID: o.ID, Hostname: o.Hostname}, preload)
+				_, err = p.create(ctx, provider.Request{ID: o.ID, Hostname: o.Hostname}, preload, b.Spec.VirtualAddresses().All())
 			}
 			return wrap("prepare "+string(first.Name), err)
 		})

@@ -15,6 +15,7 @@ import (
 
 	"coven/cli/provider"
 	"coven/shared/pki"
+	"coven/templates/metallb"
 )
 
 type operation string
@@ -40,16 +41,17 @@ const stepTimeout = 5 * time.Minute
 
 // request is one privileged step.
 type request struct {
-	Op       operation `json:"op"`
-	Dir      string    `json:"dir,omitzero"`
-	Offline  bool      `json:"offline,omitzero"`
-	Setup    Setup     `json:"setup,omitzero"`
-	ID       string    `json:"id,omitzero"`
-	Hostname string    `json:"hostname,omitzero"`
-	Preload  Preload   `json:"preload,omitzero"`
-	Args     []string  `json:"args,omitzero"`
-	Packages string    `json:"packages,omitzero"`
-	Image    imageJob  `json:"image,omitzero"`
+	Op       operation    `json:"op"`
+	Dir      string       `json:"dir,omitzero"`
+	Offline  bool         `json:"offline,omitzero"`
+	Setup    Setup        `json:"setup,omitzero"`
+	ID       string       `json:"id,omitzero"`
+	Hostname string       `json:"hostname,omitzero"`
+	Reserved metallb.Pool `json:"reserved,omitzero"`
+	Preload  Preload      `json:"preload,omitzero"`
+	Args     []string     `json:"args,omitzero"`
+	Packages string       `json:"packages,omitzero"`
+	Image    imageJob     `json:"image,omitzero"`
 }
 
 type streams struct {
@@ -122,7 +124,7 @@ func serveMachine(ctx context.Context, st store, req request) error {
 	}
 	defer unlock()
 	if req.Op == opCreate {
-		return h.create(ctx, req.ID, req.Hostname, req.Preload)
+		return h.create(ctx, req.ID, req.Hostname, req.Preload, req.Reserved)
 	}
 	mc, err := st.machine(req.ID)
 	if req.Op == opRemove && errors.Is(err, errNoMachine) {

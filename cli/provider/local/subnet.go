@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"coven/templates/metallb"
 )
 
 const subnetBits = 24
@@ -36,15 +38,16 @@ func chooseSubnet(start int, taken []netip.Prefix) (netip.Prefix, error) {
 
 // nextAddress goes round the subnet, so that a removed machine's address, which
 // peers may remember, is reused as late as possible.
-func nextAddress(m model, machines []machine) (netip.Addr, error) {
+func nextAddress(m model, machines []machine, reserved metallb.Pool) (netip.Addr, error) {
 	addr := m.Last
 	for range 1 << (32 - subnetBits) {
 		if addr = addr.Next(); !m.Subnet.Contains(addr.Next()) {
 			addr = m.gateway().Next()
 		}
-		if !slices.ContainsFunc(machines, func(mc machine) bool { return mc.Address == addr }) {
+		setAside := reserved.Contains(addr) || m.Subnet6.IsValid() && reserved.Contains(m.address6(addr))
+		if !setAside && !slices.ContainsFunc(machines, func(mc machine) bool { return mc.Address == addr }) {
 			return addr, nil
 		}
 	}
-	return netip.Addr{}, errors.New("all 253 addresses of the model's subnet are in use; remove a unit first")
+	return netip.Addr{}, errors.New("all 253 addresses of the model's subnet are in use or set aside; remove a unit first")
 }

@@ -117,6 +117,9 @@ func (*Provider) SetUp(context.Context, provider.Base, spec.Cluster) error { ret
 // SupplyCeph does nothing, since the machines have package sources of their own.
 func (*Provider) SupplyCeph(context.Context, progress.Reporter) error { return nil }
 
+// Subnets lists none, since the machines' network is not Coven's.
+func (*Provider) Subnets() []netip.Prefix { return nil }
+
 // SupplyIPv6 does nothing, since the machines get their addresses from their own network.
 func (*Provider) SupplyIPv6(context.Context, spec.Cluster) error { return nil }
 

@@ -38,6 +38,8 @@ type Config struct {
 	DualStack bool
 	// LocalVolumes and Ingress add the checks of those add-ons.
 	LocalVolumes, Ingress bool
+	// LoadBalancer adds the check of a LoadBalancer Service.
+	LoadBalancer bool
 	// CheckTimeout is how long each check may take to pass. Zero means two minutes.
 	CheckTimeout time.Duration
 	// Log, if set, gets the progress. It is never called concurrently.
@@ -86,6 +88,9 @@ func (r *run) checks() []check {
 	}
 	if r.Ingress {
 		list = append(list, r.ingressChecks()...)
+	}
+	if r.LoadBalancer {
+		list = append(list, check{"load-balancer", []string{"exec"}, r.loadBalancer()})
 	}
 	if r.Storage {
 		list = append(list, r.storageChecks()...)

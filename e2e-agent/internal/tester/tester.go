@@ -35,6 +35,7 @@ import (
 	"coven/shared/waiting"
 	"coven/templates/ingress"
 	"coven/templates/localpath"
+	"coven/templates/metallb"
 	"coven/templates/metricsserver"
 	"coven/templates/snapshots"
 )
@@ -137,6 +138,7 @@ func (t *tester) runChecks(ctx context.Context, args catalog.Args, dir string, l
 		Metrics: v.Spec.Addons().Runs(metricsserver.Addon),
 		REST:    config, Image: payload.ToolboxImage, DNSDomain: cluster.DNSDomain, Nodes: nodes,
 		NoPolicies: whyNoPolicies(cluster), DualStack: cluster.DualStack(), RuntimeClasses: v.Spec.RuntimeClasses(),
+		LoadBalancer: v.Spec.Addons().Runs(metallb.Addon),
 		LocalVolumes: v.Spec.Addons().Runs(localpath.Addon), Ingress: v.Spec.Addons().Runs(ingress.Addon),
 		Snapshots: v.Spec.Addons().Runs(snapshots.Addon),
 		Storage:   v.Spec.WantsCeph(), CheckTimeout: args.Seconds(catalog.ParamCheckTimeout), Log: log,

@@ -50,10 +50,7 @@ func (a *Adviser) Policies(ctx context.Context, p *phase.Pass) error {
 	return nil
 }
 
-const (
-	codeNoStorageClass health.Code = "no-storage-class"
-	codeNoLoadBalancer health.Code = "no-load-balancer"
-)
+const codeNoStorageClass health.Code = "no-storage-class"
 
 // Unserved warns of claims and LoadBalancer Services that would stay pending for ever.
 func (a *Adviser) Unserved(ctx context.Context, p *phase.Pass) error {
@@ -67,14 +64,13 @@ func (a *Adviser) Unserved(ctx context.Context, p *phase.Pass) error {
 	}
 	// An API that does not answer is for the health phase to report.
 	found := a.unserved.Poll(ctx, a.Jobs, p, "", recheckEvery, keys.Kube.Unserved).Value
-	for _, warning := range unservedWarnings(found, p.View.Spec.ExternalCloud()) {
+	for _, warning := range append(claimWarnings(found), balancerWarnings(found.Balancers, p.View.Spec)...) {
 		p.Report(warning)
 	}
 	return nil
 }
 
-// unservedWarnings says nothing of Services where a cloud controller runs, which may take minutes over one.
-func unservedWarnings(u kube.Unserved, hasCloud bool) (warnings health.List) {
+func claimWarnings(u kube.Unserved) (warnings health.List) {
 	if len(u.Claims) > 0 {
 		claim := u.Claims[0]
 		cause := "it has no StorageClass"
@@ -89,10 +85,6 @@ func unservedWarnings(u kube.Unserved, hasCloud bool) (warnings health.List) {
 			fix = "make it again with storageClassName set to one of " + strings.Join(u.Classes, ", ") + ", or make a PersistentVolume for it"
 		}
 		warnings = append(warnings, health.Warning(codeNoStorageClass, "claim %s gets no volume: %s%s", claim.Name, cause, health.AndOthers(len(u.Claims)-1)).WithFix("%s", fix))
-	}
-	if len(u.Balancers) > 0 && !hasCloud {
-		warnings = append(warnings, health.Warning(codeNoLoadBalancer, "nothing gives LoadBalancer Service %s an address%s", u.Balancers[0], health.AndOthers(len(u.Balancers)-1)).
-			WithFix("set its type to NodePort, or give a provider such as MetalLB in the masters' option %s", catalog.OptExtraManifests))
 	}
 	return warnings
 }

@@ -12,6 +12,7 @@ import (
 	"coven/master-agent/internal/runtimes"
 	"coven/master-agent/internal/secrets"
 	"coven/master-agent/internal/upkeep"
+	"coven/master-agent/internal/vip"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
@@ -28,11 +29,12 @@ type Checker struct {
 	Addons    *addons.Set
 	Manifests *extras.Library
 	Member    upkeep.Member
+	VIP       *vip.Keeper
 	// Members is the way to etcd's membership.
 	Members func(*secrets.Keys) *membership.Members
 }
 
-// spec refuses a payload that is no upgrade, a quota below etcd's size, and add-ons that do not render.
+// spec refuses a payload that is no upgrade, a quota below etcd's size, an address that the masters cannot hold, and add-ons that do not render.
 func (c *Checker) spec(ctx context.Context, old, next ledger.Ledger) error {
 	if next.Spec.Payload != old.Spec.Payload {
 		if err := checkUpgrade(relation.View{Ledger: old, Records: c.Replica.View().Records}, next.Spec.Payload); err != nil {
@@ -43,6 +45,9 @@ func (c *Checker) spec(ctx context.Context, old, next ledger.Ledger) error {
 		return fmt.Errorf("cannot compare the quota with etcd's size: %w", err)
 	} else if refusal != "" {
 		return api.Refuse(errors.New(refusal))
+	}
+	if err := c.VIP.Check(ctx, c.Replica.Grant().Address, old, next); err != nil {
+		return err
 	}
 	return c.Addons.Check(old, next)
 }

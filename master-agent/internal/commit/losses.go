@@ -78,6 +78,9 @@ func (pl *Planner) listLosses(ctx context.Context, c losses.Change, d kube.Disru
 	if c.EndsEnforcement() {
 		list = append(list, losses.OfPolicies(pl.policyNames(ctx))...)
 	}
+	if c.ChangesPool() {
+		list = append(list, c.OfPool(pl.balancerAddresses(ctx))...)
+	}
 	if len(d.Removed)+len(d.Drained)+len(d.Tainted) == 0 && !d.CephRemoved {
 		return list
 	}
@@ -96,6 +99,17 @@ func (pl *Planner) listLosses(ctx context.Context, c losses.Change, d kube.Disru
 
 func (pl *Planner) policyNames(ctx context.Context) ([]string, error) {
 	return pl.askAPI(ctx, func(ctx context.Context, c *kube.Client) ([]string, error) { return c.PolicyNames(ctx) })
+}
+
+func (pl *Planner) balancerAddresses(ctx context.Context) ([]kube.BalancerAddress, error) {
+	keys, err := pl.Secrets.Founded()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
+	defer cancel()
+	given, err := keys.Kube.BalancerAddresses(ctx)
+	return given, api.Cause(err)
 }
 
 // disruption works out which nodes lose pods: to a removal, a new taint or a rollout's drain.

@@ -44,6 +44,9 @@ func certsIdentity(p *phase.Pass, withNames bool) string {
 	if withNames {
 		identity += fmt.Sprintln(c.APIEndpoint.Host, c.ExtraSANs)
 	}
+	if withNames && c.APIVIP.IsValid() {
+		identity += fmt.Sprintln(c.APIVIP)
+	}
 	return identity
 }
 

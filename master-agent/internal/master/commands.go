@@ -17,6 +17,7 @@ func (m *master) commands() []*cobra.Command {
 	return []*cobra.Command{
 		pipe(api.RestoreCommand, "Read an order from standard input, and make this machine the first master of a restored cluster", m.restorer.OnNewMachine),
 		pipe(api.AdmitCommand, "Read an operator's public key from standard input, admit it, and print the model's keys", admitOperator),
+		m.vip.Command(),
 	}
 }
 

@@ -27,6 +27,7 @@ import (
 	"coven/master-agent/internal/recovery"
 	"coven/master-agent/internal/secrets"
 	"coven/master-agent/internal/upkeep"
+	"coven/master-agent/internal/vip"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
@@ -49,6 +50,7 @@ type master struct {
 	health *controlplane.Health
 	joiner *membership.Joiner
 	member upkeep.Member
+	vip    *vip.Keeper
 
 	writer    *commit.Writer
 	proposals *commit.Proposals
@@ -91,13 +93,14 @@ func newMaster(u *agent.Unit) *master {
 	}
 	m.health.CheckEtcd = m.joiner.Join
 	m.member = upkeep.Member{Unit: u, Secrets: keys}
+	m.vip = &vip.Keeper{Services: u.Services, Jobs: u.Jobs, Secrets: keys, SecretsFile: u.Path(agent.SecretsFile), Log: u.Log}
 
 	m.access = &nodes.Access{Replica: u.Replica, Log: u.Log, Secrets: keys, Leads: m.election.Leads, KubeadmConfig: m.pods.KubeadmConfig}
 	m.addons = &addons.Set{Unit: u, Secrets: keys, Leads: m.election.Leads}
 	m.extras = &extras.Keeper{Unit: u, Secrets: keys, Library: &extras.Library{Vault: u.Vault.Get}, Leads: m.election.Leads, Leading: m.election.Leading}
 
 	m.writer = &commit.Writer{Store: u.Replica, Connect: m.connect, Log: u.Log}
-	check := &commit.Checker{Replica: u.Replica, Vault: u.Vault, Addons: m.addons, Manifests: m.extras.Library, Member: m.member, Members: func(k *secrets.Keys) *membership.Members { return m.members(k, u.Log) }}
+	check := &commit.Checker{Replica: u.Replica, Vault: u.Vault, Addons: m.addons, Manifests: m.extras.Library, Member: m.member, VIP: m.vip, Members: func(k *secrets.Keys) *membership.Members { return m.members(k, u.Log) }}
 	m.planner = &commit.Planner{Unit: u, Secrets: keys, Check: check}
 	m.proposals = &commit.Proposals{Unit: u, Secrets: keys, Writer: m.writer, Check: check, CheckNewRanges: m.planner.CheckNewRanges}
 
@@ -112,7 +115,7 @@ func (m *master) role() agent.Role {
 	m.restorer.PhasesBeforeEtcd = phasesBeforeEtcd(phases)
 	return node.Paced(m.unit, agent.Role{
 		Phases:  phases,
-		Leave:   node.Leave(m.unit.Services, m.node.Driver),
+		Leave:   append([]phase.Phase{m.vip.Leave()}, node.Leave(m.unit.Services, m.node.Driver)...),
 		Actions: m.actions(),
 		Routes:  append(m.routes(), m.node.Archives.Routes()...),
 		Dump:    m.dumpCluster,

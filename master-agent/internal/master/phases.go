@@ -36,6 +36,7 @@ func (m *master) phases() []phase.Phase {
 	}
 	storage := &ceph.Connection{Self: &m.unit.Identity, Vault: m.unit.Vault, Jobs: m.unit.Jobs, Log: m.unit.Log, Driver: n.Driver, Secrets: m.secrets, Ledger: m.writer, Leads: m.election.Leads, Observe: m.metrics.ObserveCeph}
 	adviser := &advice.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
+	balancers := &advice.MetalLB{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	addresses := &ranges.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	localVolumes := &localvolumes.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	ingresses := &ingress.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
@@ -69,6 +70,7 @@ func (m *master) phases() []phase.Phase {
 			{Name: "upload-config", Summary: "On the leader: store kubeadm's configuration and who has access", Run: m.access.Upload, NonBlocking: true},
 			upkeep.NeedsWrites(phase.Phase{Name: "mark-control-plane", Summary: "Label and taint the node", Run: markOwn}),
 		}},
+		m.vip.Phase(),
 		n.Policies.Phase(),
 		{Name: "service-ranges", Summary: "On the leader: keep a ServiceCIDR for each further Service range", Run: addresses.Apply, NonBlocking: true},
 		{Name: "addons", Summary: "On the leader: apply kube-proxy and CoreDNS from the templates", Run: m.addons.Apply, NonBlocking: true},
@@ -81,6 +83,7 @@ func (m *master) phases() []phase.Phase {
 		{Name: "unserved", Summary: "On the leader: warn of claims and LoadBalancer Services that nothing provides for", Run: adviser.Unserved, NonBlocking: true},
 		{Name: "local-volumes", Summary: "On the leader: warn of claims whose node has left, or that local volumes cannot serve", Run: localVolumes.Warn, NonBlocking: true},
 		{Name: "ingress", Summary: "On the leader: publish the addresses of Ingresses and Gateways, or warn that nothing serves them", Run: ingresses.Run, NonBlocking: true},
+		{Name: "load-balancer-config", Summary: "On the leader: warn if MetalLB refuses its configuration", Run: balancers.Warn, NonBlocking: true},
 		{Name: "free-addresses", Summary: "On the leader: warn before node subnets or Service addresses run out", Run: addresses.Warn, NonBlocking: true},
 		upkeep.NeedsWrites(n.Readiness.Phase()),
 		n.Network.ServiceRules(),

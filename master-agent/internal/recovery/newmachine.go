@@ -72,7 +72,7 @@ func (rs *Restorer) restoreBackup(ctx context.Context, order api.RestoreOrder, b
 		return out, etcd.ErrForeignData
 	}
 	r := restoration{snapshot: snapshot}
-	r.Self, r.NeverHealthy, r.Admit, r.Operator = order.Unit, true, order.Admit, order.Operator
+	r.Self, r.NeverHealthy, r.Admit, r.Operator, r.Subnets = order.Unit, true, order.Admit, order.Operator, order.Subnets
 	if order.Snapshot != "" {
 		r.snapshot, err = order.Snapshot, backup.CheckSnapshot(order.Snapshot)
 	}

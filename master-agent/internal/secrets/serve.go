@@ -69,7 +69,7 @@ func (h *Holder) GetKubeconfig(context.Context, catalog.Args, func(string)) (api
 	}
 	l := h.Unit.Replica.Ledger()
 	server := h.Unit.Replica.Grant().APIServer().String()
-	if endpoint := l.Spec.Cluster().APIEndpoint; endpoint.Host != "" {
+	if endpoint := l.Spec.Cluster().SharedEndpoint(); endpoint.Host != "" {
 		server = endpoint.String()
 	}
 	data, err := credential.Kubeconfig(l.Model, server)

@@ -76,6 +76,8 @@ type RestoreOrder struct {
 	Operator ledger.Key `json:"operator,omitzero"`
 	// GossipKey, if set, replaces the backup's, and so cuts off every old unit.
 	GossipKey []byte `json:"gossipKey,omitempty"`
+	// Subnets are those of the new machines, if their provider made their network. The virtual addresses move there.
+	Subnets []netip.Prefix `json:"subnets,omitempty"`
 }
 
 // Restored is what "master-agent restore" prints.

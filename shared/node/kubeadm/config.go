@@ -141,6 +141,9 @@ func New(model string, c spec.Cluster, m payload.Manifest, node string, address 
 	if c.APIEndpoint.Host != "" {
 		cluster.APIServer.CertSANs = append(cluster.APIServer.CertSANs, c.APIEndpoint.Host)
 	}
+	if c.APIVIP.IsValid() {
+		cluster.APIServer.CertSANs = append(cluster.APIServer.CertSANs, c.APIVIP.String())
+	}
 	cluster.APIServer.ExtraArgs = []Arg{
 		{"enable-bootstrap-token-auth", "false"},
 		// Without this, open watches delay the API server's shutdown by a minute.
