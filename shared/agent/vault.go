@@ -16,6 +16,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/host"
 	"coven/shared/ledger"
+	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -128,13 +129,24 @@ func (v *Vault) Size(ref spec.SecretRef) int {
 	return 0
 }
 
-// Obtain is Fetch for a caller that does not need the value.
-func (v *Vault) Obtain(ctx context.Context, p *phase.Pass, ref spec.SecretRef) error {
-	if v.Size(ref) > 0 {
-		return nil
+// Download copies a secret from a master, however long that takes. It is for a Job, since the value may be large.
+func (v *Vault) Download(ctx context.Context, view relation.View, ref spec.SecretRef) error {
+	value, err := v.ask(ctx, view, ref, v.self.Client.LargeSecret)
+	if err != nil {
+		return err
 	}
-	_, err := v.Fetch(ctx, p, ref)
-	return err
+	return v.Put(spec.Secrets{ref: value})
+}
+
+func (v *Vault) ask(ctx context.Context, view relation.View, ref spec.SecretRef, call func(context.Context, api.Peer, spec.SecretRef) (string, error)) (string, error) {
+	value, err := api.AskMasters(view, func(master api.Peer) (string, error) { return call(ctx, master, ref) }, v.self.Name)
+	if err == nil && !v.SecretKey().Fits(ref, value) {
+		err = errors.New("a master gave another")
+	}
+	if err != nil {
+		return "", phase.Waiting("waiting for a master to supply a secret: %v; if none has it, set its option again", err)
+	}
+	return value, nil
 }
 
 // Fetch returns a secret. If the vault lacks it, Fetch asks the masters and stores it.
@@ -145,12 +157,9 @@ func (v *Vault) Fetch(ctx context.Context, p *phase.Pass, ref spec.SecretRef) (s
 	if value, ok := p.Secrets[ref]; ok {
 		return value, nil
 	}
-	value, err := api.AskMasters(p.View, func(master api.Peer) (string, error) { return v.self.Client.Vault(ctx, master, ref) }, v.self.Name)
-	if err == nil && !v.SecretKey().Fits(ref, value) {
-		err = errors.New("a master gave another")
-	}
+	value, err := v.ask(ctx, p.View, ref, v.self.Client.Vault)
 	if err != nil {
-		return "", phase.Waiting("waiting for a master to supply a secret: %v; if none has it, set its option again", err)
+		return "", err
 	}
 	if p.Planning {
 		return value, v.Put(spec.Secrets{ref: value})

@@ -153,7 +153,10 @@ func dropLostSecrets(l *Ledger, r Restoration) (notes []string) {
 			if !o.Secret || value == "" || r.Holds(spec.SecretRef(value)) {
 				continue
 			}
-			if old != "" && !r.Holds(spec.SecretRef(old)) {
+			// The saved data has this set's objects, and an empty value would delete them. So the set waits for its value.
+			if old != "" && !r.Holds(spec.SecretRef(old)) && catalog.IsSet(o.Name) {
+				old = value
+			} else if old != "" && !r.Holds(spec.SecretRef(old)) {
 				old = ""
 			}
 			if app.Options[o.Name] = old; old == "" && catalog.IsNamedSet(o.Name) {

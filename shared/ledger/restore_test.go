@@ -129,6 +129,20 @@ func TestRestoreNamesNoSecretThatIsLost(t *testing.T) {
 	}
 }
 
+func TestRestoreNeverEmptiesASetWhoseObjectsItBringsBack(t *testing.T) {
+	const option = catalog.SetPrefix + "db"
+	old, last := spec.RefOf("old"), spec.RefOf("last")
+	bare := foundedLedger(t)
+	saved := withOptions(t, bare, "master", spec.Options{option: string(old)})
+	newest := withOptions(t, saved, "master", spec.Options{option: string(last)})
+	for want, r := range map[spec.SecretRef]ledger.Restoration{old: restorationOf(saved, old), last: restorationOf(newest, old), "": restorationOf(bare)} {
+		l, notes, err := ledger.Restore(newest, r)
+		if sample.Check(t, err); l.Spec.Manifests()[option] != want || len(notes) != 1 {
+			t.Errorf("the set is %q, want %q; the notes are %q", l.Spec.Manifests()[option], want, notes)
+		}
+	}
+}
+
 func TestRestoreLeavesOutOptionsThatBrokeAMaster(t *testing.T) {
 	saved := foundedLedger(t)
 	newest := withOptions(t, saved, "master", spec.Options{catalog.OptExtraSANs: "bad.example.com"})

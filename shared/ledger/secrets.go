@@ -92,7 +92,10 @@ func ForgetLargeSecrets(l Ledger, size func(spec.SecretRef) int) Ledger {
 	l.Former = slices.Clone(l.Former)
 	total := 0
 	for i, f := range slices.Backward(l.Former) {
-		if bytes := size(f.Ref); bytes >= largeSecretBytes {
+		if bytes := size(f.Ref); bytes == 0 && f.Revision+1 == l.Spec.Revision {
+			// The value that has just been replaced was lost, and the masters would wait for it in vain.
+			l.Former = slices.Delete(l.Former, i, i+1)
+		} else if bytes >= largeSecretBytes {
 			if total += bytes; total > formerBytes {
 				l.Former = slices.Delete(l.Former, i, i+1)
 			}

@@ -76,7 +76,8 @@ func TestTheSameSecretIsNoChangeAndANewOneIsKeyed(t *testing.T) {
 
 func TestOnlyTheNewestLargeValuesAreKeptForARollback(t *testing.T) {
 	sizes := map[spec.SecretRef]int{"oldest": 1 << 20, "password": 8, "older": catalog.MaxSetBytes, "newest": catalog.MaxSetBytes}
-	l := ledger.Ledger{Former: []ledger.FormerSecret{{Ref: "oldest"}, {Ref: "password"}, {Ref: "older"}, {Ref: "newest"}}}
+	l := ledger.Ledger{Former: []ledger.FormerSecret{{Ref: "oldest"}, {Ref: "password"}, {Ref: "older"}, {Ref: "newest"}, {Ref: "lost", Revision: 6}}}
+	l.Spec.Revision = 7
 	got := ledger.ForgetLargeSecrets(l, func(ref spec.SecretRef) int { return sizes[ref] }).SecretRefs()
 	if !slices.Equal(got, []spec.SecretRef{"password", "older", "newest"}) || l.Former[0].Ref != "oldest" {
 		t.Errorf("got %v of %v", got, l.Former)

@@ -9,7 +9,6 @@ import (
 	"coven/master-agent/internal/addons"
 	"coven/master-agent/internal/extras"
 	"coven/master-agent/internal/membership"
-	"coven/master-agent/internal/runtimes"
 	"coven/master-agent/internal/secrets"
 	"coven/master-agent/internal/upkeep"
 	"coven/master-agent/internal/vip"
@@ -93,5 +92,5 @@ func (c *Checker) manifests(old, next ledger.Ledger, given spec.Secrets) error {
 	// The check of the spec reports add-ons that do not render.
 	before, _ := c.Addons.Render(old, ledger.AddonsOf(old.Spec))
 	after, _ := c.Addons.Render(next, ledger.AddonsOf(next.Spec))
-	return change.Check(slices.Concat(before, runtimes.Classes(old.Spec)), slices.Concat(after, runtimes.Classes(next.Spec)))
+	return change.Check(before, after)
 }

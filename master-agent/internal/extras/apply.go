@@ -21,6 +21,7 @@ type cluster interface {
 	Versions(context.Context, []kube.Entry) map[kube.Entry]string
 	Apply(context.Context, kube.Entry, kube.Object, kube.Changer) (version string, err error)
 	Delete(context.Context, kube.Entry, kube.Changer) (finalizing time.Time, err error)
+	Inventories(context.Context) (sets []string, err error)
 	ReadInventory(ctx context.Context, set string) (kube.Inventory, error)
 	StoreInventory(context.Context, kube.Inventory) (version string, err error)
 }
@@ -34,6 +35,23 @@ type applied struct {
 	version string
 }
 
+// memory is what lasts from one run of a set to the next.
+type memory struct {
+	applied map[catalog.ObjectID]applied
+	// yielding is since when pruning has waited for another set's.
+	yielding time.Time
+}
+
+func newMemory() *memory { return &memory{applied: map[catalog.ObjectID]applied{}} }
+
+// result is what a run leaves behind.
+type result struct {
+	// listed is set if the set's inventory still lists anything.
+	listed bool
+	// stuck are the deleted objects whose finalizers have not let go in time.
+	stuck []kube.Entry
+}
+
 // run applies one set once, and deletes what has left it.
 type run struct {
 	cluster cluster
@@ -44,24 +62,23 @@ type run struct {
 	// newest returns the sets of the newest spec, and whether this master still leads.
 	newest func() (spec.Sets, bool)
 	change kube.Changer
-	// applied lasts from one run to the next.
-	applied map[catalog.ObjectID]applied
+	*memory
 
 	inventory kube.Inventory
 	// unserved has the kinds that lack their definition or webhook. Each further try could take a webhook's whole timeout.
 	unserved map[schema.GroupVersionKind]bool
 	failure  error
+	stuck    []kube.Entry
 }
 
 // keep applies the set's objects, and once all are in place deletes those that have left it.
-// It reports whether the set's inventory still lists anything.
-func (r *run) keep(ctx context.Context) (listed bool, err error) {
+func (r *run) keep(ctx context.Context) (result, error) {
 	s, err := r.library.read(r.sets[r.option], nil)
 	if err != nil {
-		return true, err
+		return result{}, err
 	}
 	if r.inventory, err = r.cluster.ReadInventory(ctx, r.option); err != nil {
-		return true, err
+		return result{}, err
 	}
 	r.unserved = map[schema.GroupVersionKind]bool{}
 	maps.DeleteFunc(r.applied, func(id catalog.ObjectID, _ applied) bool { return !s.exactly[id] })
@@ -69,7 +86,7 @@ func (r *run) keep(ctx context.Context) (listed bool, err error) {
 		r.applyAll(ctx, stage)
 	}
 	r.fail(r.prune(ctx, s))
-	return len(r.inventory.Entries) > 0, r.failure
+	return result{len(r.inventory.Entries) > 0, r.stuck}, r.failure
 }
 
 // fail keeps the first failure, but prefers one that waiting will not mend.
@@ -169,7 +186,9 @@ func (r *run) record(ctx context.Context, entries []kube.Entry) error {
 }
 
 func (r *run) store(ctx context.Context, entries []kube.Entry, what string) error {
-	if slices.Equal(entries, r.inventory.Entries) {
+	// An earlier Coven left an empty inventory in place. Storing that deletes it.
+	leftover := len(entries) == 0 && r.inventory.Version != ""
+	if slices.Equal(entries, r.inventory.Entries) && !leftover {
 		return nil
 	}
 	if err := r.checkCurrent(ctx); err != nil {

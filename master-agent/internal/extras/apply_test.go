@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"coven/master-agent/internal/kube"
 	"coven/shared/catalog"
 	"coven/shared/health"
 )
@@ -85,6 +86,33 @@ func TestAnOperatorOutlastsTheObjectsThatItFinalizes(t *testing.T) {
 	c.expect(t, "a", "delete database", "waiting for the finalizers")
 	c.finalizing["database"] = time.Now().Add(-finalizerTimeout)
 	c.expect(t, "a", "delete database, delete operator", "")
+	if len(c.last.stuck) != 1 || !c.last.listed {
+		t.Errorf("the object that stays is forgotten: %+v", c.last)
+	}
+}
+
+func TestAnOperatorOutlastsItsObjectsInAnotherSet(t *testing.T) {
+	const operator = `
+--- {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: cats.example.com}}
+--- {apiVersion: apps/v1, kind: Deployment, metadata: {name: operator}}`
+	c := newFakeCluster()
+	c.configure(texts{"a": operator, "b": "{apiVersion: example.com/v1, kind: Cat, metadata: {name: tom}}"})
+	c.expect(t, "a", "apply cats.example.com, apply operator", "")
+	c.expect(t, "b", "apply tom", "")
+	c.configure(texts{})
+	c.expect(t, "a", "", "waiting for the finalizers of Cat tom")
+	c.expect(t, "b", "delete tom", "")
+	c.expect(t, "a", "delete operator, delete cats.example.com", "")
+}
+
+func TestTheEmptyInventoryOfAnEarlierCovenIsDeleted(t *testing.T) {
+	for _, entries := range [][]kube.Entry{nil, {}} {
+		c := newFakeCluster()
+		c.inventories[catalog.SetPrefix+"a"] = kube.Inventory{Version: "1", Entries: entries}
+		if c.expect(t, "a", "", ""); len(c.inventories) > 0 || c.last.listed {
+			t.Errorf("it stays: %v", c.inventories)
+		}
+	}
 }
 
 func TestAKindThatWaitsIsTriedOnceAndHidesNoFault(t *testing.T) {

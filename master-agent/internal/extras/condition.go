@@ -23,6 +23,7 @@ const (
 const (
 	codeStarting health.Code = "manifests-waiting"
 	codeDenied   health.Code = "manifests-denied"
+	codeStuck    health.Code = "manifests-stuck"
 )
 
 // deniedError is a webhook's or an admission policy's refusal of an object.

@@ -42,9 +42,9 @@ type Keeper struct {
 }
 
 type keptSet struct {
-	// job tells whether the set's inventory lists anything. Only the job uses applied.
-	job     agent.Job[bool]
-	applied map[catalog.ObjectID]applied
+	job agent.Job[result]
+	// Only the job uses memory.
+	memory *memory
 }
 
 // Apply is the phase. It follows the newest spec and takes no turn in a rollout: the nodes
@@ -82,7 +82,7 @@ func (k *Keeper) track(options []string) {
 	}
 	for _, option := range options {
 		if k.kept[option] == nil {
-			k.kept[option] = &keptSet{job: agent.Job[bool]{Retry: retryInterval, Timeout: runTimeout}, applied: map[catalog.ObjectID]applied{}}
+			k.kept[option] = &keptSet{job: agent.Job[result]{Retry: retryInterval, Timeout: runTimeout}, memory: newMemory()}
 		}
 	}
 }
@@ -90,12 +90,10 @@ func (k *Keeper) track(options []string) {
 // poll starts a set's next run when that is due, and returns the condition that the last one calls for.
 func (k *Keeper) poll(ctx context.Context, p *phase.Pass, api cluster, sets spec.Sets, option string) error {
 	ref, kept := sets[option], k.kept[option]
-	if ref != "" {
-		if err := k.Unit.Vault.Obtain(ctx, p, ref); err != nil {
-			return phase.Waiting("option %s: %v", option, err)
-		}
+	if ref != "" && k.Unit.Vault.Size(ref) == 0 {
+		return phase.Waiting("option %s: %v", option, errNotHeld)
 	}
-	r := &run{cluster: api, library: k.Library, option: option, sets: sets, applied: kept.applied}
+	r := &run{cluster: api, library: k.Library, option: option, sets: sets, memory: kept.memory}
 	r.change = kube.Logged(k.Unit.Log.With("phase", catalog.OptExtraManifests))
 	r.newest = func() (spec.Sets, bool) { return k.Unit.Replica.Ledger().Spec.Manifests(), k.Leading() }
 	if p.ByHand {
@@ -106,7 +104,11 @@ func (k *Keeper) poll(ctx context.Context, p *phase.Pass, api cluster, sets spec
 		return phase.Busy("applying %s", option)
 	case outcome.Err != nil:
 		return conditionOf(option, outcome.Err, time.Since(outcome.FailingSince))
-	case ref == "" && !outcome.Value:
+	case len(outcome.Value.stuck) > 0:
+		stuck := outcome.Value.stuck
+		return health.Warning(codeStuck, "option %s: %s is deleted, and its finalizers still hold it%s", option, stuck[0], health.AndOthers(len(stuck)-1)).
+			WithFix("install its operator again, or clean up after it and remove the finalizers")
+	case ref == "" && !outcome.Value.listed:
 		delete(k.kept, option)
 		k.inventories.Reset()
 	}

@@ -42,19 +42,20 @@ type fakeCluster struct {
 	vault       spec.Secrets
 	library     *Library
 	sets        spec.Sets
-	applied     map[string]map[catalog.ObjectID]applied
+	applied     map[string]*memory
 	versions    map[string]int
 	inventories map[string]kube.Inventory
 	refusals    map[string]error
 	finalizing  map[string]time.Time
 	// calls has each apply and deletion.
 	calls []string
+	last  result
 }
 
 func newFakeCluster() *fakeCluster {
 	vault := spec.Secrets{}
 	return &fakeCluster{
-		vault: vault, library: libraryOf(vault), applied: map[string]map[catalog.ObjectID]applied{}, versions: map[string]int{},
+		vault: vault, library: libraryOf(vault), applied: map[string]*memory{}, versions: map[string]int{},
 		inventories: map[string]kube.Inventory{}, refusals: map[string]error{}, finalizing: map[string]time.Time{},
 	}
 }
@@ -64,14 +65,15 @@ func (c *fakeCluster) configure(t texts) { c.sets = t.seal(c.vault) }
 // keep runs one set once, and returns the calls that it made.
 func (c *fakeCluster) keep(ctx context.Context, name string) (string, error) {
 	if c.calls = nil; c.applied[name] == nil {
-		c.applied[name] = map[catalog.ObjectID]applied{}
+		c.applied[name] = newMemory()
 	}
 	r := run{
-		cluster: c, library: c.library, option: catalog.SetPrefix + name, sets: c.sets, applied: c.applied[name],
+		cluster: c, library: c.library, option: catalog.SetPrefix + name, sets: c.sets, memory: c.applied[name],
 		newest: func() (spec.Sets, bool) { return c.sets, true },
 		change: func(_ string, do func() error) error { return do() },
 	}
-	_, err := r.keep(ctx)
+	var err error
+	c.last, err = r.keep(ctx)
 	return strings.Join(c.calls, ", "), err
 }
 
@@ -80,7 +82,7 @@ func (c *fakeCluster) objects() string {
 }
 
 func (*fakeCluster) Locate(_ context.Context, kind schema.GroupVersionKind, namespace, name string) (kube.Entry, error) {
-	return kube.Entry{Group: kind.Group, Version: kind.Version, Kind: kind.Kind, Namespace: namespace, Name: name}, nil
+	return kube.Entry{Group: kind.Group, Version: kind.Version, Kind: kind.Kind, Resource: strings.ToLower(kind.Kind) + "s", Namespace: namespace, Name: name}, nil
 }
 
 func (c *fakeCluster) Versions(_ context.Context, entries []kube.Entry) map[kube.Entry]string {
@@ -116,6 +118,15 @@ func (c *fakeCluster) ReadInventory(_ context.Context, set string) (kube.Invento
 }
 
 func (c *fakeCluster) StoreInventory(_ context.Context, inv kube.Inventory) (string, error) {
+	if len(inv.Entries) == 0 {
+		delete(c.inventories, inv.Set)
+		return "", nil
+	}
+	inv.Version = "1"
 	c.inventories[inv.Set] = inv
-	return "", nil
+	return inv.Version, nil
+}
+
+func (c *fakeCluster) Inventories(context.Context) ([]string, error) {
+	return slices.Collect(maps.Keys(c.inventories)), nil
 }

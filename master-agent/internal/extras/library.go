@@ -2,10 +2,12 @@ package extras
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"sync"
 	"time"
 
+	"coven/shared/catalog"
 	"coven/shared/spec"
 )
 
@@ -53,6 +55,20 @@ func (l *Library) read(ref spec.SecretRef, given spec.Secrets) (set, error) {
 	p.used = time.Now()
 	l.mu.Unlock()
 	return p.get()
+}
+
+// Lists reports whether one of the sets has an object.
+func (l *Library) Lists(sets spec.Sets, id catalog.ObjectID) (bool, error) {
+	for option, ref := range sets {
+		s, err := l.read(ref, nil)
+		if err != nil {
+			return false, fmt.Errorf("option %s: %w", option, err)
+		}
+		if s.exactly[id] {
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 // forgetUnused frees the sets that nothing has read for a while.

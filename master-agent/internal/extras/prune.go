@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"coven/master-agent/internal/kube"
+	"coven/shared/catalog"
 )
 
 // finalizerTimeout is how long an operator is kept running to finalize one of its objects.
@@ -28,6 +29,7 @@ func guardsAdmission(e kube.Entry) bool {
 func (r *run) prune(ctx context.Context, s set) error {
 	left := slices.DeleteFunc(slices.Clone(r.inventory.Entries), s.lists)
 	if len(left) == 0 {
+		r.yielding = time.Time{}
 		return nil
 	}
 	gone, awaited, err := r.sortOut(ctx, left)
@@ -39,8 +41,15 @@ func (r *run) prune(ctx context.Context, s set) error {
 	if err := r.deleteAll(ctx, gates); err != nil || r.failure != nil {
 		return err
 	}
-	if err := r.deleteAll(ctx, slices.DeleteFunc(gone, guardsAdmission)); err != nil {
+	gone = slices.DeleteFunc(gone, guardsAdmission)
+	if err := r.yield(ctx, gone); err != nil {
 		return err
+	}
+	if err := r.deleteAll(ctx, gone); err != nil {
+		return err
+	}
+	for _, e := range r.stuck {
+		awaited[e] = true
 	}
 	kept := slices.DeleteFunc(slices.Clone(r.inventory.Entries), func(e kube.Entry) bool { return !s.lists(e) && !awaited[e] })
 	return r.store(ctx, kept, "forget the objects that left "+r.option)
@@ -71,6 +80,32 @@ func (r *run) sortOut(ctx context.Context, left []kube.Entry) (gone []kube.Entry
 	return left, awaited, nil
 }
 
+// yield lets other sets first delete their objects of the kinds that this set defines, if it is about to delete
+// a workload. That may be the operator which must finalize them.
+func (r *run) yield(ctx context.Context, gone []kube.Entry) error {
+	isWorkload := func(e kube.Entry) bool { return e.Group == "apps" }
+	if !slices.ContainsFunc(gone, isWorkload) || !r.yielding.IsZero() && time.Since(r.yielding) > finalizerTimeout {
+		return nil
+	}
+	options, err := r.cluster.Inventories(ctx)
+	if err != nil {
+		return err
+	}
+	own := idsOfEntries(r.inventory.Entries)
+	for _, option := range options {
+		// Another set reports its own faults.
+		inventory, _ := r.cluster.ReadInventory(ctx, option)
+		s, _ := r.library.read(r.sets[option], nil)
+		for _, e := range inventory.Entries {
+			if option != r.option && !s.lists(e) && own[catalog.IDOf(kube.CRDKind, "", e.Resource+"."+e.Group)] {
+				r.yielding = cmp.Or(r.yielding, time.Now())
+				return finalizingError{e}
+			}
+		}
+	}
+	return nil
+}
+
 // deleteAll deletes objects, the last first. It goes on after a failure, since a later object may be what refuses the deletion.
 // It stops at an object with finalizers, because the operator that must finalize it may be next.
 func (r *run) deleteAll(ctx context.Context, entries []kube.Entry) (first error) {
@@ -84,6 +119,8 @@ func (r *run) deleteAll(ctx context.Context, entries []kube.Entry) (first error)
 			first = cmp.Or(first, fmt.Errorf("cannot delete %s: %w", e, err))
 		} else if time.Since(finalizing) < finalizerTimeout {
 			return cmp.Or[error](first, finalizingError{e})
+		} else if !finalizing.IsZero() {
+			r.stuck = append(r.stuck, e)
 		}
 	}
 	return first

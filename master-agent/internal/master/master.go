@@ -73,7 +73,7 @@ type master struct {
 func Role(u *agent.Unit) agent.Role { return newMaster(u).role() }
 
 func newMaster(u *agent.Unit) *master {
-	keys := &secrets.Holder{Unit: u, CertsJob: controlplane.AuthoritiesJob}
+	keys := secrets.NewHolder(u, controlplane.AuthoritiesJob)
 	m := &master{unit: u, node: node.New(u, keys.SignOwn), secrets: keys}
 	m.election = &leader.Election{Unit: u, Secrets: keys, Connectivity: &leader.Connectivity{Unit: u}, Duties: m.duties}
 

@@ -40,7 +40,7 @@ func (m *master) phases() []phase.Phase {
 	addresses := &ranges.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	localVolumes := &localvolumes.Adviser{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
 	ingresses := &ingress.Keeper{Jobs: m.unit.Jobs, Secrets: m.secrets, Leads: m.election.Leads}
-	classes := &runtimes.Keeper{Unit: m.unit, Secrets: m.secrets, Leads: m.election.Leads}
+	classes := &runtimes.Keeper{Unit: m.unit, Secrets: m.secrets, Manifests: m.extras.Library, Leads: m.election.Leads}
 	backups := &offsite.Reporter{Sender: m.offsite, Jobs: m.unit.Jobs, Leading: m.election.Leading, Lost: m.election.Lost}
 	markOwn := func(ctx context.Context, p *phase.Pass) error { return nodes.MarkOwn(ctx, m.secrets, p) }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
@@ -40,8 +41,17 @@ type Holder struct {
 	// CertsJob is the run of kubeadm that makes a new cluster's authorities.
 	CertsJob func(*phase.Pass) (kubeadm.Job, error)
 
-	keys atomic.Pointer[Keys]
+	keys    atomic.Pointer[Keys]
+	copying agent.Job[struct{}]
 }
+
+// NewHolder returns a Holder that has no keys yet.
+func NewHolder(u *agent.Unit, certsJob func(*phase.Pass) (kubeadm.Job, error)) *Holder {
+	return &Holder{Unit: u, CertsJob: certsJob, copying: agent.Job[struct{}]{Timeout: copyTimeout, Retry: time.Second}}
+}
+
+// copyTimeout lets the largest secret option cross a slow link.
+const copyTimeout = 5 * time.Minute
 
 // Keys returns the cluster's keys, and reads them from the disk on first use.
 func (h *Holder) Keys() (*Keys, error) {

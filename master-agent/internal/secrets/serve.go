@@ -1,9 +1,11 @@
 package secrets
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -82,12 +84,26 @@ func (h *Holder) GetKubeconfig(context.Context, catalog.Args, func(string)) (api
 
 // CopyVault has every master hold every secret, so that any one can be lost.
 func (h *Holder) CopyVault(ctx context.Context, p *phase.Pass) error {
-	for _, ref := range p.View.SecretRefs() {
-		if err := h.Unit.Vault.Obtain(ctx, p, ref); err != nil {
-			return err
-		}
+	view, vault := p.View, h.Unit.Vault
+	lacking := slices.DeleteFunc(view.SecretRefs(), func(ref spec.SecretRef) bool { return vault.Size(ref) > 0 })
+	switch {
+	case len(lacking) == 0:
+		h.copying.Reset()
+		return vault.Prune(p)
+	case p.ByHand:
+		_, err := vault.FetchAll(ctx, p, lacking...)
+		return err
 	}
-	return h.Unit.Vault.Prune(p)
+	// One at a time, so that each has the job's whole time. One that is lost must not keep the others from being copied.
+	outcome := h.copying.Poll(ctx, h.Unit.Jobs, p, fmt.Sprint(lacking), 0, func(ctx context.Context) (_ struct{}, err error) {
+		for _, ref := range lacking {
+			if err = vault.Download(ctx, view, ref); err == nil {
+				break
+			}
+		}
+		return struct{}{}, err
+	})
+	return cmp.Or(outcome.Err, phase.Busy("copying secret options from another master"))
 }
 
 // MayRead gives a worker only what it pulls images with, and the key of Ceph's node user.

@@ -233,6 +233,11 @@ func (c *Client) Secrets(ctx context.Context, master Peer) (Secrets, error) {
 	return call[Secrets](ctx, c, master, http.MethodGet, SecretsPath, nil)
 }
 
+// LargeSecret is Vault with time for the largest set of extra manifests.
+func (c *Client) LargeSecret(ctx context.Context, master Peer, ref spec.SecretRef) (string, error) {
+	return callWithin[string](ctx, callTimeout+catalog.MaxSetBytes>>20*timePerMiB, c, master, http.MethodGet, VaultPath+url.PathEscape(string(ref)), nil)
+}
+
 // Vault asks a master for the value of a secret.
 func (c *Client) Vault(ctx context.Context, master Peer, ref spec.SecretRef) (string, error) {
 	return call[string](ctx, c, master, http.MethodGet, VaultPath+url.PathEscape(string(ref)), nil)
