@@ -19,7 +19,7 @@ FUZZTIME ?= 10s
 FUZZ ?= .
 UNITS ?= 10,100,1000
 # The programs from conda-forge that the long tests need, as NAME=VERSION.
-TOOLS := postgresql=18.6 traefik=3.7.1 crun=1.27 age=1.3.1 seaweedfs=4.18
+TOOLS := postgresql=18.6 traefik=3.7.1 age=1.3.1 seaweedfs=4.18
 
 # The payload is compiled with these same flags, so Go compiles the libraries
 # that both use only once. They are arguments, which leaves GOFLAGS to its owner.

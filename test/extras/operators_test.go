@@ -85,15 +85,19 @@ func TestRealOperators(t *testing.T) {
 	})
 	part(t, "it is left alone", m, func(t *testing.T, m *h.Model) {
 		// Each definition is looked at once more, since the API has written its status.
-		time.Sleep(20 * time.Second)
-		before := callsOnDefinitions(t, m)
+		var before string
+		h.Eventually(t, func() error {
+			before = callsOnDefinitions(t, m)
+			time.Sleep(22 * time.Second)
+			return h.Is("the reads and applies of definitions", callsOnDefinitions(t, m), before)
+		})
 		timed(t, "changing a small set", config(set(t, "small", configMap("small", "")))...)
 		t.Log(m.Sh(t, master, `pid=$(systemctl show -P MainPID coven-master); ticks() { awk '{print $14+$15}' /proc/$pid/stat; }
 			from=$(ticks); sleep 30; echo "in 30 idle seconds the agent used $(($(ticks) - from))0 ms of CPU;" $(grep -E 'VmRSS|VmHWM' /proc/$pid/status)`))
 		h.Equal(t, "the reads and applies of definitions", callsOnDefinitions(t, m), before)
 	})
 	part(t, "a dump has none of its secrets", m, func(t *testing.T, m *h.Model) {
-		m.Sh(t, master, "echo 'the marker is "+password+"' | systemd-cat -t marker")
+		m.Sh(t, master, "systemd-run --wait --unit=coven-master-marker sh -c \"echo 'the marker is "+password+"'; sleep 1\"")
 		dir := filepath.Join(t.TempDir(), "dump")
 		timed(t, "the dump", "dump", "-o", dir)
 		var all strings.Builder

@@ -3,17 +3,16 @@
 package extras
 
 import (
-	"bytes"
-	"os/exec"
-	"path/filepath"
+	"strings"
 	"testing"
 
 	"coven/shared/payload"
 	h "coven/test/harness"
+	"coven/test/hosts"
 )
 
 // The space shows that the path stays one piece of text.
-const crunHome, crun = "/opt/other runtime", crunHome + "/bin/crun"
+const crun = "/opt/other runtime"
 
 func runsAPodUnderCrun(t *testing.T, m *h.Model) {
 	option := "extra-runtimes={crun: {binary: " + crun + "}}"
@@ -36,19 +35,22 @@ func runsAPodUnderCrun(t *testing.T, m *h.Model) {
 	// Only crun can read the state of a container that crun made.
 	h.Contains(t, m.Sh(t, worker, "'"+crun+"' --root /run/containerd/runc/k8s.io state $(crictl ps --quiet --label io.kubernetes.pod.name=other)"), `"status": "running"`)
 	m.Kubectl(t, "delete", "pod/other")
+	checked := m.Try(nil, "run", "e2e/0", "test")
+	if !strings.Contains(checked.Output(), "runtime-crun: passed") || checked.Err() != nil {
+		t.Errorf("the built-in checks: %v\n%s", checked.Err(), checked.Output())
+	}
 
 	h.Contains(t, m.Fail(t, 1, "config", "worker", "extra-runtimes="), "take runtime crun off the nodes of worker", "delete RuntimeClass crun")
 	m.Run(t, "config", "worker", "extra-runtimes=", "--no-prompt")
-	h.Contains(t, get(m, "runtimeclass/crun"), "not found")
-	h.Contains(t, get(m, "nodes", "-l", "runtime.coven/crun"), "No resources found")
+	awaitOutput(t, m, "not found", "runtimeclass/crun")
+	awaitOutput(t, m, "No resources found", "nodes", "-l", "runtime.coven/crun")
 }
 
-// installCrun copies the program with its libraries, which it finds beside itself.
+// installCrun installs Debian's package, and links to it.
 func installCrun(t *testing.T, m *h.Model, unit string) {
 	t.Helper()
-	home := filepath.Dir(filepath.Dir(h.Tool(t, "crun", "crun")))
-	archive, err := exec.CommandContext(t.Context(), "tar", "-c", "-C", home, "lib", "bin/crun").Output()
+	packages, err := hosts.CrunPackages(t.Context())
 	h.Must(t, err)
-	m.Sh(t, unit, "mkdir '"+crunHome+"'")
-	h.Must(t, m.Try(bytes.NewReader(archive), h.Exec(unit, "tar", "-x", "-C", crunHome)...).Err())
+	m.Run(t, "scp", "-r", packages, unit+":/tmp/packages")
+	m.Sh(t, unit, "dpkg --install /tmp/packages/*.deb && ln -s /usr/bin/crun '"+crun+"'")
 }

@@ -30,7 +30,8 @@ func TestSetsAndRuntimes(t *testing.T) {
       extra-manifests: %q
       extra-manifests.first: include-file://%s
   worker: {charm: coven-worker, num_units: 1}
-relations: [[master, worker]]
+  e2e: {charm: coven-e2e, num_units: 1, to: [master/0]}
+relations: [[master, worker], [master, e2e]]
 `, configMap("unnamed", ""), h.File(t, "first.yaml", configMap("stays", "a: b")+configMap("moves", "")))), h.OnlyAddons(t))
 	part(t, "a pod runs under a second runtime", m, runsAPodUnderCrun)
 	part(t, "a webhook starts late, and refuses", m, waitsForAWebhook)

@@ -21,6 +21,9 @@ func main() {
 	if _, err := hosts.RouterPackages(context.Background()); err != nil {
 		log.Fatal(err)
 	}
+	if _, err := hosts.CrunPackages(context.Background()); err != nil {
+		log.Fatal(err)
+	}
 	// Only the tests that need it fail without it.
 	if _, err := debian13.Nft(context.Background()); err != nil {
 		log.Print(err)
