@@ -8,6 +8,8 @@ import (
 )
 
 var (
+	//go:embed objects.yaml
+	objects string
 	//go:embed patches.yaml
 	patches string
 	// The pins hold its libraries at the versions that Kubernetes is built with, so that Go compiles those once.
@@ -48,6 +50,7 @@ var Addon = addon.Addon{
 		Templates:       []addon.Template{{Path: template, Module: module, Files: []string{"deploy/local-path-storage.yaml"}}},
 	},
 	Upstream:  []string{template},
+	Objects:   objects,
 	Patches:   patches,
 	Namespace: "local-path-storage",
 	PodLabel:  program,

@@ -88,6 +88,7 @@ merge:
         containers:
           - name: local-path-provisioner
             image: __LOCAL_PATH_PROVISIONER_IMAGE__
+            imagePullPolicy: Never
             command: [local-path-provisioner, start, --config, /etc/config/config.json]
             resources:
               requests: {cpu: 10m, memory: 32Mi}

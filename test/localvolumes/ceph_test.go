@@ -3,6 +3,7 @@
 package localvolumes
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ func TestCephsClassTakesOver(t *testing.T) {
 	file, only := h.File(t, "bundle.yaml", oneNode), h.OnlyAddons(t, localpath.Addon.Name)
 	m := h.Deploy(t, file, only)
 	v := startDatabase(t, m)
+	refusesAClone(t, m)
 
 	m.Deploy(t, file, only, "--overlay", h.Bundle("ceph"))
 	h.Eventually(t, defaultIs(t, m, storage.ClassXFS))
@@ -35,4 +37,10 @@ func TestCephsClassTakesOver(t *testing.T) {
 
 	m.Run(t, "remove-relation", "master", "ceph", "--no-prompt")
 	h.Eventually(t, defaultIs(t, m, localpath.Class))
+}
+
+func refusesAClone(t *testing.T, m *h.Model) {
+	const clone = `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: clone},
+  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}, dataSource: {kind: PersistentVolumeClaim, name: data-db-0}}}`
+	h.Contains(t, m.Try(strings.NewReader(clone), "kubectl", "--", "apply", "-f", "-").Output(), "local-path cannot clone a claim")
 }
