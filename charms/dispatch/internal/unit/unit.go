@@ -141,7 +141,7 @@ func (u unit) followAgent(ctx context.Context, p *phase.Pass, rel relations, opt
 	for _, warning := range own.Health().Warnings() {
 		p.Report(warning)
 	}
-	if err := u.juju.OpenPorts(ctx, u.charm.Exposed); err != nil {
+	if err := u.juju.OpenPorts(ctx, exposedPorts(u.charm, s.view.Spec)); err != nil {
 		return err
 	}
 	if version := strings.TrimPrefix(own.Applied.Kubernetes, "v"); version != "" && rel.leads() {
