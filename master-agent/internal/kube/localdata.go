@@ -10,6 +10,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 
 	"coven/shared/catalog"
 	"coven/shared/storage"
@@ -46,6 +47,20 @@ func (c *Client) Losses(ctx context.Context, d Disruption) ([]string, error) {
 		return nil, fmt.Errorf("cannot list the PersistentVolumes: %w", err)
 	}
 	return d.losses(pods, volumes.Items), nil
+}
+
+// VolumesOn returns the PersistentVolumes whose data would go with a node. They are those that Losses names.
+func VolumesOn(ctx context.Context, client kubernetes.Interface, node string) ([]corev1.PersistentVolume, error) {
+	pods, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the pods of %s: %w", node, err)
+	}
+	volumes, err := client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the PersistentVolumes: %w", err)
+	}
+	removal := Disruption{Removed: map[string]bool{node: true}}
+	return slices.DeleteFunc(volumes.Items, func(v corev1.PersistentVolume) bool { return removal.holderOf(v, pods.Items) != node }), nil
 }
 
 // PolicyNames lists all NetworkPolicies, as NAMESPACE/NAME.

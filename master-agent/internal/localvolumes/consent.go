@@ -3,7 +3,6 @@ package localvolumes
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,14 +25,14 @@ const maxNamed = 3
 
 // CheckRemoval returns an error that names a node's volumes, until the operator has deleted or discarded each.
 func CheckRemoval(ctx context.Context, client kubernetes.Interface, l ledger.Ledger, g ledger.Grant) error {
-	volumes, err := List(ctx, client)
+	volumes, err := kube.VolumesOn(ctx, client, g.Node)
 	if err != nil {
 		return err
 	}
 	var claims []string
-	for _, v := range volumes {
-		if v.Node == g.Node && !v.Discarded {
-			claims = append(claims, v.Claim)
+	for _, v := range claimed(volumes) {
+		if !v.discarded {
+			claims = append(claims, v.claim)
 		}
 	}
 	if len(claims) == 0 {
@@ -77,10 +76,10 @@ func (c Consent) Discard(ctx context.Context, args catalog.Args, _ func(string))
 
 // discard marks the volumes of a node, and names them.
 func discard(ctx context.Context, client kubernetes.Interface, node string) (names []string, err error) {
-	volumes, err := List(ctx, client)
+	volumes, err := kube.VolumesOn(ctx, client, node)
 	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: "true"}}}`, discardAnnotation)
-	for _, v := range slices.DeleteFunc(volumes, func(v Volume) bool { return v.Node != node }) {
-		if _, err := client.CoreV1().PersistentVolumes().Patch(ctx, v.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil && !kube.IsNotFound(err) {
+	for _, v := range claimed(volumes) {
+		if _, err := client.CoreV1().PersistentVolumes().Patch(ctx, v.name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil && !kube.IsNotFound(err) {
 			return names, fmt.Errorf("cannot mark %s: %w", v, err)
 		}
 		names = append(names, v.String())

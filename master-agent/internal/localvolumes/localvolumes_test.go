@@ -18,7 +18,7 @@ import (
 func volumeOn(node, claim, provisioner string) *corev1.PersistentVolume {
 	onNode := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}
 	return &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: "pv-" + claim, Annotations: map[string]string{provisionedBy: provisioner}},
+		ObjectMeta: metav1.ObjectMeta{Name: "pv-" + claim, Annotations: map[string]string{provisionedBy: provisioner, nodeAnnotation: node}},
 		Spec: corev1.PersistentVolumeSpec{
 			ClaimRef:     &corev1.ObjectReference{Namespace: "ns", Name: claim},
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{onNode}}}}},

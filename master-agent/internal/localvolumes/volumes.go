@@ -18,63 +18,55 @@ import (
 // provisionedBy is Kubernetes' annotation for the provisioner that made a volume.
 const provisionedBy = "pv.kubernetes.io/provisioned-by"
 
-// Volume is a claimed PersistentVolume on one node.
-type Volume struct {
-	Name, Node string
-	// Claim is NAMESPACE/NAME.
-	Claim string
-	// Bound is false once the claim is deleted.
-	Bound bool
-	// Provisioned is set if the local-path provisioner made the volume.
-	Provisioned bool
-	// Discarded is set once the operator has agreed to lose its data.
-	Discarded bool
+// nodeAnnotation is where the provisioner notes a volume's node.
+const nodeAnnotation = "local.path.provisioner/selected-node"
+
+// volume is a claimed PersistentVolume on one node.
+type volume struct {
+	name, node string
+	// claim is NAMESPACE/NAME.
+	claim string
+	// bound is false once the claim is deleted.
+	bound bool
+	// discarded is set once the operator has agreed to lose its data.
+	discarded bool
 }
 
-func (v Volume) String() string {
-	return fmt.Sprintf("PersistentVolume %s (claim %s)", v.Name, v.Claim)
+func (v volume) String() string {
+	return fmt.Sprintf("PersistentVolume %s (claim %s)", v.name, v.claim)
 }
 
-// List returns the cluster's local volumes, sorted by their claims.
-func List(ctx context.Context, client kubernetes.Interface) ([]Volume, error) {
-	list, err := client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("cannot list the PersistentVolumes: %w", err)
-	}
-	var volumes []Volume
-	for _, pv := range list.Items {
-		if node, claim := nodeOf(pv), pv.Spec.ClaimRef; node != "" && claim != nil {
-			volumes = append(volumes, Volume{
-				Name: pv.Name, Node: node, Claim: claim.Namespace + "/" + claim.Name, Bound: pv.Status.Phase == corev1.VolumeBound,
-				Provisioned: pv.Annotations[provisionedBy] == localpath.Provisioner, Discarded: pv.Annotations[discardAnnotation] == "true",
+// claimed returns those of the volumes that have been claimed, sorted by their claims.
+func claimed(list []corev1.PersistentVolume) (volumes []volume) {
+	for _, pv := range list {
+		if claim := pv.Spec.ClaimRef; claim != nil {
+			volumes = append(volumes, volume{
+				name: pv.Name, node: pv.Annotations[nodeAnnotation], claim: claim.Namespace + "/" + claim.Name,
+				bound: pv.Status.Phase == corev1.VolumeBound, discarded: pv.Annotations[discardAnnotation] == "true",
 			})
 		}
 	}
-	slices.SortStableFunc(volumes, func(a, b Volume) int { return strings.Compare(a.Claim, b.Claim) })
-	return volumes, nil
+	slices.SortStableFunc(volumes, func(a, b volume) int { return strings.Compare(a.claim, b.claim) })
+	return volumes
 }
 
-// nodeOf names the one node that a volume is tied to by its host name; "" if there is none.
-func nodeOf(pv corev1.PersistentVolume) string {
-	affinity := pv.Spec.NodeAffinity
-	if affinity == nil || affinity.Required == nil || len(affinity.Required.NodeSelectorTerms) != 1 {
-		return ""
+// provisioned returns the volumes that the local-path provisioner made on a node's disk.
+func provisioned(ctx context.Context, client kubernetes.Interface) ([]volume, error) {
+	// Version 0 is served from the API server's cache, and costs etcd nothing.
+	list, err := client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the PersistentVolumes: %w", err)
 	}
-	for _, r := range affinity.Required.NodeSelectorTerms[0].MatchExpressions {
-		if r.Key == corev1.LabelHostname && r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1 {
-			return r.Values[0]
-		}
-	}
-	return ""
+	return claimed(slices.DeleteFunc(list.Items, func(pv corev1.PersistentVolume) bool {
+		return pv.Annotations[provisionedBy] != localpath.Provisioner || pv.Annotations[nodeAnnotation] == ""
+	})), nil
 }
 
 // Unmanaged words what turning the provisioner off means for each of its volumes.
 func Unmanaged(ctx context.Context, client kubernetes.Interface) (losses []string, err error) {
-	volumes, err := List(ctx, client)
+	volumes, err := provisioned(ctx, client)
 	for _, v := range volumes {
-		if v.Provisioned {
-			losses = append(losses, fmt.Sprintf("leave %s on %s with no provisioner: it still works, but deleting its claim frees no space", v, v.Node))
-		}
+		losses = append(losses, fmt.Sprintf("leave %s on %s with no provisioner: it still works, but deleting its claim frees no space", v, v.node))
 	}
 	return losses, err
 }

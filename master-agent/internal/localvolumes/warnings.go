@@ -39,7 +39,7 @@ type Adviser struct {
 }
 
 type observed struct {
-	volumes []Volume
+	volumes []volume
 	claims  []corev1.PersistentVolumeClaim
 	classes []storagev1.StorageClass
 }
@@ -73,7 +73,7 @@ func observe(ctx context.Context, client kubernetes.Interface) (observed, error)
 	if err != nil {
 		return observed{}, err
 	}
-	volumes, err := List(ctx, client)
+	volumes, err := provisioned(ctx, client)
 	pending := slices.DeleteFunc(claims.Items, func(c corev1.PersistentVolumeClaim) bool { return c.Spec.VolumeName != "" })
 	return observed{volumes, pending, classes.Items}, err
 }
@@ -81,11 +81,11 @@ func observe(ctx context.Context, client kubernetes.Interface) (observed, error)
 // stranded warns of claims whose volumes left the cluster with their node. Coven deletes
 // neither: a new, empty volume would hide the loss, and the node may come back.
 func (o observed) stranded(hasNode func(string) bool) health.List {
-	lost := slices.DeleteFunc(slices.Clone(o.volumes), func(v Volume) bool { return !v.Provisioned || !v.Bound || hasNode(v.Node) })
+	lost := slices.DeleteFunc(slices.Clone(o.volumes), func(v volume) bool { return !v.bound || hasNode(v.node) })
 	if len(lost) == 0 {
 		return nil
 	}
-	return health.List{health.Warning(codeStranded, "no pod can use claim %s: its data is on %s, which has left the cluster%s", lost[0].Claim, lost[0].Node, health.AndOthers(len(lost)-1)).
+	return health.List{health.Warning(codeStranded, "no pod can use claim %s: its data is on %s, which has left the cluster%s", lost[0].claim, lost[0].node, health.AndOthers(len(lost)-1)).
 		WithFix("delete the claim and its pod to start again with an empty volume")}
 }
 
