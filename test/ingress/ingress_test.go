@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -101,6 +104,7 @@ func TestIngress(t *testing.T) {
 		}
 	})
 	t.Run("turning it off keeps the routes, and a user's definition is left alone", func(t *testing.T) { s.goesOffAndOn(t, worker) })
+	t.Run("the manual's patch works", func(t *testing.T) { s.takesThePatch(t, worker) })
 }
 
 func startSite(t *testing.T, m *h.Model) site {
@@ -119,7 +123,8 @@ func (s site) get(t *testing.T, url, host string) (string, error) {
 	h.Must(t, err)
 	request.Host = host
 	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{ServerName: host, RootCAs: s.roots}}
-	response, err := (&http.Client{Transport: transport, Timeout: 3 * time.Second}).Do(request)
+	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	response, err := (&http.Client{Transport: transport, Timeout: 3 * time.Second, CheckRedirect: stay}).Do(request)
 	if err != nil {
 		return "", err
 	}
@@ -169,6 +174,19 @@ func (s site) wantClosed(t *testing.T, worker string) {
 	if log := s.Kubectl(t, "logs", "-n", ingress.Namespace, "daemonset/traefik"); strings.Contains(log, "forbidden") {
 		t.Errorf("Traefik lacks a right:\n%s", log)
 	}
+}
+
+func (s site) takesThePatch(t *testing.T, worker string) {
+	page, err := os.ReadFile(filepath.Join(h.Top, "docs", "ingress.md"))
+	h.Must(t, err)
+	patch := regexp.MustCompile("(?s)kind: DaemonSet\n[^`]*").Find(page)
+	s.Run(t, "config", "master", "addon-patches=@"+h.File(t, "patch.yaml", string(patch)))
+	h.Eventually(t, func() error { return h.Has(s.Run(t, "status"), "no node can run traefik") })
+	s.Run(t, "config", "worker", "labels=tier=edge")
+	h.Eventually(t, func() error {
+		page, _ := s.get(t, "http://"+worker, "web.test")
+		return h.Has(page, "301")
+	})
 }
 
 // oldTLSRoutes stands for the definition of an older Gateway API.

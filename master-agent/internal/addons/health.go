@@ -142,16 +142,19 @@ type addonState struct {
 // judge finds a fault if the add-on does not serve, and a warning if only some of its pods fail.
 func (s addonState) judge() (c health.Condition, found bool) {
 	code, describe := addonCode(s.addon), "see with kubectl: describe pods -n "+s.namespace+" "+s.name
-	down := !s.everyNode && s.Wanted > 0 && s.Available == 0
+	// Only the leader looks after such a DaemonSet.
+	unprobed := s.everyNode && !s.probed
+	down := s.Wanted > 0 && s.Available == 0 && (!s.everyNode || unprobed && !s.excused)
 	switch {
 	case s.Refusal != "" && s.refusedFor > refusalGrace:
 		c = health.Blocked(code, "the API refuses the pods of %s: %s", s.name, s.Refusal).WithFix("mend what refuses them, or have it leave out the namespace %s", s.namespace)
 		down = down || s.everyNode
 	case s.Fault != "":
 		c = health.Failed(code, "%s", s.Fault).WithFix("%s", describe).Healing()
-	case s.everyNode && !s.probed && !s.excused && s.Wanted > 0 && s.Available == 0:
-		down = true
-		fallthrough
+		// An image can be loaded only into a cluster that exists, so its lack must not fail the deploy.
+		down = down && (!unprobed || !s.Unpulled)
+	case unprobed && s.Idle:
+		c = health.Warning(code, "no node can run %s", s.name).WithFix("add a worker with no taints, or change its nodeSelector or tolerations with %s", catalog.OptAddonPatches)
 	case down:
 		c = health.Waiting(code, "%s has no ready pod", s.name).WithFix("%s", cmp.Or(s.Pending, describe))
 	default:

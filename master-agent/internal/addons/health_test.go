@@ -30,7 +30,9 @@ func TestAnAddonIsAFaultOnlyWhenItDoesNotServe(t *testing.T) {
 		"refused":                    {addonState{WorkloadState: pods{Wanted: 2, Refusal: "no"}, refusedFor: late}, health.SeverityBlocked},
 		"starting on every node":     {addonState{WorkloadState: pods{Wanted: 3}, everyNode: true}, health.SeverityWaiting},
 		"the nodes tell of that":     {addonState{WorkloadState: pods{Wanted: 3}, everyNode: true, probed: true}, ""},
-		"no node has the image":      {addonState{WorkloadState: pods{Wanted: 3, Fault: "cannot pull"}, everyNode: true}, health.SeverityWarning},
+		"no node has the image":      {addonState{WorkloadState: pods{Wanted: 3, Fault: "cannot pull", Unpulled: true}, everyNode: true}, health.SeverityWarning},
+		"crashing on every node":     {addonState{WorkloadState: pods{Wanted: 3, Fault: "exits"}, everyNode: true}, health.SeverityError},
+		"no node takes its pods":     {addonState{WorkloadState: pods{Idle: true}, everyNode: true}, health.SeverityWarning},
 		"one node's pod refused":     {addonState{WorkloadState: pods{Wanted: 3, Available: 2, Refusal: "no"}, everyNode: true, refusedFor: late}, health.SeverityBlocked},
 		"one node's pod is crashing": {addonState{WorkloadState: pods{Wanted: 3, Available: 2, Fault: "exits"}, everyNode: true}, health.SeverityWarning},
 	} {

@@ -19,11 +19,11 @@ func cannotPull(s corev1.ContainerStatus) string {
 		s.Image, catalog.OptRegistries, catalog.OptHTTPSProxy, s.State.Waiting.Message)
 }
 
-// failedPull words a pull that has just failed; "" if there is none. The kubelet goes back and
-// forth between this state and its back-off, and the pod's fault is the same in both.
+// failedPull words a pod's failure to pull an image that the payload lacks; "" if there is none.
+// The kubelet goes back and forth between two reasons for it.
 func failedPull(pod corev1.Pod) string {
 	for _, s := range pod.Status.ContainerStatuses {
-		if w := s.State.Waiting; w != nil && w.Reason == "ErrImagePull" && !isOwnImage(s.Image) {
+		if w := s.State.Waiting; w != nil && (w.Reason == "ErrImagePull" || w.Reason == "ImagePullBackOff") && !isOwnImage(s.Image) {
 			return fmt.Sprintf("pod %s/%s on %s %s", pod.Namespace, pod.Name, pod.Spec.NodeName, cannotPull(s))
 		}
 	}

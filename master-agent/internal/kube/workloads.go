@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +31,8 @@ type WorkloadState struct {
 	Idle bool
 	// Lacking is set if its controller has made fewer pods than it should.
 	Lacking bool
+	// Unpulled is set if Fault is that the node cannot pull an image which the payload lacks.
+	Unpulled bool
 	// Refusal is why the API takes no new pod, Fault why a pod cannot run, and Pending why one has no node.
 	Refusal, Fault, Pending string
 }
@@ -75,7 +76,11 @@ func (c Workloads) State(ctx context.Context, o Object) (s WorkloadState, err er
 				s.Pending = condition.Message
 			}
 		}
-		if s.Fault = cmp.Or(c.podFault(ctx, pod), failedPull(pod)); s.Fault != "" {
+		if s.Fault = failedPull(pod); s.Fault != "" {
+			s.Unpulled = true
+			break
+		}
+		if s.Fault = c.podFault(ctx, pod); s.Fault != "" {
 			break
 		}
 	}
