@@ -2,6 +2,7 @@ package harness
 
 import (
 	"archive/tar"
+	"debug/elf"
 	"errors"
 	"io"
 	"os"
@@ -32,7 +33,7 @@ func TraefikImage(t *testing.T) string {
 	return PackImage(t, ingress.Image, program)
 }
 
-// PackImage makes the archive of an image that runs one static program, and returns its path.
+// PackImage makes the archive of an image that runs one program that needs no library, and returns its path.
 func PackImage(t *testing.T, imageName, program string) string {
 	t.Helper()
 	layer, entrypoint := filepath.Join(t.TempDir(), "layer.tar"), "/usr/local/bin/"+filepath.Base(program)
@@ -60,12 +61,7 @@ func PackLayers(t *testing.T, imageName string, config v1.Config, paths ...strin
 }
 
 func writeLayer(dst, program, path string) error {
-	in, err := os.Open(program)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	info, err := in.Stat()
+	loader, err := loaderOf(program)
 	if err != nil {
 		return err
 	}
@@ -74,8 +70,41 @@ func writeLayer(dst, program, path string) error {
 		return err
 	}
 	w := tar.NewWriter(out)
-	if err = w.WriteHeader(&tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o755, Size: info.Size()}); err == nil {
-		_, err = io.Copy(w, in)
+	if err = addProgram(w, program, path); err == nil && loader != "" {
+		err = addProgram(w, loader, loader)
 	}
 	return errors.Join(err, w.Close(), out.Close())
+}
+
+// loaderOf returns the path of the dynamic loader that a program names, or "". conda-forge's
+// Go programs are position-independent, so they need it though they use no library.
+func loaderOf(program string) (string, error) {
+	file, err := elf.Open(program)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	for _, segment := range file.Progs {
+		if segment.Type == elf.PT_INTERP {
+			path, err := io.ReadAll(segment.Open())
+			return strings.TrimRight(string(path), "\x00"), err
+		}
+	}
+	return "", nil
+}
+
+func addProgram(w *tar.Writer, program, path string) error {
+	in, err := os.Open(program)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	info, err := in.Stat()
+	if err == nil {
+		err = w.WriteHeader(&tar.Header{Name: strings.TrimPrefix(path, "/"), Mode: 0o755, Size: info.Size()})
+	}
+	if err == nil {
+		_, err = io.Copy(w, in)
+	}
+	return err
 }

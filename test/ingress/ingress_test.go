@@ -19,6 +19,7 @@ import (
 
 	"coven/shared/payload"
 	"coven/templates/ingress"
+	"coven/templates/metallb"
 	h "coven/test/harness"
 )
 
@@ -102,6 +103,13 @@ func TestIngress(t *testing.T) {
 		if conditions := m.Unit(t, "master/0").Conditions; conditions.Has("no-load-balancer") || conditions.Has("addon-ingress") {
 			t.Errorf("the master has %v", conditions)
 		}
+	})
+	t.Run("it takes a load balancer's address, and gives it up", func(t *testing.T) {
+		subnet := worker[:strings.LastIndex(worker, ".")]
+		m.Run(t, "config", "master", metallb.OptAddresses+"="+subnet+".200/32")
+		s.wantServed(t, subnet+".200")
+		m.Run(t, "config", "master", metallb.OptAddresses+"=", "--no-prompt")
+		s.wantServed(t, worker)
 	})
 	t.Run("turning it off keeps the routes, and a user's definition is left alone", func(t *testing.T) { s.goesOffAndOn(t, worker) })
 	t.Run("the manual's patch works", func(t *testing.T) { s.takesThePatch(t, worker) })
