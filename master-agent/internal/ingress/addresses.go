@@ -14,11 +14,12 @@ import (
 
 	"coven/master-agent/internal/kube"
 	declared "coven/templates/ingress"
+	"coven/templates/metallb"
 )
 
 // publishAddresses keeps the status of the Service from which Traefik copies its addresses.
 // Traefik cannot find the nodes' addresses itself, and a Gateway would have none without a load balancer.
-func publishAddresses(ctx context.Context, client kubernetes.Interface, change kube.Changer) error {
+func publishAddresses(ctx context.Context, client kubernetes.Interface, runsMetalLB bool, change kube.Changer) error {
 	services := client.CoreV1().Services(declared.Namespace)
 	published, err := services.Get(ctx, declared.AddressService, metav1.GetOptions{})
 	if kube.IsNotFound(err) {
@@ -28,10 +29,10 @@ func publishAddresses(ctx context.Context, client kubernetes.Interface, change k
 	}
 	var balancer []corev1.LoadBalancerIngress
 	// A patch may have dropped this Service.
-	if front, err := services.Get(ctx, declared.Service, metav1.GetOptions{}); err == nil {
-		balancer = front.Status.LoadBalancer.Ingress
-	} else if !kube.IsNotFound(err) {
+	if front, err := services.Get(ctx, declared.Service, metav1.GetOptions{}); err != nil && !kube.IsNotFound(err) {
 		return err
+	} else if err == nil && (runsMetalLB || !metallb.Allocated(front.Annotations)) {
+		balancer = front.Status.LoadBalancer.Ingress
 	}
 	pods, err := client.CoreV1().Pods(declared.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app=" + declared.Addon.PodLabel, ResourceVersion: "0"})
 	if err != nil {

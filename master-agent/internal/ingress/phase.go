@@ -11,6 +11,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/health"
 	declared "coven/templates/ingress"
+	"coven/templates/metallb"
 )
 
 // recheckEvery is how often the API is asked about what deserves a warning.
@@ -36,7 +37,8 @@ func (k *Keeper) Run(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	client, runs := keys.Kube.Typed(), p.View.Rollout.Applied().Spec().Addons().Runs(declared.Addon)
+	client, options := keys.Kube.Typed(), p.View.AddonOptions(p.View.Rollout.Applied())
+	runs := options.Runs(declared.Addon)
 	// An API that does not answer is for the health phase to report.
 	for _, warning := range k.warnings.Poll(ctx, k.Jobs, p, fmt.Sprint(runs), recheckEvery, func(ctx context.Context) (health.List, error) {
 		if runs {
@@ -51,7 +53,7 @@ func (k *Keeper) Run(ctx context.Context, p *phase.Pass) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
-	if err := publishAddresses(ctx, client, p.Change); err != nil {
+	if err := publishAddresses(ctx, client, options.Runs(metallb.Addon), p.Change); err != nil {
 		return phase.Waiting("cannot publish the addresses of Ingresses and Gateways: %v", err)
 	}
 	return nil

@@ -1,0 +1,7 @@
+package metallb
+
+// Allocated reports whether a Service with these annotations got its address from the add-on's pool.
+// The Service still shows that address after the add-on is turned off.
+func Allocated(annotations map[string]string) bool {
+	return annotations["metallb.io/ip-allocated-from-pool"] == poolName
+}
