@@ -28,25 +28,25 @@ const (
 	fsTypeAnnotation = storage.Driver + "/fs-type"
 )
 
-type content = snapshotv1.VolumeSnapshotContent
+type snapshotContent = snapshotv1.VolumeSnapshotContent
 
-func ownContent(c *content) bool { return c.Spec.Driver == storage.Driver }
+func ownContent(c *snapshotContent) bool { return c.Spec.Driver == storage.Driver }
 
-func isReady(c *content) bool {
+func isReady(c *snapshotContent) bool {
 	return c.Status != nil && c.Status.SnapshotHandle != nil && c.Status.ReadyToUse != nil && *c.Status.ReadyToUse
 }
 
-func needsWork(c *content) bool {
+func needsWork(c *snapshotContent) bool {
 	if c.DeletionTimestamp != nil {
 		return ownContent(c) && hasFinalizer(c, contentFinalizer)
 	}
 	return ownContent(c) && !isReady(c)
 }
 
-func snapshotName(c *content) string { return "snapshot-" + string(c.UID) }
+func snapshotName(c *snapshotContent) string { return "snapshot-" + string(c.UID) }
 
 // snapshotHandle is where the content's snapshot is, or will be.
-func snapshotHandle(c *content) string {
+func snapshotHandle(c *snapshotContent) string {
 	switch source := c.Spec.Source; {
 	case c.Status != nil && c.Status.SnapshotHandle != nil:
 		return *c.Status.SnapshotHandle
@@ -72,7 +72,7 @@ func (c *controller) syncContent(ctx context.Context, name cache.ObjectName) err
 
 // readySnapshot takes a content's snapshot, or finds the one that it adopts, and saves the outcome in its status.
 // Upstream's controller copies that to the VolumeSnapshot.
-func (c *controller) readySnapshot(ctx context.Context, content *content) (err error) {
+func (c *controller) readySnapshot(ctx context.Context, content *snapshotContent) (err error) {
 	var made *csi.Snapshot
 	var failure error
 	if handle := content.Spec.Source.SnapshotHandle; handle != nil {
@@ -101,7 +101,7 @@ func (c *controller) readySnapshot(ctx context.Context, content *content) (err e
 }
 
 // protectContent adds the finalizer before the snapshot is taken, since upstream's controller may not have yet.
-func (c *controller) protectContent(ctx context.Context, content *content) (*content, error) {
+func (c *controller) protectContent(ctx context.Context, content *snapshotContent) (*snapshotContent, error) {
 	if hasFinalizer(content, contentFinalizer) && metav1.HasAnnotation(content.ObjectMeta, fsTypeAnnotation) {
 		return content, nil
 	}
@@ -125,7 +125,7 @@ func (c *controller) protectContent(ctx context.Context, content *content) (*con
 	return content, nil
 }
 
-func (c *controller) takeSnapshot(ctx context.Context, content *content) (*csi.Snapshot, error) {
+func (c *controller) takeSnapshot(ctx context.Context, content *snapshotContent) (*csi.Snapshot, error) {
 	request := &csi.CreateSnapshotRequest{Name: snapshotName(content), SourceVolumeId: ptr.Deref(content.Spec.Source.VolumeHandle, "")}
 	if name := content.Spec.VolumeSnapshotClassName; name != nil {
 		class, err := c.Snapshots.VolumeSnapshotClasses().Get(ctx, *name, metav1.GetOptions{})
@@ -139,7 +139,7 @@ func (c *controller) takeSnapshot(ctx context.Context, content *content) (*csi.S
 }
 
 // saveFailure puts an error in the content's status unless it is there, and returns it.
-func (c *controller) saveFailure(ctx context.Context, content *content, failure error) error {
+func (c *controller) saveFailure(ctx context.Context, content *snapshotContent, failure error) error {
 	if s := content.Status; shouldReport(ctx, failure) && (s == nil || s.Error == nil || ptr.Deref(s.Error.Message, "") != failure.Error()) {
 		content.Status = &snapshotv1.VolumeSnapshotContentStatus{
 			ReadyToUse: new(false), Error: &snapshotv1.VolumeSnapshotError{Time: new(metav1.Now()), Message: new(failure.Error())},
@@ -151,7 +151,7 @@ func (c *controller) saveFailure(ctx context.Context, content *content, failure 
 }
 
 // deleteSnapshot carries out the deletion policy of a content that is being deleted, and lets it go.
-func (c *controller) deleteSnapshot(ctx context.Context, content *content) error {
+func (c *controller) deleteSnapshot(ctx context.Context, content *snapshotContent) error {
 	if bound, err := c.isBound(ctx, content); err != nil || bound {
 		c.contents.AddAfter(cache.MetaObjectToName(content), lastRetry)
 		return err
@@ -185,7 +185,7 @@ func (c *controller) deleteSnapshot(ctx context.Context, content *content) error
 }
 
 // isBound reports whether a VolumeSnapshot still needs the content.
-func (c *controller) isBound(ctx context.Context, content *content) (bool, error) {
+func (c *controller) isBound(ctx context.Context, content *snapshotContent) (bool, error) {
 	ref := content.Spec.VolumeSnapshotRef
 	if ref.UID == "" || metav1.HasAnnotation(content.ObjectMeta, releasedAnnotation) {
 		return false, nil
@@ -198,7 +198,7 @@ func (c *controller) isBound(ctx context.Context, content *content) (bool, error
 }
 
 // checkNoOtherContent fails if another content still refers to the snapshot, as when it is shared with a second namespace.
-func (c *controller) checkNoOtherContent(ctx context.Context, content *content) error {
+func (c *controller) checkNoOtherContent(ctx context.Context, content *snapshotContent) error {
 	all, err := listContents(ctx, c.Snapshots)
 	if err != nil {
 		return err

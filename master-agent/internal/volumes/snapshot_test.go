@@ -60,13 +60,13 @@ func (w *world) volumeSnapshots() snapshotclient.VolumeSnapshotInterface {
 }
 
 // snapshot makes a VolumeSnapshot of the tests' claim, and its content as upstream's controller would.
-func (w *world) snapshot(name string, changes ...func(*content)) {
+func (w *world) snapshot(name string, changes ...func(*snapshotContent)) {
 	uid := types.UID(name)
 	create(w, w.volumeSnapshots(), &snapshotv1.VolumeSnapshot{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: uid},
 		Status:     &snapshotv1.VolumeSnapshotStatus{BoundVolumeSnapshotContentName: &name},
 	})
-	c := &content{ObjectMeta: metav1.ObjectMeta{Name: name, UID: uid + "-content"}, Spec: snapshotv1.VolumeSnapshotContentSpec{
+	c := &snapshotContent{ObjectMeta: metav1.ObjectMeta{Name: name, UID: uid + "-content"}, Spec: snapshotv1.VolumeSnapshotContentSpec{
 		Driver: storage.Driver, DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete, SourceVolumeMode: new(corev1.PersistentVolumeFilesystem),
 		VolumeSnapshotRef: corev1.ObjectReference{Namespace: "shop", Name: name, UID: uid},
 		Source:            snapshotv1.VolumeSnapshotContentSource{VolumeHandle: new(image)},
@@ -78,17 +78,17 @@ func (w *world) snapshot(name string, changes ...func(*content)) {
 	w.settle()
 }
 
-func adopting(handle string) func(*content) {
-	return func(c *content) {
+func adopting(handle string) func(*snapshotContent) {
+	return func(c *snapshotContent) {
 		c.Spec.Source, c.Finalizers = snapshotv1.VolumeSnapshotContentSource{SnapshotHandle: &handle}, []string{contentFinalizer}
 	}
 }
 
-func retained(c *content) { c.Spec.DeletionPolicy = snapshotv1.VolumeSnapshotContentRetain }
+func retained(c *snapshotContent) { c.Spec.DeletionPolicy = snapshotv1.VolumeSnapshotContentRetain }
 
 // unsnapshot deletes a content as upstream's controller does for a VolumeSnapshot that is being deleted.
 func (w *world) unsnapshot(name string) {
-	edit(w, w.contents(), name, func(c *content) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, releasedAnnotation, "yes") })
+	edit(w, w.contents(), name, func(c *snapshotContent) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, releasedAnnotation, "yes") })
 	w.must(w.contents().Delete(ctx, name, metav1.DeleteOptions{}))
 	w.settle()
 }
@@ -161,7 +161,7 @@ func TestSnapshots(t *testing.T) {
 	})
 	inWorld(t, "another driver's", func(_ *testing.T, w *world) {
 		w.bound(storage.ClassXFS)
-		w.snapshot(nightly, func(c *content) { c.Spec.Driver = "other" })
+		w.snapshot(nightly, func(c *snapshotContent) { c.Spec.Driver = "other" })
 		w.wantSnapshots(0, 0)
 	})
 }
@@ -213,7 +213,7 @@ func TestSourcesThatAreRefused(t *testing.T) {
 	for want, c := range map[string]struct {
 		kind    string
 		claim   func(*pvc)
-		content func(*content)
+		content func(*snapshotContent)
 	}{
 		"has another volumeMode":            {kind: claimKind.Kind, claim: block},
 		"asks for 1000000; ask for at":      {kind: claimKind.Kind, claim: func(c *pvc) { c.Spec.Resources.Requests = sized(1000) }},
@@ -221,8 +221,8 @@ func TestSourcesThatAreRefused(t *testing.T) {
 		"is in the namespace bank":          {kind: claimKind.Kind, claim: func(c *pvc) { c.Spec.DataSourceRef.Namespace = new("bank") }},
 		"only a volume populator":           {kind: "Tarball"},
 		"has the volumeMode Filesystem":     {kind: snapshotKind.Kind, claim: block},
-		"belongs to another VolumeSnapshot": {kind: snapshotKind.Kind, content: func(c *content) { c.Spec.VolumeSnapshotRef.UID = "other" }},
-		"was taken by other":                {kind: snapshotKind.Kind, content: func(c *content) { c.Spec.Driver = "other" }},
+		"belongs to another VolumeSnapshot": {kind: snapshotKind.Kind, content: func(c *snapshotContent) { c.Spec.VolumeSnapshotRef.UID = "other" }},
+		"was taken by other":                {kind: snapshotKind.Kind, content: func(c *snapshotContent) { c.Spec.Driver = "other" }},
 		"is not ready yet":                  {kind: snapshotKind.Kind, content: adopting("rbd:pool/absent@x")},
 	} {
 		inWorld(t, want, func(_ *testing.T, w *world) {
@@ -235,7 +235,7 @@ func TestSourcesThatAreRefused(t *testing.T) {
 	}
 	inWorld(t, "a change of mode that is allowed", func(_ *testing.T, w *world) {
 		w.bound(storage.ClassXFS)
-		w.snapshot(nightly, func(c *content) { c.Annotations = map[string]string{modeChangeAnnotation: "true"} })
+		w.snapshot(nightly, func(c *snapshotContent) { c.Annotations = map[string]string{modeChangeAnnotation: "true"} })
 		w.fill(snapshotKind.Kind, block)
 		w.wantVolumes(2, 2)
 	})

@@ -94,7 +94,7 @@ func (c *controller) snapshotSource(ctx context.Context, claim *corev1.Persisten
 var errSnapshotNotReady = errors.New("it is not ready yet; if this lasts, see its status")
 
 // checkRestore accepts a VolumeSnapshot that is being deleted, since upstream's controller keeps it for pending claims.
-func checkRestore(claim *corev1.PersistentVolumeClaim, snapshot *snapshotv1.VolumeSnapshot, content *content) error {
+func checkRestore(claim *corev1.PersistentVolumeClaim, snapshot *snapshotv1.VolumeSnapshot, content *snapshotContent) error {
 	mode := content.Spec.SourceVolumeMode
 	switch ref := content.Spec.VolumeSnapshotRef; {
 	// Only an administrator writes a content, so this keeps a namespace from reading another's snapshot.

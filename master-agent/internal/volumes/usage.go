@@ -77,12 +77,12 @@ func listVolumes(ctx context.Context, client kubernetes.Interface) ([]corev1.Per
 }
 
 // listContents is empty on a cluster that lacks the kind.
-func listContents(ctx context.Context, client snapshotclient.SnapshotV1Interface) ([]content, error) {
+func listContents(ctx context.Context, client snapshotclient.SnapshotV1Interface) ([]snapshotContent, error) {
 	list, err := client.VolumeSnapshotContents().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, unlessGone(fmt.Errorf("cannot list the VolumeSnapshotContents: %w", err))
 	}
-	return slices.DeleteFunc(list.Items, func(c content) bool { return !ownContent(&c) }), nil
+	return slices.DeleteFunc(list.Items, func(c snapshotContent) bool { return !ownContent(&c) }), nil
 }
 
 func listAttachments(ctx context.Context, client kubernetes.Interface) ([]storagev1.VolumeAttachment, error) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,6 +34,7 @@ func TestSnapshots(t *testing.T) {
 		together.Go(func() { step(name, test) })
 	}
 	together.Wait()
+	step("large", testLargeCopy)
 	step("every order", testEveryOrder)
 	step("nothing is left", testNothingIsLeft)
 	step("controller killed", testKilledAmongSnapshots)
@@ -129,6 +131,22 @@ func testContent(t *testing.T, w *world) {
 	w.a.mount(t, clone)
 	w.a.unmount(t, clone)
 	w.deleteAll(t, blank, clone)
+}
+
+// testLargeCopy copies many of Ceph's objects, and prints how long that takes.
+func testLargeCopy(t *testing.T, w *world) {
+	for _, use := range []string{block, cephfs} {
+		v := w.create(t, use, use)
+		w.a.mount(t, v)
+		w.a.sh(t, "dd status=none if=/dev/urandom iflag=fullblock bs=4M count=32 conv=fsync of="+v.file())
+		began := time.Now()
+		clone := w.copy(t, use+" clone", use, size, ofVolume(v))
+		t.Logf("%s: a clone with 128 MiB of data took %.1f s", use, time.Since(began).Seconds())
+		w.a.mount(t, clone)
+		w.a.sh(t, "cmp "+v.file()+" "+clone.file())
+		w.a.unmount(t, v, clone)
+		w.deleteAll(t, v, clone)
+	}
 }
 
 func testTreeCopy(t *testing.T, w *world) {
@@ -361,12 +379,18 @@ func testKilledAmongSnapshots(t *testing.T, w *world) {
 	w.ceph.sh(t, "ceph config set osd osd_client_watch_timeout 7; ceph config set mds mds_session_blocklist_on_evict false")
 	defer w.ceph.sh(t, "ceph config rm osd osd_client_watch_timeout")
 	done := make(chan struct{})
+	var interrupted atomic.Int32
 	var group sync.WaitGroup
 	for n, order := range [][]int{{0, 1, 2, 3}, {3, 2, 1, 0}, {0, 3, 1, 2}, {1, 0, 2, 3}} {
 		for _, use := range []string{block, cephfs} {
 			group.Go(func() {
 				t.Run(fmt.Sprint(use, n), func(t *testing.T) {
-					do := func(call func() error) { h.Eventually(t, call) }
+					do := func(call func() error) {
+						if call() != nil {
+							interrupted.Add(1)
+							h.Eventually(t, call)
+						}
+					}
 					for round := 0; ; round++ {
 						deletions := w.family(t, fmt.Sprint(round), use, do)
 						for _, i := range order {
@@ -388,6 +412,8 @@ func testKilledAmongSnapshots(t *testing.T, w *world) {
 	close(done)
 	group.Wait()
 	h.Must(t, kills.Err())
+	t.Logf("the kills interrupted %d calls", interrupted.Load())
+	h.Equal(t, "some call was interrupted", interrupted.Load() > 0, true)
 }
 
 // testWriterCutOff takes no snapshot that a writer has not heard of, since its later writes would change it.
