@@ -109,6 +109,12 @@ func adoptsRetainedSnapshots(t *testing.T, m *h.Model) {
 	m.Kubectl(t, "delete", "pod/adopted", "pvc/adopted", "--timeout", "2m")
 }
 
+// nothingInCeph wants no image, and no record of a volume or a snapshot.
+func nothingInCeph(t *testing.T, m *h.Model) {
+	t.Helper()
+	h.Equal(t, "what is left in Ceph", m.Sh(t, "ceph/0", "rbd ls coven; rbd trash ls coven; rados -p coven ls | grep coven || true"), "")
+}
+
 func hasController(t *testing.T, m *h.Model, want bool) {
 	t.Helper()
 	h.Eventually(t, func() error {
@@ -134,7 +140,7 @@ func snapshotsHoldTheRelation(t *testing.T, m *h.Model) {
 	m.AwaitMessage(t, "master/0", "blocked", "cannot let go of Ceph while snapshots of volumes exist (2)")
 	m.Kubectl(t, "delete", "volumesnapshots", "--all", "--timeout", "2m")
 	m.AwaitMessage(t, "master/0", "idle active")
-	h.Equal(t, "what is left in Ceph", m.Sh(t, "ceph/0", "rbd ls coven; rbd trash ls coven; rados -p coven ls | grep coven || true"), "")
+	nothingInCeph(t, m)
 	hasController(t, m, false)
 }
 

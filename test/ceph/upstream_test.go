@@ -25,6 +25,7 @@ func TestUpstreamStorageTests(t *testing.T) {
 	m := deploySmall(t, 2)
 	r := m.Try(nil, "run", "e2e/0", "test", "--format", "json", "suite=storage", "images=stand-in", "focus="+*focus, "skip="+*skip, "timeout="+*seconds)
 	var tasks map[string]struct {
+		Message string
 		Log     []string
 		Results struct {
 			Passed, Failed, Skipped string
@@ -39,9 +40,11 @@ func TestUpstreamStorageTests(t *testing.T) {
 	if log, err := os.ReadFile(task.Results.Log); r.Code != 0 && err == nil {
 		t.Log(string(log))
 	}
-	h.Must(t, r.Err())
+	if r.Code != 0 {
+		t.Errorf("the action failed: %s", task.Message)
+	}
 	h.Eventually(t, func() error {
 		return h.Is("what is left", m.Kubectl(t, "get", "pv,volumesnapshotcontents", "-o", "name"), "")
 	})
-	t.Logf("left in Ceph: %s", m.Sh(t, "ceph/0", "rbd ls coven; rbd trash ls coven; rados -p coven ls | grep coven || true"))
+	nothingInCeph(t, m)
 }
