@@ -173,8 +173,9 @@ func (s *Sender) sendIfDue(ctx context.Context, l ledger.Ledger, force bool) (o 
 	}
 	o.last, o.sent = relation.Backup{Taken: fresh.Taken, Bytes: fresh.Bytes}, to.Location.Join(fresh.Name())
 	s.Log.Info("send a backup to "+o.sent.String(), "bytes", fresh.Bytes)
+	s.update(to.Location, func(st *state) { st.seen.Last, st.failure, st.owed = o.last, nil, false })
 	o.retention = s.prune(ctx, to, surplus(stored, fresh, options.Count))
-	s.update(to.Location, func(st *state) { st.seen.Last, st.failure, st.retention, st.owed = o.last, nil, o.retention, false })
+	s.update(to.Location, func(st *state) { st.retention = o.retention })
 	return o, nil
 }
 
