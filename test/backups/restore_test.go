@@ -124,5 +124,5 @@ func (d disaster) restores(t *testing.T) {
 	h.Eventually(t, func() error {
 		return h.Is("backups, with the new master's first", len(list(t, d.Model)), len(before)+1)
 	})
-	h.Equal(t, "files on the new master with a private key", d.Sh(t, "master/1", "grep -rl AGE-SECRET-KEY- /var/lib/coven/master /var/log /root /tmp || true"), "")
+	h.Equal(t, "files on the new master with a private key", d.Sh(t, "master/1", "grep -rlE 'AGE-SECRET-KEY-(PQ-)?1[0-9A-Z]{58}' /var/lib/coven/master /var/log /root /tmp || true"), "")
 }

@@ -28,7 +28,7 @@ applications:
 
 	m.Configure("master", map[string]string{"backup-recipients": string(identity)})
 	m.awaitStatus("master/0", "blocked", "holds a private key")
-	h.Equal(t, "files with the private key", m.sh(t, "master/0", "grep -rl AGE-SECRET-KEY- /var/lib/coven/master /var/lib/coven/juju-* /var/log || true"), "")
+	h.Equal(t, "files with the private key", m.sh(t, "master/0", "grep -rlE 'AGE-SECRET-KEY-(PQ-)?1[0-9A-Z]{58}' /var/lib/coven/master /var/lib/coven/juju-* /var/log || true"), "")
 	m.Configure("master", map[string]string{
 		"backup-destination": store.URL("prod"), "backup-recipients": recipient, "backup-ca": store.CA,
 		"backup-credentials": m.AddSecret("master", map[string]string{"value": s3.Writer}),
