@@ -24,7 +24,7 @@ func withOwnPool(s spec.Spec, named ledger.OptionNames, pool metallb.Pool) spec.
 	return s.WithMasterOption(metallb.OptAddresses, pool.String())
 }
 
-// keepOwnPool is withOwnPool for a model that exists. One that has no pool gets none, unless it was a bundle that said so.
+// keepOwnPool is withOwnPool for a model that exists. A model without its own pool gets that only if its last bundle set the option, and this one does not.
 func keepOwnPool(d Deployment, l ledger.Ledger, network ownNetwork) Deployment {
 	b := *d.Bundle
 	switch present := l.Spec.VirtualAddresses().Pool; {

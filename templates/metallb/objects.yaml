@@ -1,5 +1,5 @@
 # The speakers watch each other, and one takes over the addresses of another that it finds dead.
-# With memberlist's usual timers that can take half a minute. These take two to six seconds.
+# With memberlist's usual timers that can take half a minute. These keep it to a few seconds.
 apiVersion: v1
 kind: ConfigMap
 metadata:

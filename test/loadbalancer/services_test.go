@@ -201,9 +201,11 @@ func turningItOffAndOn(t *testing.T, m *h.Model) {
 	off := []string{"config", "master", option + "=", "load-balancer-bgp-peers="}
 	h.Contains(t, m.Fail(t, 1, off...), "delete metallb", "from Service default/web")
 	m.Run(t, append(off, "--no-prompt")...)
-	expose(t, m, "late", "web", "Cluster")
+	m.Kubectl(t, "expose", "pod", "web-master-0", "--name", "late", "--type", "LoadBalancer", "--port", "80", "--target-port", "8080",
+		"--overrides", `{"spec": {"externalTrafficPolicy": "Local"}}`)
 	awaitWarning(t, m, "nothing gives LoadBalancer Service", "set the masters' option "+option)
-	t.Log(m.Kubectl(t, "get", "services,namespaces,crds"))
+	h.Equal(t, "what is left of MetalLB", m.Kubectl(t, "-n", "metallb-system", "get", "deployments,daemonsets", "-o", "name"), "")
+	m.Kubectl(t, "-n", "metallb-system", "get", "secret", "router")
 	m.Run(t, "config", "master", fmt.Sprintf("%s=%s-%s", option, inSubnet(m, 100), inSubnet(m, 109)))
 	startTraffic(t, new(http.Transport), url(awaitAddresses(t, m, "late")[0]))
 }

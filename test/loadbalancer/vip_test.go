@@ -93,6 +93,11 @@ func TestAPIAddress(t *testing.T) {
 		return func(t *testing.T, unit string) { m.Run(t, "machine", action, unit) }
 	}
 	t.Run("LeavesAStoppedService", v.moves(onHolder("systemctl stop coven-api-vip"), onHolder("systemctl start coven-api-vip")))
+	t.Run("OutlivesAKilledService", func(t *testing.T) {
+		calls := v.traffic(t)
+		m.Sh(t, v.holder(t, masters...), "systemctl kill -s KILL coven-api-vip; sleep 4")
+		t.Logf("the API paused for %s", calls.longestPause(t))
+	})
 	t.Run("LeavesAFrozenService", v.moves(onHolder("systemctl kill -s STOP coven-api-vip"), onHolder("systemctl kill -s CONT coven-api-vip")))
 	t.Run("LeavesAFrozenAPIServer", v.moves(onHolder("kill -STOP $(pidof kube-apiserver)"), onHolder("kill -CONT $(pidof kube-apiserver)")))
 	t.Run("LeavesAnIsolatedMaster", v.moves(machine("isolate"), machine("heal")))
@@ -108,10 +113,17 @@ func TestAPIAddress(t *testing.T) {
 	m.Settle(t)
 
 	h.Contains(t, m.Fail(t, 1, "config", "master", "api-vip="), "stop serving the API at api-vip "+address)
-	holder := v.holder(t, masters...)
-	calls := v.traffic(t)
-	m.Run(t, "remove-unit", holder, "--no-prompt")
-	t.Logf("removing the holder paused the API for %s", calls.longestPause(t))
+	t.Run("LeavesARemovedMaster", func(t *testing.T) {
+		calls := v.traffic(t)
+		m.Run(t, "remove-unit", v.holder(t, masters...), "--no-prompt")
+		t.Logf("the API paused for %s", calls.longestPause(t))
+	})
+	t.Run("GoesWithTheOption", func(t *testing.T) {
+		m.Run(t, "config", "master", "api-vip=", "--no-prompt")
+		for _, unit := range m.Units(t, "master") {
+			h.Equal(t, "what is left on "+unit, m.Sh(t, unit, "{ ip -4 -o address; systemctl list-unit-files; } | grep -F -e ' "+address+"/' -e coven-api-vip || true"), "")
+		}
+	})
 }
 
 func (v virtualAPI) isNoMachinesOwn(t *testing.T) {
@@ -136,9 +148,9 @@ func (v virtualAPI) outlivesAgents(t *testing.T) {
 	// This is twice the time after which another master would take over.
 	time.Sleep(8 * time.Second)
 	h.Equal(t, "the holder", v.holder(t, masters...), holder)
-	t.Logf("with no agent and a full etcd, the longest pause was %s", calls.longestPause(t))
 	v.Sh(t, holder, "etcdctl alarm disarm")
-	t.Logf("until etcd took writes again, it was %s", calls.longestPause(t))
+	t.Logf("with no agent and a full etcd, the longest pause was %s", calls.longestPause(t))
+	h.Equal(t, "the holder once etcd takes writes again", v.holder(t, masters...), holder)
 }
 
 // moves returns a test that the address leaves its holder after a fault, and does not come back when that is mended.

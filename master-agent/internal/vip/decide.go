@@ -41,21 +41,19 @@ const (
 	Write
 	// Release takes the address off this machine, and then clears the record so that another master need not wait.
 	Release
+	// Challenge rewrites the record of a holder that could not write it. The holder must then renew by writing, or lose the address.
+	Challenge
 )
 
 // State is what one master remembers between steps.
 type State struct {
 	Self string
-	// Unsure is set while another master may still hold the address, whatever the record says.
-	Unsure bool
 
 	// seen is the last record, and seenAt is when it was first read.
 	seen   etcd.VIPRecord
 	seenAt time.Time
 	// wroteAt is when the last accepted write was sent.
 	wroteAt time.Time
-	// sureAt is when Unsure ends. It is zero until a write is accepted.
-	sureAt time.Time
 }
 
 // Observed is what a master finds before a step.
@@ -74,29 +72,25 @@ func Next(s State, o Observed) (State, Step) {
 	}
 	mine := o.Record.Holder == s.Self
 	switch {
-	case !o.Healthy && mine && !s.Unsure:
+	case !o.Healthy && mine:
 		return s, Release
 	case !o.Healthy:
 		return s, StandBy
 	case mine && o.Now.Sub(s.wroteAt) < renewEvery-pollEvery/2:
 		return s, Rest
-	case mine:
+	case mine || o.Record.Holder == "":
 		return s, Write
-	case o.Record.Holder != "" && o.Now.Sub(s.seenAt) < takeoverAfter:
+	case o.Now.Sub(s.seenAt) < takeoverAfter:
 		return s, StandBy
+	case !o.Record.Renewing:
+		return s, Challenge
 	}
-	s.Unsure, s.sureAt = !o.Record.Renewing, time.Time{}
 	return s, Write
 }
 
 // Accepted notes that etcd took a write, and returns the lifetime that the address may get now. Zero means none.
 func Accepted(s State, sent, now time.Time) (State, time.Duration) {
-	if s.wroteAt = sent; s.sureAt.IsZero() {
-		s.sureAt = now.Add(takeoverAfter)
-	}
-	if s.Unsure = s.Unsure && now.Before(s.sureAt); s.Unsure {
-		return s, 0
-	}
+	s.wroteAt = sent
 	return s, lifetime(now.Sub(sent))
 }
 

@@ -17,26 +17,24 @@ var start = time.Unix(1e9, 0)
 func TestNext(t *testing.T) {
 	mine, theirs := etcd.VIPRecord{Holder: "me", Revision: 7, Renewing: true}, etcd.VIPRecord{Holder: "other", Revision: 7, Renewing: true}
 	for name, c := range map[string]struct {
-		record            etcd.VIPRecord
-		stood             time.Duration
-		unhealthy, unsure bool
-		want              Step
-		wantUnsure        bool
+		record    etcd.VIPRecord
+		stood     time.Duration
+		unhealthy bool
+		want      Step
 	}{
-		"never held":                      {want: Write, wantUnsure: true},
-		"released":                        {record: etcd.VIPRecord{Revision: 7, Renewing: true}, unsure: true, want: Write},
-		"held by another":                 {record: theirs, stood: takeoverAfter - 1, want: StandBy},
-		"its holder is silent":            {record: theirs, stood: takeoverAfter, want: Write},
-		"its holder cannot write":         {record: etcd.VIPRecord{Holder: "other", Revision: 7}, stood: takeoverAfter, want: Write, wantUnsure: true},
-		"free, but this API is down":      {unhealthy: true, want: StandBy},
-		"just renewed":                    {record: mine, stood: pollEvery, want: Rest},
-		"due":                             {record: mine, stood: renewEvery, want: Write},
-		"this API is down":                {record: mine, unhealthy: true, want: Release},
-		"down while another may yet hold": {record: mine, unhealthy: true, unsure: true, want: StandBy, wantUnsure: true},
+		"never held":                 {want: Write},
+		"released":                   {record: etcd.VIPRecord{Revision: 7, Renewing: true}, want: Write},
+		"held by another":            {record: theirs, stood: takeoverAfter - 1, want: StandBy},
+		"its holder is silent":       {record: theirs, stood: takeoverAfter, want: Write},
+		"its holder cannot write":    {record: etcd.VIPRecord{Holder: "other", Revision: 7}, stood: takeoverAfter, want: Challenge},
+		"free, but this API is down": {unhealthy: true, want: StandBy},
+		"just renewed":               {record: mine, stood: pollEvery, want: Rest},
+		"due":                        {record: mine, stood: renewEvery, want: Write},
+		"this API is down":           {record: mine, unhealthy: true, want: Release},
 	} {
-		s := State{Self: "me", Unsure: c.unsure, seen: c.record, seenAt: start, wroteAt: start}
-		if s, step := Next(s, Observed{c.record, !c.unhealthy, start.Add(c.stood)}); step != c.want || s.Unsure != c.wantUnsure {
-			t.Errorf("%s: step %d, unsure %t", name, step, s.Unsure)
+		s := State{Self: "me", seen: c.record, seenAt: start, wroteAt: start}
+		if _, step := Next(s, Observed{c.record, !c.unhealthy, start.Add(c.stood)}); step != c.want {
+			t.Errorf("%s: step %d", name, step)
 		}
 	}
 }
@@ -99,8 +97,10 @@ type simMaster struct {
 }
 
 type simWrite struct {
-	seen                     etcd.VIPRecord
-	holder                   string
+	seen   etcd.VIPRecord
+	holder string
+	// own is set if the writer claims or renews.
+	own                      bool
 	sent, commitAt, answerAt time.Time
 	done, accepted           bool
 }
@@ -108,7 +108,7 @@ type simWrite struct {
 func newSimulation(seed uint64, latency time.Duration) *simulation {
 	s := &simulation{Rand: rand.New(rand.NewPCG(seed, 0)), now: start, latency: latency}
 	for i := range s.masters {
-		s.masters[i] = simMaster{State: State{Self: string(rune('a' + i)), Unsure: true}, nextAt: start.Add(s.upTo(pollEvery))}
+		s.masters[i] = simMaster{State: State{Self: string(rune('a' + i))}, nextAt: start.Add(s.upTo(pollEvery))}
 	}
 	return s
 }
@@ -120,7 +120,7 @@ func (s *simulation) commit(w *simWrite) {
 	case w.seen != s.record:
 	case !s.full:
 		s.record, w.accepted = etcd.VIPRecord{Holder: w.holder, Revision: s.record.Revision + 1, Renewing: true}, true
-	case w.holder == w.seen.Holder:
+	case w.own && w.holder == w.seen.Holder:
 		s.record.Renewing, w.accepted = false, true
 	}
 }
@@ -128,7 +128,7 @@ func (s *simulation) commit(w *simWrite) {
 func (s *simulation) act(m *simMaster) {
 	if w := m.awaits; w != nil {
 		answered := w.done && !s.now.Before(w.answerAt)
-		if answered && w.accepted && w.holder != "" {
+		if answered && w.accepted && w.own {
 			var life time.Duration
 			if m.State, life = Accepted(m.State, w.sent, s.now); life > 0 {
 				m.expires = s.now.Add(life + s.upTo(expirySlack))
@@ -147,10 +147,12 @@ func (s *simulation) act(m *simMaster) {
 	if m.nextAt = s.now.Add(pollEvery); step == StandBy || step == Release {
 		m.expires = time.Time{}
 	}
-	if step == Write || step == Release {
+	if step == Write || step == Release || step == Challenge {
 		w := &simWrite{seen: m.copy, sent: s.now, commitAt: s.now.Add(s.upTo(s.latency))}
 		if w.answerAt = w.commitAt.Add(s.upTo(s.latency)); step == Write {
-			w.holder = m.Self
+			w.holder, w.own = m.Self, true
+		} else if step == Challenge {
+			w.holder = m.copy.Holder
 		}
 		if m.awaits = w; !m.cutOff {
 			s.writes = append(s.writes, w)
@@ -196,7 +198,7 @@ func (s *simulation) disturb() {
 	case 3:
 		s.full = !s.full
 	case 4:
-		m.State, m.awaits = State{Self: m.Self, Unsure: !s.now.Before(m.expires)}, nil
+		m.State, m.awaits = State{Self: m.Self}, nil
 	case 5:
 		m.frozen, m.cutOff, m.unhealthy = false, false, false
 	}

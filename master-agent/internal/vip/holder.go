@@ -13,7 +13,6 @@ import (
 
 	"coven/master-agent/internal/etcd"
 	"coven/shared/catalog"
-	"coven/shared/network"
 	"coven/shared/node/apiproxy"
 	"coven/shared/pki"
 	"coven/shared/waiting"
@@ -39,13 +38,7 @@ type holder struct {
 }
 
 // run takes steps until ctx ends, and then hands the address over.
-func (h *holder) run(ctx context.Context, api *http.Client) error {
-	// An address that is still here shows that this service's last run was the rightful holder.
-	here, err := network.HasAddress(h.address)
-	if err != nil {
-		return err
-	}
-	h.state.Unsure = !here
+func (h *holder) run(ctx context.Context, api *http.Client) {
 	h.probe(ctx, api)
 	var prober sync.WaitGroup
 	defer prober.Wait()
@@ -63,7 +56,7 @@ func (h *holder) run(ctx context.Context, api *http.Client) error {
 			h.log.Warn("cannot take part in holding the address", "error", err)
 		}
 		if lastFault = fmt.Sprint(err); stopping {
-			return nil
+			return
 		}
 		<-tick.C
 	}
@@ -97,6 +90,8 @@ func (h *holder) step(ctx context.Context, willing bool) error {
 		if err = h.drop(); err == nil {
 			_, err = h.etcd.SwapVIP(ctx, h.address, record, "")
 		}
+	case Challenge:
+		_, err = h.etcd.SwapVIP(ctx, h.address, record, record.Holder)
 	case Write:
 		err = h.write(ctx, record)
 	}

@@ -1,6 +1,7 @@
 package vip
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,7 +59,7 @@ func (k *Keeper) Phase() phase.Phase {
 func (k *Keeper) Leave() phase.Phase { return phase.Phase{Name: catalog.OptAPIVIP, Run: k.remove} }
 
 func (k *Keeper) remove(ctx context.Context, p *phase.Pass) error {
-	if k.answers.Reset(); !host.Exists(host.UnitPath(unitName)) {
+	if !host.Exists(host.UnitPath(unitName)) {
 		return nil
 	}
 	return k.Services.Remove(ctx, p, unitName)
@@ -67,6 +68,7 @@ func (k *Keeper) remove(ctx context.Context, p *phase.Pass) error {
 func (k *Keeper) run(ctx context.Context, p *phase.Pass) error {
 	address := p.Cluster.APIVIP
 	if !address.IsValid() || !p.Self.Alive() {
+		k.answers.Reset()
 		return k.remove(ctx, p)
 	}
 	l, err := findLink(p.Self.Address)
@@ -74,11 +76,10 @@ func (k *Keeper) run(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	if offLink, found := checkLink(address, l.subnets, p.View.Masters()); found {
-		if offLink.IsFault() {
-			return errors.Join(offLink, k.remove(ctx, p))
+		if p.Report(offLink); offLink.IsFault() {
+			return k.remove(ctx, p)
 		}
-		p.Report(offLink)
-		return k.remove(ctx, p)
+		return cmp.Or(k.remove(ctx, p), k.checkAnswers(ctx, p, address))
 	}
 	// The agent's own program is no input, so a refresh leaves the address where it is.
 	service, inputs := node.WithInputs(catalog.Master, host.Service{
@@ -87,7 +88,7 @@ func (k *Keeper) run(ctx context.Context, p *phase.Pass) error {
 		Settings: []host.Setting{{Name: "Type", Value: "exec"}, {Name: "OOMScoreAdjust", Value: "-900"}, {Name: "CPUWeight", Value: "1000"}},
 	})
 	if !service.File().Matches() {
-		if err := k.checkUnused(ctx, l, address); err != nil {
+		if err := k.checkUnused(ctx, l, address, p.View.Masters()); err != nil {
 			return err
 		}
 	}
@@ -110,7 +111,7 @@ func (k *Keeper) Check(ctx context.Context, own netip.Addr, old, next ledger.Led
 	if offLink, found := checkLink(address, l.subnets, next.Masters()); found {
 		err = offLink
 	} else {
-		err = k.checkUnused(ctx, l, address)
+		err = k.checkUnused(ctx, l, address, next.Masters())
 	}
 	if fault, ok := errors.AsType[health.Condition](err); !ok {
 		return err
@@ -140,8 +141,8 @@ func checkLink(address netip.Addr, subnets []netip.Prefix, masters []ledger.Gran
 		WithFix("set it to a free address in %s", catalog.Ranges(subnets)), true
 }
 
-// checkUnused refuses an address that another machine answers for, unless a master has ever claimed it.
-func (k *Keeper) checkUnused(ctx context.Context, l link, address netip.Addr) error {
+// checkUnused refuses an address that another machine answers for, unless one of the masters holds it.
+func (k *Keeper) checkUnused(ctx context.Context, l link, address netip.Addr, masters []ledger.Grant) error {
 	other, err := l.whoHas(address)
 	if err != nil {
 		return err
@@ -154,7 +155,8 @@ func (k *Keeper) checkUnused(ctx context.Context, l link, address netip.Addr) er
 	if err != nil {
 		return err
 	}
-	if record, err := member.ReadVIP(ctx, address); err != nil || record.Holder != "" {
+	record, err := member.ReadVIP(ctx, address)
+	if err != nil || slices.ContainsFunc(masters, func(g ledger.Grant) bool { return string(g.Unit) == record.Holder }) {
 		return err
 	}
 	user := "this machine has it already"
@@ -228,5 +230,6 @@ func (k *Keeper) serve(ctx context.Context, h *holder) error {
 	if err != nil {
 		return err
 	}
-	return h.run(ctx, client)
+	h.run(ctx, client)
+	return nil
 }
