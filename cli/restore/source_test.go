@@ -16,8 +16,8 @@ func TestAnInterruptedRestoreKeepsItsBackup(t *testing.T) {
 		{Series: store.Series{Model: "shop", Cluster: "aaaaaaaaaaaa", Etcd: "00000001"}, Taken: time.Unix(1000, 0)},
 		{Series: store.Series{Model: "shop", Cluster: "aaaaaaaaaaaa", Etcd: "00000002"}, Taken: time.Unix(2000, 0)},
 	}
-	if got, err := (Source{}).choose(home, entries); err != nil || got != entries[1] {
-		t.Errorf("with no folder got %v, %v; want the newest", got, err)
+	if got, err := (Source{}).choose(home, entries); err == nil {
+		t.Errorf("with no folder got %v; want a refusal to choose", got)
 	}
 	m, err := home.At("shop")
 	if err == nil {

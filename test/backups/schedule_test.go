@@ -41,7 +41,7 @@ func TestSchedule(t *testing.T) {
 
 func (s schedule) configure(t *testing.T, options ...string) {
 	t.Helper()
-	s.Run(t, append([]string{"config", "master"}, options...)...)
+	s.Run(t, append([]string{"config", "master", "--no-prompt"}, options...)...)
 }
 
 // own lists the cluster's backups under a prefix, as the store's administrator sees them.
@@ -107,6 +107,8 @@ func (s schedule) warns(t *testing.T) {
 	kept := s.own(t, "prod")
 	awaitCause(t, s.Model, leader, "backup-overdue", "the last good backup is from")
 	t.Log(s.Run(t, "status"))
+	h.Contains(t, s.Try(nil, "config", "master", "backup-count=1").Output(), "delete all but the newest 1", "--no-prompt")
+	h.Equal(t, "the count without a yes", s.Run(t, "config", "master", "backup-count"), "2")
 	h.Contains(t, s.Fail(t, 1, "backup", "--now"), "denies access")
 	h.Equal(t, "the backups", fmt.Sprint(len(kept) >= 2, s.own(t, "prod")), fmt.Sprint(true, kept))
 	s.configure(t, "backup-credentials=@"+h.File(t, "keys", s3.Writer))
@@ -117,7 +119,10 @@ func (s schedule) outlivesTheLeader(t *testing.T) {
 	const interval = 45 * time.Second
 	s.configure(t, "backup-interval="+interval.String(), "backup-count=0")
 	url := strings.TrimPrefix(s.Run(t, "backup", "--now"), "Wrote and verified ")
-	old := s.Leader(t)
+	old, all := s.Leader(t), list(t, s.Model)
+	for _, unit := range s.Units(t, "master") {
+		s.awaitMetric(t, unit, "coven_backup_success_timestamp_seconds", float64(all[len(all)-1].Taken.Unix()))
+	}
 	s.Sh(t, old, "systemctl restart coven-master")
 	var since []listed
 	h.Eventually(t, func() error {
@@ -131,6 +136,14 @@ func (s schedule) outlivesTheLeader(t *testing.T) {
 		t.Errorf("want a new leader that waits for %s", interval)
 	}
 	h.Contains(t, s.Run(t, "run", old, "list-backups"), since[1].URL)
+}
+
+func (s schedule) awaitMetric(t *testing.T, unit, name string, want float64) {
+	t.Helper()
+	script := fmt.Sprintf("curl -fsS http://%s:7712/metrics", s.Unit(t, unit).Address)
+	h.Eventually(t, func() error {
+		return h.Has(s.TrySh(unit, script+" | grep backup").Stdout, fmt.Sprintf("%s %g\n", name, want))
+	})
 }
 
 func (s schedule) needsAMount(t *testing.T) {

@@ -33,7 +33,7 @@ type Change struct {
 
 // OfOptions lists what the new options delete or switch off.
 func (c Change) OfOptions() []string {
-	return slices.Concat(c.objects(), c.droppedAddons(), c.runtimes(), c.authentication(), c.auditing(), c.credentials(), c.enforcement(), c.apiAddress())
+	return slices.Concat(c.objects(), c.droppedAddons(), c.runtimes(), c.authentication(), c.auditing(), c.credentials(), c.enforcement(), c.apiAddress(), c.backups())
 }
 
 // EndsEnforcement reports whether NetworkPolicies stop counting.

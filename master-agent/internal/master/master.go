@@ -37,6 +37,7 @@ import (
 	"coven/shared/node"
 	"coven/shared/node/kubeadm"
 	"coven/shared/node/metricsproxy"
+	"coven/shared/relation"
 )
 
 // master holds the components. It has no state or behaviour of its own.
@@ -82,6 +83,7 @@ func newMaster(u *agent.Unit) *master {
 	m.backups = &recovery.Backups{Unit: u, Secrets: keys}
 	m.offsite = &offsite.Sender{
 		Ledger: u.Replica.Ledger, Model: func() ledger.Key { return u.Replica.Store.Model() }, Secret: u.Vault.Get, Seal: m.backups.Seal,
+		Published:  func() relation.BackupsBag { return u.Replica.View().Backups() },
 		OwnFolders: []string{"/", host.StateRoot, kubeadm.EtcdDataDir}, Log: u.Log, Wake: u.Wake,
 	}
 	m.restorer = &recovery.Restorer{Unit: u, Secrets: keys, StopControlPlane: m.pods.Stop}

@@ -22,11 +22,11 @@ const (
 	recheckEvery = time.Hour
 )
 
-// lastOf returns the newest of a series' backups, which come oldest first. It passes over those
-// that a wrong clock dated in the future, since they would hold up the schedule.
-func lastOf(series []store.Entry, now time.Time) relation.Backup {
+// lastOf returns the newest good one of a series' backups, which come oldest first. confirmed is the time of the
+// last that a master has read back. A later copy may have failed its check, or be dated by a wrong clock.
+func lastOf(series []store.Entry, confirmed time.Time) relation.Backup {
 	for _, e := range slices.Backward(series) {
-		if !inFuture(e.Taken, now) {
+		if !e.Taken.After(confirmed) {
 			return relation.Backup{Taken: e.Taken, Bytes: e.Bytes}
 		}
 	}

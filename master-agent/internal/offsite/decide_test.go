@@ -34,12 +34,12 @@ func TestWhenTheNextIsDue(t *testing.T) {
 		stored         []int
 		interval, want time.Duration
 	}{
-		"the first":               {nil, 24 * time.Hour, 0},
-		"an interval on":          {[]int{-48, -24}, 24 * time.Hour, 0},
-		"not yet":                 {[]int{-1}, 90 * time.Minute, 30 * time.Minute},
-		"a long way off":          {[]int{-1}, 24 * time.Hour, recheckEvery},
-		"after a clock was wrong": {[]int{-30, 5000}, 24 * time.Hour, 0},
-		"only on request":         {nil, 0, recheckEvery},
+		"the first":                 {nil, 24 * time.Hour, 0},
+		"an interval on":            {[]int{-48, -24}, 24 * time.Hour, 0},
+		"not yet":                   {[]int{-1}, 90 * time.Minute, 30 * time.Minute},
+		"a long way off":            {[]int{-1}, 24 * time.Hour, recheckEvery},
+		"one that is not confirmed": {[]int{-30, 5000}, 24 * time.Hour, 0},
+		"only on request":           {nil, 0, recheckEvery},
 	} {
 		if got := untilDue(lastOf(takenAt(own, c.stored...), noon), c.interval, noon); got != c.want {
 			t.Errorf("%s: due in %s, want %s", name, got, c.want)

@@ -1,7 +1,7 @@
 // Package offsite sends backups off the machine on a schedule, and deletes the old ones.
 //
-// The destination itself records the schedule: the leader lists it, and takes a backup if the newest is
-// an interval old. So a restart or a new leader neither skips a backup nor takes an extra one.
+// The leader lists the destination, and takes a backup if the newest good one there is an interval old. The
+// masters' records tell up to when the backups are good. So a restart or a new leader skips no backup.
 package offsite
 
 import (
@@ -35,6 +35,8 @@ type Sender struct {
 	Ledger func() ledger.Ledger
 	Model  func() ledger.Key
 	Secret backup.SecretLookup
+	// Published is what the masters' records say of the backups.
+	Published func() relation.BackupsBag
 	// Seal takes a backup, and keeps it in a local file until use returns.
 	Seal func(ctx context.Context, to catalog.Recipients, use func(backup.Sealed) error) error
 	// OwnFolders are on the master's own disks.
@@ -54,12 +56,13 @@ type Sender struct {
 
 // state is how this master's tries have gone at one destination.
 type state struct {
-	// seen has the newest good backup that it wrote or found there.
+	// seen has the newest good backup that it wrote there.
 	seen relation.BackupsBag
 	// failure is why the last try failed. retention is why the last good one left old backups in place.
 	failure, retention error
-	// owed is set from the start of a backup until one is whole. A copy that failed its check may still be listed.
-	owed bool
+	// tried is the last copy that it began to send, until that proves good.
+	tried    store.Entry
+	checksum string
 }
 
 // update changes the state, which starts anew with each destination.
@@ -154,26 +157,34 @@ func (s *Sender) sendIfDue(ctx context.Context, l ledger.Ledger, force bool) (o 
 	if err != nil {
 		return o, err
 	}
-	o.last = lastOf(series.Of(stored), time.Now())
-	owed := options.Scheduled() && s.stateAt(to.Location).owed
-	if !owed {
-		s.update(to.Location, func(st *state) { st.seen.Last = o.last })
-	}
-	if !force && !owed && untilDue(o.last, options.Interval, time.Now()) > 0 {
+	own, now := s.stateAt(to.Location), time.Now()
+	confirmed := merged(s.Published(), own.seen, to.Location.String(), now).Last.Taken
+	o.last = lastOf(series.Of(stored), confirmed)
+	if !force && untilDue(o.last, options.Interval, now) > 0 {
 		return o, nil
 	}
+	// While copies can be neither read nor deleted, one is sent each interval, and not with each retry.
+	if i := slices.IndexFunc(stored, func(e store.Entry) bool { return e.Name() == own.tried.Name() }); i >= 0 {
+		err := to.Confirm(ctx, own.tried, own.checksum)
+		switch stays := errors.Is(err, store.ErrLeftBehind); {
+		case stays && !force && now.Sub(own.tried.Taken) < options.Interval:
+			return o, err
+		case err != nil:
+			// It takes no place among those that are kept.
+			stored = slices.Delete(stored, i, i+1)
+		}
+	}
 	// Names count whole seconds, and a new backup must not replace the last.
-	if !waiting.Sleep(ctx, min(time.Until(o.last.Taken.Add(time.Second)), time.Second)) {
+	if !waiting.Sleep(ctx, now.Truncate(time.Second).Add(time.Second).Sub(now)) {
 		return o, ctx.Err()
 	}
-	s.update(to.Location, func(st *state) { st.owed = true })
 	fresh, err := s.send(ctx, to, series, options.Recipients, stored)
 	if err != nil {
 		return o, err
 	}
 	o.last, o.sent = relation.Backup{Taken: fresh.Taken, Bytes: fresh.Bytes}, to.Location.Join(fresh.Name())
 	s.Log.Info("send a backup to "+o.sent.String(), "bytes", fresh.Bytes)
-	s.update(to.Location, func(st *state) { st.seen.Last, st.failure, st.owed = o.last, nil, false })
+	s.update(to.Location, func(st *state) { st.seen.Last, st.failure, st.tried = o.last, nil, store.Entry{} })
 	o.retention = s.prune(ctx, to, surplus(stored, fresh, options.Count))
 	s.update(to.Location, func(st *state) { st.retention = o.retention })
 	return o, nil
@@ -189,6 +200,7 @@ func (s *Sender) send(ctx context.Context, to store.Store, series store.Series, 
 		if err := s.checkFolder(ctx, to.Location); err != nil {
 			return err
 		}
+		s.update(to.Location, func(st *state) { st.tried, st.checksum = fresh, b.SHA256 })
 		if err := to.Send(ctx, fresh, b.Path, b.SHA256); err != nil {
 			return err
 		}

@@ -22,6 +22,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
+	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -72,6 +73,10 @@ func (f *faultyStore) names() []string {
 	return slices.Sorted(maps.Keys(f.files))
 }
 
+func published(last time.Time) func() relation.BackupsBag {
+	return func() relation.BackupsBag { return relation.BackupsBag{Last: relation.Backup{Taken: last}} }
+}
+
 // newSender keeps one backup an hour, at a store that has one from two hours ago.
 func newSender(t *testing.T) (s *Sender, at *faultyStore, old string) {
 	t.Helper()
@@ -92,7 +97,8 @@ func newSender(t *testing.T) (s *Sender, at *faultyStore, old string) {
 	at.files[old] = "older"
 	return &Sender{
 		Ledger: func() ledger.Ledger { return l }, Model: func() ledger.Key { return ledger.Key{} }, Log: slog.New(slog.DiscardHandler),
-		Secret: func(ref spec.SecretRef) (string, bool) { value, ok := secrets[ref]; return value, ok },
+		Secret:    func(ref spec.SecretRef) (string, bool) { value, ok := secrets[ref]; return value, ok },
+		Published: published(taken.Add(-2 * time.Hour)),
 		Seal: func(_ context.Context, _ catalog.Recipients, use func(backup.Sealed) error) error {
 			taken = taken.Add(time.Second)
 			return use(backup.Sealed{Path: sealed, SHA256: host.Digest([]byte("sealed")), Bytes: 6, Taken: taken})
@@ -101,6 +107,7 @@ func newSender(t *testing.T) (s *Sender, at *faultyStore, old string) {
 }
 
 func TestNothingIsDeletedUntilANewBackupIsWhole(t *testing.T) {
+	t.Parallel()
 	s, at, old := newSender(t)
 	for want, breaks := range map[string]func(){
 		"cannot write": func() { at.fail(false, http.MethodPut) },
@@ -117,21 +124,23 @@ func TestNothingIsDeletedUntilANewBackupIsWhole(t *testing.T) {
 	if err != nil || !slices.Equal(at.names(), []string{o.sent.Path}) {
 		t.Errorf("sent %s with %v, and the store holds %v", o.sent, err, at.names())
 	}
-	successor := &Sender{Model: s.Model, Secret: s.Secret}
+	successor := &Sender{Model: s.Model, Secret: s.Secret, Published: published(o.last.Taken)}
 	if next, err := successor.try(t.Context(), s.Ledger(), false); err != nil || next != (outcome{last: o.last}) {
 		t.Errorf("another master got %+v, %v; want it to find %+v, and wait", next, err, o.last)
 	}
 }
 
 func TestADamagedCopyThatStaysDoesNotCount(t *testing.T) {
+	t.Parallel()
 	s, at, old := newSender(t)
 	at.fail(true, http.MethodDelete)
-	for range 2 {
-		_, err := s.try(t.Context(), s.Ledger(), false)
-		if last := s.stateAt(s.Ledger().Spec.Backups().Destination).seen.Last; err == nil || last.Bytes != int64(len("older")) {
-			t.Errorf("got %v, and the last good backup is %+v", err, last)
+	for range 3 {
+		if o, err := s.try(t.Context(), s.Ledger(), false); err == nil || o.last.Bytes != int64(len("older")) || len(at.names()) != 2 {
+			t.Errorf("got %+v, %v, and the store holds %v; want a failure, and only one more copy", o, err, at.names())
 		}
 	}
+	// A new leader knows nothing of that copy, and must not take it for a good one.
+	s.state = state{}
 	at.fail(false, http.MethodDelete)
 	if o, err := s.try(t.Context(), s.Ledger(), false); err != nil || !strings.Contains(fmt.Sprint(o.retention), old) {
 		t.Errorf("got %+v, %v; want a backup, and a word of what could not be deleted", o, err)

@@ -28,7 +28,9 @@ const (
 	connectTimeout = 10 * time.Second
 	// A store may take a while to answer after the last byte of a large upload.
 	answerTimeout = 5 * time.Minute
-	callTries     = 3
+	// stallTimeout is how long a download may bring no byte.
+	stallTimeout = time.Minute
+	callTries    = 3
 	// maxSingleUpload is S3's limit. Below it no upload is made in parts, since the parts of one that is cut off stay in the bucket.
 	maxSingleUpload = 5 << 30
 )
@@ -37,6 +39,7 @@ const (
 type bucket struct {
 	client *minio.Client
 	at     catalog.Location
+	stall  time.Duration
 }
 
 // openBucket signs with the given credentials alone. It never looks for others in the
@@ -55,7 +58,7 @@ func openBucket(l catalog.Location, access api.StoreAccess) (*bucket, error) {
 		Creds:  credentials.NewStaticV4(keys.AccessKey, keys.SecretKey, keys.SessionToken),
 		Secure: scheme == "https", Region: l.Region, Transport: transport, MaxRetries: callTries,
 	})
-	return &bucket{client, l}, err
+	return &bucket{client, l, stallTimeout}, err
 }
 
 func newTransport(access api.StoreAccess) (*http.Transport, error) {
@@ -105,11 +108,13 @@ func (b *bucket) put(ctx context.Context, name string, content *io.SectionReader
 }
 
 func (b *bucket) get(ctx context.Context, name string) (io.ReadCloser, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
 	body, _, _, err := minio.Core{Client: b.client}.GetObject(ctx, b.at.Bucket, b.key(name), minio.GetObjectOptions{})
 	if err != nil {
+		cancel(nil)
 		return nil, explain(err)
 	}
-	return download{body, name}, nil
+	return download{body, name, b.stall, cancel}, nil
 }
 
 func (b *bucket) remove(ctx context.Context, name string) error {
@@ -118,12 +123,20 @@ func (b *bucket) remove(ctx context.Context, name string) error {
 
 // download reports a broken connection as a file reports a bad disk, so that it is not taken for a damaged backup.
 type download struct {
-	io.ReadCloser
-	name string
+	body   io.ReadCloser
+	name   string
+	stall  time.Duration
+	cancel context.CancelCauseFunc
+}
+
+func (d download) Close() error {
+	defer d.cancel(nil)
+	return d.body.Close()
 }
 
 func (d download) Read(p []byte) (int, error) {
-	n, err := d.ReadCloser.Read(p)
+	defer time.AfterFunc(d.stall, func() { d.cancel(fmt.Errorf("the store sent nothing for %s; try again", d.stall)) }).Stop()
+	n, err := d.body.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = &fs.PathError{Op: "download", Path: d.name, Err: err}
 	}

@@ -95,11 +95,9 @@ func (s Series) Newest(entries []Entry) (Entry, error) {
 	if slices.ContainsFunc(entries, func(e Entry) bool { return e.Cluster != newest.Cluster }) {
 		return Entry{}, fmt.Errorf("several clusters write there; add the name of one backup to the path. The newest of each: %s", newestOfEach(entries))
 	}
-	// After an ordinary restore, one series ends before the next begins, and the cluster is known by the later one.
-	began := newest.Of(entries)[0].Taken
-	rival := func(e Entry) bool { return e.Etcd != newest.Etcd && (e.Etcd == s.Etcd || e.Taken.After(began)) }
-	if newest.Etcd != s.Etcd && slices.ContainsFunc(entries, rival) {
-		return Entry{}, fmt.Errorf("a restored copy of the cluster writes there too; add the name of one backup to the path. The newest of each: %s", newestOfEach(entries))
+	// Names cannot tell a real restore from a drill, so only a cluster's own etcd settles which series is meant.
+	if newest.Etcd != s.Etcd && len(newest.Of(entries)) < len(entries) {
+		return Entry{}, fmt.Errorf("it has backups from before and after a restore, and the later ones may be those of a restored copy; add the name of one backup to the path. The newest of each: %s", newestOfEach(entries))
 	}
 	return newest, nil
 }

@@ -54,7 +54,7 @@ func TestNewestGuessesNoCluster(t *testing.T) {
 		"two, by name":                        {known: Series{Model: "shop"}, entries: inTurn(shop, blog)},
 		"two of one name":                     {known: Series{Model: "shop"}, entries: inTurn(shop, namesake), refusal: several},
 		"two of one name, by key":             {known: shop, entries: inTurn(shop, shop, namesake), hour: 1},
-		"after a restore":                     {entries: inTurn(shop, shop, restored), hour: 2},
+		"after a restore, or a drill":         {entries: inTurn(shop, shop, restored), refusal: copied},
 		"after a restore that is known":       {known: restored, entries: inTurn(shop, restored), hour: 1},
 		"before the first since a restore":    {known: restored, entries: inTurn(shop, shop), hour: 1},
 		"a copy that wrote last":              {known: shop, entries: inTurn(shop, restored), refusal: copied},

@@ -67,7 +67,7 @@ func (s Store) List(ctx context.Context) ([]Entry, error) {
 	return Entries(files), err
 }
 
-// Send copies a local file to the store, and reads it back. It takes back a copy that does not have the checksum.
+// Send copies a local file to the store, and confirms the copy.
 func (s Store) Send(ctx context.Context, e Entry, path, checksum string) error {
 	f, err := os.Open(path)
 	if err != nil {
@@ -77,13 +77,26 @@ func (s Store) Send(ctx context.Context, e Entry, path, checksum string) error {
 	if err := s.files.put(ctx, e.Name(), io.NewSectionReader(f, 0, e.Bytes)); err != nil {
 		return fmt.Errorf("cannot write to %s: %w", s.Location, err)
 	}
-	if err := s.verify(ctx, e, checksum); err != nil {
-		// Left in place, it would count as a backup, also if this master has just lost the lead.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
-		defer cancel()
-		return errors.Join(fmt.Errorf("cannot read the backup back from %s: %w", s.Location, err), s.Delete(ctx, e))
+	return s.Confirm(ctx, e, checksum)
+}
+
+// ErrLeftBehind marks a copy that failed its check, and is still in the store.
+var ErrLeftBehind = errors.New("the copy stays there")
+
+// Confirm reads a copy back, and deletes it unless it has the checksum.
+func (s Store) Confirm(ctx context.Context, e Entry, checksum string) error {
+	err := s.verify(ctx, e, checksum)
+	if err == nil {
+		return nil
 	}
-	return nil
+	err = fmt.Errorf("cannot read the backup back from %s: %w", s.Location, err)
+	// Left in place, it would be the one that a restore picks. That holds too if this master has just lost the lead.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	if s.Delete(ctx, e) != nil {
+		return fmt.Errorf("%w; %w as %s, since it cannot be deleted", err, ErrLeftBehind, e.Name())
+	}
+	return err
 }
 
 const undoTimeout = 3 * time.Second
