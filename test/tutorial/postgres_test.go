@@ -28,10 +28,10 @@ func packPostgres(t *testing.T) string {
 	// The official image has this user.
 	h.Must(t, os.Mkdir(filepath.Join(dir, "etc"), 0o755))
 	h.Must(t, os.WriteFile(filepath.Join(dir, "etc", "passwd"), []byte("root:x:0:0::/:/bin/sh\npostgres:x:999:999::/tmp:/bin/sh\n"), 0o644))
-	// The package knows the folder that it was installed in, so it keeps that path.
+	// The package knows the folder that it was installed in, so it keeps that path. The base may have the top of that closed.
 	layer, prefix := filepath.Join(dir, "layer.tar"), filepath.Dir(bin)[1:]
 	out, err := exec.CommandContext(t.Context(), "tar", "--create", "--file", layer, "--mode", "a+rX", "--exclude", "*.a",
-		"--directory", dir, "etc/passwd", "--directory", "/", prefix+"/bin", prefix+"/lib", prefix+"/share").CombinedOutput()
+		"--directory", dir, "etc/passwd", "--directory", "/", "--no-recursion", strings.Split(prefix, "/")[0], "--recursion", prefix+"/bin", prefix+"/lib", prefix+"/share").CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}

@@ -70,12 +70,14 @@ func (o *optional) run(ctx context.Context, p *phase.Pass) error {
 	return o.check.run(ctx, p)
 }
 
-// importing reports whether another node is about to import the add-ons' images.
+// importing reports whether another node imports, or is about to import, the add-ons' images.
 // A pod that came first would wait out the kubelet's back-off.
 func importing(v relation.View, self ledger.Unit) bool {
 	return slices.ContainsFunc(v.Nodes(), func(g ledger.Grant) bool {
-		c, found := v.Records[g.Unit].Conditions.Find(node.CodeAddonImages)
-		return g.Unit != self && found && c.Severity == health.SeverityWaiting
+		r := v.Records[g.Unit]
+		c, found := r.Conditions.Find(node.CodeAddonImages)
+		busy := r.Status.State == relation.Maintenance && r.Status.Phase == string(node.CodeAddonImages)
+		return g.Unit != self && (busy || found && c.Severity == health.SeverityWaiting)
 	})
 }
 
