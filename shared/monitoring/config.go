@@ -81,7 +81,11 @@ func Files(dir string, l ledger.Ledger, reader pki.Credential) ([]host.File, err
 }
 
 // discoveryAddresses lists where Prometheus asks for the targets. It merges the answers, so any one master is enough.
+// But it keeps the last answer of a master that has gone, so an address that outlives the masters is better.
 func discoveryAddresses(l ledger.Ledger) (addresses []netip.Addr) {
+	if vip := l.Spec.Cluster().APIVIP; vip.IsValid() {
+		return []netip.Addr{vip}
+	}
 	for _, g := range l.Masters() {
 		if g.Alive() {
 			addresses = append(addresses, g.Address)

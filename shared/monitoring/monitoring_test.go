@@ -2,6 +2,7 @@ package monitoring
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -19,10 +20,10 @@ import (
 	"coven/test/sample"
 )
 
-func withReaders(t *testing.T, readers string) ledger.Ledger {
+func withOption(t *testing.T, name, value string) ledger.Ledger {
 	l := sample.Ledger(t)
 	l.Spec = sample.Spec("10.1.0.0/16")
-	l.Spec.Master().Options[catalog.OptMetricsReaders] = readers
+	l.Spec.Master().Options[name] = value
 	return l
 }
 
@@ -34,7 +35,7 @@ func TestChooseReader(t *testing.T) {
 		{listed: "a", asked: "../b", fault: `not "../b"`},
 		{asked: "a", fault: "config master metrics-readers=prometheus"},
 	} {
-		got, err := ChooseReader(withReaders(t, c.listed), c.asked)
+		got, err := ChooseReader(withOption(t, catalog.OptMetricsReaders, c.listed), c.asked)
 		if c.fault != "" {
 			sample.WantFault(t, err, c.fault)
 		} else if err != nil || got != c.want {
@@ -66,23 +67,28 @@ func TestTargets(t *testing.T) {
 }
 
 func TestFiles(t *testing.T) {
-	files, err := Files("/a dir", sample.Ledger(t), pki.Credential{Key: "the key", Certificate: "the certificate", CA: "the CA"})
-	sample.Check(t, err)
-	var config prometheusConfig
-	for _, f := range files {
-		if strings.Contains(string(f.Data), "the key") != (f.Mode == 0o600) {
-			t.Errorf("%s has the mode %s", f.Path, f.Mode)
+	for vip, want := range map[string][]string{
+		"":            {"https://172.17.0.0:7713/targets", "https://172.17.0.1:7713/targets"},
+		"172.17.0.99": {"https://172.17.0.99:7713/targets"},
+	} {
+		files, err := Files("/a dir", withOption(t, catalog.OptAPIVIP, vip), pki.Credential{Key: "the key", Certificate: "the certificate", CA: "the CA"})
+		sample.Check(t, err)
+		var config prometheusConfig
+		for _, f := range files {
+			if strings.Contains(string(f.Data), "the key") != (f.Mode == 0o600) {
+				t.Errorf("%s has the mode %s", f.Path, f.Mode)
+			}
+			if f.Path == ConfigPath("/a dir", "test") {
+				sample.Check(t, yaml.Unmarshal(f.Data, &config))
+			}
 		}
-		if f.Path == ConfigPath("/a dir", "test") {
-			sample.Check(t, yaml.Unmarshal(f.Data, &config))
+		var urls []string
+		for _, d := range config.ScrapeConfigs[0].Discovery {
+			urls = append(urls, d.URL)
 		}
-	}
-	var urls []string
-	for _, d := range config.ScrapeConfigs[0].Discovery {
-		urls = append(urls, d.URL)
-	}
-	if diff := cmp.Diff([]string{"https://172.17.0.0:7713/targets", "https://172.17.0.1:7713/targets"}, urls); diff != "" {
-		t.Error(diff)
+		if diff := cmp.Diff(want, urls); diff != "" {
+			t.Error(diff)
+		}
 	}
 }
 
@@ -146,5 +152,21 @@ func TestEveryAlertIsTestedAndDocumented(t *testing.T) {
 	}
 	if len(alerts) != len(fires) {
 		t.Errorf("there are %d alerts, and tests of %d", len(alerts), len(fires))
+	}
+}
+
+// A rule that names a code which no agent reports would never fire.
+func TestTheRulesNameRealCodes(t *testing.T) {
+	manual := read(t, "../../docs/health.md") + read(t, "../../docs/etcd.md")
+	matches := regexp.MustCompile(`_condition\{[^}]*code[=!]~?"([^"]+)"`).FindAllStringSubmatch(rules, -1)
+	for _, match := range matches {
+		for code := range strings.SplitSeq(match[1], "|") {
+			if !strings.Contains(manual, fmt.Sprintf("`%s`", code)) {
+				t.Errorf("the manual has no code %s", code)
+			}
+		}
+	}
+	if len(matches) == 0 {
+		t.Error("no rule names a code")
 	}
 }

@@ -40,7 +40,7 @@ func promtool(t *testing.T, args ...string) {
 }
 
 // startPrometheus runs Prometheus until the test ends.
-func startPrometheus(t *testing.T, config string) {
+func startPrometheus(t *testing.T, config string) *os.Process {
 	t.Helper()
 	dir := t.TempDir()
 	log, err := os.Create(filepath.Join(dir, "log"))
@@ -58,6 +58,7 @@ func startPrometheus(t *testing.T, config string) {
 			t.Logf("Prometheus logged:\n%s", text)
 		}
 	})
+	return cmd.Process
 }
 
 // get returns the status and the body of an answer.

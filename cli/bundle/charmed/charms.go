@@ -159,7 +159,7 @@ var refusals = []struct {
 		"the masters hold a virtual address themselves", "put it in " + catalog.OptAPIVIP + ", or " + ownBalancer,
 	}},
 	{[]string{"elasticsearch", "filebeat", "grafana*", "graylog", "kibana", "nagios", "nrpe", "prometheus*", "telegraf"}, Refusal{
-		"Coven deploys no monitoring or logging", "run it in the cluster or elsewhere",
+		"Coven deploys no monitoring or logging", "run it in the cluster or elsewhere; \"coven monitoring config\" writes what Prometheus and Grafana need",
 	}},
 }
 
