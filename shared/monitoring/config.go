@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"strings"
 
 	"sigs.k8s.io/yaml"
 
@@ -54,13 +55,14 @@ func ConfigPath(dir, model string) string { return filepath.Join(dir, "prometheu
 // relative paths, so the folder can be moved. Several models can share one folder.
 func Files(dir string, l ledger.Ledger, reader pki.Credential) ([]host.File, error) {
 	name := "coven-" + l.Model
+	modelRulesFile := name + ".rules.yml"
 	tls := tlsConfig{CAFile: name + ".ca.crt", CertFile: name + ".crt", KeyFile: name + ".key"}
 	scrape := scrapeConfig{JobName: name, TLS: tls}
 	for _, address := range discoveryAddresses(l) {
 		url := "https://" + netip.AddrPortFrom(address, catalog.ForRole(catalog.Master).Ports.MetricsProxy).String() + TargetsPath
 		scrape.Discovery = append(scrape.Discovery, httpDiscovery{URL: url, RefreshInterval: interval, TLS: tls})
 	}
-	config := prometheusConfig{RuleFiles: []string{rulesFile}, ScrapeConfigs: []scrapeConfig{scrape}}
+	config := prometheusConfig{RuleFiles: []string{rulesFile, modelRulesFile}, ScrapeConfigs: []scrapeConfig{scrape}}
 	config.Global.ScrapeInterval, config.Global.EvaluationInterval = interval, interval
 	text, err := yaml.Marshal(config)
 	if err != nil {
@@ -75,6 +77,7 @@ func Files(dir string, l ledger.Ledger, reader pki.Credential) ([]host.File, err
 		host.Public(filepath.Join(dir, tls.CertFile), []byte(reader.Certificate)),
 		host.Secret(filepath.Join(dir, tls.KeyFile), []byte(reader.Key)),
 		host.Public(filepath.Join(dir, rulesFile), Rules()),
+		host.Public(filepath.Join(dir, modelRulesFile), []byte(strings.ReplaceAll(modelRules, "MODEL", l.Model))),
 		host.Public(filepath.Join(dir, dashboardFile), dashboard),
 		host.Public(ConfigPath(dir, l.Model), text),
 	}, nil

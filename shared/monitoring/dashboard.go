@@ -34,15 +34,15 @@ const clustersQuery = `label_values(coven_unit_state, cluster)`
 var rows = []row{overviewRow, rolloutRow, etcdRow, cephRow, controlPlaneRow, nodesRow, agentsRow}
 
 var overviewRow = row{"Overview", [][]panel{{
-	{kind: stat, title: "Units not active", unit: "none", badFrom: 1,
-		queries: []query{{"", `sum(1 - coven_unit_state{cluster="$cluster", state="active"})`}}},
+	{kind: stat, title: "Units not active", help: "Those whose agents do not answer count too.", unit: "none", badFrom: 1,
+		queries: []query{{"", `count(up{cluster="$cluster", job="coven-agent"}) - (sum(coven_unit_state{cluster="$cluster", state="active"}) or vector(0))`}}},
 	{kind: stat, title: "Targets down", unit: "none", badFrom: 1,
 		queries: []query{{"", `sum(1 - up{cluster="$cluster"})`}}},
 	{kind: stat, title: "etcd's quota used", help: "Of the fullest member.", unit: "percentunit", badFrom: 0.8,
 		queries: []query{{"", `max(coven_etcd_size_bytes{cluster="$cluster"} / coven_etcd_quota_bytes{cluster="$cluster"})`}}},
 	{kind: stat, title: "Age of the last snapshot", unit: "s", empty: "none yet",
 		queries: []query{{"", `time() - max(coven_etcd_snapshot_timestamp_seconds{cluster="$cluster"})`}}},
-	{kind: stat, title: "Age of the last backup", help: "Only scheduled backups count.", unit: "s", empty: "none yet",
+	{kind: stat, title: "Age of the last backup", help: "Only those at backup-destination count.", unit: "s", empty: "none yet",
 		queries: []query{{"", `time() - max(coven_backup_success_timestamp_seconds{cluster="$cluster"})`}}},
 	{kind: stat, title: "First certificate expires in", unit: "s",
 		queries: []query{{"", `min(coven_certificate_expiry_timestamp_seconds{cluster="$cluster"}) - time()`}}},

@@ -15,6 +15,11 @@ import (
 //go:embed rules.yml
 var rules string
 
+// modelRules has MODEL in place of a model's name.
+//
+//go:embed model-rules.yml
+var modelRules string
+
 // Rules returns the alert rules, as a Prometheus rule file.
 func Rules() []byte { return []byte(rules) }
 

@@ -143,7 +143,7 @@ func TestEveryAlertIsTestedAndDocumented(t *testing.T) {
 		}
 	}
 	manual := read(t, "../../docs/monitoring.md")
-	alerts := regexp.MustCompile(`- alert: (\w+)`).FindAllStringSubmatch(rules, -1)
+	alerts := regexp.MustCompile(`- alert: (\w+)`).FindAllStringSubmatch(rules+modelRules, -1)
 	for _, match := range alerts {
 		name := match[1]
 		if documented := strings.Contains(manual, "`"+name+"`"); !fires[name] || !quiet[name] || !documented {

@@ -19,10 +19,11 @@ groups:
           summary: The agent of {{ $labels.instance }} does not answer.
           description: See coven status. If the unit was removed, run coven monitoring config again and reload Prometheus.
 
-      # A unit whose agent is down too has the alert above.
+      # A unit whose agent is down too has the alert above. kube-proxy is left to the condition kube-proxy-down:
+      # while no master leads, it is listed as a target even in a cluster that runs none.
       - alert: CovenComponentDown
         expr: |
-          up{job=~"kube-apiserver|kube-controller-manager|kube-scheduler|etcd|kubelet|kube-proxy"} == 0
+          up{job=~"kube-apiserver|kube-controller-manager|kube-scheduler|etcd|kubelet"} == 0
           and on (cluster, instance) up{job="coven-agent"} == 1
         for: 5m
         labels: {severity: warning}

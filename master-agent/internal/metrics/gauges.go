@@ -61,10 +61,12 @@ func rolloutGauges(v relation.View) []gauge {
 		}
 	}
 	_, halted := v.Halted()
-	unfinished := behind > 0 || len(v.Rollout.Turns) > 0 || !v.Rollout.Addons.Equal(ledger.AddonsOf(v.Spec))
+	// A renewal of certificates leaves no node behind, so it would pass for a rollout that does not move.
+	moving := slices.ContainsFunc(v.Rollout.Turns, func(t ledger.Turn) bool { return !t.OnlyRenews() })
+	unfinished := behind > 0 || moving || !v.Rollout.Addons.Equal(ledger.AddonsOf(v.Spec))
 	return []gauge{
 		{"coven_spec_revision", "The newest revision of the spec.", float64(v.Spec.Revision)},
-		{"coven_rollout_in_progress", "1 while nodes or add-ons are moving to the spec, or a node renews its certificates.", oneIf(unfinished && !halted)},
+		{"coven_rollout_in_progress", "1 while nodes or add-ons are moving to the spec.", oneIf(unfinished && !halted)},
 		{"coven_rollout_halted", "1 while the newest revision is halted.", oneIf(halted)},
 		{"coven_rollout_units_behind", "Nodes that do not run the newest revision and payload.", float64(behind)},
 		{"coven_rollout_turns", "Nodes that have a turn to restart something.", float64(len(v.Rollout.Turns))},
@@ -97,16 +99,19 @@ func snapshotGauges(f facts) []gauge {
 // backupGauges has the first backup due as soon as the destination is set.
 func backupGauges(v relation.View) (all []gauge) {
 	schedule, known := v.Spec.Backups(), v.Backups()
-	if !schedule.Scheduled() {
+	if !schedule.Destination.IsSet() {
 		return nil
 	}
 	due := known.Since
 	if last := known.Last; !last.Taken.IsZero() {
 		due = last.Taken.Add(schedule.Interval)
 		all = []gauge{
-			{"coven_backup_success_timestamp_seconds", "When the last good scheduled backup was taken.", float64(last.Taken.Unix())},
-			{"coven_backup_size_bytes", "Size of the last good scheduled backup.", float64(last.Bytes)},
+			{"coven_backup_success_timestamp_seconds", "When the last good backup at the destination was taken.", float64(last.Taken.Unix())},
+			{"coven_backup_size_bytes", "Size of that backup.", float64(last.Bytes)},
 		}
+	}
+	if !schedule.Scheduled() {
+		return all
 	}
 	return append(all, timestamp("coven_backup_due_timestamp_seconds", "When the next scheduled backup is due.", due)...)
 }

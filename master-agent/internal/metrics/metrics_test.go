@@ -94,6 +94,9 @@ func TestGauges(t *testing.T) {
 			values{"in_progress": 1, "halted": 0, "units_behind": 1, "turns": 0}},
 		{"only the add-ons are behind", rollout, func(w *world) { w.view.Rollout.Addons.Payload = "older" },
 			values{"in_progress": 1, "halted": 0, "units_behind": 0, "turns": 0}},
+		{"a node renews its certificates", rollout, func(w *world) {
+			w.view.Rollout.Put(ledger.Turn{Unit: "worker/0", Step: ledger.Step{To: ledger.Setup{Renewal: 1}}})
+		}, values{"in_progress": 0, "halted": 0, "units_behind": 0, "turns": 1}},
 		{"halted", rollout, func(w *world) {
 			w.view.Spec.Revision++
 			w.view.Rollout.Halt = ledger.Halt{Revision: w.view.Spec.Revision, Cause: "a bad flag"}
@@ -113,6 +116,10 @@ func TestGauges(t *testing.T) {
 		{"the first backup is due at once", backup, func(w *world) { w.scheduleBackups(relation.Backup{}) }, values{"due_timestamp_seconds": 100}},
 		{"another master took a backup", backup, func(w *world) { w.scheduleBackups(relation.Backup{Taken: time.Unix(200, 0), Bytes: 7}) },
 			values{"due_timestamp_seconds": 3800, "success_timestamp_seconds": 200, "size_bytes": 7}},
+		{"backups are taken only when asked for", backup, func(w *world) {
+			w.scheduleBackups(relation.Backup{Taken: time.Unix(200, 0), Bytes: 7})
+			w.view.Spec.Master().Options[catalog.OptBackupInterval] = "0"
+		}, values{"success_timestamp_seconds": 200, "size_bytes": 7}},
 
 		{"Ceph warns", ceph, func(w *world) { w.probeCeph(warned, nil) }, values{"up": 1, "health_status": 1, "pool_used_bytes": 1, "pool_available_bytes": 2}},
 		{"Ceph withholds its figures", ceph, func(w *world) { w.probeCeph(storage.Probe{}, nil) }, values{"up": 1}},

@@ -1,5 +1,5 @@
 # Tests of the alert rules, for "promtool test rules". test/monitoring runs them.
-rule_files: [../rules.yml]
+rule_files: [../rules.yml, ../model-rules.yml]
 evaluation_interval: 1m
 tests:
   - name: discovery fails from the start, and then works
@@ -336,3 +336,19 @@ tests:
             exp_annotations:
               summary: Ceph does not answer.
               description: Volumes cannot be made or attached. Check Ceph's monitors, and the network to them.
+
+  - name: one of two clusters has no targets at first
+    interval: 1m
+    input_series:
+      - {series: 'up{cluster="a", instance="master/0", job="coven-agent"}', values: 1x20}
+      - {series: 'up{cluster="MODEL", instance="master/0", job="coven-agent"}', values: _x10 1x10}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: CovenNoTargets, exp_alerts: []}
+      - eval_time: 6m
+        alertname: CovenClusterMissing
+        exp_alerts:
+          - exp_labels: {cluster: MODEL, job: coven-agent, severity: critical}
+            exp_annotations:
+              summary: Prometheus knows of no agent of MODEL.
+              description: Service discovery fails. Check the option metrics-readers, the reader's certificate and the masters' port 7713.
+      - {eval_time: 15m, alertname: CovenClusterMissing, exp_alerts: []}
