@@ -158,7 +158,7 @@ const (
 // Conditions lists them all.
 var Conditions = []Condition{WhenSharedKernel, WhenOneNode, WhenCeph, WhenNoCeph, WhenNoExternalCloud}
 
-// EveryName, as the name in an add-on's own patch, stands for all its objects of the kind.
+// EveryName is the name by which an add-on's own patch means all its objects of the kind.
 const EveryName = "*"
 
 // Patch is one change to one object of the add-ons. docs/addons.md describes the format.

@@ -24,8 +24,10 @@ const (
 	Namespace = "coven-ingress"
 	// Class names both the IngressClass and the GatewayClass.
 	Class = "traefik"
-	// Service asks for a load balancer. Traefik shows the addresses of AddressService on Ingresses and Gateways.
-	Service, AddressService = "traefik", "traefik-addresses"
+	// Service asks for a load balancer.
+	Service = "traefik"
+	// AddressService has the addresses that Traefik shows on Ingresses and Gateways.
+	AddressService = "traefik-addresses"
 )
 
 const (

@@ -22,8 +22,9 @@ var (
 const (
 	// Option turns the add-on on.
 	Option = "local-volumes"
-	// Class is the StorageClass, and Provisioner the name by which a class asks for this add-on.
-	Class       = "local-path"
+	// Class is the StorageClass.
+	Class = "local-path"
+	// Provisioner is the name by which a class asks for this add-on.
 	Provisioner = "rancher.io/local-path"
 	// Folder has a folder for each volume of a node. patches.yaml sets it.
 	Folder = "/var/lib/local-volumes"
