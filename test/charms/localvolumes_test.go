@@ -34,7 +34,7 @@ func TestARemovalWaitsForAYesToLocalVolumes(t *testing.T) {
 		holder = "worker/1"
 	}
 	machine, unit := m.Status().Units[holder].Machine, map[string]string{"unit": holder}
-	if early := m.Run("master/0", "discard-volumes", unit); !strings.Contains(early.Message, "is not being removed") {
+	if early := m.Run("master/0", "discard-volumes", unit); !strings.Contains(early.Stderr, "is not being removed") {
 		t.Errorf("a yes before the removal gives %+v", early)
 	}
 
