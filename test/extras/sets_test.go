@@ -37,6 +37,12 @@ relations: [[master, worker], [master, e2e]]
 	part(t, "a webhook starts late, and refuses", m, waitsForAWebhook)
 	part(t, "a webhook cannot stop its own rollback", m, rollsBackAWebhook)
 	part(t, "sets change one at a time", m, changesSets)
+	part(t, "a new master copies a large set", m, func(t *testing.T, m *h.Model) {
+		m.Run(t, config(set(t, "long", configMap("long", "")+strings.Repeat("# a long comment\n", 1<<20)))...)
+		m.Run(t, "add-unit", "master")
+		const large = "find /var/lib/coven/master/vault -size +16M -exec sha256sum {} +"
+		h.Contains(t, m.Sh(t, "master/1", large), ".json", m.Sh(t, master, large))
+	})
 }
 
 func changesSets(t *testing.T, m *h.Model) {
