@@ -3,12 +3,14 @@
 package extras
 
 import (
+	"bytes"
+	"os/exec"
 	"strings"
 	"testing"
 
 	"coven/shared/payload"
+	"coven/test/debian13"
 	h "coven/test/harness"
-	"coven/test/hosts"
 )
 
 // The space shows that the path stays one piece of text.
@@ -46,11 +48,17 @@ func runsAPodUnderCrun(t *testing.T, m *h.Model) {
 	awaitOutput(t, m, "No resources found", "nodes", "-l", "runtime.coven/crun")
 }
 
-// installCrun installs Debian's package, and links to it.
+// installCrun installs Debian 13's crun, with a script that runs it with that release's C library.
 func installCrun(t *testing.T, m *h.Model, unit string) {
 	t.Helper()
-	packages, err := hosts.CrunPackages(t.Context())
+	root, err := debian13.Crun(t.Context())
 	h.Must(t, err)
-	m.Run(t, "scp", "-r", packages, unit+":/tmp/packages")
-	m.Sh(t, unit, "dpkg --install /tmp/packages/*.deb && ln -s /usr/bin/crun '"+crun+"'")
+	archive, err := exec.CommandContext(t.Context(), "tar", "-c", "--exclude=gconv", "-C", root, "usr/bin/crun", "usr/lib").Output()
+	h.Must(t, err)
+	m.Sh(t, unit, "mkdir /opt/crun")
+	h.Must(t, m.Try(bytes.NewReader(archive), h.Exec(unit, "tar", "-x", "-C", "/opt/crun")...).Err())
+	m.Sh(t, unit, `loader=$(ls /opt/crun/usr/lib/*/ld-linux*)
+		printf '#!/bin/sh\nexec %s --library-path %s /opt/crun/usr/bin/crun "$@"\n' "$loader" "$(dirname "$loader")" >/opt/crun/run
+		chmod +x /opt/crun/run && ln -s /opt/crun/run '`+crun+`'`)
+	t.Log(m.Sh(t, unit, "'"+crun+"' --version"))
 }

@@ -25,9 +25,6 @@ func Packages(ctx context.Context) (string, error) { return repository(ctx, "ope
 // RouterPackages is Packages for BIRD, which speaks BGP.
 func RouterPackages(ctx context.Context) (string, error) { return repository(ctx, "bird2") }
 
-// CrunPackages is Packages for crun, a second container runtime.
-func CrunPackages(ctx context.Context) (string, error) { return repository(ctx, "crun") }
-
 func repository(ctx context.Context, names ...string) (string, error) {
 	cache, err := build.DefaultCache()
 	if err != nil {

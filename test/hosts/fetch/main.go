@@ -21,11 +21,11 @@ func main() {
 	if _, err := hosts.RouterPackages(context.Background()); err != nil {
 		log.Fatal(err)
 	}
-	if _, err := hosts.CrunPackages(context.Background()); err != nil {
-		log.Fatal(err)
-	}
 	// Only the tests that need it fail without it.
 	if _, err := debian13.Nft(context.Background()); err != nil {
+		log.Print(err)
+	}
+	if _, err := debian13.Crun(context.Background()); err != nil {
 		log.Print(err)
 	}
 	for _, program := range os.Args[1:] {
