@@ -29,7 +29,11 @@ func dial(socket string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 }
 
 func call(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	limit := callTimeout
+	if create, is := request.(*csi.CreateVolumeRequest); is && create.GetVolumeContentSource() != nil {
+		limit = copyTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	if err := invoke(ctx, method, request, reply, conn, options...); err != nil {
 		return driverError{status.Convert(err)}

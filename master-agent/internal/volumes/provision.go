@@ -140,7 +140,8 @@ func (c *controller) create(ctx context.Context, claim *corev1.PersistentVolumeC
 func (c *controller) abandon(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	var from source
 	if _, _, has := dataSource(claim); has {
-		// The source may be gone. Given none, the driver deletes an unfinished copy and refuses, or names a finished one.
+		// The source may be gone. With an empty source, the driver deletes an unfinished copy and returns an error.
+		// If the copy is finished, it returns the handle.
 		from.content = &csi.VolumeContentSource{}
 	}
 	made, err := c.driver.CreateVolume(ctx, createRequest(claim, savedParameters(claim), nil, from))

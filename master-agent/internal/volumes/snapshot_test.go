@@ -199,6 +199,7 @@ func TestCopies(t *testing.T) {
 		w.fill(claimKind.Kind)
 		w.wantEvent("ProvisioningFailed", "still being copied")
 		w.unclaim()
+		w.wantEvent("CloneInProgress", "until its clone copy is bound or deleted")
 		w.set(func(s *state) { s.driverErr = nil })
 		w.settle()
 		w.wantVolumes(2, 2)

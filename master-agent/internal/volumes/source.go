@@ -21,7 +21,7 @@ import (
 const (
 	// cloneFinalizer is on a claim while another is being cloned from it.
 	cloneFinalizer = storage.Driver + "/cloning"
-	// modeChangeAnnotation, on a content, is an administrator's leave to restore it in another volume mode.
+	// modeChangeAnnotation, on a content, lets it be restored in another volume mode.
 	modeChangeAnnotation = snapshotPrefix + "allow-volume-mode-change"
 )
 
@@ -33,7 +33,7 @@ var (
 // source is the data that a new volume starts with. The zero value is none.
 type source struct {
 	content *csi.VolumeContentSource
-	// fsType is the file system in that data, if it is known. It counts whatever the class says.
+	// fsType is the file system in that data, if it is known. It overrides the class's.
 	fsType string
 }
 
@@ -161,10 +161,15 @@ func (c *controller) releaseOriginal(ctx context.Context, original *corev1.Persi
 	if err != nil {
 		return fmt.Errorf("cannot list the claims: %w", err)
 	}
-	if slices.ContainsFunc(claims.Items, func(claim corev1.PersistentVolumeClaim) bool {
+	waiting := slices.IndexFunc(claims.Items, func(claim corev1.PersistentVolumeClaim) bool {
 		kind, from, _ := dataSource(&claim)
 		return kind == claimKind && from == name && wantsVolume(&claim)
-	}) {
+	})
+	if waiting >= 0 {
+		if original.DeletionTimestamp != nil {
+			c.event(ctx, claimReference(original), corev1.EventTypeNormal, "CloneInProgress",
+				"The claim stays until its clone "+claims.Items[waiting].Name+" is bound or deleted")
+		}
 		c.claims.AddAfter(name, clonePoll)
 		return nil
 	}

@@ -33,6 +33,8 @@ const (
 	passTimeout = 2*callTimeout + 30*time.Second
 	firstRetry  = 250 * time.Millisecond
 	lastRetry   = 10 * time.Second
+	// copyTimeout is short so that long copies leave the workers to other claims. The driver goes on after the call.
+	copyTimeout = 8 * time.Second
 	// clonePoll is how often a claim that is being cloned is looked at.
 	clonePoll = 3 * time.Second
 )

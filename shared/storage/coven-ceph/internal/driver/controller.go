@@ -30,8 +30,8 @@ type Controller struct {
 	Volumes   Volumes
 	Snapshots Snapshots
 
-	operations   operations
-	copyFailures copyFailures
+	operations operations
+	copies     copies
 }
 
 // ControllerGetCapabilities lists what the controller does.
@@ -125,7 +125,7 @@ func (c *Controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequ
 			return err
 		}
 		slog.Info("deleted", "volume", h)
-		c.copyFailures.set(h, nil)
+		c.copies.setFailure(h, nil)
 		return c.deleteCloneSnapshot(ctx, h)
 	})
 }

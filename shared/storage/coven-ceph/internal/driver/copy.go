@@ -3,7 +3,6 @@ package driver
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -12,8 +11,7 @@ import (
 	"coven/shared/storage/coven-ceph/internal/volume"
 )
 
-// copyWait is how long a call waits for a copy. It is below the leader's minute, so that the leader can say why
-// the claim waits.
+// copyWait is the longest that a call waits for a copy.
 const copyWait = 45 * time.Second
 
 // source is what a new volume is copied from.
@@ -44,43 +42,27 @@ func sourceOf(content *csi.VolumeContentSource, h volume.Handle) (from source, e
 	return from, err
 }
 
-// copyFailures has the last error of each volume that is not copied yet. A long copy outlasts the call that began
-// it, so its error would reach no caller otherwise.
-type copyFailures struct {
-	mu   sync.Mutex
-	last map[volume.Handle]error
-}
-
-// set forgets the volume if err is nil.
-func (f *copyFailures) set(h volume.Handle, err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.last == nil {
-		f.last = map[volume.Handle]error{}
-	}
-	if f.last[h] = err; err == nil {
-		delete(f.last, h)
-	}
-}
-
-func (f *copyFailures) get(h volume.Handle) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.last[h]
-}
-
-// createFrom makes a restored volume or a clone, and returns the size that it has.
+// createFrom makes a restored volume or a clone, and returns the size that it has. With an empty source it stops
+// a copy that is under way.
 func (c *Controller) createFrom(ctx context.Context, h volume.Handle, from *csi.VolumeContentSource, size int64) (int64, error) {
-	waiting, cancel := context.WithTimeout(ctx, copyWait)
+	if from.GetType() == nil {
+		c.copies.stop(h)
+	}
+	wait := copyWait
+	if deadline, has := ctx.Deadline(); has {
+		// Answering before the caller gives up tells it why the volume is not ready.
+		wait = min(wait, time.Until(deadline)*3/4)
+	}
+	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	var actual int64
 	err := c.operations.run(waiting, "create", h.String(), func(ctx context.Context) (err error) {
 		// A copy takes as long as its data needs.
 		actual, err = c.fill(context.WithoutCancel(ctx), h, from, size)
-		c.copyFailures.set(h, err)
+		c.copies.setFailure(h, err)
 		return err
 	})
-	switch last := c.copyFailures.get(h); {
+	switch last := c.copies.failure(h); {
 	case err == nil:
 		return actual, nil
 	case waiting.Err() == nil:
@@ -126,7 +108,7 @@ func (c *Controller) copy(ctx context.Context, h volume.Handle, content *csi.Vol
 	if size < info.Size {
 		return volume.Errorf(codes.OutOfRange, "its source has %d MiB; ask for at least that", (info.Size+volume.MiB-1)/volume.MiB)
 	}
-	return c.Volumes.Copy(ctx, h, from.Snapshot, size)
+	return c.copies.run(ctx, h, func(ctx context.Context) error { return c.Volumes.Copy(ctx, h, from.Snapshot, size) })
 }
 
 // tidy removes an unfinished volume and a clone's snapshot. It returns the size of a finished volume, or else zero.

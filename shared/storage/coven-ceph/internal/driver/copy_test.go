@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -55,11 +57,16 @@ func (f *fakeCeph) Discard(context.Context, volume.Handle) (size int64, err erro
 	return size, err
 }
 
-func (f *fakeCeph) Copy(context.Context, volume.Handle, volume.Snapshot, int64) error {
+func (f *fakeCeph) Copy(ctx context.Context, _ volume.Handle, _ volume.Snapshot, _ int64) error {
 	if err := f.step(func() { f.clone = volume.Copying }); err != nil {
 		return err
 	}
-	if time.Sleep(f.copyTakes); f.copyErr != nil {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(f.copyTakes):
+	}
+	if f.copyErr != nil {
 		return f.copyErr
 	}
 	return f.step(func() { f.clone = volume.Blank })
@@ -123,6 +130,41 @@ func TestALongCopySaysHowItGoes(t *testing.T) {
 				t.Errorf("got %v, want %q", err, want)
 			}
 			time.Sleep(f.copyTakes)
+		}
+	})
+}
+
+func TestAnEmptySourceStopsACopy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fakeCeph{stepsLeft: -1, snapshots: map[string]bool{}, copyTakes: time.Hour}
+		c := f.controller()
+		ctx, cancel := context.WithTimeout(t.Context(), 8*time.Second)
+		defer cancel()
+		if _, err := c.createFrom(ctx, clone, cloning, volume.MiB); volume.Code(err) != codes.Aborted || ctx.Err() != nil {
+			t.Errorf("got %v, with the caller at %v", err, ctx.Err())
+		}
+		_, err := c.createFrom(t.Context(), clone, &csi.VolumeContentSource{}, volume.MiB)
+		if volume.Code(err) != codes.InvalidArgument || f.clone != volume.Foreign || len(f.snapshots) > 0 {
+			t.Errorf("the clone is %q, with the snapshots %v: %v", f.clone, f.snapshots, err)
+		}
+	})
+}
+
+func TestOnlyAFewCopiesRunAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var all copies
+		var group sync.WaitGroup
+		began := time.Now()
+		for n := range copiesAtOnce + 1 {
+			group.Go(func() {
+				_ = all.run(t.Context(), volume.Handle{Name: strconv.Itoa(n)}, func(context.Context) error {
+					time.Sleep(time.Minute)
+					return nil
+				})
+			})
+		}
+		if group.Wait(); time.Since(began) != 2*time.Minute {
+			t.Errorf("they took %s", time.Since(began))
 		}
 	})
 }
