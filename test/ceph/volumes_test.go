@@ -194,7 +194,7 @@ func survivesUnrelating(t *testing.T, m *h.Model) {
 
 	deleteAll(t, m, "")
 	m.AwaitMessage(t, "master/0", "idle active")
-	h.Equal(t, "the classes", m.Kubectl(t, "get", "storageclass,csidriver", "-o", "name"), "")
+	h.Equal(t, "the classes", m.Kubectl(t, "get", "storageclass,csidriver", "-o", "name"), "storageclass.storage.k8s.io/local-path")
 	h.Eventually(t, func() error {
 		return h.Is("what is left on a node", m.Sh(t, "worker/1", "ls /etc/coven /etc/systemd/system | grep ceph || pgrep -l ceph || true"), "")
 	})

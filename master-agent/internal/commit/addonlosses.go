@@ -7,11 +7,13 @@ import (
 	"coven/master-agent/internal/ingress"
 	"coven/master-agent/internal/kube"
 	"coven/master-agent/internal/localvolumes"
+	"coven/master-agent/internal/volumes"
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
 	"coven/templates"
 	declaredingress "coven/templates/ingress"
 	"coven/templates/localpath"
+	"coven/templates/snapshots"
 )
 
 // dependents has, by the name of an add-on, the way to name the users' objects that lose by its end.
@@ -19,6 +21,9 @@ var dependents = map[string]func(context.Context, *kube.Client) ([]string, error
 	declaredingress.Addon.Name: ingress.Served,
 	localpath.Addon.Name: func(ctx context.Context, c *kube.Client) ([]string, error) {
 		return localvolumes.Unmanaged(ctx, c.Typed())
+	},
+	snapshots.Addon.Name: func(ctx context.Context, c *kube.Client) ([]string, error) {
+		return volumes.Stranded(ctx, c.Snapshots)
 	},
 }
 

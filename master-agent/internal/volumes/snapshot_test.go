@@ -3,6 +3,7 @@ package volumes
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -108,6 +109,9 @@ func TestSnapshots(t *testing.T) {
 		w.snapshot(nightly)
 		if c := find(w, w.contents(), nightly); !isReady(c) || *c.Status.RestoreSize != mebibyte || c.Status.CreationTime == nil {
 			t.Errorf("the status is %+v", c.Status)
+		}
+		if losses, err := Stranded(ctx, w.snapshotAPI.SnapshotV1()); err != nil || len(losses) != 1 || !strings.Contains(losses[0], "shop/nightly") {
+			t.Errorf("the losses are %q: %v", losses, err)
 		}
 		w.unclaim()
 		w.wantSnapshots(1, 1)

@@ -44,6 +44,18 @@ func Snapshots(ctx context.Context, client snapshotclient.SnapshotV1Interface) (
 	return len(contents), err
 }
 
+// Stranded words the loss to each VolumeSnapshot, of any driver, if upstream's controller goes.
+func Stranded(ctx context.Context, client snapshotclient.SnapshotV1Interface) (losses []string, err error) {
+	list, err := client.VolumeSnapshots(corev1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, unlessGone(fmt.Errorf("cannot list the VolumeSnapshots: %w", err))
+	}
+	for _, s := range list.Items {
+		losses = append(losses, fmt.Sprintf("keep VolumeSnapshot %s/%s and its namespace from being deleted while no snapshot-controller runs", s.Namespace, s.Name))
+	}
+	return losses, nil
+}
+
 // Attached lists the PersistentVolumes of the driver's that have a VolumeAttachment on a node.
 func Attached(ctx context.Context, client kubernetes.Interface, node string) ([]string, error) {
 	attachments, err := listAttachments(ctx, client)
