@@ -11,6 +11,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 
 	"coven/templates/ingress"
 )
@@ -20,33 +21,50 @@ const routeName = "probes"
 
 // ingressChecks route a host name of this run to the probes, and call it at each address that the route's status shows.
 func (r *run) ingressChecks() []check {
-	ingressHost, gatewayHost := "ingress."+r.namespace+".test", "gateway."+r.namespace+".test"
-	return []check{
-		{"ingress", []string{"exec"}, inOrder(r.makeIngress(ingressHost), r.callRoute(ingressHost, r.ingressAddresses))},
-		{"gateway", []string{"exec"}, inOrder(r.makeGateway(gatewayHost), r.callRoute(gatewayHost, r.gatewayAddresses))},
+	with := func(steps func(routes) step) step {
+		return lazily(func() step { return steps(routes{r.client, r.remote, r.namespace, r.service.name, r.pods[0]}) })
 	}
+	return []check{{"ingress", []string{"exec"}, with(routes.ingress)}, {"gateway", []string{"exec"}, with(routes.gateway)}}
 }
 
-func (r *run) callRoute(host string, addresses func(context.Context) ([]string, error)) step {
+// routes makes routes to the Service backend, and calls them from the pod caller.
+type routes struct {
+	client             kubernetes.Interface
+	remote             remote
+	namespace, backend string
+	caller             pod
+}
+
+func (r routes) ingress() step {
+	host := "ingress." + r.namespace + ".test"
+	return inOrder(r.makeIngress(host), r.callRoute(host, r.ingressAddresses))
+}
+
+func (r routes) gateway() step {
+	host := "gateway." + r.namespace + ".test"
+	return inOrder(r.makeGateway(host), r.callRoute(host, r.gatewayAddresses))
+}
+
+func (r routes) callRoute(host string, addresses func(context.Context) ([]string, error)) step {
 	return func(ctx context.Context) error {
 		list, err := addresses(ctx)
 		for _, address := range list {
 			url := "http://" + hostPort(address, servicePort) + "/"
-			answer, callErr := r.remote.exec(ctx, r.pods[0], "", "get", "-host", host, url)
+			answer, callErr := r.remote.exec(ctx, r.caller, "", "get", "-host", host, url)
 			if callErr == nil && !strings.HasPrefix(answer, greeting+probeApp) {
 				callErr = fmt.Errorf("%s answered %.200q", url, answer)
 			}
 			if callErr != nil {
-				err = errors.Join(err, fmt.Errorf("a pod on %s does not reach %s: %w", r.pods[0].node.name, host, callErr))
+				err = errors.Join(err, fmt.Errorf("a pod on %s does not reach %s: %w", r.caller.node.name, host, callErr))
 			}
 		}
 		return err
 	}
 }
 
-func (r *run) makeIngress(host string) step {
+func (r routes) makeIngress(host string) step {
 	return func(ctx context.Context) error {
-		backend := networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{Name: r.service.name, Port: networkingv1.ServiceBackendPort{Number: servicePort}}}
+		backend := networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{Name: r.backend, Port: networkingv1.ServiceBackendPort{Number: servicePort}}}
 		paths := []networkingv1.HTTPIngressPath{{Path: "/", PathType: new(networkingv1.PathTypePrefix), Backend: backend}}
 		_, err := r.client.NetworkingV1().Ingresses(r.namespace).Create(ctx, &networkingv1.Ingress{
 			ObjectMeta: metav1.ObjectMeta{Name: routeName},
@@ -62,7 +80,7 @@ func (r *run) makeIngress(host string) step {
 	}
 }
 
-func (r *run) ingressAddresses(ctx context.Context) (addresses []string, err error) {
+func (r routes) ingressAddresses(ctx context.Context) (addresses []string, err error) {
 	live, err := r.client.NetworkingV1().Ingresses(r.namespace).Get(ctx, routeName, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the Ingress: %w", err)
@@ -110,20 +128,20 @@ type routeRule struct {
 	BackendRefs []reference `json:"backendRefs"`
 }
 
-func (r *run) gatewayPath(resource string) string {
+func (r routes) gatewayPath(resource string) string {
 	return path.Join("/apis", gatewayAPI, "namespaces", r.namespace, resource)
 }
 
-func (r *run) makeGateway(host string) step {
+func (r routes) makeGateway(host string) step {
 	return func(ctx context.Context) error {
 		var gateway, route gatewayObject
 		gateway.Spec.GatewayClassName, gateway.Spec.Listeners = ingress.Class, []listener{{reference{"http", servicePort}, "HTTP", host}}
-		route.Spec.ParentRefs, route.Spec.Rules = []reference{{Name: routeName}}, []routeRule{{[]reference{{r.service.name, servicePort}}}}
+		route.Spec.ParentRefs, route.Spec.Rules = []reference{{Name: routeName}}, []routeRule{{[]reference{{r.backend, servicePort}}}}
 		return errors.Join(r.createInGatewayAPI(ctx, "Gateway", gateway), r.createInGatewayAPI(ctx, "HTTPRoute", route))
 	}
 }
 
-func (r *run) createInGatewayAPI(ctx context.Context, kind string, o gatewayObject) error {
+func (r routes) createInGatewayAPI(ctx context.Context, kind string, o gatewayObject) error {
 	o.APIVersion, o.Kind, o.Metadata.Name = gatewayAPI, kind, routeName
 	body, err := json.Marshal(o)
 	if err == nil {
@@ -136,7 +154,7 @@ func (r *run) createInGatewayAPI(ctx context.Context, kind string, o gatewayObje
 	return nil
 }
 
-func (r *run) gatewayAddresses(ctx context.Context) (addresses []string, err error) {
+func (r routes) gatewayAddresses(ctx context.Context) (addresses []string, err error) {
 	var gateway gatewayObject
 	body, err := r.client.Discovery().RESTClient().Get().AbsPath(r.gatewayPath("gateways"), routeName).DoRaw(ctx)
 	if err == nil {

@@ -71,11 +71,18 @@ func standIns(from modules) ([]output, error) {
 			File: payload.File{Path: payload.BaseLayer, Use: payload.UseE2E}, Layer: &baseLayer,
 			Program: &program{Name: "pause", Module: from.own, Package: "./pause", Sources: pauseSources},
 		},
-		of(payload.AgnhostLayer, "agnhost", images+"agnhost", layer{Path: "/agnhost", Mode: 0o755, Files: []layerFile{{path: "/agnhost-2", link: "agnhost"}}}),
+		of(payload.AgnhostLayer, "agnhost", images+"agnhost", layer{Path: "/agnhost", Mode: 0o755, Files: agnhostFiles}),
 		of(payload.NoNewPrivsLayer, "nonewprivs", images+"nonewprivs", layer{Path: "/usr/local/bin/nnp", Mode: 0o6755}),
 		of(payload.APIServerLayer, "sample-apiserver", "k8s.io/sample-apiserver", layer{Path: "/sample-apiserver", Mode: 0o755}),
 		of(payload.EtcdLayer, "etcd", etcdModule, layer{Path: "/usr/local/bin/etcd", Mode: 0o755}),
 	}, nil
+}
+
+// agnhostFiles name a user and a group that tests look for there. Other tests want those IDs to have no names in BusyBox.
+var agnhostFiles = []layerFile{
+	{path: "/agnhost-2", link: "agnhost"},
+	{path: "/etc/passwd", mode: 0o644, text: "root:x:0:0::/root:/bin/sh\nuser-defined-in-image:x:1000:1000::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"},
+	{path: "/etc/group", mode: 0o644, text: "root:x:0:\nuser-defined-in-image:x:1000:\ngroup-defined-in-image:x:50000:user-defined-in-image\nnobody:x:65534:\n"},
 }
 
 // baseLayer is under every stand-in. Like upstream's bases it is mostly BusyBox.
@@ -88,8 +95,8 @@ var baseLayer = layer{
 		{path: "/usr/bin/nc", link: "nc.openbsd"},
 		{path: "/var/run", link: "../run"},
 		{path: "/uploads/.keep", mode: 0o644},
-		{path: "/etc/passwd", mode: 0o644, text: "root:x:0:0::/root:/bin/sh\nuser-defined-in-image:x:1000:1000::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"},
-		{path: "/etc/group", mode: 0o644, text: "root:x:0:\nuser-defined-in-image:x:1000:\ngroup-defined-in-image:x:50000:user-defined-in-image\nnobody:x:65534:\n"},
+		{path: "/etc/passwd", mode: 0o644, text: "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"},
+		{path: "/etc/group", mode: 0o644, text: "root:x:0:\nnobody:x:65534:\n"},
 		{path: "/etc/nsswitch.conf", mode: 0o644, text: "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n"},
 		{path: "/etc/nginx/nginx.conf", mode: 0o644, text: `user nobody nobody;
 error_log stderr;
