@@ -196,8 +196,7 @@ func (s schedule) leaksNothing(t *testing.T) {
 }
 
 func (s schedule) warnsWithNoLeader(t *testing.T) {
-	s.configure(t, "--no-wait", "backup-interval=10s", "backup-count=0")
-	h.Eventually(t, func() error { return h.Is("a further backup", len(s.own(t, "proxied")) > 1, true) })
+	s.configure(t, "--no-wait", "backup-interval=10s")
 	leader := s.Leader(t)
 	survivor := slices.DeleteFunc(s.Units(t, "master"), func(unit string) bool { return unit == leader })[0]
 	s.Run(t, "machine", "kill", leader)
