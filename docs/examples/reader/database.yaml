@@ -27,7 +27,9 @@ spec:
                 rm -rf /data/new
                 initdb --pgdata /data/new --encoding UTF8 --pwfile /secret/password --auth-host scram-sha-256 --auth-local trust
                 echo 'host all all all scram-sha-256' >>/data/new/pg_hba.conf
+                sync /data/new/pg_hba.conf
                 mv /data/new "$PGDATA"
+                sync /data
               fi
               # fsGroup opens the folder to the group, which PostgreSQL refuses.
               chmod 700 "$PGDATA"
