@@ -1,8 +1,8 @@
 package harness
 
 import (
-	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 
 	"coven/templates"
@@ -12,17 +12,20 @@ import (
 // which keep the bundle's options. A cluster is then ready sooner. Its masters must be the application "master".
 func OnlyAddons(t *testing.T, names ...string) string {
 	t.Helper()
-	options := map[string]string{}
+	return "--overlay=" + File(t, "addons.yaml", AddonsOverlay(names...))
+}
+
+// AddonsOverlay is the text of that overlay.
+func AddonsOverlay(names ...string) string {
+	var options []string
 	for _, a := range templates.Addons {
 		switch {
 		case slices.Contains(names, a.Name) || a.TurnedOnBy() == "":
 		case a.Switch != nil:
-			options[a.Switch.Name] = "false"
+			options = append(options, a.Switch.Name+": false")
 		default:
-			options[a.TurnedOnBy()] = ""
+			options = append(options, a.TurnedOnBy()+`: ""`)
 		}
 	}
-	encoded, err := json.Marshal(options)
-	Must(t, err)
-	return "--overlay=" + File(t, "addons.yaml", "applications: {master: {options: "+string(encoded)+"}}\n")
+	return "applications: {master: {options: {" + strings.Join(options, ", ") + "}}}\n"
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,14 @@ type shape struct {
 	loaded bool
 	// grow goes on to add a worker.
 	grow bool
+	// rival names the side that Coven is compared with. It is kubeadm if empty.
+	rival string
 }
+
+// The names of the sides. A plain Coven has its optional add-ons turned off.
+const covenSide, kubeadmSide, plainSide = "Coven", "kubeadm", "plain"
+
+func (s shape) sides() [2]string { return [2]string{covenSide, cmp.Or(s.rival, kubeadmSide)} }
 
 // side is one way to a cluster, for one run.
 type side interface {
@@ -46,7 +54,7 @@ type timing struct {
 func (b *bench) compare(ctx context.Context, s shape) error {
 	var deployed, grown [2][]timing
 	for run := range b.runs {
-		for i, name := range sideNames {
+		for i, name := range s.sides() {
 			if b.covenOnly && i > 0 {
 				continue
 			}
@@ -58,14 +66,12 @@ func (b *bench) compare(ctx context.Context, s shape) error {
 			deployed[i], grown[i] = append(deployed[i], deploy), append(grown[i], grow)
 		}
 	}
-	printComparison(s.title, deployed)
+	printComparison(s.title, s.sides(), deployed)
 	if s.grow {
-		printComparison("Add one worker", grown)
+		printComparison("Add one worker", s.sides(), grown)
 	}
 	return nil
 }
-
-var sideNames = [2]string{"Coven", "kubeadm"}
 
 func (b *bench) once(ctx context.Context, s shape, name string) (deploy, grow timing, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
@@ -75,8 +81,9 @@ func (b *bench) once(ctx context.Context, s shape, name string) (deploy, grow ti
 		return deploy, grow, err
 	}
 	var way side = b.newKubeadm(dir, s)
-	if name == sideNames[0] {
-		way = b.newCoven(dir, s)
+	if name != kubeadmSide {
+		c := b.newCoven(dir, s)
+		way, c.plain = c, name == plainSide
 	}
 	defer func() { err = errors.Join(err, b.end(ctx, way.machines(), name), os.RemoveAll(dir)) }()
 	if s.loaded {

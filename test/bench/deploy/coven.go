@@ -19,6 +19,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
+	"coven/test/harness"
 )
 
 const bundleText = `applications:
@@ -40,6 +41,8 @@ type coven struct {
 	home model.Home
 	// followed is the unit whose steps are told.
 	followed ledger.Unit
+	// plain turns the optional add-ons off.
+	plain bool
 }
 
 func (b *bench) newCoven(dir string, s shape) *coven {
@@ -61,7 +64,11 @@ func (c *coven) run(ctx context.Context, args ...string) error {
 
 func (c *coven) deployBundle(ctx context.Context, flags ...string) error {
 	bundle := host.Public(filepath.Join(c.home.Dir, "bundle.yaml"), fmt.Appendf(nil, bundleText, c.masters, workers))
-	if err := bundle.Write(); err != nil {
+	overlay := host.Public(filepath.Join(c.home.Dir, "plain.yaml"), []byte(harness.AddonsOverlay()))
+	if c.plain {
+		flags = append(flags, "--overlay", overlay.Path)
+	}
+	if err := errors.Join(bundle.Write(), overlay.Write()); err != nil {
 		return err
 	}
 	return c.run(ctx, append([]string{"deploy", bundle.Path}, flags...)...)

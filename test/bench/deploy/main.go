@@ -32,6 +32,9 @@ var parts = []part{
 	{"ha", func(b *bench, ctx context.Context) error {
 		return b.compare(ctx, shape{title: "3 masters and 2 workers, from no machines", masters: 3})
 	}},
+	{"addons", func(b *bench, ctx context.Context) error {
+		return b.compare(ctx, shape{title: "1 master and 2 workers, with the default add-ons and without", masters: 1, grow: true, rival: plainSide})
+	}},
 	{"floor", (*bench).floor},
 	{"scale", (*bench).scale},
 	{"network", (*bench).network},

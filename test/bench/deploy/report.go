@@ -58,7 +58,7 @@ func spread(times []time.Duration) string {
 	return fmt.Sprintf("%.*f s (%.*f to %.*f)", digits, middle(times).Seconds(), digits, slices.Min(times).Seconds(), digits, slices.Max(times).Seconds())
 }
 
-func printComparison(title string, sides [2][]timing) {
+func printComparison(title string, names [2]string, sides [2][]timing) {
 	fmt.Printf("\n%s\n", title)
 	var medians []timing
 	for i, runs := range sides {
@@ -68,14 +68,14 @@ func printComparison(title string, sides [2][]timing) {
 		}
 		if len(runs) > 0 {
 			medians = append(medians, median(runs, func(t timing) time.Duration { return t.took }))
-			fmt.Printf("  %-8s %s\n", sideNames[i], spread(times))
+			fmt.Printf("  %-8s %s\n", names[i], spread(times))
 		}
 	}
 	if len(medians) == len(sides) {
 		fmt.Printf("  %-8s %.2f\n", "ratio", medians[0].took.Seconds()/medians[1].took.Seconds())
 	}
 	for i, t := range medians {
-		fmt.Printf("  The median run of %s:\n", sideNames[i])
+		fmt.Printf("  The median run of %s:\n", names[i])
 		for _, s := range t.path {
 			fmt.Printf("    %5.1f s  +%4.1f  %s\n", s.ends.Seconds(), s.took.Seconds(), s.step)
 		}
