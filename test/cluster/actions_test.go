@@ -29,7 +29,8 @@ func runsActions(t *testing.T, m *h.Model) {
 	h.Equal(t, "cordoned by a pause that was refused", node("{.spec.unschedulable}"), "")
 	m.Run(t, "run", "worker/0", "pause", "force=true")
 	h.Equal(t, "cordoned", node("{.spec.unschedulable}"), "true")
-	h.Equal(t, "pods left", m.Kubectl(t, "get", "pods", "-A", "--field-selector=spec.nodeName=worker-0", "-l", "k8s-app!=kube-proxy", "-o", "name"), "")
+	// Only the pods of DaemonSets have that label.
+	h.Equal(t, "pods left", m.Kubectl(t, "get", "pods", "-A", "--field-selector=spec.nodeName=worker-0", "-l", "!pod-template-generation", "-o", "name"), "")
 	m.AwaitMessage(t, "worker/0", "Paused")
 	m.Run(t, "run", "worker/0", "resume")
 	h.Equal(t, "cordoned", node("{.spec.unschedulable}"), "")

@@ -118,7 +118,7 @@ func reboots(t *testing.T, m *h.Model) {
 		m.Run(t, "machine", "start", "worker/0")
 		m.Settle(t)
 		h.Eventually(t, func() error {
-			live := m.Kubectl(t, "get", "pods", "-A", "--field-selector=spec.nodeName=worker-0", "-l", "k8s-app!=kube-proxy", "-o", `jsonpath={range .items[*]}{.status.podIP} {end}`)
+			live := m.Kubectl(t, "get", "pods", "-A", "--field-selector=spec.nodeName=worker-0", "-l", "!pod-template-generation", "-o", `jsonpath={range .items[*]}{.status.podIP} {end}`)
 			if len(strings.Fields(live)) < 3 {
 				return fmt.Errorf("the pods have only these addresses: %s", live)
 			}
