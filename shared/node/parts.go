@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"coven/shared/agent/phase"
-	"coven/shared/health"
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/payload"
@@ -14,8 +13,8 @@ import (
 )
 
 const (
-	// CodeAddonImages is reported by a node that has yet to import the optional add-ons' images.
-	CodeAddonImages health.Code = "addon-images"
+	// PartsPhase imports the images of the optional add-ons.
+	PartsPhase = "addon-images"
 	// dnsHeadStart is the longest that those images wait for the cluster's DNS.
 	dnsHeadStart = time.Minute
 )
@@ -32,7 +31,7 @@ type Parts struct {
 
 // Phase follows the check of the node's Services, so that a new node first spends its time on those.
 func (ps *Parts) Phase() phase.Phase {
-	return phase.Phase{Name: string(CodeAddonImages), Summary: "Fetch and import the images of the optional add-ons that are on", NonBlocking: true, Run: ps.run}
+	return phase.Phase{Name: PartsPhase, Summary: "Fetch and import the images of the optional add-ons that are on", NonBlocking: true, Run: ps.run}
 }
 
 func (ps *Parts) run(ctx context.Context, p *phase.Pass) error {
@@ -44,7 +43,8 @@ func (ps *Parts) run(ctx context.Context, p *phase.Pass) error {
 		return nil
 	}
 	if !p.Results.ServicesWork && !p.ByHand && ps.checked == (recheck{}) && time.Since(ps.since) < dnsHeadStart {
-		return health.Waiting(CodeAddonImages, "the add-ons' images wait for the cluster's DNS").Because(health.DNSDown, health.KubeProxyDown)
+		// That check has reported why.
+		return nil
 	}
 	return runtimeOf(p).importImages(ctx, p, &ps.checked, archivesOf(files), func(a archive) error {
 		if sum, _, _ := payload.Checksum(a.path); sum == a.SHA256 {

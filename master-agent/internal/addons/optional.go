@@ -62,7 +62,7 @@ func (o *optional) run(ctx context.Context, p *phase.Pass) error {
 		}
 	}
 	if o.started = o.started || p.ByHand || time.Since(o.since) > startDelay || p.Results.ServicesWork && !importing(p.View, p.Self.Unit); !o.started {
-		return health.Waiting("", "the optional add-ons wait for DNS and for their images").Because(health.DNSDown, health.KubeProxyDown, node.CodeAddonImages)
+		return health.Waiting("", "the optional add-ons wait for DNS and for their images").Because(health.DNSDown, health.KubeProxyDown)
 	}
 	if err := o.apply(ctx, p); err != nil {
 		return err
@@ -75,9 +75,10 @@ func (o *optional) run(ctx context.Context, p *phase.Pass) error {
 func importing(v relation.View, self ledger.Unit) bool {
 	return slices.ContainsFunc(v.Nodes(), func(g ledger.Grant) bool {
 		r := v.Records[g.Unit]
-		c, found := r.Conditions.Find(node.CodeAddonImages)
-		busy := r.Status.State == relation.Maintenance && r.Status.Phase == string(node.CodeAddonImages)
-		return g.Unit != self && (busy || found && c.Severity == health.SeverityWaiting)
+		awaitsDNS := slices.ContainsFunc(r.Conditions, func(c health.Condition) bool {
+			return (c.Code == health.DNSDown || c.Code == health.KubeProxyDown) && c.Severity == health.SeverityWaiting
+		})
+		return g.Unit != self && (awaitsDNS || r.Status.State == relation.Maintenance && r.Status.Phase == node.PartsPhase)
 	})
 }
 
