@@ -58,7 +58,8 @@ const workload = `
 `
 
 func TestADumpTellsWhatIsWrongAndHoldsNoSecret(t *testing.T) {
-	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle))
+	// The pause below would evict metrics-server, and a dump cannot know a Secret that has left the machine.
+	m := h.Deploy(t, h.File(t, "bundle.yaml", bundle), h.OnlyAddons(t))
 	h.Eventually(t, func() error { return m.Try(strings.NewReader(workload), "kubectl", "--", "apply", "-f", "-").Err() })
 	h.Eventually(t, func() error {
 		return h.Has(m.Kubectl(t, "get", "pod", "shop", "-o", "jsonpath={..lastState}"), "exitCode")
