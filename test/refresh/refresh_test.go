@@ -277,7 +277,7 @@ func (s story) restores(t *testing.T, m *h.Model) {
 }
 
 func (s story) takesDefaults(t *testing.T, m *h.Model) {
-	s.newer.run(t, m, 0, "apply-defaults", "--timeout", "4m")
+	h.Contains(t, s.newer.run(t, m, 0, "apply-defaults", "--timeout", "4m"), "New models run metrics-server, which this model's payload lacks", "upgrade --payload")
 	h.Equal(t, "the option", m.Run(t, "config", "master", newOption(t).Name), newOption(t).Default)
 	h.Equal(t, "refresh still offers defaults", strings.Contains(s.newer.run(t, m, 0, "refresh"), "apply-defaults"), false)
 }

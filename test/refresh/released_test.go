@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"coven/shared/catalog"
+	"coven/templates/metricsserver"
 	h "coven/test/harness"
 )
 
@@ -32,7 +33,10 @@ func buildReleased(t *testing.T) release {
 func newOption(t *testing.T) catalog.Option {
 	t.Helper()
 	options := catalog.ForRole(catalog.Master).Options
-	i := slices.IndexFunc(options, func(o catalog.Option) bool { return o.Before != nil && o.Fixed == "" })
+	i := slices.IndexFunc(options, func(o catalog.Option) bool {
+		// The release has enable-metrics, with another default.
+		return o.Before != nil && o.Fixed == "" && o.Name != metricsserver.Addon.Switch.Name
+	})
 	if i < 0 {
 		t.Fatal("no option of the masters has a new default")
 	}
