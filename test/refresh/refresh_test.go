@@ -223,11 +223,13 @@ func (s story) givesWay(t *testing.T, m *h.Model) {
 	h.Equal(t, "somaxconn", m.Sh(t, worker, "cat /proc/sys/net/core/somaxconn"), "5002")
 	ledgerText := string(held(t, m, s.late).Ledger)
 	h.Contains(t, ledgerText, fmt.Sprintf("%q:%q", option.Name, *option.Before), plainDigest)
-	h.Contains(t, m.Run(t, "status"), "option "+option.Name, "coven refresh")
+	// The released Coven cuts its list of unknown options short, and this one comes first.
+	const unknown = "option " + catalog.OptAllowPublicAddresses
+	h.Contains(t, m.Run(t, "status"), unknown, "coven refresh")
 
 	body, status = propose(s.late, "5003")
 	h.Equal(t, "status of "+body, status, "503")
-	h.Contains(t, body, "option "+option.Name, "use a newer Coven")
+	h.Contains(t, body, unknown, "use a newer Coven")
 	h.Equal(t, "the ledger is as it was", string(held(t, m, s.early).Ledger) == ledgerText, true)
 	h.Contains(t, s.older.run(t, m, 1, "refresh"), "use a newer Coven")
 }
