@@ -20,7 +20,10 @@ import (
 const unhealthyGrace = 30 * time.Second
 
 // clusterPhases find faults of the cluster as a whole, which any other leader would have too.
-var clusterPhases = []string{node.StoragePhase, node.CloudPhase, catalog.OptExtraManifests, runtimes.Phase, noderollout.Phase, addons.DNSPhase, addons.HealthPhase, serving.PhaseName}
+var clusterPhases = []string{
+	node.StoragePhase, node.CloudPhase, catalog.OptExtraManifests, runtimes.Phase, noderollout.Phase,
+	addons.DNSPhase, addons.HealthPhase, addons.OptionalPhase, serving.PhaseName,
+}
 
 // controlPlaneWorks reports whether a master has no fault of its own.
 func controlPlaneWorks(r relation.Record) bool {

@@ -27,6 +27,7 @@ func TestMayLead(t *testing.T) {
 		"a new fault":                     {own: faulty("kubelet-start/service", time.Second), other: active, want: true},
 		"a lasting fault":                 {own: broken, other: active},
 		"a fault of the whole cluster":    {own: faulty(addons.DNSPhase, time.Hour), other: active, want: true},
+		"an optional add-on's fault":      {own: faulty(addons.OptionalPhase, time.Hour), other: active, want: true},
 		"the other master is no better":   {own: broken, other: broken, want: true},
 		"the healthy master is not heard": {own: broken, other: active, lost: true, want: true},
 	} {
