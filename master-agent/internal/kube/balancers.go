@@ -13,9 +13,6 @@ import (
 	"coven/templates/metallb"
 )
 
-// poolAnnotation is on each Service that has an address from MetalLB.
-const poolAnnotation = "metallb.io/ip-allocated-from-pool"
-
 // BalancerAddress is an address that MetalLB gave to a Service, which is named as NAMESPACE/NAME.
 type BalancerAddress struct {
 	Service string
@@ -30,7 +27,7 @@ func (c *Client) BalancerAddresses(ctx context.Context) (given []BalancerAddress
 	}
 	for _, s := range services.Items {
 		for _, ingress := range s.Status.LoadBalancer.Ingress {
-			if address, err := netip.ParseAddr(ingress.IP); err == nil && s.Annotations[poolAnnotation] != "" {
+			if address, err := netip.ParseAddr(ingress.IP); err == nil && s.Annotations[metallb.PoolAnnotation] != "" {
 				given = append(given, BalancerAddress{s.Namespace + "/" + s.Name, address})
 			}
 		}

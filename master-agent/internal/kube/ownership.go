@@ -13,8 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-const definitionKind = "CustomResourceDefinition"
-
 // isForeign reports whether someone else made an object: others own fields of it, and Coven owns none.
 func isForeign(live Object) bool {
 	return !managedBy(live, manager) && slices.ContainsFunc(live.GetManagedFields(), isEdit)
@@ -28,7 +26,7 @@ func isEdit(e metav1.ManagedFieldsEntry) bool {
 // isUsersDefinition reports whether an object is a CustomResourceDefinition that someone else
 // installed, or installed over Coven's, as when they upgrade it.
 func isUsersDefinition(live Object) bool {
-	return live.GetKind() == definitionKind && slices.ContainsFunc(live.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool {
+	return live.GetKind() == CRDKind.Kind && slices.ContainsFunc(live.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool {
 		return isEdit(e) && e.FieldsV1 != nil && bytes.Contains(e.FieldsV1.GetRawBytes(), []byte(`"f:versions"`))
 	})
 }
@@ -52,7 +50,7 @@ func (c *Objects) live(ctx context.Context, o Object) (Object, error) {
 // CustomResourceDefinitions and Namespaces are no obstacle, since those are shared.
 func (c *Objects) CheckFree(ctx context.Context, objects []Object) error {
 	for _, o := range objects {
-		if o.GetKind() == definitionKind || o.GetKind() == NamespaceKind.Kind {
+		if o.GetKind() == CRDKind.Kind || o.GetKind() == NamespaceKind.Kind {
 			continue
 		}
 		live, err := c.live(ctx, o)
@@ -79,7 +77,7 @@ func (c *Objects) Uninstall(ctx context.Context, objects []Object, change Change
 		}
 	}
 	for _, live := range deletable(lives) {
-		if live.GetKind() == definitionKind {
+		if live.GetKind() == CRDKind.Kind {
 			if used, err := c.inUse(ctx, live); err != nil {
 				return fmt.Errorf("cannot delete %s: %w", Describe(live), err)
 			} else if used {
