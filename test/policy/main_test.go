@@ -148,7 +148,7 @@ func start(t *testing.T, m *h.Model, pods ...pod) {
 
 // deploy makes the shop, and checks that anyone reaches the database before there is a policy.
 func deploy(t *testing.T, backend string, flags ...string) *h.Model {
-	m := h.Deploy(t, h.File(t, "policy.yaml", fmt.Sprintf(bundle, backend)), flags...)
+	m := h.Deploy(t, h.File(t, "policy.yaml", fmt.Sprintf(bundle, backend)), append(flags, h.OnlyAddons(t))...)
 	m.Apply(t, shop)
 	start(t, m, slices.Concat([]pod{db}, webs, strangers)...)
 	for _, p := range strangers {
