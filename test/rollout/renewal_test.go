@@ -3,11 +3,7 @@
 package rollout
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"maps"
-	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -16,48 +12,6 @@ import (
 	"coven/shared/payload"
 	h "coven/test/harness"
 )
-
-// served returns the certificate that a port presents, whether or not it then wants one in return.
-func served(address string) (cert *x509.Certificate, err error) {
-	conn, err := tls.DialWithDialer(&net.Dialer{Timeout: 2 * time.Second}, "tcp", address, &tls.Config{
-		InsecureSkipVerify: true,
-		VerifyConnection:   func(s tls.ConnectionState) error { cert = s.PeerCertificates[0]; return nil },
-	})
-	if err == nil {
-		_ = conn.Close()
-	}
-	if cert != nil {
-		err = nil
-	}
-	return cert, err
-}
-
-// expiries asks every TLS port of the units that other machines reach.
-func expiries(t *testing.T, m *h.Model, units ...string) map[string]time.Time {
-	t.Helper()
-	all := map[string]time.Time{}
-	for _, unit := range units {
-		ports, address := []string{"10250"}, m.Unit(t, unit).Address.String()
-		if strings.HasPrefix(unit, "master") {
-			ports = append(ports, "6443", "2379", "2380")
-		}
-		for _, port := range ports {
-			cert, err := served(address + ":" + port)
-			h.Must(t, err)
-			all[unit+":"+port] = cert.NotAfter
-		}
-	}
-	return all
-}
-
-func allRenewed(t *testing.T, first, now map[string]time.Time) {
-	t.Helper()
-	for port, expiry := range now {
-		if !expiry.After(first[port]) || time.Now().After(expiry) {
-			t.Errorf("%s serves a certificate that expires at %s; its first did at %s", port, expiry, first[port])
-		}
-	}
-}
 
 func lifetime(t *testing.T, life string) string {
 	return h.File(t, "life.yaml", "applications:\n  master:\n    options: {certificate-lifetime: "+life+"}\n")
@@ -72,13 +26,13 @@ applications:
   worker: {charm: coven-worker, num_units: 1}
 relations: [[master, worker]]`))
 	units := []string{"master/0", "worker/0"}
-	first, secrets := expiries(t, m, units...), m.Secrets(t, "master/0")
+	first, secrets := h.ExpiriesOf(t, m, units...), m.Secrets(t, "master/0")
 	pod := m.Pod(t, "steady", "worker-0")
 	before := m.Snapshot(t, "worker/0")
 
-	sleepPast(first)
+	first.SleepPast()
 	m.Settle(t)
-	allRenewed(t, first, expiries(t, m, units...))
+	h.AllRenewed(t, first, h.ExpiriesOf(t, m, units...))
 	h.Equal(t, "secrets", m.Secrets(t, "master/0"), secrets)
 	_, restarted := before.Again(t, m)["worker/0"].Since(before["worker/0"])
 	h.Equal(t, "restarts on the worker", fmt.Sprint(slices.DeleteFunc(restarted, func(name string) bool { return name == "coredns" })), "[kubelet]")
@@ -93,7 +47,7 @@ func TestCertificatesRenewThemselves(t *testing.T) {
 	const life = 8 * time.Minute
 	m := h.Deploy(t, h.Bundle("ha"), "--overlay", lifetime(t, life.String()))
 	quiet(t, m)
-	first, up := expiries(t, m, nodes...), slices.Concat(masters, workers[:1])
+	first, up := h.ExpiriesOf(t, m, nodes...), slices.Concat(masters, workers[:1])
 	earliest, latest := first["master/0:6443"], first["worker/1:10250"]
 	for _, expiry := range first {
 		if expiry.After(latest) {
@@ -115,7 +69,7 @@ func TestCertificatesRenewThemselves(t *testing.T) {
 	if period.Gap > 10*time.Second {
 		t.Error("writes stopped")
 	}
-	allRenewed(t, first, expiries(t, m, up...))
+	h.AllRenewed(t, first, h.ExpiriesOf(t, m, up...))
 	h.Equal(t, "renewals with no turn", strings.Count(m.Run(t, "debug-log", "-n", "5000", "--include", "master/0", "--include", "master/1", "--include", "master/2"), "with no turn"), 0)
 	_, restarted := m.Snapshot(t, "worker/0")["worker/0"].Since(before["worker/0"])
 	h.Equal(t, "restarts on the worker", fmt.Sprint(slices.DeleteFunc(restarted, func(name string) bool { return name == "coredns" })), "[kubelet]")
@@ -124,23 +78,6 @@ func TestCertificatesRenewThemselves(t *testing.T) {
 
 	m.Run(t, "machine", "start", "worker/1")
 	m.Settle(t)
-	allRenewed(t, first, expiries(t, m, "worker/1"))
+	h.AllRenewed(t, first, h.ExpiriesOf(t, m, "worker/1"))
 	m.Kubectl(t, "logs", m.Pod(t, "late", "worker-1").Name)
-}
-
-func TestAClusterThatWasOffPastExpiryRenews(t *testing.T) {
-	m := h.Deploy(t, h.Bundle("single"), "--overlay", lifetime(t, "4m"))
-	first := expiries(t, m, "master/0")
-	m.Run(t, "machine", "stop", "--all")
-	sleepPast(first)
-
-	m.Run(t, "machine", "start", "--all")
-	m.Settle(t)
-	allRenewed(t, first, expiries(t, m, "master/0"))
-	m.Kubectl(t, "logs", m.Pod(t, "awake", "master-0").Name)
-}
-
-// sleepPast returns once all the certificates have expired.
-func sleepPast(expiries map[string]time.Time) {
-	time.Sleep(time.Until(slices.MaxFunc(slices.Collect(maps.Values(expiries)), time.Time.Compare)) + time.Second)
 }

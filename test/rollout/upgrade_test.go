@@ -114,7 +114,7 @@ func TestUpgradeUnderLoad(t *testing.T) {
 	quiet(t, m)
 	m.Apply(t, web)
 	m.Kubectl(t, "rollout", "status", "deployment/web", "--timeout=2m")
-	secrets, certificates := m.Secrets(t, "master/0"), expiries(t, m, nodes...)
+	secrets, certificates := m.Secrets(t, "master/0"), h.ExpiriesOf(t, m, nodes...)
 	w, called, watched := m.StartWriter(t, 200*time.Millisecond), callService(t, m), watchMasters(t, m)
 	w.Lap(t)
 
@@ -163,7 +163,7 @@ func TestUpgradeUnderLoad(t *testing.T) {
 		})
 	}
 	h.Equal(t, "secrets", m.Secrets(t, "master/0"), secrets)
-	h.Equal(t, "certificates", fmt.Sprint(expiries(t, m, nodes...)), fmt.Sprint(certificates))
+	h.Equal(t, "certificates", fmt.Sprint(h.ExpiriesOf(t, m, nodes...)), fmt.Sprint(certificates))
 	h.Contains(t, m.Fail(t, 1, "upgrade", "--payload", old.Dir), "downgrade")
 
 	m.Run(t, "add-unit", "worker")
