@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"coven/templates/localpath"
 	h "coven/test/harness"
 )
 
@@ -17,7 +18,8 @@ const outageLimit = 15 * time.Second
 // and removals give them the most to do at once.
 func TestThreeMasters(t *testing.T) {
 	m := h.NewWithRaceDetector(t)
-	m.Deploy(t, h.Bundle("ha"))
+	// With the race detector, all the default add-ons would overload two cores.
+	m.Deploy(t, h.Bundle("ha"), h.OnlyAddons(t, localpath.Addon.Name))
 	h.Equal(t, "members", m.Etcd(t, "master/0").Names(), "master-0 master-1 master-2")
 	h.Step(t, "WritesOutliveEveryAgent", m, outlivesAgents)
 	h.Step(t, "WritesOutliveAnyOneMaster", m, outlivesMasters)
