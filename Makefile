@@ -89,10 +89,10 @@ test-unit: ## the unit tests and the simulation, with the race detector; this in
 	@scripts/setup-host --cgo
 	CGO_ENABLED=1 $(go_test) -race -tags $(tags) ./...
 
-test-more: ## three masters, faults, hosts over SSH, an upgrade, a restore, a renewal, the charms, a few of upstream's tests, and a release
+test-more: ## three masters, dumps, hosts over SSH, an upgrade, a restore, a renewal, the charms, a few of upstream's tests, and a release
 	@$(with_host) _test-more
 
-test-long: ## test-more, and then options, rollouts, upgrades, renewals and restores of larger clusters, and the slowest faults
+test-long: ## test-more, and then options, rollouts, upgrades, renewals and restores of larger clusters, faults, and the add-ons
 	@$(with_host) _test-long
 
 test-vm: ## a master and a worker in QEMU virtual machines, with Ceph's kernel clients and a reboot

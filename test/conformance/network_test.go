@@ -17,12 +17,12 @@ import (
 
 func deployDualStack(t *testing.T) *h.Model {
 	suite(t)
-	return h.Deploy(t, h.Bundle("core"), "--overlay", h.Bundle("dual-stack"))
+	return h.Deploy(t, h.Bundle("core"), "--overlay", h.Bundle("dual-stack"), h.OnlyAddons(t))
 }
 
 func TestAllNetworkPolicyTests(t *testing.T) {
 	suite(t)
-	passesAll(t, h.Deploy(t, h.Bundle("core")), "Netpol")
+	passesAll(t, h.Deploy(t, h.Bundle("core"), h.OnlyAddons(t)), "Netpol")
 }
 
 func TestAllDualStackTests(t *testing.T) { passesAll(t, deployDualStack(t), "IPv6DualStack") }

@@ -9,7 +9,7 @@ import (
 )
 
 func TestAClusterThatWasOffPastExpiryRenews(t *testing.T) {
-	m := h.Deploy(t, h.Bundle("single"), "--overlay", h.File(t, "life.yaml", "applications: {master: {options: {certificate-lifetime: 4m}}}"))
+	m := h.Deploy(t, h.Bundle("single"), "--overlay", h.File(t, "life.yaml", "applications: {master: {options: {certificate-lifetime: 4m}}}"), h.OnlyAddons(t))
 	first := h.ExpiriesOf(t, m, "master/0")
 	m.Run(t, "machine", "stop", "--all")
 	// This pauses the test until the later ones have ended, so they use the time that the certificates take to expire.

@@ -15,7 +15,7 @@ import (
 // The agent's etcd libraries are of the newest version, and must make data for the oldest.
 func TestRecoveryAcrossVersions(t *testing.T) {
 	old := h.Built(t, build.Variant{Kubernetes: "1.36"})
-	m := h.Deploy(t, bundle(t, 2, 1), "--payload", old.Dir)
+	m := h.Deploy(t, bundle(t, 2, 1), "--payload", old.Dir, h.OnlyAddons(t))
 	m.Kubectl(t, "create", "configmap", "early")
 	m.Run(t, "machine", "kill", "master/1")
 	m.Run(t, "run", "master/0", "recover-quorum", "lost=master/1")
