@@ -19,6 +19,7 @@ import (
 	"coven/shared/host"
 	"coven/shared/network"
 	"coven/shared/node/kubeadm"
+	"coven/templates/localpath"
 )
 
 // Leave lists the phases that hand the machine back as it was.
@@ -239,7 +240,7 @@ const nriSocket = "/run/nri/nri.sock"
 // leftEmpty are the folders that a node's programs make, the deepest first.
 var leftEmpty = []string{
 	"/etc/cni/net.d", "/etc/cni", "/opt/cni/bin", "/opt/cni", "/var/lib/cni/networks", "/var/lib/cni/results", "/var/lib/cni",
-	"/etc/containerd", "/run/nri", "/etc/systemd/networkd.conf.d",
+	"/etc/containerd", "/run/nri", "/etc/systemd/networkd.conf.d", localpath.Folder,
 	"/usr/libexec/kubernetes/kubelet-plugins/volume/exec", "/usr/libexec/kubernetes/kubelet-plugins/volume",
 	"/usr/libexec/kubernetes/kubelet-plugins", "/usr/libexec/kubernetes",
 }
