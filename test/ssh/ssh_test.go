@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -146,11 +147,14 @@ func (s *site) piecemeal(t *testing.T, m *h.Model) {
 	h.Contains(t, s.On(t, "birch", "iptables --version"), "iptables v")
 
 	const files = "cd /opt/coven/payloads/*/; "
-	const stamps = files + "stat -c '%n %i %Y' bin/kubelet images/* /opt/coven/bin/worker-agent"
-	before := s.On(t, "birch", files+"echo damage >>bin/ctr; "+strings.TrimPrefix(stamps, files))
+	images := strings.Fields(s.On(t, "birch", files+"echo damage >>bin/ctr; ls images/*"))
+	stamps := files + "stat -c '%n %i %Y' bin/kubelet /opt/coven/bin/worker-agent " + strings.Join(images, " ")
+	before := s.On(t, "birch", stamps)
 	healMaster()
 	h.Contains(t, m.Fail(t, 1, s.deploy()...), "a unit of worker is left out: admin@cedar is out of reach", "Run the command again")
 	h.Equal(t, "the files that birch had", s.On(t, "birch", stamps), before)
+	gained := slices.DeleteFunc(strings.Fields(s.On(t, "birch", files+"ls images/*")), func(name string) bool { return slices.Contains(images, name) })
+	h.Equal(t, "the images that it fetched for the add-ons that run", strings.Join(gained, " "), "images/local-path-provisioner.tar images/metrics-server.tar")
 	ctr, _ := h.Payload.File("bin/ctr")
 	h.Contains(t, s.On(t, "birch", files+"sha256sum bin/ctr"), ctr.SHA256)
 	h.Equal(t, "nodes", m.Nodes(t), "alder birch")
