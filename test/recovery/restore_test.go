@@ -69,7 +69,7 @@ func (d *disaster) restore(flags ...string) []string {
 }
 
 func TestRestoreAfterAllMastersAreLost(t *testing.T) {
-	m := h.Deploy(t, bundle(t, 1, 2))
+	m := h.Deploy(t, bundle(t, 1, 2), h.OnlyAddons(t))
 	d := &disaster{file: filepath.Join(t.TempDir(), "the model.backup"), secret: h.File(t, "passphrase", passphrase+"\n")}
 	h.Step(t, "back up", m, d.backsUp)
 	h.Step(t, "go on, and lose the master", m, d.strikes)
