@@ -120,12 +120,15 @@ bench-gossip: ## time gossip in pools of UNITS units on a simulated network, fro
 templates: ## copy the payload's templates to templates/upstream/, and check them against the lock
 	go run $(flags) -tags $(tags) ./templates/sync
 
-# The linter's cache holds the paths of files, so one that checkouts shared would blame another's.
-lint: export GOLANGCI_LINT_CACHE = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/coven-tools/lint-$(firstword $(shell pwd | cksum))
+# The linter's cache holds the paths of files, and so does cgo's output in Go's cache. Shared
+# with another checkout, they would send the linter to files that may be gone. So each checkout
+# has its own cache, and compiles the driver with a flag of its own; -D changes nothing else.
+lint: checkout = $(firstword $(shell pwd | cksum))
+lint: export GOLANGCI_LINT_CACHE = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/coven-tools/lint-$(checkout)
 lint:
 	GOFLAGS='$(flags)' $(GOLANGCI_LINT) run --build-tags $(tags),cluster ./...
 	@scripts/setup-host --ceph
-	CGO_ENABLED=1 GOFLAGS='$(flags)' $(GOLANGCI_LINT) run --build-tags $(ceph_tags) ./shared/storage/...
+	CGO_ENABLED=1 GOFLAGS='$(flags) -gcflags=coven/shared/storage/...=-D=$(checkout)' $(GOLANGCI_LINT) run --build-tags $(ceph_tags) ./shared/storage/...
 
 vet:
 	go vet $(flags) -tags $(tags),cluster ./...
