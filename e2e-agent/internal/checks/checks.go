@@ -54,69 +54,61 @@ type check struct {
 	try func(context.Context) error
 }
 
-func (r *run) checks() []check {
-	list := []check{
-		{"nodes", nil, r.nodesReady},
-		{"control-plane", nil, r.controlPlaneHealthy},
-		{"namespace", nil, r.makeNamespace},
-		{"pods", []string{"nodes", "namespace"}, r.startPods},
-		{"deployment", []string{"nodes", "namespace"}, r.rollOut},
-		{"logs", []string{"pods"}, r.onEveryNode(r.readLogs)},
-		{"exec", []string{"pods"}, r.onEveryNode(r.echo)},
-		{"port-forward", []string{"pods"}, r.onEveryNode(r.forwardPort)},
-		{"pod-to-pod", []string{"exec"}, r.podToPod(ipv4)},
-		{"cluster-ip", []string{"exec"}, r.onEveryNode(r.callClusterIPs(&r.service))},
-		{"node-port", []string{"exec"}, r.onEveryNode(r.callNodePort)},
-		{"dns", []string{"exec"}, r.onEveryNode(r.resolve(&r.service))},
-	}
-	if r.Metrics {
-		list = append(list, check{"metrics", []string{"nodes"}, r.nodesMeasured})
-	}
-	if r.NoPolicies == "" {
-		list = append(list, check{policyCheckName, []string{"exec"}, lazily(func() step {
-			return policyCheck{r.client.NetworkingV1().NetworkPolicies(r.namespace), r.remote, r.guarded}.steps(r.pods[0], r.pods[1])
-		})})
-	}
-	for _, class := range r.RuntimeClasses {
-		list = append(list, r.runtimeCheck(class))
-	}
-	if r.DualStack {
-		list = append(list, check{"dual-stack", []string{"exec"}, r.dualStack()})
-	}
-	if r.LocalVolumes {
-		list = append(list, r.localVolumeCheck())
-	}
-	if r.Ingress {
-		list = append(list, r.ingressChecks()...)
-	}
-	if r.LoadBalancer {
-		list = append(list, check{"load-balancer", []string{"exec"}, r.loadBalancer()})
-	}
-	if r.Storage {
-		list = append(list, r.storageChecks()...)
-	}
-	if r.Storage && r.Snapshots {
-		list = append(list, r.snapshotChecks()...)
-	}
-	return list
-}
-
 // run is one validation of a cluster.
 type run struct {
 	Config
-	client    kubernetes.Interface
-	snapshots snapshotclient.SnapshotV1Interface
-	remote    remote
-	namespace string
-	logLock   sync.Mutex
+	in        *workspace
+	namespace *namespaceOwner
+	nodes     *nodeSet
+	probes    *probes
+	ceph      *cephChecks
+}
 
-	// Each of these is set by one check, and read only by those that need it.
-	nodes            []node
-	pods             []pod
-	guarded          pod
-	service          service
-	storageNodes     [2]node
-	namespaceStarted bool
+func (r *run) checks() []check {
+	ps := r.probes
+	list := []check{
+		{"nodes", nil, r.nodes.allReady},
+		{"control-plane", nil, func(ctx context.Context) error { return controlPlaneHealthy(ctx, r.in) }},
+		// The Service is made first, so that kube-proxy and DNS learn of it while the pods start.
+		{"namespace", nil, inOrder(r.namespace.create, ps.expose)},
+		{"pods", []string{"nodes", "namespace"}, ps.startPods},
+		{"deployment", []string{"nodes", "namespace"}, rollout{r.in}.try},
+		{"logs", []string{"pods"}, ps.onEveryNode(ps.readLogs)},
+		{"exec", []string{"pods"}, ps.onEveryNode(ps.echo)},
+		{"port-forward", []string{"pods"}, ps.onEveryNode(ps.forwardPort)},
+		{"pod-to-pod", []string{"exec"}, ps.podToPod(ipv4)},
+		{"cluster-ip", []string{"exec"}, ps.onEveryNode(ps.callClusterIPs(&ps.service))},
+		{"node-port", []string{"exec"}, ps.onEveryNode(ps.callNodePort)},
+		{"dns", []string{"exec"}, ps.onEveryNode(ps.resolve(&ps.service))},
+	}
+	if r.Metrics {
+		list = append(list, check{"metrics", []string{"nodes"}, r.nodes.measured})
+	}
+	if r.NoPolicies == "" {
+		list = append(list, check{policyCheckName, []string{"exec"}, ps.policy()})
+	}
+	for _, class := range r.RuntimeClasses {
+		list = append(list, runtimeCheck(r.in, class))
+	}
+	if r.DualStack {
+		list = append(list, check{"dual-stack", []string{"exec"}, ps.dualStack()})
+	}
+	if r.LocalVolumes {
+		list = append(list, localVolumeCheck(r.in, r.nodes))
+	}
+	if r.Ingress {
+		list = append(list, ps.ingressChecks()...)
+	}
+	if r.LoadBalancer {
+		list = append(list, check{"load-balancer", []string{"exec"}, ps.loadBalancer()})
+	}
+	if r.Storage {
+		list = append(list, r.ceph.volumes()...)
+	}
+	if r.Storage && r.Snapshots {
+		list = append(list, r.ceph.snapshots()...)
+	}
+	return list
 }
 
 // Run makes all checks, and cleans up after them even if ctx is cancelled.
@@ -129,9 +121,7 @@ func Run(ctx context.Context, c Config) Report {
 	if err != nil {
 		return Report{Results: []Result{{Name: "connect", Err: err}}}
 	}
-	r := newRun(c, client, remote)
-	r.snapshots = snapshots
-	return r.all(ctx)
+	return newRun(c, client, snapshots, remote).all(ctx)
 }
 
 func connect(c Config) (kubernetes.Interface, remote, error) {
@@ -149,9 +139,15 @@ func connect(c Config) (kubernetes.Interface, remote, error) {
 	return client, liveCluster{config, client}, nil
 }
 
-func newRun(c Config, client kubernetes.Interface, remote remote) *run {
+func newRun(c Config, client kubernetes.Interface, snapshots snapshotclient.SnapshotV1Interface, remote remote) *run {
 	c.CheckTimeout = cmp.Or(max(c.CheckTimeout, 0), 2*time.Minute)
-	return &run{Config: c, client: client, remote: remote, namespace: owner + "-" + rand.String(5)}
+	in := &workspace{client: client, snapshots: snapshots, remote: remote, namespace: owner + "-" + rand.String(5), image: c.Image, log: c.Log}
+	nodes := &nodeSet{client: client, wanted: c.Nodes}
+	return &run{
+		Config: c, in: in, namespace: &namespaceOwner{in: in}, nodes: nodes,
+		probes: &probes{in: in, nodes: nodes, dnsDomain: c.DNSDomain, withGuarded: c.NoPolicies == ""},
+		ceph:   &cephChecks{in: in, nodes: nodes},
+	}
 }
 
 func (r *run) all(ctx context.Context) Report {
@@ -160,6 +156,8 @@ func (r *run) all(ctx context.Context) Report {
 		*Result
 	}
 	list := r.checks()
+	// No run lasts longer than all its checks in a row.
+	r.namespace.lifetime = time.Duration(len(list))*r.CheckTimeout + cleanUpTimeout
 	results := make([]Result, len(list))
 	outcomes := map[string]outcome{}
 	for i, c := range list {
@@ -181,7 +179,7 @@ func (r *run) all(ctx context.Context) Report {
 			}
 			if skipped != "" {
 				*own.Result = Result{Name: c.name, Skipped: skipped}
-				r.logf("%s: skipped because %s", c.name, skipped)
+				r.in.logf("%s: skipped because %s", c.name, skipped)
 				return
 			}
 			*own.Result = r.perform(ctx, c, r.CheckTimeout)
@@ -190,40 +188,31 @@ func (r *run) all(ctx context.Context) Report {
 	group.Wait()
 	if r.NoPolicies != "" {
 		results = append(results, Result{Name: policyCheckName, Skipped: r.NoPolicies, Inapplicable: true})
-		r.logf("%s: skipped because %s", policyCheckName, r.NoPolicies)
+		r.in.logf("%s: skipped because %s", policyCheckName, r.NoPolicies)
 	}
 	if !r.Storage {
 		const why = "the cluster has no Ceph"
-		for _, c := range r.storageChecks() {
+		for _, c := range r.ceph.volumes() {
 			results = append(results, Result{Name: c.name, Skipped: why, Inapplicable: true})
 		}
-		r.logf("storage: skipped because %s", why)
+		r.in.logf("storage: skipped because %s", why)
 	}
-	if r.namespaceStarted {
-		results = append(results, r.perform(context.WithoutCancel(ctx), check{name: "clean-up", try: r.cleanUp()}, cleanUpTimeout))
+	if r.namespace.started {
+		results = append(results, r.perform(context.WithoutCancel(ctx), check{name: "clean-up", try: r.namespace.cleanUp()}, cleanUpTimeout))
 	}
 	return Report{Results: results}
 }
 
 func (r *run) perform(ctx context.Context, c check, timeout time.Duration) Result {
 	start := time.Now()
-	err := retry(ctx, timeout, c.try, func(cause error) { r.logf("%s: waiting: %s", c.name, summary(cause)) })
+	err := retry(ctx, timeout, c.try, func(cause error) { r.in.logf("%s: waiting: %s", c.name, summary(cause)) })
 	result := Result{Name: c.name, Duration: time.Since(start), Err: err}
 	if err != nil {
-		r.logf("%s: failed: %s", c.name, summary(err))
+		r.in.logf("%s: failed: %s", c.name, summary(err))
 	} else {
-		r.logf("%s: passed in %.1fs", c.name, result.Duration.Seconds())
+		r.in.logf("%s: passed in %.1fs", c.name, result.Duration.Seconds())
 	}
 	return result
-}
-
-func (r *run) logf(format string, args ...any) {
-	if r.Log == nil {
-		return
-	}
-	r.logLock.Lock()
-	defer r.logLock.Unlock()
-	r.Log(fmt.Sprintf(format, args...))
 }
 
 // summary fits an error that has a line for each cause on one line.

@@ -16,7 +16,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 )
 
-func (c *cluster) check(ctx context.Context) Report { return newRun(c.config, c, c).all(ctx) }
+func (c *cluster) check(ctx context.Context) Report { return newRun(c.config, c, nil, c).all(ctx) }
 
 func TestHealthyClusterPasses(t *testing.T) {
 	for _, size := range []int{1, 3, 20} {

@@ -19,10 +19,12 @@ const (
 	revisionAnnotation = "coven/revision"
 )
 
-// rollOut takes a Deployment through two revisions. It is the check that proves the
+// rollout takes a Deployment through two revisions. It is the check that proves the
 // controller manager and the scheduler at work.
-func (r *run) rollOut(ctx context.Context) error {
-	api := r.client.AppsV1().Deployments(r.namespace)
+type rollout struct{ in *workspace }
+
+func (r rollout) try(ctx context.Context) error {
+	api := r.in.client.AppsV1().Deployments(r.in.namespace)
 	d, err := api.Get(ctx, deploymentName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		d, err = api.Create(ctx, r.deployment(), metav1.CreateOptions{})
@@ -44,8 +46,8 @@ func (r *run) rollOut(ctx context.Context) error {
 	return errors.New("revision 2 has not rolled out: it has only just been made")
 }
 
-func (r *run) deployment() *appsv1.Deployment {
-	template := r.template(deploymentName)
+func (r rollout) deployment() *appsv1.Deployment {
+	template := r.in.template(deploymentName)
 	metav1.SetMetaDataAnnotation(&template.ObjectMeta, revisionAnnotation, "1")
 	template.Spec.Containers[0].ReadinessProbe = &corev1.Probe{
 		ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(toolboxPort)}},
@@ -63,7 +65,7 @@ func (r *run) deployment() *appsv1.Deployment {
 	}
 }
 
-func (r *run) checkRollout(ctx context.Context, d *appsv1.Deployment) error {
+func (r rollout) checkRollout(ctx context.Context, d *appsv1.Deployment) error {
 	s := d.Status
 	if s.ObservedGeneration < d.Generation {
 		return errors.New("the controller manager has not acted on it")
@@ -76,12 +78,12 @@ func (r *run) checkRollout(ctx context.Context, d *appsv1.Deployment) error {
 			return errors.New(explain(c.Reason, c.Message))
 		}
 	}
-	list, err := r.client.CoreV1().Pods(r.namespace).List(ctx, metav1.ListOptions{LabelSelector: appLabel + "=" + deploymentName})
+	list, err := r.in.client.CoreV1().Pods(r.in.namespace).List(ctx, metav1.ListOptions{LabelSelector: appLabel + "=" + deploymentName})
 	if err != nil {
 		return fmt.Errorf("cannot list its pods: %w", err)
 	}
 	if waiting := slices.DeleteFunc(list.Items, func(p corev1.Pod) bool { return podReady(p) || p.DeletionTimestamp != nil }); len(waiting) > 0 {
-		return r.whyPodsNotReady(ctx, waiting)
+		return r.in.whyPodsNotReady(ctx, waiting)
 	}
 	return fmt.Errorf("it should have %d pods, and has %d, of which %d are updated and %d available", replicas, s.Replicas, s.UpdatedReplicas, s.AvailableReplicas)
 }

@@ -2,6 +2,7 @@ package checks
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,15 +18,15 @@ func podReady(p corev1.Pod) bool {
 	})
 }
 
-func (r *run) warnings(ctx context.Context, namespace string) []corev1.Event {
-	return r.events(ctx, namespace, "type="+corev1.EventTypeWarning)
+func (w *workspace) warnings(ctx context.Context, namespace string) []corev1.Event {
+	return w.events(ctx, namespace, "type="+corev1.EventTypeWarning)
 }
 
 // recentEvents formats an object's last Events, as a suffix for an error.
-func (r *run) recentEvents(ctx context.Context, namespace, kind, name string) string {
+func (w *workspace) recentEvents(ctx context.Context, namespace, kind, name string) string {
 	const most = 3
 	var told []string
-	for _, e := range r.events(ctx, namespace, "involvedObject.name="+name) {
+	for _, e := range w.events(ctx, namespace, "involvedObject.name="+name) {
 		if e.InvolvedObject.Kind == kind && e.InvolvedObject.Name == name {
 			told = append(told, explain(e.Reason, e.Message))
 		}
@@ -38,8 +39,8 @@ func (r *run) recentEvents(ctx context.Context, namespace, kind, name string) st
 
 // events lists events, oldest first. They only add detail to a failure, so a failure
 // to read them is not reported.
-func (r *run) events(ctx context.Context, namespace, selector string) []corev1.Event {
-	list, err := r.client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: selector})
+func (w *workspace) events(ctx context.Context, namespace, selector string) []corev1.Event {
+	list, err := w.client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: selector})
 	if err != nil {
 		return nil
 	}
@@ -51,6 +52,15 @@ func (r *run) events(ctx context.Context, namespace, selector string) []corev1.E
 	}
 	slices.SortStableFunc(list.Items, func(a, b corev1.Event) int { return when(a).Compare(when(b)) })
 	return list.Items
+}
+
+func (w *workspace) whyPodsNotReady(ctx context.Context, pods []corev1.Pod) error {
+	warnings := w.warnings(ctx, w.namespace)
+	var errs []error
+	for _, p := range pods {
+		errs = append(errs, whyPodNotReady(p, warnings))
+	}
+	return errors.Join(errs...)
 }
 
 // whyPodNotReady says why a pod is not ready. A sandbox that cannot start shows only in the events.

@@ -10,10 +10,10 @@ import (
 const dualStackService = "both-families"
 
 // dualStack repeats the checks of pods, Services and DNS with IPv6. Its Service has both families.
-func (r *run) dualStack() step {
+func (ps *probes) dualStack() step {
 	var both service
 	create := func(ctx context.Context) (err error) {
-		both, err = r.makeService(ctx, dualStackService, corev1.IPFamilyPolicyRequireDualStack)
+		both, err = ps.in.makeService(ctx, dualStackService, corev1.IPFamilyPolicyRequireDualStack)
 		return err
 	}
 	callNodePort := func(ctx context.Context, p pod) error {
@@ -21,11 +21,11 @@ func (r *run) dualStack() step {
 		if p.node.address6 == "" {
 			return nil
 		}
-		return r.callFromNextNode(ctx, p, hostPort(p.node.address6, both.nodePort))
+		return ps.callFromNextNode(ctx, p, hostPort(p.node.address6, both.nodePort))
 	}
 	return inOrder(
-		r.onEveryNode(hasIPv6), create, r.podToPod(ipv6),
-		r.onEveryNode(r.callClusterIPs(&both)), r.onEveryNode(callNodePort), r.onEveryNode(r.resolve(&both)),
+		ps.onEveryNode(hasIPv6), create, ps.podToPod(ipv6),
+		ps.onEveryNode(ps.callClusterIPs(&both)), ps.onEveryNode(callNodePort), ps.onEveryNode(ps.resolve(&both)),
 	)
 }
 

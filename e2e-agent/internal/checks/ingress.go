@@ -20,9 +20,11 @@ import (
 const routeName = "probes"
 
 // ingressChecks route a host name of this run to the probes, and call it at each address that the route's status shows.
-func (r *run) ingressChecks() []check {
+func (ps *probes) ingressChecks() []check {
 	with := func(steps func(routes) step) step {
-		return lazily(func() step { return steps(routes{r.client, r.remote, r.namespace, r.service.name, r.pods[0]}) })
+		return lazily(func() step {
+			return steps(routes{ps.in.client, ps.in.remote, ps.in.namespace, ps.service.name, ps.pods[0]})
+		})
 	}
 	return []check{{"ingress", []string{"exec"}, with(routes.ingress)}, {"gateway", []string{"exec"}, with(routes.gateway)}}
 }

@@ -15,8 +15,8 @@ import (
 const balancedService = "balanced"
 
 // loadBalancer has a Service get its addresses, and calls those from every node and from the e2e machine.
-func (r *run) loadBalancer() step {
-	api := r.client.CoreV1().Services(r.namespace)
+func (ps *probes) loadBalancer() step {
+	api := ps.in.client.CoreV1().Services(ps.in.namespace)
 	var balanced service
 	create := func(ctx context.Context) error {
 		_, err := api.Create(ctx, &corev1.Service{
@@ -45,11 +45,11 @@ func (r *run) loadBalancer() step {
 	// A node's own rules serve its pods, so only a machine that is no node shows that the address is announced.
 	callFromOutside := func(ctx context.Context) error {
 		target := hostPort(balanced.addresses[0], servicePort)
-		body, err := r.remote.get(ctx, "http://"+target)
+		body, err := ps.in.remote.get(ctx, "http://"+target)
 		if err != nil {
 			return fmt.Errorf("from the e2e machine: %w", err)
 		}
-		return r.isBackend(target, body)
+		return ps.isBackend(target, body)
 	}
-	return inOrder(create, awaitAddresses, r.onEveryNode(r.callClusterIPs(&balanced)), callFromOutside)
+	return inOrder(create, awaitAddresses, ps.onEveryNode(ps.callClusterIPs(&balanced)), callFromOutside)
 }

@@ -17,13 +17,13 @@ type nodeUsage struct {
 	Usage    corev1.ResourceList `json:"usage"`
 }
 
-// nodesMeasured wants metrics-server to have figures for every node.
-func (r *run) nodesMeasured(ctx context.Context) error {
-	answer, err := r.client.Discovery().RESTClient().Get().AbsPath("/apis/metrics.k8s.io/v1beta1/nodes").DoRaw(ctx)
+// measured wants metrics-server to have figures for every node.
+func (s *nodeSet) measured(ctx context.Context) error {
+	answer, err := s.client.Discovery().RESTClient().Get().AbsPath("/apis/metrics.k8s.io/v1beta1/nodes").DoRaw(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot read the nodes' metrics: %w", err)
 	}
-	return allMeasured(answer, r.nodes)
+	return allMeasured(answer, s.ready)
 }
 
 func allMeasured(answer []byte, nodes []node) error {

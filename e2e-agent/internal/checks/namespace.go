@@ -26,40 +26,45 @@ const (
 // process names this process. Its PID would not do: that may repeat after a reboot.
 var process = rand.Text()
 
-// makeNamespace makes the Service too, so that kube-proxy and DNS learn of it while
-// the pods start.
-func (r *run) makeNamespace(ctx context.Context) error {
+// namespaceOwner makes a run's namespace, and deletes it and those of killed runs.
+type namespaceOwner struct {
+	in *workspace
+	// lifetime is the longest that the run can take.
+	lifetime time.Duration
+	// started says that the namespace may exist.
+	started bool
+}
+
+func (o *namespaceOwner) create(ctx context.Context) error {
 	host, err := os.Hostname()
 	if err != nil {
 		return fmt.Errorf("cannot read the host name: %w", err)
 	}
-	if err := r.deleteAbandoned(ctx, host); err != nil {
+	if err := o.deleteAbandoned(ctx, host); err != nil {
 		return err
 	}
-	// No run lasts longer than all its checks in a row.
-	expiry := time.Now().Add(time.Duration(len(r.checks()))*r.CheckTimeout + cleanUpTimeout)
+	expiry := time.Now().Add(o.lifetime)
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
-		Name:        r.namespace,
+		Name:        o.in.namespace,
 		Labels:      map[string]string{ownerLabel: owner},
 		Annotations: map[string]string{hostAnnotation: host, processAnnotation: process, expiryAnnotation: expiry.UTC().Format(time.RFC3339)},
 	}}
 	// A call that fails may still have made the namespace.
-	r.namespaceStarted = true
-	if _, err := r.client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); unlessExists(err) != nil {
-		return fmt.Errorf("cannot create namespace %s: %w", r.namespace, err)
+	o.started = true
+	if _, err := o.in.client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); unlessExists(err) != nil {
+		return fmt.Errorf("cannot create namespace %s: %w", o.in.namespace, err)
 	}
 	// Pods are refused until this account exists, and its controller may be slow or broken.
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
-	if _, err := r.client.CoreV1().ServiceAccounts(r.namespace).Create(ctx, account, metav1.CreateOptions{}); unlessExists(err) != nil {
+	if _, err := o.in.client.CoreV1().ServiceAccounts(o.in.namespace).Create(ctx, account, metav1.CreateOptions{}); unlessExists(err) != nil {
 		return fmt.Errorf("cannot create a service account: %w", err)
 	}
-	r.service, err = r.makeService(ctx, probeApp, corev1.IPFamilyPolicySingleStack)
-	return err
+	return nil
 }
 
 // deleteAbandoned deletes the namespaces of killed runs. It does not wait for their pods, which may be on a dead node.
-func (r *run) deleteAbandoned(ctx context.Context, host string) error {
-	list, err := r.client.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: ownerLabel + "=" + owner})
+func (o *namespaceOwner) deleteAbandoned(ctx context.Context, host string) error {
+	list, err := o.in.client.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: ownerLabel + "=" + owner})
 	if err != nil {
 		return fmt.Errorf("cannot list the namespaces: %w", err)
 	}
@@ -69,9 +74,9 @@ func (r *run) deleteAbandoned(ctx context.Context, host string) error {
 			continue
 		}
 		if namespace.DeletionTimestamp == nil {
-			r.logf("namespace: deleting %s, which an earlier run left", namespace.Name)
+			o.in.logf("namespace: deleting %s, which an earlier run left", namespace.Name)
 		}
-		_, err := r.purge(ctx, namespace.Name, true)
+		_, err := o.purge(ctx, namespace.Name, true)
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
@@ -98,15 +103,15 @@ const (
 	forceAfter = 10 * time.Second
 )
 
-func (r *run) cleanUp() func(context.Context) error {
+func (o *namespaceOwner) cleanUp() func(context.Context) error {
 	start := time.Now()
 	return func(ctx context.Context) error {
-		left, err := r.purge(ctx, r.namespace, time.Since(start) > forceAfter)
+		left, err := o.purge(ctx, o.in.namespace, time.Since(start) > forceAfter)
 		if err == nil && len(left) > 0 {
-			err = fmt.Errorf("namespace %s still holds %s", r.namespace, strings.Join(left, ", "))
+			err = fmt.Errorf("namespace %s still holds %s", o.in.namespace, strings.Join(left, ", "))
 		}
 		if err != nil {
-			return fmt.Errorf("%w; to clean up by hand, run kubectl delete namespace %s", err, r.namespace)
+			return fmt.Errorf("%w; to clean up by hand, run kubectl delete namespace %s", err, o.in.namespace)
 		}
 		return nil
 	}
@@ -115,8 +120,8 @@ func (r *run) cleanUp() func(context.Context) error {
 // purge deletes a namespace, and returns the pods and Services that were still in
 // it. It deletes those itself, because the namespace controller waits seconds
 // before it starts. The namespace goes first, so that no pod can be replaced.
-func (r *run) purge(ctx context.Context, namespace string, force bool) (left []string, err error) {
-	core := r.client.CoreV1()
+func (o *namespaceOwner) purge(ctx context.Context, namespace string, force bool) (left []string, err error) {
+	core := o.in.client.CoreV1()
 	// A conflict means that the namespace is already terminating.
 	if err := core.Namespaces().Delete(ctx, namespace, metav1.DeleteOptions{}); unlessGone(err) != nil && !apierrors.IsConflict(err) {
 		return nil, fmt.Errorf("cannot delete namespace %s: %w", namespace, err)
@@ -129,7 +134,7 @@ func (r *run) purge(ctx context.Context, namespace string, force bool) (left []s
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the pods of namespace %s: %w", namespace, err)
 	}
-	errs := []error{unlessGone(r.client.AppsV1().Deployments(namespace).Delete(ctx, deploymentName, metav1.DeleteOptions{}))}
+	errs := []error{unlessGone(o.in.client.AppsV1().Deployments(namespace).Delete(ctx, deploymentName, metav1.DeleteOptions{}))}
 	for _, s := range services.Items {
 		left = append(left, "Service "+s.Name)
 		errs = append(errs, unlessGone(core.Services(namespace).Delete(ctx, s.Name, metav1.DeleteOptions{})))

@@ -2,7 +2,6 @@ package checks
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,32 +34,46 @@ func (p pod) addresses() []string {
 	return []string{p.address, p.address6}
 }
 
-// wantedPods has a probe for each node, in the order of r.nodes. A lone node gets a second one, so that there
+// probes are a toolbox pod on each node, and a Service in front of them. The checks of the network call from and to them.
+type probes struct {
+	in        *workspace
+	nodes     *nodeSet
+	dnsDomain string
+	// withGuarded adds the policy check's server.
+	withGuarded bool
+
+	// Each of these is set by one check, and read only by those that need it.
+	pods    []pod
+	guarded pod
+	service service
+}
+
+// wantedPods has a probe for each node, in the order of the nodes. A lone node gets a second one, so that there
 // is still a pair to test. The policy check's server comes last, on the node of the second probe.
-func (r *run) wantedPods() (pods []pod) {
-	for i := range max(len(r.nodes), 2) {
-		pods = append(pods, pod{namespace: r.namespace, name: fmt.Sprintf("%s-%d", probeApp, i), app: probeApp, node: r.nodes[i%len(r.nodes)]})
+func (ps *probes) wantedPods() (pods []pod) {
+	for i := range max(len(ps.nodes.ready), 2) {
+		pods = append(pods, pod{namespace: ps.in.namespace, name: fmt.Sprintf("%s-%d", probeApp, i), app: probeApp, node: ps.nodes.ready[i%len(ps.nodes.ready)]})
 	}
-	if r.NoPolicies == "" {
-		pods = append(pods, pod{namespace: r.namespace, name: guardedApp, app: guardedApp, node: pods[1].node})
+	if ps.withGuarded {
+		pods = append(pods, pod{namespace: ps.in.namespace, name: guardedApp, app: guardedApp, node: pods[1].node})
 	}
 	return pods
 }
 
 // startPods binds the wanted pods to their nodes.
-func (r *run) startPods(ctx context.Context) error {
-	api := r.client.CoreV1().Pods(r.namespace)
+func (ps *probes) startPods(ctx context.Context) error {
+	api := ps.in.client.CoreV1().Pods(ps.in.namespace)
 	list, err := api.List(ctx, metav1.ListOptions{LabelSelector: nameLabel})
 	if err != nil {
 		return fmt.Errorf("cannot list the pods: %w", err)
 	}
 	var pods []pod
 	var waiting []corev1.Pod
-	for _, want := range r.wantedPods() {
+	for _, want := range ps.wantedPods() {
 		at := slices.IndexFunc(list.Items, func(p corev1.Pod) bool { return p.Name == want.name })
 		switch {
 		case at < 0:
-			template := r.template(want.app)
+			template := ps.in.template(want.app)
 			p := corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 			p.Name, p.Labels[nameLabel], p.Spec.NodeName = want.name, want.name, want.node.name
 			if _, err := api.Create(ctx, &p, metav1.CreateOptions{}); unlessExists(err) != nil {
@@ -78,59 +91,27 @@ func (r *run) startPods(ctx context.Context) error {
 				}
 			}
 			if want.app == guardedApp {
-				r.guarded = want
+				ps.guarded = want
 			} else {
 				pods = append(pods, want)
 			}
 		}
 	}
 	if len(waiting) > 0 {
-		return r.whyPodsNotReady(ctx, waiting)
+		return ps.in.whyPodsNotReady(ctx, waiting)
 	}
-	r.pods = pods
+	ps.pods = pods
 	return nil
 }
 
-func (r *run) whyPodsNotReady(ctx context.Context, pods []corev1.Pod) error {
-	warnings := r.warnings(ctx, r.namespace)
-	var errs []error
-	for _, p := range pods {
-		errs = append(errs, whyPodNotReady(p, warnings))
-	}
-	return errors.Join(errs...)
-}
-
-// template is a toolbox pod that runs on any node, tainted or cordoned, and under
-// the strictest pod security level.
-func (r *run) template(app string) corev1.PodTemplateSpec {
-	// No registry serves the payload's images, so a pull would only hide that one is missing.
-	pull := corev1.PullIfNotPresent
-	if strings.HasPrefix(r.Image, "localhost/") {
-		pull = corev1.PullNever
-	}
-	return corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{appLabel: app}},
-		Spec: corev1.PodSpec{
-			Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
-			AutomountServiceAccountToken:  new(false),
-			TerminationGracePeriodSeconds: new(int64(1)),
-			SecurityContext: &corev1.PodSecurityContext{
-				RunAsNonRoot:   new(true),
-				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-			},
-			Containers: []corev1.Container{{
-				Name:                     "toolbox",
-				Image:                    r.Image,
-				ImagePullPolicy:          pull,
-				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-				SecurityContext: &corev1.SecurityContext{
-					AllowPrivilegeEscalation: new(false),
-					ReadOnlyRootFilesystem:   new(true),
-					Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-				},
-			}},
-		},
-	}
+// onEveryNode returns a try function that tests the pod of each node. A retry tests only those that failed.
+func (ps *probes) onEveryNode(test func(context.Context, pod) error) func(context.Context) error {
+	return forEachPod(func() []pod { return ps.pods[:len(ps.nodes.ready)] }, func(ctx context.Context, p pod) error {
+		if err := test(ctx, p); err != nil {
+			return fmt.Errorf("node %s: %w", p.node.name, err)
+		}
+		return nil
+	})
 }
 
 // These checks cover the streams from the API server through a kubelet to a pod.
@@ -138,8 +119,8 @@ func (r *run) template(app string) corev1.PodTemplateSpec {
 // greeting is what a toolbox says before its host name, which is the pod's name.
 const greeting = "Hello from "
 
-func (r *run) readLogs(ctx context.Context, p pod) error {
-	log, err := r.remote.logs(ctx, p)
+func (ps *probes) readLogs(ctx context.Context, p pod) error {
+	log, err := ps.in.remote.logs(ctx, p)
 	if err != nil {
 		return fmt.Errorf("cannot read the log of pod %s: %w", p.name, err)
 	}
@@ -149,9 +130,9 @@ func (r *run) readLogs(ctx context.Context, p pod) error {
 	return nil
 }
 
-func (r *run) echo(ctx context.Context, p pod) error {
+func (ps *probes) echo(ctx context.Context, p pod) error {
 	input := p.namespace + "/" + p.name + "\n"
-	output, err := r.remote.exec(ctx, p, input, "cat")
+	output, err := ps.in.remote.exec(ctx, p, input, "cat")
 	if err != nil {
 		return fmt.Errorf("cannot exec in pod %s: %w", p.name, err)
 	}
@@ -161,8 +142,8 @@ func (r *run) echo(ctx context.Context, p pod) error {
 	return nil
 }
 
-func (r *run) forwardPort(ctx context.Context, p pod) error {
-	body, err := r.remote.forward(ctx, p)
+func (ps *probes) forwardPort(ctx context.Context, p pod) error {
+	body, err := ps.in.remote.forward(ctx, p)
 	if err != nil {
 		return fmt.Errorf("cannot forward a port to pod %s: %w", p.name, err)
 	}

@@ -21,6 +21,13 @@ const (
 	denialTimeout = time.Second
 )
 
+// policy runs the policyCheck between the first two probes and the guarded pod.
+func (ps *probes) policy() step {
+	return lazily(func() step {
+		return policyCheck{ps.in.client.NetworkingV1().NetworkPolicies(ps.in.namespace), ps.in.remote, ps.guarded}.steps(ps.pods[0], ps.pods[1])
+	})
+}
+
 // policyCheck shows that a NetworkPolicy denies and allows connections to a server, in each family that the server has.
 type policyCheck struct {
 	policies networkingclient.NetworkPolicyInterface

@@ -23,6 +23,8 @@ const (
 	parallelism = 5
 )
 
+type step = func(context.Context) error
+
 // retry repeats try until it succeeds. At the timeout it returns the error of the last complete try, since an
 // interrupted one only reports the deadline.
 func retry(ctx context.Context, timeout time.Duration, try func(context.Context) error, notice func(error)) error {
@@ -76,16 +78,6 @@ func inOrder(steps ...func(context.Context) error) func(context.Context) error {
 func lazily(build func() step) step {
 	built := sync.OnceValue(build)
 	return func(ctx context.Context) error { return built()(ctx) }
-}
-
-// onEveryNode returns a try function that tests the pod of each node. A retry tests only those that failed.
-func (r *run) onEveryNode(test func(context.Context, pod) error) func(context.Context) error {
-	return forEachPod(func() []pod { return r.pods[:len(r.nodes)] }, func(ctx context.Context, p pod) error {
-		if err := test(ctx, p); err != nil {
-			return fmt.Errorf("node %s: %w", p.node.name, err)
-		}
-		return nil
-	})
 }
 
 // forEachPod returns a try function that tests the pods that have not passed yet. pods is a function, because

@@ -9,10 +9,10 @@ import (
 )
 
 // runtimeCheck runs a pod with a RuntimeClass, on a node that the scheduler picks.
-func (r *run) runtimeCheck(class string) check {
+func runtimeCheck(w *workspace, class string) check {
 	name := "runtime-" + class
 	return check{name, []string{"nodes", "namespace"}, func(ctx context.Context) error {
-		pods, template := r.client.CoreV1().Pods(r.namespace), r.template("runtime")
+		pods, template := w.client.CoreV1().Pods(w.namespace), w.template("runtime")
 		p := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 		p.Name, p.Spec.RuntimeClassName = name, &class
 		if _, err := pods.Create(ctx, p, metav1.CreateOptions{}); unlessExists(err) != nil {
@@ -22,6 +22,6 @@ func (r *run) runtimeCheck(class string) check {
 		if err != nil || podReady(*live) {
 			return err
 		}
-		return r.whyPodsNotReady(ctx, []corev1.Pod{*live})
+		return w.whyPodsNotReady(ctx, []corev1.Pod{*live})
 	}}
 }

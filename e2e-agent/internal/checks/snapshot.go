@@ -21,15 +21,15 @@ func connectSnapshots(cluster *rest.Config) (snapshotclient.SnapshotV1Interface,
 	return snapshotclient.NewForConfig(config)
 }
 
-// snapshotChecks take a snapshot of each kind of volume while a pod uses it, and then change the data. A restored
+// snapshots take a snapshot of each kind of volume while a pod uses it, and then change the data. A restored
 // volume must have the old data, and a clone the new.
-func (r *run) snapshotChecks() (list []check) {
+func (c *cephChecks) snapshots() (list []check) {
 	for _, kind := range []struct{ name, class string }{{"rbd", storage.ClassXFS}, {"cephfs", storage.ClassCephFS}} {
-		source := &volume{run: r, name: "snapshot-" + kind.name, class: &kind.class}
+		source := &volume{in: c.in, on: &c.on, name: "snapshot-" + kind.name, class: &kind.class}
 		s := &snapshot{source: source}
-		restored := &volume{run: r, name: "restore-" + kind.name, class: source.class,
+		restored := &volume{in: c.in, on: &c.on, name: "restore-" + kind.name, class: source.class,
 			from: &corev1.TypedLocalObjectReference{APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: source.name}}
-		clone := &volume{run: r, name: "clone-" + kind.name, class: source.class,
+		clone := &volume{in: c.in, on: &c.on, name: "clone-" + kind.name, class: source.class,
 			from: &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: source.name}}
 		list = append(list,
 			check{source.check(), []string{"storage-driver", "namespace"},
@@ -58,7 +58,7 @@ type snapshot struct {
 }
 
 func (s *snapshot) api() snapshotclient.VolumeSnapshotInterface {
-	return s.source.run.snapshots.VolumeSnapshots(s.source.run.namespace)
+	return s.source.in.snapshots.VolumeSnapshots(s.source.in.namespace)
 }
 
 func (s *snapshot) take(ctx context.Context) error {
@@ -99,10 +99,10 @@ func (s *snapshot) delete(ctx context.Context) error {
 
 // gone fails until the snapshot is deleted from Ceph, which happens before its content is deleted.
 func (s *snapshot) gone(ctx context.Context) error {
-	r := s.source.run
-	if _, err := r.snapshots.VolumeSnapshotContents().Get(ctx, s.content, metav1.GetOptions{}); err != nil {
+	w := s.source.in
+	if _, err := w.snapshots.VolumeSnapshotContents().Get(ctx, s.content, metav1.GetOptions{}); err != nil {
 		return unlessGone(err)
 	}
 	return fmt.Errorf("VolumeSnapshotContent %s of the deleted snapshot %s is still there%s",
-		s.content, s.source.name, r.recentEvents(ctx, metav1.NamespaceDefault, "VolumeSnapshotContent", s.content))
+		s.content, s.source.name, w.recentEvents(ctx, metav1.NamespaceDefault, "VolumeSnapshotContent", s.content))
 }

@@ -16,7 +16,7 @@ func TestASnapshotThatIsNotReadySaysWhy(t *testing.T) {
 		"the pool is full":                 {ReadyToUse: new(false), Error: &snapshotv1.VolumeSnapshotError{Message: new("the pool is full")}},
 	} {
 		api := snapshotfake.NewSimpleClientset(&snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: "test", Name: "data"}, Status: status})
-		s := snapshot{source: &volume{run: &run{namespace: "test", snapshots: api.SnapshotV1()}, name: "data"}}
+		s := snapshot{source: &volume{in: &workspace{namespace: "test", snapshots: api.SnapshotV1()}, name: "data"}}
 		if err := s.awaitReady(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

@@ -21,12 +21,20 @@ const (
 	grownSize  = 2 * volumeSize
 )
 
-func (r *run) storageChecks() []check {
-	moved := &volume{run: r, name: "move"}
-	ext4 := &volume{run: r, name: "ext4", class: new(storage.ClassExt4)}
-	block := &volume{run: r, name: "block", class: new(storage.ClassExt4), block: true}
-	shared := &volume{run: r, name: "share", class: new(storage.ClassCephFS), shared: true}
-	grown := &volume{run: r, name: "grow"}
+// cephChecks use volumes of each of Ceph's classes.
+type cephChecks struct {
+	in    *workspace
+	nodes *nodeSet
+	// on is set by driverRegistered.
+	on [2]node
+}
+
+func (c *cephChecks) volumes() []check {
+	moved := &volume{in: c.in, on: &c.on, name: "move"}
+	ext4 := &volume{in: c.in, on: &c.on, name: "ext4", class: new(storage.ClassExt4)}
+	block := &volume{in: c.in, on: &c.on, name: "block", class: new(storage.ClassExt4), block: true}
+	shared := &volume{in: c.in, on: &c.on, name: "share", class: new(storage.ClassCephFS), shared: true}
+	grown := &volume{in: c.in, on: &c.on, name: "grow"}
 
 	needs := []string{"storage-driver", "namespace"}
 	uses := []check{
@@ -37,11 +45,11 @@ func (r *run) storageChecks() []check {
 		{grown.check(), needs, grown.steps(grown.start(1), grown.write(1), grown.grow(1), grown.read(1))},
 	}
 	var used []string
-	for _, c := range uses {
-		used = append(used, c.name)
+	for _, use := range uses {
+		used = append(used, use.name)
 	}
 	return slices.Concat(
-		[]check{{"storage-driver", []string{"nodes"}, r.driverRegistered}},
+		[]check{{"storage-driver", []string{"nodes"}, c.driverRegistered}},
 		uses,
 		[]check{{"storage-delete", used, deleteAll(moved, ext4, block, shared, grown)}},
 	)
@@ -49,8 +57,8 @@ func (r *run) storageChecks() []check {
 
 // driverRegistered also picks the two nodes that the volumes are used on. They are
 // the same if the cluster has only one.
-func (r *run) driverRegistered(ctx context.Context) error {
-	list, err := r.client.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
+func (c *cephChecks) driverRegistered(ctx context.Context) error {
+	list, err := c.in.client.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return fmt.Errorf("cannot list the CSINodes: %w", err)
 	}
@@ -59,14 +67,14 @@ func (r *run) driverRegistered(ctx context.Context) error {
 		registered[n.Name] = slices.ContainsFunc(n.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == storage.Driver })
 	}
 	var errs []error
-	for _, n := range r.nodes {
+	for _, n := range c.nodes.ready {
 		if !registered[n.name] {
 			errs = append(errs, fmt.Errorf("driver %s has not registered on node %s; see the status of its unit", storage.Driver, n.name))
 		}
 	}
 	// Take the last two nodes, since workers' names tend to sort after masters'.
-	last := len(r.nodes) - 1
-	r.storageNodes = [2]node{r.nodes[max(last-1, 0)], r.nodes[last]}
+	last := len(c.nodes.ready) - 1
+	c.on = [2]node{c.nodes.ready[max(last-1, 0)], c.nodes.ready[last]}
 	return errors.Join(errs...)
 }
 

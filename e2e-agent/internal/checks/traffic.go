@@ -35,19 +35,19 @@ func isIPv6(address string) bool { return strings.Contains(address, ":") }
 
 // podToPod tests every ordered pair of pods, with one exec for each source. A pair
 // that has passed is not tested again.
-func (r *run) podToPod(address family) func(context.Context) error {
+func (ps *probes) podToPod(address family) func(context.Context) error {
 	type pair struct{ from, to pod }
 	var passed sync.Map
-	return forEachPod(func() []pod { return r.pods }, func(ctx context.Context, from pod) error {
+	return forEachPod(func() []pod { return ps.pods }, func(ctx context.Context, from pod) error {
 		var others []pod
 		var targets []string
-		for _, to := range r.pods {
+		for _, to := range ps.pods {
 			if _, done := passed.Load(pair{from, to}); !done && to != from {
 				others = append(others, to)
 				targets = append(targets, hostPort(address(to), toolboxPort))
 			}
 		}
-		findings, err := probe(ctx, r.remote, from, answerTimeout, bodySize, targets...)
+		findings, err := probe(ctx, ps.in.remote, from, answerTimeout, bodySize, targets...)
 		if err != nil {
 			return fmt.Errorf("node %s: %w", from.node.name, err)
 		}
@@ -110,8 +110,8 @@ type service struct {
 	nodePort  int32
 }
 
-func (r *run) makeService(ctx context.Context, name string, families corev1.IPFamilyPolicy) (service, error) {
-	api := r.client.CoreV1().Services(r.namespace)
+func (w *workspace) makeService(ctx context.Context, name string, families corev1.IPFamilyPolicy) (service, error) {
+	api := w.client.CoreV1().Services(w.namespace)
 	s, err := api.Create(ctx, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.ServiceSpec{
@@ -133,11 +133,17 @@ func (r *run) makeService(ctx context.Context, name string, families corev1.IPFa
 	return service{name: name, addresses: s.Spec.ClusterIPs, nodePort: s.Spec.Ports[0].NodePort}, nil
 }
 
+// expose makes the probes' Service.
+func (ps *probes) expose(ctx context.Context) (err error) {
+	ps.service, err = ps.in.makeService(ctx, probeApp, corev1.IPFamilyPolicySingleStack)
+	return err
+}
+
 // callClusterIPs calls each of a Service's addresses. It takes a pointer, because checks are built before the Service exists.
-func (r *run) callClusterIPs(s *service) func(context.Context, pod) error {
+func (ps *probes) callClusterIPs(s *service) func(context.Context, pod) error {
 	return func(ctx context.Context, p pod) error {
 		for _, address := range s.addresses {
-			if err := r.callService(ctx, p, hostPort(address, servicePort)); err != nil {
+			if err := ps.callService(ctx, p, hostPort(address, servicePort)); err != nil {
 				return err
 			}
 		}
@@ -147,37 +153,37 @@ func (r *run) callClusterIPs(s *service) func(context.Context, pod) error {
 
 // callNodePort calls a node's port from outside the cluster, and from the pod of
 // the next node.
-func (r *run) callNodePort(ctx context.Context, p pod) error {
-	target := hostPort(p.node.address, r.service.nodePort)
-	body, err := r.remote.get(ctx, "http://"+target)
+func (ps *probes) callNodePort(ctx context.Context, p pod) error {
+	target := hostPort(p.node.address, ps.service.nodePort)
+	body, err := ps.in.remote.get(ctx, "http://"+target)
 	if err == nil {
-		err = r.isBackend(target, body)
+		err = ps.isBackend(target, body)
 	}
 	if err != nil {
 		return fmt.Errorf("from the e2e machine: %w", err)
 	}
-	return r.callFromNextNode(ctx, p, target)
+	return ps.callFromNextNode(ctx, p, target)
 }
 
 // callFromNextNode calls a Service from the pod that follows p.
-func (r *run) callFromNextNode(ctx context.Context, p pod, target string) error {
-	from := r.pods[(slices.Index(r.pods, p)+1)%len(r.pods)]
-	if err := r.callService(ctx, from, target); err != nil {
+func (ps *probes) callFromNextNode(ctx context.Context, p pod, target string) error {
+	from := ps.pods[(slices.Index(ps.pods, p)+1)%len(ps.pods)]
+	if err := ps.callService(ctx, from, target); err != nil {
 		return fmt.Errorf("from a pod on %s: %w", from.node.name, err)
 	}
 	return nil
 }
 
-func (r *run) callService(ctx context.Context, from pod, target string) error {
-	body, err := r.remote.exec(ctx, from, "", "get", "-timeout=2s", "http://"+target)
+func (ps *probes) callService(ctx context.Context, from pod, target string) error {
+	body, err := ps.in.remote.exec(ctx, from, "", "get", "-timeout=2s", "http://"+target)
 	if err != nil {
 		return err
 	}
-	return r.isBackend(target, body)
+	return ps.isBackend(target, body)
 }
 
-func (r *run) isBackend(target, body string) error {
-	if !slices.ContainsFunc(r.pods, func(p pod) bool { return strings.TrimSpace(body) == greeting+p.name }) {
+func (ps *probes) isBackend(target, body string) error {
+	if !slices.ContainsFunc(ps.pods, func(p pod) bool { return strings.TrimSpace(body) == greeting+p.name }) {
 		return fmt.Errorf("%s answered %.200q, which is from no pod of the Service", target, body)
 	}
 	return nil
@@ -185,13 +191,13 @@ func (r *run) isBackend(target, body string) error {
 
 // resolve looks the Service up by its full name and through the pod's search list.
 // The Service is new, so no cache can stand in for a DNS server that has lost the API.
-func (r *run) resolve(s *service) func(context.Context, pod) error {
+func (ps *probes) resolve(s *service) func(context.Context, pod) error {
 	return func(ctx context.Context, p pod) error {
-		full := fmt.Sprintf("%s.%s.svc.%s.", s.name, r.namespace, strings.TrimSuffix(r.DNSDomain, "."))
+		full := fmt.Sprintf("%s.%s.svc.%s.", s.name, ps.in.namespace, strings.TrimSuffix(ps.dnsDomain, "."))
 		for _, name := range []string{full, s.name} {
-			output, err := r.remote.exec(ctx, p, "", "lookup", "-timeout=2s", name)
+			output, err := ps.in.remote.exec(ctx, p, "", "lookup", "-timeout=2s", name)
 			if err != nil {
-				return fmt.Errorf("cannot resolve %s: %w%s", name, err, r.dnsHint(ctx))
+				return fmt.Errorf("cannot resolve %s: %w%s", name, err, ps.in.dnsHint(ctx))
 			}
 			if !slices.Equal(slices.Sorted(strings.FieldsSeq(output)), slices.Sorted(slices.Values(s.addresses))) {
 				return fmt.Errorf("%s resolves to %q, not to %s", name, oneLine(output), strings.Join(s.addresses, " and "))
@@ -202,13 +208,13 @@ func (r *run) resolve(s *service) func(context.Context, pod) error {
 }
 
 // dnsHint returns a suffix for a failed look-up's error if no DNS pod is ready, and "" otherwise.
-func (r *run) dnsHint(ctx context.Context) string {
-	list, err := r.client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app=kube-dns"})
+func (w *workspace) dnsHint(ctx context.Context) string {
+	list, err := w.client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app=kube-dns"})
 	switch {
 	case err != nil || slices.ContainsFunc(list.Items, podReady):
 		return ""
 	case len(list.Items) == 0:
 		return "; the cluster has no DNS pod"
 	}
-	return "; " + whyPodNotReady(list.Items[0], r.warnings(ctx, metav1.NamespaceSystem)).Error()
+	return "; " + whyPodNotReady(list.Items[0], w.warnings(ctx, metav1.NamespaceSystem)).Error()
 }

@@ -1,7 +1,6 @@
 package checks
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,17 +23,15 @@ const (
 	volumeGroup = 2000
 )
 
-type step = func(context.Context) error
-
-// volume is a claim and the pods that use it. A "side", 0 or 1, picks one of the run's two storage nodes and the pod on it.
+// volume is a claim and the pods that use it. A "side", 0 or 1, picks one of two nodes and the pod on it.
 type volume struct {
-	run  *run
+	in *workspace
+	// on has the node of each side, once the checks that the volume needs have passed.
+	on   *[2]node
 	name string
 	// class is nil for the default.
 	class         *string
 	block, shared bool
-	// pinnedTo is the node of both sides, for a volume that cannot move.
-	pinnedTo *node
 	// from is the snapshot or the claim that it is filled from, if any.
 	from *corev1.TypedLocalObjectReference
 
@@ -48,14 +45,13 @@ type volume struct {
 func (v *volume) check() string { return "storage-" + v.name }
 
 func (v *volume) pod(side int) pod {
-	on := cmp.Or(v.pinnedTo, &v.run.storageNodes[side])
-	return pod{namespace: v.run.namespace, name: fmt.Sprintf("%s-%d", v.name, side), node: *on}
+	return pod{namespace: v.in.namespace, name: fmt.Sprintf("%s-%d", v.name, side), node: v.on[side]}
 }
 
-func (v *volume) pods() typedcorev1.PodInterface { return v.run.client.CoreV1().Pods(v.run.namespace) }
+func (v *volume) pods() typedcorev1.PodInterface { return v.in.client.CoreV1().Pods(v.in.namespace) }
 
 func (v *volume) claims() typedcorev1.PersistentVolumeClaimInterface {
-	return v.run.client.CoreV1().PersistentVolumeClaims(v.run.namespace)
+	return v.in.client.CoreV1().PersistentVolumeClaims(v.in.namespace)
 }
 
 // steps returns a try function that creates the claim, runs the steps, and adds Events to any error.
@@ -66,9 +62,9 @@ func (v *volume) steps(steps ...step) step {
 		if err == nil {
 			return nil
 		}
-		r := v.run
-		return fmt.Errorf("%w%s%s%s", err, r.recentEvents(ctx, r.namespace, "PersistentVolumeClaim", v.name),
-			r.recentEvents(ctx, r.namespace, "Pod", v.pod(0).name), r.recentEvents(ctx, r.namespace, "Pod", v.pod(1).name))
+		w := v.in
+		return fmt.Errorf("%w%s%s%s", err, w.recentEvents(ctx, w.namespace, "PersistentVolumeClaim", v.name),
+			w.recentEvents(ctx, w.namespace, "Pod", v.pod(0).name), w.recentEvents(ctx, w.namespace, "Pod", v.pod(1).name))
 	}
 }
 
@@ -119,7 +115,7 @@ func (v *volume) start(sides ...int) step {
 			return fmt.Errorf("claim %s has no volume", v.name)
 		case len(errs) == 0:
 			v.bound = claim.Spec.VolumeName
-			v.run.logf("%s: %.1fs from claim to running pod", v.check(), time.Since(v.claimed).Seconds())
+			v.in.logf("%s: %.1fs from claim to running pod", v.check(), time.Since(v.claimed).Seconds())
 		}
 		return errors.Join(errs...)
 	}
@@ -127,7 +123,7 @@ func (v *volume) start(sides ...int) step {
 
 // manifest leaves the pod to the scheduler, which waits for the claim as it does for users.
 func (v *volume) manifest(side int) *corev1.Pod {
-	want, template := v.pod(side), v.run.template(v.name)
+	want, template := v.pod(side), v.in.template(v.name)
 	p := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	p.Name = want.name
 	onNode := corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{want.node.name}}
@@ -166,7 +162,7 @@ func (v *volume) deletePod(ctx context.Context, side int) error {
 
 func (v *volume) exec(ctx context.Context, side int, args ...string) (string, error) {
 	p := v.pod(side)
-	output, err := v.run.remote.exec(ctx, p, "", args...)
+	output, err := v.in.remote.exec(ctx, p, "", args...)
 	if err != nil {
 		return "", fmt.Errorf("pod %s on node %s: %w", p.name, p.node.name, err)
 	}
@@ -224,10 +220,10 @@ func (v *volume) delete(ctx context.Context) error {
 
 // gone fails until the volume's data is deleted, which happens before its PersistentVolume is deleted.
 func (v *volume) gone(ctx context.Context) error {
-	pv, err := v.run.client.CoreV1().PersistentVolumes().Get(ctx, v.bound, metav1.GetOptions{})
+	pv, err := v.in.client.CoreV1().PersistentVolumes().Get(ctx, v.bound, metav1.GetOptions{})
 	if err != nil {
 		return unlessGone(err)
 	}
 	return fmt.Errorf("PersistentVolume %s of the deleted claim %s is still there, and %s%s",
-		pv.Name, v.name, pv.Status.Phase, v.run.recentEvents(ctx, metav1.NamespaceDefault, "PersistentVolume", pv.Name))
+		pv.Name, v.name, pv.Status.Phase, v.in.recentEvents(ctx, metav1.NamespaceDefault, "PersistentVolume", pv.Name))
 }
