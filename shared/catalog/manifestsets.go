@@ -61,7 +61,7 @@ type ObjectID struct {
 // IDOf returns an object's ID.
 func IDOf(kind schema.GroupKind, namespace, name string) ObjectID {
 	// Charts often give a namespace to objects that have none, and the API ignores it.
-	if namespace == "default" || isClusterWide(kind) {
+	if namespace == "default" || IsClusterWide(kind) {
 		namespace = ""
 	}
 	return ObjectID{kind, namespace, name}
@@ -69,14 +69,17 @@ func IDOf(kind schema.GroupKind, namespace, name string) ObjectID {
 
 func (id ObjectID) String() string { return id.Kind + " " + path.Join(id.Namespace, id.Name) }
 
-// isClusterWide knows those of Kubernetes' own kinds without a namespace that manifests usually hold.
-func isClusterWide(kind schema.GroupKind) bool {
+// IsClusterWide knows the kinds without a namespace that manifests usually hold. It serves where there
+// is no API to ask. When an object is applied, the API's discovery says whether its kind has a namespace.
+func IsClusterWide(kind schema.GroupKind) bool {
 	switch kind.Group {
 	case "admissionregistration.k8s.io", "apiextensions.k8s.io", "apiregistration.k8s.io", "flowcontrol.apiserver.k8s.io", "node.k8s.io":
 		return true
-	case "", "networking.k8s.io", "rbac.authorization.k8s.io", "scheduling.k8s.io", "storage.k8s.io":
+	case "", "networking.k8s.io", "rbac.authorization.k8s.io", "scheduling.k8s.io", "storage.k8s.io",
+		"gateway.networking.k8s.io", "snapshot.storage.k8s.io":
 		return slices.Contains([]string{
 			"Namespace", "PersistentVolume", "IngressClass", "ClusterRole", "ClusterRoleBinding", "PriorityClass", "StorageClass", "CSIDriver",
+			"GatewayClass", "VolumeSnapshotClass",
 		}, kind.Kind)
 	}
 	return false

@@ -15,13 +15,6 @@ type tree = map[string]any
 
 const defaultNamespace = "kube-system"
 
-// clusterScoped kinds get no default namespace. The list only tidies names in plans and
-// messages: when an object is applied, the API's discovery says whether its kind has a namespace.
-var clusterScoped = []string{
-	"Namespace", "CustomResourceDefinition", "PriorityClass", "ClusterRole", "ClusterRoleBinding", "APIService", "StorageClass", "VolumeSnapshotClass",
-	"IngressClass", "GatewayClass", "ValidatingWebhookConfiguration", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding",
-}
-
 // parseObjects reads objects, without the fields that the API server owns.
 func parseObjects(name, text, namespace string) ([]*unstructured.Unstructured, error) {
 	docs, err := catalog.Documents(text)
@@ -40,7 +33,7 @@ func parseObjects(name, text, namespace string) ([]*unstructured.Unstructured, e
 		dropNulls(object.Object)
 		delete(object.Object, "status")
 		object.SetResourceVersion("")
-		if object.GetNamespace() == "" && !slices.Contains(clusterScoped, object.GetKind()) {
+		if object.GetNamespace() == "" && !catalog.IsClusterWide(object.GroupVersionKind().GroupKind()) {
 			object.SetNamespace(namespace)
 		}
 		objects = append(objects, object)
