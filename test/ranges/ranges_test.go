@@ -80,8 +80,8 @@ func refusesMisfits(t *testing.T, m *h.Model) {
 
 func addsServiceRange(t *testing.T, m *h.Model) {
 	server, client := m.Pod(t, "server", "worker-0"), m.Pod(t, "client", "master-0")
-	// The API and DNS have two of the fourteen addresses.
-	for i := range 10 {
+	// The API, DNS and metrics-server have three of the fourteen addresses.
+	for i := range 9 {
 		expose(t, m, fmt.Sprint("filler-", i), server, corev1.IPv4Protocol)
 	}
 	fix := advisedCommand(t, m, fewAddresses, "12 of the 14 Service addresses")
