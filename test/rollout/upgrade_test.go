@@ -19,7 +19,8 @@ import (
 )
 
 // web is a Service as one would run it in production: replicated, with a budget,
-// and with pods that outlast their endpoints.
+// and with pods that outlast their endpoints. Without its request for CPU, a pod misses
+// its probes while the pods of a drained node start beside it.
 const web = `
 apiVersion: apps/v1
 kind: Deployment
@@ -33,6 +34,7 @@ spec:
       containers:
         - name: main
           image: ` + payload.ToolboxImage + `
+          resources: {requests: {cpu: 250m}}
           readinessProbe: {httpGet: {port: 8080}, periodSeconds: 2}
           lifecycle: {preStop: {sleep: {seconds: 5}}}
 ---
