@@ -116,6 +116,7 @@ func TestUpgradeUnderLoad(t *testing.T) {
 	quiet(t, m)
 	m.Apply(t, web)
 	m.Kubectl(t, "rollout", "status", "deployment/web", "--timeout=2m")
+	explainEndpoints(t, m, "web")
 	secrets, certificates := m.Secrets(t, "master/0"), h.ExpiriesOf(t, m, nodes...)
 	w, called, watched := m.StartWriter(t, 200*time.Millisecond), callService(t, m), watchMasters(t, m)
 	w.Lap(t)
