@@ -19,8 +19,7 @@ import (
 )
 
 // web is a Service as one would run it in production: replicated, with a budget,
-// and with pods that outlast their endpoints. Without its request for CPU, a pod misses
-// its probes while the pods of a drained node start beside it.
+// and with pods that request CPU and outlast their endpoints.
 const web = `
 apiVersion: apps/v1
 kind: Deployment
