@@ -73,17 +73,9 @@ func (ps *Pods) Install(ctx context.Context, p *phase.Pass) error {
 	if !p.DryRun {
 		ps.wanted = pods
 	}
-	order := []string{Etcd, APIServer, ControllerManager, Scheduler}
-	if replaces(Etcd, pods[Etcd]) {
-		// The phases that follow still run: it takes the kubelet to stop a pod.
-		if stopped, err := ps.stopAPIServer(ctx, p); err != nil {
-			return err
-		} else if !stopped {
-			order = order[2:]
-		}
-	} else if p.Results.APIServerFirst {
-		// The kubelet would try to pull the others' images, and then back off.
-		order = order[:2]
+	order, err := ps.writable(ctx, p, pods[Etcd])
+	if err != nil {
+		return err
 	}
 	for _, name := range order {
 		if replaces(name, pods[name]) {
@@ -94,6 +86,31 @@ func (ps *Pods) Install(ctx context.Context, p *phase.Pass) error {
 		}
 	}
 	return nil
+}
+
+// writable lists the pods whose manifests may be written now. It leaves some out and does not
+// wait for them, because the phases that follow start the kubelet, which stops and starts pods.
+//
+// When etcd is replaced, the API server is stopped first and started last. If it started sooner it would
+// hold the old etcd open, and then leave unanswered the call that the kubelet makes before it starts the new one.
+func (ps *Pods) writable(ctx context.Context, p *phase.Pass, etcdPod staticPod) ([]string, error) {
+	all := []string{Etcd, APIServer, ControllerManager, Scheduler}
+	switch {
+	case replaces(Etcd, etcdPod):
+		if stopped, err := ps.stopAPIServer(ctx, p); !stopped {
+			return []string{ControllerManager, Scheduler}, err
+		}
+	case p.Results.APIServerFirst:
+		// The kubelet would try to pull the others' images, and then back off.
+		return []string{Etcd, APIServer}, nil
+	}
+	if p.DryRun || host.Exists(manifestPath(APIServer)) || !host.Exists(manifestPath(Etcd)) {
+		return all, nil
+	}
+	if started, err := ps.cri().Runs(ctx, inputsLabel, etcdPod.digest); !started {
+		return []string{Etcd, ControllerManager, Scheduler}, err
+	}
+	return all, nil
 }
 
 // replaces reports whether the pod's installed manifest is for other inputs.

@@ -7,6 +7,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"coven/master-agent/internal/etcd"
@@ -32,7 +33,8 @@ func failTrial(p *phase.Pass, c health.Condition) error {
 
 func notWritable(err error) health.Condition {
 	refusal, answered := errors.AsType[rpctypes.EtcdError](err)
-	if errors.Is(err, etcd.ErrNoAnswer) || answered && refusal.Code() == codes.Unavailable {
+	// A member that stops during a call only closes the connection, which gRPC reports.
+	if errors.Is(err, etcd.ErrNoAnswer) || answered && refusal.Code() == codes.Unavailable || status.Code(err) == codes.Unavailable {
 		return health.Waiting(codeEtcdReadOnly, "waiting for etcd to take a write: %v", err)
 	}
 	return health.Failed(codeEtcdReadOnly, "etcd refuses writes: %v", err)

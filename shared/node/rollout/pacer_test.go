@@ -31,6 +31,8 @@ type rig struct {
 	bag    relation.RolloutBag
 	status relation.Status
 	staged string
+	// fault ends each pass, whatever the labels say.
+	fault error
 }
 
 const self = ledger.Unit("worker/0")
@@ -93,7 +95,7 @@ func (r *rig) passes(n int) {
 			case strings.Contains(labels(p.Spec), "silent"):
 				return phase.Waiting("waiting for the kubelet")
 			}
-			return nil
+			return r.fault
 		}}})
 		r.pacer.Evaluate(r.t.Context(), p)
 		r.status, r.bag = p.Status(), *p.Record.Rollout
@@ -181,6 +183,34 @@ func TestAFailedTrialGoesBackWithNoLeader(t *testing.T) {
 		r.passes(1)
 		if r.want(1, relation.Blocked, c.cause); r.bag.Wants != nil {
 			t.Errorf("%s: it asks again while halted", fault)
+		}
+	}
+}
+
+// A call may fail as a component stops, and another as it starts.
+func TestOnlyErrorsThatRecurFailATrial(t *testing.T) {
+	for name, c := range map[string]struct {
+		errors, secondsBetween int
+		revision               uint64
+		failure                string
+	}{
+		"one at each end of an outage": {2, 60, 2, ""},
+		"a crash loop":                 {4, 4, 1, "connection reset"},
+	} {
+		r := newRig(t)
+		r.revise("restart=1")
+		r.passes(1)
+		turn := r.grant()
+		r.passes(1)
+		for range c.errors {
+			r.fault = errors.New("connection reset")
+			r.passes(1)
+			r.fault = phase.Waiting("waiting for etcd")
+			r.passes(c.secondsBetween)
+		}
+		r.fault = nil
+		if r.passes(7); r.ran.Revision != c.revision || r.bag.Ended != turn || r.bag.Failure != c.failure {
+			t.Errorf("%s: runs %+v with %+v", name, r.ran, r.bag)
 		}
 	}
 }

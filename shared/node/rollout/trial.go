@@ -14,6 +14,7 @@ const (
 	// minHealthyTime is how long a node must stay healthy before its trial has passed.
 	minHealthyTime = 4 * time.Second
 	// A trial fails if errors recur for errorTimeout, or if the node is not healthy within trialTimeout.
+	// Errors are forgotten once the node has only waited for errorTimeout.
 	errorTimeout = 10 * time.Second
 	trialTimeout = 4 * time.Minute
 	maxFailure   = 700
@@ -23,6 +24,7 @@ const (
 // It is not stored, so an agent that restarts times the trial from the start.
 type trialTimes struct {
 	began, healthy, failing time.Time
+	lastError               time.Time
 }
 
 func clip(text string) string {
@@ -52,7 +54,13 @@ func (c *Pacer) evaluateTrial(ctx context.Context, p *phase.Pass, s *State) erro
 		return phase.Busy("ending the turn")
 	}
 	w.healthy = time.Time{}
-	failing := (trouble.State == relation.Error || trouble.State == relation.Blocked) && since(&w.failing) >= errorTimeout
+	erred := trouble.State == relation.Error || trouble.State == relation.Blocked
+	if erred {
+		w.lastError = now
+	} else if now.Sub(w.lastError) >= errorTimeout {
+		w.failing = time.Time{}
+	}
+	failing := erred && since(&w.failing) >= errorTimeout
 	if !failing && !late {
 		return nil
 	}
