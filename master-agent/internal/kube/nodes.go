@@ -122,7 +122,7 @@ type NodeCache struct {
 func (c Nodes) Watch(wake func()) *NodeCache {
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType:    &corev1.Node{},
-		ListerWatcher: cache.NewListWatchFromClient(c.typed.CoreV1().RESTClient(), "nodes", "", fields.Everything()),
+		ListerWatcher: reconnecting(cache.NewListWatchFromClient(c.typed.CoreV1().RESTClient(), "nodes", "", fields.Everything())),
 		Handler:       onAnyEvent(wake),
 		Transform: func(object any) (any, error) {
 			if n, ok := object.(*corev1.Node); ok {

@@ -64,12 +64,12 @@ func (k *Keeper) watch(ctx context.Context, o Object, w *watched) {
 	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType: &unstructured.Unstructured{},
-		ListerWatcher: &cache.ListWatch{
+		ListerWatcher: reconnecting(&cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return r.List(ctx, only(o)) },
 			WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
 				return r.Watch(ctx, only(o))
 			},
-		},
+		}),
 		Handler: onAnyEvent(func() {
 			k.mu.Lock()
 			w.good = nil
@@ -79,10 +79,6 @@ func (k *Keeper) watch(ctx context.Context, o Object, w *watched) {
 		}),
 	})
 	informer.RunWithContext(ctx)
-}
-
-func onAnyEvent(f func()) cache.ResourceEventHandler {
-	return cache.ResourceEventHandlerFuncs{AddFunc: func(any) { f() }, UpdateFunc: func(_, _ any) { f() }, DeleteFunc: func(any) { f() }}
 }
 
 // Keep applies the objects in order. One that fails does not hold up the rest.
