@@ -88,6 +88,8 @@ func healsAfterRaise(t *testing.T, m *h.Model) {
 	m.Run(t, "config", "master", "etcd-extra-args=", "etcd-quota=1GiB", "snapshot-interval=0", "--timeout", h.Patience.String())
 	wantWrites(t, m)
 	h.Contains(t, act(t, m, "master/0", "etcd-status")["members"], "1.0 GiB")
+	const byStart = "for p in $(pidof etcd kube-apiserver); do cut -d' ' -f2,22 /proc/$p/stat; done | sort -k2n | cut -d' ' -f1"
+	h.Equal(t, "the order of their starts", m.Sh(t, "master/0", byStart), "(etcd)\n(kube-apiserver)")
 }
 
 func restoresCompactly(t *testing.T, m *h.Model) {
