@@ -64,6 +64,8 @@ type Settings struct {
 	KubeletConfig Mapping
 	Sysctls       map[string]string
 
+	Access AccessSettings
+
 	// Monitoring.
 	MetricsReaders []string
 

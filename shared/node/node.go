@@ -58,6 +58,9 @@ func New(u *agent.Unit, sign api.Signer) Node {
 	}
 }
 
+// Routes lists the calls that every node answers.
+func (n Node) Routes() []agent.Route { return n.Archives.Routes() }
+
 // Commands lists the subcommands that a node's systemd units and pods run.
 func (n Node) Commands() []*cobra.Command {
 	return []*cobra.Command{beforeStartCommand(), n.Proxy.command(), n.Policies.command(), cniPluginCommand(), imageServerCommand(), nftCommand()}

@@ -5,13 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net/http"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"sync/atomic"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/kubernetes"
@@ -27,12 +23,8 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
-	"coven/shared/node/apiproxy"
 	"coven/shared/payload"
-	"coven/shared/pki"
-	"coven/shared/relation"
 	"coven/shared/spec"
-	"coven/shared/waiting"
 	"coven/templates/ingress"
 	"coven/templates/localpath"
 	"coven/templates/metallb"
@@ -73,11 +65,6 @@ func discovery(_ context.Context, p *phase.Pass) error {
 	return err
 }
 
-func (t *tester) credentials(ctx context.Context, p *phase.Pass) error {
-	_, err := t.unit.Credentials.Renew(ctx, p, api.Admin, t.unit.Client.Signer(p.View))
-	return err
-}
-
 // scratch is a folder that exists from the start of a run of upstream's tests until its leftovers are removed from the cluster.
 func (t *tester) scratch() string { return t.unit.Path("scratch") }
 
@@ -110,16 +97,6 @@ func (t *tester) test(ctx context.Context, args catalog.Args, log func(string)) 
 		}
 		return t.runSuite(ctx, args, dir, log)
 	})
-}
-
-// ownCluster connects to the cluster that the unit is related to.
-func (t *tester) ownCluster(ctx context.Context) (relation.View, *rest.Config, error) {
-	v := t.unit.Replica.View()
-	if s := v.Records[t.unit.Name].Status; s.State == relation.Blocked || t.unit.Credentials.Get(api.Admin).Certificate == "" {
-		return v, nil, fmt.Errorf("%s is not ready to test: %s", t.unit.Name, s.Message)
-	}
-	config, err := connect(ctx, v, t.unit.Credentials.Get(api.Admin))
-	return v, config, err
 }
 
 func (t *tester) runChecks(ctx context.Context, args catalog.Args, dir string, log func(string)) (api.Results, error) {
@@ -199,41 +176,4 @@ func writeKubeconfig(path string, c *rest.Config) error {
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
 	}, path)
-}
-
-// apiReadyTimeout allows for an API server that is busy because many nodes have just joined.
-const apiReadyTimeout = 30 * time.Second
-
-// connect picks an API server that is ready. An e2e unit is no node, and has no
-// local proxy.
-func connect(ctx context.Context, v relation.View, c pki.Credential) (*rest.Config, error) {
-	trust, err := pki.AnonymousTLS(c.CA)
-	if err != nil {
-		return nil, err
-	}
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: trust, DisableKeepAlives: true}}
-	server, err := awaitReady(ctx, v.APIServers(), func(server netip.AddrPort) error { return apiproxy.Probe(ctx, client, server.String()) })
-	if err != nil {
-		return nil, err
-	}
-	return &rest.Config{
-		Host:            "https://" + server.String(),
-		TLSClientConfig: rest.TLSClientConfig{CAData: []byte(c.CA), CertData: []byte(c.Certificate), KeyData: []byte(c.Key)},
-	}, nil
-}
-
-func awaitReady(ctx context.Context, servers []netip.AddrPort, probe func(netip.AddrPort) error) (netip.AddrPort, error) {
-	for began := time.Now(); ; {
-		var causes []error
-		for _, i := range rand.Perm(len(servers)) {
-			err := probe(servers[i])
-			if err == nil {
-				return servers[i], nil
-			}
-			causes = append(causes, fmt.Errorf("%s: %w", servers[i], api.Cause(err)))
-		}
-		if time.Since(began) >= apiReadyTimeout || !waiting.Sleep(ctx, time.Second) {
-			return netip.AddrPort{}, fmt.Errorf("no API server is ready: %w", errors.Join(causes...))
-		}
-	}
 }

@@ -86,6 +86,7 @@ func renderControlPlane(cfg kubeadm.Config, s spec.Spec, secrets spec.Secrets, e
 		return plane, err
 	}
 	api.read("encryption-provider-config", "encryption.json", string(encryption))
+	api.authorize(s)
 	api.audit(o.AuditPolicy, secrets[o.AuditWebhook])
 
 	files, err := catalog.ParseFiles(secrets[o.Files])

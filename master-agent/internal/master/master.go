@@ -119,7 +119,7 @@ func (m *master) role() agent.Role {
 		Phases:  phases,
 		Leave:   append([]phase.Phase{m.vip.Leave()}, node.Leave(m.unit.Services, m.node.Driver)...),
 		Actions: m.actions(),
-		Routes:  append(m.routes(), m.node.Archives.Routes()...),
+		Routes:  append(m.routes(), m.node.Routes()...),
 		Dump:    m.dumpCluster,
 		Background: func(ctx context.Context) {
 			// Informers log each lost connection, which the phases report already.
