@@ -29,5 +29,9 @@ func Control(p *phase.Pass) (relation.ControlBag, error) {
 			return *bag, nil
 		}
 	}
+	// The masters publish a moment after a rotation has changed the authorities. Their last word serves until then.
+	if i := slices.IndexFunc(bags, func(bag *relation.ControlBag) bool { return bag != nil }); i >= 0 && p.View.CAHash != "" {
+		return *bags[i], nil
+	}
 	return relation.ControlBag{}, phase.Waiting("waiting for a master to publish the cluster on %s", catalog.KubeControl)
 }

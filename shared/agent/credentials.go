@@ -57,10 +57,18 @@ func (c *Credentials) Track(p *phase.Pass, name string, cert *x509.Certificate) 
 	switch expiry := cert.NotAfter.UTC().Format(time.RFC3339); {
 	case !pki.NearExpiry(cert, time.Now()):
 	case cert.IsCA:
-		p.Report(health.Warning(codeAuthorityExpires, "certificate authority %s expires at %s, and cannot be renewed", name, expiry).WithFix("move to a new cluster before then"))
+		p.Report(health.Warning(codeAuthorityExpires, "certificate authority %s expires at %s, and its renewal is late", name, expiry).WithFix("see what holds up the masters' rotation"))
 	case !p.Record.Conditions.Has(codeRenewalLate):
 		p.Report(health.Warning(codeRenewalLate, "certificate %s expires at %s, and its renewal is late", name, expiry).WithFix("see what holds up the rollout"))
 	}
+}
+
+// seriesOf is the pass's series, which for a unit's own certificates also changes when a rotation reissues them.
+func seriesOf(p *phase.Pass) string {
+	if since := p.Keys().Reissued; since != (ledger.Version{}) {
+		return fmt.Sprintf("%s/%d.%d", p.Series(), since.Epoch, since.Revision)
+	}
+	return p.Series()
 }
 
 // Renew returns the unit's credential for a purpose. It gets a new one when there
@@ -76,7 +84,7 @@ func (c *Credentials) Renew(ctx context.Context, p *phase.Pass, purpose api.Purp
 	cert, err := pki.Parse(old.Certificate)
 	works := err == nil && time.Now().Before(cert.NotAfter) && !pki.Premature(cert, time.Now()) &&
 		(purpose != api.KubeletServing || cert.VerifyHostname(p.Self.Address.String()) == nil)
-	if works && stored.Series == p.Series() && (c.isNode || !pki.RenewalDue(cert, time.Now())) {
+	if works && stored.Series == seriesOf(p) && (c.isNode || !pki.RenewalDue(cert, time.Now())) {
 		c.Track(p, string(purpose), cert)
 		return old, nil
 	}
@@ -98,7 +106,7 @@ func (c *Credentials) Renew(ctx context.Context, p *phase.Pass, purpose api.Purp
 	switch {
 	case err == nil:
 		c.wake()
-		return fresh, p.Change(what, func() error { return host.Save(c.path(purpose), StoredCredential{fresh, p.Series()}) })
+		return fresh, p.Change(what, func() error { return host.Save(c.path(purpose), StoredCredential{fresh, seriesOf(p)}) })
 	case works && !p.Trial:
 		c.metrics.Expires(string(purpose), cert.NotAfter)
 		p.Warn("cannot renew the %s certificate, which expires on %s: %v", purpose, cert.NotAfter.Format(time.DateOnly), err)

@@ -79,14 +79,17 @@ func (p *program) serve(ctx context.Context, alive *heartbeat) error {
 	u := p.unit
 	self := u.Replica.Grant()
 	pool, err := gossip.Listen(gossip.Config{
-		Unit: u.Name, Bind: self.Gossip(), Key: u.gossipKey, Store: u.Replica.Store, Log: u.Log,
+		Unit: u.Name, Bind: self.Gossip(), Key: u.firstGossipKey(), Store: u.Replica.Store, Log: u.Log,
 		Locate: ledger.Grant.Gossip, Timing: gossip.DefaultTiming(),
 	})
 	if err != nil {
 		return err
 	}
 	u.Reachable = pool.Reachable
-	l, err := newLoop(u, p.role, alive)
+	keys := keyring{u, pool}
+	role := p.role
+	role.Phases = append([]phase.Phase{{Name: KeysStep, Run: keys.follow, NonBlocking: true, BeforeSetup: true}}, role.Phases...)
+	l, err := newLoop(u, role, alive)
 	g, ctx := errgroup.WithContext(ctx)
 	u.Jobs.daemon = ctx
 	defer u.Jobs.running.Wait()
@@ -100,6 +103,7 @@ func (p *program) serve(ctx context.Context, alive *heartbeat) error {
 		g.Go(func() error { return s.serveRoot(ctx, api.SocketPath(u.Role)) })
 		g.Go(func() error { return u.serveMetrics(ctx, self, pool) })
 		g.Go(func() error { u.repairState(ctx); return nil })
+		g.Go(func() error { keys.askWhileCutOff(ctx); return nil })
 		if p.role.Background != nil {
 			g.Go(func() error { p.role.Background(ctx); return nil })
 		}

@@ -74,7 +74,7 @@ func (u *Unit) NewPass() *phase.Pass {
 	v := u.Replica.View()
 	self, _ := v.Grant(u.Name)
 	p := &phase.Pass{View: v, Self: self, Record: v.Records[u.Name], Redact: u.Redactor.Text}
-	p.Follow(v.Spec, ledger.SetupOf(v.Spec))
+	p.FollowNewest()
 	p.Record.Unit, p.Record.Key, p.Record.Granted = u.Name, self.Key, self.Since
 	p.Record.Applied.Agent, p.Record.Applied.KnowsPolicies = version.Version, true
 	_, previous := host.ReplacementPaths(u.Role.Agent())

@@ -113,7 +113,7 @@ func (u *Unit) Wake() { waiting.Nudge(u.wake) }
 // Stopped is the status of the step that ended the daemon's last pass early. It is zero if every step ran.
 func (u *Unit) Stopped() relation.Status { return *cmp.Or(u.stopped.Load(), new(relation.Status)) }
 
-// GossipKey returns the model's gossip key, which a backup and a new operator need.
+// GossipKey returns the gossip key that the unit was installed with. It is in use until the first rotation; later ones are in the vault.
 func (u *Unit) GossipKey() []byte { return u.gossipKey }
 
 // Lock waits until no other pass runs, in any process, and blocks others until unlock is called.

@@ -38,9 +38,9 @@ var masterRolloutOptions = []Option{
 		Name:        OptCertificateLife,
 		Description: "Life of the certificates of the control plane and the kubelets. They are renewed after two thirds of it.",
 		Default:     "8760h",
-		// The authorities last ten years.
-		parse: into(durationBetween(3*time.Minute, 43800*time.Hour, "3m to 43800h"), func(s *Settings, v time.Duration) { s.CertificateLife = v }),
+		parse:       into(durationBetween(3*time.Minute, 43800*time.Hour, "3m to 43800h"), func(s *Settings, v time.Duration) { s.CertificateLife = v }),
 	},
+	authorityLife,
 	{
 		Name:        OptHoldChanges,
 		Description: "Under Juju, true holds a new payload and any application's new options until the apply action. The coven command has --dry-run instead.",
@@ -66,6 +66,7 @@ var rolloutActions = []Action{
 	{Name: ActHistory, Description: "List the revisions of the spec, with what each changed."},
 	{Name: ActPlan, Description: "Show what the apply action would change, and which components would restart on each unit."},
 	{Name: ActResumeRollout, Description: "Have a rollout that halted try again."},
+	rotate,
 	{Name: ActRollback, Description: "Apply the options of an earlier revision, as a new one.", Params: []Param{
 		{Name: ParamRevision, Type: Integer, Description: "The revision; if left out, the last one with other options."},
 		{Name: ParamDryRun, Type: Boolean, Description: "Only show the plan.", Default: "false"},

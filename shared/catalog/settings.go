@@ -31,6 +31,7 @@ type Settings struct {
 	// AuditPolicy is JSON, so that a new comment or layout restarts nothing.
 	AuditPolicy     string
 	CertificateLife time.Duration
+	AuthorityLife   time.Duration
 	// EtcdQuota is in bytes, and zero if each master chooses its own.
 	EtcdQuota        int64
 	SnapshotInterval time.Duration

@@ -87,6 +87,7 @@ const (
 type Pool struct {
 	cfg        Config
 	list       *memberlist.Memberlist
+	keys       *memberlist.Keyring
 	broadcasts *memberlist.TransmitLimitedQueue
 	inbox      chan []byte
 	outbox     chan outgoing
@@ -149,7 +150,7 @@ func Listen(cfg Config) (*Pool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot gossip on %s: %w", cfg.Bind, err)
 	}
-	p.list = list
+	p.list, p.keys = list, c.Keyring
 	cfg.Store.Listen(p.announce)
 	return p, nil
 }

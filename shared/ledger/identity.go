@@ -27,7 +27,7 @@ type Identity struct {
 // ClusterID returns the cluster's ID, which is empty until the cluster is founded.
 func (l Ledger) ClusterID() ClusterID { return l.Cluster.ID }
 
-// TrustsCA reports whether the certificate is that of the cluster's present Kubernetes CA.
+// TrustsCA reports whether the certificates are exactly those of the Kubernetes CAs that the cluster trusts now.
 func (l Ledger) TrustsCA(caPEM string) bool {
 	return hashCA(caPEM) == cmp.Or(l.CAHash, string(l.Cluster.ID))
 }

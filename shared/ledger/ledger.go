@@ -36,8 +36,9 @@ type Ledger struct {
 	Founder Key `json:"founder"`
 	// Cluster is set by the founding. Only a restore changes it.
 	Cluster Identity `json:"cluster,omitzero"`
-	// CAHash is the SHA-256 of the Kubernetes CA certificate, as PEM. It is empty while that is the cluster's first CA.
+	// CAHash is the SHA-256 of the trusted Kubernetes CA certificates, as PEM. It is empty while that is only the cluster's first CA.
 	CAHash string `json:"caHash,omitempty"`
+	Keys Keys `json:"keys,omitzero"`
 	// Juju is set if Juju is the front end. It then numbers the units, and each
 	// unit asks for its own removal.
 	Juju bool `json:"juju,omitempty"`

@@ -19,6 +19,9 @@ type Restoration struct {
 	Saved Ledger
 	// Holds reports whether the value of a secret is at hand.
 	Holds func(spec.SecretRef) bool
+	// Keys makes the keys that only lost masters held, and those that Replace names.
+	Keys    KeyMaker
+	Replace catalog.KeyKinds
 	// EtcdID is that of the etcd which the data is restored into.
 	EtcdID uint64
 	Lost   []Unit
@@ -60,8 +63,9 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 		}
 		notes = append(notes, dropLostSecrets(n, r)...)
 		moved, moves := n.SpecIn(r.Subnets)
-		n.Spec, notes = moved, append(notes, moves...)
-		return nil
+		lostKeys, err := restoreKeys(n, r)
+		n.Spec, notes = moved, slices.Concat(notes, moves, lostKeys)
+		return err
 	})
 	for _, f := range r.Fences {
 		if err == nil && n.Storage != nil {
@@ -227,6 +231,8 @@ func ReusedNodeNames(l Ledger, since Ledger) (nodes []string) {
 // the known one is newer, etcd has gone back in time, as when a machine is reverted.
 func Latest(l Ledger, known Ledger) (Ledger, error) {
 	switch {
+	case known.Version.Compare(l.Version) <= 0 && !l.Keys.Signers.Extends(known.Keys.Signers):
+		return l, fmt.Errorf("cannot use the ledger in etcd: %w", ErrRetiredKey)
 	case known.Version.Compare(l.Version) <= 0:
 		return l, nil
 	case known.Cluster != l.Cluster:

@@ -32,7 +32,7 @@ type Step struct {
 	Drain string `json:"drain,omitempty"`
 }
 
-// OnlyRenews reports whether the step changes nothing but certificates.
+// OnlyRenews reports whether the step changes nothing but certificates and keys.
 func (s Step) OnlyRenews() bool { return s.From.Follows(s.To) }
 
 // Turn lets a node take a step. It ends by the node's health, its rollback or
@@ -196,6 +196,8 @@ type Setup struct {
 	Payloads
 	// Renewal counts the renewals of the node's certificates.
 	Renewal int `json:"renewal,omitempty"`
+	// Keys is the step of the cluster's keys that the node has taken.
+	Keys uint64 `json:"keys,omitempty"`
 }
 
 // Payloads names the payload that each part of a node comes from. They differ
@@ -217,7 +219,7 @@ func SetupOf(s spec.Spec) Setup {
 	return Setup{Revision: s.Revision, Payloads: Payloads{s.Payload, s.Payload, s.Payload, s.Payload}}
 }
 
-// Follows reports whether the setups differ in nothing but their certificates.
+// Follows reports whether the setups differ in nothing but their certificates and keys.
 func (s Setup) Follows(other Setup) bool {
 	return s.Revision == other.Revision && s.Payloads == other.Payloads
 }

@@ -93,7 +93,7 @@ func (k Kind) Verify(model, writer Key, s Signed) error {
 	return err
 }
 
-// Sign signs the ledger with the model's key.
+// Sign signs the ledger with the model's present key.
 func (l Ledger) Sign(model ed25519.PrivateKey) (Signed, error) {
 	if err := l.Understood(); err != nil {
 		return nil, err
@@ -105,9 +105,14 @@ func (l Ledger) Sign(model ed25519.PrivateKey) (Signed, error) {
 	return ledgerKind.Sign(KeyOf(model), model, body)
 }
 
-// Open returns the ledger in s, if the model's key signed it.
+// Open returns the ledger in s, if the model's first key signed it, or the successor that it names.
+// Only a reader that holds another ledger can tell whether that key was retired since.
 func Open(model Key, s Signed) (Ledger, error) {
-	if err := ledgerKind.Verify(model, model, s); err != nil {
+	signer, err := signerOf(model, s)
+	if err == nil {
+		err = ledgerKind.Verify(signer, signer, s)
+	}
+	if err != nil {
 		return Ledger{}, err
 	}
 	l, err := decodeLedger(s[ed25519.SignatureSize:])

@@ -60,7 +60,7 @@ func (l Ledger) UsesCeph() bool { return l.Storage != nil || l.Spec.WantsCeph() 
 
 // SecretRefs lists all the secrets that the ledger refers to.
 func (l Ledger) SecretRefs() []spec.SecretRef {
-	refs := append(l.Spec.Refs(), spec.Spec{Applications: l.Held}.Refs()...)
+	refs := slices.Concat(l.Spec.Refs(), spec.Spec{Applications: l.Held}.Refs(), l.Keys.Refs())
 	for _, f := range l.Former {
 		refs = append(refs, f.Ref)
 	}

@@ -63,6 +63,7 @@ func (k *Kubelet) Phase() phase.Phase {
 		{Name: "config", Summary: "Generate the kubelet's configuration", Run: k.configure, Renders: true},
 		{Name: "service", Summary: "Run the kubelet", Run: k.run, Renders: true},
 		gracefulShutdown(),
+		podCredentials(),
 	}}
 }
 
@@ -83,8 +84,13 @@ func (k *Kubelet) credentials(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
+	// On a master the control plane's certificates include this file.
+	if p.Self.Role != catalog.Master {
+		if err := p.Write(host.Public(caPath, []byte(client.CA))); err != nil {
+			return err
+		}
+	}
 	return p.Write(
-		host.Public(caPath, []byte(client.CA)),
 		host.Secret(kubeletKubeconfig, kubeconfig),
 		host.Secret(servingKey, []byte(serving.Key)),
 		host.Public(servingCert, []byte(serving.Certificate)),

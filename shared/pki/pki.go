@@ -64,8 +64,7 @@ func LifeUsed(cert *x509.Certificate, now time.Time) float64 {
 // RenewalDue reports whether two thirds of a certificate's lifetime have passed.
 func RenewalDue(cert *x509.Certificate, now time.Time) bool { return LifeUsed(cert, now) > 2.0/3 }
 
-// NearExpiry reports whether a certificate is overdue for renewal: past 80% of its life, or 90% for a CA, which is
-// not renewed.
+// NearExpiry reports whether a certificate is overdue for renewal: past 80% of its life, or 90% for a CA.
 func NearExpiry(cert *x509.Certificate, now time.Time) bool {
 	return LifeUsed(cert, now) > 0.9 || !cert.IsCA && LifeUsed(cert, now) > 0.8
 }

@@ -14,6 +14,7 @@ const (
 	codeUnitLost     health.Code = "unit-lost"
 	codeQuorumAtRisk health.Code = "quorum-at-risk"
 	codeLoneMaster   health.Code = "lone-master"
+	codeRotation     health.Code = "rotation"
 	// codeOther is for what a record says in words alone, outside any phase.
 	codeOther health.Code = "other"
 )
@@ -58,6 +59,11 @@ func (v View) ApplicationHealth(app string, lost func(ledger.Unit) bool) (condit
 	}
 	if v.Spec.Applications[app].Role != catalog.Master {
 		return conditions
+	}
+	if r, waits := v.Keys.Rotation, v.Waits().Keys; r != nil && waits.Fix != "" {
+		conditions = append(conditions, health.Warning(codeRotation, "%s: %s", r, waits.Cause).WithFix("%s", waits.Fix))
+	} else if r != nil {
+		conditions = append(conditions, health.Info(codeRotation, "%s", r))
 	}
 	voters, serving := 0, 0
 	for _, g := range units {

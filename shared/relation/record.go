@@ -64,6 +64,17 @@ type Record struct {
 	// Runtimes names the extra runtimes that a node's containerd has, and whose programs are installed.
 	Runtimes []string    `json:"runtimes,omitempty"`
 	Backups  *BackupsBag `json:"backups,omitempty"`
+	// Keys is nil if the agent is too old to follow a rotation.
+	Keys *KeysBag `json:"keys,omitempty"`
+}
+
+// KeysBag is a unit's side of a rotation of keys.
+type KeysBag struct {
+	// Step is the last one whose keys the agent holds and gossips with.
+	Step uint64 `json:"step,omitempty"`
+	// PodsAt is the last step at which a node's pods all had the new tokens and authority. Until then StalePods names one that has not.
+	PodsAt    uint64 `json:"pods-at,omitempty"`
+	StalePods string `json:"stale-pods,omitempty"`
 }
 
 // Applied is what a unit runs.
@@ -174,6 +185,14 @@ type Waits struct {
 	Obstacle string     `json:"obstacle,omitempty"`
 	Addons   string     `json:"addons,omitempty"`
 	Turns    []Progress `json:"turns,omitempty"`
+	Keys     KeysWait   `json:"keys,omitzero"`
+}
+
+// KeysWait is what a rotation of keys waits for.
+type KeysWait struct {
+	Cause string `json:"cause,omitempty"`
+	// Fix is set if the wait may not end by itself.
+	Fix string `json:"fix,omitempty"`
 }
 
 // Brief shortens an error for a Progress, so that the leader's record stays within MaxRecordBytes.

@@ -87,7 +87,7 @@ func NewStore(model ledger.Key, signed ledger.Signed) (*Store, error) {
 	return s, nil
 }
 
-// Model is the key that the store trusts.
+// Model is the model's first key. It names the model for good, and each later key follows from it.
 func (s *Store) Model() ledger.Key { return s.model }
 
 // Listen has f called after each update. f must not block.
@@ -127,7 +127,13 @@ func (s *Store) Merge(b Batch) error {
 }
 
 // MergeLedger takes the ledger if it is newer than the store's.
-func (s *Store) MergeLedger(signed ledger.Signed) error {
+func (s *Store) MergeLedger(signed ledger.Signed) error { return s.mergeLedger(signed, false) }
+
+// MergeRestored is MergeLedger for a ledger that an operator vouches for. If it is of a later
+// epoch, the key that signed it need not follow from the one that the store knows.
+func (s *Store) MergeRestored(signed ledger.Signed) error { return s.mergeLedger(signed, true) }
+
+func (s *Store) mergeLedger(signed ledger.Signed, vouched bool) error {
 	if held := s.SignedLedger(); held != nil && bytes.Equal(signed, held) {
 		return nil
 	}
@@ -143,6 +149,9 @@ func (s *Store) MergeLedger(signed ledger.Signed) error {
 	return s.update(func() ([]Update, error) {
 		if cmp.Or(l.Version.Compare(s.ledger.Version), bytes.Compare(signed, s.signed)) <= 0 {
 			return nil, nil
+		}
+		if !l.Keys.Signers.Extends(s.ledger.Keys.Signers) && (!vouched || l.Version.Epoch == s.ledger.Version.Epoch) {
+			return nil, fmt.Errorf("ledger refused: %w", ledger.ErrRetiredKey)
 		}
 		s.ledger, s.signed, s.unread = l, signed, nil
 		updates := []Update{{Signed: signed, Digest: Digest{Ledger: l.Version}}}

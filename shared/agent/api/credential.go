@@ -14,11 +14,13 @@ type Signer func(context.Context, CertificateRequest) (Certificate, error)
 // Signer asks the masters of v.
 func (c *Client) Signer(v relation.View) Signer {
 	return func(ctx context.Context, r CertificateRequest) (Certificate, error) {
-		cert, err := AskMasters(v, func(master Peer) (Certificate, error) { return c.Certificate(ctx, master, r) })
-		if err == nil && v.Founded() && !v.TrustsCA(cert.CA) {
-			err = errors.New("a master signed with another CA than the one the cluster was founded with")
-		}
-		return cert, err
+		return AskMasters(v, func(master Peer) (Certificate, error) {
+			cert, err := c.Certificate(ctx, master, r)
+			if err == nil && v.Founded() && !v.TrustsCA(cert.CA) {
+				err = fmt.Errorf("%s has other certificate authorities than the ledger names", master.Unit)
+			}
+			return cert, err
+		})
 	}
 }
 

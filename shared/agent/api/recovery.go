@@ -24,6 +24,9 @@ const (
 	AdmitCommand   = "admit-operator"
 )
 
+// RejoinCommand is the subcommand of every agent that reads a restore's ledger on standard input, and prints the version that it then holds.
+const RejoinCommand = "rejoin"
+
 // The results of the action that sends a backup to the destination.
 const (
 	ResultURL     = "url"

@@ -77,6 +77,16 @@ func (p *Pass) Follow(s spec.Spec, setup ledger.Setup) {
 	p.Spec, p.Cluster, p.Setup = s, s.Cluster(), setup
 }
 
+// FollowNewest has the pass render the view's spec and keys.
+func (p *Pass) FollowNewest() {
+	setup := ledger.SetupOf(p.View.Spec)
+	setup.Keys = p.View.Keys.Now.Step
+	p.Follow(p.View.Spec, setup)
+}
+
+// Keys returns the state of the cluster's keys that the pass renders.
+func (p *Pass) Keys() ledger.KeyState { return p.View.Keys.At(p.Setup.Keys) }
+
 // Series identifies the generation of certificates that the pass is to install. It changes
 // with each renewal, and with the option that sets their life.
 func (p *Pass) Series() string {

@@ -109,7 +109,7 @@ func (p *proxy) serve(ctx context.Context, l net.Listener, configPath string, ti
 			if err != nil {
 				continue
 			}
-			// Taking a damaged CA would cut every connection and end the probes.
+			// Taking a damaged CA would fail every probe.
 			if _, err := pki.AnonymousTLS(config.CA); err == nil {
 				p.configure(ctx, config)
 			}
@@ -136,7 +136,7 @@ func (p *proxy) configure(ctx context.Context, config Config) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.backends = slices.DeleteFunc(p.backends, func(b *backend) bool {
-		gone := config.CA != p.ca || !slices.Contains(config.Backends, b.addr)
+		gone := !slices.Contains(config.Backends, b.addr)
 		if gone {
 			p.log.Info("drop backend", "address", b.addr)
 			b.retire()
@@ -149,10 +149,17 @@ func (p *proxy) configure(ctx context.Context, config Config) {
 			b := newBackend(ctx, addr)
 			p.backends = append(p.backends, b)
 			if !p.passive {
-				p.wg.Go(func() { p.watch(b, config.CA) })
+				p.wg.Go(func() { p.watch(b) })
 			}
 		}
 	}
+}
+
+// trusted returns the present CA, which changes during a rotation.
+func (p *proxy) trusted() (pki.Credential, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return pki.Credential{CA: p.ca}, nil
 }
 
 // candidates lists the ready backends in random order, then the rest: a probe

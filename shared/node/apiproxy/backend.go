@@ -58,13 +58,8 @@ func (b *backend) cut() {
 // watch probes a backend. Clients keep one connection for all their requests
 // and would wait minutes on a dead server, so its connections are cut, but only
 // when there is a better place for them.
-func (p *proxy) watch(b *backend, ca string) {
-	config, err := pki.AnonymousTLS(ca)
-	if err != nil {
-		p.log.Error("cannot probe a backend", "address", b.addr, "error", err)
-		return
-	}
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
+func (p *proxy) watch(b *backend) {
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: pki.Source(p.trusted).TLS(pki.ServerName)}}
 	defer client.CloseIdleConnections()
 	for failures := 0; ; {
 		err := Probe(b.life, client, b.addr.String())

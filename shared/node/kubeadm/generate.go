@@ -34,6 +34,8 @@ type Job struct {
 	Patches Files
 	// CertificateLife is the life of the certificates that the job signs. Zero means kubeadm's default.
 	CertificateLife time.Duration
+	// AuthorityLife is the same for the authorities that the job makes.
+	AuthorityLife time.Duration `json:",omitempty"`
 	// Identity, if set, replaces the program and its configuration when a Stage
 	// compares jobs, so that only a change of it makes new keys.
 	Identity string
@@ -74,7 +76,7 @@ func (j Job) Run(ctx context.Context) (files Files, err error) {
 		default:
 			args = append(args, "--dry-run")
 		}
-		if err := cfg.write(configPath, j.CertificateLife); err != nil {
+		if err := cfg.write(configPath, j.CertificateLife, j.AuthorityLife); err != nil {
 			return nil, err
 		}
 		cmd := host.Command(ctx, j.Kubeadm, args...)
@@ -86,16 +88,19 @@ func (j Job) Run(ctx context.Context) (files Files, err error) {
 	return read(out)
 }
 
-func (c Config) write(path string, life time.Duration) error {
-	validity := ""
-	if life > 0 {
-		validity = life.String()
+func (c Config) write(path string, life, authorityLife time.Duration) error {
+	validity := func(d time.Duration) string {
+		if d == 0 {
+			return ""
+		}
+		return d.String()
 	}
 	init, initErr := json.Marshal(c.Init)
 	cluster, clusterErr := json.Marshal(struct {
 		ClusterConfiguration
 		Validity string `json:"certificateValidityPeriod,omitempty"`
-	}{c.Cluster, validity})
+		CAValidity string `json:"caCertificateValidityPeriod,omitempty"`
+	}{c.Cluster, validity(life), validity(authorityLife)})
 	kubelet, kubeletErr := json.Marshal(c.Kubelet)
 	if err := errors.Join(initErr, clusterErr, kubeletErr); err != nil {
 		return fmt.Errorf("cannot encode kubeadm's configuration: %w", err)

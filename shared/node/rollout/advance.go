@@ -54,9 +54,7 @@ func (c *Pacer) advance(ctx context.Context, p *phase.Pass, s *State) (*ledger.S
 			step = nil
 		}
 	}
-	if c.due(p) {
-		step = c.withRenewal(ctx, p, *s.Good, step)
-	}
+	step = c.withRenewal(ctx, p, s, step)
 	switch follows := s.Good.Setup.Follows(ledger.SetupOf(v.Spec)); {
 	case halted && halt.Unit == p.Self.Unit:
 		err = health.Blocked(codeHalted, "%s", ledger.HaltAdvice(v.Ledger, halt))
@@ -158,20 +156,36 @@ func (c *Pacer) overdue(p *phase.Pass) bool {
 	})
 }
 
-// withRenewal adds new certificates to a step, or returns a step that only renews them.
-func (c *Pacer) withRenewal(ctx context.Context, p *phase.Pass, good Version, step *ledger.Step) *ledger.Step {
-	renewing, s := ledger.Step{From: good.Setup, To: good.Setup}, good.Spec
+// withRenewal adds the certificates that are due, and the next step of a rotation, to a step. With no
+// step it returns one that has only those. Keys that change nothing on this node are taken at once.
+func (c *Pacer) withRenewal(ctx context.Context, p *phase.Pass, s *State, step *ledger.Step) *ledger.Step {
+	renewing, followed := ledger.Step{From: s.Good.Setup, To: s.Good.Setup}, s.Good.Spec
 	if step != nil {
-		renewing, s = *step, p.View.Spec
+		renewing, followed = *step, p.View.Spec
 	}
-	renewing.To.Renewal++
-	if j := &c.renewal; j.from != renewing.From || j.to != renewing.To {
-		effects, err := c.Machine.Rehearse(ctx, s, renewing.To, nil)
-		*j = rehearsal{from: renewing.From, to: renewing.To, effects: effects, err: err}
+	due, before := c.due(p), renewing.To
+	if renewing.To.Keys = p.View.Keys.Now.Step; due {
+		renewing.To.Renewal++
 	}
-	// If the rehearsal failed, the trial will tell why.
-	if c.renewal.err == nil {
-		renewing.Restarts = c.renewal.effects.Restarts
+	if renewing.To == before {
+		return step
 	}
+	j := &c.renewal
+	if j.from != renewing.From || j.to != renewing.To || j.err != nil && c.Now().Sub(j.at) > rehearsalRetryInterval {
+		effects, err := c.Machine.Rehearse(ctx, followed, renewing.To, nil)
+		*j = rehearsal{renewing.From, renewing.To, effects, err, c.Now()}
+	}
+	switch {
+	case j.err == nil && j.effects.Changes == 0 && step == nil && !due:
+		s.Good = &Version{renewing.To, followed}
+		return nil
+	case j.err == nil:
+		renewing.Restarts = j.effects.Restarts
+	case !due:
+		// A master may be about to fetch the keys. Without a rehearsal the leader could not tell what would restart.
+		p.Warn("cannot take the next step of the rotation yet: %v", j.err)
+		return step
+	}
+	// If the rehearsal of a renewal failed, the trial will tell why.
 	return &renewing
 }

@@ -70,7 +70,7 @@ type Pacer struct {
 
 	state *State
 	times trialTimes
-	// rehearsed is the last rehearsal of the next step, and renewal is that of the step with new certificates.
+	// rehearsed is the last rehearsal of the next step, and renewal is that of the step with new certificates or keys.
 	rehearsed, renewal rehearsal
 }
 
@@ -108,7 +108,7 @@ func (c *Pacer) SelectSetup(p *phase.Pass) error {
 		c.state = &state
 	}
 	if v := c.state.current(); v != nil {
-		p.Follow(v.Spec, v.Setup)
+		p.Follow(v.Spec, withKeysOf(p, v).Setup)
 		p.Trial = c.state.Trial != nil
 	} else if behind := p.View.ControlPlaneBehind(); behind != "" {
 		return phase.Waiting("%s", behind)
@@ -116,10 +116,22 @@ func (c *Pacer) SelectSetup(p *phase.Pass) error {
 	return nil
 }
 
+// withKeysOf returns the version with keys that still work. A node that a rotation has left
+// behind takes the present ones with no turn, since it cannot be healthy until it has.
+func withKeysOf(p *phase.Pass, v *Version) *Version {
+	if v == nil || p.View.Keys.At(v.Setup.Keys).Step == v.Setup.Keys {
+		return v
+	}
+	moved := *v
+	moved.Setup.Keys = p.View.Keys.Now.Step
+	return &moved
+}
+
 // Evaluate takes the outcome of a pass, moves the rollout on if it can, and
 // reports what it waits for. The node's record shows only state that has reached the disk.
 func (c *Pacer) Evaluate(ctx context.Context, p *phase.Pass) relation.Status {
 	next := *c.state
+	next.Good, next.Trial = withKeysOf(p, next.Good), withKeysOf(p, next.Trial)
 	bag := relation.RolloutBag{Healthy: p.Stopped.State == "", Staged: p.Staged}
 	var err error
 	switch {
@@ -169,7 +181,9 @@ func (c *Pacer) Evaluate(ctx context.Context, p *phase.Pass) relation.Status {
 // describe describes a step for the log and the status.
 func describe(s ledger.Step) string {
 	what := fmt.Sprintf("revision %d", s.To.Revision)
-	if s.OnlyRenews() {
+	if s.OnlyRenews() && s.From.Keys != s.To.Keys {
+		what = "new keys"
+	} else if s.OnlyRenews() {
 		what = "new certificates"
 	}
 	if len(s.Restarts) > 0 {

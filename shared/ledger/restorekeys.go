@@ -1,0 +1,73 @@
+package ledger
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+
+	"coven/shared/catalog"
+	"coven/shared/spec"
+)
+
+// KeyMaker is a Keyholder that can also make a key, and keep it in the vault.
+type KeyMaker interface {
+	Keyholder
+	// Make returns a new key that owes nothing to the one before it.
+	Make(catalog.KeyKind) (spec.SecretRef, error)
+}
+
+// restoreKeys keeps the keys that the newest ledger names. Where the lost masters alone held one,
+// it makes another: the key in the backup was retired, perhaps because it had leaked.
+func restoreKeys(l *Ledger, r Restoration) (notes []string, err error) {
+	if l.Keys.Now.Step == 0 && r.Replace == nil {
+		return nil, nil
+	}
+	old := l.Keys
+	l.Keys = old.cloned()
+	k := &l.Keys
+	k.Restored = old.Restored || !reflect.DeepEqual(r.Saved.Keys.Now.Keys, old.Now.Keys) || r.Saved.Keys.Restored
+	lacks := func(ref spec.SecretRef) bool { return ref != FoundingKey && !r.Holds(ref) }
+	k.Former = slices.DeleteFunc(k.Former, lacks)
+	if !slices.ContainsFunc(old.Needed(), lacks) && r.Replace == nil {
+		return nil, nil
+	}
+	var made catalog.KeyKinds
+	for _, kind := range catalog.EveryKey().Without(catalog.CephKeys) {
+		use, rotated := k.Now.Keys[kind]
+		for _, ref := range use.Trusted() {
+			if kind == catalog.SecretsKey && ref != use.Use && !lacks(ref) {
+				k.retire(ref)
+			}
+		}
+		if lacks(use.Use) || r.Replace.Has(kind) {
+			if use.Use, err = r.Keys.Make(kind); err != nil {
+				return nil, err
+			}
+			made, rotated = append(made, kind), true
+		}
+		if rotated {
+			k.Now.Keys[kind] = KeyUse{Use: use.Use}
+		}
+	}
+	if made.Has(catalog.ModelKey) {
+		link, err := r.Keys.HandOver(FoundingKey, k.Now.Keys[catalog.ModelKey].Use)
+		if err != nil {
+			return nil, err
+		}
+		k.Signers = Signers{link}
+	}
+	// With no state before, every node takes the new one at once.
+	k.Before, k.Restored = nil, true
+	k.Now.Step, k.Now.Reissued = k.Now.Step+1, l.Version
+	if old.Rotation != nil {
+		k.Rotation = &Rotation{Kinds: old.Rotation.Kinds, Renewal: old.Rotation.Renewal, Force: old.Rotation.Force, Overlap: old.Rotation.Overlap, Stage: Sharing}
+		notes = append(notes, fmt.Sprintf("the rotation of %s had not ended, so it starts again", old.Rotation.Kinds))
+	}
+	if made = made.Without(r.Replace...); len(made) > 0 {
+		notes = append(notes, fmt.Sprintf("the saved data is from before a rotation of %s, so the masters made new keys and use no retired one; take a new backup", made))
+	}
+	if made.Has(catalog.KubernetesCA) {
+		notes = append(notes, "the Kubernetes authority is new, so everyone needs a new kubeconfig, and pods that read it only as they start need a restart")
+	}
+	return notes, l.trust(r.Keys)
+}
