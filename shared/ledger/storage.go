@@ -23,7 +23,29 @@ type Storage struct {
 	Source     string   `json:"source"`
 	Controller CephUser `json:"controller"`
 	Node       CephUser `json:"node"`
+	// Generation counts the rotations that led to those two users. Each rotation makes new users.
+	Generation int `json:"generation,omitempty"`
+	// RotateTo is the generation that a rotation is to end with. It is zero if none is under way.
+	RotateTo int `json:"rotateTo,omitempty"`
+	// Former names the users of earlier generations that Ceph still has.
+	Former []string `json:"former,omitempty"`
 }
+
+// OwnUsers reports whether Coven made the users, and so can replace them. Otherwise the operator or
+// ceph-mon supplied one limited user for all the work.
+func (s Storage) OwnUsers() bool { return s.Controller.Name != s.Node.Name }
+
+// RotateStorageKeys returns s with new keys wanted. It changes nothing unless Coven made the users.
+func RotateStorageKeys(s Storage) Storage {
+	if s.OwnUsers() {
+		s.RotateTo = s.Generation + 1
+	}
+	return s
+}
+
+// Rotating reports whether a rotation is under way. Once it has ended Ceph refuses the old keys, with
+// one exception: a machine may go on using the old node key until its last mount with that key ends.
+func (s Storage) Rotating() bool { return s.RotateTo > 0 }
 
 // SourceOf is the Source of a connection that is set up from these options.
 func (s Storage) SourceOf(options spec.Ceph) string {

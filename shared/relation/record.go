@@ -129,16 +129,31 @@ type CNIBag struct {
 type CephBag struct {
 	// Monitors is ceph-dev's word that it serves.
 	Monitors []string `json:"monitors,omitempty"`
+	// AdminGeneration is the last rotation for which ceph-dev has replaced its administrator's key.
+	AdminGeneration int `json:"adminGeneration,omitempty"`
 
 	// Health and Capacity are a master's, as status shows them.
 	Health   string `json:"health,omitempty"`
 	Capacity string `json:"capacity,omitempty"`
+	// RotationNeeds is set by the leader if it cannot replace the keys. It has the cause and the fix.
+	RotationNeeds string `json:"rotationNeeds,omitempty"`
 
 	// Address is a node's, as Ceph sees it, and Clients how it attaches volumes.
 	Address netip.Addr `json:"address,omitzero"`
 	Clients string     `json:"clients,omitempty"`
 	// Dropped is the fence for which the node has dropped its mounts.
 	Dropped ledger.Version `json:"dropped,omitzero"`
+	// User is the Ceph user of the node's next mount. OtherUsers are those of its earlier mounts.
+	User       string   `json:"user,omitempty"`
+	OtherUsers []string `json:"otherUsers,omitempty"`
+	// StaleLocks are those that the node asks the leader to break.
+	StaleLocks []StaleLock `json:"staleLocks,omitempty"`
+}
+
+// StaleLock is the lock of a client that has gone, on an image that a node is about to mount.
+type StaleLock struct {
+	Handle string `json:"handle"`
+	Client string `json:"client"`
 }
 
 // within drops what the record claims beyond its grant.
