@@ -64,7 +64,7 @@ digest; for another model, put the value or include-file://PATH in its place.`,
 }
 
 func upkeepCommands(env *environment) []*cobra.Command {
-	return []*cobra.Command{diffBundleCommand(env), exportBundleCommand(env), historyCommand(env), rollbackCommand(env), upgradeCommand(env), refreshCommand(env), applyDefaultsCommand(env)}
+	return []*cobra.Command{diffBundleCommand(env), exportBundleCommand(env), historyCommand(env), rollbackCommand(env), upgradeCommand(env), refreshCommand(env), applyDefaultsCommand(env), rotateCommand(env)}
 }
 
 func historyCommand(env *environment) *cobra.Command {

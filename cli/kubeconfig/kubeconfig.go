@@ -26,11 +26,10 @@ func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
 	}
 	cert, err := pki.Parse(old.Certificate)
 	works := err == nil && time.Now().Before(cert.NotAfter)
-	if works && !pki.RenewalDue(cert, time.Now()) {
-		return old, nil
-	}
+	// Another operator may have rotated the authority since the folder last looked. Observing also logs in
+	// to the masters for the balancer, whose own ssh-agent may be gone.
 	o, err := m.Observe(ctx)
-	if err != nil {
+	if err != nil || works && !pki.RenewalDue(cert, time.Now()) && o.View.TrustsCA(old.CA) {
 		return old, err
 	}
 	fresh, err := m.Client.Signer(o.View).NewCredential(ctx, api.Admin)
@@ -62,18 +61,19 @@ func viaBalancer(ctx context.Context, m *model.Model) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Observing logs in to the masters, and the balancer shares those connections. It may be
-	// unable to log in itself, since the ssh-agent that it was started with may be gone.
-	if m.Machines.Provider.Traits().Tunnel != nil {
-		if _, err := m.Observe(ctx); err != nil {
-			return nil, err
-		}
-	}
 	address, err := m.Balancer.Start(ctx, m.Store.View().APIServers(), c.CA)
 	if err != nil {
 		return nil, err
 	}
 	return c.KubeconfigVia(m.Name, address.String())
+}
+
+// Update brings the folder's kubeconfig and its balancer up to the cluster's authorities, if it has them.
+func Update(ctx context.Context, m *model.Model) (err error) {
+	if host.Exists(m.Path(kubeconfigFile)) {
+		_, err = Write(ctx, m)
+	}
+	return err
 }
 
 // Write writes a kubeconfig for use on this host into the model's folder.

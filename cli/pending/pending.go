@@ -15,6 +15,7 @@ import (
 	"coven/cli/provider"
 	"coven/cli/transfer"
 	"coven/shared/agent/api"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
 )
@@ -116,44 +117,47 @@ func Departures(ctx context.Context, m *model.Model, progress progress.Reporter)
 // release takes a unit that has no grant off its machine. With mayDelete, a
 // machine that is then empty goes too, unless it is one to keep.
 func release(ctx context.Context, m *model.Model, d model.Departure, mayDelete bool, progress progress.Reporter) error {
+	cleaned := false
 	if m.Machines.Unknown(d.Machine) && m.Ledger().IsRevoked(d.Unit) {
 		progress.Note(fmt.Sprintf("WARNING this folder does not know the host of %s; its agent cleans it once it hears of the removal", d.Unit))
-		return nil
-	}
-	err := vacate(ctx, m, d, mayDelete)
-	if !errors.Is(err, provider.ErrUnreachable) {
+	} else if done, err := vacate(ctx, m, d, mayDelete); errors.Is(err, provider.ErrUnreachable) {
+		// It may still have volumes mounted, so its fence stays.
+		progress.Note(fmt.Sprintf("WARNING machine %s is out of reach, and is not cleaned; when it is back, or with --force, run: %s", d.Machine, m.Command("machine remove "+d.Machine)))
+	} else if cleaned = done; err != nil {
 		return err
 	}
-	// It may still have volumes mounted, so its fence stays.
-	progress.Note(fmt.Sprintf("WARNING machine %s is out of reach, and is not cleaned; when it is back, or with --force, run: %s", d.Machine, m.Command("machine remove "+d.Machine)))
+	if !cleaned && d.Role == catalog.Master && m.Ledger().IsRevoked(d.Unit) {
+		progress.Note("WARNING " + ledger.RotationAdvice(m.Ledger(), d.Unit))
+	}
 	return nil
 }
 
-func vacate(ctx context.Context, m *model.Model, d model.Departure, mayDelete bool) error {
+// vacate deletes or cleans the machine. One that is off is left as it is.
+func vacate(ctx context.Context, m *model.Model, d model.Departure, mayDelete bool) (cleaned bool, err error) {
 	others := m.Ledger().Select(func(g ledger.Grant) bool { return g.Machine == d.Machine })
 	if len(others) == 0 && mayDelete && !slices.Contains(m.State.Kept, d.Machine) {
 		if err := m.Machines.Remove(ctx, d.Machine); err != nil {
-			return err
+			return false, err
 		}
-		return ClearFence(ctx, m, d.Unit)
+		return true, ClearFence(ctx, m, d.Unit)
 	}
 	machines, err := m.Machines.List(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	// On a machine that is off, the agent cleans up when it hears of its removal.
 	if machine, _ := provider.Find(machines, d.Machine); !machine.Running {
-		return nil
+		return false, nil
 	}
 	// The machine may have got another unit of this kind since.
 	if slices.ContainsFunc(others, func(g ledger.Grant) bool { return g.Role.IsNode() == d.Role.IsNode() }) {
-		return nil
+		return true, nil
 	}
 	agent := host.Bin(d.Role.Agent())
 	if _, err = m.Machines.Machine(d.Machine).Run(ctx, nil, "sh", "-c", uninstallScript, agent); err != nil {
-		return err
+		return false, err
 	}
-	return ClearFence(ctx, m, d.Unit)
+	return true, ClearFence(ctx, m, d.Unit)
 }
 
 // ClearFence lifts a removed unit's fence in Ceph. Its machine must have been deleted or

@@ -240,6 +240,9 @@ func adoptRestored(ctx context.Context, m *model.Model, j journal, modelKey ledg
 	if err := m.Machines.Confirm(); err != nil {
 		return err
 	}
+	if err := rejoinSurvivors(ctx, m, progress); err != nil {
+		return err
+	}
 	return pending.Arrivals(ctx, m, progress)
 }
 

@@ -173,7 +173,7 @@ func (found *survey) notes() (notes []string) {
 		notes = append(notes, "the machine of "+names+" is gone, and a backup holds no volume's data")
 	}
 	if names := found.names(func(g ledger.Grant) bool { return g.Role == catalog.Master && found.hasMachine(g) }); names != "" {
-		notes = append(notes, "the disks of "+names+" are kept, and hold the cluster's keys; delete them with \"coven machine remove\"")
+		notes = append(notes, "the disks of "+names+" are kept, and hold the cluster's keys; delete them with \"coven machine remove\", and if they may have been read, run \"coven rotate all\"")
 	}
 	return notes
 }

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"fmt"
+	"slices"
 
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"crypto/x509"
+	"fmt"
 	"path/filepath"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"coven/shared/agent/phase"
 	"coven/shared/health"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/pki"
 )
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"coven/shared/agent/api"
+	"coven/shared/agent/phase"
 	"coven/shared/gossip"
 	"coven/shared/ledger"
 	"coven/shared/relation"

@@ -51,7 +51,7 @@ type Contents struct {
 	ModelKey ed25519.PrivateKey
 }
 
-// Model returns the model's public key.
+// Model returns the public half of the model's first key.
 func (c Contents) Model() ledger.Key { return ledger.KeyOf(c.ModelKey) }
 
 // CheckPayload refuses a payload that cannot run the newest spec on the backup's data.

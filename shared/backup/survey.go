@@ -45,7 +45,7 @@ func Survey(ctx context.Context, key ed25519.PrivateKey, known []ledger.Signed, 
 	store, err := relation.NewStore(ledger.KeyOf(key), known[0])
 	for _, signed := range known[1:] {
 		if err == nil && signed != nil {
-			err = store.MergeLedger(signed)
+			err = store.MergeRestored(signed)
 		}
 	}
 	if err != nil {

@@ -65,9 +65,12 @@ func (ks KeyKinds) Names() (names []string) {
 	return names
 }
 
+// IsAll reports whether the set has every key that a cluster without Ceph has.
+func (ks KeyKinds) IsAll() bool { return len(EveryKey().Without(ks...).Without(CephKeys)) == 0 }
+
 // String lists the kinds for a message.
 func (ks KeyKinds) String() string {
-	if len(EveryKey().Without(ks...).Without(CephKeys)) == 0 {
+	if ks.IsAll() {
 		return "all keys"
 	}
 	return strings.Join(ks.Names(), ", ")

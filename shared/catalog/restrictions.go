@@ -71,7 +71,7 @@ var restrictedFlags = map[string][]restriction{
 		restrict(whyCredentials, "client-ca-file", "tls-cert-file", "tls-private-key-file", "kubelet-client-*", "kubelet-certificate-authority", "proxy-client-*",
 			"requestheader-client-ca-file", "service-account-key-file", "service-account-signing-*", "etcd-cafile", "etcd-certfile", "etcd-keyfile"),
 		restrict("the cluster's data is where it was founded; remove it", "etcd-servers", "etcd-servers-overrides", "etcd-prefix", "storage-backend"),
-		restrict("Secrets are encrypted with the key that the cluster was founded with; remove it", "encryption-provider-config*"),
+		restrict("Secrets are encrypted with the key that the masters keep and rotate; remove it", "encryption-provider-config*"),
 		restrict("Coven installs that file; set "+OptAuditPolicy, "audit-policy-file"),
 		restrict("Coven installs that file; set "+OptAuditWebhook, "audit-webhook-config-file"),
 		restrict("only "+AuditLog+" outlives the API server's container; remove it, or give - for the container's output", "audit-log-path").but(oneOf("-", AuditLog)),

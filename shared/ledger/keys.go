@@ -65,6 +65,16 @@ func (k Keys) At(step uint64) KeyState {
 	return k.Now
 }
 
+// LastReplaced is when the latest rotation ended. It is zero if none has.
+func (k Keys) LastReplaced() (last time.Time) {
+	for _, at := range k.Replaced {
+		if at.After(last) {
+			last = at
+		}
+	}
+	return last
+}
+
 // InUse lists the secrets of some kinds that a unit needs for the present step and the one before.
 func (k Keys) InUse(kinds ...catalog.KeyKind) (refs []spec.SecretRef) {
 	for _, kind := range kinds {

@@ -38,7 +38,7 @@ type Ledger struct {
 	Cluster Identity `json:"cluster,omitzero"`
 	// CAHash is the SHA-256 of the trusted Kubernetes CA certificates, as PEM. It is empty while that is only the cluster's first CA.
 	CAHash string `json:"caHash,omitempty"`
-	Keys Keys `json:"keys,omitzero"`
+	Keys   Keys   `json:"keys,omitzero"`
 	// Juju is set if Juju is the front end. It then numbers the units, and each
 	// unit asks for its own removal.
 	Juju bool `json:"juju,omitempty"`

@@ -231,9 +231,7 @@ func ReusedNodeNames(l Ledger, since Ledger) (nodes []string) {
 // the known one is newer, etcd has gone back in time, as when a machine is reverted.
 func Latest(l Ledger, known Ledger) (Ledger, error) {
 	switch {
-	case known.Version.Compare(l.Version) <= 0 && !l.Keys.Signers.Extends(known.Keys.Signers):
-		return l, fmt.Errorf("cannot use the ledger in etcd: %w", ErrRetiredKey)
-	case known.Version.Compare(l.Version) <= 0:
+	case known.Version.Compare(l.Version) <= 0 && l.Keys.Signers.Extends(known.Keys.Signers):
 		return l, nil
 	case known.Cluster != l.Cluster:
 		return l, errors.New("this master's etcd holds the data from before the last restore")

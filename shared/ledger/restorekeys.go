@@ -16,6 +16,9 @@ type KeyMaker interface {
 	Make(catalog.KeyKind) (spec.SecretRef, error)
 }
 
+// MayHaveCutOff reports whether a restore may have made keys that the units from before it do not trust.
+func (l Ledger) MayHaveCutOff() bool { return l.Version.Epoch > 1 && l.Keys.Now.Step > 0 }
+
 // restoreKeys keeps the keys that the newest ledger names. Where the lost masters alone held one,
 // it makes another: the key in the backup was retired, perhaps because it had leaked.
 func restoreKeys(l *Ledger, r Restoration) (notes []string, err error) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"coven/shared/catalog"
@@ -67,6 +68,27 @@ func (r Rotation) ReachesPods() bool {
 // Reissues reports whether units get new certificates in a stage. That restarts the kubelets, which gives pods new tokens.
 func (r Rotation) Reissues(s Stage) bool {
 	return s == Reissuing && r.ReachesPods() || (s == Trusting || s == Retiring) && r.Kinds.Has(catalog.KubernetesCA)
+}
+
+// RotateCommand words the command that starts or resumes a rotation.
+func RotateCommand(l Ledger, kinds catalog.KeyKinds, force bool) string {
+	what := kinds.Names()
+	if kinds.IsAll() {
+		what = []string{catalog.AllKeys}
+	}
+	words, flag := catalog.ActRotate+" "+strings.Join(what, " "), " --"+catalog.ParamForce
+	if l.Juju {
+		words, flag = fmt.Sprintf("run %s/leader %s %s=%s", l.Spec.MasterApp(), catalog.ActRotate, catalog.ParamWhat, strings.Join(what, ",")), " "+catalog.ParamForce+"=true"
+	}
+	if force {
+		words += flag
+	}
+	return l.Command(words)
+}
+
+// RotationAdvice is for a master that was removed with its disk not cleaned.
+func RotationAdvice(l Ledger, master Unit) string {
+	return fmt.Sprintf("the disk of %s still holds the cluster's keys; unless it is wiped or destroyed, run: %s", master, RotateCommand(l, catalog.EveryKey(), false))
 }
 
 func editKeys(l Ledger, edit func(*Ledger, *Keys) error) (Ledger, error) {

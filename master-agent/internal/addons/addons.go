@@ -74,7 +74,7 @@ func (s *Set) render(l ledger.Ledger, state ledger.Addons) ([]render.Addon, erro
 		SharedKernel: host.InContainer(), OneNode: dnsNodes(l) < 2, Options: l.AddonOptions(state),
 	}}
 	if keys, err := s.Secrets.Keys(); err == nil {
-		r.values.CA = keys.Authority.Kubernetes.PEM
+		r.values.CA = keys.Authority().Kubernetes.PEM
 	}
 	if c.Backend != catalog.NoBackend {
 		r.values.PodBridge = network.BridgeName

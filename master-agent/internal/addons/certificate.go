@@ -25,13 +25,13 @@ func certify(ctx context.Context, keys *secrets.Keys, a render.Addon, change kub
 		if a.Certificate == nil || o.GetKind() != "Secret" || o.GetName() != a.Certificate.Secret {
 			continue
 		}
-		host, issuer := a.Certificate.Service+"."+o.GetNamespace()+".svc", keys.Authority.Kubernetes
+		host, issuer := a.Certificate.Service+"."+o.GetNamespace()+".svc", keys.Authority().Kubernetes
 		client := keys.Kube.Typed().CoreV1().Secrets(o.GetNamespace())
 		live, err := client.Get(ctx, o.GetName(), metav1.GetOptions{})
 		if err != nil && !apierrors.IsNotFound(err) {
 			return fmt.Errorf("cannot read %s: %w", kube.Describe(o), err)
 		}
-		if err == nil && serves(live.Data[corev1.TLSCertKey], live.Data[corev1.TLSPrivateKeyKey], issuer.PEM, host, time.Now()) {
+		if err == nil && serves(live.Data[corev1.TLSCertKey], live.Data[corev1.TLSPrivateKeyKey], issuer.Certificate, host, time.Now()) {
 			continue
 		}
 		return change("issue a certificate for "+host, func() error {

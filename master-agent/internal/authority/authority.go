@@ -9,13 +9,13 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
 	"time"
 
 	"coven/shared/agent/api"
+	"coven/shared/ledger"
 	"coven/shared/pki"
 )
 
@@ -31,13 +31,17 @@ func Shared() []string {
 	return []string{"ca.crt", "ca.key", "etcd/ca.crt", "etcd/ca.key", "front-proxy-ca.crt", "front-proxy-ca.key", "sa.key", "sa.pub"}
 }
 
-// Authority is a master's secrets, ready for use.
+// Authority is the cluster's keys at one step of their rotation, ready for use.
 type Authority struct {
-	api.Secrets
-	Kubernetes, Etcd Issuer
+	Kubernetes, Etcd, FrontProxy Issuer
+	// Signing has the keys that sign, as kubeadm takes them. Trust has the files of all that is accepted,
+	// which replace those that kubeadm writes. Both are by their paths under kubeadm's certificate folder.
+	Signing, Trust map[string][]byte
+	// Encryption has the keys of Secrets. The first encrypts.
+	Encryption []EncryptionKey
 }
 
-// Open checks and parses a master's secrets.
+// Open checks and parses the keys that a cluster was founded with.
 func Open(s api.Secrets) (*Authority, error) {
 	if len(s.ModelSeed) != ed25519.SeedSize {
 		return nil, errors.New("the model's key is missing")
@@ -50,35 +54,33 @@ func Open(s api.Secrets) (*Authority, error) {
 			return nil, fmt.Errorf("%s is missing", name)
 		}
 	}
-	kubernetes, err := openIssuer(s.PKI["ca.crt"], s.PKI["ca.key"])
-	if err != nil {
-		return nil, err
-	}
-	etcd, err := openIssuer(s.PKI["etcd/ca.crt"], s.PKI["etcd/ca.key"])
-	if err != nil {
-		return nil, err
-	}
-	return &Authority{Secrets: s, Kubernetes: kubernetes, Etcd: etcd}, nil
+	return Keyring{Founding: s}.At(ledger.KeyState{})
 }
-
-// ModelKey signs ledgers.
-func (a *Authority) ModelKey() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(a.ModelSeed) }
 
 // Issuer is one certificate authority.
 type Issuer struct {
-	// PEM is its certificate.
-	PEM  string
-	cert *x509.Certificate
-	key  crypto.PrivateKey
+	// Certificate is its own. PEM has that, and during a rotation the other one that is trusted, the older first.
+	Certificate, PEM string
+
+	cert   *x509.Certificate
+	key    crypto.Signer
+	keyPEM []byte
+	// chain has the certificates by which earlier authorities vouch for this one, the newest first.
+	chain [][]byte
 }
 
-func openIssuer(cert, key []byte) (Issuer, error) {
-	pair, err := tls.X509KeyPair(cert, key)
+// openIssuer reads an authority's certificate, which its chain may follow.
+func openIssuer(certs, key []byte) (Issuer, error) {
+	pair, err := tls.X509KeyPair(certs, key)
 	if err != nil {
 		return Issuer{}, fmt.Errorf("cannot read a certificate authority: %w", err)
 	}
-	return Issuer{PEM: string(cert), cert: pair.Leaf, key: pair.PrivateKey}, nil
+	own := encode(pair.Certificate[0])
+	return Issuer{Certificate: own, PEM: own, cert: pair.Leaf, key: pair.PrivateKey.(crypto.Signer), keyPEM: key, chain: pair.Certificate[1:]}, nil
 }
+
+// Chain is what a server sends after its own certificate, in PEM.
+func (i Issuer) Chain() string { return encode(i.chain...) }
 
 // Sign certifies a public key, given in PKIX DER.
 func (i Issuer) Sign(s Subject, publicKey []byte, life time.Duration) (api.Certificate, error) {
@@ -104,7 +106,11 @@ func (i Issuer) Sign(s Subject, publicKey []byte, life time.Duration) (api.Certi
 	if err != nil {
 		return api.Certificate{}, fmt.Errorf("cannot sign a certificate: %w", err)
 	}
-	return api.Certificate{Certificate: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), CA: i.PEM}, nil
+	signed := api.Certificate{Certificate: encode(der), CA: i.PEM}
+	if s.Host != "" {
+		signed.Certificate += i.Chain()
+	}
+	return signed, nil
 }
 
 // Credential makes a key and certifies it.

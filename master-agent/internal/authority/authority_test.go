@@ -83,7 +83,7 @@ func TestNoCertificateOutlivesItsAuthority(t *testing.T) {
 
 func TestSignTakesOnlyECDSAKeys(t *testing.T) {
 	a := must(Open(newSecrets(time.Now().Add(Life))))
-	for _, key := range [][]byte{nil, []byte("text"), must(x509.MarshalPKIXPublicKey(a.ModelKey().Public()))} {
+	for _, key := range [][]byte{nil, []byte("text"), must(x509.MarshalPKIXPublicKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)).Public()))} {
 		if _, err := a.Kubernetes.Sign(Operator(), key, Life); err == nil || !strings.Contains(err.Error(), "not an ECDSA") {
 			t.Errorf("%x gives %v", key, err)
 		}

@@ -142,10 +142,14 @@ func (a *Actions) EvictUnit(ctx context.Context, args catalog.Args, _ func(strin
 	if slices.Contains(a.Unit.Reachable(), unit) {
 		return nil, fmt.Errorf("%s still answers, so its pods may be running; stop its machine, or run: %s", unit, a.Unit.Replica.Ledger().Command("remove-unit "+string(unit)))
 	}
+	l, results := a.Unit.Replica.Ledger(), api.Results{"unit": string(unit), "status": "leaving"}
+	if g, _ := l.Grant(unit); g.Role == catalog.Master {
+		results[api.ResultWarning] = ledger.RotationAdvice(l, unit)
+	}
 	if _, err := a.Proposals.Propose(ctx, ledger.Proposal{Depart: &ledger.Departure{Units: []ledger.Unit{unit}, Force: true}}); err != nil {
 		return nil, err
 	}
-	return api.Results{"unit": string(unit), "status": "leaving"}, nil
+	return results, nil
 }
 
 // Unfence lifts a removed unit's fence, once its machine is known to be off.

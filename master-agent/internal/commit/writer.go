@@ -25,6 +25,12 @@ type Etcd interface {
 	Remember(context.Context, spec.Spec) error
 }
 
+// Signer holds the model's keys.
+type Signer interface {
+	FirstKey() ed25519.PrivateKey
+	SignLedger(ledger.Ledger) (ledger.Signed, error)
+}
+
 // Store is a unit's copy of the ledger and the records.
 type Store interface {
 	View() relation.View
@@ -37,7 +43,7 @@ type Store interface {
 type Writer struct {
 	Store Store
 	// Connect fails until the master holds the cluster's keys.
-	Connect func() (Etcd, ed25519.PrivateKey, error)
+	Connect func() (Etcd, Signer, error)
 	Log     *slog.Logger
 
 	// checked is the newest version that Sync has found in etcd.
@@ -78,12 +84,12 @@ func (w *Writer) Write(ctx context.Context, change ledger.Change) (ledger.Signed
 }
 
 // try starts from the newer of etcd's ledger and the known one, so an etcd that went back in time undoes nothing.
-func (w *Writer) try(ctx context.Context, member Etcd, key ed25519.PrivateKey, known ledger.Ledger, change ledger.Change) (signed ledger.Signed, done bool, err error) {
+func (w *Writer) try(ctx context.Context, member Etcd, key Signer, known ledger.Ledger, change ledger.Change) (signed ledger.Signed, done bool, err error) {
 	signed, revision, err := member.ReadLedger(ctx)
 	if err != nil {
 		return nil, false, err
 	}
-	stored, err := ledger.Open(ledger.KeyOf(key), signed)
+	stored, err := ledger.Open(ledger.KeyOf(key.FirstKey()), signed)
 	if err != nil {
 		return nil, false, fmt.Errorf("cannot read the ledger in etcd: %w", err)
 	}
@@ -103,7 +109,7 @@ func (w *Writer) try(ctx context.Context, member Etcd, key ed25519.PrivateKey, k
 	if err != nil || next.Version == stored.Version {
 		return signed, true, err
 	}
-	if signed, err = next.Sign(key); err != nil {
+	if signed, err = key.SignLedger(next); err != nil {
 		return nil, false, err
 	}
 	revised := next.Spec.Revision != stored.Spec.Revision

@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/phase"
@@ -27,13 +28,23 @@ type Certs struct {
 
 	certs, serving, kubeconfigs kubeadm.Stage
 	// proxied caches the kubeconfigs as viaProxy rewrote them.
-	proxied struct{ from, files kubeadm.Files }
+	proxied struct {
+		from, files kubeadm.Files
+		ca          string
+	}
 }
 
 // AuthoritiesJob is the run of kubeadm that makes a new cluster's authorities.
-func AuthoritiesJob(p *phase.Pass) (kubeadm.Job, error) { return certsJob(p, "certs all") }
+func AuthoritiesJob(p *phase.Pass) (kubeadm.Job, error) {
+	job, err := certsJob(p, "certs all")
+	job.AuthorityLife = p.Spec.Master().Settings().AuthorityLife
+	return job, err
+}
 
-const servingCert = "apiserver"
+const (
+	servingCert = "apiserver"
+	signerFile  = "pki/" + authority.SignerFile
+)
 
 // certsIdentity lists all that makes new keys necessary. Flags and versions are not part
 // of it. The operator's extra names for the API are part of it only if withNames is set.
@@ -63,44 +74,50 @@ func certsJob(p *phase.Pass, phases ...string) (kubeadm.Job, error) {
 }
 
 // generate returns the output of kubeadm phases that sign with the authorities.
-func (c *Certs) generate(ctx context.Context, p *phase.Pass, stage *kubeadm.Stage, phases ...string) (kubeadm.Files, error) {
-	keys, err := c.Secrets.Require()
-	if err != nil {
-		return nil, err
-	}
+func generate(ctx context.Context, p *phase.Pass, a *authority.Authority, stage *kubeadm.Stage, phases ...string) (kubeadm.Files, error) {
 	job, err := certsJob(p, phases...)
 	if err != nil {
 		return nil, err
 	}
-	job.Given = keys.Authority.PKI
+	job.Given = a.Signing
 	return stage.Files(ctx, job, p.DryRun)
 }
 
 // certFiles returns the certificates and keys, by their paths under kubeadm.Dir.
 // The API server's own is made apart, so that a new name for it leaves etcd alone.
 func (c *Certs) certFiles(ctx context.Context, p *phase.Pass) (kubeadm.Files, error) {
-	all, err := c.generate(ctx, p, &c.certs, "certs all")
+	a, err := c.Secrets.Rendered(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	serving, err := c.generate(ctx, p, &c.serving, "certs "+servingCert)
+	all, err := generate(ctx, p, a, &c.certs, "certs all")
+	if err != nil {
+		return nil, err
+	}
+	serving, err := generate(ctx, p, a, &c.serving, "certs "+servingCert)
 	files := kubeadm.Files{}
-	for _, staged := range []kubeadm.Files{all, serving} {
+	for _, staged := range []kubeadm.Files{all, serving, a.Trust} {
 		for name, data := range staged {
 			files["pki/"+name] = data
 		}
 	}
+	name := "pki/" + servingCert + ".crt"
+	files[name] = slices.Concat(files[name], []byte(a.Kubernetes.Chain()))
 	return files, err
 }
 
 // kubeconfigFiles leaves out the kubelet's, which every node gets the same way,
 // and the super-admin's, whose rights could never be taken back.
 func (c *Certs) kubeconfigFiles(ctx context.Context, p *phase.Pass) (kubeadm.Files, error) {
-	staged, err := c.generate(ctx, p, &c.kubeconfigs, "kubeconfig admin", "kubeconfig controller-manager", "kubeconfig scheduler")
+	a, err := c.Secrets.Rendered(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	if maps.EqualFunc(staged, c.proxied.from, bytes.Equal) {
+	staged, err := generate(ctx, p, a, &c.kubeconfigs, "kubeconfig admin", "kubeconfig controller-manager", "kubeconfig scheduler")
+	if err != nil {
+		return nil, err
+	}
+	if c.proxied.ca == a.Kubernetes.PEM && maps.EqualFunc(staged, c.proxied.from, bytes.Equal) {
 		return c.proxied.files, nil
 	}
 	files := kubeadm.Files{}
@@ -108,23 +125,23 @@ func (c *Certs) kubeconfigFiles(ctx context.Context, p *phase.Pass) (kubeadm.Fil
 		if !strings.HasSuffix(name, ".conf") {
 			continue
 		}
-		if files[name], err = viaProxy(data); err != nil {
+		if files[name], err = viaProxy(data, a.Kubernetes.PEM); err != nil {
 			return nil, fmt.Errorf("cannot read the %s that kubeadm wrote: %w", name, err)
 		}
 	}
-	c.proxied.from, c.proxied.files = staged, files
+	c.proxied.from, c.proxied.files, c.proxied.ca = staged, files, a.Kubernetes.PEM
 	return files, nil
 }
 
 // viaProxy points a kubeconfig at the node's API proxy. The controllers then keep their leases
 // while their own master's API server restarts. An upgrade moves them after every API server.
-func viaProxy(kubeconfig []byte) ([]byte, error) {
+func viaProxy(kubeconfig []byte, ca string) ([]byte, error) {
 	config, err := clientcmd.Load(kubeconfig)
 	if err != nil {
 		return nil, err
 	}
 	for _, cluster := range config.Clusters {
-		cluster.Server = "https://" + kubeadm.ProxyAddress()
+		cluster.Server, cluster.CertificateAuthorityData = "https://"+kubeadm.ProxyAddress(), []byte(ca)
 	}
 	return clientcmd.Write(*config)
 }
@@ -149,8 +166,13 @@ func (c *Certs) Install(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if cert, err := pki.Parse(string(files[name])); err == nil {
+		if cert, err := pki.Parse(string(files[name])); err == nil && name != signerFile {
 			c.Credentials.Track(p, strings.TrimSuffix(strings.TrimPrefix(name, "pki/"), ".crt"), cert)
+		}
+	}
+	if files[signerFile] == nil {
+		if err := p.Remove(filepath.Join(kubeadm.Dir, signerFile)); err != nil {
+			return err
 		}
 	}
 	return install(p, files)

@@ -2,19 +2,14 @@ package controlplane
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/catalog"
 	"coven/shared/monitoring"
-	"coven/shared/node/kubeadm"
 	"coven/shared/node/metricsproxy"
-	"coven/shared/pki"
 )
 
 // MetricsProxy makes a master's metrics proxy.
@@ -26,7 +21,7 @@ func MetricsProxy(u *agent.Unit, holder *secrets.Holder) *metricsproxy.Proxy {
 			if err != nil {
 				return nil, err
 			}
-			credential, err := issuer(keys.Authority).Own()
+			credential, err := issuer(keys.Authority()).Own()
 			if err != nil {
 				return nil, err
 			}
@@ -36,23 +31,11 @@ func MetricsProxy(u *agent.Unit, holder *secrets.Holder) *metricsproxy.Proxy {
 	}
 	ofKubernetes := own(func(a *authority.Authority) authority.Issuer { return a.Kubernetes })
 	ofEtcd := own(func(a *authority.Authority) authority.Issuer { return a.Etcd })
-	return metricsproxy.New(u, apiServerCredential,
+	return metricsproxy.New(u, ServingCredential,
 		metricsproxy.Source{Job: monitoring.ControllerManager, Address: controllerManagerAddress, Certificate: ofKubernetes},
 		metricsproxy.Source{Job: monitoring.Scheduler, Address: schedulerAddress, Certificate: ofKubernetes},
 		// etcd's extra arguments can move its port for metrics, but not this one.
 		metricsproxy.Source{Job: monitoring.Etcd, Address: fmt.Sprintf("127.0.0.1:%d", catalog.EtcdClientPort), Certificate: ofEtcd},
 		metricsproxy.KubeProxy,
 	)
-}
-
-// apiServerCredential is the API server's certificate, which has every name and address at which clients look for a master.
-func apiServerCredential() (pki.Credential, error) {
-	var failed error
-	read := func(name string) string {
-		data, err := os.ReadFile(filepath.Join(kubeadm.PKIDir, name))
-		failed = errors.Join(failed, err)
-		return string(data)
-	}
-	c := pki.Credential{Key: read(servingCert + ".key"), Certificate: read(servingCert + ".crt"), CA: read("ca.crt")}
-	return c, failed
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"coven/master-agent/internal/authority"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
 	"coven/shared/host"
@@ -33,7 +34,7 @@ type podFile struct {
 const optionsDir = kubeadm.Dir + "/options"
 
 func (ps *Pods) controlPlane(ctx context.Context, p *phase.Pass, manifest payload.Manifest) (controlPlane, error) {
-	keys, err := ps.secrets.Require()
+	keys, err := ps.secrets.Rendered(ctx, p)
 	if err != nil {
 		return controlPlane{}, err
 	}
@@ -42,7 +43,7 @@ func (ps *Pods) controlPlane(ctx context.Context, p *phase.Pass, manifest payloa
 	if err != nil {
 		return controlPlane{}, err
 	}
-	return renderControlPlane(kubeadm.New(p.View.Model, p.Cluster, manifest, p.Self.Node, p.Self.Address).On(ps.cri().Endpoint()), p.Spec, values, keys.Authority.EncryptionKey)
+	return renderControlPlane(kubeadm.New(p.View.Model, p.Cluster, manifest, p.Self.Node, p.Self.Address).On(ps.cri().Endpoint()), p.Spec, values, keys)
 }
 
 // podOptions gathers one static pod's flags and files.
@@ -56,7 +57,7 @@ type podOptions struct {
 
 // renderControlPlane adds a spec's options to kubeadm's configuration. secrets
 // holds the values of the secret ones.
-func renderControlPlane(cfg kubeadm.Config, s spec.Spec, secrets spec.Secrets, encryptionKey []byte) (controlPlane, error) {
+func renderControlPlane(cfg kubeadm.Config, s spec.Spec, secrets spec.Secrets, keys *authority.Authority) (controlPlane, error) {
 	plane, o := controlPlane{config: cfg}, s.ControlPlane()
 	cluster := &plane.config.Cluster
 	api := podOptions{"kube-apiserver", catalog.OptAPIArgs, &cluster.APIServer.Component, &plane}
@@ -73,6 +74,9 @@ func renderControlPlane(cfg kubeadm.Config, s spec.Spec, secrets spec.Secrets, e
 	// At upstream's 20 calls a second, making the controllers' accounts holds up the first pod for seconds.
 	manager.set("kube-api-qps", "100")
 	manager.set("kube-api-burst", "200")
+	if keys.Trust[authority.SignerFile] != nil {
+		manager.set("cluster-signing-cert-file", path.Join(kubeadm.Dir, signerFile))
+	}
 	if s.ExternalCloud() {
 		manager.set("cloud-provider", catalog.ExternalCloud)
 	}
@@ -81,7 +85,7 @@ func renderControlPlane(cfg kubeadm.Config, s spec.Spec, secrets spec.Secrets, e
 	api.set("runtime-config", o.RuntimeConfig.String())
 	api.set("enable-admission-plugins", strings.Join(append([]string{"NodeRestriction"}, o.EnableAdmission...), ","))
 	api.set("disable-admission-plugins", strings.Join(o.DisableAdmission, ","))
-	encryption, err := renderEncryption(encryptionKey)
+	encryption, err := renderEncryption(keys.Encryption)
 	if err != nil {
 		return plane, err
 	}
@@ -179,14 +183,10 @@ func (p podOptions) audit(policy, webhook string) {
 
 // renderEncryption uses secretbox, whose key is good for any number of writes,
 // unlike one for AES-GCM.
-func renderEncryption(secret []byte) ([]byte, error) {
-	type key struct {
-		Name   string `json:"name"`
-		Secret []byte `json:"secret"`
-	}
+func renderEncryption(keys []authority.EncryptionKey) ([]byte, error) {
 	type provider struct {
 		Secretbox struct {
-			Keys []key `json:"keys"`
+			Keys []authority.EncryptionKey `json:"keys"`
 		} `json:"secretbox"`
 	}
 	type rule struct {
@@ -194,7 +194,7 @@ func renderEncryption(secret []byte) ([]byte, error) {
 		Providers []provider `json:"providers"`
 	}
 	var box provider
-	box.Secretbox.Keys = []key{{"coven", secret}}
+	box.Secretbox.Keys = keys
 	data, err := json.Marshal(struct {
 		APIVersion string `json:"apiVersion"`
 		Kind       string `json:"kind"`

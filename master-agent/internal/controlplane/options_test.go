@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"coven/master-agent/internal/authority"
 	"coven/shared/catalog"
 	"coven/shared/node/kubeadm"
 	"coven/shared/payload"
@@ -20,7 +21,7 @@ func podsWith(t *testing.T, options spec.Options) map[string]string {
 	t.Helper()
 	s, secrets := spec.Spec{Applications: map[string]spec.Application{"master": {Role: catalog.Master, Options: options}}}.Seal()
 	cfg := kubeadm.New("m", s.Cluster(), payload.Manifest{}, "master-0", netip.MustParseAddr("192.0.2.1"))
-	plane, err := renderControlPlane(cfg, s, secrets, []byte("key"))
+	plane, err := renderControlPlane(cfg, s, secrets, &authority.Authority{Encryption: []authority.EncryptionKey{{Name: "coven", Secret: []byte("key")}}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -42,21 +42,15 @@ func peerURL(addr netip.Addr) string { return httpsURL(addr, catalog.EtcdPeerPor
 
 // Pool holds a client for each member that was called.
 type Pool struct {
-	tls *tls.Config
+	credential pki.Source
 
 	mu      sync.Mutex
 	clients map[netip.Addr]*Client
 }
 
 // NewPool makes clients that present a credential of etcd's authority.
-func NewPool(c pki.Credential) (*Pool, error) {
-	config, err := c.TLS()
-	if err != nil {
-		return nil, err
-	}
-	// A member is verified by its address.
-	config.ServerName = ""
-	return &Pool{tls: config, clients: map[netip.Addr]*Client{}}, nil
+func NewPool(credential pki.Source) *Pool {
+	return &Pool{credential: credential, clients: map[netip.Addr]*Client{}}
 }
 
 // At returns the client of the member at an address. It does not wait to connect.
@@ -64,7 +58,7 @@ func (p *Pool) At(addr netip.Addr) (*Client, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.clients[addr] == nil {
-		c, err := dial(clientURL(addr), p.tls)
+		c, err := dial(clientURL(addr), p.credential.TLS(addr.String()))
 		if err != nil {
 			return nil, err
 		}

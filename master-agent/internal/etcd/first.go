@@ -150,7 +150,7 @@ func (p *Pool) firstStart(ctx context.Context, self Member, members Members, fla
 
 // runStaged runs etcd on the staging folder for as long as use does.
 func (p *Pool) runStaged(ctx context.Context, flags []string, use func(context.Context, *Client) error) error {
-	c, err := dial(httpsURL(loopback, firstPort), p.tls)
+	c, err := dial(httpsURL(loopback, firstPort), p.credential.TLS(loopback.String()))
 	if err != nil {
 		return err
 	}

@@ -60,7 +60,7 @@ func (p *Pool) Promote(ctx context.Context, via netip.Addr, m Member) error {
 		return fmt.Errorf("cannot reach its etcd at %s; open that TCP port between the masters", netip.AddrPortFrom(m.Address, port))
 	}
 	peer := netip.AddrPortFrom(m.Address, catalog.EtcdPeerPort).String()
-	conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: time.Second}, Config: p.tls}).DialContext(ctx, "tcp", peer)
+	conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: time.Second}, Config: p.credential.TLS(m.Address.String())}).DialContext(ctx, "tcp", peer)
 	if err != nil {
 		return unreachable(catalog.EtcdPeerPort)
 	}

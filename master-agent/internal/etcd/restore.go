@@ -115,7 +115,12 @@ type Restoration struct {
 	Epochs uint64
 	// Nodes are deleted.
 	Nodes []string
+	// Rewrite is set if keys were rotated since the snapshot. It returns a Secret as it is to be stored, or nil if it stays.
+	Rewrite func([]byte) ([]byte, error)
 }
+
+// TrustConfigMap is where the API servers publish every authority that they have trusted, in kube-system.
+const TrustConfigMap = "extension-apiserver-authentication"
 
 // Commit makes the data and commits the restore. It leaves the member's own alone.
 func (r RestoredCluster) Commit(data Restoration) error {
@@ -166,6 +171,12 @@ func (r RestoredCluster) build(dir string, data Restoration) error {
 	}
 	for _, node := range data.Nodes {
 		store.DeleteRange([]byte("/registry/minions/"+node), nil)
+	}
+	if data.Rewrite != nil {
+		store.DeleteRange([]byte("/registry/configmaps/kube-system/"+TrustConfigMap), nil)
+		if err := rewriteSecrets(store, data.Rewrite); err != nil {
+			return errors.Join(err, store.Close(), db.Close())
+		}
 	}
 	store.Put([]byte(ledgerKey), data.Ledger, lease.NoLease)
 	// A snapshot is as large as the database once was, which may be over the quota.

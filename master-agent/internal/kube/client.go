@@ -6,10 +6,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"time"
 
 	snapshotclient "github.com/kubernetes-csi/external-snapshotter/client/v8/clientset/versioned/typed/volumesnapshot/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	coordinationv1 "k8s.io/client-go/applyconfigurations/coordination/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -40,12 +42,12 @@ type Client struct {
 	typed kubernetes.Interface
 }
 
-// NewClient makes a client that presents c. It does not connect.
-func NewClient(c pki.Credential) (*Client, error) {
+// NewClient makes a client that presents a credential. It does not connect.
+func NewClient(credential pki.Source) (*Client, error) {
 	config := &rest.Config{
 		Host: fmt.Sprint("https://127.0.0.1:", catalog.APIServerPort), UserAgent: manager, QPS: 100, Burst: 200,
-		TLSClientConfig: rest.TLSClientConfig{ServerName: pki.ServerName, CAData: []byte(c.CA), CertData: []byte(c.Certificate), KeyData: []byte(c.Key)},
-		WarningHandler:  rest.NoWarnings{},
+		Transport:      utilnet.SetTransportDefaults(&http.Transport{TLSClientConfig: credential.TLS(pki.ServerName)}),
+		WarningHandler: rest.NoWarnings{},
 	}
 	typed, err := kubernetes.NewForConfig(config)
 	if err != nil {

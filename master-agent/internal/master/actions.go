@@ -7,6 +7,7 @@ import (
 
 	"coven/master-agent/internal/commit"
 	"coven/master-agent/internal/localvolumes"
+	"coven/master-agent/internal/rotation"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
@@ -40,6 +41,7 @@ func (m *master) actions() map[string]agent.Action {
 	})
 	actions[catalog.ActDiscardVolumes] = localvolumes.Consent{Replica: m.unit.Replica, Secrets: m.secrets}.Discard
 	actions[catalog.ActGetMonitoringConfig] = m.secrets.GetMonitoringConfig
+	actions[catalog.ActRotate] = rotation.Starter{Ledger: m.writer, Secrets: m.secrets, Lost: m.election.Lost}.Rotate
 	return actions
 }
 

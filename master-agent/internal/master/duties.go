@@ -8,16 +8,19 @@ import (
 	"coven/master-agent/internal/addons"
 	"coven/master-agent/internal/ceph"
 	"coven/master-agent/internal/controlplane"
+	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/kube"
 	"coven/master-agent/internal/leader"
 	"coven/master-agent/internal/localvolumes"
 	"coven/master-agent/internal/nodes"
 	"coven/master-agent/internal/removal"
 	"coven/master-agent/internal/rollout"
+	"coven/master-agent/internal/rotation"
 	"coven/master-agent/internal/secrets"
 	"coven/master-agent/internal/volumes"
 	"coven/shared/ledger"
 	"coven/shared/relation"
+	"coven/shared/spec"
 )
 
 // duties lists all that the leader does during one term. The rounds run in this order.
@@ -43,6 +46,13 @@ func (m *master) duties(keys *secrets.Keys, wake func()) []leader.Duty {
 		},
 	}
 	trials := addons.Trials{Self: u.Name, Ledger: m.writer, Cluster: addons.Applier{Set: m.addons, Keys: keys, Change: change}, Change: change}
+	rotator := rotation.Rotator{
+		Ledger: m.writer, Change: change, Now: time.Now,
+		Keys: secrets.Maker{Keyring: keys.Ring, Store: u.Vault, Spec: func() spec.Spec { return u.Replica.Ledger().Spec }},
+		Cluster: &rotation.Data{Kube: keys.Kube.Typed(), Ring: keys.Ring, Secrets: func(ctx context.Context, after string) ([]etcd.StoredSecret, error) {
+			return keys.Etcd.Secrets(ctx, members.Self.Address, after)
+		}},
+	}
 
 	return []leader.Duty{
 		{Name: "watch the objects that Coven keeps", Serve: keys.Keeper.Run},
@@ -65,6 +75,10 @@ func (m *master) duties(keys *secrets.Keys, wake func()) []leader.Duty {
 		{Name: "try the add-ons", Round: func(ctx context.Context, r *leader.Round) error {
 			r.Rollout.Addons = relation.Brief(trials.Advance(ctx, r.Lost))
 			return nil
+		}},
+		{Name: "rotate keys", Round: func(ctx context.Context, r *leader.Round) (err error) {
+			r.Rollout.Keys, err = rotator.Advance(ctx, r.Lost)
+			return err
 		}},
 		{Name: "give turns", Round: func(ctx context.Context, r *leader.Round) error {
 			r.Rollout.Obstacle, r.Retry = turns.Give(ctx, r.Lost)

@@ -4,7 +4,6 @@ package master
 
 import (
 	"context"
-	"crypto/ed25519"
 	"log/slog"
 	"net/netip"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"coven/master-agent/internal/addons"
-	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/commit"
 	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/etcd"
@@ -95,7 +93,7 @@ func newMaster(u *agent.Unit) *master {
 	}
 	m.health.CheckEtcd = m.joiner.Join
 	m.member = upkeep.Member{Unit: u, Secrets: keys}
-	m.vip = &vip.Keeper{Services: u.Services, Jobs: u.Jobs, Secrets: keys, SecretsFile: u.Path(agent.SecretsFile), Log: u.Log}
+	m.vip = &vip.Keeper{Services: u.Services, Jobs: u.Jobs, Secrets: keys, Etcd: controlplane.EtcdCredential, Serving: controlplane.ServingCredential, Log: u.Log}
 
 	m.access = &nodes.Access{Replica: u.Replica, Log: u.Log, Secrets: keys, Leads: m.election.Leads, KubeadmConfig: m.pods.KubeadmConfig}
 	m.addons = &addons.Set{Unit: u, Secrets: keys, Leads: m.election.Leads}
@@ -126,18 +124,18 @@ func (m *master) role() agent.Role {
 			klog.SetLogger(logr.Discard())
 			m.election.Run(ctx)
 		},
-		CommittedLedger: m.ledgerInEtcd,
+		CommittedLedger: ledgerInEtcd,
 		Checks:          m.node.Preflight.Checks,
 		Commands:        append(m.node.Commands(), m.commands()...),
 	}, m.snapshots)
 }
 
-func (m *master) connect() (commit.Etcd, ed25519.PrivateKey, error) {
+func (m *master) connect() (commit.Etcd, commit.Signer, error) {
 	keys, own, err := m.secrets.OwnEtcd()
 	if err != nil {
 		return nil, nil, err
 	}
-	return own, keys.Authority.ModelKey(), nil
+	return own, keys.Ring, nil
 }
 
 func (m *master) joinKeys() (membership.Keys, error) {
@@ -145,7 +143,7 @@ func (m *master) joinKeys() (membership.Keys, error) {
 	if err != nil {
 		return membership.Keys{}, err
 	}
-	return membership.Keys{Etcd: keys.Etcd, Model: keys.Authority.ModelKey(), CA: keys.Authority.Kubernetes.PEM}, nil
+	return membership.Keys{Etcd: keys.Etcd, Model: keys.Ring.FirstKey(), CA: keys.Authority().Kubernetes.PEM}, nil
 }
 
 func (m *master) askPromotion(ctx context.Context, p *phase.Pass) error {
@@ -170,20 +168,9 @@ func (m *master) dumpCluster(ctx context.Context, p *dump.Part) {
 	kube.Dump(ctx, keys.Kube.Typed(), p)
 }
 
-// ledgerInEtcd reads the ledger from this master's own member, with nothing but the stored keys.
-func (m *master) ledgerInEtcd(ctx context.Context, self netip.Addr) (ledger.Signed, error) {
-	stored, err := host.Load[api.Secrets](m.unit.Path(agent.SecretsFile))
-	if err != nil {
-		return nil, err
-	}
-	keys, err := authority.Open(stored)
-	if err != nil {
-		return nil, err
-	}
-	pool, err := secrets.EtcdPool(keys)
-	if err != nil {
-		return nil, err
-	}
+// ledgerInEtcd reads the ledger from this master's own member, with nothing but the installed certificates.
+func ledgerInEtcd(ctx context.Context, self netip.Addr) (ledger.Signed, error) {
+	pool := etcd.NewPool(controlplane.EtcdCredential)
 	defer pool.Keep(nil)
 	return pool.Ledger(ctx, self)
 }

@@ -133,7 +133,7 @@ func (m *master) checkEtcd(ctx context.Context, p *phase.Pass) error {
 	m.election.Publish(&peers)
 	p.Record.Peers = &peers
 	p.Record.Control = &relation.ControlBag{
-		APIEndpoint: p.Self.APIServer(), CA: keys.Authority.Kubernetes.PEM, DNSAddress: p.Cluster.DNSAddress(), DNSDomain: p.Cluster.DNSDomain,
+		APIEndpoint: p.Self.APIServer(), CA: keys.Authority().Kubernetes.PEM, DNSAddress: p.Cluster.DNSAddress(), DNSDomain: p.Cluster.DNSDomain,
 	}
 	return m.joiner.CheckJoinable(ctx, p)
 }

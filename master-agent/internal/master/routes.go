@@ -16,6 +16,7 @@ import (
 func (m *master) routes() []agent.Route {
 	anyMaster := func(c agent.Caller) bool { return c.Role == catalog.Master }
 	aliveMaster := func(c agent.Caller) bool { return anyMaster(c) && c.Alive() }
+	anyUnit := func(c agent.Caller) bool { return c.Unit != "" }
 	anyNode := func(c agent.Caller) bool { return c.Role.IsNode() }
 	// Juju tells a unit of its removal, and not the masters.
 	jujuUnit := func(c agent.Caller) bool { return !c.Operator && m.unit.Replica.Ledger().Juju }
@@ -37,7 +38,7 @@ func (m *master) routes() []agent.Route {
 		{Pattern: "GET " + api.SecretKeyPath, Allow: agent.Operators, Handle: agent.JSON(m.secrets.SupplySecretKey)},
 		{Pattern: "POST " + api.CertificatesPath, Allow: agent.Anyone, Handle: agent.JSON(m.secrets.Sign)},
 		{Pattern: "GET " + api.SecretsPath, Allow: aliveMaster, Handle: agent.JSON(m.secrets.SupplyKeys)},
-		{Pattern: "GET " + api.VaultPath + "{ref}", Allow: anyNode, Handle: m.secrets.SupplyVault},
+		{Pattern: "GET " + api.VaultPath + "{ref}", Allow: anyUnit, Handle: m.secrets.SupplyVault},
 		{Pattern: "POST " + api.PromotionPath, Allow: aliveMaster, Handle: agent.JSON(m.promote)},
 		{Pattern: "POST " + api.CordonPath, Allow: anyNode, Handle: withAPIServer(agent.Task(pauses.Cordon))},
 		{Pattern: "GET " + api.ConnectivityPath, Allow: anyMaster, Handle: agent.JSON(m.election.Connectivity.Answer)},

@@ -20,7 +20,7 @@ func marks(keys *secrets.Keys, v relation.View, g ledger.Grant) kube.Marks {
 	pool, labels := v.Spec.Pool(g.Unit.App()), runtimes.Labels(v, g.Unit)
 	maps.Copy(labels, pool.Labels)
 	pool.Labels = labels
-	return kube.Marks{Pool: pool, Subnets: g.Subnets(), Unrelated: !v.Spec.Controlled(g.Unit.App()), Secret: keys.Authority.ModelSeed}
+	return kube.Marks{Pool: pool, Subnets: g.Subnets(), Unrelated: !v.Spec.Controlled(g.Unit.App()), Secret: keys.Ring.Founding.ModelSeed}
 }
 
 // MarkOwn labels and taints this master's Node, with no need of a leader.

@@ -16,7 +16,7 @@ const pollEvery = time.Second
 // inputsOf sums up all that decides where, when and how the leader sends. When it changes, the leader tries at once.
 func inputsOf(l ledger.Ledger) string {
 	options := l.Spec.Backups()
-	return fmt.Sprint(options.Destination, options.Credentials, options.CA, options.Interval, l.Spec.Pulls(), l.Cluster)
+	return fmt.Sprint(options.Destination, options.Credentials, options.CA, options.Interval, l.Spec.Pulls(), l.Cluster, l.Keys.LastReplaced())
 }
 
 // Serve is the leader's duty. It keeps the schedule until ctx ends.

@@ -160,7 +160,9 @@ func (s *Sender) sendIfDue(ctx context.Context, l ledger.Ledger, force bool) (o 
 	own, now := s.stateAt(to.Location), time.Now()
 	confirmed := merged(s.Published(), own.seen, to.Location.String(), now).Last.Taken
 	o.last = lastOf(series.Of(stored), confirmed)
-	if !force && untilDue(o.last, options.Interval, now) > 0 {
+	// A backup from before a rotation lacks the keys that are in use.
+	rotated := l.Keys.LastReplaced()
+	if !force && untilDue(o.last, options.Interval, now) > 0 && (!o.last.Taken.Before(rotated) || now.Before(rotated)) {
 		return o, nil
 	}
 	// While copies can be neither read nor deleted, one is sent each interval, and not with each retry.

@@ -56,7 +56,7 @@ func (bs *Backups) gather(ctx context.Context, path string) (manifest backup.Man
 	if err != nil {
 		return manifest, err
 	}
-	manifest = backup.Manifest{Taken: time.Now().UTC().Truncate(time.Second), Secrets: keys.Authority.Secrets, GossipKey: bs.Unit.GossipKey(), Vault: spec.Secrets{}}
+	manifest = backup.Manifest{Taken: time.Now().UTC().Truncate(time.Second), Secrets: keys.Ring.Founding, GossipKey: bs.Unit.GossipKey(), Vault: spec.Secrets{}}
 	if err := c.Snapshot(ctx, path); err != nil {
 		return manifest, err
 	}

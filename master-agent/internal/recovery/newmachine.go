@@ -1,20 +1,22 @@
 package recovery
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
-	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/backup"
 	"coven/shared/backup/store"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/node"
+	"coven/shared/spec"
 )
 
 const receiptFile = "restored.json"
@@ -79,7 +81,7 @@ func (rs *Restorer) restoreBackup(ctx context.Context, order api.RestoreOrder, b
 	if err != nil {
 		return out, err
 	}
-	if r.keys, err = authority.Open(b.Secrets); err != nil {
+	if _, err = authority.Open(b.Secrets); err != nil {
 		return out, fmt.Errorf("cannot use the backup's keys: %w", err)
 	}
 	_, saved, err := backup.SnapshotLedger(r.snapshot, b.Model())
@@ -93,9 +95,21 @@ func (rs *Restorer) restoreBackup(ctx context.Context, order api.RestoreOrder, b
 	if newest.Juju != (order.Operator == ledger.Key{}) {
 		return out, errors.New("a model of Juju's is restored by the restore action, and any other by coven restore")
 	}
-	if r.etcd, err = secrets.EtcdPool(r.keys); err != nil {
-		return out, err
+	r.ring = authority.Keyring{Founding: b.Secrets, Vault: func(ref spec.SecretRef) (string, bool) {
+		if value, held := b.Vault[ref]; held {
+			return value, true
+		}
+		return rs.Unit.Vault.Get(ref)
+	}}
+	inBackup, err := r.ring.At(b.Saved.Keys.Now)
+	if err != nil {
+		return out, fmt.Errorf("cannot use the backup's keys: %w", err)
 	}
+	// The founding's gossip key is replaced as the agent is installed, and a later one in the ledger.
+	if order.GossipKey != nil && !bytes.Equal(order.GossipKey, b.GossipKey) && newest.Keys.Now.Step > 0 {
+		r.Replace = catalog.KeyKinds{catalog.GossipKey}
+	}
+	r.etcd = etcd.NewPool(inBackup.Etcd.Own)
 	defer r.etcd.Keep(nil)
 	if r.Lost, err = Decide(Request{Kind: OnNewMachine, Lost: order.Lost}, r.observe(ctx)); err != nil {
 		return out, err

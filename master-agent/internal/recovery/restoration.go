@@ -6,8 +6,10 @@ import (
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
+	"coven/master-agent/internal/secrets"
 	"coven/shared/agent/api"
 	"coven/shared/backup"
+	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/node"
 	"coven/shared/payload"
@@ -17,7 +19,7 @@ import (
 // restoration is what every kind of restore needs: a snapshot, the keys, and the survivors' ledger.
 type restoration struct {
 	ledger.Restoration
-	keys      *authority.Authority
+	ring      authority.Keyring
 	etcd      *etcd.Pool
 	snapshot  string
 	survivors backup.Survivors
@@ -41,7 +43,7 @@ func (r restoration) observe(ctx context.Context) Observed {
 
 // commit commits the restore, which is the point of no return.
 func (rs *Restorer) commit(r restoration) (out api.Restored, err error) {
-	if r.Saved, _, err = backup.SnapshotLedger(r.snapshot, ledger.KeyOf(r.keys.ModelKey())); err != nil {
+	if r.Saved, _, err = backup.SnapshotLedger(r.snapshot, ledger.KeyOf(r.ring.FirstKey())); err != nil {
 		return out, err
 	}
 	if err := checkAge(r.snapshot, r.survivors.Newest); err != nil {
@@ -57,18 +59,45 @@ func (rs *Restorer) commit(r restoration) (out api.Restored, err error) {
 	if err != nil {
 		return out, err
 	}
-	r.EtcdID, r.Holds = cluster.ID, func(ref spec.SecretRef) bool { _, held := rs.Unit.Vault.Get(ref); return held }
+	r.EtcdID, r.Holds = cluster.ID, r.ring.Holds
+	r.Keys = secrets.Maker{Keyring: r.ring, Store: rs.Unit.Vault, Spec: func() spec.Spec { return r.survivors.Newest.Spec }}
 	next, notes, err := NextLedger(r.survivors.Newest, r.Restoration)
 	if err != nil {
 		return out, err
 	}
-	if out.Ledger, err = next.Sign(r.keys.ModelKey()); err != nil {
+	if out.Ledger, err = r.ring.SignLedger(next); err != nil {
+		return out, err
+	}
+	rewrite, err := reencrypter(r.ring, r.Saved.Keys, next.Keys)
+	if err != nil {
 		return out, err
 	}
 	out.Notes = notes
 	return out, cluster.Commit(etcd.Restoration{
-		Snapshot: r.snapshot, Ledger: out.Ledger, Epochs: next.Version.Epoch - r.Saved.Version.Epoch, Nodes: ledger.ReusedNodeNames(next, r.Saved),
+		Snapshot: r.snapshot, Ledger: out.Ledger, Epochs: next.Version.Epoch - r.Saved.Version.Epoch, Nodes: ledger.ReusedNodeNames(next, r.Saved), Rewrite: rewrite,
 	})
+}
+
+// reencrypter returns what puts saved Secrets under the present key, so that no API server needs a retired one.
+// It is nil for a cluster that has never rotated a key.
+func reencrypter(ring authority.Keyring, saved, next ledger.Keys) (func([]byte) ([]byte, error), error) {
+	if next.Now.Step == 0 {
+		return nil, nil
+	}
+	present, err := ring.EncryptionKey(next.Now.Keys[catalog.SecretsKey].Use)
+	var older []authority.EncryptionKey
+	for _, ref := range append(saved.InUse(catalog.SecretsKey), ledger.FoundingKey) {
+		// The restore fails only if a Secret is under a key that is lacking.
+		if key, err := ring.EncryptionKey(ref); err == nil {
+			older = append(older, key)
+		}
+	}
+	return func(stored []byte) ([]byte, error) {
+		if present.Encrypts(stored) {
+			return nil, nil
+		}
+		return present.Take(stored, older)
+	}, err
 }
 
 // checkAge refuses data that the cluster's etcd would not start on.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/membership"
@@ -132,7 +133,11 @@ func (rs *Restorer) RecoverQuorum(ctx context.Context, args catalog.Args, log fu
 // also returns a member of etcd that has a quorum, if there is one.
 func (rs *Restorer) prepare(ctx context.Context, request Request, args catalog.Args, log func(string)) (r restoration, quorum *etcd.Client, err error) {
 	u := rs.Unit
+	// A master that lacks rotated keys may restore, which makes new ones.
 	keys, err := rs.Secrets.Founded()
+	if errors.Is(err, authority.ErrLacking) {
+		err = nil
+	}
 	if err != nil {
 		return r, nil, err
 	}
@@ -142,9 +147,9 @@ func (rs *Restorer) prepare(ctx context.Context, request Request, args catalog.A
 		return r, nil, fmt.Errorf("%s could not start a control plane; run this on another master, or mend this first: %s", u.Name, s.Message)
 	}
 	log("asking the other units what they know")
-	r = restoration{keys: keys.Authority, etcd: keys.Etcd}
+	r = restoration{ring: keys.Ring, etcd: keys.Etcd}
 	r.Self, r.NeverHealthy = u.Name, cmp.Or(u.Replica.View().Records[u.Name].Rollout, new(relation.RolloutBag)).Running.Revision == 0
-	if r.survivors, err = backup.Survey(ctx, r.keys.ModelKey(), []ledger.Signed{u.Replica.Store.SignedLedger()}, nil, nil); err != nil {
+	if r.survivors, err = backup.Survey(ctx, r.ring.FirstKey(), []ledger.Signed{u.Replica.Store.SignedLedger()}, nil, nil); err != nil {
 		return r, nil, err
 	}
 	o := r.observe(ctx)

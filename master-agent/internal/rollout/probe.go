@@ -18,7 +18,7 @@ func ProbeMasters(ctx context.Context, keys *secrets.Keys, self netip.Addr) ([]M
 	if err != nil {
 		return nil, err
 	}
-	trust, err := pki.AnonymousTLS(keys.Authority.Kubernetes.PEM)
+	trust, err := pki.AnonymousTLS(keys.Authority().Kubernetes.PEM)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ package secrets
 
 import (
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"coven/shared/agent"
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
+	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/node/kubeadm"
@@ -22,16 +24,22 @@ import (
 	"coven/shared/spec"
 )
 
-// Keys is the cluster's keys, with the clients that they let a master use.
+// Keys is the cluster's keys, with the clients that they let a master use. The clients follow a rotation.
 type Keys struct {
-	Authority *authority.Authority
-	Etcd      *etcd.Pool
-	Kube      *kube.Client
-	Keeper    *kube.Keeper
+	Ring   authority.Keyring
+	Etcd   *etcd.Pool
+	Kube   *kube.Client
+	Keeper *kube.Keeper
+
+	authorities *authorities
+	ledger      func() ledger.Ledger
 }
 
-// SecretKey is the key of the digests by which the ledger names secret options.
-func (k *Keys) SecretKey() spec.SecretKey { return spec.NewSecretKey(k.Authority.ModelSeed) }
+// Authority returns the keys that the newest ledger names, or the last that this master had until it holds those.
+func (k *Keys) Authority() *authority.Authority { return k.authorities.newest(k.ledger().Keys.Now) }
+
+// SecretKey is the key of the digests by which the ledger names secret options. No rotation changes it.
+func (k *Keys) SecretKey() spec.SecretKey { return spec.NewSecretKey(k.Ring.Founding.ModelSeed) }
 
 var errNoSecrets = errors.New("this master does not hold the cluster's secrets yet")
 
@@ -66,29 +74,15 @@ func (h *Holder) Keys() (*Keys, error) {
 	if err != nil {
 		return nil, errNoSecrets
 	}
-	keys := &Keys{Authority: a}
-	if keys.Etcd, err = EtcdPool(a); err != nil {
-		return nil, err
-	}
-	credential, err := a.Kubernetes.Own()
-	if err != nil {
-		return nil, err
-	}
-	if keys.Kube, err = kube.NewClient(credential); err != nil {
+	keys := &Keys{Ring: authority.Keyring{Founding: s, Vault: h.Unit.Vault.Get}, ledger: h.Unit.Replica.Ledger}
+	keys.authorities = &authorities{ring: keys.Ring, opened: map[string]*authority.Authority{}, latest: a}
+	keys.Etcd = etcd.NewPool(func() (pki.Credential, error) { return keys.Authority().Etcd.Own() })
+	if keys.Kube, err = kube.NewClient(func() (pki.Credential, error) { return keys.Authority().Kubernetes.Own() }); err != nil {
 		return nil, err
 	}
 	keys.Keeper = kube.NewKeeper(keys.Kube.Objects, h.Unit.Wake)
 	h.keys.CompareAndSwap(nil, keys)
 	return h.keys.Load(), nil
-}
-
-// EtcdPool makes clients of the etcd whose authority a has.
-func EtcdPool(a *authority.Authority) (*etcd.Pool, error) {
-	credential, err := a.Etcd.Own()
-	if err != nil {
-		return nil, err
-	}
-	return etcd.NewPool(credential)
 }
 
 // Require returns the cluster's keys, or a waiting status until this master has fetched them.
@@ -100,12 +94,33 @@ func (h *Holder) Require() (*Keys, error) {
 	return keys, err
 }
 
-// Founded returns the cluster's keys, and fails until the cluster is founded.
+// Rendered returns the keys that a pass renders, which are older than the ledger's until the master has had its turn.
+func (h *Holder) Rendered(ctx context.Context, p *phase.Pass) (*authority.Authority, error) {
+	keys, err := h.Require()
+	if err != nil {
+		return nil, err
+	}
+	a, err := keys.authorities.at(p.Keys())
+	if !errors.Is(err, authority.ErrLacking) {
+		return a, err
+	}
+	if _, err = h.Unit.Vault.FetchAll(ctx, p, ledger.Keys{Now: p.Keys()}.Needed()...); err == nil {
+		return keys.authorities.at(p.Keys())
+	}
+	return nil, phase.Waiting("waiting for another master to supply the rotated keys; if none has them, run the %s action, which makes new ones", catalog.ActRestore)
+}
+
+// Founded returns the cluster's keys. It fails until the cluster is founded, and this master holds those in use.
 func (h *Holder) Founded() (*Keys, error) {
-	if !h.Unit.Replica.Ledger().Founded() {
+	l := h.Unit.Replica.Ledger()
+	if !l.Founded() {
 		return nil, errors.New("the cluster is not founded yet")
 	}
-	return h.Keys()
+	keys, err := h.Keys()
+	if err == nil {
+		_, err = keys.authorities.at(l.Keys.Now)
+	}
+	return keys, err
 }
 
 // OwnEtcd returns the cluster's keys with a client of this master's etcd member.
@@ -133,7 +148,7 @@ func (h *Holder) Keep(ctx context.Context, p *phase.Pass, objects []kube.Object)
 func (h *Holder) Obtain(ctx context.Context, p *phase.Pass) error {
 	path := h.Unit.Path(agent.SecretsFile)
 	if keys, err := h.Keys(); err == nil {
-		file, err := host.Stored(path, keys.Authority.Secrets)
+		file, err := host.Stored(path, keys.Ring.Founding)
 		if err != nil {
 			return err
 		}
@@ -187,7 +202,7 @@ func (h *Holder) open(s api.Secrets) (*authority.Authority, error) {
 		return nil, err
 	}
 	l := h.Unit.Replica.Ledger()
-	if ledger.KeyOf(a.ModelKey()) != h.Unit.Replica.Store.Model() || l.Founded() && !l.TrustsCA(a.Kubernetes.PEM) {
+	if ledger.KeyOf(ed25519.NewKeyFromSeed(s.ModelSeed)) != h.Unit.Replica.Store.Model() || l.Founded() && l.ClusterID() != ledger.NewClusterID(a.Kubernetes.PEM) {
 		return nil, errors.New("they are not those that the cluster was founded with")
 	}
 	return a, nil

@@ -36,7 +36,7 @@ func (h *Holder) Sign(_ context.Context, c agent.Caller, r api.CertificateReques
 	if err != nil {
 		return api.Certificate{}, api.Errorf(http.StatusForbidden, "%v", err)
 	}
-	cert, err := keys.Authority.Kubernetes.Sign(subject, r.PublicKey, life)
+	cert, err := keys.Authority().Kubernetes.Sign(subject, r.PublicKey, life)
 	if err != nil {
 		return cert, api.Errorf(http.StatusBadRequest, "%v", err)
 	}
@@ -56,7 +56,7 @@ func (h *Holder) SupplyKeys(_ context.Context, c agent.Caller, _ struct{}) (api.
 		return api.Secrets{}, err
 	}
 	h.Unit.Log.Info("supply the cluster's secrets", "unit", c.Unit)
-	return keys.Authority.Secrets, nil
+	return keys.Ring.Founding, nil
 }
 
 // GetKubeconfig is the action that writes an administrator's kubeconfig. It returns a path, since results are logged and a key must not be.
@@ -65,7 +65,7 @@ func (h *Holder) GetKubeconfig(context.Context, catalog.Args, func(string)) (api
 	if err != nil {
 		return nil, err
 	}
-	credential, err := keys.Authority.Kubernetes.Credential(authority.Operator(), authority.Life)
+	credential, err := keys.Authority().Kubernetes.Credential(authority.Operator(), authority.Life)
 	if err != nil {
 		return nil, err
 	}
@@ -106,16 +106,19 @@ func (h *Holder) CopyVault(ctx context.Context, p *phase.Pass) error {
 	return cmp.Or(outcome.Err, phase.Busy("copying secret options from another master"))
 }
 
-// MayRead gives a worker only what it pulls images with, and the key of Ceph's node user.
+// MayRead gives a worker only what it pulls images with, and the key of Ceph's node user. Every unit gets the gossip keys.
 func MayRead(l ledger.Ledger, g ledger.Grant, ref spec.SecretRef) bool {
 	if g.Role == catalog.Master {
+		return g.Removal != ledger.Evicted
+	}
+	if slices.Contains(l.Keys.InUse(catalog.GossipKey), ref) {
 		return g.Removal != ledger.Evicted
 	}
 	needed := slices.Contains(l.Spec.NodeRefs(g.Unit.App()), ref) || l.Storage != nil && ref == l.Storage.Node.Key
 	return g.Role.IsNode() && g.Removal != ledger.Evicted && needed
 }
 
-// SupplyVault gives a node one secret. Its refusals are not final, since another master's ledger may be newer.
+// SupplyVault gives a unit one secret. Its refusals are not final, since another master's ledger may be newer.
 func (h *Holder) SupplyVault(w http.ResponseWriter, r *http.Request, c agent.Caller) error {
 	ref := spec.SecretRef(r.PathValue("ref"))
 	if !MayRead(h.Unit.Replica.Ledger(), c.Grant, ref) {

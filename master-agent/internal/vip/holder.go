@@ -14,7 +14,6 @@ import (
 	"coven/master-agent/internal/etcd"
 	"coven/shared/catalog"
 	"coven/shared/node/apiproxy"
-	"coven/shared/pki"
 	"coven/shared/waiting"
 )
 
@@ -144,14 +143,4 @@ func (h *holder) drop() error {
 		return err
 	}
 	return l.drop(h.address)
-}
-
-// apiClient accepts only an API server whose certificate names the address, as the users' clients do.
-func apiClient(ca string, address netip.Addr) (*http.Client, error) {
-	config, err := pki.AnonymousTLS(ca)
-	if err != nil {
-		return nil, err
-	}
-	config.ServerName = address.String()
-	return &http.Client{Transport: &http.Transport{TLSClientConfig: config}}, nil
 }

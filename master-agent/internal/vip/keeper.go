@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"coven/master-agent/internal/authority"
+	"coven/master-agent/internal/etcd"
 	"coven/master-agent/internal/secrets"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
@@ -23,6 +24,7 @@ import (
 	"coven/shared/ledger"
 	"coven/shared/network"
 	"coven/shared/node"
+	"coven/shared/pki"
 )
 
 const (
@@ -40,9 +42,9 @@ type Keeper struct {
 	Services *agent.Services
 	Jobs     *agent.Jobs
 	Secrets  *secrets.Holder
-	// SecretsFile holds the cluster's keys, for the service.
-	SecretsFile string
-	Log         *slog.Logger
+	// Etcd and Serving read the API server's credentials, by which the service follows a rotation with no ledger.
+	Etcd, Serving pki.Source
+	Log           *slog.Logger
 
 	answers agent.Job[struct{}]
 }
@@ -167,19 +169,12 @@ func (k *Keeper) checkUnused(ctx context.Context, l link, address netip.Addr, ma
 }
 
 func (k *Keeper) checkAnswers(ctx context.Context, p *phase.Pass, address netip.Addr) error {
-	keys, err := k.Secrets.Require()
-	if err != nil {
-		return err
-	}
 	if here, _ := network.HasAddress(address); here {
 		p.PrependMessage("holds " + catalog.OptAPIVIP)
 	}
 	k.answers.Retry = time.Second
 	outcome := k.answers.Poll(ctx, k.Jobs, p, address.String(), recheckEvery, func(ctx context.Context) (struct{}, error) {
-		client, err := apiClient(keys.Authority.Kubernetes.PEM, address)
-		if err != nil {
-			return struct{}{}, err
-		}
+		client := k.apiClient(address)
 		defer client.CloseIdleConnections()
 		return struct{}{}, node.Healthy(ctx, client, "https://"+netip.AddrPortFrom(address, catalog.APIServerPort).String()+"/readyz")
 	})
@@ -209,27 +204,21 @@ func (k *Keeper) Command() *cobra.Command {
 	}
 }
 
-func (k *Keeper) serve(ctx context.Context, h *holder) error {
-	stored, err := host.Load[api.Secrets](k.SecretsFile)
-	if err != nil {
-		return err
-	}
-	keys, err := authority.Open(stored)
-	if err != nil {
-		return err
-	}
-	pool, err := secrets.EtcdPool(keys)
-	if err != nil {
-		return err
-	}
+func (k *Keeper) serve(ctx context.Context, h *holder) (err error) {
+	pool := etcd.NewPool(k.Etcd)
 	defer pool.Keep(nil)
 	if h.etcd, err = pool.At(h.own); err != nil {
 		return err
 	}
-	client, err := apiClient(keys.Kubernetes.PEM, h.address)
-	if err != nil {
-		return err
-	}
-	h.run(ctx, client)
+	h.run(ctx, k.apiClient(h.address))
 	return nil
+}
+
+// apiClient accepts only an API server whose certificate names the address, as the users' clients do.
+func (k *Keeper) apiClient(address netip.Addr) *http.Client {
+	trust := pki.Source(func() (pki.Credential, error) {
+		c, err := k.Serving()
+		return pki.Credential{CA: c.CA}, err
+	})
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: trust.TLS(address.String())}}
 }

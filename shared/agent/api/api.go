@@ -116,9 +116,9 @@ type Certificate struct {
 	CA          string `json:"ca"`
 }
 
-// Secrets are what every master holds.
+// Secrets are the keys that a cluster was founded with, which every master holds. The ledger says which are still in use.
 type Secrets struct {
-	// ModelSeed is the private half of the model's key.
+	// ModelSeed is the private half of the model's first key.
 	ModelSeed []byte `json:"modelSeed"`
 	// PKI holds the authorities and the service-account key, by their paths
 	// under kubeadm's certificate folder.

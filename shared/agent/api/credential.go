@@ -2,7 +2,7 @@ package api
 
 import (
 	"context"
-	"errors"
+	"fmt"
 
 	"coven/shared/pki"
 	"coven/shared/relation"

@@ -33,6 +33,12 @@ const (
 	ResultWarning = "warning"
 )
 
+// The results of the rotate action.
+const (
+	ResultKeys = "keys"
+	ResultPlan = "plan"
+)
+
 // StoredFile is a file at a backup's destination.
 type StoredFile struct {
 	Name  string `json:"name"`

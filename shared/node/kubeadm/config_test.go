@@ -31,7 +31,7 @@ func sample(edit func(*spec.Cluster)) Config {
 func documents(t *testing.T, c Config) []string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "kubeadm.yaml")
-	check(t, c.write(path, 0))
+	check(t, c.write(path, 0, 0))
 	data, err := os.ReadFile(path)
 	check(t, err)
 	return strings.Split(string(data), "---\n")[1:]

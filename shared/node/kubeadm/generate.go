@@ -98,7 +98,7 @@ func (c Config) write(path string, life, authorityLife time.Duration) error {
 	init, initErr := json.Marshal(c.Init)
 	cluster, clusterErr := json.Marshal(struct {
 		ClusterConfiguration
-		Validity string `json:"certificateValidityPeriod,omitempty"`
+		Validity   string `json:"certificateValidityPeriod,omitempty"`
 		CAValidity string `json:"caCertificateValidityPeriod,omitempty"`
 	}{c.Cluster, validity(life), validity(authorityLife)})
 	kubelet, kubeletErr := json.Marshal(c.Kubelet)

@@ -1,9 +1,11 @@
 package unit
 
 import (
+	"bytes"
 	"context"
 	"crypto/ed25519"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -32,7 +34,10 @@ func (j joiner) join(ctx context.Context, p *phase.Pass, goal hook.Goal, opts op
 	case j.machine.uninstalled():
 		return phase.Blocked("the cluster has removed this unit; run: juju remove-unit %s", j.juju.Unit)
 	case j.machine.installed() && j.machine.state.Joined:
-		return j.publishJoined(ctx)
+		if err := j.publishJoined(ctx); err != nil {
+			return err
+		}
+		return j.followRestore(ctx)
 	case !j.machine.owns() || role.IsNode() && j.machine.state.Resource == "":
 		return phase.Waiting("waiting for the machine to be prepared")
 	case j.relations.home == "" && j.machine.isMaster():
@@ -81,21 +86,9 @@ func (j joiner) awaitGrant(ctx context.Context, self applicant, goal hook.Goal, 
 	if err != nil {
 		return nil, err
 	}
-	var newest ledger.Signed
-	var version ledger.Version
-	for _, master := range masters {
-		signed, err := ledgerKey.Get(ctx, j.relations.home.Of(master))
-		if err != nil {
-			return nil, err
-		}
-		// Most masters have published none, or an older one.
-		l, err := ledger.Open(j.relations.claim.ModelKey, signed)
-		if g, _ := l.Grant(self.Unit); err == nil && g.Key == self.Key && l.Version.Compare(version) > 0 {
-			newest, version = signed, l.Version
-		}
-	}
-	if newest != nil {
-		return newest, nil
+	newest, _, err := j.newestPublished(ctx, masters, func(l ledger.Ledger) bool { g, _ := l.Grant(self.Unit); return g.Key == self.Key })
+	if newest != nil || err != nil {
+		return newest, err
 	}
 	if err := j.relations.refused(ctx, requestID(self), requestID(opts.wanted)); err != nil {
 		return nil, err
@@ -104,6 +97,45 @@ func (j joiner) awaitGrant(ctx context.Context, self applicant, goal hook.Goal, 
 		return nil, err
 	}
 	return nil, phase.Waiting("waiting for a grant from %s", j.relations.masters)
+}
+
+// newestPublished returns the newest ledger that fits, of those that the masters have published.
+func (j joiner) newestPublished(ctx context.Context, masters []ledger.Unit, fits func(ledger.Ledger) bool) (newest ledger.Signed, version ledger.Version, err error) {
+	for _, master := range masters {
+		signed, err := ledgerKey.Get(ctx, j.relations.home.Of(master))
+		if err != nil {
+			return nil, version, err
+		}
+		// Most masters have published none, or an older one.
+		if l, err := ledger.Open(j.relations.claim.ModelKey, signed); err == nil && fits(l) && l.Version.Compare(version) > 0 {
+			newest, version = signed, l.Version
+		}
+	}
+	return newest, version, nil
+}
+
+// followRestore gives the agent the ledger of a restore that may have made new keys. Juju vouches for it, since only masters write it.
+func (j joiner) followRestore(ctx context.Context) error {
+	if j.relations.home == "" || j.machine.isMaster() {
+		return nil
+	}
+	masters, err := j.relations.home.Units(ctx)
+	if err != nil {
+		return err
+	}
+	signed, version, err := j.newestPublished(ctx, masters, ledger.Ledger.MayHaveCutOff)
+	if err != nil || version.Epoch <= j.machine.state.Rejoined {
+		return err
+	}
+	data, err := json.Marshal(signed)
+	if err == nil {
+		_, err = j.machine.runAgent(ctx, bytes.NewReader(data), api.RejoinCommand)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot follow the restore: %w", err)
+	}
+	j.machine.state.Rejoined = version.Epoch
+	return j.machine.save()
 }
 
 func (j joiner) install(ctx context.Context, p *phase.Pass, in api.Installation) error {

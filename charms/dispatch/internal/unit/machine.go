@@ -180,6 +180,8 @@ type state struct {
 	Manifests string `json:"manifests,omitempty"`
 	// ModelSeed is kept from the claim until the founder's agent has it.
 	ModelSeed []byte `json:"modelSeed,omitempty"`
+	// Rejoined is the epoch of the last restore that the agent was told of.
+	Rejoined uint64 `json:"rejoined,omitempty"`
 	// ModelKey is the public key of the cluster that the agent is installed for.
 	ModelKey ledger.Key `json:"modelKey,omitzero"`
 	// Joined is set once the agent is installed, and stays set after it has uninstalled itself.

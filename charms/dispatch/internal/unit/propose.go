@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"coven/charms/dispatch/internal/hook"
 	"coven/shared/agent/api"
@@ -100,16 +101,23 @@ func (m *proposer) submit(ctx context.Context, p *phase.Pass, s *snapshot, r req
 	return nil
 }
 
-// answer publishes the ledger only while a unit waits for its grant: each new
-// value costs every unit on the relation a hook.
+// answer publishes the ledger only while a unit waits for its grant, or may be cut off by a restore that
+// made new keys. Each new value costs every unit on the relation a hook.
 func (m *proposer) answer(ctx context.Context, app application, s snapshot, refused refusals) error {
 	bag := app.relation.Of(m.juju.Unit)
-	for _, a := range app.applicants {
-		if g, granted := s.view.Grant(a.Unit); granted && g.Key == a.Key {
-			if err := ledgerKey.Set(ctx, bag, s.signed); err != nil {
-				return err
-			}
-			break
+	wanted := slices.ContainsFunc(app.applicants, func(a publishedApplicant) bool { g, granted := s.view.Grant(a.Unit); return granted && g.Key == a.Key })
+	if !wanted && s.view.MayHaveCutOff() {
+		signed, err := skipUnreadable(ledgerKey.Get(ctx, bag))
+		if err != nil {
+			return err
+		}
+		// One that does not open is of no epoch.
+		published, _ := ledger.Open(*m.agent.modelKey, signed)
+		wanted = published.Version.Epoch != s.view.Version.Epoch
+	}
+	if wanted {
+		if err := ledgerKey.Set(ctx, bag, s.signed); err != nil {
+			return err
 		}
 	}
 	return refusalsKey.Set(ctx, bag, refused)
