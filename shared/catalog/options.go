@@ -43,6 +43,7 @@ const (
 var clusterOptions = slices.Concat(componentOptions, addonOptions(), pullOptions)
 
 var componentOptions = []Option{
+	profile,
 	extraFlags(OptAPIArgs, "the API server", func(s *Settings, v []Flag) { s.APIArgs = v }),
 	extraFlags(OptControllerManagerArgs, "the controller manager", func(s *Settings, v []Flag) { s.ControllerManagerArgs = v }),
 	extraFlags(OptSchedulerArgs, "the scheduler", func(s *Settings, v []Flag) { s.SchedulerArgs = v }),
@@ -75,7 +76,7 @@ var componentOptions = []Option{
 	},
 	{
 		Name:        OptAuditPolicy,
-		Description: "Audit policy, in YAML. With one, each master keeps a rotated log in " + AuditLog + ".",
+		Description: "Audit policy, in YAML, in place of the profile's. With either, each master keeps a rotated log in " + AuditLog + ".",
 		parse:       into(parseAuditPolicy, func(s *Settings, v string) { s.AuditPolicy = v }),
 	},
 	{

@@ -75,7 +75,7 @@ var restrictedFlags = map[string][]restriction{
 		restrict("Coven installs that file; set "+OptAuditPolicy, "audit-policy-file"),
 		restrict("Coven installs that file; set "+OptAuditWebhook, "audit-webhook-config-file"),
 		restrict("only "+AuditLog+" outlives the API server's container; remove it, or give - for the container's output", "audit-log-path").but(oneOf("-", AuditLog)),
-		restrict("the health probes are anonymous; remove it, and limit anonymous requests to /livez, /readyz and /healthz with authentication-config", "anonymous-auth").but(oneOf("true")),
+		restrict("the health probes are anonymous; remove it, since the option "+OptProfile+" limits anonymous requests to them", "anonymous-auth").but(oneOf("true")),
 		restrict("the kubelets and Coven's access rules need Node and RBAC; list both", "authorization-mode").but(func(modes string) bool {
 			return slices.Contains(items(modes), "Node") && slices.Contains(items(modes), "RBAC")
 		}),

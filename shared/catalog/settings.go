@@ -24,6 +24,9 @@ type Settings struct {
 	ExternalCloud            bool
 	NoProxy                  []string
 
+	// Profile reaches the control plane, the nodes and the add-ons.
+	Profile Profile
+
 	// The control plane.
 	APIArgs, ControllerManagerArgs, SchedulerArgs, EtcdArgs []Flag
 	FeatureGates, RuntimeConfig                             Switches

@@ -67,7 +67,7 @@ func (s Service) File() File {
 	options = append(options, unit.NewUnitOption("Install", "WantedBy", "multi-user.target"))
 	// The reader is a buffer in memory, and cannot fail.
 	data, _ := io.ReadAll(unit.Serialize(options))
-	return Public(UnitPath(s.Name), data)
+	return Config(UnitPath(s.Name), data)
 }
 
 // commandLine quotes arguments so that systemd passes each on as it is, with

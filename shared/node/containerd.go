@@ -54,12 +54,13 @@ type Facts struct {
 	CgroupV1  bool `json:"cgroupV1"`
 	// LowerOOMScores is false where no process may lower its OOM score.
 	LowerOOMScores bool `json:"lowerOOMScores"`
+	Size           Size `json:"size,omitzero"`
 }
 
 func observeFacts() Facts {
 	// An error counts as lacking the capability.
 	has, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
-	return Facts{Container: host.InContainer(), CgroupV1: host.CgroupV1(), LowerOOMScores: has == 1}
+	return Facts{Container: host.InContainer(), CgroupV1: host.CgroupV1(), LowerOOMScores: has == 1, Size: observeSize()}
 }
 
 func renderContainerd(f Facts, extra catalog.Runtimes) (_ host.File, err error) {
@@ -78,7 +79,7 @@ func renderContainerd(f Facts, extra catalog.Runtimes) (_ host.File, err error) 
 	if err != nil {
 		return host.File{}, fmt.Errorf("cannot render containerd's configuration: %w", err)
 	}
-	return host.Public(containerdConfig, data), nil
+	return host.Config(containerdConfig, data), nil
 }
 
 // Runtime runs containerd, or waits for the operator's own runtime.

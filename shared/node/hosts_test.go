@@ -36,7 +36,7 @@ func TestTheRestartPeriodFollowsItsGate(t *testing.T) {
 		{nil, "featureGates: {AllBeta: false}", false},
 		{catalog.Switches{"AllBeta": false}, "featureGates: {KubeletCrashLoopBackOffMax: true}", true},
 	} {
-		file, err := RenderKubeletConfig([]byte("crashLoopBackOff: {maxContainerRestartPeriod: 10s}"), kubeletOptions(t, c.gates, c.config))
+		file, err := RenderKubeletConfig([]byte("crashLoopBackOff: {maxContainerRestartPeriod: 10s}"), kubeletOptions(t, c.gates, c.config), Facts{})
 		if err != nil || strings.Contains(string(file.Data), "10s") != c.kept {
 			t.Errorf("%+v gives %s, %v", c, file.Data, err)
 		}

@@ -63,6 +63,7 @@ func (k *Kubelet) Phase() phase.Phase {
 		{Name: "config", Summary: "Generate the kubelet's configuration", Run: k.configure, Renders: true},
 		{Name: "service", Summary: "Run the kubelet", Run: k.run, Renders: true},
 		gracefulShutdown(),
+		{Name: "file-modes", Summary: "Keep the node's configuration, etcd's data and the audit log from all but root", Run: restrictFiles, NonBlocking: true},
 	}}
 }
 
@@ -97,7 +98,7 @@ func (k *Kubelet) configure(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	installed := kubeletFiles{config: p.Read(KubeletConfig), cpuCheckpoint: p.Read(cpuCheckpoint), memoryCheckpoint: p.Read(memoryCheckpoint)}
-	plan, err := planKubeletConfig(generated, p.Spec.Kubelet(p.Self.Unit.App()), installed)
+	plan, err := planKubeletConfig(generated, p.Spec.Kubelet(p.Self.Unit.App()), k.Facts(), installed)
 	if err != nil {
 		return err
 	}

@@ -32,8 +32,8 @@ type kubeletPlan struct {
 }
 
 // planKubeletConfig decides on the kubelet's configuration, from kubeadm's output and the options.
-func planKubeletConfig(generated []byte, o spec.Kubelet, installed kubeletFiles) (plan kubeletPlan, err error) {
-	if plan.config, err = RenderKubeletConfig(generated, o); err == nil {
+func planKubeletConfig(generated []byte, o spec.Kubelet, f Facts, installed kubeletFiles) (plan kubeletPlan, err error) {
+	if plan.config, err = RenderKubeletConfig(generated, o, f); err == nil {
 		plan.drain, plan.stale, err = comparePlacement(plan.config.Data, installed)
 	}
 	return plan, err
@@ -97,13 +97,18 @@ func KubeletJob(model string, c spec.Cluster, pl *payload.Payload, self ledger.G
 	}
 }
 
-// RenderKubeletConfig merges the options into what kubeadm generated.
-func RenderKubeletConfig(generated []byte, o spec.Kubelet) (host.File, error) {
+// RenderKubeletConfig merges the profile, and then the other options, into what kubeadm generated.
+func RenderKubeletConfig(generated []byte, o spec.Kubelet, f Facts) (host.File, error) {
 	config, err := yaml.YAMLToJSON(generated)
 	merge := func(patch []byte) {
 		if err == nil {
 			config, err = jsonpatch.MergePatch(config, patch)
 		}
+	}
+	if o.Profile.Hardens() {
+		// The type has only strings, numbers and booleans, so it always marshals.
+		defaults, _ := json.Marshal(kubeletDefaultsFor(o, f.Size))
+		merge(defaults)
 	}
 	if len(o.FeatureGates) > 0 {
 		// A map of booleans always marshals.
@@ -115,7 +120,7 @@ func RenderKubeletConfig(generated []byte, o spec.Kubelet) (host.File, error) {
 		endpoint, _ := json.Marshal(map[string]string{"containerRuntimeEndpoint": runtimeAt(o.CRISocket).Endpoint()})
 		merge(endpoint)
 	}
-	if !allowsRestartPeriod(o) {
+	if !betaGateOn(o, "KubeletCrashLoopBackOffMax") {
 		merge([]byte(`{"crashLoopBackOff": {"maxContainerRestartPeriod": null}}`))
 	}
 	if len(o.Config) > 0 {
@@ -127,19 +132,27 @@ func RenderKubeletConfig(generated []byte, o spec.Kubelet) (host.File, error) {
 	if err != nil {
 		return host.File{}, fmt.Errorf("cannot render the kubelet's configuration: %w", err)
 	}
-	return host.Public(KubeletConfig, config), nil
+	return host.Config(KubeletConfig, config), nil
 }
 
-// allowsRestartPeriod reports whether the beta gate of maxContainerRestartPeriod is on.
-// Without it the kubelet refuses the setting.
-func allowsRestartPeriod(o spec.Kubelet) bool {
+// betaGateOn reports whether the options leave on a beta gate of the kubelet. It refuses the settings of one that is off.
+func betaGateOn(o spec.Kubelet, name string) bool {
 	config := struct{ FeatureGates map[string]bool }{maps.Clone(o.FeatureGates)}
 	if len(o.Config) > 0 {
 		// The option was checked against the kubelet's type, and its gates are added to the others.
 		_ = json.Unmarshal(o.Config.JSON(), &config)
 	}
-	for _, gate := range []string{"KubeletCrashLoopBackOffMax", "AllBeta"} {
-		if on, set := config.FeatureGates[gate]; set {
+	gates := catalog.Switches{}
+	maps.Copy(gates, config.FeatureGates)
+	for _, f := range o.Flags {
+		if f.Name == "feature-gates" {
+			// The kubelet itself refuses a list that cannot be read, which fails the rollout.
+			given, _ := catalog.ParseFeatureGates(f.Value)
+			maps.Copy(gates, given)
+		}
+	}
+	for _, gate := range []string{name, "AllBeta"} {
+		if on, set := gates[gate]; set {
 			return on
 		}
 	}

@@ -149,7 +149,7 @@ func removeFiles(p *phase.Pass, role catalog.Role) error {
 	} else if len(mounts) > 0 {
 		return fmt.Errorf("%s is still mounted; unmount it", mounts[0].Mountpoint)
 	}
-	paths := []string{network.ConfPath, proxyConfig, imageServerCA, host.NftDir}
+	paths := []string{network.ConfPath, proxyConfig, imageServerCA, host.NftDir, logindOverride}
 	for _, f := range network.NetworkdFiles() {
 		paths = append(paths, f.Path)
 	}
@@ -240,7 +240,7 @@ const nriSocket = "/run/nri/nri.sock"
 // leftEmpty are the folders that a node's programs make, the deepest first.
 var leftEmpty = []string{
 	"/etc/cni/net.d", "/etc/cni", "/opt/cni/bin", "/opt/cni", "/var/lib/cni/networks", "/var/lib/cni/results", "/var/lib/cni",
-	"/etc/containerd", "/run/nri", "/etc/systemd/networkd.conf.d", localpath.Folder,
+	"/etc/containerd", "/run/nri", "/etc/systemd/networkd.conf.d", filepath.Dir(logindOverride), localpath.Folder,
 	"/usr/libexec/kubernetes/kubelet-plugins/volume/exec", "/usr/libexec/kubernetes/kubelet-plugins/volume",
 	"/usr/libexec/kubernetes/kubelet-plugins", "/usr/libexec/kubernetes",
 }

@@ -155,7 +155,7 @@ func (pn *PodNetwork) cni(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
-	if file := host.Public(network.ConfPath, conflist); !file.Matches() {
+	if file := host.Config(network.ConfPath, conflist); !file.Matches() {
 		if err := network.Validate(ctx, conflist); err != nil {
 			return err
 		}

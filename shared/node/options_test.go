@@ -62,7 +62,7 @@ func TestWhichKubeletChangesNeedADrain(t *testing.T) {
 	const static = "cpuManagerPolicy: static, "
 	config := func(fields string) []byte {
 		s, _ := sealed(spec.Options{catalog.OptKubeletConfig: "{" + fields + "}"})
-		file, err := RenderKubeletConfig([]byte("kind: KubeletConfiguration"), s.Kubelet("master"))
+		file, err := RenderKubeletConfig([]byte("kind: KubeletConfiguration"), s.Kubelet("master"), Facts{})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -86,7 +86,7 @@ func TestWhichKubeletChangesNeedADrain(t *testing.T) {
 		{nil, "static", static, "", nil},
 	} {
 		disk := kubeletFiles{config: c.was, cpuCheckpoint: []byte(`{"policyName":"` + c.policy + `"}`), memoryCheckpoint: []byte(`{"policyName":"None"}`)}
-		plan, err := planKubeletConfig(config(c.now), spec.Kubelet{}, disk)
+		plan, err := planKubeletConfig(config(c.now), spec.Kubelet{}, Facts{}, disk)
 		drain, stale := plan.drain, plan.stale
 		if err != nil || (drain == "") != (c.drain == "") || !strings.Contains(drain, c.drain) || !slices.Equal(stale, c.stale) {
 			t.Errorf("%q to %q: got %q, %q, %v", c.was, c.now, drain, stale, err)

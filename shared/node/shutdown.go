@@ -18,6 +18,9 @@ import (
 const (
 	codeShutdownGrace health.Code = "shutdown-grace-unavailable"
 
+	// logindOverride is written by the kubelet, when logind allows less time than it needs.
+	logindOverride = "/etc/systemd/logind.conf.d/99-kubelet.conf"
+
 	logindTimeout = 5 * time.Second
 	logindRecheck = time.Minute
 )
@@ -29,7 +32,8 @@ func gracefulShutdown() phase.Phase {
 	return phase.Phase{
 		Name: "shutdown", Summary: "With a shutdownGracePeriod: check that systemd-logind can hold up a shutdown", NonBlocking: true, Renders: true,
 		Run: func(ctx context.Context, p *phase.Pass) error {
-			if len(p.Spec.Kubelet(p.Self.Unit.App()).Config) == 0 {
+			// The profile's period is no reason to refuse a change. A container's host decides how that is stopped.
+			if !setsShutdownGrace(p.Spec.Kubelet(p.Self.Unit.App())) && (p.Planning || host.InContainer()) {
 				return nil
 			}
 			want := shutdownGrace(p.Read(KubeletConfig))
@@ -73,7 +77,7 @@ func shutdownGrace(config []byte) time.Duration {
 	return total
 }
 
-// inhibitDelay asks logind, as the kubelet does, for how long a shutdown may be have up.
+// inhibitDelay asks logind, as the kubelet does, for how long a shutdown may be held up.
 func inhibitDelay(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, logindTimeout)
 	defer cancel()
@@ -86,7 +90,7 @@ func inhibitDelay(ctx context.Context) (time.Duration, error) {
 	}
 	if err != nil {
 		return 0, fmt.Errorf("the kubelet's shutdownGracePeriod cannot work, since systemd-logind does not run (%w); "+
-			"start it with: systemctl unmask systemd-logind && systemctl start dbus systemd-logind, or take the setting out of %s", err, catalog.OptKubeletConfig)
+			"start it with: systemctl unmask systemd-logind && systemctl start dbus systemd-logind, or set it to 0s in %s", err, catalog.OptKubeletConfig)
 	}
 	return time.Duration(min(microseconds, 1<<50)) * time.Microsecond, nil
 }

@@ -21,6 +21,7 @@ type ControlPlane struct {
 	EnableAdmission, DisableAdmission []string
 	AuditPolicy                       string
 	AuditWebhook, Files               SecretRef
+	Profile                           catalog.Profile
 }
 
 // ControlPlane returns the options of the masters' static pods.
@@ -35,6 +36,7 @@ func (a Application) controlPlane() ControlPlane {
 		},
 		FeatureGates: v.FeatureGates, RuntimeConfig: v.RuntimeConfig, EnableAdmission: v.EnableAdmission, DisableAdmission: v.DisableAdmission,
 		AuditPolicy: v.AuditPolicy, AuditWebhook: a.secret(catalog.OptAuditWebhook), Files: a.secret(catalog.OptExtraFiles),
+		Profile: v.Profile,
 	}
 }
 
@@ -67,7 +69,7 @@ func (c ControlPlane) FilesOf(option string, files map[string]string) ([]string,
 
 // check lists the faults that only show when two options are read together.
 func (c ControlPlane) check(app string) (faults []*FieldError) {
-	if c.AuditWebhook != "" && c.AuditPolicy == "" {
+	if c.AuditWebhook != "" && c.AuditPolicy == "" && !c.Profile.Hardens() {
 		faults = append(faults, &FieldError{app, catalog.OptAuditWebhook, errors.New("without a policy there are no events; set " + catalog.OptAuditPolicy + " too")})
 	}
 	for _, name := range c.DisableAdmission {

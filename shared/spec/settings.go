@@ -72,12 +72,13 @@ type Kubelet struct {
 	FeatureGates  catalog.Switches
 	CRISocket     string
 	ExternalCloud bool
+	Profile       catalog.Profile
 }
 
 // Kubelet joins an application's own options with those of the cluster that reach its kubelets.
 func (s Spec) Kubelet(app string) Kubelet {
 	v, cluster := s.Applications[app].Settings(), s.Master().Settings()
-	return Kubelet{v.KubeletArgs, v.KubeletConfig, cluster.FeatureGates, v.CRISocket, cluster.ExternalCloud}
+	return Kubelet{v.KubeletArgs, v.KubeletConfig, cluster.FeatureGates, v.CRISocket, cluster.ExternalCloud, cluster.Profile}
 }
 
 // Addons is the options of the add-ons.

@@ -22,7 +22,7 @@ var maskedUnits = []string{
 	"sys-kernel-config.mount", "sys-kernel-debug.mount", "sys-kernel-tracing.mount", "sys-fs-fuse-connections.mount",
 	"dev-hugepages.mount", "systemd-journald-audit.socket", "systemd-pstore.service", "systemd-remount-fs.service",
 	"systemd-timesyncd.service", "systemd-networkd.service", "systemd-resolved.service", "systemd-firstboot.service",
-	"systemd-logind.service", "getty.target", "getty@.service", "getty-static.service", "console-getty.service",
+	"getty.target", "getty@.service", "getty-static.service", "console-getty.service",
 	"fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service",
 	"apt-daily.timer", "apt-daily-upgrade.timer", "dpkg-db-backup.timer", "motd-news.timer",
 }
@@ -32,6 +32,9 @@ var baseFiles = []struct{ path, content string }{
 	{"etc/systemd/journald.conf.d/machine.conf", "[Journal]\nStorage=persistent\nReadKMsg=no\nSystemMaxUse=256M\nSystemKeepFree=64M\n"},
 	// A pod that ignores SIGTERM would otherwise hold up a shutdown for 90 seconds.
 	{"etc/systemd/system.conf.d/machine.conf", "[Manager]\nDefaultTimeoutStopSec=15s\n"},
+	// logind runs for the kubelet's graceful shutdown. The keys, the lid and the terminals are the host's.
+	{"etc/systemd/logind.conf.d/10-machine.conf", "[Login]\nInhibitDelayMaxSec=30\nNAutoVTs=0\nReserveVT=0\n" +
+		"HandlePowerKey=ignore\nHandleRebootKey=ignore\nHandleSuspendKey=ignore\nHandleHibernateKey=ignore\nHandleLidSwitch=ignore\n"},
 }
 
 // unpack makes the layer that all of the model's machines share.

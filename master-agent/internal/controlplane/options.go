@@ -93,6 +93,9 @@ func renderControlPlane(cfg kubeadm.Config, s spec.Spec, secrets spec.Secrets, e
 	if err != nil {
 		return plane, fmt.Errorf("cannot read option %s: %w", catalog.OptExtraFiles, err)
 	}
+	if err := (hardening{o, secrets[o.AuditWebhook], files, api, manager, scheduler, etcd}).apply(); err != nil {
+		return plane, err
+	}
 	etcd.add(o.Flags[etcd.option])
 	for _, pod := range []podOptions{api, manager, scheduler} {
 		names, err := o.FilesOf(pod.option, files)
