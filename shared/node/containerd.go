@@ -38,6 +38,7 @@ type containerdSettings struct {
 		Runtime struct {
 			RestrictOOMScore bool `toml:"restrict_oom_score_adj"`
 			DisableAppArmor  bool `toml:"disable_apparmor"`
+			EnableSELinux    bool `toml:"enable_selinux,omitempty"`
 			Containerd       struct {
 				Runtimes map[string]runtimeSettings `toml:"runtimes"`
 			} `toml:"containerd"`
@@ -54,16 +55,18 @@ type Facts struct {
 	CgroupV1  bool `json:"cgroupV1"`
 	// LowerOOMScores is false where no process may lower its OOM score.
 	LowerOOMScores bool `json:"lowerOOMScores"`
-	Size           Size `json:"size,omitzero"`
+	// SELinux is set if that is on, and its policy has a label for pods.
+	SELinux bool `json:"seLinux,omitempty"`
+	Size    Size `json:"size,omitzero"`
 }
 
 func observeFacts() Facts {
 	// An error counts as lacking the capability.
 	has, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
-	return Facts{Container: host.InContainer(), CgroupV1: host.CgroupV1(), LowerOOMScores: has == 1, Size: observeSize()}
+	return Facts{Container: host.InContainer(), CgroupV1: host.CgroupV1(), LowerOOMScores: has == 1, SELinux: HasSELinux(), Size: observeSize()}
 }
 
-func renderContainerd(f Facts, extra catalog.Runtimes) (_ host.File, err error) {
+func renderContainerd(f Facts, profile catalog.Profile, extra catalog.Runtimes) (_ host.File, err error) {
 	c := containerdSettings{Version: 3}
 	c.Plugins.Images.Pinned.Sandbox = payload.PauseImage
 	c.Plugins.Images.Registry.ConfigPath = registriesDir
@@ -72,6 +75,7 @@ func renderContainerd(f Facts, extra catalog.Runtimes) (_ host.File, err error) 
 	r.RestrictOOMScore = !f.LowerOOMScores
 	// AppArmor profiles belong to the kernel, which a container shares with its host.
 	r.DisableAppArmor = f.Container
+	r.EnableSELinux = f.SELinux && profile.Hardens()
 	if r.Containerd.Runtimes, err = renderRuntimes(extra); err != nil {
 		return host.File{}, err
 	}
@@ -99,6 +103,7 @@ func (rt *Runtime) CRI() cri.Socket { return runtimeFor(rt.Replica.Ledger().Spec
 func (rt *Runtime) Phase() phase.Phase {
 	return phase.Phase{Name: "container-runtime", Summary: "Prepare the container runtime", Phases: []phase.Phase{
 		{Name: "registries", Summary: "Tell containerd of mirrors and their credentials", Run: rt.registries, Renders: true},
+		confinement(rt.Facts),
 		{Name: "containerd", Summary: "Configure and run containerd, or wait for the runtime of cri-socket", Run: rt.containerd, Renders: true},
 		{Name: "extra-runtimes", Summary: "Offer the extra runtimes whose programs are installed", Run: offerRuntimes, NonBlocking: true},
 		{Name: "images", Summary: "Import and pin the payload's images", Run: rt.Images.importCurrent},
@@ -120,7 +125,7 @@ func RenderRuntime(s spec.Spec, app string, secrets spec.Secrets, f Facts, addre
 	if f.LowerOOMScores {
 		service.Settings = append(service.Settings, host.Setting{Name: "OOMScoreAdjust", Value: "-999"})
 	}
-	config, err := renderContainerd(f, s.Runtimes(app))
+	config, err := renderContainerd(f, s.Kubelet(app).Profile, s.Runtimes(app))
 	if err != nil {
 		return service, nil, err
 	}

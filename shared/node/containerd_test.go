@@ -15,7 +15,7 @@ func TestRenderContainerd(t *testing.T) {
 		{LowerOOMScores: true, Container: true}: {"restrict_oom_score_adj = false", "disable_apparmor = true"},
 		{}:                                      {"restrict_oom_score_adj = true", "disable_apparmor = false"},
 	} {
-		file, err := renderContainerd(f, nil)
+		file, err := renderContainerd(f, catalog.NoProfile, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -34,7 +34,7 @@ kata: {type: io.containerd.kata.v2, binary: /opt/shim, pod_annotations: [io.kata
 	if err != nil {
 		t.Fatal(err)
 	}
-	file, err := renderContainerd(Facts{}, runtimes)
+	file, err := renderContainerd(Facts{}, catalog.NoProfile, runtimes)
 	const table = "[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes."
 	want := table + `crun]
 runtime_type = 'io.containerd.runc.v2'

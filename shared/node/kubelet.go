@@ -61,6 +61,7 @@ func (k *Kubelet) Phase() phase.Phase {
 		{Name: "sysctl", Summary: "Keep the kernel settings of the sysctl option", Run: applySysctls, Renders: true},
 		{Name: "limits", Summary: "Raise the kernel's limits that are too low for a full node", Run: raiseLimits, NonBlocking: true},
 		{Name: "config", Summary: "Generate the kubelet's configuration", Run: k.configure, Renders: true},
+		headroom(k.Credentials),
 		{Name: "service", Summary: "Run the kubelet", Run: k.run, Renders: true},
 		gracefulShutdown(),
 		{Name: "file-modes", Summary: "Keep the node's configuration, etcd's data and the audit log from all but root", Run: restrictFiles, NonBlocking: true},

@@ -85,6 +85,7 @@ func (pf *Preflight) Checks(c api.PreflightRequest) []preflight.Check {
 	if ownRuntime {
 		checks = append(checks, preflight.NoForeignUnit(containerdUnit, "uninstall it, and Docker if that brought it, or run the pods in it with the option "+catalog.OptCRISocket))
 	}
+	checks = append(checks, confinementChecks(c.Spec, c.App, pf.Facts())...)
 	if cluster.DualStack() {
 		checks = append(checks, ipv6Check(c.Address, cluster.Backend))
 	}

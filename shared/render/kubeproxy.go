@@ -3,7 +3,6 @@ package render
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -53,13 +52,10 @@ func addProxyFlags(objects []*unstructured.Unstructured, flags []catalog.Flag) e
 	if err != nil {
 		return fmt.Errorf("option %s: %w", catalog.OptProxyArgs, err)
 	}
-	list, _, _ := unstructured.NestedFieldNoCopy(found.Object, "spec", "template", "spec", "containers")
-	containers, _ := list.([]any)
-	j := slices.IndexFunc(containers, func(c any) bool { return nameOf(c) == kubeProxy })
-	if j < 0 {
+	container := containerOf(found, kubeProxy)
+	if container == nil {
 		return fmt.Errorf("option %s: the DaemonSet has no container %s", catalog.OptProxyArgs, kubeProxy)
 	}
-	container, _ := containers[j].(tree)
 	args, _ := container["args"].([]any)
 	for _, f := range flags {
 		args = append(args, f.InPod().String())

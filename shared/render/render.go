@@ -119,6 +119,7 @@ func finish(objects []*unstructured.Unstructured, own []patch, filler filler, v 
 	if err := addProxyFlags(objects, v.Options.ProxyFlags); err != nil {
 		return nil, err
 	}
+	harden(objects, v.Options.Profile)
 	// Digests come last, so that they cover the patches and the values.
 	for _, patch := range patches {
 		if err := patch.stampDigest(objects); err != nil {

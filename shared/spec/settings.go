@@ -90,6 +90,7 @@ type Addons struct {
 	ProxyMode    catalog.ProxyMode
 	HostNft      bool
 	Declared     catalog.AddonSettings
+	Profile      catalog.Profile
 	// Ceph and ExternalCloud are the facts that an add-on may depend on.
 	Ceph, ExternalCloud bool
 }
@@ -97,7 +98,7 @@ type Addons struct {
 // Addons returns the options of the add-ons.
 func (s Spec) Addons() Addons {
 	v := s.Master().Settings()
-	return Addons{v.ProxyArgs, v.ProxyConfig, v.FeatureGates, v.AddonPatches, v.ProxyMode, v.HostNft, v.Addons, s.WantsCeph(), v.ExternalCloud}
+	return Addons{v.ProxyArgs, v.ProxyConfig, v.FeatureGates, v.AddonPatches, v.ProxyMode, v.HostNft, v.Addons, v.Profile, s.WantsCeph(), v.ExternalCloud}
 }
 
 // TurnedOn reports whether the add-on's own options ask for it.

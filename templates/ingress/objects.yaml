@@ -5,6 +5,8 @@ metadata:
   labels:
     # No lower level allows host ports.
     pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/warn: privileged
+    pod-security.kubernetes.io/audit: privileged
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -5,6 +5,8 @@ merge:
     labels:
       # The helper pods mount a folder of the host.
       pod-security.kubernetes.io/enforce: privileged
+      pod-security.kubernetes.io/warn: privileged
+      pod-security.kubernetes.io/audit: privileged
 ---
 kind: StorageClass
 name: local-path
@@ -59,6 +61,9 @@ merge:
               readOnlyRootFilesystem: true
               seccompProfile:
                 type: RuntimeDefault
+              # Under SELinux no other type may change the host's folder, or another pod's files.
+              seLinuxOptions:
+                type: spc_t
               capabilities:
                 drop: [AUDIT_WRITE, CHOWN, FSETID, KILL, MKNOD, NET_BIND_SERVICE, NET_RAW, SETFCAP, SETGID, SETPCAP, SETUID, SYS_CHROOT]
 ---

@@ -42,6 +42,7 @@ var Addon = addon.Addon{
 		Before:      new(unverified),
 		Parse:       parseCertificate,
 	}},
+	Reads:       []string{"profile"},
 	Certificate: &addon.Certificate{Service: name, Secret: secret},
 	Images:      []string{name},
 	Part: &addon.Part{

@@ -172,7 +172,7 @@ func rollsBackForGood(t *testing.T, m model) {
 func holdsALoss(t *testing.T, m model) {
 	audited := map[string]string{"audit-policy": "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, verbs: [delete]}]}"}
 	m.Configure("master", audited)
-	m.await(t, "master/0", "ps -ww -o args= -C kube-apiserver | grep -c audit-policy-file", "1")
+	m.await(t, "master/0", "grep -c delete /etc/kubernetes/options/audit-policy.json", "1")
 	m.WaitActive(patience)
 	revision := m.revision(t)
 

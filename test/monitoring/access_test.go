@@ -84,7 +84,7 @@ func (c *cluster) othersAreRefused(t *testing.T) {
 	reader := credentialIn(t, c.dir)
 	anonymous := clientOf(t, pki.Credential{CA: reader.CA})
 	h.Must(t, answers(anonymous, http.StatusUnauthorized, append(c.proxied(), c.onWorker(":10250/metrics"))...))
-	h.Must(t, answers(anonymous, http.StatusForbidden, c.onMaster(":6443/metrics")))
+	h.Must(t, answers(anonymous, http.StatusUnauthorized, c.onMaster(":6443/metrics")))
 
 	admin := c.Kube(t).Config
 	h.Must(t, answers(clientOf(t, pki.Credential{Key: string(admin.KeyData), Certificate: string(admin.CertData), CA: reader.CA}), http.StatusForbidden, c.proxied()...))

@@ -153,7 +153,7 @@ func showsNoSecret(t *testing.T, m *h.Model) {
 func resets(t *testing.T, m *h.Model) {
 	m.Run(t, "config", "master", "--no-prompt", "--timeout", "4m", "--reset",
 		"api-extra-args,extra-files,audit-policy,audit-webhook-config,custom_registries,https_proxy,no_proxy,addon-patches")
-	h.Equal(t, "the control plane's files", m.Sh(t, master, "ls /etc/kubernetes/options"), "encryption.json")
+	h.Equal(t, "the control plane's files", m.Sh(t, master, "ls /etc/kubernetes/options"), "admission.json\naudit-policy.json\nauthentication.json\nencryption.json")
 	for _, unit := range []string{master, worker} {
 		h.Equal(t, unit+"'s files for pulls", m.Sh(t, unit, "find /etc/kubernetes -path '*/registries/*' ! -path '*/registries/localhost*' -o -name containerd.env"), "")
 		lacks(t, unit+"'s containerd", procFile(t, m, unit, "containerd", "environ"), "PROXY")

@@ -45,6 +45,8 @@ func TestRealHosts(t *testing.T) {
 	t.Run("CoreDNS gets the name servers that pods reach", func(t *testing.T) { resolvers(t, m) })
 	t.Run("Services, DNS and host ports return after each reload of the firewall", func(t *testing.T) { s.reloads(t, m) })
 	t.Run("a shutdown grace period without logind is refused", func(t *testing.T) {
+		s.On(t, worker, "systemctl mask --now systemd-logind")
+		defer s.On(t, worker, "systemctl unmask systemd-logind")
 		h.Contains(t, m.Fail(t, 1, "config", "worker", catalog.OptKubeletConfig+"=shutdownGracePeriod: 30s"), "systemd-logind does not run")
 	})
 	t.Run("linked data folders are emptied and stay", func(t *testing.T) {

@@ -129,7 +129,7 @@ func (ps *Pods) renderPods(ctx context.Context, p *phase.Pass) (pods map[string]
 				return nil, nil, err
 			}
 		}
-		written, err := source.stage.Files(ctx, kubeadm.Job{Kubeadm: pl.Path("bin/kubeadm"), Config: plane.config, Phases: source.phases}, p.DryRun)
+		written, err := source.stage.Files(ctx, kubeadm.Job{Kubeadm: pl.Path("bin/kubeadm"), Config: plane.config, Phases: source.phases, Patches: selinuxPatches(p.Spec.ControlPlane().Profile)}, p.DryRun)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -33,7 +33,7 @@ type Change struct {
 
 // OfOptions lists what the new options delete or switch off.
 func (c Change) OfOptions() []string {
-	return slices.Concat(c.objects(), c.droppedAddons(), c.runtimes(), c.authentication(), c.auditing(), c.credentials(), c.enforcement(), c.apiAddress(), c.backups())
+	return slices.Concat(c.objects(), c.droppedAddons(), c.runtimes(), c.authentication(), c.auditing(), c.profile(), c.credentials(), c.enforcement(), c.apiAddress(), c.backups())
 }
 
 // EndsEnforcement reports whether NetworkPolicies stop counting.
@@ -185,8 +185,15 @@ func audits(policy string) bool {
 
 func (c Change) auditing() (losses []string) {
 	was, now := c.Now.Spec.ControlPlane(), c.Next.Spec.ControlPlane()
-	if audits(was.AuditPolicy) && !audits(now.AuditPolicy) {
+	byProfile := func(o spec.ControlPlane) bool { return o.AuditPolicy == "" && o.Profile.Hardens() }
+	switch {
+	case audits(now.AuditPolicy):
+	case audits(was.AuditPolicy) && byProfile(now):
+		losses = append(losses, "switch off auditing by "+catalog.OptAuditPolicy+", and log only what the profile's own policy does")
+	case audits(was.AuditPolicy):
 		losses = append(losses, "switch off auditing, which "+catalog.OptAuditPolicy+" turns on")
+	case byProfile(was) && !byProfile(now):
+		losses = append(losses, "switch off auditing, which "+catalog.OptProfile+" turns on")
 	}
 	if was.AuditWebhook != "" && now.AuditWebhook == "" {
 		losses = append(losses, "stop sending audit events to the webhook of "+catalog.OptAuditWebhook)

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -98,7 +99,13 @@ func (x *Proxy) tlsConfig(*tls.ClientHelloInfo) (*tls.Config, error) {
 		return nil, err
 	}
 	// A client with no certificate completes the handshake, so that it can be told what it lacks.
-	return &tls.Config{MinVersion: tls.VersionTLS12, Certificates: own.Certificates, ClientCAs: own.RootCAs, ClientAuth: tls.VerifyClientCertIfGiven}, nil
+	config := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: own.Certificates, ClientCAs: own.RootCAs, ClientAuth: tls.VerifyClientCertIfGiven}
+	for _, suite := range tls.CipherSuites() {
+		if slices.Contains(catalog.CipherSuites(), suite.Name) {
+			config.CipherSuites = append(config.CipherSuites, suite.ID)
+		}
+	}
+	return config, nil
 }
 
 func (x *Proxy) handler() http.Handler {

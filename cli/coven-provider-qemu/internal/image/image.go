@@ -50,7 +50,7 @@ func variant(d debian.Distribution, extra []string) local.Variant {
 	if d.ID == "ubuntu" {
 		kernel = "linux-image-virtual"
 	}
-	packages := append([]string{kernel, "busybox-static", "zstd", "udev", "e2fsprogs", "openssh-server", "sudo"}, extra...)
+	packages := append([]string{kernel, "apparmor", "busybox-static", "zstd", "udev", "e2fsprogs", "openssh-server", "sudo"}, extra...)
 	return local.Variant{
 		Packages: slices.Compact(slices.Sorted(slices.Values(packages))),
 		Env: []string{
