@@ -124,3 +124,15 @@ func TestLoadRefusesWhatItCannotRead(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAConfigMatchesOnceItIsPrivate(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "config")
+	for mode, want := range map[os.FileMode][2]bool{0o644: {true, true}, 0o600: {true, false}, 0o666: {false, false}, 0o400: {false, false}} {
+		if err := (File{Path: path, Mode: mode}).Write(); err != nil {
+			t.Fatal(err)
+		}
+		if got := [2]bool{Config(path, nil).Matches(), Public(path, nil).Matches()}; got != want {
+			t.Errorf("mode %s: a config and a public file match: %v", mode, got)
+		}
+	}
+}

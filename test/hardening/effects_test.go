@@ -12,7 +12,10 @@ import (
 	h "coven/test/harness"
 )
 
-const master, worker = "master/0", "worker/0"
+const (
+	master, worker = "master/0", "worker/0"
+	kubectl        = "kubectl --kubeconfig /etc/kubernetes/admin.conf"
+)
 
 // effect is something to observe on a master, and what it is with no profile and with one.
 type effect struct {
@@ -27,13 +30,13 @@ func anonymous(path string) string {
 
 // answers prints whether an administrator gets a path.
 func answers(port int, path string) string {
-	return fmt.Sprintf("kubectl --kubeconfig /etc/kubernetes/admin.conf --server https://127.0.0.1:%d --insecure-skip-tls-verify get --raw %s >/dev/null 2>&1 && echo yes || echo no", port, path)
+	return fmt.Sprintf(kubectl+" --server https://127.0.0.1:%d --insecure-skip-tls-verify get --raw %s >/dev/null 2>&1 && echo yes || echo no", port, path)
 }
 
 // shakesHands prints whether a server takes one of some suites of TLS 1.2.
 func shakesHands(address, suites string) string {
 	const credential = "--cert /etc/kubernetes/pki/etcd/healthcheck-client.crt --key /etc/kubernetes/pki/etcd/healthcheck-client.key"
-	return fmt.Sprintf("curl -sk -m 10 -o /dev/null %s --tls-max 1.2 --ciphers %s https://%s/healthz && echo yes || echo no", credential, suites, address)
+	return fmt.Sprintf("curl -sk -m 10 -o /dev/null %s --http1.1 --tls-max 1.2 --ciphers %s https://%s/healthz && echo yes || echo no", credential, suites, address)
 }
 
 const (
@@ -43,7 +46,7 @@ const (
 
 // admits prints what the API says to a pod with those fields, without making it.
 func admits(namespace, fields string) string {
-	return fmt.Sprintf(`kubectl run trial -n %s --image %s --dry-run=server --overrides '{"spec": {%s}}' 2>&1 | grep -oE 'would violate PodSecurity "[a-z]+|violates PodSecurity "[a-z]+|created' | xargs -d '\n'`,
+	return fmt.Sprintf(kubectl+` run trial -n %s --image %s --dry-run=server --overrides '{"spec": {%s}}' 2>&1 | grep -oE 'would violate PodSecurity "[a-z]+|violates PodSecurity "[a-z]+|created' | xargs -d '\n'`,
 		namespace, payload.ToolboxImage, fields)
 }
 

@@ -105,17 +105,29 @@ func reserves(t *testing.T, m *h.Model) {
 	h.Equal(t, "some CPU is reserved", allocatable.Cpu().Cmp(*capacity.Cpu()), -1)
 }
 
+// powerOff shuts a unit's machine down from within, and returns the machine once it is off.
+func powerOff(t *testing.T, m *h.Model, unit string) string {
+	machine := m.Unit(t, unit).Machine
+	m.Sh(t, unit, "systemd-run -q --on-active=100ms --timer-property=AccuracySec=1ms systemctl poweroff")
+	t.Logf("%s was off after %s", unit, h.Eventually(t, func() error { return h.Is("it runs", m.TrySh(machine, "true").Code == 0, false) }))
+	return machine
+}
+
 func shutsDown(t *testing.T, m *h.Model) {
 	m.Pod(t, "tenant", h.Node(worker))
-	machine := m.Unit(t, worker).Machine
-	m.Sh(t, worker, "systemd-run -q --on-active=100ms --timer-property=AccuracySec=1ms systemctl poweroff")
-	h.Eventually(t, func() error {
-		return h.Has(m.Kubectl(t, "get", "pod", "tenant", "-o", "jsonpath={.status.message}"), "imminent node shutdown")
-	})
-	t.Logf("the machine was off after another %s", h.Eventually(t, func() error { return h.Is("it runs", m.TrySh(machine, "true").Code == 0, false) }))
+	machine := powerOff(t, m, worker)
+	// The toolbox exits with 0 only on SIGTERM, and only the kubelet can have reported that.
+	if phase := m.Kubectl(t, "get", "pod", "tenant", "-o", "jsonpath={.status.phase}"); phase != "Succeeded" {
+		t.Errorf("the pod has not ended well:\n%s", m.Kubectl(t, "get", "pod", "tenant", "-o", "yaml"))
+	}
 	m.Run(t, "machine", "start", machine)
+	// The control plane's own pods are ended too, and must come back.
+	m.Run(t, "machine", "start", powerOff(t, m, master))
 	h.Eventually(t, func() error { return h.Is("the nodes", m.Nodes(t), "master-0 worker-0") })
 	m.Settle(t)
+	h.Eventually(t, func() error {
+		return h.Is("the static pods", m.Kubectl(t, "get", "pods", "-n", "kube-system", "-l", "tier=control-plane", "-o", "jsonpath={.items[*].status.phase}"), "Running Running Running Running")
+	})
 }
 
 func enforces(t *testing.T, m *h.Model) {

@@ -50,7 +50,7 @@ func TestFromNoProfile(t *testing.T) {
 			{"the controller manager's profiling", answers(10257, "/debug/pprof/heap"), "yes"},
 			{"the scheduler's profiling", answers(10259, "/debug/pprof/heap"), "no"},
 			{"Pod Security", admits("default", hostNetwork), `violates PodSecurity "baseline`},
-			{"the operator's plugin", "kubectl run trial -n kube-public --image none --dry-run=server -o jsonpath={.spec.nodeSelector.pool} 2>/dev/null", "own"},
+			{"the operator's plugin", kubectl + " run trial -n kube-public --image none --dry-run=server -o jsonpath={.spec.nodeSelector.pool} 2>/dev/null", "own"},
 		} {
 			expect(t, m, master, c[0], c[1], c[2])
 		}

@@ -74,6 +74,9 @@ func TestWorkerInAVM(t *testing.T) {
 		reboot(t, inVM)
 		h.Eventually(t, func() error { return m.Try(nil, "wait", "--timeout", slow).Err() })
 		h.Contains(t, m.Sh(t, vmUnit, "cat /proc/swaps"), "/swap")
+		// The shutdown has ended the pod, and no controller makes another.
+		m.Kubectl(t, "delete", "pod", "keeper")
+		startKeeper(t, m)
 		for file, sum := range sums {
 			h.Eventually(t, func() error {
 				return h.Is(file, m.Try(nil, "kubectl", "--", "exec", "keeper", "--", "/toolbox", "sum", file).Output(), sum+"\n")

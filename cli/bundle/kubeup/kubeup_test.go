@@ -119,7 +119,7 @@ func TestOptions(t *testing.T) {
 			notes:  []string{"ADVANCED_AUDIT_BACKEND: "},
 		},
 		"audit with no policy": {env: "ENABLE_APISERVER_ADVANCED_AUDIT=true", master: options{"audit-policy": metadataPolicy}, notes: []string{"ADVANCED_AUDIT_POLICY: it is unset"}},
-		"audit off":            {env: "ENABLE_APISERVER_ADVANCED_AUDIT=false\nADVANCED_AUDIT_LOG_MODE=batch", notes: []string{"ADVANCED_AUDIT_LOG_MODE: "}},
+		"audit off":            {env: "ENABLE_APISERVER_ADVANCED_AUDIT=false\nADVANCED_AUDIT_LOG_MODE=batch", master: options{"audit-policy": silentPolicy}, notes: []string{"ADVANCED_AUDIT_LOG_MODE: "}},
 		"the rest":             {env: "NODE_SIZE=big\nhome=$HOME\nREGISTER_MASTER=false", notes: []string{"NODE_SIZE: it describes", "REGISTER_MASTER: ", "home: it is not"}},
 	} {
 		t.Run(name, func(t *testing.T) {

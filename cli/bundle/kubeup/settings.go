@@ -155,6 +155,7 @@ const (
 	auditPolicy  = "ADVANCED_AUDIT_POLICY"
 	auditBackend = "ADVANCED_AUDIT_BACKEND"
 
+	silentPolicy   = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}"
 	metadataPolicy = "{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived], rules: [{level: Metadata}]}"
 )
 
@@ -178,8 +179,11 @@ func (t *translator) audit() {
 	given := slices.DeleteFunc(names, func(name string) bool { return t.get(name) == "" })
 	on := len(given) > 0
 	t.with(auditSwitch, func(value string) (err error) {
-		on, err = catalog.ParseBool(value)
-		return err
+		if on, err = catalog.ParseBool(value); err != nil || on {
+			return err
+		}
+		// Without a policy the profile's would apply.
+		return t.master.set(catalog.OptAuditPolicy, silentPolicy)
 	})
 	if !on {
 		for _, name := range given {

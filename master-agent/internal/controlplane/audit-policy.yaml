@@ -4,7 +4,13 @@ apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
 rules:
-  # Whoever reads a Secret, gets a token or reaches into a pod or a node is logged.
+  # The leader checks this certificate every few seconds.
+  - level: None
+    verbs: [get]
+    users: [coven:master]
+    namespaces: [kube-system]
+    resources: [{group: "", resources: [secrets], resourceNames: [metrics-server-tls]}]
+  # Whoever else reads a Secret, gets a token or reaches into a pod or a node is logged.
   - level: Metadata
     resources:
       - group: ""
@@ -19,7 +25,7 @@ rules:
     users: &programs [system:apiserver, system:kube-controller-manager, system:kube-scheduler, coven:master]
   - level: None
     verbs: [get, list, watch]
-    userGroups: [system:nodes, system:serviceaccounts:kube-system]
+    userGroups: [system:nodes, system:serviceaccounts:kube-system, system:serviceaccounts:local-path-storage]
   # The heartbeats of any program, its Events, and its questions about its own callers.
   - level: None
     verbs: &routine [get, create, update, patch]
