@@ -61,9 +61,11 @@ func (k *Kubelet) Phase() phase.Phase {
 		{Name: "sysctl", Summary: "Keep the kernel settings of the sysctl option", Run: applySysctls, Renders: true},
 		{Name: "limits", Summary: "Raise the kernel's limits that are too low for a full node", Run: raiseLimits, NonBlocking: true},
 		{Name: "config", Summary: "Generate the kubelet's configuration", Run: k.configure, Renders: true},
+		headroom(k.Credentials),
 		{Name: "service", Summary: "Run the kubelet", Run: k.run, Renders: true},
 		gracefulShutdown(),
 		podCredentials(),
+		{Name: "file-modes", Summary: "Keep the node's configuration, etcd's data and the audit log from all but root", Run: restrictFiles, NonBlocking: true},
 	}}
 }
 
@@ -103,7 +105,7 @@ func (k *Kubelet) configure(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	installed := kubeletFiles{config: p.Read(KubeletConfig), cpuCheckpoint: p.Read(cpuCheckpoint), memoryCheckpoint: p.Read(memoryCheckpoint)}
-	plan, err := planKubeletConfig(generated, p.Spec.Kubelet(p.Self.Unit.App()), installed)
+	plan, err := planKubeletConfig(generated, p.Spec.Kubelet(p.Self.Unit.App()), k.Facts(), installed)
 	if err != nil {
 		return err
 	}

@@ -72,12 +72,13 @@ type Kubelet struct {
 	FeatureGates  catalog.Switches
 	CRISocket     string
 	ExternalCloud bool
+	Profile       catalog.Profile
 }
 
 // Kubelet joins an application's own options with those of the cluster that reach its kubelets.
 func (s Spec) Kubelet(app string) Kubelet {
 	v, cluster := s.Applications[app].Settings(), s.Master().Settings()
-	return Kubelet{v.KubeletArgs, v.KubeletConfig, cluster.FeatureGates, v.CRISocket, cluster.ExternalCloud}
+	return Kubelet{v.KubeletArgs, v.KubeletConfig, cluster.FeatureGates, v.CRISocket, cluster.ExternalCloud, cluster.Profile}
 }
 
 // Addons is the options of the add-ons.
@@ -89,6 +90,7 @@ type Addons struct {
 	ProxyMode    catalog.ProxyMode
 	HostNft      bool
 	Declared     catalog.AddonSettings
+	Profile      catalog.Profile
 	// Ceph and ExternalCloud are the facts that an add-on may depend on.
 	Ceph, ExternalCloud bool
 }
@@ -96,7 +98,7 @@ type Addons struct {
 // Addons returns the options of the add-ons.
 func (s Spec) Addons() Addons {
 	v := s.Master().Settings()
-	return Addons{v.ProxyArgs, v.ProxyConfig, v.FeatureGates, v.AddonPatches, v.ProxyMode, v.HostNft, v.Addons, s.WantsCeph(), v.ExternalCloud}
+	return Addons{v.ProxyArgs, v.ProxyConfig, v.FeatureGates, v.AddonPatches, v.ProxyMode, v.HostNft, v.Addons, v.Profile, s.WantsCeph(), v.ExternalCloud}
 }
 
 // TurnedOn reports whether the add-on's own options ask for it.
