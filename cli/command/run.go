@@ -157,7 +157,7 @@ func limit(ctx context.Context, wait time.Duration) (context.Context, context.Ca
 }
 
 func runsUpstream(action string, args catalog.Args) bool {
-	return action == catalog.ActTest && args.Suite() != catalog.BuiltIn
+	return action == catalog.ActTest && args.Suite().IsUpstream()
 }
 
 // supply gives the units upstream's tests, if the action needs them.

@@ -36,10 +36,14 @@ type Suite string
 // The suites.
 const (
 	BuiltIn     Suite = "built-in"
+	Security    Suite = "security"
 	Conformance Suite = "conformance"
 	Storage     Suite = "storage"
 	Upstream    Suite = "upstream"
 )
+
+// IsUpstream reports whether the suite is of upstream's tests, which a unit must be given first.
+func (s Suite) IsUpstream() bool { return s != BuiltIn && s != Security }
 
 // Images is where upstream's tests get theirs.
 type Images string
@@ -65,8 +69,8 @@ var testAction = Action{
 	Name:        ActTest,
 	Description: "Validate the cluster, with Coven's own checks or with upstream's end-to-end tests.",
 	Params: append([]Param{
-		{Name: ParamSuite, Type: String, Description: "built-in, conformance, storage for upstream's tests of Ceph's volumes, or upstream for all its other tests. By default built-in, or upstream if focus is given."},
-		{Name: ParamCheckTimeout, Type: Integer, Description: "Seconds that each built-in check may take.", Default: "90"},
+		{Name: ParamSuite, Type: String, Description: "built-in, security, conformance, storage for upstream's tests of Ceph's volumes, or upstream for all its other tests. By default built-in, or upstream if focus is given."},
+		{Name: ParamCheckTimeout, Type: Integer, Description: "Seconds that each built-in check may take, or the security suite to read one node.", Default: "90"},
 	}, upstreamParams...),
 	Check: checkTest,
 }
@@ -96,7 +100,7 @@ var reportFlag = regexp.MustCompile(`^--?report-(dir|prefix)(=|$)`)
 
 func checkTest(args Args) error {
 	switch suite := args.Suite(); suite {
-	case BuiltIn:
+	case BuiltIn, Security:
 		for _, p := range upstreamParams {
 			if args[p.Name] != p.Default {
 				return fmt.Errorf("%s is for upstream's tests; leave it out, or select those with %s=%s", p.Name, ParamSuite, Conformance)
@@ -104,7 +108,7 @@ func checkTest(args Args) error {
 		}
 	case Conformance, Storage, Upstream:
 	default:
-		return fmt.Errorf("%s=%q is not valid; give %s, %s, %s or %s", ParamSuite, suite, BuiltIn, Conformance, Storage, Upstream)
+		return fmt.Errorf("%s=%q is not valid; give %s, %s, %s, %s or %s", ParamSuite, suite, BuiltIn, Security, Conformance, Storage, Upstream)
 	}
 	for _, name := range []string{ParamFocus, ParamSkip} {
 		if _, err := regexp.Compile(args[name]); err != nil {

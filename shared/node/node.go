@@ -3,11 +3,15 @@
 package node
 
 import (
+	"path/filepath"
+
 	"github.com/spf13/cobra"
 
 	"coven/shared/agent"
 	"coven/shared/agent/api"
+	"coven/shared/host"
 	"coven/shared/netpol/enforcer"
+	"coven/shared/node/inspector"
 	"coven/shared/node/kubeadm"
 )
 
@@ -27,6 +31,7 @@ type Node struct {
 	Driver    *VolumeDriver
 	Readiness *Readiness
 	Actions   *Actions
+	Inspector *inspector.Inspector
 }
 
 // New wires the components of a unit's node. sign signs the kubelet's certificates; if it is nil, a master is asked.
@@ -55,11 +60,15 @@ func New(u *agent.Unit, sign api.Signer) Node {
 		Driver:    &VolumeDriver{Self: self, Replica: u.Replica, Vault: u.Vault, Services: u.Services, Packages: u.Packages, Jobs: u.Jobs, Log: u.Log},
 		Readiness: readiness,
 		Actions:   &Actions{Self: self, Replica: u.Replica, Systemd: u.Services.Systemd, Lock: u.Lock, Changed: readiness.Invalidate},
+		Inspector: &inspector.Inspector{
+			Replica: u.Replica, KubeletUnit: kubeletUnit,
+			Settings: []string{filepath.Dir(containerdConfig), host.UnitPath(containerdUnit), host.UnitPath(proxyUnit), host.UnitPath(policyUnit)},
+		},
 	}
 }
 
 // Routes lists the calls that every node answers.
-func (n Node) Routes() []agent.Route { return n.Archives.Routes() }
+func (n Node) Routes() []agent.Route { return append(n.Archives.Routes(), n.Inspector.Route()) }
 
 // Commands lists the subcommands that a node's systemd units and pods run.
 func (n Node) Commands() []*cobra.Command {

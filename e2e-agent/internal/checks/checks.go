@@ -139,12 +139,17 @@ func connect(c Config) (kubernetes.Interface, remote, error) {
 	return client, liveCluster{config, client}, nil
 }
 
+// podSecurityLevel is the strictest that admits the pod of the raw device's check, which runs as root.
+const podSecurityLevel = "baseline"
+
+func newNamespaceName() string { return owner + "-" + rand.String(5) }
+
 func newRun(c Config, client kubernetes.Interface, snapshots snapshotclient.SnapshotV1Interface, remote remote) *run {
 	c.CheckTimeout = cmp.Or(max(c.CheckTimeout, 0), 2*time.Minute)
-	in := &workspace{client: client, snapshots: snapshots, remote: remote, namespace: owner + "-" + rand.String(5), image: c.Image, log: c.Log}
+	in := &workspace{client: client, snapshots: snapshots, remote: remote, namespace: newNamespaceName(), image: c.Image, log: c.Log}
 	nodes := &nodeSet{client: client, wanted: c.Nodes}
 	return &run{
-		Config: c, in: in, namespace: &namespaceOwner{in: in}, nodes: nodes,
+		Config: c, in: in, namespace: &namespaceOwner{in: in, level: podSecurityLevel}, nodes: nodes,
 		probes: &probes{in: in, nodes: nodes, dnsDomain: c.DNSDomain, withGuarded: c.NoPolicies == ""},
 		ceph:   &cephChecks{in: in, nodes: nodes},
 	}

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 )
 
 const (
@@ -31,8 +32,24 @@ type namespaceOwner struct {
 	in *workspace
 	// lifetime is the longest that the run can take.
 	lifetime time.Duration
+	// level is the namespace's Pod Security level. If it is empty, the cluster's default holds.
+	level string
 	// started says that the namespace may exist.
 	started bool
+}
+
+// InNamespace runs use with a new namespace that has the cluster's default Pod Security level. The namespace
+// is deleted afterwards, or by a later run if this one is killed.
+func InNamespace(ctx context.Context, client kubernetes.Interface, use func(namespace string) error) error {
+	o := &namespaceOwner{in: &workspace{client: client, namespace: newNamespaceName()}, lifetime: time.Hour}
+	err := o.create(ctx)
+	if err == nil {
+		err = use(o.in.namespace)
+	}
+	if o.started {
+		err = errors.Join(err, retry(context.WithoutCancel(ctx), cleanUpTimeout, o.cleanUp(), func(error) {}))
+	}
+	return err
 }
 
 func (o *namespaceOwner) create(ctx context.Context) error {
@@ -49,6 +66,11 @@ func (o *namespaceOwner) create(ctx context.Context) error {
 		Labels:      map[string]string{ownerLabel: owner},
 		Annotations: map[string]string{hostAnnotation: host, processAnnotation: process, expiryAnnotation: expiry.UTC().Format(time.RFC3339)},
 	}}
+	if o.level != "" {
+		for _, mode := range []string{"enforce", "warn", "audit"} {
+			namespace.Labels["pod-security.kubernetes.io/"+mode] = o.level
+		}
+	}
 	// A call that fails may still have made the namespace.
 	o.started = true
 	if _, err := o.in.client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); unlessExists(err) != nil {

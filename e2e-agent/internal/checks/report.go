@@ -17,6 +17,8 @@ type Result struct {
 	Skipped string
 	// Inapplicable marks a skipped check of something that the cluster is not meant to have.
 	Inapplicable bool
+	// Output is what the check has to say besides its outcome.
+	Output string
 }
 
 // Report is the outcome of a run.
@@ -73,6 +75,7 @@ type junitCase struct {
 	Time    string        `xml:"time,attr"`
 	Failure *junitMessage `xml:"failure"`
 	Skipped *junitMessage `xml:"skipped"`
+	Output  string        `xml:"system-out,omitempty"`
 }
 
 type junitMessage struct {
@@ -87,7 +90,7 @@ func (r Report) JUnit() ([]byte, error) {
 	_, suite.Failures, suite.Skipped = r.Counts()
 	var total time.Duration
 	for _, result := range r.Results {
-		c := junitCase{Name: result.Name, Class: owner, Time: seconds(result.Duration)}
+		c := junitCase{Name: result.Name, Class: owner, Time: seconds(result.Duration), Output: result.Output}
 		switch {
 		case result.Err != nil:
 			c.Failure = &junitMessage{Message: summary(result.Err), Text: result.Err.Error()}

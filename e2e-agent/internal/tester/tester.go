@@ -92,8 +92,11 @@ func (t *tester) test(ctx context.Context, args catalog.Args, log func(string)) 
 		return nil, fmt.Errorf("%s=%q is not valid; give a path on the unit's machine that starts with /", catalog.ParamKubeconfig, path)
 	}
 	return t.recorded(args.Suite(), func(dir string) (api.Results, error) {
-		if args.Suite() == catalog.BuiltIn {
+		switch args.Suite() {
+		case catalog.BuiltIn:
 			return t.runChecks(ctx, args, dir, log)
+		case catalog.Security:
+			return t.runSecurity(ctx, args, dir, log)
 		}
 		return t.runSuite(ctx, args, dir, log)
 	})

@@ -54,7 +54,7 @@ func (a actions) outcome(ctx context.Context) (api.Outcome, error) {
 	}
 	if a.juju.Action == catalog.ActTest {
 		declared, _ := a.charm.Action(catalog.ActTest)
-		if args, err = declared.Complete(args); err == nil && args.Suite() != catalog.BuiltIn {
+		if args, err = declared.Complete(args); err == nil && args.Suite().IsUpstream() {
 			err = a.unpackSuite(ctx)
 		}
 		if err != nil {
