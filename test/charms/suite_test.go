@@ -45,3 +45,22 @@ applications:
 		}
 	})
 }
+
+// The e2e application has no payload here, since the security suite needs none.
+func TestTheSecuritySuite(t *testing.T) {
+	m := newModel(t, "3.6", 0)
+	m.Deploy(h.File(t, "bundle.yaml", fmt.Sprintf(`
+default-base: ubuntu@24.04
+applications:
+  master: {charm: %q, num_units: 1, resources: {payload: %q}, options: {register-with-taints: ""}}
+  e2e: {charm: %q, num_units: 1}
+relations: [[master, e2e]]
+`, charmFile("master"), packed(payload.ArchiveName), charmFile("e2e"))))
+	m.WaitActive(patience)
+	params := map[string]string{"suite": "security"}
+	results := m.run(t, "e2e/0", "test", params).Results
+	h.Contains(t, m.sh(t, "e2e/0", "cat "+results["log"]), "PASS secrets-encrypted", "0 failed, 0 incomplete")
+
+	m.sh(t, "master/0", "chmod 666 /run/containerd/containerd.sock")
+	h.Contains(t, fmt.Sprintf("%+v", m.Run("e2e/0", "test", params)), "check runtime-socket failed", "mode 0666")
+}

@@ -81,15 +81,16 @@ func failsWithNoProfile(t *testing.T, m *h.Model) {
 // findsUnsafeOptions sets options that win over the profile.
 func findsUnsafeOptions(t *testing.T, m *h.Model) {
 	configure(t, m, "master", "profile=default",
-		"api-extra-args=token-auth-file=/etc/kubernetes/extra/tokens.csv requestheader-allowed-names= audit-log-maxage=1 tls-min-version=VersionTLS10",
-		"extra-files={tokens.csv: '"+secret+",alice,1001'}",
+		"api-extra-args=token-auth-file=/etc/kubernetes/extra/tokens.csv requestheader-allowed-names= audit-log-maxage=1 tls-min-version=VersionTLS10 "+
+			"authorization-mode=Node,RBAC,ABAC authorization-policy-file=/etc/kubernetes/extra/abac.jsonl",
+		"extra-files={tokens.csv: '"+secret+",alice,1001', abac.jsonl: '# No rules.'}",
 		"scheduler-extra-args=authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics",
 		"controller-manager-extra-args=bind-address=0.0.0.0",
 		"disable-admission-plugins=CertificateSubjectRestriction",
 		"audit-policy={apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: RequestResponse, resources: [{resources: [secrets]}]}]}")
 	configure(t, m, "worker", "kubelet-extra-args=provider-id="+secret+" pod-max-pids=-1",
 		"kubelet-extra-config={authentication: {anonymous: {enabled: true}}, authorization: {mode: AlwaysAllow}, readOnlyPort: 10255, allowedUnsafeSysctls: [kernel.msg*]}")
-	failsOnly(t, m, "api-tokens", "api-peers", "audit-retention", "tls-versions", "tls-ciphers", "controllers-anonymous", "open-ports", "api-admission", "audit-content",
+	failsOnly(t, m, "api-authorization", "api-tokens", "api-peers", "audit-retention", "tls-versions", "tls-ciphers", "controllers-anonymous", "open-ports", "api-admission", "audit-content",
 		"kubelet-anonymous", "kubelet-authorization", "unsafe-sysctls", "pod-processes",
 	).shows(t,
 		"fault master/0: kube-apiserver on port 6443 agreed to TLS 1.1",

@@ -17,6 +17,8 @@ type Cluster struct {
 	Nodes []Node
 	// Grants has every role binding of the cluster.
 	Grants []Grant
+	// Privileged names the namespaces whose label turns off the enforcement of Pod Security.
+	Privileged []string
 	// LegacyTokens names the Secrets that hold a service account's token, as NAMESPACE/NAME.
 	LegacyTokens []string
 	// SecretsErr is why the Secrets could not be listed. One that the API server cannot decrypt has that effect.

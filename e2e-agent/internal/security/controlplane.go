@@ -137,8 +137,14 @@ func podSecurityWarns(n Node) []finding {
 	return one(finding{n.PrivilegedPod.Warned || n.PrivilegedPod.Refused, n.PrivilegedPod.String()})
 }
 
-func podSecurityEnforced(n Node) []finding {
-	return one(finding{n.PrivilegedPod.Refused, n.PrivilegedPod.String()})
+const privilegedLabel = "pod-security.kubernetes.io/enforce=privileged"
+
+// podSecurityEnforced also lists the namespaces that opt out. That is no fault, since some workloads need it.
+func podSecurityEnforced(c Cluster, r *Result) {
+	onMasters(func(n Node) []finding { return one(finding{n.PrivilegedPod.Refused, n.PrivilegedPod.String()}) })(c, r)
+	for _, namespace := range c.Privileged {
+		r.add("", one(good("namespace %s allows privileged pods by its label", namespace)))
+	}
 }
 
 func noProfiling(n Node) (found []finding) {

@@ -192,8 +192,8 @@ var Checks = []Check{
 
 	// What the profile cis adds.
 	{
-		Name: "pod-security-enforced", Rule: "A privileged pod in a new namespace is refused", OnlyCIS: true, judge: onMasters(podSecurityEnforced),
-		Fix: needCIS + ". First label the namespaces that need privileged pods with pod-security.kubernetes.io/enforce=privileged.",
+		Name: "pod-security-enforced", Rule: "A privileged pod in a new namespace is refused", OnlyCIS: true, judge: podSecurityEnforced,
+		Fix: needCIS + ". First label the namespaces that need privileged pods with " + privilegedLabel + ".",
 	},
 	{
 		Name: "seccomp-default", Rule: "A pod that names no seccomp profile gets the runtime's", OnlyCIS: true, judge: onNodes(seccompDefault),

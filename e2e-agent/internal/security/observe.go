@@ -61,8 +61,11 @@ func (o Observer) Observe(ctx context.Context) (c Cluster, err error) {
 	if c.Grants, err = listGrants(ctx, client); err != nil {
 		return c, fmt.Errorf("cannot list the roles and their bindings: %w", err)
 	}
-	c.LegacyTokens, c.SecretsErr = o.listNames(ctx, "secrets", "type="+string(corev1.SecretTypeServiceAccountToken))
-	registered, err := o.listNames(ctx, "nodes", "")
+	c.LegacyTokens, c.SecretsErr = o.listNames(ctx, "secrets", metav1.ListOptions{FieldSelector: "type=" + string(corev1.SecretTypeServiceAccountToken)})
+	if c.Privileged, err = o.listNames(ctx, "namespaces", metav1.ListOptions{LabelSelector: privilegedLabel}); err != nil {
+		return c, err
+	}
+	registered, err := o.listNames(ctx, "nodes", metav1.ListOptions{})
 	if err != nil {
 		return c, err
 	}
@@ -82,12 +85,12 @@ func (o Observer) Observe(ctx context.Context) (c Cluster, err error) {
 }
 
 // listNames fetches only metadata, so no Secret's content reaches this unit.
-func (o Observer) listNames(ctx context.Context, resource, selector string) (names []string, err error) {
+func (o Observer) listNames(ctx context.Context, resource string, which metav1.ListOptions) (names []string, err error) {
 	client, err := metadata.NewForConfig(o.REST)
 	if err != nil {
 		return nil, fmt.Errorf("cannot make an API client: %w", err)
 	}
-	list, err := client.Resource(corev1.SchemeGroupVersion.WithResource(resource)).List(ctx, metav1.ListOptions{FieldSelector: selector})
+	list, err := client.Resource(corev1.SchemeGroupVersion.WithResource(resource)).List(ctx, which)
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the %s: %w", resource, err)
 	}

@@ -28,8 +28,8 @@ var flagUses = map[string]inspect.Use{
 	"audit-log-path":             inspect.AuditLog,
 }
 
-// credentialMark matches a private key, and a kubeconfig that holds a key, a token or a password.
-var credentialMark = regexp.MustCompile(`PRIVATE KEY-----|\b(client-key-data|token|password)"?: *\S`)
+// credentialMark matches a private key, a kubeconfig's key, token or password, and a registry's password in containerd's files.
+var credentialMark = regexp.MustCompile(`PRIVATE KEY-----|\b(client-key-data|token|password)"?: *\S|\b(password|[Aa]uthorization) = `)
 
 // maxCredentialBytes keeps programs and other large files from being searched.
 const maxCredentialBytes = 1 << 20
