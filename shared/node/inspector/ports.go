@@ -68,12 +68,12 @@ func listeners(pid int) (addresses []netip.AddrPort, err error) {
 	if err != nil {
 		return nil, err
 	}
-	v4, err := system.NetTCP()
+	v4, err := system.NetTCP() //nolint:staticcheck // The successor needs inet_diag, which a kernel may lack.
 	if err != nil {
 		return nil, err
 	}
 	// A kernel without IPv6 has no such table.
-	v6, err := system.NetTCP6()
+	v6, err := system.NetTCP6() //nolint:staticcheck // As above.
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

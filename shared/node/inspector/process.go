@@ -34,7 +34,7 @@ func serviceProcess(ctx context.Context, program inspect.Program, unit string) (
 		return process{}, fmt.Errorf("cannot find the process of %s: %w", program, err)
 	}
 	// systemd gives 0 for a service that is down.
-	pid, _ := strconv.Atoi(strings.TrimSpace(string(out)))
+	pid, _ := strconv.Atoi(strings.TrimSpace(out))
 	if pid == 0 {
 		return process{}, fmt.Errorf("%s does not run", program)
 	}
