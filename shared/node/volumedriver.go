@@ -127,7 +127,11 @@ func (d *VolumeDriver) RunNode(ctx context.Context, p *phase.Pass) error {
 		return phase.Waiting("waiting for Ceph's first answer")
 	}
 	p.PrependMessage(bag.Clients)
-	return d.keepRunning(ctx, p, storage.NodeService, "node", storage.NodeConfig, "--socket", storage.NodeSocket, "--registration", storage.RegistrationSocket)
+	if err := d.keepRunning(ctx, p, storage.NodeService, "node", storage.NodeConfig, "--socket", storage.NodeSocket, "--registration", storage.RegistrationSocket); err != nil {
+		return err
+	}
+	reportMounts(p, &bag, storage.ReadMounts(storage.MountsDir), podLogFolders)
+	return nil
 }
 
 // RunController runs the side of the driver that makes volumes, and returns

@@ -24,6 +24,7 @@ func role(u *agent.Unit) agent.Role {
 			{Name: "config", Summary: "Write Ceph's configuration and keyrings", Run: s.Config},
 			{Name: "mon", Summary: "Run the monitor", Run: s.Monitor},
 			{Name: "daemons", Summary: "Run the OSD, the manager and the metadata server", Run: s.Daemons},
+			{Name: "admin-key", Summary: "Replace the administrator's key, during a rotation", Run: s.AdminKey},
 			{Name: "filesystem", Summary: "Make the CephFS file system that the masters name", Run: s.FileSystem},
 			{Name: "ready", Summary: "Publish the monitor on the ceph-client relation, once Ceph serves", Run: s.Ready},
 		},

@@ -3,7 +3,6 @@ package ceph
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"reflect"
@@ -26,7 +25,6 @@ import (
 
 const (
 	healthEvery       = 15 * time.Second
-	prepareEvery      = 5 * time.Minute
 	disconnectTimeout = 20 * time.Second
 	// downGrace is how long Ceph may be away before a person is asked.
 	downGrace = 30 * time.Second
@@ -56,16 +54,18 @@ type Connection struct {
 	// Observe is told the outcome of the leader's last probe, in each pass.
 	Observe func(storage.Probe, error)
 
-	preparation agent.Job[storage.Prepared]
-	cephHealth  agent.Job[storage.Probe]
+	preparer   preparer
+	cephHealth agent.Job[storage.Probe]
+	probeFails bool
 }
 
 // Run is the phase. It keeps the volumes that exist in service, whatever is wrong with the options or the relation.
 func (c *Connection) Run(ctx context.Context, p *phase.Pass) error {
 	if !c.Leads(p) || !p.View.Spec.WantsCeph() {
 		// What was prepared may be out of date by the time it is next needed.
-		c.preparation.Reset()
+		c.preparer.job.Reset()
 	}
+	setRotationNeeds(p, "")
 	if err := c.Driver.Prepare(ctx, p); err != nil || !p.View.UsesCeph() {
 		return err
 	}
@@ -144,50 +144,61 @@ func (c *Connection) connect(ctx context.Context, p *phase.Pass) error {
 	if p.DryRun {
 		return p.Change("prepare Ceph at "+strings.Join(s.Monitors, " "), nil)
 	}
-	config := node.DriverConfig(p.View.Ledger, s)
-	prepared := c.preparation.Poll(ctx, c.Jobs, p, fmt.Sprint(s.Source, again), prepareEvery, func(ctx context.Context) (out storage.Prepared, err error) {
-		if config.Credential, err = credential(ctx); err != nil {
-			return out, err
-		}
-		data, err := json.Marshal(config)
-		if err == nil {
-			out, err = node.RunDriver[storage.Prepared](ctx, data, "prepare")
-		}
-		switch {
-		case again:
-			// The administrator's key may have been withdrawn since, which does no harm.
-			return out, nil
-		case err != nil:
-			return out, phase.Blocked("%v", err)
-		}
-		return out, nil
+	want := nextPreparation(p.View)
+	want.Config = node.DriverConfig(p.View.Ledger, s)
+	outcome := c.preparer.poll(ctx, c.Jobs, p, want, credential, situation{
+		source: s.Source, again: again, urgent: again && (old.Rotating() || len(old.Former) > 0 || c.probeFails || c.Vault.Size(old.Controller.Key) == 0),
 	})
+	prepared := outcome.Value.Prepared
 	switch {
-	case again && prepared.Value.FSID != old.FSID:
+	case again && prepared.FSID != old.FSID:
+		// The administrator's key may have been withdrawn since, which does no harm to what is set up.
+		reportUnprepared(p, outcome)
 		return nil
-	case !prepared.Known:
+	case !outcome.Known:
 		return phase.Busy("connecting to Ceph at %s", strings.Join(s.Monitors, " "))
-	case prepared.Err != nil:
-		return prepared.Err
+	case outcome.Err != nil:
+		if old != nil && old.Rotating() {
+			setRotationNeeds(p, outcome.Err.Error())
+		}
+		return outcome.Err
 	}
-	if s.FSID = prepared.Value.FSID; old != nil && old.FSID != s.FSID {
+	if s.FSID = prepared.FSID; old != nil && old.FSID != s.FSID {
 		if err := c.refuseInUse(ctx, "cannot move to another Ceph", "go back to Ceph "+old.FSID+" (if it is lost, see the storage manual)"); err != nil {
 			return err
 		}
 	}
 	values, name := spec.Secrets{}, ledger.SecretNamer(p.View.Ledger, c.Vault.SecretKey())
-	s.Controller = ledger.CephUser{Name: prepared.Value.Controller.User, Key: name(values.Add(prepared.Value.Controller.Key))}
-	s.Node = ledger.CephUser{Name: prepared.Value.Node.User, Key: name(values.Add(prepared.Value.Node.Key))}
+	s.Controller = ledger.CephUser{Name: prepared.Controller.User, Key: name(values.Add(prepared.Controller.Key))}
+	s.Node = ledger.CephUser{Name: prepared.Node.User, Key: name(values.Add(prepared.Node.Key))}
+	s.Generation, s.Former = prepared.Generation, prepared.Former
+	if old != nil && !(again && rotationEnds(p.View, prepared)) {
+		s.RotateTo = old.RotateTo
+	}
 	if err := c.Vault.Put(values); err != nil || again && reflect.DeepEqual(s, *old) {
 		return err
 	}
-	err = p.Change("connect to Ceph "+s.FSID, func() error {
-		return c.Ledger.Commit(ctx, func(l ledger.Ledger) (ledger.Ledger, error) { return ledger.SetStorage(l, &s) })
+	err = p.Change(describe(old, s), func() error {
+		return c.Ledger.Commit(ctx, func(l ledger.Ledger) (ledger.Ledger, error) {
+			// Another rotation may have been asked for meanwhile. The next pass starts from that.
+			if !reflect.DeepEqual(l.Storage, old) {
+				return l, phase.Busy("catching up with a change to the connection to Ceph")
+			}
+			return ledger.SetStorage(l, &s)
+		})
 	})
 	if err != nil || p.ByHand {
 		return err
 	}
 	return phase.Busy("starting the volume driver")
+}
+
+// describe words a change of the connection for the log.
+func describe(old *ledger.Storage, s ledger.Storage) string {
+	if old != nil && old.Source == s.Source && old.Rotating() || len(s.Former) > 0 {
+		return fmt.Sprintf("use generation %d of the keys to Ceph, with %d earlier users left", s.Generation, len(s.Former))
+	}
+	return "connect to Ceph " + s.FSID
 }
 
 // refuseInUse blocks while the cluster has volumes or snapshots in Ceph.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"sync"
 	"time"
 
 	"coven/master-agent/internal/kube"
@@ -49,8 +50,14 @@ func runFence(ctx context.Context, verb string, addresses []netip.Addr, handles 
 	return err
 }
 
-// ServeVolumes provisions, attaches and resizes volumes, takes their snapshots, and lifts fences, while the cluster has a Ceph. It runs until ctx ends.
+// ServeVolumes provisions, attaches and resizes volumes, takes their snapshots, breaks stale locks and lifts fences,
+// while the cluster has a Ceph. It runs until ctx ends.
 func ServeVolumes(ctx context.Context, client *kube.Client, store *relation.Store, fences Fences, log *slog.Logger) {
+	locks := staleLocks{evict: runEvict, attached: func(ctx context.Context, node string) ([]string, error) {
+		ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
+		defer cancel()
+		return volumes.HandlesOn(ctx, client.Typed(), node)
+	}}
 	for waiting.Sleep(ctx, serveEvery) {
 		if store.Ledger().Storage == nil {
 			continue
@@ -64,14 +71,23 @@ func ServeVolumes(ctx context.Context, client *kube.Client, store *relation.Stor
 				Fenced: func(node string) bool { return Fenced(store.View(), node) },
 			})
 		}()
-		for said := ""; store.Ledger().Storage != nil && waiting.Sleep(connected, time.Second); {
-			err := fences.Lift(connected)
-			if err != nil && err.Error() != said && connected.Err() == nil {
-				log.Warn("cannot lift a fence", "error", err)
+		// repeat logs an error once, however often it comes back.
+		repeat := func(failure string, do func() error) {
+			for said := ""; store.Ledger().Storage != nil && waiting.Sleep(connected, time.Second); {
+				err := do()
+				if err != nil && err.Error() != said && connected.Err() == nil {
+					log.Warn(failure, "error", err)
+				}
+				said = fmt.Sprint(err)
 			}
-			said = fmt.Sprint(err)
 		}
+		var breaking sync.WaitGroup
+		breaking.Go(func() {
+			repeat("cannot break a stale lock", func() error { return locks.breakAll(connected, store.View()) })
+		})
+		repeat("cannot lift a fence", func() error { return fences.Lift(connected) })
 		disconnect()
+		breaking.Wait()
 		if err := <-ended; err != nil && !errors.Is(err, context.Canceled) {
 			log.Warn("cannot serve volumes", "error", err)
 			waiting.Sleep(ctx, serveRetry)

@@ -30,6 +30,7 @@ func (c *Connection) watchCeph(ctx context.Context, p *phase.Pass, config string
 		return phase.Waiting("waiting for Ceph's health")
 	}
 	c.Observe(probe.Value, probe.Err)
+	c.probeFails = probe.Err != nil
 	switch {
 	case probe.Err != nil && time.Since(probe.FailingSince) < downGrace:
 		return health.Waiting(codeCephDown, "waiting for Ceph: %v", probe.Err)

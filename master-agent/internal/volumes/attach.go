@@ -13,6 +13,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	"coven/shared/storage"
@@ -205,7 +206,7 @@ func (c *controller) attachmentsReserving(ctx context.Context, handle string) ([
 		if !reservesVolume(&a) {
 			continue
 		}
-		other, err := c.handleOf(ctx, &a)
+		other, err := handleOf(ctx, c.Client, &a)
 		if err != nil {
 			return nil, err
 		}
@@ -217,11 +218,11 @@ func (c *controller) attachmentsReserving(ctx context.Context, handle string) ([
 }
 
 // handleOf returns an attachment's volume handle. If its annotation was removed, it reads the PersistentVolume.
-func (c *controller) handleOf(ctx context.Context, a *storagev1.VolumeAttachment) (string, error) {
+func handleOf(ctx context.Context, client kubernetes.Interface, a *storagev1.VolumeAttachment) (string, error) {
 	if handle := a.Annotations[handleAnnotation]; handle != "" {
 		return handle, nil
 	}
-	pv, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, *a.Spec.Source.PersistentVolumeName, metav1.GetOptions{})
+	pv, err := client.CoreV1().PersistentVolumes().Get(ctx, *a.Spec.Source.PersistentVolumeName, metav1.GetOptions{})
 	if err == nil && !ownVolume(pv) {
 		err = errors.New("its PersistentVolume is another driver's")
 	}

@@ -49,7 +49,7 @@ func ready(node *corev1.Node) bool {
 }
 
 func (c *controller) detach(ctx context.Context, a *storagev1.VolumeAttachment) error {
-	handle, err := c.handleOf(ctx, a)
+	handle, err := handleOf(ctx, c.Client, a)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (c *controller) fence(ctx context.Context, node string) error {
 		if a.Spec.NodeName != node || !reservesVolume(&a) {
 			continue
 		}
-		handle, err := c.handleOf(ctx, &a)
+		handle, err := handleOf(ctx, c.Client, &a)
 		if err != nil {
 			return err
 		}

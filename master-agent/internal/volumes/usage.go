@@ -72,6 +72,22 @@ func Attached(ctx context.Context, client kubernetes.Interface, node string) ([]
 	return slices.Compact(names), nil
 }
 
+// HandlesOn lists the handles of the volumes that are attached to a node, and are not being taken from it.
+func HandlesOn(ctx context.Context, client kubernetes.Interface, node string) (handles []string, err error) {
+	attachments, err := listAttachments(ctx, client)
+	for _, a := range attachments {
+		if a.Spec.NodeName != node || !a.Status.Attached || a.DeletionTimestamp != nil {
+			continue
+		}
+		handle, err := handleOf(ctx, client, &a)
+		if err != nil {
+			return nil, err
+		}
+		handles = append(handles, handle)
+	}
+	return handles, err
+}
+
 func ownVolume(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == storage.Driver
 }

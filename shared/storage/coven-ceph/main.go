@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -35,7 +36,7 @@ func main() {
 	root.AddCommand(
 		controllerCommand(), nodeCommand(),
 		prepareCommand(), probeCommand(), clientsCommand(), fenceCommand(), unfenceCommand(), dropCommand(),
-		releaseCommand(), serveImageCommand(), holdLoopCommand(),
+		evictCommand(), mayBlocklistCommand(), releaseCommand(), serveImageCommand(), holdLoopCommand(),
 	)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	// A fixed PATH finds the system's tools whatever the caller's environment is.
@@ -71,6 +72,9 @@ func nodeCommand() *cobra.Command {
 			return err
 		}
 		node := &driver.Node{Machine: &attach.Machine{Config: c.Config, Ceph: c, Program: program}}
+		if err := node.Machine.HandOver(cmd.Context()); err != nil {
+			slog.Warn("not every image has taken up the new key yet", "cause", err)
+		}
 		return node.Serve(cmd.Context(), *socket, *registration)
 	})
 }
@@ -90,9 +94,12 @@ func serveImageCommand() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("cannot open the image: %w", err)
 		}
+		go attach.FollowExport(cmd.Context(), args[0], export.Config.Credential, func(next storage.Config) error {
+			return disk.Reconnect(cmd.Context(), ceph.Cluster{Config: next})
+		})
 		holder := exec.Command("/proc/self/exe", holdLoop, export.File)
 		err = imagefile.Serve(cmd.Context(), disk, export.File, holder, func() error {
-			if err := os.WriteFile(export.ClientFile, []byte(disk.Client), 0o600); err != nil {
+			if err := os.WriteFile(export.ClientFile, []byte(disk.Client()), 0o600); err != nil {
 				return err
 			}
 			_, err := daemon.SdNotify(true, daemon.SdNotifyReady)

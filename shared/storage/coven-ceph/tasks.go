@@ -58,14 +58,14 @@ func prepareCommand() *cobra.Command {
 		Use: "prepare", Short: "Set up the pool and the users, from a configuration on standard input", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return bounded(cmd, "prepare Ceph", prepareTimeout, func(ctx context.Context) error {
-				var config storage.Config
-				if err := json.NewDecoder(os.Stdin).Decode(&config); err != nil {
+				var want storage.Preparation
+				if err := json.NewDecoder(os.Stdin).Decode(&want); err != nil {
 					return fmt.Errorf("standard input is not a configuration: %w", err)
 				}
-				if err := ceph.CheckConfig(config); err != nil {
+				if err := ceph.CheckConfig(want.Config); err != nil {
 					return err
 				}
-				prepared, err := ceph.Cluster{Config: config}.Prepare(ctx)
+				prepared, err := ceph.Prepare(ctx, want)
 				if err != nil {
 					return err
 				}
@@ -133,6 +133,33 @@ func fenceCommand() *cobra.Command {
 			}
 		}
 		return c.Fence(ctx, addresses, volumes)
+	})
+}
+
+func evictCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "evict", Short: "Blocklist the stale owner of an image's lock and break the lock, for a node", Args: cobra.NoArgs}
+	handle := cmd.Flags().String("volume", "", "the image's handle")
+	client := cmd.Flags().String("client", "", "the lock's owner, such as client.4151")
+	node := cmd.Flags().String("node", "", "the node that the volume is attached to")
+	return withAddresses(cmd, func(c ceph.Cluster, ctx context.Context, addresses []netip.Addr) error {
+		h, err := volume.Parse(*handle)
+		if err != nil {
+			return err
+		}
+		return c.Evict(ctx, h, *client, *node, addresses)
+	})
+}
+
+func mayBlocklistCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "may-blocklist", Short: "Print whether the user may blocklist clients", Args: cobra.NoArgs}
+	return configured(cmd, func(c ceph.Cluster) error {
+		return bounded(cmd, "check the user's rights", probeTimeout, func(ctx context.Context) error {
+			may, err := c.MayBlocklist(ctx)
+			if err != nil {
+				return err
+			}
+			return printJSON(may)
+		})
 	})
 }
 

@@ -48,13 +48,15 @@ func (d Daemon) Command(config string) []string {
 	return []string{"/usr/bin/ceph-" + string(d), "--foreground", "--conf", config, "--id", d.id()}
 }
 
-// Identity is what is chosen once for a cluster.
+// Identity is what is chosen for a cluster. Only the administrator's key ever changes.
 type Identity struct {
 	FSID    string     `json:"fsid"`
 	OSDUUID string     `json:"osdUUID"`
 	Address netip.Addr `json:"address"`
 	// Keys maps each user's name to its key.
 	Keys map[string]string `json:"keys"`
+	// AdminGeneration is the last rotation for which the administrator's key was replaced.
+	AdminGeneration int `json:"adminGeneration,omitempty"`
 }
 
 // Cluster is an identity with the folder that holds its data.

@@ -2,6 +2,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -108,7 +109,9 @@ func (s *Server) Ready(ctx context.Context, p *phase.Pass) error {
 	if err := s.await(ctx, ceph.OSD, ceph.MDS); err != nil {
 		return err
 	}
-	p.Record.Ceph = &relation.CephBag{Monitors: []string{ceph.Identity{Address: p.Self.Address}.Monitor()}}
+	bag := *cmp.Or(p.Record.Ceph, new(relation.CephBag))
+	bag.Monitors = []string{ceph.Identity{Address: p.Self.Address}.Monitor()}
+	p.Record.Ceph = &bag
 	p.Message = "Ceph is serving; not for production: it keeps one copy, in a file"
 	return related(p)
 }
@@ -124,6 +127,22 @@ func related(p *phase.Pass) error {
 	default:
 		return phase.Blocked("no %s relation, as the masters use %s; remove that relation and run: %s", catalog.CephClient, other, fix)
 	}
+}
+
+// AdminKey replaces the administrator's key when the cluster rotates its keys to this Ceph, and tells the leader.
+func (s *Server) AdminKey(ctx context.Context, p *phase.Pass) error {
+	in := p.View.Storage
+	if in == nil || in.Provider != p.Self.Unit || !in.Rotating() || p.Record.Ceph == nil {
+		return nil
+	}
+	c, err := ceph.Load(s.dir)
+	if err == nil && c.AdminGeneration < in.RotateTo {
+		err = p.Change("replace the administrator's key", func() error { return c.ReplaceAdminKey(ctx, s.run, in.RotateTo) })
+	}
+	if err == nil {
+		p.Record.Ceph = &relation.CephBag{Monitors: p.Record.Ceph.Monitors, AdminGeneration: in.RotateTo}
+	}
+	return err
 }
 
 // CredentialRoute gives the administrator's key to the masters that are related.

@@ -28,6 +28,9 @@ func WholeAddress(address netip.Addr) string {
 	return netip.AddrPortFrom(address.Unmap(), 0).String() + "/0"
 }
 
+// IsWholeAddress reports whether a blocklist entry for a client's address would shut out its whole machine.
+func IsWholeAddress(instance string) bool { return strings.HasSuffix(instance, ":0/0") }
+
 // CheckConfig refuses values that Ceph would misparse, and a malformed key, which Ceph would quote in its errors.
 func CheckConfig(c storage.Config) error {
 	for _, field := range [][2]string{{"cluster", c.Cluster}, {"user", c.User}, {"pool", c.Pool}, {"file system", c.FileSystem}} {
