@@ -3,15 +3,21 @@
 package driver
 
 import (
+	"context"
 	"os"
+	"path"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"coven/shared/host"
+	"coven/shared/storage"
+	"coven/shared/waiting"
 	h "coven/test/harness"
 )
 
@@ -91,7 +97,20 @@ func (c *controller) delete(t *testing.T, v volume) error {
 	return err
 }
 
+// stage also stands in for the agents, which pass a request to break a lock on to the controller.
 func (n *node) stage(t *testing.T, v volume) error {
+	staging, staged := context.WithCancel(t.Context())
+	var agents sync.WaitGroup
+	defer agents.Wait()
+	defer staged()
+	agents.Go(func() {
+		request := path.Join(storage.MountsDir, host.Digest([]byte(v.id))[:24], storage.StaleLockFile)
+		for waiting.Sleep(staging, time.Second) {
+			if client := n.try("cat " + request).Stdout; client != "" {
+				t.Logf("evicting %s: %v", client, n.evict(v, client).Err())
+			}
+		}
+	})
 	_, err := n.NodeStageVolume(t.Context(), &csi.NodeStageVolumeRequest{VolumeId: v.id, StagingTargetPath: v.staging(), VolumeCapability: v.capability()})
 	return err
 }

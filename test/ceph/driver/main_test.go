@@ -94,6 +94,8 @@ type controller struct {
 type node struct {
 	*machine
 	csi.NodeClient
+	// evict does what the leading master does when the node asks it to break a lock.
+	evict func(v volume, client string) h.Result
 }
 
 func newWorld(t *testing.T) *world {
@@ -156,7 +158,9 @@ func (w *world) newNode(t *testing.T, id, name string) *node {
 	config := w.admin
 	config.Credential, config.Node = w.prepared.Node, name
 	h.Must(t, host.Save(m.path(nodeConfig), config))
-	n := &node{m, csi.NewNodeClient(m.dial(t, nodeSocket))}
+	n := &node{m, csi.NewNodeClient(m.dial(t, nodeSocket)), func(v volume, client string) h.Result {
+		return w.ceph.try(fmt.Sprintf("%s evict --config %s --volume %s --client %s --node %s --address %s", program, w.config, v.id, client, name, m.address))
+	}}
 	n.start(t)
 	return n
 }
@@ -189,7 +193,11 @@ func (m *machine) sh(t *testing.T, script string) string {
 }
 
 func (w *world) prepare(t *testing.T, config storage.Config) h.Result {
-	input, err := json.Marshal(config)
+	return w.prepareAs(t, storage.Preparation{Config: config})
+}
+
+func (w *world) prepareAs(t *testing.T, want storage.Preparation) h.Result {
+	input, err := json.Marshal(want)
 	h.Must(t, err)
 	return w.model.Try(strings.NewReader(string(input)), h.Exec(w.ceph.id, program, "prepare")...)
 }

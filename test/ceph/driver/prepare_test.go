@@ -3,6 +3,7 @@
 package driver
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -15,7 +16,7 @@ import (
 
 func testPrepare(t *testing.T, w *world) {
 	h.Equal(t, "the users", w.prepared.Controller.User+" "+w.prepared.Node.User, "coven-one coven-one-node")
-	h.Equal(t, "a second run", decode[storage.Prepared](t, w.prepare(t, w.admin)) == w.prepared, true)
+	h.Equal(t, "a second run", reflect.DeepEqual(decode[storage.Prepared](t, w.prepare(t, w.admin)), w.prepared), true)
 
 	config := w.admin
 	config.Cluster = "changed"

@@ -170,3 +170,30 @@ func TestAnotherCephIsFound(t *testing.T) {
 		}
 	}
 }
+
+func TestTheAdminKeyIsReplacedOnceForEachRotation(t *testing.T) {
+	f, p := newFixture(t), newPass("ceph")
+	f.found(t)
+	key := func() string {
+		given, err := f.credential("ceph")
+		must(t, err)
+		return given.Key
+	}
+	p.Record.Ceph = &relation.CephBag{Monitors: []string{"m"}}
+	p.View.Storage = &ledger.Storage{RotateTo: 1}
+	if must(t, f.AdminKey(t.Context(), p)); key() != "the key" {
+		t.Fatal("it replaces the key that an operator gave in the options")
+	}
+
+	p.View.Storage.Provider = "ceph/0"
+	works := f.run
+	f.run = func(context.Context, string, ...string) (string, error) { return "", errors.New("it is down") }
+	if f.AdminKey(t.Context(), p) == nil || key() != "the key" || p.Record.Ceph.AdminGeneration != 0 {
+		t.Fatal("it takes up a key that Ceph has not")
+	}
+	f.run = works
+	must(t, errors.Join(f.AdminKey(t.Context(), p), f.AdminKey(t.Context(), p), f.Ready(t.Context(), p)))
+	if len(f.ran) != 1 || key() == "the key" || p.Record.Ceph.AdminGeneration != 1 || !strings.Contains(string(host.Content(filepath.Join(f.dir, "keyring"))), key()) {
+		t.Errorf("it ran %q, and reports %+v", f.ran, p.Record.Ceph)
+	}
+}
