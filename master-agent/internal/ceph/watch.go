@@ -23,6 +23,9 @@ func (c *Connection) watchCeph(ctx context.Context, p *phase.Pass, config string
 		}
 		p.Warn("%s is fenced in Ceph at %s until its machine has dropped its mounts", f.Unit, f.Addresses)
 	}
+	if waits := RotationWaitsFor(p.View); waits != "" && p.Record.Ceph.RotationNeeds == "" {
+		p.Warn("the keys to Ceph are being replaced; waiting for %s", waits)
+	}
 	probe := c.cephHealth.Poll(ctx, c.Jobs, p, config, healthEvery, func(ctx context.Context) (storage.Probe, error) {
 		return node.RunDriver[storage.Probe](ctx, nil, "probe", "--config", storage.ControllerConfig)
 	})
