@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -114,7 +115,7 @@ func (k *keys) testNoBlocklisting(t *testing.T) {
 		fmt.Sprintf("rbd lock rm %s '%s %s' %s", k.image.name(), lock[1], lock[2], lock[0]),
 	} {
 		r := k.as(node, command)
-		if said := host.LastLines(r.Output(), 2); r.Code == 0 || !strings.Contains(said, "denied") {
+		if r.Code != int(syscall.EACCES) {
 			t.Errorf("%s was not denied: %d, %s", command, r.Code, r.Output())
 		}
 	}

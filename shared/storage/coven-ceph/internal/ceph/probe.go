@@ -5,6 +5,7 @@ package ceph
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -41,6 +42,10 @@ func (c Cluster) Probe(ctx context.Context) (p storage.Probe, err error) {
 		}
 		fs, fsErr := s.fileSystem(c.Config.FileSystem)
 		problems := []error{fsErr, s.monCommand(command{Prefix: "health"}, &health), s.monCommand(command{Prefix: "df"}, &usage)}
+		// Ceph lets in a user that is limited to other machines, and then denies it everything.
+		if !slices.ContainsFunc(problems, func(err error) bool { return !denied(err) }) {
+			return fmt.Errorf("the monitors refuse every request of client.%s from this machine; check the user's rights", c.Config.User)
+		}
 		p.Health, p.HasFileSystem = health.Status, fs != nil
 		for _, name := range slices.Sorted(maps.Keys(health.Checks)) {
 			if check := health.Checks[name]; !check.Muted {
