@@ -180,9 +180,12 @@ func DownloadFrom(ctx context.Context, sources, work, status string, names []str
 			return nil, fmt.Errorf("%w; check that \"sudo apt-get update\" works on this host", err)
 		}
 	}
+	return downloadedFiles(work)
+}
+
+func downloadedFiles(work string) (debs []string, err error) {
 	archives := filepath.Join(work, "var/cache/apt/archives")
 	entries, err := os.ReadDir(archives)
-	var debs []string
 	for _, entry := range entries {
 		if strings.HasSuffix(entry.Name(), ".deb") {
 			debs = append(debs, filepath.Join(archives, entry.Name()))

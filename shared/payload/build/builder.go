@@ -24,7 +24,10 @@ type builder struct {
 	// work is this build's scratch folder.
 	work string
 	// cgoEnv has cgo build for another architecture.
-	cgoEnv []string
+	cgoEnv  []string
+	sysroot sysroot
+	// unnoted says why the packages in a part could not be noted. Only a release needs them, so the build goes on.
+	unnoted error
 }
 
 // run makes the missing parts, and puts the payload at dir.
@@ -55,6 +58,11 @@ func (b *builder) run(ctx context.Context, dir string) (err error) {
 		return err
 	}
 	b.report(Progress{Step: StepAssembling})
+	for _, o := range b.recipe.outputs {
+		if o.takesPackages() && (slices.ContainsFunc(outputs, o.sameFile) || !o.derived() && slices.Contains(programs, o.Program)) {
+			b.unnoted = errors.Join(b.unnoted, b.notePackages(ctx, o))
+		}
+	}
 	return b.publish(dir)
 }
 

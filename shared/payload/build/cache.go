@@ -34,11 +34,12 @@ func DefaultCache() (string, error) {
 
 // cache is the absolute path of the payloads' folder in COVEN_CACHE. It holds:
 //
-//	RECIPE-HOST/      a payload, whose files are hard links to parts
-//	unpacked-ID/      a payload that came as one file
-//	parts/KEY         a program, image or template, named by its inputs
-//	parts/KEY.json    its checksum, written after it
-//	work/             scratch space of the build that holds the lock
+//	RECIPE-HOST/        a payload, whose files are hard links to parts
+//	unpacked-ID/        a payload that came as one file
+//	parts/KEY           a program, image or template, named by its inputs
+//	parts/KEY.json      its checksum, written after it
+//	parts/SUM.packages  the distribution's packages in the part with that checksum
+//	work/               scratch space of the build that holds the lock
 //	lock
 type cache string
 

@@ -74,16 +74,18 @@ func checkCrossTools(ctx context.Context, to string) error {
 type sysroot struct {
 	target
 	dir string
+	// apt is the folder that they were downloaded in.
+	apt string
 }
 
 // fetchSysroot leaves the host's own list of architectures as it is.
 func fetchSysroot(ctx context.Context, d debian.Distribution, to, work string) (sysroot, error) {
-	s, apt := sysroot{targets[to], filepath.Join(work, "root")}, filepath.Join(work, "apt")
+	s := sysroot{targets[to], filepath.Join(work, "root"), filepath.Join(work, "apt")}
 	settings := fmt.Appendf(nil, "APT::Architecture %q; APT::Architectures { %[1]q; };\n", to)
-	if err := writeSources(apt, []source{{"etc/apt/apt.conf.d/architecture", settings}}); err != nil {
+	if err := writeSources(s.apt, []source{{"etc/apt/apt.conf.d/architecture", settings}}); err != nil {
 		return s, err
 	}
-	debs, err := d.Download(ctx, apt, "", []string{"libseccomp-dev", "nftables", "iptables"})
+	debs, err := d.Download(ctx, s.apt, "", []string{"libseccomp-dev", "nftables", "iptables"})
 	if err != nil {
 		return s, fmt.Errorf("cannot fetch the packages for %s: %w, and that its sources have %[1]s", to, err)
 	}
@@ -169,7 +171,7 @@ func (b *builder) prepareCross(ctx context.Context, outputs []output, programs [
 	if err != nil {
 		return fmt.Errorf("nft cannot go into kube-proxy's image: %w", err)
 	}
-	b.host.nft.files, b.host.nft.libraryDirs = n.files, n.libraryDirs
+	b.sysroot, b.host.nft.files, b.host.nft.libraryDirs = s, n.files, n.libraryDirs
 	b.cgoEnv, err = s.cgoEnv()
 	return err
 }

@@ -141,7 +141,10 @@ func (o output) write(ctx context.Context, h host, arch, binary, dst string) err
 		return o.Addon.write(ctx, binary, dst)
 	}
 	if o.Layer != nil {
-		return createFile(dst, func(w io.Writer) error { return o.Layer.write(ctx, h.distribution, binary, dst+".packages", w) })
+		return createFile(dst, func(w io.Writer) error { return o.Layer.write(ctx, h.distribution, binary, packagesFolder(dst), w) })
 	}
 	return o.Image.write(ctx, arch, binary, h.nft, dst)
 }
+
+// packagesFolder is where the packages of the layer at dst are downloaded.
+func packagesFolder(dst string) string { return dst + ".packages" }
