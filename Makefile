@@ -48,7 +48,7 @@ with_host := scripts/setup-host -- $(MAKE) --no-print-directory
 
 .NOTPARALLEL:
 .PHONY: up build ceph charms install uninstall dist test test-unit test-more test-long test-vm conformance simulate chaos bench bench-gossip fuzz templates lint vet docs clean \
-	_coven _charm-programs _parts _released _race _ceph _sshd _prometheus _suite _operators _tools _older-payload _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
+	_coven _charm-programs _bill _parts _released _race _ceph _sshd _prometheus _suite _operators _tools _older-payload _foreign-payloads _up _test _test-more _test-long _test-vm _conformance _chaos _bench
 
 up: ## deploy BUNDLE on local machines, and run the e2e action
 	@$(with_host) _up
@@ -73,8 +73,8 @@ install: $(if $(shell command -v go),build $(if $(wildcard bin/coven-ceph),ceph)
 uninstall: ## remove what install put there; models and the cache stay
 	scripts/install --remove "$(DESTDIR)$(PREFIX)"
 
-dist: _foreign-payloads _charm-programs ## put a release for each of ARCHES in RELEASE
-	rm -f '$(RELEASE)'/coven-*-linux-*.tar.* '$(RELEASE)/SHA256SUMS'
+dist: _foreign-payloads _charm-programs _bill ## put a release for each of ARCHES in RELEASE
+	rm -f '$(RELEASE)'/coven-*-linux-*.tar.* '$(RELEASE)'/coven-*-linux-*.cdx.json '$(RELEASE)'/coven-*-linux-*.licenses.txt '$(RELEASE)/SHA256SUMS'
 	$(MAKE) --no-print-directory RELEASE='$(RELEASE)' VERSION='$(VERSION)' COMMIT='$(COMMIT)' $(addprefix _dist-,$(ARCHES))
 	cd '$(RELEASE)' && LC_ALL=C sh -c 'sha256sum coven-* >SHA256SUMS' && cat SHA256SUMS
 	@for arch in $(filter-out $(host_arch),$(ARCHES)); do [ -e dist/$$arch/bin/coven-ceph ] || \
@@ -146,6 +146,9 @@ _coven:
 
 _charm-programs: build ceph
 	$(go_build) -o bin/ ./charms/dispatch ./charms/pack
+
+_bill:
+	$(go_build) -o bin/ ./shared/sbom/bill
 
 # The agents come after the payload, whose build shows progress and compiles most of them.
 _parts: _coven

@@ -19,6 +19,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/host"
 	"coven/shared/payload"
+	"coven/shared/sbom"
 	"coven/shared/storage"
 )
 
@@ -34,6 +35,8 @@ type Build struct {
 	Programs string
 	Arch     string
 	Version  string
+	// Licences returns the licence texts of all that is in the programs at the paths, under a title.
+	Licences func(title string, programs []string) ([]byte, error)
 }
 
 // FileName names a packed charm. One file serves every base.
@@ -63,14 +66,20 @@ func (b Build) Pack(w io.Writer, c catalog.Charm) error {
 	if c.Role.IsNode() && host.Exists(filepath.Join(b.Programs, storage.Program)) {
 		programs = append(programs, storage.Program)
 	}
+	var paths []string
 	for _, name := range programs {
-		data, missing := os.ReadFile(filepath.Join(b.Programs, name))
+		path := filepath.Join(b.Programs, name)
+		data, missing := os.ReadFile(path)
 		if missing != nil {
 			return fmt.Errorf("cannot pack %s: %w; run \"make charms\"", c.Name, missing)
 		}
-		err = errors.Join(err, add(name, 0o755, data))
+		paths, err = append(paths, path), errors.Join(err, add(name, 0o755, data))
 	}
-	return errors.Join(err, archive.Close())
+	licences, lacking := b.Licences(b.FileName(c), paths)
+	if lacking != nil {
+		return fmt.Errorf("cannot pack %s: %w", c.Name, lacking)
+	}
+	return errors.Join(err, add(sbom.LicencesName, 0o644, licences), archive.Close())
 }
 
 // WriteFolder fills dir with all that "juju deploy ./core.yaml" needs.

@@ -3,7 +3,9 @@ package charms
 import (
 	"archive/zip"
 	"bytes"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,6 +28,9 @@ func must[T any](v T, err error) T {
 func folder(t *testing.T) (Build, string) {
 	t.Helper()
 	b, out := Build{Programs: t.TempDir(), Arch: "arm64", Version: "v1"}, filepath.Join(t.TempDir(), "new")
+	b.Licences = func(title string, programs []string) ([]byte, error) {
+		return []byte(title + strings.ReplaceAll(fmt.Sprint(programs), b.Programs, "")), nil
+	}
 	for name, text := range map[string]string{
 		Dispatch: "x", "master-agent": "m", "worker-agent": "w", "e2e-agent": "e", "ceph-agent": "c", "coven-ceph": "d", payload.ManifestName: `{"apiVersion": "coven/v1", "arch": "arm64"}`,
 	} {
@@ -89,16 +94,24 @@ func TestACharmHoldsItsProgramsAndPapers(t *testing.T) {
 	worker := catalog.ForRole(catalog.Worker)
 	data := must(os.ReadFile(filepath.Join(out, b.FileName(worker))))
 	var entries []string
-	for _, f := range must(zip.NewReader(bytes.NewReader(data), int64(len(data)))).File {
+	packed := must(zip.NewReader(bytes.NewReader(data), int64(len(data))))
+	for _, f := range packed.File {
 		entries = append(entries, fmt.Sprintf("%s:%o", f.Name, f.Mode()))
 	}
-	const want = "README.md:644 version:644 metadata.yaml:644 config.yaml:644 actions.yaml:644 manifest.yaml:644 charmcraft.yaml:644 dispatch:755 worker-agent:755 coven-ceph:755"
+	const want = "README.md:644 version:644 metadata.yaml:644 config.yaml:644 actions.yaml:644 manifest.yaml:644 charmcraft.yaml:644 dispatch:755 worker-agent:755 coven-ceph:755 licenses.txt:644"
 	if got := strings.Join(entries, " "); got != want {
 		t.Errorf("got %s", got)
+	}
+	if got := string(must(fs.ReadFile(packed, "licenses.txt"))); got != "coven-worker_arm64.charm[/dispatch /worker-agent /coven-ceph]" {
+		t.Errorf("the licences are those of %s", got)
 	}
 	var again bytes.Buffer
 	if err := b.Pack(&again, worker); err != nil || !bytes.Equal(again.Bytes(), data) {
 		t.Errorf("packing again gives other bytes, or %v", err)
+	}
+	b.Licences = func(string, []string) ([]byte, error) { return nil, fs.ErrNotExist }
+	if err := b.Pack(&again, worker); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("packing without the licences gives %v", err)
 	}
 }
 

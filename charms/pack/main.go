@@ -2,6 +2,7 @@
 package main
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"os"
@@ -9,11 +10,15 @@ import (
 
 	"coven/charms"
 	"coven/shared/payload"
+	"coven/shared/sbom"
 	"coven/shared/version"
 )
 
 func main() {
 	b := charms.Build{Version: version.Version}
+	b.Licences = func(title string, programs []string) ([]byte, error) {
+		return sbom.ProgramLicences(context.Background(), title, programs)
+	}
 	flag.StringVar(&b.Programs, "programs", "bin", "the folder of dispatch and the agents")
 	flag.StringVar(&b.Arch, "arch", runtime.GOARCH, "what they were built for")
 	source := flag.String("payload", "", "the payload's folder")

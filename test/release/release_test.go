@@ -96,24 +96,32 @@ func cacheWithoutPayload(t *testing.T) string {
 	return cache
 }
 
-func TestRelease(t *testing.T) {
-	published := shell{dir: filepath.Join(h.Top, "dist", "test-release")}
-	archives, err := filepath.Glob(filepath.Join(published.dir, "coven-*-linux-"+runtime.GOARCH+".tar.gz"))
+// releasedArchive returns the path of the archive that "make test-more" made.
+func releasedArchive(t *testing.T) string {
+	t.Helper()
+	dir := filepath.Join(h.Top, "dist", "test-release")
+	archives, err := filepath.Glob(filepath.Join(dir, "coven-*-linux-"+runtime.GOARCH+".tar.gz"))
 	if len(archives) != 1 {
-		t.Fatalf("%s has the archives %q (%v); run \"make dist ARCHES=%s\"", published.dir, archives, err, runtime.GOARCH)
+		t.Fatalf("%s has the archives %q (%v); run \"make dist ARCHES=%s RELEASE=%[1]s\"", dir, archives, err, runtime.GOARCH)
 	}
+	return archives[0]
+}
+
+func TestRelease(t *testing.T) {
+	archive := releasedArchive(t)
+	published := shell{dir: filepath.Dir(archive)}
 	sums := published.run(t, "sha256sum", "--check", "--strict", "SHA256SUMS")
 
 	downloads, cache, path := t.TempDir(), cacheWithoutPayload(t), pathWithoutGo(t)
-	shell{dir: downloads}.run(t, "tar", "-xf", archives[0])
-	top := filepath.Join(downloads, strings.TrimSuffix(filepath.Base(archives[0]), ".tar.gz"))
+	shell{dir: downloads}.run(t, "tar", "-xf", archive)
+	top := filepath.Join(downloads, strings.TrimSuffix(filepath.Base(archive), ".tar.gz"))
 	coven := filepath.Join(top, "bin", "coven")
 	m := h.New(t)
 	user := shell{t.TempDir(), []string{"PATH=" + path, "COVEN_HOME=" + m.Home, "COVEN_CACHE=" + cache}}
 	v := user.version(t, coven)
 	h.Equal(t, "the archive's name", filepath.Base(top), "coven-"+v.Version+"-linux-"+v.Arch)
 	h.Equal(t, "the payload", v.Payload, h.Built(t, build.Variant{With: build.OptionalParts()}).ID)
-	h.Contains(t, sums, filepath.Base(archives[0])+": OK", v.PayloadFile+": OK")
+	h.Contains(t, sums, filepath.Base(archive)+": OK", v.PayloadFile+": OK", filepath.Base(top)+".cdx.json: OK", filepath.Base(top)+".licenses.txt: OK")
 	for _, name := range []string{
 		"bin/kubetest2-coven", "lib/coven/ceph-agent", "lib/coven/coven-ceph", "share/coven/bundles/core.yaml",
 		"share/coven/charms/core.yaml", "share/coven/charms/coven-master_" + v.Arch + ".charm", "share/doc/coven/docs/install.md",
