@@ -127,7 +127,7 @@ func (env *environment) chooseModel(cmd *cobra.Command) error {
 	}
 	env.modelName, env.chosenBy = current.Name, current.By
 	// The command line does not show this model, and it may have been chosen long ago.
-	changes := cmd.GroupID == groupChange || cmd.GroupID == groupUpkeep || cmd.HasParent() && cmd.Parent().Name() == "machine"
+	changes := cmd.GroupID == groupChange || cmd.GroupID == groupUpkeep || cmd.GroupID == groupAccess || cmd.HasParent() && cmd.Parent().Name() == "machine"
 	if changes && env.chosenBy != "" {
 		env.board.Note(fmt.Sprintf("Working on model %s, which %s names", env.modelName, env.chosenBy))
 	}

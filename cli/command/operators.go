@@ -1,12 +1,18 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"coven/cli/model"
 	"coven/cli/operators"
+	"coven/cli/proposal"
+	"coven/cli/status"
 	"coven/shared/ledger"
 )
 
@@ -26,10 +32,14 @@ destroy-model only deletes this folder.`,
 	var t operators.Takeover
 	cmd.Flags().StringVar(&t.Machines, "machines", "", "the `FOLDER` of the model's local machines on this host: models/NAME/local in the first operator's COVEN_HOME")
 	cmd.Flags().StringVar(&t.Payload, "payload", "", "the `FOLDER` or file of the cluster's payload, if it is not one of Coven's pins")
+	name := cmd.Flags().String("name", "", "your `NAME` in the history and the audit log, in place of "+model.OperatorVariable+" or USER@HOST")
 	cmd.Flags().SetInterspersed(false)
 	source := addSource(cmd, "a `FILE` with the hosts of a model that was deployed by SSH; no COMMAND is then needed")
 	cmd.MarkFlagsMutuallyExclusive("hosts", "machines")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if err := ledger.CheckOperatorName(cmp.Or(*name, model.OperatorName())); err != nil {
+			return usagef("--name: %v", err)
+		}
 		if t.Source, err = source.read(env.home); err != nil {
 			return err
 		}
@@ -38,7 +48,9 @@ destroy-model only deletes this folder.`,
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "You are operator %s of model %s.\n", m.Operator(), m.Name)
+		introduce(cmd, env, m, *name)
+		self, _ := ledger.OperatorWith(m.Ledger(), m.Operator())
+		fmt.Fprintf(cmd.OutOrStdout(), "You are operator %s of model %s, with the key %s.\n", self.Name, m.Name, self.Key)
 		if o, err := m.Observe(cmd.Context()); err != nil || len(o.Reachable) > 0 {
 			return err
 		}
@@ -48,21 +60,84 @@ destroy-model only deletes this folder.`,
 	return cmd
 }
 
+// introduce names a new operator. They are admitted either way, so a failure is only a warning.
+func introduce(cmd *cobra.Command, env *environment, m *model.Model, name string) {
+	if err := operators.Introduce(cmd.Context(), m, name); err != nil {
+		env.board.Note(fmt.Sprintf("WARNING cannot give you a name: %v; later, run: %s", err, m.Command("rename-operator NAME")))
+	}
+}
+
 func operatorsCommand(env *environment) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "operators",
+		Short:   "List who may operate the model, oldest first",
+		Long:    "List who may operate the model, oldest first: each key and name, who added it and when, and its last change.",
+		Example: "  coven operators\n  coven operators --all",
+		Args:    needs(0, 0),
+	}
+	format := addFormat(cmd, formatTabular)
+	all := cmd.Flags().Bool("all", false, "also list the operators who were removed lately")
+	cmd.RunE = env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
+		o, err := m.ObserveLive(cmd.Context())
+		if err != nil {
+			return err
+		}
+		history, err := proposal.History(cmd.Context(), m)
+		if err != nil {
+			env.board.Note("WARNING the operators' last changes are left out: " + err.Error())
+		}
+		list := operators.List(o.View.Ledger, history, *all)
+		if format.structured() {
+			return write(cmd.OutOrStdout(), format, list)
+		}
+		// Each line starts with the key and there is no heading, so that a script can pass the keys on.
+		var rows [][]string
+		for _, e := range list {
+			notes := []string{stamped("added", e.Added), stamped("removed", e.Removed)}
+			if e.LastChange != nil {
+				notes = append(notes, "last change "+localTime(e.LastChange.Time)+": "+brief(e.LastChange.What))
+			}
+			text := strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
+			if e.Key == m.Operator() {
+				text += " (you)"
+			}
+			rows = append(rows, []string{e.Key.String(), e.Name, strings.TrimSpace(text)})
+		}
+		return status.Table(cmd.OutOrStdout(), rows)
+	})
+	return cmd
+}
+
+func localTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Local().Format(time.DateTime)
+}
+
+func stamped(what string, at ledger.Stamp) string {
+	if at.Time.IsZero() {
+		return ""
+	}
+	return what + " " + localTime(at.Time) + " by " + at.By
+}
+
+func renameOperatorCommand(env *environment) *cobra.Command {
 	return &cobra.Command{
-		Use: "operators", Short: "List the keys that may operate the model, oldest first", Example: "  coven operators", Args: needs(0, 0),
-		RunE: env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, _ []string) error {
-			o, err := m.ObserveLive(cmd.Context())
-			if err != nil {
+		Use:   "rename-operator NAME",
+		Short: "Change your own name, and end your kubeconfigs",
+		Long: `Change your own name in the history and the audit log. The kubeconfigs of your old name
+stop working, even if the name stays the same, so this also revokes one that you have lost.`,
+		Example: "  coven rename-operator alice",
+		Args:    needs(1, 1),
+		RunE: env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
+			if err := ledger.CheckOperatorName(args[0]); err != nil {
+				return usageError{err}
+			}
+			if err := operators.Rename(cmd.Context(), m, args[0]); err != nil {
 				return err
 			}
-			for _, key := range o.View.Operators {
-				if key == m.Operator() {
-					fmt.Fprintln(cmd.OutOrStdout(), key, "(you)")
-				} else {
-					fmt.Fprintln(cmd.OutOrStdout(), key)
-				}
-			}
+			fmt.Fprintf(cmd.OutOrStdout(), "You are operator %s. Get a new kubeconfig with: %s\n", args[0], m.Command("kubeconfig"))
 			return nil
 		}),
 	}
@@ -70,21 +145,23 @@ func operatorsCommand(env *environment) *cobra.Command {
 
 func removeOperatorCommand(env *environment) *cobra.Command {
 	return &cobra.Command{
-		Use:   "remove-operator -- KEY",
-		Short: "Shut another operator's key out of the model",
-		Long: `Shut another operator's key out of the model. What that operator has already stays
-valid: an administrator's certificate until it expires, and any backup.`,
-		Example: "  coven remove-operator -- 3q2-7wXr0jD1kYw6o3T5ZlQm8cVb4nHs9aPuEiLxGyA",
+		Use:   "remove-operator -- NAME|KEY",
+		Short: "Shut another operator out of the model and the cluster",
+		Long: `Shut another operator out of the model and the cluster, with every kubeconfig of their
+own. Kubeconfigs of the identity that an earlier Coven gave all operators stop working too.
+A backup that they hold stays valid, and so does a kubeconfig that they made for a user.`,
+		Example: "  coven remove-operator alice\n  coven remove-operator -- 3q2-7wXr0jD1kYw6o3T5ZlQm8cVb4nHs9aPuEiLxGyA",
 		Args:    needs(1, 1),
-		RunE: env.onModel(func(cmd *cobra.Command, m *model.Model, _ model.Observation, args []string) error {
-			var key ledger.Key
-			if err := key.UnmarshalText([]byte(args[0])); err != nil {
-				return usagef("%v; \"coven operators\" lists them", err)
-			}
-			if err := operators.Remove(cmd.Context(), m, key); err != nil {
+		RunE: env.onModel(func(cmd *cobra.Command, m *model.Model, o model.Observation, args []string) error {
+			removed, err := operators.Remove(cmd.Context(), m, args[0])
+			if err != nil {
 				return err
 			}
-			fmt.Fprintln(cmd.OutOrStdout(), "Removed operator", key)
+			fmt.Fprintf(cmd.OutOrStdout(), "Removed operator %s (%s)\n", removed.Key, removed.Name)
+			if !o.View.Access.SharedRemoved {
+				env.board.Note("Kubeconfigs of the shared identity " + ledger.SharedIdentity + " have stopped working. Each operator gets their own with: " + m.Command("kubeconfig"))
+			}
+			env.board.Note("An operator can copy the cluster's keys. If you distrust them, also run: " + m.Command("rotate all"))
 			return nil
 		}),
 	}

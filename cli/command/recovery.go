@@ -16,7 +16,7 @@ import (
 )
 
 func recoveryCommands(env *environment) []*cobra.Command {
-	return []*cobra.Command{backupCommand(env), backupsCommand(env), restoreCommand(env), takeoverCommand(env), operatorsCommand(env), removeOperatorCommand(env)}
+	return []*cobra.Command{backupCommand(env), backupsCommand(env), restoreCommand(env), takeoverCommand(env)}
 }
 
 func restoreCommand(env *environment) *cobra.Command {

@@ -33,6 +33,7 @@ const (
 const (
 	groupChange = "Change a cluster:"
 	groupUpkeep = "Keep it up to date:"
+	groupAccess = "Say who has access:"
 )
 
 // usageError is a mistake in the command line.
@@ -89,6 +90,7 @@ Environment:
   COVEN_HOME     where models are kept (default ~/.local/share/coven)
   COVEN_CACHE    where payloads and machine images are kept (default ~/.cache/coven)
   COVEN_OFFLINE  1 gives a new model's local machines and VMs no way out of the host
+  COVEN_OPERATOR your name in a model that you deploy or take over (default USER@HOST)
   COVEN_PROVIDER_PROJECT
                  the cloud project that a new model's provider is to use
 
@@ -98,7 +100,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if err := errors.Join(cmd.ValidateFlagGroups(), model.CheckName(env.modelName)); err != nil {
+			if err := errors.Join(cmd.ValidateFlagGroups(), model.CheckName(env.modelName), model.CheckOperatorVariable()); err != nil {
 				return err
 			}
 			for _, flag := range []string{"timeout", "wait"} {
@@ -125,6 +127,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 		{groupChange, []*cobra.Command{deployCommand(env), configCommand(env), addUnitCommand(env), removeUnitCommand(env), removeApplicationCommand(env), integrateCommand(env), removeRelationCommand(env), loadImageCommand(env), unloadImageCommand(env)}},
 		{groupUpkeep, upkeepCommands(env)},
 		{"Save and recover it:", recoveryCommands(env)},
+		{groupAccess, accessCommands(env)},
 		{"Look at it:", []*cobra.Command{statusCommand(env), waitCommand(env), showUnitCommand(env), showStatusLogCommand(env), debugLogCommand(env), dumpCommand(env), monitoringCommand(env)}},
 		{"Use it:", []*cobra.Command{runCommand(env), showTaskCommand(env), cancelTaskCommand(env), actionsCommand(env), execCommand(env), sshCommand(env), scpCommand(env), kubeconfigCommand(env), kubectlCommand(env)}},
 		{"Models, machines and payloads:", []*cobra.Command{modelsCommand(env), switchCommand(env), destroyModelCommand(env), machinesCommand(env), machineCommand(env), providerCommand(env), payloadCommand(env), importKubeUpCommand(env), versionCommand()}},

@@ -69,9 +69,10 @@ func upkeepCommands(env *environment) []*cobra.Command {
 
 func historyCommand(env *environment) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "history",
-		Short:   "List the revisions of the spec",
-		Long:    "List the revisions of the spec, with what each changed. JSON and YAML have each whole spec.",
+		Use:   "history",
+		Short: "List who changed the options, the units and the users, and when",
+		Long: `List the revisions of the spec with what each changed, and between them the units,
+users and operators that were added and removed. JSON and YAML have each whole spec.`,
 		Example: "  coven history",
 		Args:    needs(0, 0),
 	}
@@ -81,11 +82,11 @@ func historyCommand(env *environment) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		rows := [][]string{{"Revision", "Time", "Change"}}
-		for _, e := range history {
-			revision, at := fmt.Sprint(e.Spec.Revision), e.Time.Local().Format(time.DateTime)
-			for _, line := range e.Summary() {
-				rows, revision, at = append(rows, []string{revision, at, brief(line)}), "", ""
+		rows := [][]string{{"Revision", "Time", "By", "Change"}}
+		for _, item := range history.Timeline() {
+			revision, at, by := item.Revision, localTime(item.Time), item.By
+			for _, line := range item.Changes {
+				rows, revision, at, by = append(rows, []string{revision, at, by, brief(line)}), "", "", ""
 			}
 		}
 		return writeTable(cmd.OutOrStdout(), format, history, rows)

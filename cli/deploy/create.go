@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"coven/cli/artifacts"
 	"coven/cli/bundle"
@@ -111,6 +112,10 @@ func setUpMachines(ctx context.Context, m *model.Model, d Deployment, orders []p
 func found(m *model.Model, s spec.Spec, enrolments []ledger.Enrolment, b *bundle.Bundle) error {
 	modelKey, operatorKey := ed25519.NewKeyFromSeed(pki.RandomBytes(ed25519.SeedSize)), ed25519.NewKeyFromSeed(pki.RandomBytes(ed25519.SeedSize))
 	first, err := ledger.New(m.Name, s, ledger.KeyOf(operatorKey), enrolments, len(b.Machines))
+	if err == nil {
+		name := model.OperatorName()
+		first, err = ledger.WithFirstOperator(first, name, ledger.Stamp{By: name, Time: time.Now().UTC().Truncate(time.Second)})
+	}
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// Package kubeconfig gives the operator an administrator's kubeconfig.
+// Package kubeconfig gives the operator an administrator's kubeconfig, or one for a user.
 package kubeconfig
 
 import (
@@ -9,6 +9,7 @@ import (
 	"coven/cli/model"
 	"coven/shared/agent/api"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/pki"
 )
 
@@ -26,7 +27,9 @@ func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
 	}
 	cert, err := pki.Parse(old.Certificate)
 	works := err == nil && time.Now().Before(cert.NotAfter)
-	if works && !pki.RenewalDue(cert, time.Now()) {
+	// A certificate for another name, such as the one that all operators once shared, may be shut out at any time.
+	self, _ := ledger.OperatorWith(m.Ledger(), m.Operator())
+	if works && cert.Subject.CommonName == self.Identity() && !pki.RenewalDue(cert, time.Now()) {
 		return old, nil
 	}
 	o, err := m.Observe(ctx)
@@ -46,22 +49,21 @@ func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
 // Admin returns an administrator's kubeconfig. Its server is the
 // api-endpoint or api-vip option if one is set, and else the balancer on this host.
 func Admin(ctx context.Context, m *model.Model) ([]byte, error) {
-	endpoint := m.Ledger().Spec.Cluster().SharedEndpoint()
-	if endpoint.Host == "" {
-		return viaBalancer(ctx, m)
-	}
 	c, err := credential(ctx, m)
 	if err != nil {
 		return nil, err
 	}
-	return c.Kubeconfig(m.Name, endpoint.String())
+	return forThisHost(ctx, m, c)
 }
 
-func viaBalancer(ctx context.Context, m *model.Model) ([]byte, error) {
-	c, err := credential(ctx, m)
-	if err != nil {
-		return nil, err
+func forThisHost(ctx context.Context, m *model.Model, c pki.Credential) ([]byte, error) {
+	if endpoint := m.Ledger().Spec.Cluster().SharedEndpoint(); endpoint.Host != "" {
+		return c.Kubeconfig(m.Name, endpoint.String())
 	}
+	return viaBalancer(ctx, m, c)
+}
+
+func viaBalancer(ctx context.Context, m *model.Model, c pki.Credential) ([]byte, error) {
 	// Observing logs in to the masters, and the balancer shares those connections. It may be
 	// unable to log in itself, since the ssh-agent that it was started with may be gone.
 	if m.Machines.Provider.Traits().Tunnel != nil {
@@ -78,7 +80,11 @@ func viaBalancer(ctx context.Context, m *model.Model) ([]byte, error) {
 
 // Write writes a kubeconfig for use on this host into the model's folder.
 func Write(ctx context.Context, m *model.Model) (string, error) {
-	data, err := viaBalancer(ctx, m)
+	c, err := credential(ctx, m)
+	if err != nil {
+		return "", err
+	}
+	data, err := viaBalancer(ctx, m, c)
 	if err != nil {
 		return "", err
 	}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"coven/cli/provider"
@@ -40,6 +41,7 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	asking, cancel := context.WithTimeout(ctx, traits.CallTimeout)
 	defer cancel()
 	answers, pending := make(chan *api.Snapshot, len(masters)+len(others)), 0
+	var removed atomic.Pointer[error]
 	ask := func(grants []ledger.Grant) {
 		pending += len(grants)
 		for _, g := range grants {
@@ -47,6 +49,9 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 				if s, err := m.Client.View(asking, api.PeerOf(g)); err == nil {
 					answers <- &s
 				} else {
+					if api.IsRemoved(err) {
+						removed.Store(&err)
+					}
 					answers <- nil
 				}
 			}()
@@ -84,6 +89,9 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 	}
 	if err := ctx.Err(); err != nil {
 		return o, err
+	}
+	if refusal := removed.Load(); refusal != nil && o.Reachable == nil {
+		return o, *refusal
 	}
 	// The folder's copy is only a cache, and a full disk is when status is needed most.
 	err := m.saveView()

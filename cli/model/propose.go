@@ -12,9 +12,9 @@ import (
 	"coven/shared/waiting"
 )
 
-// proposeTo first gives the master the folder's ledger, if that is newer than its own.
+// commitAt first gives the master the folder's ledger, if that is newer than its own.
 // A master whose machine was reverted would otherwise build on what it has forgotten.
-func (m *Model) proposeTo(ctx context.Context, master api.Peer, p ledger.Proposal) (ledger.Signed, error) {
+func (m *Model) commitAt(ctx context.Context, master api.Peer, ask func(api.Peer) (ledger.Signed, error)) (ledger.Signed, error) {
 	theirs, err := m.Client.Summary(ctx, master)
 	if err != nil {
 		return nil, err
@@ -25,19 +25,24 @@ func (m *Model) proposeTo(ctx context.Context, master api.Peer, p ledger.Proposa
 			return nil, err
 		}
 	}
-	signed, err := m.Client.Propose(ctx, master, p)
-	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusBadRequest {
+	signed, err := ask(master)
+	if refusal, ok := errors.AsType[*api.Error](err); ok && (refusal.Status == http.StatusBadRequest || refusal.Status == http.StatusNotFound) {
 		err = fmt.Errorf("%w; if %s runs an older Coven, first run: %s", err, master.Unit, m.Command("refresh"))
 	}
 	return signed, err
 }
 
-// Propose has the masters commit a change, and returns the ledger that holds it.
-// It tries for a while, since an election takes some seconds.
+// Propose has the masters commit a proposal, and returns the ledger that holds it.
 func (m *Model) Propose(ctx context.Context, p ledger.Proposal) (ledger.Ledger, error) {
+	return m.Commit(ctx, func(master api.Peer) (ledger.Signed, error) { return m.Client.Propose(ctx, master, p) })
+}
+
+// Commit asks the masters for a change, and returns the ledger that holds it.
+// It tries for a while, since an election takes some seconds.
+func (m *Model) Commit(ctx context.Context, ask func(api.Peer) (ledger.Signed, error)) (ledger.Ledger, error) {
 	const timeout = 20 * time.Second
 	for deadline := time.Now().Add(timeout); ; {
-		signed, err := api.AskMasters(m.Store.View(), func(master api.Peer) (ledger.Signed, error) { return m.proposeTo(ctx, master, p) })
+		signed, err := api.AskMasters(m.Store.View(), func(master api.Peer) (ledger.Signed, error) { return m.commitAt(ctx, master, ask) })
 		if err == nil {
 			return m.Accept(signed)
 		}

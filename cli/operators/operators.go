@@ -167,20 +167,3 @@ func adopt(ctx context.Context, m *model.Model, s model.State, signed ledger.Sig
 	}
 	return m.Machines.Confirm()
 }
-
-// Remove takes another operator's key out of the ledger.
-func Remove(ctx context.Context, m *model.Model, key ledger.Key) error {
-	if key == m.Operator() {
-		return errors.New("that is this folder's own key; have another operator remove it")
-	}
-	if !slices.Contains(m.Ledger().Operators, key) {
-		return fmt.Errorf("%s is no operator's key; see: %s", key, m.Command("operators"))
-	}
-	handover, err := api.AskMasters(m.Store.View(), func(master api.Peer) (api.Handover, error) {
-		return m.Client.ChangeOperators(ctx, master, ledger.OperatorChange{Remove: key})
-	})
-	if err == nil {
-		_, err = m.Accept(handover.Ledger)
-	}
-	return err
-}

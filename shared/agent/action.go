@@ -104,7 +104,7 @@ func (a *actionRunner) runExclusive(ctx context.Context, name string, args catal
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	a.log.Info("run action " + name)
+	a.log.Info("run action "+name, "by", StampOf(ctx).By)
 	defer a.jobs.wake()
 	return a.actions[name](ctx, args, log)
 }
@@ -188,7 +188,7 @@ func (t *tasks) start(w http.ResponseWriter, r *http.Request, _ Caller) error {
 		_ = os.Remove(t.path(old))
 	}
 	var ctx context.Context
-	ctx, j.cancel = context.WithCancel(t.jobs.daemon)
+	ctx, j.cancel = context.WithCancel(context.WithValue(t.jobs.daemon, callKey{}, r.Context().Value(callKey{})))
 	t.running[j.Number] = j
 	t.jobs.running.Go(func() {
 		defer j.cancel()

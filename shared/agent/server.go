@@ -30,6 +30,8 @@ type Caller struct {
 	ledger.Grant
 	// Removed names a caller that was removed, and so has no grant. It is set only on api.CleanedPath.
 	Removed ledger.Unit
+	// OperatorKey is zero for root on this machine, who also counts as an operator.
+	OperatorKey ledger.Key
 }
 
 // Handler answers a call. Its error goes to the caller, as a refusal if it is
@@ -139,7 +141,7 @@ func newServer(u *Unit, role Role, pool membership) *server {
 		s.mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
 			c, err := s.admit(r, route)
 			if err == nil {
-				err = route.Handle(w, r, c)
+				err = s.handle(w, r, c, route)
 			}
 			if err == nil {
 				return
@@ -158,10 +160,14 @@ func newServer(u *Unit, role Role, pool membership) *server {
 func (s *server) identify(key ledger.Key) (Caller, error) {
 	l := s.replica.Ledger()
 	if slices.Contains(l.Operators, key) {
-		return Caller{Operator: true}, nil
+		return Caller{Operator: true, OperatorKey: key}, nil
 	}
 	if g, ok := l.Holder(key); ok {
 		return Caller{Grant: g}, nil
+	}
+	if o, removed := removedOperator(l, key); removed {
+		return Caller{}, api.Errorf(http.StatusGone, "operator %s was removed from model %s by %s at %s; to come back, run coven takeover in a new folder",
+			o.Name, l.Model, o.Removed.By, o.Removed.Time.Format(time.RFC3339))
 	}
 	return Caller{}, api.Errorf(http.StatusForbidden, "the caller's key has no grant in model %s", l.Model)
 }
@@ -233,8 +239,8 @@ func (s *server) limiter(key ledger.Key) *rate.Limiter {
 
 func (s *server) tls() (*tls.Config, error) {
 	return api.ServerTLS(s.key, func(key ledger.Key) error {
-		// A removed unit completes the handshake, so that it can learn of its removal.
-		if s.removed(key) || key == s.replica.Store.Model() {
+		// A removed unit or operator completes the handshake, so that they can learn of their removal.
+		if _, wasOperator := removedOperator(s.replica.Ledger(), key); wasOperator || s.removed(key) || key == s.replica.Store.Model() {
 			return nil
 		}
 		_, err := s.identify(key)

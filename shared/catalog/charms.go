@@ -94,8 +94,8 @@ var master = Charm{
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	}, policyOptions, monitoringOptions, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions, offsiteOptions),
-	Actions: sorted(monitoringActions, rolloutActions, etcdActions, backupActions, []Action{
+	}, policyOptions, accessOptions, monitoringOptions, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions, offsiteOptions),
+	Actions: sorted(accessActions, monitoringActions, rolloutActions, etcdActions, backupActions, []Action{
 		{
 			Name:        ActDiscardVolumes,
 			Description: "Agree to lose the local volumes of a unit that Juju is removing. Its removal waits for this.",
@@ -106,7 +106,6 @@ var master = Charm{
 			Description: "Take a unit whose machine is gone out of the cluster, with no drain. Only for one that remove-unit can no longer name.",
 			Params:      []Param{{Name: ParamUnit, Type: String, Description: "The unit, such as worker/1.", Required: true}},
 		},
-		{Name: ActGetKubeconfig, Description: "Write an administrator's kubeconfig to a root-only file, and return its path."},
 		{
 			Name:        ActMoveUnit,
 			Description: "Move the grant of a worker or e2e unit whose machine has a new address.",

@@ -31,7 +31,7 @@ var unitSecrets = []secretSource{
 	}, (*Redactor).addStateFile},
 	{[]string{
 		kubeDir + "/*.conf", kubeDir + "/pki/*.key", kubeDir + "/pki/etcd/*.key", kubeletDir + "/pki/*.key", host.StateRoot + "/*/kubeconfig",
-		host.StateRoot + "/*/monitoring/*/*.key",
+		host.StateRoot + "/*/monitoring/*/*.key", host.StateRoot + "/*/users/*/kubeconfig",
 	}, (*Redactor).addPrivateKeys},
 }
 

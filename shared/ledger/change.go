@@ -71,7 +71,9 @@ func New(model string, s spec.Spec, operator Key, units []Enrolment, machines in
 // NewForJuju makes the first ledger of a model that Juju operates. It has no
 // operator's key: the masters' charms propose through their own agents.
 func NewForJuju(model string, s spec.Spec, founder Enrolment) (Ledger, error) {
-	return first(Ledger{Model: model, Spec: s, Juju: true}, []Enrolment{founder})
+	l, err := first(Ledger{Model: model, Spec: s, Juju: true}, []Enrolment{founder})
+	l.Opening.By = ByJuju
+	return l, err
 }
 
 func first(l Ledger, units []Enrolment) (Ledger, error) {
@@ -90,6 +92,8 @@ func first(l Ledger, units []Enrolment) (Ledger, error) {
 		return Ledger{}, errors.New("a model needs a master")
 	}
 	l.Founder = masters[0].Key
+	l.Access.SharedRemoved = true
+	l.Opening = EventOf(Ledger{}, l, Stamp{})
 	l = WithoutRollout(l)
 	return l, checkRoom(l, Ledger{})
 }
@@ -110,11 +114,12 @@ func revise(l Ledger, edit func(*Ledger) error) (Ledger, error) {
 		n.Spec = n.Spec.Complete()
 		n.Spec.Revision++
 		retireSecrets(&n, l.Spec)
+		numberReaders(&n, l.Spec)
 		carryHalt(&n, l)
 		if err := n.Spec.Validate(); err != nil {
 			return l, err
 		}
-		if err := errors.Join(n.Spec.CheckChange(l.Spec), n.Spec.CheckSealed(), checkAddedRanges(n, l.Spec), checkVirtualAddresses(n)); err != nil {
+		if err := errors.Join(n.Spec.CheckChange(l.Spec), n.Spec.CheckSealed(), checkAddedRanges(n, l.Spec), checkVirtualAddresses(n), checkGroups(n)); err != nil {
 			return l, err
 		}
 		if err := giveMissingSubnets(&n); err != nil {
@@ -149,6 +154,7 @@ func Revoke(l Ledger, unit Unit) (Ledger, error) {
 			n.Revoked = append(n.Revoked, Revocation{Unit: unit, Key: g.Key, Machine: g.Machine, Node: g.Node})
 			n.Grants = slices.Delete(n.Grants, i, i+1)
 			n.Rollout.End(unit)
+			forgetOldRevocations(n)
 		}
 		return nil
 	})

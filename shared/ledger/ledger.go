@@ -42,9 +42,12 @@ type Ledger struct {
 	// unit asks for its own removal.
 	Juju bool `json:"juju,omitempty"`
 	// Operators are the keys of the front ends that may see and change the model.
-	Operators []Key        `json:"operators"`
-	Grants    []Grant      `json:"grants"`
+	Operators []Key   `json:"operators"`
+	Access    Access  `json:"access,omitzero"`
+	Grants    []Grant `json:"grants"`
+	// Revoked names the units that were removed last, oldest first.
 	Revoked   []Revocation `json:"revoked,omitempty"`
+	Forgotten Forgotten    `json:"forgotten,omitzero"`
 	Storage   *Storage     `json:"storage,omitempty"`
 	// Fences are in the order of their making.
 	Fences  []Fence `json:"fences,omitempty"`
@@ -63,6 +66,8 @@ type Ledger struct {
 	NextMachine int            `json:"nextMachine"`
 	// Reserved has the latest reservations, so that one that is sent again takes no more numbers.
 	Reserved []Reserved `json:"reserved,omitempty"`
+	// Opening is the deploy or the restore that began the epoch. No master commits those, so the history takes it from here.
+	Opening Event `json:"opening,omitzero"`
 	// Unknown names what a newer Coven put in the signed ledger, and this value lacks or cannot check.
 	Unknown []string `json:"-"`
 }
@@ -213,7 +218,8 @@ func (l Ledger) IsAlive(unit Unit) bool {
 
 // IsRevoked reports whether the unit was removed.
 func (l Ledger) IsRevoked(unit Unit) bool {
-	return slices.ContainsFunc(l.Revoked, func(r Revocation) bool { return r.Unit == unit })
+	_, granted := l.Grant(unit)
+	return isListedAsRevoked(l, unit) || !granted && unit.Number() >= 0 && unit.Number() < l.Forgotten.Below[unit.App()]
 }
 
 // Holder returns the grant that names the key.

@@ -48,8 +48,9 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 	n.Version.Epoch++
 	n, err = revise(n, func(n *Ledger) error {
 		n.Cluster.EtcdID, n.Cluster.Replaces = r.EtcdID, n.Cluster.EtcdID
-		if r.Operator != (Key{}) && !slices.Contains(n.Operators, r.Operator) {
-			n.Operators = append(slices.Clone(n.Operators), r.Operator)
+		n.Access.LastSerial += restoreGap
+		if err := addOperator(n, r.Operator, Stamp{}); err != nil {
+			return err
 		}
 		// A new master has no last good setup to go back to.
 		if doubt := doubtAboutMasters(l, r); doubt != "" {
@@ -106,6 +107,9 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 	if slices.ContainsFunc(n.Masters(), func(g Grant) bool { _, was := l.Grant(g.Unit); return was && g.Alive() }) {
 		n.Rollout.Addons = l.Rollout.Addons
 	}
+	by, _ := OperatorWith(n, r.Operator)
+	n.Opening = EventOf(l, n, Stamp{By: by.Name})
+	n.Opening.Changes = slices.Insert(n.Opening.Changes, 0, "restore the cluster's data")
 	return n, notes, nil
 }
 
@@ -212,11 +216,17 @@ func admitReplacements(l *Ledger, units []Enrolment) error {
 }
 
 // ReusedNodeNames lists the node names that have passed to other units since an earlier ledger.
-// A restore deletes those Nodes from the snapshot, since they describe the old machines.
+// A restore deletes those Nodes from the snapshot, since they describe the old machines. It lists
+// those of forgotten units too, since no leader would know to delete them.
 func ReusedNodeNames(l Ledger, since Ledger) (nodes []string) {
 	for _, g := range l.Nodes() {
 		if slices.ContainsFunc(since.Grants, func(old Grant) bool { return old.Node == g.Node && old.Unit != g.Unit }) {
 			nodes = append(nodes, g.Node)
+		}
+	}
+	for _, old := range since.Nodes() {
+		if _, reused := l.NodeNamed(old.Node); !reused && l.IsRevoked(old.Unit) && !isListedAsRevoked(l, old.Unit) {
+			nodes = append(nodes, old.Node)
 		}
 	}
 	return nodes

@@ -169,20 +169,20 @@ func TestRestoreKeepsAHaltOnASurvivor(t *testing.T) {
 func TestAModelKeepsAnOperator(t *testing.T) {
 	first, second := sample.Public("operator"), sample.Public("second")
 	l := foundedLedger(t)
-	_, err := ledger.ChangeOperators(l, ledger.OperatorChange{Remove: first})
+	_, err := ledger.ChangeOperators(l, ledger.OperatorChange{Remove: first}, ledger.Stamp{})
 	sample.WantFault(t, err, "the last operator")
-	_, err = ledger.ChangeOperators(l, ledger.OperatorChange{Add: sample.Public("worker/0")})
+	_, err = ledger.ChangeOperators(l, ledger.OperatorChange{Add: sample.Public("worker/0")}, ledger.Stamp{})
 	sample.WantFault(t, err, "the key of worker/0")
 	next := l
 	for _, c := range []ledger.OperatorChange{{Add: second}, {Add: second}, {Remove: first}} {
-		next, err = ledger.ChangeOperators(next, c)
+		next, err = ledger.ChangeOperators(next, c, ledger.Stamp{})
 		sample.Check(t, err)
 	}
 	if !slices.Equal(next.Operators, []ledger.Key{second}) || next.Version.Revision != l.Version.Revision+2 || next.Spec.Revision != l.Spec.Revision {
 		t.Errorf("operators %v at %v", next.Operators, next.Version)
 	}
 	l.Juju = true
-	_, err = ledger.ChangeOperators(l, ledger.OperatorChange{Add: second})
+	_, err = ledger.ChangeOperators(l, ledger.OperatorChange{Add: second}, ledger.Stamp{})
 	sample.WantFault(t, err, "operated by Juju")
 }
 

@@ -19,7 +19,7 @@ func giveSubnets(l Ledger, g *Grant) (err error) {
 	}
 	// The search starts after the subnets of removed nodes, so that a subnet
 	// rests for as long as it can before another node gets it.
-	start, used := len(l.Nodes()), usedSubnets(l)
+	start, used := len(l.Nodes())+l.Forgotten.Nodes, usedSubnets(l)
 	for _, r := range l.Revoked {
 		if r.Node != "" {
 			start++

@@ -23,15 +23,14 @@ var modelRules string
 // Rules returns the alert rules, as a Prometheus rule file.
 func Rules() []byte { return []byte(rules) }
 
-const userPrefix = "coven:metrics:"
-
-// User is the name in a reader's certificate, and so its user in Kubernetes.
-func User(reader string) string { return userPrefix + reader }
-
-// ReaderOf returns the reader that a user stands for, if the ledger lists it.
+// ReaderOf returns the listed reader whose name in Kubernetes a certificate has.
 func ReaderOf(l ledger.Ledger, user string) (reader string, listed bool) {
-	reader, isReader := strings.CutPrefix(user, userPrefix)
-	return reader, isReader && slices.Contains(l.Spec.MetricsReaders(), reader)
+	for _, reader := range l.Spec.MetricsReaders() {
+		if l.Access.ReaderIdentity(reader) == user {
+			return reader, true
+		}
+	}
+	return "", false
 }
 
 // ChooseReader checks that the ledger lists a reader. With no name given, it returns the only one.

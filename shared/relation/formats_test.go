@@ -16,6 +16,7 @@ func TestFormats(t *testing.T) {
 	formats.Document[ledger.Ledger](t, "ledger")
 	formats.Document[Record](t, "record")
 	formats.Document[ledger.Revision](t, "revision")
+	formats.Document[ledger.Event](t, "event")
 }
 
 // The signatures hold what is signed, and how, to the first version.

@@ -64,6 +64,8 @@ type Record struct {
 	// Runtimes names the extra runtimes that a node's containerd has, and whose programs are installed.
 	Runtimes []string    `json:"runtimes,omitempty"`
 	Backups  *BackupsBag `json:"backups,omitempty"`
+	// Idle is set by an e2e unit between runs, when it needs no rights in Kubernetes.
+	Idle bool `json:"idle,omitempty"`
 }
 
 // Applied is what a unit runs.

@@ -24,13 +24,16 @@ func (t *tester) credentials(ctx context.Context, p *phase.Pass) error {
 	return err
 }
 
-// ownCluster connects to the cluster that the unit is related to.
+// ownCluster connects to the cluster that the unit is related to. It is for a run, since the unit has no rights at other times.
 func (t *tester) ownCluster(ctx context.Context) (relation.View, *rest.Config, error) {
 	v := t.unit.Replica.View()
 	if s := v.Records[t.unit.Name].Status; s.State == relation.Blocked || t.unit.Credentials.Get(api.Admin).Certificate == "" {
 		return v, nil, fmt.Errorf("%s is not ready to test: %s", t.unit.Name, s.Message)
 	}
 	config, err := connect(ctx, v, t.unit.Credentials.Get(api.Admin))
+	if err == nil {
+		err = awaitRights(ctx, config, true, rightsTimeout)
+	}
 	return v, config, err
 }
 

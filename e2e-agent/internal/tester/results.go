@@ -40,7 +40,7 @@ func (t *tester) recorded(suite catalog.Suite, run func(dir string) (api.Results
 		return nil, fmt.Errorf("cannot make a folder for the results: %w", err)
 	}
 	t.show("started")
-	defer t.progress.Store(nil)
+	defer t.endRun()
 	if err := host.Save(t.unit.Path(lastRunFile), last); err != nil {
 		return nil, err
 	}

@@ -47,6 +47,7 @@ func Role(u *agent.Unit) agent.Role {
 			{Name: "credentials", Summary: "Have a master sign an administrator's certificate", Run: t.credentials},
 			{Name: "last-run", Summary: "Show the run that is under way, or how the last one ended", Run: t.report},
 			{Name: "leftovers", Summary: "Take out of the cluster what a run of upstream's tests may have left", Run: t.clearLeftovers},
+			{Name: "rights", Summary: "Ask the masters for an administrator's rights during a run, and give them up after it", Run: t.askRights, Always: true},
 		},
 		Leave: []phase.Phase{
 			{Name: "suite", Summary: "Remove upstream's tests", Run: func(_ context.Context, p *phase.Pass) error { return p.Remove(api.SuiteDir) }},

@@ -36,9 +36,11 @@ func newSecrets(end time.Time) api.Secrets {
 	return s
 }
 
+var operator = Subject{User: "alice", Groups: []string{"admins"}}
+
 func TestCertificatesServeOnlyTheirPurpose(t *testing.T) {
 	a := must(Open(newSecrets(time.Now().Add(10 * Life))))
-	client := must(a.Kubernetes.Credential(Operator(), Life))
+	client := must(a.Kubernetes.Credential(operator, Life))
 	server := must(a.Kubernetes.Credential(Subject{User: "system:node:n", Host: "n", Address: address}, Life))
 	const asClient, asServer = x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth
 	for name, c := range map[string]struct {
@@ -68,14 +70,14 @@ func TestCertificatesServeOnlyTheirPurpose(t *testing.T) {
 	if _, err := client.TLS(); err != nil {
 		t.Errorf("the key does not fit its certificate: %v", err)
 	}
-	if cert := must(pki.Parse(client.Certificate)); cert.IsCA || cert.Subject.CommonName != "coven:operator" || !slices.Equal(cert.Subject.Organization, []string{AdminGroup}) {
+	if cert := must(pki.Parse(client.Certificate)); cert.IsCA || cert.Subject.CommonName != operator.User || !slices.Equal(cert.Subject.Organization, operator.Groups) {
 		t.Errorf("the operator is %v; CA: %t", cert.Subject, cert.IsCA)
 	}
 }
 
 func TestNoCertificateOutlivesItsAuthority(t *testing.T) {
 	end := time.Now().Add(time.Hour)
-	credential := must(must(Open(newSecrets(end))).Kubernetes.Credential(Operator(), Life))
+	credential := must(must(Open(newSecrets(end))).Kubernetes.Credential(operator, Life))
 	if got := must(pki.Parse(credential.Certificate)).NotAfter; got.After(end) {
 		t.Errorf("it ends at %v, and its authority at %v", got, end)
 	}
@@ -84,7 +86,7 @@ func TestNoCertificateOutlivesItsAuthority(t *testing.T) {
 func TestSignTakesOnlyECDSAKeys(t *testing.T) {
 	a := must(Open(newSecrets(time.Now().Add(Life))))
 	for _, key := range [][]byte{nil, []byte("text"), must(x509.MarshalPKIXPublicKey(a.ModelKey().Public()))} {
-		if _, err := a.Kubernetes.Sign(Operator(), key, Life); err == nil || !strings.Contains(err.Error(), "not an ECDSA") {
+		if _, err := a.Kubernetes.Sign(operator, key, Life); err == nil || !strings.Contains(err.Error(), "not an ECDSA") {
 			t.Errorf("%x gives %v", key, err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"coven/shared/access"
 	"coven/shared/agent/api"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
@@ -41,7 +42,9 @@ func FuzzCertificateRequest(f *testing.F) {
 		}
 		cert := must(pki.Parse(answer.Certificate))
 		fuzzing.Check(t, cert.CheckSignatureFrom(issuer.cert))
-		foreign := func(name string) bool { return name != "n" && name != "system:nodes" && name != UnitName(g.Unit) }
+		foreign := func(name string) bool {
+			return name != "n" && name != "system:nodes" && name != access.UnitName(g.Unit)
+		}
 		if cert.IsCA || cert.Subject.CommonName != "system:node:n" || slices.ContainsFunc(slices.Concat(cert.Subject.Organization, cert.DNSNames), foreign) {
 			t.Errorf("a worker gets %v for %v", cert.Subject, cert.DNSNames)
 		}

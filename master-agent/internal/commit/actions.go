@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,15 +66,15 @@ func (a *Actions) ApplyHeld(ctx context.Context, args catalog.Args, _ func(strin
 	return a.start(ctx, ledger.Proposal{Release: true, Planned: args[catalog.ParamPlan]})
 }
 
-// History lists the revisions of the spec.
+// History lists the changes to the spec, the units and the users.
 func (a *Actions) History(ctx context.Context, _ catalog.Args, _ func(string)) (api.Results, error) {
 	history, err := a.Planner.History(ctx, agent.Caller{}, struct{}{})
 	if err != nil {
 		return nil, err
 	}
 	var lines []string
-	for _, e := range history {
-		lines = append(lines, fmt.Sprintf("%d  %s  %s", e.Spec.Revision, e.Time.Format(time.RFC3339), strings.Join(e.Summary(), "; ")))
+	for _, item := range history.Timeline() {
+		lines = append(lines, fmt.Sprintf("%s  %s  %s  %s", cmp.Or(item.Revision, "-"), item.Time.Format(time.RFC3339), cmp.Or(item.By, "-"), strings.Join(item.Changes, "; ")))
 	}
 	return api.Results{"revision": fmt.Sprint(a.Unit.Replica.Ledger().Spec.Revision), "history": strings.Join(lines, "\n")}, nil
 }

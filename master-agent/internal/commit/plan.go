@@ -149,12 +149,16 @@ func (pl *Planner) planUnit(ctx context.Context, next ledger.Ledger, g ledger.Gr
 	return u
 }
 
-// History returns the last revisions of the spec, each with its changes.
+// History returns the last revisions of the spec, each with its changes and its events.
 func (pl *Planner) History(ctx context.Context, _ agent.Caller, _ struct{}) (api.History, error) {
 	l := pl.Unit.Replica.Ledger()
 	keys, own, err := pl.Secrets.OwnEtcd()
 	if err == nil {
-		err = own.Remember(ctx, l.Spec)
+		err = errors.Join(own.Remember(ctx, l.Spec), own.RememberEvent(ctx, l.Opening))
+	}
+	var events []ledger.Event
+	if err == nil {
+		events, err = own.Events(ctx)
 	}
 	var revisions []ledger.Revision
 	if err == nil {
@@ -172,5 +176,5 @@ func (pl *Planner) History(ctx context.Context, _ agent.Caller, _ struct{}) (api
 			history[i].Changes = r.Spec.Diff(history[i-1].Spec)
 		}
 	}
-	return history, nil
+	return history.With(events), nil
 }

@@ -3,7 +3,6 @@ package commit
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -70,24 +69,6 @@ func (ps *Proposals) Depart(ctx context.Context, c agent.Caller, _ struct{}) (le
 func (ps *Proposals) Cleaned(ctx context.Context, c agent.Caller, _ struct{}) (struct{}, error) {
 	_, err := ps.Propose(ctx, ledger.Proposal{Clear: c.Removed})
 	return struct{}{}, err
-}
-
-// ChangeOperators admits or removes an operator, and returns what a new one needs.
-func (ps *Proposals) ChangeOperators(ctx context.Context, _ agent.Caller, c ledger.OperatorChange) (api.Handover, error) {
-	err := ps.Writer.Commit(ctx, func(l ledger.Ledger) (ledger.Ledger, error) {
-		next, err := ledger.ChangeOperators(l, c)
-		if err != nil {
-			return l, api.Refuse(err)
-		}
-		return next, nil
-	})
-	if refusal, ok := errors.AsType[*api.Error](err); ok {
-		return api.Handover{}, refusal
-	} else if err != nil {
-		return api.Handover{}, err
-	}
-	ps.Unit.Log.Info("change the model's operators", "now", ps.Unit.Replica.Ledger().Operators)
-	return api.Handover{ModelKey: ps.Unit.Replica.Store.Model(), GossipKey: ps.Unit.GossipKey(), Ledger: ps.Unit.Replica.Store.SignedLedger()}, nil
 }
 
 // applyOrHold carries out a proposal. Juju cannot ask the operator, so options

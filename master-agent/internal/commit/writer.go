@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"coven/master-agent/internal/kube"
+	"coven/shared/agent"
 	"coven/shared/ledger"
 	"coven/shared/relation"
 	"coven/shared/spec"
@@ -20,9 +21,11 @@ import (
 // Etcd is the member through which a master reads and writes the ledger.
 type Etcd interface {
 	ReadLedger(context.Context) (signed ledger.Signed, revision int64, err error)
-	SwapLedger(ctx context.Context, revision int64, signed ledger.Signed) (swapped bool, err error)
+	SwapLedger(ctx context.Context, revision int64, signed ledger.Signed, e ledger.Event) (swapped bool, err error)
 	// Remember adds a spec to the history.
 	Remember(context.Context, spec.Spec) error
+	// RememberEvent adds an event to the history, unless it is there.
+	RememberEvent(context.Context, ledger.Event) error
 }
 
 // Store is a unit's copy of the ledger and the records.
@@ -112,7 +115,7 @@ func (w *Writer) try(ctx context.Context, member Etcd, key ed25519.PrivateKey, k
 			return nil, false, err
 		}
 	}
-	if done, err = member.SwapLedger(ctx, revision, signed); done && revised {
+	if done, err = member.SwapLedger(ctx, revision, signed, ledger.EventOf(latest, next, agent.StampOf(ctx))); done && revised {
 		// In one request with the ledger, this could be over etcd's size limit. If it
 		// fails, the next commit or reading of the history makes up for it.
 		_ = member.Remember(ctx, next.Spec)
@@ -125,9 +128,10 @@ const syncEvery = 500 * time.Millisecond
 
 // KeepNewest is the leader's duty of calling Sync, until ctx ends.
 func (w *Writer) KeepNewest(ctx context.Context, key spec.SecretKey) {
-	// This notes the time of the first revision. If it fails, the next commit or reading of the history makes up for it.
+	// This notes the time of the first revision, and of the deploy or restore. If it fails, the next commit or reading of the history makes up for it.
 	if member, _, err := w.Connect(); err == nil {
 		_ = member.Remember(ctx, w.View().Spec)
+		_ = member.RememberEvent(ctx, w.View().Opening)
 	}
 	for w.checked = (ledger.Version{}); waiting.Sleep(ctx, syncEvery); {
 		if err := w.Sync(ctx, key); err != nil {

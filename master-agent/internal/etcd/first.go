@@ -47,7 +47,7 @@ func (p *Pool) Found(ctx context.Context, self Member, seal func(cluster uint64)
 		if err != nil {
 			return err
 		}
-		if swapped, err := c.SwapLedger(ctx, 0, signed); !swapped {
+		if swapped, err := c.SwapLedger(ctx, 0, signed, ledger.Event{}); !swapped {
 			return errors.Join(errors.New("cannot write the first ledger"), err)
 		}
 		return errors.Join(markStaged(s.Cluster), host.Save(filepath.Join(stagingDir, "member", foundingFile), signed))

@@ -45,18 +45,27 @@ func (c *Client) Ledger(ctx context.Context) (ledger.Signed, error) {
 
 // ledgerSwap is the request that writes the ledger if the stored one is still at revision and no restore
 // is under way. Otherwise it reads the ledger and the restore's claim.
-func (c *Client) ledgerSwap(revision int64, signed ledger.Signed) func(context.Context) (*clientv3.TxnResponse, error) {
+func (c *Client) ledgerSwap(revision int64, signed ledger.Signed, with ...clientv3.Op) func(context.Context) (*clientv3.TxnResponse, error) {
 	return func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return c.v3.Txn(ctx).
 			If(clientv3.Compare(clientv3.ModRevision(ledgerKey), "=", revision), clientv3.Compare(clientv3.CreateRevision(claimKey), "=", 0)).
-			Then(clientv3.OpPut(ledgerKey, string(signed))).
+			Then(append(with, clientv3.OpPut(ledgerKey, string(signed)))...).
 			Else(clientv3.OpGet(ledgerKey), clientv3.OpGet(claimKey)).Commit()
 	}
 }
 
 // SwapLedger writes the ledger if the stored one is still at revision. It reports whether the ledger is now the stored one.
-func (c *Client) SwapLedger(ctx context.Context, revision int64, signed ledger.Signed) (bool, error) {
-	txn, err := writeEvenIfFull(ctx, c, c.ledgerSwap(revision, signed))
+// A notable event goes into the history with it.
+func (c *Client) SwapLedger(ctx context.Context, revision int64, signed ledger.Signed, e ledger.Event) (bool, error) {
+	note, err := putEvent(e)
+	if err != nil {
+		return false, err
+	}
+	txn, err := writeEvenIfFull(ctx, c, c.ledgerSwap(revision, signed, note...))
+	if err == nil && txn.Succeeded && e.Notable() {
+		// If this fails, the next event makes up for it.
+		_ = c.dropOldEvents(ctx)
+	}
 	if err != nil || txn.Succeeded {
 		return err == nil, err
 	}

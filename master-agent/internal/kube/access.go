@@ -3,8 +3,6 @@ package kube
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -14,40 +12,51 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"coven/master-agent/internal/authority"
+	"coven/shared/access"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
+	"coven/shared/relation"
 )
 
 const (
 	revocationPolicy = "coven-removed-units"
-	// namesPerRule keeps an expression far below CEL's limit on length.
-	namesPerRule = 500
+	// SharedGroup is the group of ledger.SharedIdentity.
+	SharedGroup = "kubeadm:cluster-admins"
 )
 
-// Access returns the objects that say who may use the cluster.
-func Access(l ledger.Ledger) ([]Object, error) {
-	var testers, removed []string
-	for _, g := range l.Grants {
-		if g.Role == catalog.E2E && g.Alive() && l.Spec.Controlled(g.Unit.App()) {
-			testers = append(testers, authority.UnitName(g.Unit))
-		} else if g.Role.IsNode() && g.Removal == ledger.Evicted {
-			removed = append(removed, authority.UnitName(g.Unit))
+// Testers names the e2e units that are administrators now: those that are in a run.
+func Testers(v relation.View) (names []string) {
+	for _, g := range v.Grants {
+		if r, started := v.Records[g.Unit]; g.Role == catalog.E2E && g.Alive() && v.Spec.Controlled(g.Unit.App()) && started && !r.Idle {
+			names = append(names, access.UnitName(g.Unit))
 		}
 	}
-	for _, r := range l.Revoked {
-		if r.Node != "" {
-			removed = append(removed, authority.UnitName(r.Unit))
-		}
+	return names
+}
+
+// Access returns the objects that give the operators, the units and the metrics' readers their rights.
+// Applying never deletes, so a binding that nobody has any more stays, with no subjects.
+func Access(v relation.View) ([]Object, error) {
+	l := v.Ledger
+	var operators []string
+	for _, o := range ledger.NamedOperators(l) {
+		operators = append(operators, o.Identity())
+	}
+	admins := binding(SharedGroup, "cluster-admin", rbacv1.GroupKind, SharedGroup)
+	if l.Access.SharedRemoved {
+		// The masters' own admin.conf is in the group too, and keeps its rights.
+		admins = binding(SharedGroup, "cluster-admin", rbacv1.UserKind, "kubernetes-admin")
 	}
 	objects := []runtime.Object{
-		binding(authority.AdminGroup, "cluster-admin", rbacv1.GroupKind, authority.AdminGroup),
+		binding("coven:operators", "cluster-admin", rbacv1.UserKind, operators...),
+		admins,
 		binding("kubeadm:apiserver-kubelet-client", "system:kubelet-api-admin", rbacv1.UserKind, "kube-apiserver-kubelet-client"),
-		binding("coven:testers", "cluster-admin", rbacv1.UserKind, testers...),
+		binding("coven:testers", "cluster-admin", rbacv1.UserKind, Testers(v)...),
 	}
 	objects = slices.Concat(objects, policyAccess(l), metricsAccess(l))
-	if len(removed) > 0 {
-		objects = append(objects, refusal(removed)...)
+	evicted := slices.ContainsFunc(l.Grants, func(g ledger.Grant) bool { return g.Removal == ledger.Evicted })
+	if evicted || len(l.Revoked) > 0 || len(l.Access.Removed) > 0 {
+		objects = append(objects, refusal(access.RemovedIn(l))...)
 	}
 	return Convert(objects...)
 }
@@ -63,9 +72,9 @@ func binding(name, role, kind string, subjects ...string) *rbacv1.ClusterRoleBin
 	return b
 }
 
-// refusal stops all writes by the kubelets of removed units, whose certificates
-// stay valid.
-func refusal(groups []string) []runtime.Object {
+// refusal stops all writes by those who were removed. It holds even on an API server that does not
+// check its callers against the removals, or whose agent has not told it of the last ones.
+func refusal(removed access.Removed) []runtime.Object {
 	name, all := metav1.ObjectMeta{Name: revocationPolicy}, []string{"*"}
 	policy := &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicySpec{
 		MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{
@@ -75,21 +84,16 @@ func refusal(groups []string) []runtime.Object {
 			},
 		}}},
 		MatchConditions: []admissionv1.MatchCondition{{
-			Name: "kubelet", Expression: `has(request.userInfo.groups) && "system:nodes" in request.userInfo.groups`,
+			Name: "certified-by-coven",
+			Expression: `has(request.userInfo.username) && has(request.userInfo.groups) && ` +
+				`("system:nodes" in request.userInfo.groups || request.userInfo.username.startsWith("coven:"))`,
+		}},
+		Validations: []admissionv1.Validation{{
+			Expression:        "!(" + removed.Expression("request.userInfo.username", "request.userInfo.groups") + ")",
+			MessageExpression: fmt.Sprintf(`"system:nodes" in request.userInfo.groups ? %q : %q`, access.UnitRemoved, "this user was removed from the cluster"),
+			Reason:            new(metav1.StatusReasonForbidden),
 		}},
 	}}
-	slices.Sort(groups)
-	for chunk := range slices.Chunk(groups, namesPerRule) {
-		quoted := make([]string, len(chunk))
-		for i, group := range chunk {
-			quoted[i] = strconv.Quote(group)
-		}
-		policy.Spec.Validations = append(policy.Spec.Validations, admissionv1.Validation{
-			Expression: "!request.userInfo.groups.exists(g, g in [" + strings.Join(quoted, ", ") + "])",
-			Message:    "this unit was removed from its model",
-			Reason:     new(metav1.StatusReasonForbidden),
-		})
-	}
 	return []runtime.Object{policy, &admissionv1.ValidatingAdmissionPolicyBinding{
 		ObjectMeta: name,
 		Spec:       admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: revocationPolicy, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}},

@@ -11,6 +11,7 @@ import (
 
 	"coven/shared/catalog"
 	"coven/shared/ledger"
+	"coven/shared/relation"
 	"coven/shared/spec"
 )
 
@@ -21,7 +22,12 @@ func grant(unit ledger.Unit, role catalog.Role, life ledger.Removal) ledger.Gran
 // accessObject returns what Access has under a description, or nil.
 func accessObject[T any](t *testing.T, l ledger.Ledger, description string) *T {
 	t.Helper()
-	objects, err := Access(l)
+	// Each unit has a record, and e2e/2 is between runs.
+	v := relation.View{Ledger: l, Records: map[ledger.Unit]relation.Record{}}
+	for _, g := range l.Grants {
+		v.Records[g.Unit] = relation.Record{Idle: g.Unit == "e2e/2"}
+	}
+	objects, err := Access(v)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,14 +42,14 @@ func accessObject[T any](t *testing.T, l ledger.Ledger, description string) *T {
 	return typed
 }
 
-func TestOnlyRelatedTestersThatStayAreAdmins(t *testing.T) {
+func TestOnlyRelatedTestersInARunAreAdmins(t *testing.T) {
 	l := ledger.Ledger{
 		Spec: spec.Spec{
 			Applications: map[string]spec.Application{"master": {Role: catalog.Master}},
 			Relations:    []spec.Relation{{Endpoint: catalog.KubeControl, Provider: "master", Requirer: "e2e"}},
 		},
 		Grants: []ledger.Grant{
-			grant("e2e/0", catalog.E2E, ""), grant("e2e/1", catalog.E2E, ledger.Leaving),
+			grant("e2e/0", catalog.E2E, ""), grant("e2e/1", catalog.E2E, ledger.Leaving), grant("e2e/2", catalog.E2E, ""),
 			grant("master/0", catalog.Master, ""), grant("unrelated/0", catalog.E2E, ""),
 		},
 	}
@@ -69,24 +75,13 @@ func TestRemovedKubeletsAreRefused(t *testing.T) {
 
 	l.Grants = append(l.Grants, grant("worker/2", catalog.Worker, ledger.Evicted))
 	l.Revoked = []ledger.Revocation{{Unit: "worker/1", Node: "n"}, {Unit: "e2e/0"}}
-	const want = `!request.userInfo.groups.exists(g, g in ["coven:unit:worker/1", "coven:unit:worker/2"])`
-	if p := policy(); p == nil || len(p.Spec.Validations) != 1 || p.Spec.Validations[0].Expression != want {
+	const want = `{"e2e":[0],"worker":[2,1]}`
+	if p := policy(); p == nil || len(p.Spec.Validations) != 1 || !strings.Contains(p.Spec.Validations[0].Expression, want) {
 		t.Fatalf("got %v, want %s", p, want)
 	}
 	b := accessObject[admissionv1.ValidatingAdmissionPolicyBinding](t, l, "ValidatingAdmissionPolicyBinding "+revocationPolicy)
 	if b == nil || b.Spec.PolicyName != revocationPolicy || !slices.Contains(b.Spec.ValidationActions, admissionv1.Deny) {
 		t.Errorf("the binding is %v", b)
-	}
-
-	for i := range namesPerRule {
-		l.Revoked = append(l.Revoked, ledger.Revocation{Unit: ledger.NewUnit("pool", i), Node: "n"})
-	}
-	var counts []int
-	for _, v := range policy().Spec.Validations {
-		counts = append(counts, strings.Count(v.Expression, "coven:unit:"))
-	}
-	if !slices.Equal(counts, []int{namesPerRule, 2}) {
-		t.Errorf("the rules hold %v names", counts)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"coven/shared/ledger"
-	"coven/shared/monitoring"
 )
 
 const metricsReaders = "coven:metrics-readers"
@@ -17,7 +16,7 @@ const metricsReaders = "coven:metrics-readers"
 func metricsAccess(l ledger.Ledger) []runtime.Object {
 	var users []string
 	for _, reader := range l.Spec.MetricsReaders() {
-		users = append(users, monitoring.User(reader))
+		users = append(users, l.Access.ReaderIdentity(reader))
 	}
 	get := []string{"get"}
 	return []runtime.Object{

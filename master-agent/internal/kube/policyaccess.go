@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"coven/master-agent/internal/authority"
+	"coven/shared/access"
 	"coven/shared/ledger"
 )
 
@@ -20,7 +20,7 @@ func policyAccess(l ledger.Ledger) []runtime.Object {
 	enforces := l.Spec.Cluster().EnforcesPolicies()
 	for _, g := range l.Nodes() {
 		if enforces && g.Removal != ledger.Evicted {
-			nodes = append(nodes, authority.UnitName(g.Unit))
+			nodes = append(nodes, access.UnitName(g.Unit))
 		}
 	}
 	read := []string{"list", "watch"}

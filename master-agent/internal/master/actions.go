@@ -29,7 +29,6 @@ func (m *master) actions() map[string]agent.Action {
 		catalog.ActUnfence:       changes.Unfence,
 		catalog.ActDefragment:    m.member.Defragment,
 		catalog.ActEtcdStatus:    m.member.Status,
-		catalog.ActGetKubeconfig: m.secrets.GetKubeconfig,
 		catalog.ActBackup:        m.backups.Save,
 		catalog.ActBackupNow:     m.offsite.SendNow,
 		catalog.ActListBackups:   m.offsite.List,
@@ -40,6 +39,7 @@ func (m *master) actions() map[string]agent.Action {
 	})
 	actions[catalog.ActDiscardVolumes] = localvolumes.Consent{Replica: m.unit.Replica, Secrets: m.secrets}.Discard
 	actions[catalog.ActGetMonitoringConfig] = m.secrets.GetMonitoringConfig
+	maps.Copy(actions, m.users.Actions())
 	return actions
 }
 

@@ -46,6 +46,11 @@ func (m *master) duties(keys *secrets.Keys, wake func()) []leader.Duty {
 
 	return []leader.Duty{
 		{Name: "watch the objects that Coven keeps", Serve: keys.Keeper.Run},
+		{Name: "keep the access rules", Serve: func(ctx context.Context) {
+			if controlplane.AwaitAPIServer(ctx) == nil {
+				m.access.Follow(ctx, keys)
+			}
+		}},
 		{Name: "watch the Nodes", Serve: func(ctx context.Context) {
 			// An informer that starts before the API server backs off for seconds.
 			if controlplane.AwaitAPIServer(ctx) == nil {

@@ -7,6 +7,7 @@ import (
 	"crypto/ed25519"
 	"log/slog"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -26,7 +27,9 @@ import (
 	"coven/master-agent/internal/offsite"
 	"coven/master-agent/internal/recovery"
 	"coven/master-agent/internal/secrets"
+	"coven/master-agent/internal/shutout"
 	"coven/master-agent/internal/upkeep"
+	"coven/master-agent/internal/users"
 	"coven/master-agent/internal/vip"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
@@ -57,9 +60,11 @@ type master struct {
 	proposals *commit.Proposals
 	planner   *commit.Planner
 
-	access *nodes.Access
-	addons *addons.Set
-	extras *extras.Keeper
+	access     *nodes.Access
+	users      *users.Service
+	authorizer *shutout.Authorizer
+	addons     *addons.Set
+	extras     *extras.Keeper
 
 	snapshots *recovery.Snapshots
 	backups   *recovery.Backups
@@ -106,6 +111,9 @@ func newMaster(u *agent.Unit) *master {
 	m.planner = &commit.Planner{Unit: u, Secrets: keys, Check: check}
 	m.proposals = &commit.Proposals{Unit: u, Secrets: keys, Writer: m.writer, Check: check, CheckNewRanges: m.planner.CheckNewRanges}
 
+	m.users = &users.Service{Unit: u, Secrets: keys, Ledger: m.writer}
+	m.authorizer = &shutout.Authorizer{Unit: u}
+
 	m.metrics = &metrics.Collector{Settings: &u.Settings, View: u.Replica.View, Leading: m.election.Leading, Snapshots: m.snapshots.Times, Now: time.Now}
 	u.Metrics.Register(m.metrics)
 	m.metricsProxy = controlplane.MetricsProxy(u, keys)
@@ -124,7 +132,11 @@ func (m *master) role() agent.Role {
 		Background: func(ctx context.Context) {
 			// Informers log each lost connection, which the phases report already.
 			klog.SetLogger(logr.Discard())
+			var wg sync.WaitGroup
+			wg.Go(func() { m.authorizer.Run(ctx) })
+			wg.Go(func() { shutout.EndStreams(ctx, m.unit.Replica, m.unit.Log) })
 			m.election.Run(ctx)
+			wg.Wait()
 		},
 		CommittedLedger: m.ledgerInEtcd,
 		Checks:          m.node.Preflight.Checks,

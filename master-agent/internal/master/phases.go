@@ -55,6 +55,7 @@ func (m *master) phases() []phase.Phase {
 			{Name: "secrets", Summary: "Make the cluster's authorities, or fetch them from another master", Run: m.secrets.Obtain},
 			{Name: "certs", Summary: "Generate the control plane's certificates", Run: m.pods.Certs.Install, Renders: true},
 			{Name: "kubeconfig", Summary: "Generate the control plane's kubeconfigs", Run: m.pods.Certs.InstallKubeconfigs, Renders: true},
+			{Name: "authorization", Summary: "Tell the API server who was removed", Run: m.authorizer.Install},
 			{Name: "manifests", Summary: "Generate the static pods", Run: m.pods.Install, Renders: true},
 		}},
 		{Name: checkEtcdPhase, Summary: "Found the cluster if this unit is to, or check that etcd can be joined", Run: m.checkEtcd},

@@ -26,7 +26,8 @@ func (m *master) routes() []agent.Route {
 
 	return []agent.Route{
 		{Pattern: "POST " + api.ProposalsPath, Allow: agent.Operators, Handle: agent.JSON(m.proposals.FromOperator)},
-		{Pattern: "POST " + api.OperatorsPath, Allow: agent.Operators, Handle: agent.JSON(m.proposals.ChangeOperators)},
+		{Pattern: "POST " + api.OperatorsPath, Allow: agent.Operators, Handle: agent.JSON(m.users.ChangeOperators)},
+		{Pattern: "POST " + api.UsersPath, Allow: agent.Operators, Handle: agent.JSON(m.users.Change)},
 		{Pattern: "POST " + api.DeparturePath, Allow: jujuUnit, Handle: agent.JSON(m.proposals.Depart)},
 		{Pattern: "POST " + api.CleanedPath, Allow: onlyRemoved, Handle: agent.JSON(m.proposals.Cleaned)},
 		{Pattern: "POST " + api.PlanPath, Allow: agent.Operators, Handle: agent.JSON(m.planner.Plan)},

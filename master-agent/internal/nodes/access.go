@@ -13,7 +13,7 @@ import (
 	"coven/shared/ledger"
 )
 
-// Access keeps the rules in the Kubernetes API that say which units may use it.
+// Access keeps the rules in the Kubernetes API that say who may use it.
 type Access struct {
 	Replica *agent.Replica
 	Log     *slog.Logger
@@ -25,6 +25,9 @@ type Access struct {
 
 	// mu is held from applying a ledger's rules until that ledger is committed, so that older rules never overwrite newer ones.
 	mu sync.Mutex
+	// changed is signalled by the store, once listen has set that up.
+	listen  sync.Once
+	changed chan struct{}
 }
 
 // Upload is the phase in which the leader stores the rules and kubeadm's configuration.
@@ -41,7 +44,7 @@ func (a *Access) Upload(ctx context.Context, p *phase.Pass) error {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	rules, err := kube.Access(a.Replica.Ledger())
+	rules, err := kube.Access(a.Replica.View())
 	if err != nil {
 		return err
 	}
@@ -57,8 +60,8 @@ func (a *Access) ShutOut(ctx context.Context, revoke ledger.Change, commit func(
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var rules []kube.Object
-	next, err := revoke(a.Replica.Ledger())
-	if err == nil {
+	next := a.Replica.View()
+	if next.Ledger, err = revoke(next.Ledger); err == nil {
 		rules, err = kube.Access(next)
 	}
 	if err == nil {

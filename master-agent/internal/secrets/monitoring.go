@@ -23,7 +23,7 @@ func (h *Holder) GetMonitoringConfig(_ context.Context, args catalog.Args, _ fun
 	if err != nil {
 		return nil, err
 	}
-	credential, err := keys.Authority.Kubernetes.Credential(authority.MetricsReader(reader), authority.Life)
+	credential, err := keys.Authority.Kubernetes.Credential(authority.MetricsReader(l, reader), authority.Life)
 	if err != nil {
 		return nil, err
 	}

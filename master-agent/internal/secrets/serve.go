@@ -14,23 +14,22 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
-	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
 // Sign certifies a caller's key, under the name that its grant entitles it to.
-func (h *Holder) Sign(_ context.Context, c agent.Caller, r api.CertificateRequest) (api.Certificate, error) {
+func (h *Holder) Sign(ctx context.Context, c agent.Caller, r api.CertificateRequest) (api.Certificate, error) {
 	keys, err := h.Founded()
 	if err != nil {
 		return api.Certificate{}, err
 	}
 	var subject authority.Subject
-	l, life := h.Unit.Replica.Ledger(), authority.Life
+	l := h.Unit.Replica.Ledger()
+	life := l.Spec.CertificateLife()
 	if c.Operator {
-		subject, err = authority.ForOperator(l, r)
+		subject, life, err = authority.ForOperator(l, c.OperatorKey, r)
 	} else {
-		life = l.Spec.CertificateLife()
 		subject, err = authority.For(l, c.Grant, r.Purpose)
 	}
 	if err != nil {
@@ -40,7 +39,7 @@ func (h *Holder) Sign(_ context.Context, c agent.Caller, r api.CertificateReques
 	if err != nil {
 		return cert, api.Errorf(http.StatusBadRequest, "%v", err)
 	}
-	h.Unit.Log.Info("sign a certificate", "purpose", r.Purpose, "user", subject.User)
+	h.Unit.Log.Info("sign a certificate", "purpose", r.Purpose, "user", subject.User, "by", agent.StampOf(ctx).By)
 	return cert, nil
 }
 
@@ -57,29 +56,6 @@ func (h *Holder) SupplyKeys(_ context.Context, c agent.Caller, _ struct{}) (api.
 	}
 	h.Unit.Log.Info("supply the cluster's secrets", "unit", c.Unit)
 	return keys.Authority.Secrets, nil
-}
-
-// GetKubeconfig is the action that writes an administrator's kubeconfig. It returns a path, since results are logged and a key must not be.
-func (h *Holder) GetKubeconfig(context.Context, catalog.Args, func(string)) (api.Results, error) {
-	keys, err := h.Founded()
-	if err != nil {
-		return nil, err
-	}
-	credential, err := keys.Authority.Kubernetes.Credential(authority.Operator(), authority.Life)
-	if err != nil {
-		return nil, err
-	}
-	l := h.Unit.Replica.Ledger()
-	server := h.Unit.Replica.Grant().APIServer().String()
-	if endpoint := l.Spec.Cluster().SharedEndpoint(); endpoint.Host != "" {
-		server = endpoint.String()
-	}
-	data, err := credential.Kubeconfig(l.Model, server)
-	if err != nil {
-		return nil, err
-	}
-	file := host.Secret(h.Unit.Path("kubeconfig"), data)
-	return api.Results{"path": file.Path, "server": "https://" + server}, file.Write()
 }
 
 // CopyVault has every master hold every secret, so that any one can be lost.

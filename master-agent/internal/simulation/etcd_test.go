@@ -323,7 +323,7 @@ func revisionOf(s ledger.Signed) (revision int64) {
 	return revision
 }
 
-func (e etcdClient) SwapLedger(_ context.Context, revision int64, signed ledger.Signed) (bool, error) {
+func (e etcdClient) SwapLedger(_ context.Context, revision int64, signed ledger.Signed, _ ledger.Event) (bool, error) {
 	return throughQuorum(e, e.from.Address, func(c *cluster) (bool, error) {
 		if c.claimed {
 			return false, errors.New("a master is restoring the cluster")
@@ -340,3 +340,5 @@ func (e etcdClient) SwapLedger(_ context.Context, revision int64, signed ledger.
 }
 
 func (etcdClient) Remember(context.Context, spec.Spec) error { return nil }
+
+func (etcdClient) RememberEvent(context.Context, ledger.Event) error { return nil }

@@ -99,6 +99,7 @@ const (
 	KubeletServing Purpose = "kubelet-serving"
 	Admin          Purpose = "admin"
 	MetricsReader  Purpose = "metrics-reader"
+	User           Purpose = "user"
 )
 
 // CertificateRequest asks a master to sign a key.
@@ -108,6 +109,10 @@ type CertificateRequest struct {
 	PublicKey []byte `json:"publicKey"`
 	// Reader is whom a MetricsReader's certificate is for.
 	Reader string `json:"reader,omitempty"`
+	// User is whom a User's certificate is for.
+	User string `json:"user,omitempty"`
+	// TTL, if an operator sets it, is how long the certificate is to last.
+	TTL time.Duration `json:"ttl,omitempty"`
 }
 
 // Certificate is a master's answer, in PEM.

@@ -124,6 +124,10 @@ func (u UnitPlan) lines() (lines []string) {
 type Entry struct {
 	ledger.Revision
 	Changes []spec.Change `json:"changes"`
+	// By is who made the revision, if that is known.
+	By string `json:"by,omitempty"`
+	// Events are the changes to units, operators and users while this revision was the newest.
+	Events []ledger.Event `json:"events,omitempty"`
 }
 
 // Summary describes what the revision changed.

@@ -98,7 +98,7 @@ type Handover struct {
 
 // ChangeOperators has a master commit the change.
 func (c *Client) ChangeOperators(ctx context.Context, master Peer, change ledger.OperatorChange) (Handover, error) {
-	return call[Handover](ctx, c, master, http.MethodPost, OperatorsPath, change)
+	return callWithin[Handover](ctx, callTimeout+EffectTimeout, c, master, http.MethodPost, OperatorsPath, change)
 }
 
 // Backup has a master send a backup that is not encrypted yet.

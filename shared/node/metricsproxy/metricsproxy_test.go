@@ -117,7 +117,7 @@ func (r *rig) call(client *http.Client, method, path string) string {
 
 func TestWhoGetsWhat(t *testing.T) {
 	r := newRig(t)
-	reader := r.certify(monitoring.User("a"))
+	reader := r.certify("coven:metrics:a")
 	for _, c := range []struct {
 		name               string
 		as                 pki.Credential
@@ -130,9 +130,9 @@ func TestWhoGetsWhat(t *testing.T) {
 		{"another path of the source", reader, "GET", "/metrics/etcd/v3/kv/range", "404"},
 		{"no certificate", pki.Credential{}, "GET", "/metrics/etcd", "401"},
 		{"no certificate, for the targets", pki.Credential{}, "GET", "/targets", "401"},
-		{"a reader that is not listed", r.certify(monitoring.User("b")), "GET", "/metrics/etcd", "403"},
+		{"a reader that is not listed", r.certify("coven:metrics:b"), "GET", "/metrics/etcd", "403"},
 		{"a user with a reader's bare name", r.certify("a"), "GET", "/metrics/etcd", "403"},
-		{"another cluster's reader", newAuthority(t)(monitoring.User("a")), "GET", "/metrics/etcd", "refused"},
+		{"another cluster's reader", newAuthority(t)("coven:metrics:a"), "GET", "/metrics/etcd", "refused"},
 	} {
 		if got := r.call(r.client(c.as), c.method, c.path); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s: got %.200q, want %q", c.name, got, c.want)
@@ -142,7 +142,7 @@ func TestWhoGetsWhat(t *testing.T) {
 
 func TestAnOpenConnectionEndsWithItsReader(t *testing.T) {
 	r := newRig(t)
-	client := r.client(r.certify(monitoring.User("a")))
+	client := r.client(r.certify("coven:metrics:a"))
 	for _, step := range []struct{ readers, want string }{{"a", "200"}, {"b", "403"}} {
 		r.readers.Store(&step.readers)
 		if got := r.call(client, "GET", "/metrics/etcd"); !strings.HasPrefix(got, step.want) {

@@ -1,0 +1,78 @@
+package shutout
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"time"
+
+	"coven/shared/access"
+	"coven/shared/agent"
+	"coven/shared/catalog"
+	"coven/shared/ledger"
+	"coven/shared/waiting"
+)
+
+// cutPauses come before the two rounds of cutting. The first lets the API server learn of the
+// removal, so that a client that connects again is refused. The second round is for a slow one.
+var cutPauses = []time.Duration{1500 * time.Millisecond, 3 * time.Second}
+
+// EndStreams ends the watches, logs and exec sessions that removed callers have open, until ctx ends.
+//
+// The API server checks a stream only as it starts, and tells nobody which connection carries it. So this closes all
+// connections from the stream's address. A node's address is in its grant, and anyone else's is in the audit log.
+func EndStreams(ctx context.Context, replica *agent.Replica, log *slog.Logger) {
+	changed := onNewLedger(replica)
+	// The first look is for those who were removed while the agent was stopped.
+	for seen, first := replica.Ledger(), true; ; first = false {
+		now := replica.Ledger()
+		if nodes, anyone := removedSince(seen, now); anyone || first {
+			for _, pause := range cutPauses {
+				if !waiting.Sleep(ctx, pause) {
+					return
+				}
+				if err := cut(access.RemovedIn(now), nodes, log); err != nil {
+					log.Warn("cannot end the open streams of those who were removed; the restart action ends all streams", "error", err)
+				}
+			}
+		}
+		seen = now
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		}
+	}
+}
+
+// removedSince reports whether anyone has lost their access, and lists the addresses of the nodes among them.
+// It leaves out an address that another node has taken.
+func removedSince(old, now ledger.Ledger) (nodes []netip.Addr, anyone bool) {
+	holds := func(g ledger.Grant) bool { return g.Unit != "" && g.Removal != ledger.Evicted }
+	for _, was := range old.Select(holds) {
+		if g, _ := now.Grant(was.Unit); holds(g) {
+			continue
+		}
+		anyone = true
+		if was.Role.IsNode() && !slices.ContainsFunc(now.Nodes(), func(g ledger.Grant) bool { return holds(g) && g.Address == was.Address }) {
+			nodes = append(nodes, was.Address)
+		}
+	}
+	holders := access.Holders(now)
+	return nodes, anyone || slices.ContainsFunc(access.Holders(old), func(name string) bool { return !slices.Contains(holders, name) })
+}
+
+func cut(removed access.Removed, nodes []netip.Addr, log *slog.Logger) error {
+	others, unread := streamAddresses(removed)
+	addresses := slices.Concat(nodes, others)
+	if len(addresses) == 0 {
+		return unread
+	}
+	closed, err := closeConnections(catalog.APIServerPort, addresses)
+	if closed > 0 {
+		log.Info("close the connections to the API from the addresses of those who were removed", "addresses", addresses, "connections", closed)
+	}
+	return errors.Join(unread, err)
+}
