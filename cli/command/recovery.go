@@ -83,6 +83,10 @@ folder means the newest backup there. A scheduled backup needs --identity-file.
 		}
 		if err == nil && !waits.noWait {
 			fmt.Fprintf(cmd.OutOrStdout(), "Model %s is restored.\n", m.Name)
+			// The restore has admitted a new folder's key with no name.
+			if self, _ := ledger.OperatorWith(m.Ledger(), m.Operator()); self.Serial != 0 && self.Unnamed() {
+				introduce(cmd, env, m, "")
+			}
 		}
 		// The rest is the agents' work, so a later restore must not pass for this one.
 		return errors.Join(err, restore.End(m))

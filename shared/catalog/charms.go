@@ -94,7 +94,7 @@ var master = Charm{
 		},
 		labels("node-role.kubernetes.io/control-plane="),
 		taints("node-role.kubernetes.io/control-plane:NoSchedule"),
-	}, policyOptions, accessOptions, monitoringOptions, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions, offsiteOptions),
+	}, policyOptions, monitoringOptions, nodeOptions, clusterOptions, integrationOptions, cephOptions, masterRolloutOptions, etcdOptions, backupOptions, offsiteOptions, accessOptions),
 	Actions: sorted(accessActions, monitoringActions, rolloutActions, etcdActions, backupActions, []Action{
 		{
 			Name:        ActDiscardVolumes,

@@ -20,6 +20,9 @@ type Operator struct {
 // Identity is the operator's name in Kubernetes.
 func (o Operator) Identity() string { return identity("operator", o.Name, o.Serial) }
 
+// Unnamed reports whether the operator is still called after their key.
+func (o Operator) Unnamed() bool { return o.Name == defaultName(o.Key) }
+
 func defaultName(key Key) string { return fmt.Sprintf("operator-%x", key[:4]) }
 
 // NamedOperators lists the operators, oldest first. One who was given no name is called after their key.

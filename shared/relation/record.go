@@ -66,6 +66,17 @@ type Record struct {
 	Backups  *BackupsBag `json:"backups,omitempty"`
 	// Idle is set by an e2e unit between runs, when it needs no rights in Kubernetes.
 	Idle bool `json:"idle,omitempty"`
+	// Keys is nil if the agent is too old to follow a rotation.
+	Keys *KeysBag `json:"keys,omitempty"`
+}
+
+// KeysBag is a unit's side of a rotation of keys.
+type KeysBag struct {
+	// Step is the last one whose keys the agent holds and gossips with.
+	Step uint64 `json:"step,omitempty"`
+	// PodsAt is the last step at which a node's pods all had the new tokens and authority. Until then StalePods names one that has not.
+	PodsAt    uint64 `json:"pods-at,omitempty"`
+	StalePods string `json:"stale-pods,omitempty"`
 }
 
 // Applied is what a unit runs.
@@ -131,16 +142,31 @@ type CNIBag struct {
 type CephBag struct {
 	// Monitors is ceph-dev's word that it serves.
 	Monitors []string `json:"monitors,omitempty"`
+	// AdminGeneration is the last rotation for which ceph-dev has replaced its administrator's key.
+	AdminGeneration int `json:"adminGeneration,omitempty"`
 
 	// Health and Capacity are a master's, as status shows them.
 	Health   string `json:"health,omitempty"`
 	Capacity string `json:"capacity,omitempty"`
+	// RotationNeeds is set by the leader if it cannot replace the keys. It has the cause and the fix.
+	RotationNeeds string `json:"rotationNeeds,omitempty"`
 
 	// Address is a node's, as Ceph sees it, and Clients how it attaches volumes.
 	Address netip.Addr `json:"address,omitzero"`
 	Clients string     `json:"clients,omitempty"`
 	// Dropped is the fence for which the node has dropped its mounts.
 	Dropped ledger.Version `json:"dropped,omitzero"`
+	// User is the Ceph user of the node's next mount. OtherUsers are those of its earlier mounts.
+	User       string   `json:"user,omitempty"`
+	OtherUsers []string `json:"otherUsers,omitempty"`
+	// StaleLocks are those that the node asks the leader to break.
+	StaleLocks []StaleLock `json:"staleLocks,omitempty"`
+}
+
+// StaleLock is the lock of a client that has gone, on an image that a node is about to mount.
+type StaleLock struct {
+	Handle string `json:"handle"`
+	Client string `json:"client"`
 }
 
 // within drops what the record claims beyond its grant.
@@ -176,6 +202,14 @@ type Waits struct {
 	Obstacle string     `json:"obstacle,omitempty"`
 	Addons   string     `json:"addons,omitempty"`
 	Turns    []Progress `json:"turns,omitempty"`
+	Keys     KeysWait   `json:"keys,omitzero"`
+}
+
+// KeysWait is what a rotation of keys waits for.
+type KeysWait struct {
+	Cause string `json:"cause,omitempty"`
+	// Fix is set if the wait may not end by itself.
+	Fix string `json:"fix,omitempty"`
 }
 
 // Brief shortens an error for a Progress, so that the leader's record stays within MaxRecordBytes.

@@ -53,12 +53,10 @@ func relatesLive(t *testing.T, m *h.Model) {
 	m.Run(t, "integrate", "worker:kube-control", "master")
 	h.Eventually(t, func() error { return h.Is("taints", taints(), "") })
 
-	mayTest := func() string {
-		return strings.TrimSpace(m.Try(nil, "kubectl", "--", "auth", "can-i", "create", "pods", "--as", "coven:unit:e2e/0").Stdout)
-	}
-	h.Equal(t, "the e2e unit has access", mayTest(), "yes")
+	// test/access sees it get and lose the rights during a run.
+	h.Equal(t, "the e2e unit has access between runs", strings.TrimSpace(m.Try(nil, "kubectl", "--", "auth", "can-i", "create", "pods", "--as", "coven:unit:e2e/0").Stdout), "no")
 	m.Run(t, "remove-relation", "master", "e2e", "--no-prompt")
-	h.Eventually(t, func() error { return h.Is("the e2e unit has access", mayTest(), "no") })
+	m.AwaitMessage(t, "e2e/0", "blocked", "no kube-control relation")
 	h.Contains(t, m.Fail(t, 1, "run", "e2e/0", "test"), "no kube-control relation")
 	m.Run(t, "integrate", "master", "e2e")
 	m.Settle(t)
