@@ -1,4 +1,4 @@
-// Package kubeconfig gives the operator an administrator's kubeconfig.
+// Package kubeconfig gives the operator an administrator's kubeconfig, or one for a user.
 package kubeconfig
 
 import (
@@ -8,7 +8,9 @@ import (
 
 	"coven/cli/model"
 	"coven/shared/agent/api"
+	"coven/shared/catalog"
 	"coven/shared/host"
+	"coven/shared/ledger"
 	"coven/shared/pki"
 )
 
@@ -29,8 +31,15 @@ func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
 	// Another operator may have rotated the authority since the folder last looked. Observing also logs in
 	// to the masters for the balancer, whose own ssh-agent may be gone.
 	o, err := m.Observe(ctx)
-	if err != nil || works && !pki.RenewalDue(cert, time.Now()) && o.View.TrustsCA(old.CA) {
+	if err != nil {
 		return old, err
+	}
+	// A certificate for another name, such as the one that all operators once shared, may be shut out at any time.
+	self, _ := ledger.OperatorWith(m.Ledger(), m.Operator())
+	// While two authorities are trusted, it may be from the one that is about to be retired.
+	settled := o.View.TrustsCA(old.CA) && o.View.Keys.Now.Keys[catalog.KubernetesCA].Both == nil
+	if works && settled && cert.Subject.CommonName == self.Identity() && !pki.RenewalDue(cert, time.Now()) {
+		return old, nil
 	}
 	fresh, err := m.Client.Signer(o.View).NewCredential(ctx, api.Admin)
 	switch {
@@ -45,22 +54,21 @@ func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
 // Admin returns an administrator's kubeconfig. Its server is the
 // api-endpoint or api-vip option if one is set, and else the balancer on this host.
 func Admin(ctx context.Context, m *model.Model) ([]byte, error) {
-	endpoint := m.Ledger().Spec.Cluster().SharedEndpoint()
-	if endpoint.Host == "" {
-		return viaBalancer(ctx, m)
-	}
 	c, err := credential(ctx, m)
 	if err != nil {
 		return nil, err
 	}
-	return c.Kubeconfig(m.Name, endpoint.String())
+	return forThisHost(ctx, m, c)
 }
 
-func viaBalancer(ctx context.Context, m *model.Model) ([]byte, error) {
-	c, err := credential(ctx, m)
-	if err != nil {
-		return nil, err
+func forThisHost(ctx context.Context, m *model.Model, c pki.Credential) ([]byte, error) {
+	if endpoint := m.Ledger().Spec.Cluster().SharedEndpoint(); endpoint.Host != "" {
+		return c.Kubeconfig(m.Name, endpoint.String())
 	}
+	return viaBalancer(ctx, m, c)
+}
+
+func viaBalancer(ctx context.Context, m *model.Model, c pki.Credential) ([]byte, error) {
 	address, err := m.Balancer.Start(ctx, m.Store.View().APIServers(), c.CA)
 	if err != nil {
 		return nil, err
@@ -78,7 +86,11 @@ func Update(ctx context.Context, m *model.Model) (err error) {
 
 // Write writes a kubeconfig for use on this host into the model's folder.
 func Write(ctx context.Context, m *model.Model) (string, error) {
-	data, err := viaBalancer(ctx, m)
+	c, err := credential(ctx, m)
+	if err != nil {
+		return "", err
+	}
+	data, err := viaBalancer(ctx, m, c)
 	if err != nil {
 		return "", err
 	}

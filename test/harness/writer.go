@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,7 +18,7 @@ const writeTimeout = 3 * time.Second
 // Writer makes ConfigMaps through the API at a steady rate, and remembers which
 // were acknowledged.
 type Writer struct {
-	kube      *Kube
+	kube      atomic.Pointer[Kube]
 	namespace string
 
 	mu     sync.Mutex
@@ -41,8 +42,9 @@ func (p Period) String() string {
 // not earlier ones have returned.
 func (m *Model) StartWriter(t *testing.T, interval time.Duration) *Writer {
 	t.Helper()
-	w := &Writer{kube: m.Kube(t)}
-	namespace, err := w.kube.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "writes-"}}, metav1.CreateOptions{})
+	w := new(Writer)
+	w.Use(m.Kube(t))
+	namespace, err := w.kube.Load().CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "writes-"}}, metav1.CreateOptions{})
 	Must(t, err)
 	w.namespace, w.last = namespace.Name, time.Now()
 	var wg sync.WaitGroup
@@ -62,10 +64,13 @@ func (m *Model) StartWriter(t *testing.T, interval time.Duration) *Writer {
 	return w
 }
 
+// Use has the later writes go through another client.
+func (w *Writer) Use(kube *Kube) { w.kube.Store(kube) }
+
 func (w *Writer) write(ctx context.Context, name string) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	_, err := w.kube.CoreV1().ConfigMaps(w.namespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	_, err := w.kube.Load().CoreV1().ConfigMaps(w.namespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err != nil {
@@ -98,7 +103,7 @@ func (w *Writer) Lap(t *testing.T) Period {
 		return nil
 	})
 	_, acked := snapshot()
-	client, err := metadata.NewForConfig(w.kube.Config)
+	client, err := metadata.NewForConfig(w.kube.Load().Config)
 	Must(t, err)
 	var list *metav1.PartialObjectMetadataList
 	Eventually(t, func() (err error) {

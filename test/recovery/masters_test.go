@@ -124,8 +124,13 @@ func TestSecondOperatorTakesOver(t *testing.T) {
 
 	third := h.New(t)
 	third.Run(t, append([]string{"takeover", "--machines", filepath.Join(first.Dir(), "local")}, asRoot...)...)
-	keys := strings.Fields(third.Run(t, "operators"))
-	h.Equal(t, "the last line of the operators", fmt.Sprint(keys[3:]), "[(you)]")
+	var keys, marked []string
+	for line := range strings.Lines(third.Run(t, "operators")) {
+		if keys = append(keys, strings.Fields(line)[0]); strings.HasSuffix(strings.TrimSpace(line), "(you)") {
+			marked = keys[len(keys)-1:]
+		}
+	}
+	h.Equal(t, "the operator that is marked as this one", fmt.Sprint(marked), fmt.Sprint(keys[2:]))
 	h.Contains(t, third.Fail(t, 1, "remove-operator", "--", keys[2]), "own key")
 	third.Run(t, "remove-operator", "--", keys[0])
 	third.Run(t, "remove-operator", "--", keys[1])
