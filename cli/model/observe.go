@@ -47,6 +47,10 @@ func (m *Model) Observe(ctx context.Context) (Observation, error) {
 		for _, g := range grants {
 			go func() {
 				if s, err := m.Client.View(asking, api.PeerOf(g)); err == nil {
+					// A master's restore may have made new keys. If this is refused, so is the merge below.
+					if g.Role == catalog.Master {
+						_ = m.Store.MergeRestored(s.Ledger)
+					}
 					answers <- &s
 				} else {
 					if api.IsRemoved(err) {

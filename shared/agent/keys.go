@@ -98,14 +98,18 @@ func (k keyring) askWhileCutOff(ctx context.Context) {
 			continue
 		}
 		rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
-		var sources []ledgerSource
-		for _, g := range append(masters, others[:min(len(others), askOthers)]...) {
-			sources = append(sources, func(ctx context.Context) (ledger.Signed, error) { return u.Client.Ledger(ctx, api.PeerOf(g)) })
-		}
-		for _, signed := range collectLedgers(ctx, sources) {
-			if err := u.Replica.Learn(signed); err != nil {
-				u.Log.Debug("cannot use another unit's ledger", "error", err)
+		ask := func(grants []ledger.Grant, take func(ledger.Signed) error) {
+			var sources []ledgerSource
+			for _, g := range grants {
+				sources = append(sources, func(ctx context.Context) (ledger.Signed, error) { return u.Client.Ledger(ctx, api.PeerOf(g)) })
+			}
+			for _, signed := range collectLedgers(ctx, sources) {
+				if err := take(signed); err != nil {
+					u.Log.Debug("cannot use another unit's ledger", "error", err)
+				}
 			}
 		}
+		ask(masters, u.Replica.AcceptRestored)
+		ask(others[:min(len(others), askOthers)], u.Replica.Learn)
 	}
 }

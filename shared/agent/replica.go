@@ -60,6 +60,14 @@ func (r *Replica) Accept(signed ledger.Signed) error {
 	return r.saveLedger()
 }
 
+// AcceptRestored is Accept for a restore by this master or another granted one, which may have made new keys.
+func (r *Replica) AcceptRestored(signed ledger.Signed) error {
+	if err := r.Store.MergeRestored(signed); err != nil {
+		return err
+	}
+	return r.saveLedger()
+}
+
 // Learn is like Accept, but ignores a failed write, since the ledger is committed
 // all the same. The next pass repeats the write, and reports it if it fails again.
 func (r *Replica) Learn(signed ledger.Signed) error {

@@ -34,6 +34,8 @@ func restoreKeys(l *Ledger, r Restoration) (notes []string, err error) {
 	if !slices.ContainsFunc(old.Needed(), lacks) && r.Replace == nil {
 		return nil, nil
 	}
+	// A unit that cannot verify the next ledger must find itself cut off, since only then does it ask a master directly.
+	cutOff := lacks(k.Now.Keys[catalog.ModelKey].Use)
 	var made catalog.KeyKinds
 	for _, kind := range catalog.EveryKey().Without(catalog.CephKeys) {
 		use, rotated := k.Now.Keys[kind]
@@ -42,7 +44,7 @@ func restoreKeys(l *Ledger, r Restoration) (notes []string, err error) {
 				k.retire(ref)
 			}
 		}
-		if lacks(use.Use) || r.Replace.Has(kind) {
+		if lacks(use.Use) || r.Replace.Has(kind) || kind == catalog.GossipKey && cutOff {
 			if use.Use, err = r.Keys.Make(kind); err != nil {
 				return nil, err
 			}

@@ -60,6 +60,11 @@ func (r Rotation) String() string {
 	return fmt.Sprintf("%s %s, stage %d of %d (%s)", verb, r.Kinds, slices.Index(Stages(), r.Stage)+1, len(Stages()), r.Stage)
 }
 
+// ReachesControlPlane reports whether the rotation replaces something that the static pods read.
+func (r Rotation) ReachesControlPlane() bool {
+	return r.Kinds.Has(append(catalog.Authorities(), catalog.ServiceAccountKey, catalog.SecretsKey)...)
+}
+
 // ReachesPods reports whether the rotation replaces something that pods hold.
 func (r Rotation) ReachesPods() bool {
 	return r.Kinds.Has(catalog.KubernetesCA, catalog.ServiceAccountKey)

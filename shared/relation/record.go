@@ -188,7 +188,7 @@ type RolloutBag struct {
 	Healthy bool `json:"healthy"`
 	// Staged is the spec's payload, once the node has verified it and imported its images.
 	Staged string `json:"staged,omitempty"`
-	// Assessed is the revision that Wants answers.
+	// Assessed is the revision that Wants answers. On a master that was never healthy, it is the one that the control plane runs on.
 	Assessed uint64       `json:"assessed,omitempty"`
 	Wants    *ledger.Step `json:"wants,omitempty"`
 	// Ended is the Since of the node's last turn. Failure is why it went back, if it did.

@@ -129,7 +129,7 @@ func (s *Store) Merge(b Batch) error {
 // MergeLedger takes the ledger if it is newer than the store's.
 func (s *Store) MergeLedger(signed ledger.Signed) error { return s.mergeLedger(signed, false) }
 
-// MergeRestored is MergeLedger for a ledger that an operator vouches for. If it is of a later
+// MergeRestored is MergeLedger for a ledger that a granted master or root vouches for. If it is of a later
 // epoch, the key that signed it need not follow from the one that the store knows.
 func (s *Store) MergeRestored(signed ledger.Signed) error { return s.mergeLedger(signed, true) }
 

@@ -18,11 +18,20 @@ import (
 
 // Due reports whether the add-ons are to be tried on the spec now.
 func Due(v relation.View, lost func(ledger.Unit) bool) bool {
-	if _, halted := v.Halted(); halted || v.Rollout.Applied().Equal(ledger.AddonsOf(v.Spec)) || v.MastersBehind(lost) || awaitsImages(v, lost) {
+	if _, halted := v.Halted(); halted || v.Rollout.Applied().Equal(ledger.AddonsOf(v.Spec)) || v.MastersBehind(lost) || !runsOnAMaster(v) || awaitsImages(v, lost) {
 		return false
 	}
 	return v.Rollout.Addons.Payload == v.Spec.Payload || v.ControlPlaneBehind() == "" &&
 		!slices.ContainsFunc(v.RolloutNodes(), func(m relation.RolloutNode) bool { return m.Staged != v.Spec.Payload })
+}
+
+// runsOnAMaster reports whether a control plane has come up on the spec. A trial that passes makes
+// the masters' options the last good ones, which a restore goes back to.
+func runsOnAMaster(v relation.View) bool {
+	return slices.ContainsFunc(v.Masters(), func(g ledger.Grant) bool {
+		bag := v.Records[g.Unit].Rollout
+		return bag != nil && cmp.Or(bag.Running.Revision, bag.Assessed) == v.Spec.Revision
+	})
 }
 
 // awaitsImages reports whether the spec turns on an add-on that has images of its own, and a

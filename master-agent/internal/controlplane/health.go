@@ -98,6 +98,7 @@ func (h *Health) Check(ctx context.Context, p *phase.Pass) error {
 		}
 	}
 	h.Reset()
+	p.Results.ControlPlaneRuns = true
 	return nil
 }
 

@@ -89,7 +89,7 @@ func (j *Joiner) followRestore(ctx context.Context, p *phase.Pass, model ledger.
 		}
 		return j.Pods.Install(ctx, p)
 	case restored.Version.Compare(p.View.Version) > 0:
-		if err := p.Change("publish the restored ledger", func() error { return j.Store.Accept(signed) }); err != nil {
+		if err := p.Change("publish the restored ledger", func() error { return j.Store.AcceptRestored(signed) }); err != nil {
 			return err
 		}
 		return phase.Busy("restoring")

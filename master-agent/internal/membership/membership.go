@@ -34,6 +34,8 @@ type Store interface {
 	Learn(ledger.Signed) error
 	// Accept is Learn that fails unless the ledger has reached the disk.
 	Accept(ledger.Signed) error
+	// AcceptRestored is Accept for this master's own restore, which may have made new keys.
+	AcceptRestored(ledger.Signed) error
 }
 
 // FindQuorum returns the answer of one of the masters whose etcd has a quorum, or nil.

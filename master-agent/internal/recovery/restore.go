@@ -261,5 +261,5 @@ func (rs *Restorer) commitHere(ctx context.Context, r restoration, prepare func(
 	if rs.Unit.Replica.Ledger().Version.Compare(r.survivors.Newest.Version) > 0 {
 		return restored, errors.Join(errors.New("the model has changed meanwhile, so nothing was restored; run this again"), etcd.Folder{}.DiscardRestored())
 	}
-	return restored, rs.Unit.Replica.Accept(restored.Ledger)
+	return restored, rs.Unit.Replica.AcceptRestored(restored.Ledger)
 }

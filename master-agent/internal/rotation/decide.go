@@ -67,7 +67,7 @@ func Next(v relation.View, o Observed) Decision {
 			return Decision{Move: EndTurn, Unit: t.Unit}
 		}
 	}
-	if behind := v.Select(func(g ledger.Grant) bool { return !skips(g) && !hasTaken(v, g, step) }); len(behind) > 0 {
+	if behind := v.Select(func(g ledger.Grant) bool { return !skips(g) && !hasTaken(v, g) }); len(behind) > 0 {
 		return waitForUnits(v, behind, o.Lost)
 	}
 	switch {
@@ -99,27 +99,37 @@ func Next(v relation.View, o Observed) Decision {
 // skipped reports whether the rotation goes on without a unit. It catches up by itself.
 func skipped(v relation.View, g ledger.Grant, lost func(ledger.Unit) bool) bool {
 	r := v.Keys.Rotation
-	record, started := v.Records[g.Unit]
 	switch {
-	case g.Removal == ledger.Evicted || !started:
+	case g.Removal == ledger.Evicted:
 		return true
 	case g.Role == catalog.Master:
 		return false
 	case !g.Alive() || r.Stage == ledger.Sharing || !r.Kinds.Has(catalog.GossipKey) && !(r.ReachesPods() && g.Role.IsNode()):
 		return true
 	}
-	return r.Force && (lost(g.Unit) || isStuck(record))
+	return r.Force && (lost(g.Unit) || isStuck(v, g))
 }
 
-func isStuck(r relation.Record) bool {
-	return r.Status.State == relation.Blocked || r.Status.State == relation.Error
-}
-
-// hasTaken reports whether a unit is at a step. A node that was never healthy has no turns, and renders the newest step in each pass.
-func hasTaken(v relation.View, g ledger.Grant, step uint64) bool {
+// isStuck reports whether a unit has a fault, or took the present step and is still not healthy.
+func isStuck(v relation.View, g ledger.Grant) bool {
 	r := v.Records[g.Unit]
-	paced := r.Rollout != nil && r.Rollout.Running.Revision > 0
-	return r.Keys != nil && r.Keys.Step == step && (!paced || r.Rollout.Running.Keys == step)
+	unproven := r.Rollout != nil && !r.Rollout.Healthy && r.Rollout.Running.Keys == v.Keys.Now.Step
+	return r.Status.State == relation.Blocked || r.Status.State == relation.Error || unproven
+}
+
+// hasTaken reports whether a unit is at the present step.
+func hasTaken(v relation.View, g ledger.Grant) bool {
+	r, rotation, step := v.Records[g.Unit], v.Keys.Rotation, v.Keys.Now.Step
+	switch {
+	case r.Keys == nil || r.Keys.Step != step:
+		return false
+	case r.Rollout == nil || r.Rollout.Running.Revision == 0:
+		// A node that was never healthy has no turns, and renders the newest step in each pass.
+		return true
+	}
+	// An unhealthy node takes a step with no trial, and its passes may stop before they install anything.
+	installs := rotation.Reissues(rotation.Stage) || g.Role == catalog.Master && rotation.Stage != ledger.Sharing && rotation.ReachesControlPlane()
+	return r.Rollout.Running.Keys == step && (r.Rollout.Healthy || !installs)
 }
 
 // waitForUnits names first what needs an operator.
@@ -142,9 +152,9 @@ func waitForUnits(v relation.View, behind []ledger.Grant, lost func(ledger.Unit)
 	}
 	for _, g := range behind {
 		switch r := v.Records[g.Unit]; {
-		case r.Keys == nil && r.Status.State != relation.Maintenance:
+		case r.Keys == nil && r.Status.State == relation.Active:
 			return waitFor("run: "+v.Command("refresh"), "%s, whose agent is too old", g.Unit)
-		case isStuck(r):
+		case isStuck(v, g):
 			return waitFor("mend it"+orForce(g), "%s, which is %s: %.300s", g.Unit, r.Status.State, r.Status.Message)
 		}
 	}

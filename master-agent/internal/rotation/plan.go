@@ -20,7 +20,7 @@ func Plan(v relation.View, r ledger.Rotation, lost func(ledger.Unit) bool, token
 			lines = append(lines, fmt.Sprintf(format, args...))
 		}
 	}
-	restarts := r.Kinds.Has(append(catalog.Authorities(), catalog.ServiceAccountKey, catalog.SecretsKey)...)
+	restarts := r.ReachesControlPlane()
 	kubelets := 0
 	for _, stage := range ledger.Stages() {
 		if r.Reissues(stage) {

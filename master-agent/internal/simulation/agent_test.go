@@ -3,8 +3,8 @@ package simulation
 import (
 	"cmp"
 	"context"
-	"crypto/ed25519"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"reflect"
@@ -36,6 +36,7 @@ type unitAgent struct {
 
 	store    *relation.Store
 	heard    map[ledger.Unit]time.Time
+	gossip   ledger.KeyUse
 	caughtUp bool
 	pacer    *noderollout.Pacer
 	// busy is the lock that keeps passes and restores apart.
@@ -57,13 +58,16 @@ func (w *world) startAgent(m *machine) {
 		_ = a.store.MergeRecord(m.disk.record)
 	}
 	a.pacer = &noderollout.Pacer{Machine: a, Guard: noderollout.NoGuard{}, Storage: m, Log: quiet, Now: w.clock}
-	a.writer = &commit.Writer{Store: a, Log: quiet, Connect: func() (commit.Etcd, ed25519.PrivateKey, error) { return a.etcd, modelKey, nil }}
+	a.writer = &commit.Writer{Store: a, Log: quiet, Connect: func() (commit.Etcd, commit.Signer, error) { return a.etcd, keyring{w, m}, nil }}
 	a.joiner = &membership.Joiner{
 		Store: a, Folder: folder{a}, Pods: pods{a}, Health: pods{a}, Now: w.clock, AskPromotion: a.askPromotion,
 		Keys: func() (membership.Keys, error) {
 			return membership.Keys{Etcd: a.etcd, Model: modelKey, CA: "ca"}, nil
 		},
 		APIReady: func(context.Context) bool { return w.reachesAPI(m) },
+	}
+	if a.gossip = a.store.Ledger().Keys.Now.Keys[catalog.GossipKey]; !(keyring{w, m}).Holds(a.gossip.Use) {
+		a.gossip = ledger.KeyUse{Use: spec.SecretRef("random " + m.Unit)}
 	}
 	m.agent = a
 	w.listen(m)
@@ -91,6 +95,10 @@ func (w *world) startWork() {
 
 func (a *unitAgent) View() relation.View          { return a.store.View() }
 func (a *unitAgent) Accept(s ledger.Signed) error { return a.Learn(s) }
+
+func (a *unitAgent) AcceptRestored(s ledger.Signed) error {
+	return cmp.Or(a.store.MergeRestored(s), a.Learn(s))
+}
 
 func (a *unitAgent) Learn(s ledger.Signed) error {
 	var err error
@@ -137,15 +145,15 @@ func (a *unitAgent) pass(ctx context.Context) {
 	}
 	p := &phase.Pass{View: v, Self: self, Record: v.Records[self.Unit], Staged: v.Spec.Payload}
 	p.Announce = func(_, what string) { a.w.log("%s: %s", a.m, what); a.w.pause() }
-	p.Follow(v.Spec, ledger.SetupOf(v.Spec))
+	p.FollowNewest()
 	p.Record.Unit, p.Record.Key, p.Record.Granted, p.Record.Conditions = self.Unit, self.Key, self.Since, nil
-	steps := []phase.Phase{{Name: "setup", Run: a.configure}, {Name: "health", Run: a.checkHealth}, {Name: "storage", Run: a.heedFence}}
+	steps := []phase.Phase{{Name: "setup", Run: a.configure}, {Name: "pods", Run: a.checkPods}, {Name: "health", Run: a.checkHealth}, {Name: "storage", Run: a.heedFence}}
 	if a.m.isMaster() {
 		steps = slices.Concat(
 			[]phase.Phase{{Name: "follow-restore", Run: a.joiner.DropOutdated}}, steps[:1],
 			[]phase.Phase{{Name: "manifests", Run: pods{a}.Install}, {Name: "check-etcd", Run: a.checkEtcd}, {Name: membership.JoinPhase, Run: a.joiner.Join}}, steps[1:])
 	}
-	p.Run(ctx, steps)
+	p.Run(ctx, append([]phase.Phase{{Name: "keys", Run: a.followKeys, NonBlocking: true}}, steps...))
 	status := a.pacer.Evaluate(ctx, p)
 	a.w.pause()
 	a.publish(p.Record, status)
@@ -167,27 +175,35 @@ func (w *world) works(m *machine) bool {
 
 func (a *unitAgent) Wake() {}
 
-func (a *unitAgent) Rehearse(_ context.Context, s spec.Spec, _ ledger.Setup, _ spec.Secrets) (e phase.Effects, _ error) {
-	if flags := flagsOf(s, a.m.Unit); flags != a.m.disk.flags {
+func (a *unitAgent) Rehearse(_ context.Context, s spec.Spec, to ledger.Setup, _ spec.Secrets) (e phase.Effects, _ error) {
+	keys := a.store.Ledger().Keys.At(to.Keys)
+	if !(keyring{a.w, a.m}).holdsAll(ledger.Keys{Now: rendered(a.m, keys)}.Needed()) {
+		return e, phase.Waiting("waiting for a master to supply a key")
+	}
+	if flags := flagsOf(s, a.m.Unit); flags != a.m.disk.flags || !runsWith(a.m, keys) {
 		if e.Changes, e.Restarts = 1, []string{"kubelet"}; a.m.isMaster() {
 			e.Restarts = []string{controlplane.Etcd, controlplane.APIServer}
 		}
-		if strings.HasSuffix(flags, needsDrain) {
+		if flags != a.m.disk.flags && strings.HasSuffix(flags, needsDrain) {
 			e.Drain = "its flags need it"
 		}
 	}
 	return e, nil
 }
 
-// configure restarts the unit's etcd or kubelet if its setup has other flags.
+// configure restarts the unit's etcd or kubelet if its setup has other flags or keys.
 func (a *unitAgent) configure(_ context.Context, p *phase.Pass) error {
 	w, m := a.w, a.m
-	if err := a.pacer.SelectSetup(p); err != nil || flagsOf(p.Spec, m.Unit) == m.disk.flags {
+	if err := a.pacer.SelectSetup(p); err != nil || flagsOf(p.Spec, m.Unit) == m.disk.flags && runsWith(m, p.Keys()) {
 		return err
 	}
-	return p.Change("restart with "+flagsOf(p.Spec, m.Unit), func() error {
+	keys := rendered(m, p.Keys())
+	if err := a.fetch(p.View, ledger.Keys{Now: keys}.Needed()); err != nil {
+		return err
+	}
+	return p.Change(fmt.Sprintf("restart with %s and keys %d", flagsOf(p.Spec, m.Unit), p.Setup.Keys), func() error {
 		c := w.quorumAt(m)
-		m.disk.flags, m.restarted = flagsOf(p.Spec, m.Unit), w.now.Add(restartTime)
+		m.disk.flags, m.disk.keys, m.restarted = flagsOf(p.Spec, m.Unit), keys, w.now.Add(restartTime)
 		if c != nil {
 			w.checkRestart(c, m, p)
 		}
@@ -195,13 +211,14 @@ func (a *unitAgent) configure(_ context.Context, p *phase.Pass) error {
 	})
 }
 
-func (a *unitAgent) checkHealth(context.Context, *phase.Pass) error {
+func (a *unitAgent) checkHealth(_ context.Context, p *phase.Pass) error {
 	switch {
 	case strings.HasSuffix(a.m.disk.flags, breaksNode):
 		return errors.New("it does not start")
 	case !a.w.works(a.m) || !a.w.reachesAPI(a.m):
 		return phase.Waiting("waiting for the API")
 	}
+	p.Results.ControlPlaneRuns = a.m.isMaster()
 	return nil
 }
 

@@ -104,7 +104,7 @@ func (w *world) raftLeader(c *cluster) (found *machine) {
 	for _, m := range up {
 		reached := 0
 		for _, other := range up {
-			if w.connected(m, other) {
+			if w.peers(m, other) {
 				reached++
 			}
 		}
@@ -124,7 +124,7 @@ func (w *world) quorumAt(m *machine) *cluster {
 		return nil
 	}
 	c := m.disk.data.cluster
-	if mem, _ := c.member(m.disk.data.id); mem.Learner || !w.connected(m, w.raftLeader(c)) {
+	if mem, _ := c.member(m.disk.data.id); mem.Learner || !w.peers(m, w.raftLeader(c)) {
 		return nil
 	}
 	return c
@@ -133,7 +133,7 @@ func (w *world) quorumAt(m *machine) *cluster {
 func (w *world) replicate(c *cluster) {
 	leader := w.raftLeader(c)
 	for _, mem := range c.members {
-		if m := w.host(c, mem); w.connected(m, leader) {
+		if m := w.host(c, mem); w.peers(m, leader) {
 			m.disk.data.state = c.state
 		}
 	}

@@ -37,6 +37,7 @@ func (w *world) disturbances() []disturbance {
 		}},
 		{15, func() { w.configure("master", digit()) }},
 		{10, func() { w.configure("worker", digit()) }},
+		{40, w.rotate},
 		{15, func() { w.restore(w.chance(50)) }},
 		{25, func() { w.fault(w.crashAgent) }},
 		{15, func() { w.fault(w.powerOff) }},
@@ -158,7 +159,7 @@ func (w *world) revert(m *machine) string {
 		data.damaged = true
 	}
 	w.powerOff(m)
-	m.disk, m.on = old, true
+	m.disk, m.on, m.wasReverted = old, true, true
 	return "revert"
 }
 

@@ -60,6 +60,7 @@ func (w *world) noteCommit(c *cluster) {
 	}
 	w.checkLedger(l, c.ledger)
 	w.checkKept(old, l)
+	w.checkStep(old, l)
 	for _, t := range l.Rollout.Turns {
 		if _, known := w.record.turnGiven[t.Since]; !known {
 			w.record.turnGiven[t.Since] = w.running.began
@@ -207,6 +208,8 @@ func (w *world) unsettled() string {
 		return "a proposal is not committed: " + w.operator.orders[0].what
 	case halted || len(l.Rollout.Turns) > 0 || l.Rollout.Trial != nil || !l.Rollout.Addons.Equal(ledger.AddonsOf(l.Spec)):
 		return fmt.Sprintf("the rollout has not ended: turns %+v, halt %+v", l.Rollout.Turns, l.Rollout.Halt)
+	case l.Keys.Rotation != nil || l.Keys.Restored:
+		return fmt.Sprintf("the keys are not done: %v, %+v", l.Keys.Rotation, l.Keys)
 	case len(l.Fences) > 0 || slices.Contains(slices.Collect(maps.Values(k.blocked)), true):
 		return fmt.Sprintf("a fence stands: %+v, with %v in Ceph", l.Fences, k.blocked)
 	case len(c.members) != len(l.Masters()) || c.voters() != len(c.members):
@@ -222,7 +225,7 @@ func (w *world) unsettled() string {
 			return fmt.Sprintf("%s is departing, gone or cordoned", g.Unit)
 		}
 		v := m.agent.View()
-		if r := v.Records[g.Unit]; v.Version != l.Version || r.Status.State != relation.Active || m.disk.flags != flagsOf(l.Spec, g.Unit) || m.isMaster() && w.quorumAt(m) != c {
+		if r := v.Records[g.Unit]; v.Version != l.Version || r.Status.State != relation.Active || m.disk.flags != flagsOf(l.Spec, g.Unit) || !runsWith(m, l.Keys.Now) || m.isMaster() && w.quorumAt(m) != c {
 			return fmt.Sprintf("%s has ledger %v of %v, the flags %q, and %+v", g.Unit, v.Version, l.Version, m.disk.flags, r.Status)
 		}
 	}

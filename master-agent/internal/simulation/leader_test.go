@@ -16,6 +16,7 @@ import (
 	"coven/master-agent/internal/membership"
 	"coven/master-agent/internal/removal"
 	"coven/master-agent/internal/rollout"
+	"coven/master-agent/internal/rotation"
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 )
@@ -35,6 +36,7 @@ type term struct {
 	remover *removal.Remover
 	turns   rollout.Turns
 	trials  addons.Trials
+	rotator rotation.Rotator
 }
 
 // elect ends a term whose leader has lost its lease, and begins the next. The new leader's ledger may be old.
@@ -67,6 +69,7 @@ func newTerm(a *unitAgent) *term {
 	}
 	t.turns = rollout.Turns{Ledger: a.writer, Nodes: t.api, Cordoned: func(name string) bool { return w.kube.node(name).cordoned }, Probe: t.probe, Change: a.change, Now: w.clock}
 	t.trials = addons.Trials{Self: a.m.Unit, Ledger: a.writer, Cluster: addonCluster{&lock{w: w}, t.api}, Change: a.change}
+	t.rotator = rotation.Rotator{Ledger: a.writer, Keys: keyring{w, a.m}, Cluster: storedData{t.api}, Change: a.change, Now: w.clock}
 	return t
 }
 
@@ -95,6 +98,7 @@ func (t *term) round(ctx context.Context) {
 	t.remover.Advance(ctx)
 	t.turns.Tend(ctx)
 	_ = t.trials.Advance(ctx, t.a.lost)
+	_, _ = t.rotator.Advance(ctx, t.a.lost)
 	t.turns.Give(ctx, t.a.lost)
 }
 

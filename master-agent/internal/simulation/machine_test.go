@@ -10,6 +10,7 @@ import (
 	"coven/shared/ledger"
 	noderollout "coven/shared/node/rollout"
 	"coven/shared/relation"
+	"coven/shared/spec"
 	"coven/test/sample"
 )
 
@@ -35,8 +36,9 @@ type machine struct {
 	// agent is nil while none runs.
 	agent *unitAgent
 	// restarted is when its etcd or kubelet is up again after a restart.
-	restarted time.Time
-	mounted   bool
+	restarted   time.Time
+	mounted     bool
+	wasReverted bool
 }
 
 // disk is all that outlasts a reboot.
@@ -44,8 +46,10 @@ type disk struct {
 	ledger ledger.Signed
 	record ledger.Signed
 	setup  noderollout.State
-	// flags are those that its etcd or kubelet was started with.
+	vault  []spec.SecretRef
+	// flags and keys are those that its etcd or kubelet was started with.
 	flags    string
+	keys     ledger.KeyState
 	etcdPod  bool
 	data     *memberData
 	restored *memberData
@@ -128,8 +132,11 @@ func (w *world) spreadGossip() {
 		return
 	}
 	from := pick(w, w.machines, (*machine).hasAgent)
+	if from == nil {
+		return
+	}
 	for _, to := range w.machines {
-		if to == from || !to.hasAgent() || !w.hears(to, from) || w.chance(40) {
+		if to == from || !w.gossips(to, from) || w.chance(40) {
 			continue
 		}
 		msg := message{from, to, from.agent.store.Since(to.agent.store.Digest())}
@@ -154,7 +161,7 @@ func (w *world) deliver(msg message) {
 // listen notes which units a machine's gossip finds alive.
 func (w *world) listen(m *machine) {
 	for _, other := range w.machines {
-		if m.hasAgent() && other.hasAgent() && w.hears(m, other) {
+		if w.gossips(m, other) {
 			m.agent.heard[other.Unit] = w.now
 		}
 	}

@@ -119,7 +119,7 @@ func (w *world) send(ctx context.Context, master *unitAgent, o *order) {
 		w.log("operator, through %s: %s: %v", master.m, o.what, cmp.Or(err, errors.New("done")))
 	}
 	if err == nil {
-		must(0, op.store.MergeLedger(signed))
+		must(0, op.store.MergeRestored(signed))
 		if o.then != nil {
 			o.then(w.open(signed))
 		}
@@ -196,7 +196,7 @@ func (w *world) mend() {
 	if w.record.cluster == nil || op.restoring != nil {
 		return
 	}
-	if w.quorumLostForGood() {
+	if w.rejoin(); w.quorumLostForGood() || w.keysLostForGood() {
 		w.restore(w.chance(50))
 	}
 	for name, n := range w.kube.nodes {

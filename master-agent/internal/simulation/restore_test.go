@@ -13,7 +13,6 @@ import (
 	"coven/shared/backup"
 	"coven/shared/ledger"
 	"coven/shared/relation"
-	"coven/shared/spec"
 )
 
 // restore has the operator bring the cluster back, on a master if one is left. The operator
@@ -48,12 +47,14 @@ func (w *world) restore(ownData bool) {
 // runRestore takes the steps of recovery.Restorer.
 func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Request, saved ledger.Signed) (err error) {
 	a, client := m.agent, etcdClient{w, m}
-	r := ledger.Restoration{Self: m.Unit, NeverHealthy: m.disk.setup.Good == nil, Holds: func(spec.SecretRef) bool { return true }}
+	r := ledger.Restoration{Self: m.Unit, NeverHealthy: m.disk.setup.Good == nil, Keys: keyring{w, m}}
+	r.Holds = keyring{w, m}.Holds
 	o := recovery.Observed{Members: map[ledger.Unit]etcd.Status{}}
 	if request.Kind == recovery.OnNewMachine {
 		o.Survivors, r.Admit = w.survey(m, saved, w.operator.store.SignedLedger()), []ledger.Enrolment{m.Enrolment}
 	} else {
-		must(0, a.Learn(w.operator.store.SignedLedger()))
+		// It is refused if it is of a restore that made new keys.
+		_ = a.Learn(w.operator.store.SignedLedger())
 		o.Survivors, o.Data = w.survey(m, a.store.SignedLedger()), folder{a}.Data()
 	}
 	if w.silentUnitKnowsLaterEpoch(o.Survivors.Newest) {
@@ -98,6 +99,14 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 	w.pause()
 	c := w.newCluster(m)
 	r.Saved, r.EtcdID = w.open(saved), c.id
+	if request.Kind != recovery.FromOwnData {
+		m.disk.vault = slices.Concat(m.disk.vault, r.Saved.Keys.Refs())
+	}
+	if a != nil {
+		// The restore makes what no survivor supplies.
+		_ = a.fetch(relation.View{Ledger: o.Survivors.Newest}, o.Survivors.Newest.Keys.Refs())
+	}
+	madeBefore := w.keysMade
 	next, _, err := recovery.NextLedger(o.Survivors.Newest, r)
 	if err != nil {
 		return err
@@ -105,7 +114,8 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 	if a != nil && a.store.Ledger().Version.Compare(o.Survivors.Newest.Version) > 0 {
 		return errors.New("the model has changed meanwhile")
 	}
-	c.ledger = must(next.Sign(modelKey))
+	c.ledger = must(keyring{w, m}.SignLedger(next))
+	w.checkNoRetiredKey(o.Survivors.Newest, next, madeBefore)
 	m.disk.restored = &memberData{cluster: c, id: 1, state: c.state, first: c.ledger}
 	w.noteRestore(m, request, o.Quorum, r.Saved, o.Survivors.Newest, c)
 	if a == nil {
@@ -113,7 +123,7 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 		return nil
 	}
 	w.pause()
-	return a.Accept(c.ledger)
+	return a.AcceptRestored(c.ledger)
 }
 
 func (w *world) gone(g ledger.Grant) bool {
@@ -147,7 +157,7 @@ func (w *world) silentUnitKnowsLaterEpoch(surveyed ledger.Ledger) bool {
 // survey is backup.Survey. It asks every unit of the newest ledger that it learns of.
 func (w *world) survey(from *machine, known ...ledger.Signed) backup.Survivors {
 	store := must(relation.NewStore(ledger.KeyOf(modelKey), known[0]))
-	must(0, store.MergeLedger(known[len(known)-1]))
+	must(0, store.MergeRestored(known[len(known)-1]))
 	answers := func(g ledger.Grant) bool { m := w.machineOf(g); return w.connected(from, m) && m.hasAgent() }
 	for asked := (ledger.Version{}); asked != store.Ledger().Version; {
 		asked = store.Ledger().Version

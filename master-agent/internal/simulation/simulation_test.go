@@ -79,6 +79,7 @@ func TestSimulation(t *testing.T) {
 var dangerous = []string{
 	"promote", "remove a voter", "restart etcd", "give a turn", "halt", "revoke", "block", "unblock", "mount",
 	"restore from a backup", "recover the quorum", "restore on a new machine", "take etcd back in time",
+	"end a rotation", "rotate without a worker", "make a key in a restore",
 }
 
 func TestASeedRepeatsItsHistory(t *testing.T) {
@@ -101,6 +102,7 @@ type world struct {
 	delays int
 	// event counts the events, and lastFault is the one at which something last broke.
 	event, lastFault int
+	keysMade         int
 
 	machines []*machine
 	clusters []*cluster
@@ -172,7 +174,9 @@ func (w *world) tick() {
 		w.elect(c)
 	}
 	for _, m := range w.machines {
-		w.listen(m)
+		if w.listen(m); m.hasAgent() {
+			w.askWhileCutOff(m)
+		}
 	}
 	w.operatorActs()
 }

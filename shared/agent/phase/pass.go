@@ -66,6 +66,8 @@ type Results struct {
 	// APIServerFirst is set while the founder starts the cluster's first API server. Only the
 	// images that it needs were imported, so later phases must start nothing that needs another.
 	APIServerFirst bool
+	// ControlPlaneRuns is set if this master's static pods are healthy on the pass's setup.
+	ControlPlaneRuns bool
 	// AwaitsCloud is set while the Node waits for a cloud controller to initialize it.
 	AwaitsCloud bool
 	// ServicesWork is set if kube-proxy and DNS serve this node.

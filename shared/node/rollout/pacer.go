@@ -136,6 +136,9 @@ func (c *Pacer) Evaluate(ctx context.Context, p *phase.Pass) relation.Status {
 	var err error
 	switch {
 	case next.Good == nil && !bag.Healthy:
+		if p.Results.ControlPlaneRuns {
+			bag.Assessed = p.Setup.Revision
+		}
 	case next.Good == nil:
 		next.Good = &Version{p.Setup, p.Spec}
 	case c.overdue(p):
