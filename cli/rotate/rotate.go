@@ -63,7 +63,7 @@ func Follow(ctx context.Context, m *model.Model, timeout time.Duration, progress
 			return nil, fmt.Errorf("the rotation has halted: %s; mend that, and run this command again", h.Cause)
 		}
 		if advice := waits.Cause + "; " + waits.Fix; waits.Fix != "" && advice != advised {
-			progress.Note("The rotation is " + advice)
+			progress.Note("WARNING " + advice)
 			advised = advice
 		}
 		if r.Stage == ledger.Reissuing && r.Since.Add(r.Overlap).After(deadline) && (!r.ReachesPods() || !r.Reissued.IsZero()) {

@@ -39,7 +39,7 @@ func (e Event) Notable() bool { return e.Revised || len(e.Changes) > 0 }
 func EventOf(old, next Ledger, at Stamp) Event {
 	return Event{
 		APIVersion: APIVersion, Stamp: at, Ledger: next.Version, Revision: next.Spec.Revision, Revised: next.Spec.Revision != old.Spec.Revision,
-		Changes: slices.Concat(unitChanges(old, next), operatorChanges(old, next), userChanges(old.Access, next.Access)),
+		Changes: slices.Concat(unitChanges(old, next), operatorChanges(old, next), userChanges(old.Access, next.Access), keyChanges(old.Keys, next.Keys)),
 	}
 }
 
@@ -82,6 +82,16 @@ func unitChanges(old, next Ledger) (lines []string) {
 	note("move unit %s", moved)
 	note("finish the removal of %s", removed)
 	return lines
+}
+
+func keyChanges(old, next Keys) []string {
+	switch {
+	case old.Rotation == nil && next.Rotation != nil:
+		return []string{"start " + next.Rotation.Subject()}
+	case old.Rotation != nil && next.Rotation == nil:
+		return []string{"finish " + old.Rotation.Subject()}
+	}
+	return nil
 }
 
 func operatorChanges(old, next Ledger) (lines []string) {

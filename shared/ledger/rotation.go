@@ -51,13 +51,17 @@ type Rotation struct {
 	Reissued time.Time `json:"reissued,omitzero"`
 }
 
-// String says what is rotated, and how far that has come.
-func (r Rotation) String() string {
-	verb := "rotating"
+// Subject says what is rotated.
+func (r Rotation) Subject() string {
 	if r.Renewal {
-		verb = "renewing"
+		return "renewing " + r.Kinds.String()
 	}
-	return fmt.Sprintf("%s %s, stage %d of %d (%s)", verb, r.Kinds, slices.Index(Stages(), r.Stage)+1, len(Stages()), r.Stage)
+	return "rotating " + r.Kinds.String()
+}
+
+// String also says how far that has come.
+func (r Rotation) String() string {
+	return fmt.Sprintf("%s, stage %d of %d (%s)", r.Subject(), slices.Index(Stages(), r.Stage)+1, len(Stages()), r.Stage)
 }
 
 // ReachesControlPlane reports whether the rotation replaces something that the static pods read.

@@ -60,11 +60,7 @@ func (v View) ApplicationHealth(app string, lost func(ledger.Unit) bool) (condit
 	if v.Spec.Applications[app].Role != catalog.Master {
 		return conditions
 	}
-	if r, waits := v.Keys.Rotation, v.Waits().Keys; r != nil && waits.Fix != "" {
-		conditions = append(conditions, health.Warning(codeRotation, "%s: %s", r, waits.Cause).WithFix("%s", waits.Fix))
-	} else if r != nil {
-		conditions = append(conditions, health.Info(codeRotation, "%s", r))
-	}
+	conditions = append(conditions, v.rotationHealth()...)
 	voters, serving := 0, 0
 	for _, g := range units {
 		if r := v.Records[g.Unit]; r.Peers != nil && r.Peers.Etcd == Voter {
@@ -81,4 +77,18 @@ func (v View) ApplicationHealth(app string, lost func(ledger.Unit) bool) (condit
 		conditions = append(conditions, health.Warning(codeQuorumAtRisk, "the next loss of a master would end etcd's quorum"))
 	}
 	return conditions
+}
+
+// rotationHealth tells of work on the cluster's keys. It is a warning if that may need an operator.
+func (v View) rotationHealth() health.List {
+	what, waits := "bringing the restored data up to the present keys", v.Waits().Keys
+	if r := v.Keys.Rotation; r != nil && !v.Keys.Restored {
+		what = r.String()
+	} else if !v.Keys.Restored {
+		return nil
+	}
+	if waits.Fix != "" {
+		return health.List{health.Warning(codeRotation, "%s: %s", what, waits.Cause).WithFix("%s", waits.Fix)}
+	}
+	return health.List{health.Info(codeRotation, "%s", what)}
 }

@@ -31,8 +31,8 @@ func NewKey(kind catalog.KeyKind, life time.Duration) (string, error) {
 		issuer, err := newIssuer(kind, life)
 		return issuer.stored(), err
 	case kind == catalog.ServiceAccountKey:
-		private, _, err := pki.NewKey()
-		return private, err
+		private, err := keyutil.MakeEllipticPrivateKeyPEM()
+		return string(private), err
 	}
 	return base64.StdEncoding.EncodeToString(pki.RandomBytes(randomKeySize)), nil
 }

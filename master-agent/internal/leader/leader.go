@@ -181,5 +181,5 @@ func (e *Election) round(ctx context.Context, duties []Duty) (busy bool, err err
 		e.Unit.Wake()
 	}
 	rollout := e.Unit.Replica.Ledger().Rollout
-	return r.Retry || len(r.Departures) > 0 || r.Rollout.Addons != "" || len(rollout.Turns) > 0 || rollout.Trial != nil, err
+	return r.Retry || r.Rollout.Keys.Cause != "" || len(r.Departures) > 0 || r.Rollout.Addons != "" || len(rollout.Turns) > 0 || rollout.Trial != nil, err
 }

@@ -84,7 +84,7 @@ func (d *Data) rewriteSecrets(ctx context.Context, key authority.EncryptionKey) 
 			s.after = secret.Path
 		}
 	}
-	return fmt.Errorf("writing the Secrets under the new key, now at %s", s.after)
+	return Pending("writing the Secrets under the new key, now at " + s.after)
 }
 
 func (d *Data) patchSecret(ctx context.Context, namespace, name string, patch []byte) error {
@@ -126,7 +126,7 @@ func (d *Data) reissueTokens(ctx context.Context, state ledger.KeyState) error {
 		return nil
 	})
 	if err == nil && len(pending) > 0 {
-		err = fmt.Errorf("waiting for a new token in Secret %s", pending[0])
+		err = Pending("waiting for a new token in Secret " + pending[0])
 	}
 	return err
 }
@@ -138,7 +138,7 @@ func (d *Data) checkPublished(ctx context.Context, certificate string) error {
 		return fmt.Errorf("cannot list the namespaces' authorities: %w", err)
 	}
 	if i := slices.IndexFunc(published.Items, func(c corev1.ConfigMap) bool { return !strings.Contains(c.Data["ca.crt"], certificate) }); i >= 0 {
-		return fmt.Errorf("waiting for the new authority in ConfigMap %s/kube-root-ca.crt", published.Items[i].Namespace)
+		return Pending("waiting for the new authority in ConfigMap kube-root-ca.crt of namespace " + published.Items[i].Namespace)
 	}
 	return nil
 }

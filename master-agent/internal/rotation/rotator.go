@@ -31,13 +31,18 @@ type Keys interface {
 	Due(ledger.KeyState, time.Time) catalog.KeyKinds
 }
 
-// Cluster replaces what the cluster's data holds of older keys. Each call is safe to repeat, and fails while work is left.
+// Cluster replaces what the cluster's data holds of older keys. Each call is safe to repeat, and returns a Pending while work is left.
 type Cluster interface {
 	// Switch needs every API server to use the state's keys.
 	Switch(context.Context, ledger.KeyState, catalog.KeyKinds) error
 	// Retire needs every API server to trust no others.
 	Retire(context.Context, ledger.KeyState, catalog.KeyKinds) error
 }
+
+// Pending is work that is under way, and ends by itself.
+type Pending string
+
+func (p Pending) Error() string { return string(p) }
 
 // Rotator is the leader's duty of rotating keys. All its state is in the ledger, so any leader can go on.
 type Rotator struct {
@@ -59,13 +64,13 @@ func (r Rotator) Advance(ctx context.Context, lost func(ledger.Unit) bool) (wait
 	default:
 		waits, err = r.move(ctx, v, lost)
 	}
-	if errors.Is(err, ledger.ErrChanged) {
+	switch _, pending := errors.AsType[Pending](err); {
+	case err == nil || errors.Is(err, ledger.ErrChanged):
 		return waits, nil
+	case pending:
+		return relation.KeysWait{Cause: relation.Brief(err)}, nil
 	}
-	if err != nil {
-		waits.Cause = relation.Brief(err)
-	}
-	return waits, err
+	return relation.KeysWait{Cause: relation.Brief(err), Fix: "mend that if it lasts; the masters keep trying"}, err
 }
 
 func (r Rotator) move(ctx context.Context, v relation.View, lost func(ledger.Unit) bool) (relation.KeysWait, error) {

@@ -178,7 +178,7 @@ func (w *world) heal() {
 		clear(w.cut)
 	}
 	for _, m := range w.machines {
-		if !m.on && !m.destroyed && w.chance(60) {
+		if !m.on && !m.destroyed && !m.away && w.chance(60) {
 			w.log("%s is switched on", m)
 			m.on = true
 		}

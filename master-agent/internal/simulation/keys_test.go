@@ -89,7 +89,7 @@ type storedData struct{ api kubeClient }
 func (d storedData) Switch(context.Context, ledger.KeyState, catalog.KeyKinds) error {
 	return d.api.do(func() error {
 		if d.api.w.chance(30) {
-			return errors.New("writing the Secrets")
+			return rotation.Pending("writing the Secrets")
 		}
 		return nil
 	})
@@ -111,6 +111,10 @@ func (w *world) rotate() {
 	m := pick(w, w.machines, func(m *machine) bool { return m.hasAgent() && m.isMaster() && m.agent.View().Founded() })
 	if m == nil {
 		return
+	}
+	if worker := pick(w, w.machines, func(m *machine) bool { return !m.isMaster() && m.hasAgent() }); want.Force && worker != nil && !w.calm() && w.chance(40) {
+		w.log("fault: %s %s for long", w.powerOff(worker), worker)
+		worker.away = true
 	}
 	a := m.agent
 	w.start(context.Background(), m, "rotate", func(ctx context.Context) {

@@ -39,6 +39,8 @@ type machine struct {
 	restarted   time.Time
 	mounted     bool
 	wasReverted bool
+	// away is set for a machine that stays off until the faults end.
+	away bool
 }
 
 // disk is all that outlasts a reboot.

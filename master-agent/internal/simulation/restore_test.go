@@ -115,7 +115,7 @@ func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Req
 		return errors.New("the model has changed meanwhile")
 	}
 	c.ledger = must(keyring{w, m}.SignLedger(next))
-	w.checkNoRetiredKey(o.Survivors.Newest, next, madeBefore)
+	w.checkNoRetiredKey(slices.MaxFunc([]ledger.Ledger{o.Survivors.Newest, r.Saved}, func(a, b ledger.Ledger) int { return a.Version.Compare(b.Version) }), next, madeBefore)
 	m.disk.restored = &memberData{cluster: c, id: 1, state: c.state, first: c.ledger}
 	w.noteRestore(m, request, o.Quorum, r.Saved, o.Survivors.Newest, c)
 	if a == nil {

@@ -43,7 +43,7 @@ func (r *rig) Rehearse(_ context.Context, s spec.Spec, to ledger.Setup, _ spec.S
 	if strings.Contains(labels(s), "unrenderable") {
 		return e, errors.New("kubeadm refuses it")
 	}
-	if strings.Contains(labels(s), "restart") || to.Renewal != r.ran.Renewal {
+	if strings.Contains(labels(s), "restart") || to.Renewal != r.ran.Renewal || r.view.Keys.At(to.Keys).Reissued != r.view.Keys.At(r.ran.Keys).Reissued {
 		e = phase.Effects{Changes: 1, Restarts: []string{"kubelet"}}
 	}
 	return e, nil
