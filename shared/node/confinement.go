@@ -96,7 +96,7 @@ func restoreLabels(ctx context.Context, dir, label string) error {
 
 func policyLabel(ctx context.Context, path string) (string, error) {
 	out, err := host.Output(host.Command(ctx, "matchpathcon", "-n", path))
-	return strings.TrimSpace(string(out)), err
+	return strings.TrimSpace(out), err
 }
 
 // labelOf is "" for a path that has no label.

@@ -24,7 +24,7 @@ func sealed(options spec.Options) (spec.Spec, spec.Secrets) {
 func TestMirrorsKeepTheirOrder(t *testing.T) {
 	files, err := RenderRegistries(`[{host: docker.io, url: z.test, username: u, password: p}, {host: '*', url: a.test}, {host: docker.io, url: a.test/v2/hub}]`)
 	if err != nil || len(files) != 2 || files[0].Path != registriesDir+"/docker.io/hosts.toml" || files[1].Path != registriesDir+"/_default/hosts.toml" {
-		t.Fatalf("got %q, %v", files, err)
+		t.Fatalf("got %+v, %v", files, err)
 	}
 	var read struct{ Host map[string]registryHost }
 	text := string(files[0].Data)
@@ -48,13 +48,13 @@ func TestOnlyAProxyGivesContainerdAnEnvironment(t *testing.T) {
 	}
 	plain, _ := render(nil)
 	if unit, files := render(spec.Options{catalog.OptNoProxy: "a.test", catalog.OptRegistries: "[{url: r.test}]"}); unit != plain || len(files) != 1 {
-		t.Errorf("got %q and\n%s", files, unit)
+		t.Errorf("got %+v and\n%s", files, unit)
 	}
 	unit, files := render(spec.Options{catalog.OptNoProxy: "a.test", catalog.OptHTTPProxy: "u:pa$s@proxy.test:1"})
 	const want = `HTTP_PROXY="http://u:pa\$s@proxy.test:1"` + "\n" +
 		`NO_PROXY="localhost,127.0.0.0/8,192.0.2.1,10.1.0.0/16,10.152.183.0/24,.svc,.cluster.local,a.test"` + "\n"
 	if len(files) != 2 || string(files[1].Data) != want || files[1].Mode != 0o600 || strings.Contains(unit, "proxy.test") {
-		t.Errorf("got %q and\n%s", files, unit)
+		t.Errorf("got %+v and\n%s", files, unit)
 	}
 }
 
