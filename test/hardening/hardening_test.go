@@ -147,7 +147,9 @@ func enforces(t *testing.T, m *h.Model) {
 
 // addonsServe deletes the add-ons' pods, since admission and seccomp apply only to new ones.
 func addonsServe(t *testing.T, m *h.Model) {
-	m.Kubectl(t, "delete", "pods", "--all-namespaces", "-l", "k8s-app", "--timeout=2m")
+	for _, label := range []string{"k8s-app", "app=metallb"} {
+		h.Contains(t, m.Kubectl(t, "delete", "pods", "--all-namespaces", "-l", label, "--timeout=2m"), "deleted")
+	}
 	for line := range strings.Lines(m.Kubectl(t, "get", "deployments,daemonsets", "-A", "--no-headers", "-o", "custom-columns=:metadata.namespace,:kind,:metadata.name")) {
 		f := strings.Fields(line)
 		t.Log(m.Kubectl(t, "rollout", "status", "--timeout=2m", "-n", f[0], f[1]+"/"+f[2]))
