@@ -54,8 +54,8 @@ type Process struct {
 	Ports []Port `json:"ports,omitempty"`
 	// Config is set for a kube-proxy or a scheduler that has a configuration file.
 	Config *Config `json:"config,omitempty"`
-	// Authorizers has the types in the API server's authorization file, in order.
-	Authorizers []string `json:"authorizers,omitempty"`
+	// Authorizers lists those of the API server's authorization file, in order.
+	Authorizers []Authorizer `json:"authorizers,omitempty"`
 	// AuditRules is the API server's audit policy.
 	AuditRules []AuditRule `json:"auditRules,omitempty"`
 	// Authorities has the CA files that the API server names.
@@ -66,6 +66,12 @@ type Process struct {
 type Config struct {
 	EnableProfiling    *bool  `json:"enableProfiling,omitempty"`
 	MetricsBindAddress string `json:"metricsBindAddress,omitempty"`
+}
+
+// Authorizer is an entry of the API server's authorization file.
+type Authorizer struct {
+	Type string `json:"type"`
+	Name string `json:"name"`
 }
 
 // AuditRule is a rule of an audit policy, in upstream's form.

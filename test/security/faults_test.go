@@ -67,30 +67,30 @@ func findsPlainSecret(t *testing.T, m *h.Model) {
 
 func configure(t *testing.T, m *h.Model, app string, args ...string) {
 	t.Helper()
-	m.Run(t, append([]string{"config", app}, args...)...)
+	m.Run(t, append([]string{"config", app, "--no-prompt"}, args...)...)
 	m.Settle(t)
 }
 
 func failsWithNoProfile(t *testing.T, m *h.Model) {
-	configure(t, m, "master", "profile=none")
-	failsOnly(t, m, "api-anonymous", "tls-ciphers", "profiling", "audit-log", "audit-retention",
+	configure(t, m, "master", "profile=none", "refuse-removed=false")
+	failsOnly(t, m, "api-anonymous", "api-removals", "tls-ciphers", "profiling", "audit-log", "audit-retention",
 		"pod-security-warns", "pod-processes", "reserved-resources", "graceful-shutdown", "ended-pods",
 	).shows(t, "answers an anonymous GET /version with 200", "kubelet on port 10250 agreed to TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA")
 }
 
 // findsUnsafeOptions sets options that win over the profile.
 func findsUnsafeOptions(t *testing.T, m *h.Model) {
-	configure(t, m, "master", "profile=default",
+	configure(t, m, "master", "profile=default", "refuse-removed=true",
 		"api-extra-args=token-auth-file=/etc/kubernetes/extra/tokens.csv requestheader-allowed-names= audit-log-maxage=1 tls-min-version=VersionTLS10 "+
 			"authorization-mode=Node,RBAC,ABAC authorization-policy-file=/etc/kubernetes/extra/abac.jsonl",
-		"extra-files={tokens.csv: '"+secret+",alice,1001', abac.jsonl: '# No rules.'}",
+		"extra-files=@"+h.File(t, "files.yaml", "{tokens.csv: '"+secret+",alice,1001', abac.jsonl: '# No rules.'}"),
 		"scheduler-extra-args=authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics",
 		"controller-manager-extra-args=bind-address=0.0.0.0",
 		"disable-admission-plugins=CertificateSubjectRestriction",
 		"audit-policy={apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: RequestResponse, resources: [{resources: [secrets]}]}]}")
 	configure(t, m, "worker", "kubelet-extra-args=provider-id="+secret+" pod-max-pids=-1",
 		"kubelet-extra-config={authentication: {anonymous: {enabled: true}}, authorization: {mode: AlwaysAllow}, readOnlyPort: 10255, allowedUnsafeSysctls: [kernel.msg*]}")
-	failsOnly(t, m, "api-authorization", "api-tokens", "api-peers", "audit-retention", "tls-versions", "tls-ciphers", "controllers-anonymous", "open-ports", "api-admission", "audit-content",
+	failsOnly(t, m, "api-authorization", "api-removals", "api-tokens", "api-peers", "audit-retention", "tls-versions", "tls-ciphers", "controllers-anonymous", "open-ports", "api-admission", "audit-content",
 		"kubelet-anonymous", "kubelet-authorization", "unsafe-sysctls", "pod-processes",
 	).shows(t,
 		"fault master/0: kube-apiserver on port 6443 agreed to TLS 1.1",

@@ -33,13 +33,28 @@ func authorization(n Node) []finding {
 	server := n.Processes[inspect.APIServer]
 	modes, source := server.Flags.List("authorization-mode"), "--authorization-mode"
 	if file := server.Flags.Value("authorization-config"); file != "" {
-		modes, source = server.Authorizers, file
+		modes, source = nil, file
+		for _, a := range server.Authorizers {
+			modes = append(modes, a.Type)
+		}
 	}
 	if len(modes) == 0 {
 		return one(bad("kube-apiserver has no authorizer, and so allows everything"))
 	}
 	ok := slices.Contains(modes, "Node") && slices.Contains(modes, "RBAC") && !hasOther(modes, "Node", "RBAC", "Webhook", "AlwaysDeny")
 	return one(find(ok, "%s lists %s", source, strings.Join(modes, ", ")))
+}
+
+// removalAuthorizer is the one by which a master's agent refuses removed callers.
+var removalAuthorizer = inspect.Authorizer{Type: "Webhook", Name: "coven-removed"}
+
+// refusesRemoved wants that authorizer first, since one before it could let a removed caller in.
+func refusesRemoved(n Node) []finding {
+	all := n.Processes[inspect.APIServer].Authorizers
+	if len(all) == 0 {
+		return one(bad("%s", shown(n, inspect.APIServer, "authorization-config")))
+	}
+	return one(find(all[0] == removalAuthorizer, "the first authorizer is %s, of the type %s", all[0].Name, all[0].Type))
 }
 
 func pluginEnabled(plugin string) func(Node) []finding {

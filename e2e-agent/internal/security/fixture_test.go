@@ -56,7 +56,8 @@ func soundMaster(name string) Node {
 	n := soundWorker(name)
 	n.Master, n.PrivilegedPod.Refused, n.Secrets = true, true, []inspect.StoredSecrets{{Provider: "secretbox", Count: 3}}
 	n.Processes[inspect.APIServer] = inspect.Process{
-		Flags: flags(`--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction,EventRateLimit,DenyServiceExternalIPs
+		Flags: flags(`--authorization-config=/etc/kubernetes/authorization/config.json
+			--enable-admission-plugins=NodeRestriction,EventRateLimit,DenyServiceExternalIPs
 			--enable-bootstrap-token-auth=false --kubelet-certificate-authority=/etc/kubernetes/pki/ca.crt --etcd-cafile=/etc/kubernetes/pki/etcd/ca.crt
 			--requestheader-allowed-names=front-proxy-client --profiling=false --service-account-extend-token-expiration=false
 			--audit-policy-file=/etc/kubernetes/options/audit-policy.json --audit-log-path=/var/log/kubernetes/audit/audit.log
@@ -67,6 +68,7 @@ func soundMaster(name string) Node {
 			{Flag: "client-ca-file", Keys: []string{"aa"}}, {Flag: "requestheader-client-ca-file", Keys: []string{"bb"}}, {Flag: "etcd-cafile", Keys: []string{"cc"}},
 		},
 	}
+	authorizers("coven-removed", "Node", "RBAC")(&n)
 	n.Processes[inspect.ControllerManager] = inspect.Process{
 		Flags: flags("--profiling=false --terminated-pod-gc-threshold=1000 --use-service-account-credentials=true"),
 		Ports: []inspect.Port{tlsPort("127.0.0.1:10257", "/metrics", 403)},
@@ -152,9 +154,24 @@ func audits(rules string) func(*Node) {
 	return process(inspect.APIServer, func(p *inspect.Process) { p.AuditRules = parse[[]inspect.AuditRule](rules) })
 }
 
-func authorizers(types ...string) func(*Node) {
+// authorizers sets the authorization file. A name in lower case is a webhook's.
+func authorizers(names ...string) func(*Node) {
 	return process(inspect.APIServer, func(p *inspect.Process) {
-		p.Flags, p.Authorizers = append(without(p.Flags, "authorization-mode"), flags("--authorization-config=/etc/kubernetes/options/authorization.json")...), types
+		p.Authorizers = nil
+		for _, name := range names {
+			a := inspect.Authorizer{Type: name, Name: strings.ToLower(name)}
+			if a.Name == name {
+				a.Type = "Webhook"
+			}
+			p.Authorizers = append(p.Authorizers, a)
+		}
+	})
+}
+
+// modes puts a flag in the place of the authorization file.
+func modes(list string) func(*Node) {
+	return process(inspect.APIServer, func(p *inspect.Process) {
+		p.Flags, p.Authorizers = append(without(p.Flags, "authorization-config"), flags("--authorization-mode="+list)...), nil
 	})
 }
 

@@ -44,6 +44,10 @@ var Checks = []Check{
 		Fix: "Take AlwaysAllow and ABAC out of the authorizers that " + catalog.OptAPIArgs + " names, and keep Node and RBAC.",
 	},
 	{
+		Name: "api-removals", Rule: "The API server refuses users and nodes that were removed", judge: onMasters(refusesRemoved),
+		Fix: "Set the masters' option " + catalog.OptRefuseRemoved + " to true, and take every authorization- flag" + inAPIArgs,
+	},
+	{
 		Name: "api-admission", Rule: "The admission plugins that guard the cluster are on", judge: onMasters(guardPlugins),
 		Fix: "Take the plugin out of " + catalog.OptDisableAdmission + ", and its flag" + inAPIArgs,
 	},

@@ -88,14 +88,14 @@ func TestFilesAreFoundOnTheMachineAndKnownByTheirContent(t *testing.T) {
 func TestNoContentOfAFileLeavesTheNode(t *testing.T) {
 	dir := t.TempDir()
 	p := process{program: inspect.APIServer, pid: os.Getpid(), flags: inspect.ParseFlags([]string{
-		"--authorization-config", write(t, dir, "a", "authorizers: [{type: Webhook, name: hush}, {type: Node}, {type: RBAC}]"),
+		"--authorization-config", write(t, dir, "a", "authorizers: [{type: Webhook, name: own, webhook: {matchConditions: [{expression: hush}]}}]"),
 		"--audit-policy-file", write(t, dir, "b", "rules: hush"),
 		"--client-ca-file", write(t, dir, "c", "hush"),
 	})}
 	var d inspect.Process
 	err := p.describeAPIServer(&d)
 	sent, _ := json.Marshal(d)
-	if text := fmt.Sprint(string(sent), err); strings.Contains(text, "hush") || !strings.Contains(text, `["Webhook","Node","RBAC"]`) ||
+	if text := fmt.Sprint(string(sent), err); strings.Contains(text, "hush") || !strings.Contains(text, `[{"type":"Webhook","name":"own"}]`) ||
 		!strings.Contains(text, "--audit-policy-file is not in the expected form") {
 		t.Error(text)
 	}

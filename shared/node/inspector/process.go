@@ -123,12 +123,9 @@ func (p process) describe(ctx context.Context) (d inspect.Process, err error) {
 }
 
 func (p process) describeAPIServer(d *inspect.Process) error {
-	authorization, err := decode[struct{ Authorizers []struct{ Type string } }](p, "authorization-config")
-	for _, a := range authorization.Authorizers {
-		d.Authorizers = append(d.Authorizers, a.Type)
-	}
+	authorization, err := decode[struct{ Authorizers []inspect.Authorizer }](p, "authorization-config")
 	policy, failure := decode[struct{ Rules []inspect.AuditRule }](p, "audit-policy-file")
-	d.AuditRules = policy.Rules
+	d.Authorizers, d.AuditRules = authorization.Authorizers, policy.Rules
 	errs := []error{err, failure}
 	for _, flag := range []string{"client-ca-file", "requestheader-client-ca-file", "etcd-cafile"} {
 		bundle, err := p.read(flag)
