@@ -79,6 +79,9 @@ replaced, and follows a rotation that is under way.`,
 		if err := env.await(ctx, m, waits, wait.Goal{Units: working(o)}); err != nil {
 			return err
 		}
+		if s := m.Ledger().Storage; s != nil && len(s.Former) > 0 {
+			fmt.Fprintf(out, "Some mounts cannot change their key to Ceph, so their nodes may use the old one until those pods end. This names them: %s\n", m.Command("status"))
+		}
 		fmt.Fprintf(out, "The rotation has ended. Older backups lack the new keys, so take one now: %s\n", m.Command("backup"))
 		return nil
 	})

@@ -180,9 +180,12 @@ func dropLostSecrets(l *Ledger, r Restoration) (notes []string) {
 	}
 	usable := func(s *Storage) bool { return s == nil || r.Holds(s.Controller.Key) && r.Holds(s.Node.Key) }
 	if !usable(l.Storage) {
-		// The leader connects anew, if the spec still asks for Ceph.
-		if l.Storage = r.Saved.Storage; l.Storage == nil || !usable(l.Storage) {
-			l.Storage, l.Fences = nil, nil
+		// The leader connects anew, if the spec still asks for Ceph. After a rotation the saved keys
+		// are retired, and it reads the newest from Ceph.
+		if l.Storage.Generation == 0 && !l.Storage.Rotating() {
+			if l.Storage = r.Saved.Storage; l.Storage == nil || !usable(l.Storage) {
+				l.Storage, l.Fences = nil, nil
+			}
 		}
 		notes = append(notes, "the latest keys to Ceph are lost, so the masters fetch them again")
 	}

@@ -190,6 +190,10 @@ func KubeletService(self ledger.Grant, address6 netip.Addr, o spec.Kubelet) (s h
 }
 
 func (k *Kubelet) run(ctx context.Context, p *phase.Pass) error {
+	// A kubelet that has just started deletes no pod until it reaches an API server, so on a lone master it could not replace etcd.
+	if p.Trial && p.Results.ReplacingEtcd && !p.DryRun {
+		return nil
+	}
 	var address6 netip.Addr
 	if p.Cluster.DualStack() {
 		if address6 = address6Of(p); !address6.IsValid() {

@@ -44,9 +44,9 @@ func state(payloadID string, options spec.Options) ledger.Addons {
 	return ledger.Addons{Payload: payloadID, Master: spec.Application{Role: catalog.Master, Options: options}.Complete()}
 }
 
-// viewOf has a master and a worker that run the spec, and add-ons that are still in the good state.
+// viewOf has two masters and a worker that run the spec, and add-ons that are still in the good state.
 func viewOf(t *testing.T, good, wanted ledger.Addons) relation.View {
-	v := relation.View{Ledger: sample.LedgerOf(t, "10.1.0.0/16", "master/0", "worker/0"), Records: map[ledger.Unit]relation.Record{}}
+	v := relation.View{Ledger: sample.LedgerOf(t, "10.1.0.0/16", "master/0", "master/1", "worker/0"), Records: map[ledger.Unit]relation.Record{}}
 	v.Spec.Payload, v.Spec.Applications["master"], v.Rollout.Addons = wanted.Payload, wanted.Master, good
 	for _, g := range v.Grants {
 		v.Records[g.Unit] = relation.Record{Rollout: &relation.RolloutBag{Running: ledger.SetupOf(v.Spec), Staged: wanted.Payload, Assessed: v.Spec.Revision}}
@@ -76,7 +76,13 @@ func TestDue(t *testing.T) {
 		"halted":           {edit: func(v *relation.View) { v.Rollout.Halt = ledger.Halt{Revision: v.Spec.Revision, Cause: "x"} }},
 		"a master behind":  {edit: masterBehind},
 		"a lost master":    {edit: masterBehind, lost: "master/0", want: true},
-		"an upgrade":       {edit: func(v *relation.View) { v.Rollout.Addons.Payload = "old" }, want: true},
+		"no master has run it": {edit: func(v *relation.View) {
+			*v.Records["master/0"].Rollout, *v.Records["master/1"].Rollout = relation.RolloutBag{}, relation.RolloutBag{}
+		}},
+		"one runs it, and was never healthy": {edit: func(v *relation.View) {
+			*v.Records["master/0"].Rollout, *v.Records["master/1"].Rollout = relation.RolloutBag{}, relation.RolloutBag{Assessed: v.Spec.Revision}
+		}, want: true},
+		"an upgrade": {edit: func(v *relation.View) { v.Rollout.Addons.Payload = "old" }, want: true},
 		"an upgrade that a node has not staged": {edit: func(v *relation.View) {
 			v.Rollout.Addons.Payload, v.Records["worker/0"].Rollout.Staged = "old", "old"
 		}},

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 )
@@ -21,6 +22,10 @@ func (r refusing) RoundTrip(*http.Request) (*http.Response, error) {
 }
 
 func TestAnInformerStopsAtOnceWhileTheAPIServerIsDown(t *testing.T) {
+	// One handler spaces errors out by the real clock, which is decades ahead of the test's.
+	handlers := utilruntime.ErrorHandlers
+	utilruntime.ErrorHandlers = nil
+	defer func() { utilruntime.ErrorHandlers = handlers }()
 	synctest.Test(t, func(t *testing.T) {
 		const outage = 2 * time.Minute
 		server := refusing{make(chan struct{}, 1000)}

@@ -38,6 +38,7 @@ func Plan(v relation.View, r ledger.Rotation, lost func(ledger.Unit) bool, token
 		tokens = append(tokens[:maxTokensNamed:maxTokensNamed], fmt.Sprintf("and %d more", more))
 	}
 	add(len(tokens) > 0, "These Secrets get new tokens: %s.", strings.Join(tokens, ", "))
+	add(r.Kinds.Has(catalog.CephKeys) && v.Storage.Provider == "", "The key in %s is yours to replace. It can read the new keys to Ceph.", catalog.OptCephKey)
 	add(r.Overlap > 0, "The old keys stay trusted for at least %s once the new ones are in use.", r.Overlap)
 
 	r.Stage = ledger.Trusting

@@ -66,6 +66,8 @@ type Results struct {
 	// APIServerFirst is set while the founder starts the cluster's first API server. Only the
 	// images that it needs were imported, so later phases must start nothing that needs another.
 	APIServerFirst bool
+	// ReplacingEtcd is set from the stop of this master's API server until its new etcd runs.
+	ReplacingEtcd bool
 	// ControlPlaneRuns is set if this master's static pods are healthy on the pass's setup.
 	ControlPlaneRuns bool
 	// AwaitsCloud is set while the Node waits for a cloud controller to initialize it.
