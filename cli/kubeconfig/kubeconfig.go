@@ -27,13 +27,12 @@ func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
 	}
 	cert, err := pki.Parse(old.Certificate)
 	works := err == nil && time.Now().Before(cert.NotAfter)
+	// Another operator may have rotated the authority since the folder last looked. Observing also logs in
+	// to the masters for the balancer, whose own ssh-agent may be gone.
+	o, err := m.Observe(ctx)
 	// A certificate for another name, such as the one that all operators once shared, may be shut out at any time.
 	self, _ := ledger.OperatorWith(m.Ledger(), m.Operator())
-	if works && cert.Subject.CommonName == self.Identity() && !pki.RenewalDue(cert, time.Now()) {
-		return old, nil
-	}
-	o, err := m.Observe(ctx)
-	if err != nil {
+	if err != nil || works && cert.Subject.CommonName == self.Identity() && !pki.RenewalDue(cert, time.Now()) && o.View.TrustsCA(old.CA) {
 		return old, err
 	}
 	fresh, err := m.Client.Signer(o.View).NewCredential(ctx, api.Admin)
@@ -64,18 +63,19 @@ func forThisHost(ctx context.Context, m *model.Model, c pki.Credential) ([]byte,
 }
 
 func viaBalancer(ctx context.Context, m *model.Model, c pki.Credential) ([]byte, error) {
-	// Observing logs in to the masters, and the balancer shares those connections. It may be
-	// unable to log in itself, since the ssh-agent that it was started with may be gone.
-	if m.Machines.Provider.Traits().Tunnel != nil {
-		if _, err := m.Observe(ctx); err != nil {
-			return nil, err
-		}
-	}
 	address, err := m.Balancer.Start(ctx, m.Store.View().APIServers(), c.CA)
 	if err != nil {
 		return nil, err
 	}
 	return c.KubeconfigVia(m.Name, address.String())
+}
+
+// Update brings the folder's kubeconfig and its balancer up to the cluster's authorities, if it has them.
+func Update(ctx context.Context, m *model.Model) (err error) {
+	if host.Exists(m.Path(kubeconfigFile)) {
+		_, err = Write(ctx, m)
+	}
+	return err
 }
 
 // Write writes a kubeconfig for use on this host into the model's folder.

@@ -87,7 +87,7 @@ func (s *Service) getKubeconfig(ctx context.Context, args catalog.Args, _ func(s
 	if err != nil {
 		return nil, err
 	}
-	credential, err := keys.Authority.Kubernetes.Credential(subject, life)
+	credential, err := keys.Authority().Kubernetes.Credential(subject, life)
 	if err != nil {
 		return nil, err
 	}
