@@ -22,6 +22,9 @@ type Jobs struct {
 	wake    func()
 }
 
+// Daemon returns the context that ends with the daemon, for work that outlasts its caller.
+func (j *Jobs) Daemon() context.Context { return j.daemon }
+
 // Job is a step that may take long, such as a call to a server that is away.
 // It runs beside the passes, so that it holds up no repair.
 type Job[T any] struct {

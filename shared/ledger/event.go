@@ -39,7 +39,7 @@ func (e Event) Notable() bool { return e.Revised || len(e.Changes) > 0 }
 func EventOf(old, next Ledger, at Stamp) Event {
 	return Event{
 		APIVersion: APIVersion, Stamp: at, Ledger: next.Version, Revision: next.Spec.Revision, Revised: next.Spec.Revision != old.Spec.Revision,
-		Changes: slices.Concat(unitChanges(old, next), operatorChanges(old, next), userChanges(old.Access, next.Access)),
+		Changes: slices.Concat(unitChanges(old, next), operatorChanges(old, next), userChanges(old.Access, next.Access), keyChanges(old.Keys, next.Keys)),
 	}
 }
 
@@ -124,6 +124,16 @@ func userChanges(old, next Access) (lines []string) {
 		lines = append(lines, "remove the shared identity "+SharedIdentity)
 	}
 	return lines
+}
+
+func keyChanges(old, next Keys) []string {
+	switch {
+	case old.Rotation == nil && next.Rotation != nil:
+		return []string{fmt.Sprint("start to replace ", next.Rotation.Kinds)}
+	case old.Rotation != nil && next.Rotation == nil:
+		return []string{fmt.Sprint("finish replacing ", old.Rotation.Kinds)}
+	}
+	return nil
 }
 
 // Describe words the rights, such as "edit in web, with group dev".

@@ -35,7 +35,7 @@ func (t *tester) askRights(_ context.Context, p *phase.Pass) error {
 func (t *tester) endRun() {
 	t.progress.Store(nil)
 	t.unit.Wake()
-	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+	ctx, cancel := context.WithTimeout(t.unit.Jobs.Daemon(), releaseTimeout)
 	defer cancel()
 	config, err := connect(ctx, t.unit.Replica.View(), t.unit.Credentials.Get(api.Admin))
 	if err == nil {
