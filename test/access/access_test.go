@@ -27,7 +27,6 @@ const bundle = `applications:
     num_units: 1
     options:
       metrics-readers: first
-      audit-policy: '{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived], rules: [{level: Metadata}]}'
   worker:
     charm: coven-worker
     num_units: 1

@@ -37,6 +37,13 @@ func (m *Model) Kube(t *testing.T) *Kube {
 	return m.kube
 }
 
+// NewKube fetches the kubeconfig again, as one does after a rotation of the authority.
+func (m *Model) NewKube(t *testing.T) *Kube {
+	t.Helper()
+	m.kube = nil
+	return m.Kube(t)
+}
+
 // Kubectl runs "coven kubectl", which must succeed.
 func (m *Model) Kubectl(t *testing.T, args ...string) string {
 	t.Helper()

@@ -4,99 +4,15 @@ package rollout
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	"coven/shared/payload"
 	"coven/shared/payload/build"
 	h "coven/test/harness"
 )
-
-// web is a Service as one would run it in production: replicated, with a budget,
-// and with pods that request CPU and outlast their endpoints.
-const web = `
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: web}
-spec:
-  replicas: 2
-  selector: {matchLabels: {app: web}}
-  template:
-    metadata: {labels: {app: web}}
-    spec:
-      containers:
-        - name: main
-          image: ` + payload.ToolboxImage + `
-          resources: {requests: {cpu: 250m}}
-          readinessProbe: {httpGet: {port: 8080}, periodSeconds: 2}
-          lifecycle: {preStop: {sleep: {seconds: 5}}}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {name: web}
-spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}
----
-apiVersion: v1
-kind: Service
-metadata: {name: web}
-spec: {type: NodePort, selector: {app: web}, ports: [{port: 80, targetPort: 8080, nodePort: 30080}]}`
-
-// callService makes five calls a second, each on a new connection and with no retry,
-// through one node after another. The function that it returns ends that.
-func callService(t *testing.T, m *h.Model) func() (calls, failed int) {
-	client := &http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
-	get := func(url string) error {
-		resp, err := client.Get(url)
-		if err != nil {
-			return err
-		}
-		defer resp.Body.Close()
-		if _, err = io.Copy(io.Discard, resp.Body); err != nil {
-			return err
-		}
-		return h.Is("status", resp.StatusCode, http.StatusOK)
-	}
-	var urls []string
-	for _, unit := range nodes {
-		url := fmt.Sprintf("http://%s:30080/", m.Unit(t, unit).Address)
-		h.Eventually(t, func() error { return get(url) })
-		urls = append(urls, url)
-	}
-	var mu sync.Mutex
-	var wg sync.WaitGroup
-	var calls, failed int
-	done := make(chan struct{})
-	stop := sync.OnceFunc(func() { close(done); wg.Wait() })
-	t.Cleanup(stop)
-	wg.Go(func() {
-		for tick := time.Tick(200 * time.Millisecond); ; calls++ {
-			select {
-			case <-done:
-				return
-			case <-tick:
-			}
-			url := urls[calls%len(urls)]
-			wg.Go(func() {
-				if err := get(url); err != nil {
-					mu.Lock()
-					defer mu.Unlock()
-					failed++
-					t.Logf("%s: %v", time.Now().Format(time.TimeOnly), err)
-				}
-			})
-		}
-	})
-	return func() (int, int) {
-		stop()
-		return calls, failed
-	}
-}
 
 // started lists when a program started on each unit, by the one kernel that they share.
 func started(t *testing.T, m *h.Model, program string, units []string) (ticks []int) {
@@ -113,11 +29,11 @@ func TestUpgradeUnderLoad(t *testing.T) {
 	old := h.Built(t, build.Variant{Kubernetes: "1.36"})
 	m := h.Deploy(t, h.Bundle("ha"), "--payload", old.Dir)
 	quiet(t, m)
-	m.Apply(t, web)
+	m.Apply(t, h.Web)
 	m.Kubectl(t, "rollout", "status", "deployment/web", "--timeout=2m")
 	explainEndpoints(t, m, "web")
 	secrets, certificates := m.Secrets(t, "master/0"), h.ExpiriesOf(t, m, nodes...)
-	w, called, watched := m.StartWriter(t, 200*time.Millisecond), callService(t, m), watchMasters(t, m)
+	w, called, watched := m.StartWriter(t, 200*time.Millisecond), m.CallWeb(t, nodes...), watchMasters(t, m)
 	w.Lap(t)
 
 	// The command is killed, and so is the agent of a master that is half way.

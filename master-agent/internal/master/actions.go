@@ -40,8 +40,9 @@ func (m *master) actions() map[string]agent.Action {
 	})
 	actions[catalog.ActDiscardVolumes] = localvolumes.Consent{Replica: m.unit.Replica, Secrets: m.secrets}.Discard
 	actions[catalog.ActGetMonitoringConfig] = m.secrets.GetMonitoringConfig
-	maps.Copy(actions, m.users.Actions())
 	actions[catalog.ActRotate] = rotation.Starter{Ledger: m.writer, Secrets: m.secrets, Lost: m.election.Lost}.Rotate
+	maps.Copy(actions, m.users.Actions())
+	maps.Copy(actions, m.users.Actions())
 	return actions
 }
 
