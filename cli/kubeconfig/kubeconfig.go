@@ -31,13 +31,7 @@ func credential(ctx context.Context, m *model.Model) (pki.Credential, error) {
 	// Another operator may have rotated the authority since the folder last looked. Observing also logs in
 	// to the masters for the balancer, whose own ssh-agent may be gone.
 	o, err := m.Observe(ctx)
-<<<<<<< HEAD
-	// A certificate for another name, such as the one that all operators once shared, may be shut out at any time.
-	self, _ := ledger.OperatorWith(m.Ledger(), m.Operator())
-	if err != nil || works && cert.Subject.CommonName == self.Identity() && !pki.RenewalDue(cert, time.Now()) && o.View.TrustsCA(old.CA) {
-=======
 	if err != nil {
->>>>>>> security
 		return old, err
 	}
 	// A certificate for another name, such as the one that all operators once shared, may be shut out at any time.

@@ -13,7 +13,7 @@ import (
 )
 
 // closeConnections resets the connections that a local port has accepted from the addresses, as "ss --kill" does.
-func closeConnections(port uint16, from []netip.Addr) (closed int, err error) {
+func closeConnections(port uint16, from []netip.Prefix) (closed int, err error) {
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		sockets, failure := netlink.SocketDiagTCP(family)
 		// An interrupted list is only incomplete, and a kernel without IPv6 has none of that family.
@@ -22,7 +22,7 @@ func closeConnections(port uint16, from []netip.Addr) (closed int, err error) {
 		}
 		for _, s := range sockets {
 			peer, _ := netip.AddrFromSlice(s.ID.Destination)
-			if s.State != netlink.TCP_ESTABLISHED || s.ID.SourcePort != port || !slices.Contains(from, peer.Unmap()) {
+			if s.State != netlink.TCP_ESTABLISHED || s.ID.SourcePort != port || !slices.ContainsFunc(from, func(p netip.Prefix) bool { return p.Contains(peer.Unmap()) }) {
 				continue
 			}
 			if failure := destroy(s); failure == nil {

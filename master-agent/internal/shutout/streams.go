@@ -47,26 +47,40 @@ func EndStreams(ctx context.Context, replica *agent.Replica, log *slog.Logger) {
 	}
 }
 
-// removedSince reports whether anyone has lost their access, and lists the addresses of the nodes among them.
+// removedSince reports whether anyone has lost their access, and lists the addresses of the nodes among them, and of their pods.
 // It leaves out an address that another node has taken.
-func removedSince(old, now ledger.Ledger) (nodes []netip.Addr, anyone bool) {
+func removedSince(old, now ledger.Ledger) (nodes []netip.Prefix, anyone bool) {
 	holds := func(g ledger.Grant) bool { return g.Unit != "" && g.Removal != ledger.Evicted }
 	for _, was := range old.Select(holds) {
 		if g, _ := now.Grant(was.Unit); holds(g) {
 			continue
 		}
 		anyone = true
-		if was.Role.IsNode() && !slices.ContainsFunc(now.Nodes(), func(g ledger.Grant) bool { return holds(g) && g.Address == was.Address }) {
-			nodes = append(nodes, was.Address)
+		nodes = append(nodes, addressesOf(was)...)
+	}
+	if len(nodes) > 0 {
+		for _, g := range now.Select(holds) {
+			taken := addressesOf(g)
+			nodes = slices.DeleteFunc(nodes, func(p netip.Prefix) bool { return slices.Contains(taken, p) })
 		}
 	}
 	holders := access.Holders(now)
 	return nodes, anyone || slices.ContainsFunc(access.Holders(old), func(name string) bool { return !slices.Contains(holders, name) })
 }
 
-func cut(removed access.Removed, nodes []netip.Addr, log *slog.Logger) error {
+func addressesOf(g ledger.Grant) []netip.Prefix {
+	if !g.Role.IsNode() {
+		return nil
+	}
+	return append(g.Subnets(), netip.PrefixFrom(g.Address, g.Address.BitLen()))
+}
+
+func cut(removed access.Removed, nodes []netip.Prefix, log *slog.Logger) error {
 	others, unread := streamAddresses(removed)
-	addresses := slices.Concat(nodes, others)
+	addresses := slices.Clone(nodes)
+	for _, a := range others {
+		addresses = append(addresses, netip.PrefixFrom(a, a.BitLen()))
+	}
 	if len(addresses) == 0 {
 		return unread
 	}
