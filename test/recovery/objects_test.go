@@ -65,6 +65,7 @@ var exceptions = []exception{
 	{why: "CoreDNS replaces the pods that it loses with them", pattern: `^(pods kube-system/coredns-|endpoints kube-system/kube-dns$|endpointslices kube-system/kube-dns-)`},
 	{why: "the API server has a new address", pattern: `^(endpoints|endpointslices) default/kubernetes$`},
 	{why: "removed units are shut out", pattern: `^validatingadmissionpolic(ies|ybindings) /coven-removed-units$`},
+	{why: "the restore admits the key of a new folder", pattern: `^clusterrolebindings /coven:operators$`, only: "subjects"},
 	{why: "it names the nodes, which come and go", pattern: `^clusterrolebindings /coven:network-policy$`, only: "subjects"},
 	{why: "the survivor reports its status, and has the later label", pattern: `^nodes /worker-0$`, only: "status metadata.labels metadata.annotations"},
 	{why: "a kubelet fills this in some time after the start", pattern: `^pods \S+ worker-0$`, only: "status.resources"},
