@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -22,13 +21,12 @@ import (
 	"coven/shared/host"
 )
 
+// stageStarted is logged only for streams.
+const stageStarted = "ResponseStarted"
+
 // auditEvent is the part of a line in the audit log that tells of a stream.
 type auditEvent struct {
-	ID    string `json:"auditID"`
 	Stage string `json:"stage"`
-	User  struct {
-		Name string `json:"username"`
-	} `json:"user"`
 	// SourceIPs ends with the connection's own address. The client can choose the others.
 	SourceIPs []string  `json:"sourceIPs"`
 	Received  time.Time `json:"requestReceivedTimestamp"`
@@ -41,33 +39,46 @@ type request struct {
 }
 
 // openStreams has the address of each stream of a removed caller that has started and not ended.
-type openStreams map[request]netip.Addr
+type openStreams map[request]netip.Prefix
 
 // read follows a part of the audit log. Streams from before since belong to an earlier run of the API server.
 func (open openStreams) read(log io.Reader, removed access.Removed, since time.Time) error {
-	for lines := bufio.NewReaderSize(log, 1<<20); ; {
-		line, err := lines.ReadBytes('\n')
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		// Decoding every line of a large log would take too long.
-		_, name, _ := bytes.Cut(line, []byte(`"user":{"username":"coven:`))
-		name, _, _ = bytes.Cut(name, []byte(`"`))
-		var e auditEvent
-		if len(name) == 0 || !removed.Has("coven:"+string(name), nil) || json.Unmarshal(line, &e) != nil || e.Received.Before(since) || len(e.SourceIPs) == 0 {
+	// A policy that logs whole objects makes long lines.
+	lines := bufio.NewScanner(log)
+	lines.Buffer(make([]byte, 1<<20), 256<<20)
+	started := map[string]bool{}
+	for r := range open {
+		started[r.id] = true
+	}
+	for lines.Scan() {
+		line := lines.Bytes()
+		// Decoding every line of a large log would take too long, so this first looks for the start of a stream, or its ID.
+		user, id := firstString(line, "username"), firstString(line, "auditID")
+		if !strings.HasPrefix(user, "coven:") || !started[id] && firstString(line, "stage") != stageStarted || !removed.Has(user, nil) {
 			continue
 		}
-		switch r := (request{e.ID, e.Received.UnixMicro()}); e.Stage {
-		case "ResponseStarted":
+		var e auditEvent
+		if json.Unmarshal(line, &e) != nil || e.Received.Before(since) || len(e.SourceIPs) == 0 {
+			continue
+		}
+		started[id] = true
+		switch r := (request{id, e.Received.UnixMicro()}); e.Stage {
+		case stageStarted:
 			if address, err := netip.ParseAddr(e.SourceIPs[len(e.SourceIPs)-1]); err == nil {
-				open[r] = address.Unmap()
+				open[r] = netip.PrefixFrom(address.Unmap(), address.Unmap().BitLen())
 			}
 		case "ResponseComplete", "Panic":
 			delete(open, r)
 		}
 	}
+	return lines.Err()
+}
+
+// firstString returns the first value of a field in a line of JSON, up to any quote in it.
+func firstString(line []byte, field string) string {
+	_, rest, _ := bytes.Cut(line, []byte(field+`":"`))
+	value, _, _ := bytes.Cut(rest, []byte(`"`))
+	return string(value)
 }
 
 func (open openStreams) readFile(path string, removed access.Removed, since time.Time) error {
@@ -83,7 +94,7 @@ func (open openStreams) readFile(path string, removed access.Removed, since time
 }
 
 // streamAddresses lists the addresses from which the audit log shows a removed caller's open stream.
-func streamAddresses(removed access.Removed) ([]netip.Addr, error) {
+func streamAddresses(removed access.Removed) ([]netip.Prefix, error) {
 	started, runs, err := apiServerStart()
 	if !runs {
 		return nil, err
@@ -95,7 +106,7 @@ func streamAddresses(removed access.Removed) ([]netip.Addr, error) {
 			err = fmt.Errorf("cannot read the audit log: %w", failure)
 		}
 	}
-	return slices.Compact(slices.SortedFunc(maps.Values(open), netip.Addr.Compare)), err
+	return slices.Compact(slices.SortedFunc(maps.Values(open), netip.Prefix.Compare)), err
 }
 
 // apiServerStart returns when the API server's process started. If pods run such programs too, it takes the oldest.

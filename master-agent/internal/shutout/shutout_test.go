@@ -73,10 +73,10 @@ func TestWhichChangesEndStreams(t *testing.T) {
 		"a new user":                     {l, withUser, "[] false"},
 		"a removed user":                 {withUser, l, "[] true"},
 		"a drain":                        {l, sample.Apply(t, l, sample.Depart(false, "worker/1")), "[] false"},
-		"a removal by force":             {l, evicted, "[10.1.3.0/24 172.18.0.1/32] true"},
+		"a removal by force":             {l, evicted, "[10.1.3.0/24 172.18.0.1/32] false"},
 		"its end":                        {evicted, sample.Revoke(t, evicted, "worker/1"), "[] false"},
 		"an e2e unit":                    {l, sample.Revoke(t, l, "e2e/0"), "[] true"},
-		"a node whose address passes on": {l, sample.Apply(t, sample.Revoke(t, l, "worker/1"), sample.Reserve("worker", 1), sample.Admit(heir)), "[10.1.3.0/24] true"},
+		"a node whose address passes on": {l, sample.Apply(t, sample.Revoke(t, l, "worker/1"), sample.Reserve("worker", 1), sample.Admit(heir)), "[10.1.3.0/24] false"},
 	} {
 		if got := fmt.Sprint(removedSince(c.old, c.now)); got != c.want {
 			t.Errorf("%s: got %s", name, got)
@@ -103,7 +103,7 @@ func TestOpenStreamsInTheAuditLog(t *testing.T) {
 
 	open := openStreams{}
 	sample.Check(t, open.read(strings.NewReader(log.String()), access.RemovedIn(l), time.Date(2027, 1, 4, 12, 5, 0, 0, time.UTC)))
-	if got := fmt.Sprint(slices.SortedFunc(maps.Values(open), netip.Addr.Compare)); got != "[192.0.2.6 2001:db8::5]" {
+	if got := fmt.Sprint(slices.SortedFunc(maps.Values(open), netip.Prefix.Compare)); got != "[192.0.2.6/32 2001:db8::5/128]" {
 		t.Errorf("got %s", got)
 	}
 }

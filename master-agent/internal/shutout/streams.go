@@ -26,14 +26,20 @@ var cutPauses = []time.Duration{1500 * time.Millisecond, 3 * time.Second}
 func EndStreams(ctx context.Context, replica *agent.Replica, log *slog.Logger) {
 	changed := onNewLedger(replica)
 	// The first look is for those who were removed while the agent was stopped.
-	for seen, first := replica.Ledger(), true; ; first = false {
+	seen := replica.Ledger()
+	for missed := len(seen.Access.Removed)+len(seen.Revoked) > 0; ; missed = false {
 		now := replica.Ledger()
-		if nodes, anyone := removedSince(seen, now); anyone || first {
+		if nodes, others := removedSince(seen, now); len(nodes) > 0 || others || missed {
 			for _, pause := range cutPauses {
 				if !waiting.Sleep(ctx, pause) {
 					return
 				}
-				if err := cut(access.RemovedIn(now), nodes, log); err != nil {
+				addresses, unread := nodes, error(nil)
+				if others || missed {
+					addresses, unread = streamAddresses(access.RemovedIn(now))
+					addresses = append(addresses, nodes...)
+				}
+				if err := errors.Join(unread, cut(addresses, log)); err != nil {
 					log.Warn("cannot end the open streams of those who were removed; the restart action ends all streams", "error", err)
 				}
 			}
@@ -47,15 +53,15 @@ func EndStreams(ctx context.Context, replica *agent.Replica, log *slog.Logger) {
 	}
 }
 
-// removedSince reports whether anyone has lost their access, and lists the addresses of the nodes among them, and of their pods.
-// It leaves out an address that another node has taken.
-func removedSince(old, now ledger.Ledger) (nodes []netip.Prefix, anyone bool) {
+// removedSince lists the addresses of the nodes that have lost their access, and of their pods. It leaves out
+// those that another node has taken. others is set if anyone else has lost their access.
+func removedSince(old, now ledger.Ledger) (nodes []netip.Prefix, others bool) {
 	holds := func(g ledger.Grant) bool { return g.Unit != "" && g.Removal != ledger.Evicted }
 	for _, was := range old.Select(holds) {
 		if g, _ := now.Grant(was.Unit); holds(g) {
 			continue
 		}
-		anyone = true
+		others = others || was.Role == catalog.E2E
 		nodes = append(nodes, addressesOf(was)...)
 	}
 	if len(nodes) > 0 {
@@ -65,7 +71,7 @@ func removedSince(old, now ledger.Ledger) (nodes []netip.Prefix, anyone bool) {
 		}
 	}
 	holders := access.Holders(now)
-	return nodes, anyone || slices.ContainsFunc(access.Holders(old), func(name string) bool { return !slices.Contains(holders, name) })
+	return nodes, others || slices.ContainsFunc(access.Holders(old), func(name string) bool { return !slices.Contains(holders, name) })
 }
 
 func addressesOf(g ledger.Grant) []netip.Prefix {
@@ -75,18 +81,13 @@ func addressesOf(g ledger.Grant) []netip.Prefix {
 	return append(g.Subnets(), netip.PrefixFrom(g.Address, g.Address.BitLen()))
 }
 
-func cut(removed access.Removed, nodes []netip.Prefix, log *slog.Logger) error {
-	others, unread := streamAddresses(removed)
-	addresses := slices.Clone(nodes)
-	for _, a := range others {
-		addresses = append(addresses, netip.PrefixFrom(a, a.BitLen()))
-	}
+func cut(addresses []netip.Prefix, log *slog.Logger) error {
 	if len(addresses) == 0 {
-		return unread
+		return nil
 	}
 	closed, err := closeConnections(catalog.APIServerPort, addresses)
 	if closed > 0 {
 		log.Info("close the connections to the API from the addresses of those who were removed", "addresses", addresses, "connections", closed)
 	}
-	return errors.Join(unread, err)
+	return err
 }
