@@ -68,6 +68,7 @@ linters:
           deny: [{pkg: coven/test/, desc: only tests import test}]
         no-io:
           files:
+            - ${base-path}/shared/access/**
             - ${base-path}/shared/catalog/**
             - ${base-path}/shared/format/**
             - ${base-path}/shared/health/**
@@ -82,7 +83,7 @@ linters:
             - "!${base-path}/templates/sync/**"
             - "!$test"
           list-mode: lax
-          allow: [coven/shared/catalog, coven/shared/format, coven/shared/health, coven/shared/ledger, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest, coven/shared/text, coven/templates]
+          allow: [coven/shared/access, coven/shared/catalog, coven/shared/format, coven/shared/health, coven/shared/ledger, coven/shared/pki, coven/shared/relation, coven/shared/spec, coven/shared/suggest, coven/shared/text, coven/templates]
           deny:
             - {pkg: coven/, desc: &pure this package does no I/O}
             - {pkg: golang.org/x/sys, desc: *pure}

@@ -63,7 +63,7 @@ var rolloutActions = []Action{
 	{Name: ActApply, Description: "Apply the options and the payload that wait under hold-changes, the options that a rollback set aside, or those that are held since they delete or switch off something.", Params: []Param{
 		{Name: ParamPlan, Type: String, Description: "The id that the plan action gave. If anything has changed since, nothing is applied."},
 	}},
-	{Name: ActHistory, Description: "List the revisions of the spec, with what each changed."},
+	{Name: ActHistory, Description: "List who changed the options, the units, the users and the keys, and when."},
 	{Name: ActPlan, Description: "Show what the apply action would change, and which components would restart on each unit."},
 	{Name: ActResumeRollout, Description: "Have a rollout that halted try again."},
 	rotate,

@@ -123,6 +123,10 @@ func RenderKubeletConfig(generated []byte, o spec.Kubelet, f Facts) (host.File, 
 	if !betaGateOn(o, "KubeletCrashLoopBackOffMax") {
 		merge([]byte(`{"crashLoopBackOff": {"maxContainerRestartPeriod": null}}`))
 	}
+	if o.RefusesRemoved {
+		// By default the kubelet would let a removed user in for five more minutes.
+		merge([]byte(`{"authorization": {"webhook": {"cacheAuthorizedTTL": "5s"}}}`))
+	}
 	if len(o.Config) > 0 {
 		merge(o.Config.JSON())
 	}

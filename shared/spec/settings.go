@@ -67,18 +67,19 @@ func (s Spec) Pool(app string) Pool {
 
 // Kubelet is the options of one application's kubelets.
 type Kubelet struct {
-	Flags         []catalog.Flag
-	Config        catalog.Mapping
-	FeatureGates  catalog.Switches
-	CRISocket     string
-	ExternalCloud bool
-	Profile       catalog.Profile
+	Flags          []catalog.Flag
+	Config         catalog.Mapping
+	FeatureGates   catalog.Switches
+	CRISocket      string
+	ExternalCloud  bool
+	Profile        catalog.Profile
+	RefusesRemoved bool
 }
 
 // Kubelet joins an application's own options with those of the cluster that reach its kubelets.
 func (s Spec) Kubelet(app string) Kubelet {
 	v, cluster := s.Applications[app].Settings(), s.Master().Settings()
-	return Kubelet{v.KubeletArgs, v.KubeletConfig, cluster.FeatureGates, v.CRISocket, cluster.ExternalCloud, cluster.Profile}
+	return Kubelet{v.KubeletArgs, v.KubeletConfig, cluster.FeatureGates, v.CRISocket, cluster.ExternalCloud, cluster.Profile, s.RefusesRemoved()}
 }
 
 // Addons is the options of the add-ons.

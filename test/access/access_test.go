@@ -30,8 +30,6 @@ const bundle = `applications:
   worker:
     charm: coven-worker
     num_units: 1
-    options:
-      kubelet-extra-config: '{authorization: {webhook: {cacheAuthorizedTTL: 5s}}}'
   e2e: {charm: coven-e2e, num_units: 1}
 relations:
 - [master:kube-control, worker:kube-control]
