@@ -136,16 +136,6 @@ func userChanges(old, next Access) (lines []string) {
 	return lines
 }
 
-func keyChanges(old, next Keys) []string {
-	switch {
-	case old.Rotation == nil && next.Rotation != nil:
-		return []string{fmt.Sprint("start to replace ", next.Rotation.Kinds)}
-	case old.Rotation != nil && next.Rotation == nil:
-		return []string{fmt.Sprint("finish replacing ", old.Rotation.Kinds)}
-	}
-	return nil
-}
-
 // Describe words the rights, such as "edit in web, with group dev".
 func (r Rights) Describe() string {
 	text := string(r.Role)
