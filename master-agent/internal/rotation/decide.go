@@ -99,12 +99,13 @@ func Next(v relation.View, o Observed) Decision {
 // skipped reports whether the rotation goes on without a unit. It catches up by itself.
 func skipped(v relation.View, g ledger.Grant, lost func(ledger.Unit) bool) bool {
 	r := v.Keys.Rotation
+	concerned := r.Kinds.Has(catalog.GossipKey) || r.ReachesPods() && g.Role.IsNode()
 	switch {
 	case g.Removal == ledger.Evicted:
 		return true
 	case g.Role == catalog.Master:
 		return false
-	case !g.Alive() || r.Stage == ledger.Sharing || !r.Kinds.Has(catalog.GossipKey) && !(r.ReachesPods() && g.Role.IsNode()):
+	case !g.Alive() || r.Stage == ledger.Sharing || !concerned:
 		return true
 	}
 	return r.Force && (lost(g.Unit) || isStuck(v, g))
