@@ -63,7 +63,10 @@ func restoreKeys(l *Ledger, r Restoration) (notes []string, err error) {
 	}
 	// With no state before, every node takes the new one at once.
 	k.Before, k.Restored = nil, true
-	k.Now.Step, k.Now.Reissued = k.Now.Step+1, l.Version
+	k.Now.Step++
+	if made.Has(catalog.KubernetesCA, catalog.ServiceAccountKey) || old.Rotation != nil && old.Rotation.ReachesPods() {
+		k.Now.Reissued = l.Version
+	}
 	if old.Rotation != nil {
 		k.Rotation = &Rotation{Kinds: old.Rotation.Kinds, Renewal: old.Rotation.Renewal, Force: old.Rotation.Force, Overlap: old.Rotation.Overlap, Stage: Sharing}
 		notes = append(notes, fmt.Sprintf("the rotation of %s had not ended, so it starts again", old.Rotation.Kinds))

@@ -16,8 +16,9 @@ const (
 	listMarks       = "kubectl get configmap -o name --ignore-not-found --request-timeout=5s saved later | xargs"
 )
 
-func TestBackupAndRestoreActions(t *testing.T) {
-	m := newModel(t, "4.0", 0)
+// backedUp deploys a master and a worker, and returns the path and the content of a backup.
+func backedUp(t *testing.T) (m model, path, encoded string) {
+	m = newModel(t, "4.0", 0)
 	m.Deploy(h.File(t, "bundle.yaml", fmt.Sprintf(`
 default-base: ubuntu@24.04
 applications:
@@ -30,10 +31,23 @@ relations:
 	m.sh(t, "master/0", writePassphrase+"; kubectl create configmap saved")
 	saved := m.run(t, "master/0", "backup", map[string]string{"passphrase-file": "/root/passphrase"}).Results
 	h.Contains(t, m.sh(t, "master/0", "sha256sum "+saved["path"]), saved["sha256"]+"  /var/lib/coven/master/")
-	file := m.sh(t, "master/0", "base64 -w0 "+saved["path"])
+	return m, saved["path"], m.sh(t, "master/0", "base64 -w0 "+saved["path"])
+}
 
-	m.step(t, "go back on a master that has joined", func(t *testing.T, m model) { goesBackInPlace(t, m, saved["path"]) })
-	m.step(t, "restore on a new master", func(t *testing.T, m model) { restoresOnANewMaster(t, m, file) })
+func TestBackupAndRestoreActions(t *testing.T) {
+	m, path, file := backedUp(t)
+	m.step(t, "go back on a master that has joined", func(t *testing.T, m model) { goesBackInPlace(t, m, path) })
+	m.step(t, "restore on a new master", func(t *testing.T, m model) { restoresOnANewMaster(t, m, file, "3") })
+}
+
+// The worker trusts only keys that are lost with the master, and the Juju secret has a gossip key that is retired.
+func TestRestoreFromBeforeARotation(t *testing.T) {
+	m, _, file := backedUp(t)
+	h.Contains(t, m.run(t, "master/leader", "rotate", map[string]string{"what": "gossip-key,model-key"}).Results["plan"], "Nothing restarts")
+	h.Eventually(t, func() error {
+		return h.Has(m.run(t, "master/leader", "history", nil).Results["history"], "finish rotating gossip-key, model-key")
+	})
+	restoresOnANewMaster(t, m, file, "2")
 }
 
 func goesBackInPlace(t *testing.T, m model, path string) {
@@ -46,7 +60,7 @@ func goesBackInPlace(t *testing.T, m model, path string) {
 	m.WaitActive(patience)
 }
 
-func restoresOnANewMaster(t *testing.T, m model, encoded string) {
+func restoresOnANewMaster(t *testing.T, m model, encoded, epoch string) {
 	// CoreDNS moves when the master goes.
 	const steady = "systemctl show -p MainPID kubelet containerd coven-api-proxy; pgrep -x kube-proxy"
 	before := m.sh(t, "worker/0", steady)
@@ -63,7 +77,7 @@ func restoresOnANewMaster(t *testing.T, m model, encoded string) {
 	m.sh(t, heir, "echo wrong >/root/passphrase")
 	h.Contains(t, m.Run(heir, "restore", params).Stderr, "the passphrase is wrong")
 	m.sh(t, heir, writePassphrase)
-	h.Equal(t, "epoch", m.run(t, heir, "restore", params).Results["epoch"], "3")
+	h.Equal(t, "epoch", m.run(t, heir, "restore", params).Results["epoch"], epoch)
 	second := m.AddUnit("master", 1)[0]
 	m.WaitActive(patience)
 	m.awaitShape(t, second, 3, 2)

@@ -4,6 +4,7 @@ package rotation
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -29,6 +30,9 @@ func appender(name, class string) string {
 func TestRotateAllUnderLoad(t *testing.T) {
 	m := h.Deploy(t, h.Bundle("ha"), "--overlay", h.Bundle("ceph"))
 	nodes, volumes := []string{"master/0", "master/1", "master/2", "worker/0", "worker/1"}, []string{"block", "files"}
+	address := m.Unit(t, "master/0").Address.As4()
+	address[3] = 250
+	m.Run(t, "config", "master", "api-vip="+netip.AddrFrom4(address).String())
 	m.Apply(t, h.Web)
 	m.Apply(t, appender("block", storage.ClassXFS)+"\n---"+appender("files", storage.ClassCephFS))
 	m.Kubectl(t, "rollout", "status", "deployment/web", "--timeout=2m")
