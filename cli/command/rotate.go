@@ -68,7 +68,7 @@ replaced, and follows a rotation that is under way.`,
 		if *dryRun || waits.noWait || len(kinds) == 0 && o.View.Keys.Rotation == nil {
 			return nil
 		}
-		left, err := rotate.Follow(ctx, m, waits.timeout, env.board)
+		left, err := rotate.Follow(ctx, m, o.View.Keys, waits.timeout, env.board)
 		if err != nil {
 			return err
 		}

@@ -50,7 +50,7 @@ func inspect(ctx context.Context, m *model.Model, r Request, progress progress.R
 	if found.state.OperatorSeed != nil && found.state.ModelKey != r.Backup.Model() || view.Ledger != nil && errors.Is(viewErr, ledger.ErrSignature) {
 		return nil, other
 	}
-	known := []ledger.Signed{r.Backup.Ledger, view.Ledger}
+	known := []ledger.Signed{r.Backup.Ledger}
 	if r.Snapshot != "" {
 		if err := backup.CheckSnapshot(r.Snapshot); err != nil {
 			return nil, err
@@ -68,7 +68,7 @@ func inspect(ctx context.Context, m *model.Model, r Request, progress progress.R
 	if found.free, err = m.Machines.Adopt(ctx, r.Source, progress); err != nil {
 		return nil, err
 	}
-	if err := askSurvivors(ctx, m, r, found, known...); err != nil {
+	if err := askSurvivors(ctx, m, r, found, append(known, view.Ledger)...); err != nil {
 		return nil, err
 	}
 	proven := found.state.OperatorSeed != nil || view.Ledger != nil || slices.ContainsFunc(found.Newest.Grants, found.hasMachine)

@@ -37,8 +37,8 @@ func knowsRotation(m *model.Model) bool {
 }
 
 // Follow shows a rotation until it has ended, and keeps the folder's kubeconfig working meanwhile. If
-// the overlap would outlast the timeout, it returns the rotation once only that is left.
-func Follow(ctx context.Context, m *model.Model, timeout time.Duration, progress progress.Reporter) (left *ledger.Rotation, err error) {
+// the overlap would outlast the timeout, it returns the rotation once only that is left. before has the keys from before the request.
+func Follow(ctx context.Context, m *model.Model, before ledger.Keys, timeout time.Duration, progress progress.Reporter) (left *ledger.Rotation, err error) {
 	deadline, advised := time.Now().Add(timeout), ""
 	var step uint64
 	for {
@@ -51,10 +51,14 @@ func Follow(ctx context.Context, m *model.Model, timeout time.Duration, progress
 		if now := o.View.Keys.Now.Step; now != step && kubeconfig.Update(ctx, m) == nil {
 			step = now
 		}
-		if r == nil {
+		if r == nil && (before.Rotation != nil || o.View.Keys.Now.Step > before.Now.Step) {
 			return nil, kubeconfig.Update(ctx, m)
 		}
-		state := r.String()
+		// The master that answered may not have heard of the start yet.
+		state := "starting"
+		if r != nil {
+			state = r.String()
+		}
 		if waits.Cause != "" {
 			state += ": " + waits.Cause
 		}
@@ -66,7 +70,7 @@ func Follow(ctx context.Context, m *model.Model, timeout time.Duration, progress
 			progress.Note("WARNING " + advice)
 			advised = advice
 		}
-		if r.Stage == ledger.Reissuing && r.Since.Add(r.Overlap).After(deadline) && (!r.ReachesPods() || !r.Reissued.IsZero()) {
+		if r != nil && r.Stage == ledger.Reissuing && r.Since.Add(r.Overlap).After(deadline) && (!r.ReachesPods() || !r.Reissued.IsZero()) {
 			return r, nil
 		}
 		if time.Now().After(deadline) {

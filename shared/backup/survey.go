@@ -40,7 +40,7 @@ func (s Survivors) Answers(unit ledger.Unit) bool {
 
 // Survey finds a model's newest ledger and its live units. It asks every unit in the newest known ledger, and
 // repeats if one has a newer ledger. It also tries the addresses in machines, in case no known unit is left. It
-// changes nothing.
+// changes nothing. The last of known is the caller's own ledger, or nil if it has only saved ones.
 func Survey(ctx context.Context, key ed25519.PrivateKey, known []ledger.Signed, machines []netip.Addr, detour api.Detour) (Survivors, error) {
 	store, err := relation.NewStore(ledger.KeyOf(key), known[0])
 	for _, signed := range known[1:] {
@@ -60,6 +60,8 @@ func Survey(ctx context.Context, key ed25519.PrivateKey, known []ledger.Signed, 
 	if detour != nil {
 		timeout += loginTime
 	}
+	// Saved data knows nothing of a later restore that made new keys, so then any survivor is believed.
+	onlySaved := known[len(known)-1] == nil
 	var answered sync.Map
 	var g errgroup.Group
 	g.SetLimit(askParallel)
@@ -74,6 +76,9 @@ func Survey(ctx context.Context, key ed25519.PrivateKey, known []ledger.Signed, 
 			}
 			if err != nil || peer.Unit == "" && !signedBy(key, signed) {
 				return nil
+			}
+			if onlySaved || slices.ContainsFunc(store.Ledger().Masters(), func(g ledger.Grant) bool { return g.Key == peer.Key }) {
+				return store.MergeRestored(signed)
 			}
 			return store.MergeLedger(signed)
 		})

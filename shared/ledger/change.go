@@ -194,7 +194,7 @@ func applyProposal(l Ledger, p Proposal) (Ledger, error) {
 			offerPayload(n, p.Upgrade)
 		}
 		if p.Resume {
-			n.Rollout.Halt = Halt{}
+			n.Rollout.Halt, n.Rollout.Earlier = Halt{}, Halt{}
 		}
 		if p.Reserve != nil {
 			errs = append(errs, reserve(n, *p.Reserve))

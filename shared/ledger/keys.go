@@ -21,6 +21,9 @@ type Keys struct {
 	Replaced map[catalog.KeyKind]time.Time `json:"replaced,omitempty"`
 	// Former lists retired keys of Secrets, which a restore needs to read an older snapshot.
 	Former []spec.SecretRef `json:"former,omitempty"`
+	// RestartAddons is when the add-ons' pods are to be replaced, since the authority that they started
+	// with will stop vouching for the API. Some read it only once. It is zero if there is no need.
+	RestartAddons time.Time `json:"restartAddons,omitzero"`
 	// Restored is set from a restore until the leader has replaced what the data holds of older keys.
 	Restored bool `json:"restored,omitempty"`
 }

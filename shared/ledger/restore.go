@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"coven/shared/catalog"
 	"coven/shared/spec"
@@ -22,6 +23,7 @@ type Restoration struct {
 	// Keys makes the keys that only lost masters held, and those that Replace names.
 	Keys    KeyMaker
 	Replace catalog.KeyKinds
+	Now     time.Time
 	// EtcdID is that of the etcd which the data is restored into.
 	EtcdID uint64
 	Lost   []Unit

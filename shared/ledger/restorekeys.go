@@ -14,6 +14,8 @@ type KeyMaker interface {
 	Keyholder
 	// Make returns a new key that owes nothing to the one before it.
 	Make(catalog.KeyKind) (spec.SecretRef, error)
+	// Follow returns the key that is to follow an old one. With renewal that is the same key, with a new certificate.
+	Follow(kind catalog.KeyKind, old spec.SecretRef, renewal bool) (spec.SecretRef, error)
 }
 
 // MayHaveCutOff reports whether a restore may have made keys that the units from before it do not trust.
@@ -44,11 +46,15 @@ func restoreKeys(l *Ledger, r Restoration) (notes []string, err error) {
 				k.retire(ref)
 			}
 		}
-		if lacks(use.Use) || r.Replace.Has(kind) || kind == catalog.GossipKey && cutOff {
-			if use.Use, err = r.Keys.Make(kind); err != nil {
-				return nil, err
-			}
-			made, rotated = append(made, kind), true
+		switch saved := r.Saved.Keys.Now.Keys[kind].Use; {
+		case lacks(use.Use) && !lacks(saved) && onlyRenewed(kind, r.Saved.Keys, old):
+			use.Use, err = r.Keys.Follow(kind, saved, true)
+		case lacks(use.Use) || r.Replace.Has(kind) || kind == catalog.GossipKey && cutOff:
+			use.Use, err = r.Keys.Make(kind)
+			made, rotated, k.Replaced[kind] = append(made, kind), true, r.Now
+		}
+		if err != nil {
+			return nil, err
 		}
 		if rotated {
 			k.Now.Keys[kind] = KeyUse{Use: use.Use}
@@ -64,7 +70,7 @@ func restoreKeys(l *Ledger, r Restoration) (notes []string, err error) {
 	// With no state before, every node takes the new one at once.
 	k.Before, k.Restored = nil, true
 	k.Now.Step++
-	if made.Has(catalog.KubernetesCA, catalog.ServiceAccountKey) || old.Rotation != nil && old.Rotation.ReachesPods() {
+	if k.Now.Keys[catalog.KubernetesCA].Use != old.Now.Keys[catalog.KubernetesCA].Use || made.Has(catalog.ServiceAccountKey) || old.Rotation != nil && old.Rotation.ReachesPods() {
 		k.Now.Reissued = l.Version
 	}
 	if old.Rotation != nil {
@@ -75,7 +81,14 @@ func restoreKeys(l *Ledger, r Restoration) (notes []string, err error) {
 		notes = append(notes, fmt.Sprintf("the saved data is from before a rotation of %s, so the masters made new keys and use no retired one; take a new backup", made))
 	}
 	if made.Has(catalog.KubernetesCA) {
-		notes = append(notes, "the Kubernetes authority is new, so everyone needs a new kubeconfig, and pods that read it only as they start need a restart")
+		k.RestartAddons = r.Now
+		notes = append(notes, "the Kubernetes authority is new, so everyone needs a new kubeconfig, and pods of yours that read it only as they start need a restart")
 	}
 	return notes, l.trust(r.Keys)
+}
+
+// onlyRenewed reports whether an authority has the key that it had when data was saved.
+func onlyRenewed(kind catalog.KeyKind, saved, now Keys) bool {
+	rotating := now.Rotation != nil && !now.Rotation.Renewal && now.Rotation.Kinds.Has(kind)
+	return catalog.Authorities().Has(kind) && !rotating && saved.Replaced[kind].Equal(now.Replaced[kind])
 }

@@ -18,6 +18,8 @@ type Rollout struct {
 	Turns []Turn `json:"turns,omitempty"`
 	// Halt counts only while the spec is at its revision.
 	Halt Halt `json:"halt,omitzero"`
+	// Earlier is the halt of a revision that was in force when a renewal's took its place.
+	Earlier Halt `json:"earlierHalt,omitzero"`
 	// Addons is what the add-ons were last rolled out from, and Trial what is being tried.
 	Addons Addons  `json:"addons"`
 	Trial  *Addons `json:"trial,omitempty"`
@@ -173,6 +175,27 @@ func (r *Rollout) End(unit Unit) {
 	if r.Turns = slices.DeleteFunc(r.Turns, func(t Turn) bool { return t.Unit == unit }); len(r.Turns) == 0 {
 		r.Turns = nil
 	}
+}
+
+// Stop puts a halt in force, unless it is zero.
+func (r *Rollout) Stop(h Halt) {
+	switch {
+	case h.Cause == "":
+		return
+	case !h.Renewal || r.Halt.Revision != h.Revision:
+		r.Earlier = Halt{}
+	case !r.Halt.Renewal:
+		r.Earlier = r.Halt
+	}
+	r.Halt = h
+}
+
+// resumeRenewals ends the halt of a renewal. A revision that had halted before stays halted.
+func (r *Rollout) resumeRenewals() {
+	if r.Earlier.Cause != "" {
+		r.Earlier.Revision = r.Halt.Revision
+	}
+	r.Halt, r.Earlier = r.Earlier, Halt{}
 }
 
 // ErrChanged refuses a decision that was made on a ledger which has been replaced since.

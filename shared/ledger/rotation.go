@@ -121,7 +121,7 @@ func BeginRotation(l Ledger, want Rotation) (Ledger, error) {
 				return fmt.Errorf("the masters are %s; start another rotation when that has ended", r)
 			}
 			if r.Force, r.Overlap = want.Force, want.Overlap; n.Rollout.Halt.Renewal {
-				n.Rollout.Halt = Halt{}
+				n.Rollout.resumeRenewals()
 			}
 			return nil
 		}
@@ -156,6 +156,8 @@ func ShareKeys(l Ledger, fresh map[catalog.KeyKind]spec.SecretRef, oldTokens str
 type Keyholder interface {
 	// Bundle returns the certificates of the Kubernetes authorities that a state trusts, in PEM.
 	Bundle(KeyState) (string, error)
+	// Expires returns the end of a Kubernetes authority's certificate.
+	Expires(spec.SecretRef) (time.Time, error)
 	// HandOver returns the entry of Signers by which one key of the model hands over to another.
 	HandOver(from, to spec.SecretRef) (Signed, error)
 }
@@ -191,20 +193,39 @@ func NextStage(l Ledger, holder Keyholder, now time.Time) (Ledger, error) {
 		if r.Reissues(r.Stage) {
 			k.Now.Reissued = n.Version
 		}
-		switch {
-		case r.Stage == Trusting && r.Kinds.Has(catalog.CephKeys) && n.Storage != nil:
-			n.Storage = new(RotateStorageKeys(*n.Storage))
-		case r.Stage == Retiring && r.Kinds.Has(catalog.SecretsKey):
-			k.retire(l.Keys.Now.Keys[catalog.SecretsKey].Both[0])
-		case r.Stage == Switching && r.Kinds.Has(catalog.ModelKey):
-			link, err := holder.HandOver(l.Keys.Now.Keys[catalog.ModelKey].Use, r.New[catalog.ModelKey])
-			if err != nil {
-				return err
-			}
-			k.Signers = append(k.Signers, link)
+		if err := enterStage(n, l.Keys.Now, holder); err != nil {
+			return err
 		}
 		return n.trust(holder)
 	})
+}
+
+// enterStage does what some kinds need at the start of a stage. old is the state before it.
+func enterStage(l *Ledger, old KeyState, holder Keyholder) error {
+	k, r := &l.Keys, l.Keys.Rotation
+	if r.Stage == Trusting && r.Kinds.Has(catalog.CephKeys) && l.Storage != nil {
+		l.Storage = new(RotateStorageKeys(*l.Storage))
+	}
+	if r.Stage == Switching && r.Kinds.Has(catalog.ModelKey) {
+		link, err := holder.HandOver(old.Keys[catalog.ModelKey].Use, r.New[catalog.ModelKey])
+		if err != nil {
+			return err
+		}
+		k.Signers = append(k.Signers, link)
+	}
+	if r.Stage == Retiring && r.Kinds.Has(catalog.SecretsKey) {
+		k.retire(old.Keys[catalog.SecretsKey].Both[0])
+	}
+	if r.Stage == Retiring && r.Kinds.Has(catalog.KubernetesCA) {
+		ends, err := holder.Expires(old.Keys[catalog.KubernetesCA].Both[0])
+		if err != nil {
+			return err
+		}
+		if halfWay := r.Since.Add(ends.Sub(r.Since) / 2).Truncate(time.Second); k.RestartAddons.IsZero() || halfWay.Before(k.RestartAddons) {
+			k.RestartAddons = halfWay
+		}
+	}
+	return nil
 }
 
 // trust notes the Kubernetes authorities of the present keys.
@@ -231,4 +252,9 @@ func MarkReissued(l Ledger, now time.Time) (Ledger, error) {
 // EndRestoredKeys returns the ledger once restored data holds nothing of older keys.
 func EndRestoredKeys(l Ledger) (Ledger, error) {
 	return editKeys(l, func(_ *Ledger, k *Keys) error { k.Restored = false; return nil })
+}
+
+// EndAddonsRestart returns the ledger once the add-ons' pods are being replaced.
+func EndAddonsRestart(l Ledger) (Ledger, error) {
+	return editKeys(l, func(_ *Ledger, k *Keys) error { k.RestartAddons = time.Time{}; return nil })
 }

@@ -186,6 +186,8 @@ type RolloutBag struct {
 	Running ledger.Setup `json:"running"`
 	// Healthy is set while the node's components are.
 	Healthy bool `json:"healthy"`
+	// Serving is the step of the keys with which a master's control plane is healthy.
+	Serving uint64 `json:"serving,omitempty"`
 	// Staged is the spec's payload, once the node has verified it and imported its images.
 	Staged string `json:"staged,omitempty"`
 	// Assessed is the revision that Wants answers. On a master that was never healthy, it is the one that the control plane runs on.

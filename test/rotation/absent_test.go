@@ -46,6 +46,7 @@ func plans(t *testing.T, m *h.Model) {
 }
 
 func (r *rotated) goesOnWithout(t *testing.T, m *h.Model) {
+	m.Kubectl(t, "patch", "configmap", "kube-root-ca.crt", "-n", "kube-public", "-p", `{"immutable": true}`)
 	m.Run(t, "machine", "stop", "worker/1")
 	m.Run(t, "rotate", "all", "--no-wait")
 	awaitStage(t, m, ledger.Trusting)
@@ -62,7 +63,7 @@ func (r *rotated) goesOnWithout(t *testing.T, m *h.Model) {
 	m.Run(t, "machine", "start", "worker/1")
 	m.Settle(t)
 	m.Pod(t, "back", "worker-1")
-	m.Kubectl(t, "exec", "back", "--", "/toolbox", "lookup", "kubernetes.default")
+	resolvesANewService(t, m, "back")
 }
 
 func (r *rotated) restoresInPlace(t *testing.T, m *h.Model) {
@@ -96,5 +97,5 @@ func (r *rotated) servesWithoutOldKeys(t *testing.T, m *h.Model) {
 	r.old.areRefused(t)
 	h.Eventually(t, func() error { return h.Is("a node is not ready", strings.Contains(m.Nodes(t), "!"), false) })
 	m.Pod(t, "after", "worker-0")
-	m.Kubectl(t, "exec", "after", "--", "/toolbox", "lookup", "kubernetes.default")
+	resolvesANewService(t, m, "after")
 }

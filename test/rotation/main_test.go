@@ -79,3 +79,13 @@ func rotate(t *testing.T, m *h.Model, args ...string) string {
 	h.Must(t, err)
 	return string(out)
 }
+
+// resolvesANewService shows that DNS and kube-proxy still follow the API, which a name that they have cached would not.
+func resolvesANewService(t *testing.T, m *h.Model, pod string) {
+	t.Helper()
+	name := fmt.Sprint("new-", time.Now().Unix())
+	m.Kubectl(t, "expose", "pod", pod, "--name", name, "--port=80", "--target-port=8080")
+	h.Eventually(t, func() error {
+		return m.Try(nil, "kubectl", "--", "exec", pod, "--", "/toolbox", "get", "http://"+name+"/").Err()
+	})
+}

@@ -124,7 +124,7 @@ func takeKeys(t *testing.T, m *h.Model, master func() string) oldKeys {
 			get(master, catalog.APIServerPort, self, pairOn(t, m, master(), "front-proxy-client"), http.Header{"X-Remote-User": {"someone"}}), unauthorized,
 		},
 		"a client of etcd":      {get(master, catalog.EtcdClientPort, "/health", pairOn(t, m, master(), "apiserver-etcd-client"), nil), "unknown certificate authority"},
-		"a peer of etcd":        {get(master, catalog.EtcdPeerPort, "/members", pairOn(t, m, master(), "etcd/peer"), nil), "unknown certificate authority"},
+		"a peer of etcd":        etcdPeer(t, m, master),
 		"a token":               {get(master, catalog.APIServerPort, self, nil, bearer(m.Kubectl(t, "create", "token", "default", "--duration=24h"))), unauthorized},
 		"a Secret's token":      {get(master, catalog.APIServerPort, self, nil, bearer(tokenOfSecret(t, m))), unauthorized},
 		"the key of Secrets":    secretsKey(t, m, master),
@@ -132,6 +132,15 @@ func takeKeys(t *testing.T, m *h.Model, master func() string) oldKeys {
 		"a published authority": publishedAuthorities(t, m, master()),
 	}
 	return keys
+}
+
+// etcdPeer calls from loopback, since etcd also wants the caller's address in a peer's certificate.
+func etcdPeer(t *testing.T, m *h.Model, master func() string) use {
+	pair := m.Sh(t, master(), "cd /etc/kubernetes/pki/etcd; cat peer.crt peer.key")
+	return use{refusal: "unknown ca", try: func() error {
+		script := fmt.Sprintf("cat >/root/peer.pem; curl -fsSk --max-time 5 --interface 127.0.0.1 --cert /root/peer.pem https://%s:%d/members", m.Unit(t, master()).Address, catalog.EtcdPeerPort)
+		return m.Try(strings.NewReader(pair), h.Exec(master(), "sh", "-ec", script)...).Err()
+	}}
 }
 
 func kubeletCredential(t *testing.T, m *h.Model) (cert, key []byte) {

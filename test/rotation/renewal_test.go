@@ -20,8 +20,7 @@ func TestAuthoritiesRenewThemselves(t *testing.T) {
 	}
 	first := ends("ca")
 	m.Run(t, "config", "master", "authority-lifetime=1000h")
-	m.Pod(t, "stays", "worker-0")
-	pods, old := workloads(t, m), m.Kube(t)
+	pod, old := m.Pod(t, "stays", "worker-0"), m.Kube(t)
 
 	time.Sleep(time.Until(first) - 200*time.Second)
 	h.Eventually(t, func() error { return h.Has(m.Run(t, "status"), "renewing") })
@@ -44,6 +43,8 @@ func TestAuthoritiesRenewThemselves(t *testing.T) {
 	}
 	m.Settle(t)
 	m.NewKube(t)
-	h.Equal(t, "the pods", workloads(t, m), pods)
-	m.Kubectl(t, "exec", "stays", "--", "/toolbox", "lookup", "kubernetes.default")
+	h.Contains(t, workloads(t, m), pod.Status.ContainerStatuses[0].ContainerID+" 0")
+	// Open connections would hide that a client can make no new one.
+	m.Run(t, "run", "master/0", "restart")
+	resolvesANewService(t, m, "stays")
 }

@@ -168,6 +168,15 @@ func (r Keyring) Bundle(state ledger.KeyState) (string, error) {
 	return issuer.PEM, err
 }
 
+// Expires implements ledger.Keyholder.
+func (r Keyring) Expires(ref spec.SecretRef) (time.Time, error) {
+	issuer, err := r.Issuer(catalog.KubernetesCA, ref)
+	if err != nil {
+		return time.Time{}, err
+	}
+	return issuer.Expires(), nil
+}
+
 // HandOver implements ledger.Keyholder.
 func (r Keyring) HandOver(from, to spec.SecretRef) (ledger.Signed, error) {
 	old, oldErr := r.modelKey(from)

@@ -68,5 +68,5 @@ func (c Workloads) SingleStackPods(ctx context.Context, deployment Object) (n in
 
 // ReplaceForDualStack replaces a Deployment's pods, unless it last did so on the same occasion.
 func (c Workloads) ReplaceForDualStack(ctx context.Context, deployment Object, occasion string) error {
-	return c.annotate(ctx, deployment, fmt.Appendf(nil, `{"spec": {"template": {"metadata": {"annotations": {%q: %q}}}}}`, dualStackAnnotation, occasion))
+	return c.replacePods(ctx, deployment, dualStackAnnotation, occasion)
 }

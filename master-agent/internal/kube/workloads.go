@@ -191,3 +191,13 @@ func (c Workloads) Reload(ctx context.Context, deployment Object, digest string)
 	patch := fmt.Appendf(nil, `{"spec": {"template": {"metadata": {"annotations": {"coven/loaded-config": %q}}}}}`, digest)
 	return c.annotate(ctx, deployment, patch)
 }
+
+// replacePods starts a rolling update, unless an annotation of the pod template names the occasion already.
+func (c Workloads) replacePods(ctx context.Context, workload Object, annotation, occasion string) error {
+	return c.annotate(ctx, workload, fmt.Appendf(nil, `{"spec": {"template": {"metadata": {"annotations": {%q: %q}}}}}`, annotation, occasion))
+}
+
+// ReplaceForAuthority replaces a workload's pods, so that they read the cluster's authority again.
+func (c Workloads) ReplaceForAuthority(ctx context.Context, workload Object, occasion string) error {
+	return c.replacePods(ctx, workload, "coven/authority", occasion)
+}

@@ -49,7 +49,7 @@ func (m *master) duties(keys *secrets.Keys, wake func()) []leader.Duty {
 	rotator := rotation.Rotator{
 		Ledger: m.writer, Change: change, Now: time.Now,
 		Keys: secrets.Maker{Keyring: keys.Ring, Store: u.Vault, Spec: func() spec.Spec { return u.Replica.Ledger().Spec }},
-		Cluster: &rotation.Data{Kube: keys.Kube.Typed(), Ring: keys.Ring, Secrets: func(ctx context.Context, after string) ([]etcd.StoredSecret, error) {
+		Cluster: &rotation.Data{Kube: keys.Kube.Typed(), Ring: keys.Ring, Restart: m.addons.Restart, Secrets: func(ctx context.Context, after string) ([]etcd.StoredSecret, error) {
 			return keys.Etcd.Secrets(ctx, members.Self.Address, after)
 		}},
 	}

@@ -3,6 +3,9 @@ package recovery
 import (
 	"context"
 	"fmt"
+	"net/netip"
+	"slices"
+	"time"
 
 	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/etcd"
@@ -12,6 +15,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/node"
+	"coven/shared/node/apiproxy"
 	"coven/shared/payload"
 	"coven/shared/spec"
 )
@@ -33,8 +37,11 @@ func (r restoration) observe(ctx context.Context) Observed {
 	for _, g := range masters {
 		members = append(members, etcd.MemberOf(g))
 	}
+	// After a rotation the saved keys cannot call a member, so whatever has its port counts as one.
+	authorities := r.survivors.Newest.Keys.InUse(catalog.EtcdCA)
+	unverifiable := slices.ContainsFunc(authorities, func(ref spec.SecretRef) bool { return !r.ring.Holds(ref) })
 	for i, answer := range r.etcd.Voters(ctx, members) {
-		if answer.Status != (etcd.Status{}) {
+		if answer.Status != (etcd.Status{}) || unverifiable && apiproxy.Listens(ctx, netip.AddrPortFrom(masters[i].Address, catalog.EtcdClientPort)) {
 			o.Members[masters[i].Unit] = answer.Status
 		}
 	}
@@ -59,7 +66,7 @@ func (rs *Restorer) commit(r restoration) (out api.Restored, err error) {
 	if err != nil {
 		return out, err
 	}
-	r.EtcdID, r.Holds = cluster.ID, r.ring.Holds
+	r.EtcdID, r.Holds, r.Now = cluster.ID, r.ring.Holds, time.Now().UTC().Truncate(time.Second)
 	r.Keys = secrets.Maker{Keyring: r.ring, Store: rs.Unit.Vault, Spec: func() spec.Spec { return r.survivors.Newest.Spec }}
 	next, notes, err := NextLedger(r.survivors.Newest, r.Restoration)
 	if err != nil {

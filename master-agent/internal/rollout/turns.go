@@ -4,7 +4,6 @@
 package rollout
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -86,7 +85,7 @@ func (ts Turns) tend(ctx context.Context, unit ledger.Unit) error {
 		if d.Halt.Cause != "" {
 			what += ", and halt: " + d.Halt.Cause
 		}
-		return ts.commit(ctx, v, what, func(r *ledger.Rollout) { r.End(unit); r.Halt = cmp.Or(d.Halt, r.Halt) })
+		return ts.commit(ctx, v, what, func(r *ledger.Rollout) { r.End(unit); r.Stop(d.Halt) })
 	}
 	return drained.Err
 }

@@ -1,6 +1,7 @@
 package rotation
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"coven/shared/catalog"
 	"coven/shared/ledger"
 	"coven/shared/relation"
+	"coven/shared/waiting"
 )
 
 // Starter answers an operator's request for a rotation.
@@ -50,7 +52,27 @@ func (s Starter) Rotate(ctx context.Context, args catalog.Args, _ func(string)) 
 	if args.Bool(catalog.ParamDryRun) {
 		return results, nil
 	}
-	return results, s.Ledger.Commit(ctx, func(l ledger.Ledger) (ledger.Ledger, error) { return ledger.BeginRotation(l, want) })
+	// Asking again for what is under way needs no etcd, which a lone master may be restarting.
+	if next, _ := ledger.BeginRotation(v.Ledger, want); next.Version == v.Version {
+		return results, nil
+	}
+	return results, s.begin(ctx, want)
+}
+
+// commitTimeout outlasts a restart of a lone master's etcd.
+const commitTimeout = time.Minute
+
+func (s Starter) begin(ctx context.Context, want ledger.Rotation) error {
+	for began := time.Now(); ; {
+		var refusal error
+		err := s.Ledger.Commit(ctx, func(l ledger.Ledger) (next ledger.Ledger, _ error) {
+			next, refusal = ledger.BeginRotation(l, want)
+			return next, refusal
+		})
+		if err == nil || refusal != nil || time.Since(began) > commitTimeout || !waiting.Sleep(ctx, time.Second) {
+			return cmp.Or(refusal, err)
+		}
+	}
 }
 
 // Request returns the rotation that an operator's request makes, with notes on what it leaves out.
@@ -80,7 +102,11 @@ func lastingTokens(ctx context.Context, client *kube.Client, r ledger.Rotation) 
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
 	err := eachTokenSecret(ctx, client.Typed(), func(s *corev1.Secret) error {
-		secrets = append(secrets, s.Namespace+"/"+s.Name)
+		name := s.Namespace + "/" + s.Name
+		if isFrozen(s.Immutable, s.ObjectMeta) {
+			name += " (it is immutable, so make it again afterwards)"
+		}
+		secrets = append(secrets, name)
 		return nil
 	})
 	if err != nil {

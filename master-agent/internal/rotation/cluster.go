@@ -3,8 +3,8 @@ package rotation
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +33,9 @@ type Data struct {
 	// Secrets reads a page of them from etcd, since the API does not tell which key one is under.
 	Secrets func(ctx context.Context, after string) ([]etcd.StoredSecret, error)
 
+	// Restart replaces the add-ons' pods.
+	Restart func(ctx context.Context, occasion string) error
+
 	// scan is how far the present pass over the Secrets has come.
 	scan struct {
 		key, after string
@@ -41,18 +44,37 @@ type Data struct {
 }
 
 // Switch implements Cluster.
-func (d *Data) Switch(ctx context.Context, state ledger.KeyState, kinds catalog.KeyKinds) error {
+func (d *Data) Switch(ctx context.Context, state ledger.KeyState, r ledger.Rotation) error {
 	a, err := d.Ring.At(state)
-	if err == nil && kinds.Has(catalog.SecretsKey) {
+	if err == nil && r.Kinds.Has(catalog.SecretsKey) {
 		err = d.rewriteSecrets(ctx, a.Encryption[0])
 	}
-	if err == nil && kinds.Has(catalog.ServiceAccountKey) {
-		err = d.reissueTokens(ctx, state)
+	// A forced rotation waits for no controller.
+	unlessForced := func(err error) error {
+		if _, pending := errors.AsType[Pending](err); pending && r.Force {
+			return nil
+		}
+		return err
 	}
-	if err == nil && kinds.Has(catalog.KubernetesCA) {
-		err = d.checkPublished(ctx, a.Kubernetes.Certificate)
+	if err == nil && r.Kinds.Has(catalog.ServiceAccountKey) {
+		err = unlessForced(d.reissueTokens(ctx, state))
+	}
+	if err == nil && r.Kinds.Has(catalog.KubernetesCA) {
+		err = unlessForced(d.publish(ctx, a.Kubernetes.Certificate))
 	}
 	return err
+}
+
+// RestartAddons implements Cluster.
+func (d *Data) RestartAddons(ctx context.Context, state ledger.KeyState, occasion time.Time) error {
+	a, err := d.Ring.At(state)
+	if err == nil {
+		err = d.publish(ctx, a.Kubernetes.Certificate)
+	}
+	if err != nil {
+		return err
+	}
+	return d.Restart(ctx, occasion.UTC().Format(time.RFC3339))
 }
 
 // rewriteSecrets ends with a whole pass over etcd that finds every Secret under the key.
@@ -114,14 +136,14 @@ func (d *Data) reissueTokens(ctx context.Context, state ledger.KeyState) error {
 	var pending []string
 	err = eachTokenSecret(ctx, d.Kube, func(s *corev1.Secret) error {
 		token := string(s.Data[corev1.ServiceAccountTokenKey])
-		if pki.SignedWith(token) == present {
+		if pki.SignedWith(token) == present || isFrozen(s.Immutable, s.ObjectMeta) {
 			return nil
 		}
 		if pending = append(pending, s.Namespace+"/"+s.Name); token == "" {
 			return nil
 		}
 		if err := d.patchSecret(ctx, s.Namespace, s.Name, []byte(`{"data": {"token": null}}`)); err != nil {
-			return fmt.Errorf("cannot replace the token in Secret %s/%s: %w; delete it, and make it again", s.Namespace, s.Name, err)
+			return fmt.Errorf("cannot replace the token in Secret %s/%s: %w", s.Namespace, s.Name, err)
 		}
 		return nil
 	})
@@ -131,14 +153,28 @@ func (d *Data) reissueTokens(ctx context.Context, state ledger.KeyState) error {
 	return err
 }
 
-// checkPublished fails until every namespace offers its pods the new authority.
-func (d *Data) checkPublished(ctx context.Context, certificate string) error {
+// isFrozen reports whether no controller will update an object. Anyone who may edit in a namespace can make one, so none may hold up a rotation.
+func isFrozen(immutable *bool, meta metav1.ObjectMeta) bool {
+	return immutable != nil && *immutable || meta.DeletionTimestamp != nil
+}
+
+// publish is pending until every namespace offers its pods an authority. The controller manager does that.
+func (d *Data) publish(ctx context.Context, certificate string) error {
 	published, err := d.Kube.CoreV1().ConfigMaps("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=kube-root-ca.crt"})
 	if err != nil {
 		return fmt.Errorf("cannot list the namespaces' authorities: %w", err)
 	}
-	if i := slices.IndexFunc(published.Items, func(c corev1.ConfigMap) bool { return !strings.Contains(c.Data["ca.crt"], certificate) }); i >= 0 {
-		return Pending("waiting for the new authority in ConfigMap kube-root-ca.crt of namespace " + published.Items[i].Namespace)
+	for _, c := range published.Items {
+		if strings.Contains(c.Data["ca.crt"], certificate) || c.DeletionTimestamp != nil {
+			continue
+		}
+		// The controller makes it again.
+		if isFrozen(c.Immutable, c.ObjectMeta) {
+			if err := d.Kube.CoreV1().ConfigMaps(c.Namespace).Delete(ctx, c.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+				return fmt.Errorf("cannot replace ConfigMap %s/%s: %w", c.Namespace, c.Name, err)
+			}
+		}
+		return Pending("waiting for the new authority in ConfigMap " + c.Namespace + "/" + c.Name)
 	}
 	return nil
 }

@@ -124,13 +124,14 @@ func hasTaken(v relation.View, g ledger.Grant) bool {
 	switch {
 	case r.Keys == nil || r.Keys.Step != step:
 		return false
+	case g.Role == catalog.Master && rotation.Stage != ledger.Sharing && rotation.ReachesControlPlane() && (r.Rollout == nil || r.Rollout.Serving != step):
+		return false
 	case r.Rollout == nil || r.Rollout.Running.Revision == 0:
 		// A node that was never healthy has no turns, and renders the newest step in each pass.
 		return true
 	}
-	// An unhealthy node takes a step with no trial, and its passes may stop before they install anything.
-	installs := rotation.Reissues(rotation.Stage) || g.Role == catalog.Master && rotation.Stage != ledger.Sharing && rotation.ReachesControlPlane()
-	return r.Rollout.Running.Keys == step && (r.Rollout.Healthy || !installs)
+	// An unhealthy worker takes a step with no trial, and its passes may stop before they install anything.
+	return r.Rollout.Running.Keys == step && (r.Rollout.Healthy || g.Role == catalog.Master || !rotation.Reissues(rotation.Stage))
 }
 
 // waitForUnits names first what needs an operator.

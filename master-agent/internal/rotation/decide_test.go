@@ -38,6 +38,7 @@ func TestNext(t *testing.T) {
 		"a unit was never heard from": {all, false, ledger.Trusting, func(m *model) { delete(m.view.Records, "e2e/0") }, Wait, "e2e/0"},
 		"a node is not healthy on it": {all, false, ledger.Trusting, unhealthy, Wait, "worker/1, which is"},
 		"forced past that":            {all, true, ledger.Trusting, unhealthy, Advance, ""},
+		"a new master does not serve": {etcd, true, ledger.Trusting, func(m *model) { *m.view.Records["master/1"].Rollout = relation.RolloutBag{} }, Wait, "master/1"},
 		"an off worker has the turn": {all, true, ledger.Trusting, func(m *model) {
 			off("worker/1")(m)
 			m.view.Rollout.Put(ledger.Turn{Unit: "worker/1"})
@@ -104,5 +105,17 @@ func TestAskingAgainResumes(t *testing.T) {
 	r := m.view.Keys.Rotation
 	if _, halted := m.view.Halted(); halted || r.Stage != ledger.Switching || !r.Force || r.Overlap != 0 {
 		t.Errorf("halted: %t, with %+v", halted, r)
+	}
+}
+
+func TestResumingLeavesARevisionHalted(t *testing.T) {
+	m := newModel(t)
+	m.begin(ledger.Rotation{Kinds: catalog.EveryKey()})
+	revision := ledger.Halt{Revision: m.view.Spec.Revision, Cause: "a bad flag"}
+	m.view.Rollout.Stop(revision)
+	m.view.Rollout.Stop(ledger.Halt{Revision: revision.Revision, Cause: "a bad key", Renewal: true})
+	m.begin(ledger.Rotation{Kinds: catalog.EveryKey()})
+	if got, _ := m.view.Halted(); got != revision {
+		t.Errorf("the halt is %+v", got)
 	}
 }

@@ -40,6 +40,8 @@ type model struct {
 	maker secrets.Maker
 	now   time.Time
 	off   []ledger.Unit
+	// restarts counts the replacements of the add-ons' pods.
+	restarts int
 	// states has every step that the keys went through.
 	states []ledger.KeyState
 }
@@ -82,8 +84,13 @@ func (m *model) Commit(_ context.Context, change ledger.Change) error {
 	return nil
 }
 
-func (m *model) Switch(context.Context, ledger.KeyState, catalog.KeyKinds) error { return nil }
+func (m *model) Switch(context.Context, ledger.KeyState, ledger.Rotation) error  { return nil }
 func (m *model) Retire(context.Context, ledger.KeyState, catalog.KeyKinds) error { return nil }
+
+func (m *model) RestartAddons(context.Context, ledger.KeyState, time.Time) error {
+	m.restarts++
+	return nil
+}
 
 func (m *model) lost(unit ledger.Unit) bool { return slices.Contains(m.off, unit) }
 
@@ -93,7 +100,7 @@ func (m *model) follow() {
 	for _, g := range m.view.Select(func(g ledger.Grant) bool { return !m.lost(g.Unit) }) {
 		r := relation.Record{Status: relation.Status{State: relation.Active}, Applied: relation.Applied{Revision: 1}, Keys: &relation.KeysBag{Step: step, PodsAt: step}}
 		if g.Role.IsNode() {
-			r.Rollout = &relation.RolloutBag{Running: ledger.Setup{Revision: 1, Keys: step}, Healthy: true}
+			r.Rollout = &relation.RolloutBag{Running: ledger.Setup{Revision: 1, Keys: step}, Serving: step, Healthy: true}
 		}
 		m.view.Records[g.Unit] = r
 	}

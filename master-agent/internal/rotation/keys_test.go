@@ -131,6 +131,27 @@ func TestAuthoritiesRenewThemselves(t *testing.T) {
 			t.Errorf("authority %d expires at %v: %v", k, now.Expires(), err)
 		}
 	}
+	// The old certificate ends after 3000 hours.
+	for _, want := range []int{0, 1, 1} {
+		m.now = m.now.Add(300 * time.Hour)
+		if m.round(); m.restarts != want {
+			t.Errorf("the add-ons were restarted %d times, want %d", m.restarts, want)
+		}
+	}
+}
+
+func TestARestoreFromBeforeARenewalKeepsTheKey(t *testing.T) {
+	m := newModel(t)
+	saved, first := m.view.Ledger, must(m.maker.At(m.view.Keys.Now))
+	m.begin(ledger.Rotation{Kinds: catalog.Authorities(), Renewal: true})
+	m.runTo("")
+	clear(m.vault)
+	next, notes, err := ledger.Restore(m.view.Ledger, ledger.Restoration{Saved: saved, Holds: m.maker.Holds, Keys: m.maker, EtcdID: 2, Self: "master/0"})
+	sample.Check(t, err)
+	now := must(m.maker.At(next.Keys.Now)).Kubernetes
+	if err := errors.Join(handshake(t, first.Kubernetes, now)); err != nil || notes != nil || !now.Expires().After(first.Kubernetes.Expires()) {
+		t.Errorf("it expires at %v, with the notes %q: %v", now.Expires(), notes, err)
+	}
 }
 
 func TestAUnitFollowsTheModelsKeyAndRefusesARetiredOne(t *testing.T) {

@@ -34,9 +34,11 @@ type Keys interface {
 // Cluster replaces what the cluster's data holds of older keys. Each call is safe to repeat, and returns a Pending while work is left.
 type Cluster interface {
 	// Switch needs every API server to use the state's keys.
-	Switch(context.Context, ledger.KeyState, catalog.KeyKinds) error
+	Switch(context.Context, ledger.KeyState, ledger.Rotation) error
 	// Retire needs every API server to trust no others.
 	Retire(context.Context, ledger.KeyState, catalog.KeyKinds) error
+	// RestartAddons replaces the add-ons' pods, once for each occasion.
+	RestartAddons(ctx context.Context, state ledger.KeyState, occasion time.Time) error
 }
 
 // Pending is work that is under way, and ends by itself.
@@ -59,6 +61,10 @@ func (r Rotator) Advance(ctx context.Context, lost func(ledger.Unit) bool) (wait
 	switch {
 	case v.Keys.Restored:
 		err = r.afterRestore(ctx, v)
+	case v.Keys.Rotation == nil && !v.Keys.RestartAddons.IsZero() && !r.Now().Before(v.Keys.RestartAddons):
+		if err = r.Cluster.RestartAddons(ctx, v.Keys.Now, v.Keys.RestartAddons); err == nil {
+			err = r.commit(ctx, v, "replace the add-ons' pods, which started with an earlier authority", ledger.EndAddonsRestart)
+		}
 	case v.Keys.Rotation == nil:
 		err = r.renewIfDue(ctx, v)
 	default:
@@ -88,7 +94,7 @@ func (r Rotator) move(ctx context.Context, v relation.View, lost func(ledger.Uni
 	case Advance:
 		switch rotation.Stage {
 		case ledger.Switching:
-			err = r.Cluster.Switch(ctx, v.Keys.Now, rotation.Kinds)
+			err = r.Cluster.Switch(ctx, v.Keys.Now, rotation)
 		case ledger.Retiring:
 			err = r.Cluster.Retire(ctx, v.Keys.Now, rotation.Kinds)
 		}
@@ -126,7 +132,7 @@ func (r Rotator) renewIfDue(ctx context.Context, v relation.View) error {
 
 // afterRestore brings restored data up to the present keys. The restore itself has encrypted the Secrets anew.
 func (r Rotator) afterRestore(ctx context.Context, v relation.View) error {
-	if err := r.Cluster.Switch(ctx, v.Keys.Now, catalog.KeyKinds{catalog.ServiceAccountKey}); err != nil {
+	if err := r.Cluster.Switch(ctx, v.Keys.Now, ledger.Rotation{Kinds: catalog.KeyKinds{catalog.ServiceAccountKey}, Force: true}); err != nil {
 		return err
 	}
 	return r.commit(ctx, v, "note that the restored data has the present keys", ledger.EndRestoredKeys)

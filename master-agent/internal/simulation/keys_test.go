@@ -76,6 +76,8 @@ func (k keyring) HandOver(from, to spec.SecretRef) (ledger.Signed, error) {
 	return ledger.Successor(old, ledger.KeyOf(next))
 }
 
+func (k keyring) Expires(spec.SecretRef) (time.Time, error) { return k.w.now.Add(time.Minute), nil }
+
 func (keyring) Bundle(s ledger.KeyState) (string, error) {
 	return fmt.Sprint(s.Keys[catalog.KubernetesCA].Trusted()), nil
 }
@@ -86,7 +88,7 @@ func (keyring) Due(ledger.KeyState, time.Time) catalog.KeyKinds { return nil }
 // storedData is the cluster's Secrets and tokens, which take a few tries to rewrite.
 type storedData struct{ api kubeClient }
 
-func (d storedData) Switch(context.Context, ledger.KeyState, catalog.KeyKinds) error {
+func (d storedData) Switch(context.Context, ledger.KeyState, ledger.Rotation) error {
 	return d.api.do(func() error {
 		if d.api.w.chance(30) {
 			return rotation.Pending("writing the Secrets")
@@ -95,8 +97,12 @@ func (d storedData) Switch(context.Context, ledger.KeyState, catalog.KeyKinds) e
 	})
 }
 
-func (d storedData) Retire(ctx context.Context, s ledger.KeyState, kinds catalog.KeyKinds) error {
-	return d.Switch(ctx, s, kinds)
+func (d storedData) Retire(ctx context.Context, s ledger.KeyState, _ catalog.KeyKinds) error {
+	return d.Switch(ctx, s, ledger.Rotation{})
+}
+
+func (d storedData) RestartAddons(ctx context.Context, s ledger.KeyState, _ time.Time) error {
+	return d.Switch(ctx, s, ledger.Rotation{})
 }
 
 // rotate has the operator ask for some keys or for all.

@@ -47,7 +47,7 @@ func (w *world) restore(ownData bool) {
 // runRestore takes the steps of recovery.Restorer.
 func (w *world) runRestore(ctx context.Context, m *machine, request recovery.Request, saved ledger.Signed) (err error) {
 	a, client := m.agent, etcdClient{w, m}
-	r := ledger.Restoration{Self: m.Unit, NeverHealthy: m.disk.setup.Good == nil, Keys: keyring{w, m}}
+	r := ledger.Restoration{Self: m.Unit, NeverHealthy: m.disk.setup.Good == nil, Keys: keyring{w, m}, Now: w.now.UTC()}
 	r.Holds = keyring{w, m}.Holds
 	o := recovery.Observed{Members: map[ledger.Unit]etcd.Status{}}
 	if request.Kind == recovery.OnNewMachine {

@@ -8,6 +8,7 @@ package metricsproxy
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -127,8 +128,8 @@ func (x *Proxy) handler() http.Handler {
 // It needs neither the API nor etcd.
 func (x *Proxy) onlyReaders(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if len(r.TLS.VerifiedChains) == 0 || time.Now().After(r.TLS.PeerCertificates[0].NotAfter) {
-			http.Error(w, "these metrics need a reader's certificate that has not expired", http.StatusUnauthorized)
+		if len(r.TLS.VerifiedChains) == 0 || !x.trusts(r.TLS.PeerCertificates[0]) {
+			http.Error(w, "these metrics need a reader's certificate that has not expired, from the cluster's present authority", http.StatusUnauthorized)
 			return
 		}
 		cert := r.TLS.PeerCertificates[0]
@@ -145,6 +146,19 @@ func (x *Proxy) onlyReaders(next http.Handler) http.Handler {
 		x.mu.Unlock()
 		next.ServeHTTP(w, r)
 	})
+}
+
+// trusts verifies a client's certificate again, since the authority may have been rotated after the handshake.
+func (x *Proxy) trusts(cert *x509.Certificate) bool {
+	serving, err := x.Serving()
+	if err != nil {
+		return false
+	}
+	trust, err := pki.AnonymousTLS(serving.CA)
+	if err == nil {
+		_, err = cert.Verify(x509.VerifyOptions{Roots: trust.RootCAs, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	}
+	return err == nil
 }
 
 var readerExpiry = prometheus.NewDesc("coven_metrics_reader_expiry_timestamp_seconds",

@@ -126,7 +126,9 @@ func (c *Pacer) take(ctx context.Context, p *phase.Pass, s *State, turn ledger.T
 		return &turn.Step, phase.Waiting("%s", message)
 	}
 	// An unhealthy node renews without a trial. It would fail one, and going back to the old certificates fixes nothing.
-	if turn.OnlyRenews() && p.Stopped.State != "" {
+	// But a control plane that serves must be back before the next master's turn.
+	ailing := turn.OnlyRenews() && p.Stopped.State != ""
+	if ailing && !p.Results.ControlPlaneRuns {
 		s.Good, s.Turn, s.Failure = &Version{turn.To, s.Good.Spec}, turn.Since, ""
 		return nil, phase.Busy("renewing the certificates")
 	}
@@ -138,7 +140,7 @@ func (c *Pacer) take(ctx context.Context, p *phase.Pass, s *State, turn ledger.T
 	if turn.OnlyRenews() {
 		trial.Spec = s.Good.Spec
 	}
-	s.Trial, s.Turn, s.Failure, c.times = &trial, turn.Since, "", trialTimes{}
+	s.Trial, s.Turn, s.Failure, s.Ailing, c.times = &trial, turn.Since, "", ailing, trialTimes{}
 	c.Log.Info("take the turn for "+describe(turn.Step), "phase", Phase)
 	return nil, phase.Busy("applying %s", describe(turn.Step))
 }

@@ -81,6 +81,8 @@ type State struct {
 	// Trial is the version on trial. Turn identifies the last turn that the node took.
 	Trial *Version       `json:"trial,omitempty"`
 	Turn  ledger.Version `json:"turn,omitzero"`
+	// Ailing is set if the trial is that of a master whose control plane alone was healthy before. Only that is judged.
+	Ailing bool `json:"ailing,omitempty"`
 	// Failure is why the last turn's trial was given up.
 	Failure string `json:"failure,omitempty"`
 }
@@ -133,6 +135,9 @@ func (c *Pacer) Evaluate(ctx context.Context, p *phase.Pass) relation.Status {
 	next := *c.state
 	next.Good, next.Trial = withKeysOf(p, next.Good), withKeysOf(p, next.Trial)
 	bag := relation.RolloutBag{Healthy: p.Stopped.State == "", Staged: p.Staged}
+	if p.Results.ControlPlaneRuns {
+		bag.Serving = p.Setup.Keys
+	}
 	var err error
 	switch {
 	case next.Good == nil && !bag.Healthy:

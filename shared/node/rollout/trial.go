@@ -45,7 +45,7 @@ func (c *Pacer) evaluateTrial(ctx context.Context, p *phase.Pass, s *State) erro
 		s.Good = &Version{back, s.Good.Spec}
 	}
 	late := since(&w.began) > trialTimeout
-	if trouble.State == "" {
+	if trouble.State == "" || s.Ailing && p.Results.ControlPlaneRuns {
 		if w.failing = (time.Time{}); since(&w.healthy) < minHealthyTime {
 			return phase.Busy("checking that the node stays healthy")
 		}
