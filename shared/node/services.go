@@ -15,6 +15,9 @@ import (
 	"coven/shared/network"
 )
 
+// KubeletUnit is the name of the kubelet's service.
+const KubeletUnit = kubeletUnit
+
 const (
 	containerdUnit = "containerd.service"
 	kubeletUnit    = "kubelet.service"

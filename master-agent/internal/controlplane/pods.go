@@ -30,6 +30,7 @@ type Pods struct {
 	Certs *Certs
 
 	cri                                         func() cri.Socket
+	services                                    *agent.Services
 	vault                                       *agent.Vault
 	systemd                                     agent.Systemd
 	secrets                                     *secrets.Holder
@@ -46,7 +47,7 @@ func NewPods(u *agent.Unit, socket func() cri.Socket, keys *secrets.Holder) *Pod
 	stage := func(name string) kubeadm.Stage { return kubeadm.Stage{Path: u.Path("staging", name+".json")} }
 	return &Pods{
 		Certs: &Certs{Credentials: u.Credentials, Secrets: keys, certs: stage("certs"), serving: stage("serving"), kubeconfigs: stage("kubeconfigs")},
-		cri:   socket, vault: u.Vault, systemd: u.Services.Systemd, secrets: keys, finished: map[string]staticPod{},
+		cri:   socket, services: u.Services, vault: u.Vault, systemd: u.Services.Systemd, secrets: keys, finished: map[string]staticPod{},
 		etcdStage: stage("etcd"), apiServerStage: stage("apiserver"), controllersStage: stage("controllers"),
 	}
 }
@@ -111,6 +112,9 @@ func (ps *Pods) writable(ctx context.Context, p *phase.Pass, etcdPod staticPod) 
 		return all, nil
 	}
 	if started, err := ps.cri().Runs(ctx, inputsLabel, etcdPod.digest); !started {
+		if err == nil && !replaces(Etcd, etcdPod) {
+			err = ps.unstickEtcd(ctx, p)
+		}
 		if err == nil {
 			err = ps.stopOldEtcd(ctx, p)
 		}
