@@ -43,6 +43,8 @@ func TestFromNoProfile(t *testing.T) {
 			"controller-manager-extra-args=profiling=true", "scheduler-extra-args=config=/etc/kubernetes/extra/scheduler.yaml",
 			"etcd-extra-args=cipher-suites=TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
 			"kubelet-extra-config={podPidsLimit: 40, shutdownGracePeriod: 5s, kubeReserved: {cpu: 10m}}")
+		// Whether the restarted kubelet still reaches the API server that stops is a matter of timing.
+		t.Log("the agent had to stop the old etcd: ", strings.Contains(m.Run(t, "debug-log", "--replay", "--no-tail"), "stop the old etcd"))
 		for _, c := range [][3]string{
 			{"anonymous /version, beside flags for OIDC", anonymous("/version"), "200"},
 			{"the API server's TLS 1.2", shakesHands("127.0.0.1:6443", aead), "no"},
