@@ -172,7 +172,7 @@ func (c *Connection) connect(ctx context.Context, p *phase.Pass) error {
 	s.Controller = ledger.CephUser{Name: prepared.Controller.User, Key: name(values.Add(prepared.Controller.Key))}
 	s.Node = ledger.CephUser{Name: prepared.Node.User, Key: name(values.Add(prepared.Node.Key))}
 	s.Generation, s.Former = prepared.Generation, prepared.Former
-	if old != nil && !(again && rotationEnds(p.View, prepared)) {
+	if ends := again && rotationEnds(p.View, prepared); old != nil && !ends {
 		s.RotateTo = old.RotateTo
 	}
 	if err := c.Vault.Put(values); err != nil || again && reflect.DeepEqual(s, *old) {
