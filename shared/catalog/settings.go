@@ -24,6 +24,9 @@ type Settings struct {
 	ExternalCloud            bool
 	NoProxy                  []string
 
+	// Profile reaches the control plane, the nodes and the add-ons.
+	Profile Profile
+
 	// The control plane.
 	APIArgs, ControllerManagerArgs, SchedulerArgs, EtcdArgs []Flag
 	FeatureGates, RuntimeConfig                             Switches
@@ -31,6 +34,7 @@ type Settings struct {
 	// AuditPolicy is JSON, so that a new comment or layout restarts nothing.
 	AuditPolicy     string
 	CertificateLife time.Duration
+	AuthorityLife   time.Duration
 	// EtcdQuota is in bytes, and zero if each master chooses its own.
 	EtcdQuota        int64
 	SnapshotInterval time.Duration

@@ -19,6 +19,9 @@ type Restoration struct {
 	Saved Ledger
 	// Holds reports whether the value of a secret is at hand.
 	Holds func(spec.SecretRef) bool
+	// Keys makes the keys that only lost masters held, and those that Replace names.
+	Keys    KeyMaker
+	Replace catalog.KeyKinds
 	// EtcdID is that of the etcd which the data is restored into.
 	EtcdID uint64
 	Lost   []Unit
@@ -48,8 +51,9 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 	n.Version.Epoch++
 	n, err = revise(n, func(n *Ledger) error {
 		n.Cluster.EtcdID, n.Cluster.Replaces = r.EtcdID, n.Cluster.EtcdID
-		if r.Operator != (Key{}) && !slices.Contains(n.Operators, r.Operator) {
-			n.Operators = append(slices.Clone(n.Operators), r.Operator)
+		n.Access.LastSerial += restoreGap
+		if err := addOperator(n, r.Operator, Stamp{}); err != nil {
+			return err
 		}
 		// A new master has no last good setup to go back to.
 		if doubt := doubtAboutMasters(l, r); doubt != "" {
@@ -60,8 +64,9 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 		}
 		notes = append(notes, dropLostSecrets(n, r)...)
 		moved, moves := n.SpecIn(r.Subnets)
-		n.Spec, notes = moved, append(notes, moves...)
-		return nil
+		lostKeys, err := restoreKeys(n, r)
+		n.Spec, notes = moved, slices.Concat(notes, moves, lostKeys)
+		return err
 	})
 	for _, f := range r.Fences {
 		if err == nil && n.Storage != nil {
@@ -106,6 +111,9 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 	if slices.ContainsFunc(n.Masters(), func(g Grant) bool { _, was := l.Grant(g.Unit); return was && g.Alive() }) {
 		n.Rollout.Addons = l.Rollout.Addons
 	}
+	by, _ := OperatorWith(n, r.Operator)
+	n.Opening = EventOf(l, n, Stamp{By: by.Name})
+	n.Opening.Changes = slices.Insert(n.Opening.Changes, 0, "restore the cluster's data")
 	return n, notes, nil
 }
 
@@ -172,9 +180,12 @@ func dropLostSecrets(l *Ledger, r Restoration) (notes []string) {
 	}
 	usable := func(s *Storage) bool { return s == nil || r.Holds(s.Controller.Key) && r.Holds(s.Node.Key) }
 	if !usable(l.Storage) {
-		// The leader connects anew, if the spec still asks for Ceph.
-		if l.Storage = r.Saved.Storage; l.Storage == nil || !usable(l.Storage) {
-			l.Storage, l.Fences = nil, nil
+		// The leader connects anew, if the spec still asks for Ceph. After a rotation the saved keys
+		// are retired, and it reads the newest from Ceph.
+		if l.Storage.Generation == 0 && !l.Storage.Rotating() {
+			if l.Storage = r.Saved.Storage; l.Storage == nil || !usable(l.Storage) {
+				l.Storage, l.Fences = nil, nil
+			}
 		}
 		notes = append(notes, "the latest keys to Ceph are lost, so the masters fetch them again")
 	}
@@ -212,11 +223,17 @@ func admitReplacements(l *Ledger, units []Enrolment) error {
 }
 
 // ReusedNodeNames lists the node names that have passed to other units since an earlier ledger.
-// A restore deletes those Nodes from the snapshot, since they describe the old machines.
+// A restore deletes those Nodes from the snapshot, since they describe the old machines. It lists
+// those of forgotten units too, since no leader would know to delete them.
 func ReusedNodeNames(l Ledger, since Ledger) (nodes []string) {
 	for _, g := range l.Nodes() {
 		if slices.ContainsFunc(since.Grants, func(old Grant) bool { return old.Node == g.Node && old.Unit != g.Unit }) {
 			nodes = append(nodes, g.Node)
+		}
+	}
+	for _, old := range since.Nodes() {
+		if _, reused := l.NodeNamed(old.Node); !reused && l.IsRevoked(old.Unit) && !isListedAsRevoked(l, old.Unit) {
+			nodes = append(nodes, old.Node)
 		}
 	}
 	return nodes
@@ -227,7 +244,7 @@ func ReusedNodeNames(l Ledger, since Ledger) (nodes []string) {
 // the known one is newer, etcd has gone back in time, as when a machine is reverted.
 func Latest(l Ledger, known Ledger) (Ledger, error) {
 	switch {
-	case known.Version.Compare(l.Version) <= 0:
+	case known.Version.Compare(l.Version) <= 0 && l.Keys.Signers.Extends(known.Keys.Signers):
 		return l, nil
 	case known.Cluster != l.Cluster:
 		return l, errors.New("this master's etcd holds the data from before the last restore")

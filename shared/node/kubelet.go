@@ -61,8 +61,11 @@ func (k *Kubelet) Phase() phase.Phase {
 		{Name: "sysctl", Summary: "Keep the kernel settings of the sysctl option", Run: applySysctls, Renders: true},
 		{Name: "limits", Summary: "Raise the kernel's limits that are too low for a full node", Run: raiseLimits, NonBlocking: true},
 		{Name: "config", Summary: "Generate the kubelet's configuration", Run: k.configure, Renders: true},
+		headroom(k.Credentials),
 		{Name: "service", Summary: "Run the kubelet", Run: k.run, Renders: true},
 		gracefulShutdown(),
+		podCredentials(),
+		{Name: "file-modes", Summary: "Keep the node's configuration, etcd's data and the audit log from all but root", Run: restrictFiles, NonBlocking: true},
 	}}
 }
 
@@ -83,8 +86,13 @@ func (k *Kubelet) credentials(ctx context.Context, p *phase.Pass) error {
 	if err != nil {
 		return err
 	}
+	// On a master the control plane's certificates include this file.
+	if p.Self.Role != catalog.Master {
+		if err := p.Write(host.Public(caPath, []byte(client.CA))); err != nil {
+			return err
+		}
+	}
 	return p.Write(
-		host.Public(caPath, []byte(client.CA)),
 		host.Secret(kubeletKubeconfig, kubeconfig),
 		host.Secret(servingKey, []byte(serving.Key)),
 		host.Public(servingCert, []byte(serving.Certificate)),
@@ -97,7 +105,7 @@ func (k *Kubelet) configure(ctx context.Context, p *phase.Pass) error {
 		return err
 	}
 	installed := kubeletFiles{config: p.Read(KubeletConfig), cpuCheckpoint: p.Read(cpuCheckpoint), memoryCheckpoint: p.Read(memoryCheckpoint)}
-	plan, err := planKubeletConfig(generated, p.Spec.Kubelet(p.Self.Unit.App()), installed)
+	plan, err := planKubeletConfig(generated, p.Spec.Kubelet(p.Self.Unit.App()), k.Facts(), installed)
 	if err != nil {
 		return err
 	}
@@ -182,6 +190,10 @@ func KubeletService(self ledger.Grant, address6 netip.Addr, o spec.Kubelet) (s h
 }
 
 func (k *Kubelet) run(ctx context.Context, p *phase.Pass) error {
+	// A kubelet that has just started deletes no pod until it reaches an API server, so on a lone master it could not replace etcd.
+	if p.Trial && p.Results.ReplacingEtcd && !p.DryRun {
+		return nil
+	}
 	var address6 netip.Addr
 	if p.Cluster.DualStack() {
 		if address6 = address6Of(p); !address6.IsValid() {

@@ -14,6 +14,7 @@ const (
 	codeUnitLost     health.Code = "unit-lost"
 	codeQuorumAtRisk health.Code = "quorum-at-risk"
 	codeLoneMaster   health.Code = "lone-master"
+	codeRotation     health.Code = "rotation"
 	// codeOther is for what a record says in words alone, outside any phase.
 	codeOther health.Code = "other"
 )
@@ -59,6 +60,7 @@ func (v View) ApplicationHealth(app string, lost func(ledger.Unit) bool) (condit
 	if v.Spec.Applications[app].Role != catalog.Master {
 		return conditions
 	}
+	conditions = append(conditions, v.rotationHealth()...)
 	voters, serving := 0, 0
 	for _, g := range units {
 		if r := v.Records[g.Unit]; r.Peers != nil && r.Peers.Etcd == Voter {
@@ -75,4 +77,18 @@ func (v View) ApplicationHealth(app string, lost func(ledger.Unit) bool) (condit
 		conditions = append(conditions, health.Warning(codeQuorumAtRisk, "the next loss of a master would end etcd's quorum"))
 	}
 	return conditions
+}
+
+// rotationHealth tells of work on the cluster's keys. It is a warning if that may need an operator.
+func (v View) rotationHealth() health.List {
+	what, waits := "bringing the restored data up to the present keys", v.Waits().Keys
+	if r := v.Keys.Rotation; r != nil && !v.Keys.Restored {
+		what = r.String()
+	} else if !v.Keys.Restored {
+		return nil
+	}
+	if waits.Fix != "" {
+		return health.List{health.Warning(codeRotation, "%s: %s", what, waits.Cause).WithFix("%s", waits.Fix)}
+	}
+	return health.List{health.Info(codeRotation, "%s", what)}
 }

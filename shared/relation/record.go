@@ -64,6 +64,19 @@ type Record struct {
 	// Runtimes names the extra runtimes that a node's containerd has, and whose programs are installed.
 	Runtimes []string    `json:"runtimes,omitempty"`
 	Backups  *BackupsBag `json:"backups,omitempty"`
+	// Idle is set by an e2e unit between runs, when it needs no rights in Kubernetes.
+	Idle bool `json:"idle,omitempty"`
+	// Keys is nil if the agent is too old to follow a rotation.
+	Keys *KeysBag `json:"keys,omitempty"`
+}
+
+// KeysBag is a unit's side of a rotation of keys.
+type KeysBag struct {
+	// Step is the last one whose keys the agent holds and gossips with.
+	Step uint64 `json:"step,omitempty"`
+	// PodsAt is the last step at which a node's pods all had the new tokens and authority. Until then StalePods names one that has not.
+	PodsAt    uint64 `json:"pods-at,omitempty"`
+	StalePods string `json:"stale-pods,omitempty"`
 }
 
 // Applied is what a unit runs.
@@ -175,7 +188,7 @@ type RolloutBag struct {
 	Healthy bool `json:"healthy"`
 	// Staged is the spec's payload, once the node has verified it and imported its images.
 	Staged string `json:"staged,omitempty"`
-	// Assessed is the revision that Wants answers.
+	// Assessed is the revision that Wants answers. On a master that was never healthy, it is the one that the control plane runs on.
 	Assessed uint64       `json:"assessed,omitempty"`
 	Wants    *ledger.Step `json:"wants,omitempty"`
 	// Ended is the Since of the node's last turn. Failure is why it went back, if it did.
@@ -189,6 +202,14 @@ type Waits struct {
 	Obstacle string     `json:"obstacle,omitempty"`
 	Addons   string     `json:"addons,omitempty"`
 	Turns    []Progress `json:"turns,omitempty"`
+	Keys     KeysWait   `json:"keys,omitzero"`
+}
+
+// KeysWait is what a rotation of keys waits for.
+type KeysWait struct {
+	Cause string `json:"cause,omitempty"`
+	// Fix is set if the wait may not end by itself.
+	Fix string `json:"fix,omitempty"`
 }
 
 // Brief shortens an error for a Progress, so that the leader's record stays within MaxRecordBytes.

@@ -47,7 +47,7 @@ func (p *Pool) Found(ctx context.Context, self Member, seal func(cluster uint64)
 		if err != nil {
 			return err
 		}
-		if swapped, err := c.SwapLedger(ctx, 0, signed); !swapped {
+		if swapped, err := c.SwapLedger(ctx, 0, signed, ledger.Event{}); !swapped {
 			return errors.Join(errors.New("cannot write the first ledger"), err)
 		}
 		return errors.Join(markStaged(s.Cluster), host.Save(filepath.Join(stagingDir, "member", foundingFile), signed))
@@ -150,7 +150,7 @@ func (p *Pool) firstStart(ctx context.Context, self Member, members Members, fla
 
 // runStaged runs etcd on the staging folder for as long as use does.
 func (p *Pool) runStaged(ctx context.Context, flags []string, use func(context.Context, *Client) error) error {
-	c, err := dial(httpsURL(loopback, firstPort), p.tls)
+	c, err := dial(httpsURL(loopback, firstPort), p.credential.TLS(loopback.String()))
 	if err != nil {
 		return err
 	}

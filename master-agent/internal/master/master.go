@@ -4,16 +4,15 @@ package master
 
 import (
 	"context"
-	"crypto/ed25519"
 	"log/slog"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
 
 	"coven/master-agent/internal/addons"
-	"coven/master-agent/internal/authority"
 	"coven/master-agent/internal/commit"
 	"coven/master-agent/internal/controlplane"
 	"coven/master-agent/internal/etcd"
@@ -26,7 +25,9 @@ import (
 	"coven/master-agent/internal/offsite"
 	"coven/master-agent/internal/recovery"
 	"coven/master-agent/internal/secrets"
+	"coven/master-agent/internal/shutout"
 	"coven/master-agent/internal/upkeep"
+	"coven/master-agent/internal/users"
 	"coven/master-agent/internal/vip"
 	"coven/shared/agent"
 	"coven/shared/agent/api"
@@ -57,9 +58,11 @@ type master struct {
 	proposals *commit.Proposals
 	planner   *commit.Planner
 
-	access *nodes.Access
-	addons *addons.Set
-	extras *extras.Keeper
+	access     *nodes.Access
+	users      *users.Service
+	authorizer *shutout.Authorizer
+	addons     *addons.Set
+	extras     *extras.Keeper
 
 	snapshots *recovery.Snapshots
 	backups   *recovery.Backups
@@ -95,7 +98,7 @@ func newMaster(u *agent.Unit) *master {
 	}
 	m.health.CheckEtcd = m.joiner.Join
 	m.member = upkeep.Member{Unit: u, Secrets: keys}
-	m.vip = &vip.Keeper{Services: u.Services, Jobs: u.Jobs, Secrets: keys, SecretsFile: u.Path(agent.SecretsFile), Log: u.Log}
+	m.vip = &vip.Keeper{Services: u.Services, Jobs: u.Jobs, Secrets: keys, Etcd: controlplane.EtcdCredential, Serving: controlplane.ServingCredential, Log: u.Log}
 
 	m.access = &nodes.Access{Replica: u.Replica, Log: u.Log, Secrets: keys, Leads: m.election.Leads, KubeadmConfig: m.pods.KubeadmConfig}
 	m.addons = &addons.Set{Unit: u, Secrets: keys, Leads: m.election.Leads}
@@ -105,6 +108,9 @@ func newMaster(u *agent.Unit) *master {
 	check := &commit.Checker{Replica: u.Replica, Vault: u.Vault, Addons: m.addons, Manifests: m.extras.Library, Member: m.member, VIP: m.vip, Members: func(k *secrets.Keys) *membership.Members { return m.members(k, u.Log) }}
 	m.planner = &commit.Planner{Unit: u, Secrets: keys, Check: check}
 	m.proposals = &commit.Proposals{Unit: u, Secrets: keys, Writer: m.writer, Check: check, CheckNewRanges: m.planner.CheckNewRanges}
+
+	m.users = &users.Service{Unit: u, Secrets: keys, Ledger: m.writer}
+	m.authorizer = &shutout.Authorizer{Unit: u}
 
 	m.metrics = &metrics.Collector{Settings: &u.Settings, View: u.Replica.View, Leading: m.election.Leading, Snapshots: m.snapshots.Times, Now: time.Now}
 	u.Metrics.Register(m.metrics)
@@ -124,20 +130,24 @@ func (m *master) role() agent.Role {
 		Background: func(ctx context.Context) {
 			// Informers log each lost connection, which the phases report already.
 			klog.SetLogger(logr.Discard())
+			var wg sync.WaitGroup
+			wg.Go(func() { m.authorizer.Run(ctx) })
+			wg.Go(func() { shutout.EndStreams(ctx, m.unit.Replica, m.unit.Log) })
 			m.election.Run(ctx)
+			wg.Wait()
 		},
-		CommittedLedger: m.ledgerInEtcd,
+		CommittedLedger: ledgerInEtcd,
 		Checks:          m.node.Preflight.Checks,
 		Commands:        append(m.node.Commands(), m.commands()...),
 	}, m.snapshots)
 }
 
-func (m *master) connect() (commit.Etcd, ed25519.PrivateKey, error) {
+func (m *master) connect() (commit.Etcd, commit.Signer, error) {
 	keys, own, err := m.secrets.OwnEtcd()
 	if err != nil {
 		return nil, nil, err
 	}
-	return own, keys.Authority.ModelKey(), nil
+	return own, keys.Ring, nil
 }
 
 func (m *master) joinKeys() (membership.Keys, error) {
@@ -145,7 +155,7 @@ func (m *master) joinKeys() (membership.Keys, error) {
 	if err != nil {
 		return membership.Keys{}, err
 	}
-	return membership.Keys{Etcd: keys.Etcd, Model: keys.Authority.ModelKey(), CA: keys.Authority.Kubernetes.PEM}, nil
+	return membership.Keys{Etcd: keys.Etcd, Model: keys.Ring.FirstKey(), CA: keys.Authority().Kubernetes.PEM}, nil
 }
 
 func (m *master) askPromotion(ctx context.Context, p *phase.Pass) error {
@@ -170,20 +180,9 @@ func (m *master) dumpCluster(ctx context.Context, p *dump.Part) {
 	kube.Dump(ctx, keys.Kube.Typed(), p)
 }
 
-// ledgerInEtcd reads the ledger from this master's own member, with nothing but the stored keys.
-func (m *master) ledgerInEtcd(ctx context.Context, self netip.Addr) (ledger.Signed, error) {
-	stored, err := host.Load[api.Secrets](m.unit.Path(agent.SecretsFile))
-	if err != nil {
-		return nil, err
-	}
-	keys, err := authority.Open(stored)
-	if err != nil {
-		return nil, err
-	}
-	pool, err := secrets.EtcdPool(keys)
-	if err != nil {
-		return nil, err
-	}
+// ledgerInEtcd reads the ledger from this master's own member, with nothing but the installed certificates.
+func ledgerInEtcd(ctx context.Context, self netip.Addr) (ledger.Signed, error) {
+	pool := etcd.NewPool(controlplane.EtcdCredential)
 	defer pool.Keep(nil)
 	return pool.Ledger(ctx, self)
 }

@@ -14,33 +14,32 @@ import (
 	"coven/shared/agent/api"
 	"coven/shared/agent/phase"
 	"coven/shared/catalog"
-	"coven/shared/host"
 	"coven/shared/ledger"
 	"coven/shared/spec"
 )
 
 // Sign certifies a caller's key, under the name that its grant entitles it to.
-func (h *Holder) Sign(_ context.Context, c agent.Caller, r api.CertificateRequest) (api.Certificate, error) {
+func (h *Holder) Sign(ctx context.Context, c agent.Caller, r api.CertificateRequest) (api.Certificate, error) {
 	keys, err := h.Founded()
 	if err != nil {
 		return api.Certificate{}, err
 	}
 	var subject authority.Subject
-	l, life := h.Unit.Replica.Ledger(), authority.Life
+	l := h.Unit.Replica.Ledger()
+	life := l.Spec.CertificateLife()
 	if c.Operator {
-		subject, err = authority.ForOperator(l, r)
+		subject, life, err = authority.ForOperator(l, c.OperatorKey, r)
 	} else {
-		life = l.Spec.CertificateLife()
 		subject, err = authority.For(l, c.Grant, r.Purpose)
 	}
 	if err != nil {
 		return api.Certificate{}, api.Errorf(http.StatusForbidden, "%v", err)
 	}
-	cert, err := keys.Authority.Kubernetes.Sign(subject, r.PublicKey, life)
+	cert, err := keys.Authority().Kubernetes.Sign(subject, r.PublicKey, life)
 	if err != nil {
 		return cert, api.Errorf(http.StatusBadRequest, "%v", err)
 	}
-	h.Unit.Log.Info("sign a certificate", "purpose", r.Purpose, "user", subject.User)
+	h.Unit.Log.Info("sign a certificate", "purpose", r.Purpose, "user", subject.User, "by", agent.StampOf(ctx).By)
 	return cert, nil
 }
 
@@ -56,30 +55,7 @@ func (h *Holder) SupplyKeys(_ context.Context, c agent.Caller, _ struct{}) (api.
 		return api.Secrets{}, err
 	}
 	h.Unit.Log.Info("supply the cluster's secrets", "unit", c.Unit)
-	return keys.Authority.Secrets, nil
-}
-
-// GetKubeconfig is the action that writes an administrator's kubeconfig. It returns a path, since results are logged and a key must not be.
-func (h *Holder) GetKubeconfig(context.Context, catalog.Args, func(string)) (api.Results, error) {
-	keys, err := h.Founded()
-	if err != nil {
-		return nil, err
-	}
-	credential, err := keys.Authority.Kubernetes.Credential(authority.Operator(), authority.Life)
-	if err != nil {
-		return nil, err
-	}
-	l := h.Unit.Replica.Ledger()
-	server := h.Unit.Replica.Grant().APIServer().String()
-	if endpoint := l.Spec.Cluster().SharedEndpoint(); endpoint.Host != "" {
-		server = endpoint.String()
-	}
-	data, err := credential.Kubeconfig(l.Model, server)
-	if err != nil {
-		return nil, err
-	}
-	file := host.Secret(h.Unit.Path("kubeconfig"), data)
-	return api.Results{"path": file.Path, "server": "https://" + server}, file.Write()
+	return keys.Ring.Founding, nil
 }
 
 // CopyVault has every master hold every secret, so that any one can be lost.
@@ -106,16 +82,19 @@ func (h *Holder) CopyVault(ctx context.Context, p *phase.Pass) error {
 	return cmp.Or(outcome.Err, phase.Busy("copying secret options from another master"))
 }
 
-// MayRead gives a worker only what it pulls images with, and the key of Ceph's node user.
+// MayRead gives a worker only what it pulls images with, and the key of Ceph's node user. Every unit gets the gossip keys.
 func MayRead(l ledger.Ledger, g ledger.Grant, ref spec.SecretRef) bool {
 	if g.Role == catalog.Master {
+		return g.Removal != ledger.Evicted
+	}
+	if slices.Contains(l.Keys.InUse(catalog.GossipKey), ref) {
 		return g.Removal != ledger.Evicted
 	}
 	needed := slices.Contains(l.Spec.NodeRefs(g.Unit.App()), ref) || l.Storage != nil && ref == l.Storage.Node.Key
 	return g.Role.IsNode() && g.Removal != ledger.Evicted && needed
 }
 
-// SupplyVault gives a node one secret. Its refusals are not final, since another master's ledger may be newer.
+// SupplyVault gives a unit one secret. Its refusals are not final, since another master's ledger may be newer.
 func (h *Holder) SupplyVault(w http.ResponseWriter, r *http.Request, c agent.Caller) error {
 	ref := spec.SecretRef(r.PathValue("ref"))
 	if !MayRead(h.Unit.Replica.Ledger(), c.Grant, ref) {

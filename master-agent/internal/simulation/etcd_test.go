@@ -104,7 +104,7 @@ func (w *world) raftLeader(c *cluster) (found *machine) {
 	for _, m := range up {
 		reached := 0
 		for _, other := range up {
-			if w.connected(m, other) {
+			if w.peers(m, other) {
 				reached++
 			}
 		}
@@ -124,7 +124,7 @@ func (w *world) quorumAt(m *machine) *cluster {
 		return nil
 	}
 	c := m.disk.data.cluster
-	if mem, _ := c.member(m.disk.data.id); mem.Learner || !w.connected(m, w.raftLeader(c)) {
+	if mem, _ := c.member(m.disk.data.id); mem.Learner || !w.peers(m, w.raftLeader(c)) {
 		return nil
 	}
 	return c
@@ -133,7 +133,7 @@ func (w *world) quorumAt(m *machine) *cluster {
 func (w *world) replicate(c *cluster) {
 	leader := w.raftLeader(c)
 	for _, mem := range c.members {
-		if m := w.host(c, mem); w.connected(m, leader) {
+		if m := w.host(c, mem); w.peers(m, leader) {
 			m.disk.data.state = c.state
 		}
 	}
@@ -323,7 +323,7 @@ func revisionOf(s ledger.Signed) (revision int64) {
 	return revision
 }
 
-func (e etcdClient) SwapLedger(_ context.Context, revision int64, signed ledger.Signed) (bool, error) {
+func (e etcdClient) SwapLedger(_ context.Context, revision int64, signed ledger.Signed, _ ledger.Event) (bool, error) {
 	return throughQuorum(e, e.from.Address, func(c *cluster) (bool, error) {
 		if c.claimed {
 			return false, errors.New("a master is restoring the cluster")
@@ -340,3 +340,5 @@ func (e etcdClient) SwapLedger(_ context.Context, revision int64, signed ledger.
 }
 
 func (etcdClient) Remember(context.Context, spec.Spec) error { return nil }
+
+func (etcdClient) RememberEvent(context.Context, ledger.Event) error { return nil }

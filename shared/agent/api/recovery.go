@@ -24,10 +24,19 @@ const (
 	AdmitCommand   = "admit-operator"
 )
 
+// RejoinCommand is the subcommand of every agent that reads a restore's ledger on standard input, and prints the version that it then holds.
+const RejoinCommand = "rejoin"
+
 // The results of the action that sends a backup to the destination.
 const (
 	ResultURL     = "url"
 	ResultWarning = "warning"
+)
+
+// The results of the rotate action.
+const (
+	ResultKeys = "keys"
+	ResultPlan = "plan"
 )
 
 // StoredFile is a file at a backup's destination.
@@ -98,7 +107,7 @@ type Handover struct {
 
 // ChangeOperators has a master commit the change.
 func (c *Client) ChangeOperators(ctx context.Context, master Peer, change ledger.OperatorChange) (Handover, error) {
-	return call[Handover](ctx, c, master, http.MethodPost, OperatorsPath, change)
+	return callWithin[Handover](ctx, callTimeout+EffectTimeout, c, master, http.MethodPost, OperatorsPath, change)
 }
 
 // Backup has a master send a backup that is not encrypted yet.

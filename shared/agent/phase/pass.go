@@ -66,6 +66,10 @@ type Results struct {
 	// APIServerFirst is set while the founder starts the cluster's first API server. Only the
 	// images that it needs were imported, so later phases must start nothing that needs another.
 	APIServerFirst bool
+	// ReplacingEtcd is set from the stop of this master's API server until its new etcd runs.
+	ReplacingEtcd bool
+	// ControlPlaneRuns is set if this master's static pods are healthy on the pass's setup.
+	ControlPlaneRuns bool
 	// AwaitsCloud is set while the Node waits for a cloud controller to initialize it.
 	AwaitsCloud bool
 	// ServicesWork is set if kube-proxy and DNS serve this node.
@@ -76,6 +80,16 @@ type Results struct {
 func (p *Pass) Follow(s spec.Spec, setup ledger.Setup) {
 	p.Spec, p.Cluster, p.Setup = s, s.Cluster(), setup
 }
+
+// FollowNewest has the pass render the view's spec and keys.
+func (p *Pass) FollowNewest() {
+	setup := ledger.SetupOf(p.View.Spec)
+	setup.Keys = p.View.Keys.Now.Step
+	p.Follow(p.View.Spec, setup)
+}
+
+// Keys returns the state of the cluster's keys that the pass renders.
+func (p *Pass) Keys() ledger.KeyState { return p.View.Keys.At(p.Setup.Keys) }
 
 // Series identifies the generation of certificates that the pass is to install. It changes
 // with each renewal, and with the option that sets their life.

@@ -1,0 +1,49 @@
+//go:build cluster
+
+package rotation
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"coven/shared/pki"
+	h "coven/test/harness"
+)
+
+func TestAuthoritiesRenewThemselves(t *testing.T) {
+	m := h.Deploy(t, small(t, 1, "authority-lifetime: 10m"), h.OnlyAddons(t))
+	ends := func(name string) time.Time {
+		cert, err := pki.Parse(m.Sh(t, "master/0", "cat /etc/kubernetes/pki/"+name+".crt"))
+		h.Must(t, err)
+		return cert.NotAfter
+	}
+	first := ends("ca")
+	m.Run(t, "config", "master", "authority-lifetime=1000h")
+	m.Pod(t, "stays", "worker-0")
+	pods, old := workloads(t, m), m.Kube(t)
+
+	time.Sleep(time.Until(first) - 200*time.Second)
+	h.Eventually(t, func() error { return h.Has(m.Run(t, "status"), "renewing") })
+	h.Eventually(t, func() error {
+		return h.Is("the new certificate signs", strings.Contains(m.Run(t, "status"), "(reissue)"), true)
+	})
+	if time.Until(first) > 5*time.Second {
+		_, err := old.Discovery().ServerVersion()
+		h.Must(t, err)
+	} else {
+		t.Errorf("the authority was not renewed until %s before its end", time.Until(first))
+	}
+	awaitStage(t, m, "")
+
+	time.Sleep(time.Until(first))
+	for _, name := range []string{"ca", "etcd/ca", "front-proxy-ca"} {
+		if left := time.Until(ends(name)); left < 999*time.Hour {
+			t.Errorf("%s ends in %s", name, left)
+		}
+	}
+	m.Settle(t)
+	m.NewKube(t)
+	h.Equal(t, "the pods", workloads(t, m), pods)
+	m.Kubectl(t, "exec", "stays", "--", "/toolbox", "lookup", "kubernetes.default")
+}
