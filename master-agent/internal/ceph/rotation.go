@@ -62,13 +62,23 @@ func awaitsAdminKey(v relation.View) bool {
 }
 
 // withoutNewKey lists the nodes that have not said that they use the ledger's node user.
-func withoutNewKey(v relation.View) (units []string) {
-	for _, g := range v.Nodes() {
-		if bagOf(v, g.Unit).User != v.Storage.Node.Name {
-			units = append(units, string(g.Unit))
+func withoutNewKey(v relation.View) []ledger.Grant {
+	return v.Select(func(g ledger.Grant) bool { return g.Role.IsNode() && bagOf(v, g.Unit).User != v.Storage.Node.Name })
+}
+
+// RotationAwaitsOnly lists the nodes that lack the new key, once all else is done: the old controller is deleted,
+// and the old node user works only on the machines that may need it. A forced rotation can go on without such nodes.
+func RotationAwaitsOnly(v relation.View) []ledger.Grant {
+	s := v.Storage
+	if s == nil || s.Generation < s.RotateTo || awaitsAdminKey(v) {
+		return nil
+	}
+	for _, name := range s.Former {
+		if u, _ := storage.ParseUser(v.ClusterID().Short(), name); !u.Node {
+			return nil
 		}
 	}
-	return units
+	return withoutNewKey(v)
 }
 
 // RotationNeeds says what an operator must do before Ceph's keys can be replaced. It is empty if nothing is needed.
@@ -93,7 +103,11 @@ func RotationWaitsFor(v relation.View) string {
 	if s == nil || !s.Rotating() {
 		return ""
 	}
-	switch needs, units := RotationNeeds(v), withoutNewKey(v); {
+	var units []string
+	for _, g := range withoutNewKey(v) {
+		units = append(units, string(g.Unit))
+	}
+	switch needs := RotationNeeds(v); {
 	case needs != "":
 		return "an operator: " + needs
 	case awaitsAdminKey(v):

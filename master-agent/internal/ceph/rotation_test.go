@@ -76,6 +76,20 @@ func TestARotationOutlastsUsersThatTheLedgerHasForgotten(t *testing.T) {
 	}
 }
 
+func TestOnlyNodesAreAwaitedOnceTheOldControllerHasGone(t *testing.T) {
+	v := connected(t)
+	node, controller := storage.User{Cluster: v.ClusterID().Short(), Node: true}, storage.User{Cluster: v.ClusterID().Short()}
+	v.Storage.Provider, v.Storage.Generation, v.Storage.RotateTo, v.Storage.Former = "", 1, 1, []string{controller.Name(), node.Name()}
+	delete(v.Records, "worker/1")
+	if got := RotationAwaitsOnly(v); got != nil {
+		t.Errorf("it awaits only %v, though no user was retired", got)
+	}
+	v.Storage.Former = []string{node.Name()}
+	if got := RotationAwaitsOnly(v); len(got) != 1 || got[0].Unit != "worker/1" {
+		t.Errorf("it awaits %v", got)
+	}
+}
+
 func TestARotationSaysWhatItNeeds(t *testing.T) {
 	v := connected(t)
 	*v.Storage = ledger.RotateStorageKeys(*v.Storage)
