@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -142,8 +143,11 @@ func removesUser(t *testing.T, m *h.Model) {
 	inTime(t, "the watch ends", began, func() error { return hasEnded(watch) })
 	inTime(t, "the exec session ends", began, func() error { return hasEnded(session) })
 	inTime(t, "the kubelet refuses", began, func() error { return h.Is("status", askKubelet(t, worker, alice), http.StatusForbidden) })
-	kept := strings.Fields(before)
-	check(t, "the worker's connections stay", h.Has(connections(), kept[0]))
+	// The worker's probes come and go, but its kubelet's connection lasts.
+	after := strings.Fields(connections())
+	if !slices.ContainsFunc(strings.Fields(before), func(c string) bool { return slices.Contains(after, c) }) {
+		t.Errorf("the worker had the connections %q, and now has %q", before, after)
+	}
 	h.Contains(t, m.Fail(t, 1, "kubeconfig", "--user", "alice"), "was removed")
 
 	again := addUser(t, m, "alice", "--role", "view")
