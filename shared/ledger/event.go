@@ -84,6 +84,16 @@ func unitChanges(old, next Ledger) (lines []string) {
 	return lines
 }
 
+func keyChanges(old, next Keys) []string {
+	switch {
+	case old.Rotation == nil && next.Rotation != nil:
+		return []string{"start " + next.Rotation.Subject()}
+	case old.Rotation != nil && next.Rotation == nil:
+		return []string{"finish " + old.Rotation.Subject()}
+	}
+	return nil
+}
+
 func operatorChanges(old, next Ledger) (lines []string) {
 	// A first ledger's operator shows as the one who deployed.
 	if len(old.Operators) == 0 {
@@ -124,16 +134,6 @@ func userChanges(old, next Access) (lines []string) {
 		lines = append(lines, "remove the shared identity "+SharedIdentity)
 	}
 	return lines
-}
-
-func keyChanges(old, next Keys) []string {
-	switch {
-	case old.Rotation == nil && next.Rotation != nil:
-		return []string{fmt.Sprint("start to replace ", next.Rotation.Kinds)}
-	case old.Rotation != nil && next.Rotation == nil:
-		return []string{fmt.Sprint("finish replacing ", old.Rotation.Kinds)}
-	}
-	return nil
 }
 
 // Describe words the rights, such as "edit in web, with group dev".
