@@ -28,9 +28,7 @@ const bundle = `applications:
     num_units: 1
     options:
       metrics-readers: first
-  worker:
-    charm: coven-worker
-    num_units: 1
+  worker: {charm: coven-worker, num_units: 1}
   e2e: {charm: coven-e2e, num_units: 1}
 relations:
 - [master:kube-control, worker:kube-control]
