@@ -73,17 +73,21 @@ func pairOn(t *testing.T, m *h.Model, master, name string) []tls.Certificate {
 	return []tls.Certificate{pair}
 }
 
-// call makes a request on a new connection. It presents its certificate whatever the server asks for.
-func call(ctx context.Context, method, url string, certs []tls.Certificate, header http.Header, body string) ([]byte, error) {
-	config := &tls.Config{InsecureSkipVerify: true, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+// presenting has a client send its certificate, if it has one, whichever authorities the server asks for.
+func presenting(certs []tls.Certificate) *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		return &append(certs, tls.Certificate{})[0], nil
 	}}
+}
+
+// call makes a request on a new connection.
+func call(ctx context.Context, method, url string, certs []tls.Certificate, header http.Header, body string) ([]byte, error) {
 	req, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	maps.Copy(req.Header, header)
-	resp, err := (&http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}).Do(req)
+	resp, err := (&http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{TLSClientConfig: presenting(certs), DisableKeepAlives: true}}).Do(req)
 	if err != nil {
 		return nil, err
 	}
@@ -134,12 +138,18 @@ func takeKeys(t *testing.T, m *h.Model, master func() string) oldKeys {
 	return keys
 }
 
-// etcdPeer calls from loopback, since etcd also wants the caller's address in a peer's certificate.
+// etcdPeer only shakes hands. etcd then hangs up on a peer that it trusts, since this host's address is not in the certificate.
 func etcdPeer(t *testing.T, m *h.Model, master func() string) use {
-	pair := m.Sh(t, master(), "cd /etc/kubernetes/pki/etcd; cat peer.crt peer.key")
-	return use{refusal: "unknown ca", try: func() error {
-		script := fmt.Sprintf("cat >/root/peer.pem; curl -fsSk --max-time 5 --interface 127.0.0.1 --cert /root/peer.pem https://%s:%d/members", m.Unit(t, master()).Address, catalog.EtcdPeerPort)
-		return m.Try(strings.NewReader(pair), h.Exec(master(), "sh", "-ec", script)...).Err()
+	config := presenting(pairOn(t, m, master(), "etcd/peer"))
+	return use{refusal: "unknown certificate authority", try: func() error {
+		conn, err := tls.Dial("tcp", netip.AddrPortFrom(m.Unit(t, master()).Address, catalog.EtcdPeerPort).String(), config)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		h.Must(t, conn.SetDeadline(time.Now().Add(10*time.Second)))
+		_, err = io.ReadAll(conn)
+		return err
 	}}
 }
 
