@@ -39,8 +39,10 @@ func TestRotateAllUnderLoad(t *testing.T) {
 	m.Kubectl(t, "wait", "--for=condition=Ready", "--timeout=3m", "pod/block", "pod/files")
 	at := "master/0"
 	old, modelKey := takeKeys(t, m, func() string { return at }), firstModelKey(t, m, at)
-	addCephKeys(t, m, old)
-	old.work(t)
+	cephs, cephNodes := cephKeys(t, m)
+	for _, keys := range []oldKeys{old, cephs, cephNodes} {
+		keys.work(t)
+	}
 	pods, handles := workloads(t, m), m.Kubectl(t, "get", "pv", "-o", "jsonpath={.items[*].spec.csi.volumeHandle}")
 	w, called := m.StartWriter(t, 200*time.Millisecond), m.CallWeb(t, nodes...)
 	w.Lap(t)
@@ -76,10 +78,15 @@ func TestRotateAllUnderLoad(t *testing.T) {
 		old.areRefused(t)
 	}
 	modelKeyIsRefused(t, m, modelKey)
+	cephs.areRefused(t)
+	// The mount of CephFS still needs the nodes' old key, which no other machine can use meanwhile.
+	h.Equal(t, "the nodes' old key works elsewhere", cephNodes["Ceph's node user"].try() == nil, false)
 	m.Kubectl(t, "top", "nodes")
 	m.Run(t, "run", "e2e/0", "test")
 	m.Kubectl(t, "delete", "pod,pvc", "block", "files")
 	m.Kubectl(t, "wait", "--for=delete", "pv", "--all", "--timeout=2m")
+	h.Eventually(t, func() error { return h.Is("old users in Ceph", len(viewOf(t, m).Storage.Former), 0) })
+	cephNodes.areRefused(t)
 }
 
 func viewLeader(t *testing.T, m *h.Model) string {
@@ -87,13 +94,14 @@ func viewLeader(t *testing.T, m *h.Model) string {
 	return string(r.Unit)
 }
 
-// addCephKeys lists the pool with each of Ceph's keys, from Ceph's own machine.
-func addCephKeys(t *testing.T, m *h.Model, keys oldKeys) {
+// cephKeys lists the pool with each of Ceph's keys, from Ceph's own machine.
+func cephKeys(t *testing.T, m *h.Model) (masters, nodes oldKeys) {
 	s := viewOf(t, m).Storage
-	for _, user := range []string{s.Controller.Name, s.Node.Name, "admin"} {
+	of := func(user string) use {
 		m.Sh(t, "ceph/0", fmt.Sprintf("ceph auth get client.%s -o /root/%[1]s.keyring", user))
-		keys["Ceph's "+user] = use{refusal: "couldn't connect", try: func() error {
-			return m.TrySh("ceph/0", fmt.Sprintf("timeout 30 rados -n client.%s -k /root/%[1]s.keyring -p %s ls", user, s.Pool)).Err()
+		return use{refusal: "handle_auth_bad_method", try: func() error {
+			return m.TrySh("ceph/0", fmt.Sprintf("timeout 20 rados -n client.%s -k /root/%[1]s.keyring -p %s ls", user, s.Pool)).Err()
 		}}
 	}
+	return oldKeys{"Ceph's administrator": of("admin"), "Ceph's controller": of(s.Controller.Name)}, oldKeys{"Ceph's node user": of(s.Node.Name)}
 }
