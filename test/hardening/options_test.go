@@ -25,6 +25,13 @@ scheduler.yaml: |
   clientConnection: {kubeconfig: /etc/kubernetes/scheduler.conf}
 `
 
+// restartKubeletMidway holds the agent once it has stopped the API server, and restarts the kubelet before etcd is replaced.
+const restartKubeletMidway = `while test -e /etc/kubernetes/manifests/kube-apiserver.yaml; do sleep 0.05; done
+systemctl kill -s STOP coven-master
+timeout 30 sh -c 'while pgrep -x kube-apiserver; do sleep 0.2; done'
+systemctl restart kubelet; sleep 4
+systemctl kill -s CONT coven-master`
+
 // A cluster with no profile lacks every effect, which shows that each can be told apart.
 // It then gets a profile together with options that would clash with it.
 func TestFromNoProfile(t *testing.T) {
@@ -37,14 +44,14 @@ func TestFromNoProfile(t *testing.T) {
 	t.Run("only root reads the node's files", func(t *testing.T) { privateFiles(t, m) })
 	t.Run("a node that is too full for the reservation is drained", func(t *testing.T) { plansDrain(t, m) })
 	h.Step(t, "the operator's options win", m, func(t *testing.T, m *h.Model) {
-		m.Run(t, "config", "master", "--timeout", "5m", "profile=cis", "extra-files=@"+h.File(t, "files.yaml", ownFiles),
+		m.Run(t, h.Exec(master, "systemd-run", "-q", "sh", "-c", restartKubeletMidway)...)
+		m.Run(t, "config", "master", "--timeout", "3m", "profile=cis", "extra-files=@"+h.File(t, "files.yaml", ownFiles),
 			"api-extra-args=oidc-issuer-url=https://127.0.0.1:1 oidc-client-id=k8s admission-control-config-file=/etc/kubernetes/extra/admission.yaml tls-min-version=VersionTLS13",
 			"enable-admission-plugins=PodNodeSelector", "disable-admission-plugins=DenyServiceExternalIPs",
 			"controller-manager-extra-args=profiling=true", "scheduler-extra-args=config=/etc/kubernetes/extra/scheduler.yaml",
 			"etcd-extra-args=cipher-suites=TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
 			"kubelet-extra-config={podPidsLimit: 40, shutdownGracePeriod: 5s, kubeReserved: {cpu: 10m}}")
-		// Whether the restarted kubelet still reaches the API server that stops is a matter of timing.
-		t.Log("the agent had to stop the old etcd: ", strings.Contains(m.Run(t, "debug-log", "--replay", "--no-tail"), "stop the old etcd"))
+		h.Contains(t, m.Run(t, "debug-log", "--replay", "--no-tail"), "stop the old etcd")
 		for _, c := range [][3]string{
 			{"anonymous /version, beside flags for OIDC", anonymous("/version"), "200"},
 			{"the API server's TLS 1.2", shakesHands("127.0.0.1:6443", aead), "no"},
@@ -52,7 +59,7 @@ func TestFromNoProfile(t *testing.T) {
 			{"the controller manager's profiling", answers(10257, "/debug/pprof/heap"), "yes"},
 			{"the scheduler's profiling", answers(10259, "/debug/pprof/heap"), "no"},
 			{"Pod Security", admits("default", hostNetwork), `violates PodSecurity "baseline`},
-			{"the operator's plugin", kubectl + " run trial -n kube-public --image none --dry-run=server -o jsonpath={.spec.nodeSelector.pool} 2>/dev/null", "own"},
+			{"the operator's plugin", kubectl + ` run trial -n kube-public --image none --dry-run=server --overrides '{"spec": {"nodeSelector": {"pool": "other"}}}' 2>&1 | grep -o whitelist`, "whitelist"},
 		} {
 			expect(t, m, master, c[0], c[1], c[2])
 		}
