@@ -68,7 +68,7 @@ replaced, and follows a rotation that is under way.`,
 		if *dryRun || waits.noWait || len(kinds) == 0 && o.View.Keys.Rotation == nil {
 			return nil
 		}
-		left, err := rotate.Follow(ctx, m, waits.timeout, env.board)
+		left, err := rotate.Follow(ctx, m, o.View.Keys, waits.timeout, env.board)
 		if err != nil {
 			return err
 		}
@@ -78,6 +78,9 @@ replaced, and follows a rotation that is under way.`,
 		}
 		if err := env.await(ctx, m, waits, wait.Goal{Units: working(o)}); err != nil {
 			return err
+		}
+		if s := m.Ledger().Storage; s != nil && len(s.Former) > 0 {
+			fmt.Fprintf(out, "Some mounts cannot change their key to Ceph, so their nodes may use the old one until those pods end. This names them: %s\n", m.Command("status"))
 		}
 		fmt.Fprintf(out, "The rotation has ended. Older backups lack the new keys, so take one now: %s\n", m.Command("backup"))
 		return nil

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"coven/shared/catalog"
 	"coven/shared/spec"
@@ -22,6 +23,7 @@ type Restoration struct {
 	// Keys makes the keys that only lost masters held, and those that Replace names.
 	Keys    KeyMaker
 	Replace catalog.KeyKinds
+	Now     time.Time
 	// EtcdID is that of the etcd which the data is restored into.
 	EtcdID uint64
 	Lost   []Unit
@@ -180,9 +182,12 @@ func dropLostSecrets(l *Ledger, r Restoration) (notes []string) {
 	}
 	usable := func(s *Storage) bool { return s == nil || r.Holds(s.Controller.Key) && r.Holds(s.Node.Key) }
 	if !usable(l.Storage) {
-		// The leader connects anew, if the spec still asks for Ceph.
-		if l.Storage = r.Saved.Storage; l.Storage == nil || !usable(l.Storage) {
-			l.Storage, l.Fences = nil, nil
+		// The leader connects anew, if the spec still asks for Ceph. After a rotation the saved keys
+		// are retired, and it reads the newest from Ceph.
+		if l.Storage.Generation == 0 && !l.Storage.Rotating() {
+			if l.Storage = r.Saved.Storage; l.Storage == nil || !usable(l.Storage) {
+				l.Storage, l.Fences = nil, nil
+			}
 		}
 		notes = append(notes, "the latest keys to Ceph are lost, so the masters fetch them again")
 	}

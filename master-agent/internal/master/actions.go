@@ -42,6 +42,7 @@ func (m *master) actions() map[string]agent.Action {
 	actions[catalog.ActGetMonitoringConfig] = m.secrets.GetMonitoringConfig
 	actions[catalog.ActRotate] = rotation.Starter{Ledger: m.writer, Secrets: m.secrets, Lost: m.election.Lost}.Rotate
 	maps.Copy(actions, m.users.Actions())
+	maps.Copy(actions, m.users.Actions())
 	return actions
 }
 

@@ -26,14 +26,20 @@ var cutPauses = []time.Duration{1500 * time.Millisecond, 3 * time.Second}
 func EndStreams(ctx context.Context, replica *agent.Replica, log *slog.Logger) {
 	changed := onNewLedger(replica)
 	// The first look is for those who were removed while the agent was stopped.
-	for seen, first := replica.Ledger(), true; ; first = false {
+	seen := replica.Ledger()
+	for missed := len(seen.Access.Removed)+len(seen.Revoked) > 0; ; missed = false {
 		now := replica.Ledger()
-		if nodes, anyone := removedSince(seen, now); anyone || first {
+		if nodes, others := removedSince(seen, now); len(nodes) > 0 || others || missed {
 			for _, pause := range cutPauses {
 				if !waiting.Sleep(ctx, pause) {
 					return
 				}
-				if err := cut(access.RemovedIn(now), nodes, log); err != nil {
+				addresses, unread := nodes, error(nil)
+				if others || missed {
+					addresses, unread = streamAddresses(access.RemovedIn(now))
+					addresses = append(addresses, nodes...)
+				}
+				if err := errors.Join(unread, cut(addresses, log)); err != nil {
 					log.Warn("cannot end the open streams of those who were removed; the restart action ends all streams", "error", err)
 				}
 			}
@@ -47,32 +53,41 @@ func EndStreams(ctx context.Context, replica *agent.Replica, log *slog.Logger) {
 	}
 }
 
-// removedSince reports whether anyone has lost their access, and lists the addresses of the nodes among them.
-// It leaves out an address that another node has taken.
-func removedSince(old, now ledger.Ledger) (nodes []netip.Addr, anyone bool) {
+// removedSince lists the addresses of the nodes that have lost their access, and of their pods. It leaves out
+// those that another node has taken. others is set if anyone else has lost their access.
+func removedSince(old, now ledger.Ledger) (nodes []netip.Prefix, others bool) {
 	holds := func(g ledger.Grant) bool { return g.Unit != "" && g.Removal != ledger.Evicted }
 	for _, was := range old.Select(holds) {
 		if g, _ := now.Grant(was.Unit); holds(g) {
 			continue
 		}
-		anyone = true
-		if was.Role.IsNode() && !slices.ContainsFunc(now.Nodes(), func(g ledger.Grant) bool { return holds(g) && g.Address == was.Address }) {
-			nodes = append(nodes, was.Address)
+		others = others || was.Role == catalog.E2E
+		nodes = append(nodes, addressesOf(was)...)
+	}
+	if len(nodes) > 0 {
+		for _, g := range now.Select(holds) {
+			taken := addressesOf(g)
+			nodes = slices.DeleteFunc(nodes, func(p netip.Prefix) bool { return slices.Contains(taken, p) })
 		}
 	}
 	holders := access.Holders(now)
-	return nodes, anyone || slices.ContainsFunc(access.Holders(old), func(name string) bool { return !slices.Contains(holders, name) })
+	return nodes, others || slices.ContainsFunc(access.Holders(old), func(name string) bool { return !slices.Contains(holders, name) })
 }
 
-func cut(removed access.Removed, nodes []netip.Addr, log *slog.Logger) error {
-	others, unread := streamAddresses(removed)
-	addresses := slices.Concat(nodes, others)
+func addressesOf(g ledger.Grant) []netip.Prefix {
+	if !g.Role.IsNode() {
+		return nil
+	}
+	return append(g.Subnets(), netip.PrefixFrom(g.Address, g.Address.BitLen()))
+}
+
+func cut(addresses []netip.Prefix, log *slog.Logger) error {
 	if len(addresses) == 0 {
-		return unread
+		return nil
 	}
 	closed, err := closeConnections(catalog.APIServerPort, addresses)
 	if closed > 0 {
 		log.Info("close the connections to the API from the addresses of those who were removed", "addresses", addresses, "connections", closed)
 	}
-	return errors.Join(unread, err)
+	return err
 }

@@ -76,6 +76,8 @@ func (k keyring) HandOver(from, to spec.SecretRef) (ledger.Signed, error) {
 	return ledger.Successor(old, ledger.KeyOf(next))
 }
 
+func (k keyring) Expires(spec.SecretRef) (time.Time, error) { return k.w.now.Add(time.Minute), nil }
+
 func (keyring) Bundle(s ledger.KeyState) (string, error) {
 	return fmt.Sprint(s.Keys[catalog.KubernetesCA].Trusted()), nil
 }
@@ -86,17 +88,21 @@ func (keyring) Due(ledger.KeyState, time.Time) catalog.KeyKinds { return nil }
 // storedData is the cluster's Secrets and tokens, which take a few tries to rewrite.
 type storedData struct{ api kubeClient }
 
-func (d storedData) Switch(context.Context, ledger.KeyState, catalog.KeyKinds) error {
+func (d storedData) Switch(context.Context, ledger.KeyState, ledger.Rotation) error {
 	return d.api.do(func() error {
 		if d.api.w.chance(30) {
-			return errors.New("writing the Secrets")
+			return rotation.Pending("writing the Secrets")
 		}
 		return nil
 	})
 }
 
-func (d storedData) Retire(ctx context.Context, s ledger.KeyState, kinds catalog.KeyKinds) error {
-	return d.Switch(ctx, s, kinds)
+func (d storedData) Retire(ctx context.Context, s ledger.KeyState, _ catalog.KeyKinds) error {
+	return d.Switch(ctx, s, ledger.Rotation{})
+}
+
+func (d storedData) RestartAddons(ctx context.Context, s ledger.KeyState, _ time.Time) error {
+	return d.Switch(ctx, s, ledger.Rotation{})
 }
 
 // rotate has the operator ask for some keys or for all.
@@ -111,6 +117,10 @@ func (w *world) rotate() {
 	m := pick(w, w.machines, func(m *machine) bool { return m.hasAgent() && m.isMaster() && m.agent.View().Founded() })
 	if m == nil {
 		return
+	}
+	if worker := pick(w, w.machines, func(m *machine) bool { return !m.isMaster() && m.hasAgent() }); want.Force && worker != nil && !w.calm() && w.chance(40) {
+		w.log("fault: %s %s for long", w.powerOff(worker), worker)
+		worker.away = true
 	}
 	a := m.agent
 	w.start(context.Background(), m, "rotate", func(ctx context.Context) {
