@@ -49,6 +49,11 @@ func RemovedIn(l ledger.Ledger) Removed {
 			r.unnumbered = append(r.unnumbered, name)
 		}
 	}
+	// Stopping at the highest number that was removed means that a new holder changes nothing.
+	slices.Sort(r.serials)
+	for len(r.serials) > 0 && r.serials[len(r.serials)-1] == r.lastSerial {
+		r.serials, r.lastSerial = r.serials[:len(r.serials)-1], r.lastSerial-1
+	}
 	note := func(in map[string][]int, unit ledger.Unit) { in[unit.App()] = append(in[unit.App()], unit.Number()) }
 	for _, g := range l.Grants {
 		if g.Removal == ledger.Evicted {

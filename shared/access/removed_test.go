@@ -37,6 +37,15 @@ func TestWhoIsRemoved(t *testing.T) {
 	}
 }
 
+func TestANewUserLeavesTheExpressionAsItIs(t *testing.T) {
+	l := sample.Ledger(t)
+	next, err := ledger.AddUser(l, "alice", ledger.Rights{Role: "view"}, ledger.Stamp{})
+	sample.Check(t, err)
+	if before, after := RemovedIn(l).Expression("u", "g"), RemovedIn(next).Expression("u", "g"); before != after {
+		t.Errorf("got %s, and then %s", before, after)
+	}
+}
+
 func TestTheExpressionOfTheLargestModelFitsCEL(t *testing.T) {
 	const celLimit = 100_000
 	l := sample.Ledger(t)
