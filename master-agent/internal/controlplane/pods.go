@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -32,7 +31,6 @@ type Pods struct {
 	cri                                         func() cri.Socket
 	services                                    *agent.Services
 	vault                                       *agent.Vault
-	systemd                                     agent.Systemd
 	secrets                                     *secrets.Holder
 	etcdStage, apiServerStage, controllersStage kubeadm.Stage
 	// wanted has the pods of the last Install, which Health compares with what runs.
@@ -47,7 +45,7 @@ func NewPods(u *agent.Unit, socket func() cri.Socket, keys *secrets.Holder) *Pod
 	stage := func(name string) kubeadm.Stage { return kubeadm.Stage{Path: u.Path("staging", name+".json")} }
 	return &Pods{
 		Certs: &Certs{Credentials: u.Credentials, Secrets: keys, certs: stage("certs"), serving: stage("serving"), kubeconfigs: stage("kubeconfigs")},
-		cri:   socket, services: u.Services, vault: u.Vault, systemd: u.Services.Systemd, secrets: keys, finished: map[string]staticPod{},
+		cri:   socket, services: u.Services, vault: u.Vault, secrets: keys, finished: map[string]staticPod{},
 		etcdStage: stage("etcd"), apiServerStage: stage("apiserver"), controllersStage: stage("controllers"),
 	}
 }
@@ -115,9 +113,6 @@ func (ps *Pods) writable(ctx context.Context, p *phase.Pass, etcdPod staticPod) 
 		if err == nil && !replaces(Etcd, etcdPod) {
 			err = ps.unstickEtcd(ctx, p)
 		}
-		if err == nil {
-			err = ps.stopOldEtcd(ctx, p)
-		}
 		return []string{Etcd, ControllerManager, Scheduler}, err
 	}
 	return all, nil
@@ -156,24 +151,6 @@ func (ps *Pods) stopAPIServer(ctx context.Context, p *phase.Pass) (stopped bool,
 		return true, p.Change("kill "+APIServer+", which the kubelet has not stopped", func() error { return ps.cri().KillContainer(ctx, APIServer) })
 	}
 	return false, nil
-}
-
-// stopOldEtcd ends a deadlock on a lone master. A kubelet that started after the API server had stopped deletes no pod
-// until it reaches an API server. So the old etcd stays, the new one waits for it, and the API server for the new one.
-// The kubelet is stopped too, so that it forgets the old pod.
-func (ps *Pods) stopOldEtcd(ctx context.Context, p *phase.Pass) error {
-	manifest, err := os.Stat(manifestPath(Etcd))
-	// An etcd whose manifest is still to be replaced is not late.
-	if err != nil || replaces(Etcd, ps.wanted[Etcd]) || time.Since(manifest.ModTime()) < stopTimeout {
-		return err
-	}
-	if running, err := ps.cri().ContainerRuns(ctx, Etcd); !running {
-		return err
-	}
-	const kubelet = "kubelet.service"
-	return p.Change("stop the old etcd, which the kubelet has not replaced", func() error {
-		return errors.Join(ps.systemd.Stop(ctx, kubelet), ps.cri().StopContainer(ctx, Etcd), ps.systemd.Start(ctx, kubelet))
-	})
 }
 
 func installPodFiles(p *phase.Pass, files []podFile) error {

@@ -88,6 +88,10 @@ func Next(v relation.View, o Observed) Decision {
 	case r.Stage == ledger.Reissuing && o.Now.Before(r.Since.Add(r.Overlap)):
 		return waitFor("", "the overlap to end at %s", r.Since.Add(r.Overlap).UTC().Format(time.RFC3339))
 	case r.Stage == ledger.Retiring && r.Kinds.Has(catalog.CephKeys) && v.Storage != nil && v.Storage.Rotating():
+		// Only those workers can use the old key now, and the masters delete it once they are back or removed.
+		if left := ceph.RotationAwaitsOnly(v); r.Force && len(left) > 0 && !slices.ContainsFunc(left, func(g ledger.Grant) bool { return g.Role == catalog.Master || !o.Lost(g.Unit) }) {
+			break
+		}
 		if needs := ceph.RotationNeeds(v); needs != "" {
 			return waitFor(needs, "new keys to Ceph")
 		}
