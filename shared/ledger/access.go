@@ -167,6 +167,10 @@ func AddUser(l Ledger, name string, r Rights, at Stamp) (Ledger, error) {
 		if len(n.Access.Users) >= maxPeople {
 			return fmt.Errorf("a model holds at most %d users; for more, connect an OpenID provider", maxPeople)
 		}
+		// A restore may go back to the masters' last good options.
+		if len(r.Groups) > 0 && l.Spec.RefusesRemoved() && !l.Rollout.Addons.Spec().RefusesRemoved() {
+			return fmt.Errorf("a user with groups needs %s on every master; wait for the rollout to end", catalog.OptRefuseRemoved)
+		}
 		n.Access.Users = append(slices.Clone(n.Access.Users), User{Name: name, Serial: n.Access.takeSerial(), Rights: r, Added: at})
 		return errors.Join(checkGroups(*n), checkRoom(*n, l))
 	})
@@ -216,4 +220,11 @@ func numberReaders(l *Ledger, old spec.Spec) {
 		}
 	}
 	l.Access.Readers = serials
+}
+
+// serialAfterRestore skips the serial numbers that a restore may have forgotten. It grows with the
+// clock, by one every ten seconds, so that two restores of one backup do not give out the same.
+func serialAfterRestore(last uint64, now time.Time) uint64 {
+	elapsed := now.Sub(time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC))
+	return max(last+restoreGap, uint64(max(0, elapsed/(10*time.Second))))
 }

@@ -53,7 +53,7 @@ func Restore(l Ledger, r Restoration) (n Ledger, notes []string, err error) {
 	n.Version.Epoch++
 	n, err = revise(n, func(n *Ledger) error {
 		n.Cluster.EtcdID, n.Cluster.Replaces = r.EtcdID, n.Cluster.EtcdID
-		n.Access.LastSerial += restoreGap
+		n.Access.LastSerial = serialAfterRestore(n.Access.LastSerial, r.Now)
 		if err := addOperator(n, r.Operator, Stamp{}); err != nil {
 			return err
 		}

@@ -158,7 +158,7 @@ func removeFiles(p *phase.Pass, role catalog.Role) error {
 		paths, folders = append(paths, containerdConfig, containerdState, nriSocket), append(folders, containerdRoot)
 	}
 	if role == catalog.Master {
-		folders = append(folders, kubeadm.EtcdDataDir)
+		folders = append(folders, kubeadm.EtcdDataDir, filepath.Dir(catalog.AuditLog))
 	}
 	for _, dir := range folders {
 		contents, err := removable(dir)
@@ -240,7 +240,7 @@ const nriSocket = "/run/nri/nri.sock"
 // leftEmpty are the folders that a node's programs make, the deepest first.
 var leftEmpty = []string{
 	"/etc/cni/net.d", "/etc/cni", "/opt/cni/bin", "/opt/cni", "/var/lib/cni/networks", "/var/lib/cni/results", "/var/lib/cni",
-	"/etc/containerd", "/run/nri", "/etc/systemd/networkd.conf.d", filepath.Dir(logindOverride), localpath.Folder,
+	"/etc/containerd", "/run/nri", "/etc/systemd/networkd.conf.d", filepath.Dir(logindOverride), localpath.Folder, "/var/log/kubernetes",
 	"/usr/libexec/kubernetes/kubelet-plugins/volume/exec", "/usr/libexec/kubernetes/kubelet-plugins/volume",
 	"/usr/libexec/kubernetes/kubelet-plugins", "/usr/libexec/kubernetes",
 }

@@ -33,7 +33,7 @@ type Change struct {
 
 // OfOptions lists what the new options delete or switch off.
 func (c Change) OfOptions() []string {
-	return slices.Concat(c.objects(), c.droppedAddons(), c.runtimes(), c.authentication(), c.auditing(), c.profile(), c.credentials(), c.enforcement(), c.apiAddress(), c.backups())
+	return slices.Concat(c.objects(), c.droppedAddons(), c.runtimes(), c.authentication(), c.auditing(), c.profile(), c.refusal(), c.credentials(), c.enforcement(), c.apiAddress(), c.backups())
 }
 
 // EndsEnforcement reports whether NetworkPolicies stop counting.
@@ -181,6 +181,13 @@ func audits(policy string) bool {
 	type rule struct{ Level string }
 	var p struct{ Rules []rule }
 	return json.Unmarshal([]byte(policy), &p) == nil && slices.ContainsFunc(p.Rules, func(r rule) bool { return r.Level != "None" })
+}
+
+func (c Change) refusal() []string {
+	if c.Now.Spec.RefusesRemoved() && !c.Next.Spec.RefusesRemoved() {
+		return []string{"let removed nodes read the API again, which " + catalog.OptRefuseRemoved + " prevents"}
+	}
+	return nil
 }
 
 func (c Change) auditing() (losses []string) {
