@@ -53,6 +53,9 @@ and cannot operate the model. "coven kubeconfig --user NAME" prints their kubeco
 		if err != nil {
 			return err
 		}
+		if makesPods := r.Role == "edit" || r.Role == "admin"; makesPods && l.Spec.ControlPlane().Profile != catalog.CISProfile {
+			env.board.Note("This role makes pods, which can take over a node unless their namespace has the label pod-security.kubernetes.io/enforce=baseline.")
+		}
 		u, err := l.Access.User(args[0])
 		if err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "Added user %s as %s. Print their kubeconfig with: %s\n", u.Name, u.Describe(), m.Command("kubeconfig --user "+u.Name))

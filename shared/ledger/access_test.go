@@ -94,7 +94,10 @@ func TestBadUsersAreRefused(t *testing.T) {
 	_, err := ledger.RemoveUser(l, "alise", ledger.Stamp{})
 	sample.WantFault(t, err, "alice")
 
-	l, _ = addUser(t, sample.Apply(t, l, masterOption(l, catalog.OptRefuseRemoved, "true")), "bob", ledger.Rights{Role: "view", Groups: []string{"dev"}})
+	l = sample.Apply(t, l, masterOption(l, catalog.OptRefuseRemoved, "true"))
+	_, err = ledger.AddUser(l, "bob", ledger.Rights{Role: "view", Groups: []string{"dev"}}, ledger.Stamp{})
+	sample.WantFault(t, err, "wait for the rollout")
+	l, _ = addUser(t, ledger.WithoutRollout(l), "bob", ledger.Rights{Role: "view", Groups: []string{"dev"}})
 	_, err = ledger.Apply(l, masterOption(l, catalog.OptRefuseRemoved, "false"))
 	sample.WantFault(t, err, "user bob would keep")
 	_, err = ledger.Apply(l, masterOption(l, catalog.OptAPIArgs, "authorization-mode=Node,RBAC"))
