@@ -81,7 +81,7 @@ func (r *rotated) restoresWithNewKeys(t *testing.T, m *h.Model) {
 	out := m.Try(nil, "restore", r.backup, "--passphrase-file", r.passphrase, "--no-wait")
 	t.Log(out.Output())
 	h.Must(t, out.Err())
-	h.Contains(t, out.Output(), "use no retired one", "coven rejoin worker/1")
+	h.Contains(t, out.Output(), "use no retired one", "rejoin worker/1")
 	r.master = "master/1"
 	m.Run(t, "machine", "start", "worker/1")
 	m.Run(t, "rejoin", "worker/1")
