@@ -10,8 +10,8 @@ import (
 	h "coven/test/harness"
 )
 
-// upstreamFocus has tests whose pods use the host's network and a host path, which the level baseline forbids.
-const upstreamFocus = `should run the container as unprivileged when false|should test kubelet managed /etc/hosts file|HostPath should give a volume the correct mode`
+// upstreamFocus has tests whose pods are privileged, or use the host's network or a host path, which the level baseline forbids.
+const upstreamFocus = `should run the container as unprivileged when false|should run the container as privileged when true|should test kubelet managed /etc/hosts file|HostPath should give a volume the correct mode`
 
 func TestAFullClusterUnderCIS(t *testing.T) {
 	h.Built(t, build.Variant{With: []string{payload.Suite, payload.StandIns}})
@@ -23,6 +23,6 @@ func TestAFullClusterUnderCIS(t *testing.T) {
 		h.Contains(t, m.Run(t, "run", "e2e/0", "test"), `skipped: "0"`)
 	})
 	t.Run("upstream's tests pass", func(t *testing.T) {
-		h.Contains(t, m.Run(t, "run", "e2e/0", "test", "images=stand-in", "focus="+upstreamFocus), `passed: "3"`)
+		h.Contains(t, m.Run(t, "run", "e2e/0", "test", "images=stand-in", "focus="+upstreamFocus), `passed: "4"`)
 	})
 }
