@@ -97,6 +97,13 @@ func (c *controller) delete(t *testing.T, v volume) error {
 	return err
 }
 
+func (c *controller) detach(t *testing.T, v volume, name string, n *node) error {
+	_, err := c.ControllerUnpublishVolume(t.Context(), &csi.ControllerUnpublishVolumeRequest{
+		VolumeId: v.id, NodeId: name, Secrets: map[string]string{storage.NodeAddressesKey: n.address},
+	})
+	return err
+}
+
 // stage also stands in for the agents, which pass a request to break a lock on to the controller.
 func (n *node) stage(t *testing.T, v volume) error {
 	staging, staged := context.WithCancel(t.Context())

@@ -213,8 +213,7 @@ func testCutOff(t *testing.T, w *world) {
 	}
 	h.Must(t, unstages.Wait())
 	refused(t, w.b.stage(t, image), codes.FailedPrecondition, "in use on node a")
-	_, err := w.ControllerUnpublishVolume(t.Context(), &csi.ControllerUnpublishVolumeRequest{VolumeId: image.id, NodeId: "a"})
-	h.Must(t, err)
+	h.Must(t, w.detach(t, image, "a", w.a))
 	h.Eventually(t, func() error { return w.b.stage(t, image) })
 	w.b.mount(t, image)
 	w.b.expect(t, "before", image)

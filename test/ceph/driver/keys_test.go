@@ -33,6 +33,8 @@ func TestKeys(t *testing.T) {
 			echo $n | dd status=none oflag=append conv=notrunc,fsync of=%s || exit; echo $n >>/run/acknowledged-%[1]s; sleep 0.05; done'`, v.use, v.file()))
 	}
 	t.Run("the node user blocklists nobody", k.testNoBlocklisting)
+	t.Run("a forged lock gets nobody blocklisted", k.testForgedLocks)
+	t.Run("a refused lock can be freed", k.testRefusedLock)
 	t.Run("old users work only where they are needed", k.testRotation)
 	t.Run("a restored cluster takes up the newest users", k.testRestored)
 	t.Run("the last old user goes with its mount", k.testLastMountEnds)
@@ -98,8 +100,7 @@ func (k *keys) testNoBlocklisting(t *testing.T) {
 
 	h.Equal(t, "the key stays", decode[storage.Prepared](t, k.prepare(t, k.admin)).Node, node)
 	h.Equal(t, "the new rights allow it", k.ceph.sh(t, mayBlocklist), "false")
-	const listed = "ceph osd blocklist ls 2>/dev/null"
-	before := k.ceph.sh(t, listed)
+	before := k.ceph.sh(t, listBlocked)
 	// The line has the lock's owner, its ID in two words, and its address.
 	lock := strings.Fields(k.ceph.sh(t, "rbd lock ls "+k.image.name()+" | tail -n 1"))
 	for _, command := range []string{
@@ -121,7 +122,7 @@ func (k *keys) testNoBlocklisting(t *testing.T) {
 	}
 	// Nor does the controller evict a live owner for another node.
 	h.Contains(t, k.b.evict(k.image, lock[0]).Stderr, "in use on node a")
-	h.Equal(t, "the blocklist", k.ceph.sh(t, listed), before)
+	h.Equal(t, "the blocklist", k.ceph.sh(t, listBlocked), before)
 	k.writesOn(t, k.image, k.folder)
 }
 
