@@ -64,7 +64,7 @@ type Fence struct {
 	Node      string       `json:"node"`
 	Addresses []netip.Addr `json:"addresses"`
 	Since     Version      `json:"since"`
-	// Shared is set if another node has one of the addresses. Ceph then cannot
+	// Shared is set if another node or a monitor has one of the addresses. Ceph then cannot
 	// enforce the fence, and the volumes stay until it is spent.
 	Shared bool `json:"shared,omitempty"`
 	// Cleared is set once the machine of a removed unit is known to hold no mount.

@@ -87,6 +87,15 @@ func ControllerCapabilities(pool, fileSystem string) []string {
 	}
 }
 
+// OwnControllerCapabilities are for the masters' user that Coven makes. librbd blocklists whoever a stale lock names, and a node can
+// write both the lock and the image's setting that would stop this. So only the driver's own requests may blocklist. They differ
+// from librbd's in naming a format.
+func OwnControllerCapabilities(pool, fileSystem string) []string {
+	capabilities := ControllerCapabilities(pool, fileSystem)
+	capabilities[1] = `allow r, allow command "osd blocklist" with format=json`
+	return capabilities
+}
+
 // NodeCapabilities are enough to attach volumes. They cannot change a quota or take a snapshot of a folder. They only
 // read from the monitors, because "profile rbd" there lets a user blocklist any client and any whole address.
 // If addresses are given, the capabilities hold only for a client at one of them.

@@ -247,7 +247,7 @@ func (c *Connection) offerClasses(ctx context.Context, p *phase.Pass) error {
 		err = p.Change("disconnect from Ceph "+p.View.Storage.FSID, func() error {
 			for _, f := range p.View.Fences {
 				// A Ceph that is gone for good must not hold this up.
-				if err := runFence(ctx, "unfence", f.Addresses, nil); err != nil {
+				if err := runAt(ctx, "unfence", f.Addresses); err != nil {
 					c.Log.Warn("cannot lift the fence of "+string(f.Unit), "error", err)
 				}
 			}

@@ -11,8 +11,11 @@ import (
 
 // NewFence returns the fence that shuts a node out, unless its unit has one already.
 func NewFence(v relation.View, g ledger.Grant) (f ledger.Fence, needed bool) {
-	f = ledger.Fence{Unit: g.Unit, Node: g.Node, Addresses: v.CephAddresses(g)}
-	f.Shared = slices.ContainsFunc(v.Nodes(), func(other ledger.Grant) bool { return other.Unit != g.Unit && v.Covers(f, other) })
+	f = ledger.Fence{Unit: g.Unit, Node: g.Node, Addresses: []netip.Addr{g.Address}}
+	if second, has := secondAddress(v, g); has {
+		f.Addresses = append(f.Addresses, second)
+	}
+	f.Shared = claimsMonitor(v, g) || slices.ContainsFunc(v.Nodes(), func(other ledger.Grant) bool { return other.Unit != g.Unit && v.Covers(f, other) })
 	return f, !slices.ContainsFunc(v.Fences, func(old ledger.Fence) bool { return old.Unit == g.Unit })
 }
 
@@ -23,7 +26,7 @@ func ToBlock(v relation.View, node string) (fences []ledger.Fence, err error) {
 		switch {
 		case f.Node != node || f.Shared && Unmounted(v, f):
 		case f.Shared:
-			err = fmt.Errorf("cannot fence %s: Ceph sees another node at its address, as through NAT; start its machine, or remove the unit and run the unfence action once the machine is off", f.Unit)
+			err = fmt.Errorf("cannot fence %s: Ceph sees another node or a monitor at its address, as through NAT; start its machine, or remove the unit and run the unfence action once the machine is off", f.Unit)
 		default:
 			fences = append(fences, f)
 		}

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 
-	"coven/shared/ledger"
-	"coven/shared/node"
 	"coven/shared/relation"
-	"coven/shared/storage"
 )
 
 // staleLocks is the leader's duty of breaking the locks that crashed clients have left. A lock's
@@ -18,7 +16,7 @@ import (
 type staleLocks struct {
 	// attached lists the handles of the volumes that the masters have given to a node.
 	attached func(ctx context.Context, node string) ([]string, error)
-	evict    func(context.Context, ledger.Grant, relation.StaleLock) error
+	evict    func(ctx context.Context, node string, at []netip.Addr, lock relation.StaleLock) error
 }
 
 // breakAll breaks the locks that the nodes ask for, but only on volumes that are their own.
@@ -37,7 +35,7 @@ func (s staleLocks) breakAll(ctx context.Context, v relation.View) error {
 		failed := make([]error, len(own))
 		for i, handle := range own {
 			if n := slices.IndexFunc(asked, func(lock relation.StaleLock) bool { return lock.Handle == handle }); n >= 0 {
-				evictions.Go(func() { failed[i] = s.evict(ctx, g, asked[n]) })
+				evictions.Go(func() { failed[i] = s.evict(ctx, g.Node, evictableAt(v, g.Node), asked[n]) })
 			}
 		}
 		evictions.Wait()
@@ -48,11 +46,6 @@ func (s staleLocks) breakAll(ctx context.Context, v relation.View) error {
 	return errors.Join(errs...)
 }
 
-// runEvict passes only the granted address, since a node could report any other.
-func runEvict(ctx context.Context, g ledger.Grant, lock relation.StaleLock) error {
-	ctx, cancel := context.WithTimeout(ctx, fenceTimeout)
-	defer cancel()
-	_, err := node.RunDriver[struct{}](ctx, nil, "evict", "--config", storage.ControllerConfig,
-		"--volume="+lock.Handle, "--client="+lock.Client, "--node="+g.Node, "--address="+g.Address.String())
-	return err
+func runEvict(ctx context.Context, node string, at []netip.Addr, lock relation.StaleLock) error {
+	return runAt(ctx, "evict", at, "--volume="+lock.Handle, "--client="+lock.Client, "--node="+node)
 }

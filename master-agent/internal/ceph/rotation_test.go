@@ -3,6 +3,7 @@ package ceph
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -112,8 +113,8 @@ func TestLocksAreBrokenOnlyOnTheNodesOwnVolumes(t *testing.T) {
 	var evicted []string
 	sample.Check(t, staleLocks{
 		attached: func(_ context.Context, node string) ([]string, error) { return []string{"rbd:p/" + node}, nil },
-		evict: func(_ context.Context, g ledger.Grant, lock relation.StaleLock) error {
-			evicted = append(evicted, g.Node+" "+lock.Client)
+		evict: func(_ context.Context, node string, _ []netip.Addr, lock relation.StaleLock) error {
+			evicted = append(evicted, node+" "+lock.Client)
 			return nil
 		},
 	}.breakAll(t.Context(), v))

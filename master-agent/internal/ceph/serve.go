@@ -28,25 +28,27 @@ type Driver struct{}
 
 // Block shuts the addresses out.
 func (Driver) Block(ctx context.Context, addresses []netip.Addr, volumes []string) error {
-	return runFence(ctx, "fence", addresses, volumes)
+	var flags []string
+	for _, h := range volumes {
+		flags = append(flags, "--volume="+h)
+	}
+	return runAt(ctx, "fence", addresses, flags...)
 }
 
 // Unblock lets the addresses in again.
 func (Driver) Unblock(ctx context.Context, addresses []netip.Addr) error {
-	return runFence(ctx, "unfence", addresses, nil)
+	return runAt(ctx, "unfence", addresses)
 }
 
-func runFence(ctx context.Context, verb string, addresses []netip.Addr, handles []string) error {
+// runAt runs one of the driver's commands that take a node's addresses.
+func runAt(ctx context.Context, verb string, addresses []netip.Addr, flags ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, fenceTimeout)
 	defer cancel()
 	args := []string{verb, "--config", storage.ControllerConfig}
 	for _, a := range addresses {
 		args = append(args, "--address="+a.String())
 	}
-	for _, h := range handles {
-		args = append(args, "--volume="+h)
-	}
-	_, err := node.RunDriver[struct{}](ctx, nil, args...)
+	_, err := node.RunDriver[struct{}](ctx, nil, append(args, flags...)...)
 	return err
 }
 
@@ -68,7 +70,8 @@ func ServeVolumes(ctx context.Context, client *kube.Client, store *relation.Stor
 			defer disconnect()
 			ended <- volumes.Run(connected, volumes.Config{
 				Client: client.Typed(), Snapshots: client.Snapshots, Socket: storage.ControllerSocket, Log: log.With("phase", "volumes"), Fence: fences.Fence,
-				Fenced: func(node string) bool { return Fenced(store.View(), node) },
+				Fenced:    func(node string) bool { return Fenced(store.View(), node) },
+				Addresses: func(node string) []netip.Addr { return evictableAt(store.View(), node) },
 			})
 		}()
 		// repeat logs an error once, however often it comes back.

@@ -18,7 +18,7 @@ import (
 func (c *Connection) watchCeph(ctx context.Context, p *phase.Pass, config string) error {
 	for _, f := range p.View.Fences {
 		if f.Shared {
-			p.Warn("%s cannot be fenced in Ceph, which sees another node at its address; its volumes stay until its machine has dropped its mounts", f.Unit)
+			p.Warn("%s cannot be fenced in Ceph, which sees another node or a monitor at its address; its volumes stay until its machine has dropped its mounts", f.Unit)
 			continue
 		}
 		p.Warn("%s is fenced in Ceph at %s until its machine has dropped its mounts", f.Unit, f.Addresses)

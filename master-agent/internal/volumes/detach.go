@@ -69,7 +69,9 @@ func (c *controller) detach(ctx context.Context, a *storagev1.VolumeAttachment) 
 			return fmt.Errorf("the node is lost, and not yet fenced: %w", err)
 		}
 	}
-	_, err = c.driver.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: handle, NodeId: name})
+	_, err = c.driver.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{
+		VolumeId: handle, NodeId: name, Secrets: storage.DetachSecrets(c.Addresses(name)...),
+	})
 	if err != nil && status.Code(err) != codes.NotFound {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -149,6 +150,7 @@ func (w *world) config() Config {
 			})
 			return err
 		},
+		Addresses: func(string) []netip.Addr { return []netip.Addr{nodeAddress} },
 		Fenced: func(node string) (fenced bool) {
 			w.set(func(s *state) { _, fenced = s.fenced[node] })
 			return fenced
@@ -279,7 +281,12 @@ func (w *world) ControllerPublishVolume(_ context.Context, r *csi.ControllerPubl
 	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"node": r.GetNodeId()}}, nil
 }
 
-func (w *world) ControllerUnpublishVolume(context.Context, *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+var nodeAddress = netip.MustParseAddr("192.0.2.1")
+
+func (w *world) ControllerUnpublishVolume(_ context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	if got, err := storage.DetachAddresses(req.GetSecrets()); !slices.Equal(got, []netip.Addr{nodeAddress}) {
+		return nil, status.Errorf(codes.InvalidArgument, "the node's addresses are %v, %v", got, err)
+	}
 	return &csi.ControllerUnpublishVolumeResponse{}, nil
 }
 

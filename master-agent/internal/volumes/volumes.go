@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -53,6 +54,8 @@ type Config struct {
 	Fence func(ctx context.Context, node string, handles []string) error
 	// Fenced reports whether the node's fence still stands.
 	Fenced func(node string) bool
+	// Addresses lists those at which a client of Ceph counts as the node's.
+	Addresses func(node string) []netip.Addr
 }
 
 type controller struct {

@@ -4,6 +4,7 @@ package driver
 
 import (
 	"context"
+	"net/netip"
 	"os"
 	"path"
 	"strings"
@@ -99,7 +100,7 @@ func (c *controller) delete(t *testing.T, v volume) error {
 
 func (c *controller) detach(t *testing.T, v volume, name string, n *node) error {
 	_, err := c.ControllerUnpublishVolume(t.Context(), &csi.ControllerUnpublishVolumeRequest{
-		VolumeId: v.id, NodeId: name, Secrets: map[string]string{storage.NodeAddressesKey: n.address},
+		VolumeId: v.id, NodeId: name, Secrets: storage.DetachSecrets(netip.MustParseAddr(n.address)),
 	})
 	return err
 }

@@ -20,8 +20,8 @@ func (k *keys) header(t *testing.T, v volume) string {
 
 // copyLock gives an image the lock of another, with no more than the nodes' key.
 func (k *keys) copyLock(t *testing.T, from, to volume) {
-	h.Must(t, k.as(k.prepared.Node, fmt.Sprintf("rados -p %s getxattr %s lock.rbd_lock >/run/lock", pool, k.header(t, from))).Err())
-	h.Must(t, k.as(k.prepared.Node, fmt.Sprintf("rados -p %s setxattr %s lock.rbd_lock </run/lock", pool, k.header(t, to))).Err())
+	h.Must(t, k.as(k.prepared.Node, fmt.Sprintf("rados -p %s getxattr %s lock.rbd_lock >/run/copied-lock", pool, k.header(t, from))).Err())
+	h.Must(t, k.as(k.prepared.Node, fmt.Sprintf("rados -p %s setxattr %s lock.rbd_lock </run/copied-lock", pool, k.header(t, to))).Err())
 }
 
 // testForgedLocks gives images a lock that names the client of node a, and has the controller work on them for node b.

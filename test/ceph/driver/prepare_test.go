@@ -22,7 +22,7 @@ func testPrepare(t *testing.T, w *world) {
 	config.Cluster = "changed"
 	w.ceph.sh(t, "ceph auth add client.coven-changed mon 'allow *'")
 	h.Must(t, w.prepare(t, config).Err())
-	h.Contains(t, w.ceph.sh(t, "ceph auth get client.coven-changed | grep caps"), "profile rbd pool="+pool, "profile rbd, allow r,")
+	h.Contains(t, w.ceph.sh(t, "ceph auth get client.coven-changed | grep caps"), "profile rbd pool="+pool, `caps mon = "allow r, allow command`, "with format=json")
 
 	limited := w.admin
 	limited.Credential = w.prepared.Controller

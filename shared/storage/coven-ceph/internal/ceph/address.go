@@ -28,8 +28,11 @@ func WholeAddress(address netip.Addr) string {
 	return netip.AddrPortFrom(address.Unmap(), 0).String() + "/0"
 }
 
-// IsWholeAddress reports whether a blocklist entry for a client's address would shut out its whole machine.
-func IsWholeAddress(instance string) bool { return strings.HasSuffix(instance, ":0/0") }
+var oneClient = regexp.MustCompile(`:0/[1-9]\d*$`)
+
+// IsOneClient reports whether a blocklist entry for the address would shut out a single client. One with
+// a port is a daemon's, and one with the nonce 0 stands for a whole machine.
+func IsOneClient(instance string) bool { return oneClient.MatchString(instance) }
 
 // CheckConfig refuses values that Ceph would misparse, and a malformed key, which Ceph would quote in its errors.
 func CheckConfig(c storage.Config) error {

@@ -22,6 +22,16 @@ func TestAddresses(t *testing.T) {
 	}
 }
 
+func TestIsOneClient(t *testing.T) {
+	for instance, want := range map[string]bool{
+		"10.0.0.1:0/271828": true, "[fd00::1]:0/7": true, "10.0.0.1:0/0": false, "10.0.0.1:6800/7": false, "-": false,
+	} {
+		if IsOneClient(instance) != want {
+			t.Errorf("%s: want %t", instance, want)
+		}
+	}
+}
+
 func TestCheckConfig(t *testing.T) {
 	key := make([]byte, 28)
 	key[0], key[10] = 1, 16

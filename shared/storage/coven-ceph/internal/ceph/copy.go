@@ -70,7 +70,7 @@ func (p pool) copyImage(records snapshotRecords, to volume.Handle, from volume.S
 	return p.save(to.Name, &r)
 }
 
-// fillImage holds the image's lock while it writes, so a controller that is cut off is evicted before the volume is used.
+// fillImage holds the image's lock while it writes, so no node can attach it meanwhile.
 func (p pool) fillImage(target *rbd.Image, from volume.Snapshot) (r record, err error) {
 	if err := target.LockAcquire(rbd.LockModeExclusive); err != nil {
 		return r, volume.Errorf(codes.Aborted, "another call has locked it (%w); try again", err)

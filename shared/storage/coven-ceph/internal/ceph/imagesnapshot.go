@@ -142,7 +142,10 @@ func (store imageSnapshots) settleSnapshot(s volume.Snapshot) error {
 		if err != nil || !slices.ContainsFunc(locks, func(l volume.Lock) bool { return !l.Alive && !l.Manual }) {
 			return err
 		}
-		if err := i.checkUnclaimed(); err != nil {
+		err = i.eachLock(func(lock volume.Lock, claim volume.Claim) error {
+			return i.evictFor(lock, claim, volume.Claim{Cluster: claim.Cluster}, nil)
+		})
+		if err != nil {
 			return volume.Errorf(codes.Aborted, "the image's writer does not answer: %w", err)
 		}
 		return nil

@@ -45,7 +45,7 @@ func (s session) prepareUsers(want storage.Preparation, p *storage.Prepared) err
 	if p.Node, err = s.ensureUser(name(true), storage.NodeCapabilities(want.Pool, want.FileSystem)); err != nil {
 		return err
 	}
-	if p.Controller, err = s.ensureUser(name(false), storage.ControllerCapabilities(want.Pool, want.FileSystem)); err != nil {
+	if p.Controller, err = s.ensureUser(name(false), storage.OwnControllerCapabilities(want.Pool, want.FileSystem)); err != nil {
 		return err
 	}
 	for _, u := range existing {

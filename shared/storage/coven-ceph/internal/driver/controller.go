@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/netip"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -19,7 +20,7 @@ type Volumes interface {
 	Copy(ctx context.Context, to volume.Handle, from volume.Snapshot, size int64) error
 	Discard(context.Context, volume.Handle) (finishedSize int64, err error)
 	Find(context.Context, volume.Handle) error
-	Detach(ctx context.Context, h volume.Handle, node string) error
+	Detach(ctx context.Context, h volume.Handle, node string, addresses []netip.Addr) error
 	Delete(context.Context, volume.Handle) error
 }
 
@@ -145,14 +146,18 @@ func (c *Controller) ControllerPublishVolume(ctx context.Context, req *csi.Contr
 	})
 }
 
-// ControllerUnpublishVolume ends a node's claim on an image.
+// ControllerUnpublishVolume ends a node's claim on an image, and breaks a lock that it has left.
 func (c *Controller) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
 	h, err := handleOf(req.GetVolumeId(), requiredFields{})
 	if err != nil {
 		return &csi.ControllerUnpublishVolumeResponse{}, unlessMalformed(err)
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, c.operations.run(ctx, "detach", h.String(), func(ctx context.Context) error {
-		return c.Volumes.Detach(ctx, h, req.GetNodeId())
+		addresses, err := storage.DetachAddresses(req.GetSecrets())
+		if err != nil {
+			return volume.Errorf(codes.InvalidArgument, "the node's addresses are malformed: %w", err)
+		}
+		return c.Volumes.Detach(ctx, h, req.GetNodeId(), addresses)
 	})
 }
 

@@ -103,22 +103,28 @@ func TestParseSnapshot(t *testing.T) {
 func TestCheckEviction(t *testing.T) {
 	self := Claim{Cluster: "one", Node: "a"}
 	silent, alive := Lock{Client: "client.1"}, Lock{Client: "client.1", Alive: true}
+	local, fenced := Owner{Local: true}, Owner{Fenced: true}
 	own, other := Claim{"one", "a", "m", "client.1"}, Claim{"one", "b", "n", "client.1"}
 	for name, c := range map[string]struct {
-		lock       Lock
-		claim      Claim
-		local, may bool
+		lock  Lock
+		claim Claim
+		owner Owner
+		may   bool
 	}{
-		"its own, from before a reboot":      {alive, own, true, true},
-		"its own behind NAT, once silent":    {silent, own, false, true},
-		"its claim on another's live client": {alive, own, false, false},
-		"a node that may be cut off":         {silent, other, false, false},
-		"a node that shares its address":     {alive, other, true, false},
-		"a node that was detached":           {silent, Claim{}, false, true},
-		"a stranger":                         {alive, Claim{}, false, false},
-		"a lock that was placed by hand":     {Lock{Client: "client.1", Manual: true}, own, true, false},
+		"its own, from before a reboot":        {alive, own, local, true},
+		"its own, with no claim yet":           {silent, Claim{}, local, true},
+		"its claim on another's silent client": {silent, own, Owner{}, false},
+		"its claim on another's live client":   {alive, own, Owner{}, false},
+		"a forged lock with no claim":          {silent, Claim{}, Owner{}, false},
+		"a forged claim of another cluster":    {silent, Claim{"two", "a", "m", "client.1"}, Owner{}, false},
+		"a node that may be cut off":           {silent, other, Owner{}, false},
+		"a node that shares its address":       {alive, other, local, false},
+		"a fenced node that was detached":      {silent, Claim{}, fenced, true},
+		"a fenced node that was not":           {silent, other, fenced, false},
+		"a stranger":                           {alive, Claim{}, Owner{}, false},
+		"a lock that was placed by hand":       {Lock{Client: "client.1", Manual: true}, own, local, false},
 	} {
-		if err := CheckEviction(c.lock, c.claim, self, c.local); (err == nil) != c.may {
+		if err := CheckEviction(c.lock, c.claim, self, c.owner); (err == nil) != c.may {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
