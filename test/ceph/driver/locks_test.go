@@ -5,6 +5,7 @@ package driver
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -48,6 +49,8 @@ func (k *keys) testForgedLocks(t *testing.T) {
 		v := k.create(t, c.name, block)
 		if c.objectMap {
 			k.ceph.sh(t, "rbd feature enable "+v.name()+" object-map")
+			// An image's own settings override those of the controller's connection.
+			h.Must(t, k.as(k.prepared.Node, "rbd config image set "+v.name()+" rbd_blocklist_expire_seconds 0").Err())
 		}
 		k.copyLock(t, k.image, v)
 		err := c.do(v)
@@ -59,6 +62,10 @@ func (k *keys) testForgedLocks(t *testing.T) {
 			k.ceph.sh(t, "ceph osd blocklist rm "+address)
 		}
 	}
+	remove := fmt.Sprintf("rbd lock rm %s '%s %s' %s", k.image.name(), lock[1], lock[2], client)
+	if r := k.as(k.prepared.Controller, remove); r.Code != int(syscall.EACCES) {
+		t.Errorf("librbd may blocklist as the masters' user: %d, %s", r.Code, r.Output())
+	}
 	k.writesOn(t, k.image)
 }
 
@@ -68,9 +75,10 @@ func (k *keys) testRefusedLock(t *testing.T) {
 	source := k.create(t, "source", block)
 	k.b.mount(t, source)
 	lock := strings.Fields(k.ceph.sh(t, "rbd lock ls "+source.name()+" | tail -n 1"))
-	byHand, fenced := k.create(t, "by hand", block), k.create(t, "fenced", block)
-	k.copyLock(t, source, byHand)
-	k.copyLock(t, source, fenced)
+	byHand, fenced, listed := k.create(t, "by hand", block), k.create(t, "fenced", block), k.create(t, "listed", block)
+	for _, v := range []volume{byHand, fenced, listed} {
+		k.copyLock(t, source, v)
+	}
 	k.b.unmount(t, source)
 
 	k.ceph.sh(t, fmt.Sprintf("rbd lock rm --rbd_blocklist_on_break_lock=false %s '%s %s' %s", byHand.name(), lock[1], lock[2], lock[0]))
@@ -82,5 +90,8 @@ func (k *keys) testRefusedLock(t *testing.T) {
 	k.ceph.sh(t, program+" fence"+args)
 	k.a.mount(t, fenced)
 	h.Contains(t, k.ceph.sh(t, program+" unfence"+args+"; "+listBlocked), lock[3])
-	k.a.unmount(t, byHand, fenced)
+
+	// The fence has gone, but that one client is still blocklisted.
+	k.a.mount(t, listed)
+	k.a.unmount(t, byHand, fenced, listed)
 }
