@@ -111,6 +111,8 @@ func (r *rotation) rotatesUnderPods(t *testing.T, m *h.Model) {
 	m.Sh(t, "master/0", "systemctl kill -s KILL coven-master")
 	awaitStatus(t, m, "worker/1 to take up the new key")
 	m.Run(t, "machine", "start", "worker/1")
+	// The other units answer for status while the master's agent is starting again.
+	h.Eventually(t, func() error { return m.TrySh("master/0", "systemctl is-active coven-master").Err() })
 	m.Run(t, "rotate", "--timeout", "3m")
 
 	for _, user := range []storage.Credential{admin, controller, r.node} {
