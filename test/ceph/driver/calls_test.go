@@ -4,6 +4,7 @@ package driver
 
 import (
 	"context"
+	"net/netip"
 	"os"
 	"path"
 	"strings"
@@ -94,6 +95,13 @@ func (c *controller) tryCreate(t *testing.T, name, use string, bytes int64, from
 
 func (c *controller) delete(t *testing.T, v volume) error {
 	_, err := c.DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: v.id})
+	return err
+}
+
+func (c *controller) detach(t *testing.T, v volume, name string, n *node) error {
+	_, err := c.ControllerUnpublishVolume(t.Context(), &csi.ControllerUnpublishVolumeRequest{
+		VolumeId: v.id, NodeId: name, Secrets: storage.DetachSecrets(netip.MustParseAddr(n.address)),
+	})
 	return err
 }
 
