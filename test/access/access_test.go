@@ -81,7 +81,9 @@ func givesRoles(t *testing.T, m *h.Model) {
 	m.Kubectl(t, "delete", "rolebinding", "-n", "web", "coven:users:edit")
 	h.Eventually(t, func() error { return editor.write("web") })
 	h.Contains(t, m.Run(t, "run", "master/0", "remove-user", "name=ed"), "removed")
-	h.Eventually(t, func() error { return h.Is("bindings", m.Kubectl(t, "get", "rolebinding", "-n", "web", "-o", "name"), "") })
+	h.Eventually(t, func() error {
+		return h.Is("bindings", m.Kubectl(t, "get", "rolebinding", "-n", "web", "-o", "name"), "")
+	})
 }
 
 // askKubelet calls worker/0's kubelet directly, which asks the API server about the caller.
