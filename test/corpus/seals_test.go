@@ -5,10 +5,12 @@ import "testing"
 // seals are written by hand, once. Clusters run these specs: if one renders
 // anew, mend the code, and leave the entry and its seal as they are.
 var seals = map[string]string{
-	"defaults":     "b3a83d602333c022b795f42a10a81b25",
-	"every-option": "afc489e4d0f4460ded22c77a7d3c35b1",
-	"minimal":      "dd5a0b4e556ebe247168e7bdb8681540",
-	"pools":        "af82e5192bdecc71334e60b0bf8530d2",
+	"defaults":        "b3a83d602333c022b795f42a10a81b25",
+	"every-option":    "afc489e4d0f4460ded22c77a7d3c35b1",
+	"minimal":         "dd5a0b4e556ebe247168e7bdb8681540",
+	"pools":           "af82e5192bdecc71334e60b0bf8530d2",
+	"profile-cis":     "1d499ba9c4e77396c83f7506b6275c95",
+	"profile-default": "6536d6702f51d421ad413fb9ea9603bf",
 }
 
 func TestEntriesAreAsTheyWereFrozen(t *testing.T) {
