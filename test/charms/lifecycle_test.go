@@ -92,6 +92,8 @@ func removesTheLeader(t *testing.T, m model) {
 func newRelease(t *testing.T, c catalog.Charm, script string) (path, digest string) {
 	t.Helper()
 	b := coven.Build{Programs: t.TempDir(), Arch: runtime.GOARCH, Version: "next"}
+	// A script has no modules to find licences for. test/release checks those of real charms.
+	b.Licences = func(title string, _ []string) ([]byte, error) { return []byte(title), nil }
 	for _, name := range []string{coven.Dispatch, c.Role.Agent()} {
 		data, err := os.ReadFile(filepath.Join(h.Top, "bin", name))
 		h.Must(t, err)
