@@ -30,12 +30,7 @@ func TestMasterInAVM(t *testing.T) {
 	g := newFleet(t).create(t, "0", provider.Constraints{Cores: 2, MemMiB: 3072, RootDiskMiB: 30 << 10})
 	awaitBoot(t, g.run, "")
 	g.expect(t, "stat -f -c %T /sys/fs/cgroup; cat /proc/sys/fs/inotify/max_user_instances", fmt.Sprint("cgroup2fs\n", defaultInstances))
-	config := h.File(t, "config", fmt.Sprintf("Host vm\n HostName %s\n Port %d\n User %s\n IdentityFile %s\n HostKeyAlias vm\n UserKnownHostsFile %s\n",
-		g.SSH.Host, g.SSH.Port, g.SSH.User, g.key, g.knownHosts))
-	deploy := []string{
-		"deploy", h.File(t, "bundle.yaml", masterBundle), "--provider", "ssh", "--timeout", "12m",
-		"--ssh-config", config, "--hosts", h.File(t, "hosts", fmt.Sprint("vm address=", g.Address)),
-	}
+	deploy := g.deployment(t)
 	m := h.New(t)
 	t.Run("a disk on which the kubelet would evict pods is refused", func(t *testing.T) {
 		// 4 GiB hold all that is installed, and are less than 15% of the disk.
@@ -45,11 +40,18 @@ func TestMasterInAVM(t *testing.T) {
 	})
 	h.Step(t, "it comes up", m, func(t *testing.T, m *h.Model) { m.Run(t, deploy...) })
 	t.Run("the kubelet holds up a shutdown", func(t *testing.T) { h.Contains(t, g.sh(t, "systemd-inhibit --list"), "kubelet") })
-	t.Run("AppArmor confines pods", func(t *testing.T) {
-		h.Contains(t, g.sh(t, "cat /proc/$(pgrep -x coredns)/attr/current"), "cri-containerd.apparmor.d (enforce)")
-	})
 	t.Run("a restart of networkd loses no route or rule", func(t *testing.T) { restartNetworkd(t, g) })
 	t.Run("it runs more containers than the default of inotify instances", func(t *testing.T) { crowd(t, m, g) })
+}
+
+// deployment is the command that makes the VM a lone master.
+func (g guest) deployment(t *testing.T) []string {
+	config := h.File(t, "config", fmt.Sprintf("Host vm\n HostName %s\n Port %d\n User %s\n IdentityFile %s\n HostKeyAlias vm\n UserKnownHostsFile %s\n",
+		g.SSH.Host, g.SSH.Port, g.SSH.User, g.key, g.knownHosts))
+	return []string{
+		"deploy", h.File(t, "bundle.yaml", masterBundle), "--provider", "ssh", "--timeout", "12m",
+		"--ssh-config", config, "--hosts", h.File(t, "hosts", fmt.Sprint("vm address=", g.Address)),
+	}
 }
 
 func restartNetworkd(t *testing.T, g guest) {

@@ -30,8 +30,8 @@ import (
 // vmPatience bounds a boot or a command under emulation on a busy host.
 const vmPatience = 10 * time.Minute
 
-// useCephImage has VMs boot the image with Ceph's clients, which is the only one
-// that the tests use. It must be built already, since the sandbox has no mirror.
+// useCephImage has VMs boot the image with Ceph's clients, which most of
+// the tests use. It must be built already, since the sandbox has no mirror.
 func useCephImage(t *testing.T) {
 	t.Helper()
 	t.Setenv("COVEN_QEMU_PACKAGES", strings.Join(storage.ClientPackages(), ","))

@@ -1,5 +1,5 @@
 // Command fetch downloads the packages that the tests' hosts install. Given the
-// path of coven-provider-qemu, it also has that build the image of the tests' VMs.
+// path of coven-provider-qemu, it also has that build the images of the tests' VMs.
 package main
 
 import (
@@ -29,10 +29,12 @@ func main() {
 		log.Print(err)
 	}
 	for _, program := range os.Args[1:] {
-		cmd := exec.Command(program, "image")
-		cmd.Env, cmd.Stderr = append(os.Environ(), "COVEN_QEMU_PACKAGES="+strings.Join(storage.ClientPackages(), ",")), os.Stderr
-		if err := cmd.Run(); err != nil {
-			log.Fatal(err)
+		for _, packages := range []string{strings.Join(storage.ClientPackages(), ","), hosts.SELinuxPackages} {
+			cmd := exec.Command(program, "image")
+			cmd.Env, cmd.Stderr = append(os.Environ(), "COVEN_QEMU_PACKAGES="+packages), os.Stderr
+			if err := cmd.Run(); err != nil {
+				log.Fatal(err)
+			}
 		}
 	}
 }
