@@ -21,7 +21,9 @@ const (
 
 	labelsRecheck  = time.Minute
 	labelAttribute = "security.selinux"
-	thisMachine    = preflight.Machine("")
+	// noLabel is what matchpathcon prints for a path that the policy leaves alone.
+	noLabel     = "<<none>>"
+	thisMachine = preflight.Machine("")
 )
 
 // HasSELinux reports whether this machine's runtime can label pods.
@@ -72,7 +74,7 @@ func labelRuntime(ctx context.Context, p *phase.Pass) error {
 	// A new folder would take the label of its parent, and hand that on to all that is made in it.
 	for _, dir := range []string{containerdRoot, containerdState, kubeletDir, "/var/log/pods", "/var/log/containers"} {
 		want, err := policyLabel(ctx, dir)
-		if err == nil && labelOf(dir) != want {
+		if err == nil && want != noLabel && labelOf(dir) != want {
 			err = p.Change("label "+dir+" as "+want, func() error { return restoreLabels(ctx, dir, want) })
 		}
 		if err != nil {

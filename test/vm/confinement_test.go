@@ -60,18 +60,25 @@ exec -a `+name+` `+qemu+` "${@/#console=/security=selinux console=}"`)
 	t.Setenv("PATH", filepath.Dir(script)+":"+os.Getenv("PATH"))
 }
 
+// containerTypes stands in for a policy for containers, which Debian 12 lacks. It has the types and no
+// rules, so the machine stays permissive: the test shows what gets which label, and not what is denied.
+const containerTypes = `(type container_t) (roletype system_r container_t) (type spc_t) (roletype system_r spc_t)
+(type container_file_t) (roletype object_r container_file_t) (type container_ro_file_t) (roletype object_r container_ro_file_t)
+(typeattributeset domain (container_t spc_t)) (typeattributeset file_type (container_file_t container_ro_file_t))`
+
 func TestSELinux(t *testing.T) {
 	bootWithSELinux(t)
 	g, deploy := confinedMaster(t, "local-path")
 	g.sh(t, "restorecon -R -x /")
 	reboot(t, g.run)
-	t.Log(g.sh(t, "sestatus; id -Z; cat /etc/selinux/default/contexts/lxc_contexts; ls /var/lib/selinux/default/active/modules/disabled; matchpathcon /usr/bin/containerd /usr/bin/runc /usr/bin/containerd-shim-runc-v2 /usr/bin/kubelet /opt/coven/bin/kubelet /var/lib/kubelet /var/lib/containerd /run/containerd /var/log/pods /var/lib/etcd /etc/kubernetes /opt/cni/bin/bridge"))
 	m := h.New(t)
-	defer func() {
-		t.Log(g.sh(t, `ps -eo label,comm | grep -v kernel_t; journalctl -b -o cat | grep 'avc: *denied' | sed -E 's/.*denied *(\{[^}]*\}).*(comm=[^ ]*).*scontext=[^:]*:[^:]*:([^:]*).*tcontext=[^:]*:[^:]*:([^:]*).*tclass=/\3 \4 \1 \2 /' | sort | uniq -c | head -150`))
-	}()
+	h.Contains(t, m.Fail(t, 1, deploy...), "pods would be unconfined", "container-selinux")
+
+	// dmesg keeps the kernel's reports of denials off the console, which is slow.
+	g.sh(t, "echo '"+containerTypes+"' >/root/container.cil; semodule -i /root/container.cil; dmesg -n 1")
 	m.Run(t, deploy...)
 	m.Apply(t, `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}`)
 	h.Contains(t, labelOfPod(t, m, "confined", "persistentVolumeClaim: {claimName: data}"), ":container_t:s0:c")
+	h.Contains(t, g.sh(t, "cat /proc/$(pgrep -x etcd)/attr/current"), ":spc_t:")
 	m.Kubectl(t, "exec", "confined", "--", "/toolbox", "write", "/data/file", "1000")
 }

@@ -50,7 +50,7 @@ func (m Machine) lacksForSELinux() error {
 	contexts := "/etc/selinux/" + setting(m.read("/etc/selinux/config"), "SELINUXTYPE") + "/contexts/lxc_contexts"
 	if label := setting(m.read(contexts), "process"); label == "" || !m.knowsLabel(label) {
 		errs = append(errs, fmt.Errorf("SELinux is on and its policy lacks the label that %s gives to containers, so pods would be unconfined; "+
-			"install container-selinux, or on Debian run semodule -e container", contexts))
+			"install container-selinux, or another policy for containers", contexts))
 	}
 	for _, p := range [][2]string{{"matchpathcon", "libselinux-utils, or on Debian selinux-utils"}, {"restorecon", "policycoreutils"}} {
 		if !m.has("/usr/sbin/"+p[0]) && !m.has("/sbin/"+p[0]) {
