@@ -119,7 +119,7 @@ func refusesOwned(t *testing.T, m *h.Model) {
 	for option, reason := range map[string]string{
 		"etcd-extra-args=data-dir=/srv":                         "stays where the cluster was founded",
 		"api-extra-args=service-cluster-ip-range=10.9.0.0/24":   "set by pod-cidr and service-cidr",
-		"api-extra-args=encryption-provider-config=/etc/mine":   "the key that the cluster was founded with",
+		"api-extra-args=encryption-provider-config=/etc/mine":   "the key that the masters keep and rotate",
 		"kubelet-extra-config={tlsCertFile: /etc/mine}":         "Coven makes and renews",
 		"kubelet-extra-config={maxpods: 3}":                     `unknown field "maxpods"`,
 		"service-cidr=10.9.0.0/24":                              "cannot change once the cluster is founded",
