@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
 	"coven/cli/model"
 	"coven/shared/agent/api"
 	"coven/shared/ledger"
-	"coven/shared/waiting"
 )
 
 // Preview is what a command would do to a model that exists.
@@ -49,22 +47,17 @@ func IsUnanswered(err error) bool {
 
 // Losses asks the masters what a change would delete or switch off.
 func Losses(ctx context.Context, m *model.Model, q api.LossQuery) ([]string, error) {
-	// Agents that are restarting, or founding the cluster, answer within seconds.
-	const timeout = 20 * time.Second
-	for deadline := time.Now().Add(timeout); ; {
-		losses, err := api.AskMasters(m.Store.View(), func(master api.Peer) ([]string, error) { return m.Client.Losses(ctx, master, q) })
-		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
-			return nil, unansweredError{fmt.Errorf("the masters' agents are too old to tell what this would delete; first run: %s", m.Command("refresh"))}
-		}
-		switch {
-		case err == nil || api.IsFinal(err):
-			return losses, err
-		case !waiting.Sleep(ctx, model.PollEvery):
-			return nil, ctx.Err()
-		case time.Now().After(deadline):
-			return nil, unansweredError{fmt.Errorf("cannot learn what this would delete: %w; a change needs a majority of the masters up and in touch", err)}
-		}
+	losses, err := model.AskWithRetry(ctx, m, func(master api.Peer) ([]string, error) { return m.Client.Losses(ctx, master, q) })
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
+		return nil, unansweredError{fmt.Errorf("the masters' agents are too old to tell what this would delete; first run: %s", m.Command("refresh"))}
 	}
+	switch {
+	case err == nil || api.IsFinal(err):
+		return losses, err
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	}
+	return nil, unansweredError{fmt.Errorf("cannot learn what this would delete: %w; a change needs a majority of the masters up and in touch", err)}
 }
 
 // History lists the revisions that the masters keep.

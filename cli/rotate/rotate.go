@@ -16,22 +16,11 @@ import (
 	"coven/shared/waiting"
 )
 
-// askTimeout outlasts a restart of a lone master's agent.
-const askTimeout = 20 * time.Second
-
 // Ask runs the masters' action, which starts or resumes a rotation, plans one, or describes the keys.
 func Ask(ctx context.Context, m *model.Model, args catalog.Args) (api.Results, error) {
-	var outcome api.Outcome
-	var err error
-	// The action is safe to repeat.
-	for began := time.Now(); ; {
-		outcome, err = api.AskMasters(m.Store.View(), func(master api.Peer) (api.Outcome, error) {
-			return m.Client.Action(ctx, master, catalog.ActRotate, args, func(api.Event) {})
-		})
-		if err == nil || api.IsFinal(err) || time.Since(began) > askTimeout || !waiting.Sleep(ctx, model.PollEvery) {
-			break
-		}
-	}
+	outcome, err := model.AskWithRetry(ctx, m, func(master api.Peer) (api.Outcome, error) {
+		return m.Client.Action(ctx, master, catalog.ActRotate, args, func(api.Event) {})
+	})
 	switch {
 	case api.IsFinal(err) && !knowsRotation(m):
 		return nil, fmt.Errorf("%w; the masters run an older Coven, so first run: %s", err, m.Command("refresh"))
