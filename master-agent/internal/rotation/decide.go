@@ -88,8 +88,7 @@ func Next(v relation.View, o Observed) Decision {
 	case r.Stage == ledger.Reissuing && o.Now.Before(r.Since.Add(r.Overlap)):
 		return waitFor("", "the overlap to end at %s", r.Since.Add(r.Overlap).UTC().Format(time.RFC3339))
 	case r.Stage == ledger.Retiring && r.Kinds.Has(catalog.CephKeys) && v.Storage != nil && v.Storage.Rotating():
-		// Only those workers can use the old key now, and the masters delete it once they are back or removed.
-		if left := ceph.RotationAwaitsOnly(v); r.Force && len(left) > 0 && !slices.ContainsFunc(left, func(g ledger.Grant) bool { return g.Role == catalog.Master || !o.Lost(g.Unit) }) {
+		if r.Force && cephAwaitsOnlyLostWorkers(v, o.Lost) {
 			break
 		}
 		if needs := ceph.RotationNeeds(v); needs != "" {
@@ -98,6 +97,13 @@ func Next(v relation.View, o Observed) Decision {
 		return waitFor("", "%s", ceph.RotationWaitsFor(v))
 	}
 	return Decision{Move: Advance}
+}
+
+// cephAwaitsOnlyLostWorkers reports whether workers that are off are all that still needs Ceph's old key.
+// No other machine can use that key, and the masters delete it once those are back or removed.
+func cephAwaitsOnlyLostWorkers(v relation.View, lost func(ledger.Unit) bool) bool {
+	left := ceph.RotationAwaitsOnly(v)
+	return len(left) > 0 && !slices.ContainsFunc(left, func(g ledger.Grant) bool { return g.Role == catalog.Master || !lost(g.Unit) })
 }
 
 // skipped reports whether the rotation goes on without a unit. It catches up by itself.
