@@ -49,7 +49,7 @@ func RemovedIn(l ledger.Ledger) Removed {
 			r.unnumbered = append(r.unnumbered, name)
 		}
 	}
-	// Stopping at the highest number that was removed means that a new holder changes nothing.
+	// Serial numbers above the highest removed one are left out, so that adding a holder does not change the expression.
 	slices.Sort(r.serials)
 	for len(r.serials) > 0 && r.serials[len(r.serials)-1] == r.lastSerial {
 		r.serials, r.lastSerial = r.serials[:len(r.serials)-1], r.lastSerial-1

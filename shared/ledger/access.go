@@ -167,7 +167,7 @@ func AddUser(l Ledger, name string, r Rights, at Stamp) (Ledger, error) {
 		if len(n.Access.Users) >= maxPeople {
 			return fmt.Errorf("a model holds at most %d users; for more, connect an OpenID provider", maxPeople)
 		}
-		// A restore may go back to the masters' last good options.
+		// A restore may go back to the options of the last finished rollout, so those must refuse removed users too.
 		if len(r.Groups) > 0 && l.Spec.RefusesRemoved() && !l.Rollout.Addons.Spec().RefusesRemoved() {
 			return fmt.Errorf("a user with groups needs %s on every master; wait for the rollout to end", catalog.OptRefuseRemoved)
 		}

@@ -74,7 +74,7 @@ func TestSELinux(t *testing.T) {
 	m := h.New(t)
 	h.Contains(t, m.Fail(t, 1, deploy...), "pods would be unconfined", "container-selinux")
 
-	// dmesg keeps the kernel's reports of denials off the console, which is slow.
+	// "dmesg -n 1" keeps the kernel's reports of denials off the emulated console, which is slow.
 	g.sh(t, "echo '"+containerTypes+"' >/root/container.cil; semodule -i /root/container.cil; dmesg -n 1")
 	m.Run(t, deploy...)
 	m.Apply(t, `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}`)
