@@ -98,7 +98,10 @@ func TestAnInterruptedTestTakesItsMachinesWithIt(t *testing.T) {
 				h.Must(t, err)
 				return strings.Join(found, "\n")
 			}
-			h.Contains(t, leaks(), "master-agent", "tail --follow", "cgroup /sys/fs/cgroup", "file /run/coven-")
+			// A process that has just started has no command line until the kernel has read its program.
+			h.Eventually(t, func() error {
+				return h.Has(leaks(), "master-agent", "tail --follow", "cgroup /sys/fs/cgroup", "file /run/coven-")
+			})
 
 			h.Must(t, c.interrupt(v))
 			// The read fails once every process has let go of the terminal.
