@@ -63,10 +63,13 @@ func (v View) Waits() Waits {
 	return Waits{}
 }
 
-// CephAddresses lists those that a node may reach Ceph from.
+// CephAddresses lists those that a node may reach Ceph from: its granted one, and then the one that it reports, if that differs.
 func (v View) CephAddresses(g ledger.Grant) []netip.Addr {
-	if bag := v.Records[g.Unit].Ceph; bag != nil && bag.Address.IsValid() && bag.Address != g.Address {
-		return []netip.Addr{g.Address, bag.Address}
+	if bag := v.Records[g.Unit].Ceph; bag != nil {
+		// The driver drops the other ways to write an address, so they must not hide whose it is.
+		if reported := bag.Address.Unmap().WithZone(""); reported.IsValid() && reported != g.Address {
+			return []netip.Addr{g.Address, reported}
+		}
 	}
 	return []netip.Addr{g.Address}
 }

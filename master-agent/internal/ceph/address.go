@@ -13,9 +13,10 @@ import (
 
 // secondAddress returns the address that a node reports, if that is not its granted one.
 func secondAddress(v relation.View, g ledger.Grant) (netip.Addr, bool) {
-	// The driver drops the other ways to write an address, so they must not hide whose it is.
-	reported := bagOf(v, g.Unit).Address.Unmap().WithZone("")
-	return reported, reported.IsValid() && reported != g.Address
+	if all := v.CephAddresses(g); len(all) > 1 {
+		return all[1], true
+	}
+	return netip.Addr{}, false
 }
 
 // hasStorageNetwork reports whether another node bears out that Ceph is reached from second addresses.

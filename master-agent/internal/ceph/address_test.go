@@ -26,6 +26,7 @@ func TestAReportedAddressIsNotTakenOnTrust(t *testing.T) {
 		"another node's second address":        {"192.0.2.11", "192.0.2.11", false, false},
 		"another node's granted address":       {neighbour, "192.0.2.11", false, false},
 		"that address, written as IPv6":        {"::ffff:" + neighbour, "192.0.2.11", false, false},
+		"one that another node writes as IPv6": {"192.0.2.11", "::ffff:192.0.2.11", false, false},
 		"a monitor's address":                  {"192.0.2.5", neighbour, false, false},
 		"the address of a monitor with a port": {"2001:db8::5", neighbour, false, false},
 		"a monitor's address, with a zone":     {"2001:db8::5%eth0", neighbour, false, false},

@@ -11,10 +11,7 @@ import (
 
 // NewFence returns the fence that shuts a node out, unless its unit has one already.
 func NewFence(v relation.View, g ledger.Grant) (f ledger.Fence, needed bool) {
-	f = ledger.Fence{Unit: g.Unit, Node: g.Node, Addresses: []netip.Addr{g.Address}}
-	if second, has := secondAddress(v, g); has {
-		f.Addresses = append(f.Addresses, second)
-	}
+	f = ledger.Fence{Unit: g.Unit, Node: g.Node, Addresses: v.CephAddresses(g)}
 	f.Shared = claimsMonitor(v, g) || slices.ContainsFunc(v.Nodes(), func(other ledger.Grant) bool { return other.Unit != g.Unit && v.Covers(f, other) })
 	return f, !slices.ContainsFunc(v.Fences, func(old ledger.Fence) bool { return old.Unit == g.Unit })
 }
