@@ -50,7 +50,7 @@ var accessActions = []Action{
 		Params: []Param{
 			userName,
 			{Name: ParamRole, Type: String, Description: "view, edit, admin or cluster-admin.", Required: true},
-			{Name: ParamNamespace, Type: String, Description: "The namespaces in which the role holds, separated by commas or spaces. With none it holds in all."},
+			{Name: ParamNamespace, Type: String, Description: "The namespaces in which the role holds, separated by commas or spaces. Without it the role holds in all.", NotEmpty: true},
 			{Name: ParamGroup, Type: String, Description: "Groups for your own role bindings, separated by commas or spaces."},
 		},
 	},
@@ -58,8 +58,8 @@ var accessActions = []Action{
 		Name:        ActGetKubeconfig,
 		Description: "Write a kubeconfig to a root-only file, and return its path.",
 		Params: []Param{
-			{Name: ParamUser, Type: String, Description: "The user that it is for. With none it is an administrator's."},
-			{Name: ParamTTL, Type: String, Description: "How long it lasts, such as 8h or 30d. With none a user's lasts 90 days, and an administrator's a year."},
+			{Name: ParamUser, Type: String, Description: "The user that it is for. Without it the kubeconfig is an administrator's.", NotEmpty: true},
+			{Name: ParamTTL, Type: String, Description: "How long it lasts, such as 8h or 30d. Without it a user's lasts 90 days, and an administrator's a year.", NotEmpty: true},
 		},
 		Check: func(args Args) error { _, err := ParseTTL(args[ParamTTL]); return err },
 	},

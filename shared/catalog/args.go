@@ -42,8 +42,10 @@ func (c Charm) FindAction(name string) (Action, error) {
 	return Action{}, fmt.Errorf("%s has no action %q; %s", c.Name, name, suggest.Hint(name, names))
 }
 
-// HasDefault is false for a required parameter, and for a number that may be left out.
-func (p Param) HasDefault() bool { return !p.Required && (p.Type == String || p.Default != "") }
+// HasDefault is false for a required parameter, and for one that may be left out but cannot be empty, such as a number.
+func (p Param) HasDefault() bool {
+	return !p.Required && (p.Type == String && !p.NotEmpty || p.Default != "")
+}
 
 // Complete checks args against the action's parameters and fills in defaults.
 func (a Action) Complete(args Args) (Args, error) {
@@ -60,6 +62,9 @@ func (a Action) Complete(args Args) (Args, error) {
 		}
 		if !given {
 			value = p.Default
+		}
+		if p.NotEmpty && len(items(value)) == 0 {
+			return nil, fmt.Errorf("%s is empty; give a value, or leave the parameter out", p.Name)
 		}
 		if n, err := strconv.Atoi(value); p.Type == Integer && (err != nil || n < 1 || n > maxSeconds) {
 			return nil, fmt.Errorf("%s=%q is not valid; give a whole number from 1 to %d", p.Name, value, maxSeconds)

@@ -36,6 +36,10 @@ func TestBadActionsAndArguments(t *testing.T) {
 		{ActPause, Args{"timout": "1"}, `did you mean "timeout"?`},
 		{ActResume, Args{ParamForce: "true"}, "takes no parameters"},
 		{ActMoveUnit, Args{ParamUnit: "worker/0"}, "needs address=VALUE"},
+		{ActAddUser, Args{ParamName: "bob", ParamRole: "edit", ParamNamespace: ""}, "namespace is empty"},
+		{ActAddUser, Args{ParamName: "bob", ParamRole: "edit", ParamNamespace: " , "}, "namespace is empty"},
+		{ActGetKubeconfig, Args{ParamUser: ""}, "user is empty"},
+		{ActGetKubeconfig, Args{ParamUser: "bob", ParamTTL: ""}, "ttl is empty"},
 	} {
 		a, err := master.FindAction(c.action)
 		if err == nil {

@@ -143,6 +143,8 @@ type Param struct {
 	// Default is the value as an operator would type it.
 	Default  string
 	Required bool
+	// NotEmpty marks a limit, such as on a user's rights. It may be left out, but a script's empty variable must not lift it.
+	NotEmpty bool
 }
 
 // ParamType is the JSON Schema type of a parameter.

@@ -25,6 +25,8 @@ applications:
 		return m.sh(t, "master/0", "kubectl --kubeconfig "+path+" "+args+" 2>&1 || true")
 	}
 
+	h.Contains(t, fmt.Sprintf("%+v", m.Run("master/leader", "add-user", map[string]string{"name": "alice", "role": "edit", "namespace": ""})), "namespace is empty")
+	h.Contains(t, fmt.Sprintf("%+v", m.Run("master/leader", "get-kubeconfig", map[string]string{"user": ""})), "user is empty")
 	act("add-user", map[string]string{"name": "alice", "role": "edit", "namespace": "default"})
 	alice, admin := act("get-kubeconfig", map[string]string{"user": "alice", "ttl": "1h"})["path"], act("get-kubeconfig", nil)["path"]
 	h.Contains(t, kubectl(alice, "create configmap hers"), "created")
