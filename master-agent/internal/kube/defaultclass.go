@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -50,13 +51,15 @@ func yieldDefault(ctx context.Context, r dynamic.ResourceInterface, want Object)
 
 // mayBeDefault reports whether Coven's class of that name gets the mark.
 func mayBeDefault(name string, classes []unstructured.Unstructured) bool {
-	defaults := slices.DeleteFunc(slices.Clone(classes), func(c unstructured.Unstructured) bool { return !isDefault(&c) })
-	if len(defaults) == 0 {
-		return true
+	// Ceph's class keeps the mark while it is the newest default, so that a refresh sends no claims elsewhere.
+	// Creation times are whole seconds, so a class of the same second may be newer, and wins.
+	var keptSince time.Time
+	for _, c := range classes {
+		if c.GetName() == name && name == storage.ClassXFS && isDefault(&c) {
+			keptSince = c.GetCreationTimestamp().Time
+		}
 	}
-	newest := slices.MaxFunc(defaults, func(a, b unstructured.Unstructured) int {
-		return a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time)
+	return !slices.ContainsFunc(classes, func(c unstructured.Unstructured) bool {
+		return c.GetName() != name && isDefault(&c) && !c.GetCreationTimestamp().Time.Before(keptSince)
 	})
-	// Ceph's class keeps the mark while it is the one in force, so that a refresh sends no claims elsewhere.
-	return newest.GetName() == name && (len(defaults) == 1 || name == storage.ClassXFS)
 }

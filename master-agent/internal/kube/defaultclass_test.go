@@ -11,6 +11,7 @@ import (
 
 func TestCovensClassIsTheDefaultOnlyWhileNoOtherIs(t *testing.T) {
 	// Each case lists the classes from the oldest, with "*" on a default and "~" on one with the older annotation.
+	// One with "=" before it was made in the same second as the class before it.
 	for _, c := range []struct {
 		name, classes string
 		want          bool
@@ -28,14 +29,21 @@ func TestCovensClassIsTheDefaultOnlyWhileNoOtherIs(t *testing.T) {
 		{"ceph-xfs", "mine* ceph-xfs", false},
 		{"ceph-xfs", "ceph-xfs* mine*", false},
 		{"ceph-xfs", "mine* ceph-xfs*", true},
+		{"ceph-xfs", "ceph-xfs* =mine*", false},
+		{"ceph-xfs", "mine* ceph-xfs* =yours*", false},
 	} {
 		var classes []unstructured.Unstructured
-		for i, word := range strings.Fields(c.classes) {
+		created := time.Unix(1000, 0)
+		for _, word := range strings.Fields(c.classes) {
+			word, sameSecond := strings.CutPrefix(word, "=")
+			if !sameSecond {
+				created = created.Add(time.Second)
+			}
 			var class unstructured.Unstructured
 			class.SetAPIVersion("storage.k8s.io/v1")
 			class.SetKind("StorageClass")
 			class.SetName(strings.TrimRight(word, "*~"))
-			class.SetCreationTimestamp(metav1.NewTime(time.Unix(int64(1000+i), 0)))
+			class.SetCreationTimestamp(metav1.NewTime(created))
 			if mark := map[byte]string{'*': defaultMark(&class), '~': betaDefaultMark}[word[len(word)-1]]; mark != "" {
 				class.SetAnnotations(map[string]string{mark: "true"})
 			}
