@@ -158,7 +158,7 @@ func padded(t *testing.T, text string, kB int) string {
 func leavesRoom(t *testing.T, m *h.Model) {
 	const (
 		patch  = "{kind: ServiceAccount, name: coredns, merge: {metadata: {labels: {size: %s}}}}"
-		policy = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}"
+		policy = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, verbs: [delete]}]}"
 	)
 	m.Run(t, "config", "master", "addon-patches="+padded(t, fmt.Sprintf(patch, "large"), 250), "audit-policy="+padded(t, policy, 235))
 	m.Run(t, "config", "master", "labels=size=large")
